@@ -1,0 +1,43 @@
+# One Makefile for the whole tree; each folder's part is in its local.mk.
+ACLOCAL_AMFLAGS = -I .aux
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) -I$(top_srcdir)/proto $(MSGPACK_CFLAGS)
+AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -Wall -Wextra
+
+bin_PROGRAMS =
+check_PROGRAMS =
+include_HEADERS =
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST =
+EXTRA_PROGRAMS =
+TESTS =
+
+include proto/local.mk
+include client/lib/local.mk
+include client/cli/local.mk
+include client/python/local.mk
+include daemon/local.mk
+include daemon/core/local.mk
+include daemon/service/local.mk
+include daemon/net/local.mk
+include daemon/lua/local.mk
+include daemon/native/local.mk
+include daemon/cluster/local.mk
+include conf/local.mk
+include tests/local.mk
+
+# The manual and the examples go by folder, so that a new page cannot be forgotten.
+examplesdir = $(docdir)/examples
+dist_doc_DATA = README.md
+EXTRA_DIST += conf docs scripts
+
+install-data-local: install-service
+	$(MKDIR_P) '$(DESTDIR)$(docdir)/docs' '$(DESTDIR)$(examplesdir)/gateway'
+	$(INSTALL_DATA) $(srcdir)/docs/* '$(DESTDIR)$(docdir)/docs'
+	$(INSTALL_DATA) $(srcdir)/conf/examples/*.c $(srcdir)/conf/examples/*.lua '$(DESTDIR)$(examplesdir)'
+	$(INSTALL_DATA) $(srcdir)/conf/examples/gateway/*.* '$(DESTDIR)$(examplesdir)/gateway'
+
+uninstall-local: uninstall-service
+	rm -rf '$(DESTDIR)$(docdir)/docs' '$(DESTDIR)$(examplesdir)'

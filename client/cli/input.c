@@ -1,0 +1,155 @@
+#include "client/cli/input.h"
+
+#include "proto/utf8.h"
+#include "proto/writer.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <unistd.h>
+
+static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
+enum { MARK_SIZE = sizeof BYTE_ORDER_MARK - 1 };
+
+/* Lets the library read what the daemon has said. No message can come, since no port is open. */
+static int attend_to_daemon(struct session *session) {
+    scoped_message stray = NULL;
+    int result = iso_receive(session->client, 0, &stray);
+    if (result == ISO_E_TIMEOUT)
+        result = iso_posts(session->client)->refused ? iso_flush(session->client, ISO_FOREVER) : 0;
+    return session_check(session, result);
+}
+
+/* A json_source, which leaves its error with the session. */
+static ssize_t read_chunk(void *context, const char **text, struct fault *unused) {
+    (void)unused;
+    struct input *input = context;
+    struct session *session = input->session;
+    *text = input->chunk;
+    while (!input->status) {
+        bool ready;
+        if ((input->status = session_sleep(session, STDIN_FILENO, POLLIN, &ready)) ||
+            (input->status = attend_to_daemon(session)) || !ready)
+            continue;
+        ssize_t size = read(STDIN_FILENO, input->chunk, sizeof input->chunk);
+        if (size >= 0)
+            return size;
+        if (errno != EAGAIN)
+            input->status =
+                session_fail(session, ISO_E_FAILED, "cannot read standard input: %s", strerror(errno));
+    }
+    return ISO_E_FAILED;
+}
+
+void input_init(struct input *input, struct session *session) {
+    *input = (struct input){.session = session};
+    json_stream_init(&input->json, read_chunk, input, iso_connection(session->client)->message_size);
+}
+
+void input_deinit(struct input *input) {
+    json_stream_deinit(&input->json);
+    buffer_deinit(&input->line);
+}
+
+static int fail_on_json(struct session *session, const struct fault *fault) {
+    session_record(session, fault->code, "%s", fault->text);
+    return fault->code == ISO_E_INVALID ? STATUS_USAGE : STATUS_FAILED;
+}
+
+static int write_line(struct session *session, struct buffer *message, const void *text, size_t size,
+                      uint64_t line_number) {
+    size_t valid = utf8_valid_prefix(text, size), column = 1;
+    if (valid == size) {
+        write_str(message, text, size);
+        return message->failed ? session_fail_no_memory(session) : 0;
+    }
+    for (size_t at = 0; at < valid; at++)
+        column += (((const uint8_t *)text)[at] & 0xc0) != 0x80;
+    return session_fail_usage(session,
+                              "the text at line %" PRIu64 ", column %zu is not UTF-8; convert it to UTF-8",
+                              line_number, column);
+}
+
+/* Gathers the next line with its line end, or stops short once it is past `limit`. */
+static int gather_line(struct input *input, size_t limit) {
+    const char *line_end = NULL;
+    input->line.size = 0;
+    while (!line_end && !input->ended && input->line.size <= limit) {
+        if (input->at == input->end) {
+            ssize_t size = read_chunk(input, &input->at, NULL);
+            if (size < 0)
+                return input->status;
+            input->end = input->at + size;
+            input->ended = size == 0;
+        }
+        line_end = memchr(input->at, '\n', (size_t)(input->end - input->at));
+        const char *taken = line_end ? line_end + 1 : input->end;
+        buffer_append(&input->line, input->at, (size_t)(taken - input->at));
+        input->at = taken;
+        if (input->line.failed)
+            return session_fail_no_memory(input->session);
+    }
+    return 0;
+}
+
+static int next_line(struct input *input, struct buffer *message) {
+    size_t limit = input->json.message_limit;
+    int status = gather_line(input, limit + MARK_SIZE);
+    const uint8_t *text = input->line.data;
+    size_t size = input->line.size;
+    if (++input->line_number == 1 && size >= MARK_SIZE && memcmp(text, BYTE_ORDER_MARK, MARK_SIZE) == 0) {
+        text += MARK_SIZE;
+        size -= MARK_SIZE;
+    }
+    if (status || !size)
+        return status;
+    if (text[size - 1] == '\n')
+        size -= size > 1 && text[size - 2] == '\r' ? 2 : 1;
+    if (size <= limit && (status = write_line(input->session, message, text, size, input->line_number)))
+        return status;
+    if (size <= limit && message->size <= limit)
+        return 0;
+    return session_fail(input->session, ISO_E_TOO_LARGE,
+                        "line %" PRIu64
+                        " is too long: message_size is %zu bytes; split it, or raise that limit",
+                        input->line_number, limit);
+}
+
+int input_next(struct input *input, struct buffer *message) {
+    struct fault fault;
+    message->size = 0;
+    if (input->session->options[OPTION_TEXT].text)
+        return next_line(input, message);
+    if (json_stream_next(&input->json, message, &fault) >= 0)
+        return 0;
+    return input->status ? input->status : fail_on_json(input->session, &fault);
+}
+
+static int read_only_value(struct input *input, struct buffer *message) {
+    struct fault fault;
+    int status = input_next(input, message);
+    if (status)
+        return status;
+    if (!message->size)
+        return session_fail_usage(input->session,
+                                  "standard input is empty; give one JSON value, such as null");
+    if (json_stream_expect_end(&input->json, &fault) == 0)
+        return 0;
+    return input->status ? input->status : fail_on_json(input->session, &fault);
+}
+
+int input_from_argument(struct session *session, const char *word, struct buffer *message) {
+    struct fault fault;
+    if (session->options[OPTION_TEXT].text)
+        return write_line(session, message, word, strlen(word), 1);
+    if (strcmp(word, "-") != 0)
+        return json_to_message(message, word, strlen(word), &fault) < 0 ? fail_on_json(session, &fault) : 0;
+    int status = session_connect(session);
+    if (status)
+        return status;
+    struct input input;
+    input_init(&input, session);
+    status = read_only_value(&input, message);
+    input_deinit(&input);
+    return status;
+}

@@ -1,0 +1,28 @@
+/* Messages from the user: typed as an argument, or arriving on standard input. */
+#pragma once
+
+#include "client/cli/session.h"
+#include "proto/json.h"
+
+/* Standard input, as JSON values or with --text as lines. The session must be connected. */
+struct input {
+    struct session *session;
+    int status; /* of a failure while waiting or reading */
+    struct json_stream json;
+    struct buffer line;
+    uint64_t line_number;
+    const char *at, *end; /* what is left of `chunk`, for lines */
+    bool ended;
+    char chunk[64 * 1024];
+};
+
+void input_init(struct input *input, struct session *session);
+void input_deinit(struct input *input);
+
+/* Replaces `message` with the next one, or leaves it empty at the end. While input pauses, posts that the
+ * library holds back are sent, and the loss of the daemon or a refused post ends the wait. */
+int input_next(struct input *input, struct buffer *message);
+
+/* Appends the one message that `word` gives: itself, or for "-" all of standard input. It connects only if
+ * it must, so that broken JSON is reported even when there is no daemon. */
+int input_from_argument(struct session *session, const char *word, struct buffer *message);

@@ -1,0 +1,161 @@
+#include "client/cli/task.h"
+
+#include "client/cli/holder.h"
+#include "proto/json.h"
+#include "proto/utf8.h"
+#include "proto/writer.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+
+enum {
+    OUTPUT_PER_MESSAGE_BYTE = 2, /* JSON is longer than the message that it stands for */
+    VARIABLE_SIZE = 48,
+};
+
+static const char *program_of(const struct session *session) {
+    return session->arguments[1];
+}
+
+/* With putenv, because setenv keeps every value that it was ever given. */
+static void set_credential(char variable[VARIABLE_SIZE], const char *name, int64_t value) {
+    unsetenv(name);
+    snprintf(variable, VARIABLE_SIZE, "%s=%" PRId64, name, value);
+    if (value >= 0)
+        putenv(variable);
+}
+
+static void export_sender(iso_sender sender) {
+    static char uid[VARIABLE_SIZE], pid[VARIABLE_SIZE];
+    set_credential(uid, "ISOPORT_SENDER_UID", sender.uid);
+    set_credential(pid, "ISOPORT_SENDER_PID", sender.pid);
+}
+
+/* A caller is told. For a post, nobody else would know. */
+static int fail(struct session *session, const iso_message *message, const char *why) {
+    if (!iso_message_is_call(message)) {
+        print_warning("failed: %s", why);
+        return 0;
+    }
+    int result = iso_reply_error(session->client, message, why, NULL, 0);
+    if (result == ISO_E_TOO_LARGE)
+        result = iso_reply_error(session->client, message, "the command failed", NULL, 0);
+    return holder_check_reply(session, result);
+}
+
+static void release(struct task *task) {
+    iso_message_free(task->message);
+    task->message = NULL;
+}
+
+int task_start(struct session *session, struct task *task, iso_message *message) {
+    task->message = message;
+    size_t size;
+    const void *data = iso_message_data(message, &size);
+    scoped_buffer line = {0};
+    struct fault fault;
+    bool has_line = json_from_message(&line, data, size, &fault) == 0;
+    buffer_append(&line, "\n", 1);
+    export_sender(iso_message_sender(message));
+    size_t limit = OUTPUT_PER_MESSAGE_BYTE * iso_connection(session->client)->message_size;
+    int error =
+        has_line && !line.failed ? job_start(&task->job, session->arguments + 1, &line, limit) : ENOMEM;
+    if (!error)
+        return 0;
+    fault_format(&fault, ISO_E_FAILED, "cannot start %s: %s", program_of(session),
+                 job_explain(program_of(session), error));
+    if (iso_message_is_call(message)) /* it is for whoever runs serve to mend */
+        print_warning("failed: %s", fault.text);
+    int status = fail(session, message, fault.text);
+    release(task);
+    return status;
+}
+
+static size_t size_without_trailing_space(const struct buffer *text) {
+    size_t size = text->size;
+    while (size && isspace(text->data[size - 1]))
+        size--;
+    return size;
+}
+
+/* Leaves the error output as a C string. */
+static const char *errors_as_text(struct job *job) {
+    struct buffer *errors = &job->errors;
+    errors->size = size_without_trailing_space(errors);
+    for (size_t at = 0; at < errors->size; at++)
+        if (!errors->data[at] || (job->errors_are_cut && at < strlen("...")))
+            errors->data[at] = errors->data[at] ? '.' : '?';
+    buffer_append(errors, "", 1);
+    return errors->failed ? "" : (const char *)errors->data;
+}
+
+static int fail_for_job(struct session *session, struct task *task, int wait_status) {
+    struct job *job = &task->job;
+    char how[160];
+    if (job->has_flooded)
+        snprintf(how, sizeof how,
+                 "was killed for printing more than %zu bytes, twice the daemon's message_size",
+                 job->output_limit);
+    else if (job->output.failed)
+        snprintf(how, sizeof how, "printed more than there is memory for");
+    else if (WIFSIGNALED(wait_status))
+        snprintf(how, sizeof how, "was ended by signal %d (%s)", WTERMSIG(wait_status),
+                 strsignal(WTERMSIG(wait_status)));
+    else
+        snprintf(how, sizeof how, "exited with status %d", WEXITSTATUS(wait_status));
+    const char *errors = errors_as_text(job);
+    char why[JOB_ERRORS_KEPT + 512];
+    snprintf(why, sizeof why, "%.256s %s%s%s", program_of(session), how, *errors ? ": " : "", errors);
+    return fail(session, task->message, why);
+}
+
+static void write_reply(struct buffer *reply, const struct buffer *output) {
+    const char *text = (const char *)output->data;
+    size_t size = output->size;
+    struct fault fault;
+    if (!size_without_trailing_space(output)) {
+        write_nil(reply);
+    } else if (!utf8_is_valid(text, size)) {
+        write_bin(reply, text, size);
+    } else if (json_to_message(reply, text, size, &fault) == ISO_E_INVALID) {
+        if (text[size - 1] == '\n')
+            size -= text[size - 2] == '\r' ? 2 : 1;
+        write_str(reply, text, size);
+    }
+}
+
+static int succeed(struct session *session, struct task *task) {
+    const char *errors = errors_as_text(&task->job);
+    if (*errors)
+        print_warning("%s: %s", program_of(session), errors);
+    if (!iso_message_is_call(task->message))
+        return 0;
+    scoped_buffer reply = {0};
+    write_reply(&reply, &task->job.output);
+    if (reply.failed || !reply.size)
+        return fail(session, task->message, "there is no memory for the reply");
+    int result = iso_reply(session->client, task->message, reply.data, reply.size);
+    if (result != ISO_E_TOO_LARGE && result != ISO_E_INVALID)
+        return holder_check_reply(session, result);
+    struct fault why;
+    fault_format(&why, result, "the output of %s cannot be the reply: %s", program_of(session),
+                 iso_last_error(session->client));
+    return fail(session, task->message, why.text);
+}
+
+int task_finish_if_ended(struct session *session, struct task *task) {
+    struct job *job = &task->job;
+    int wait_status;
+    if (!job_reap(job, &wait_status))
+        return 0;
+    int status = wait_status || job->has_flooded || job->output.failed
+                     ? fail_for_job(session, task, wait_status)
+                     : succeed(session, task);
+    job_deinit(job);
+    release(task);
+    return status;
+}

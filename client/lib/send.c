@@ -1,0 +1,270 @@
+/* Posts and calls. A send first waits until it may be queued, and only that step can fail with ISO_E_FULL:
+ * so a message that was refused is never sent after all. */
+#include "client/lib/request.h"
+
+#include <inttypes.h>
+
+struct send {
+    iso_address to;
+    const void *msgpack;
+    size_t size;
+    int timeout_ms;
+    iso_port bounce;
+    bool optional;
+};
+
+iso_address iso_to(iso_port port) {
+    return (iso_address){.port = port};
+}
+
+iso_address iso_named(const char *name) {
+    return (iso_address){.name = name};
+}
+
+static inline int check(iso_client *client, const struct send *send, unsigned unknown_flags) {
+    int status = client_check(client, send->timeout_ms);
+    if (status)
+        return status;
+    if (unknown_flags)
+        return client_fail(client, ISO_E_INVALID, "the flags 0x%x do not apply here", unknown_flags);
+    if (send->to.name && strlen(send->to.name) > LONGEST_NAME)
+        return client_fail(client, ISO_E_INVALID, "the name is too long: a name is 1 to 255 bytes");
+    return client_check_message(client, send->msgpack, send->size);
+}
+
+static void write_options(struct buffer *out, const struct send *send) {
+    write_map(out, (send->timeout_ms != ISO_DEFAULT) + (send->bounce != 0) + send->optional);
+    if (send->timeout_ms != ISO_DEFAULT) {
+        write_text(out, "timeout_ms");
+        write_int(out, send->timeout_ms);
+    }
+    if (send->bounce) {
+        write_text(out, "bounce");
+        write_uint(out, send->bounce);
+    }
+    if (send->optional) {
+        write_text(out, "optional");
+        write_bool(out, true);
+    }
+}
+
+/* A post that never waits for room is never set aside, so the window does not apply to it. */
+static bool needs_window(enum frame_kind kind, const struct send *send) {
+    return kind == FRAME_CALL || send->timeout_ms != 0;
+}
+
+static inline __attribute__((always_inline)) int queue(iso_client *client, enum frame_kind kind, uint64_t id,
+                                                       const struct send *send) {
+    struct buffer *out = &client->output.bytes;
+    size_t start = frame_begin(out, kind, id);
+    if (send->to.name)
+        write_text(out, send->to.name);
+    else
+        write_uint(out, send->to.port);
+    if (send->timeout_ms == ISO_DEFAULT && !send->bounce && !send->optional)
+        write_nil(out);
+    else
+        write_options(out, send);
+
+    size_t frame_size = out->size - start + send->size;
+    if (!output_end_frame(&client->output, start, send->msgpack, send->size))
+        return client_no_memory(client);
+    client->flow.posts.sent += kind == FRAME_POST;
+    if (needs_window(kind, send))
+        flow_count(&client->flow, &client->output, frame_size);
+    return 0;
+}
+
+/* Whether a frame may be queued without a look at the clock or the transport. */
+static bool has_room(const iso_client *client) {
+    return client->output.bytes.size < OUTPUT_BATCH_SIZE && flow_is_open(&client->flow);
+}
+
+static bool may_hold(const iso_client *client, unsigned flags) {
+    return (flags & ISO_MORE) && !client->output.borrowed_size;
+}
+
+/* Waits until the daemon has accepted or refused all that was sent. */
+static int settle(iso_client *client, int64_t deadline) {
+    int status = request_run(client, "sync", &(struct params){0}, deadline_left(deadline), NULL);
+    if (!status)
+        flow_settle_all(&client->flow);
+    return status;
+}
+
+static bool window_has_news(const iso_client *client) {
+    return flow_is_open(&client->flow) || client->flow.sync_refused;
+}
+
+static bool window_has_news_or_inbox_is_full(const iso_client *client) {
+    return window_has_news(client) || client->throttled;
+}
+
+/* Returns 0 also if the window is still shut when `reached` or the deadline ends the wait. */
+static int wait_for_window(iso_client *client, pump_goal *reached, int64_t deadline) {
+    int status = flow_is_open(&client->flow) ? 0 : pump_until(client, reached, deadline);
+    if (!status && !flow_is_open(&client->flow) && client->flow.sync_refused)
+        status = settle(client, deadline);
+    return status == ISO_E_TIMEOUT ? 0 : status;
+}
+
+/* ---- Posts ---- */
+
+static int post_timeout(const iso_client *client, int timeout_ms) {
+    return timeout_ms == ISO_DEFAULT ? client->info.send_timeout_ms : timeout_ms;
+}
+
+static int admit_post(iso_client *client, const struct send *send) {
+    int64_t deadline = deadline_after(post_timeout(client, send->timeout_ms), 0);
+    int status = pump_make_room(client, deadline_extend(deadline, PATIENCE_MS));
+    if (status || !needs_window(FRAME_POST, send))
+        return status;
+    status = wait_for_window(client, window_has_news_or_inbox_is_full, deadline);
+    if (status || flow_is_open(&client->flow))
+        return status;
+
+    /* The answer to a sync may only be late. After a round trip, it is receivers that keep the window shut.
+     */
+    uint64_t id = client_next_id(client);
+    if (!pump_queue_throttle(client, id, client->throttled))
+        return client_no_memory(client);
+    status = pump_await(client, id, deadline_after(0, PATIENCE_MS), NULL);
+    if (status || flow_is_open(&client->flow))
+        return status;
+    if (client->throttled)
+        return client_fail(client, ISO_E_FULL,
+                           "earlier posts are waiting for room, and this client has read mailbox_size "
+                           "(%" PRIu64 " bytes) of its own messages meanwhile; receive them, then post again",
+                           client->info.mailbox_size);
+    return client_fail(client, ISO_E_FULL,
+                       "earlier posts are still waiting for room in their receiver's mailbox (mailbox_size); "
+                       "try again when it has caught up");
+}
+
+static int post(iso_client *client, const struct send *send, unsigned flags) {
+    int status = check(client, send, flags & ~(unsigned)(ISO_MORE | ISO_CONFIRM | ISO_NOWAIT | ISO_OPTIONAL));
+    if (!status && !has_room(client))
+        status = admit_post(client, send);
+    uint64_t id = flags & ISO_CONFIRM ? id_of(ID_POST, client->flow.posts.sent + 1) : 0;
+    if (!status)
+        status = queue(client, FRAME_POST, id, send);
+    if (status || (!id && may_hold(client, flags)))
+        return status;
+    int64_t deadline = deadline_after(post_timeout(client, send->timeout_ms), PATIENCE_MS);
+    return id ? pump_await(client, id, deadline, NULL) : pump_drain(client, deadline);
+}
+
+int iso_post(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags) {
+    struct send send = {to, msgpack, size, flags & ISO_NOWAIT ? 0 : ISO_DEFAULT, 0, flags & ISO_OPTIONAL};
+    return post(client, &send, flags);
+}
+
+int iso_post_with(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags,
+                  int timeout_ms, iso_port bounce) {
+    struct send send = {to, msgpack, size, flags & ISO_NOWAIT ? 0 : timeout_ms, bounce, flags & ISO_OPTIONAL};
+    return post(client, &send, flags);
+}
+
+static bool posts_are_settled(const iso_client *client) {
+    return flow_posts_are_settled(&client->flow);
+}
+
+/* With a timeout of 0 no round trip fits, so it asks through the flow, whose answer a later flush finds. */
+static int flush(iso_client *client, int timeout_ms) {
+    int64_t deadline = timeout_ms == ISO_DEFAULT ? pump_send_deadline(client) : deadline_after(timeout_ms, 0);
+    if (timeout_ms)
+        return settle(client, deadline);
+    flow_cover_posts(&client->flow, &client->output);
+    return pump_until(client, posts_are_settled, deadline);
+}
+
+int iso_flush(iso_client *client, int timeout_ms) {
+    int status = client_check(client, timeout_ms);
+    if (!status)
+        status = flush(client, timeout_ms);
+    if (status == ISO_E_TIMEOUT)
+        return client_fail(
+            client, ISO_E_TIMEOUT,
+            "some posts are neither accepted nor refused yet: a receiver's mailbox is full, or "
+            "the daemon does not answer; flush again to go on waiting");
+    iso_message *refusal = client->flow.refusal;
+    if (!refusal || link_is_inherited(client->link) || (status && !client->lost.code))
+        return status;
+    client->flow.refusal = NULL;
+    return client_fail_with_result(client, refusal);
+}
+
+const iso_post_counts *iso_posts(const iso_client *client) {
+    return &client->flow.posts;
+}
+
+/* ---- Calls ---- */
+
+/* Sets the deadline for the result, and takes the time spent here off the call's timeout. */
+static int admit_call(iso_client *client, struct send *send, unsigned unknown_flags, int64_t *deadline) {
+    int status = check(client, send, unknown_flags);
+    int timeout_ms = send->timeout_ms == ISO_DEFAULT ? client->info.call_timeout_ms : send->timeout_ms;
+    int64_t end = deadline_after(timeout_ms, 0);
+    *deadline = deadline_extend(end, CALL_GRACE_MS);
+    if (status || has_room(client))
+        return status;
+
+    status = pump_make_room(client, *deadline);
+    if (!status)
+        status = wait_for_window(client, window_has_news, end);
+    if (!status && !flow_is_open(&client->flow))
+        return client_fail(client, ISO_E_TIMEOUT,
+                           "the call was not sent in %d ms: earlier messages are still waiting for room in "
+                           "their receiver's mailbox (mailbox_size), or the daemon does not answer",
+                           timeout_ms);
+    int left = deadline_left(end);
+    if (left < timeout_ms)
+        send->timeout_ms = left ? left : 1;
+    client->undelivered |= status != 0;
+    return status;
+}
+
+int iso_call(iso_client *client, iso_address to, const void *msgpack, size_t size, int timeout_ms,
+             iso_message **reply) {
+    if (reply)
+        *reply = NULL;
+    struct send send = {to, msgpack, size, timeout_ms, 0, false};
+    uint64_t id = client_next_id(client);
+    int64_t deadline;
+    int status = admit_call(client, &send, 0, &deadline);
+    if (!status)
+        status = queue(client, FRAME_CALL, id, &send);
+    return status ? status : pump_await(client, id, deadline, reply);
+}
+
+int iso_call_start(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags,
+                   int timeout_ms, iso_ticket *out) {
+    *out = 0;
+    struct send send = {to, msgpack, size, timeout_ms, 0, false};
+    int64_t deadline;
+    int status = admit_call(client, &send, flags & ~(unsigned)ISO_MORE, &deadline);
+    if (status)
+        return status;
+    iso_ticket ticket = tickets_add(&client->tickets, deadline);
+    status = ticket ? queue(client, FRAME_CALL, ticket, &send) : client_no_memory(client);
+    if (status || !may_hold(client, flags))
+        return pump_launch(client, ticket, status, deadline, out);
+    *out = ticket;
+    return 0;
+}
+
+int iso_wait(iso_client *client, iso_ticket ticket, iso_message **reply) {
+    if (reply)
+        *reply = NULL;
+    if (link_is_inherited(client->link))
+        return client_fail_unusable(client);
+    if (tickets_has(&client->tickets, ticket))
+        return pump_await(client, ticket, DEADLINE_NEVER, reply);
+    iso_message *result = inbox_take_result(&client->inbox, ticket);
+    if (!result)
+        return client_fail(
+            client, ISO_E_INVALID,
+            "ticket %" PRIu64 " is not in flight; iso_receive or iso_wait may have taken its end", ticket);
+    pump_adjust_throttle(client);
+    return pump_conclude(client, result, reply);
+}

@@ -1,0 +1,23 @@
+"""A client for the isoport message broker.
+
+    with isoport.connect() as client:
+        print(client.call("counter", 5))
+
+`connect_async` gives the same for asyncio. Timeouts are in seconds, and `math.inf` is for ever.
+"""
+
+from ._async import AsyncClient, AsyncMessage, connect_async
+from ._blocking import Client, Message, connect
+from ._errors import (Closed, Denied, Disconnected, Error, Exists, Failed, Full, Invalid, Limit, NotFound,
+                      Timeout, TooLarge, Unreachable)
+from ._messages import ConnectionInfo, Delivery, Gap, Sender
+from ._serving import current_message
+from ._values import Address, Capability, Ext, Map, Packed, Port
+
+__all__ = [
+    "connect", "Client", "Message", "connect_async", "AsyncClient", "AsyncMessage",
+    "ConnectionInfo", "Delivery", "Gap", "Sender", "current_message",
+    "Address", "Capability", "Ext", "Map", "Packed", "Port",
+    "Error", "Closed", "Denied", "Disconnected", "Exists", "Failed", "Full", "Invalid", "Limit", "NotFound",
+    "Timeout", "TooLarge", "Unreachable",
+]

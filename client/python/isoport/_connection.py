@@ -1,0 +1,287 @@
+"""The protocol on one connection: requests and their results, the window, and the fate of streamed posts."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from time import monotonic
+from typing import Any, Callable, Optional
+
+from ._errors import Disconnected, Error, Full, Timeout, TooLarge, error_from_wire
+from ._messages import ConnectionInfo
+from ._stream import Stream
+from ._values import Address, Encoder, decode_frame
+from ._waiting import Operation, Signal, milliseconds, seconds, until
+
+REQUEST, RESULT, POST, CALL, DELIVERY = 1, 2, 3, 4, 5
+
+HELLO_TIMEOUT = 5.0
+# The daemon ends what times out, and knows whether it was delivered. The client steps in this much later.
+GRACE = 0.5
+_FRAME_SLACK = 4096
+_ARRAY_OF_4, _ARRAY_OF_5 = b"\x94", b"\x95"
+
+
+class Pending(Signal):
+    """A result to come. It outlives a waiter that gives up, and ids never repeat, so no reply can stray."""
+    __slots__ = ("done", "error", "value", "position", "on_success")
+
+    def __init__(self, position: int, on_success: Optional[Callable[[], None]]) -> None:
+        super().__init__()
+        self.done = False
+        self.error: Optional[Error] = None
+        self.value: Any = None
+        self.position = position
+        self.on_success = on_success
+
+    def finish(self, error: Optional[Error], value: Any) -> None:
+        self.error, self.value, self.done = error, value, True
+        if self.on_success and not error:
+            self.on_success()
+        self.fire()
+
+    def wait(self, deadline: float, what: object) -> Operation[Any]:
+        if not (yield from until(lambda: self.done, self, deadline)):
+            raise Timeout(f"the daemon did not answer in time: {what}")
+        if self.error:
+            raise self.error
+        return self.value
+
+
+class PostFailures:
+    """What the next flush owes the program."""
+
+    def __init__(self) -> None:
+        self.first: Optional[Error] = None
+
+    def add(self, error: Error, count: int) -> None:
+        self.first = self.first or error
+        self.first.failed_posts += count
+
+    def report(self) -> None:
+        error, self.first = self.first, None
+        if error:
+            if error.failed_posts > 1:
+                error.message += f" ({error.failed_posts} streamed posts failed in all)"
+                error.args = (error.message,)
+            raise error
+
+
+class Connection:
+    def __init__(self, path: str, failures: PostFailures,
+                 deliver: Callable[[Connection, list[Any], int], None]) -> None:
+        self.stream = Stream(path)
+        self.info = ConnectionInfo(path, 0, 0, 0, 0, 0, 0)
+        self.ended: Optional[str] = None  # Why.
+        self.progress = Signal()  # Output was written, the window has moved, or the connection has ended.
+        self.throttled = False
+        self._output_ended = False
+        self._encode = Encoder().encode
+        self._deliver = deliver
+        self._ids = itertools.count(1)
+        self._pending: dict[int, Pending] = {}
+        self._fatal: Optional[Error] = None
+        self._failures = failures
+        self._last_refused = 0
+        self._unanswered: dict[int, weakref.ref[object]] = {}
+        self._dropped: list[int] = []
+        # Running totals: as of now, of the last sync sent, and of the last sync answered.
+        self._bytes_sent = self._bytes_asked = self._bytes_settled = 0
+        self._posts_streamed = self._posts_settled = 0
+
+    @property
+    def unconfirmed_posts(self) -> int:
+        return self._posts_streamed - self._posts_settled
+
+    def hello(self, name: Optional[str]) -> Operation[None]:
+        path = self.info.path
+        try:
+            told = yield from self.request("hello", {"version": 1, "name": name}, HELLO_TIMEOUT)
+        except Disconnected as error:
+            raise self._fatal or error from None
+        except Timeout:
+            raise Timeout(f"the daemon at {path} did not answer within {HELLO_TIMEOUT:g} s") from None
+        self.info = ConnectionInfo(path, told["id"], told["message_size"], told["mailbox_size"],
+                                   told["window"], told["send_timeout_ms"] / 1000,
+                                   told["call_timeout_ms"] / 1000)
+
+    # Input
+
+    def read(self) -> None:
+        if not self.stream.read(self._handle):
+            cause = f": {self._fatal.message}" if self._fatal else ""
+            self.end(f"the daemon at {self.info.path} closed the connection{cause}")
+
+    def _handle(self, data: bytearray) -> None:
+        """Must bear seeing a frame twice in a row."""
+        frame = decode_frame(data)
+        if frame[0] == DELIVERY:
+            self._deliver(self, frame, len(data))
+        elif frame[0] == RESULT:
+            _, number, fields, value = frame
+            error = None if fields is None else error_from_wire(fields)
+            if pending := self._pending.get(number):
+                pending.finish(error, value)
+                del self._pending[number]
+            elif number == 0 and error:
+                if fields.get("fatal"):
+                    self._fatal = error
+                elif value != self._last_refused:
+                    self._last_refused = value
+                    error.delivered = False
+                    self._failures.add(error, 1)
+
+    def end(self, reason: str) -> None:
+        """Fails all that is in flight. The socket stays open, for whoever watches it to let go first."""
+        if self.ended:
+            return
+        for pending in self._pending.values():
+            if not pending.done:
+                pending.finish(Disconnected(reason, delivered=self.stream.written > pending.position), None)
+        self._pending.clear()
+        if self.unconfirmed_posts:
+            self._failures.add(Disconnected(f"streamed posts may not have arrived: {reason}"),
+                               self.unconfirmed_posts)
+        self.ended = reason
+        self.progress.fire()
+
+    # Output
+
+    def write(self) -> bool:
+        """Whether any bytes went out."""
+        while self._dropped and not self.ended and not self._output_ended:
+            self.answer(self._dropped.pop(), {"message": "the callee dropped the call unanswered"}, None)
+        before = len(self.stream.output)
+        if not before or self.ended:
+            return False
+        self.stream.write()
+        self.progress.fire()
+        return len(self.stream.output) < before
+
+    def end_output(self) -> None:
+        self._output_ended = True
+        self.stream.end_output()
+
+    def drain(self, leave: int, deadline: float) -> Operation[None]:
+        """Waits until at most `leave` bytes are unwritten."""
+        output = self.stream.output
+        if len(output) > leave:
+            yield from until(lambda: self.ended or len(output) <= leave, self.progress, deadline)
+            if len(output) > leave:
+                self._check_open(delivered=True)
+                raise Timeout("the daemon is not reading; what was sent may still arrive")
+
+    def _check_open(self, delivered: bool = False) -> None:
+        if self.ended:
+            raise Disconnected(self.ended, delivered=delivered)
+        if self._output_ended:
+            raise Disconnected("the client is closed", delivered=delivered)
+
+    def _check_size(self, size: int, slack: int = 0) -> None:
+        if self.info.message_size and size > self.info.message_size + slack:
+            raise TooLarge(f"{size} bytes are too many to send (limit message_size, "
+                           f"{self.info.message_size} bytes)", delivered=False)
+
+    def _queue(self, frame: bytes) -> None:
+        self._check_open()
+        self._check_size(len(frame), _FRAME_SLACK)  # The daemon would hang up.
+        self.stream.queue(frame)
+
+    def _queue_for_result(self, number: int, frame: bytes,
+                          on_success: Optional[Callable[[], None]] = None) -> Pending:
+        pending = Pending(self.stream.queued, on_success)
+        self._queue(frame)
+        self._pending[number] = pending
+        return pending
+
+    def _encode_message(self, value: Any) -> bytes:
+        message = self._encode(value)
+        self._check_size(len(message))
+        return message
+
+    def ask(self, method: str, params: Optional[dict[str, Any]] = None,
+            on_success: Optional[Callable[[], None]] = None) -> Pending:
+        number = next(self._ids)
+        return self._queue_for_result(number, self._encode((REQUEST, number, method, params)), on_success)
+
+    def request(self, method: str, params: dict[str, Any], timeout: Optional[float] = None,
+                on_success: Optional[Callable[[], None]] = None) -> Operation[Any]:
+        deadline = monotonic() + seconds(timeout, self.info.call_timeout + GRACE)
+        return (yield from self.ask(method, params, on_success).wait(deadline, method))
+
+    def answer(self, call: int, error: Optional[dict[str, Any]], value: Any) -> None:
+        self._queue(_ARRAY_OF_4 + self._encode((RESULT, call, error))[1:] + self._encode_message(value))
+        self._unanswered.pop(call, None)
+
+    def fail_if_dropped(self, call: int, message: object, wake: Callable[[], None]) -> None:
+        def note(_: object) -> None:
+            """The collector may run this in any thread and at any point, so `write` does the rest."""
+            self._dropped.append(call)
+            wake()
+
+        self._unanswered[call] = weakref.ref(message, note)
+
+    def throttle(self, on: bool) -> None:
+        if on != self.throttled and not self.ended and not self._output_ended:
+            self.throttled = True  # If this is interrupted, turning it off must still be due.
+            self.ask("throttle", {"on": on})
+            self.throttled = on
+
+    # Posts and calls
+
+    def sync(self) -> Pending:
+        sent, streamed = self._bytes_sent, self._posts_streamed
+
+        def settle() -> None:
+            self._bytes_settled = max(self._bytes_settled, sent)
+            self._posts_settled = max(self._posts_settled, streamed)
+            self.progress.fire()
+
+        pending = self.ask("sync", None, settle)
+        self._bytes_asked = sent
+        return pending
+
+    def _may_send(self) -> bool:
+        """Also keeps a sync on its way whenever the window is closed, for every task that waits on it."""
+        if self.ended or self._output_ended:
+            return True
+        if self._bytes_sent - self._bytes_asked > self.info.window // 4:
+            self.sync()
+        return self._bytes_sent - self._bytes_settled <= self.info.window
+
+    def send(self, kind: int, to: Address, value: Any, timeout: Optional[float], options: dict[str, Any],
+             streamed: bool = False) -> Operation[Any]:
+        """A post or a call. Inside the window the daemon never stops reading, so replies always get out."""
+        self._check_open()
+        info = self.info
+        message = self._encode_message(value)
+        deadline = monotonic() + seconds(timeout, info.send_timeout)
+        takes_window = kind == CALL or timeout != 0
+        if takes_window and not self._may_send():
+            if not (yield from until(self._may_send, self.progress, deadline)):
+                raise Full(f"no room to send to {to!r}: a window of earlier messages still waits for room",
+                           delivered=False, to=to)
+            if timeout is not None:
+                timeout = max(deadline - monotonic(), 0.001)
+        if timeout is not None:
+            options["timeout_ms"] = milliseconds(timeout)
+        elif kind == CALL:
+            deadline = monotonic() + info.call_timeout
+        else:
+            deadline = monotonic() + info.send_timeout
+
+        number = 0 if streamed else next(self._ids)
+        frame = _ARRAY_OF_5 + self._encode((kind, number, to, options or None))[1:] + message
+        if takes_window:
+            self._bytes_sent += len(frame) + 4
+        if streamed:
+            self._queue(frame)
+            self._posts_streamed += 1
+            return None
+        pending = self._queue_for_result(number, frame)
+        try:
+            return (yield from pending.wait(deadline + GRACE, to))
+        except Error as error:
+            if kind == POST and pending.done and not isinstance(error, Disconnected):
+                error.delivered = False  # The daemon says so only of calls.
+            raise

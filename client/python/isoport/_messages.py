@@ -1,0 +1,100 @@
+"""What a client is told, and the queue in which it waits."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Optional
+
+from ._errors import Error
+from ._values import Port
+from ._waiting import Signal
+
+# Roughly what a message's objects cost beside its bytes, so that tiny messages are bounded too.
+_OVERHEAD = 512
+
+
+class Sender(NamedTuple):
+    """Filled in by the daemon, so it cannot be forged. The daemon's own notices have `id` 0, and a sender on
+    another machine has no `uid` or `pid`."""
+    id: int
+    uid: Optional[int]
+    pid: Optional[int]
+
+
+class ConnectionInfo(NamedTuple):
+    """Where the daemon was found, the client's handler id, and limits in bytes and seconds."""
+    path: str
+    id: int
+    message_size: int
+    mailbox_size: int
+    window: int
+    send_timeout: float
+    call_timeout: float
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The connection was lost and is restored. `ports` has each port's successor, or None if refused."""
+    ports: dict[Port, Optional[Port]]
+    lost_names: dict[str, Error]
+    unconfirmed_posts: int
+
+
+@dataclass(eq=False)
+class Delivery:
+    """A post or a call that has arrived; or, if `gap` is set, word of a reconnection."""
+    value: Any
+    port: Port
+    sender: Sender
+    name: Optional[str] = None
+    missed: int = 0
+    gap: Optional[Gap] = None
+    _call: int = field(default=0, repr=False)
+    _connection: Any = field(default=None, repr=False)
+    _client: Any = field(default=None, repr=False)
+
+    @property
+    def is_call(self) -> bool:
+        return self._call != 0
+
+    @property
+    def closed(self) -> Optional[Port]:
+        """The watched port, if this is the daemon's notice that it has closed."""
+        if self.sender.id == 0 and isinstance(self.value, dict):
+            port = self.value.get("closed")
+            if isinstance(port, Port):
+                return port
+        return None
+
+
+class Inbox:
+    """Keeps running totals beside the messages, so that no interruption can make `size` drift."""
+
+    def __init__(self) -> None:
+        self._entries: deque[tuple[Delivery, int, int]] = deque()
+        self._last_key: object = None
+        self.changed = Signal()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @property
+    def size(self) -> int:
+        return self._entries[-1][2] - self._entries[0][1] if self._entries else 0
+
+    def put(self, message: Delivery, size: int, key: object) -> None:
+        """Ignores a repeat of the last `key`: an interrupted read hands its frame over again."""
+        if key != self._last_key:
+            start = self._entries[-1][2] if self._entries else 0
+            entry = (message, start, start + size + _OVERHEAD)
+            self._last_key = key
+            self._entries.append(entry)
+        self.changed.fire()
+
+    def take(self) -> Delivery:
+        return self._entries.popleft()[0]
+
+    def take_with_size(self) -> tuple[Delivery, int]:
+        message, start, end = self._entries.popleft()
+        return message, end - start - _OVERHEAD

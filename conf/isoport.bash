@@ -1,0 +1,83 @@
+# shellcheck shell=bash
+# Bash completion for isoport and isoportd. Commands and options come from --help, and names from the daemon.
+
+# Offers the lines of standard input that start with the current word. They may be anyone's text, so they are
+# quoted, and kept from compgen -W, which would expand them.
+_isoport_offer() {
+    local line
+    while IFS= read -r line; do
+        printf -v line %q "$line"
+        [[ $line != "$cur"* ]] || COMPREPLY+=("$line")
+    done
+    __ltrim_colon_completions "$cur"
+}
+
+_isoport_options() {
+    grep -E '^  --' <<<"$1" | grep -oE '(^  |, )--[a-z-]+' | tr -d ' ,'
+}
+
+# _isoport_value_of OPTION HELP: what the help calls the option's value. It fails for a flag.
+_isoport_value_of() {
+    [[ $1 =~ ^--[a-z-]+$ && $2 =~ $'\n  '$1\ ([A-Z][A-Z=]*)\  ]] && echo "${BASH_REMATCH[1]}"
+}
+
+# _isoport_complete KIND [OPTION...]: a word of the kind that the help names. The options find the daemon.
+_isoport_complete() {
+    case $1 in
+    FILE | PATH) _filedir ;;
+    TO | NAME) _isoport_offer < <("${words[0]}" "${@:2}" names 2>/dev/null | sed '1d; s/ .*//') ;;
+    ISOLATE)
+        _isoport_offer < <("${words[0]}" "${@:2}" isolates 2>/dev/null | sed -E '1d; s/^ *[^ ]+ +//; s/  .*//')
+        ;;
+    esac
+}
+
+_isoport() {
+    local cur prev words cword
+    _init_completion -n := || return
+    local help command='' index kind kinds argument=0 socket=()
+    help=$("${words[0]}" --help 2>/dev/null)
+    for ((index = 1; index < cword; index++)); do
+        if [[ ${words[index]} == -- && $command == serve ]]; then
+            _command_offset $((index + 1))
+            return
+        elif kind=$(_isoport_value_of "${words[index]}" "$help"); then
+            [[ ${words[index]} != --socket ]] || socket=(--socket "${words[index + 1]}")
+            ((++index < cword)) || _isoport_complete "$kind" "${socket[@]}"
+        elif [[ ${words[index]} == --* ]]; then
+            [[ ${words[index]} != --socket=* ]] || socket=("${words[index]}")
+        elif [[ $command ]]; then
+            ((++argument))
+        elif [[ ${words[index]} != help ]]; then
+            command=${words[index]}
+            help=$("${words[0]}" help "$command" 2>/dev/null)
+        fi
+    done
+    if ((index > cword)); then
+        return
+    elif [[ $cur == -* ]]; then
+        _isoport_offer < <(_isoport_options "$help")
+    elif [[ $command ]]; then
+        read -ra kinds <<<"${help//[][]/}" # Usage: isoport COMMAND ARGUMENTS...
+        _isoport_complete "${kinds[argument + 3]-}" "${socket[@]}"
+    else
+        _isoport_offer < <(sed -nE 's/^  ([a-z]+) .*/\1/p' <<<"$help")
+    fi
+}
+
+_isoportd() {
+    local cur prev words cword help kind
+    _init_completion || return
+    help=$("${words[0]}" --help 2>/dev/null)
+    if [[ $prev == --limit ]]; then
+        mapfile -t COMPREPLY < <(sed -nE 's/^ +([a-z_]+) \(a .*/\1=/p' <<<"$help" | grep -e "^$cur")
+        compopt -o nospace 2>/dev/null
+    elif kind=$(_isoport_value_of "$prev" "$help"); then
+        _isoport_complete "$kind"
+    else
+        _isoport_offer < <(_isoport_options "$help")
+    fi
+}
+
+complete -F _isoport isoport
+complete -F _isoportd isoportd

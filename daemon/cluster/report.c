@@ -1,0 +1,48 @@
+#include "daemon/cluster/report.h"
+
+#include "daemon/cluster/peer.h"
+
+#include <stdio.h>
+
+static void add(struct buffer *rows, struct node_figures *row, const char *name,
+                const struct handler *handler, const struct traffic *traffic) {
+    snprintf(row->name, sizeof row->name, "%s", name);
+    row->id = handler->identity.handler;
+    row->counts[NODE_SENT] = traffic->sent;
+    row->counts[NODE_RECEIVED] = traffic->received;
+    row->counts[NODE_SENT_BYTES] = traffic->sent_bytes;
+    row->counts[NODE_RECEIVED_BYTES] = traffic->received_bytes;
+    row->counts[NODE_LOST] = traffic->lost;
+    row->counts[NODE_GAPS] = traffic->gaps;
+    buffer_append(rows, row, sizeof *row);
+}
+
+static const char twin_note[] = "duplicate: another daemon has this name";
+
+static void add_self(struct buffer *rows, struct bridge *bridge) {
+    struct node_figures row = {.is_self = true,
+                               .state = bridge->self.stance == STANCE_ASIDE          ? "duplicate"
+                                        : bridge->is_connected && bridge->round_trip ? "up"
+                                        : *bridge->trouble                           ? "down"
+                                                                                     : "joining",
+                               .round_trip = bridge->is_connected ? bridge->round_trip : 0};
+    snprintf(row.note, sizeof row.note, "%s", bridge->twin_beats ? twin_note : bridge->trouble);
+    snprintf(row.server, sizeof row.server, "%s", bridge->is_connected ? bridge->server : "");
+    add(rows, &row, bridge->self.from.node, bridge->gateway, &bridge->plain);
+}
+
+void report_nodes(struct cluster_view *view, struct buffer *figures) {
+    static const char *const states[] = {[PEER_JOINING] = "joining", [PEER_UP] = "up", [PEER_DOWN] = "down"};
+    struct bridge *bridge = container_of(view, struct bridge, view);
+    lock_scope(&bridge->lock);
+    add_self(figures, bridge);
+    list_each (link, &bridge->peers) {
+        struct peer *peer = peer_of(link);
+        struct node_figures row = {
+            .state = states[peer->state],
+            .round_trip = peer->round_trip,
+            .counts = {[NODE_PORTS] = peer->port_route_count, [NODE_UNCONFIRMED_BYTES] = peer->kept_bytes}};
+        snprintf(row.note, sizeof row.note, "%s", peer->twin_beats ? twin_note : "");
+        add(figures, &row, peer->far.node, &peer->handler, &peer->traffic);
+    }
+}

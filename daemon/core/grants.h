@@ -1,0 +1,38 @@
+/* What an isolate may do beyond messaging. Counted, and never changed once an isolate has it. NULL grants
+ * nothing. */
+#pragma once
+
+#include "proto/fault.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+struct text_list {
+    char **items;
+    size_t count;
+};
+
+struct grants {
+    atomic_uint references;
+    struct text_list listen, connect; /* addresses */
+    struct text_list files;           /* absolute folders */
+    bool inspect, admin;
+    bool files_are_resolved; /* its parent chose them, so a link that takes one's place is not followed */
+    struct ledger *ledger;   /* or NULL; the last release refunds `charge` to it */
+    size_t charge;
+};
+
+/* Both take NULL. */
+struct grants *grants_retain(struct grants *grants);
+void grants_release(struct grants *grants);
+
+/* Reads a msgpack map with any of the keys listen, connect, files, inspect and admin. With one reference.
+ * Folders are left as they are given, so the caller sees to those that are relative. */
+int grants_read(const void *data, size_t size, struct grants **out, struct fault *fault);
+
+/* Once its lists are final: accounts for them for as long as they last, or gives ISO_E_LIMIT. */
+int grants_charge(struct grants *grants, struct ledger *ledger, struct fault *fault);
+
+/* With one reference, and lists of its own. NULL if out of memory. */
+struct grants *grants_copy(const struct grants *grants);

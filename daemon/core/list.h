@@ -1,0 +1,82 @@
+/* An intrusive, circular, doubly linked list. Unlike sys/queue.h, an item leaves its list without knowing
+ * which one that is, which is what lets mail move between queues. An unlinked item points to itself. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+struct list {
+    struct list *next, *previous;
+};
+
+#define container_of(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+/* The body may remove `item`, but no other. */
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `item`
+#define list_each(item, head)                                                         \
+    for (struct list *item = (head)->next, *item##_next = item->next; item != (head); \
+         item = item##_next, item##_next = item->next)
+// NOLINTEND(bugprone-macro-parentheses)
+
+static inline void list_init(struct list *list) {
+    list->next = list->previous = list;
+}
+
+static inline bool list_is_empty(const struct list *list) {
+    return list->next == list;
+}
+
+static inline size_t list_length(const struct list *list) {
+    size_t length = 0;
+    for (const struct list *item = list->next; item != list; item = item->next)
+        length++;
+    return length;
+}
+
+static inline void list_append(struct list *head, struct list *item) {
+    item->next = head;
+    item->previous = head->previous;
+    head->previous->next = item;
+    head->previous = item;
+}
+
+static inline void list_prepend(struct list *head, struct list *item) {
+    list_append(head->next, item);
+}
+
+static inline void list_remove(struct list *item) {
+    item->previous->next = item->next;
+    item->next->previous = item->previous;
+    list_init(item);
+}
+
+static inline void list_move(struct list *head, struct list *item) {
+    list_remove(item);
+    list_append(head, item);
+}
+
+/* Removes and returns the first item, or NULL. */
+static inline struct list *list_pop(struct list *head) {
+    struct list *item = head->next;
+    if (item == head)
+        return NULL;
+    head->next = item->next;
+    item->next->previous = head;
+    list_init(item);
+    return item;
+}
+
+/* A circle is a list without a head, for where a pointer is all that there is room for: to its oldest item,
+ * or NULL. */
+static inline void circle_join(struct list **oldest, struct list *item) {
+    if (*oldest)
+        list_append(*oldest, item);
+    else
+        *oldest = item;
+}
+
+static inline void circle_leave(struct list **oldest, struct list *item) {
+    if (*oldest == item)
+        *oldest = list_is_empty(item) ? NULL : item->next;
+    list_remove(item);
+}

@@ -1,0 +1,50 @@
+/* An intrusive hash table, not locked. The owner supplies well-mixed hashes and compares keys.
+ * Buckets follow the hash's high bits, so a walk in hash order can stop and resume across any resize: that
+ * is what pages a listing. A zeroed table is empty, and adding to one cannot fail. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct table_entry {
+    struct table_entry *next; /* each chain is sorted by hash */
+    uint64_t hash;
+};
+
+struct table {
+    struct table_entry **buckets; /* NULL while `only_bucket` serves */
+    struct table_entry *only_bucket;
+    size_t count;
+    unsigned bits;
+};
+
+/* A bijection, so equal hashes mean equal ids. */
+static inline uint64_t hash_id(uint64_t id) {
+    return id * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+static inline struct table_entry **table_bucket(struct table *table, uint64_t hash) {
+    return table->buckets ? &table->buckets[hash >> (64 - table->bits)] : &table->only_bucket;
+}
+
+/* The first entry with this hash, or NULL. Any others follow it directly. */
+static inline struct table_entry *table_find(struct table *table, uint64_t hash) {
+    struct table_entry *entry = *table_bucket(table, hash);
+    while (entry && entry->hash < hash)
+        entry = entry->next;
+    return entry && entry->hash == hash ? entry : NULL;
+}
+
+void table_add(struct table *table, struct table_entry *entry, uint64_t hash);
+void table_remove(struct table *table, struct table_entry *entry);
+
+/* The entry with the lowest hash from `hash` up, or NULL. */
+struct table_entry *table_seek(struct table *table, uint64_t hash);
+struct table_entry *table_next(struct table *table, const struct table_entry *entry);
+
+/* Walks from hash `from`. The body must not change the table. */
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `entry`
+#define table_each(entry, table, from) \
+    for (struct table_entry *entry = table_seek(table, from); entry; entry = table_next(table, entry))
+// NOLINTEND(bugprone-macro-parentheses)

@@ -1,0 +1,6 @@
+/* The module "isoport.fs". */
+#pragma once
+
+#include <lua.h>
+
+int fs_open(lua_State *L);

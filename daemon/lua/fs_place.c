@@ -1,0 +1,163 @@
+/* Links are followed here and not by the kernel, whose RESOLVE_BENEATH refuses every absolute link, even one
+ * that stays inside. The kernel is then told to follow none, so a race can only make an operation fail. */
+#include "daemon/lua/fs_place.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+enum { MOST_LINKS = 40 }; /* as the kernel */
+
+static int code_of(int number) {
+    switch (number) {
+    case ENOENT:
+        return ISO_E_NOT_FOUND;
+    case EACCES:
+    case EPERM:
+    case EROFS:
+    case ELOOP: /* a link has appeared */
+    case EXDEV: /* a folder has been moved out */
+        return ISO_E_DENIED;
+    case EEXIST:
+        return ISO_E_EXISTS;
+    case EISDIR:
+    case ENOTDIR:
+    case ENAMETOOLONG:
+    case ENOTEMPTY:
+        return ISO_E_INVALID;
+    case ENOSPC:
+    case EDQUOT:
+    case EFBIG:
+    case EMFILE:
+    case ENFILE:
+    case ENOMEM:
+        return ISO_E_LIMIT;
+    default:
+        return ISO_E_FAILED;
+    }
+}
+
+int place_refuse(struct fault *fault) {
+    int code = code_of(errno);
+    return fault_set(fault, code, "%m");
+}
+
+int place_join(char path[static PATH_MAX], const char *script, const char *given, struct fault *fault) {
+    int folder_size = *given == '/' ? 0 : (int)(strrchr(script, '/') + 1 - script);
+    if (snprintf(path, PATH_MAX, "%.*s%.*s", folder_size, script, PATH_MAX, given) >= PATH_MAX)
+        return fault_set(fault, ISO_E_INVALID, "a whole path must be under %d bytes: %.100s...", PATH_MAX,
+                         path);
+    return 0;
+}
+
+bool place_must_be_folder(const char *path) {
+    const char *name = strrchr(path, '/') + 1;
+    return !*name || strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
+}
+
+static size_t parent_size(const struct place *place) {
+    return place->size ? (size_t)(strrchr(place->path, '/') - place->path) : 0;
+}
+
+static void cut(struct place *place, size_t size) {
+    place->path[place->size = size] = '\0';
+}
+
+static bool descend(struct place *place, const char *name, size_t size) {
+    if (size == 2 && memcmp(name, "..", 2) == 0) {
+        cut(place, parent_size(place));
+    } else if (size != 1 || *name != '.') {
+        if (place->size + 1 + size >= sizeof place->path)
+            return false;
+        place->path[place->size] = '/';
+        memcpy(place->path + place->size + 1, name, size);
+        cut(place, place->size + 1 + size);
+    }
+    return true;
+}
+
+/* As realpath, but what cannot be looked at is taken as written. Returns 0 or an errno. */
+static int resolve(struct place *place, const char *path, enum last_link last) {
+    char rest[PATH_MAX], target[PATH_MAX];
+    cut(place, 0);
+    for (unsigned links = 0; *(path += strspn(path, "/"));) {
+        size_t size = strcspn(path, "/");
+        if (!descend(place, path, size))
+            return ENAMETOOLONG;
+        path += size;
+        bool keeps = last == KEEP_LAST_LINK && !path[strspn(path, "/")];
+        ssize_t target_size = keeps ? -1 : readlink(place->path, target, sizeof target);
+        if (target_size <= 0)
+            continue;
+        if (++links > MOST_LINKS)
+            return ELOOP;
+        size_t left = strlen(path) + 1;
+        if ((size_t)target_size + left > sizeof rest)
+            return ENAMETOOLONG;
+        memmove(rest + target_size, path, left);
+        path = memcpy(rest, target, (size_t)target_size);
+        cut(place, *target == '/' ? 0 : parent_size(place));
+    }
+    return 0;
+}
+
+static bool lies_in(struct place *place, const char *folder) {
+    size_t size = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    place->granted_size = size;
+    return strncmp(place->path, folder, size) == 0 && (place->path[size] == '/' || !place->path[size]);
+}
+
+/* A folder that is a prefix of the place has no link in it, so most need no resolving. */
+static bool is_granted(struct place *place, const struct grants *grants) {
+    size_t outermost = SIZE_MAX;
+    for (size_t index = 0; index < grants->files.count; index++)
+        if (lies_in(place, grants->files.items[index]) && place->granted_size < outermost)
+            outermost = place->granted_size;
+    place->granted_size = outermost;
+    if (outermost != SIZE_MAX || grants->files_are_resolved)
+        return outermost != SIZE_MAX;
+    struct place folder;
+    for (size_t index = 0; index < grants->files.count; index++)
+        if (!resolve(&folder, grants->files.items[index], FOLLOW_LAST_LINK) && lies_in(place, folder.path))
+            return true;
+    return false;
+}
+
+int place_find(struct place *place, const struct grants *grants, const char *path, enum last_link last,
+               struct fault *fault) {
+    int number = resolve(place, path, last);
+    if (!is_granted(place, grants))
+        return fault_set(fault, ISO_E_DENIED, "it leads outside the folders that the isolate is granted");
+    errno = number;
+    return number ? fault_set(fault, ISO_E_INVALID, "%m") : 0;
+}
+
+static int open_without_links(int folder, const char *path, int flags, uint64_t rules) {
+    struct open_how how = {.flags = (uint64_t)(flags | O_DIRECTORY | O_CLOEXEC),
+                           .resolve = rules | RESOLVE_NO_SYMLINKS};
+    return (int)syscall(SYS_openat2, folder, path, &how, sizeof how);
+}
+
+int place_open_folder(const struct place *place, size_t size, int flags) {
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%.*s", size ? (int)size : 1, size ? place->path : "/");
+    size_t granted_size = place->granted_size;
+    if (size <= granted_size)
+        return open_without_links(AT_FDCWD, path, flags, 0);
+    path[granted_size] = '\0';
+    scoped_descriptor granted = open_without_links(AT_FDCWD, granted_size ? path : "/", O_PATH, 0);
+    return granted < 0 ? -1 : open_without_links(granted, path + granted_size + 1, flags, RESOLVE_BENEATH);
+}
+
+int place_open_parent(const struct place *place, int flags, const char **name) {
+    if (place->size == place->granted_size) {
+        *name = ".";
+        return place_open_folder(place, place->size, flags);
+    }
+    *name = place->path + parent_size(place) + 1;
+    return place_open_folder(place, parent_size(place), flags);
+}

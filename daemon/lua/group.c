@@ -1,0 +1,210 @@
+#include "daemon/lua/group.h"
+
+#include "daemon/lua/source.h"
+
+#include <lauxlib.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Never changed or removed once it is listed, so it is read without the lock. */
+struct module {
+    struct module *next;
+    struct buffer code;
+    char stem[];
+};
+
+struct file_name {
+    struct file_name *next;
+    char text[];
+};
+
+enum { MOST_FILE_NAMES = 256 };
+
+struct group {
+    atomic_uint references;
+    struct broker *broker;
+    struct lock lock; /* a leaf: guards both lists */
+    struct module *modules;
+    struct file_name *file_names;
+    struct buffer source; /* until the first isolate has compiled it */
+    bool has_source;
+    char path[];
+};
+
+static size_t group_cost(const struct group *group) {
+    return sizeof *group + strlen(group->path) + 1;
+}
+
+static size_t module_cost(const struct module *module) {
+    return sizeof *module + strlen(module->stem) + 1 + module->code.capacity;
+}
+
+static void module_free(struct module *module) {
+    buffer_deinit(&module->code);
+    free(module);
+}
+
+int group_new(struct broker *broker, const char *path, const void *source, size_t source_size,
+              struct group **out, struct fault *fault) {
+    size_t path_size = strlen(path) + 1;
+    if (path[0] != '/' || path_size > PATH_MAX)
+        return fault_set(fault, ISO_E_INVALID, "a script's path must be absolute and under %d bytes, not %s",
+                         PATH_MAX, path);
+    if (source && source_size > SOURCE_SIZE_LIMIT)
+        return source_refuse_size(path, fault);
+    if (!ledger_has_room(&broker->ledger, sizeof(struct group) + path_size + source_size))
+        return ledger_refuse(&broker->ledger, fault);
+    struct group *group = malloc(sizeof *group + path_size);
+    if (!group)
+        return fault_no_memory(fault);
+    *group = (struct group){.references = 1, .broker = broker, .has_source = source != NULL};
+    lock_init(&group->lock);
+    memcpy(group->path, path, path_size);
+    if (source)
+        buffer_append(&group->source, source, source_size);
+    if (group->source.failed) {
+        free(group);
+        return fault_no_memory(fault);
+    }
+    ledger_charge(&group->broker->ledger, group_cost(group) + group->source.capacity);
+    *out = group;
+    return 0;
+}
+
+struct group *group_retain(struct group *group) {
+    relaxed_add(&group->references, 1);
+    return group;
+}
+
+void group_release(struct group *group) {
+    if (!group || !reference_drop(&group->references))
+        return;
+    size_t cost = group_cost(group) + group->source.capacity;
+    for (struct module *module = group->modules, *next; module; module = next) {
+        next = module->next;
+        cost += module_cost(module);
+        module_free(module);
+    }
+    for (struct file_name *name = group->file_names, *next; name; name = next) {
+        next = name->next;
+        cost += sizeof *name + strlen(name->text);
+        free(name);
+    }
+    ledger_refund(&group->broker->ledger, cost);
+    buffer_deinit(&group->source);
+    free(group);
+}
+
+const char *group_keep_file_name(struct group *group, const char *file) {
+    if (strcmp(file, group->path) == 0)
+        return group->path;
+    lock_scope(&group->lock);
+    size_t count = 0, size = strlen(file);
+    for (const struct file_name *name = group->file_names; name; name = name->next, count++)
+        if (strcmp(name->text, file) == 0)
+            return name->text;
+    struct file_name *name =
+        count < MOST_FILE_NAMES && size < PATH_MAX ? malloc(sizeof *name + size + 1) : NULL;
+    if (!name)
+        return NULL;
+    name->next = group->file_names;
+    group->file_names = name;
+    ledger_charge(&group->broker->ledger, sizeof *name + size);
+    return memcpy(name->text, file, size + 1);
+}
+
+const char *group_path(const struct group *group) {
+    return group->path;
+}
+
+static int compile_path(lua_State *L, const char *path, struct fault *fault) {
+    scoped_buffer text = {0};
+    int result = source_read(path, &text, fault);
+    return result < 0 ? result : source_compile_file(L, &text, path, fault);
+}
+
+/* The script's own code is not kept: a function that is spawned carries what it needs of it. */
+int group_load_script(struct group *group, lua_State *L, struct fault *fault) {
+    if (!group->has_source)
+        return compile_path(L, group->path, fault);
+    int result = source_compile_file(L, &group->source, group->path, fault);
+    ledger_refund(&group->broker->ledger, group->source.capacity);
+    buffer_deinit(&group->source);
+    return result;
+}
+
+int group_resolve(const struct group *group, const char *path, char *resolved, struct fault *fault) {
+    return source_find(group->broker, group->path, (const char *[]){path, NULL}, resolved, fault);
+}
+
+static struct module *find_locked(const struct group *group, const char *stem) {
+    struct module *module = group->modules;
+    while (module && strcmp(module->stem, stem) != 0)
+        module = module->next;
+    return module;
+}
+
+static struct module *find(struct group *group, const char *stem) {
+    lock_scope(&group->lock);
+    return find_locked(group, stem);
+}
+
+/* Takes `module`. If two isolates compiled the file at once the first wins, so that all run the same code. */
+static struct module *publish(struct group *group, struct module *module) {
+    lock_acquire(&group->lock);
+    struct module *earlier = find_locked(group, module->stem);
+    if (!earlier) {
+        module->next = group->modules;
+        group->modules = module;
+    }
+    lock_release(&group->lock);
+    if (earlier) {
+        module_free(module);
+        return earlier;
+    }
+    ledger_charge(&group->broker->ledger, module_cost(module));
+    return module;
+}
+
+static int resolve_module(const struct group *group, const char *stem, char *path, struct fault *fault) {
+    char file[PATH_MAX], init[PATH_MAX];
+    snprintf(file, sizeof file, "%s.lua", stem);
+    snprintf(init, sizeof init, "%s/init.lua", stem);
+    return source_find(group->broker, group->path, (const char *[]){file, init, NULL}, path, fault);
+}
+
+static int compile_module(struct group *group, lua_State *L, const char *stem, struct module **out,
+                          struct fault *fault) {
+    char path[PATH_MAX];
+    int result = resolve_module(group, stem, path, fault);
+    if (result < 0 || (result = compile_path(L, path, fault)) < 0)
+        return result;
+    size_t stem_size = strlen(stem) + 1;
+    struct module *module = calloc(1, sizeof *module + stem_size);
+    if (module) {
+        memcpy(module->stem, stem, stem_size);
+        source_dump(L, &module->code);
+    }
+    lua_pop(L, 1);
+    if (!module)
+        return fault_no_memory(fault);
+    if (module->code.failed || !ledger_has_room(&group->broker->ledger, module_cost(module))) {
+        result = module->code.failed ? fault_no_memory(fault) : ledger_refuse(&group->broker->ledger, fault);
+        module_free(module);
+        return result;
+    }
+    *out = publish(group, module);
+    return 0;
+}
+
+int group_load_module(struct group *group, lua_State *L, const char *stem, struct fault *fault) {
+    struct module *module = find(group, stem);
+    int result = module ? 0 : compile_module(group, L, stem, &module, fault);
+    if (result < 0)
+        return result;
+    if (luaL_loadbufferx(L, (const char *)module->code.data, module->code.size, "=", "b") == LUA_OK)
+        return 0;
+    lua_pop(L, 1);
+    return fault_no_memory(fault);
+}

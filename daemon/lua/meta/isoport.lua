@@ -1,0 +1,451 @@
+---@meta isoport
+-- The `isoport` module, for the Lua language server: add this folder to `workspace.library`.
+-- Times are milliseconds. docs/lua.md has the rules.
+-- luacheck: ignore 212 241
+
+local iso = {}
+
+---What the module's functions raise. It prints as "code: message".
+---@class iso.Error
+---@field code iso.Code
+---@field message string
+---@field data any The callee's own error value, if it could be sent.
+---@field delivered boolean? For a call: false if the callee never saw it, so that a retry is safe.
+
+---@alias iso.Code "not_found"|"closed"|"full"|"timeout"|"denied"|"invalid"|"too_large"|"limit"|"failed"
+---@alias iso.Address iso.Port|integer|string A port, a port id or a name.
+---@alias iso.Handler fun(message: any): any Its result is the reply, if the message was a call.
+---@alias iso.Priority "immediate"|"before_next_event"
+
+-- Ports and names
+
+---@class iso.Port
+---@field id integer
+local Port = {}
+
+---@class iso.PortOptions
+---@field label string? Shown by `isoport ports`.
+---@field keep_alive boolean? Whether the open port keeps its isolate from exiting. Default: true.
+---@field serial boolean? Take the next message only when the last is done. Default: false.
+
+---@class iso.SendOptions
+---@field timeout number? How long to wait for room. Default: the limit `send_timeout`.
+---@field bounce iso.Port? One of the sender's ports, which gets the message back if it is never handled.
+---@field optional boolean? Sending to an absent name succeeds.
+
+---Opens a port. Without a handler, its messages wait for `receive` or `listen`.
+---@param handler iso.Handler?
+---@param options iso.PortOptions?
+---@return iso.Port
+function iso.port(handler, options) end
+
+---Sets or replaces the handler. For the owner only.
+---@param handler iso.Handler
+function Port:listen(handler) end
+
+---Suspends until the next message. For the owner only. Raises `timeout` or `closed`.
+---@param timeout number? Default: for ever.
+---@return any message
+---@return fun(value: any, error: any?)? reply Only for a call.
+function Port:receive(timeout) end
+
+---Drops what is queued for the port, and frees its names. For the owner only.
+function Port:close() end
+
+---Copies the message now. At a full mailbox the whole isolate waits.
+---@param message any
+---@param options iso.SendOptions?
+---@return boolean accepted
+---@return iso.Code? refusal
+function Port:send(message, options) end
+
+---Suspends until the reply. Raises `failed` with the handler's error, or `closed`, `timeout` or `full`.
+---@param message any
+---@param timeout number? Default: the limit `call_timeout`.
+---@return any reply
+function Port:call(message, timeout) end
+
+---As `port:send`, to any address.
+---@param to iso.Address
+---@param message any
+---@param options iso.SendOptions?
+---@return boolean accepted
+---@return iso.Code? refusal
+function iso.send(to, message, options) end
+
+---As `iso.send`, but never waits for room.
+---@param to iso.Address
+---@param message any
+---@param options iso.SendOptions?
+---@return boolean accepted
+---@return iso.Code? refusal
+function iso.try_send(to, message, options) end
+
+---As `port:call`, to any address.
+---@param to iso.Address
+---@param message any
+---@param timeout number?
+---@return any reply
+function iso.call(to, message, timeout) end
+
+---Who sent the current event's message; nil if it has none. One on another machine has no uid or pid.
+---@return integer? handler_id
+---@return integer? uid
+---@return integer? pid
+function iso.sender() end
+
+---How many of a topic's messages this isolate had no room for, just before the current one.
+---@return integer
+function iso.missed() end
+
+---Gives one of this isolate's ports a name, until it closes.
+---@param name string
+---@param port iso.Port
+---@param kind "single"|"pool"|"topic"|nil
+---@param options {concurrency: integer?}? For a pool: the most calls that this member has unanswered.
+---@return boolean registered False if the name is taken, or is of another kind.
+function iso.register(name, port, kind, options) end
+
+---@param name string
+---@param port iso.Port? The one to leave a pool or a topic. Default: all of this isolate's.
+---@return boolean removed False if this isolate does not hold the name.
+function iso.unregister(name, port) end
+
+---@param name string
+---@param wait number|boolean? How long to wait for the name; true is for ever.
+---@return iso.Port?
+function iso.lookup(name, wait) end
+
+---Has `listener` sent `{closed = port, reason = text}` once, when `port` closes.
+---@param port iso.Port
+---@param listener iso.Port One of this isolate's ports.
+function iso.watch(port, listener) end
+
+---@param port iso.Port
+---@param listener iso.Port
+function iso.unwatch(port, listener) end
+
+-- Spawning and control
+
+---An unforgeable value that can be sent and compared.
+---@class iso.Capability
+
+---@class iso.Capabilities
+---@field pause_capability iso.Capability?
+---@field terminate_capability iso.Capability?
+
+---A request without the capability that it needs is ignored.
+---@class iso.Handle: iso.Capabilities
+---@field id integer? As in `isoport isolates`.
+---@field control_port iso.Port
+local Handle = {}
+
+---@class iso.SpawnOptions
+---@field name string? Default: where the code is.
+---@field paused boolean? Start holding the token `pause_capability`. Default: false.
+---@field errors_are_fatal boolean? Default: true.
+---@field on_exit iso.Port? Gets nil.
+---@field on_error iso.Port? Gets `{text, traceback}`.
+---@field memory integer|string? Bytes, or a size such as "16MiB". At most the parent's limit.
+---@field linked boolean? End with the parent. Default: false.
+---@field grants iso.Grants? At most the parent's, which is the default.
+
+---@class iso.Grants
+---@field listen string[]?
+---@field connect string[]?
+---@field files string[]?
+---@field inspect boolean?
+---@field admin boolean?
+
+---Runs `fn(message)` in a new isolate, with a copy of its upvalues and fresh globals.
+---@param fn fun(message: any)
+---@param message any
+---@param options iso.SpawnOptions?
+---@return iso.Handle
+function iso.spawn(fn, message, options) end
+
+---Runs a script in a new isolate. Suspends until it is compiled.
+---@param path string From the calling script's folder.
+---@param message any The script's `...`.
+---@param options iso.SpawnOptions?
+---@return iso.Handle
+function iso.spawn_file(path, message, options) end
+
+---Runs `fn(...)` in a new isolate, suspends, and returns its results or raises its error.
+---@param fn function
+---@param ... any
+---@return any ...
+function iso.run(fn, ...) end
+
+---Ends this isolate now, with a last message. Nothing can catch it.
+---@param port iso.Address?
+---@param message any
+function iso.exit(port, message) end
+
+---Sets what runs last after `handle:stop()`; nil removes it.
+---@param fn function?
+function iso.on_stop(fn) end
+
+---Sets what runs before a live reload; nil removes it. Its result is the new code's second argument.
+---@param fn (fun(): any)?
+function iso.on_reload(fn) end
+
+---Calls one of the daemon's methods, such as "isolates" or "inspect". Needs the grant `inspect` or `admin`.
+---@param method string
+---@param params table?
+---@return any
+function iso.service(method, params) end
+
+---@return iso.Handle
+function iso.current() end
+
+---Makes a handle from its fields.
+---@param control_port iso.Port
+---@param capabilities iso.Capabilities?
+---@return iso.Handle
+function iso.isolate(control_port, capabilities) end
+
+---@return iso.Capability
+function iso.capability() end
+
+---Starts no new event until every token is resumed. Needs the pause capability.
+---@param token iso.Capability? Default: a new one.
+---@return iso.Capability token
+function Handle:pause(token) end
+
+---Needs the pause capability.
+---@param token iso.Capability
+function Handle:resume(token) end
+
+---Needs the terminate capability.
+---@param priority iso.Priority? Default: "before_next_event".
+function Handle:kill(priority) end
+
+---Has it refuse new messages, finish its backlog, run its `on_stop` and exit. Needs the terminate capability.
+function Handle:stop() end
+
+---@param port iso.Port
+---@param response any
+---@param priority iso.Priority? Default: "immediate".
+function Handle:ping(port, response, priority) end
+
+---Has `port` sent `response` once, when the isolate has ended.
+---@param port iso.Port
+---@param response any
+function Handle:add_exit_listener(port, response) end
+
+---@param port iso.Port
+function Handle:remove_exit_listener(port) end
+
+---Has `port` sent `{text, traceback}` for each uncaught error.
+---@param port iso.Port
+function Handle:add_error_listener(port) end
+
+---@param port iso.Port
+function Handle:remove_error_listener(port) end
+
+---Needs the terminate capability.
+---@param flag boolean
+function Handle:set_errors_fatal(flag) end
+
+-- Timers
+
+---@class iso.Timer
+---@field tick integer The periods that had passed at its last callback.
+---@field active boolean
+local Timer = {}
+
+function Timer:cancel() end
+
+---@param ms number
+---@param fn fun(timer: iso.Timer)
+---@return iso.Timer
+function iso.timer(ms, fn) end
+
+---Keeps its rate. Missed periods give one callback.
+---@param ms number
+---@param fn fun(timer: iso.Timer)
+---@return iso.Timer
+function iso.periodic(ms, fn) end
+
+---Suspends this event.
+---@param ms number
+function iso.sleep(ms) end
+
+---@return number milliseconds Monotonic.
+function iso.now() end
+
+---@return number milliseconds Since 1970.
+function iso.time() end
+
+---Runs `fn` when the current event ends or suspends, before any other event.
+---@param fn function
+function iso.microtask(fn) end
+
+-- Futures
+
+---Wherever a callback returns a future, that one is waited for.
+---@class iso.Future
+local Future = {}
+
+---Suspends, and returns the value or raises the error.
+---@return any
+function Future:await() end
+
+---@param fn fun(value: any): any
+---@return iso.Future
+function Future:next(fn) end
+
+---@param fn fun(error: any, traceback: string): any
+---@return iso.Future
+function Future:catch(fn) end
+
+---Runs `fn` either way, and passes the outcome on.
+---@param fn function
+---@return iso.Future
+function Future:finally(fn) end
+
+---@class iso.Completer
+---@field future iso.Future
+local Completer = {}
+
+---@param value any
+function Completer:complete(value) end
+
+---@param error any
+function Completer:fail(error) end
+
+---The same as `iso.delayed(0, fn)`.
+---@param fn fun(): any
+---@return iso.Future
+function iso.future(fn) end
+
+---@param ms number
+---@param fn (fun(): any)?
+---@return iso.Future
+function iso.delayed(ms, fn) end
+
+---@return iso.Completer
+function iso.completer() end
+
+---Waits for all, then gives the list of their values, or the first error.
+---@param futures iso.Future[]
+---@return iso.Future
+function iso.all(futures) end
+
+---Gives the first outcome.
+---@param futures iso.Future[]
+---@return iso.Future
+function iso.any(futures) end
+
+-- Zones
+
+---@class iso.Zone
+---@field parent iso.Zone?
+local Zone = {}
+
+---Passes a hook's call up to the enclosing zones.
+---@class iso.ZoneParent
+---@field print fun(self, zone: iso.Zone, line: string)
+---@field create_timer fun(self, zone: iso.Zone, ms: number, fn: function): iso.Timer
+---@field create_periodic fun(self, zone: iso.Zone, ms: number, fn: function): iso.Timer
+---@field schedule_microtask fun(self, zone: iso.Zone, fn: function)
+---@field register_callback fun(self, zone: iso.Zone, fn: function): function
+---@field run fun(self, zone: iso.Zone, fn: function): ...
+---@field fork fun(self, zone: iso.Zone, spec: iso.ZoneSpec): iso.Zone
+
+---@class iso.ZoneSpec
+---@field values table? These shadow the parent's.
+---@field on_error fun(error: any, traceback: string)? Takes uncaught errors, in the parent zone.
+---@field print fun(parent: iso.ZoneParent, zone: iso.Zone, line: string)?
+---@field create_timer (fun(parent: iso.ZoneParent, zone: iso.Zone, ms: number, fn: function): iso.Timer)?
+---@field create_periodic (fun(parent: iso.ZoneParent, zone: iso.Zone, ms: number, fn: function): iso.Timer)?
+---@field schedule_microtask fun(parent: iso.ZoneParent, zone: iso.Zone, fn: function)?
+---@field register_callback (fun(parent: iso.ZoneParent, zone: iso.Zone, fn: function): function)?
+---@field run (fun(parent: iso.ZoneParent, zone: iso.Zone, fn: function): ...)?
+---@field fork (fun(parent: iso.ZoneParent, zone: iso.Zone, spec: iso.ZoneSpec): iso.Zone)?
+
+---Runs `fn` in a new child of the current zone.
+---@param fn function
+---@param spec iso.ZoneSpec?
+---@return any ... What `fn` returns; nothing if `spec.on_error` took its error.
+function iso.run_zoned(fn, spec) end
+
+---@return iso.Zone current
+function iso.zone() end
+
+---@param key any
+---@return any value From the nearest zone that has one.
+function Zone:get(key) end
+
+---@param spec iso.ZoneSpec?
+---@return iso.Zone
+function Zone:fork(spec) end
+
+---Runs `fn(...)` in this zone. Its error goes to the caller.
+---@param fn function
+---@param ... any
+---@return any ...
+function Zone:run(fn, ...) end
+
+-- Values (docs/lua-values.md)
+
+---Null inside an array or a map.
+---@type lightuserdata
+iso.null = nil
+
+---Marks a table to be sent as an array.
+---@generic T: table
+---@param list T?
+---@return T
+function iso.array(list) end
+
+---Marks a table to be sent as a map.
+---@generic T: table
+---@param entries T?
+---@return T
+function iso.map(entries) end
+
+---Immutable binary data. `tostring` gives it as a string.
+---@class iso.Bytes
+---@operator len: integer
+---@field sub fun(self, first: integer, last: integer?): iso.Bytes
+
+---@param data string|iso.Bytes
+---@return iso.Bytes
+function iso.bytes(data) end
+
+---A msgpack ext value.
+---@class iso.Ext
+---@field type integer
+---@field data string
+
+---@param type integer
+---@param data string|iso.Bytes
+---@return iso.Ext
+function iso.ext(type, data) end
+
+---An integer above `math.maxinteger`.
+---@class iso.Uint64
+---@field bits integer
+
+---@param value integer|string
+---@return integer|iso.Uint64
+function iso.uint64(value) end
+
+---As `type`, but also "array", "map", "null", "bytes", "port", "error" and so on.
+---@param value any
+---@return string
+function iso.type(value) end
+
+iso.json = {}
+
+---@param value any
+---@return string
+function iso.json.encode(value) end
+
+---@param text string|iso.Bytes
+---@return any
+function iso.json.decode(text) end
+
+return iso

@@ -1,0 +1,42 @@
+#include "daemon/lua/print.h"
+
+#include "daemon/core/console.h"
+#include "daemon/lua/arguments.h"
+#include "daemon/lua/async.h"
+#include "daemon/lua/event.h"
+
+static int finish_line(lua_State *L, int status, lua_KContext context) {
+    (void)status, (void)context;
+    if (event_admission(L)->error) {
+        struct fault fault;
+        admission_explain(event_admission(L), &fault);
+        raise_refusal(L, "print", &fault);
+    }
+    return 0;
+}
+
+int print_line(lua_State *L) {
+    size_t size;
+    const char *line = expect_string(L, 1, "parent:print", "argument 2 (line)", &size);
+    struct admission *waiting = NULL;
+    struct fault fault;
+    if (console_print(state_isolate(L), line, size, script_can_yield(L), &waiting, &fault))
+        raise_refusal(L, "print", &fault);
+    return waiting ? event_wait_for_room(L, finish_line) : 0;
+}
+
+int print_values(lua_State *L) {
+    int count = lua_gettop(L);
+    luaL_Buffer line;
+    luaL_buffinit(L, &line);
+    for (int index = 1; index <= count; index++) {
+        if (index > 1)
+            luaL_addchar(&line, '\t');
+        luaL_tolstring(L, index, NULL);
+        luaL_addvalue(&line);
+    }
+    luaL_pushresult(&line);
+    lua_insert(L, 1);
+    lua_settop(L, 1);
+    return event_of(L)->is_in_zone ? async_forward(L, UNIT_ZONES, "print") : print_line(L);
+}

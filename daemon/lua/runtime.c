@@ -1,0 +1,230 @@
+#include "daemon/lua/runtime.h"
+
+#include "daemon/core/reload.h"
+#include "daemon/lua/async.h"
+#include "daemon/lua/closure.h"
+#include "daemon/lua/event.h"
+#include "daemon/lua/group.h"
+#include "daemon/lua/inbox.h"
+#include "daemon/lua/insight.h"
+#include "daemon/lua/launcher.h"
+#include "daemon/lua/library.h"
+#include "daemon/lua/reload_hook.h"
+#include "daemon/lua/source.h"
+#include "daemon/lua/timer.h"
+#include "daemon/lua/values.h"
+
+#include <stdlib.h>
+
+static const char stop_hook_key;
+
+/* Returns the entry function, or nothing and fills in the fault. */
+static int set_up(lua_State *L) {
+    struct script *script = script_of(L);
+    library_open(L);
+    if (script->closure)
+        closure_push(L, script->closure);
+    else if (group_load_script(script->state.group, L, lua_touserdata(L, 1)))
+        return 0;
+    return 1;
+}
+
+static int load(struct isolate *isolate, struct fault *fault) {
+    struct script *script = isolate->context;
+    script->state.isolate = isolate;
+    int error = script_open(script, set_up, fault, fault);
+    if (error)
+        return error;
+    return lua_gettop(script->main) ? 0 : fault->code;
+}
+
+static int conclude(lua_State *L, int status, lua_KContext context) {
+    (void)status, (void)context;
+    state_checkpoint(L);
+    struct value results = values_encode_list(L, 1, lua_gettop(L), "iso.run: the result");
+    isolate_conclude(state_isolate(L), NULL, 0, &results);
+    return 0;
+}
+
+static int finish_outcome(lua_State *L, int status, lua_KContext context) {
+    luaL_checkstack(L, LUA_MINSTACK, "too many results");
+    return lua_gettop(L) == 1 ? async_resolve(L, conclude) : conclude(L, status, context);
+}
+
+static int run_entry(lua_State *L) {
+    struct script *script = script_of(L);
+    lua_xmove(script->main, L, 1);
+    if (script->is_run) {
+        lua_callk(L, values_push_list(L, script->entry_message), LUA_MULTRET, 0, finish_outcome);
+        return finish_outcome(L, LUA_OK, 0);
+    }
+    values_push(L, script->entry_message);
+    const struct message *snapshot = reload_snapshot(state_isolate(L));
+    if (snapshot)
+        values_push(L, message_value(snapshot));
+    lua_callk(L, snapshot ? 2 : 1, 0, 0, event_return_nothing);
+    return 0;
+}
+
+static void end_entry(struct script *script, struct event *event) {
+    (void)event;
+    closure_free(script->closure);
+    script->closure = NULL;
+}
+
+static enum step start(struct isolate *isolate, struct value message) {
+    struct script *script = isolate->context;
+    struct event *event = event_open(script, run_entry);
+    if (!event)
+        return STEP_DONE;
+    event->is_outcome = script->is_run;
+    event->on_end = end_entry;
+    script->entry_message = message;
+    return event_run(script, event, NULL);
+}
+
+static enum step handle(struct isolate *isolate, struct mail *mail) {
+    struct script *script = isolate->context;
+    if (mail->kind == MAIL_MESSAGE)
+        return inbox_deliver(script, container_of(mail, struct message, mail));
+    if (mail->kind == MAIL_ADMISSION) {
+        /* After a call there is no current event: it is suspended until its result. */
+        script->waits_for_room = false;
+        return event_run(script, script->current, mail);
+    }
+    struct request *request = container_of(mail, struct request, mail);
+    struct object *waiter = pointer_of(request->tag);
+    if (waiter->class != &event_class)
+        return timer_fire(script, request);
+    return event_run(script, container_of(waiter, struct event, object), mail);
+}
+
+static enum step resume(struct isolate *isolate) {
+    struct script *script = isolate->context;
+    return event_run(script, script->current, NULL);
+}
+
+/* Core knows when handlers are done. What is taken with `receive` is waited for here, for as long as
+ * something is still to come that could move the script on. */
+static bool delays_stop(struct isolate *isolate) {
+    struct script *script = isolate->context;
+    return isolate->handler.awaited && (script->backlog_receivers || inbox_has_backlog(script));
+}
+
+static bool delays_reload(struct isolate *isolate) {
+    const struct script *script = isolate->context;
+    return script->name_receivers > 0;
+}
+
+int runtime_on_stop(lua_State *L) {
+    if (!lua_isnil(L, 1)) {
+        expect_function(L, 1, "iso.on_stop", "argument 1 (fn)");
+        async_bind(L, 1);
+    }
+    lua_settop(L, 1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &stop_hook_key);
+    return 0;
+}
+
+static int finish_stop_hook(lua_State *L, int status, lua_KContext context) {
+    (void)status, (void)context;
+    return async_resolve(L, event_return_nothing);
+}
+
+static int run_stop_hook(lua_State *L) {
+    if (lua_rawgetp(L, LUA_REGISTRYINDEX, &stop_hook_key) == LUA_TNIL)
+        return 0;
+    lua_callk(L, 0, 1, 0, finish_stop_hook);
+    return finish_stop_hook(L, LUA_OK, 0);
+}
+
+static void end_stop_hook(struct script *script, struct event *event) {
+    (void)event;
+    script->stop_is_done = true;
+}
+
+static enum step stop(struct isolate *isolate) {
+    struct script *script = isolate->context;
+    struct event *event = event_open(script, run_stop_hook);
+    if (!event)
+        return STEP_DONE;
+    event->awaits_result = true;
+    event->on_end = end_stop_hook;
+    return event_run(script, event, NULL);
+}
+
+static void tidy(struct isolate *isolate) {
+    struct script *script = isolate->context;
+    event_drop_spares(script);
+    /* A cycle only halves the string table, and frees what had a finalizer in the cycle after. */
+    size_t before;
+    do {
+        before = relaxed_load(&isolate->memory);
+        lua_gc(script->main, LUA_GCCOLLECT);
+    } while (before > relaxed_load(&isolate->memory) + 4096);
+}
+
+static void interrupt(struct isolate *isolate) {
+    script_take_signal(isolate->context);
+}
+
+static void script_free(struct script *script) {
+    script_close(script);
+    closure_free(script->closure);
+    group_release(script->state.group);
+    free(script);
+}
+
+static void destroy(struct isolate *isolate) {
+    script_free(isolate->context);
+}
+
+static const struct runtime lua_runtime = {
+    .name = "lua",
+    .insight = &lua_insight,
+    .can_suspend = true,
+    .load = load,
+    .start = start,
+    .handle = handle,
+    .resume = resume,
+    .delays_stop = delays_stop,
+    .stop = stop,
+    .delays_reload = delays_reload,
+    .snapshot = reload_hook_run,
+    .tidy = tidy,
+    .interrupt = interrupt,
+    .destroy = destroy,
+};
+
+int runtime_spawn(struct handler *parent, struct group *group, struct closure *closure, struct spawn *spawn,
+                  struct spawned *out, struct fault *fault) {
+    struct script *script = malloc(sizeof *script);
+    if (!script) {
+        closure_refuse(closure);
+        closure_free(closure);
+        group_release(group);
+        return fault_no_memory(fault);
+    }
+    *script =
+        (struct script){.state.group = group, .closure = closure, .is_run = spawn->report == REPORT_OUTCOME};
+    list_init(&script->spare_events);
+    list_init(&script->inboxes);
+    spawn->runtime = &lua_runtime;
+    spawn->context = script;
+    int error = isolate_spawn(parent, spawn, out, fault);
+    if (error) {
+        closure_refuse(closure);
+        script_free(script);
+    }
+    return error;
+}
+
+static int launch(struct handler *parent, const struct program *program, struct spawn *spawn,
+                  struct spawned *out, struct fault *fault) {
+    struct group *group;
+    int error =
+        group_new(parent->broker, program->path, program->source, program->source_size, &group, fault);
+    return error ? error : runtime_spawn(parent, group, NULL, spawn, out, fault);
+}
+
+const struct launcher script_launcher = {.runtime_name = "lua", .launch = launch, .check = source_check};

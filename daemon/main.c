@@ -1,0 +1,115 @@
+/* isoportd: wires the parts together. */
+#include "daemon/cluster/cluster.h"
+#include "daemon/lua/fs_queue.h"
+#include "daemon/lua/launcher.h"
+#include "daemon/native/launcher.h"
+#include "daemon/net/server.h"
+#include "daemon/net/sockets.h"
+#include "daemon/options.h"
+#include "daemon/service/access.h"
+#include "daemon/service/supervisor.h"
+#include "proto/utf8.h"
+
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+enum { EXIT_USAGE = 2 };
+
+static const struct launcher *const launchers[] = {&module_launcher, &script_launcher};
+
+static int fail(const struct fault *fault, int status) {
+    log_line("%s: %s", error_name(fault->code), fault->text);
+    return status;
+}
+
+static void prepare_process(unsigned processors) {
+    /* Or each worker that replaces a stuck one gets a heap of its own, and its top is never given back. */
+    mallopt(M_ARENA_MAX, (int)processors + 2);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* a write past the limit on file size fails instead */
+    signal(SIGHUP, SIG_IGN);  /* until the loop takes it */
+    /* The usual soft limit of 1,024 descriptors is far below the limit `clients`. */
+    struct rlimit descriptors;
+    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors.rlim_max, descriptors.rlim_max});
+}
+
+static const char *plural(size_t count) {
+    return count == 1 ? "" : "s";
+}
+
+static int check(const struct settings *settings) {
+    const char *path = settings->flags->config_path;
+    const struct config *config = settings->config;
+    struct fault fault;
+    if (settings_check(settings, launchers, &fault))
+        return fail(&fault, EXIT_FAILURE);
+    if (!*path)
+        return puts("ok: the options are valid; without --config there is no file to check") == EOF;
+    scoped_buffer shown = {0};
+    utf8_escape(&shown, path, strlen(path), "");
+    printf("ok: %.*s: %zu file%s, %zu isolate%s, %zu access rule%s\n", (int)shown.size,
+           (const char *)shown.data, config->file_count, plural(config->file_count), config->isolate_count,
+           plural(config->isolate_count), config->rule_count, plural(config->rule_count));
+    return EXIT_SUCCESS;
+}
+
+static _Noreturn void exit_without_teardown(struct broker *broker, int status) {
+    pool_abandon(&broker->pool);
+    _exit(status);
+}
+
+static int serve(struct settings *settings) {
+    struct service service = {
+        .socket_path = settings->socket_path, .launchers = launchers, .settings = settings};
+    struct fault fault;
+    prepare_process(settings->flags->default_workers);
+    if (broker_new(&settings->config->limits, settings->flags->default_workers, &service.broker, &fault))
+        return fail(&fault, EXIT_FAILURE);
+    service.broker->service = &service;
+    service.access = access_new(service.broker);
+    service.supervisor = supervisor_new(&service);
+    struct disk *disk = service.broker->disk = disk_new();
+    int error = service.access && service.supervisor && disk ? sockets_start(service.broker, &fault)
+                                                             : fault_no_memory(&fault);
+    struct socket_driver *sockets = service.broker->socket_driver;
+    if (!error)
+        error = cluster_start(&service, &fault);
+    if (!error)
+        error = settings_start(&service, &fault);
+    if (!error)
+        error = server_run(&service, &fault);
+    if (error && service.supervisor)
+        supervisor_halt(service.supervisor);
+    int status = error ? fail(&fault, EXIT_FAILURE) : EXIT_SUCCESS;
+    if (!cluster_stop(&service, clock_now() + SECOND)) {
+        pool_stop(&service.broker->pool, clock_now() + SECOND);
+        exit_without_teardown(service.broker, status); /* it is still connecting */
+    }
+    supervisor_free(service.supervisor);
+    access_free(service.access);
+    if (sockets)
+        sockets_stop(service.broker);
+    if (!broker_free(service.broker, clock_now() + SECOND))
+        exit_without_teardown(service.broker, status); /* a worker is still at work */
+    sockets_free(sockets);
+    free(disk);
+    cluster_free(&service);
+    return status;
+}
+
+int main(int count, char **arguments) {
+    struct options options;
+    struct settings settings;
+    struct fault fault;
+    if (options_parse(&options, count, arguments, &fault))
+        return fail(&fault, EXIT_USAGE);
+    if (settings_init(&settings, &options.flags, &fault))
+        return fail(&fault, EXIT_FAILURE);
+    int status = options.only_checks ? check(&settings) : serve(&settings);
+    settings_deinit(&settings);
+    return status;
+}

@@ -1,0 +1,271 @@
+/* Native isolates: C code that isoportd loads and runs as an actor. A module links no library:
+ *
+ *     cc -shared -fPIC $(pkg-config --cflags isoport) -o hello.so hello.c
+ *
+ * Events    An isolate runs one handler at a time, to its end, on any thread. Call these functions only from
+ *           a handler, with the `self` that it was given. None of them waits, or runs another handler.
+ * Errors    A function returns 0 or a negative ISO_E_* code, and isom_last_error gives the whole sentence.
+ * Memory    Arguments are only borrowed for the call. Any `out` may be NULL.
+ * Messages  A message is one msgpack value, as `data` and `size`. NULL stands for nil.
+ * Trust     A module runs inside the daemon, with all its rights. If it crashes, so does the daemon. */
+#ifndef ISOPORT_MODULE_H
+#define ISOPORT_MODULE_H
+
+#include "isoport-errors.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+#define ISOM_API extern "C" __attribute__((visibility("default")))
+#else
+#define ISOM_API extern __attribute__((visibility("default")))
+#endif
+#define ISOM_PRINTF __attribute__((format(printf, 2, 3)))
+
+/* The interface only grows, and this with it. A daemon runs modules of its own version and of all before. */
+#define ISOM_VERSION 1
+
+typedef struct isom_self isom_self; /* the running isolate */
+typedef uint64_t iso_port;          /* never 0 */
+typedef uint64_t iso_capability;    /* never 0 */
+typedef uint64_t isom_ticket;       /* a call, lookup or timer of one isolate's; never 0, and never reused */
+
+/* A timeout is milliseconds, or one of these. The default is the daemon's `send_timeout` for a post, and its
+ * `call_timeout` for a call or a lookup. */
+enum { ISOM_FOREVER = -1, ISOM_DEFAULT = -2 };
+
+/* ---- Events ---- */
+
+/* Valid, with all that it points to, until the handler returns. Later versions may add fields. */
+typedef struct {
+    const void *data; /* the message, the entry's argument, a reply or a callee's error data; else nil */
+    size_t size;
+    iso_port port;    /* where a message came in; the port that was called, was found or refused a post */
+    const char *name; /* the name that was used for that port, without a NUL; or NULL */
+    size_t name_size;
+
+    isom_ticket call; /* of a message: the call to answer, or 0 for a post */
+    uint64_t sender;  /* of a message: a handler id, or 0 for the daemon's own notices */
+    int64_t uid, pid; /* the sender's; both -1 if it is on another machine */
+
+    isom_ticket ticket; /* the isolate's own call, lookup or timer that this event is for */
+    int status;         /* 0, or why that call or lookup failed, or that post was refused */
+    const char *error;  /* with a status: the sentence */
+    bool delivered;     /* of a call that has ended: false if the callee never saw it */
+
+    uint32_t missed;      /* of a topic's message: how many there was no room for, just before it */
+    const void *snapshot; /* of the entry, after a live reload: what the old isolate left; else NULL */
+    size_t snapshot_size;
+} isom_event;
+
+/* Returns 0, or an error from isom_fail, from another of these functions or from event->status. The error
+ * fails event->call, if that is neither answered nor deferred. Otherwise it is an uncaught error. */
+typedef int isom_handler(isom_self *self, const isom_event *event, void *context);
+
+typedef struct {
+    uint32_t version;
+    isom_handler *entry;
+} isom_module;
+
+ISOM_API const isom_module isoport_module;
+
+/* Once in each module: names the isolate's first handler, whose context is NULL. */
+#define ISOM_MODULE(entry) const isom_module isoport_module = {ISOM_VERSION, entry}
+
+/* ---- Errors and output ---- */
+
+/* For `return isom_fail(self, ...)`: sets the last error, and gives ISO_E_FAILED. */
+ISOM_API int isom_fail(isom_self *self, const char *format, ...) ISOM_PRINTF;
+/* Why this event's last failed function failed; valid until the next function. */
+ISOM_API const char *isom_last_error(isom_self *self);
+/* The code's name, such as "not_found". */
+ISOM_API const char *isom_strerror(int code);
+/* One line, for `isoport run` or else the daemon's log. */
+ISOM_API int isom_print(isom_self *self, const char *format, ...) ISOM_PRINTF;
+
+/* ---- Memory. It counts against the isolate's limit, and what is left is freed when the isolate ends. ----
+ */
+
+/* Zeroed, and aligned as by malloc. NULL past the limit, with ISO_E_LIMIT as the last error. */
+ISOM_API void *isom_alloc(isom_self *self, size_t size);
+/* Takes NULL. What it adds is zeroed. After a failure, the old block is as it was. */
+ISOM_API void *isom_realloc(isom_self *self, void *pointer, size_t size);
+/* Takes NULL. */
+ISOM_API void isom_free(isom_self *self, void *pointer);
+
+/* ---- Ports and names ---- */
+
+enum { ISOM_NO_KEEP_ALIVE = 1 }; /* the isolate may exit while this port is open */
+
+/* `handler` gets each of the port's messages. */
+ISOM_API int isom_open(isom_self *self, isom_handler *handler, void *context, iso_port *out);
+/* The label shows in listings, and may be NULL. */
+ISOM_API int isom_open_with(isom_self *self, isom_handler *handler, void *context, const char *label,
+                            unsigned flags, iso_port *out);
+ISOM_API int isom_close(isom_self *self, iso_port port);
+
+ISOM_API int isom_register(isom_self *self, const char *name, iso_port port);
+/* `concurrency` is the most calls that this member has unanswered, or 0 for no limit. */
+ISOM_API int isom_join_pool(isom_self *self, const char *name, iso_port port, uint32_t concurrency);
+ISOM_API int isom_subscribe(isom_self *self, const char *name, iso_port port);
+/* Takes a name of any kind from all of this isolate's ports, or from one. */
+ISOM_API int isom_unregister(isom_self *self, const char *name);
+ISOM_API int isom_leave(isom_self *self, const char *name, iso_port port);
+/* It cannot wait, so NAME@NODE is for isom_await_name. */
+ISOM_API int isom_lookup(isom_self *self, const char *name, iso_port *out);
+/* `handler` gets the port once the name is held, or else ISO_E_TIMEOUT. */
+ISOM_API int isom_await_name(isom_self *self, const char *name, int timeout_ms, isom_handler *handler,
+                             void *context, isom_ticket *out);
+
+/* `listener`, a port of this isolate's, gets {"closed": port, "reason": text} once, when `port` closes. */
+ISOM_API int isom_watch(isom_self *self, iso_port port, iso_port listener);
+ISOM_API int isom_unwatch(isom_self *self, iso_port port, iso_port listener);
+
+/* A port or a capability as a msgpack value: a message by itself, or a part of one. The unpackers read the
+ * value at the start of `data`, and give 0 if it is of another type. */
+enum { ISOM_PACKED_SIZE = 10 };
+ISOM_API void isom_pack_port(iso_port port, uint8_t packed[ISOM_PACKED_SIZE]);
+ISOM_API void isom_pack_capability(iso_capability capability, uint8_t packed[ISOM_PACKED_SIZE]);
+ISOM_API iso_port isom_unpack_port(const void *data, size_t size);
+ISOM_API iso_capability isom_unpack_capability(const void *data, size_t size);
+
+/* ---- Sending ----
+ * A post, call or print that finds a full mailbox is set aside, in order, and 0 is returned. Once the event
+ * is over, the isolate waits until each is accepted or refused. When `mailbox_size` bytes are set aside,
+ * further ones that find no room fail with ISO_E_FULL. */
+
+/* The name if it is not NULL, and otherwise the port. */
+typedef struct {
+    iso_port port;
+    const char *name;
+} isom_address;
+
+static inline isom_address isom_to(iso_port port) {
+    isom_address address = {port, NULL};
+    return address;
+}
+
+static inline isom_address isom_named(const char *name) {
+    isom_address address = {0, name};
+    return address;
+}
+
+enum { ISOM_OPTIONAL = 1 }; /* a post to an absent name succeeds */
+
+ISOM_API int isom_post(isom_self *self, isom_address to, const void *data, size_t size);
+/* Waits `timeout_ms` for room; with 0 it is never set aside. If its port closes first, `bounce`, a port of
+ * this isolate's or 0 for none, gets {"to": port, "reason": code, "message": value}. */
+ISOM_API int isom_post_with(isom_self *self, isom_address to, const void *data, size_t size, unsigned flags,
+                            int timeout_ms, iso_port bounce);
+/* `handler` hears of each post that was set aside and then refused. The daemon counts it in any case. */
+ISOM_API void isom_on_refused(isom_self *self, isom_handler *handler, void *context);
+
+/* Unless this fails or the call is cancelled, `handler` gets its end exactly once. */
+ISOM_API int isom_call(isom_self *self, isom_address to, const void *data, size_t size, int timeout_ms,
+                       isom_handler *handler, void *context, isom_ticket *out);
+
+/* ---- Answering. With a `call` of 0, as for a post, these do nothing. ---- */
+
+/* After ISO_E_INVALID for the value, the call is still open. A call that is neither answered nor deferred
+ * gets nil when its handler returns 0. */
+ISOM_API int isom_reply(isom_self *self, isom_ticket call, const void *data, size_t size);
+/* The caller gets ISO_E_FAILED with `text`, and with `data` unless that is NULL. */
+ISOM_API int isom_reply_error(isom_self *self, isom_ticket call, const char *text, const void *data,
+                              size_t size);
+/* Keeps this event's call open, for a later event to answer. */
+ISOM_API int isom_defer(isom_self *self, isom_ticket call);
+
+/* ---- Timers ---- */
+
+/* With a delay of 0 or less, it fires after the messages that are queued already. */
+ISOM_API int isom_timer(isom_self *self, int64_t delay_ms, isom_handler *handler, void *context,
+                        isom_ticket *out);
+/* The period is 1 or more. It does not drift, and skips the ticks that it has missed. */
+ISOM_API int isom_periodic(isom_self *self, int64_t period_ms, isom_handler *handler, void *context,
+                           isom_ticket *out);
+/* The handler of this timer, call or lookup will not run again. False if it would not have anyway. */
+ISOM_API bool isom_cancel(isom_self *self, isom_ticket ticket);
+
+/* ---- Sharing the workers. Nothing interrupts a handler. ---- */
+
+/* Whether a long job should return now, and go on from a timer of 0: its time slice is over, a send was set
+ * aside, or the isolate has ended. Cheap enough to ask for each message. */
+ISOM_API bool isom_should_yield(isom_self *self);
+/* Whether it has been killed or has called isom_exit. No handler follows this one. */
+ISOM_API bool isom_has_ended(isom_self *self);
+/* The rest of this event may block, so another worker takes over the daemon's other work. */
+ISOM_API void isom_will_block(isom_self *self);
+
+/* ---- Ending. An isolate also exits when it has no port, call, lookup or timer left. ---- */
+
+/* Ends it once this handler has returned, and nothing is set aside. */
+ISOM_API void isom_exit(isom_self *self);
+/* After a stop, when the backlog is done, what is still pending is cancelled and `handler` runs. The isolate
+ * ends when the calls and timers that start from there have. */
+ISOM_API void isom_on_stop(isom_self *self, isom_handler *handler, void *context);
+/* Before a live reload, `handler` runs and may give the new code a snapshot. Its error calls the reload off.
+ */
+ISOM_API void isom_on_reload(isom_self *self, isom_handler *handler, void *context);
+/* For that handler. */
+ISOM_API int isom_snapshot(isom_self *self, const void *data, size_t size);
+/* `cleanup` runs last, however the isolate ends, to close what it holds. It may call none of these functions,
+ * but the isolate's memory is still there. */
+ISOM_API void isom_on_cleanup(isom_self *self, void (*cleanup)(void *context), void *context);
+
+/* ---- Spawning and control ---- */
+
+/* Plain data: copy it, or build one from parts that came in a message. A request with a wrong capability, or
+ * to an isolate that is gone, is ignored. */
+typedef struct {
+    uint64_t id;
+    iso_port control_port;
+    iso_capability pause_capability, terminate_capability;
+} isom_isolate;
+
+enum {
+    ISOM_SPAWN_PAUSED = 1,           /* starts paused, with its pause capability as the token */
+    ISOM_SPAWN_ERRORS_NOT_FATAL = 2, /* outlives its uncaught errors */
+    ISOM_SPAWN_LINKED = 4            /* ends when this isolate does */
+};
+
+/* Start from ISOM_SPAWN_OPTIONS_INIT, whose `size` lets later versions add fields. */
+typedef struct {
+    size_t size;
+    const char *name;  /* for listings and the log; NULL: this isolate's */
+    uint64_t memory;   /* its limit in bytes; 0, and the most: this isolate's */
+    iso_port on_exit;  /* gets nil when it has ended */
+    iso_port on_error; /* gets [error, traceback] for each uncaught error */
+    unsigned flags;    /* ISOM_SPAWN_* */
+} isom_spawn_options;
+#define ISOM_SPAWN_OPTIONS_INIT \
+    { sizeof(isom_spawn_options), NULL, 0, 0, 0, 0 }
+
+/* Starts an isolate at `entry`, a function of this module, with the message as its argument and NULL as its
+ * context. `options` may be NULL. */
+ISOM_API int isom_spawn(isom_self *self, isom_handler *entry, const void *data, size_t size,
+                        const isom_spawn_options *options, isom_isolate *out);
+ISOM_API isom_isolate isom_current(isom_self *self);
+/* A new, unguessable one, such as for a pause token. */
+ISOM_API iso_capability isom_capability(isom_self *self);
+
+typedef enum { ISOM_BEFORE_NEXT_EVENT, ISOM_IMMEDIATE } isom_priority;
+
+/* An isolate is paused while it holds any token. To resume with 0 takes back every token. */
+ISOM_API int isom_pause(isom_self *self, const isom_isolate *isolate, iso_capability token);
+ISOM_API int isom_resume(isom_self *self, const isom_isolate *isolate, iso_capability token);
+ISOM_API int isom_kill(isom_self *self, const isom_isolate *isolate, isom_priority priority);
+ISOM_API int isom_stop(isom_self *self, const isom_isolate *isolate);
+ISOM_API int isom_set_errors_fatal(isom_self *self, const isom_isolate *isolate, bool fatal);
+
+/* A listener is anyone's port. The first two send it the message that is given here. */
+ISOM_API int isom_ping(isom_self *self, const isom_isolate *isolate, iso_port listener, const void *data,
+                       size_t size, isom_priority priority);
+ISOM_API int isom_add_exit_listener(isom_self *self, const isom_isolate *isolate, iso_port listener,
+                                    const void *data, size_t size);
+ISOM_API int isom_remove_exit_listener(isom_self *self, const isom_isolate *isolate, iso_port listener);
+ISOM_API int isom_add_error_listener(isom_self *self, const isom_isolate *isolate, iso_port listener);
+ISOM_API int isom_remove_error_listener(isom_self *self, const isom_isolate *isolate, iso_port listener);
+
+#endif

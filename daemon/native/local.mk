@@ -1,0 +1,19 @@
+include_HEADERS += daemon/native/isoport-module.h
+
+# Not an archive, from which the linker would drop what only modules call. All but isom_* is hidden.
+isoportd_SOURCES += \
+	daemon/native/control.c \
+	daemon/native/event.c daemon/native/event.h \
+	daemon/native/launcher.h \
+	daemon/native/memory.c daemon/native/memory.h \
+	daemon/native/module.c daemon/native/module.h \
+	daemon/native/ports.c \
+	daemon/native/reply.c \
+	daemon/native/runtime.c daemon/native/runtime.h \
+	daemon/native/self.h \
+	daemon/native/send.c \
+	daemon/native/ticket.c daemon/native/ticket.h
+isoportd_LDFLAGS = -export-dynamic
+isoportd_LDADD += -ldl
+
+EXTRA_DIST += tests/modules

@@ -1,0 +1,197 @@
+/* A module is loaded from a private copy in a memfd. Given the path itself, dlopen would hand back the old
+ * code for as long as anyone runs it, and a file that is overwritten would change under running isolates. */
+#include "daemon/native/module.h"
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#if UINTPTR_MAX > UINT32_MAX
+typedef Elf64_Ehdr elf_header;
+typedef Elf64_Phdr elf_segment;
+#else
+typedef Elf32_Ehdr elf_header;
+typedef Elf32_Phdr elf_segment;
+#endif
+
+struct module {
+    atomic_uint references;
+    struct ledger *ledger;
+    int copy;           /* open while the code is loaded, so that no other module gets its name; or -1 */
+    size_t size;        /* of the copy, and charged to the ledger */
+    char copy_name[48]; /* /proc/PID/fd/N */
+    void *library;
+    char path[];
+};
+
+struct module *module_new(struct ledger *ledger, const char *path) {
+    size_t path_size = strlen(path) + 1;
+    struct module *module = malloc(sizeof *module + path_size);
+    if (!module)
+        return NULL;
+    *module = (struct module){.references = 1, .ledger = ledger, .copy = -1};
+    memcpy(module->path, path, path_size);
+    return module;
+}
+
+static int refuse(const char *path, int code, const char *reason, struct fault *fault) {
+    return fault_set(fault, code, "cannot load the module %.300s: %s", path, reason);
+}
+
+static int refuse_for_errno(const char *path, struct fault *fault) {
+    bool is_exhausted = errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOSPC;
+    int code = errno == ENOENT   ? ISO_E_NOT_FOUND
+               : errno == EACCES ? ISO_E_DENIED
+               : is_exhausted    ? ISO_E_LIMIT
+                                 : ISO_E_INVALID;
+    return refuse(path, code, strerror(errno), fault);
+}
+
+/* dlopen maps what the headers promise, and dies of SIGBUS if the file is shorter. */
+static bool is_whole(int file, const elf_header *header, size_t size) {
+    elf_segment segment;
+    if (header->e_phentsize != sizeof segment)
+        return true; /* not for this machine, which dlopen explains */
+    for (size_t index = 0; index < header->e_phnum; index++) {
+        off_t place = (off_t)(header->e_phoff + index * sizeof segment);
+        if (pread(file, &segment, sizeof segment, place) != sizeof segment ||
+            segment.p_offset + segment.p_filesz > size)
+            return false;
+    }
+    return true;
+}
+
+static int check_file(const char *path, int file, size_t *size, struct fault *fault) {
+    struct stat status;
+    elf_header header;
+    if (fstat(file, &status) || !S_ISREG(status.st_mode))
+        return refuse(path, ISO_E_INVALID, "it is not a regular file", fault);
+    if (pread(file, &header, sizeof header, 0) != sizeof header ||
+        memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
+        return refuse(path, ISO_E_INVALID, "it is not a shared library; build it with cc -shared -fPIC",
+                      fault);
+    *size = (size_t)status.st_size;
+    return is_whole(file, &header, *size)
+               ? 0
+               : refuse(path, ISO_E_INVALID, "the file is cut short; is it still being written?", fault);
+}
+
+/* A descriptor, or an error. */
+static int open_checked(const char *path, size_t *size, struct fault *fault) {
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY); /* it may be a FIFO */
+    if (file < 0)
+        return refuse_for_errno(path, fault);
+    int error = check_file(path, file, size, fault);
+    if (error)
+        close(file);
+    return error ? error : file;
+}
+
+int module_check(const char *path, uint64_t deadline, struct fault *fault) {
+    (void)deadline; /* it reads only the headers */
+    int file = open_checked(path, &(size_t){0}, fault);
+    if (file < 0)
+        return file;
+    close(file);
+    return 0;
+}
+
+static int copy_from(struct module *module, int file, size_t size, struct fault *fault) {
+    if (!ledger_has_room(module->ledger, size))
+        return ledger_refuse(module->ledger, fault);
+    char label[64];
+    snprintf(label, sizeof label, "%s", basename(module->path));
+    if ((module->copy = memfd_create(label, MFD_CLOEXEC)) < 0)
+        return refuse_for_errno(module->path, fault);
+    ssize_t copied;
+    while ((copied = sendfile(module->copy, file, NULL, size - module->size)) > 0) {
+        module->size += (size_t)copied;
+        ledger_charge(module->ledger, (size_t)copied);
+    }
+    /* The copy is checked too, since the file may have changed meanwhile. */
+    return copied < 0 ? refuse_for_errno(module->path, fault)
+                      : check_file(module->path, module->copy, &size, fault);
+}
+
+static int make_copy(struct module *module, struct fault *fault) {
+    size_t size = 0;
+    int file = open_checked(module->path, &size, fault);
+    if (file < 0)
+        return file;
+    int error = copy_from(module, file, size, fault);
+    close(file);
+    return error;
+}
+
+static int open_library(struct module *module, struct fault *fault) {
+    /* By number, since to a debugger /proc/self is the debugger. */
+    char process[16] = "";
+    if (readlink("/proc/self", process, sizeof process - 1) < 0)
+        return refuse(module->path, ISO_E_INVALID, "modules need /proc, which is not mounted", fault);
+    snprintf(module->copy_name, sizeof module->copy_name, "/proc/%s/fd/%d", process, module->copy);
+    if ((module->library = dlopen(module->copy_name, RTLD_NOW | RTLD_LOCAL)))
+        return 0;
+    const char *cause = dlerror();
+    size_t name_size = strlen(module->copy_name);
+    if (strncmp(cause, module->copy_name, name_size) == 0 && cause[name_size] == ':')
+        cause += name_size + strlen(": ");
+    char reason[320];
+    snprintf(reason, sizeof reason, "%.250s%s", cause,
+             strstr(cause, "undefined symbol: isom_") ? "; is it built for a newer isoport?" : "");
+    return refuse(module->path, ISO_E_INVALID, reason, fault);
+}
+
+static int find_entry(const struct module *module, isom_handler **entry, struct fault *fault) {
+    const isom_module *declared = dlsym(module->library, "isoport_module");
+    if (!declared)
+        return refuse(module->path, ISO_E_INVALID,
+                      "it has no symbol isoport_module; define it with ISOM_MODULE", fault);
+    if (declared->version < 1 || declared->version > ISOM_VERSION) {
+        char reason[160];
+        snprintf(reason, sizeof reason,
+                 "it is built for version %u of the module interface, and this daemon has version %d; "
+                 "rebuild it with this daemon's isoport-module.h",
+                 declared->version, ISOM_VERSION);
+        return refuse(module->path, ISO_E_INVALID, reason, fault);
+    }
+    *entry = declared->entry;
+    return *entry ? 0 : refuse(module->path, ISO_E_INVALID, "the entry in its ISOM_MODULE is NULL", fault);
+}
+
+int module_load(struct module *module, isom_handler **entry, struct fault *fault) {
+    int error = make_copy(module, fault);
+    if (!error)
+        error = open_library(module, fault);
+    return error ? error : find_entry(module, entry, fault);
+}
+
+struct module *module_retain(struct module *module) {
+    relaxed_add(&module->references, 1);
+    return module;
+}
+
+/* False for a library that cannot be unloaded, as is common with C++. */
+static bool unload(struct module *module) {
+    dlclose(module->library);
+    void *remains = dlopen(module->copy_name, RTLD_NOW | RTLD_NOLOAD);
+    if (remains)
+        dlclose(remains);
+    return !remains;
+}
+
+void module_release(struct module *module) {
+    if (!reference_drop(&module->references))
+        return;
+    if (module->copy >= 0 && (!module->library || unload(module)))
+        close(module->copy);
+    ledger_refund(module->ledger, module->size);
+    free(module);
+}

@@ -1,0 +1,74 @@
+/* Answering calls. The present event's call stays in its message, so only a deferred one costs a ticket. */
+#include "daemon/core/call.h"
+#include "daemon/native/ticket.h"
+
+#include <inttypes.h>
+
+static bool is_present(isom_ticket call) {
+    return call == running.call && running.message->call;
+}
+
+static int refuse_call(isom_ticket call) {
+    return refuse_argument("call %" PRIu64 " is not open: it has been answered, or was not deferred", call);
+}
+
+static struct ticket *find_deferred(isom_self *self, isom_ticket call) {
+    struct ticket *ticket = ticket_find(self, call);
+    return ticket && !ticket->callback.function ? ticket : NULL;
+}
+
+/* Checks the answer first, so that a bad one leaves the call open. */
+static int take_call(isom_self *self, isom_ticket call, const void *data, size_t size, struct value *value,
+                     struct request **out) {
+    int error = accept_value(data, size, value);
+    if (error)
+        return error;
+    if (is_present(call)) {
+        *out = call_detach(running.message);
+        return 0;
+    }
+    struct ticket *ticket = find_deferred(self, call);
+    if (!ticket)
+        return refuse_call(call);
+    *out = ticket->request;
+    ticket_free(self, ticket);
+    return 0;
+}
+
+int isom_reply(isom_self *self, isom_ticket call, const void *data, size_t size) {
+    if (!call)
+        return 0;
+    struct value value;
+    struct request *request;
+    int error = take_call(self, call, data, size, &value, &request);
+    if (!error)
+        call_reply(self_handler(self), request, value);
+    return error;
+}
+
+int isom_reply_error(isom_self *self, isom_ticket call, const char *text, const void *data, size_t size) {
+    if (!call)
+        return 0;
+    if (!text)
+        return refuse_argument("the error's text is NULL");
+    struct value value;
+    struct request *request;
+    int error = take_call(self, call, data, size, &value, &request);
+    if (!error)
+        call_fail(self_handler(self), request, text, strlen(text), data ? &value : NULL);
+    return error;
+}
+
+int isom_defer(isom_self *self, isom_ticket call) {
+    if (!call || find_deferred(self, call))
+        return 0;
+    if (!is_present(call))
+        return refuse_call(call);
+    struct ticket *ticket = ticket_new(self, (struct callback){0});
+    if (!ticket)
+        return ISO_E_LIMIT;
+    ticket->number = call;
+    ticket->request = call_detach(running.message);
+    ticket_add(self, ticket);
+    return 0;
+}

@@ -1,0 +1,211 @@
+#include "daemon/net/connection.h"
+
+#include "daemon/net/inbound.h"
+#include "daemon/net/outbound.h"
+#include "daemon/net/result.h"
+#include "daemon/service/access.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+    HELLO_SECONDS = 5,
+    ROUNDS_PER_TURN = 8,
+    IDLE_CAPACITY = 2048, /* what an empty output may keep; thousands of clients may be idle */
+    OWED_CALL_COST = 512, /* it keeps the request, even once the caller has stopped paying for that */
+    /* What a share is never asked for, so that a client at its limit can go on: a small frame each way, and
+     * the parts of pages that the ledger does not follow. */
+    ALLOWANCE = 16 << 10,
+};
+
+static void book(struct connection *connection, size_t size) {
+    ledger_follow(connection->client.handler.ledger, connection->booked, size);
+    connection->booked = size;
+}
+
+void connection_book(struct connection *connection) {
+    size_t input = connection->input.size - connection->input_start;
+    book(connection, (input > connection->reserved ? input : connection->reserved) +
+                         connection->output.bytes.size + connection->owed.table.count * OWED_CALL_COST);
+}
+
+static void shrink(struct buffer *buffer, size_t needed) {
+    if (buffer->capacity <= needed + needed / 4 + IDLE_CAPACITY)
+        return;
+    uint8_t *data = realloc(buffer->data, needed + 1);
+    if (!data)
+        return;
+    buffer->data = data;
+    buffer->capacity = needed + 1;
+}
+
+/* A share pays for what its buffers hold, so one byte must not keep the room of a large frame. */
+static void shrink_buffers(struct connection *connection) {
+    struct buffer *input = &connection->input, *output = &connection->output.bytes;
+    inbound_drop_handled(connection);
+    shrink(input, input->size > connection->reserved ? input->size : connection->reserved);
+    shrink(output, output->size);
+}
+
+static void end(struct connection *connection) {
+    struct handler *handler = &connection->client.handler;
+    struct network *network = connection->network;
+    if (connection->hello_timer)
+        event_free(connection->hello_timer);
+    stall_deinit(&connection->stall);
+    flow_deinit(&connection->flow, handler);
+    outbound_abandon(connection);
+    client_end(&connection->client);
+    /* Only now, so that whoever sees the socket close finds the client's names free. */
+    channel_deinit(&connection->channel);
+    owed_deinit(&connection->owed);
+    buffer_deinit(&connection->input);
+    book(connection, 0);
+    ledger_refund(&handler->broker->ledger, sizeof *connection);
+    ledger_refund_share(handler->ledger, connection->allowance);
+    handler_retire(handler);
+    atomic_fetch_sub_explicit(&network->connections, 1, memory_order_release); /* for the loop's end */
+}
+
+static void heed_end(struct connection *connection) {
+    struct fault fault;
+    if (relaxed_load(&connection->is_dismissed))
+        fault_format(&fault, ISO_E_DISCONNECTED, "the daemon is stopping");
+    else if (connection->hello_timer && relaxed_load(&connection->hello_is_late))
+        fault_format(&fault, ISO_E_TIMEOUT, "no hello came within %d s", HELLO_SECONDS);
+    else if (connection->channel.is_corrupt)
+        fault_format(&fault, ISO_E_INVALID, "a position in the shared memory is impossible");
+    else
+        return;
+    result_fatal(connection, &fault);
+}
+
+/* False if the turn is over. The connection may then be another thread's, or freed. */
+static bool run_round(struct connection *connection, bool is_last) {
+    struct handler *handler = &connection->client.handler;
+    struct output *output = &connection->output;
+    access_refresh(&connection->client);
+    outbound_take_mail(connection);
+    heed_end(connection);
+    channel_hear_bells(&connection->channel);
+    enum inbound inbound = inbound_serve(connection);
+    outbound_flush(connection);
+    if (connection->is_over) {
+        end(connection);
+        return false;
+    }
+    if (ledger_is_share(handler->ledger))
+        shrink_buffers(connection);
+    connection_book(connection);
+    if (!output_is_empty(output))
+        stall_observe(&connection->stall, output);
+    if (inbound == INBOUND_MORE || is_last) {
+        pool_requeue(&handler->broker->pool, &handler->task);
+        return false;
+    }
+    if (!connection->input.size)
+        buffer_deinit(&connection->input);
+    if (output_is_empty(output) && output->bytes.capacity > IDLE_CAPACITY)
+        buffer_deinit(&output->bytes);
+    return !channel_rest(&connection->channel, inbound == INBOUND_DRAINED) || !outbound_rest(connection);
+}
+
+static void run(struct task *task) {
+    struct connection *connection = connection_of(container_of(task, struct handler, task));
+    for (unsigned round = 1; run_round(connection, round == ROUNDS_PER_TURN); round++) {
+    }
+}
+
+static void free_connection(struct handler *handler) {
+    struct connection *connection = connection_of(handler);
+    if (connection->allowance) {
+        ledger_refund_share(handler->ledger, sizeof *connection);
+        ledger_release(handler->ledger);
+    }
+    access_forget(&connection->client);
+    free(connection);
+}
+
+static const struct handler_type client_type = {.noun = "client", .run = run, .free = free_connection};
+
+static void on_hello_timeout(evutil_socket_t unused, short what, void *argument) {
+    (void)unused, (void)what;
+    struct connection *connection = argument;
+    relaxed_store(&connection->hello_is_late, true);
+    handler_poke(&connection->client.handler);
+}
+
+static int read_groups(int socket, struct credentials *credentials, struct fault *fault) {
+    socklen_t size = 0;
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, NULL, &size) == 0)
+        return 0;
+    if (errno == ERANGE && (credentials->groups = malloc(size)) &&
+        getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, credentials->groups, &size) == 0) {
+        credentials->group_count = size / sizeof(gid_t);
+        return 0;
+    }
+    fault_format(fault, ISO_E_LIMIT, "cannot learn the client's groups: %m");
+    free(credentials->groups);
+    return ISO_E_LIMIT;
+}
+
+/* The struct is charged until it is freed: a post that waits for room keeps it long after the end. */
+static int charge_share(struct connection *connection, size_t group_count, struct fault *fault) {
+    struct ledger *share = connection->client.handler.ledger;
+    size_t allowance = ALLOWANCE + group_count * sizeof(gid_t);
+    if (!ledger_is_share(share))
+        return 0;
+    int error = ledger_check(share, sizeof *connection + allowance, fault);
+    if (error)
+        return error;
+    ledger_charge_share(ledger_retain(share), sizeof *connection + allowance);
+    connection->allowance = allowance;
+    return 0;
+}
+
+static int admit(struct connection *connection, int socket, const struct ucred *peer, struct fault *fault) {
+    struct handler *handler = &connection->client.handler;
+    connection->hello_timer = evtimer_new(connection->network->base, on_hello_timeout, connection);
+    if (!channel_init(&connection->channel, connection->network, socket, handler) ||
+        !connection->hello_timer ||
+        evtimer_add(connection->hello_timer, &(struct timeval){.tv_sec = HELLO_SECONDS}))
+        return fault_no_memory(fault);
+    struct credentials credentials = {.uid = peer->uid, .gid = peer->gid};
+    int error = read_groups(socket, &credentials, fault);
+    if (!error)
+        error = access_admit(connection->network->service->access, &connection->client, &credentials, fault);
+    if (!error)
+        error = charge_share(connection, credentials.group_count, fault);
+    return error ? error : client_enlist(&connection->client, fault);
+}
+
+void connection_start(struct network *network, int socket) {
+    struct broker *broker = network->service->broker;
+    struct connection *connection = calloc(1, sizeof *connection);
+    struct ucred peer;
+    if (!connection || getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer})) {
+        log_bounded(&broker->refusal_log, "dropped a new connection: %m");
+        free(connection);
+        close(socket);
+        return;
+    }
+    struct handler *handler = &connection->client.handler;
+    handler_init(handler, broker, &client_type, peer.uid, (uint32_t)peer.pid);
+    ledger_charge(&broker->ledger, sizeof *connection);
+    relaxed_add(&network->connections, 1);
+    relaxed_store(&connection->client.transport, "socket");
+    connection->network = network;
+    flow_init(&connection->flow);
+    stall_init(&connection->stall, handler);
+    struct fault fault;
+    if (admit(connection, socket, &peer, &fault))
+        result_fatal(connection, &fault);
+    pool_submit(&broker->pool, &handler->task, LANE_WOKEN);
+}
+
+void connection_dismiss(struct connection *connection) {
+    relaxed_store(&connection->is_dismissed, true);
+    handler_poke(&connection->client.handler);
+}

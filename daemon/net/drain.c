@@ -1,0 +1,225 @@
+/* A handler that rests has no runner, and gets none while its lock is held. So the loop may then look at what
+ * is otherwise the runner's. */
+#include "daemon/net/drain.h"
+
+#include "daemon/core/control.h"
+#include "daemon/core/member.h"
+#include "daemon/net/connection.h"
+
+#include <inttypes.h>
+
+enum { MOST_NAMED = 50 };
+
+static struct handler *handler_at(struct table_entry *entry) {
+    return container_of(entry, struct handler, entry);
+}
+
+static const char *plural(uint64_t count) {
+    return count == 1 ? "" : "s";
+}
+
+/* 0 for the daemon's own notices, which nobody sent. */
+static size_t count_message(struct drain *drain, const struct message *message) {
+    if (!message->sender.handler)
+        return 0;
+    drain->dead_letters += !message->is_call;
+    return 1;
+}
+
+/* With the registry and its lock held. */
+static size_t count_queued(struct drain *drain, struct handler *handler) {
+    size_t count = 0;
+    list_each (link, &handler->ports) {
+        const struct port *port = container_of(link, struct port, owner_link);
+        for (const struct message *message = port->first; message; message = message->next_for_port)
+            count += count_message(drain, message);
+    }
+    return count;
+}
+
+static void report(struct drain *drain, struct handler *handler, size_t count, const char *cause) {
+    if (++drain->losers > MOST_NAMED)
+        drain->unnamed += count;
+    else if (count)
+        log_warning("stopping: %zu message%s undelivered to %s, which %s", count, plural(count),
+                    handler_title(handler).text, cause);
+    else
+        log_warning("stopping: killed %s, which %s", handler_title(handler).text, cause);
+}
+
+void drain_begin(struct drain *drain, struct broker *broker) {
+    *drain = (struct drain){.broker = broker, .dead_letters = relaxed_load(&broker->dead_letters)};
+    lock_scope(&broker->registry);
+    table_each (entry, &broker->clients, 0) {
+        /* The loop may not have heard of it yet. */
+        relaxed_store(&connection_of(handler_at(entry))->channel.wire.has_input, true);
+        handler_poke(handler_at(entry));
+    }
+}
+
+static bool is_resting(struct handler *handler) {
+    lock_scope(&handler->lock);
+    return !handler->scheduled;
+}
+
+bool drain_has_read_clients(struct drain *drain) {
+    lock_scope(&drain->broker->registry);
+    table_each (entry, &drain->broker->clients, drain->next_reader) {
+        drain->next_reader = entry->hash;
+        if (!is_resting(handler_at(entry)))
+            return false;
+    }
+    return true;
+}
+
+static bool is_at_work(struct handler *isolate) {
+    lock_scope(&isolate->lock);
+    return !relaxed_load(&isolate_of(isolate)->paused) && isolate->mailbox.used &&
+           (isolate->scheduled || !list_is_empty(&isolate->started));
+}
+
+/* With the registry held. False if any is at work. */
+static bool sum_received(struct broker *broker, uint64_t *sum) {
+    table_each (entry, &broker->isolates, 0) {
+        if (is_at_work(handler_at(entry)))
+            return false;
+        *sum += relaxed_load(&handler_at(entry)->received);
+    }
+    return true;
+}
+
+/* Twice, since a message may go to one that has been looked at from one that has not. */
+bool drain_has_quiet_isolates(struct drain *drain) {
+    uint64_t first = 0, second = 0;
+    lock_scope(&drain->broker->registry);
+    return sum_received(drain->broker, &first) && sum_received(drain->broker, &second) && first == second;
+}
+
+/* These tell, with the hub's lock held, that the next step would leave its queue with nobody to take it. */
+
+/* The last isolate to stop is given the whole queue, unless it has a `concurrency`. */
+static bool isolates_would_strand(struct hub *hub) {
+    list_each (link, &hub->members) {
+        const struct member *member = container_of(link, struct member, hub_link);
+        if (!member->concurrency || !member->port->owner->type->is_isolate)
+            return false;
+    }
+    return true;
+}
+
+/* A call waits for earlier ones to be answered, and no client is kept for its answers. */
+static bool flushing_would_strand(struct hub *hub) {
+    list_each (link, &hub->members)
+        if (!container_of(link, struct member, hub_link)->concurrency)
+            return false;
+    return hub->port->first->is_call;
+}
+
+static bool dismissal_would_strand(struct hub *hub) {
+    (void)hub;
+    return true;
+}
+
+/* For what waits in the queues of pools and provided names. */
+static void drop_stranded(struct drain *drain, bool (*would_strand)(struct hub *hub)) {
+    lock_scope(&drain->broker->registry);
+    table_each (entry, &drain->broker->names.table, 0) {
+        struct hub *hub = name_hub(container_of(entry, struct name, entry));
+        if (!hub)
+            continue;
+        lock_acquire(&hub->handler.lock);
+        size_t count = hub->port->first && would_strand(hub) ? count_queued(drain, &hub->handler) : 0;
+        lock_release(&hub->handler.lock);
+        if (!count)
+            continue;
+        hub_set_terms(hub, &(struct hub_terms){.error = ISO_E_CLOSED, .cause = "the daemon is stopping"});
+        report(drain, &hub->handler, count, "had no holder ready");
+    }
+}
+
+static void kill_isolates(struct drain *drain, bool only_paused) {
+    lock_scope(&drain->broker->registry);
+    table_each (entry, &drain->broker->isolates, 0) {
+        struct handler *handler = handler_at(entry);
+        bool is_paused = relaxed_load(&isolate_of(handler)->paused);
+        if (only_paused && !is_paused)
+            continue;
+        lock_acquire(&handler->lock);
+        size_t count = count_queued(drain, handler);
+        lock_release(&handler->lock);
+        if (count || !is_paused)
+            report(drain, handler, count, is_paused ? "was paused" : "did not finish in time");
+        isolate_doom(isolate_of(handler));
+    }
+    isolate_end_doomed(drain->broker);
+}
+
+void drain_stop_isolates(struct drain *drain, struct supervisor *supervisor) {
+    drop_stranded(drain, isolates_would_strand);
+    supervisor_halt(supervisor);
+    kill_isolates(drain, true);
+    control_stop_all(drain->broker);
+}
+
+bool drain_has_isolates(struct drain *drain) {
+    lock_scope(&drain->broker->registry);
+    return drain->broker->isolates.count;
+}
+
+void drain_kill_isolates(struct drain *drain) {
+    kill_isolates(drain, false);
+    drop_stranded(drain, flushing_would_strand);
+}
+
+/* One that sends without a pause never rests, but its mailbox is charged until the last byte is written. */
+static bool is_flushed(struct handler *client) {
+    lock_scope(&client->lock);
+    if (client->scheduled)
+        return !client->mailbox.used;
+    return !client->mailbox.queued && output_is_empty(&connection_of(client)->output);
+}
+
+bool drain_dismiss_flushed_clients(struct drain *drain) {
+    lock_scope(&drain->broker->registry);
+    table_each (entry, &drain->broker->clients, 0) {
+        struct handler *client = handler_at(entry);
+        if (is_flushed(client))
+            connection_dismiss(connection_of(client));
+    }
+    return !drain->broker->clients.count;
+}
+
+/* With the registry held. Gives up on its output too, so that the count stays true. */
+static size_t count_unwritten(struct drain *drain, struct handler *client) {
+    struct output *output = &connection_of(client)->output;
+    lock_scope(&client->lock);
+    size_t count = count_queued(drain, client);
+    if (client->scheduled || output_is_empty(output))
+        return count;
+    list_each (link, &client->started)
+        count += count_message(drain, container_of(link, struct message, mail.link));
+    output_lose(output);
+    return count;
+}
+
+void drain_dismiss_clients(struct drain *drain) {
+    drop_stranded(drain, dismissal_would_strand);
+    lock_scope(&drain->broker->registry);
+    table_each (entry, &drain->broker->clients, 0) {
+        size_t count = count_unwritten(drain, handler_at(entry));
+        if (count)
+            report(drain, handler_at(entry), count, "did not read in time");
+    }
+    table_each (entry, &drain->broker->clients, 0)
+        connection_dismiss(connection_of(handler_at(entry)));
+}
+
+void drain_end(struct drain *drain) {
+    if (drain->losers > MOST_NAMED)
+        log_warning("stopping: %zu more were ended likewise, with %zu message%s undelivered",
+                    drain->losers - MOST_NAMED, drain->unnamed, plural(drain->unnamed));
+    uint64_t total = relaxed_load(&drain->broker->dead_letters);
+    if (total > drain->dead_letters)
+        log_warning("stopping: %" PRIu64 " message%s undelivered to ports that closed meanwhile",
+                    total - drain->dead_letters, plural(total - drain->dead_letters));
+}

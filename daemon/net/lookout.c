@@ -1,0 +1,111 @@
+#include "daemon/net/lookout.h"
+
+#include <sched.h>
+
+enum { MOST_WATCHED = 64 };
+
+static void drop(struct lookout *lookout, struct watched_ring *watched) {
+    list_remove(&watched->link);
+    lookout->count--;
+}
+
+/* With the lock held. True if the ring had input, and its owner is poked. */
+static bool check(struct lookout *lookout, struct watched_ring *watched, bool for_the_last_time) {
+    if (for_the_last_time)
+        ring_ask_for_bell(&watched->ring);
+    bool has_input = ring_has_input(&watched->ring);
+    if (has_input || for_the_last_time)
+        drop(lookout, watched);
+    if (has_input)
+        handler_poke(watched->owner);
+    return has_input;
+}
+
+static void hand_all_back(struct lookout *lookout) {
+    list_each (link, &lookout->watched)
+        check(lookout, container_of(link, struct watched_ring, link), true);
+}
+
+enum sight { SIGHT_NOTHING, SIGHT_INPUT, SIGHT_END };
+
+static enum sight look(struct lookout *lookout, uint64_t began, bool may_go_on) {
+    uint64_t now = clock_now();
+    lock_scope(&lookout->lock);
+    lookout->has_looked = true;
+    lookout->is_away = false;
+    may_go_on = may_go_on && patience_allows(&lookout->patience, now);
+    bool has_found = false;
+    list_each (link, &lookout->watched) {
+        struct watched_ring *watched = container_of(link, struct watched_ring, link);
+        has_found |= check(lookout, watched, !may_go_on || now > watched->since + PATIENCE_LIMIT);
+    }
+    if (!has_found && lookout->count)
+        return SIGHT_NOTHING;
+    patience_settle(&lookout->patience, began, now, has_found);
+    lookout->is_posted = has_found && may_go_on;
+    return lookout->is_posted ? SIGHT_INPUT : SIGHT_END;
+}
+
+static void keep_watch(struct task *task) {
+    struct lookout *lookout = container_of(task, struct lookout, task);
+    uint64_t began = clock_now();
+    for (enum sight sight; (sight = look(lookout, began, pool_can_spare_worker())) != SIGHT_END;) {
+        if (sight == SIGHT_NOTHING) {
+            sched_yield(); /* the client may need this very processor */
+            continue;
+        }
+        pool_run_woken();
+        began = clock_now();
+    }
+}
+
+static void on_tick(void *context) {
+    struct lookout *lookout = context;
+    lock_scope(&lookout->lock);
+    lookout->is_away = lookout->is_posted && !lookout->has_looked;
+    lookout->has_looked = false;
+    if (lookout->is_away)
+        hand_all_back(lookout);
+}
+
+void lookout_init(struct lookout *lookout, struct pool *pool) {
+    *lookout = (struct lookout){.task.run = keep_watch, .pool = pool};
+    lock_init(&lookout->lock);
+    list_init(&lookout->watched);
+    pool->on_tick = on_tick;
+    pool->tick_context = lookout;
+}
+
+bool lookout_deinit(struct lookout *lookout) {
+    lookout->pool->on_tick = NULL;
+    lock_scope(&lookout->lock);
+    return !lookout->is_posted;
+}
+
+bool lookout_watch(struct lookout *lookout, struct watched_ring *watched, const struct ring *ring,
+                   uint64_t now) {
+    lock_scope(&lookout->lock);
+    if (!list_is_empty(&watched->link))
+        drop(lookout, watched);
+    if (lookout->count == MOST_WATCHED || !patience_allows(&lookout->patience, now) ||
+        (lookout->is_posted && lookout->is_away))
+        return false;
+    if (!lookout->is_posted) {
+        if (!pool_offer(lookout->pool, &lookout->task))
+            return false;
+        lookout->is_posted = lookout->has_looked = true;
+        lookout->is_away = false;
+    }
+    ring_cancel_bell(ring);
+    watched->ring = *ring;
+    watched->since = now;
+    list_append(&lookout->watched, &watched->link);
+    lookout->count++;
+    return true;
+}
+
+void lookout_forget(struct lookout *lookout, struct watched_ring *watched) {
+    lock_scope(&lookout->lock);
+    if (!list_is_empty(&watched->link))
+        drop(lookout, watched);
+}

@@ -1,0 +1,53 @@
+#include "daemon/net/stall.h"
+
+#include "daemon/core/broker.h"
+
+#include <inttypes.h>
+
+#define STALL_TIME SECOND
+
+static void ring(struct alarm *alarm, uint64_t now) {
+    (void)now;
+    struct stall *stall = container_of(alarm, struct stall, alarm);
+    relaxed_store(&stall->has_rung, true);
+    handler_poke(stall->client);
+}
+
+void stall_init(struct stall *stall, struct handler *client) {
+    *stall = (struct stall){.alarm.ring = ring, .client = client};
+}
+
+void stall_deinit(struct stall *stall) {
+    if (stall->is_set)
+        alarm_cancel(&stall->client->broker->alarms, &stall->alarm);
+}
+
+static bool log_if_half_full(struct handler *client) {
+    struct broker *broker = client->broker;
+    lock_acquire(&client->lock);
+    size_t queued = client->mailbox.used;
+    lock_release(&client->lock);
+    if (queued < broker->limits.mailbox_size / 2)
+        return false;
+    log_bounded(&broker->error_log,
+                "%s of uid %" PRIu32 " has stopped reading, with %zu bytes queued for it"
+                " (limit mailbox_size, %" PRIu64 " bytes)",
+                handler_title(client).text, client->identity.uid, queued, broker->limits.mailbox_size);
+    return true;
+}
+
+void stall_observe(struct stall *stall, const struct output *output) {
+    bool has_moved = output->written != stall->written;
+    if (stall->is_set && !relaxed_load(&stall->has_rung))
+        return;
+    if (has_moved)
+        stall->is_logged = false;
+    else if (stall->is_set && !stall->is_logged)
+        stall->is_logged = log_if_half_full(stall->client);
+    if (stall->is_logged)
+        return;
+    relaxed_store(&stall->has_rung, false);
+    stall->is_set = true;
+    stall->written = output->written;
+    alarm_set(&stall->client->broker->alarms, &stall->alarm, clock_now() + STALL_TIME);
+}

@@ -1,0 +1,263 @@
+#include "daemon/service/access.h"
+
+#include "daemon/core/isolate.h"
+#include "daemon/core/observe.h"
+#include "daemon/service/access_revoke.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct access {
+    struct broker *broker;
+    struct lock lock;            /* no other is taken under it */
+    struct config *config;       /* under the lock; retained, or NULL */
+    _Atomic uint64_t generation; /* counts reloads; a hint without the lock */
+    struct log_gate log;
+};
+
+struct permit {
+    struct access *access;
+    struct credentials credentials;
+
+    /* The runner's. */
+    struct rights *rights;
+    uint64_t generation;
+};
+
+enum need {
+    NEED_NOTHING, /* it only winds down, which even a client that has lost all its rules may do */
+    NEED_ANY_RULE,
+    NEED_SEND,
+    NEED_TO_JOIN,
+    NEED_TO_LEAVE,
+    NEED_INSPECT,
+    NEED_ADMIN,
+};
+
+static const struct {
+    const char *method;
+    enum need need;
+} needs[] = {
+    {"sync", NEED_NOTHING},          {"throttle", NEED_NOTHING},    {"close", NEED_NOTHING},
+    {"unwatch", NEED_NOTHING},       {"hello", NEED_ANY_RULE},      {"open", NEED_ANY_RULE},
+    {"share_memory", NEED_ANY_RULE}, {"watch", NEED_ANY_RULE},      {"lookup", NEED_SEND},
+    {"register", NEED_TO_JOIN},      {"unregister", NEED_TO_LEAVE}, {"ports", NEED_INSPECT},
+    {"names", NEED_INSPECT},         {"isolates", NEED_INSPECT},    {"clients", NEED_INSPECT},
+    {"status", NEED_INSPECT},        {"inspect", NEED_INSPECT},     {"events", NEED_INSPECT},
+    {"metrics", NEED_INSPECT},       {"nodes", NEED_INSPECT},
+};
+
+static struct client *client_of(struct handler *handler) {
+    return container_of(handler, struct client, handler);
+}
+
+struct access *access_new(struct broker *broker) {
+    struct access *access = malloc(sizeof *access);
+    if (access)
+        *access = (struct access){.broker = broker};
+    return access;
+}
+
+void access_free(struct access *access) {
+    if (access && access->config)
+        config_release(access->config);
+    free(access);
+}
+
+/* Retains each, and pokes it, so that its runner refreshes its permit. */
+static void gather_permit_holders(struct broker *broker, struct buffer *holders) {
+    lock_scope(&broker->registry);
+    table_each (entry, &broker->clients, 0) {
+        struct handler *handler = container_of(entry, struct handler, entry);
+        if (!client_of(handler)->permit)
+            continue;
+        handler_poke(handler);
+        if (buffer_reserve(holders, sizeof(struct handler *)))
+            buffer_append(holders, &(struct handler *){handler_retain(handler)}, sizeof(struct handler *));
+    }
+}
+
+void access_apply(struct access *access, struct config *config) {
+    lock_acquire(&access->lock);
+    struct config *former = access->config;
+    access->config = config_retain(config);
+    relaxed_add(&access->generation, 1);
+    lock_release(&access->lock);
+    if (former)
+        config_release(former);
+
+    /* Each runner does this too, for a name that it is registering just now. But a subscriber must not get
+     * what is posted between the end of the reload and its next turn. */
+    scoped_buffer holders = {0};
+    gather_permit_holders(access->broker, &holders);
+    for (size_t index = 0; index < holders.size / sizeof(struct handler *); index++) {
+        struct handler *handler = ((struct handler **)(void *)holders.data)[index];
+        struct rights *rights = rights_new(config, &client_of(handler)->permit->credentials);
+        revoke_names(handler, rights, &access->log);
+        rights_free(rights);
+        handler_release(handler);
+    }
+}
+
+static void take_up_rules(struct permit *permit) {
+    struct access *access = permit->access;
+    rights_free(permit->rights);
+    lock_scope(&access->lock);
+    permit->rights = rights_new(access->config, &permit->credentials);
+    permit->generation = relaxed_load(&access->generation);
+}
+
+static void exempt_if_administrator(struct handler *client) {
+    relaxed_store(&client->ledger->is_exempt, access_is_administrator(client));
+}
+
+int access_admit(struct access *access, struct client *client, const struct credentials *credentials,
+                 struct fault *fault) {
+    struct broker *broker = access->broker;
+    bool needs_permit = credentials->uid != 0 && credentials->uid != broker->identity.uid;
+    struct permit *permit = needs_permit ? malloc(sizeof *permit) : NULL;
+    if (!permit) {
+        free(credentials->groups);
+        return needs_permit ? fault_no_memory(fault) : 0;
+    }
+    *permit = (struct permit){.access = access, .credentials = *credentials};
+    client->permit = permit;
+    take_up_rules(permit);
+    if (!permit->rights) {
+        fault_format(fault, ISO_E_DENIED,
+                     "uid %" PRIu32 " may not connect: no access rule is for it or one of its groups",
+                     credentials->uid);
+        observe_denial(&client->handler, NULL, 0, fault);
+        return ISO_E_DENIED;
+    }
+    int error = client_take_share(client, fault);
+    if (!error)
+        exempt_if_administrator(&client->handler);
+    return error;
+}
+
+void access_forget(struct client *client) {
+    if (!client->permit)
+        return;
+    rights_free(client->permit->rights);
+    free(client->permit->credentials.groups);
+    free(client->permit);
+}
+
+void access_refresh_permit(struct client *client) {
+    struct permit *permit = client->permit;
+    /* A client that was turned away has no share, and is only waiting to be told. */
+    if (permit->generation == relaxed_load(&permit->access->generation) ||
+        !ledger_is_share(client->handler.ledger))
+        return;
+    take_up_rules(permit);
+    exempt_if_administrator(&client->handler);
+    revoke_names(&client->handler, permit->rights, &permit->access->log);
+    revoke_lookups(&client->handler, permit->rights);
+}
+
+/* `subject` is the name if the right is for one, and else what was tried. The answer depends on the rules
+ * alone, so it cannot tell whether a name exists. */
+static int deny(struct client *client, enum right right, const char *subject, size_t size,
+                struct fault *fault) {
+    struct handler *handler = &client->handler;
+    uint32_t uid = handler->identity.uid;
+    bool is_for_name = right == RIGHT_SEND || right == RIGHT_OWN || right == RIGHT_SUBSCRIBE;
+    if (is_for_name && (right == RIGHT_SEND ? name_check_address : name_check)(subject, size, fault)) {
+        observe_denial(handler, NULL, 0, fault);
+        return fault->code;
+    }
+    if (right == RIGHT_ANY)
+        fault_format(fault, ISO_E_DENIED,
+                     "uid %" PRIu32 " may not %.*s: no access rule is for it or one of its groups any more",
+                     uid, (int)size, subject);
+    else
+        fault_format(fault, ISO_E_DENIED,
+                     "uid %" PRIu32 " lacks the right %s for %s\"%.*s\"; an access rule can grant it", uid,
+                     right_name(right), is_for_name ? "" : "the method ", (int)size, subject);
+    observe_denial(handler, is_for_name ? subject : NULL, size, fault);
+    log_bounded(&client->permit->access->log, "denied %s: %s", handler_title(handler).text, fault->text);
+    return ISO_E_DENIED;
+}
+
+static int demand(struct client *client, enum right right, const char *subject, size_t size,
+                  struct fault *fault) {
+    return rights_allow(client->permit->rights, right, subject, size)
+               ? 0
+               : deny(client, right, subject, size, fault);
+}
+
+int access_check_address(struct client *client, const struct address *to, struct fault *fault) {
+    access_refresh_permit(client);
+    return to->name ? demand(client, RIGHT_SEND, to->name, to->name_size, fault)
+                    : demand(client, RIGHT_ANY, "send", strlen("send"), fault);
+}
+
+static enum need need_of(const char *method) {
+    for (size_t index = 0; index < sizeof needs / sizeof *needs; index++)
+        if (strcmp(needs[index].method, method) == 0)
+            return needs[index].need;
+    return NEED_ADMIN;
+}
+
+static bool has_grant(struct handler *isolate, enum need need) {
+    const struct grants *grants = isolate_of(isolate)->grants;
+    return grants && (grants->admin || (need == NEED_INSPECT && grants->inspect));
+}
+
+/* A runtime keeps its own record of an isolate's ports, so the methods that change those are not for it. */
+static int check_isolate(struct handler *isolate, const char *method, const union params *params,
+                         struct fault *fault) {
+    enum need need = need_of(method);
+    if (need < NEED_INSPECT || param_is_given(&params->console))
+        return fault_set(fault, ISO_E_INVALID,
+                         "%s%s is for clients; an isolate has functions of its own for that", method,
+                         need < NEED_INSPECT ? "" : " with a console");
+    if (has_grant(isolate, need))
+        return 0;
+    return fault_set(fault, ISO_E_DENIED, "the method \"%s\" needs the grant %s", method,
+                     need == NEED_INSPECT ? "inspect" : "admin");
+}
+
+int access_check_method(struct handler *caller, const char *method, const union params *params,
+                        struct fault *fault) {
+    if (caller->type->is_isolate)
+        return check_isolate(caller, method, params, fault);
+    struct client *client = client_of(caller);
+    if (!client->permit)
+        return 0;
+    access_refresh_permit(client);
+    const char *name = (const char *)params->name.bytes;
+    size_t size = params->name.size;
+    switch (need_of(method)) {
+    case NEED_NOTHING:
+        return 0;
+    case NEED_ANY_RULE:
+        return demand(client, RIGHT_ANY, method, strlen(method), fault);
+    case NEED_SEND:
+        return demand(client, RIGHT_SEND, name, size, fault);
+    case NEED_TO_JOIN:
+        return demand(client, token_equals(&params->kind, "topic") ? RIGHT_SUBSCRIBE : RIGHT_OWN, name, size,
+                      fault);
+    case NEED_TO_LEAVE:
+        return rights_allow(client->permit->rights, RIGHT_SUBSCRIBE, name, size)
+                   ? 0
+                   : demand(client, RIGHT_OWN, name, size, fault);
+    case NEED_INSPECT:
+        return demand(client, RIGHT_INSPECT, method, strlen(method), fault);
+    default:
+        return demand(client, RIGHT_ADMIN, method, strlen(method), fault);
+    }
+}
+
+bool access_is_administrator(struct handler *client) {
+    if (client->type->is_isolate)
+        return has_grant(client, NEED_ADMIN);
+    const struct permit *permit = client_of(client)->permit;
+    return !permit || rights_allow(permit->rights, RIGHT_ADMIN, NULL, 0);
+}
+
+bool access_may_send(struct handler *client, const char *name, size_t size) {
+    const struct permit *permit = client->type->is_isolate ? NULL : client_of(client)->permit;
+    return !permit || rights_allow(permit->rights, RIGHT_SEND, name, size);
+}

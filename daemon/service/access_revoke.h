@@ -1,0 +1,11 @@
+/* Takes from a client what it holds and, since a reload, has no right to. With no lock held. */
+#pragma once
+
+#include "daemon/core/broker.h"
+#include "daemon/service/access_rights.h"
+
+/* Any thread: its names, its places in pools and its subscriptions. Each is logged through `gate`. */
+void revoke_names(struct handler *client, const struct rights *rights, struct log_gate *gate);
+
+/* Its runner: lookups that still wait, which would give it a port's id. They end with ISO_E_DENIED. */
+void revoke_lookups(struct handler *client, const struct rights *rights);

@@ -1,0 +1,23 @@
+/* What `inspect` says of a handler, a port, a name or a configured isolate. All of it needs the registry. */
+#pragma once
+
+#include "daemon/core/insight.h"
+#include "daemon/service/instance.h"
+#include "daemon/service/tally.h"
+
+enum { MOST_DESCRIBED = 20 }; /* of each kind of thing that a handler can have many of */
+
+struct description {
+    struct tally map;
+    bool shows_secrets;            /* port ids and messages */
+    const struct insight *insight; /* NULL unless this is the isolate's runner */
+};
+
+void describe_handler(struct description *description, struct handler *handler);
+
+/* One that has no isolate just now. */
+void describe_instance(struct description *description, const struct instance *instance);
+
+/* These add the keys `port` and `registration`. */
+void describe_port(struct description *description, struct port *port);
+void describe_name(struct description *description, struct name *name);

@@ -1,0 +1,77 @@
+/* What the daemon shows of itself: its listings, and its status. */
+#include "daemon/core/isolate.h"
+#include "daemon/service/listing_page.h"
+
+#include <config.h>
+
+static int list_ports(struct invocation *invocation) {
+    return listing_write_page(invocation, &port_listing);
+}
+
+static int list_names(struct invocation *invocation) {
+    return listing_write_page(invocation, &name_listing);
+}
+
+static int list_isolates(struct invocation *invocation) {
+    return listing_write_page(invocation, &isolate_listing);
+}
+
+static int list_clients(struct invocation *invocation) {
+    return listing_write_page(invocation, &client_listing);
+}
+
+/* With the registry held. One that was killed, and whose thread has not come back, has no name any more. */
+static void put_stuck(struct buffer *out, struct broker *broker) {
+    uint64_t ids[POOL_STUCK_LIMIT];
+    size_t count = pool_stuck_tasks(&broker->pool, ids);
+    write_text(out, "stuck");
+    write_array(out, count);
+    for (size_t index = 0; index < count; index++) {
+        struct isolate *isolate = isolate_find(broker, ids[index]);
+        write_text(out, isolate ? isolate->handler.name : "(ended)");
+    }
+}
+
+static void put_limits(struct buffer *out, const struct limits *limits) {
+    write_text(out, "limits");
+    write_map(out, LIMIT_COUNT);
+    for (size_t index = 0; index < LIMIT_COUNT; index++)
+        put_number(out, limit_keys[index], limits->all[index]);
+}
+
+static void put_workers(struct buffer *out, struct pool *pool) {
+    lock_scope(&pool->lock);
+    put_number(out, "workers", pool->worker_count);
+    put_number(out, "max_workers", pool->max_workers);
+}
+
+static int status(struct invocation *invocation) {
+    struct broker *broker = invocation->caller->broker;
+    struct buffer *out = invocation->out;
+    lock_scope(&broker->registry);
+    write_map(out, 15);
+    put_text(out, "socket", invocation->service->socket_path);
+    put_text(out, "version", PACKAGE_VERSION);
+    put_number(out, "pid", broker->identity.pid);
+    put_number(out, "uptime_ms", (clock_now() - broker->started) / MILLISECOND);
+    put_workers(out, &broker->pool);
+    put_stuck(out, broker);
+    put_number(out, "isolates", broker->isolates.count);
+    put_number(out, "ports", broker->ports.count);
+    put_number(out, "names", broker->names.held);
+    put_number(out, "clients", broker->clients.count);
+    put_number(out, "dead_letters", relaxed_load(&broker->dead_letters));
+    put_number(out, "refused", relaxed_load(&broker->refused));
+    put_number(out, "memory", relaxed_load(&broker->ledger.total));
+    put_limits(out, &broker->limits);
+    return 0;
+}
+
+const struct method listing_methods[] = {
+    {{"ports", 0, LISTING_PARAMS}, list_ports},
+    {{"names", 0, LISTING_PARAMS}, list_names},
+    {{"isolates", 0, LISTING_PARAMS}, list_isolates},
+    {{"clients", 0, LISTING_PARAMS}, list_clients},
+    {{"status", 0, 0}, status},
+    {{0}, NULL},
+};

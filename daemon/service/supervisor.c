@@ -1,0 +1,279 @@
+/* The supervisor is a handler, because only a handler's runner can spawn. Its entries are under the registry,
+ * and are changed by whoever ends an isolate; its own turn does what needs the registry let go of. */
+#include "daemon/service/supervisor.h"
+
+#include "daemon/core/control.h"
+#include "daemon/core/registration.h"
+#include "daemon/service/instance.h"
+
+#include <stdlib.h>
+
+struct supervisor {
+    struct handler handler;
+    const struct service *service;
+    struct roster roster;
+    struct alarm alarm;
+};
+
+static struct supervisor *supervisor_of(struct handler *handler) {
+    return container_of(handler, struct supervisor, handler);
+}
+
+struct roster *supervisor_roster(struct supervisor *supervisor) {
+    return &supervisor->roster;
+}
+
+/* A stop hook that hangs must not keep the new entry from starting. */
+static bool tend_retirees(struct supervisor *supervisor, uint64_t now, uint64_t *next) {
+    bool has_retirees = false;
+    list_each (link, &supervisor->roster.agenda) {
+        struct entry *entry = container_of(link, struct entry, agenda_link);
+        if (!entry->is_retiring)
+            continue;
+        instance_each (instance, entry) {
+            if (instance->keeper.head && instance->time <= now) {
+                log_line("%s did not stop in time, and is killed",
+                         handler_title(&instance->keeper.head->handler).text);
+                isolate_end_locked(instance->keeper.head, END_KILLED);
+            } else if (instance->keeper.head && instance->time < *next) {
+                *next = instance->time;
+            }
+        }
+        if (entry_has_isolates(entry))
+            has_retirees = true;
+        else
+            entry_free(entry);
+    }
+    return has_retirees;
+}
+
+/* Only this turn takes entries off the agenda, so a walk of it holds good while the registry is let go of. */
+static void spawn(struct supervisor *supervisor, struct instance *instance) {
+    struct broker *broker = supervisor->handler.broker;
+    const struct config_isolate *spec = instance->entry->spec;
+    struct config *config = config_retain(instance->entry->config); /* the entry may move to another */
+    instance_begin(instance);
+    lock_release(&broker->registry);
+
+    struct spawn options = {.name = spec->name,
+                            .message = spec->message.size ? value_of_buffer(&spec->message) : VALUE_NIL,
+                            .errors_are_fatal = true,
+                            .memory = spec->memory,
+                            .grants = spec->grants,
+                            .keeper = &instance->keeper};
+    struct fault fault;
+    int error = launch_program(supervisor->service->launchers, &supervisor->handler,
+                               &(struct program){.path = spec->path}, &options, &(struct spawned){0}, &fault);
+    config_release(config);
+
+    lock_acquire(&broker->registry);
+    if (error) {
+        instance_fail_to_spawn(instance, fault.text);
+    } else if (instance->state == INSTANCE_STOPPING && instance->keeper.head) {
+        control_order_stop(instance->keeper.head);
+        isolate_end_doomed(broker);
+    }
+}
+
+static void start_due(struct supervisor *supervisor, struct entry *entry, uint64_t now, uint64_t *next) {
+    instance_each (instance, entry) {
+        if (!entry->in_state[INSTANCE_DUE])
+            break;
+        if (instance->state == INSTANCE_DUE && instance->time <= now)
+            spawn(supervisor, instance);
+        else if (instance->state == INSTANCE_DUE && instance->time < *next)
+            *next = instance->time;
+    }
+}
+
+static void attend(struct supervisor *supervisor) {
+    struct broker *broker = supervisor->handler.broker;
+    lock_scope(&broker->registry);
+    uint64_t now = clock_now(), next = NEVER;
+    /* What they hold, such as other names, has to be free before their successors ask for it. */
+    bool has_retirees = tend_retirees(supervisor, now, &next);
+    list_each (link, &supervisor->roster.agenda) {
+        struct entry *entry = container_of(link, struct entry, agenda_link);
+        if (atomic_exchange(&entry->provider.is_wanted, false) && !entry->is_retiring &&
+            !supervisor->roster.is_halted)
+            entry_summon(entry);
+        entry->awaits_retirees &= has_retirees;
+        if (!entry->awaits_retirees && supervisor->roster.has_begun)
+            start_due(supervisor, entry, now, &next);
+        if (entry_is_settled(entry))
+            list_remove(link);
+    }
+    if (next != NEVER)
+        alarm_set(&broker->alarms, &supervisor->alarm, next);
+}
+
+/* True once it is closed and has no entry left. */
+static bool is_finished(struct supervisor *supervisor) {
+    lock_scope(&supervisor->handler.broker->registry);
+    return handler_is_closed(&supervisor->handler) && list_is_empty(&supervisor->roster.entries);
+}
+
+static void run(struct task *task) {
+    struct handler *handler = container_of(task, struct handler, task);
+    struct mail *mail;
+    while (handler_take(handler, REACH_ALL, true, &mail) != TAKE_EMPTY) {
+        attend(supervisor_of(handler));
+        if (is_finished(supervisor_of(handler))) {
+            alarm_cancel(&handler->broker->alarms, &supervisor_of(handler)->alarm);
+            handler_retire(handler);
+            return;
+        }
+    }
+}
+
+static void ring(struct alarm *alarm, uint64_t now) {
+    (void)now;
+    handler_poke(&container_of(alarm, struct supervisor, alarm)->handler);
+}
+
+static void free_supervisor(struct handler *handler) {
+    free(supervisor_of(handler));
+}
+
+static const struct handler_type supervisor_type = {
+    .noun = "daemon", .run = run, .free = free_supervisor, .is_internal = true};
+
+struct supervisor *supervisor_new(const struct service *service) {
+    struct supervisor *supervisor = malloc(sizeof *supervisor);
+    if (!supervisor)
+        return NULL;
+    struct broker *broker = service->broker;
+    *supervisor =
+        (struct supervisor){.service = service, .roster.runner = &supervisor->handler, .alarm.ring = ring};
+    list_init(&supervisor->roster.entries);
+    list_init(&supervisor->roster.agenda);
+    handler_init(&supervisor->handler, broker, &supervisor_type, broker->identity.uid, broker->identity.pid);
+    run(&supervisor->handler.task); /* to come to rest */
+    return supervisor;
+}
+
+/* Until a new configuration is applied, `is_retiring` marks the entries that it does not keep. */
+static bool is_leaving(struct handler *holder) {
+    struct provider *provider = family_provider(holder);
+    return provider && container_of(provider, struct entry, provider)->is_retiring;
+}
+
+static struct entry *entry_for(struct roster *roster, const struct config_isolate *spec) {
+    return entry_find(roster, spec->name, strlen(spec->name));
+}
+
+bool supervisor_has(struct supervisor *supervisor, const struct config_isolate *spec) {
+    lock_scope(&supervisor->handler.broker->registry);
+    const struct entry *entry = entry_for(&supervisor->roster, spec);
+    return entry && config_isolate_equals(spec, entry->spec);
+}
+
+static void mark_leaving(struct roster *roster, const struct config *config, struct list *leaving) {
+    list_each (link, &roster->entries) {
+        struct entry *entry = container_of(link, struct entry, link);
+        if (!entry->is_retiring)
+            list_append(leaving, &entry->leaving_link);
+        entry->is_retiring = true;
+    }
+    for (size_t index = 0; index < config->isolate_count; index++) {
+        struct entry *entry = entry_for(roster, &config->isolates[index]);
+        if (entry && config_isolate_equals(&config->isolates[index], entry->spec)) {
+            entry->is_retiring = false;
+            list_remove(&entry->leaving_link);
+        }
+    }
+}
+
+static int prepare(struct roster *roster, struct config *config, struct list *added, struct fault *fault) {
+    for (const struct config_isolate *spec = config->isolates;
+         spec < config->isolates + config->isolate_count; spec++) {
+        const struct entry *present = entry_for(roster, spec);
+        if (present && !present->is_retiring)
+            continue;
+        struct fault held;
+        for (size_t index = 0; index < spec->provides.count; index++)
+            if (name_check_reservable(roster->runner->broker, spec->provides.items[index], is_leaving, &held))
+                return fault_set(fault, ISO_E_EXISTS, "the isolate %s cannot provide its name: %s",
+                                 spec->name, held.text);
+        struct entry *entry = entry_new(roster, config, spec);
+        if (!entry)
+            return fault_no_memory(fault);
+        list_append(added, &entry->link);
+    }
+    int error = 0;
+    list_each (link, added)
+        if (!error)
+            error = entry_reserve_free_names(container_of(link, struct entry, link), fault);
+    return error;
+}
+
+int supervisor_apply(struct supervisor *supervisor, struct config *config, entry_change_listener *listener,
+                     void *context, struct fault *fault) {
+    struct roster *roster = &supervisor->roster;
+    struct broker *broker = supervisor->handler.broker;
+    lock_scope(&broker->registry);
+    if (roster->is_halted)
+        return fault_set(fault, ISO_E_CLOSED, "the daemon is stopping");
+    struct list leaving, added;
+    list_init(&leaving);
+    list_init(&added);
+    mark_leaving(roster, config, &leaving);
+    int error = prepare(roster, config, &added, fault);
+    list_each (link, &added) {
+        struct entry *entry = container_of(link, struct entry, link);
+        if (error) {
+            entry_discard(entry);
+            continue;
+        }
+        if (listener)
+            listener(context, entry_for(roster, entry->spec) ? ENTRY_CHANGED : ENTRY_ADDED,
+                     entry->spec->name);
+        list_remove(link);
+        entry_install(entry); /* first, so that a name which both provide is never free */
+    }
+    list_each (link, &leaving) {
+        struct entry *entry = container_of(link, struct entry, leaving_link);
+        entry->is_retiring = false;
+        if (error)
+            continue;
+        entry_retire(entry);
+        if (listener && !entry_for(roster, entry->spec))
+            listener(context, ENTRY_REMOVED, entry->spec->name);
+    }
+    for (size_t index = 0; !error && index < config->isolate_count; index++)
+        entry_adopt(entry_for(roster, &config->isolates[index]), config, &config->isolates[index]);
+    isolate_end_doomed(broker);
+    return error;
+}
+
+void supervisor_begin(struct supervisor *supervisor) {
+    lock_scope(&supervisor->handler.broker->registry);
+    supervisor->roster.has_begun = true;
+    if (!list_is_empty(&supervisor->roster.entries))
+        handler_poke(&supervisor->handler);
+}
+
+void supervisor_halt(struct supervisor *supervisor) {
+    struct broker *broker = supervisor->handler.broker;
+    lock_scope(&broker->registry);
+    supervisor->roster.is_halted = true;
+    list_each (link, &supervisor->roster.entries)
+        if (!container_of(link, struct entry, link)->is_retiring)
+            entry_stop(container_of(link, struct entry, link));
+    isolate_end_doomed(broker);
+}
+
+void supervisor_free(struct supervisor *supervisor) {
+    if (!supervisor)
+        return;
+    struct broker *broker = supervisor->handler.broker;
+    lock_scope(&broker->registry);
+    supervisor->roster.is_halted = true;
+    list_each (link, &supervisor->roster.entries)
+        if (!container_of(link, struct entry, link)->is_retiring)
+            entry_retire(container_of(link, struct entry, link));
+    isolate_end_doomed(broker);
+    /* Its turn frees it, once the broker has killed what is left. */
+    handler_close(&supervisor->handler, "closed");
+    handler_poke(&supervisor->handler);
+}

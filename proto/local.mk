@@ -1,0 +1,19 @@
+include_HEADERS += proto/isoport-errors.h
+noinst_LTLIBRARIES += proto/libproto.la
+proto_libproto_la_SOURCES = \
+	proto/buffer.c proto/buffer.h \
+	proto/fault.c proto/fault.h \
+	proto/frame.h \
+	proto/json.h proto/json_object.c proto/json_object.h proto/json_read.c \
+	proto/json_scan.c proto/json_scan.h proto/json_write.c \
+	proto/long_form.h \
+	proto/patience.c proto/patience.h \
+	proto/query.c proto/query.h \
+	proto/reader.c proto/reader.h \
+	proto/ring.c proto/ring.h \
+	proto/socket_path.c proto/socket_path.h \
+	proto/stars.c proto/stars.h \
+	proto/units.c proto/units.h \
+	proto/utf8.c proto/utf8.h \
+	proto/validate.c proto/validate.h \
+	proto/writer.h

@@ -1,0 +1,11 @@
+/* Sizes, durations and counts as people write them: 64MiB, 250ms, 2s, 1000. */
+#pragma once
+
+#include "proto/fault.h"
+
+#include <stdint.h>
+
+/* Each returns 0, or ISO_E_INVALID with the forms that it would have taken. */
+int units_parse_size(const char *text, uint64_t *bytes, struct fault *fault);
+int units_parse_duration(const char *text, uint64_t *milliseconds, struct fault *fault);
+int units_parse_count(const char *text, uint64_t *count, struct fault *fault);

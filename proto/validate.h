@@ -1,0 +1,13 @@
+/* The check that a message passes once, where it enters the daemon. It allocates nothing. */
+#pragma once
+
+#include "proto/fault.h"
+
+#include <stddef.h>
+
+/* Leaves room for a frame and its params below the 32 levels at which msgpack-c stops. */
+enum { MESSAGE_MAX_DEPTH = 30 };
+
+/* Returns 0 if `data` is exactly one value with at most MESSAGE_MAX_DEPTH containers nested, every str
+ * UTF-8 and no reserved ext type. Otherwise ISO_E_INVALID, with the cause and its byte offset. */
+int validate_message(const void *data, size_t size, struct fault *fault);

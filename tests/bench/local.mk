@@ -1,0 +1,39 @@
+# Built only on request, by bench.py, which knows which peers are installed.
+EXTRA_PROGRAMS += \
+	tests/bench/dbus tests/bench/idle-clients tests/bench/isoport tests/bench/nats tests/bench/redis \
+	tests/bench/socket tests/bench/zeromq
+CLEANFILES += $(EXTRA_PROGRAMS) tests/bench/actors.aot tests/bench/actors.so
+EXTRA_DIST += \
+	tests/bench/actors \
+	tests/bench/bench.py tests/bench/chart.py tests/bench/growth.py tests/bench/growth_cases.py \
+	tests/bench/hosts.py tests/bench/links.py tests/bench/measure.py tests/bench/report.py \
+	tests/bench/rig.py tests/bench/table.py tests/bench/workloads.py
+
+exchange_sources = tests/bench/processes/exchange.c tests/bench/processes/peer.h
+tests_bench_dbus_SOURCES = $(exchange_sources) tests/bench/processes/peer_dbus.c
+tests_bench_dbus_LDADD = -lsystemd
+tests_bench_nats_SOURCES = $(exchange_sources) tests/bench/processes/peer_nats.c
+tests_bench_nats_LDADD = -lnats
+tests_bench_redis_SOURCES = $(exchange_sources) tests/bench/processes/peer_redis.c
+tests_bench_redis_LDADD = -lhiredis
+tests_bench_socket_SOURCES = $(exchange_sources) tests/bench/processes/peer_socket.c
+tests_bench_zeromq_SOURCES = $(exchange_sources) tests/bench/processes/peer_zeromq.c
+tests_bench_zeromq_LDADD = -lzmq
+
+# Linked to the shared library, as users' programs and the peers' are.
+tests_bench_isoport_SOURCES = $(exchange_sources) tests/bench/processes/peer_isoport.c
+tests_bench_isoport_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/client/lib
+tests_bench_isoport_LDFLAGS = -no-install
+tests_bench_isoport_LDADD = client/lib/libisoport.la
+tests_bench_idle_clients_SOURCES = tests/bench/processes/idle_clients.c
+tests_bench_idle_clients_CPPFLAGS = $(tests_bench_isoport_CPPFLAGS)
+tests_bench_idle_clients_LDFLAGS = -no-install
+tests_bench_idle_clients_LDADD = client/lib/libisoport.la
+
+tests/bench/actors.so: tests/bench/actors/actors.c daemon/native/isoport-module.h proto/libproto.la
+	$(AM_V_CCLD)$(MKDIR_P) tests/bench && $(COMPILE) -I$(top_srcdir)/daemon/native -shared -fPIC $(LDFLAGS) \
+		-o $@ $(srcdir)/tests/bench/actors/actors.c proto/.libs/libproto.a
+
+tests/bench/actors.aot: tests/bench/actors/actors.dart
+	$(AM_V_GEN)$(MKDIR_P) tests/bench && \
+	dart --suppress-analytics compile aot-snapshot --verbosity=error -o $@ $(srcdir)/tests/bench/actors/actors.dart

@@ -1,0 +1,121 @@
+"""The workloads, with their contenders, sizes and targets. Each count makes a round of about a second."""
+
+from collections.abc import Callable
+from functools import partial
+
+import hosts
+import links
+import measure
+from rig import Rig
+from table import Ceiling, Ratio, Sample, Unit, Workload
+
+MICROSECONDS = Unit("µs")
+MILLIONS = Unit("million a second", more_is_better=True)
+SECONDS = Unit("s")
+BROKERS = ("nats", "redis", "dbus")
+
+LINKS: dict[str, measure.Connect] = {
+    "isoport": links.isoport,
+    "isoport socket": links.isoport_socket,
+    "isoport crowded": measure.crowded_isoport,
+    "isoport cluster": links.isoport_cluster,
+    "nats": links.nats,
+    "redis": links.redis,
+    "dbus": links.dbus,
+    "zeromq": links.zeromq,
+    "bare socket": links.bare_socket,
+}
+
+# A runtime that is listed here takes part in every actor workload.
+HOSTS: dict[str, measure.Host] = {
+    "isoport lua": hosts.lua,
+    "isoport native": hosts.native,
+    "dart": hosts.dart,
+    "erlang": hosts.erlang,
+}
+
+Contenders = dict[str, Callable[[Rig], Sample]]
+
+
+def processes(measurement: Callable[..., Sample], count: int, *names: str) -> Contenders:
+    return {name: partial(measurement, connect=LINKS[name], count=count) for name in names}
+
+
+def actors(measurement: Callable[..., Sample], **parameters: object) -> Contenders:
+    return {name: partial(measurement, host=host, **parameters) for name, host in HOSTS.items()}
+
+
+def against(dart: float, erlang: float) -> list[Ratio | Ceiling]:
+    return [Ratio("isoport lua", ("dart",), dart), Ratio("isoport native", ("erlang",), erlang)]
+
+
+WORKLOADS = [
+    Workload("round_trip", "Process to process, round trip", MICROSECONDS,
+             processes(measure.round_trip, 100_000, "isoport")
+             | processes(measure.round_trip, 10_000, "isoport socket", *BROKERS, "zeromq"),
+             [Ratio("isoport", BROKERS, 10), Ratio("isoport socket", BROKERS, 1)]),
+    Workload("stream", "Process to process, stream", MILLIONS,
+             processes(measure.stream, 3_000_000, "isoport", "isoport socket", "zeromq")
+             | processes(measure.stream, 1_000_000, "nats", "redis")
+             | processes(measure.stream, 50_000, "dbus"),
+             [Ratio("isoport", ("nats",), 5), Ratio("isoport", ("zeromq",), 2),
+              Ratio("isoport socket", ("nats",), 3)]),
+    Workload("large", "Process to process, 1 MiB messages", Unit("MiB/s", more_is_better=True),
+             processes(measure.large_stream, 1000, "isoport", "nats"),
+             [Ratio("isoport", ("nats",), 3)]),
+    Workload("remote_round_trip", "Process to process through two daemons and NATS, round trip", MICROSECONDS,
+             processes(measure.round_trip, 5_000, "isoport cluster", "nats"),
+             [Ratio("isoport cluster", ("nats",), 1 / 2)]),
+    Workload("remote_stream", "Process to process through two daemons and NATS, stream", MILLIONS,
+             processes(measure.stream, 1_000_000, "isoport cluster", "nats"),
+             [Ratio("isoport cluster", ("nats",), 1)]),
+    Workload("call_lua", "Process calls a Lua isolate", MICROSECONDS,
+             {"isoport": partial(measure.call_isolate, count=200_000),
+              **processes(measure.round_trip, 20_000, "bare socket")},
+             [Ratio("isoport", ("bare socket",), 10)]),
+    # The pause between calls lets the echo isolate go idle, so that it has to win a worker every time.
+    Workload("spinners", "Process calls a Lua isolate while 64 others spin", MICROSECONDS,
+             {"isoport": partial(measure.call_isolate, count=500, spinners=64, interval_us=3000)},
+             [Ceiling("isoport", 10_000, p99=True)]),
+    Workload("actor_round_trip", "Actor to actor, round trip", MICROSECONDS,
+             actors(measure.actor_time, workload="round_trip", count=300_000), against(dart=2.5, erlang=2)),
+    Workload("actor_stream", "Actor to actor, stream", MILLIONS,
+             actors(measure.actor_rate, workload="stream", count=1_000_000), against(dart=2.5, erlang=2)),
+    Workload("actor_ring", "Hops round a ring of 503 actors", MILLIONS,
+             actors(measure.actor_rate, workload="ring", count=1_000_000), against(dart=2.5, erlang=2)),
+    Workload("actor_spawn", "Spawning an actor, until it answers", MICROSECONDS,
+             actors(measure.actor_time, workload="spawn", count=10_000), against(dart=2, erlang=1)),
+    Workload("actor_memory", "Resident memory of an idle actor", Unit("KiB"),
+             actors(measure.idle_memory, count=20_000),
+             [Ceiling("isoport lua", 12), Ceiling("isoport native", 1)]),
+    Workload("connections", "Peak memory with 10,000 TCP connections echoing, an isolate each", Unit("MiB"),
+             {"isoport": partial(measure.echo_connections, count=10_000, rounds=20)},
+             [Ceiling("isoport", 400)]),
+    Workload("hand_over", "iso.bytes from isolate to isolate, round trip", MICROSECONDS,
+             {"isoport 64 KiB": partial(measure.hand_over, size=64 << 10),
+              "isoport 4 MiB": partial(measure.hand_over, size=4 << 20)},
+             [Ratio("isoport 4 MiB", ("isoport 64 KiB",), 1 / 1.2)]),
+    Workload("scaling", "Four CPU-bound isolates", SECONDS,
+             {"isoport 1 worker": partial(measure.compute, copies=4, steps=10_000_000, workers=1),
+              "isoport 2 workers": partial(measure.compute, copies=4, steps=10_000_000, workers=2)},
+             [Ratio("isoport 2 workers", ("isoport 1 worker",), 1.9)]),
+    Workload("compute", "One CPU-bound script", SECONDS,
+             {"isoport": partial(measure.compute, copies=1, steps=30_000_000, workers=2),
+              "lua5.4": partial(measure.compute, copies=1, steps=30_000_000, workers=None)},
+             [Ratio("isoport", ("lua5.4",), 1 / 1.1)]),
+    Workload("busy", "Round trip with every core kept busy", MICROSECONDS,
+             {name: partial(measure.round_trip, connect=measure.with_busy_cores(LINKS[name]), count=20_000)
+              for name in ("isoport", "isoport socket")},
+             [Ratio("isoport", ("isoport socket",), 1 / 1.25)]),
+    Workload("crowd_round_trip", "Round trip beside 100,000 idle isolates and 1,000 clients", MICROSECONDS,
+             processes(measure.round_trip, 100_000, "isoport", "isoport crowded"),
+             [Ratio("isoport crowded", ("isoport",), 1 / 1.2)]),
+    Workload("crowd_stream", "Stream beside 100,000 idle isolates and 1,000 clients", MILLIONS,
+             processes(measure.stream, 3_000_000, "isoport", "isoport crowded"),
+             [Ratio("isoport crowded", ("isoport",), 1 / 1.2)]),
+    Workload("broker_cpu", "Broker's CPU time for a message, at 1,000 a second", MICROSECONDS,
+             {name: partial(measure.broker_cpu, connect=LINKS[name]) for name in ("isoport", "nats")},
+             [Ratio("isoport", ("nats",), 1)]),
+    Workload("idle", "Wake-ups of an idle daemon", Unit("a second"),
+             {"isoport": measure.idle_wake_ups}, [Ceiling("isoport", 0)]),
+]

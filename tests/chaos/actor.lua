@@ -1,0 +1,138 @@
+-- The twin of actor.c. Its records go through the scribe, in module.c.
+local iso = require "isoport"
+local argument, predecessor = ...
+local own_name, seed = argument[2], argument[3]
+
+local SLOTS, PROVIDED, MOST_OPEN_CALLS, LONGEST_BURST, LARGEST_PADDING = 12, 4, 32, 24, 12000
+local DEFAULT = -2
+local id = iso.current().id
+local serial, open_calls, is_quiet = 0, 0, false
+local home
+local ports, slot_ports = {}, {}
+
+local function note(...)
+  local line = string.format("%d %d %s\n", math.floor(iso.now() * 1000), id, table.concat({ ... }, " "))
+  assert(iso.send("scribe", line, { timeout = math.huge }))
+end
+
+local function below(bound)
+  seed = seed * 6364136223846793005 + 1442695040888963407
+  return (seed >> 33) % bound
+end
+
+local function pack(sender, number, is_call)
+  return { sender, number, is_call, string.rep(" ", below(4) == 0 and below(LARGEST_PADDING) or 0) }
+end
+
+local function receive(port, letter)
+  local sender = iso.sender()
+  note("got", port.id, sender == letter[1] and sender or 0, letter[2], iso.missed())
+  if not letter[3] then return end
+  if letter[2] % 8 == 0 then error("on purpose") end
+  if letter[2] % 8 < 3 then iso.sleep(below(20)) end
+  return pack(letter[1], letter[2], false)
+end
+
+local function open_port(name)
+  local port
+  port = iso.port(function(letter) return receive(port, letter) end)
+  ports[name] = port
+  note("open", port.id, name)
+  local kind = name == own_name and "single" or name
+  local options = kind == "pool" and { concurrency = 2 } or nil
+  if iso.register(name, port, kind, options) then note("named", port.id) end
+end
+
+local function replace_port(name)
+  note("closing", ports[name].id)
+  ports[name]:close()
+  note("closed", ports[name].id)
+  open_port(name)
+end
+
+local function learn_slot(slot)
+  local port = iso.lookup("slot." .. slot)
+  if not port or port == slot_ports[slot] then return end
+  slot_ports[slot] = port
+  note("watch", port.id)
+  iso.watch(port, home)
+end
+
+local function choose_destination(is_call)
+  local kind, slot = below(is_call and 9 or 10), below(SLOTS)
+  if kind < 3 and slot_ports[slot] then return slot_ports[slot].id end
+  if kind < 5 then return "slot." .. slot end
+  if kind < 8 then return "provided." .. slot % PROVIDED end
+  return kind == 8 and "pool" or "topic"
+end
+
+local function post(count)
+  local to, timeout = choose_destination(false), ({ 0, 20, DEFAULT })[1 + below(3)]
+  for _ = 1, count do
+    serial = serial + 1
+    note("post", serial, to, timeout)
+    local options = { bounce = home, timeout = timeout ~= DEFAULT and timeout or nil }
+    local is_accepted, code = iso.send(to, pack(id, serial, false), options)
+    if is_accepted then note("accepted", serial) else note("refused", serial, code) end
+  end
+end
+
+local function call()
+  local to, timeout = choose_destination(true), ({ 2, 50, DEFAULT, 500 })[1 + below(4)]
+  serial, open_calls = serial + 1, open_calls + 1
+  local number = serial
+  note("call", number, to, timeout)
+  local letter = pack(id, number, true)
+  local is_answered, result = pcall(iso.call, to, letter, timeout ~= DEFAULT and timeout or nil)
+  if is_answered then
+    note("ended", number, "reply", 1, result[1], result[2])
+  else
+    note("ended", number, result.code, result.delivered == false and 0 or 1, 0, 0)
+  end
+  open_calls = open_calls - 1
+end
+
+local function tick()
+  if is_quiet then return end
+  local choice = below(100)
+  if choice < 2 then
+    replace_port(({ own_name, "pool", "topic" })[1 + below(3)])
+  elseif choice < 20 then
+    learn_slot(below(SLOTS))
+  elseif choice < 60 then
+    post(choice < 30 and 1 + below(LONGEST_BURST) or 1)
+  elseif open_calls < MOST_OPEN_CALLS then
+    for _ = 0, below(3) do iso.microtask(call) end
+  end
+  iso.timer(below(20), tick)
+end
+
+local function mourn(port)
+  local holder
+  for slot, known in pairs(slot_ports) do
+    if known == port then holder = iso.lookup("slot." .. slot) end
+  end
+  note("notice", port.id, holder and holder.id or 0)
+end
+
+home = iso.port(function(message)
+  if message == "quiet" then
+    is_quiet = true
+  elseif message == "finish" then
+    note("done")
+  elseif message == "exit" then
+    iso.exit()
+  elseif message == "crash" then
+    error("on purpose")
+  elseif message.closed then
+    mourn(message.closed)
+  elseif message.to then
+    note("bounced", message.message and message.message[2] or 0)
+  end
+  return open_calls
+end, { label = "home" })
+
+iso.on_reload(function() return id end)
+note("start", "lua", predecessor or 0)
+for _, name in ipairs { own_name, "pool", "topic" } do open_port(name) end
+iso.timer(0, tick)

@@ -1,0 +1,178 @@
+/* usage: client JOURNAL NAME SEED
+ * An actor in a process of its own, on the transport that $ISOPORT_TRANSPORT names. */
+#include "tests/chaos/actor.h"
+
+#include <fcntl.h>
+#include <isoport.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { MOST_TICKETS = 64 };
+
+static iso_client *client;
+static uint64_t refused_before; /* the library's count, before the posts that are unsettled */
+static struct {
+    iso_ticket ticket;
+    uint64_t serial;
+} calls[MOST_TICKETS];
+
+/* Ends the process if the daemon is gone. */
+static int checked(struct actor *actor, int result) {
+    if (result != ISO_E_DISCONNECTED)
+        return result;
+    actor_note(actor, "disconnected");
+    _exit(0);
+}
+
+static void must(struct actor *actor, int result) {
+    if (checked(actor, result) == 0)
+        return;
+    fprintf(stderr, "%s: %s\n", iso_strerror(result), iso_last_error(client));
+    _exit(1);
+}
+
+static iso_address address_of(const struct destination *to) {
+    return to->port ? iso_to(to->port) : iso_named(to->name);
+}
+
+const char *host_error_name(int code) {
+    return iso_strerror(code);
+}
+
+uint64_t host_open(struct actor *actor) {
+    iso_port port;
+    must(actor, iso_open(client, &port));
+    return port;
+}
+
+void host_close(struct actor *actor, uint64_t port) {
+    must(actor, iso_close(client, port));
+}
+
+int host_register(struct actor *actor, enum role role, const char *name, uint64_t port) {
+    return checked(actor, role == ROLE_OWN    ? iso_register(client, name, port)
+                          : role == ROLE_POOL ? iso_join_pool(client, name, port, 2)
+                                              : iso_subscribe(client, name, port));
+}
+
+uint64_t host_lookup(struct actor *actor, const char *name) {
+    iso_port port;
+    return checked(actor, iso_lookup(client, name, 0, &port)) ? 0 : port;
+}
+
+void host_watch(struct actor *actor, uint64_t port) {
+    must(actor, iso_watch(client, port, actor->home));
+}
+
+int host_post(struct actor *actor, const struct destination *to, const struct buffer *message, int timeout_ms,
+              bool more) {
+    int error = checked(actor, iso_post_with(client, address_of(to), message->data, message->size,
+                                             more ? ISO_MORE : ISO_CONFIRM, timeout_ms, actor->home));
+    if (!more)
+        refused_before = iso_posts(client)->refused;
+    return error == ISO_E_TIMEOUT || (more && !error) ? UNSETTLED : error;
+}
+
+bool host_flush(struct actor *actor) {
+    int error = checked(actor, iso_flush(client, ISO_FOREVER));
+    bool were_accepted = !error && iso_posts(client)->refused == refused_before;
+    refused_before = iso_posts(client)->refused;
+    return were_accepted;
+}
+
+static unsigned find_call(iso_ticket ticket) {
+    for (unsigned i = 0; i < MOST_TICKETS; i++)
+        if (calls[i].ticket == ticket)
+            return i;
+    fprintf(stderr, "a call ended that was not open\n");
+    _exit(1);
+}
+
+int host_call(struct actor *actor, const struct destination *to, const struct buffer *message, int timeout_ms,
+              uint64_t serial) {
+    iso_ticket ticket;
+    int error = checked(
+        actor, iso_call_start(client, address_of(to), message->data, message->size, 0, timeout_ms, &ticket));
+    if (!error) {
+        unsigned place = find_call(0);
+        calls[place].ticket = ticket;
+        calls[place].serial = serial;
+    }
+    return error;
+}
+
+void host_defer(struct actor *actor, uint64_t call) {
+    (void)actor, (void)call;
+}
+
+void host_answer(struct actor *actor, uint64_t call, const struct buffer *reply) {
+    iso_message *message = (iso_message *)(uintptr_t)call; /* NOLINT(performance-no-int-to-ptr) */
+    checked(actor, reply ? iso_reply(client, message, reply->data, reply->size)
+                         : iso_reply_error(client, message, "on purpose", NULL, 0));
+    iso_message_free(message);
+}
+
+static enum command handle(struct actor *actor, iso_message *message) {
+    size_t size = 0;
+    const void *data = iso_message_data(message, &size);
+    struct reader value = data ? reader_of(data, size) : (struct reader){0};
+    uint64_t call = iso_message_is_call(message) ? (uintptr_t)message : 0;
+    enum command command = COMMAND_NONE;
+    if (iso_message_kind(message) == ISO_RESULT) {
+        unsigned place = find_call(iso_message_ticket(message));
+        calls[place].ticket = 0;
+        actor_end_call(actor, calls[place].serial, iso_message_status(message),
+                       iso_message_delivered(message), value);
+    } else if (iso_message_port(message) == actor->home) {
+        command = actor_receive_at_home(actor, call, value);
+    } else {
+        actor_receive(actor, iso_message_port(message), call, iso_message_sender(message).id,
+                      iso_message_missed(message), value);
+    }
+    if (!call)
+        iso_message_free(message);
+    return command;
+}
+
+static int64_t now_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static enum command serve(struct actor *actor) {
+    for (int64_t next_tick = 0;;) {
+        int64_t left = next_tick - now_ms();
+        if (left < 0) {
+            left = actor_tick(actor);
+            next_tick = now_ms() + left;
+        }
+        iso_message *message;
+        int error = iso_receive(client, (int)left + 1, &message);
+        if (error == ISO_E_TIMEOUT)
+            continue;
+        must(actor, error);
+        enum command command = handle(actor, message);
+        if (command)
+            return command;
+    }
+}
+
+int main(int count, char **arguments) {
+    static struct actor actor = {.may_wait_forever = true};
+    if (count != 4)
+        return 2;
+    actor.journal = open(arguments[1], O_WRONLY | O_CREAT | O_APPEND, 0600);
+    snprintf(actor.name, sizeof actor.name, "%s", arguments[2]);
+    actor.random = strtoull(arguments[3], NULL, 10);
+    must(&actor, iso_connect(&client, NULL));
+    actor.id = iso_connection(client)->id;
+    must(&actor, iso_open_labelled(client, "home", &actor.home));
+    actor_start(&actor, getenv("ISOPORT_TRANSPORT"), 0);
+    if (serve(&actor) == COMMAND_CRASH)
+        _exit(0);
+    iso_disconnect(client);
+    return 0;
+}

@@ -1,0 +1,192 @@
+"""The history of one round of chaos: what each actor wrote down, put together by message and by port.
+
+A record is a line: microseconds on the monotonic clock, the writer's handler id, a verb and its fields.
+
+    start RUNTIME PREDECESSOR     PREDECESSOR is the isolate that it reloads, or 0
+    open PORT NAME                before it asks for the name; then `named PORT` if it got it
+    closing PORT, closed PORT     before and after
+    post SERIAL TO TIMEOUT        before; then `accepted SERIAL` or `refused SERIAL CODE`, if it finds out
+    call SERIAL TO TIMEOUT        before; then `ended SERIAL CODE DELIVERED SENDER SERIAL`, with the echo
+    got PORT SENDER SERIAL MISSED
+    bounced SERIAL                0 if the bounce came without the message
+    watch PORT                    then `notice PORT HOLDER`, with who has its name just after
+    done                          it lived to the end, and has taken all that was sent to it
+    disconnected
+
+The conductor adds `kill ID` (it may be cut off in mid-event), `gone ID`, `queue ID BYTES LIMIT`,
+`dead_letters COUNT`, `silent ID` (it stopped answering) and `daemon_killed ID` (this client was connected).
+"""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Iterable, NamedTuple, Optional, Union
+
+Address = Union[int, str]
+
+
+class Record(NamedTuple):
+    time: int
+    actor: int
+    verb: str
+    fields: tuple[Any, ...]
+
+
+def parse_record(line: str) -> Record:
+    time, actor, verb, *words = line.split()
+    fields = tuple(word if word[0].isalpha() else int(word) for word in words)
+    return Record(int(time), int(actor), verb, fields)
+
+
+def read_records(folder: Path) -> list[Record]:
+    """Each actor's are in the order that it wrote them. A line that a SIGKILL cut short does not count."""
+    return [parse_record(line) for journal in sorted(folder.iterdir())
+            for line in journal.read_text().split("\n")[:-1]]
+
+
+@dataclass(eq=False)
+class Actor:
+    id: int
+    runtime: str = ""
+    predecessor: int = 0
+    is_done: bool = False
+    was_killed: bool = False
+    gone_by: float = math.inf
+    empty_bounces: int = 0
+    watches: Counter[int] = field(default_factory=Counter)
+    notices: Counter[int] = field(default_factory=Counter)
+    receipts: list["Receipt"] = field(default_factory=list)
+
+    @property
+    def is_client(self) -> bool:
+        return self.runtime in ("socket", "shm")
+
+
+@dataclass(eq=False)
+class Port:
+    id: int
+    owner: Actor
+    name: str
+    opened: int
+    named: float = math.inf
+    is_closing: bool = False
+    closed: float = math.inf
+    receipts: list["Receipt"] = field(default_factory=list)
+
+    @property
+    def survives(self) -> bool:
+        return self.owner.is_done and not self.is_closing
+
+    @property
+    def gone_by(self) -> float:
+        return min(self.closed, self.owner.gone_by)
+
+
+class End(NamedTuple):
+    time: int
+    code: str
+    delivered: int
+    echo: tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Message:
+    sender: Actor
+    serial: int
+    is_call: bool
+    to: Address
+    timeout_ms: int
+    sent: int
+    is_accepted: bool = False
+    refusal: Optional[str] = None
+    bounces: int = 0
+    ends: list[End] = field(default_factory=list)
+    receipts: list["Receipt"] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        kind = "call" if self.is_call else "post"
+        return f"{kind} {self.serial} from {self.sender.id} ({self.sender.runtime}) to {self.to}"
+
+
+class Receipt(NamedTuple):
+    time: int
+    port: Port
+    message: Message
+    missed: int
+
+
+class History:
+    def __init__(self, records: Iterable[Record]) -> None:
+        self.actors: dict[int, Actor] = {}
+        self.ports: dict[int, Port] = {}
+        self.messages: dict[tuple[int, int], Message] = {}
+        self.by_verb: dict[str, list[Record]] = defaultdict(list)
+        self.strays: list[Record] = []  # about a message that nobody sent, or a port that is not the writer's
+        for record in records:
+            self.by_verb[record.verb].append(record)
+        self._gather_actors()
+        self._gather_ports()
+        self._gather_messages()
+
+    def actor(self, id: int) -> Actor:
+        if id not in self.actors:
+            self.actors[id] = Actor(id)
+        return self.actors[id]
+
+    def _gather_actors(self) -> None:
+        for _, id, _, (runtime, predecessor) in self.by_verb["start"]:
+            self.actor(id).runtime, self.actor(id).predecessor = runtime, predecessor
+        for record in self.by_verb["done"]:
+            self.actor(record.actor).is_done = True
+        for record in self.by_verb["kill"]:
+            self.actor(record.fields[0]).was_killed = True
+        for record in self.by_verb["gone"]:
+            self.actor(record.fields[0]).gone_by = record.time
+        for record in self.by_verb["watch"]:
+            self.actor(record.actor).watches[record.fields[0]] += 1
+        for record in self.by_verb["notice"]:
+            self.actor(record.actor).notices[record.fields[0]] += 1
+
+    def _gather_ports(self) -> None:
+        for time, id, _, (port, name) in self.by_verb["open"]:
+            if port:  # an isolate that has been killed opens none
+                self.ports[port] = Port(port, self.actor(id), name, time)
+        for verb in "named", "closing", "closed":
+            for time, _, _, (id,) in self.by_verb[verb]:
+                if port := self.ports.get(id):
+                    port.is_closing |= verb == "closing"
+                    port.named = time if verb == "named" else port.named
+                    port.closed = time if verb == "closed" else port.closed
+
+    def _gather_messages(self) -> None:
+        for time, id, verb, (serial, to, timeout) in self.by_verb["post"] + self.by_verb["call"]:
+            self.messages[id, serial] = Message(self.actor(id), serial, verb == "call", to, timeout, time)
+        for verb in "accepted", "refused", "bounced", "ended":
+            for record in self.by_verb[verb]:
+                self._add_outcome(record)
+        for record in self.by_verb["got"]:
+            id, sender, serial, missed = record.fields
+            port, message = self.ports.get(id), self.messages.get((sender, serial))
+            if not port or not message or port.owner.id != record.actor:
+                self.strays.append(record)
+                continue
+            receipt = Receipt(record.time, port, message, missed)
+            for receipts in port.receipts, port.owner.receipts, message.receipts:
+                receipts.append(receipt)
+
+    def _add_outcome(self, record: Record) -> None:
+        serial, *rest = record.fields
+        message = self.messages.get((record.actor, serial))
+        if record.verb == "bounced" and not serial:
+            self.actor(record.actor).empty_bounces += 1
+        elif not message:
+            self.strays.append(record)
+        elif record.verb == "accepted":
+            message.is_accepted = True
+        elif record.verb == "refused":
+            message.refusal = rest[0]
+        elif record.verb == "bounced":
+            message.bounces += 1
+        else:
+            message.ends.append(End(record.time, rest[0], rest[1], tuple(rest[2:])))

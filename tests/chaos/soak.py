@@ -1,0 +1,64 @@
+"""usage: soak.py SECONDS
+Plays rounds of chaos on one daemon, which each leave it empty, and watches what it holds in between."""
+
+import os
+import statistics
+import sys
+import time
+import unittest
+from typing import NamedTuple
+
+import harness
+import wire
+from chaos_case import ChaosTest
+
+RESIDENT_SLACK = 1 << 20
+TRIM_SECONDS = 1.2  # by when the daemon has given freed memory back to the system
+
+
+class Usage(NamedTuple):
+    descriptors: int
+    accounted: int
+    resident: int
+
+
+def find_growth(rounds: list[Usage]) -> list[str]:
+    """The first third warms the allocator up, so resident memory is compared between the other two."""
+    third = len(rounds) // 3
+    middle, last = (statistics.median(usage.resident for usage in part)
+                    for part in (rounds[third:-third], rounds[-third:]))
+    grew = {"descriptors": rounds[-1].descriptors > rounds[0].descriptors,
+            "accounted": rounds[-1].accounted > rounds[0].accounted,
+            "resident": last > middle + RESIDENT_SLACK}
+    return [name for name in grew if grew[name]]
+
+
+class Soak(ChaosTest):
+    seconds = 0.0
+
+    def measure(self) -> Usage:
+        """Once the last isolates have retired, which they do just after they leave the listings."""
+        link = wire.Client(self.socket_path, transport="socket")
+        self.wait_until(lambda: (link.request("status")["workers"], len(link.rows("clients"))) == (0, 1),
+                        "the daemon to be idle")
+        time.sleep(TRIM_SECONDS)
+        usage = Usage(len(os.listdir(f"/proc/{self.daemon.pid}/fd")), link.request("status")["memory"],
+                      0 if harness.SANITIZED else self.daemon.resident_bytes())
+        link.close()
+        return usage
+
+    def runTest(self) -> None:
+        rounds: list[Usage] = []
+        end, messages = time.monotonic() + self.seconds, 0
+        while len(rounds) < 3 or time.monotonic() < end:
+            seed = self.seed + len(rounds)
+            messages += sum(record.verb in ("post", "call") for record in self.play(seed, steps=300))
+            rounds.append(usage := self.measure())
+            print(f"CHAOS_SEED={seed}: {messages} messages so far; {usage.descriptors} descriptors, "
+                  f"{usage.accounted} bytes accounted, {usage.resident >> 10} KiB resident", flush=True)
+        self.assertEqual(find_growth(rounds), [], "these grew")
+
+
+if __name__ == "__main__":
+    Soak.seconds = float(sys.argv[1])
+    sys.exit(not unittest.TextTestRunner().run(Soak()).wasSuccessful())

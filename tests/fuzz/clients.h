@@ -1,0 +1,43 @@
+/* The rig's clients, which an input steers, and which hold all that they are sent against docs/protocol.md.
+ * Each step is a msgpack value:
+ *
+ *     0, 1, 2      chooses a client; 2 is the guest. It connects and says hello when it first sends
+ *     "hang_up"    closes its socket
+ *     "stranger"   likewise, and it connects again without a hello
+ *     "raw"        turns off, or on again, the length before its frames
+ *     "pad"        has a bin of 7,000 bytes, or of that many more, replace the next frame's last byte
+ *     "wait"       lets a timeout of 1 ms pass
+ *     an ext       overwrites a word of its rings' header, which the type chooses
+ *     any other    is sent as a frame; a bin stands for its contents
+ */
+#pragma once
+
+#include "proto/ring.h"
+#include "tests/fuzz/rig.h"
+
+enum { CLIENT_COUNT = 3 };
+
+struct rig_client {
+    bool is_connected, is_raw;
+    bool uses_rings, has_scribbled, was_told_why;
+    int socket;
+    struct ring_pair rings;
+    struct buffer sent, received; /* the start of a frame */
+    struct buffer awaited;        /* of struct awaited */
+};
+
+struct clients {
+    struct rig *rig;
+    struct rig_client all[CLIENT_COUNT];
+    size_t chosen;
+    unsigned waits, pads;
+    size_t padding;
+};
+
+void clients_step(struct clients *clients, struct reader step);
+
+/* Lets the daemon work, and reads what it has sent. */
+void clients_listen(struct clients *clients);
+
+/* Requires that the daemon still serves a newcomer, and hangs up all. */
+void clients_end(struct clients *clients);

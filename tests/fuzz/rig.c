@@ -1,0 +1,201 @@
+#include "tests/fuzz/rig.h"
+
+#include "daemon/cluster/cluster.h"
+#include "daemon/core/random.h"
+#include "daemon/core/worker.h"
+#include "daemon/lua/launcher.h"
+#include "daemon/net/connection.h"
+#include "daemon/net/drain.h"
+#include "daemon/service/access.h"
+#include "proto/utf8.h"
+
+#include <event2/thread.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define PATIENCE (30 * SECOND)
+#define LOG_PREFIX "isoportd: "
+
+enum { GUEST = 47110, FIRST_ID_OF_START = 1000000, WATCHED_DESCRIPTORS = 64 };
+
+static const char config_format[] =
+    "{\"limits\": {\"message_size\": 20000, \"mailbox_size\": 1500, \"ports\": 12, \"requests\": 12,"
+    "              \"isolates\": 6, \"user_memory\": \"64KiB\", \"memory\": \"64MiB\"},"
+    " \"isolates\": {\"echo\": {\"script\": \"echo.lua\", \"message\": \"echo\", \"start\": \"on_demand\"}},"
+    " \"access\": [{\"user\": %d, \"send\": [\"echo\", \"open.*\", \"open.*@*\"], \"own\": [\"open.*\"],"
+    "               \"subscribe\": [\"open.*\"], \"inspect\": true}]%s}";
+
+static const char script[] = "local iso = require 'isoport'\n"
+                             "local name = ...\n"
+                             "if name == 'raise' then error(name) end\n"
+                             "local port = iso.port(function(message)\n"
+                             "    if message == 'raise' then error(message) end\n"
+                             "    if message == 'print' then print(message) end\n"
+                             "    return message\n"
+                             "end)\n"
+                             "if type(name) == 'string' then iso.register(name, port) end\n"
+                             "iso.on_reload(function() return name end)\n";
+
+/* In place of daemon/core/random.c. */
+
+static _Atomic uint64_t next_id;
+
+uint64_t random_id(void) {
+    return next_id++;
+}
+
+uint64_t random_bits(void) {
+    return UINT64_C(0x9e3779b97f4a7c15);
+}
+
+/* Between the daemon and the C library. */
+
+static bool connects_guest;
+
+int __real_getsockopt(int socket, int level, int option, void *value, socklen_t *size);
+ssize_t __real_write(int descriptor, const void *bytes, size_t size);
+
+int __wrap_getsockopt(int socket, int level, int option, void *value, socklen_t *size) {
+    int result = __real_getsockopt(socket, level, option, value, size);
+    if (level == SOL_SOCKET && option == SO_PEERCRED && connects_guest)
+        ((struct ucred *)value)->uid = GUEST;
+    return result;
+}
+
+static void check_log_line(const char *line, size_t size) {
+    static const char leak[] = " accounted bytes were never given back";
+    if (transcript)
+        fwrite(line, size, 1, transcript);
+    require(line[size - 1] == '\n');
+    for (size_t at = 0, length; at < size - 1; at += length) {
+        uint32_t code_point;
+        length = utf8_decode(line + at, size - at, &code_point);
+        require(length && (code_point == '\t' || !utf8_is_control(code_point)));
+    }
+    require(!memmem(line, size, leak, strlen(leak)));
+}
+
+ssize_t __wrap_write(int descriptor, const void *bytes, size_t size) {
+    if (descriptor != STDERR_FILENO || size < strlen(LOG_PREFIX) ||
+        memcmp(bytes, LOG_PREFIX, strlen(LOG_PREFIX)) != 0)
+        return __real_write(descriptor, bytes, size);
+    check_log_line(bytes, size);
+    return (ssize_t)size;
+}
+
+/* An empty source stands for one that does not compile. */
+static int launch_fixed(struct handler *parent, const struct program *program, struct spawn *spawn,
+                        struct spawned *out, struct fault *fault) {
+    const char *source = program->source && !program->source_size ? "?" : script;
+    spawn->path = "/fixed.lua"; /* never opened, since the source is given and requires no file */
+    spawn->grants = NULL;
+    return script_launcher.launch(parent, &(struct program){spawn->path, source, strlen(source)}, spawn, out,
+                                  fault);
+}
+
+static uint64_t open_descriptors(void) {
+    struct pollfd all[WATCHED_DESCRIPTORS];
+    for (int index = 0; index < WATCHED_DESCRIPTORS; index++)
+        all[index] = (struct pollfd){.fd = index};
+    while (poll(all, WATCHED_DESCRIPTORS, 0) < 0) { /* libFuzzer's timer interrupts */
+    }
+    uint64_t bits = 0;
+    for (int index = 0; index < WATCHED_DESCRIPTORS; index++)
+        bits |= (uint64_t) !(all[index].revents & POLLNVAL) << index;
+    return bits;
+}
+
+static void configure(struct rig *rig, const char *more_config) {
+    char text[sizeof config_format + 512];
+    int size = snprintf(text, sizeof text, config_format, GUEST, more_config);
+    scratch_write("daemon.json", text, (size_t)size);
+    snprintf(rig->flags.config_path, PATH_MAX, "%s", scratch_path("daemon.json"));
+    snprintf(rig->flags.default_socket, PATH_MAX, "%s", scratch_path("unused.sock"));
+    rig->flags.default_workers = 1;
+    require(settings_init(&rig->settings, &rig->flags, &(struct fault){0}) == 0);
+}
+
+void rig_start(struct rig *rig, const char *more_config) {
+    static const struct launcher fixed = {.runtime_name = "lua", .launch = launch_fixed};
+    static const struct launcher *const launchers[] = {&fixed};
+    struct service *service = &rig->service;
+    struct fault fault;
+    signal(SIGPIPE, SIG_IGN);
+    require(evthread_use_pthreads() == 0);
+    next_id = FIRST_ID_OF_START;
+    *rig = (struct rig){.descriptors = open_descriptors()};
+    configure(rig, more_config);
+    *service = (struct service){
+        .socket_path = rig->settings.socket_path, .launchers = launchers, .settings = &rig->settings};
+    require(broker_new(&rig->settings.config->limits, 1, &service->broker, &fault) == 0);
+    service->broker->service = service;
+    service->access = access_new(service->broker);
+    service->supervisor = supervisor_new(service);
+    require(cluster_start(service, &fault) == 0 && settings_start(service, &fault) == 0);
+    rig->network.service = service;
+    rig->network.base = event_base_new();
+    lookout_init(&rig->network.lookout, &service->broker->pool);
+    supervisor_begin(service->supervisor);
+    rig_settle(rig);
+}
+
+void rig_restart_ids(void) {
+    next_id = 1;
+}
+
+int rig_connect(struct rig *rig, bool is_guest) {
+    int ends[2];
+    require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) == 0);
+    connects_guest = is_guest;
+    connection_start(&rig->network, ends[0]);
+    return ends[1];
+}
+
+static bool is_idle(struct pool *pool) {
+    lock_scope(&pool->lock);
+    list_each (link, &pool->workers)
+        if (container_of(link, struct worker, link)->is_busy)
+            return false;
+    return !pool->queued && !pool->errands.first;
+}
+
+void rig_settle(struct rig *rig) {
+    struct broker *broker = rig->service.broker;
+    for (uint64_t deadline = clock_now() + PATIENCE;; usleep(20)) {
+        pool_enter_loop();
+        event_base_loop(rig->network.base, EVLOOP_NONBLOCK);
+        alarms_ring_due(&broker->alarms);
+        pool_collect_errands(&broker->pool);
+        pool_leave_loop(&broker->pool);
+        if (is_idle(&broker->pool))
+            return;
+        require(clock_now() < deadline);
+    }
+}
+
+void rig_stop(struct rig *rig) {
+    struct service *service = &rig->service;
+    struct drain drain;
+    uint64_t deadline = clock_now() + PATIENCE;
+    do {
+        rig_settle(rig);
+        require(clock_now() < deadline);
+    } while (rig->network.connections);
+    drain_begin(&drain, service->broker);
+    drain_stop_isolates(&drain, service->supervisor);
+    rig_settle(rig);
+    drain_kill_isolates(&drain);
+    drain_dismiss_clients(&drain);
+    rig_settle(rig);
+    drain_end(&drain);
+    require(lookout_deinit(&rig->network.lookout));
+    event_base_free(rig->network.base);
+    require(cluster_stop(service, deadline));
+    supervisor_free(service->supervisor);
+    access_free(service->access);
+    require(broker_free(service->broker, deadline));
+    cluster_free(service);
+    settings_deinit(&rig->settings);
+    require(!(open_descriptors() & ~rig->descriptors));
+}

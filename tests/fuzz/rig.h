@@ -1,0 +1,33 @@
+/* A whole daemon in this process, made afresh for each input, whose loop the caller turns.
+ *
+ * No input reaches outside it. It has no listener, no socket driver, no disk and no native runtime; its
+ * clients are socket pairs; and whatever path, source or grants a spawn names, it runs one fixed script
+ * without grants. */
+#pragma once
+
+#include "daemon/net/network.h"
+#include "daemon/service/settings.h"
+#include "tests/fuzz/fuzz.h"
+
+struct rig {
+    struct flags flags;
+    struct settings settings;
+    struct service service;
+    struct network network;
+    uint64_t descriptors; /* those that were open before, as bits */
+};
+
+/* `more_config` is empty, or members of the configuration, each after a comma. */
+void rig_start(struct rig *rig, const char *more_config);
+
+/* Once, before the input: from now on ids count from 1, so that it can name ports. */
+void rig_restart_ids(void);
+
+/* Gives the client's end. A guest is a user whom an access rule lets in, and who is no administrator. */
+int rig_connect(struct rig *rig, bool is_guest);
+
+/* Turns the loop until neither it nor a worker has anything to do. */
+void rig_settle(struct rig *rig);
+
+/* With every client's end closed. Requires that all descriptors and accounted memory are given back. */
+void rig_stop(struct rig *rig);

@@ -1,0 +1,282 @@
+/* Senders that are faster than their receivers. */
+#include "tests/library/library_tests.h"
+
+#include <inttypes.h>
+#include <sys/mman.h>
+
+#define SMALL_MAILBOX "message_size=64KiB", "mailbox_size=256KiB"
+enum { MAILBOX_SIZE = 256 * KIB, BLOB_SIZE = 8 * KIB };
+
+/* A sanitizer keeps freed memory, so resident memory says nothing under one. */
+void __sanitizer_print_stack_trace(void) __attribute__((weak));
+
+static uint64_t peak_resident_bytes(pid_t process) {
+    FILE *file = fopen(text_of("/proc/%d/status", process), "re");
+    require(file);
+    const char key[] = "VmHWM:";
+    char line[256];
+    while (fgets(line, sizeof line, file) && strncmp(line, key, strlen(key)) != 0)
+        continue;
+    fclose(file);
+    uint64_t kib = strtoull(line + strlen(key), NULL, 10);
+    require(kib > 0);
+    return kib * KIB;
+}
+
+static void receive_in_order(iso_client *client, uint64_t count, size_t size) {
+    for (uint64_t number = 0; number < count; number++) {
+        iso_message *message;
+        size_t received_size;
+        assert_ok(client, iso_receive(client, PATIENCE_MS, &message));
+        iso_message_data(message, &received_size);
+        require(received_size == size && blob_number(message) == number);
+        iso_message_free(message);
+    }
+}
+
+/* Posts numbered blobs until one is refused for room, and gives how many were not. */
+static uint64_t fill(iso_client *client, iso_address to) {
+    uint8_t *blob = new_blob(BLOB_SIZE);
+    for (uint64_t count = 0;; count++) {
+        blob_set_number(blob, count);
+        int status = iso_post(client, to, blob, BLOB_SIZE, ISO_NOWAIT | ISO_CONFIRM);
+        if (status) {
+            assert_fails(client, status, ISO_E_FULL, "mailbox_size");
+            return count;
+        }
+    }
+}
+
+/* An isolate that never takes a message: unlike a client's, its mailbox drains into no socket. */
+static iso_isolate spawn_full_sink(iso_client *client) {
+    static const char source[] =
+        "local iso = require 'isoport' iso.register('sink', iso.port(function() end))";
+    iso_spawn_options options = ISO_SPAWN_OPTIONS_INIT;
+    options.source = source;
+    options.source_size = strlen(source);
+    iso_isolate sink;
+    assert_ok(client, iso_spawn(client, "sink.lua", &options, &sink));
+    assert_ok(client, iso_pause(client, &sink, 0, NULL));
+    assert_ok(client, iso_ping(client, &sink, new_port(client, NULL), NULL, 0, ISO_IMMEDIATE));
+    assert_next(client, "null");
+    fill(client, iso_named("sink"));
+    return sink;
+}
+
+enum { STREAM_POSTS = 1000000, STREAM_POST_SIZE = 64, STALL_MS = 2000 };
+
+static void post_the_stream(void *progress) {
+    iso_client *client = new_client();
+    uint8_t *blob = new_blob(STREAM_POST_SIZE);
+    for (uint64_t number = 0; number < STREAM_POSTS; number++) {
+        blob_set_number(blob, number);
+        assert_ok(client, iso_post(client, iso_named("stream"), blob, STREAM_POST_SIZE, ISO_MORE));
+        *(_Atomic uint64_t *)progress = number;
+    }
+    assert_ok(client, iso_flush(client, ISO_DEFAULT));
+    require(iso_posts(client)->accepted == STREAM_POSTS);
+}
+
+START_TEST(a_million_posts_arrive_in_order_and_in_bounded_memory_though_the_reader_stalls) {
+    enum { BOUND = 16 * MIB }; /* a quarter of the stream */
+    pid_t daemon = start_daemon("message_size=64KiB", "mailbox_size=1MiB", NULL);
+    iso_client *reader = new_client(), *observer = new_client();
+    new_port(reader, "stream");
+    uint64_t resident_before = peak_resident_bytes(daemon);
+    _Atomic uint64_t *progress =
+        mmap(NULL, sizeof *progress, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    require(progress != MAP_FAILED);
+    pid_t writer = start_child(post_the_stream, progress);
+
+    wait_until(status_number(observer, "memory") > MIB);
+    usleep(STALL_MS * 1000);
+    ck_assert_uint_lt(*progress, BOUND / STREAM_POST_SIZE);
+    ck_assert_uint_lt(status_number(observer, "memory"), BOUND);
+
+    receive_in_order(reader, STREAM_POSTS, STREAM_POST_SIZE);
+    assert_child_succeeds(writer);
+    assert_nothing_came(reader);
+    if (!__sanitizer_print_stack_trace)
+        ck_assert_uint_lt(peak_resident_bytes(daemon) - resident_before, BOUND);
+}
+END_TEST
+
+enum { FLOOD_POSTS = 100 * 1000 * 1000 / BLOB_SIZE + 1 };
+
+struct side {
+    const char *own, *other;
+};
+
+/* Receives only when a post is refused with `full`, and so must see all of the other side's in the end. */
+static void flood(void *argument) {
+    const struct side *side = argument;
+    iso_client *client = new_client();
+    iso_port other;
+    new_port(client, side->own);
+    assert_ok(client, iso_lookup(client, side->other, PATIENCE_MS, &other));
+    uint8_t *blob = new_blob(BLOB_SIZE);
+    for (uint64_t sent = 0, received = 0; sent < FLOOD_POSTS || received < FLOOD_POSTS;) {
+        blob_set_number(blob, sent);
+        int status = sent < FLOOD_POSTS ? iso_post(client, iso_to(other), blob, BLOB_SIZE, 0) : ISO_E_FULL;
+        if (!status) {
+            sent++;
+            continue;
+        }
+        assert_fails(client, status, ISO_E_FULL, "");
+        iso_message *message;
+        assert_ok(client, iso_receive(client, PATIENCE_MS, &message));
+        do {
+            require(blob_number(message) == received++);
+            iso_message_free(message);
+        } while (iso_receive(client, 0, &message) == 0);
+    }
+    assert_ok(client, iso_flush(client, ISO_DEFAULT));
+}
+
+START_TEST(two_clients_that_post_100_mb_to_each_other_before_receiving_do_not_hang) {
+    start_daemon(NULL);
+    pid_t left = start_child(flood, &(struct side){"left", "right"});
+    pid_t right = start_child(flood, &(struct side){"right", "left"});
+    assert_child_succeeds(left);
+    assert_child_succeeds(right);
+}
+END_TEST
+
+START_TEST(a_client_that_posts_to_itself_gets_full_and_loses_nothing) {
+    start_daemon(SMALL_MAILBOX, NULL);
+    iso_client *client = new_client();
+    iso_address self = iso_to(new_port(client, NULL));
+    uint8_t *blob = new_blob(BLOB_SIZE);
+    uint64_t count = 0;
+    int status;
+    do
+        blob_set_number(blob, count++);
+    while ((status = iso_post_with(client, self, blob, BLOB_SIZE, 0, ISO_FOREVER, 0)) == 0);
+    assert_fails(client, status, ISO_E_FULL, "receive them");
+    receive_in_order(client, count - 1, BLOB_SIZE);
+    assert_ok(client, iso_flush(client, ISO_DEFAULT));
+    assert_nothing_came(client);
+}
+END_TEST
+
+START_TEST(a_client_that_waits_for_replies_buffers_no_more_than_its_mailbox) {
+    start_daemon(SMALL_MAILBOX, NULL);
+    start_echo();
+    iso_client *client = new_client(), *sender = new_client();
+    iso_address to = iso_to(new_port(client, NULL));
+    uint8_t *blob = new_blob(BLOB_SIZE);
+    uint64_t count = 0;
+    for (;; count++) {
+        blob_set_number(blob, count);
+        int status = iso_post(sender, to, blob, BLOB_SIZE, ISO_NOWAIT | ISO_CONFIRM);
+        assert_ok(client, iso_call(client, iso_named("echo"), NIL, ISO_DEFAULT, NULL));
+        if (status == ISO_E_FULL)
+            break;
+        require(status == 0 && count * BLOB_SIZE < 3 * MAILBOX_SIZE);
+    }
+    receive_in_order(client, count, BLOB_SIZE);
+    assert_nothing_came(client);
+}
+END_TEST
+
+START_TEST(replies_and_requests_get_through_while_posts_wait_for_room) {
+    start_daemon(SMALL_MAILBOX, NULL);
+    iso_client *client = new_client(), *caller = new_client();
+    iso_isolate sink = spawn_full_sink(client);
+    iso_ticket ticket = start_call(caller, iso_to(new_port(client, NULL)), "1", ISO_DEFAULT);
+    iso_message *call = next_message(client);
+
+    /* The window takes these, and then is shut. */
+    uint8_t *blob = new_blob(BLOB_SIZE);
+    uint64_t before = iso_posts(client)->accepted, count = iso_connection(client)->window / BLOB_SIZE;
+    assert_ok(client, iso_flush(client, ISO_DEFAULT));
+    assert_ok(client, iso_post_with(client, iso_named("sink"), blob, BLOB_SIZE, 0, ISO_FOREVER, 0));
+    for (uint64_t index = 1; index < count; index++)
+        assert_ok(client, iso_post(client, iso_named("sink"), blob, BLOB_SIZE, 0));
+    int status = 0;
+    while (!status)
+        status = iso_post_with(client, iso_named("sink"), blob, BLOB_SIZE, 0, BRIEF_MS, 0);
+    assert_fails(client, status, ISO_E_FULL, "still waiting for room");
+    assert_fails(client, iso_call(client, iso_named("sink"), NIL, BRIEF_MS, NULL), ISO_E_TIMEOUT, "not sent");
+    ck_assert(!iso_last_error_delivered(client));
+    assert_fails(client, iso_flush(client, BRIEF_MS), ISO_E_TIMEOUT, "flush again");
+
+    assert_ok(client, iso_reply_json(client, call, "2"));
+    assert_ok(caller, iso_wait(caller, ticket, NULL));
+    assert_ok(client, iso_resume(client, &sink, 0));
+    assert_ok(client, iso_flush(client, ISO_DEFAULT));
+    ck_assert_uint_eq(iso_posts(client)->accepted - before, count);
+}
+END_TEST
+
+START_TEST(a_post_waits_for_room_as_long_as_it_is_told) {
+    start_daemon(SMALL_MAILBOX, NULL);
+    iso_client *client = new_client();
+    spawn_full_sink(client);
+    uint8_t *blob = new_blob(BLOB_SIZE);
+    int64_t start = now_ms();
+    assert_fails(client, iso_post_with(client, iso_named("sink"), blob, BLOB_SIZE, ISO_CONFIRM, BRIEF_MS, 0),
+                 ISO_E_FULL, "mailbox_size");
+    ck_assert_int_ge(now_ms() - start, BRIEF_MS);
+}
+END_TEST
+
+START_TEST(a_flush_returns_the_earliest_post_refused_though_it_was_refused_last) {
+    start_daemon(SMALL_MAILBOX, NULL);
+    iso_client *client = new_client();
+    spawn_full_sink(client);
+    assert_ok(client, iso_post_with(client, iso_named("sink"), new_blob(BLOB_SIZE), BLOB_SIZE, ISO_MORE,
+                                    BRIEF_MS, 0));
+    uint64_t earliest = iso_posts(client)->sent;
+    assert_ok(client, iso_post(client, iso_named("nobody"), NIL, 0));
+    assert_fails(client, iso_flush(client, ISO_DEFAULT), ISO_E_FULL, "mailbox_size");
+    ck_assert_uint_eq(iso_posts(client)->first_refused, earliest);
+}
+END_TEST
+
+START_TEST(a_post_bounces_if_its_port_closes_first) {
+    start_daemon(SMALL_MAILBOX, NULL);
+    iso_client *client = new_client(), *receiver = new_client();
+    iso_port port = new_port(receiver, NULL), bounce = new_port(client, NULL);
+    /* More than the receiver's socket takes, so that the next post stays in the daemon. */
+    uint8_t *blob = new_blob(BLOB_SIZE);
+    while (count_queued(client) < MAILBOX_SIZE / BLOB_SIZE / 2)
+        assert_ok(client, iso_post(client, iso_to(port), blob, BLOB_SIZE, ISO_CONFIRM));
+    assert_ok(client, iso_post_with(client, iso_to(port), BYTES("\x2a"), ISO_CONFIRM, ISO_DEFAULT, bounce));
+    drop_client(receiver);
+    iso_message *returned = next_message(client);
+    ck_assert_uint_eq(iso_message_port(returned), bounce);
+    assert_json(returned,
+                text_of("{\"to\":{\"$port\":%" PRIu64 "},\"reason\":\"closed\",\"message\":42}", port));
+}
+END_TEST
+
+START_TEST(posts_that_wait_for_room_are_delivered_after_their_sender_has_left) {
+    start_daemon(SMALL_MAILBOX, NULL);
+    iso_client *sender = new_client(), *receiver = new_client();
+    iso_address to = iso_to(new_port(receiver, NULL));
+    uint64_t count = fill(sender, to);
+    assert_ok(sender, iso_flush(sender, ISO_DEFAULT));
+    uint8_t *blob = new_blob(BLOB_SIZE);
+    for (uint64_t end = count + iso_connection(sender)->window / BLOB_SIZE / 2; count < end; count++) {
+        blob_set_number(blob, count);
+        assert_ok(sender, iso_post_with(sender, to, blob, BLOB_SIZE, ISO_MORE, ISO_FOREVER, 0));
+    }
+    drop_client(sender);
+    receive_in_order(receiver, count, BLOB_SIZE);
+}
+END_TEST
+
+TCase *flow_tests(void) {
+    TCase *tests = tcase_create("flow");
+    tcase_add_test(tests, a_million_posts_arrive_in_order_and_in_bounded_memory_though_the_reader_stalls);
+    tcase_add_test(tests, two_clients_that_post_100_mb_to_each_other_before_receiving_do_not_hang);
+    tcase_add_test(tests, a_client_that_posts_to_itself_gets_full_and_loses_nothing);
+    tcase_add_test(tests, a_client_that_waits_for_replies_buffers_no_more_than_its_mailbox);
+    tcase_add_test(tests, replies_and_requests_get_through_while_posts_wait_for_room);
+    tcase_add_test(tests, a_post_waits_for_room_as_long_as_it_is_told);
+    tcase_add_test(tests, a_flush_returns_the_earliest_post_refused_though_it_was_refused_last);
+    tcase_add_test(tests, a_post_bounces_if_its_port_closes_first);
+    tcase_add_test(tests, posts_that_wait_for_room_are_delivered_after_their_sender_has_left);
+    return tests;
+}

@@ -1,0 +1,344 @@
+/* The shared-memory transport: a client, its connection in the daemon, and the lookout. Bytes go one way, the
+ * other or both, and all must arrive. Each inline mirrors the C function of its name, in proto/ring.[ch],
+ * client/lib/{rings,transport}.c and daemon/net/{channel,connection,lookout}.c.
+ *
+ * A store to the shared header waits in a store buffer, where only its own side sees it, until a fence or any
+ * later moment. A seq_cst store is a store and a fence. No wait has a timeout, which would hide a lost wake-up. */
+#include "flaws.inc"
+
+#define SIZE 3 /* the least at which a reader can leave a writer asleep */
+#define CLIENT 0
+#define DAEMON 1
+
+/* The header's words. A ring is known by the side that writes to it. */
+#define WRITTEN(side) (4 * (side))
+#define WRITER_SLEEPS(side) (4 * (side) + 1)
+#define READ(side) (4 * (side) + 2)
+#define READER_SLEEPS(side) (4 * (side) + 3)
+#define NOTHING 255
+
+byte memory[8];
+byte buffered[8] = NOTHING;
+#define OWN(word) (buffered[word] == NOTHING -> memory[word] : buffered[word])
+
+/* By side. The client's is a byte in its socket. The daemon's is a poke, after which a round begins: wire.pml and
+ * pool.pml show how. */
+bool bell[2];
+bool is_watched, lookout_is_locked;
+
+inline flush(word) {
+    memory[word] = OWN(word);
+    buffered[word] = NOTHING
+}
+
+#define store(word, value) d_step { flush(word); buffered[word] = value }
+
+inline fence(side) {
+    d_step {
+        flush(WRITTEN(side)); flush(WRITER_SLEEPS(side)); flush(READ(1 - side)); flush(READER_SLEEPS(1 - side))
+    }
+}
+
+active proctype store_buffers() {
+end:
+    do
+    :: d_step { buffered[0] != NOTHING -> flush(0) }
+    :: d_step { buffered[1] != NOTHING -> flush(1) }
+    :: d_step { buffered[2] != NOTHING -> flush(2) }
+    :: d_step { buffered[3] != NOTHING -> flush(3) }
+    :: d_step { buffered[4] != NOTHING -> flush(4) }
+    :: d_step { buffered[5] != NOTHING -> flush(5) }
+    :: d_step { buffered[6] != NOTHING -> flush(6) }
+    :: d_step { buffered[7] != NOTHING -> flush(7) }
+    od
+}
+
+/* ---- proto/ring ---- */
+
+#define ring_has_input(side) (memory[WRITTEN(1 - side)] != OWN(READ(1 - side)))
+#define ring_has_room(side) (OWN(WRITTEN(side)) - memory[READ(side)] != SIZE)
+
+/* With ring_bell or wire_ring_bell, which every caller goes on to. */
+inline claim_bell(side, flag) {
+    claimed = memory[flag];
+    if
+    :: claimed -> d_step { fence(side); claimed = memory[flag]; memory[flag] = 0 }
+    :: else
+    fi;
+    if
+    :: claimed -> d_step { bell[1 - side] = true; claimed = false }
+    :: else
+    fi
+}
+
+inline ring_read(side) {
+    atomic {
+        held = memory[WRITTEN(1 - side)] - OWN(READ(1 - side));
+        if /* the caller's buffer may be smaller */
+        :: moved = held
+        :: held > 1 -> moved = 1
+        fi
+    }
+    if
+    :: moved ->
+        atomic {
+            store(READ(1 - side), OWN(READ(1 - side)) + moved);
+            unread = unread - moved;
+            if
+            :: LACKS(fence_in_ring_read)
+            :: else -> fence(side)
+            fi
+        }
+        if
+        :: d_step { held - moved <= SIZE / 2 -> held = 0 } claim_bell(side, WRITER_SLEEPS(1 - side))
+        :: else
+        fi
+    :: else
+    fi;
+    held = 0
+}
+
+inline ring_write(side) {
+    atomic {
+        moved = SIZE - (OWN(WRITTEN(side)) - memory[READ(side)]);
+        moved = (moved < unsent -> moved : unsent);
+        if /* one small frame */
+        :: skip
+        :: moved > 1 -> moved = 1
+        fi
+    }
+    if
+    :: moved ->
+        atomic {
+            store(WRITTEN(side), OWN(WRITTEN(side)) + moved);
+            unsent = unsent - moved;
+            if
+            :: LACKS(fence_in_ring_write)
+            :: else -> fence(side)
+            fi
+        }
+        claim_bell(side, READER_SLEEPS(side))
+    :: else
+    fi
+}
+
+inline ring_ask_for_bell(side, flag) {
+    atomic {
+        store(flag, 1);
+        if
+        :: LACKS(fence_in_ring_ask_for_bell)
+        :: else -> fence(side)
+        fi
+    }
+}
+
+inline ring_cancel_bell(flag) {
+    d_step {
+        if
+        :: OWN(flag) -> store(flag, 0)
+        :: else
+        fi
+    }
+}
+
+/* ---- client/lib ---- */
+
+#define is_ready (ring_has_input(CLIENT) || (unsent && ring_has_room(CLIENT)))
+
+inline rings_arm() {
+    ring_ask_for_bell(CLIENT, READER_SLEEPS(DAEMON));
+    if
+    :: unsent -> ring_ask_for_bell(CLIENT, WRITER_SLEEPS(CLIENT))
+    :: else
+    fi;
+    d_step {
+        if
+        :: LACKS(second_look_in_rings_arm) -> ready = false
+        :: else -> ready = is_ready
+        fi
+    }
+}
+
+inline rings_read() {
+    do
+    ::  if
+        :: has_event_loop -> ring_ask_for_bell(CLIENT, READER_SLEEPS(DAEMON))
+        :: else
+        fi;
+        ring_read(CLIENT);
+        if
+        :: d_step { !moved && bell[CLIENT] -> bell[CLIENT] = false } /* rings_hear_bells */
+        :: else -> break
+        fi
+    od;
+    moved = 0
+}
+
+inline transport_wait() {
+    if /* rings_poll, if the client has the patience, and its last look */
+    :: ring_cancel_bell(READER_SLEEPS(DAEMON)); ready = is_ready
+    :: skip
+    fi;
+    if
+    :: !ready -> rings_arm()
+    :: else
+    fi;
+    if
+    :: !ready -> bell[CLIENT] -> bell[CLIENT] = false /* sleep_on_socket, rings_hear_bells */
+    :: else -> ready = false
+    fi
+}
+
+/* With the poll of the program's own loop. */
+inline transport_arm() {
+    bell[CLIENT] = false;
+    rings_arm();
+    d_step { ready || bell[CLIENT] -> ready = false }
+}
+
+/* pump, in pump.c */
+proctype client(byte unsent, unread; bool has_event_loop) {
+    byte held, moved;
+    bool claimed, ready;
+    do
+    ::  do
+        :: ring_write(CLIENT);
+            if
+            :: moved && unsent
+            :: else -> moved = 0; break
+            fi
+        od;
+        if
+        :: !unsent && !unread -> break
+        :: (unsent || unread) && has_event_loop -> transport_arm()
+        :: else -> transport_wait()
+        fi;
+        rings_read()
+    od
+}
+
+/* ---- daemon/net ---- */
+
+/* The next holder sees what this one stored. The client need not, but nobody relies on that. */
+inline unlock_lookout() {
+    d_step { flush(READER_SLEEPS(CLIENT)); lookout_is_locked = false }
+}
+
+inline lookout_watch() {
+    atomic {
+        !lookout_is_locked -> lookout_is_locked = true;
+        if
+        :: ring_cancel_bell(READER_SLEEPS(CLIENT)); rests = true
+        :: rests = false /* it is full, impatient, away or without a worker */
+        fi;
+        is_watched = rests
+    }
+    unlock_lookout()
+}
+
+inline await_input() {
+    if
+    :: lookout_watch()
+    :: rests = false /* the traffic is not dense */
+    fi;
+    if
+    :: !rests ->
+        ring_ask_for_bell(DAEMON, READER_SLEEPS(CLIENT));
+        d_step {
+            if
+            :: LACKS(second_look_in_await_input) -> rests = true
+            :: else -> rests = !ring_has_input(DAEMON)
+            fi
+        }
+    :: else
+    fi
+}
+
+inline channel_rest() {
+    rests = true;
+    if
+    :: unsent ->
+        ring_ask_for_bell(DAEMON, WRITER_SLEEPS(DAEMON));
+        d_step {
+            if
+            :: LACKS(second_look_in_channel_rest)
+            :: else -> rests = !ring_has_room(DAEMON)
+            fi
+        }
+    :: else
+    fi;
+    if
+    :: rests -> await_input()
+    :: else
+    fi
+}
+
+/* run_round, in connection.c */
+proctype connection(byte unsent, unread) {
+    byte held, moved;
+    bool claimed, rests;
+    do
+    ::  bell[DAEMON] = false; /* outbound_take_mail, channel_hear_bells */
+        do /* inbound_serve */
+        :: ring_has_input(DAEMON) -> ring_read(DAEMON); moved = 0
+        :: else -> break
+        od;
+        do /* outbound_flush */
+        :: ring_write(DAEMON);
+            if
+            :: moved && unsent
+            :: else -> moved = 0; break
+            fi
+        od;
+        channel_rest();
+        if
+        :: !unsent && !unread -> break
+        :: else -> d_step { !rests || bell[DAEMON] -> rests = false } /* outbound_rest */
+        fi
+    od
+}
+
+/* check, in lookout.c, from keep_watch or from the tick. A look that finds nothing and goes on is no step. */
+active proctype lookout() {
+    bool found;
+end:
+    do
+    :: d_step { is_watched && !lookout_is_locked -> lookout_is_locked = true }
+        if
+        :: ring_has_input(DAEMON) -> found = true
+        :: skip -> /* for the last time */
+            if
+            :: LACKS(bell_before_the_last_look_in_check) ->
+                found = ring_has_input(DAEMON);
+                ring_ask_for_bell(DAEMON, READER_SLEEPS(CLIENT))
+            :: else ->
+                ring_ask_for_bell(DAEMON, READER_SLEEPS(CLIENT));
+                found = ring_has_input(DAEMON)
+            fi
+        fi;
+        atomic {
+            is_watched = false;
+            if
+            :: found -> bell[DAEMON] = true; found = false
+            :: else
+            fi;
+            unlock_lookout()
+        }
+    od
+}
+
+init {
+    byte up, down;
+    atomic {
+        if
+        :: up = SIZE + 1
+        :: down = SIZE + 1
+        :: up = 1; down = 1
+        fi;
+        if
+        :: run client(up, down, false)
+        :: run client(up, down, true)
+        fi;
+        run connection(down, up)
+    }
+}

@@ -1,0 +1,44 @@
+"""The source, the build folder ($ISOPORT_BUILD), and the $CC, $CFLAGS and $LDFLAGS that it was built with."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+import harness
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("ISOPORT_BUILD", os.path.dirname(harness.ISOPORT)))
+COMPILER = shlex.split(" ".join([os.environ.get("CC", "cc"), os.environ.get("CFLAGS", ""),
+                                 os.environ.get("LDFLAGS", ""), "-Wall -Wextra -Werror"]))
+
+
+def output_of(*command, **variables):
+    # Without MAKEFLAGS, a nested make does not look for the job server of `make check`.
+    result = subprocess.run(command, env={**os.environ, "MAKEFLAGS": "", **variables}, text=True,
+                            stdin=subprocess.DEVNULL, capture_output=True)
+    if result.returncode != 0:
+        raise AssertionError(f"{command} exited {result.returncode}:\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
+def class_folder(case):
+    """For what a `setUpClass` builds. It lasts until the class's tests have run."""
+    folder = tempfile.TemporaryDirectory(prefix="isoport-class-")
+    case.addClassCleanup(folder.cleanup)
+    return Path(folder.name)
+
+
+class InstalledTest(harness.SystemTest):
+    """Has what `make install` leaves, under `root`."""
+
+    @classmethod
+    def setUpClass(cls):
+        cls.root = class_folder(cls)
+        output_of("make", "-C", BUILD, "install", f"DESTDIR={cls.root}")
+
+    @classmethod
+    def installed(cls, name):
+        [path] = cls.root.rglob(name)
+        return path

@@ -1,0 +1,60 @@
+"""For tests that type a page's commands into a shell, and compare what they print."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import harness
+from harness import ISOPORT, ISOPORTD
+
+COMMAND = re.compile(r"^\$ (.*<<'END'\n(?:.*\n)*?END|.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+
+
+def transcript(page):
+    """Each command, and what the page says that it prints."""
+    blocks = re.findall(r"^```console\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    return [step for block in blocks for step in COMMAND.findall(block)]
+
+
+def pattern_of(shown, has_ids):
+    """`...` stands for any text. Where there are ids, numbers and the widths of columns vary."""
+    if not has_ids:
+        return re.escape(shown).replace(re.escape("..."), ".+")
+    return r"\s*" + r"\s+".join(re.sub(r"^\d+$", r"\\d+", re.escape(word)) for word in shown.split()) + r"\s*"
+
+
+class PageTest(harness.SystemTest):
+    def setUp(self):
+        super().setUp()
+        self.folder.chmod(0o755)  # so that another user can reach the programs
+        (self.folder / "bin").mkdir()
+        for program in (ISOPORT, ISOPORTD):
+            shutil.copy(program, self.folder / "bin")
+        self.shell = self.start_program("bash", stderr=subprocess.STDOUT,
+                                        env={"PATH": f"{self.folder}/bin:{os.environ['PATH']}:/usr/sbin"})
+        self.addCleanup(self.type, "kill $(jobs -p); wait")
+
+    def type(self, command):
+        """Gives what it prints, and its exit status."""
+        start = len(self.shell.stdout)
+        self.shell.write(f"{command}\necho \"[status $?]\"\n")
+        ended = self.wait_until(lambda: re.search(r"(?s)(.*)\[status (\d+)\]\n", self.shell.stdout[start:]),
+                                command)
+        return ended[1], int(ended[2])
+
+    def follow(self, page, skips=lambda command: False, have_ids=()):
+        steps = transcript(page)
+        self.assertEqual(len(steps), page.count("\n$ "))
+        for command, shown in steps:
+            if skips(command):
+                continue
+            if command.endswith("&"):
+                self.type(f"{command[:-1]} 2>>log &")
+                self.wait_until(lambda: self.type("isoport status")[1] == 0, "the daemon to listen")
+                continue
+            printed, status = self.type(command)
+            self.assertRegex(printed, rf"\A{pattern_of(shown, command in have_ids)}\Z", command)
+            self.assertEqual(status != 0, shown.startswith("isoport: "), command)
+        self.assertFalse(os.path.exists(self.socket_path))
+        self.assertNotRegex((self.folder / "log").read_text(), harness.SANITIZER_REPORT)

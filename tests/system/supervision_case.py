@@ -1,0 +1,59 @@
+"""What the tests of configured isolates share."""
+
+import json
+
+import harness
+
+# Answers with its state. "die" crashes it in mid-message; a number is how long to take over the answer.
+SERVICE = """
+    local iso = require "isoport"
+    local message, snapshot = ...
+    local seen = snapshot or iso.array{}
+    iso.on_reload(function() return seen end)
+    iso.register("svc", iso.port(function(m)
+      if m == "die" then iso.current():kill("immediate") end
+      if m == "raise" then error("on purpose") end
+      if m == "exit" then iso.exit() end
+      if m == "seen" then return seen end
+      if m == "version" then return VERSION end
+      if m == "message" then return message end
+      if type(m) == "table" and m.sleep then iso.sleep(m.sleep); return VERSION end
+      seen[#seen + 1] = m
+      return m
+    end))
+"""
+
+
+class SupervisionTest(harness.SystemTest):
+    def write_service(self, version=1, before="", after=""):
+        """Replaces the file in one step, since the daemon may be reading it."""
+        source = f"VERSION = {version}; {before}\n{SERVICE}\n{after}"
+        return self.write_file("new.lua", source).rename(self.folder / "svc.lua")
+
+    def configure(self, isolates, **limits):
+        return self.write_file("isoport.json", json.dumps({"isolates": isolates, "limits": limits}))
+
+    def start_with(self, isolates, **limits):
+        self.launch_daemon(harness.ISOPORTD, "--config", self.configure(isolates, **limits))
+        return self.connect()
+
+    def start_service(self, limits=None, **entry):
+        if not (self.folder / "svc.lua").exists():
+            self.write_service()
+        return self.start_with({"svc": {"script": "svc.lua", **entry}}, **(limits or {}))
+
+    def row(self, name="svc"):
+        [row] = self.rows("isolates", name=name)
+        return row
+
+    def wait_for_state(self, state, name="svc"):
+        return self.wait_until(lambda: self.rows("isolates", name=name, state=state),
+                               f"{name} to be {state}")[0]
+
+    def control(self, method, name="svc", **params):
+        handle = self.observer.request("isolate", name=name)
+        capability = handle["pause_capability" if method in ("pause", "resume") else "terminate_capability"]
+        return self.observer.request(method, isolate=handle["control_port"], capability=capability, **params)
+
+    def kill(self, name="svc"):
+        self.control("kill", name, priority="immediate")

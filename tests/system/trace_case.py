@@ -1,0 +1,45 @@
+"""What the tests of trace, events, graph and metrics share."""
+
+import json
+import signal
+from typing import Any
+
+import wire
+from harness import Process
+from protocol_case import ProtocolTest
+from supervision_case import SupervisionTest
+
+# Would close a quote, start an escape or an entity, recolour a terminal, end a line and reverse the rest.
+HOSTILE = 'a"];\\N&lt;\x1b[31m\n\u202e\\'
+
+
+class TraceTest(SupervisionTest):
+    # Borrowed, since the two classes each have a `control` of their own.
+    holder, throttled, fill = ProtocolTest.holder, ProtocolTest.throttled, ProtocolTest.fill
+    drain, disconnect = ProtocolTest.drain, ProtocolTest.disconnect
+
+    def start_following(self, *arguments: Any) -> Process:
+        """`isoport trace` or `isoport graph`, once it has begun."""
+        process = self.start_cli(*arguments)
+        process.wait_for_output("until Ctrl-C")
+        return process
+
+    def interrupt(self, process: Process) -> Process:
+        self.assertEqual(process.stop(signal.SIGINT), 0, process)
+        return process
+
+    def traced(self, process: Process) -> list[dict]:
+        """Ends `isoport trace --json`, and gives its events."""
+        return [json.loads(line) for line in self.interrupt(process).lines]
+
+    def flood(self, sender: wire.Client, to: Any, count: int, message: Any = None) -> None:
+        for _ in range(count // 500):
+            sender.write(wire.frame(wire.POST, 0, to, None, message) * 500)
+            sender.request("sync")
+
+    def assert_inert(self, text: str) -> None:
+        self.assertNotRegex(text, "[\x00-\x09\x0b-\x1f\u202e]")
+
+
+def only(events: list[dict], kind: str) -> list[dict]:
+    return [event for event in events if event["event"] == kind]
