@@ -262,8 +262,9 @@ class Guarded(AccessTest):
         self.observer.request("reload")
         self.spawn(self.observer, f'require("isoport").port(); {failure}', name="survivor",
                    errors_are_fatal=False, wait=False)
-        self.wait_until(lambda: all(self.observer.request("inspect", name=name)["last_error"]
-                                    for name in ("svc", "survivor")))
+        # Not by `inspect`, which is `closed` if svc dies while it is asked.
+        self.wait_until(lambda: self.rows("isolates", name="svc", state="failed"), "svc to fail")
+        self.wait_until(lambda: self.observer.request("inspect", name="survivor")["last_error"])
         alice = self.connect_as(ALICE)
         for viewer, shown in ((self.observer, port), (alice, "#")):
             [row] = viewer.request("isolates", filter="name=svc")["rows"]
