@@ -286,6 +286,10 @@ class SystemTest(unittest.TestCase):
         """The rows of a listing that have the wanted values: `rows("isolates", name="echo")`."""
         return [row for row in self.observer.rows(listing) if wanted.items() <= row.items()]
 
+    def wait_for_state(self, state: str, name: str = "svc") -> dict:
+        return self.wait_until(lambda: self.rows("isolates", name=name, state=state),
+                               f"{name} to be {state}")[0]
+
     def wait_for_name(self, name: str) -> int:
         return self.observer.request("lookup", name=name, wait_ms=int(DEADLINE * 1000) - 1000)
 

@@ -46,10 +46,6 @@ class SupervisionTest(harness.SystemTest):
         [row] = self.rows("isolates", name=name)
         return row
 
-    def wait_for_state(self, state, name="svc"):
-        return self.wait_until(lambda: self.rows("isolates", name=name, state=state),
-                               f"{name} to be {state}")[0]
-
     def control(self, method, name="svc", **params):
         handle = self.observer.request("isolate", name=name)
         capability = handle["pause_capability" if method in ("pause", "resume") else "terminate_capability"]

@@ -263,7 +263,7 @@ class Guarded(AccessTest):
         self.spawn(self.observer, f'require("isoport").port(); {failure}', name="survivor",
                    errors_are_fatal=False, wait=False)
         # Not by `inspect`, which is `closed` if svc dies while it is asked.
-        self.wait_until(lambda: self.rows("isolates", name="svc", state="failed"), "svc to fail")
+        self.wait_for_state("failed")
         self.wait_until(lambda: self.observer.request("inspect", name="survivor")["last_error"])
         alice = self.connect_as(ALICE)
         for viewer, shown in ((self.observer, port), (alice, "#")):

@@ -417,7 +417,7 @@ class Stopping(ControlTest):
             inbox:send("last")
             print(inbox:receive())
         """))
-        self.wait_until(lambda: self.rows("isolates", name="sender", state="waiting"), "the sender to wait")
+        self.wait_for_state("waiting", "sender")
         self.cli_output("kill", "sender")
         self.assertEqual((script.wait(), script.lines), (0, ["1\t2\tnil", "last"]))
 
