@@ -77,9 +77,10 @@ class Conductor:
 
     def look(self) -> None:
         before = {row["id"] for row in self.isolates + self.clients}
+        # Homes come first, so that the row of an actor with a home is from after its start.
+        self.homes = {row["owner"]: row["id"] for row in self.link.rows("ports") if row["label"] == "home"}
         self.isolates = [row for row in self.link.rows("isolates") if row["id"]]
         self.clients = self.link.rows("clients")
-        self.homes = {row["owner"]: row["id"] for row in self.link.rows("ports") if row["label"] == "home"}
         for row in self.isolates + self.clients:
             before.discard(row["id"])
             if row["queued_bytes"] > MAILBOX_SIZE:
