@@ -22,7 +22,8 @@ static const char help[] =
     ", the configuration's socket, or else\n"
     "                     $XDG_RUNTIME_DIR/" USER_SOCKET_NAME " for a user and " SYSTEM_SOCKET_PATH
     " for root\n"
-    "  --workers N        the most threads that run isolates. Default: one for each processor\n"
+    "  --workers N        the most threads that run isolates. Default: one for each processor,\n"
+    "                     or fewer if the cgroup has a CPU quota\n"
     "  --limit KEY=VALUE  sets a limit, such as mailbox_size=64MiB or call_timeout=30s. The keys:\n"
 #define LIMIT_HELP(key, unit, ...) "                       " #key " (a " #unit ")\n"
     LIMITS(LIMIT_HELP) "  --help, --version\n";

@@ -1,10 +1,12 @@
 #include "daemon/core/limits.h"
 
+#include "daemon/core/cgroup.h"
 #include "proto/units.h"
 
 #include <inttypes.h>
 #include <stdbool.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #define LIMIT_KEY(key, ...) #key,
@@ -31,9 +33,16 @@ int quantity_parse(const struct quantity *quantity, const char *text, uint64_t *
     return 0;
 }
 
+/* Half, because the daemon does not account for all that it uses, and may share its cgroup with others. */
+static uint64_t default_memory(void) {
+    uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t cgroup = cgroup_memory_limit();
+    return MAX(MIN(machine, cgroup) / 2, limit_quantities[LIMIT_INDEX_memory].least);
+}
+
 void limits_init(struct limits *limits) {
     *limits = (struct limits){LIMITS(LIMIT_DEFAULT)};
-    limits->memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 2;
+    limits->memory = default_memory();
 }
 
 int limits_set(struct limits *limits, const char *setting, struct fault *fault) {

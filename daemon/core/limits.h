@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-/* X(key, unit, default, least, most). The default for `memory` is set from the machine's. */
+/* X(key, unit, default, least, most). The default for `memory` follows the machine and the cgroup. */
 #define LIMITS(X)                                          \
     X(message_size, size, 8 << 20, 64, 1 << 30)            \
     X(mailbox_size, size, 16 << 20, 256, UINT64_MAX)       \

@@ -7,6 +7,7 @@ isoportd_SOURCES += \
 	daemon/core/broker.c daemon/core/broker.h \
 	daemon/core/call.c daemon/core/call.h \
 	daemon/core/career.c daemon/core/career.h \
+	daemon/core/cgroup.c daemon/core/cgroup.h \
 	daemon/core/client.c daemon/core/client.h \
 	daemon/core/clock.h \
 	daemon/core/console.c daemon/core/console.h \

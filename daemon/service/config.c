@@ -1,5 +1,6 @@
 #include "daemon/service/config.h"
 
+#include "daemon/core/cgroup.h"
 #include "daemon/core/lock.h"
 #include "daemon/service/config_keys.h"
 
@@ -53,6 +54,7 @@ int config_load(const char *path, struct config **out, struct fault *fault) {
         return fault_no_memory(fault);
     *config = (struct config){.references = 1, .worker_idle_ms = DEFAULT_WORKER_IDLE_MS};
     limits_init(&config->limits);
+    config->cpu_limit = cgroup_cpu_limit();
     config->isolates = malloc(sizeof *config->isolates);
     struct config_loader loader = {
         .config = config, .fault = fault, .error = config->isolates ? 0 : fault_no_memory(fault)};

@@ -59,7 +59,8 @@ struct config {
     struct config_rule *rules;
     size_t rule_count;
     char *socket;         /* or NULL */
-    uint64_t max_workers; /* 0 for one a processor */
+    uint64_t max_workers; /* 0 for one a processor, up to cpu_limit */
+    uint64_t cpu_limit;   /* the cgroup's quota in processors, when the configuration was read */
     uint64_t worker_idle_ms;
     struct limits limits; /* with the defaults filled in */
     struct text_list script_path;

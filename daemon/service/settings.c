@@ -11,6 +11,7 @@
 #include <inttypes.h>
 #include <search.h>
 #include <stdio.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 /* A reload may run on the loop, and Lua takes quadratic time to compile some texts. */
@@ -22,7 +23,7 @@ static const char *socket_of(const struct flags *flags, const struct config *con
 
 static unsigned workers_of(const struct flags *flags, const struct config *config) {
     uint64_t chosen = flags->max_workers ? flags->max_workers : config->max_workers;
-    return chosen ? (unsigned)chosen : flags->default_workers;
+    return (unsigned)(chosen ? chosen : MIN(flags->default_workers, config->cpu_limit));
 }
 
 static uint64_t limit_of(const struct flags *flags, const struct config *config, size_t index) {
