@@ -52,8 +52,8 @@ static void shrink_buffers(struct connection *connection) {
 static void end(struct connection *connection) {
     struct handler *handler = &connection->client.handler;
     struct network *network = connection->network;
-    if (connection->hello_timer)
-        event_free(connection->hello_timer);
+    if (connection->awaits_hello)
+        alarm_cancel(&handler->broker->alarms, &connection->hello_alarm);
     stall_deinit(&connection->stall);
     flow_deinit(&connection->flow, handler);
     outbound_abandon(connection);
@@ -73,7 +73,7 @@ static void heed_end(struct connection *connection) {
     struct fault fault;
     if (relaxed_load(&connection->is_dismissed))
         fault_format(&fault, ISO_E_DISCONNECTED, "the daemon is stopping");
-    else if (connection->hello_timer && relaxed_load(&connection->hello_is_late))
+    else if (connection->awaits_hello && relaxed_load(&connection->hello_is_late))
         fault_format(&fault, ISO_E_TIMEOUT, "no hello came within %d s", HELLO_SECONDS);
     else if (connection->channel.is_corrupt)
         fault_format(&fault, ISO_E_INVALID, "a position in the shared memory is impossible");
@@ -130,9 +130,9 @@ static void free_connection(struct handler *handler) {
 
 static const struct handler_type client_type = {.noun = "client", .run = run, .free = free_connection};
 
-static void on_hello_timeout(evutil_socket_t unused, short what, void *argument) {
-    (void)unused, (void)what;
-    struct connection *connection = argument;
+static void on_hello_timeout(struct alarm *alarm, uint64_t now) {
+    (void)now;
+    struct connection *connection = container_of(alarm, struct connection, hello_alarm);
     relaxed_store(&connection->hello_is_late, true);
     handler_poke(&connection->client.handler);
 }
@@ -167,10 +167,10 @@ static int charge_share(struct connection *connection, size_t group_count, struc
 
 static int admit(struct connection *connection, int socket, const struct ucred *peer, struct fault *fault) {
     struct handler *handler = &connection->client.handler;
-    connection->hello_timer = evtimer_new(connection->network->base, on_hello_timeout, connection);
-    if (!channel_init(&connection->channel, connection->network, socket, handler) ||
-        !connection->hello_timer ||
-        evtimer_add(connection->hello_timer, &(struct timeval){.tv_sec = HELLO_SECONDS}))
+    connection->awaits_hello = true;
+    connection->hello_alarm.ring = on_hello_timeout;
+    alarm_set(&handler->broker->alarms, &connection->hello_alarm, clock_now() + HELLO_SECONDS * SECOND);
+    if (!channel_init(&connection->channel, connection->network, socket, handler))
         return fault_no_memory(fault);
     struct credentials credentials = {.uid = peer->uid, .gid = peer->gid};
     int error = read_groups(socket, &credentials, fault);

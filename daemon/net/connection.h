@@ -13,7 +13,8 @@ struct connection {
     struct client client;
     struct network *network;
     struct channel channel;
-    struct event *hello_timer; /* NULL once it has said hello */
+    struct alarm hello_alarm; /* ends the connection if no hello comes in time */
+    bool awaits_hello;
 
     struct buffer input;
     size_t input_start; /* of the first frame that has not been handled */

@@ -173,7 +173,7 @@ static void take_request(struct connection *connection, struct frame *frame) {
     int error = check_shape(frame, &fault);
     if (!error)
         error = session_request(connection, frame->id, &frame->rest, &fault);
-    if (error && connection->hello_timer)
+    if (error && connection->awaits_hello)
         result_fatal(connection, &fault);
     else if (error)
         result_failure(&connection->output.bytes, frame->id,
@@ -208,7 +208,7 @@ size_t dispatch_frame(struct connection *connection, struct reader body) {
     size_t output_before = connection->output.bytes.size, work = 0;
     if (!read_head(&frame)) {
         refuse_connection(connection, "a frame must be a msgpack array that starts with a kind and an id");
-    } else if (connection->hello_timer && !session_is_hello(frame.kind, frame.rest)) {
+    } else if (connection->awaits_hello && !session_is_hello(frame.kind, frame.rest)) {
         refuse_connection(connection, "the first frame must be a request for hello");
     } else if (frame.kind == FRAME_POST || frame.kind == FRAME_CALL) {
         take_send(connection, &frame);
@@ -233,7 +233,7 @@ bool dispatch_is_owed_answer(struct connection *connection, struct reader head) 
 void dispatch_refusal(struct connection *connection, struct reader head, struct fault *fault) {
     struct handler *client = &connection->client.handler;
     struct frame frame = {.rest = head};
-    if (!read_head(&frame) || connection->hello_timer) {
+    if (!read_head(&frame) || connection->awaits_hello) {
         result_fatal(connection, fault);
     } else if (frame.kind == FRAME_POST || frame.kind == FRAME_CALL) {
         struct address to;

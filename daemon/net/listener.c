@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-enum { ACCEPT_BATCH = 32, RETRY_MICROSECONDS = 50000 };
+enum { ACCEPT_BATCH = 32, RETRY_MILLISECONDS = 50 };
 
 /* Those who are knocking stay in the socket's backlog meanwhile. */
 static void pause_accepting(struct listener *listener) {
@@ -15,12 +15,13 @@ static void pause_accepting(struct listener *listener) {
                     "new clients must wait, for lack of descriptors or memory: %m");
     listener->is_starved = true;
     event_del(listener->acceptable);
-    evtimer_add(listener->retry, &(struct timeval){.tv_usec = RETRY_MICROSECONDS});
+    alarm_set(&listener->network->service->broker->alarms, &listener->retry,
+              clock_now() + RETRY_MILLISECONDS * MILLISECOND);
 }
 
-static void on_retry(evutil_socket_t unused, short what, void *argument) {
-    (void)unused, (void)what;
-    struct listener *listener = argument;
+static void on_retry(struct alarm *alarm, uint64_t now) {
+    (void)now;
+    struct listener *listener = container_of(alarm, struct listener, retry);
     if (event_add(listener->acceptable, NULL))
         pause_accepting(listener);
 }
@@ -51,7 +52,7 @@ void listener_accept_the_last(struct listener *listener) {
 }
 
 int listener_open(struct listener *listener, struct network *network, struct fault *fault) {
-    *listener = (struct listener){.network = network};
+    *listener = (struct listener){.network = network, .retry.ring = on_retry};
     int inherited, error = systemd_take_socket(&inherited, fault);
     if (!error)
         error = inherited >= 0 ? socket_file_inherit(&listener->file, inherited, fault)
@@ -60,8 +61,7 @@ int listener_open(struct listener *listener, struct network *network, struct fau
         return error;
     listener->acceptable =
         event_new(network->base, listener->file.socket, EV_READ | EV_PERSIST, on_acceptable, listener);
-    listener->retry = evtimer_new(network->base, on_retry, listener);
-    if (listener->acceptable && listener->retry && event_add(listener->acceptable, NULL) == 0)
+    if (listener->acceptable && event_add(listener->acceptable, NULL) == 0)
         return 0;
     listener_close(listener);
     return fault_no_memory(fault);
@@ -70,7 +70,6 @@ int listener_open(struct listener *listener, struct network *network, struct fau
 void listener_close(struct listener *listener) {
     if (listener->acceptable)
         event_free(listener->acceptable);
-    if (listener->retry)
-        event_free(listener->retry);
+    alarm_cancel(&listener->network->service->broker->alarms, &listener->retry);
     socket_file_close(&listener->file);
 }

@@ -7,8 +7,9 @@
 struct listener {
     struct network *network;
     struct socket_file file;
-    struct event *acceptable, *retry;
-    bool is_starved; /* the last accept failed for lack of something, which the log has been told */
+    struct event *acceptable;
+    struct alarm retry; /* ends a pause in accepting */
+    bool is_starved;    /* the last accept failed for lack of something, which the log has been told */
 };
 
 /* Listens on the socket that systemd passed in, or else on the service's socket_path. */

@@ -7,6 +7,7 @@
 #include "daemon/service/settings.h"
 
 #include <event2/thread.h>
+#include <sys/param.h>
 
 /* When each step of a stop is given up, from its start. Freeing the broker may take a second more, and the
  * whole stays within 5 s. */
@@ -16,13 +17,17 @@
 #define FLUSHING_ENDS (3500 * MILLISECOND)
 #define LOOKOUT_ENDS (3750 * MILLISECOND)
 
-enum { STOP_POLL, WATCHDOG, WATCH_COUNT = 8 };
-enum { STOP_POLL_MICROSECONDS = 2000, MICROSECONDS_PER_SECOND = 1000000 };
+#define STOP_POLL_INTERVAL (2 * MILLISECOND)
+#define LONGEST_WATCHDOG_MICROSECONDS UINT64_C(3600000000) /* so that it fits in nanoseconds */
+
+enum { WATCH_COUNT = 6 };
 
 struct server {
     struct broker *broker;
     struct network network;
     struct event *watches[WATCH_COUNT];
+    struct alarm watchdog, stop_poll;
+    uint64_t watchdog_interval;
     unsigned stop_signals;
 };
 
@@ -56,13 +61,16 @@ static void on_reload_signal(evutil_socket_t unused, short what, void *argument)
     systemd_tell(SYSTEMD_READY);
 }
 
-static void on_watchdog(evutil_socket_t unused, short what, void *server) {
-    (void)unused, (void)what, (void)server;
+static void on_watchdog(struct alarm *alarm, uint64_t now) {
+    struct server *server = container_of(alarm, struct server, watchdog);
     systemd_tell(SYSTEMD_ALIVE);
+    alarm_set(&server->broker->alarms, alarm, now + server->watchdog_interval);
 }
 
-static void on_stop_poll(evutil_socket_t unused, short what, void *server) {
-    (void)unused, (void)what, (void)server;
+/* Its only purpose is to end the loop's wait. */
+static void on_stop_poll(struct alarm *alarm, uint64_t now) {
+    struct server *server = container_of(alarm, struct server, stop_poll);
+    alarm_set(&server->broker->alarms, alarm, now + STOP_POLL_INTERVAL);
 }
 
 static bool open_loop(struct server *server) {
@@ -78,9 +86,7 @@ static bool open_loop(struct server *server) {
         int source;
         short what;
         event_callback_fn callback;
-    } rows[WATCH_COUNT] = {[STOP_POLL] = {-1, 0, on_stop_poll},
-                           [WATCHDOG] = {-1, 0, on_watchdog},
-                           {server->broker->alarms.descriptor, EV_READ, on_alarm},
+    } rows[WATCH_COUNT] = {{server->broker->alarms.descriptor, EV_READ, on_alarm},
                            {server->broker->pool.errand_descriptor, EV_READ, on_errands},
                            {sockets_descriptor(server->broker), EV_READ, on_sockets},
                            {SIGTERM, EV_SIGNAL, on_stop_signal},
@@ -97,6 +103,8 @@ static bool open_loop(struct server *server) {
 }
 
 static void close_loop(struct server *server) {
+    alarm_cancel(&server->broker->alarms, &server->watchdog);
+    alarm_cancel(&server->broker->alarms, &server->stop_poll);
     for (size_t index = 0; index < WATCH_COUNT && server->watches[index]; index++)
         event_free(server->watches[index]);
     /* libevent has put the default back, and an impatient second signal would now change the exit status. */
@@ -116,11 +124,6 @@ static void turn_loop(struct server *server) {
     pool_leave_loop(&server->broker->pool);
 }
 
-static void repeat(struct event *timer, uint64_t microseconds) {
-    event_add(timer, &(struct timeval){(time_t)(microseconds / MICROSECONDS_PER_SECOND),
-                                       (suseconds_t)(microseconds % MICROSECONDS_PER_SECOND)});
-}
-
 /* Turns the loop once, unless the step's time is up or a second signal has come. */
 static bool wait_for_step(struct server *server, uint64_t deadline) {
     if (server->stop_signals > 1 || clock_now() >= deadline)
@@ -134,7 +137,7 @@ static void stop(struct server *server) {
     struct drain drain;
     uint64_t began = clock_now();
     /* Handlers end on other threads, which tell the loop nothing. */
-    repeat(server->watches[STOP_POLL], STOP_POLL_MICROSECONDS);
+    alarm_set(&server->broker->alarms, &server->stop_poll, began + STOP_POLL_INTERVAL);
     drain_begin(&drain, server->broker);
     while (!drain_has_read_clients(&drain) && wait_for_step(server, began + READING_ENDS)) {
     }
@@ -161,9 +164,9 @@ static void stop(struct server *server) {
 static void serve(struct server *server, struct listener *listener) {
     lookout_init(&server->network.lookout, &server->broker->pool);
     supervisor_begin(server->network.service->supervisor);
-    uint64_t watchdog_interval = systemd_watchdog_microseconds();
-    if (watchdog_interval)
-        repeat(server->watches[WATCHDOG], watchdog_interval);
+    server->watchdog_interval = MIN(systemd_watchdog_microseconds(), LONGEST_WATCHDOG_MICROSECONDS) * 1000;
+    if (server->watchdog_interval)
+        alarm_set(&server->broker->alarms, &server->watchdog, clock_now() + server->watchdog_interval);
     systemd_tell(SYSTEMD_READY);
     while (!server->stop_signals)
         turn_loop(server);
@@ -177,7 +180,10 @@ static void serve(struct server *server, struct listener *listener) {
 int server_run(struct service *service, struct fault *fault) {
     static struct server server;     /* outlives the call, for a worker that is stuck inside the lookout */
     static struct listener listener; /* likewise, for the service's socket_path */
-    server = (struct server){.broker = service->broker, .network.service = service};
+    server = (struct server){.broker = service->broker,
+                             .network.service = service,
+                             .watchdog.ring = on_watchdog,
+                             .stop_poll.ring = on_stop_poll};
     int error = open_loop(&server) ? listener_open(&listener, &server.network, fault)
                                    : fault_set(fault, ISO_E_LIMIT, "cannot set up the event loop: %m");
     if (!error) {

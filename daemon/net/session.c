@@ -14,7 +14,7 @@ struct request_frame {
 static int hello(struct invocation *invocation) {
     struct connection *connection = connection_of(invocation->caller);
     const union params *params = &invocation->params;
-    if (!connection->hello_timer)
+    if (!connection->awaits_hello)
         return fault_set(invocation->fault, ISO_E_INVALID, "this connection has said hello already");
     if (params->version.uint != PROTOCOL_VERSION)
         return fault_set(invocation->fault, ISO_E_INVALID,
@@ -22,8 +22,8 @@ static int hello(struct invocation *invocation) {
                          PROTOCOL_VERSION, params->version.uint);
     if (param_is_given(&params->name))
         client_set_name(&connection->client, (const char *)params->name.bytes, params->name.size);
-    event_free(connection->hello_timer);
-    connection->hello_timer = NULL;
+    alarm_cancel(&invocation->caller->broker->alarms, &connection->hello_alarm);
+    connection->awaits_hello = false;
 
     const struct limits *limits = &invocation->caller->broker->limits;
     struct buffer *out = invocation->out;
