@@ -1,5 +1,6 @@
 #include "proto/ring.h"
 
+#include <stddef.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -8,6 +9,12 @@ struct ring_header {
         struct ring_side writer, reader;
     } to_daemon, to_client;
 };
+
+/* The two sides may be built for different word sizes, so the layout must not depend on that. */
+_Static_assert(offsetof(struct ring_side, sleeps) == 128 && sizeof(struct ring_side) == 256 &&
+                   sizeof(struct ring_header) == 1024,
+               "the shared memory has the layout that docs/protocol.md gives");
+_Static_assert(ATOMIC_INT_LOCK_FREE == 2, "atomics work between processes only if they need no lock");
 
 bool ring_pair_map(struct ring_pair *pair, int descriptor, uint32_t ring_size, bool is_daemon) {
     size_t size = ring_pair_size(ring_size);

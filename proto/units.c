@@ -11,8 +11,18 @@ struct unit {
 /* Far above any real setting, and small enough that no sum or conversion to nanoseconds overflows. */
 static const uint64_t LARGEST = UINT64_C(1) << 42;
 
+static uint64_t greatest_common_divisor(uint64_t one, uint64_t other) {
+    while (other) {
+        uint64_t remainder = one % other;
+        one = other;
+        other = remainder;
+    }
+    return one;
+}
+
+/* The number is digits / divisor. With at most 18 digits, both fit in 64 bits. */
 static bool parse(const char *text, const struct unit *units, uint64_t *result) {
-    unsigned __int128 digits = 0, divisor = 1;
+    uint64_t digits = 0, divisor = 1;
     size_t whole = strspn(text, "0123456789");
     size_t fraction = text[whole] == '.' ? strspn(text + whole + 1, "0123456789") : 0;
     if (!whole || whole + fraction > 18)
@@ -25,11 +35,14 @@ static bool parse(const char *text, const struct unit *units, uint64_t *result) 
         divisor *= 10;
     while (units->suffix && strcmp(units->suffix, suffix) != 0)
         units++;
-    /* Zero needs no unit; a fraction must come out whole. */
-    digits *= units->factor;
-    if ((!units->suffix && (*suffix || digits)) || digits % divisor || digits / divisor > LARGEST)
+    if (!units->suffix && (*suffix || digits)) /* only zero needs no unit */
         return false;
-    *result = (uint64_t)(digits / divisor);
+    /* A fraction must come out whole. Cancelling first keeps digits * factor from overflowing. */
+    uint64_t common = greatest_common_divisor(units->factor, divisor), factor = units->factor / common;
+    divisor /= common;
+    if (digits % divisor || digits / divisor > LARGEST / factor)
+        return false;
+    *result = digits / divisor * factor;
     return true;
 }
 

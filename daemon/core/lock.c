@@ -2,8 +2,8 @@
 
 #include <errno.h>
 #include <linux/futex.h>
+#include <linux/time_types.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { SPIN_ROUNDS = 4, FIRST_PAUSES = 16 };
@@ -16,10 +16,17 @@ static void relax(void) {
 #endif
 }
 
+/* The futex call that takes a time as two 64-bit numbers. On 32-bit systems it has a number of its own. */
+#ifdef SYS_futex_time64
+#define FUTEX_CALL SYS_futex_time64
+#else
+#define FUTEX_CALL SYS_futex
+#endif
+
 static bool word_wait(atomic_uint *word, unsigned expected, uint64_t deadline) {
-    struct timespec until = {(time_t)(deadline / SECOND), (long)(deadline % SECOND)};
+    struct __kernel_timespec until = {(int64_t)(deadline / SECOND), (int64_t)(deadline % SECOND)};
     int saved = errno;
-    bool timed_out = syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, expected,
+    bool timed_out = syscall(FUTEX_CALL, word, FUTEX_WAIT_BITSET_PRIVATE, expected,
                              deadline == NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY) &&
                      errno == ETIMEDOUT;
     errno = saved;
@@ -27,7 +34,7 @@ static bool word_wait(atomic_uint *word, unsigned expected, uint64_t deadline) {
 }
 
 static void word_wake(atomic_uint *word) {
-    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, 1);
+    syscall(FUTEX_CALL, word, FUTEX_WAKE_PRIVATE, 1);
 }
 
 /* Locks are held for nanoseconds, so a short spin beats a sleep. Keeping away between tries lets the holder

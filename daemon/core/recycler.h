@@ -20,8 +20,9 @@ enum { RECYCLED_LIMIT = 0 };
 enum { RECYCLED_LIMIT = 504 };
 #endif
 
-/* malloc's sizes are 16 n + 8, so rounding up to these wastes nothing. */
-enum { RECYCLER_STEP = 16, RECYCLER_OFFSET = 8, RECYCLER_CLASSES = 32, RECYCLER_BATCH = 256 };
+/* glibc's blocks are a multiple of 16 bytes less one word, so rounding up to these sizes wastes nothing. */
+enum { RECYCLER_STEP = 16, RECYCLER_OFFSET = RECYCLER_STEP - sizeof(size_t) };
+enum { RECYCLER_CLASSES = 32, RECYCLER_BATCH = 256 };
 
 struct spare {
     struct spare *next;

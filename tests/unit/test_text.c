@@ -60,12 +60,21 @@ START_TEST(units_are_read_as_people_write_them) {
         const char *text;
         uint64_t number;
     } cases[] = {
-        {units_parse_size, "4096", 4096},        {units_parse_size, "7B", 7},
-        {units_parse_size, "1.5KiB", 1536},      {units_parse_size, "64MiB", 64 << 20},
-        {units_parse_size, "8GiB", 8ULL << 30},  {units_parse_duration, "250ms", 250},
-        {units_parse_duration, "0.25s", 250},    {units_parse_duration, "2m", 120000},
-        {units_parse_duration, "1h", 3600000},   {units_parse_duration, "0", 0},
+        {units_parse_size, "4096", 4096},
+        {units_parse_size, "7B", 7},
+        {units_parse_size, "1.5KiB", 1536},
+        {units_parse_size, "64MiB", 64 << 20},
+        {units_parse_size, "8GiB", 8ULL << 30},
+        {units_parse_duration, "250ms", 250},
+        {units_parse_duration, "0.25s", 250},
+        {units_parse_duration, "2m", 120000},
+        {units_parse_duration, "1h", 3600000},
+        {units_parse_duration, "0", 0},
         {units_parse_count, "1000000", 1000000},
+        {units_parse_size, "4GiB", 1ULL << 32},
+        {units_parse_size, "4096GiB", 1ULL << 42},
+        {units_parse_size, "1.50000000000000000GiB", 3ULL << 29}, /* its digits times its unit pass 2^64 */
+        {units_parse_size, "0.00000762939453125GiB", 8192},
     };
     for (size_t index = 0; index < COUNT(cases); index++) {
         struct fault fault;
@@ -81,12 +90,21 @@ START_TEST(a_doubtful_quantity_is_refused_and_quoted) {
         parse_function *parse;
         const char *text;
     } cases[] = {
-        {units_parse_size, ""},          {units_parse_size, "64MB"},
-        {units_parse_size, "0.5"},       {units_parse_size, "-1"},
-        {units_parse_size, "1.KiB"},     {units_parse_size, "99999999999GiB"},
-        {units_parse_duration, "5"},     {units_parse_duration, "1,5s"},
-        {units_parse_duration, "0.5ms"}, {units_parse_duration, "0x"},
-        {units_parse_count, "1e3"},      {units_parse_count, "18446744073709551617"},
+        {units_parse_size, ""},
+        {units_parse_size, "64MB"},
+        {units_parse_size, "0.5"},
+        {units_parse_size, "-1"},
+        {units_parse_size, "1.KiB"},
+        {units_parse_size, "99999999999GiB"},
+        {units_parse_duration, "5"},
+        {units_parse_duration, "1,5s"},
+        {units_parse_duration, "0.5ms"},
+        {units_parse_duration, "0x"},
+        {units_parse_size, "17179869184GiB"},
+        /* 2^64 */ {units_parse_size, "4096.5GiB"},
+        {units_parse_size, "0.00000762939453126GiB"},
+        {units_parse_count, "1e3"},
+        {units_parse_count, "18446744073709551617"},
     };
     for (size_t index = 0; index < COUNT(cases); index++) {
         struct fault fault;
