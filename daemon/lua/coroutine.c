@@ -53,13 +53,25 @@ static void come_back(lua_State *L, lua_State *thread, const struct resumer *res
     state_hold(thread, script->pause != PAUSE_NONE);
 }
 
+/* Lua 5.4.5 added the argument `from`, and 5.4.6 moved it to a new function. */
+static int close_thread(lua_State *thread, lua_State *from) {
+#if LUA_VERSION_RELEASE_NUM >= 50406
+    return lua_closethread(thread, from);
+#elif LUA_VERSION_RELEASE_NUM == 50405
+    return lua_resetthread(thread, from);
+#else
+    (void)from;
+    return lua_resetthread(thread);
+#endif
+}
+
 /* Runs its pending __close handlers. An error, if this returns one, is on top of its stack. */
 static int reset(lua_State *L, lua_State *thread) {
     if (script_of(L)->stack_base - (const char *)__builtin_frame_address(0) > CLOSE_STACK_LIMIT)
         luaL_error(L, "C stack overflow");
     struct resumer resumer;
     enter(L, thread, &resumer, false);
-    int status = lua_resetthread(thread);
+    int status = close_thread(thread, L);
     come_back(L, thread, &resumer);
     return status;
 }
