@@ -2,6 +2,7 @@
 
 #include "daemon/cluster/outgoing.h"
 #include "daemon/core/admission.h"
+#include "daemon/core/member.h"
 #include "daemon/core/watch.h"
 
 #include <inttypes.h>
@@ -91,15 +92,7 @@ static void close_route(struct route *route, const struct fault *fault, const ch
     set_refusal(route, fault);
 
     lock_acquire(&hub->handler.lock);
-    list_remove(&member->hub_link);
-    member->port = NULL;
-    member->is_taking = false;
-    hub_rank(member);
-    bool is_spent = !member->work;
-    if (!is_spent) {
-        member->payer = ledger_retain(hub->handler.ledger);
-        ledger_charge(member->payer, sizeof *member + hub_cost(hub));
-    }
+    bool is_spent = member_unlink(member, hub->handler.ledger);
     peer->traffic.lost += hub->port->queued;
     lock_release(&hub->handler.lock);
     if (is_spent) {
@@ -112,12 +105,10 @@ static void close_route(struct route *route, const struct fault *fault, const ch
 static void seat(struct route *route, struct member *member) {
     struct hub *hub = &route->hub;
     struct peer *peer = route->peer;
-    *member = (struct member){.hub = hub,
-                              .port = peer->port,
-                              .window = MIN(ROUTE_WINDOW, hub->handler.broker->limits.mailbox_size / 4),
-                              .is_taking = true};
-    list_init(&member->port_link);
-    port_retain(hub->port);
+    member_init(member, hub);
+    member->port = peer->port;
+    member->window = (size_t)MIN(ROUTE_WINDOW, hub->handler.broker->limits.mailbox_size / 4);
+    member->is_taking = true;
     route->member = member;
     list_append(route->name_size ? &peer->name_routes : &peer->port_routes, &route->link);
     peer->route_count++;

@@ -152,6 +152,27 @@ static void seat_and_unlock(struct member *member, struct port *port, uint32_t c
     settle_and_unlock(member->hub);
 }
 
+void member_init(struct member *member, struct hub *hub) {
+    *member = (struct member){.hub = hub};
+    list_init(&member->hub_link);
+    list_init(&member->port_link);
+    list_init(&member->stalled_link);
+    list_init(&member->sibling_link);
+    port_retain(hub->port);
+}
+
+bool member_unlink(struct member *member, struct ledger *payer) {
+    list_remove(&member->hub_link);
+    unseat(member);
+    member->is_taking = false;
+    hub_rank(member);
+    if (!member->work)
+        return true;
+    member->payer = ledger_retain(payer);
+    ledger_charge(payer, sizeof *member + hub_cost(member->hub));
+    return false;
+}
+
 int member_join(struct hub *hub, struct port *port, uint32_t concurrency, struct fault *fault) {
     int error = ledger_check(port->owner->ledger, sizeof(struct member) + hub_cost(hub), fault);
     struct member *member = error ? NULL : malloc(sizeof *member);
@@ -160,9 +181,7 @@ int member_join(struct hub *hub, struct port *port, uint32_t concurrency, struct
             close_hub(hub);
         return error ? error : fault_no_memory(fault);
     }
-    *member = (struct member){.hub = hub};
-    list_init(&member->stalled_link);
-    port_retain(hub->port);
+    member_init(member, hub);
     attach(member, port);
     lock_acquire(&hub->handler.lock);
     list_append(&hub->members, &member->hub_link);
@@ -184,15 +203,7 @@ void member_leave(struct member *member) {
     struct ledger *ledger = member->port->owner->ledger;
     detach(member);
     lock_acquire(&hub->handler.lock);
-    list_remove(&member->hub_link);
-    unseat(member);
-    member->is_taking = false;
-    hub_rank(member);
-    bool is_spent = !member->work;
-    if (!is_spent) {
-        member->payer = ledger_retain(ledger);
-        ledger_charge(ledger, sizeof *member + hub_cost(hub));
-    }
+    bool is_spent = member_unlink(member, ledger);
     settle_and_unlock(hub);
     if (is_spent) {
         port_release(port);

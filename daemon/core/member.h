@@ -22,6 +22,14 @@ void hub_set_terms(struct hub *hub, const struct hub_terms *terms);
 /* The handler that gets all of the hub's messages, or NULL if there are none or several. */
 struct handler *hub_sole_taker(struct hub *hub);
 
+/* Initialises a member that is in no list yet, and takes its reference to the hub's port. */
+void member_init(struct member *member, struct hub *hub);
+
+/* Takes the member out of its hub's lists and its owner's, so that it gets no more messages. Unlike the rest,
+ * this needs the hub's lock. Returns true if the member has no work: the caller then releases the hub's port
+ * and frees the member. Otherwise `payer` is charged for it, and it is freed when its last work ends. */
+bool member_unlink(struct member *member, struct ledger *payer);
+
 int member_join(struct hub *hub, struct port *port, uint32_t concurrency, struct fault *fault);
 void member_leave(struct member *member);
 

@@ -1,0 +1,63 @@
+"""A TCP relay on loopback, which stands between a daemon and its NATS server as a bad network does."""
+
+import contextlib
+import socket
+import threading
+import time
+
+
+class Relay:
+    """Passes bytes both ways. Unless it is None, `upload_rate` limits the bytes a second to the server."""
+
+    def __init__(self, test, server_port, upload_rate=None):
+        self.server_port, self.upload_rate = server_port, upload_rate
+        self.connections = []  # the daemon's side of each, oldest first
+        self.sockets = [socket.socket()]
+        self.listener = self.sockets[0]
+        # These give the sender the small buffers that it has on a real slow link, instead of loopback's.
+        self.listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32768)
+        self.listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
+        self.listener.bind(("127.0.0.1", 0))
+        self.listener.listen()
+        self.port = self.listener.getsockname()[1]
+        self.url = f"nats://127.0.0.1:{self.port}"
+        test.addCleanup(self.close)
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def close(self):
+        for each in self.sockets:
+            with contextlib.suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
+
+    def accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                daemon = self.listener.accept()[0]
+                self.sockets.append(daemon)
+                server = socket.create_connection(("127.0.0.1", self.server_port))
+                self.sockets.append(server)
+                self.connections.append(daemon)
+                for end in daemon, server:
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                for job in (self.upload, daemon, server), (self.download, server, daemon):
+                    threading.Thread(target=self.run, args=job, daemon=True).start()
+
+    @staticmethod
+    def run(copy, source, target):
+        with contextlib.suppress(OSError):
+            copy(source, target)
+        with contextlib.suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
+
+    def upload(self, daemon, server):
+        due = 0
+        while data := daemon.recv(16384):
+            server.sendall(data)
+            if rate := self.upload_rate:
+                due = max(due, time.monotonic() - 0.02) + len(data) / rate
+                time.sleep(max(0, due - time.monotonic()))
+
+    def download(self, server, daemon):
+        while data := server.recv(65536):
+            daemon.sendall(data)
