@@ -27,7 +27,7 @@ static struct message *pop(struct hub *hub) {
 
 /* With the owner's lock held. */
 static bool has_room(struct handler *owner, size_t cost) {
-    return owner->mailbox.used + cost <= owner->broker->limits.mailbox_size &&
+    return (uint64_t)owner->mailbox.used + cost <= owner->broker->limits.mailbox_size &&
            list_is_empty(&owner->mailbox.waiting) &&
            (!ledger_is_share(owner->ledger) || ledger_has_room(owner->ledger, cost));
 }

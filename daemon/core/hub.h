@@ -67,7 +67,7 @@ static inline bool handler_is_route(const struct handler *handler) {
 /* With the receiver's lock held: what a sender who can wait has to fit into. A route has such a sender wait
  * for its window, since its later sends by other routes, and its replies, would pass what it left queued. */
 struct room {
-    size_t used, size;
+    uint64_t used, size;
 };
 
 static inline struct room room_for_waiters(struct handler *receiver) {

@@ -23,7 +23,8 @@ struct attempt {
     enum room_policy room;
     int64_t timeout_ms;
     bool has_own_timeout, is_optional;
-    uint64_t began; /* 0 until the clock has been read */
+    bool is_to_name; /* the sender gave a name. A message to a hub's id carries the hub's name too */
+    uint64_t began;  /* 0 until the clock has been read */
 };
 
 void post_forget_recent(struct handler *sender) {
@@ -35,11 +36,13 @@ void post_forget_recent(struct handler *sender) {
     sender->recent_name = NULL;
 }
 
+/* Whether the cached port is still the one that `to` leads to. A closed port's id can be in use again, since
+ * a route to a remote port is made anew when its node returns. */
 static bool is_recent(const struct handler *sender, const struct address *to) {
     struct port *port = sender->recent_port;
     struct name *name = sender->recent_name;
     if (!to->name)
-        return port && port->id == to->port;
+        return port && port->id == to->port && !relaxed_load(&port->closed);
     return name && relaxed_load(&name->port) == port && name->size == to->name_size &&
            memcmp(name->text, to->name, name->size) == 0;
 }
@@ -97,8 +100,8 @@ static enum verdict judge(const struct attempt *attempt) {
     const struct port *port = attempt->message->port;
     struct handler *receiver = port->owner;
     const struct mailbox *mailbox = &receiver->mailbox;
-    size_t needed = mailbox->used + message_cost(attempt->message),
-           size = receiver->broker->limits.mailbox_size;
+    size_t cost = message_cost(attempt->message);
+    uint64_t needed = (uint64_t)mailbox->used + cost, size = receiver->broker->limits.mailbox_size;
     if (relaxed_load(&port->closed) || handler_is_closed(receiver) ||
         (attempt->sender && handler_is_closed(attempt->sender)))
         return VERDICT_CLOSED;
@@ -106,14 +109,14 @@ static enum verdict judge(const struct attempt *attempt) {
         return port->is_standing && hub_of(receiver)->is_unconfirmed
                    ? judge_unconfirmed(attempt, needed <= size)
                    : VERDICT_STOPPING;
-    if (ledger_is_share(receiver->ledger) && !ledger_has_room(receiver->ledger, needed - mailbox->used))
+    if (ledger_is_share(receiver->ledger) && !ledger_has_room(receiver->ledger, cost))
         return VERDICT_OVER_SHARE;
     if (attempt->room == ROOM_OVERFLOW)
-        return needed < 2 * size ? VERDICT_ACCEPTED : VERDICT_NO_ROOM;
+        return needed / 2 < size ? VERDICT_ACCEPTED : VERDICT_NO_ROOM;
     if (mailbox->jammed && !attempt->has_own_timeout)
         return VERDICT_JAMMED;
     if (port->is_standing && attempt->room == ROOM_WAIT && attempt->timeout_ms &&
-        !room_takes(room_for_waiters(receiver), needed - mailbox->used))
+        !room_takes(room_for_waiters(receiver), cost))
         return VERDICT_NO_ROOM;
     return needed <= size && list_is_empty(&mailbox->waiting) ? VERDICT_ACCEPTED : VERDICT_NO_ROOM;
 }
@@ -218,11 +221,12 @@ static int deliver_once(const struct attempt *attempt, struct admission **waitin
     enum verdict verdict = offer(attempt, NULL);
     if (verdict == VERDICT_ACCEPTED)
         return 0;
-    size_t cost = message_cost(attempt->message), size = port->owner->broker->limits.mailbox_size;
+    size_t cost = message_cost(attempt->message);
+    uint64_t size = port->owner->broker->limits.mailbox_size;
     if (verdict == VERDICT_NO_ROOM && cost > size)
         return fault_set(fault, ISO_E_TOO_LARGE,
-                         "the message takes %zu bytes, more than the limit mailbox_size (%zu bytes)", cost,
-                         size);
+                         "the message takes %zu bytes, more than the limit mailbox_size (%" PRIu64 " bytes)",
+                         cost, size);
     if (verdict != VERDICT_NO_ROOM || attempt->room != ROOM_WAIT || attempt->timeout_ms == 0)
         return refuse(port, verdict, "", fault);
     return wait_for_room(attempt, waiting, fault);
@@ -233,13 +237,14 @@ static void address(struct message *message, struct port *port) {
     message->to = port->id;
 }
 
-/* A reload moves a name from under a sender's hands. */
+/* Readdresses a message whose name has moved to another port during the send, as a reload makes it do. A
+ * message that was sent to a port's id is for that port alone. */
 static __attribute__((cold)) bool follow_name(const struct attempt *attempt) {
     struct handler *sender = attempt->sender;
     struct message *message = attempt->message;
     struct address to = {.name = message_name(message), .name_size = message->name_size};
     struct fault fault;
-    if (!sender->recent_name || is_recent(sender, &to) || resolve(sender, &to, &fault) ||
+    if (!attempt->is_to_name || is_recent(sender, &to) || resolve(sender, &to, &fault) ||
         (message->is_call && is_topic(sender->recent_port)))
         return false;
     address(message, sender->recent_port);
@@ -289,7 +294,8 @@ static inline __attribute__((always_inline)) int prepare(struct handler *sender,
                                 .timeout_ms = has_own_timeout ? send->timeout_ms
                                                               : (int64_t)sender->broker->limits.send_timeout,
                                 .has_own_timeout = has_own_timeout,
-                                .is_optional = send->optional && send->to.name};
+                                .is_optional = send->optional && send->to.name,
+                                .is_to_name = send->to.name != NULL};
     return 0;
 }
 
