@@ -78,14 +78,16 @@ AC_DEFUN([ISO_MISSING_FOR_TESTS], [
 
 ISO_LIBRARY([CHECK], [check], [ISO_MISSING_FOR_TESTS([CHECK_CFLAGS], [Check], [check])])
 
-dnl The distribution's msgpack serves the distribution's Python, which may not be the first on PATH.
-AC_ARG_VAR([PYTHON], [Python 3 with the msgpack module, for the tests])
-AC_CACHE_CHECK([for python3 with msgpack], [ac_cv_path_PYTHON], [
+dnl The distribution's modules serve the distribution's Python, which may not be the first on PATH.
+AC_ARG_VAR([PYTHON], [Python 3.11 or later with msgpack, pytest, pytest-xdist and pytest-timeout, for the tests])
+python_probe='import msgpack, pytest_timeout, sys, xdist; sys.exit(sys.version_info < (3, 11))'
+AC_CACHE_CHECK([for python3 with msgpack and pytest], [ac_cv_path_PYTHON], [
     AC_PATH_PROGS_FEATURE_CHECK([PYTHON], [python3], [
-        AS_IF([$ac_path_PYTHON -c 'import msgpack' 2>/dev/null],
+        AS_IF([$ac_path_PYTHON -c "$python_probe" 2>/dev/null],
               [ac_cv_path_PYTHON=$ac_path_PYTHON ac_path_PYTHON_found=:])], [ac_cv_path_PYTHON=no])])
 PYTHON=$ac_cv_path_PYTHON
-AS_IF([test "$PYTHON" = no], [ISO_MISSING_FOR_TESTS([PYTHON], [Python 3 with msgpack], [python3-msgpack])])
+AS_IF([test "$PYTHON" = no], [ISO_MISSING_FOR_TESTS([PYTHON], [Python 3.11 with msgpack and pytest],
+    [python3-msgpack python3-pytest-xdist python3-pytest-timeout])])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

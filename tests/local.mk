@@ -1,14 +1,15 @@
-# A test is a Check program or a Python program, listed in TESTS. Either must print its summary line.
-# To run one only: make check TESTS=tests/system/run.py
-TEST_EXTENSIONS = .py
-LOG_COMPILER = $(top_srcdir)/tests/run-one
-PY_LOG_COMPILER = $(LOG_COMPILER) $(PYTHON)
+# TESTS lists the Check programs, and pytest.ini, which stands for all the tests in Python.
+# To run one entry only: make check TESTS=tests/pytest.ini
+TEST_EXTENSIONS = .ini
+LOG_COMPILER = env PYTHONPATH='$(abs_top_srcdir)/tests/system' $(PYTHON) $(top_srcdir)/tests/run_one.py
+INI_LOG_COMPILER = $(LOG_COMPILER)
 AM_TESTS_FD_REDIRECT = 9>&2
 AM_TESTS_ENVIRONMENT = \
 	export ISOPORTD='$(abs_top_builddir)/isoportd' ISOPORT='$(abs_top_builddir)/isoport'; \
 	export ISOPORT_BUILD='$(abs_top_builddir)' PYTHONDONTWRITEBYTECODE=1; \
 	export CC='$(CC)' CFLAGS='$(CFLAGS)' LDFLAGS='$(LDFLAGS)';
-EXTRA_DIST += tests/coverage_report.py tests/models tests/run-one
+TESTS += tests/pytest.ini
+EXTRA_DIST += tests/conftest.py tests/coverage_report.py tests/models tests/pytest.ini tests/run_one.py
 
 include tests/unit/local.mk
 include tests/library/local.mk

@@ -94,7 +94,7 @@ class InjectionTest(ConfigTest):
             cases = [cases[0], *random.Random(SEED).sample(cases, min(draws, len(cases)))]
         deadline = signal.alarm(0)
         for after, burst in cases:
-            signal.alarm(deadline)  # run.py's, which is here for each run
+            signal.alarm(deadline)  # The test's time limit starts again for each run.
             try:
                 if (error := trial(failing(after, burst))) is not None:
                     self.assertTrue(self.plan.has_struck, error)

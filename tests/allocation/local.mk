@@ -1,4 +1,4 @@
-# tests/system/run.py runs the tests in this folder too.
+# pytest runs the tests in this folder with the system tests.
 check_PROGRAMS += tests/allocation/client
 # Where the daemon is optimised as a whole, a second link would compile it all again.
 if !WHOLE_PROGRAM

@@ -3,10 +3,14 @@ behind. The paths wait only for what is promised, and without a timeout, so a lo
 
 import os
 
+import pytest
+
 import wire
 from access_case import ALICE, Guest, needs_root, rule
 from injection import DAEMON, MODULE, InjectionTest, needs_daemon
 from wire import FOREVER
+
+pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
 
 TEXT = "some text " * 20
 

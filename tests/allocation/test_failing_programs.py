@@ -3,9 +3,13 @@
 import os
 import socket
 
+import pytest
+
 import harness
 import wire
 from injection import CLIENT, DAEMON, MODULE, InjectionTest, needs_daemon
+
+pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
 
 
 class Programs(InjectionTest):

@@ -1,4 +1,4 @@
-# tests/system/run.py runs the tests in this folder too.
+# pytest runs the tests in this folder with the system tests.
 check_PROGRAMS += tests/chaos/client
 check_DATA = tests/chaos/module.so
 CLEANFILES += tests/chaos/module.so

@@ -2,9 +2,13 @@
 
 from typing import Iterator
 
+import pytest
+
 import checker
 from chaos_case import ChaosTest
 from history import History, Receipt, Record
+
+pytestmark = pytest.mark.sanitize
 
 
 def neighbours(history: History) -> Iterator[tuple[Receipt, Receipt]]:

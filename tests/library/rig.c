@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -104,6 +105,8 @@ int wait_for_child(pid_t child) {
 
 static void run_program(void *words) {
     const char *program = *(char **)words;
+    /* Check gives each test a process group, but cannot end that group if Check itself is killed. */
+    require(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0);
     require(program && execv(program, words) == 0);
 }
 
@@ -120,12 +123,14 @@ pid_t start_daemon(const char *limit, ...) {
                              "--socket",
                              rig_socket,
                              "--limit",
+                             "memory=512MiB",
+                             "--limit",
                              text_of("send_timeout=%dms", PATIENCE_MS),
                              "--limit",
                              text_of("call_timeout=%dms", PATIENCE_MS)};
     va_list limits;
     va_start(limits, limit);
-    for (size_t count = 7; limit; limit = va_arg(limits, const char *)) {
+    for (size_t count = 9; limit; limit = va_arg(limits, const char *)) {
         words[count++] = "--limit";
         words[count++] = limit;
     }

@@ -62,6 +62,8 @@ class AccessTest(ProtocolTest):
     def start_with(self, *rules: dict, wrapper: tuple[str, ...] = (), **limits: Any) -> Daemon:
         self.folder.chmod(0o755)
         self.write_config(rules, limits)
+        if "memory" in limits:
+            self.memory_limit = None
         return self.launch_daemon(*wrapper, ISOPORTD, "--socket", self.socket_path,
                                   "--config", self.folder / "isoport.json")
 

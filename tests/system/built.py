@@ -7,17 +7,17 @@ import tempfile
 from pathlib import Path
 
 import harness
+from clean_environment import clean_environment
 
-SOURCE = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("ISOPORT_BUILD", os.path.dirname(harness.ISOPORT)))
+SOURCE, BUILD = harness.SOURCE, harness.BUILD
 COMPILER = shlex.split(" ".join([os.environ.get("CC", "cc"), os.environ.get("CFLAGS", ""),
                                  os.environ.get("LDFLAGS", ""), "-Wall -Wextra -Werror"]))
 
 
 def output_of(*command, **variables):
     # Without MAKEFLAGS, a nested make does not look for the job server of `make check`.
-    result = subprocess.run(command, env={**os.environ, "MAKEFLAGS": "", **variables}, text=True,
-                            stdin=subprocess.DEVNULL, capture_output=True)
+    result = subprocess.run(command, env={**clean_environment(os.environ), "MAKEFLAGS": "", **variables},
+                            text=True, stdin=subprocess.DEVNULL, capture_output=True, process_group=0)
     if result.returncode != 0:
         raise AssertionError(f"{command} exited {result.returncode}:\n{result.stdout}{result.stderr}")
     return result.stdout

@@ -5,7 +5,7 @@
             self.start_daemon(workers=1, mailbox_size="64KiB")    # only if the defaults will not do
             self.assertEqual(self.run_lua('print(1 + 1)').stdout, "2\\n")
 
-$ISOPORTD and $ISOPORT name the programs under test.
+The programs under test are those in $ISOPORT_BUILD (default build/default), or $ISOPORTD and $ISOPORT.
 """
 
 import contextlib
@@ -23,23 +23,20 @@ from pathlib import Path
 from typing import Any, Callable, Iterator, Optional, Sequence, TypeVar, Union
 
 import wire
+from clean_environment import clean_environment
+from process_group import ProcessGroup
 from wire import DEADLINE
 
 T = TypeVar("T")
 Text = Union[str, bytes]
 
-
-def _program(variable: str) -> str:
-    if variable not in os.environ:
-        raise RuntimeError(f"${variable} is not set: point it at the program to test, or use `make check`")
-    return os.path.abspath(os.environ[variable])
-
-
-ISOPORTD = _program("ISOPORTD")
-ISOPORT = _program("ISOPORT")
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("ISOPORT_BUILD", SOURCE / "build/default")).absolute()
+ISOPORTD = os.path.abspath(os.environ.get("ISOPORTD", BUILD / "isoportd"))
+ISOPORT = os.path.abspath(os.environ.get("ISOPORT", BUILD / "isoport"))
 
 # Sanitizers keep freed memory, so tests of resident memory mean nothing under them. No other test may ask.
-SANITIZED = os.path.exists(ISOPORTD) and bool(re.search(rb"__[at]san_init", Path(ISOPORTD).read_bytes()))
+SANITIZED = bool(re.search(rb"__[at]san_init", Path(ISOPORTD).read_bytes()))
 
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL|SUMMARY): \w+Sanitizer|:\d+:\d+: runtime error: ")
 
@@ -174,7 +171,7 @@ class Daemon(Process):
 
 
 class SystemTest(unittest.TestCase):
-    """Each test has a folder, and a daemon that starts when it is first needed.
+    """Each test has a folder, a process group, and a daemon that starts when it is first needed.
 
     A test fails if its daemon does not exit 0 on SIGTERM, or if a sanitizer reports on any of its processes.
     """
@@ -183,6 +180,10 @@ class SystemTest(unittest.TestCase):
     workers: Optional[int] = None
     limits: dict[str, Any] = {}
 
+    # Every daemon gets this `memory` limit as its first option, so that a runaway test cannot exhaust the
+    # machine. A later option replaces it. A test of the default, or of the configuration's value, sets None.
+    memory_limit: Optional[str] = "512MiB"
+
     maxDiff = None
     wait_until = staticmethod(wait_until)
 
@@ -190,11 +191,12 @@ class SystemTest(unittest.TestCase):
         folder = tempfile.TemporaryDirectory(prefix="isoport-")
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
+        self.process_group = ProcessGroup()
+        self.addCleanup(self.process_group.end)
         self.socket_path = str(self.folder / "isoport.sock")
         # Both variables point into the folder, so that no test finds a daemon that is not its own.
         self.environment = {
-            "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
-            **os.environ,
+            **clean_environment(os.environ),
             "ISOPORT_SOCKET": self.socket_path,
             "XDG_RUNTIME_DIR": folder.name,
         }
@@ -208,7 +210,8 @@ class SystemTest(unittest.TestCase):
         merged = {key: str(value) for key, value in {**self.environment, **(env or {})}.items()
                   if value is not None}
         stem = self.folder / f"process{next(self._serial)}"
-        return kind(command, stem, **{"env": merged, "cwd": self.folder, **popen})
+        defaults = {"env": merged, "cwd": self.folder, "process_group": self.process_group.id}
+        return kind(command, stem, **{**defaults, **popen})
 
     def _assert_no_sanitizer_report(self, process: Process) -> None:
         if SANITIZER_REPORT.search(process.stderr):
@@ -242,9 +245,15 @@ class SystemTest(unittest.TestCase):
         if status != 0 and not daemon.killed:
             self.fail(f"the daemon did not exit 0: {daemon}")
 
+    def daemon_options(self) -> list[str]:
+        return ["--limit", f"memory={self.memory_limit}"] if self.memory_limit else []
+
     def launch_daemon(self, *command: Any, env: Optional[dict] = None, **popen: Any) -> Daemon:
-        """Runs a daemon's command line as it is given, and waits until it listens on `socket_path`."""
-        self._daemon, self._observer = self._launch(Daemon, command, env, popen), None
+        """Runs a daemon's command line, with `memory_limit`, and waits until it listens on `socket_path`."""
+        words = []
+        for word in command:
+            words += [word, *self.daemon_options()] if os.path.basename(str(word)) == "isoportd" else [word]
+        self._daemon, self._observer = self._launch(Daemon, words, env, popen), None
         self.addCleanup(self._end_daemon, self._daemon)
         self._daemon.wait_until_ready(self.socket_path)
         return self._daemon

@@ -2,11 +2,13 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 
 import harness
 from harness import ISOPORT, ISOPORTD
+from manual_commands import check_commands
 
 COMMAND = re.compile(r"^\$ (.*<<'END'\n(?:.*\n)*?END|.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 
@@ -29,14 +31,16 @@ class PageTest(harness.SystemTest):
         super().setUp()
         self.folder.chmod(0o755)  # so that another user can reach the programs
         (self.folder / "bin").mkdir()
-        for program in (ISOPORT, ISOPORTD):
-            shutil.copy(program, self.folder / "bin")
-        self.shell = self.start_program("bash", stderr=subprocess.STDOUT,
-                                        env={"PATH": f"{self.folder}/bin:{os.environ['PATH']}:/usr/sbin"})
+        shutil.copy(ISOPORT, self.folder / "bin")
+        daemon = shlex.join([ISOPORTD, *self.daemon_options()])
+        self.write_file("bin/isoportd", f'#!/bin/sh\nexec {daemon} "$@"\n').chmod(0o755)
+        self.shell = self.start_program("bash", stderr=subprocess.STDOUT, env={
+            "HOME": self.folder, "PATH": f"{self.folder}/bin:{os.environ['PATH']}:/usr/sbin"})
         self.addCleanup(self.type, "kill $(jobs -p); wait")
 
     def type(self, command):
         """Gives what it prints, and its exit status."""
+        check_commands(command, self.folder)
         start = len(self.shell.stdout)
         self.shell.write(f"{command}\necho \"[status $?]\"\n")
         ended = self.wait_until(lambda: re.search(r"(?s)(.*)\[status (\d+)\]\n", self.shell.stdout[start:]),

@@ -15,9 +15,10 @@ class Terminal:
     def __init__(self, test: harness.SystemTest, width: int = 100, height: int = 24) -> None:
         self._command = ["tmux", "-u", "-f", "/dev/null", "-S", str(test.folder / "tmux.sock")]
         foreign = ("TMUX", "LINES", "COLUMNS")
-        self._options = {"cwd": test.folder, "timeout": harness.DEADLINE, "env": {
-            **{key: value for key, value in test.environment.items() if key not in foreign},
-            "PS1": "ready> ", "HISTFILE": "", "LC_ALL": "C.UTF-8", "TERM": "screen"}}
+        environment = {**{key: value for key, value in test.environment.items() if key not in foreign},
+                       "PS1": "ready> ", "HISTFILE": "", "LC_ALL": "C.UTF-8", "TERM": "screen"}
+        self._options = {"cwd": test.folder, "timeout": harness.DEADLINE, "env": environment,
+                         "process_group": test.process_group.id}
         self.tmux("set", "-g", "default-terminal", "screen", ";", "set", "-s", "exit-empty", "off", ";",
                   "new-session", "-d", "-x", width, "-y", height,
                   "bash", "--norc", "--noprofile", "--noediting")

@@ -2,10 +2,14 @@
 
 import time
 
+import pytest
+
 import wire
 from access_case import ALICE, BOB, STRANGER, AccessTest, User, needs_root, rule
 from protocol_case import ECHO, KIB
 from wire import FOREVER, POST
+
+pytestmark = pytest.mark.transport
 
 LISTINGS = ("ports", "names", "isolates", "clients", "status")
 SENSORS = 61100

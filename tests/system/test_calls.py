@@ -1,8 +1,12 @@
 """A call ends exactly once: in a reply, an error, `closed` or `timeout`."""
 
+import pytest
+
 import wire
 from protocol_case import ECHO, NEVER, ProtocolTest, now_ms
 from wire import FOREVER, RESULT
+
+pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
 
 
 class Replies(ProtocolTest):

@@ -25,6 +25,8 @@ def v1_mount(controllers, top="/"):
 
 
 class CgroupTest(harness.SystemTest):
+    memory_limit = None
+
     def write_tree(self, files):
         for name, content in files.items():
             self.write_file(f"tree/{name}", f"{content}\n")

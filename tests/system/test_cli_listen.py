@@ -4,10 +4,14 @@ import json
 import shutil
 import signal
 
+import pytest
+
 from access_case import ALICE, AccessTest, needs_root, rule
 from cli_harness import CommandTest
 from config_case import ConfigTest
 from harness import ISOPORT
+
+pytestmark = pytest.mark.transport
 
 
 class Groups(CommandTest):

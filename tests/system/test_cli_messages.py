@@ -6,8 +6,12 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pytest
+
 import harness
 from cli_harness import CommandTest
+
+pytestmark = pytest.mark.transport
 
 # `make check` builds this locale for the unit tests.
 DECIMAL_COMMA = {"LOCPATH": Path(harness.ISOPORT).parent / "tests/unit/locales", "LC_NUMERIC": "comma",

@@ -4,7 +4,11 @@ import os
 import signal
 from pathlib import Path
 
+import pytest
+
 from cli_harness import CommandTest
+
+pytestmark = pytest.mark.transport
 
 # Says that it has started, and waits to be let go.
 GATED = 'read n; echo $$ > started.$n; until [ -e go ]; do sleep 0.01; done; echo $n'

@@ -5,11 +5,15 @@ import os
 import sys
 import textwrap
 
+import pytest
+
 import python_case
 from access_case import ALICE, Guest, needs_root, rule
 from built import BUILD
 from cluster_case import ECHO, ClusterTest, frozen
 from wire import FOREVER, number_of, port_value
+
+pytestmark = pytest.mark.sanitize
 
 
 def is_drained(node):

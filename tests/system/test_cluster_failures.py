@@ -4,9 +4,13 @@ import contextlib
 import socket
 import threading
 
+import pytest
+
 from cluster_case import ECHO, ClusterTest, frozen
 from nats_server import Server, start_cluster
 from wire import DEADLINE, FOREVER, port_value
+
+pytestmark = pytest.mark.sanitize
 
 
 class Traffic:

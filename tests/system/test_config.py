@@ -16,6 +16,7 @@ def isolate(**entry):
 
 class Settings(ConfigTest):
     def test_every_limit_can_be_set(self):
+        self.memory_limit = None
         defaults = self.status()["limits"]
         self.daemon.stop()
         wanted = {key: 1 << 30 for key in defaults}

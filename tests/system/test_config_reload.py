@@ -2,7 +2,11 @@
 
 import signal
 
+import pytest
+
 from config_case import ConfigTest
+
+pytestmark = pytest.mark.sanitize
 
 SPIN = "while true do end"
 
@@ -25,6 +29,7 @@ class Reload(ConfigTest):
                          ["nothing changed", "changed " + ", ".join(changed)])
 
     def test_another_spelling_is_no_change(self):
+        self.memory_limit = None
         self.start_configured({"limits": {"memory": "1GiB"}, "script_path": ["lua"], "access": [{"user": 0}]})
         self.assertEqual(self.reload({"access": [{"admin": False, "user": "root"}],
                                       "script_path": [".//lua/"],

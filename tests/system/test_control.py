@@ -1,7 +1,11 @@
 """Pausing, killing, pinging and listening to an isolate over the wire."""
 
+import pytest
+
 import wire
 from protocol_case import ProtocolTest
+
+pytestmark = pytest.mark.sanitize
 
 SUBJECT = """
     local iso = require "isoport"

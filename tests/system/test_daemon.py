@@ -11,10 +11,14 @@ import time
 import unittest
 from pathlib import Path
 
+import pytest
+
 import wire
 from harness import ISOPORT, ISOPORTD
 from protocol_case import ECHO, KIB, NEVER, ProtocolTest, now_ms
 from wire import FOREVER
+
+pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
 
 NOBODY, STRANGER = 65534, 65533
 needs_root = unittest.skipUnless(os.geteuid() == 0, "only root can act as another user")

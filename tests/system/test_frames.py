@@ -4,9 +4,13 @@ import os
 import random
 import struct
 
+import pytest
+
 import wire
 from protocol_case import KIB, ProtocolTest, now_ms
 from wire import CALL, POST, REQUEST, RESULT, Raw
+
+pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
 
 
 class Greeting(ProtocolTest):

@@ -4,11 +4,15 @@ import json
 import os
 import signal
 
+import pytest
+
 import harness
 import wire
 from native_case import MODULES
 from supervision_case import SupervisionTest
 from built import class_folder, output_of
+
+pytestmark = pytest.mark.sanitize
 
 KEEPER = """
     local iso, fs = require "isoport", require "isoport.fs"

@@ -6,18 +6,16 @@ import json
 import os
 import re
 import shlex
-import signal
 import socket
 import sys
 import threading
-from pathlib import Path
 
 import harness
 from harness import DEADLINE
+from manual_commands import check_commands
 from net_case import read_all, read_line, reset
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("ISOPORT_BUILD", os.path.dirname(harness.ISOPORT)))
+ROOT, BUILD = harness.SOURCE, harness.BUILD
 COMPILER = " ".join([os.environ.get("CC", "cc"), os.environ.get("CFLAGS", ""), os.environ.get("LDFLAGS", ""),
                      "-Wall -Wextra -Werror"])
 NOT_A_READING = 'expected a line such as "boiler 71.5 C"'
@@ -49,7 +47,8 @@ class GatewayTest(harness.SystemTest):
                                           f'Cflags: -I"{ROOT}/client/lib" -I"{ROOT}/proto"\n'
                                           f'Libs: -L"{libraries}" -lisoport\n')
         programs = {"cc": COMPILER, "python3": f"{shlex.quote(sys.executable)} -B",
-                    "isoport": shlex.quote(harness.ISOPORT), "isoportd": shlex.quote(harness.ISOPORTD)}
+                    "isoport": shlex.quote(harness.ISOPORT),
+                    "isoportd": shlex.join([harness.ISOPORTD, *self.daemon_options()])}
         path = os.environ["PATH"]
         for name, command in programs.items():
             script = f'#!/bin/sh\nPATH={shlex.quote(path)}\nexec {command} "$@"\n'
@@ -362,11 +361,10 @@ class Manual(GatewayTest):
         page = self.on_free_port((ROOT / "docs/gateway.md").read_text())
         steps = re.findall(r"```sh\n(.*?)```\n(?:```text\n(.*?)```)?", page, re.DOTALL)
         self.assertGreaterEqual(len(steps), 7)
-        shell = self.start_program("bash", start_new_session=True)
-        self.addCleanup(self.end_group, shell.pid)
+        shell = self.start_program("bash")
         expected = []
         for commands, output in steps:
-            shell.write(f"{commands}echo next\n")
+            shell.write(f"{check_commands(commands, self.folder)}echo next\n")
             expected += [*output.splitlines(), "next"]
             self.wait_until(lambda: len(shell.lines) >= len(expected), f"the output of:\n{commands}")
             # The alerts come from the background, so their place among a step's lines varies.
@@ -374,7 +372,3 @@ class Manual(GatewayTest):
         self.assertEqual(shell.wait(), 0)
         self.assertEqual(re.findall(r"^isoportd?: (?:isolate \d+ )?(.*)", shell.stderr, re.MULTILINE),
                          ["(aggregator) was killed"])
-
-    def end_group(self, leader):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(leader, signal.SIGKILL)

@@ -3,11 +3,15 @@
 import json
 import re
 
+import pytest
+
 from access_case import ALICE, BOB, AccessTest, needs_root, rule
 from lua_case import LuaTest
 from native_case import ProbeTest
 from protocol_case import ECHO, NEVER
 from supervision_case import SupervisionTest
+
+pytestmark = pytest.mark.sanitize
 
 
 def lines_in(frames):

@@ -8,12 +8,16 @@ import re
 import struct
 from typing import Any, Callable, NamedTuple, Optional
 
+import pytest
+
 import wire
 from access_case import ALICE, needs_root, rule
 from built import SOURCE
 from capped_case import CAP, MIB, CappedTest
 from protocol_case import KIB, NEVER, now_ms, sized
 from wire import FOREVER, POST, Raw
+
+pytestmark = pytest.mark.transport
 
 PIECE = 64 * KIB
 TIME_MS = 50

@@ -2,14 +2,19 @@
 
 import os
 
+import pytest
+
 import wire
 from harness import ISOPORTD
 from protocol_case import ECHO, KIB, NEVER, ProtocolTest, sized
 from wire import FOREVER
 
+pytestmark = pytest.mark.transport
+
 
 class Settings(ProtocolTest):
     def test_the_defaults_are_those_of_the_manual(self):
+        self.memory_limit = None
         limits = self.status()["limits"]
         expected = {"message_size": 8 << 20, "mailbox_size": 16 << 20, "isolate_memory": 64 << 20,
                     "ports": 100_000, "requests": 100_000, "events": 10_000, "send_timeout": 5000,

@@ -3,8 +3,12 @@
 import collections
 import os
 
+import pytest
+
 import wire
 from protocol_case import ECHO, KIB, ProtocolTest
+
+pytestmark = pytest.mark.transport
 
 
 class Rows(ProtocolTest):

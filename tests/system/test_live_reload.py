@@ -3,9 +3,13 @@
 import itertools
 import threading
 
+import pytest
+
 import harness
 from native_case import MODULES, build_module
 from supervision_case import SupervisionTest
+
+pytestmark = pytest.mark.sanitize
 
 
 class Reloading(SupervisionTest):

@@ -1,8 +1,12 @@
 """What stands in the way of a live reload, and what the new code may do with names meanwhile."""
 
+import pytest
+
 import wire
 from native_case import MODULES, build_module
 from supervision_case import SupervisionTest
+
+pytestmark = pytest.mark.sanitize
 
 # New code that holds the reload open until the test answers its call to "gate".
 GATED = 'require("isoport").call("gate", nil, -1)'
@@ -166,6 +170,7 @@ class ProvidedNames(SupervisionTest):
         client.request("register", name="svc", port=port)
 
     def test_a_new_entry_whose_name_has_no_room_is_refused(self):
+        self.memory_limit = None
         client = self.start_with({})
         client.request("throttle", on=True)
         client.post(client.open(), bytes(200_000))

@@ -4,8 +4,12 @@ import os
 import unittest
 from pathlib import Path
 
+import pytest
+
 import harness
 from lua_case import LuaTest
+
+pytestmark = pytest.mark.sanitize
 
 RUNAWAYS = {
     "a bare loop": "while true do end",
@@ -301,8 +305,15 @@ class Memory(LuaTest):
         if not harness.SANITIZED:
             self.wait_until(lambda: self.daemon.resident_bytes() < resident + 4_000_000, "resident memory")
 
+    def test_3000_isolates_each_answer_a_call_and_leave_nothing_behind_when_stopped(self):
+        self.call_and_stop_isolates(3000)
+
+    @pytest.mark.scale
+    @unittest.skipIf(harness.SANITIZED, "a sanitizer's daemon would pass its RSS cap")
     def test_100000_isolates_each_answer_a_call_and_leave_nothing_behind_when_stopped(self):
-        count = 3000 if harness.SANITIZED else 100_000
+        self.call_and_stop_isolates(100_000)
+
+    def call_and_stop_isolates(self, count):
         self.start_daemon(memory="4GiB")
         before = self.status()
         result = self.run_cli("run", self.script("""

@@ -1,6 +1,10 @@
 """Spawning and controlling isolates from Lua."""
 
+import pytest
+
 from lua_case import LuaTest
+
+pytestmark = pytest.mark.sanitize
 
 # `serve` starts an isolate that passes each message on to `inbox`, and gives its handle and port.
 # `take` gives the next messages of `inbox` as text.

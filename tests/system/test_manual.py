@@ -23,7 +23,7 @@ class Readme(PageTest):
         [start] = (block for block in blocks if "isoportd &" in block)
         [talk] = (block for block in blocks if "isoport spawn" in block)
         (self.folder / "conf").symlink_to(SOURCE / "conf")
-        self.type(f"cd {self.folder}; HOME=$PWD; unset ISOPORT_SOCKET XDG_RUNTIME_DIR")
+        self.type("unset ISOPORT_SOCKET XDG_RUNTIME_DIR")
         self.assertIn("ISOPORT_SOCKET=$HOME/", start)  # or the daemon would take the system's socket
         self.type(start)
         self.wait_until(lambda: self.type("isoport status")[1] == 0, "the daemon to listen")

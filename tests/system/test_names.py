@@ -1,8 +1,12 @@
 """The name server: what a name is, who holds it, waiting for it, and when it goes."""
 
+import pytest
+
 import wire
 from protocol_case import ECHO, ProtocolTest, now_ms
 from wire import FOREVER, REQUEST
+
+pytestmark = pytest.mark.transport
 
 GOOD = ["a", "a" * 255, "é" * 127 + "a", "sensor.kitchen/1", "1a", "-1", "1.5", "漢字", "🍺"]
 BAD = ["", "a" * 256, "é" * 128, "a b", " a", "a\tb", "a\n", "a\0b", "a\x1b", "a\x7f", "a\x85", "a\x9b",

@@ -4,10 +4,13 @@ import json
 import os
 
 import msgpack
+import pytest
 
 import wire
 from native_case import ProbeTest, as_list, as_map, packed
 from protocol_case import ECHO, KIB, NEVER, now_ms
+
+pytestmark = pytest.mark.sanitize
 
 DEFAULT = -2
 PAUSED, ERRORS_NOT_FATAL, LINKED = 1, 2, 4

@@ -1,8 +1,12 @@
 """Modules that meet a full mailbox, block, or run for long."""
 
+import pytest
+
 import wire
 from native_case import ProbeTest, packed
 from protocol_case import ECHO, NEVER
+
+pytestmark = pytest.mark.sanitize
 
 RELAY = """local iso = require "isoport"
 iso.register("relay", iso.port(function(message) iso.send("boss", message) end))"""

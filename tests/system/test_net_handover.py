@@ -1,7 +1,11 @@
 """A socket in a message."""
 
+import pytest
+
 import native_case
 import net_case
+
+pytestmark = pytest.mark.sanitize
 
 
 class Handover(net_case.NetTest):

@@ -9,9 +9,13 @@ import subprocess
 import threading
 import time
 
+import pytest
+
 import harness
 import net_case
 from net_case import read_all, read_line, reset
+
+pytestmark = pytest.mark.sanitize
 
 ECHO = """
     local function serve(peer)

@@ -1,7 +1,11 @@
 """Pools and topics."""
 
+import pytest
+
 import wire
 from lua_case import LuaTest
+
+pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
 
 
 class HubTest(LuaTest):

@@ -2,9 +2,13 @@
 
 import socket
 
+import pytest
+
 import wire
 from protocol_case import ECHO, KIB, NEVER, ProtocolTest
 from wire import POST, port_value
+
+pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
 
 UNUSED_PORT = 12345
 

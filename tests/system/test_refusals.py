@@ -1,8 +1,12 @@
 """What core does off the beaten path: rare refusals, notices that find no room, excerpts that are cut."""
 
+import pytest
+
 import wire
 from access_case import ALICE, AccessTest, needs_root, rule
 from protocol_case import ECHO, ProtocolTest
+
+pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
 
 
 class Requests(ProtocolTest):

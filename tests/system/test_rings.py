@@ -5,11 +5,15 @@ import os
 import random
 import time
 
+import pytest
+
 import rings
 import wire
 from harness import ISOPORTD
 from protocol_case import ECHO, KIB, ProtocolTest
 from wire import POST, REQUEST, SWITCH
+
+pytestmark = pytest.mark.sanitize
 
 
 class RingTest(ProtocolTest):

@@ -4,10 +4,14 @@ import contextlib
 import os
 import select
 
+import pytest
+
 import wire
 from capped_case import CAP, MIB, CappedTest
 from protocol_case import KIB, now_ms, sized
 from wire import FOREVER, POST, REQUEST
+
+pytestmark = pytest.mark.transport
 
 
 def colliding_names(bits):

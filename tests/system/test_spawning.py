@@ -1,7 +1,11 @@
 """Starting isolates over the wire, and hearing from them through a console."""
 
+import pytest
+
 import wire
 from protocol_case import ECHO, ProtocolTest
+
+pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
 
 IDLE = 'require("isoport").port()'
 REPORT = 'require("isoport").send("boss", ...)'

@@ -7,9 +7,13 @@ import re
 import signal
 import threading
 
+import pytest
+
 import wire
 from harness import ISOPORTD
 from protocol_case import ECHO, KIB, NEVER, ProtocolTest, now_ms
+
+pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
 
 RELAY = """
     local iso = require "isoport"

@@ -3,8 +3,12 @@
 import time
 import unittest
 
+import pytest
+
 import harness
 from supervision_case import SupervisionTest
+
+pytestmark = pytest.mark.sanitize
 
 
 class Starting(SupervisionTest):

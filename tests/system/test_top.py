@@ -13,6 +13,7 @@ from pathlib import Path
 from access_case import ALICE, BOB, AccessTest, needs_root, rule
 from cli_harness import CommandTest
 from harness import ISOPORT
+from process_group import signal_descendant
 from protocol_case import ProtocolTest
 from terminal import Terminal, needs_tmux
 
@@ -243,7 +244,7 @@ class Screen(TopTest):
         self.assert_left(0)
 
     def test_sigterm_restores_the_terminal(self):
-        os.kill(self.start_top(), signal.SIGTERM)
+        signal_descendant(self.start_top(), signal.SIGTERM)
         self.assert_left(128 + signal.SIGTERM)
 
     def test_the_death_of_the_daemon_restores_the_terminal_and_is_told(self):

@@ -5,9 +5,13 @@ import os
 import signal
 import subprocess
 
+import pytest
+
 import access_case
 import wire
 from trace_case import HOSTILE, TraceTest, only
+
+pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
 
 
 class Events(TraceTest):

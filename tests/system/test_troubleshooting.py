@@ -6,6 +6,7 @@ import subprocess
 
 import harness
 from built import SOURCE
+from manual_commands import check_commands
 from page_case import transcript
 
 # These only look, so they may be repeated until the fault has built up.
@@ -21,7 +22,8 @@ def pattern_of(shown):
 class PlantedFaults(harness.SystemTest):
     def type(self, command):
         path = f"{os.path.dirname(harness.ISOPORT)}:{os.environ['PATH']}"
-        return self.run_program("bash", "-c", command, env={"PATH": path}, stderr=subprocess.STDOUT).stdout
+        return self.run_program("bash", "-c", check_commands(command, self.folder),
+                                env={"HOME": self.folder, "PATH": path}, stderr=subprocess.STDOUT).stdout
 
     def follow(self, title):
         page = (SOURCE / "docs/troubleshooting.md").read_text()

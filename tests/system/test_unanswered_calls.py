@@ -1,7 +1,11 @@
 """A live reload and a graceful stop wait for a call that is unanswered, but only while its caller does."""
 
+import pytest
+
 from native_case import MODULES, build_module
 from protocol_case import ProtocolTest
+
+pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
 
 # As tests/modules/hoarder.c.
 HOARDER = """

@@ -5,11 +5,15 @@ import re
 import select
 import struct
 
+import pytest
+
 import wire
 from access_case import ALICE, BOB, STRANGER, AccessTest, User, needs_root
 from harness import SANITIZED
 from protocol_case import ECHO, KIB, NEVER
 from wire import CALL, FOREVER, POST, REQUEST, RESULT
+
+pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
 
 MIB = 1024 * KIB
 USER_MEMORY = 2 * MIB

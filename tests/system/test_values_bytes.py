@@ -1,6 +1,10 @@
 """iso.bytes, and the shared blobs behind large ones."""
 
+import pytest
+
 from values_case import ValuesTest
+
+pytestmark = pytest.mark.sanitize
 
 
 class Bytes(ValuesTest):

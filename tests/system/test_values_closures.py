@@ -1,6 +1,10 @@
 """What a function takes with it through iso.spawn and iso.run."""
 
+import pytest
+
 from values_case import ValuesTest
+
+pytestmark = pytest.mark.sanitize
 
 
 class Upvalues(ValuesTest):

@@ -4,9 +4,12 @@ import random
 import struct
 
 import msgpack
+import pytest
 
 import wire
 from values_case import ValuesTest
+
+pytestmark = pytest.mark.sanitize
 
 ECHO = "function(message) return message end"
 

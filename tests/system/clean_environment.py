@@ -1,0 +1,25 @@
+"""The environment variables that every program under test starts from."""
+
+from typing import Mapping
+
+# With these, a test's daemon would talk to the service manager that started the run, or take its sockets.
+SERVICE_MANAGER_PREFIXES = ("NOTIFY_SOCKET", "WATCHDOG_", "LISTEN_", "JOURNAL_STREAM", "STATE_DIRECTORY",
+                            "RUNTIME_DIRECTORY", "INVOCATION_ID")
+
+# Sanitizers cannot run under a limit on address space, so they end a process that grows past this.
+RSS_CAP_MIB = 2048
+
+SANITIZER_OPTIONS = {
+    "ASAN_OPTIONS": f"hard_rss_limit_mb={RSS_CAP_MIB}",
+    "TSAN_OPTIONS": f"hard_rss_limit_mb={RSS_CAP_MIB}:halt_on_error=1",
+    "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
+}
+
+
+def clean_environment(inherited: Mapping[str, str]) -> dict[str, str]:
+    """Inherited sanitizer options come after ours, so they win."""
+    variables = {name: value for name, value in inherited.items()
+                 if not name.startswith(SERVICE_MANAGER_PREFIXES)}
+    for name, options in SANITIZER_OPTIONS.items():
+        variables[name] = f"{options}:{inherited.get(name, '')}".rstrip(":")
+    return variables
