@@ -18,11 +18,9 @@ static const char *put_text(char **cursor, const char *text) {
 
 iso_message *gap_message_new(iso_gap summary, const struct holdings *holdings) {
     size_t text_size = strlen(summary.reason) + 1;
-    const struct held_port *port;
-    const struct claim *claim;
-    TAILQ_FOREACH (port, &holdings->ports, link)
-        summary.port_count++;
-    TAILQ_FOREACH (claim, &holdings->claims, link) {
+    summary.port_count += list_length(&holdings->ports);
+    list_each (link, &holdings->claims) {
+        const struct claim *claim = claim_of(link);
         if (claim->refusal && claim->name) {
             summary.lost_name_count++;
             text_size += strlen(claim->name) + 1 + strlen(claim->refusal->text) + 1;
@@ -44,10 +42,13 @@ iso_message *gap_message_new(iso_gap summary, const struct holdings *holdings) {
     gap->reason = put_text(&text, summary.reason);
     gap->ports = changes;
     gap->lost_names = lost;
-    TAILQ_FOREACH (port, &holdings->ports, link)
+    list_each (link, &holdings->ports) {
+        const struct held_port *port = held_port_of(link);
         *change++ = (iso_port_change){port->id, port->reopened_as};
+    }
     qsort(changes, summary.port_count, sizeof *changes, compare_changes);
-    TAILQ_FOREACH (claim, &holdings->claims, link) {
+    list_each (link, &holdings->claims) {
+        const struct claim *claim = claim_of(link);
         if (!claim->refusal || !claim->name)
             continue;
         *lost = (iso_lost_name){.port = claim->port->reopened_as, .code = claim->refusal->status};

@@ -47,8 +47,8 @@ static struct claim *find_claim(const struct holdings *holdings, const struct cl
 
 static void drop_claim(struct holdings *holdings, struct claim *claim) {
     tdelete(claim, &holdings->claim_tree, compare_claims);
-    TAILQ_REMOVE(&holdings->claims, claim, link);
-    LIST_REMOVE(claim, port_link);
+    list_remove(&claim->link);
+    list_remove(&claim->port_link);
     holdings->watch_count -= !claim->name;
     iso_message_free(claim->refusal);
     free(claim->name);
@@ -57,28 +57,26 @@ static void drop_claim(struct holdings *holdings, struct claim *claim) {
 
 /* For one that is in no tree any more. */
 static void drop_port(struct holdings *holdings, struct held_port *port) {
-    for (struct claim *claim = LIST_FIRST(&port->claims), *next; claim; claim = next) {
-        next = LIST_NEXT(claim, port_link);
-        drop_claim(holdings, claim);
-    }
-    TAILQ_REMOVE(&holdings->ports, port, link);
+    list_each (link, &port->claims)
+        drop_claim(holdings, container_of(link, struct claim, port_link));
+    list_remove(&port->link);
     free(port->label);
     free(port);
 }
 
 void holdings_init(struct holdings *holdings) {
     *holdings = (struct holdings){0};
-    TAILQ_INIT(&holdings->ports);
-    TAILQ_INIT(&holdings->claims);
+    list_init(&holdings->ports);
+    list_init(&holdings->claims);
 }
 
 void holdings_deinit(struct holdings *holdings) {
+    if (!holdings->ports.next) /* the client never connected, so holdings_init was not called */
+        return;
     tdestroy(holdings->port_tree, keep_item);
     tdestroy(holdings->reopened_tree, keep_item);
-    for (struct held_port *port = TAILQ_FIRST(&holdings->ports), *next; port; port = next) {
-        next = TAILQ_NEXT(port, link);
-        drop_port(holdings, port);
-    }
+    list_each (link, &holdings->ports)
+        drop_port(holdings, held_port_of(link));
 }
 
 bool holdings_add_port(struct holdings *holdings, iso_port id, const char *label) {
@@ -91,7 +89,8 @@ bool holdings_add_port(struct holdings *holdings, iso_port id, const char *label
         free(port);
         return false;
     }
-    TAILQ_INSERT_TAIL(&holdings->ports, port, link);
+    list_init(&port->claims);
+    list_append(&holdings->ports, &port->link);
     return true;
 }
 
@@ -114,8 +113,8 @@ static bool add_claim(struct holdings *holdings, iso_port port, struct claim wan
         free(claim);
         return false;
     }
-    TAILQ_INSERT_TAIL(&holdings->claims, claim, link);
-    LIST_INSERT_HEAD(&wanted.port->claims, claim, port_link);
+    list_append(&holdings->claims, &claim->link);
+    list_append(&wanted.port->claims, &claim->port_link);
     holdings->watch_count += !claim->name;
     return true;
 }
@@ -168,16 +167,16 @@ iso_port holdings_old_id(const struct holdings *holdings, iso_port new_id) {
 }
 
 void holdings_commit(struct holdings *holdings) {
-    for (struct claim *claim = TAILQ_FIRST(&holdings->claims), *next; claim; claim = next) {
-        next = TAILQ_NEXT(claim, link);
+    list_each (link, &holdings->claims) {
+        struct claim *claim = claim_of(link);
         if (claim->refusal)
             drop_claim(holdings, claim);
     }
     tdestroy(holdings->port_tree, keep_item);
     holdings->port_tree = holdings->reopened_tree;
     holdings->reopened_tree = NULL;
-    for (struct held_port *port = TAILQ_FIRST(&holdings->ports), *next; port; port = next) {
-        next = TAILQ_NEXT(port, link);
+    list_each (link, &holdings->ports) {
+        struct held_port *port = held_port_of(link);
         port->id = port->reopened_as;
         port->reopened_as = 0;
         if (!port->id)
@@ -188,11 +187,10 @@ void holdings_commit(struct holdings *holdings) {
 void holdings_roll_back(struct holdings *holdings) {
     tdestroy(holdings->reopened_tree, keep_item);
     holdings->reopened_tree = NULL;
-    struct held_port *port;
-    TAILQ_FOREACH (port, &holdings->ports, link)
-        port->reopened_as = 0;
-    struct claim *claim;
-    TAILQ_FOREACH (claim, &holdings->claims, link) {
+    list_each (link, &holdings->ports)
+        held_port_of(link)->reopened_as = 0;
+    list_each (link, &holdings->claims) {
+        struct claim *claim = claim_of(link);
         iso_message_free(claim->refusal);
         claim->refusal = NULL;
     }

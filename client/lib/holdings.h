@@ -3,15 +3,14 @@
 #pragma once
 
 #include "client/lib/isoport.h"
-
-#include <sys/queue.h>
+#include "proto/list.h"
 
 struct held_port {
     iso_port id;
     char *label;
     iso_port reopened_as; /* while restoring; 0 if the daemon refused */
-    TAILQ_ENTRY(held_port) link;
-    LIST_HEAD(, claim) claims;
+    struct list link;
+    struct list claims; /* by their port_link */
 };
 
 /* A name that a port holds, or a watch that it listens to. */
@@ -22,17 +21,23 @@ struct claim {
     unsigned concurrency;
     iso_port watched;
     iso_message *refusal; /* while restoring */
-    TAILQ_ENTRY(claim) link;
-    LIST_ENTRY(claim) port_link;
+    struct list link, port_link;
 };
 
 struct holdings {
-    TAILQ_HEAD(, held_port) ports;
-    TAILQ_HEAD(, claim) claims;
+    struct list ports, claims;
     size_t watch_count;
     void *port_tree, *claim_tree;
     void *reopened_tree; /* while restoring: the ports by their new ids */
 };
+
+static inline struct held_port *held_port_of(struct list *link) {
+    return container_of(link, struct held_port, link);
+}
+
+static inline struct claim *claim_of(struct list *link) {
+    return container_of(link, struct claim, link);
+}
 
 void holdings_init(struct holdings *holdings);
 void holdings_deinit(struct holdings *holdings);

@@ -113,17 +113,18 @@ static void ask(iso_client *client, const char *method, struct params params, vo
 
 static void ask_for_ports(iso_client *client) {
     begin_round(client, GAP_OPENING);
-    struct held_port *port;
-    TAILQ_FOREACH (port, &client->reconnect.holdings.ports, link)
+    list_each (link, &client->reconnect.holdings.ports) {
+        struct held_port *port = held_port_of(link);
         ask(client, "open", params_to_open(port->label), port);
+    }
 }
 
 /* For a port that was not opened again, the old id has the daemon refuse the claim as `closed`. A watched
  * port that went with the old daemon is reported as closed at once. */
 static void ask_for_names_and_watches(iso_client *client) {
     begin_round(client, GAP_CLAIMING);
-    struct claim *claim;
-    TAILQ_FOREACH (claim, &client->reconnect.holdings.claims, link) {
+    list_each (link, &client->reconnect.holdings.claims) {
+        struct claim *claim = claim_of(link);
         iso_port port = claim->port->reopened_as ? claim->port->reopened_as : claim->port->id;
         if (claim->name)
             ask(client, "register", params_to_register(claim->name, port, claim->kind, claim->concurrency),

@@ -1,6 +1,6 @@
 #include "daemon/core/alarm.h"
 
-#include "daemon/core/list.h"
+#include "proto/list.h"
 
 #include <sched.h>
 #include <sys/timerfd.h>

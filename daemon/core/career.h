@@ -2,8 +2,8 @@
  * as long as the daemon, so that no count goes backwards. Everything here needs the registry. */
 #pragma once
 
-#include "daemon/core/list.h"
 #include "daemon/core/table.h"
+#include "proto/list.h"
 
 struct broker;
 struct isolate;

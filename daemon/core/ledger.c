@@ -1,7 +1,7 @@
 #include "daemon/core/ledger.h"
 
-#include "daemon/core/list.h"
 #include "daemon/core/recycler.h"
+#include "proto/list.h"
 
 #include <malloc.h>
 
@@ -22,7 +22,9 @@ static void trim(struct alarm *alarm, uint64_t now) {
     relaxed_store(&ledger->peak, total);
     recycler_empty_thread();
     recycler_empty_depot();
+#ifdef __GLIBC__ /* musl gives memory back as it is freed */
     malloc_trim(0);
+#endif
 }
 
 void ledger_init(struct ledger *ledger, const _Atomic uint64_t *limit, struct alarms *alarms) {

@@ -1,6 +1,6 @@
 /* The shares of users and of their clients: how they are found, what they may take, and who hoards. */
 #include "daemon/core/ledger.h"
-#include "daemon/core/list.h"
+#include "proto/list.h"
 
 #include <inttypes.h>
 #include <stdio.h>

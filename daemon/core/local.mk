@@ -26,7 +26,6 @@ isoportd_SOURCES += \
 	daemon/core/ledger.c daemon/core/ledger.h \
 	daemon/core/ledger_share.c \
 	daemon/core/limits.c daemon/core/limits.h \
-	daemon/core/list.h \
 	daemon/core/lock.c daemon/core/lock.h \
 	daemon/core/log.c daemon/core/log.h \
 	daemon/core/mailbox.c daemon/core/mailbox.h \

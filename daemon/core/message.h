@@ -2,8 +2,8 @@
 #pragma once
 
 #include "daemon/core/ledger.h"
-#include "daemon/core/list.h"
 #include "daemon/core/value.h"
+#include "proto/list.h"
 
 enum mail_kind {
     MAIL_MESSAGE,   /* struct message: a post, a call or a notice, for one of the handler's ports */

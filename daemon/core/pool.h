@@ -9,7 +9,7 @@
 #pragma once
 
 #include "daemon/core/alarm.h"
-#include "daemon/core/list.h"
+#include "proto/list.h"
 
 #include <pthread.h>
 #include <signal.h>

@@ -1,7 +1,7 @@
 #include "daemon/net/resolver.h"
 
-#include "daemon/core/list.h"
 #include "daemon/core/lock.h"
+#include "proto/list.h"
 
 #include <errno.h>
 #include <netdb.h>

@@ -1,9 +1,9 @@
 /* Core's containers and locks. What is built of them is tested through the real daemon, in tests/system. */
 #include "daemon/core/heap.h"
-#include "daemon/core/list.h"
 #include "daemon/core/lock.h"
 #include "daemon/core/recycler.h"
 #include "daemon/core/table.h"
+#include "proto/list.h"
 #include "tests/unit/runner.h"
 
 #include <malloc.h>
