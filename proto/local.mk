@@ -6,11 +6,13 @@ proto_libproto_la_SOURCES = \
 	proto/frame.h \
 	proto/json.h proto/json_object.c proto/json_object.h proto/json_read.c \
 	proto/json_scan.c proto/json_scan.h proto/json_write.c \
+	proto/list.h \
 	proto/long_form.h \
 	proto/patience.c proto/patience.h \
 	proto/query.c proto/query.h \
 	proto/reader.c proto/reader.h \
 	proto/ring.c proto/ring.h \
+	proto/size.h \
 	proto/socket_path.c proto/socket_path.h \
 	proto/stars.c proto/stars.h \
 	proto/units.c proto/units.h \

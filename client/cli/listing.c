@@ -4,6 +4,7 @@
 #include "client/cli/field.h"
 #include "client/cli/table.h"
 #include "proto/query.h"
+#include "proto/size.h"
 #include "proto/writer.h"
 
 void listing_write_cursor(struct buffer *params, struct token cursor) {
@@ -101,7 +102,7 @@ static int print_listing(struct session *session, const struct listing *listing)
         .sort_key = sort + (*sort == '-'),
         .tie_key = listing->columns[0],
         .descending = *sort == '-',
-        .limit = options[OPTION_LIMIT].number ? options[OPTION_LIMIT].number : SIZE_MAX,
+        .limit = options[OPTION_LIMIT].number ? size_saturate(options[OPTION_LIMIT].number) : SIZE_MAX,
     };
     add_columns(&table, listing, &options[OPTION_FILTER]);
     scoped_buffer params = {0};

@@ -4,6 +4,7 @@
 #include "client/cli/top_screen.h"
 #include "client/cli/top_text.h"
 #include "proto/json.h"
+#include "proto/size.h"
 #include "proto/writer.h"
 
 #include <config.h>
@@ -56,7 +57,7 @@ static int print_snapshot(struct session *session, struct top_view *view, bool i
     int status = top_view_arrange(session, view);
     if (status)
         return status;
-    size_t shown = limit->text ? limit->number : DEFAULT_ROWS;
+    size_t shown = limit->text ? size_saturate(limit->number) : DEFAULT_ROWS;
     shown = shown < top_view_count(view) ? shown : top_view_count(view);
     bool is_json = session->options[OPTION_JSON].text;
     buffer_append_text(&session->output, is_first || is_json ? "" : "\n");

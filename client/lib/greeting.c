@@ -24,6 +24,7 @@ void greeting_take(iso_client *client, iso_message *hello) {
     };
     iso_message_free(hello);
     client->flow.window = client->info.window;
-    /* Not message_size, which a reload of the daemon may raise. */
-    client->input.longest_frame = UINT32_MAX;
+    /* Not message_size, which a reload of the daemon may raise. No daemon sends 2 GiB, and the
+     * size of a longer frame's allocation could wrap on a 32-bit system. */
+    client->input.longest_frame = INT32_MAX;
 }

@@ -17,13 +17,14 @@ static bool is_any_in_folder(const char *path) {
 /* Each of these gives what is wrong with the text, or NULL. */
 
 static const char *parse_path(struct endpoint *out, const char *text) {
-    if (strlen(text) >= sizeof((struct sockaddr_un){0}).sun_path)
+    size_t size = strlen(text) + 1;
+    if (size > sizeof((struct sockaddr_un){0}).sun_path)
         return "a socket's path holds at most 107 bytes";
     const char *name = strrchr(text, '/') + 1;
     if (!*name || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
         return "the path must end in the socket's name";
     out->kind = ENDPOINT_PATH;
-    snprintf(out->host, sizeof out->host, "%s", text);
+    memcpy(out->host, text, size);
     return NULL;
 }
 

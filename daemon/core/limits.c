@@ -1,6 +1,7 @@
 #include "daemon/core/limits.h"
 
 #include "daemon/core/cgroup.h"
+#include "proto/size.h"
 #include "proto/units.h"
 
 #include <inttypes.h>
@@ -29,7 +30,7 @@ int quantity_parse(const struct quantity *quantity, const char *text, uint64_t *
                          is_small ? "small" : "large", is_small ? "least" : "most",
                          is_small ? quantity->least : quantity->most,
                          quantity->parse == units_parse_duration ? "ms" : "");
-    *value = number;
+    *value = quantity->parse == units_parse_size ? size_saturate(number) : number;
     return 0;
 }
 
@@ -37,7 +38,8 @@ int quantity_parse(const struct quantity *quantity, const char *text, uint64_t *
 static uint64_t default_memory(void) {
     uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     uint64_t cgroup = cgroup_memory_limit();
-    return MAX(MIN(machine, cgroup) / 2, limit_quantities[LIMIT_INDEX_memory].least);
+    uint64_t address_space = (uint64_t)LARGEST_SIZE + 1; /* 2 GiB is all that a 32-bit process can count on */
+    return MAX(MIN(MIN(machine, cgroup), address_space) / 2, limit_quantities[LIMIT_INDEX_memory].least);
 }
 
 void limits_init(struct limits *limits) {

@@ -53,6 +53,7 @@ extern const struct quantity limit_quantities[LIMIT_COUNT];
 enum { MOST_WORKERS = 1024, DEFAULT_WORKER_IDLE_MS = 5000 };
 extern const struct quantity worker_count_quantity;
 
+/* A size comes out as at most LARGEST_SIZE, so every limit on bytes fits in a size_t. */
 int quantity_parse(const struct quantity *quantity, const char *text, uint64_t *value, struct fault *fault);
 
 void limits_init(struct limits *limits);

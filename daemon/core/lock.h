@@ -65,6 +65,14 @@ struct condition {
 bool condition_wait(struct condition *condition, struct lock *lock, uint64_t deadline);
 void condition_signal(struct condition *condition);
 
+/* Counters and limits have 64 bits on every target, and one that crossed a cache line could be read half
+ * written. */
+_Static_assert(sizeof(struct {
+                   char before;
+                   _Atomic uint64_t counter;
+               }) == 16,
+               "the compiler must align 64-bit atomics in a struct; on i386, use gcc 11.1 or later");
+
 /* For counters and hints: values that publish no other memory, so need no ordering. */
 #define relaxed_load(variable) atomic_load_explicit(variable, memory_order_relaxed)
 #define relaxed_store(variable, value) atomic_store_explicit(variable, value, memory_order_relaxed)

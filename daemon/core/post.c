@@ -77,11 +77,11 @@ static bool is_topic(const struct port *port) {
 }
 
 int post_check_size(struct broker *broker, struct value value, const char *noun, struct fault *fault) {
-    size_t size = (size_t)value.size + value.shared_size;
+    uint64_t size = (uint64_t)value.size + value.shared_size;
     if (size > broker->limits.message_size)
         return fault_set(fault, ISO_E_TOO_LARGE,
-                         "the %s is %zu bytes, past the limit message_size (%" PRIu64 " bytes)", noun, size,
-                         broker->limits.message_size);
+                         "the %s is %" PRIu64 " bytes, past the limit message_size (%" PRIu64 " bytes)", noun,
+                         size, broker->limits.message_size);
     return ledger_has_room(&broker->ledger, size) ? 0 : ledger_refuse(&broker->ledger, fault);
 }
 

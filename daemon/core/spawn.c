@@ -6,6 +6,7 @@
 #include "daemon/core/reload.h"
 #include "daemon/core/turn.h"
 #include "daemon/core/watch.h"
+#include "proto/size.h"
 #include "proto/utf8.h"
 
 #include <inttypes.h>
@@ -21,7 +22,7 @@ static void free_isolate(struct handler *handler) {
 static const struct handler_type isolate_type = {
     .noun = "isolate", .run = turn_run, .free = free_isolate, .is_isolate = true};
 
-static size_t memory_limit_for(struct handler *parent, uint64_t wanted) {
+static size_t memory_limit_for(struct handler *parent, size_t wanted) {
     if (!parent->type->is_isolate)
         return wanted ? wanted : parent->broker->limits.isolate_memory;
     size_t most = isolate_of(parent)->memory_limit;
@@ -44,7 +45,7 @@ static struct isolate *create(struct handler *parent, const struct spawn *spawn)
         .parent = parent->type->is_internal ? 0 : parent->identity.handler,
         .pause_capability = random_id(),
         .terminate_capability = random_id(),
-        .memory_limit = memory_limit_for(parent, spawn->memory),
+        .memory_limit = memory_limit_for(parent, size_saturate(spawn->memory)),
         .report_when = spawn->paused && spawn->report == REPORT_STARTED ? REPORT_LOADED : spawn->report,
         .entry_message = message,
         .errors_are_fatal = spawn->errors_are_fatal};

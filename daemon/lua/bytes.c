@@ -63,9 +63,9 @@ static void pace_collector(lua_State *L, size_t size) {
     static const char after_collection_key;
     const struct isolate *isolate = state_isolate(L);
     lua_rawgetp(L, LUA_REGISTRYINDEX, &after_collection_key);
-    size_t after_collection = (size_t)lua_tointeger(L, -1);
+    uint64_t after_collection = (uint64_t)lua_tointeger(L, -1);
     lua_pop(L, 1);
-    if (relaxed_load(&isolate->memory) <= 2 * after_collection + UNCOLLECTED_BLOBS * size)
+    if (relaxed_load(&isolate->memory) <= 2 * after_collection + UNCOLLECTED_BLOBS * (uint64_t)size)
         return;
     lua_gc(L, LUA_GCCOLLECT);
     lua_pushinteger(L, (lua_Integer)relaxed_load(&isolate->memory));

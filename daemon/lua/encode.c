@@ -30,7 +30,7 @@ refuse(const struct encoder *encoder, const struct trail *trail, const char *thi
 }
 
 /* Asked at every value, because a few tables that share their children can stand for terabytes. */
-static inline void need_room(const struct encoder *encoder, size_t size) {
+static inline void need_room(const struct encoder *encoder, uint64_t size) {
     if (encoder->out->size + encoder->shared_size + size > encoder->limit)
         error_raise(encoder->L, ISO_E_TOO_LARGE,
                     "%s is larger than the limit message_size (%zu bytes); send it in parts", encoder->what,

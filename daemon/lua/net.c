@@ -129,7 +129,7 @@ static size_t expect_size(lua_State *L, int index, const char *function, const c
     lua_Integer size = expect_integer(L, index, function, argument);
     if (size < 0)
         error_raise(L, ISO_E_INVALID, "%s: %s must be 0 or more, not %lld", function, argument, size);
-    if ((size_t)size > largest_read(L))
+    if ((uint64_t)size > largest_read(L))
         error_raise(L, ISO_E_TOO_LARGE,
                     "%s: %lld bytes is more than a quarter of the isolate's memory limit; read it in parts",
                     function, size);

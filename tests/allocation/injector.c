@@ -49,6 +49,8 @@ static bool allocation_fails(const void *caller) {
 typedef int comparison(const void *, const void *);
 typedef int entry_filter(const struct dirent *);
 typedef int entry_order(const struct dirent **, const struct dirent **);
+typedef int entry64_filter(const struct dirent64 *);
+typedef int entry64_order(const struct dirent64 **, const struct dirent64 **);
 
 WRAP(malloc, NULL, (size_t size), size)
 WRAP(calloc, NULL, (size_t count, size_t size), count, size)
@@ -65,6 +67,11 @@ WRAP(scandir, -1, (const char *path, struct dirent ***out, entry_filter *filter,
      out, filter, order)
 WRAP(mmap, MAP_FAILED, (void *at, size_t size, int access, int flags, int descriptor, off_t offset), at, size,
      access, flags, descriptor, offset)
+/* Where large files must be asked for, the headers send calls of the last two here. */
+WRAP(scandir64, -1, (const char *path, struct dirent64 ***out, entry64_filter *filter, entry64_order *order),
+     path, out, filter, order)
+WRAP(mmap64, MAP_FAILED, (void *at, size_t size, int access, int flags, int descriptor, off64_t offset), at,
+     size, access, flags, descriptor, offset)
 WRAP(pthread_create, EAGAIN,
      (pthread_t * out, const pthread_attr_t *attributes, void *(*run)(void *), void *context), out,
      attributes, run, context)

@@ -10,7 +10,7 @@ EXTRA_DIST += $(srcdir)/tests/allocation/*.py tests/allocation/errands.lua tests
 
 wrap_allocators = -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=aligned_alloc \
 	-Wl,--wrap=strdup,--wrap=strndup,--wrap=vasprintf,--wrap=tsearch,--wrap=fdopendir,--wrap=newlocale \
-	-Wl,--wrap=scandir,--wrap=mmap,--wrap=pthread_create
+	-Wl,--wrap=scandir,--wrap=scandir64,--wrap=mmap,--wrap=mmap64,--wrap=pthread_create
 
 tests_allocation_isoportd_SOURCES = tests/allocation/hooks.c tests/allocation/injector.c
 tests_allocation_isoportd_CFLAGS = $(AM_CFLAGS) $(CJSON_CFLAGS) $(EVENT_CFLAGS)

@@ -102,6 +102,21 @@ START_TEST(a_malformed_frame_ends_the_connection) {
 }
 END_TEST
 
+START_TEST(a_length_that_no_frame_has_ends_the_connection) {
+    struct script script = {0};
+    add_greeting(&script);
+    memset(script.bytes + script.size, 0xff, sizeof(uint32_t));
+    script.size += sizeof(uint32_t);
+    pid_t peer = start_peer(&script);
+    iso_client *client;
+    iso_message *message;
+    assert_ok(NULL, iso_connect(&client, NULL));
+    assert_fails(client, iso_receive(client, PATIENCE_MS, &message), ISO_E_DISCONNECTED, "not isoport's");
+    assert_child_succeeds(peer);
+    iso_disconnect(client);
+}
+END_TEST
+
 START_TEST(another_programs_socket_is_told_from_a_daemons) {
     struct script script = {.bytes = "HTTP", .size = 4};
     pid_t peer = start_peer(&script);
@@ -139,6 +154,7 @@ TCase *frame_tests(void) {
     TCase *tests = tcase_create("frames");
     tcase_add_test(tests, what_a_later_daemon_may_add_is_ignored);
     tcase_add_loop_test(tests, a_malformed_frame_ends_the_connection, 0, COUNT(broken_frames));
+    tcase_add_test(tests, a_length_that_no_frame_has_ends_the_connection);
     tcase_add_test(tests, another_programs_socket_is_told_from_a_daemons);
     tcase_add_test(tests, a_refusal_at_the_door_is_the_error_of_connect);
     tcase_add_test(tests, a_fatal_result_says_why_the_connection_is_lost);
