@@ -20,6 +20,8 @@ def clean_environment(inherited: Mapping[str, str]) -> dict[str, str]:
     """Inherited sanitizer options come after ours, so they win."""
     variables = {name: value for name, value in inherited.items()
                  if not name.startswith(SERVICE_MANAGER_PREFIXES)}
+    # With this, Python writes a line and its end separately, and another program's output can come between.
+    variables.pop("PYTHONUNBUFFERED", None)
     for name, options in SANITIZER_OPTIONS.items():
         variables[name] = f"{options}:{inherited.get(name, '')}".rstrip(":")
     return variables
