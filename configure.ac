@@ -18,6 +18,14 @@ PKG_PROG_PKG_CONFIG
 AS_IF([test -z "$PKG_CONFIG"], [AC_MSG_ERROR([missing: pkg-config (Debian: pkg-config)])])
 PKG_INSTALLDIR
 
+dnl 32-bit glibc must be asked for files past 2 GiB and times past 2038. The flags go on the command line, since they
+dnl must come before every header. Neither type is in the interface of libisoport or of modules.
+AC_CACHE_CHECK([whether off_t and time_t have 64 bits by default], [iso_cv_wide_types], [
+    AC_COMPILE_IFELSE([AC_LANG_SOURCE([[#include <sys/types.h>
+                                        _Static_assert(sizeof(off_t) == 8 && sizeof(time_t) == 8, "narrow");]])],
+                      [iso_cv_wide_types=yes], [iso_cv_wide_types=no])])
+AS_IF([test $iso_cv_wide_types = no], [AC_SUBST([WIDE_TYPES_CPPFLAGS], ['-D_FILE_OFFSET_BITS=64 -D_TIME_BITS=64'])])
+
 dnl ISO_LIBRARY(PREFIX, SPELLINGS, IF-MISSING): sets PREFIX_CFLAGS and PREFIX_LIBS from the first of the
 dnl comma-separated SPELLINGS that pkg-config knows, and PREFIX_MODULE to that spelling.
 AC_DEFUN([ISO_LIBRARY], [
@@ -30,10 +38,12 @@ dnl ISO_MISSING(WHAT, DEBIAN-PACKAGE): all that is missing is reported together,
 AC_DEFUN([ISO_MISSING], [missing="${missing:+$missing, }$1" packages="$packages $2"])
 
 missing= packages=
-ISO_LIBRARY([EVENT], [libevent_core >= 2.1 libevent_pthreads], [ISO_MISSING([libevent 2.1], [libevent-dev])])
-ISO_LIBRARY([MSGPACK], [msgpack-c, msgpack], [ISO_MISSING([msgpack-c], [libmsgpack-dev])])
+ISO_LIBRARY([EVENT], [libevent_core >= 2.1.9 libevent_pthreads],
+    [ISO_MISSING([libevent 2.1.9 or later], [libevent-dev])])
+ISO_LIBRARY([MSGPACK], [msgpack-c >= 3.3, msgpack >= 3.3], [ISO_MISSING([msgpack-c 3.3 or later], [libmsgpack-dev])])
 ISO_LIBRARY([CJSON], [libcjson], [ISO_MISSING([cJSON], [libcjson-dev])])
-ISO_LIBRARY([LUA], [lua5.4, lua-5.4, lua54, lua >= 5.4 lua < 5.5], [ISO_MISSING([Lua 5.4], [liblua5.4-dev])])
+ISO_LIBRARY([LUA], [lua5.4 >= 5.4.4, lua-5.4 >= 5.4.4, lua54 >= 5.4.4, lua >= 5.4.4 lua < 5.5],
+    [ISO_MISSING([Lua 5.4.4 or a later 5.4], [liblua5.4-dev])])
 AS_IF([test -n "$missing"], [AC_MSG_ERROR([missing: $missing.
 On Debian or Ubuntu: apt-get install$packages])])
 
