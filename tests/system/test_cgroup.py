@@ -4,9 +4,9 @@ import os
 
 import harness
 from harness import ISOPORTD
+from word_size import DEFAULT_MEMORY
 
 MIB = 1 << 20
-HALF_THE_MACHINE = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
 PROCESSORS = len(os.sched_getaffinity(0))
 V1_UNLIMITED = 9223372036854771712
 
@@ -52,15 +52,15 @@ class Version2(CgroupTest):
     def test_without_limits_the_machine_decides(self):
         self.start_in("0::/", v2_mount(),
                       {"memory.max": "max", "memory.high": "max", "cpu.max": "max 100000"})
-        self.assert_defaults(HALF_THE_MACHINE)
+        self.assert_defaults(DEFAULT_MEMORY)
 
     def test_limits_above_the_machines_change_nothing(self):
         self.start_in("0::/", v2_mount(), {"memory.max": 1 << 50, "cpu.max": "500000000 100000"})
-        self.assert_defaults(HALF_THE_MACHINE)
+        self.assert_defaults(DEFAULT_MEMORY)
 
     def test_a_quota_is_rounded_up(self):
         self.start_in("0::/", v2_mount(), {"cpu.max": "100001 100000"})
-        self.assert_defaults(HALF_THE_MACHINE, min(2, PROCESSORS))
+        self.assert_defaults(DEFAULT_MEMORY, min(2, PROCESSORS))
 
     def test_the_lowest_of_the_ancestors_counts_and_a_sibling_does_not(self):
         self.start_in("0::/a.slice/b:c.slice/d.service", v2_mount(), {
@@ -81,11 +81,11 @@ class Version2(CgroupTest):
 
     def test_a_mount_of_an_unrelated_cgroup_does_not_count(self):
         self.start_in("0::/pod10", v2_mount("/pod1"), {"memory.max": 256 * MIB})
-        self.assert_defaults(HALF_THE_MACHINE)
+        self.assert_defaults(DEFAULT_MEMORY)
 
     def test_a_process_moved_out_of_its_namespace_is_not_held_to_the_namespaces_limit(self):
         self.start_in("0::/../elsewhere", v2_mount(), {"memory.max": 256 * MIB})
-        self.assert_defaults(HALF_THE_MACHINE)
+        self.assert_defaults(DEFAULT_MEMORY)
 
     def test_in_a_mount_from_outside_the_namespace_only_the_top_is_known_to_be_an_ancestor(self):
         self.start_in("0::/a", v2_mount("/../.."), {"memory.max": 256 * MIB, "a/memory.max": 64 * MIB})
@@ -98,7 +98,7 @@ class Version2(CgroupTest):
     def test_files_that_make_no_sense_are_no_limits(self):
         self.start_in("nonsense\n0::/", " - \n1 - cgroup2 a b\n" + v2_mount(),
                       {"memory.max": "", "memory.high": "-5", "cpu.max": "1000 0"})
-        self.assert_defaults(HALF_THE_MACHINE)
+        self.assert_defaults(DEFAULT_MEMORY)
 
 
 class Version1(CgroupTest):
@@ -117,7 +117,7 @@ class Version1(CgroupTest):
         self.start_in("4:memory:/\n3:cpu:/", v1_mount("memory") + v1_mount("cpu"), {
             "memory/memory.limit_in_bytes": V1_UNLIMITED,
             "cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000})
-        self.assert_defaults(HALF_THE_MACHINE)
+        self.assert_defaults(DEFAULT_MEMORY)
 
     def test_the_limit_of_a_hidden_ancestor_counts(self):
         self.start_in("4:memory:/", v1_mount("memory"), {
