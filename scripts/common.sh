@@ -47,9 +47,10 @@ install_packages() {
 }
 
 # provide_program PACKAGE PATH: puts that program of the package on the PATH. Installing the package would start
-# a server, so it is only unpacked.
+# a server, so it is only unpacked. Where the program has a package of its own name, as promtool has from Debian 13 on,
+# that one is taken.
 provide_program() {
-    local folder=$root/build/tools
+    local folder=$root/build/tools package=$1
     PATH=$PATH:$folder:${2%/*}
     if command -v "${2##*/}" >/dev/null || ! command -v dpkg-deb >/dev/null; then
         return 0
@@ -60,8 +61,9 @@ provide_program() {
         scratch=$(mktemp -d)
         trap 'rm -rf "$scratch"' EXIT
         cd "$scratch"
-        quietly apt-get -qq download "$1"
-        dpkg-deb --fsys-tarfile "$1"_*.deb | tar -x ".$2"
+        [ -z "$(apt-cache search --names-only "^${2##*/}\$")" ] || package=${2##*/}
+        quietly apt-get -qq download "$package"
+        dpkg-deb --fsys-tarfile "$package"_*.deb | tar -x ".$2"
         mv ".$2" "$folder"
     )
 }

@@ -117,6 +117,7 @@ BEGIN {
     escapes["`"] = "\\(ga"; escapes["~"] = "\\(ti"; escapes["^"] = "\\(ha"
 }
 
-$1 == ".TH" { print $0 " \"\" \"isoport " version "\" isoport\n.nr HY 0\n.nh\n.ad l"; next }
+# No hyphens, and a ragged right margin. From 1.23, groff takes both from HY and AD again at each paragraph.
+$1 == ".TH" { print $0 " \"\" \"isoport " version "\" isoport\n.nr HY 0\n.nh\n.ds AD l\n.ad l"; next }
 $1 == ".include" { page = docs "/" $2; sub(/^[^ ]+ [^ ]+ ?/, ""); include(page, $0); next }
 { print breakable(relocate($0)) }

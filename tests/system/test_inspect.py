@@ -97,10 +97,9 @@ class Inspecting(LuaTest):
         client.open("slow")
         self.spawn(client, """
             local never = iso.completer()
+            local function ask() iso.call("slow", nil, -1) end
             iso.register("svc", iso.port(function()
-              coroutine.wrap(function()
-                iso.call("slow", nil, -1)
-              end)()
+              coroutine.wrap(ask)()
             end))
             never.future:await()
         """)
@@ -109,7 +108,7 @@ class Inspecting(LuaTest):
         stacks = self.inspect("svc")["stacks"]
         self.assertCountEqual([(stack["state"], stack["sender"], lines_in(stack["frames"]))
                                for stack in stacks],
-                              [("suspended", client.hello["id"], [4, 3]), ("suspended", None, [7])])
+                              [("suspended", client.hello["id"], [2, 4]), ("suspended", None, [6])])
 
     def test_an_endless_loop_shows_its_stack_and_is_warned_of_once(self):
         client = self.connect()
