@@ -141,6 +141,9 @@ static int read_groups(int socket, struct credentials *credentials, struct fault
     socklen_t size = 0;
     if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, NULL, &size) == 0)
         return 0;
+    /* Some sandboxes lack the option. Rules only ever add rights, so it is safe to know of no groups. */
+    if (errno == ENOPROTOOPT || errno == EOPNOTSUPP)
+        return 0;
     if (errno == ERANGE && (credentials->groups = malloc(size)) &&
         getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, credentials->groups, &size) == 0) {
         credentials->group_count = size / sizeof(gid_t);
@@ -175,7 +178,8 @@ static int admit(struct connection *connection, int socket, const struct ucred *
     struct credentials credentials = {.uid = peer->uid, .gid = peer->gid};
     int error = read_groups(socket, &credentials, fault);
     if (!error)
-        error = access_admit(connection->network->service->access, &connection->client, &credentials, fault);
+        error = access_admit(connection->network->service->access, &connection->client, socket, &credentials,
+                             fault);
     if (!error)
         error = charge_share(connection, credentials.group_count, fault);
     return error ? error : client_enlist(&connection->client, fault);

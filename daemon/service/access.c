@@ -3,6 +3,7 @@
 #include "daemon/core/isolate.h"
 #include "daemon/core/observe.h"
 #include "daemon/service/access_revoke.h"
+#include "daemon/service/user_namespace.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -13,6 +14,7 @@ struct access {
     struct config *config;       /* under the lock; retained, or NULL */
     _Atomic uint64_t generation; /* counts reloads; a hint without the lock */
     struct log_gate log;
+    struct user_namespace namespace;
 };
 
 struct permit {
@@ -53,8 +55,10 @@ static struct client *client_of(struct handler *handler) {
 
 struct access *access_new(struct broker *broker) {
     struct access *access = malloc(sizeof *access);
-    if (access)
-        *access = (struct access){.broker = broker};
+    if (!access)
+        return NULL;
+    *access = (struct access){.broker = broker};
+    user_namespace_read(&access->namespace);
     return access;
 }
 
@@ -111,10 +115,20 @@ static void exempt_if_administrator(struct handler *client) {
     relaxed_store(&client->ledger->is_exempt, access_is_administrator(client));
 }
 
-int access_admit(struct access *access, struct client *client, const struct credentials *credentials,
+static bool find_first_rights(struct permit *permit, struct fault *fault) {
+    take_up_rules(permit);
+    if (!permit->rights)
+        fault_format(fault, ISO_E_DENIED,
+                     "uid %" PRIu32 " may not connect: no access rule is for it or one of its groups",
+                     permit->credentials.uid);
+    return permit->rights;
+}
+
+int access_admit(struct access *access, struct client *client, int socket, struct credentials *credentials,
                  struct fault *fault) {
     struct broker *broker = access->broker;
-    bool needs_permit = credentials->uid != 0 && credentials->uid != broker->identity.uid;
+    bool is_unmapped = user_namespace_check(&access->namespace, socket, credentials, fault) != 0;
+    bool needs_permit = is_unmapped || (credentials->uid != 0 && credentials->uid != broker->identity.uid);
     struct permit *permit = needs_permit ? malloc(sizeof *permit) : NULL;
     if (!permit) {
         free(credentials->groups);
@@ -122,11 +136,7 @@ int access_admit(struct access *access, struct client *client, const struct cred
     }
     *permit = (struct permit){.access = access, .credentials = *credentials};
     client->permit = permit;
-    take_up_rules(permit);
-    if (!permit->rights) {
-        fault_format(fault, ISO_E_DENIED,
-                     "uid %" PRIu32 " may not connect: no access rule is for it or one of its groups",
-                     credentials->uid);
+    if (is_unmapped || !find_first_rights(permit, fault)) {
         observe_denial(&client->handler, NULL, 0, fault);
         return ISO_E_DENIED;
     }

@@ -18,9 +18,9 @@ void access_free(struct access *access);
 /* Any thread, with no lock held: the configuration's rules hold from now on, for connected clients too. */
 void access_apply(struct access *access, struct config *config);
 
-/* After handler_init, and before the client holds anything. Takes `credentials->groups`. If it fails, the
- * client must be ended without a hearing. */
-int access_admit(struct access *access, struct client *client, const struct credentials *credentials,
+/* After handler_init, and before the client holds anything. `credentials` are those of the peer of `socket`,
+ * and their `groups` are taken. If it fails, the client must be ended without a hearing. */
+int access_admit(struct access *access, struct client *client, int socket, struct credentials *credentials,
                  struct fault *fault);
 
 /* When the client's last reference goes. It takes no lock. */

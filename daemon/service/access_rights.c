@@ -17,7 +17,7 @@ static bool is_for(const struct config_rule *rule, const struct credentials *cre
     for (size_t index = 0; index < credentials->group_count; index++)
         if (rule->id == credentials->groups[index])
             return true;
-    return rule->id == credentials->gid;
+    return rule->id == credentials->gid && !credentials->gid_is_unmapped;
 }
 
 struct rights *rights_new(struct config *config, const struct credentials *credentials) {

@@ -9,6 +9,7 @@
 struct credentials {
     uid_t uid;
     gid_t gid;
+    bool gid_is_unmapped; /* then `gid` is only a stand-in, which matches no rule */
     size_t group_count;
     gid_t *groups; /* the supplementary ones */
 };

@@ -28,4 +28,5 @@ isoportd_SOURCES += \
 	daemon/service/supervisor_methods.c \
 	daemon/service/tally.h \
 	daemon/service/trace_methods.c \
+	daemon/service/user_namespace.c daemon/service/user_namespace.h \
 	daemon/service/waits.c daemon/service/waits.h

@@ -1,0 +1,65 @@
+"""What the tests of containers share: running a program in namespaces of its own."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+import harness
+
+IN_USER_NAMESPACE = ["unshare", "--map-root-user"]
+AS_PID_1 = [*IN_USER_NAMESPACE, "--pid", "--fork", "--kill-child", "--mount-proc"]
+
+
+def children_of(pid):
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def is_pid_1(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return re.search(r"^NSpid:.*\t1$", Path(f"/proc/{pid}/status").read_text(), re.MULTILINE)
+
+
+def signal_mask(pid, kind):
+    """The signals in one line of /proc/PID/status, such as SigCgt for those that are caught."""
+    [mask] = (int(line.split()[1], 16) for line in Path(f"/proc/{pid}/status").read_text().splitlines()
+              if line.startswith(kind))
+    return {number for number in range(1, 65) if mask >> (number - 1) & 1}
+
+
+class ContainerTest(harness.SystemTest):
+    def need(self, *wrapper):
+        if self.run_program(*wrapper, "true").returncode:
+            self.skipTest(f"this machine does not allow: {' '.join(wrapper)}")
+
+    def start_as_pid_1(self, *command, wrapper=(), **options):
+        """Gives the `unshare` process, whose exit status is the command's. `inner_pid` is the command's pid
+        outside its namespace, which stays its own for as long as `unshare` runs."""
+        self.need(*AS_PID_1)
+        process = self.start_program(*wrapper, *AS_PID_1, *command, **options)
+
+        def first_process():
+            return [child for child in children_of(process.pid) if is_pid_1(child)]
+
+        [process.inner_pid] = self.wait_until(first_process, "the namespace's first process")
+        return process
+
+    def signal_pid_1(self, process, number):
+        self.assertEqual(children_of(process.pid), [process.inner_pid])
+        os.kill(process.inner_pid, number)
+
+    def with_slow_name_service(self):
+        """A wrapper under which a program's first look-up of a user hangs, as it does when LDAP is down."""
+        self.need(*IN_USER_NAMESPACE, "--mount")
+        if not (self.folder / "nsswitch.conf").exists():
+            os.mkfifo(self.folder / "nsswitch.conf")
+        mount = 'mount --bind nsswitch.conf /etc/nsswitch.conf && exec "$@"'
+        return [*IN_USER_NAMESPACE, "--mount", "sh", "-c", mount, "-"]
+
+    def wait_for_name_service(self):
+        """Waits for that look-up. It goes on when the result, a file, is closed."""
+        def open_writer():
+            with contextlib.suppress(OSError):  # Nobody is reading yet.
+                return open(os.open(self.folder / "nsswitch.conf", os.O_WRONLY | os.O_NONBLOCK), "w")
+
+        return self.wait_until(open_writer, "the program to look a user up")
