@@ -4,22 +4,17 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 int link_new(struct link **out, const struct sockaddr_un *address, int timeout_ms) {
     struct link *link = malloc(sizeof *link);
-    bool *page = mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (page == MAP_FAILED || !link) {
-        if (page != MAP_FAILED)
-            munmap(page, sizeof *page);
+    if (!link)
+        return -ENOMEM;
+    *link = (struct link){.references = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
+    if (!fork_guard_init(&link->fork_guard)) {
         free(link);
         return -ENOMEM;
     }
-    *page = true;
-    *link = (struct link){.original = page, .references = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
-    int error = madvise(page, sizeof *page, MADV_WIPEONFORK)
-                    ? -errno
-                    : transport_open(&link->transport, address, timeout_ms);
+    int error = transport_open(&link->transport, address, timeout_ms);
     if (error)
         link_unref(link);
     else
@@ -72,7 +67,7 @@ void link_unref(struct link *link) {
     if (atomic_fetch_sub(&link->references, 1) > 1)
         return;
     buffer_deinit(&link->failures);
-    munmap(link->original, sizeof *link->original);
+    fork_guard_deinit(&link->fork_guard);
     free(link);
 }
 

@@ -6,6 +6,7 @@
  * and the client is woken to send it. */
 #pragma once
 
+#include "client/lib/fork_guard.h"
 #include "client/lib/transport.h"
 #include "proto/buffer.h"
 
@@ -14,7 +15,7 @@
 
 struct link {
     struct transport transport; /* only the client reads and waits */
-    bool *original;             /* in a page that the kernel wipes at a fork */
+    struct fork_guard fork_guard;
     atomic_size_t references;
     atomic_bool needs_client; /* failures were left; a hint, since the wake and the lock do the ordering */
 
@@ -48,7 +49,7 @@ ssize_t link_write(struct link *link, struct iovec *parts, size_t count);
 void link_fail_call(struct link *link, uint64_t call);
 
 static inline bool link_is_inherited(const struct link *link) {
-    return !*link->original;
+    return fork_guard_is_inherited(&link->fork_guard);
 }
 
 static inline bool link_needs_client(const struct link *link) {

@@ -6,6 +6,7 @@ client_lib_libparts_la_SOURCES = \
 	client/lib/connect.c \
 	client/lib/deadline.h \
 	client/lib/flow.c client/lib/flow.h \
+	client/lib/fork_guard.c client/lib/fork_guard.h \
 	client/lib/gap.c client/lib/gap.h \
 	client/lib/greeting.c client/lib/greeting.h \
 	client/lib/holdings.c client/lib/holdings.h \

@@ -1,8 +1,15 @@
 /* The library as a guest in a process: signals, fork, exec and descriptors. */
 #include "tests/library/library_tests.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sched.h>
 #include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 
 static size_t count_descriptors(bool only_kept_by_exec) {
@@ -104,8 +111,38 @@ static void try_and_free(void *argument) {
     assert_ok(client, iso_post_json(client, to, "\"from the child\"", ISO_CONFIRM));
 }
 
+/* What a sandbox may do with MADV_WIPEONFORK: pass it on, refuse it, or report success and ignore it. */
+enum { PASSED_ON = -1, IGNORED = 0 };
+static const int wipe_answers[] = {PASSED_ON, EINVAL, EPERM, IGNORED};
+
+/* Has a seccomp filter give this errno from now on. An emulator may have no seccomp, and then this is false.
+ */
+static bool answer_wipe_on_fork_with(int answer) {
+    enum { LOW_HALF = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 4 : 0 };
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_madvise, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2]) + LOW_HALF),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, MADV_WIPEONFORK, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | (unsigned)answer),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    if (answer == PASSED_ON)
+        return true;
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) ||
+        prctl(PR_SET_SECCOMP, (long)SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(rules), rules})) {
+        perror("skipped: cannot install a seccomp filter");
+        return false;
+    }
+    /* The kernel itself would refuse this address with ENOMEM. */
+    require((madvise(NULL, 1, MADV_WIPEONFORK) ? errno : 0) == answer);
+    return true;
+}
+
 START_TEST(a_child_cannot_use_an_inherited_client_and_freeing_it_leaves_the_parents_working) {
     start_daemon(NULL);
+    if (!answer_wipe_on_fork_with(wipe_answers[_i]))
+        return;
     size_t descriptors = count_descriptors(false);
     iso_client *client = new_client();
     iso_address self = iso_to(new_port(client, "parent"));
@@ -122,6 +159,22 @@ START_TEST(a_child_cannot_use_an_inherited_client_and_freeing_it_leaves_the_pare
     assert_next(client, "\"from the child\"");
     assert_next(client, "\"held\"");
     assert_nothing_came(client);
+}
+END_TEST
+
+static int is_usable(void *client) {
+    return iso_connection_status(client) != ISO_E_DISCONNECTED;
+}
+
+START_TEST(where_wiping_is_refused_a_child_that_skips_the_fork_handlers_is_noticed_too) {
+    enum { STACK_SIZE = MIB };
+    start_daemon(NULL);
+    if (!answer_wipe_on_fork_with(EINVAL))
+        return;
+    iso_client *client = new_client();
+    char *stack = keep(malloc(STACK_SIZE));
+    assert_child_succeeds(clone(is_usable, stack + STACK_SIZE, SIGCHLD, client));
+    require(is_usable(client));
 }
 END_TEST
 
@@ -162,7 +215,10 @@ TCase *process_tests(void) {
     TCase *tests = tcase_create("process");
     tcase_add_test(tests, sending_to_a_dead_daemon_is_an_error_and_no_signal);
     tcase_add_test(tests, a_signal_does_not_end_a_wait);
-    tcase_add_test(tests, a_child_cannot_use_an_inherited_client_and_freeing_it_leaves_the_parents_working);
+    tcase_add_loop_test(tests,
+                        a_child_cannot_use_an_inherited_client_and_freeing_it_leaves_the_parents_working, 0,
+                        COUNT(wipe_answers));
+    tcase_add_test(tests, where_wiping_is_refused_a_child_that_skips_the_fork_handlers_is_noticed_too);
     tcase_add_test(tests, a_disconnect_takes_effect_though_a_child_still_has_the_socket);
     tcase_add_test(tests, no_descriptor_survives_exec_or_a_disconnect);
     return tests;
