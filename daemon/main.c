@@ -4,6 +4,7 @@
 #include "daemon/lua/launcher.h"
 #include "daemon/native/launcher.h"
 #include "daemon/net/server.h"
+#include "daemon/net/signals.h"
 #include "daemon/net/sockets.h"
 #include "daemon/options.h"
 #include "daemon/service/access.h"
@@ -28,9 +29,6 @@ static int fail(const struct fault *fault, int status) {
 static void prepare_process(unsigned processors) {
     /* Or each worker that replaces a stuck one gets a heap of its own, and its top is never given back. */
     mallopt(M_ARENA_MAX, (int)processors + 2);
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN); /* a write past the limit on file size fails instead */
-    signal(SIGHUP, SIG_IGN);  /* until the loop takes it */
     /* The usual soft limit of 1,024 descriptors is far below the limit `clients`. */
     struct rlimit descriptors;
     if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0)
@@ -105,6 +103,7 @@ int main(int count, char **arguments) {
     struct options options;
     struct settings settings;
     struct fault fault;
+    signals_init();
     if (options_parse(&options, count, arguments, &fault))
         return fail(&fault, EXIT_USAGE);
     if (settings_init(&settings, &options.flags, &fault))

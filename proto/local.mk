@@ -9,6 +9,7 @@ proto_libproto_la_SOURCES = \
 	proto/list.h \
 	proto/long_form.h \
 	proto/patience.c proto/patience.h \
+	proto/pid_socket.c proto/pid_socket.h \
 	proto/query.c proto/query.h \
 	proto/reader.c proto/reader.h \
 	proto/ring.c proto/ring.h \

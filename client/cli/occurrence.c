@@ -159,11 +159,20 @@ void occurrence_describe(struct buffer *out, const struct occurrence *occurrence
     }
 }
 
+/* localtime_r reads the time zone only once, and a trace may run for days. Looking costs a system call. */
+static bool local_time(time_t seconds, struct tm *parts) {
+    static time_t looked_at;
+    if (seconds != looked_at)
+        tzset();
+    looked_at = seconds;
+    return localtime_r(&seconds, parts);
+}
+
 void occurrence_append_line(struct buffer *out, const struct occurrence *occurrence,
                             const char *time_format) {
     char time[64] = "";
     struct tm parts;
-    if (localtime_r(&(time_t){(time_t)(occurrence->time_ns.uint / BILLION)}, &parts))
+    if (local_time((time_t)(occurrence->time_ns.uint / BILLION), &parts))
         strftime(time, sizeof time, time_format, &parts);
     append_format(out, "%s.%06" PRIu64, time, occurrence->time_ns.uint % BILLION / 1000);
     append_text(out, " ", &occurrence->event);

@@ -61,12 +61,14 @@ typedef struct {
     const char *socket_path; /* NULL: $ISOPORT_SOCKET, or else the user's daemon and then the system's */
     const char *name;        /* for listings and the log; NULL: the program's name */
     uint64_t flags;          /* 0 or ISO_RECONNECT */
+    int64_t wait_ms;         /* how long to wait for a daemon that is not there yet, or ISO_FOREVER */
 } iso_options;
 #define ISO_OPTIONS_INIT \
-    { sizeof(iso_options), NULL, NULL, 0 }
+    { sizeof(iso_options), NULL, NULL, 0, 0 }
 
-/* `options` may be NULL. ISO_E_DISCONNECTED if there is no daemon, ISO_E_DENIED if it does not admit this
- * user, ISO_E_TIMEOUT if it does not answer, ISO_E_INVALID for a bad path; see iso_last_error(NULL). */
+/* `options` may be NULL. ISO_E_DISCONNECTED if there is no daemon, even after `wait_ms`; ISO_E_DENIED if it
+ * does not admit this user; ISO_E_TIMEOUT if it does not answer; ISO_E_INVALID for a bad path. See
+ * iso_last_error(NULL). */
 ISO_EXPORT int iso_connect(iso_client **out, const iso_options *options);
 
 /* Sends what is buffered, closes the client's ports and frees it. Its messages stay valid. Takes NULL. */

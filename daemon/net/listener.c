@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 enum { ACCEPT_BATCH = 32, RETRY_MILLISECONDS = 50 };
 
@@ -28,7 +29,7 @@ static void on_retry(struct alarm *alarm, uint64_t now) {
 
 static void accept_some(struct listener *listener, int most) {
     for (int count = 0; count < most; count++) {
-        int accepted = accept4(listener->file.socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        int accepted = accept4(listener->accepting, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (accepted >= 0) {
             connection_start(listener->network, accepted);
             continue;
@@ -46,21 +47,92 @@ static void on_acceptable(evutil_socket_t unused, short what, void *listener) {
     accept_some(listener, ACCEPT_BATCH);
 }
 
+static void on_pid_asked(evutil_socket_t pid_socket, short what, void *argument) {
+    (void)what;
+    struct listener *listener = argument;
+    lock_scope(&listener->lock);
+    pid_socket_answer(pid_socket, socket_file_check(&listener->file));
+}
+
+/* The daemon serves without a pid socket too. The event is edge-triggered, so that the loop does not spin
+ * while there is no descriptor to accept with. */
+static void open_pid_socket(struct listener *listener) {
+    int pid_socket = listener->pid_asked ? -1 : pid_socket_listen(&listener->file.address);
+    if (pid_socket < 0)
+        return;
+    listener->pid_asked =
+        event_new(listener->network->base, pid_socket, EV_READ | EV_PERSIST | EV_ET, on_pid_asked, listener);
+    if (listener->pid_asked)
+        event_add(listener->pid_asked, NULL);
+    else
+        close(pid_socket);
+}
+
+static void close_pid_socket(struct listener *listener) {
+    if (!listener->pid_asked)
+        return;
+    int pid_socket = event_get_fd(listener->pid_asked);
+    event_free(listener->pid_asked);
+    close(pid_socket);
+}
+
+/* Moves the loop from a socket whose file was deleted to the new one. */
+static void on_catch_up(struct alarm *alarm, uint64_t now) {
+    (void)now;
+    struct listener *listener = container_of(alarm, struct listener, catch_up);
+    accept_some(listener, SOMAXCONN);
+    int former = listener->accepting;
+    lock_acquire(&listener->lock);
+    listener->accepting = listener->file.socket;
+    lock_release(&listener->lock);
+    if (listener->accepting == former)
+        return;
+    event_del(listener->acceptable);
+    close(former);
+    event_assign(listener->acceptable, listener->network->base, listener->accepting, EV_READ | EV_PERSIST,
+                 on_acceptable, listener);
+    if (event_add(listener->acceptable, NULL))
+        pause_accepting(listener);
+    open_pid_socket(listener);
+}
+
+void listener_restore(struct listener *listener) {
+    lock_scope(&listener->lock);
+    struct socket_file *file = &listener->file;
+    int former = file->socket;
+    struct fault fault;
+    if (former < 0) /* the daemon is stopping */
+        return;
+    if (socket_file_restore(file, &fault))
+        log_line("%s or its lock file was deleted, and cannot be made again: %s", file->address.sun_path,
+                 fault.text);
+    if (file->socket == former)
+        return;
+    log_notice("made the socket file %s again, since it had been deleted", file->address.sun_path);
+    if (former != listener->accepting)
+        close(former);
+    alarm_set(&listener->network->service->broker->alarms, &listener->catch_up, clock_now());
+}
+
 void listener_accept_the_last(struct listener *listener) {
-    if (!listener->file.is_inherited)
-        accept_some(listener, SOMAXCONN);
+    if (listener->file.is_inherited)
+        return;
+    on_catch_up(&listener->catch_up, clock_now());
+    accept_some(listener, SOMAXCONN);
 }
 
 int listener_open(struct listener *listener, struct network *network, struct fault *fault) {
-    *listener = (struct listener){.network = network, .retry.ring = on_retry};
+    *listener = (struct listener){.network = network, .retry.ring = on_retry, .catch_up.ring = on_catch_up};
     int inherited, error = systemd_take_socket(&inherited, fault);
     if (!error)
         error = inherited >= 0 ? socket_file_inherit(&listener->file, inherited, fault)
                                : socket_file_open(&listener->file, network->service->socket_path, fault);
     if (error)
         return error;
+    listener->accepting = listener->file.socket;
+    open_pid_socket(listener);
     listener->acceptable =
-        event_new(network->base, listener->file.socket, EV_READ | EV_PERSIST, on_acceptable, listener);
+        event_new(network->base, listener->accepting, EV_READ | EV_PERSIST, on_acceptable, listener);
     if (listener->acceptable && event_add(listener->acceptable, NULL) == 0)
         return 0;
     listener_close(listener);
@@ -68,8 +140,15 @@ int listener_open(struct listener *listener, struct network *network, struct fau
 }
 
 void listener_close(struct listener *listener) {
+    struct alarms *alarms = &listener->network->service->broker->alarms;
     if (listener->acceptable)
         event_free(listener->acceptable);
-    alarm_cancel(&listener->network->service->broker->alarms, &listener->retry);
+    close_pid_socket(listener);
+    lock_acquire(&listener->lock);
+    if (listener->accepting != listener->file.socket)
+        close(listener->accepting);
     socket_file_close(&listener->file);
+    lock_release(&listener->lock);
+    alarm_cancel(alarms, &listener->retry);
+    alarm_cancel(alarms, &listener->catch_up);
 }

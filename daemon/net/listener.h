@@ -6,14 +6,24 @@
 
 struct listener {
     struct network *network;
+
+    struct lock
+        lock; /* guards `file`, and changes to `accepting`; only the alarms' and the log's follow it */
     struct socket_file file;
+    int accepting; /* the socket that the loop watches, which lags behind `file.socket` at a restore */
+    struct alarm catch_up; /* has the loop move to `file.socket` */
+
     struct event *acceptable;
-    struct alarm retry; /* ends a pause in accepting */
-    bool is_starved;    /* the last accept failed for lack of something, which the log has been told */
+    struct event *pid_asked; /* watches the pid socket; NULL while another process has that socket's name */
+    struct alarm retry;      /* ends a pause in accepting */
+    bool is_starved;         /* the last accept failed for lack of something, which the log has been told */
 };
 
 /* Listens on the socket that systemd passed in, or else on the service's socket_path. */
 int listener_open(struct listener *listener, struct network *network, struct fault *fault);
+
+/* From any thread: makes the socket's file again if it has been deleted, and logs that or why it cannot. */
+void listener_restore(struct listener *listener);
 
 /* Before a close: takes those who have connected already. On an inherited socket they wait for the next
  * daemon instead. */

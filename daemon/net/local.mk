@@ -15,6 +15,7 @@ isoportd_SOURCES += \
 	daemon/net/result.c daemon/net/result.h \
 	daemon/net/server.c daemon/net/server.h \
 	daemon/net/session.c daemon/net/session.h \
+	daemon/net/signals.c daemon/net/signals.h \
 	daemon/net/socket.h \
 	daemon/net/socket_address.c \
 	daemon/net/socket_bind.c \

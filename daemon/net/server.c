@@ -2,6 +2,7 @@
 
 #include "daemon/net/drain.h"
 #include "daemon/net/listener.h"
+#include "daemon/net/signals.h"
 #include "daemon/net/sockets.h"
 #include "daemon/net/systemd.h"
 #include "daemon/service/settings.h"
@@ -107,10 +108,7 @@ static void close_loop(struct server *server) {
     alarm_cancel(&server->broker->alarms, &server->stop_poll);
     for (size_t index = 0; index < WATCH_COUNT && server->watches[index]; index++)
         event_free(server->watches[index]);
-    /* libevent has put the default back, and an impatient second signal would now change the exit status. */
-    signal(SIGTERM, SIG_IGN);
-    signal(SIGINT, SIG_IGN);
-    signal(SIGHUP, SIG_IGN);
+    signals_ignore_stop(); /* libevent has put the former handlers back */
     if (server->network.base)
         event_base_free(server->network.base);
     libevent_global_shutdown();
@@ -168,6 +166,7 @@ static void serve(struct server *server, struct listener *listener) {
     if (server->watchdog_interval)
         alarm_set(&server->broker->alarms, &server->watchdog, clock_now() + server->watchdog_interval);
     systemd_tell(SYSTEMD_READY);
+    signals_allow_reload();
     while (!server->stop_signals)
         turn_loop(server);
     systemd_tell(SYSTEMD_STOPPING);
@@ -188,6 +187,8 @@ int server_run(struct service *service, struct fault *fault) {
                                    : fault_set(fault, ISO_E_LIMIT, "cannot set up the event loop: %m");
     if (!error) {
         service->socket_path = listener.file.address.sun_path;
+        service->listener = &listener;
+        service->restore_socket = listener_restore;
         serve(&server, &listener);
     }
     close_loop(&server);

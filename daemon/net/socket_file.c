@@ -1,5 +1,6 @@
 #include "daemon/net/socket_file.h"
 
+#include "daemon/core/log.h"
 #include "proto/socket_path.h"
 
 #include <errno.h>
@@ -11,6 +12,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum { SOCKET_MODE = 0666 }; /* anyone may connect: the daemon decides by peer credentials */
+
 struct lock_path {
     char text[sizeof(struct sockaddr_un) + sizeof ".lock"];
 };
@@ -21,15 +24,23 @@ static struct lock_path lock_path_of(const struct socket_file *file) {
     return path;
 }
 
+/* These errors do not say what to do, since that differs between a start and a reload. */
 static int cannot_listen(const struct socket_file *file, struct fault *fault) {
-    return fault_set(fault, ISO_E_FAILED, "cannot listen on %s: %m; give another path with --socket",
-                     file->address.sun_path);
+    return fault_set(fault, ISO_E_FAILED, "cannot listen on %s: %m", file->address.sun_path);
 }
 
 static int in_use(const struct socket_file *file, const char *by_whom, struct fault *fault) {
-    return fault_set(fault, ISO_E_EXISTS,
-                     "%s already listens on %s; stop it, or give another path with --socket", by_whom,
-                     file->address.sun_path);
+    return fault_set(fault, ISO_E_EXISTS, "%s already listens on %s", by_whom, file->address.sun_path);
+}
+
+static bool is_at(const char *path, const struct stat *file) {
+    struct stat found;
+    return lstat(path, &found) == 0 && found.st_dev == file->st_dev && found.st_ino == file->st_ino;
+}
+
+static bool holds_lock_file(const struct socket_file *file) {
+    struct stat lock;
+    return file->lock >= 0 && fstat(file->lock, &lock) == 0 && is_at(lock_path_of(file).text, &lock);
 }
 
 /* Whatever the umask, other users must reach the socket. */
@@ -58,6 +69,8 @@ static int take_lock(struct socket_file *file, struct fault *fault) {
             return error;
         }
         if (status.st_nlink) {
+            if (file->lock >= 0)
+                close(file->lock);
             file->lock = lock;
             return 0;
         }
@@ -85,8 +98,7 @@ static int clear_path(const struct socket_file *file, struct fault *fault) {
     if (lstat(path, &status))
         return 0;
     if (!S_ISSOCK(status.st_mode))
-        return fault_set(fault, ISO_E_EXISTS,
-                         "%s exists and is not a socket; move it, or give another path with --socket", path);
+        return fault_set(fault, ISO_E_EXISTS, "%s exists and is not a socket", path);
     if (!socket_file_is_stale(&file->address))
         return in_use(file, "another program", fault);
     return unlink(path) ? cannot_listen(file, fault) : 0;
@@ -96,16 +108,81 @@ static int start_listening(struct socket_file *file, struct fault *fault) {
     int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (listener < 0)
         return cannot_listen(file, fault);
-    mode_t mask = umask(0111); /* anyone may knock: the daemon decides by peer credentials */
-    int failed = bind(listener, (const struct sockaddr *)&file->address, sizeof file->address);
-    umask(mask);
-    if (failed || listen(listener, SOMAXCONN)) {
+    struct stat bound;
+    if (bind(listener, (const struct sockaddr *)&file->address, sizeof file->address) ||
+        lstat(file->address.sun_path, &bound) || listen(listener, SOMAXCONN)) {
         int error = cannot_listen(file, fault);
         close(listener);
         return error;
     }
     file->socket = listener;
+    file->bound = bound;
     return 0;
+}
+
+/* Whether a folder's name ends at this position of the path. If so, `folder` is that much of the path. */
+static bool folder_ending_at(const struct socket_file *file, size_t end, char folder[SOCKET_PATH_SIZE]) {
+    if (!end || file->address.sun_path[end] != '/')
+        return false;
+    snprintf(folder, SOCKET_PATH_SIZE, "%.*s", (int)end, file->address.sun_path);
+    return true;
+}
+
+static void remember_folders(struct socket_file *file) {
+    for (size_t end = 0; file->address.sun_path[end]; end++) {
+        char folder[SOCKET_PATH_SIZE];
+        struct stat status;
+        if (folder_ending_at(file, end, folder) && stat(folder, &status) == 0)
+            file->folders[end] = (struct folder_access){status.st_mode & 07777, status.st_uid, status.st_gid};
+    }
+}
+
+/* A folder that kept other users out must do so again. */
+static void give_access(const char *folder, struct folder_access access) {
+    int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    struct stat made;
+    bool has_failed = descriptor < 0 || fstat(descriptor, &made);
+    if (!has_failed && made.st_gid != access.gid && fchown(descriptor, (uid_t)-1, access.gid))
+        access.mode = (access.mode & ~(mode_t)S_IRWXG) | (access.mode & S_IRWXO) << 3; /* another group */
+    if (has_failed || fchmod(descriptor, access.mode) ||
+        (made.st_uid != access.uid && fchown(descriptor, access.uid, (gid_t)-1)))
+        log_warning("cannot give %s its former owner and mode: %m", folder);
+    if (descriptor >= 0)
+        close(descriptor);
+}
+
+static int restore_folders(const struct socket_file *file, struct fault *fault) {
+    for (size_t end = 0; file->address.sun_path[end]; end++) {
+        char folder[SOCKET_PATH_SIZE];
+        if (!folder_ending_at(file, end, folder) || access(folder, F_OK) == 0)
+            continue;
+        if (mkdir(folder, S_IRWXU))
+            return fault_set(fault, ISO_E_FAILED, "cannot make the folder %s: %m", folder);
+        give_access(folder, file->folders[end]);
+    }
+    return 0;
+}
+
+/* Adds what to do to the error of a start, and which daemon is in the way, if one is. */
+static int advise(const struct socket_file *file, struct socket_owner owner, struct fault *fault) {
+    const char *path = file->address.sun_path;
+    struct fault cause = *fault;
+    struct stat status;
+    bool is_missing = lstat(path, &status) != 0;
+    if (is_missing && socket_owner_lost_file(owner))
+        return fault_set(fault, ISO_E_EXISTS, "another %s", socket_owner_explain(owner, &file->address).text);
+    if (cause.code != ISO_E_EXISTS)
+        return fault_set(fault, cause.code, "%s; give another path with --socket", cause.text);
+    if (is_missing) /* that daemon has no pid socket yet, or has it in another network namespace */
+        return fault_set(fault, ISO_E_EXISTS,
+                         "another isoportd holds %s.lock, but there is no socket; unless that daemon is just "
+                         "starting, the file was deleted, and SIGHUP has it made again",
+                         path);
+    if (owner.state == SOCKET_FILE_INTACT)
+        fault_format(&cause, cause.code, "another %s already listens on %s", socket_owner_title(owner).text,
+                     path);
+    return fault_set(fault, ISO_E_EXISTS, "%s; %s it, or give another path with --socket", cause.text,
+                     S_ISSOCK(status.st_mode) ? "stop" : "move");
 }
 
 int socket_file_open(struct socket_file *file, const char *path, struct fault *fault) {
@@ -113,15 +190,26 @@ int socket_file_open(struct socket_file *file, const char *path, struct fault *f
     int error = socket_address(&file->address, path, fault);
     if (!error && strcmp(path, SYSTEM_SOCKET_PATH) == 0)
         error = make_system_folder(fault);
-    if (!error)
-        error = take_lock(file, fault);
+    if (error)
+        return error;
+    struct socket_owner owner = pid_socket_ask(&file->address);
+    error = take_lock(file, fault);
     if (!error)
         error = clear_path(file, fault);
-    if (!error)
+    if (!error) {
+        mode_t mask = umask(0777 & ~SOCKET_MODE);
         error = start_listening(file, fault);
-    if (error)
+        umask(mask);
+    }
+    if (error) {
         socket_file_close(file);
-    return error;
+        return advise(file, owner, fault);
+    }
+    if (socket_owner_lost_file(owner))
+        log_warning("%s listened on %s until its files were deleted, and still serves its clients; stop it",
+                    socket_owner_title(owner).text, path);
+    remember_folders(file);
+    return 0;
 }
 
 int socket_file_inherit(struct socket_file *file, int socket, struct fault *fault) {
@@ -137,15 +225,42 @@ int socket_file_inherit(struct socket_file *file, int socket, struct fault *faul
     return 0;
 }
 
+enum socket_file_state socket_file_check(const struct socket_file *file) {
+    const char *path = file->address.sun_path;
+    if (file->is_inherited)
+        return access(path, F_OK) && errno == ENOENT ? SOCKET_FILE_DELETED_SYSTEMD : SOCKET_FILE_INTACT;
+    return is_at(path, &file->bound) ? SOCKET_FILE_INTACT : SOCKET_FILE_DELETED;
+}
+
+int socket_file_restore(struct socket_file *file, struct fault *fault) {
+    enum socket_file_state state = socket_file_check(file);
+    if (state == SOCKET_FILE_DELETED_SYSTEMD)
+        return fault_set(fault, ISO_E_FAILED, "systemd made it, so restart isoport.socket");
+    if (file->is_inherited)
+        return 0;
+    int error = restore_folders(file, fault);
+    if (!error && !holds_lock_file(file))
+        error = take_lock(file, fault);
+    if (error || state == SOCKET_FILE_INTACT)
+        return error;
+    if ((error = clear_path(file, fault)) || (error = start_listening(file, fault)))
+        return error;
+    /* Other threads make files by now, so the umask is not ours to change. */
+    if ((file->bound.st_mode & 0777) != SOCKET_MODE &&
+        fchmodat(AT_FDCWD, file->address.sun_path, SOCKET_MODE, AT_SYMLINK_NOFOLLOW))
+        log_warning("cannot open %s to other users: %m", file->address.sun_path);
+    return 0;
+}
+
 void socket_file_close(struct socket_file *file) {
     if (file->socket >= 0) {
-        if (!file->is_inherited)
+        if (!file->is_inherited && is_at(file->address.sun_path, &file->bound))
             unlink(file->address.sun_path);
         close(file->socket);
     }
-    if (file->lock >= 0) {
+    if (holds_lock_file(file))
         unlink(lock_path_of(file).text);
+    if (file->lock >= 0)
         close(file->lock);
-    }
     file->socket = file->lock = -1;
 }

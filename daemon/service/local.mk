@@ -27,6 +27,7 @@ isoportd_SOURCES += \
 	daemon/service/supervisor.c daemon/service/supervisor.h \
 	daemon/service/supervisor_methods.c \
 	daemon/service/tally.h \
+	daemon/service/time_zone.c daemon/service/time_zone.h \
 	daemon/service/trace_methods.c \
 	daemon/service/user_namespace.c daemon/service/user_namespace.h \
 	daemon/service/waits.c daemon/service/waits.h

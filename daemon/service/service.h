@@ -6,6 +6,8 @@
 #include "daemon/service/params.h"
 #include "proto/writer.h"
 
+struct listener;
+
 struct service {
     struct broker *broker;
     const char *socket_path;
@@ -14,6 +16,9 @@ struct service {
     struct settings *settings;
     struct supervisor *supervisor;
     struct cluster_view *cluster; /* NULL without one */
+    /* For a reload, from any thread: makes a deleted socket file again. NULL until the daemon listens. */
+    void (*restore_socket)(struct listener *listener);
+    struct listener *listener;
 };
 
 struct invocation {

@@ -6,6 +6,7 @@
 #include "daemon/service/config_file.h"
 #include "daemon/service/settings_report.h"
 #include "daemon/service/supervisor.h"
+#include "daemon/service/time_zone.h"
 #include "proto/socket_path.h"
 
 #include <inttypes.h>
@@ -237,6 +238,10 @@ static int load_and_apply(const struct service *service, struct reload_report *r
 static int reload(const struct service *service, struct buffer *out, struct fault *fault) {
     struct reload_report report = {0};
     lock_scope(&service->settings->lock);
+    /* These follow the host, not the configuration, so a missing or broken one must not hold them up. */
+    time_zone_reload();
+    if (service->restore_socket)
+        service->restore_socket(service->listener);
     int error = load_and_apply(service, &report, fault);
     if (error)
         log_line("the reload failed, and changed nothing: %s", fault->text);

@@ -113,7 +113,8 @@ static void run_program(void *words) {
 static bool daemon_answers(void) {
     require(waitpid(daemon_pid, NULL, WNOHANG) == 0);
     iso_client *probe;
-    int status = iso_connect(&probe, &(iso_options){sizeof(iso_options), rig_socket, "probe", 0});
+    int status = iso_connect(
+        &probe, &(iso_options){.size = sizeof(iso_options), .socket_path = rig_socket, .name = "probe"});
     iso_disconnect(probe);
     return status == 0;
 }
@@ -183,8 +184,8 @@ static iso_client *connect_with(uint64_t flags) {
     if (!daemon_pid)
         start_daemon(NULL);
     require(client_count < MOST_KEPT);
-    assert_ok(NULL,
-              iso_connect(&clients[client_count], &(iso_options){sizeof(iso_options), NULL, NULL, flags}));
+    assert_ok(NULL, iso_connect(&clients[client_count],
+                                &(iso_options){.size = sizeof(iso_options), .flags = flags}));
     return clients[client_count++];
 }
 

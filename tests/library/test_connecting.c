@@ -2,6 +2,8 @@
 #include "tests/library/library_tests.h"
 
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 
 static int try_connect(const iso_options *options) {
     iso_client *client = (iso_client *)rig_folder;
@@ -118,6 +120,55 @@ START_TEST(options_from_a_newer_program_serve_unless_a_new_one_is_set) {
 }
 END_TEST
 
+START_TEST(options_from_a_program_built_before_wait_ms_do_not_wait) {
+    iso_options options = {.size = offsetof(iso_options, wait_ms), .wait_ms = ISO_FOREVER};
+    assert_fails(NULL, try_connect(&options), ISO_E_DISCONNECTED, "no daemon");
+    start_daemon(NULL);
+    assert_ok(NULL, try_connect(&options));
+}
+END_TEST
+
+static int try_waiting(int64_t wait_ms) {
+    iso_options options = ISO_OPTIONS_INIT;
+    options.wait_ms = wait_ms;
+    return try_connect(&options);
+}
+
+static void connect_when_possible(void *unused) {
+    (void)unused;
+    assert_ok(NULL, try_waiting(ISO_FOREVER));
+}
+
+START_TEST(a_wait_outlasts_a_daemon_that_hangs_up_and_ends_with_the_next) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "%s", rig_socket);
+    pid_t child = start_child(connect_when_possible, NULL);
+    int listener = socket(AF_UNIX, SOCK_STREAM, 0);
+    require(listener >= 0 && bind(listener, (struct sockaddr *)&address, sizeof address) == 0 &&
+            listen(listener, 1) == 0);
+    int accepted = accept(listener, NULL, NULL);
+    require(accepted >= 0);
+    close(listener);
+    close(accepted);
+    start_daemon(NULL);
+    assert_child_succeeds(child);
+}
+END_TEST
+
+START_TEST(a_wait_for_no_daemon_ends_and_a_refusal_ends_it_at_once) {
+    int64_t start = now_ms();
+    assert_fails(NULL, try_waiting(BRIEF_MS), ISO_E_DISCONNECTED, "no daemon");
+    require(now_ms() - start >= BRIEF_MS);
+    assert_fails(NULL, try_waiting(ISO_DEFAULT), ISO_E_DISCONNECTED, "no daemon");
+    assert_fails(NULL, try_waiting(-3), ISO_E_INVALID, "wait_ms");
+    start_daemon("clients=1", NULL);
+    iso_client *first;
+    wait_until(iso_connect(&first, NULL) == 0);
+    assert_fails(NULL, try_waiting(INT64_MAX), ISO_E_LIMIT, "clients");
+    iso_disconnect(first);
+}
+END_TEST
+
 START_TEST(a_daemon_that_has_no_place_for_a_client_says_so) {
     start_daemon("clients=1", NULL);
     iso_client *first;
@@ -192,6 +243,9 @@ TCase *connecting_tests(void) {
     tcase_add_test(tests, a_path_may_have_107_bytes_and_no_more);
     tcase_add_test(tests, a_runtime_folder_that_is_too_long_is_named_and_passed_over);
     tcase_add_test(tests, options_from_a_newer_program_serve_unless_a_new_one_is_set);
+    tcase_add_test(tests, options_from_a_program_built_before_wait_ms_do_not_wait);
+    tcase_add_test(tests, a_wait_outlasts_a_daemon_that_hangs_up_and_ends_with_the_next);
+    tcase_add_test(tests, a_wait_for_no_daemon_ends_and_a_refusal_ends_it_at_once);
     tcase_add_test(tests, a_daemon_that_has_no_place_for_a_client_says_so);
     tcase_add_test(tests, running_out_of_descriptors_is_a_limit_and_leaks_none);
     tcase_add_test(tests, what_had_arrived_is_received_before_the_loss_is_reported);

@@ -19,9 +19,10 @@ class Settings(ProtocolTest):
         expected = {"message_size": 8 << 20, "mailbox_size": 16 << 20, "isolate_memory": 64 << 20,
                     "ports": 100_000, "requests": 100_000, "events": 10_000, "send_timeout": 5000,
                     "call_timeout": 5000, "isolates": 200_000, "clients": 16_384,
-                    "user_memory": 256 << 20,
-                    "memory": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2}
+                    "user_memory": 256 << 20}
         self.assertEqual({key: limits[key] for key in expected}, expected)
+        # These tests may run in a container. test_cgroup.py has the exact values, with and without one.
+        self.assertLessEqual(limits["memory"], os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2)
 
     def test_status_and_hello_report_the_limits_that_were_set(self):
         self.start_daemon(message_size="1KiB", mailbox_size="1.5MiB", send_timeout="250ms", call_timeout="2s",

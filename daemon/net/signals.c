@@ -1,0 +1,57 @@
+#include "daemon/net/signals.h"
+
+#include <signal.h>
+#include <stddef.h>
+#include <unistd.h>
+
+enum { EXIT_BY_SIGNAL = 128 };
+
+/* By default each of these ends a process. With SIGPIPE and SIGXFSZ ignored, the write fails instead. Faults,
+ * SIGQUIT, SIGABRT and SIGXCPU are left alone: whoever sends those wants the process to end. */
+static const int meaningless_signals[] = {
+    SIGPIPE,   SIGXFSZ, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGIO, SIGPWR,
+#ifdef SIGSTKFLT
+    SIGSTKFLT,
+#endif
+};
+
+/* A profiler that was loaded before main keeps its handler. */
+static void ignore_unless_handled(int number) {
+    struct sigaction action;
+    if (sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_DFL)
+        signal(number, SIG_IGN);
+}
+
+static void exit_by_signal(int number) {
+    _exit(EXIT_BY_SIGNAL + number);
+}
+
+void signals_init(void) {
+    /* The kernel drops a signal that PID 1 has no handler for. */
+    struct sigaction stop = {.sa_handler = getpid() == 1 ? exit_by_signal : SIG_DFL};
+    sigaction(SIGTERM, &stop, NULL);
+    sigaction(SIGINT, &stop, NULL);
+
+    /* This also unblocks whatever the parent had blocked. Linux keeps a blocked signal pending even if it is
+     * ignored, and ignoring SIGHUP makes it harmless when libevent gives it back at the end. */
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGHUP);
+    signal(SIGHUP, SIG_IGN);
+    for (size_t index = 0; index < sizeof meaningless_signals / sizeof *meaningless_signals; index++)
+        ignore_unless_handled(meaningless_signals[index]);
+    for (int number = SIGRTMIN; number <= SIGRTMAX; number++)
+        ignore_unless_handled(number);
+    pthread_sigmask(SIG_SETMASK, &blocked, NULL);
+}
+
+void signals_allow_reload(void) {
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
+}
+
+void signals_ignore_stop(void) {
+    signal(SIGTERM, SIG_IGN);
+    signal(SIGINT, SIG_IGN);
+}
