@@ -1,6 +1,7 @@
 #include "client/cli/follow.h"
 
 #include "client/cli/arguments.h"
+#include "client/cli/signals.h"
 #include "proto/utf8.h"
 #include "proto/writer.h"
 
@@ -13,15 +14,15 @@
 static volatile sig_atomic_t is_ending;
 
 static void end_soon(int number) {
-    (void)number;
     is_ending = true;
+    if (number == SIGINT)
+        signals_restore_default(SIGINT);
 }
 
-/* They are not blocked, so that a second one ends a command whose output is stuck. */
+/* They are not blocked, so that a second SIGINT ends a command whose output is stuck. */
 static void catch_signals(void) {
-    struct sigaction action = {.sa_handler = end_soon, .sa_flags = SA_RESTART | SA_RESETHAND}, hangup;
+    struct sigaction action = {.sa_handler = end_soon, .sa_flags = SA_RESTART}, hangup;
     sigaction(SIGINT, &action, NULL);
-    action.sa_flags = SA_RESTART;
     sigaction(SIGTERM, &action, NULL);
     sigaction(SIGALRM, &action, NULL);
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* as under nohup */

@@ -56,21 +56,47 @@ static int fail_on_json(struct session *session, const struct fault *fault) {
     return fault->code == ISO_E_INVALID ? STATUS_USAGE : STATUS_FAILED;
 }
 
-static int write_line(struct session *session, struct buffer *message, const void *text, size_t size,
-                      uint64_t line_number) {
-    size_t valid = utf8_valid_prefix(text, size), column = 1;
-    if (valid == size) {
-        write_str(message, text, size);
-        return message->failed ? session_fail_no_memory(session) : 0;
+void input_drop_byte_order_marks(struct buffer *text) {
+    size_t kept = 0;
+    for (size_t at = 0; at < text->size;) {
+        while (text->size - at >= MARK_SIZE && memcmp(text->data + at, BYTE_ORDER_MARK, MARK_SIZE) == 0)
+            at += MARK_SIZE;
+        const uint8_t *line = text->data + at, *line_end = memchr(line, '\n', text->size - at);
+        size_t size = line_end ? (size_t)(line_end + 1 - line) : text->size - at;
+        if (kept != at)
+            memmove(text->data + kept, line, size);
+        kept += size;
+        at += size;
     }
-    for (size_t at = 0; at < valid; at++)
-        column += (((const uint8_t *)text)[at] & 0xc0) != 0x80;
-    return session_fail_usage(session,
-                              "the text at line %" PRIu64 ", column %zu is not UTF-8; convert it to UTF-8",
-                              line_number, column);
+    text->size = kept;
 }
 
-/* Gathers the next line with its line end, or stops short once it is past `limit`. */
+static size_t column_at(const uint8_t *text, size_t offset) {
+    size_t column = 1;
+    for (size_t at = 0; at < offset; at++)
+        column += (text[at] & 0xc0) != 0x80;
+    return column;
+}
+
+/* UTF-16 has a NUL in each ASCII character, and without a byte order mark it would often pass for UTF-8. */
+static int write_line(struct session *session, struct buffer *message, const uint8_t *text, size_t size,
+                      uint64_t line_number) {
+    const uint8_t *nul = size ? memchr(text, '\0', size) : NULL;
+    if (nul)
+        return session_fail_usage(session,
+                                  "the text at line %" PRIu64
+                                  ", column %zu has a NUL, so it is probably UTF-16; convert it to UTF-8",
+                                  line_number, column_at(text, (size_t)(nul - text)));
+    size_t valid = utf8_valid_prefix(text, size);
+    if (valid < size)
+        return session_fail_usage(
+            session, "the text at line %" PRIu64 ", column %zu is not UTF-8; convert it to UTF-8",
+            line_number, column_at(text, valid));
+    write_str(message, (const char *)text, size);
+    return message->failed ? session_fail_no_memory(session) : 0;
+}
+
+/* Gathers the next line, with its line end and without byte order marks. Stops short once past `limit`. */
 static int gather_line(struct input *input, size_t limit) {
     const char *line_end = NULL;
     input->line.size = 0;
@@ -88,19 +114,18 @@ static int gather_line(struct input *input, size_t limit) {
         input->at = taken;
         if (input->line.failed)
             return session_fail_no_memory(input->session);
+        if (line_end || input->ended || input->line.size > limit)
+            input_drop_byte_order_marks(&input->line);
     }
     return 0;
 }
 
 static int next_line(struct input *input, struct buffer *message) {
     size_t limit = input->json.message_limit;
-    int status = gather_line(input, limit + MARK_SIZE);
+    int status = gather_line(input, limit);
     const uint8_t *text = input->line.data;
     size_t size = input->line.size;
-    if (++input->line_number == 1 && size >= MARK_SIZE && memcmp(text, BYTE_ORDER_MARK, MARK_SIZE) == 0) {
-        text += MARK_SIZE;
-        size -= MARK_SIZE;
-    }
+    input->line_number++;
     if (status || !size)
         return status;
     if (text[size - 1] == '\n')
@@ -138,10 +163,19 @@ static int read_only_value(struct input *input, struct buffer *message) {
     return input->status ? input->status : fail_on_json(input->session, &fault);
 }
 
+static int write_argument(struct session *session, const char *word, struct buffer *message) {
+    scoped_buffer text = {0};
+    buffer_append_text(&text, word);
+    if (text.failed)
+        return session_fail_no_memory(session);
+    input_drop_byte_order_marks(&text);
+    return write_line(session, message, text.size ? text.data : (const uint8_t *)"", text.size, 1);
+}
+
 int input_from_argument(struct session *session, const char *word, struct buffer *message) {
     struct fault fault;
     if (session->options[OPTION_TEXT].text)
-        return write_line(session, message, word, strlen(word), 1);
+        return write_argument(session, word, message);
     if (strcmp(word, "-") != 0)
         return json_to_message(message, word, strlen(word), &fault) < 0 ? fail_on_json(session, &fault) : 0;
     int status = session_connect(session);

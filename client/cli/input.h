@@ -23,6 +23,10 @@ void input_deinit(struct input *input);
  * library holds back are sent, and the loss of the daemon or a refused post ends the wait. */
 int input_next(struct input *input, struct buffer *message);
 
+/* Removes each byte order mark from the start of any line, which is where `cat` leaves those of the files
+ * that it joins. Within a line U+FEFF is a character like any other. */
+void input_drop_byte_order_marks(struct buffer *text);
+
 /* Appends the one message that `word` gives: itself, or for "-" all of standard input. It connects only if
  * it must, so that broken JSON is reported even when there is no daemon. */
 int input_from_argument(struct session *session, const char *word, struct buffer *message);

@@ -21,6 +21,7 @@ isoport_SOURCES = \
 	client/cli/send.c \
 	client/cli/serve.c \
 	client/cli/session.c client/cli/session.h \
+	client/cli/signals.c client/cli/signals.h \
 	client/cli/table.c client/cli/table.h \
 	client/cli/task.c client/cli/task.h \
 	client/cli/timeline.c client/cli/timeline.h \

@@ -1,8 +1,8 @@
 /* The isoport command. */
 #include "client/cli/arguments.h"
+#include "client/cli/signals.h"
 
 #include <fcntl.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -59,7 +59,7 @@ static int dispatch(struct session *session) {
 
 int main(int count, char **words) {
     struct session session = {0};
-    signal(SIGPIPE, SIG_IGN);
+    signals_init();
     int status = occupy_closed_streams(&session);
     if (!status && !(status = arguments_parse(&session, words + (count > 0))))
         status = dispatch(&session);

@@ -4,6 +4,7 @@
 #include "client/cli/input.h"
 
 #include <inttypes.h>
+#include <time.h>
 
 static int await_delivery(struct session *session, struct holder *holder, iso_message **message) {
     int status;
@@ -60,14 +61,38 @@ const struct command listen_command = {
     .run = run_listen,
 };
 
+static int64_t now_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+/* Counts whole tenths of a second, so that after a prompt connection a timeout names the time that was typed.
+ * It is never 0 for a wait that was asked for, so that running out of time is still a timeout. */
+static int wait_left(int wait_ms, int64_t began) {
+    int64_t left = wait_ms - (now_ms() - began) / 100 * 100;
+    return wait_ms <= 0 ? wait_ms : left > 0 ? (int)left : 1;
+}
+
+/* One wait covers the daemon's start, any restart, and the name. */
 static int run_lookup(struct session *session) {
-    iso_port port;
-    int wait = arguments_timeout(session, OPTION_WAIT, 0);
-    int status = session_connect(session);
-    if (status ||
-        (status = session_check(session, iso_lookup(session->client, session->arguments[0], wait, &port))))
-        return status;
-    return session_print(session, "%" PRIu64, port);
+    int wait_ms = arguments_timeout(session, OPTION_WAIT, 0);
+    for (int64_t began = now_ms();;) {
+        session->daemon_wait_ms = wait_left(wait_ms, began);
+        int status = session_connect(session);
+        if (status)
+            return status;
+        iso_port port;
+        int left_ms = wait_left(wait_ms, began);
+        int result = iso_lookup(session->client, session->arguments[0], left_ms, &port);
+        if (!result)
+            return session_print(session, "%" PRIu64, port);
+        bool has_time = wait_ms == ISO_FOREVER || now_ms() - began < wait_ms;
+        if (result != ISO_E_DISCONNECTED || !has_time)
+            return session_check(session, result);
+        iso_disconnect(session->client);
+        session->client = NULL;
+    }
 }
 
 const struct command lookup_command = {
@@ -77,8 +102,8 @@ const struct command lookup_command = {
     .most = 1,
     .listing = "names",
     .summary = "Print the id of the port that holds a name",
-    .details = "Without --wait, it fails at once if nobody holds the name.",
-    .options = {{OPTION_WAIT, "How long to wait for the name, such as 2s or forever"}},
+    .details = "Without --wait, it fails at once if there is no daemon, or if nobody holds the name.",
+    .options = {{OPTION_WAIT, "How long to wait for the daemon and the name, such as 2s or forever"}},
     .run = run_lookup,
 };
 

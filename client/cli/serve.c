@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <sys/signalfd.h>
 #include <sys/timerfd.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum {
@@ -136,19 +137,38 @@ static void note_status(struct server *server, int status) {
 
 /* ---- The loop ---- */
 
+static struct task *task_of_child(struct server *server, pid_t child) {
+    for (struct task *task = server->tasks; task < server->tasks + server->task_count; task++)
+        if (task->message && task->job.pid == child)
+            return task;
+    return NULL;
+}
+
+/* Not every child is a job. PID 1 adopts each process whose parent has gone, and a shell that ends in `exec`
+ * hands over its own children. A job's process is left for its task to reap. */
+static void reap_children(struct server *server) {
+    for (;;) {
+        siginfo_t child = {0};
+        if (waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) || !child.si_pid)
+            return;
+        struct task *task = task_of_child(server, child.si_pid);
+        if (task)
+            note_status(server, task_finish_if_ended(server->session, task));
+        else
+            waitpid(child.si_pid, NULL, 0);
+    }
+}
+
 static void take_signal(struct server *server) {
     struct signalfd_siginfo arrived;
     if (read(server->signals, &arrived, sizeof arrived) != sizeof arrived)
         return;
-    if (arrived.ssi_signo == SIGCHLD) {
-        for (struct task *task = server->tasks; task < server->tasks + server->task_count; task++)
-            if (task->message)
-                note_status(server, task_finish_if_ended(server->session, task));
-    } else if (server->is_stopping) {
+    if (arrived.ssi_signo == SIGCHLD)
+        reap_children(server);
+    else if (server->is_stopping)
         signal_jobs(server, SIGKILL);
-    } else {
+    else
         begin_stop(server);
-    }
 }
 
 static int wait_for_work(struct server *server, int daemon) {
@@ -183,6 +203,7 @@ static int run_loop(struct server *server) {
     int daemon = iso_poll_descriptor(session->client);
     if (daemon < 0)
         return session_check(session, daemon);
+    reap_children(server); /* those that ended before SIGCHLD was watched */
     while (!server->is_stopping || has_jobs(server)) {
         int error = wait_for_work(server, daemon);
         if (error) {

@@ -122,6 +122,7 @@ int session_connect(struct session *session) {
     iso_options options = ISO_OPTIONS_INIT;
     options.socket_path = session->options[OPTION_SOCKET].text;
     options.flags = session->reconnects ? ISO_RECONNECT : 0;
+    options.wait_ms = session->daemon_wait_ms;
     int result = iso_connect(&session->client, &options);
     int status = session_check(session, result);
     return result == ISO_E_INVALID ? STATUS_USAGE : status;

@@ -20,7 +20,8 @@ struct session {
     char **arguments; /* after the command's name, without the options; ends with NULL */
     int argument_count;
     struct option_value options[OPTION_END];
-    bool reconnects; /* set before connecting */
+    bool reconnects;    /* set before connecting */
+    int daemon_wait_ms; /* set before connecting: how long to wait for a daemon, or ISO_FOREVER */
     iso_client *client;
     struct buffer output; /* not yet written to standard output */
     int error_code;       /* of the first error, which is the one reported; 0 ends without a word */

@@ -1,6 +1,7 @@
 #include "client/cli/task.h"
 
 #include "client/cli/holder.h"
+#include "client/cli/input.h"
 #include "proto/json.h"
 #include "proto/utf8.h"
 #include "proto/writer.h"
@@ -32,7 +33,8 @@ static void set_credential(char variable[VARIABLE_SIZE], const char *name, int64
 static void export_sender(iso_sender sender) {
     static char uid[VARIABLE_SIZE], pid[VARIABLE_SIZE];
     set_credential(uid, "ISOPORT_SENDER_UID", sender.uid);
-    set_credential(pid, "ISOPORT_SENDER_PID", sender.pid);
+    /* A sender outside the daemon's PID namespace has pid 0, which to `kill` means the caller's own group. */
+    set_credential(pid, "ISOPORT_SENDER_PID", sender.pid ? sender.pid : -1);
 }
 
 /* A caller is told. For a post, nobody else would know. */
@@ -75,9 +77,8 @@ int task_start(struct session *session, struct task *task, iso_message *message)
     return status;
 }
 
-static size_t size_without_trailing_space(const struct buffer *text) {
-    size_t size = text->size;
-    while (size && isspace(text->data[size - 1]))
+static size_t size_without_trailing_space(const uint8_t *text, size_t size) {
+    while (size && isspace(text[size - 1]))
         size--;
     return size;
 }
@@ -85,7 +86,7 @@ static size_t size_without_trailing_space(const struct buffer *text) {
 /* Leaves the error output as a C string. */
 static const char *errors_as_text(struct job *job) {
     struct buffer *errors = &job->errors;
-    errors->size = size_without_trailing_space(errors);
+    errors->size = size_without_trailing_space(errors->data, errors->size);
     for (size_t at = 0; at < errors->size; at++)
         if (!errors->data[at] || (job->errors_are_cut && at < strlen("...")))
             errors->data[at] = errors->data[at] ? '.' : '?';
@@ -113,14 +114,17 @@ static int fail_for_job(struct session *session, struct task *task, int wait_sta
     return fail(session, task->message, why);
 }
 
-static void write_reply(struct buffer *reply, const struct buffer *output) {
+static void write_reply(struct buffer *reply, struct buffer *output) {
+    if (output->size && !utf8_is_valid(output->data, output->size)) {
+        write_bin(reply, output->data, output->size);
+        return;
+    }
+    input_drop_byte_order_marks(output);
     const char *text = (const char *)output->data;
     size_t size = output->size;
     struct fault fault;
-    if (!size_without_trailing_space(output)) {
+    if (!size_without_trailing_space(output->data, size)) {
         write_nil(reply);
-    } else if (!utf8_is_valid(text, size)) {
-        write_bin(reply, text, size);
     } else if (json_to_message(reply, text, size, &fault) == ISO_E_INVALID) {
         if (text[size - 1] == '\n')
             size -= text[size - 2] == '\r' ? 2 : 1;

@@ -2,6 +2,7 @@
  * resize then never runs in the middle of drawing, and none is missed just before a sleep. */
 #include "client/cli/top_screen.h"
 
+#include "client/cli/signals.h"
 #include "client/cli/table.h"
 #include "client/cli/top_panel.h"
 
@@ -38,9 +39,14 @@ static void suspend(const sigset_t *signals) {
     refresh();
 }
 
-static void handle_endings(void (*handler)(int)) {
+static void catch_endings(void) {
     for (size_t index = 0; index < sizeof ending_signals / sizeof *ending_signals; index++)
-        sigaction(ending_signals[index], &(struct sigaction){.sa_handler = handler}, NULL);
+        sigaction(ending_signals[index], &(struct sigaction){.sa_handler = note_ending}, NULL);
+}
+
+static void restore_endings(void) {
+    for (size_t index = 0; index < sizeof ending_signals / sizeof *ending_signals; index++)
+        signals_restore_default(ending_signals[index]);
 }
 
 static void block_signals(sigset_t *former) {
@@ -124,7 +130,7 @@ bool top_screen_run(struct session *session, struct top_sampler *sampler, struct
                     int *status) {
     sigset_t signals;
     block_signals(&signals);
-    handle_endings(note_ending);
+    catch_endings();
     signal(SIGTSTP, note_suspension);
     SCREEN *terminal = newterm(NULL, stdout, stdin);
     bool is_able = terminal && tigetstr("cup"); /* it can move its cursor */
@@ -135,7 +141,7 @@ bool top_screen_run(struct session *session, struct top_sampler *sampler, struct
         signal(SIGWINCH, SIG_DFL);
         delscreen(terminal);
     }
-    handle_endings(SIG_DFL);
+    restore_endings();
     signal(SIGTSTP, SIG_DFL);
     sigprocmask(SIG_SETMASK, &signals, NULL);
     /* Ctrl-C is a way to quit. Whoever sent another signal should see that it worked. */

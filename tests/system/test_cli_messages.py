@@ -148,8 +148,29 @@ class Post(CommandTest):
             self.assert_error(poster, 1, "too_large", "line 2", "4096", "1 message was accepted")
 
     def test_text_sends_each_line_as_a_string(self):
-        self.assertEqual(self.received('\ufeffplain\r\n\n{"a": é}\t\x00\nlast', "--text", count=4),
-                         ['"plain"', '""', '"{\\"a\\": é}\\t\\u0000"', '"last"'])
+        self.assertEqual(self.received('\ufeffplain\r\n\n{"a": é}\t\x01\nlast', "--text", count=4),
+                         ['"plain"', '""', '"{\\"a\\": é}\\t\\u0001"', '"last"'])
+
+    def test_text_loses_the_byte_order_mark_of_each_joined_file(self):
+        files = ["one\r\n", "", "two\r\nin\ufeffside\r\n", "\r\n", "three\n", ""]
+        joined = "".join("\ufeff" + text for text in files)
+        self.assertEqual([json.loads(line) for line in self.received(joined, "--text", count=5)],
+                         ["one", "two", "in\ufeffside", "", "three"])
+
+    def test_text_as_an_argument_loses_its_byte_order_marks(self):
+        receiver = self.connect()
+        receiver.open("events")
+        for text, sent in (("\ufeffone\n\ufefftwo", "one\ntwo"), ("\ufeff", ""), ("", "")):
+            self.cli_output("post", "events", "--text", text)
+            self.assertEqual(receiver.receive().message, sent)
+
+    def test_text_with_a_nul_is_refused_as_likely_utf16(self):
+        self.connect().open("events")
+        for encoding in ("utf-16", "utf-16-le", "utf-16-be", "utf-32"):
+            result = self.run_cli("post", "events", "-", "--text", input="hi\r\n".encode(encoding))
+            self.assert_error(result, 2, "invalid", "line 1,", "NUL", "UTF-16", "0 messages were accepted")
+        result = self.run_cli("post", "events", "-", "--text", input="ok\né\0\n")
+        self.assert_error(result, 2, "invalid", "line 2, column 2", "NUL", "1 message was accepted")
 
     def test_text_that_is_not_utf8_is_refused_with_its_place(self):
         self.connect().open("events")

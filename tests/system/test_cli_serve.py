@@ -58,7 +58,9 @@ class Replies(ServeTest):
         self.serve("cat", "output")
         for output, reply in [(b"", None), (b"\n", None), (b"\xef\xbb\xbf[1,\r\n 2]\r\n", [1, 2]),
                               (b"hello\n", "hello"), (b"a\r\n", "a"), (b"a\n\n", "a\n"), (b"1\n2\n", "1\n2"),
-                              (b"007", "007"), (b"a\0b", "a\0b"), (b"\xff\n", b"\xff\n")]:
+                              (b"007", "007"), (b"a\0b", "a\0b"), (b"\xff\n", b"\xff\n"),
+                              ("\ufeffa\n\ufeffb\n".encode(), "a\nb"), ("\ufeff\r\n".encode(), None),
+                              (b"\xef\xbb\xbf\xff", b"\xef\xbb\xbf\xff")]:
             with self.subTest(output):
                 self.write_file("output", output)
                 self.assertEqual(self.call(), reply)
