@@ -60,12 +60,12 @@ class _Connecting(Coroutine[Any, Any, "AsyncClient"]):
 
 
 def connect_async(path: Optional[str | os.PathLike[str]] = None, *, name: Optional[str] = None,
-                  reconnect: bool = False) -> _Connecting:
+                  reconnect: bool = False, wait: float = 0) -> _Connecting:
     """As `connect`, for `await` or `async with`."""
     async def connect() -> AsyncClient:
         client = AsyncClient(socket_paths(path), name, reconnect)
         try:
-            await client._run(client._session.connect())
+            await client._run(client._session.connect(wait))
         except BaseException:
             client._session.abort()
             raise

@@ -29,26 +29,27 @@ class Message(Delivery):
 
 
 def connect(path: Optional[str | os.PathLike[str]] = None, *, name: Optional[str] = None,
-            reconnect: bool = False) -> Client:
+            reconnect: bool = False, wait: float = 0) -> Client:
     """Connects to the daemon at `path`, or else at $ISOPORT_SOCKET, or else in the usual places.
 
     `name` is for listings and the daemon's log. With `reconnect`, the client outlives the daemon: it gets its
-    ports, names and watches back, and then receives a message whose `gap` is set.
+    ports, names and watches back, and then receives a message whose `gap` is set. `wait` is how many
+    seconds to wait for a daemon that is not there yet.
     """
-    return Client(path, name=name, reconnect=reconnect)
+    return Client(path, name=name, reconnect=reconnect, wait=wait)
 
 
 class Client:
     """A connection to the daemon, for any number of threads. Iterating receives until it is closed."""
 
     def __init__(self, path: Optional[str | os.PathLike[str]] = None, *, name: Optional[str] = None,
-                 reconnect: bool = False) -> None:
+                 reconnect: bool = False, wait: float = 0) -> None:
         self._session = Session(socket_paths(path), name, reconnect, partial(Message, _client=self))
         self._operations = Operations(self._session, hold=0)
         self._runner = ThreadRunner(self._session)
         self._run = self._runner.run
         try:
-            self._run(self._session.connect())
+            self._run(self._session.connect(wait))
         except BaseException:
             self._runner.abort()
             raise

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-import select
 import socket
 import threading
 from contextlib import suppress
@@ -12,6 +11,7 @@ from time import monotonic
 from typing import Callable, Optional, TypeVar
 
 from ._connection import Connection
+from ._polling import wait_until_ready
 from ._session import Session
 from ._waiting import Operation, Signal
 
@@ -42,6 +42,7 @@ class ThreadRunner:
         self._thread = _PerThread()
         self._close_asked = False
         self._bell, self._bell_pull = socket.socketpair()
+        self._bell.setblocking(False)
         self._bell_pull.setblocking(False)
         session.wake = self._ring
 
@@ -99,18 +100,16 @@ class ThreadRunner:
     def _lead(self, me: int) -> Callable[[float], object]:
         session = self._session
         self._leader, self._leaders_outlook = me, self._outlook()
-        poll, bell, due = select.poll(), self._bell.fileno(), session.due
-        if bell >= 0:
-            poll.register(bell, select.POLLIN)
-        if watched := session.watched:
-            poll.register(watched.stream.descriptor,
-                          select.POLLIN | select.POLLOUT if watched.stream.output else select.POLLIN)
+        bell, due, watched = self._bell.fileno(), session.due, session.watched
+        readers = ([bell] if bell >= 0 else []) + ([watched.stream.descriptor] if watched else [])
+        writer = watched.stream.descriptor if watched and watched.stream.output else None
 
         def sleep(deadline: float) -> None:
-            ready = poll.poll(_time_left(min(deadline, due)) * 1000)
+            ready = wait_until_ready(readers, writer, _time_left(min(deadline, due)))
             with self._lock:
-                if (bell, select.POLLIN) in ready:
-                    self._bell.recv(4096)
+                if bell in ready:
+                    with suppress(BlockingIOError):
+                        self._bell.recv(4096)
                 session.pump()
                 self._step_down()
 

@@ -15,10 +15,12 @@ from ._connection import GRACE, HELLO_TIMEOUT, Connection, PostFailures
 from ._errors import Disconnected, Error, Timeout
 from ._holdings import Holdings
 from ._messages import Delivery, Inbox, Sender
+from ._pid_socket import explain_deleted_file
 from ._values import Port
 from ._waiting import Operation, Signal, seconds, until
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 1.0
+_LONGEST_STARTUP_PAUSE = 0.25
 _CLOSED = "the client is closed"
 
 
@@ -83,25 +85,47 @@ class Session:
 
     # Connecting
 
-    def _dial(self) -> Operation[Connection]:
-        deadline, causes = monotonic() + HELLO_TIMEOUT, []
+    def _dial(self, explain: bool = False) -> Operation[Connection]:
+        """With `explain`, a failure takes the time to find out whether a daemon has lost its socket file."""
+        deadline, causes, absent = monotonic() + HELLO_TIMEOUT, [], []
+        forbidden: Optional[PermissionError] = None
         for path in self._paths:
             while True:
                 try:
                     self.watched = Connection(path, self.failures, self._deliver)
                     return self.watched
                 except OSError as cause:
+                    if isinstance(cause, (FileNotFoundError, ConnectionRefusedError)):
+                        absent.append(path)
+                    elif isinstance(cause, PermissionError):
+                        forbidden = cause
                     if not isinstance(cause, BlockingIOError) or monotonic() > deadline:
                         causes.append(f"{path} ({cause.strerror or cause})")
                         break
                 yield Signal(), monotonic() + _FIRST_PAUSE  # Its backlog is full.
+        for path in absent if explain else ():
+            if explanation := (yield from explain_deleted_file(path)):
+                raise Disconnected(explanation, delivered=False)
         raise Disconnected(f"cannot reach isoportd at {' or '.join(causes)}: start it, or set ISOPORT_SOCKET",
-                           delivered=False)
+                           delivered=False) from forbidden
 
-    def connect(self) -> Operation[None]:
+    def connect(self, wait: float) -> Operation[None]:
+        """A daemon that is starting or stopping may accept a connection, and then hang up or not answer."""
+        deadline, pause = monotonic() + seconds(wait, 0), _FIRST_PAUSE
         reconnect, self._reconnect = self._reconnect, False
-        self.connection = yield from self._dial()
-        yield from self.connection.hello(self._name)
+        while True:
+            is_last = monotonic() >= deadline
+            try:
+                self.connection = yield from self._dial(explain=is_last)
+                yield from self.connection.hello(self._name)
+                break
+            except (Disconnected, Timeout) as error:
+                is_forbidden = isinstance(error.__cause__, PermissionError)
+                if is_last or is_forbidden or (isinstance(error, Timeout) and monotonic() >= deadline):
+                    raise
+            self._hang_up("the attempt to connect failed")
+            yield from until(lambda: False, Signal(), min(monotonic() + pause, deadline))
+            pause = min(pause * 2, _LONGEST_STARTUP_PAUSE)
         self._paths, self._reconnect = [os.path.abspath(self.connection.info.path)], reconnect
 
     def _hang_up(self, reason: str) -> None:

@@ -8,7 +8,6 @@ records it, and every other change is one assignment. The stream stays whole whe
 from __future__ import annotations
 
 import os
-import select
 import socket
 import weakref
 from typing import Callable, Optional
@@ -51,8 +50,6 @@ class Stream:
             raise
         _streams.add(self)
         self.descriptor = self._socket.fileno()
-        self._hang_up = select.poll()
-        self._hang_up.register(self.descriptor, 0)
 
         self.output = bytearray()
         self.queued = 0  # Bytes ever put in `output`.
@@ -67,7 +64,14 @@ class Stream:
         self._socket.shutdown(socket.SHUT_WR)
 
     def has_hung_up(self) -> bool:
-        return bool(self._hang_up.poll(0))
+        """Whether the daemon has gone, even if some of what it sent is still unread."""
+        try:
+            self._socket.send(b"", socket.MSG_NOSIGNAL)
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            return True
+        return False
 
     @property
     def written(self) -> int:
