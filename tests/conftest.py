@@ -18,7 +18,7 @@ def pytest_configure(config):
 
 def pytest_xdist_auto_num_workers(config):
     """Most tests wait rather than compute, so `-n auto` runs several for each processor."""
-    return min(3 * len(os.sched_getaffinity(0)), 16)
+    return min(4 * len(os.sched_getaffinity(0)), 16)
 
 
 @pytest.hookimpl(tryfirst=True)  # xdist reads the groups in its own hook
