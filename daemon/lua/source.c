@@ -147,6 +147,12 @@ int source_compile(lua_State *L, struct source_text text, const char *chunk_name
     return lua_load(L, next_piece, &text, chunk_name, "t");
 }
 
+/* Lua names a byte that it did not expect by its number, and 239 starts a byte order mark. */
+static const char *syntax_hint(const char *reason) {
+    return strstr(reason, "near '<\\239>'") ? "; if that is the byte order mark of a joined file, remove it"
+                                            : "";
+}
+
 static int compile_file(lua_State *L, const struct buffer *text, const char *path, uint64_t cut_at,
                         struct fault *fault) {
     const char *at = text->size ? (const char *)text->data : "", *end = at + text->size;
@@ -154,6 +160,9 @@ static int compile_file(lua_State *L, const struct buffer *text, const char *pat
         at += 3;
     if (end - at >= 2 && (memcmp(at, "\xff\xfe", 2) == 0 || memcmp(at, "\xfe\xff", 2) == 0))
         return fault_set(fault, ISO_E_INVALID, "%s is UTF-16; save it as UTF-8", path);
+    if (end - at >= 2 && memchr(at, '\0', 2))
+        return fault_set(fault, ISO_E_INVALID,
+                         "%s has a NUL at its start, so it is probably UTF-16; save it as UTF-8", path);
     if (at < end && *at == '#') {
         while (at < end && *at != '\n' && *at != '\r')
             at++;
@@ -169,10 +178,10 @@ static int compile_file(lua_State *L, const struct buffer *text, const char *pat
     if (status == LUA_OK)
         return 0;
     const char *reason = lua_type(L, -1) == LUA_TSTRING ? lua_tostring(L, -1) : "it was interrupted";
-    int result = status == LUA_ERRSYNTAX ? fault_set(fault, ISO_E_INVALID, "%s", reason)
-                 : status == LUA_ERRMEM
-                     ? fault_set(fault, ISO_E_LIMIT, "cannot compile %s: %s", path, reason)
-                     : fault_set(fault, ISO_E_INVALID, "cannot compile %s: %s", path, reason);
+    int result =
+        status == LUA_ERRSYNTAX ? fault_set(fault, ISO_E_INVALID, "%s%s", reason, syntax_hint(reason))
+        : status == LUA_ERRMEM  ? fault_set(fault, ISO_E_LIMIT, "cannot compile %s: %s", path, reason)
+                                : fault_set(fault, ISO_E_INVALID, "cannot compile %s: %s", path, reason);
     lua_pop(L, 1);
     return result;
 }

@@ -104,6 +104,13 @@ class Run(CommandTest):
             self.assert_error(self.run_cli(command, "."), 1, "invalid", "directory")
             self.assert_error(self.run_cli(command, "/dev/zero"), 1, "too_large", "message_size")
 
+    def test_a_script_in_utf16_or_joined_from_files_with_marks_is_refused_with_the_cause(self):
+        for encoding in ("utf-16", "utf-16-le", "utf-16-be"):
+            script = self.write_file("wide.lua", "print(1)".encode(encoding))
+            self.assert_error(self.run_cli("run", script), 1, "invalid", "wide.lua", "UTF-16")
+        script = self.write_file("joined.lua", "\ufeffprint(1)\n\ufeffprint(2)\n")
+        self.assert_error(self.run_cli("run", script), 1, "invalid", "joined.lua:2:", "byte order mark")
+
     def test_the_name_of_a_script_is_escaped_in_its_errors(self):
         for source in ("local = 2", "error('raised')"):
             result = self.run_cli("run", self.write_lua(source, "a\x1b[2J.lua"))

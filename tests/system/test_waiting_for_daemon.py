@@ -59,6 +59,11 @@ class Rules:
         with self.raises(ValueError):
             self.open_client(wait=-1)
 
+    def test_a_path_that_can_never_work_fails_at_once(self):
+        self.socket_path += "s" * 200
+        with self.raises(isoport.Disconnected, "too long"):
+            self.open_client(wait=math.inf)
+
     def test_a_deleted_socket_file_is_explained(self):
         daemon = self.daemon
         os.unlink(self.socket_path)

@@ -88,7 +88,7 @@ class Session:
     def _dial(self, explain: bool = False) -> Operation[Connection]:
         """With `explain`, a failure takes the time to find out whether a daemon has lost its socket file."""
         deadline, causes, absent = monotonic() + HELLO_TIMEOUT, [], []
-        forbidden: Optional[PermissionError] = None
+        obstacle: Optional[OSError] = None  # One that no daemon's start would remove.
         for path in self._paths:
             while True:
                 try:
@@ -97,8 +97,8 @@ class Session:
                 except OSError as cause:
                     if isinstance(cause, (FileNotFoundError, ConnectionRefusedError)):
                         absent.append(path)
-                    elif isinstance(cause, PermissionError):
-                        forbidden = cause
+                    elif not isinstance(cause, BlockingIOError):
+                        obstacle = cause
                     if not isinstance(cause, BlockingIOError) or monotonic() > deadline:
                         causes.append(f"{path} ({cause.strerror or cause})")
                         break
@@ -107,7 +107,7 @@ class Session:
             if explanation := (yield from explain_deleted_file(path)):
                 raise Disconnected(explanation, delivered=False)
         raise Disconnected(f"cannot reach isoportd at {' or '.join(causes)}: start it, or set ISOPORT_SOCKET",
-                           delivered=False) from forbidden
+                           delivered=False) from (None if absent else obstacle)
 
     def connect(self, wait: float) -> Operation[None]:
         """A daemon that is starting or stopping may accept a connection, and then hang up or not answer."""
@@ -120,8 +120,8 @@ class Session:
                 yield from self.connection.hello(self._name)
                 break
             except (Disconnected, Timeout) as error:
-                is_forbidden = isinstance(error.__cause__, PermissionError)
-                if is_last or is_forbidden or (isinstance(error, Timeout) and monotonic() >= deadline):
+                is_hopeless = isinstance(error.__cause__, OSError)
+                if is_last or is_hopeless or (isinstance(error, Timeout) and monotonic() >= deadline):
                     raise
             self._hang_up("the attempt to connect failed")
             yield from until(lambda: False, Signal(), min(monotonic() + pause, deadline))
