@@ -90,6 +90,7 @@ void bridge_attend(struct bridge *bridge) {
         bridge->next_beat = now + bridge_config(bridge)->timeout_ms * MILLISECOND / BEATS_OF_SILENCE;
         if (!bridge->is_stopping && !link_start(bridge->link))
             log_bounded(&bridge->log, "cannot start the thread for NATS");
+        link_check_deadline(bridge->link);
         presence_beat(bridge);
     }
     alarm_set(&bridge->broker->alarms, &bridge->alarm,
@@ -104,12 +105,18 @@ static struct bridge *enter(struct link_listener *listener) {
     return bridge;
 }
 
-static void on_connected(struct link_listener *listener, const char *address, size_t max_payload) {
+static void resume_sending(struct bridge *bridge) {
+    list_each (link, &bridge->peers)
+        peer_stir(peer_of(link));
+    if (bridge->gateway_port)
+        handler_poke(bridge->gateway);
+}
+
+static void on_connected(struct link_listener *listener, const char *address) {
     struct bridge *bridge = enter(listener);
     snprintf(bridge->server, sizeof bridge->server, "%s", address);
     bridge->round_trip = 0;
     bridge->is_connected = true;
-    bridge->max_payload = max_payload;
     presence_resume(bridge);
     bridge_unlock(bridge);
 }
@@ -120,6 +127,8 @@ static void on_disconnected(struct link_listener *listener, const char *why) {
         log_bounded(&bridge->log, "%s; trying again until it works", why);
     snprintf(bridge->trouble, sizeof bridge->trouble, "%s", why);
     bridge->is_connected = false;
+    bridge->max_payload = 0;
+    resume_sending(bridge);
     bridge_unlock(bridge);
 }
 
@@ -137,9 +146,41 @@ static void on_received(struct link_listener *listener, const struct arrival *ar
 
 static void on_drained(struct link_listener *listener) {
     struct bridge *bridge = enter(listener);
-    list_each (link, &bridge->peers)
-        peer_stir(peer_of(link));
-    handler_poke(bridge->gateway);
+    resume_sending(bridge);
+    bridge_unlock(bridge);
+}
+
+static void on_max_payload_set(struct link_listener *listener, size_t max_payload) {
+    struct bridge *bridge = enter(listener);
+    bridge->max_payload = max_payload;
+    resume_sending(bridge);
+    bridge_unlock(bridge);
+}
+
+/* A hello is repeated at the next beat, and a new connection pings every peer. */
+static void on_publish_failed(struct link_listener *listener, const struct publication *publication,
+                              const struct fault *fault) {
+    struct bridge *bridge = enter(listener);
+    if (subject_starts_with(publication->subject, SUBJECT_NODES)) {
+        if (fault->code == ISO_E_TOO_LARGE)
+            presence_note_unsent_packet(bridge, publication->subject);
+    } else if (strcmp(publication->subject, SUBJECT_HELLO) != 0) {
+        gateway_note_unsent(bridge, publication, fault);
+    }
+    bridge_unlock(bridge);
+}
+
+/* A missing permission is logged once, however often it is met. It counts as missing for a little longer than
+ * the link takes to try a subscription again. */
+static void on_denied(struct link_listener *listener, const struct violation *violation) {
+    struct bridge *bridge = enter(listener);
+    struct denial *denial = &bridge->denials[violation->permission];
+    violation_explain(violation, bridge->server, bridge->self.from.node, &denial->fault);
+    if (bridge->beats >= denial->until)
+        log_warning("%s", denial->fault.text);
+    denial->until = bridge->beats + (uint64_t)(PERMISSION_RETRY_TIMEOUTS + 1) * BEATS_OF_SILENCE;
+    if (violation->permission == PERMISSION_SEND_TOPICS || violation->permission == PERMISSION_SEND_ANSWERS)
+        bridge->plain.lost++;
     bridge_unlock(bridge);
 }
 
@@ -200,7 +241,8 @@ int cluster_start(struct service *service, struct fault *fault) {
                         .latest = config_retain(config),
                         .abroad = {config->cluster.node, find_route, look_up, note_topic},
                         .view = {apply, report_nodes},
-                        .listener = {on_connected, on_disconnected, on_received, on_drained},
+                        .listener = {on_connected, on_disconnected, on_received, on_drained,
+                                     on_max_payload_set, on_publish_failed, on_denied},
                         .self = {.from.incarnation = random_id(), .started = clock_read(CLOCK_REALTIME)},
                         .alarm.ring = ring,
                         .receipts_due = NEVER};

@@ -38,8 +38,12 @@ struct bridge {
     struct link *link;
     struct link_listener listener;
     bool is_connected;
-    size_t max_payload;
+    size_t max_payload; /* 0 until a connection has brought its first message */
     char server[SERVER_ADDRESS_LIMIT + 1], trouble[sizeof((struct fault){0}).text];
+    struct denial {
+        struct fault fault;
+        uint64_t until; /* the beat from which the permission is taken to have been given */
+    } denials[PERMISSION_COUNT];
 
     struct hello self;
     uint64_t round_trip;                   /* to the server; 0 until a hello has come back */
@@ -64,6 +68,11 @@ struct bridge {
 
 static inline const struct config_cluster *bridge_config(const struct bridge *bridge) {
     return &bridge->config->cluster;
+}
+
+/* Whether messages wait until the new connection's max_payload is known. */
+static inline bool bridge_awaits_max_payload(const struct bridge *bridge) {
+    return bridge->is_connected && !bridge->max_payload;
 }
 
 bool bridge_exports(const struct bridge *bridge, const char *name, size_t size);

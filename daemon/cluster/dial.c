@@ -1,7 +1,7 @@
 #include "daemon/cluster/dial.h"
 
-#include "daemon/core/log.h"
-
+#include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -10,14 +10,24 @@
 
 enum { SHORTEST_CONNECT_MS = 1000, LARGEST_CREDENTIALS = 64 << 10 };
 
-/* On a thread of libnats, which would otherwise print it. */
-static void on_error(natsConnection *connection, natsSubscription *subscription, natsStatus status,
-                     void *unused) {
-    static struct log_gate gate;
-    (void)subscription, (void)unused;
-    const char *text = NULL;
-    natsConnection_GetLastError(connection, &text);
-    log_bounded(&gate, "NATS reports: %.200s", text && *text ? text : natsStatus_GetText(status));
+#define INTERRUPT_SIGNAL SIGRTMIN
+
+static void on_interrupt(int number) {
+    (void)number;
+}
+
+void dial_init(struct dial *dial, const struct config_cluster *config) {
+    *dial = (struct dial){.config = config, .deadline = NEVER};
+    /* Without SA_RESTART, so that the system call fails. */
+    sigaction(INTERRUPT_SIGNAL, &(struct sigaction){.sa_handler = on_interrupt}, NULL);
+}
+
+void dial_interrupt(pthread_t thread) {
+    pthread_kill(thread, INTERRUPT_SIGNAL);
+}
+
+static int64_t connect_timeout_ms(const struct config_cluster *config) {
+    return MAX((int64_t)config->timeout_ms / 2, SHORTEST_CONNECT_MS);
 }
 
 static natsStatus set_secrets(natsOptions *options, const struct config_cluster *config,
@@ -44,13 +54,11 @@ static natsStatus set_options(natsOptions *options, const struct dial *dial) {
     snprintf(name, sizeof name, "isoportd %s", config->node);
     natsStatus status;
     if ((status = natsOptions_SetURL(options, url)) || (status = natsOptions_SetName(options, name)) ||
-        (status =
-             natsOptions_SetTimeout(options, MAX((int64_t)config->timeout_ms / 2, SHORTEST_CONNECT_MS))) ||
+        (status = natsOptions_SetTimeout(options, connect_timeout_ms(config))) ||
         (status = natsOptions_SetAllowReconnect(options, false)) ||
         (status = natsOptions_SetPingInterval(options, 0)) ||
         (status = natsOptions_SetSendAsap(options, true)) ||
-        (status = natsOptions_SetIOBufSize(options, DIAL_READ_SIZE)) ||
-        (status = natsOptions_SetErrorHandler(options, on_error, NULL)))
+        (status = natsOptions_SetIOBufSize(options, DIAL_READ_SIZE)))
         return status;
     /* A server tells of others by their IP addresses, which no certificate is likely to have. */
     char host[SERVER_ADDRESS_LIMIT + 1];
@@ -93,7 +101,34 @@ static natsStatus set_credentials(natsOptions *options, int descriptor) {
     return descriptor < 0 ? NATS_OK : natsOptions_SetUserCredentialsFromFiles(options, path, NULL);
 }
 
-int dial_next(struct dial *dial, natsStatus (*drive)(natsOptions *options, void *context), void *context,
+static int fail_to_connect(const struct dial *dial, const char *why, struct fault *fault) {
+    return fault_set(fault, ISO_E_UNREACHABLE, "cannot connect to NATS at %s: %.200s", dial->address, why);
+}
+
+static int connect_in_time(struct dial *dial, natsOptions *options, natsConnection **out,
+                           struct fault *fault) {
+    int64_t timeout_ms = connect_timeout_ms(dial->config);
+    sigset_t interrupt;
+    sigemptyset(&interrupt);
+    sigaddset(&interrupt, INTERRUPT_SIGNAL);
+    relaxed_store(&dial->deadline, deadline_after(clock_now(), timeout_ms));
+    pthread_sigmask(SIG_UNBLOCK, &interrupt, NULL);
+    natsStatus status = natsConnection_Connect(out, options);
+    pthread_sigmask(SIG_BLOCK, &interrupt, NULL);
+    bool is_overdue = dial_is_overdue(dial);
+    relaxed_store(&dial->deadline, NEVER);
+    if (!status)
+        return 0;
+    if (status == NATS_NO_SERVER)
+        return fail_to_connect(dial, "no server is there", fault);
+    if (status != NATS_TIMEOUT && !is_overdue)
+        return fail_to_connect(dial, last_error(status), fault);
+    char why[64];
+    snprintf(why, sizeof why, "it did not finish the handshake in %" PRId64 " ms", timeout_ms);
+    return fail_to_connect(dial, why, fault);
+}
+
+int dial_next(struct dial *dial, natsStatus (*configure)(natsOptions *options, void *context), void *context,
               natsConnection **out, struct fault *fault) {
     size_t index = dial->next % dial_choices(dial), configured = dial->config->server_count;
     dial->next = index + 1; /* so that this server comes last, even when there are more choices by then */
@@ -105,15 +140,16 @@ int dial_next(struct dial *dial, natsStatus (*drive)(natsOptions *options, void 
         return fault_set(fault, ISO_E_UNREACHABLE, "cluster.credentials: cannot read its file: %m");
     natsOptions *options = NULL;
     natsStatus status;
+    int error;
     if ((status = natsOptions_Create(&options)) || (status = set_options(options, dial)) ||
-        (status = set_credentials(options, credentials)) || (status = drive(options, context)) ||
-        (status = natsConnection_Connect(out, options)))
-        fault_format(fault, ISO_E_UNREACHABLE, "cannot connect to NATS at %s: %.200s", dial->address,
-                     status == NATS_NO_SERVER ? "no server is there" : last_error(status));
+        (status = set_credentials(options, credentials)) || (status = configure(options, context)))
+        error = fail_to_connect(dial, last_error(status), fault);
+    else
+        error = connect_in_time(dial, options, out, fault);
     natsOptions_Destroy(options);
     if (credentials >= 0)
         close(credentials);
-    return status ? ISO_E_UNREACHABLE : 0;
+    return error;
 }
 
 static bool is_configured(const struct config_cluster *config, const char *address) {
@@ -121,6 +157,11 @@ static bool is_configured(const struct config_cluster *config, const char *addre
         if (strcmp(config->servers[index].address, address) == 0)
             return true;
     return false;
+}
+
+static void remember(struct dial *dial, const char *address) {
+    if (dial->discovered_count < MOST_DISCOVERED && !is_configured(dial->config, address))
+        snprintf(dial->discovered[dial->discovered_count++], sizeof *dial->discovered, "%s", address);
 }
 
 void dial_learn(struct dial *dial, natsConnection *connection) {
@@ -131,11 +172,15 @@ void dial_learn(struct dial *dial, natsConnection *connection) {
     if (count) {
         dial->informant = dial->server;
         dial->discovered_count = 0;
+        /* libnats leaves out the server that was dialled. If that is a discovered one, the next try is of the
+         * server after it, so that it comes last. */
+        remember(dial, dial->address);
+        if (dial->discovered_count)
+            dial->next = dial->config->server_count + 1;
     }
     for (int index = 0; index < count; index++) {
-        const char *slash = strrchr(urls[index], '/'), *address = slash ? slash + 1 : urls[index];
-        if (dial->discovered_count < MOST_DISCOVERED && !is_configured(dial->config, address))
-            snprintf(dial->discovered[dial->discovered_count++], sizeof *dial->discovered, "%s", address);
+        const char *slash = strrchr(urls[index], '/');
+        remember(dial, slash ? slash + 1 : urls[index]);
         free(urls[index]);
     }
     free(urls);

@@ -43,8 +43,9 @@ static int publish(struct bridge *bridge, const char *subject, enum format forma
     if (bridge->is_connected && size > bridge->max_payload)
         return fault_set(fault, ISO_E_TOO_LARGE, "it is %zu bytes, past the max_payload of NATS (%zu bytes)",
                          size, bridge->max_payload);
-    if (!link_publish(bridge->link,
-                      &(struct publication){subject, error, .body = reader_of(body->data, body->size)}))
+    struct publication publication = {
+        .subject = subject, .error = error, .body = reader_of(body->data, body->size), .format = format};
+    if (!bridge->is_connected || !link_publish(bridge->link, &publication))
         return fault_set(fault, ISO_E_UNREACHABLE, "there is no connection to NATS");
     bridge->plain.sent++;
     bridge->plain.sent_bytes += size;
@@ -75,6 +76,27 @@ static void refuse(struct bridge *bridge, const char *subject, enum format forma
         publish_error(bridge, subject, format, fault->code, fault->text, NULL, &(struct fault){0}) != 0;
 }
 
+static void refuse_reply(struct bridge *bridge, const char *subject, enum format format,
+                         const struct fault *cause) {
+    struct fault fault;
+    fault_format(&fault, cause->code, "the reply cannot be sent: %s", cause->text);
+    refuse(bridge, subject, format, &fault);
+}
+
+static void lose_topic_message(struct bridge *bridge, const char *subject, const struct fault *fault) {
+    bridge->plain.lost++;
+    if (fault->code == ISO_E_TOO_LARGE)
+        log_bounded(&bridge->log, "a message is left out of %s: %s", subject, fault->text);
+}
+
+void gateway_note_unsent(struct bridge *bridge, const struct publication *publication,
+                         const struct fault *fault) {
+    if (subject_starts_with(publication->subject, SUBJECT_TOPICS))
+        lose_topic_message(bridge, publication->subject, fault);
+    else
+        refuse_reply(bridge, publication->subject, publication->format, fault);
+}
+
 static void answer(struct bridge *bridge, struct request *call) {
     struct caller *caller = pointer_of(call->tag);
     struct fault fault, explanation;
@@ -82,10 +104,8 @@ static void answer(struct bridge *bridge, struct request *call) {
         request_explain(call, &explanation);
     if (call->error ? publish_error(bridge, caller->subject, caller->format, call->error,
                                     call->text ? call->text : explanation.text, call->value, &fault)
-                    : publish(bridge, caller->subject, caller->format, NULL, request_value(call), &fault)) {
-        fault_format(&explanation, fault.code, "the reply cannot be sent: %s", fault.text);
-        refuse(bridge, caller->subject, caller->format, &explanation);
-    }
+                    : publish(bridge, caller->subject, caller->format, NULL, request_value(call), &fault))
+        refuse_reply(bridge, caller->subject, caller->format, &fault);
     list_remove(&caller->link);
     free(caller);
     request_finish(call);
@@ -96,10 +116,8 @@ static void publish_topic(struct bridge *bridge, struct message *message) {
     for (enum format format = 0; format < FORMAT_COUNT && message->name_size; format++) {
         struct subject subject = subject_of_topic(format, message_name(message), message->name_size);
         struct fault fault;
-        int error = publish(bridge, subject.text, format, NULL, message_value(message), &fault);
-        bridge->plain.lost += error != 0;
-        if (error == ISO_E_TOO_LARGE)
-            log_bounded(&bridge->log, "a message is left out of %s: %s", subject.text, fault.text);
+        if (publish(bridge, subject.text, format, NULL, message_value(message), &fault))
+            lose_topic_message(bridge, subject.text, &fault);
     }
     handler_finish(bridge->gateway, message);
 }
@@ -141,13 +159,12 @@ static bool is_fit_for_reply(const char *subject) {
     size_t size = 0;
     while (subject[size] > ' ' && subject[size] <= '~')
         size++;
-    return !subject[size] && size <= LONGEST_REPLY_SUBJECT &&
-           strncmp(subject, SUBJECT_ROOT, strlen(SUBJECT_ROOT)) != 0;
+    return !subject[size] && size <= LONGEST_REPLY_SUBJECT && !subject_starts_with(subject, SUBJECT_ROOT);
 }
 
 void gateway_receive(struct bridge *bridge, const struct arrival *arrival) {
     const char *reply = arrival->reply && *arrival->reply ? arrival->reply : NULL;
-    size_t prefix_size = strlen(SUBJECT_ROOT "name..") + strlen(bridge->self.from.node);
+    size_t prefix_size = strlen(SUBJECT_NAMES ".") + strlen(bridge->self.from.node);
     if (bridge->self.stance != STANCE_PRESENT || strlen(arrival->subject) < prefix_size)
         return;
     if (reply && !is_fit_for_reply(reply)) {
@@ -180,7 +197,8 @@ void gateway_receive(struct bridge *bridge, const struct arrival *arrival) {
 static bool take_some_mail(struct bridge *bridge) {
     struct mail *mail;
     for (unsigned count = 0; count < MAIL_AT_ONCE; count++) {
-        enum reach reach = link_has_room(bridge->link, BACKLOG_LIMIT) ? REACH_ALL : REACH_CONTROL;
+        bool can_publish = !bridge_awaits_max_payload(bridge) && link_has_room(bridge->link, BACKLOG_LIMIT);
+        enum reach reach = can_publish ? REACH_ALL : REACH_CONTROL;
         enum take taken = handler_take(bridge->gateway, reach, true, &mail);
         if (taken == TAKE_EMPTY)
             return true;

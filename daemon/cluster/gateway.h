@@ -9,3 +9,7 @@ int gateway_open(struct bridge *bridge, struct fault *fault);
 void gateway_close(struct bridge *bridge);
 
 void gateway_receive(struct bridge *bridge, const struct arrival *arrival);
+
+/* For an answer or a topic's message that the link took and could not send. */
+void gateway_note_unsent(struct bridge *bridge, const struct publication *publication,
+                         const struct fault *fault);

@@ -1,24 +1,32 @@
 #include "daemon/cluster/link.h"
 
+#include "daemon/cluster/adapter.h"
 #include "daemon/cluster/dial.h"
+#include "daemon/cluster/outbox.h"
+#include "daemon/core/log.h"
 #include "daemon/core/random.h"
 #include "daemon/core/recycler.h"
 
+#include <linux/tcp.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 enum {
-    /* With TLS, libnats waits until all is written. A socket that polls as writable takes this at once. */
-    SURE_TO_FIT = 4096,
-    SMALLEST_PAYLOAD = 512,
+    /* With TLS, libnats blocks until it has written all that it was given, and nothing is read meanwhile. So
+     * it is given messages only when the socket polls as writable, and stops getting them at this size. */
+    WRITE_BATCH = 64 << 10,
+    SURE_TO_FIT = 4096, /* a socket that polls as writable takes this much at once */
     ARRIVALS_AT_ONCE = 256,
     /* libnats wakes a thread to free each message, so they are given back in heaps. */
     MOST_SPENT = 64,
     MOST_SPENT_BYTES = 256 << 10,
     CLOSE_MS = 250,
     LONGEST_PAUSE_MS = 500,
+    STOP_INTERRUPT_MS = 10,
 };
 
 struct link {
@@ -29,105 +37,77 @@ struct link {
     pthread_t thread;
     bool has_thread;
     atomic_bool is_stopping; /* publishes nothing: the bell follows it */
+    struct outbox outbox;    /* its writer is whoever holds `io` */
 
     struct lock lock; /* a leaf */
-    struct buffer outbox;
-    int socket; /* our own duplicate, since libnats closes its one when it likes; -1 without a connection */
-    bool is_watched_for_room, is_cut;
+    int socket;       /* the adapter's, or -1 without a connection */
+    bool is_cut;
+    bool had_backlog; /* at the last link_is_sending_backlog */
+    uint64_t bytes_acknowledged;
+    const natsConnection *reporter; /* whose violations are wanted, or NULL */
+    struct buffer violations;       /* of struct violation, for the link's thread to report */
 
     /* Held for every call on the connection. Only the link's thread waits for it. */
     struct lock io;
     natsConnection *connection;
     natsSubscription *subscriptions[INLET_COUNT];
-    struct buffer passing;
-    int attached; /* the socket, from the moment that libnats has one */
-    bool has_unwritten;
+    struct adapter adapter;
 
     /* The thread's own. */
     struct dial dial;
+    struct fault failure; /* why the link itself gives up on the connection; its code is 0 until then */
+    size_t max_payload;   /* what the listener was told, or 0 */
+    bool is_denied[INLET_COUNT];
+    uint64_t resubscribe_time;
     natsMsg *spent[MOST_SPENT + ARRIVALS_AT_ONCE];
     size_t spent_count, spent_bytes;
-};
-
-/* In the outbox, followed by the subject and the payload. */
-struct posting {
-    const char *error;
-    uint32_t subject_size, size;
 };
 
 static _Thread_local bool is_link_thread;
 
 bool link_has_room(struct link *link, size_t limit) {
-    lock_scope(&link->lock);
-    link->is_watched_for_room |= link->outbox.size >= limit;
-    return link->outbox.size < limit;
+    return outbox_has_room(&link->outbox, limit);
 }
 
 bool link_publish(struct link *link, const struct publication *publication) {
-    size_t head = reader_left(&publication->head), body = reader_left(&publication->body);
-    struct posting posting = {publication->error, (uint32_t)strlen(publication->subject) + 1,
-                              (uint32_t)(head + body)};
-    lock_scope(&link->lock);
-    link->is_watched_for_room |= link->outbox.size >= LINK_BACKLOG_LIMIT;
-    if (link->socket < 0 || link->outbox.size >= LINK_BACKLOG_LIMIT ||
-        !buffer_reserve(&link->outbox, sizeof posting + posting.subject_size + posting.size))
-        return false;
-    buffer_append(&link->outbox, &posting, sizeof posting);
-    buffer_append(&link->outbox, publication->subject, posting.subject_size);
-    buffer_append(&link->outbox, publication->head.at, head);
-    buffer_append(&link->outbox, publication->body.at, body);
-    return true;
+    return outbox_add(&link->outbox, publication);
 }
 
-static void publish(natsConnection *connection, const struct posting *posting, const char *subject) {
-    const char *data = subject + posting->subject_size;
-    natsMsg *message = NULL;
-    if (!posting->error || natsMsg_Create(&message, subject, NULL, data, (int)posting->size) ||
-        natsMsgHeader_Set(message, "Isoport-Error", posting->error) ||
-        natsConnection_PublishMsg(connection, message))
-        natsConnection_Publish(connection, subject, data, (int)posting->size);
-    natsMsg_Destroy(message);
-}
-
-/* With `io` held: gives libnats the outbox, unless it is larger than `most`. True if it is left empty. */
-static bool write_out(struct link *link, size_t most) {
-    lock_acquire(&link->lock);
-    bool takes_outbox = !link->has_unwritten && link->outbox.size <= most;
-    if (takes_outbox) {
-        struct buffer empty = link->passing;
-        link->passing = link->outbox;
-        link->outbox = empty;
-    }
-    lock_release(&link->lock);
-    for (size_t at = 0; at < link->passing.size;) {
-        struct posting posting;
-        memcpy(&posting, link->passing.data + at, sizeof posting);
-        publish(link->connection, &posting, (const char *)link->passing.data + at + sizeof posting);
-        at += sizeof posting + posting.subject_size + posting.size;
-    }
-    buffer_truncate(&link->passing, 0);
-    if (link->has_unwritten)
+/* With `io` held, and the socket writable: writes what libnats has left, or else the next batch. */
+static void write_batch(struct link *link) {
+    if (!link->adapter.has_unwritten)
+        outbox_pass(&link->outbox, link->connection, WRITE_BATCH);
+    if (link->adapter.has_unwritten)
         natsConnection_ProcessWriteEvent(link->connection);
-    return takes_outbox;
 }
 
-static size_t outbox_size(struct link *link) {
-    lock_scope(&link->lock);
-    return link->outbox.size;
+/* With `io` held: POLLOUT if the socket is writable, with other bits if it has failed. */
+static short poll_for_writing(struct link *link) {
+    struct pollfd socket = {link->adapter.socket, POLLOUT, 0};
+    poll(&socket, 1, 0);
+    return socket.revents;
 }
 
+/* With `io` held: whether some of what was taken from the outbox has yet to be written. */
+static bool is_writing(struct link *link) {
+    return link->adapter.has_unwritten || link->outbox.taken.size;
+}
+
+/* False if it leaves anything for the link's thread to do. */
 static bool write_in_place(struct link *link) {
     if (!lock_try(&link->io))
         return false;
-    struct pollfd socket = {link->attached, POLLOUT, 0};
-    bool is_done = link->connection && !link->has_unwritten && poll(&socket, 1, 0) == 1 &&
-                   socket.revents == POLLOUT && write_out(link, SURE_TO_FIT) && !link->has_unwritten;
+    bool can_write = link->connection && !is_writing(link) && poll_for_writing(link) == POLLOUT &&
+                     outbox_take(&link->outbox, SURE_TO_FIT);
+    if (can_write)
+        write_batch(link);
+    bool is_done = can_write && !is_writing(link);
     lock_release(&link->io);
     return is_done;
 }
 
 void link_flush(struct link *link) {
-    size_t size = outbox_size(link);
+    size_t size = outbox_size(&link->outbox);
     if (size && !is_link_thread && (size > SURE_TO_FIT || !write_in_place(link)))
         eventfd_write(link->bell, 1);
 }
@@ -139,32 +119,48 @@ void link_cut(struct link *link) {
         shutdown(link->socket, SHUT_RDWR);
 }
 
-/* What libnats asks of an event loop. It calls these from within our own calls. */
-
-static natsStatus on_attach(void **out, void *context, natsConnection *connection, natsSock socket) {
-    (void)connection;
-    struct link *link = *out = context;
-    link->attached = dup(socket);
-    return link->attached < 0 ? NATS_SYS_ERROR : NATS_OK;
+bool link_is_sending_backlog(struct link *link) {
+    struct tcp_info info = {0};
+    lock_scope(&link->lock);
+    if (link->socket >= 0)
+        getsockopt(link->socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    bool has_advanced = link->had_backlog && info.tcpi_bytes_acked > link->bytes_acknowledged;
+    link->had_backlog = info.tcpi_notsent_bytes > 0;
+    link->bytes_acknowledged = info.tcpi_bytes_acked;
+    return has_advanced;
 }
 
-static natsStatus on_read_interest(void *link, bool is_wanted) {
-    (void)link, (void)is_wanted;
-    return NATS_OK;
+void link_check_deadline(struct link *link) {
+    if (dial_is_overdue(&link->dial))
+        dial_interrupt(link->thread);
 }
 
-static natsStatus on_write_interest(void *link, bool is_wanted) {
-    ((struct link *)link)->has_unwritten = is_wanted;
-    return NATS_OK;
+/* On a thread of libnats, which would otherwise print the error. The text is that thread's last error. */
+static void on_error(natsConnection *connection, natsSubscription *subscription, natsStatus status,
+                     void *context) {
+    static struct log_gate gate;
+    (void)subscription;
+    struct link *link = context;
+    struct violation violation;
+    natsStatus status_of_text;
+    const char *text = nats_GetLastError(&status_of_text);
+    if (!text || status_of_text != status)
+        text = natsStatus_GetText(status);
+    if (!violation_parse(&violation, text)) {
+        log_bounded(&gate, "NATS reports: %.200s", text);
+        return;
+    }
+    lock_scope(&link->lock);
+    if (connection == link->reporter) {
+        buffer_append(&link->violations, &violation, sizeof violation);
+        eventfd_write(link->bell, 1);
+    }
 }
 
-static natsStatus on_detach(void *link) {
-    (void)link;
-    return NATS_OK;
-}
-
-static natsStatus drive(natsOptions *options, void *link) {
-    return natsOptions_SetEventLoop(options, link, on_attach, on_read_interest, on_write_interest, on_detach);
+static natsStatus set_callbacks(natsOptions *options, void *context) {
+    struct link *link = context;
+    natsStatus status = natsOptions_SetErrorHandler(options, on_error, link);
+    return status ? status : adapter_install(&link->adapter, options);
 }
 
 static void free_spent(struct link *link) {
@@ -173,54 +169,116 @@ static void free_spent(struct link *link) {
     link->spent_bytes = 0;
 }
 
+/* Without a connection no other thread writes, so this needs no `io`. */
+static void report_unsent(struct link *link) {
+    struct outbox *outbox = &link->outbox;
+    struct fault fault;
+    fault_format(&fault, ISO_E_UNREACHABLE, "the connection to NATS was lost");
+    while (outbox->taken.size || (outbox_take(outbox, SIZE_MAX) && outbox->taken.size)) {
+        struct publication publication = outbox_peek(outbox);
+        link->listener->publish_failed(link->listener, &publication, &fault);
+        outbox_skip(outbox);
+    }
+    outbox_clear(outbox);
+}
+
 static void hang_up(struct link *link) {
+    outbox_set_open(&link->outbox, false);
     lock_acquire(&link->lock);
     link->socket = -1;
-    link->is_cut = false;
-    buffer_deinit(&link->outbox);
+    link->is_cut = link->had_backlog = false;
+    link->reporter = NULL;
+    buffer_deinit(&link->violations);
     lock_release(&link->lock);
     free_spent(link);
 
-    lock_scope(&link->io);
+    lock_acquire(&link->io);
     if (link->connection) {
         dial_learn(&link->dial, link->connection);
-        /* Once it has failed to write, libnats does not wait to flush. */
-        shutdown(link->attached, SHUT_WR);
-        if (link->has_unwritten)
-            natsConnection_ProcessWriteEvent(link->connection);
-        natsConnection_Close(link->connection);
+        adapter_close(&link->adapter, link->connection);
     }
     for (enum inlet inlet = 0; inlet < INLET_COUNT; inlet++) {
         natsSubscription_Destroy(link->subscriptions[inlet]);
         link->subscriptions[inlet] = NULL;
+        link->is_denied[inlet] = false;
     }
     natsConnection_Destroy(link->connection);
-    if (link->attached >= 0)
-        close(link->attached);
     link->connection = NULL;
-    link->attached = -1;
-    link->has_unwritten = false;
+    lock_release(&link->io);
+
+    link->max_payload = 0;
+    link->resubscribe_time = NEVER;
+    report_unsent(link);
 }
 
-static int open_connection(struct link *link, size_t *max_payload, struct fault *fault) {
+/* With `io` held. No more is pending than one read brings, so libnats need drop nothing. */
+static void subscribe(struct link *link, enum inlet inlet) {
+    natsSubscription **subscription = &link->subscriptions[inlet];
+    natsSubscription_Destroy(*subscription);
+    *subscription = NULL;
+    link->is_denied[inlet] = false;
+    if (natsConnection_SubscribeSync(subscription, link->connection, link->inlets[inlet].text) ||
+        natsSubscription_SetPendingLimits(*subscription, -1, -1))
+        fault_format(&link->failure, ISO_E_UNREACHABLE, "cannot subscribe to NATS at %s", link->dial.address);
+}
+
+/* If it returns false, `failure` says why. */
+static bool open_connection(struct link *link) {
     lock_scope(&link->io);
-    int error = dial_next(&link->dial, drive, link, &link->connection, fault);
-    if (error)
-        return error;
-    *max_payload = (size_t)natsConnection_GetMaxPayload(link->connection);
-    if (*max_payload < SMALLEST_PAYLOAD)
-        return fault_set(fault, ISO_E_UNREACHABLE, "NATS at %s has a max_payload under %d bytes",
-                         link->dial.address, SMALLEST_PAYLOAD);
-    /* No more is pending than one read brings, so libnats need drop nothing. */
+    link->failure.code = 0;
+    if (dial_next(&link->dial, set_callbacks, link, &link->connection, &link->failure))
+        return false;
     for (enum inlet inlet = 0; inlet < INLET_COUNT; inlet++)
-        if (natsConnection_SubscribeSync(&link->subscriptions[inlet], link->connection,
-                                         link->inlets[inlet].text) ||
-            natsSubscription_SetPendingLimits(link->subscriptions[inlet], -1, -1))
-            return fault_set(fault, ISO_E_UNREACHABLE, "cannot subscribe to NATS at %s", link->dial.address);
+        subscribe(link, inlet);
+    if (link->failure.code)
+        return false;
     lock_acquire(&link->lock);
-    link->socket = link->attached;
+    link->socket = link->adapter.socket;
+    link->reporter = link->connection;
     lock_release(&link->lock);
-    return 0;
+    outbox_set_open(&link->outbox, true);
+    return true;
+}
+
+/* Has a denied subscription tried again later, so that a permission that is added takes effect. */
+static void plan_resubscription(struct link *link, enum inlet inlet) {
+    link->is_denied[inlet] = true;
+    link->resubscribe_time =
+        clock_now() + PERMISSION_RETRY_TIMEOUTS * link->dial.config->timeout_ms * MILLISECOND;
+}
+
+static void resubscribe_if_due(struct link *link) {
+    if (link->resubscribe_time == NEVER || clock_now() < link->resubscribe_time)
+        return;
+    link->resubscribe_time = NEVER;
+    lock_scope(&link->io);
+    for (enum inlet inlet = 0; inlet < INLET_COUNT; inlet++)
+        if (link->is_denied[inlet])
+            subscribe(link, inlet);
+}
+
+static void handle_violation(struct link *link, const struct violation *violation) {
+    enum permission permission = violation->permission;
+    /* Without hellos the connection is of no use, and would seem to be a server that does not answer. */
+    if (permission == PERMISSION_SEND_HELLOS || permission == PERMISSION_RECEIVE_HELLOS) {
+        violation_explain(violation, link->dial.address, link->dial.config->node, &link->failure);
+        return;
+    }
+    if (permission == PERMISSION_RECEIVE_PACKETS || permission == PERMISSION_RECEIVE_PLAIN)
+        plan_resubscription(link, permission == PERMISSION_RECEIVE_PLAIN ? INLET_PLAIN : INLET_PACKETS);
+    link->listener->denied(link->listener, violation);
+}
+
+static void handle_violations(struct link *link) {
+    lock_acquire(&link->lock);
+    scoped_buffer violations = link->violations;
+    link->violations = (struct buffer){0};
+    lock_release(&link->lock);
+    for (size_t offset = 0; offset < violations.size; offset += sizeof(struct violation)) {
+        struct violation violation;
+        memcpy(&violation, violations.data + offset, sizeof violation);
+        handle_violation(link, &violation);
+    }
 }
 
 static size_t collect(struct link *link, struct arrival arrivals[static ARRIVALS_AT_ONCE]) {
@@ -242,66 +300,114 @@ static size_t collect(struct link *link, struct arrival arrivals[static ARRIVALS
     return count;
 }
 
+/* The server gives an account's max_payload in a second INFO, after libnats has finished connecting, but
+ * before any message. A later INFO can change it again. */
 static void read_in(struct link *link) {
     struct arrival arrivals[ARRIVALS_AT_ONCE];
     lock_acquire(&link->io);
     natsConnection_ProcessReadEvent(link->connection);
+    int64_t limit = MIN(natsConnection_GetMaxPayload(link->connection), INT32_MAX);
     lock_release(&link->io);
+    if (limit < SMALLEST_PAYLOAD) {
+        fault_format(&link->failure, ISO_E_UNREACHABLE,
+                     "NATS at %s has a max_payload under %d bytes for this daemon; raise it",
+                     link->dial.address, SMALLEST_PAYLOAD);
+        return;
+    }
     for (size_t count = ARRIVALS_AT_ONCE; count == ARRIVALS_AT_ONCE;) {
         if (link->spent_count >= MOST_SPENT || link->spent_bytes >= MOST_SPENT_BYTES)
             free_spent(link);
-        if ((count = collect(link, arrivals)))
+        count = collect(link, arrivals);
+        if ((count || link->max_payload) && link->max_payload != (size_t)limit) {
+            link->max_payload = (size_t)limit;
+            link->listener->max_payload_set(link->listener, link->max_payload);
+        }
+        if (count)
             link->listener->received(link->listener, arrivals, count);
     }
 }
 
-static void tell_of_room(struct link *link) {
-    lock_acquire(&link->lock);
-    bool is_news = link->is_watched_for_room && !link->outbox.size;
-    link->is_watched_for_room &= !is_news;
-    lock_release(&link->lock);
-    if (is_news)
-        link->listener->drained(link->listener);
+/* For the message that libnats has refused. One that is too large is reported and skipped. After any other
+ * error libnats may hold a part of the message, so the connection cannot go on. */
+static void handle_refusal(struct link *link, natsStatus refusal) {
+    if (refusal != NATS_MAX_PAYLOAD) {
+        fault_format(&link->failure, ISO_E_UNREACHABLE, "cannot publish to NATS at %s: %s",
+                     link->dial.address, natsStatus_GetText(refusal));
+        return;
+    }
+    /* No other thread writes while a taken message is left, so this one stays in place. */
+    struct publication publication = outbox_peek(&link->outbox);
+    struct fault fault;
+    fault_format(&fault, ISO_E_TOO_LARGE,
+                 "it is %zu bytes, and the max_payload of NATS has shrunk to %zu bytes",
+                 reader_left(&publication.body), link->max_payload);
+    link->listener->publish_failed(link->listener, &publication, &fault);
+    lock_scope(&link->io);
+    outbox_skip(&link->outbox);
 }
 
-/* False if the connection is lost. */
-static bool write_and_choose_events(struct link *link, short *events) {
+enum write_result {
+    WRITE_DONE,
+    WRITE_MORE,    /* there is more, and the socket may take it */
+    WRITE_BLOCKED, /* there is more, and the socket is full */
+    WRITE_CLOSED,
+};
+
+static enum write_result write_out(struct link *link) {
     lock_acquire(&link->io);
-    write_out(link, SIZE_MAX);
-    bool has_unwritten = link->has_unwritten, is_open = !natsConnection_IsClosed(link->connection);
+    bool has_output = is_writing(link) || outbox_size(&link->outbox);
+    bool is_blocked = has_output && !poll_for_writing(link);
+    if (has_output && !is_blocked) {
+        outbox_take(&link->outbox, SIZE_MAX);
+        write_batch(link);
+    }
+    bool is_closed = natsConnection_IsClosed(link->connection);
+    bool has_more = is_writing(link);
+    natsStatus refusal = link->outbox.refusal;
     lock_release(&link->io);
+    if (is_closed)
+        return WRITE_CLOSED;
     pool_enter_loop();
-    tell_of_room(link);
+    if (refusal)
+        handle_refusal(link, refusal);
+    if (outbox_has_drained(&link->outbox))
+        link->listener->drained(link->listener);
     pool_leave_loop(link->pool);
-    *events = has_unwritten || outbox_size(link) ? POLLIN | POLLOUT : POLLIN;
-    return is_open;
+    return is_blocked ? WRITE_BLOCKED : has_more || outbox_size(&link->outbox) ? WRITE_MORE : WRITE_DONE;
 }
 
 static void serve(struct link *link) {
-    struct pollfd sources[] = {{link->attached, 0, 0}, {link->bell, POLLIN, 0}};
-    for (;;) {
-        bool is_last = relaxed_load(&link->is_stopping);
-        if (!write_and_choose_events(link, &sources[0].events) || is_last)
+    struct pollfd sources[] = {{link->adapter.socket, 0, 0}, {link->bell, POLLIN, 0}};
+    while (!link->failure.code) {
+        bool is_stopping = relaxed_load(&link->is_stopping);
+        enum write_result written = write_out(link);
+        if (written == WRITE_CLOSED || link->failure.code || (is_stopping && written != WRITE_MORE))
             return;
-        poll(sources, 2, -1);
-        if (sources[1].revents)
+        sources[0].events = written == WRITE_DONE ? POLLIN : POLLIN | POLLOUT;
+        poll(sources, 2, is_stopping ? 0 : -1);
+        pool_enter_loop();
+        if (sources[1].revents) {
             eventfd_read(link->bell, &(eventfd_t){0});
-        if (sources[0].revents & ~POLLOUT) {
-            pool_enter_loop();
-            read_in(link);
-            pool_leave_loop(link->pool);
+            handle_violations(link);
         }
+        if (sources[0].revents & ~POLLOUT)
+            read_in(link);
+        pool_leave_loop(link->pool);
+        resubscribe_if_due(link);
     }
 }
 
-static void explain_loss(struct link *link, struct fault *fault) {
+static void explain_loss(struct link *link) {
     const char *text = NULL;
     lock_scope(&link->io);
     natsConnection_GetLastError(link->connection, &text);
+    /* libnats keeps the text of an earlier violation, which does not end a connection. */
+    if (!text || !*text || violation_parse(&(struct violation){0}, text))
+        text = "it closed the connection";
     lock_acquire(&link->lock);
-    text = link->is_cut ? "it does not answer" : text && *text ? text : "it closed the connection";
+    text = link->is_cut ? "it does not answer" : text;
     lock_release(&link->lock);
-    fault_format(fault, ISO_E_UNREACHABLE, "lost NATS at %s: %.200s", link->dial.address, text);
+    fault_format(&link->failure, ISO_E_UNREACHABLE, "lost NATS at %s: %.200s", link->dial.address, text);
 }
 
 /* Spread out, so that a server that comes back does not get every daemon at once. */
@@ -317,17 +423,16 @@ static void *run(void *argument) {
     struct link *link = argument;
     is_link_thread = true;
     for (size_t tries = 1; !relaxed_load(&link->is_stopping); tries++) {
-        struct fault fault;
-        size_t max_payload;
-        if (!open_connection(link, &max_payload, &fault)) {
+        if (open_connection(link)) {
             uint64_t since = clock_now();
-            link->listener->connected(link->listener, link->dial.address, max_payload);
+            link->listener->connected(link->listener, link->dial.address);
             serve(link);
-            explain_loss(link, &fault);
+            if (!link->failure.code)
+                explain_loss(link);
             tries = clock_now() - since > SECOND ? 0 : tries;
         }
         hang_up(link);
-        link->listener->disconnected(link->listener, fault.text);
+        link->listener->disconnected(link->listener, link->failure.text);
         if (tries >= dial_choices(&link->dial)) {
             pause_between_rounds(link);
             tries = 0;
@@ -349,8 +454,9 @@ struct link *link_new(const struct config_cluster *config, const struct subject 
                           .listener = listener,
                           .bell = bell,
                           .socket = -1,
-                          .attached = -1,
-                          .dial.config = config};
+                          .adapter.socket = -1,
+                          .resubscribe_time = NEVER};
+    dial_init(&link->dial, config);
     memcpy(link->inlets, inlets, sizeof link->inlets);
     return link;
 }
@@ -369,22 +475,29 @@ bool link_start(struct link *link) {
     return link->has_thread;
 }
 
+static bool join_within(pthread_t thread, uint64_t nanoseconds) {
+    uint64_t time = clock_read(CLOCK_REALTIME) + nanoseconds;
+    struct timespec limit = {.tv_sec = (time_t)(time / SECOND), .tv_nsec = (long)(time % SECOND)};
+    return pthread_timedjoin_np(thread, NULL, &limit) == 0;
+}
+
 bool link_stop(struct link *link, uint64_t deadline) {
     relaxed_store(&link->is_stopping, true);
     eventfd_write(link->bell, 1);
-    uint64_t time = clock_read(CLOCK_REALTIME) + deadline - clock_now();
-    struct timespec limit = {(time_t)(time / SECOND), (long)(time % SECOND)};
-    bool has_ended = !link->has_thread || pthread_timedjoin_np(link->thread, NULL, &limit) == 0;
-    if (!has_ended)
-        pthread_detach(link->thread);
-    return has_ended;
+    while (link->has_thread && !join_within(link->thread, STOP_INTERRUPT_MS * MILLISECOND)) {
+        if (clock_now() >= deadline) {
+            pthread_detach(link->thread);
+            return false;
+        }
+        dial_interrupt(link->thread);
+    }
+    return true;
 }
 
 void link_free(struct link *link) {
-    if (link->has_thread)
-        nats_CloseAndWait(CLOSE_MS);
+    /* If the threads of libnats have not ended, one of them may yet call on_error with the link. */
+    if (link->has_thread && nats_CloseAndWait(CLOSE_MS) == NATS_TIMEOUT)
+        return;
     close(link->bell);
-    buffer_deinit(&link->outbox);
-    buffer_deinit(&link->passing);
     free(link);
 }

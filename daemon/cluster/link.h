@@ -5,11 +5,12 @@
  * ready. Other threads append to an outbox, and write it out themselves only if that cannot block. */
 #pragma once
 
-#include "daemon/cluster/subject.h"
+#include "daemon/cluster/permission.h"
+#include "daemon/cluster/publication.h"
 #include "daemon/core/pool.h"
 #include "daemon/service/config.h"
 
-enum { LINK_BACKLOG_LIMIT = 32 << 20 };
+enum { SMALLEST_PAYLOAD = 512 };
 
 /* In the order in which they are read, so that a daemon's last packet comes before its farewell. */
 enum inlet { INLET_PACKETS, INLET_HELLOS, INLET_PLAIN, INLET_COUNT };
@@ -23,16 +24,22 @@ struct arrival {
 
 /* Called on the link's thread, with no lock held. */
 struct link_listener {
-    void (*connected)(struct link_listener *listener, const char *address, size_t max_payload);
+    void (*connected)(struct link_listener *listener, const char *address);
     void (*disconnected)(struct link_listener *listener, const char *why); /* after each failed try too */
     void (*received)(struct link_listener *listener, const struct arrival *arrivals, size_t count);
     void (*drained)(struct link_listener *listener); /* after link_has_room said no */
-};
 
-struct publication {
-    const char *subject;
-    const char *error; /* for the header Isoport-Error, or NULL */
-    struct reader head, body;
+    /* Before a connection's first arrival, and whenever the limit changes. Until then, publish nothing larger
+     * than SMALLEST_PAYLOAD: an account's limit can be lower than the one that the server first gave. */
+    void (*max_payload_set)(struct link_listener *listener, size_t max_payload);
+
+    /* link_publish took the message, but it was never sent. The fault is ISO_E_TOO_LARGE if max_payload has
+     * shrunk meanwhile, and ISO_E_UNREACHABLE if the connection was lost. */
+    void (*publish_failed)(struct link_listener *listener, const struct publication *publication,
+                           const struct fault *fault);
+
+    /* The server has refused one message or one subscription. */
+    void (*denied)(struct link_listener *listener, const struct violation *violation);
 };
 
 struct link;
@@ -56,6 +63,14 @@ bool link_publish(struct link *link, const struct publication *publication);
 
 /* Has the outbox written. It may make system calls, so hold no lock. */
 void link_flush(struct link *link);
+
+/* Whether more waited to be sent than the network would take at the last call, and the server's machine has
+ * taken some of it since. */
+bool link_is_sending_backlog(struct link *link);
+
+/* Ends an attempt to connect that is past its deadline. Call it regularly, between link_start and link_stop.
+ */
+void link_check_deadline(struct link *link);
 
 /* Gives up on the present connection. */
 void link_cut(struct link *link);

@@ -2,6 +2,7 @@ isoportd_SOURCES += daemon/cluster/cluster.h
 
 if HAVE_NATS
 isoportd_SOURCES += \
+	daemon/cluster/adapter.c daemon/cluster/adapter.h \
 	daemon/cluster/bridge.c daemon/cluster/bridge.h \
 	daemon/cluster/dial.c daemon/cluster/dial.h \
 	daemon/cluster/envelope.c daemon/cluster/envelope.h \
@@ -9,9 +10,12 @@ isoportd_SOURCES += \
 	daemon/cluster/incoming.c daemon/cluster/incoming.h \
 	daemon/cluster/link.c daemon/cluster/link.h \
 	daemon/cluster/name_set.c daemon/cluster/name_set.h \
+	daemon/cluster/outbox.c daemon/cluster/outbox.h \
 	daemon/cluster/outgoing.c daemon/cluster/outgoing.h \
 	daemon/cluster/peer.c daemon/cluster/peer.h \
+	daemon/cluster/permission.c daemon/cluster/permission.h \
 	daemon/cluster/presence.c daemon/cluster/presence.h \
+	daemon/cluster/publication.h \
 	daemon/cluster/report.c daemon/cluster/report.h \
 	daemon/cluster/route.c daemon/cluster/route.h \
 	daemon/cluster/stream.c daemon/cluster/stream.h \

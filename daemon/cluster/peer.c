@@ -226,7 +226,8 @@ void peer_send_offer(struct peer *peer, uint64_t echo) {
 }
 
 static void send_stream(struct peer *peer) {
-    size_t most = MIN(peer->bridge->max_payload, LARGEST_PACKET) - PACKET_HEAD_LIMIT;
+    size_t max_payload = peer->bridge->max_payload;
+    size_t most = max_payload ? MIN(max_payload, LARGEST_PACKET) - PACKET_HEAD_LIMIT : 0;
     for (;;) {
         struct packet packet = {.echo = peer->far_session, .ping = peer->ping, .pong = peer->pong};
         stream_fill(&peer->stream, &packet, most);

@@ -65,7 +65,10 @@ static void beat_for(struct peer *peer) {
 void presence_beat(struct bridge *bridge) {
     bridge->beats++;
     /* Our own hellos come back, so a server that brings nothing is frozen or out of reach. Giving up on it
-     * early leaves time to find another before the peers give up on us. */
+     * early leaves time to find another before the peers give up on us. On a slow uplink the hellos are
+     * behind a backlog, and the server shows that it is there by taking that. */
+    if (link_is_sending_backlog(bridge->link))
+        bridge->quiet_beats = 0;
     if (bridge->is_connected && ++bridge->quiet_beats > BEATS_OF_SILENCE / 2)
         link_cut(bridge->link);
     bridge->twin_beats -= bridge->twin_beats > 0;
@@ -86,6 +89,12 @@ void presence_resume(struct bridge *bridge) {
     say_hello(bridge);
     list_each (link, &bridge->peers)
         ping(peer_of(link));
+}
+
+void presence_note_unsent_packet(struct bridge *bridge, const char *subject) {
+    list_each (link, &bridge->peers)
+        if (strcmp(subject_of_daemon(&peer_of(link)->far).text, subject) == 0)
+            ping(peer_of(link));
 }
 
 void presence_leave(struct bridge *bridge) {

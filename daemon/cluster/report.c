@@ -19,6 +19,15 @@ static void add(struct buffer *rows, struct node_figures *row, const char *name,
 
 static const char twin_note[] = "duplicate: another daemon has this name";
 
+static const char *note_of_self(const struct bridge *bridge) {
+    if (bridge->twin_beats)
+        return twin_note;
+    for (enum permission permission = 0; !*bridge->trouble && permission < PERMISSION_COUNT; permission++)
+        if (bridge->beats < bridge->denials[permission].until)
+            return bridge->denials[permission].fault.text;
+    return bridge->trouble;
+}
+
 static void add_self(struct buffer *rows, struct bridge *bridge) {
     struct node_figures row = {.is_self = true,
                                .state = bridge->self.stance == STANCE_ASIDE          ? "duplicate"
@@ -26,7 +35,7 @@ static void add_self(struct buffer *rows, struct bridge *bridge) {
                                         : *bridge->trouble                           ? "down"
                                                                                      : "joining",
                                .round_trip = bridge->is_connected ? bridge->round_trip : 0};
-    snprintf(row.note, sizeof row.note, "%s", bridge->twin_beats ? twin_note : bridge->trouble);
+    snprintf(row.note, sizeof row.note, "%s", note_of_self(bridge));
     snprintf(row.server, sizeof row.server, "%s", bridge->is_connected ? bridge->server : "");
     add(rows, &row, bridge->self.from.node, bridge->gateway, &bridge->plain);
 }

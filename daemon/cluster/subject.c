@@ -9,20 +9,20 @@ static const char *const formats[FORMAT_COUNT] = {"json.", "msgpack."};
 
 struct subject subject_of_daemon(const struct origin *daemon) {
     struct subject subject;
-    snprintf(subject.text, sizeof subject.text, SUBJECT_ROOT "node.%s.%" PRIu64, daemon->node,
+    snprintf(subject.text, sizeof subject.text, SUBJECT_NODES "%s.%" PRIu64, daemon->node,
              daemon->incarnation);
     return subject;
 }
 
 struct subject subject_of_names(const char *node) {
     struct subject subject;
-    snprintf(subject.text, sizeof subject.text, SUBJECT_ROOT "name.%s.>", node);
+    snprintf(subject.text, sizeof subject.text, SUBJECT_NAMES "%s.>", node);
     return subject;
 }
 
 struct subject subject_of_topic(enum format format, const char *name, size_t size) {
     struct subject subject;
-    char *at = stpcpy(stpcpy(subject.text, SUBJECT_ROOT "topic."), formats[format]);
+    char *at = stpcpy(stpcpy(subject.text, SUBJECT_TOPICS), formats[format]);
     for (size_t index = 0; index < size; index++) {
         uint8_t byte = (uint8_t)name[index];
         bool leaves_empty_token = byte == '.' && (at[-1] == '.' || index == size - 1);

@@ -6,6 +6,11 @@
 #define SUBJECT_ROOT "isoport."
 #define SUBJECT_HELLO SUBJECT_ROOT "hello"
 
+/* How the other kinds of subject start. */
+#define SUBJECT_NODES SUBJECT_ROOT "node."
+#define SUBJECT_NAMES SUBJECT_ROOT "name."
+#define SUBJECT_TOPICS SUBJECT_ROOT "topic."
+
 enum format { FORMAT_JSON, FORMAT_MSGPACK, FORMAT_COUNT };
 
 struct subject {
@@ -14,6 +19,10 @@ struct subject {
 
 struct subject subject_of_daemon(const struct origin *daemon);
 struct subject subject_of_topic(enum format format, const char *name, size_t size);
+
+static inline bool subject_starts_with(const char *subject, const char *prefix) {
+    return strncmp(subject, prefix, strlen(prefix)) == 0;
+}
 
 /* The wildcard for all of a node's names. */
 struct subject subject_of_names(const char *node);

@@ -122,6 +122,15 @@ void link_flush(struct link *link) {
     (void)link;
 }
 
+bool link_is_sending_backlog(struct link *link) {
+    (void)link;
+    return false;
+}
+
+void link_check_deadline(struct link *link) {
+    (void)link;
+}
+
 void link_cut(struct link *link) {
     (void)link;
 }
@@ -204,7 +213,8 @@ static void run(const uint8_t *data, size_t size) {
     enum outlet outlet = TO_CLIENTS;
     rig_start(&rig, ", \"cluster\": {\"node\": \"near\", \"servers\": [\"127.0.0.1\"], \"timeout\": \"1h\","
                     " \"forget\": \"80m\", \"export\": [\"echo\", \"open.*\"], \"topics\": [\"open.news\"]}");
-    the_link.listener->connected(the_link.listener, "nowhere", MAX_PAYLOAD);
+    the_link.listener->connected(the_link.listener, "nowhere");
+    the_link.listener->max_payload_set(the_link.listener, MAX_PAYLOAD);
     send_packet(0, &(struct buffer){0});
     send_packet(the_link.session, &(struct buffer){0});
     rig_settle(&rig);

@@ -2,7 +2,10 @@
 
 import json
 import shutil
+import signal
 import socket
+import ssl
+from pathlib import Path
 from typing import Any, NamedTuple, Optional
 
 import harness
@@ -10,6 +13,8 @@ from wire import DEADLINE
 
 # Debian puts it in /usr/sbin, which is not on an ordinary user's PATH.
 PROGRAM = shutil.which("nats-server") or shutil.which("nats-server", path="/usr/sbin")
+
+INBOX = "_INBOX.test"
 
 
 class Server:
@@ -26,13 +31,23 @@ class Server:
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"nats://{self.address}"
 
+    def write_config(self) -> Path:
+        return self.test.write_file(f"{self.name}.conf", f"listen: {self.address}\n{self.settings}\n")
+
     def start(self) -> "Server":
         if not PROGRAM:
             raise RuntimeError("nats-server is not installed; scripts/test provides it")
-        path = self.test.write_file(f"{self.name}.conf", f"listen: {self.address}\n{self.settings}\n")
-        self.process = self.test.start_program(PROGRAM, "--config", path)
+        self.process = self.test.start_program(PROGRAM, "--config", self.write_config())
         self.process.wait_for_output("Server is ready")
         return self
+
+    def reload(self, settings: str) -> None:
+        self.settings = settings
+        self.write_config()
+        reloads = self.process.stderr.count("Reloaded server configuration")
+        self.process.send_signal(signal.SIGHUP)
+        harness.wait_until(lambda: self.process.stderr.count("Reloaded server configuration") > reloads,
+                           "NATS to reload")
 
     def greeting(self) -> dict:
         with socket.create_connection(("127.0.0.1", self.port), DEADLINE) as probe, probe.makefile() as lines:
@@ -59,15 +74,20 @@ class Message(NamedTuple):
 class Client:
     """As much of the NATS protocol as the tests need. It knows nothing of isoport."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: Server, ca: Optional[Path] = None) -> None:
+        """With `ca`, the certificate that vouches for the server, it uses TLS."""
         self.socket = socket.create_connection(("127.0.0.1", server.port), DEADLINE)
+        with self.socket.makefile("rb", buffering=0) as greeting:
+            greeting.readline()
+        if ca:
+            context = ssl.create_default_context(cafile=ca)
+            self.socket = context.wrap_socket(self.socket, server_hostname="localhost")
         self.input = self.socket.makefile("rb")
         server.test.addCleanup(self.socket.close)
         server.test.addCleanup(self.input.close)
-        self.input.readline()
         self.socket.sendall(b'CONNECT {"verbose": false, "headers": true, "echo": false}\r\n')
         self.messages: list[Message] = []
-        self.subscribe("inbox")
+        self.subscribe(INBOX)
 
     def _read(self) -> bytes:
         kind, *words = self.input.readline().split()
@@ -97,7 +117,7 @@ class Client:
         return self.messages.pop(0)
 
     def request(self, subject: str, data: bytes) -> Message:
-        self.publish(subject, data, "inbox")
+        self.publish(subject, data, INBOX)
         return self.receive()
 
     def request_json(self, subject: str, value: Any) -> Any:

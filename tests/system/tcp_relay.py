@@ -11,6 +11,8 @@ class Relay:
 
     def __init__(self, test, server_port, upload_rate=None):
         self.server_port, self.upload_rate = server_port, upload_rate
+        self.may_upload = threading.Event()  # clear it to hold back what goes to the server
+        self.may_upload.set()
         self.connections = []  # the daemon's side of each, oldest first
         self.sockets = [socket.socket()]
         self.listener = self.sockets[0]
@@ -24,7 +26,12 @@ class Relay:
         test.addCleanup(self.close)
         threading.Thread(target=self.accept, daemon=True).start()
 
+    def cut(self):
+        """Breaks the latest connection."""
+        self.connections[-1].shutdown(socket.SHUT_RDWR)
+
     def close(self):
+        self.may_upload.set()
         for each in self.sockets:
             with contextlib.suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
@@ -53,6 +60,7 @@ class Relay:
     def upload(self, daemon, server):
         due = 0
         while data := daemon.recv(16384):
+            self.may_upload.wait()
             server.sendall(data)
             if rate := self.upload_rate:
                 due = max(due, time.monotonic() - 0.02) + len(data) / rate

@@ -1,6 +1,7 @@
 """Daemons and NATS servers that die, freeze and come back, most of them in mid-traffic."""
 
 import contextlib
+import os
 import socket
 import threading
 
@@ -8,6 +9,7 @@ import pytest
 
 from cluster_case import ECHO, ClusterTest, frozen
 from nats_server import Server, start_cluster
+from tcp_relay import Relay
 from wire import DEADLINE, FOREVER, port_value
 
 pytestmark = pytest.mark.sanitize
@@ -269,6 +271,31 @@ class Recovery(ClusterTest):
                 near.shutdown(socket.SHUT_RDWR)
             # The door now lets a connection in and says nothing, as a frozen server does.
             self.wait_until(lambda: a.sees("a")["server"] in (server.address, other.address), "a move")
+
+    def test_a_discovered_server_that_was_in_use_is_tried_again(self):
+        first, *others = start_cluster(self, 3)
+        a = self.start_node("a", servers=[first.url])
+        a.wait_to_see("a", state="up")
+        first.process.kill()
+        self.wait_until(lambda: a.sees("a")["server"] in [other.address for other in others], "a move")
+        a.wait_to_see("a", state="up")
+        used, spare = sorted(others, key=lambda other: other.address != a.sees("a")["server"])
+        with frozen(used.process):  # so that it never tells of the other's end
+            spare.process.kill()
+            used.process.kill()
+        a.wait_to_see("a", state="down")
+        used.start()
+        a.wait_to_see("a", state="up", server=used.address)
+
+    def test_reconnecting_leaves_no_descriptor_behind(self):
+        relay = Relay(self, self.start_nats().port)
+        [a] = self.join(self.start_node("a", servers=[relay.url]))
+        before = len(os.listdir(f"/proc/{a.daemon.pid}/fd"))
+        for count in range(1, 4):
+            relay.cut()
+            self.wait_until(lambda: len(relay.connections) > count, "a new connection")
+            a.wait_to_see("a", state="up")
+        self.assertEqual(len(os.listdir(f"/proc/{a.daemon.pid}/fd")), before)
 
     def test_a_daemon_leaves_a_frozen_server_for_another(self):
         servers = start_cluster(self, 2)

@@ -1,8 +1,12 @@
 """A node that takes messages more slowly than they are sent, until the mailbox for it is full."""
 
+import pytest
+
 from cluster_case import ClusterTest
 from tcp_relay import Relay
 from wire import FOREVER
+
+pytestmark = pytest.mark.sanitize
 
 BULK = bytes(60_000)
 

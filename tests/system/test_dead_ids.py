@@ -1,9 +1,13 @@
 """A message to a port's id is for that port alone, whatever its sender sent before."""
 
+import pytest
+
 from cluster_case import ClusterTest, frozen
 from native_case import WithProbe, packed
 from supervision_case import SupervisionTest
 from wire import Refused, port_value
+
+pytestmark = pytest.mark.sanitize
 
 RELAY = """
     local iso = require "isoport"
