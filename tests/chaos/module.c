@@ -133,7 +133,8 @@ static int write_down(isom_self *self, const isom_event *event, void *context) {
     const struct actor *scribe = context;
     struct reader value = value_of(event);
     struct token line;
-    if (reader_expect(&value, &line, TOKEN_STR) && write(scribe->journal, line.bytes, line.size) != line.size)
+    if (reader_expect(&value, &line, TOKEN_STR) &&
+        write(scribe->journal, line.bytes, line.size) != (ssize_t)line.size)
         return isom_fail(self, "the journal cannot be written");
     return 0;
 }

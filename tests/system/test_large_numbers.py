@@ -67,7 +67,8 @@ class Files(FilesTest):
     def test_a_file_from_after_2038_has_its_time_and_can_be_read(self):
         path = self.data / "later"
         path.write_text("content")
-        os.utime(path, (2_500_000_000, 2_500_000_000))
+        # A 32-bit Python may be unable to set such a time.
+        self.assertEqual(self.run_program("touch", "--date=@2500000000", path).returncode, 0)
         self.check("""
             print(fs.stat("data/later").modified == 2500000000000) --> true
             print(fs.read("data/later")) --> content

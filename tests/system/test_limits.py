@@ -8,6 +8,7 @@ import wire
 from harness import ISOPORTD
 from protocol_case import ECHO, KIB, NEVER, ProtocolTest, sized
 from wire import FOREVER
+from word_size import DEFAULT_MEMORY
 
 pytestmark = pytest.mark.transport
 
@@ -22,7 +23,7 @@ class Settings(ProtocolTest):
                     "user_memory": 256 << 20}
         self.assertEqual({key: limits[key] for key in expected}, expected)
         # These tests may run in a container. test_cgroup.py has the exact values, with and without one.
-        self.assertLessEqual(limits["memory"], os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2)
+        self.assertLessEqual(limits["memory"], DEFAULT_MEMORY)
 
     def test_status_and_hello_report_the_limits_that_were_set(self):
         self.start_daemon(message_size="1KiB", mailbox_size="1.5MiB", send_timeout="250ms", call_timeout="2s",
