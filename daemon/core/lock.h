@@ -3,6 +3,7 @@
  *   settings > broker.registry > names.lock, a port map shard > a hub > another handler > pool > alarms
  *   a hub > the socket driver > one socket > a handler, or the driver's table
  *   the file queues > pool
+ *   settings > the listener > alarms
  *   settings > the bridge > broker.registry; the link's io > its outbox
  *
  * The lookout's lock comes before a handler's. Those of the recycler, the ledger, the script path, the
