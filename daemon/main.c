@@ -6,8 +6,10 @@
 #include "daemon/net/server.h"
 #include "daemon/net/signals.h"
 #include "daemon/net/sockets.h"
+#include "daemon/net/turn_away.h"
 #include "daemon/options.h"
 #include "daemon/service/access.h"
+#include "daemon/service/config_check.h"
 #include "daemon/service/supervisor.h"
 #include "proto/utf8.h"
 
@@ -26,6 +28,12 @@ static int fail(const struct fault *fault, int status) {
     return status;
 }
 
+static int fail_to_start(const struct fault *fault, int status) {
+    fail(fault, status);
+    turn_away_waiting_clients();
+    return status;
+}
+
 static void prepare_process(unsigned processors) {
     /* Or each worker that replaces a stuck one gets a heap of its own, and its top is never given back. */
     mallopt(M_ARENA_MAX, (int)processors + 2);
@@ -39,11 +47,11 @@ static const char *plural(size_t count) {
     return count == 1 ? "" : "s";
 }
 
-static int check(const struct settings *settings) {
+static int check(const struct settings *settings, const struct system_unit *unit) {
     const char *path = settings->flags->config_path;
     const struct config *config = settings->config;
     struct fault fault;
-    if (settings_check(settings, launchers, &fault))
+    if (settings_check(settings, launchers, &fault) || config_check_resources(config, unit, &fault))
         return fail(&fault, EXIT_FAILURE);
     if (!*path)
         return puts("ok: the options are valid; without --config there is no file to check") == EOF;
@@ -66,7 +74,7 @@ static int serve(struct settings *settings) {
     struct fault fault;
     prepare_process(settings->flags->default_workers);
     if (broker_new(&settings->config->limits, settings->flags->default_workers, &service.broker, &fault))
-        return fail(&fault, EXIT_FAILURE);
+        return fail_to_start(&fault, EXIT_FAILURE);
     service.broker->service = &service;
     service.access = access_new(service.broker);
     service.supervisor = supervisor_new(&service);
@@ -82,7 +90,7 @@ static int serve(struct settings *settings) {
         error = server_run(&service, &fault);
     if (error && service.supervisor)
         supervisor_halt(service.supervisor);
-    int status = error ? fail(&fault, EXIT_FAILURE) : EXIT_SUCCESS;
+    int status = error ? fail_to_start(&fault, EXIT_FAILURE) : EXIT_SUCCESS;
     if (!cluster_stop(&service, clock_now() + SECOND)) {
         pool_stop(&service.broker->pool, clock_now() + SECOND);
         exit_without_teardown(service.broker, status); /* it is still connecting */
@@ -99,16 +107,36 @@ static int serve(struct settings *settings) {
     return status;
 }
 
+static int load_and_check(const struct flags *flags) {
+    struct system_unit unit;
+    struct settings settings;
+    struct fault fault;
+    int status;
+    if (system_unit_adopt(&unit, flags->config_path, &fault) || settings_init(&settings, flags, &fault)) {
+        status = fail(&fault, EXIT_FAILURE);
+    } else {
+        status = check(&settings, &unit);
+        settings_deinit(&settings);
+    }
+    system_unit_deinit(&unit);
+    return status;
+}
+
+static int load_and_serve(const struct flags *flags) {
+    struct settings settings;
+    struct fault fault;
+    if (settings_init(&settings, flags, &fault))
+        return fail_to_start(&fault, EXIT_FAILURE);
+    int status = serve(&settings);
+    settings_deinit(&settings);
+    return status;
+}
+
 int main(int count, char **arguments) {
     struct options options;
-    struct settings settings;
     struct fault fault;
     signals_init();
     if (options_parse(&options, count, arguments, &fault))
-        return fail(&fault, EXIT_USAGE);
-    if (settings_init(&settings, &options.flags, &fault))
-        return fail(&fault, EXIT_FAILURE);
-    int status = options.only_checks ? check(&settings) : serve(&settings);
-    settings_deinit(&settings);
-    return status;
+        return fail_to_start(&fault, EXIT_USAGE);
+    return options.only_checks ? load_and_check(&options.flags) : load_and_serve(&options.flags);
 }

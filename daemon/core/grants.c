@@ -30,6 +30,8 @@ void grants_release(struct grants *grants) {
     free_list(&grants->listen);
     free_list(&grants->connect);
     free_list(&grants->files);
+    free_list(&grants->moved_from);
+    free_list(&grants->moved_to);
     free(grants);
 }
 
@@ -42,7 +44,8 @@ static size_t size_of_list(const struct text_list *list) {
 
 int grants_charge(struct grants *grants, struct ledger *ledger, struct fault *fault) {
     size_t size = sizeof *grants + size_of_list(&grants->listen) + size_of_list(&grants->connect) +
-                  size_of_list(&grants->files);
+                  size_of_list(&grants->files) + size_of_list(&grants->moved_from) +
+                  size_of_list(&grants->moved_to);
     int error = ledger_check(ledger, size, fault);
     if (error)
         return error;
@@ -67,10 +70,15 @@ static bool copy_list(struct text_list *to, const struct text_list *from) {
     return to->count == from->count;
 }
 
+bool grants_copy_moves(struct grants *grants, const struct grants *source) {
+    return copy_list(&grants->moved_from, &source->moved_from) &&
+           copy_list(&grants->moved_to, &source->moved_to);
+}
+
 struct grants *grants_copy(const struct grants *grants) {
     struct grants *copy = grants_new();
     if (!copy || !copy_list(&copy->listen, &grants->listen) || !copy_list(&copy->connect, &grants->connect) ||
-        !copy_list(&copy->files, &grants->files)) {
+        !copy_list(&copy->files, &grants->files) || !grants_copy_moves(copy, grants)) {
         grants_release(copy);
         return NULL;
     }

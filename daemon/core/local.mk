@@ -37,6 +37,7 @@ isoportd_SOURCES += \
 	daemon/core/notice.c daemon/core/notice.h \
 	daemon/core/observe.c daemon/core/observe.h \
 	daemon/core/occurrence.c daemon/core/occurrence.h \
+	daemon/core/path.c daemon/core/path.h \
 	daemon/core/pool.c daemon/core/pool.h \
 	daemon/core/port.c daemon/core/port.h \
 	daemon/core/port_map.c \
@@ -48,6 +49,7 @@ isoportd_SOURCES += \
 	daemon/core/registration.c daemon/core/registration.h \
 	daemon/core/reload.c daemon/core/reload.h \
 	daemon/core/request.c daemon/core/request.h \
+	daemon/core/sandbox.c daemon/core/sandbox.h \
 	daemon/core/siphash.c daemon/core/siphash.h \
 	daemon/core/socket.c daemon/core/socket.h \
 	daemon/core/spawn.c \

@@ -59,7 +59,7 @@ static const char *push_path(lua_State *L, int index, const char *function) {
                     size ? "has a NUL byte" : "is empty");
     char path[PATH_MAX];
     struct fault fault;
-    if (place_join(path, group_path(state_group(L)), given, &fault))
+    if (place_join(path, group_path(state_group(L)), state_isolate(L)->grants, given, &fault))
         raise_refusal(L, function, &fault);
     return lua_pushstring(L, path);
 }

@@ -1,14 +1,19 @@
-/* Links are followed here and not by the kernel, whose RESOLVE_BENEATH refuses every absolute link, even one
- * that stays inside. The kernel is then told to follow none, so a race can only make an operation fail. */
+/* A path is first resolved here, links and all, and compared with the grants. It is then opened one name at a
+ * time, with no link followed, so a race can only make an operation fail.
+ *
+ * openat2 could do the second step in one call, but seccomp filters cannot read its arguments, so sandboxes
+ * refuse it: systemd's RestrictSUIDSGID= makes it fail with ENOSYS. */
 #include "daemon/lua/fs_place.h"
+
+#include "daemon/core/path.h"
+#include "daemon/core/sandbox.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/openat2.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/syscall.h>
+#include <sys/stat.h>
 
 enum { MOST_LINKS = 40 }; /* as the kernel */
 
@@ -20,7 +25,6 @@ static int code_of(int number) {
     case EPERM:
     case EROFS:
     case ELOOP: /* a link has appeared */
-    case EXDEV: /* a folder has been moved out */
         return ISO_E_DENIED;
     case EEXIST:
         return ISO_E_EXISTS;
@@ -43,12 +47,34 @@ static int code_of(int number) {
 
 int place_refuse(struct fault *fault) {
     int code = code_of(errno);
-    return fault_set(fault, code, "%m");
+    return fault_set(fault, code, "%m%s", sandbox_advise_on_files(errno).text);
 }
 
-int place_join(char path[static PATH_MAX], const char *script, const char *given, struct fault *fault) {
-    int folder_size = *given == '/' ? 0 : (int)(strrchr(script, '/') + 1 - script);
-    if (snprintf(path, PATH_MAX, "%.*s%.*s", folder_size, script, PATH_MAX, given) >= PATH_MAX)
+/* Rewrites `path` if it leads into a moved folder, by the innermost one. False if the result is too long. */
+static bool follow_moves(char path[static PATH_MAX], const struct grants *grants) {
+    char normal[PATH_MAX];
+    snprintf(normal, sizeof normal, "%s", path);
+    path_normalize(normal);
+    const char *folder = NULL, *rest = NULL;
+    for (size_t index = 0; index < grants->moved_from.count; index++) {
+        const char *inside = path_under(normal, grants->moved_from.items[index]);
+        if (inside && (!rest || inside > rest)) {
+            folder = grants->moved_to.items[index];
+            rest = inside;
+        }
+    }
+    const char *slash = place_must_be_folder(path) ? "/" : "";
+    return !rest || snprintf(path, PATH_MAX, "%s%s%s", folder, rest, slash) < PATH_MAX;
+}
+
+int place_join(char path[static PATH_MAX], const char *script, const struct grants *grants, const char *given,
+               struct fault *fault) {
+    bool is_relative = *given != '/';
+    int folder_size = is_relative ? (int)(strrchr(script, '/') + 1 - script) : 0;
+    bool fits = snprintf(path, PATH_MAX, "%.*s%.*s", folder_size, script, PATH_MAX, given) < PATH_MAX;
+    if (fits && is_relative && grants && grants->moved_from.count)
+        fits = follow_moves(path, grants);
+    if (!fits)
         return fault_set(fault, ISO_E_INVALID, "a whole path must be under %d bytes: %.100s...", PATH_MAX,
                          path);
     return 0;
@@ -136,21 +162,29 @@ int place_find(struct place *place, const struct grants *grants, const char *pat
     return number ? fault_set(fault, ISO_E_INVALID, "%m") : 0;
 }
 
-static int open_without_links(int folder, const char *path, int flags, uint64_t rules) {
-    struct open_how how = {.flags = (uint64_t)(flags | O_DIRECTORY | O_CLOEXEC),
-                           .resolve = rules | RESOLVE_NO_SYMLINKS};
-    return (int)syscall(SYS_openat2, folder, path, &how, sizeof how);
+/* Opens the folder `name` in `parent`, and closes `parent`. A link gives ELOOP. */
+static int enter_folder(int parent, const char *name, int flags) {
+    int folder = openat(parent, name, flags | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    int number = errno;
+    struct stat about;
+    if (folder < 0 && number == ENOTDIR && fstatat(parent, name, &about, AT_SYMLINK_NOFOLLOW) == 0 &&
+        (S_ISLNK(about.st_mode) || S_ISDIR(about.st_mode)))
+        number = ELOOP; /* if it is a folder now, it was replaced while it was being opened */
+    close(parent);
+    errno = number;
+    return folder;
 }
 
 int place_open_folder(const struct place *place, size_t size, int flags) {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%.*s", size ? (int)size : 1, size ? place->path : "/");
-    size_t granted_size = place->granted_size;
-    if (size <= granted_size)
-        return open_without_links(AT_FDCWD, path, flags, 0);
-    path[granted_size] = '\0';
-    scoped_descriptor granted = open_without_links(AT_FDCWD, granted_size ? path : "/", O_PATH, 0);
-    return granted < 0 ? -1 : open_without_links(granted, path + granted_size + 1, flags, RESOLVE_BENEATH);
+    snprintf(path, sizeof path, "%.*s", (int)size, place->path);
+    char *rest = size ? path + 1 : NULL;
+    int folder = open("/", (rest ? O_PATH : flags) | O_DIRECTORY | O_CLOEXEC);
+    while (folder >= 0 && rest) {
+        const char *name = strsep(&rest, "/");
+        folder = enter_folder(folder, name, rest ? O_PATH : flags);
+    }
+    return folder;
 }
 
 int place_open_parent(const struct place *place, int flags, const char **name) {

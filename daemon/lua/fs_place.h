@@ -12,8 +12,10 @@ struct place {
     size_t granted_size; /* of the start of `path` that is the granted folder */
 };
 
-/* Makes `given` absolute: a relative path starts at the folder of `script`. This one touches no file. */
-int place_join(char path[static PATH_MAX], const char *script, const char *given, struct fault *fault);
+/* Makes `given` absolute: a relative path starts at the folder of `script`, and follows a folder that
+ * `grants`, which may be NULL, has moved. This function touches no file. */
+int place_join(char path[static PATH_MAX], const char *script, const struct grants *grants, const char *given,
+               struct fault *fault);
 
 /* Whether its spelling says so: it ends in a slash, `.` or `..`. `path` is absolute. */
 bool place_must_be_folder(const char *path);

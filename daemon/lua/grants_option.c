@@ -42,7 +42,7 @@ static int check_addresses(const char *kind, const struct text_list *wanted, con
 static int pin_folder(char **folder, const char *script, const struct grants *held, struct fault *fault) {
     char path[PATH_MAX];
     struct place place;
-    int error = place_join(path, script, *folder, fault);
+    int error = place_join(path, script, held, *folder, fault);
     if (!error)
         error = place_find(&place, held, path, FOLLOW_LAST_LINK, fault);
     if (error)
@@ -63,6 +63,8 @@ static int narrow(struct grants *wanted, const char *script, const struct grants
     for (size_t index = 0; !error && index < wanted->files.count; index++)
         error = pin_folder(&wanted->files.items[index], script, held, fault);
     wanted->files_are_resolved = true;
+    if (!error && wanted->files.count && !grants_copy_moves(wanted, held))
+        error = fault_no_memory(fault);
     return error;
 }
 

@@ -1,6 +1,7 @@
 #include "daemon/lua/runtime.h"
 
 #include "daemon/core/reload.h"
+#include "daemon/core/sandbox.h"
 #include "daemon/lua/async.h"
 #include "daemon/lua/closure.h"
 #include "daemon/lua/event.h"
@@ -32,7 +33,10 @@ static int set_up(lua_State *L) {
 static int load(struct isolate *isolate, struct fault *fault) {
     struct script *script = isolate->context;
     script->state.isolate = isolate;
-    int error = script_open(script, set_up, fault, fault);
+    bool checks_folders = !script->closure && isolate->grants && isolate->grants->files_need_check;
+    int error = checks_folders ? sandbox_check_folders(&isolate->grants->files, fault) : 0;
+    if (!error)
+        error = script_open(script, set_up, fault, fault);
     if (error)
         return error;
     return lua_gettop(script->main) ? 0 : fault->code;

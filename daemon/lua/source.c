@@ -1,5 +1,6 @@
 #include "daemon/lua/source.h"
 
+#include "daemon/core/sandbox.h"
 #include "daemon/lua/state.h"
 
 #include <errno.h>
@@ -24,8 +25,8 @@ static int refuse_path(const char *path, int number, struct fault *fault) {
                : number == EMFILE || number == ENFILE || number == ENOMEM ? ISO_E_LIMIT
                                                                           : ISO_E_INVALID;
     char reason[128];
-    return fault_set(fault, code, "the daemon cannot read %s: %s", path,
-                     strerror_r(number, reason, sizeof reason));
+    return fault_set(fault, code, "the daemon cannot read %s: %s%s", path,
+                     strerror_r(number, reason, sizeof reason), sandbox_advise_on_code(path, number).text);
 }
 
 /* `folders` holds each with a NUL after it. */
@@ -58,7 +59,8 @@ static int refuse_absent(const char *const *paths, const struct buffer *folders,
         buffer_append_text(&text, folder == (const char *)folders->data ? " in " : " or ");
         buffer_append_text(&text, folder);
     }
-    return fault_set(fault, ISO_E_NOT_FOUND, "there is %.*s", (int)text.size, (const char *)text.data);
+    return fault_set(fault, ISO_E_NOT_FOUND, "there is %.*s%s", (int)text.size, (const char *)text.data,
+                     sandbox_advise_on_code((const char *)folders->data, ENOENT).text);
 }
 
 static int follow(const char *folder, const char *path, char *resolved, struct fault *fault) {

@@ -2,6 +2,8 @@
  * code for as long as anyone runs it, and a file that is overwritten would change under running isolates. */
 #include "daemon/native/module.h"
 
+#include "daemon/core/sandbox.h"
+
 #include <dlfcn.h>
 #include <elf.h>
 #include <errno.h>
@@ -52,7 +54,8 @@ static int refuse_for_errno(const char *path, struct fault *fault) {
                : errno == EACCES ? ISO_E_DENIED
                : is_exhausted    ? ISO_E_LIMIT
                                  : ISO_E_INVALID;
-    return refuse(path, code, strerror(errno), fault);
+    return fault_set(fault, code, "cannot load the module %.300s: %m%s", path,
+                     sandbox_advise_on_code(path, errno).text);
 }
 
 /* dlopen maps what the headers promise, and dies of SIGBUS if the file is shorter. */

@@ -29,6 +29,7 @@ isoportd_SOURCES += \
 	daemon/net/sockets.c daemon/net/sockets.h \
 	daemon/net/stall.c daemon/net/stall.h \
 	daemon/net/systemd.c daemon/net/systemd.h \
+	daemon/net/turn_away.c daemon/net/turn_away.h \
 	daemon/net/wire.c daemon/net/wire.h
 isoportd_CFLAGS += $(SYSTEMD_CFLAGS)
 isoportd_LDADD += $(SYSTEMD_LIBS)

@@ -1,6 +1,8 @@
 /* Between the system's addresses and errors, and ours. */
 #include "daemon/net/socket.h"
 
+#include "daemon/core/sandbox.h"
+
 #include <arpa/inet.h>
 #include <errno.h>
 #include <stdio.h>
@@ -51,6 +53,7 @@ static int code_for(int number) {
         return ISO_E_EXISTS;
     case EACCES:
     case EPERM:
+    case EROFS:
         return ISO_E_DENIED;
     case ENOENT:
         return ISO_E_NOT_FOUND;
@@ -79,7 +82,10 @@ static int code_for(int number) {
 
 int socket_fail(struct fault *fault, int number, const char *doing, const char *what) {
     errno = number;
-    fault_format(fault, code_for(number), "%s %s: %m", doing, what);
+    bool is_hidden = number == ENOENT && *what == '/' && sandbox_is_private_tmp(what);
+    fault_format(fault, code_for(number), "%s %s: %m%s", doing, what,
+                 is_hidden ? "; " PRIVATE_TMP_REASON ", so have the server listen elsewhere, such as in /run"
+                           : "");
     return code_for(number);
 }
 

@@ -1,18 +1,42 @@
 /* Listeners, and datagram sockets that have an address of their own. */
+#include "daemon/core/path.h"
+#include "daemon/core/sandbox.h"
 #include "daemon/net/socket.h"
 #include "daemon/net/socket_file.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #define RETRY_ACCEPT (100 * MILLISECOND)
 
+/* Links are followed, so that a path which only starts with the public folder's name does not count. */
+static bool is_in_public_folder(const char *path) {
+    char real[PATH_MAX];
+    return realpath(path, real) && path_under(real, PUBLIC_SOCKET_FOLDER);
+}
+
+/* A client that a socket's mode keeps out gets its error from the kernel, which cannot say what to change. */
+static void explain_private_socket(const char *path, mode_t mode) {
+    static struct log_gate gate;
+    if (sandbox_state_folder() && !(mode & (S_IWGRP | S_IWOTH)) && log_gate_admits(&gate, 10, 1))
+        log_admitted(
+            &gate, LOG_AS_NOTICE,
+            "only root and the daemon's user can connect to %s; if others need to, " PUBLIC_SOCKET_ADVICE,
+            path);
+}
+
 static int bind_file(struct socket *socket, const struct socket_address *address) {
     const char *path = address->path.sun_path;
     if (socket_file_is_stale(&address->path))
         unlink(path);
-    return bind(socket->descriptor, &address->any, address->size) || lstat(path, &socket->binding->file);
+    if (bind(socket->descriptor, &address->any, address->size) || lstat(path, &socket->binding->file))
+        return -1;
+    if (is_in_public_folder(path))
+        return chmod(path, 0666);
+    explain_private_socket(path, socket->binding->file.st_mode);
+    return 0;
 }
 
 static int bind_port(struct socket *socket, const struct socket_address *address) {
@@ -32,6 +56,17 @@ void socket_remove_file(const struct socket *socket) {
         unlink(binding->wanted.text);
 }
 
+/* Explains errno, and adds what to change where that is known. */
+static int refuse_address(const struct endpoint *at, struct fault *fault) {
+    int number = errno;
+    struct fault cause;
+    int error = socket_fail(&cause, number, "cannot listen on", endpoint_text(at).text);
+    if (at->kind == ENDPOINT_PATH)
+        return fault_set(fault, error, "%s%s", cause.text, sandbox_advise_on_socket(number).text);
+    bool is_low_port = number == EACCES && at->port < FIRST_UNPRIVILEGED_PORT;
+    return fault_set(fault, error, "%s%s", cause.text, is_low_port ? "; " LOW_PORT_ADVICE : "");
+}
+
 static int open_at(struct socket *socket, const struct endpoint *at, struct fault *fault) {
     size_t senders_size = socket->kind == SOCKET_DATAGRAM ? REMEMBERED_SENDERS * sizeof(uint64_t) : 0;
     if (!(socket->binding = calloc(1, sizeof *socket->binding + senders_size)))
@@ -41,7 +76,7 @@ static int open_at(struct socket *socket, const struct endpoint *at, struct faul
     if (socket_open_descriptor(socket, address.any.sa_family) ||
         (at->kind == ENDPOINT_PATH ? bind_file : bind_port)(socket, &address) ||
         (socket->kind == SOCKET_LISTENER && listen(socket->descriptor, SOMAXCONN))) {
-        int error = socket_fail(fault, errno, "cannot listen on", socket->binding->wanted.text);
+        int error = refuse_address(at, fault);
         socket_remove_file(socket);
         socket_close_descriptor(socket);
         return error;
@@ -59,6 +94,11 @@ static int check_place(struct isolate *isolate, enum socket_kind kind, struct en
     if (kind == SOCKET_DATAGRAM && at->kind == ENDPOINT_PATH)
         return fault_set(fault, ISO_E_INVALID, "UDP needs HOST:PORT, not a path");
     int error = socket_check_grant(isolate, "listen", at, fault);
+    if (!error && at->kind == ENDPOINT_PATH && sandbox_is_private_tmp(at->host))
+        return fault_set(fault, ISO_E_DENIED,
+                         "no other program could connect to %s, since " PRIVATE_TMP_REASON
+                         "; " PUBLIC_SOCKET_ADVICE,
+                         at->host);
     if (error || endpoint_make_numeric(at))
         return error;
     return fault_set(fault, ISO_E_INVALID, "cannot listen on the name %s; give an IP address or localhost",

@@ -2,6 +2,7 @@
 
 #include "daemon/core/cgroup.h"
 #include "daemon/core/lock.h"
+#include "daemon/core/log.h"
 #include "daemon/service/config_keys.h"
 
 #include <dirent.h>
@@ -56,8 +57,10 @@ int config_load(const char *path, struct config **out, struct fault *fault) {
     limits_init(&config->limits);
     config->cpu_limit = cgroup_cpu_limit();
     config->isolates = malloc(sizeof *config->isolates);
-    struct config_loader loader = {
-        .config = config, .fault = fault, .error = config->isolates ? 0 : fault_no_memory(fault)};
+    struct config_loader loader = {.config = config,
+                                   .main_path = path,
+                                   .fault = fault,
+                                   .error = config->isolates ? 0 : fault_no_memory(fault)};
     if (path)
         load_file(&loader, path);
     if (path && !loader.error)
@@ -68,6 +71,12 @@ int config_load(const char *path, struct config **out, struct fault *fault) {
     else
         *out = config;
     return loader.error;
+}
+
+void config_log_warnings(const struct config *config) {
+    const char *warnings = (const char *)config->warnings.data;
+    for (size_t at = 0; at < config->warnings.size; at += strlen(warnings + at) + 1)
+        log_warning("%s", warnings + at);
 }
 
 struct config *config_retain(struct config *config) {
@@ -85,6 +94,7 @@ void config_release(struct config *config) {
     for (size_t index = 0; index < config->blocks.size / sizeof(void *); index++)
         free(((void **)config->blocks.data)[index]);
     buffer_deinit(&config->blocks);
+    buffer_deinit(&config->warnings);
     free(config->isolates);
     free(config->rules);
     free(config);
@@ -102,7 +112,8 @@ static bool grants_equal(const struct grants *a, const struct grants *b) {
     a = a ? a : &none;
     b = b ? b : &none;
     return text_list_equals(&a->listen, &b->listen) && text_list_equals(&a->connect, &b->connect) &&
-           text_list_equals(&a->files, &b->files) && a->inspect == b->inspect && a->admin == b->admin;
+           text_list_equals(&a->files, &b->files) && text_list_equals(&a->moved_from, &b->moved_from) &&
+           a->inspect == b->inspect && a->admin == b->admin;
 }
 
 bool config_isolate_equals(const struct config_isolate *a, const struct config_isolate *b) {

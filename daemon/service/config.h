@@ -56,7 +56,7 @@ struct config {
     atomic_uint references;
     struct config_isolate *isolates; /* never NULL, so that its end can be computed */
     size_t isolate_count;
-    struct config_rule *rules;
+    struct config_rule *rules; /* without those whose user or group does not exist */
     size_t rule_count;
     char *socket;         /* or NULL */
     uint64_t max_workers; /* 0 for one a processor, up to cpu_limit */
@@ -66,12 +66,16 @@ struct config {
     struct text_list script_path;
     struct config_cluster cluster;
     size_t file_count;
-    struct buffer blocks; /* pointers to all the text and lists that it owns */
+    struct buffer warnings; /* about what does not stop it from loading; each ends with a NUL */
+    struct buffer blocks;   /* pointers to all the text and lists that it owns */
 };
 
 /* With one reference. `path` is absolute, or NULL for the defaults. It reads files and asks the system about
  * users and groups, but looks at no script. One thread at a time, since cJSON writes a global. */
 int config_load(const char *path, struct config **out, struct fault *fault);
+
+/* Logs what is wrong with it, but did not stop it from loading. */
+void config_log_warnings(const struct config *config);
 
 struct config *config_retain(struct config *config);
 void config_release(struct config *config); /* or NULL */

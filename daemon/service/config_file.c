@@ -1,5 +1,7 @@
 #include "daemon/service/config_file.h"
 
+#include "daemon/core/sandbox.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -9,7 +11,7 @@ enum { PIECE = 4096 };
 
 int config_refuse_path(const char *path, struct fault *fault) {
     int code = errno == ENOENT ? ISO_E_NOT_FOUND : errno == EACCES ? ISO_E_DENIED : ISO_E_INVALID;
-    return fault_set(fault, code, "cannot read %s: %m", path);
+    return fault_set(fault, code, "cannot read %s: %m%s", path, sandbox_advise_on_code(path, errno).text);
 }
 
 int config_open_regular(const char *path, struct fault *fault) {

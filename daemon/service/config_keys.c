@@ -4,6 +4,7 @@
 #include "daemon/core/name.h"
 #include "daemon/core/siphash.h"
 #include "daemon/service/config_cluster.h"
+#include "daemon/service/config_folders.h"
 #include "proto/reader.h"
 #include "proto/socket_path.h"
 #include "proto/units.h"
@@ -71,7 +72,7 @@ static char *copy_address(const struct node *node) {
 }
 
 /* A copy, since an isolate may outlive the configuration. */
-static struct grants *copy_grants(const struct node *node) {
+static struct grants *copy_grants(const struct node *node, const char *script) {
     enum { LISTEN, CONNECT, FILES, INSPECT, ADMIN, KEY_COUNT };
     static const char *const keys[] = {"listen", "connect", "files", "inspect", "admin", NULL};
     struct node members[KEY_COUNT];
@@ -79,7 +80,7 @@ static struct grants *copy_grants(const struct node *node) {
     node_read_members(node, keys, members);
     node_read_list(&members[LISTEN], copy_address, &grants.listen);
     node_read_list(&members[CONNECT], copy_address, &grants.connect);
-    node_read_list(&members[FILES], node_copy_path, &grants.files);
+    config_read_folders(&members[FILES], script, &grants);
     node_read_flag(&members[INSPECT], &grants.inspect);
     node_read_flag(&members[ADMIN], &grants.admin);
     if (!node->value || node->loader->error)
@@ -182,7 +183,7 @@ static void read_isolate(const struct node *node, struct config_isolate *entry) 
     else if (entry->name)
         provide_own_name(node, entry);
     node_read_quantity(&members[MEMORY], &limit_quantities[LIMIT_INDEX_isolate_memory], &entry->memory);
-    entry->grants = copy_grants(&members[GRANTS]);
+    entry->grants = copy_grants(&members[GRANTS], entry->path);
 }
 
 static void read_isolates(const struct node *node, struct config *config) {
@@ -207,22 +208,35 @@ static int find_account(const char *name, bool is_group, uint32_t *id) {
     return 0;
 }
 
-static void read_account(const struct node *node, struct config_rule *rule) {
+/* Returns whether the rule has an account. One that has been deleted, or whose directory server is down, must
+ * not keep the daemon from serving everyone else. Rules only ever grant, so leaving one out is safe. */
+static bool read_account(const struct node *node, struct config_rule *rule) {
     static const struct quantity account_id = {units_parse_count, 0, UINT32_MAX - 1};
     if (!node_is_given(node))
-        return;
+        return false;
     const char *kind = node->value->string, *name = cJSON_IsNumber(node->value) ? "0" : node_text(node);
-    if (name && !name[strspn(name, "0123456789")]) {
+    if (!name)
+        return false;
+    if (!name[strspn(name, "0123456789")]) {
         uint64_t id = 0;
         node_read_quantity(node, &account_id, &id);
         rule->id = (uint32_t)id;
-    } else if (name) {
-        errno = find_account(name, rule->is_for_group, &rule->id);
-        if (errno == ENOENT)
-            node_fail(node, "there is no %s \"%.80s\"; create it, or give its number", kind, name);
-        else if (errno)
-            node_fail(node, "cannot look up the %s \"%.80s\": %m", kind, name);
+        return true;
     }
+    int error = errno = find_account(name, rule->is_for_group, &rule->id);
+    if (error == ENOENT)
+        node_warn(node,
+                  "there is no %s \"%.80s\", so this rule grants nothing; remove the rule, or create the %s "
+                  "and reload",
+                  kind, name, kind);
+    else if (error == ENOMEM || error == EMFILE ||
+             error == ENFILE) /* the daemon's own shortage revokes nothing */
+        node_fail(node, "cannot look up the %s \"%.80s\": %m", kind, name);
+    else if (error)
+        node_warn(node,
+                  "cannot look up the %s \"%.80s\": %m; this rule grants nothing until a reload finds the %s",
+                  kind, name, kind);
+    return !error;
 }
 
 static char *copy_pattern(const struct node *node, bool may_have_node) {
@@ -250,7 +264,8 @@ static char *copy_pattern_with_node(const struct node *node) {
     return copy_pattern(node, true);
 }
 
-static void read_rule(const struct node *node, struct config_rule *rule) {
+/* Returns whether the rule is for anyone. It is checked in full either way. */
+static bool read_rule(const struct node *node, struct config_rule *rule) {
     enum { USER, GROUP, SEND, OWN, SUBSCRIBE, INSPECT, ADMIN, KEY_COUNT };
     static const char *const keys[] = {"user", "group", "send", "own", "subscribe", "inspect", "admin", NULL};
     struct node members[KEY_COUNT];
@@ -259,18 +274,20 @@ static void read_rule(const struct node *node, struct config_rule *rule) {
     if (!members[USER].value == !members[GROUP].value)
         node_fail(node, "a rule takes either \"user\" or \"group\", and this has %s",
                   rule->is_for_group ? "both" : "neither");
-    read_account(&members[rule->is_for_group ? GROUP : USER], rule);
+    bool has_account = read_account(&members[rule->is_for_group ? GROUP : USER], rule);
     node_read_list(&members[SEND], copy_pattern_with_node, &rule->send);
     node_read_list(&members[OWN], config_copy_pattern, &rule->own);
     node_read_list(&members[SUBSCRIBE], config_copy_pattern, &rule->subscribe);
     node_read_flag(&members[INSPECT], &rule->inspect);
     node_read_flag(&members[ADMIN], &rule->admin);
+    return has_account;
 }
 
 static void read_access(const struct node *node, struct config *config) {
     config->rules = extend(node, config->rules, config->rule_count, sizeof *config->rules);
     for (struct node rule = node_first(node, cJSON_Array); node_is_given(&rule); node_advance(&rule))
-        read_rule(&rule, &config->rules[config->rule_count++]);
+        if (read_rule(&rule, &config->rules[config->rule_count]))
+            config->rule_count++;
 }
 
 void config_read_keys(const struct node *root) {

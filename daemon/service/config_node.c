@@ -54,19 +54,38 @@ static void append_key_path(struct buffer *out, const struct node *node) {
     buffer_append_text(out, step);
 }
 
+/* Fills `out` with the file, the place, the keys that lead to the node, and the cause. */
+__attribute__((format(printf, 4, 0))) static void describe(struct fault *out, const struct node *node,
+                                                           struct json_place place, const char *format,
+                                                           va_list arguments) {
+    char cause[sizeof out->text];
+    vsnprintf(cause, sizeof cause, format, arguments);
+    scoped_buffer keys = {0};
+    append_key_path(&keys, node);
+    fault_format(out, ISO_E_INVALID, "%s, line %" PRIu64 ", column %" PRIu64 ": %.*s%s%s", node->loader->path,
+                 place.line, place.column, (int)keys.size, keys.size ? (const char *)keys.data : "",
+                 keys.size ? ": " : "", cause);
+}
+
 __attribute__((format(printf, 3, 0))) static void fail_at(const struct node *node, struct json_place place,
                                                           const char *format, va_list arguments) {
     struct config_loader *loader = node->loader;
     if (loader->error)
         return;
-    char cause[sizeof loader->fault->text];
-    vsnprintf(cause, sizeof cause, format, arguments);
-    scoped_buffer keys = {0};
-    append_key_path(&keys, node);
-    loader->error =
-        fault_set(loader->fault, ISO_E_INVALID, "%s, line %" PRIu64 ", column %" PRIu64 ": %.*s%s%s",
-                  loader->path, place.line, place.column, (int)keys.size,
-                  keys.size ? (const char *)keys.data : "", keys.size ? ": " : "", cause);
+    describe(loader->fault, node, place, format, arguments);
+    loader->error = ISO_E_INVALID;
+}
+
+void node_warn(const struct node *node, const char *format, ...) {
+    struct config_loader *loader = node->loader;
+    struct fault warning;
+    va_list arguments;
+    va_start(arguments, format);
+    describe(&warning, node, node->span->place, format, arguments);
+    va_end(arguments);
+    buffer_append(&loader->config->warnings, warning.text, strlen(warning.text) + 1);
+    if (loader->config->warnings.failed && !loader->error)
+        loader->error = fault_no_memory(loader->fault);
 }
 
 void node_fail(const struct node *node, const char *format, ...) {

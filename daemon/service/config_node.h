@@ -10,6 +10,7 @@
 /* The work on one configuration. */
 struct config_loader {
     struct config *config; /* owns whatever is read */
+    const char *main_path; /* of the first file */
     const char *path;      /* of the present file; the configuration owns it */
     void *claims;          /* a search tree of what may be given only once */
     struct fault *fault;
@@ -41,6 +42,9 @@ void node_advance(struct node *node);
 /* Says where the node is, and then the cause. The second points at its key. */
 void node_fail(const struct node *node, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void node_fail_key(const struct node *node, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Adds a warning to the configuration, which says where the node is and then the cause. */
+void node_warn(const struct node *node, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Fails if the `kind` of thing called `name` was given before, in any file. */
 void node_claim(const struct node *node, const char *kind, const char *name);

@@ -4,6 +4,7 @@
 #include "daemon/core/control.h"
 #include "daemon/core/random.h"
 #include "daemon/core/reload.h"
+#include "daemon/core/sandbox.h"
 #include "daemon/service/instance.h"
 #include "daemon/service/supervisor.h"
 #include "proto/writer.h"
@@ -25,6 +26,18 @@ static int check_spawn(struct invocation *invocation, const char *path) {
     return error;
 }
 
+static int check_folder(const char *folder, struct fault *fault) {
+    if (*folder != '/')
+        return fault_set(fault, ISO_E_INVALID, "grants: a folder must be absolute, not \"%.200s\"", folder);
+    /* Writes would succeed, but the caller would never find the files, and a restart would delete them. */
+    if (sandbox_is_private_tmp(folder))
+        return fault_set(fault, ISO_E_DENIED,
+                         "grants: " PRIVATE_TMP_REASON
+                         ", so it does not share %.200s; grant a folder under %.100s",
+                         folder, sandbox_state_folder() ? sandbox_state_folder() : "another one");
+    return 0;
+}
+
 static int read_grants(struct invocation *invocation, struct grants **out) {
     const struct token *param = &invocation->params.grants;
     struct fault *fault = invocation->fault;
@@ -32,9 +45,11 @@ static int read_grants(struct invocation *invocation, struct grants **out) {
         return 0;
     int error = grants_read(param->bytes, param->size, out, fault);
     for (size_t index = 0; !error && index < (*out)->files.count; index++)
-        if ((*out)->files.items[index][0] != '/')
-            error = fault_set(fault, ISO_E_INVALID, "grants: a folder must be absolute, not \"%.200s\"",
-                              (*out)->files.items[index]);
+        error = check_folder((*out)->files.items[index], fault);
+    /* The service cannot use most of a caller's folders. A script would learn that only after its spawn had
+     * succeeded, since a file operation suspends it. */
+    if (!error)
+        (*out)->files_need_check = sandbox_state_folder() != NULL;
     if (!error)
         error = grants_charge(*out, &invocation->caller->broker->ledger, fault);
     if (error)

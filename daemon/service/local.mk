@@ -5,8 +5,10 @@ isoportd_SOURCES += \
 	daemon/service/cluster_methods.c \
 	daemon/service/cluster_view.h \
 	daemon/service/config.c daemon/service/config.h \
+	daemon/service/config_check.c daemon/service/config_check.h \
 	daemon/service/config_cluster.c daemon/service/config_cluster.h \
 	daemon/service/config_file.c daemon/service/config_file.h \
+	daemon/service/config_folders.c daemon/service/config_folders.h \
 	daemon/service/config_keys.c daemon/service/config_keys.h \
 	daemon/service/config_node.c daemon/service/config_node.h \
 	daemon/service/description.c daemon/service/description.h \
@@ -26,6 +28,7 @@ isoportd_SOURCES += \
 	daemon/service/settings_report.c daemon/service/settings_report.h \
 	daemon/service/supervisor.c daemon/service/supervisor.h \
 	daemon/service/supervisor_methods.c \
+	daemon/service/system_unit.c daemon/service/system_unit.h \
 	daemon/service/tally.h \
 	daemon/service/time_zone.c daemon/service/time_zone.h \
 	daemon/service/trace_methods.c \

@@ -4,6 +4,7 @@
 #include "daemon/service/cluster_view.h"
 #include "daemon/service/config_cluster.h"
 #include "daemon/service/config_file.h"
+#include "daemon/service/config_folders.h"
 #include "daemon/service/settings_report.h"
 #include "daemon/service/supervisor.h"
 #include "daemon/service/time_zone.h"
@@ -39,6 +40,7 @@ int settings_init(struct settings *settings, const struct flags *flags, struct f
         return error;
     snprintf(settings->socket_path, sizeof settings->socket_path, "%s", socket_of(flags, settings->config));
     settings->first = config_retain(settings->config);
+    config_log_warnings(settings->config);
     return 0;
 }
 
@@ -137,6 +139,7 @@ struct change {
 
 static int prepare(struct change *change, struct fault *fault) {
     const struct text_list *folders = &change->config->script_path;
+    config_make_moved_folders(change->config);
     for (size_t index = 0; index < folders->count; index++)
         buffer_append(&change->script_path, folders->items[index], strlen(folders->items[index]) + 1);
     return change->script_path.failed ? fault_no_memory(fault) : 0;
@@ -225,6 +228,7 @@ static int load_and_apply(const struct service *service, struct reload_report *r
         access_apply(service->access, change.config);
         if (service->cluster)
             service->cluster->apply(service->cluster, change.config);
+        config_log_warnings(change.config);
         report_settings(report, settings, change.config);
         config_release(settings->config);
         settings->config = config_retain(change.config);

@@ -147,14 +147,21 @@ class Mistakes(ConfigTest):
             (isolate(provides=["a.*"]), "isolates.a.provides[0]:", "no @ or *"),
             ({"access": [{"user": 1, "send": ["*", "a b*"]}]}, "access[0].send[1]:", "white space"))
 
-    def test_a_rule_is_for_one_user_or_group_that_exists(self):
+    def test_a_rule_is_for_one_user_or_group(self):
         self.assert_each_refused(
             ({"access": [{"admin": True}]}, "neither"),
             ({"access": [{"user": 1, "group": 1}]}, "both"),
-            ({"access": [{"user": "no-such-user"}]}, 'there is no user "no-such-user"'),
-            ({"access": [{"group": "no-such-group"}]}, 'there is no group "no-such-group"'),
+            ({"access": [{"user": "no-such-user", "send": 1}]}, "access[0].send:"),
             ({"access": [{"user": 1 << 32}]}, "too large"),
             ({"access": [{"user": -1}]}, "access[0].user:"))
+
+    def test_a_rule_for_an_account_that_does_not_exist_is_a_warning_and_is_not_counted(self):
+        self.write_config({"access": [{"user": "no-such-user"}, {"user": 1}, {"group": "no-such-group"}]})
+        result = self.check()
+        self.assertEqual(result.returncode, 0, result)
+        self.assertIn(" 1 access rule\n", result.stdout)
+        self.assertIn('line 1, column 22: access[0].user: there is no user "no-such-user"', result.stderr)
+        self.assertIn('there is no group "no-such-group", so this rule grants nothing', result.stderr)
 
     def test_a_nul_does_not_cut_text_short(self):
         self.assert_each_refused(({"access": [{"user": "root\0x"}]}, "\\u0000"),

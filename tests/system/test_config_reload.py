@@ -59,8 +59,8 @@ class Reload(ConfigTest):
 
     def test_one_that_fails_changes_nothing(self):
         self.start_configured({"limits": {"ports": 9}})
-        with self.refused("invalid", "isoport.json, line 1", "no-such-user"):
-            self.reload({"limits": {"ports": 5}, "access": [{"user": "no-such-user"}]})
+        with self.refused("invalid", "isoport.json, line 1", "access[0].user"):
+            self.reload({"limits": {"ports": 5}, "access": [{"user": -1}]})
         (self.folder / "etc/isoport.json").unlink()
         self.daemon.send_signal(signal.SIGHUP)
         self.daemon.wait_for_output("changed nothing: cannot read")

@@ -16,6 +16,17 @@ from protocol_case import ECHO, ProtocolTest
 from built import BUILD, SOURCE, class_folder, output_of
 from test_systemd import needs_libsystemd
 
+FILES_AND_SOCKETS = """
+    local fs, net = require "isoport.fs", require "isoport.net"
+    fs.mkdir("data")
+    fs.append("data/file", "1")
+    fs.replace("data/file", fs.read("data/file"))
+    fs.list("data")
+    fs.remove("data/file")
+    local server <close> = net.listen(...)
+    local client <close> = net.connect(...)
+"""
+
 
 def settings_of(unit, key):
     return re.findall(rf"^{key}=(.*)$", unit.read_text(), re.MULTILINE)
@@ -68,6 +79,15 @@ class Units(ProtocolTest):
     def test_the_exposure_is_2_0_or_less(self):
         report = output_of("systemd-analyze", "security", "--offline=true", self.service)
         self.assertLessEqual(float(re.search(r"Overall exposure level .*: ([\d.]+)", report)[1]), 2.0)
+
+    def test_restarts_are_paced_and_never_given_up(self):
+        for service in (self.service, self.user_service):
+            self.assertEqual(settings_of(service, "StartLimitIntervalSec"), ["0"])
+            self.assertIn(settings_of(service, "RestartSec"), (["1s"], ["2s"]))
+
+    def test_the_state_folder_is_one_that_systemd_makes(self):
+        [folder] = settings_of(self.service, "StateDirectory")
+        self.assertIn(f"ISOPORT_STATE_FOLDER=/var/lib/{folder}", settings_of(self.service, "Environment"))
 
     def test_sysusers_makes_the_services_user(self):
         (self.folder / "etc").mkdir()
@@ -127,6 +147,8 @@ class Units(ProtocolTest):
         self.addCleanup(client.close)
         spinner = self.spawn(client, 'print("spinning") while true do end', wait=False)
         self.cli_output("spawn", module)
+        self.lua_lines(FILES_AND_SOCKETS, json.dumps(f"{self.folder}/a.sock"), "--grant", "files=data",
+                       "--grant", f"listen={self.folder}/*", "--grant", f"connect={self.folder}/*")
         self.assertEqual(client.call("resolver", "127.0.0.1"), ["127.0.0.1"])
         self.assertEqual(len(client.call("echo", bytes(1 << 20))), 1 << 20)
         self.control(client, "kill", spinner, priority="immediate")
@@ -135,7 +157,8 @@ class Units(ProtocolTest):
         return self.end_trace(daemon)
 
     def test_the_sandbox_allows_the_system_calls_of_a_daemon_at_work(self):
-        self.assert_allowed(self.trace_of_work(), {"memfd_create", "accept4", "getsockopt", "sendfile"})
+        self.assert_allowed(self.trace_of_work(), {"memfd_create", "accept4", "getsockopt", "sendfile",
+                                                   "mkdirat", "fsync"})
 
     @needs_libnats
     def test_the_sandbox_allows_joining_a_cluster(self):
@@ -147,8 +170,11 @@ class Units(ProtocolTest):
             self.assertEqual(settings_of(self.service, setting), [])
 
     def assert_allowed(self, trace, expected):
-        allowed, denied = settings_of(self.service, "SystemCallFilter")
-        permitted = system_calls_in(allowed.split()) - system_calls_in(denied.removeprefix("~").split())
+        permitted = set()
+        for line in settings_of(self.service, "SystemCallFilter"):
+            calls = system_calls_in(line.removeprefix("~").split())
+            permitted = permitted - calls if line.startswith("~") else permitted | calls
+        permitted.discard("openat2")  # RestrictSUIDSGID= makes it fail.
         made = set(re.findall(r"^\d+ +(\w+)\(", trace, re.MULTILINE))
         self.assertLessEqual(expected, made)
         self.assertEqual(made - permitted, set())

@@ -1,0 +1,34 @@
+#include "daemon/core/path.h"
+
+#include <string.h>
+
+void path_normalize(char *path) {
+    char *end = path;
+    const char *name = path;
+    while (*(name += strspn(name, "/"))) {
+        size_t size = strcspn(name, "/");
+        if (size == 2 && memcmp(name, "..", 2) == 0) {
+            char *slash = memrchr(path, '/', (size_t)(end - path));
+            end = slash ? slash : path;
+        } else if (size != 1 || *name != '.') {
+            *end++ = '/';
+            memmove(end, name, size);
+            end += size;
+        }
+        name += size;
+    }
+    if (end == path)
+        *end++ = '/';
+    *end = '\0';
+}
+
+const char *path_under(const char *path, const char *folder) {
+    size_t size = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    if (strncmp(path, folder, size) != 0 || (path[size] != '/' && path[size] != '\0'))
+        return NULL;
+    return path + size;
+}
+
+bool path_is_temporary(const char *path) {
+    return path_under(path, "/tmp") || path_under(path, "/var/tmp");
+}

@@ -1,0 +1,14 @@
+/* Absolute paths as text. Nothing here looks at the file system, so links are not followed. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Removes every `.`, `..` and spare slash from an absolute path, in place. */
+void path_normalize(char *path);
+
+/* If `path` is `folder` or lies under it, returns the rest of `path`, which is empty or starts with a slash.
+ * Otherwise returns NULL. `folder` has no trailing slash, unless it is the root. */
+const char *path_under(const char *path, const char *folder);
+
+/* Whether the path is under /tmp or /var/tmp. */
+bool path_is_temporary(const char *path);
