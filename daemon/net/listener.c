@@ -31,6 +31,7 @@ static void accept_some(struct listener *listener, int most) {
     for (int count = 0; count < most; count++) {
         int accepted = accept4(listener->accepting, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (accepted >= 0) {
+            listener->accepted_at = clock_now();
             connection_start(listener->network, accepted);
             continue;
         }

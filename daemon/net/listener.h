@@ -16,6 +16,7 @@ struct listener {
     struct event *acceptable;
     struct event *pid_asked; /* watches the pid socket; NULL while another process has that socket's name */
     struct alarm retry;      /* ends a pause in accepting */
+    uint64_t accepted_at;    /* when the last client was accepted, or 0 */
     bool is_starved;         /* the last accept failed for lack of something, which the log has been told */
 };
 

@@ -18,6 +18,9 @@
 #define FLUSHING_ENDS (3500 * MILLISECOND)
 #define LOOKOUT_ENDS (3750 * MILLISECOND)
 
+/* How long a client that has just connected gets to send its request. It is within READING_ENDS. */
+#define NEW_CLIENT_GRACE (400 * MILLISECOND)
+
 #define STOP_POLL_INTERVAL (2 * MILLISECOND)
 #define LONGEST_WATCHDOG_MICROSECONDS UINT64_C(3600000000) /* so that it fits in nanoseconds */
 
@@ -131,11 +134,21 @@ static bool wait_for_step(struct server *server, uint64_t deadline) {
     return true;
 }
 
-static void stop(struct server *server) {
+/* With an inherited socket, a stop is usually half of a restart, which callers should only have to wait for.
+ * One that connected just before the stop is no longer in the socket's backlog, and its request is still to
+ * come. So this daemon has to take that request. */
+static void wait_for_new_clients(struct server *server, const struct listener *listener) {
+    while (listener->file.is_inherited && relaxed_load(&server->network.connections) &&
+           wait_for_step(server, listener->accepted_at + NEW_CLIENT_GRACE)) {
+    }
+}
+
+static void stop(struct server *server, const struct listener *listener) {
     struct drain drain;
     uint64_t began = clock_now();
     /* Handlers end on other threads, which tell the loop nothing. */
     alarm_set(&server->broker->alarms, &server->stop_poll, began + STOP_POLL_INTERVAL);
+    wait_for_new_clients(server, listener);
     drain_begin(&drain, server->broker);
     while (!drain_has_read_clients(&drain) && wait_for_step(server, began + READING_ENDS)) {
     }
@@ -173,7 +186,7 @@ static void serve(struct server *server, struct listener *listener) {
     pool_enter_loop();
     listener_accept_the_last(listener);
     listener_close(listener);
-    stop(server);
+    stop(server, listener);
 }
 
 int server_run(struct service *service, struct fault *fault) {

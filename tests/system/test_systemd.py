@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import signal
 import socket
 import stat
@@ -53,6 +54,25 @@ class Activation(ProtocolTest):
         second = self.launch_with(listener)
         early.value(hello)
         self.assertEqual(early.request("status")["pid"], second.pid)
+
+    def test_a_daemon_that_cannot_start_tells_those_who_wait_but_not_why(self):
+        listener = self.bound(self.socket_path)
+        caller = self.start_program(harness.ISOPORT, "call", "echo", "1")
+        self.assertTrue(select.select([listener], [], [], harness.DEADLINE)[0])
+        config = self.write_file("isoport.json", '{"secret": 1}')
+        daemon = self.run_program("sh", "-c", PASS_IN, ISOPORTD, "--config", config, stdin=listener,
+                                  env={"LISTEN_FDS": 1})
+        self.assertEqual((daemon.returncode, caller.wait()), (1, 3))
+        self.assertIn("secret", daemon.stderr)
+        self.assertRegex(caller.stderr, "disconnected: .*the daemon cannot start.*journalctl")
+        self.assertNotIn("secret", caller.stderr)
+
+    def test_a_stop_leaves_a_client_that_has_just_connected_time_for_its_call(self):
+        daemon = self.launch_with(self.bound(self.socket_path))
+        before = time.monotonic()
+        self.connect()
+        self.assertEqual(daemon.stop(), 0)
+        self.assertGreaterEqual(time.monotonic() - before, 0.4)
 
     def test_a_socket_that_is_meant_for_another_process_is_ignored(self):
         self.launch_with(self.bound(str(self.folder / "other.sock")), PID=os.getpid())
