@@ -30,6 +30,12 @@ class Relay:
         """Breaks the latest connection."""
         self.connections[-1].shutdown(socket.SHUT_RDWR)
 
+    def is_backed_up(self):
+        """Whether more than a few small messages wait at the relay on the latest connection."""
+        with contextlib.suppress(BlockingIOError):
+            return len(self.connections[-1].recv(4096, socket.MSG_PEEK | socket.MSG_DONTWAIT)) == 4096
+        return False
+
     def close(self):
         self.may_upload.set()
         for each in self.sockets:

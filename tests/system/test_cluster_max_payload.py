@@ -118,6 +118,7 @@ class Backlogs(ClusterTest):
         """Sends more than a socket holds. The second format of this message stays in the daemon."""
         self.relay.may_upload.clear()
         self.a.observer.post("news", "x" * 7_000_000)
+        self.wait_until(self.relay.is_backed_up, "the first format to be on its way")
         self.a.wait_to_see("a", sent=2)
 
     def test_packets_that_no_longer_fit_are_sent_again_in_smaller_pieces(self):
@@ -144,6 +145,7 @@ class Backlogs(ClusterTest):
         self.relay.may_upload.clear()
         for count, size in enumerate((b"7000000", b"3000"), 1):
             self.plain.publish("isoport.name.a.json.make", size, INBOX)
+            self.wait_until(self.relay.is_backed_up, "the first answer to be on its way")
             self.a.wait_to_see("a", sent=count)
         self.shrink_and_resume()
         self.assertEqual(len(self.plain.receive().data), 7_000_002)
@@ -154,4 +156,4 @@ class Backlogs(ClusterTest):
     def test_what_waits_when_the_connection_breaks_is_counted(self):
         self.block_link()
         self.relay.cut()
-        self.wait_until(lambda: self.a.sees("a")["lost"], "the loss to be counted")
+        self.a.wait_to_see("a", lost=1)
