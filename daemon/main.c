@@ -35,8 +35,12 @@ static int fail_to_start(const struct fault *fault, int status) {
 }
 
 static void prepare_process(unsigned processors) {
+#ifdef __GLIBC__
     /* Or each worker that replaces a stuck one gets a heap of its own, and its top is never given back. */
     mallopt(M_ARENA_MAX, (int)processors + 2);
+#else
+    (void)processors;
+#endif
     /* The usual soft limit of 1,024 descriptors is far below the limit `clients`. */
     struct rlimit descriptors;
     if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0)

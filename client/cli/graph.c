@@ -119,7 +119,12 @@ static void append_counts(struct buffer *out, const struct statement *edge) {
                   edge->refused ? ", color=red" : "", edge->messages ? "" : ", style=dashed");
 }
 
-static void append_statement(const void *place, VISIT visit, void *out) {
+/* Where append_statement writes, since twalk passes its callback no context. */
+static struct buffer *walk_output;
+
+static void append_statement(const void *place, VISIT visit, int depth) {
+    (void)depth;
+    struct buffer *out = walk_output;
     const struct statement *statement = *(struct statement *const *)place;
     if (visit != postorder && visit != leaf)
         return;
@@ -134,9 +139,10 @@ static void append_graph(struct buffer *out, const struct graph *graph) {
     buffer_append_text(out, "digraph isoport {\n  rankdir=LR;\n");
     if (graph->follower.missed)
         append_format(out, "  label=\"missed %" PRIu64 " messages\";\n", graph->follower.missed);
-    twalk_r(graph->nameless_nodes, append_statement, out);
-    twalk_r(graph->nodes, append_statement, out);
-    twalk_r(graph->edges, append_statement, out);
+    walk_output = out;
+    twalk(graph->nameless_nodes, append_statement);
+    twalk(graph->nodes, append_statement);
+    twalk(graph->edges, append_statement);
     buffer_append_text(out, "}\n");
 }
 

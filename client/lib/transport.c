@@ -11,6 +11,14 @@
 #include <sys/time.h>
 #include <unistd.h>
 
+static int connect_despite_signals(int socket, const struct sockaddr_un *address) {
+    int result;
+    do
+        result = connect(socket, (const struct sockaddr *)address, sizeof *address);
+    while (result < 0 && errno == EINTR);
+    return result;
+}
+
 int transport_open(struct transport *transport, const struct sockaddr_un *address, int timeout_ms) {
     *transport = (struct transport){.wake = -1, .poller = -1, .enclosure = -1};
     transport->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -18,7 +26,7 @@ int transport_open(struct transport *transport, const struct sockaddr_un *addres
     struct timeval timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000L};
     if (transport->socket < 0 || (transport->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
         setsockopt(transport->socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) ||
-        TEMP_FAILURE_RETRY(connect(transport->socket, (const struct sockaddr *)address, sizeof *address))) {
+        connect_despite_signals(transport->socket, address)) {
         int error = errno == EAGAIN ? ETIMEDOUT : errno;
         transport_close(transport);
         return -error;

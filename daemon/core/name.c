@@ -10,10 +10,16 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+/* Senders read the names all the time, and must not keep a registration out. musl has no lock that prefers
+ * writers. */
+#ifdef __GLIBC__
+#define NAMES_LOCK_INITIALIZER PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP
+#else
+#define NAMES_LOCK_INITIALIZER PTHREAD_RWLOCK_INITIALIZER
+#endif
+
 void names_init(struct names *names) {
-    /* Senders read it all the time, and must not keep a registration out. */
-    *names = (struct names){.lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
-                            .key = {random_bits(), random_bits()}};
+    *names = (struct names){.lock = NAMES_LOCK_INITIALIZER, .key = {random_bits(), random_bits()}};
 }
 
 static bool is_white_space(uint32_t code_point) {

@@ -29,6 +29,11 @@ const char *path_under(const char *path, const char *folder) {
     return path + size;
 }
 
+const char *path_file_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 bool path_is_temporary(const char *path) {
     return path_under(path, "/tmp") || path_under(path, "/var/tmp");
 }

@@ -10,5 +10,8 @@ void path_normalize(char *path);
  * Otherwise returns NULL. `folder` has no trailing slash, unless it is the root. */
 const char *path_under(const char *path, const char *folder);
 
+/* What follows the last slash, or the whole path if it has none. */
+const char *path_file_name(const char *path);
+
 /* Whether the path is under /tmp or /var/tmp. */
 bool path_is_temporary(const char *path);

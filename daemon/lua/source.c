@@ -8,6 +8,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -24,9 +25,8 @@ static int refuse_path(const char *path, int number, struct fault *fault) {
                : number == EACCES || number == EPERM                      ? ISO_E_DENIED
                : number == EMFILE || number == ENFILE || number == ENOMEM ? ISO_E_LIMIT
                                                                           : ISO_E_INVALID;
-    char reason[128];
-    return fault_set(fault, code, "the daemon cannot read %s: %s%s", path,
-                     strerror_r(number, reason, sizeof reason), sandbox_advise_on_code(path, number).text);
+    return fault_set(fault, code, "the daemon cannot read %s: %s%s", path, strerror(number),
+                     sandbox_advise_on_code(path, number).text);
 }
 
 /* `folders` holds each with a NUL after it. */

@@ -1,5 +1,6 @@
 #include "daemon/lua/spawn.h"
 
+#include "daemon/core/path.h"
 #include "daemon/lua/arguments.h"
 #include "daemon/lua/closure.h"
 #include "daemon/lua/event.h"
@@ -55,7 +56,7 @@ static const char *push_place(lua_State *L) {
     lua_Debug function;
     lua_pushvalue(L, 1);
     lua_getinfo(L, ">S", &function);
-    const char *file = function.source[0] == '@' ? basename(function.source + 1) : function.short_src;
+    const char *file = function.source[0] == '@' ? path_file_name(function.source + 1) : function.short_src;
     if (function.linedefined <= 0)
         return lua_pushstring(L, file);
     return lua_pushfstring(L, "%s:%d", file, function.linedefined);
@@ -101,7 +102,7 @@ int spawn_file(lua_State *L) {
     event_expect_yield(L, function);
     const char *path = modules_resolve_script(L, 1, function);
     if (!spawn.name)
-        spawn.name = basename(path);
+        spawn.name = path_file_name(path);
     spawn.report = REPORT_LOADED;
     spawn.message = values_encode(L, 2, "iso.spawn_file: the message");
 

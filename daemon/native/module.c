@@ -2,7 +2,9 @@
  * code for as long as anyone runs it, and a file that is overwritten would change under running isolates. */
 #include "daemon/native/module.h"
 
+#include "daemon/core/path.h"
 #include "daemon/core/sandbox.h"
+#include "proto/size.h"
 
 #include <dlfcn.h>
 #include <elf.h>
@@ -65,8 +67,8 @@ static bool is_whole(int file, const elf_header *header, size_t size) {
         return true; /* not for this machine, which dlopen explains */
     for (size_t index = 0; index < header->e_phnum; index++) {
         off_t place = (off_t)(header->e_phoff + index * sizeof segment);
-        if (pread(file, &segment, sizeof segment, place) != sizeof segment ||
-            segment.p_offset + segment.p_filesz > size)
+        if (pread(file, &segment, sizeof segment, place) != sizeof segment || segment.p_filesz > size ||
+            segment.p_offset > size - segment.p_filesz)
             return false;
     }
     return true;
@@ -81,7 +83,7 @@ static int check_file(const char *path, int file, size_t *size, struct fault *fa
         memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
         return refuse(path, ISO_E_INVALID, "it is not a shared library; build it with cc -shared -fPIC",
                       fault);
-    *size = (size_t)status.st_size;
+    *size = size_saturate((uint64_t)status.st_size);
     return is_whole(file, &header, *size)
                ? 0
                : refuse(path, ISO_E_INVALID, "the file is cut short; is it still being written?", fault);
@@ -111,7 +113,7 @@ static int copy_from(struct module *module, int file, size_t size, struct fault 
     if (!ledger_has_room(module->ledger, size))
         return ledger_refuse(module->ledger, fault);
     char label[64];
-    snprintf(label, sizeof label, "%s", basename(module->path));
+    snprintf(label, sizeof label, "%s", path_file_name(module->path));
     if ((module->copy = memfd_create(label, MFD_CLOEXEC)) < 0)
         return refuse_for_errno(module->path, fault);
     ssize_t copied;

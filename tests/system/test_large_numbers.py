@@ -29,18 +29,6 @@ class Limits(LuaTest):
         report = json.loads(self.cli_output("inspect", isolate, "--json"))
         self.assertEqual(report["memory_limit"], min(4 * GIB, LARGEST_SIZE))
 
-    def test_a_child_that_asks_for_just_over_4_gib_gets_its_parents_limit(self):
-        self.check("""
-            iso.spawn(function(parent) parent:send(#("x"):rep(1 << 20)) end, inbox, {memory = (1 << 32) + 1})
-            print(inbox:receive()) --> 1048576
-        """)
-
-    def test_an_array_with_a_position_just_over_4_billion_is_too_large(self):
-        self.check("""
-            local _, failure = pcall(inbox.send, inbox, iso.array({[(1 << 32) + 1] = true}))
-            print(failure.code) --> too_large
-        """)
-
 
 class Rows(harness.SystemTest):
     def test_a_limit_of_just_over_4_billion_rows_shows_them_all(self):

@@ -64,6 +64,12 @@ class Loading(CommandTest):
         for size in (100, 1000, 4100):
             self.assert_not_loaded(self.write_file("part.so", whole[:size]), "invalid", "cut short")
 
+    def test_a_file_of_just_over_4_gib_is_refused_for_its_size(self):
+        module = self.build()
+        os.truncate(module, (1 << 32) + module.stat().st_size)
+        with self.refused("limit", "limit memory"):
+            self.observer.request("spawn", path=str(module))
+
     def test_a_missing_symbol_is_named(self):
         self.assert_not_loaded(self.build("-DUNDECLARED"), "invalid", "symbol isoport_module", "ISOM_MODULE")
         self.assert_not_loaded(self.build("-DNEEDS_MORE"), "invalid", "isom_from_the_future", "newer isoport")

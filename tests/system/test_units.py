@@ -176,10 +176,11 @@ class Units(ProtocolTest):
             permitted = permitted - calls if line.startswith("~") else permitted | calls
         permitted.discard("openat2")  # RestrictSUIDSGID= makes it fail.
         made = set(re.findall(r"^\d+ +(\w+)\(", trace, re.MULTILINE))
-        self.assertLessEqual(expected, made)
+        # A 32-bit system has sendfile64 for sendfile, and so on.
+        self.assertLessEqual(expected, {call.removesuffix("64") for call in made})
         self.assertEqual(made - permitted, set())
         # What MemoryDenyWriteExecute forbids.
-        self.assertEqual(re.findall(r"mmap\(.*PROT_WRITE\|PROT_EXEC.*|mprotect\(.*PROT_EXEC.*", trace), [])
+        self.assertEqual(re.findall(r"mmap2?\(.*PROT_WRITE\|PROT_EXEC.*|mprotect\(.*PROT_EXEC.*", trace), [])
         # getaddrinfo asks netlink for the machine's addresses, and does without.
         families = {*settings_of(self.service, "RestrictAddressFamilies")[0].split(), "AF_NETLINK"}
         self.assertLessEqual(set(re.findall(r" socket\((\w+)", trace)), families)
