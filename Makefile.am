@@ -31,7 +31,7 @@ include tests/local.mk
 
 # The manual and the examples go by folder, so that a new page cannot be forgotten.
 examplesdir = $(docdir)/examples
-dist_doc_DATA = README.md
+dist_doc_DATA = README.md CHANGELOG.md
 EXTRA_DIST += conf docs scripts
 
 install-data-local: install-service

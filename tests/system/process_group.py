@@ -48,8 +48,9 @@ def end_all_children() -> None:
                         if parent_of(pid) == os.getpid()]
             for pid in children:
                 os.kill(pid, signal.SIGKILL)
-            for pid in children:
-                os.waitpid(pid, 0)
+            # Wait for any child: the init of a PID namespace ends only once the others in it have been reaped.
+            if children:
+                os.waitpid(-1, 0)
 
 
 class ProcessGroup:

@@ -35,7 +35,7 @@ class Readme(PageTest):
 class Links(harness.SystemTest):
     def test_every_link_to_a_heading_finds_it(self):
         links = [(page, page.parent / target if target else page, anchor)
-                 for page in [SOURCE / "README.md", *SOURCE.glob("docs/*.md")]
+                 for page in [*SOURCE.glob("*.md"), *SOURCE.glob("docs/*.md")]
                  for target, anchor in re.findall(r"\]\(([\w./-]+\.md)?#([^)]+)\)", page.read_text())]
         self.assertGreater(len(links), 20)
         self.assertEqual([f"{page.name}: {target.name}#{anchor}" for page, target, anchor in links
