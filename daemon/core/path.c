@@ -1,6 +1,7 @@
 #include "daemon/core/path.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 void path_normalize(char *path) {
     char *end = path;
@@ -36,4 +37,9 @@ const char *path_file_name(const char *path) {
 
 bool path_is_temporary(const char *path) {
     return path_under(path, "/tmp") || path_under(path, "/var/tmp");
+}
+
+bool path_is_same_file(const char *left, const char *right) {
+    struct stat a, b;
+    return stat(left, &a) == 0 && stat(right, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }

@@ -1,4 +1,4 @@
-/* Absolute paths as text. Nothing here looks at the file system, so links are not followed. */
+/* Absolute paths as text. Only path_is_same_file looks at the file system, and follows links. */
 #pragma once
 
 #include <stdbool.h>
@@ -15,3 +15,6 @@ const char *path_file_name(const char *path);
 
 /* Whether the path is under /tmp or /var/tmp. */
 bool path_is_temporary(const char *path);
+
+/* Whether both paths lead to one file that exists. */
+bool path_is_same_file(const char *left, const char *right);

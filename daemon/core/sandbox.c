@@ -104,6 +104,17 @@ static int folder_error(const char *folder) {
     return access(parent, W_OK) ? errno : 0;
 }
 
+int sandbox_refuse_private_tmp(const struct text_list *folders, struct fault *fault) {
+    const char *state = sandbox_state_folder();
+    for (size_t index = 0; index < folders->count; index++)
+        if (sandbox_is_private_tmp(folders->items[index]))
+            return fault_set(fault, ISO_E_DENIED,
+                             PRIVATE_TMP_REASON ", so files in %.200s would be lost at each stop; grant a "
+                                                "folder %s%.100s",
+                             folders->items[index], state ? "under " : "elsewhere", state ? state : "");
+    return 0;
+}
+
 int sandbox_check_folders(const struct text_list *folders, struct fault *fault) {
     for (size_t index = 0; index < folders->count; index++) {
         errno = folder_error(folders->items[index]);

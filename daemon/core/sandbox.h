@@ -26,6 +26,10 @@ const char *sandbox_state_folder(void);
 /* Whether the absolute path is in a private /tmp or /var/tmp, where other programs see other files. */
 bool sandbox_is_private_tmp(const char *path);
 
+/* ISO_E_DENIED if one of the folders is in a private /tmp or /var/tmp. Writes there would succeed, but nobody
+ * would find the files, and a restart would delete them. */
+int sandbox_refuse_private_tmp(const struct text_list *folders, struct fault *fault);
+
 /* ISO_E_DENIED if the daemon may not enter one of the folders, or may not make one that is missing. It can
  * block, and does not keep errno. */
 int sandbox_check_folders(const struct text_list *folders, struct fault *fault);

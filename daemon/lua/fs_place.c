@@ -55,16 +55,18 @@ static bool follow_moves(char path[static PATH_MAX], const struct grants *grants
     char normal[PATH_MAX];
     snprintf(normal, sizeof normal, "%s", path);
     path_normalize(normal);
-    const char *folder = NULL, *rest = NULL;
+    const char *from = NULL, *to = NULL, *rest = NULL;
     for (size_t index = 0; index < grants->moved_from.count; index++) {
         const char *inside = path_under(normal, grants->moved_from.items[index]);
         if (inside && (!rest || inside > rest)) {
-            folder = grants->moved_to.items[index];
+            from = grants->moved_from.items[index];
+            to = grants->moved_to.items[index];
             rest = inside;
         }
     }
-    const char *slash = place_must_be_folder(path) ? "/" : "";
-    return !rest || snprintf(path, PATH_MAX, "%s%s%s", folder, rest, slash) < PATH_MAX;
+    if (!rest || strcmp(from, to) == 0)
+        return true;
+    return snprintf(path, PATH_MAX, "%s%s%s", to, rest, place_must_be_folder(path) ? "/" : "") < PATH_MAX;
 }
 
 int place_join(char path[static PATH_MAX], const char *script, const struct grants *grants, const char *given,

@@ -30,11 +30,15 @@ static int set_up(lua_State *L) {
     return 1;
 }
 
+static int check_folders(const struct grants *grants, struct fault *fault) {
+    int error = sandbox_refuse_private_tmp(&grants->files, fault);
+    return error || !grants->files_need_check ? error : sandbox_check_folders(&grants->files, fault);
+}
+
 static int load(struct isolate *isolate, struct fault *fault) {
     struct script *script = isolate->context;
     script->state.isolate = isolate;
-    bool checks_folders = !script->closure && isolate->grants && isolate->grants->files_need_check;
-    int error = checks_folders ? sandbox_check_folders(&isolate->grants->files, fault) : 0;
+    int error = script->closure || !isolate->grants ? 0 : check_folders(isolate->grants, fault);
     if (!error)
         error = script_open(script, set_up, fault, fault);
     if (error)

@@ -77,10 +77,13 @@ static void close_pid_socket(struct listener *listener) {
     close(pid_socket);
 }
 
-/* Moves the loop from a socket whose file was deleted to the new one. */
+/* Runs on the loop after a reload. It moves from a socket whose file was deleted to the new one. */
 static void on_catch_up(struct alarm *alarm, uint64_t now) {
     (void)now;
     struct listener *listener = container_of(alarm, struct listener, catch_up);
+    open_pid_socket(listener); /* another daemon may have had its name until now */
+    if (listener->file.is_inherited)
+        return;
     accept_some(listener, SOMAXCONN);
     int former = listener->accepting;
     lock_acquire(&listener->lock);
@@ -94,7 +97,6 @@ static void on_catch_up(struct alarm *alarm, uint64_t now) {
                  on_acceptable, listener);
     if (event_add(listener->acceptable, NULL))
         pause_accepting(listener);
-    open_pid_socket(listener);
 }
 
 void listener_restore(struct listener *listener) {
@@ -107,11 +109,11 @@ void listener_restore(struct listener *listener) {
     if (socket_file_restore(file, &fault))
         log_line("%s or its lock file was deleted, and cannot be made again: %s", file->address.sun_path,
                  fault.text);
-    if (file->socket == former)
-        return;
-    log_notice("made the socket file %s again, since it had been deleted", file->address.sun_path);
-    if (former != listener->accepting)
-        close(former);
+    if (file->socket != former) {
+        log_notice("made the socket file %s again, since it had been deleted", file->address.sun_path);
+        if (former != listener->accepting)
+            close(former);
+    }
     alarm_set(&listener->network->service->broker->alarms, &listener->catch_up, clock_now());
 }
 

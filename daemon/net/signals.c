@@ -6,20 +6,25 @@
 
 enum { EXIT_BY_SIGNAL = 128 };
 
-/* By default each of these ends a process. With SIGPIPE and SIGXFSZ ignored, the write fails instead. Faults,
- * SIGQUIT, SIGABRT and SIGXCPU are left alone: whoever sends those wants the process to end. */
+/* By default each of these ends a process. Faults, SIGQUIT, SIGABRT and SIGXCPU are left alone: whoever sends
+ * those wants the process to end. */
 static const int meaningless_signals[] = {
-    SIGPIPE,   SIGXFSZ, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGIO, SIGPWR,
+    SIGUSR1,   SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGIO, SIGPWR,
 #ifdef SIGSTKFLT
     SIGSTKFLT,
 #endif
 };
 
-/* A profiler that was loaded before main keeps its handler. */
+static void do_nothing(int number) {
+    (void)number;
+}
+
+/* Unlike SIG_IGN, a handler is not inherited by a program that a module starts. A profiler that was loaded
+ * before main keeps its own handler. */
 static void ignore_unless_handled(int number) {
     struct sigaction action;
     if (sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_DFL)
-        signal(number, SIG_IGN);
+        sigaction(number, &(struct sigaction){.sa_handler = do_nothing, .sa_flags = SA_RESTART}, NULL);
 }
 
 static void exit_by_signal(int number) {
@@ -38,6 +43,8 @@ void signals_init(void) {
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGHUP);
     signal(SIGHUP, SIG_IGN);
+    signal(SIGPIPE, SIG_IGN); /* with these two ignored, the write fails instead */
+    signal(SIGXFSZ, SIG_IGN);
     for (size_t index = 0; index < sizeof meaningless_signals / sizeof *meaningless_signals; index++)
         ignore_unless_handled(meaningless_signals[index]);
     for (int number = SIGRTMIN; number <= SIGRTMAX; number++)

@@ -11,12 +11,6 @@
 
 #define RETRY_ACCEPT (100 * MILLISECOND)
 
-/* Links are followed, so that a path which only starts with the public folder's name does not count. */
-static bool is_in_public_folder(const char *path) {
-    char real[PATH_MAX];
-    return realpath(path, real) && path_under(real, PUBLIC_SOCKET_FOLDER);
-}
-
 /* A client that a socket's mode keeps out gets its error from the kernel, which cannot say what to change. */
 static void explain_private_socket(const char *path, mode_t mode) {
     static struct log_gate gate;
@@ -33,8 +27,10 @@ static int bind_file(struct socket *socket, const struct socket_address *address
         unlink(path);
     if (bind(socket->descriptor, &address->any, address->size) || lstat(path, &socket->binding->file))
         return -1;
-    if (is_in_public_folder(path))
-        return chmod(path, 0666);
+    /* Only the daemon can change the public folder, so no link can be swapped into the resolved path. */
+    char real[PATH_MAX];
+    if (realpath(path, real) && path_under(real, PUBLIC_SOCKET_FOLDER))
+        return chmod(real, 0666);
     explain_private_socket(path, socket->binding->file.st_mode);
     return 0;
 }

@@ -49,7 +49,7 @@ static void load_drop_ins(struct config_loader *loader, const char *main_path) {
     free(entries);
 }
 
-int config_load(const char *path, struct config **out, struct fault *fault) {
+int config_load(const char *path, enum config_occasion occasion, struct config **out, struct fault *fault) {
     struct config *config = malloc(sizeof *config);
     if (!config)
         return fault_no_memory(fault);
@@ -59,6 +59,7 @@ int config_load(const char *path, struct config **out, struct fault *fault) {
     config->isolates = malloc(sizeof *config->isolates);
     struct config_loader loader = {.config = config,
                                    .main_path = path,
+                                   .occasion = occasion,
                                    .fault = fault,
                                    .error = config->isolates ? 0 : fault_no_memory(fault)};
     if (path)

@@ -70,9 +70,12 @@ struct config {
     struct buffer blocks;   /* pointers to all the text and lists that it owns */
 };
 
+/* A start goes on without a rule whose account cannot be looked up, and a reload fails. */
+enum config_occasion { CONFIG_AT_START, CONFIG_AT_RELOAD };
+
 /* With one reference. `path` is absolute, or NULL for the defaults. It reads files and asks the system about
  * users and groups, but looks at no script. One thread at a time, since cJSON writes a global. */
-int config_load(const char *path, struct config **out, struct fault *fault);
+int config_load(const char *path, enum config_occasion occasion, struct config **out, struct fault *fault);
 
 /* Logs what is wrong with it, but did not stop it from loading. */
 void config_log_warnings(const struct config *config);

@@ -42,7 +42,7 @@ static int write_error(const struct system_unit *unit, const char *folder) {
 
 static enum verdict check_missing_folder(const struct system_unit *unit, const char *folder,
                                          struct fault *reason) {
-    /* The daemon makes the folders above one that has moved to the state folder. fs.mkdir does not. */
+    /* The daemon makes the folders above one that is in the state folder. fs.mkdir does not. */
     const char *state = sandbox_state_folder();
     struct normal_path parent = normalized(folder, "..");
     while (state && path_under(parent.text, state) && access(parent.text, F_OK) &&
@@ -64,7 +64,7 @@ static enum verdict check_folder(const struct system_unit *unit, const char *giv
                      ", so no other program sees %.200s, and it is lost at each stop; grant "
                      "a relative folder instead",
                      given);
-        return DOUBTFUL;
+        return UNUSABLE;
     }
     struct stat about;
     int number = stat(given, &about) ? errno : !S_ISDIR(about.st_mode) ? ENOTDIR : 0;

@@ -11,5 +11,5 @@
  * path of the entry's script or module. */
 void config_read_folders(const struct node *node, const char *script, struct grants *grants);
 
-/* Makes the folders that have moved to the state folder, since nobody else would. It logs what fails. */
-void config_make_moved_folders(const struct config *config);
+/* Makes the granted folders that are in the state folder, since nobody else would. It logs what fails. */
+void config_make_state_folders(const struct config *config);

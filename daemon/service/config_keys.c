@@ -209,7 +209,9 @@ static int find_account(const char *name, bool is_group, uint32_t *id) {
 }
 
 /* Returns whether the rule has an account. One that has been deleted, or whose directory server is down, must
- * not keep the daemon from serving everyone else. Rules only ever grant, so leaving one out is safe. */
+ * not keep the daemon from starting and serving everyone else. Rules only ever grant, so leaving one out is
+ * safe. But a reload would take names from connected clients for good, so it fails unless the account is
+ * known to be gone. */
 static bool read_account(const struct node *node, struct config_rule *rule) {
     static const struct quantity account_id = {units_parse_count, 0, UINT32_MAX - 1};
     if (!node_is_given(node))
@@ -229,8 +231,8 @@ static bool read_account(const struct node *node, struct config_rule *rule) {
                   "there is no %s \"%.80s\", so this rule grants nothing; remove the rule, or create the %s "
                   "and reload",
                   kind, name, kind);
-    else if (error == ENOMEM || error == EMFILE ||
-             error == ENFILE) /* the daemon's own shortage revokes nothing */
+    else if (error == ENOMEM || error == EMFILE || error == ENFILE ||
+             (error && node->loader->occasion == CONFIG_AT_RELOAD))
         node_fail(node, "cannot look up the %s \"%.80s\": %m", kind, name);
     else if (error)
         node_warn(node,

@@ -13,6 +13,7 @@ struct config_loader {
     const char *main_path; /* of the first file */
     const char *path;      /* of the present file; the configuration owns it */
     void *claims;          /* a search tree of what may be given only once */
+    enum config_occasion occasion;
     struct fault *fault;
     int error;
 };

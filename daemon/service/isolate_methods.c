@@ -29,12 +29,6 @@ static int check_spawn(struct invocation *invocation, const char *path) {
 static int check_folder(const char *folder, struct fault *fault) {
     if (*folder != '/')
         return fault_set(fault, ISO_E_INVALID, "grants: a folder must be absolute, not \"%.200s\"", folder);
-    /* Writes would succeed, but the caller would never find the files, and a restart would delete them. */
-    if (sandbox_is_private_tmp(folder))
-        return fault_set(fault, ISO_E_DENIED,
-                         "grants: " PRIVATE_TMP_REASON
-                         ", so it does not share %.200s; grant a folder under %.100s",
-                         folder, sandbox_state_folder() ? sandbox_state_folder() : "another one");
     return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/service/settings.h"
 
+#include "daemon/core/sandbox.h"
 #include "daemon/service/access.h"
 #include "daemon/service/cluster_view.h"
 #include "daemon/service/config_cluster.h"
@@ -35,7 +36,8 @@ static uint64_t limit_of(const struct flags *flags, const struct config *config,
 int settings_init(struct settings *settings, const struct flags *flags, struct fault *fault) {
     *settings = (struct settings){.flags = flags};
     lock_init(&settings->lock);
-    int error = config_load(*flags->config_path ? flags->config_path : NULL, &settings->config, fault);
+    int error = config_load(*flags->config_path ? flags->config_path : NULL, CONFIG_AT_START,
+                            &settings->config, fault);
     if (error)
         return error;
     snprintf(settings->socket_path, sizeof settings->socket_path, "%s", socket_of(flags, settings->config));
@@ -107,7 +109,8 @@ static int check_isolates(const struct flags *flags, const struct config *config
         struct fault cause;
         if (supervisor && supervisor_has(supervisor, entry))
             continue;
-        if (check_program(&checker, entry->path, &cause))
+        if (check_program(&checker, entry->path, &cause) ||
+            (entry->grants && sandbox_refuse_private_tmp(&entry->grants->files, &cause)))
             error =
                 fault_set(fault, cause.code, "%s: isolates.%s: %s", entry->origin, entry->name, cause.text);
         else if (entry->message.size > message_size)
@@ -139,7 +142,7 @@ struct change {
 
 static int prepare(struct change *change, struct fault *fault) {
     const struct text_list *folders = &change->config->script_path;
-    config_make_moved_folders(change->config);
+    config_make_state_folders(change->config);
     for (size_t index = 0; index < folders->count; index++)
         buffer_append(&change->script_path, folders->items[index], strlen(folders->items[index]) + 1);
     return change->script_path.failed ? fault_no_memory(fault) : 0;
@@ -215,7 +218,7 @@ static int load_and_apply(const struct service *service, struct reload_report *r
     if (!*settings->flags->config_path)
         return fault_set(fault, ISO_E_INVALID,
                          "there is no configuration to reload: the daemon was started without --config");
-    int error = config_load(settings->flags->config_path, &change.config, fault);
+    int error = config_load(settings->flags->config_path, CONFIG_AT_RELOAD, &change.config, fault);
     if (!error)
         error = check_isolates(settings->flags, change.config, service->launchers, service->supervisor,
                                clock_of_thread() + RELOAD_CHECK_TIME, fault);
@@ -248,7 +251,7 @@ static int reload(const struct service *service, struct buffer *out, struct faul
         service->restore_socket(service->listener);
     int error = load_and_apply(service, &report, fault);
     if (error)
-        log_line("the reload failed, and changed nothing: %s", fault->text);
+        log_line("the reload failed, and the configuration is unchanged: %s", fault->text);
     else
         reload_report_log(&report, service->settings->flags->config_path);
     if (!error && out)

@@ -9,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum { MOST_GROUPS = 1024 };
@@ -52,6 +51,10 @@ static bool lists_folder_of(const struct system_unit *unit, const char *property
         char folder[2 * PATH_MAX];
         /* A leading - or + only says how systemd treats the folder, and a colon starts its options. */
         const char *name = words.word + strspn(words.word, "-+");
+        /* A mount is written as SOURCE:DESTINATION, and the daemon sees the destination. */
+        const char *destination = strstr(name, ":/");
+        if (destination)
+            name = destination + 1;
         snprintf(folder, sizeof folder, "%s/%.*s", base, (int)strcspn(name, ":"), name);
         path_normalize(folder);
         if (path_under(path, folder))
@@ -74,12 +77,14 @@ static void read_properties(struct buffer *out) {
 }
 
 static bool runs_config(const struct system_unit *unit, const char *config_path) {
-    struct words words = words_of(unit, "ExecStart");
-    while (next_word(&words) && strcmp(words.word, "--config") != 0) {
+    static const char joined[] = "--config=";
+    for (struct words words = words_of(unit, "ExecStart"); next_word(&words);) {
+        if (strcmp(words.word, "--config") == 0)
+            return next_word(&words) && path_is_same_file(words.word, config_path);
+        if (strncmp(words.word, joined, strlen(joined)) == 0)
+            return path_is_same_file(words.word + strlen(joined), config_path);
     }
-    struct stat ours, theirs;
-    return next_word(&words) && stat(words.word, &theirs) == 0 && stat(config_path, &ours) == 0 &&
-           ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
+    return false;
 }
 
 static int adopt_state_folder(const struct system_unit *unit, struct fault *fault) {
@@ -149,7 +154,8 @@ void system_unit_deinit(struct system_unit *unit) {
 }
 
 bool system_unit_provides(const struct system_unit *unit, const char *path) {
-    return lists_folder_of(unit, "StateDirectory", "/var/lib", path) ||
+    return lists_folder_of(unit, "BindPaths", "", path) ||
+           lists_folder_of(unit, "StateDirectory", "/var/lib", path) ||
            lists_folder_of(unit, "RuntimeDirectory", "/run", path) ||
            lists_folder_of(unit, "CacheDirectory", "/var/cache", path) ||
            lists_folder_of(unit, "LogsDirectory", "/var/log", path);
@@ -157,8 +163,7 @@ bool system_unit_provides(const struct system_unit *unit, const char *path) {
 
 bool system_unit_mounts_read_only(const struct system_unit *unit, const char *path) {
     return has_word(unit, "ProtectSystem", "strict") && !system_unit_provides(unit, path) &&
-           !lists_folder_of(unit, "ReadWritePaths", "", path) &&
-           !lists_folder_of(unit, "BindPaths", "", path) && !path_under(path, "/dev/shm");
+           !lists_folder_of(unit, "ReadWritePaths", "", path) && !path_under(path, "/dev/shm");
 }
 
 bool system_unit_has_private_tmp_at(const struct system_unit *unit, const char *path) {

@@ -24,7 +24,8 @@ void system_unit_deinit(struct system_unit *unit);
 
 /* Each of these is false unless `is_checked`. Paths are absolute and normalized. */
 
-/* Whether the path is in a folder that systemd makes for the service's user, such as its StateDirectory=. */
+/* Whether the path is in a folder that systemd makes or mounts for the service, such as its StateDirectory=.
+ */
 bool system_unit_provides(const struct system_unit *unit, const char *path);
 bool system_unit_mounts_read_only(const struct system_unit *unit, const char *path);
 bool system_unit_has_private_tmp_at(const struct system_unit *unit, const char *path);

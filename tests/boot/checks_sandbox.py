@@ -105,6 +105,15 @@ def private_home() -> None:
 def private_tmp() -> None:
     spawn_from(Path("/tmp"), "PrivateTmp=")
     refused(spawn_greeter("/tmp/greeter.sock"), "PrivateTmp=", "/run/isoport/public")
+    add_isolate("echo2", ECHO, provides=[], grants={"files": ["/tmp/shared"]})
+    for command in (CHECK, "isoport reload"):
+        refused(command, "PrivateTmp=", "lost at each stop")
+    # The administrator shares that one folder, and writes the daemon's option in its other form.
+    run("install -d -o isoport /srv/tmp")
+    edit_unit("BindPaths=/srv/tmp:/tmp/shared",
+              "ExecStart=", f"ExecStart=isoportd --config={ETC}/isoport.json")
+    assert "run the check as root" in run(f"runuser -u nobody -- {CHECK}")
+    assert run(CHECK).startswith("ok: ")
 
 
 @check("low-port")

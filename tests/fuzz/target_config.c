@@ -87,7 +87,7 @@ static void require_no_change(const struct config *before, const struct config *
 
 static int load(const void *text, size_t size, struct config **out, struct fault *fault) {
     scratch_write("main.json", text, size);
-    return config_load(scratch_path("main.json"), out, fault);
+    return config_load(scratch_path("main.json"), CONFIG_AT_START, out, fault);
 }
 
 static void require_same_from_windows(const struct config *config, const uint8_t *text, size_t size) {

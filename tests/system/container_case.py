@@ -3,12 +3,22 @@
 import contextlib
 import os
 import re
+import subprocess
+import unittest
 from pathlib import Path
 
 import harness
 
 IN_USER_NAMESPACE = ["unshare", "--map-root-user"]
 AS_PID_1 = [*IN_USER_NAMESPACE, "--pid", "--fork", "--kill-child", "--mount-proc"]
+
+
+def can_mount():
+    return os.geteuid() == 0 and subprocess.run(["unshare", "--mount", "true"],
+                                                capture_output=True).returncode == 0
+
+
+needs_mounts = unittest.skipUnless(can_mount(), "needs root and a mount namespace")
 
 
 def children_of(pid):

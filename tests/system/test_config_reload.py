@@ -63,7 +63,7 @@ class Reload(ConfigTest):
             self.reload({"limits": {"ports": 5}, "access": [{"user": -1}]})
         (self.folder / "etc/isoport.json").unlink()
         self.daemon.send_signal(signal.SIGHUP)
-        self.daemon.wait_for_output("changed nothing: cannot read")
+        self.daemon.wait_for_output("the configuration is unchanged: cannot read")
         self.assertEqual(self.status()["limits"]["ports"], 9)
         self.assertEqual(self.reload({"limits": {"ports": 9}}), {})
 

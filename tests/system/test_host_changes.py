@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from access_case import ALICE, AccessTest, needs_root
-from container_case import IN_USER_NAMESPACE, ContainerTest
+from container_case import IN_USER_NAMESPACE, ContainerTest, signal_mask
 from harness import ISOPORT, ISOPORTD
 from test_systemd import PASS_IN, needs_libsystemd
 
@@ -35,6 +35,12 @@ class Signals(ContainerTest):
             self.daemon.send_signal(number)
             self.assertEqual(self.status()["pid"], self.daemon.pid, number)
         self.assertEqual(self.daemon.log, "")
+
+    def test_a_program_that_it_starts_would_not_inherit_them_as_ignored(self):
+        daemon = self.launch_daemon("env", "--default-signal", ISOPORTD)
+        self.status()
+        ignored = signal_mask(daemon.pid, "SigIgn") & signal.valid_signals()
+        self.assertEqual(ignored, {signal.SIGPIPE, signal.SIGXFSZ})
 
     def test_signals_that_its_parent_had_blocked_still_reach_it(self):
         self.write_file("isoport.json", "{}")
@@ -233,6 +239,12 @@ class DeletedSocket(AccessTest):
         first.wait_for_output("cannot be made again: another isoportd")
         self.assertEqual(first.stop(), 0)
         self.assertEqual((self.pid_at_path(), os.path.exists(self.lock_path)), (second.pid, True))
+        # From its next reload on, the second daemon explains a deleted file too.
+        second.send_signal(signal.SIGHUP)
+        second.wait_for_output("no configuration")
+        self.assertEqual(self.pid_at_path(), second.pid)
+        os.unlink(self.socket_path)
+        self.wait_until(lambda: f"pid {second.pid}," in self.run_program(ISOPORT, "status").stderr, "its pid")
 
     def test_another_programs_file_or_socket_is_left_alone(self):
         daemon = self.start_with()

@@ -3,13 +3,12 @@
 import os
 import shutil
 import stat
-import subprocess
-import unittest
 
 import wire
 from access_case import needs_root
 from built import SOURCE
 from config_case import ConfigTest
+from container_case import needs_mounts
 from harness import ISOPORTD
 
 NOBODY = 65534
@@ -24,14 +23,6 @@ APPENDER = """
 """
 
 LISTENER = 'require("isoport.net").listen(...)'
-
-
-def can_mount():
-    return os.geteuid() == 0 and subprocess.run(["unshare", "--mount", "true"],
-                                                capture_output=True).returncode == 0
-
-
-needs_mounts = unittest.skipUnless(can_mount(), "needs root and a mount namespace")
 
 
 def appender(*folders, script="appender.lua"):
@@ -71,6 +62,24 @@ class StateFolder(ConfigTest):
             self.reload()
             self.assertEqual(self.observer.call("appender", path), "x" * count)
         self.assertEqual((self.state / "data/file").read_text(), "x" * len(layouts))
+
+    def test_a_path_into_a_granted_folder_never_leads_to_another(self):
+        self.start_configured({})
+        for name in ("shop", "blog"):
+            self.write_lua(APPENDER, f"etc/{name}/appender.lua")
+        self.write_file("etc/shop/data/kept/file", "")
+        layouts = [("shop", ["data", "shop/data"], "data/file", self.state / "shop/data/file"),
+                   ("blog", ["data", "blog/data"], "data/file", self.state / "blog/data/file"),
+                   ("shop", ["."], "file", self.state / "shop/file"),
+                   ("blog", ["data", "blog"], "data/other", self.state / "blog/data/other"),
+                   ("shop", ["data", f"{self.folder}/etc/shop"], "data/a", self.folder / "etc/shop/data/a"),
+                   ("shop", ["data", f"{self.folder}/etc/shop/data/kept"], "data/kept/file",
+                    self.folder / "etc/shop/data/kept/file")]
+        (self.state / "shop").mkdir(parents=True)
+        for name, folders, path, file in layouts:
+            self.reload(appender(*folders, script=f"{name}/appender.lua"))
+            self.assertEqual((self.observer.call("appender", path), file.read_text()), ("x", "x"))
+        self.assertEqual(os.listdir(self.state / "data"), [])
 
     def test_absolute_folders_and_those_outside_the_configuration_do_not_move(self):
         files = {path: self.write_file(f"etc/{path}", "") for path in ("data2/file", "../outside/file")}
@@ -168,6 +177,17 @@ class Mounts(ConfigTest):
     def test_a_spawn_cannot_grant_a_folder_in_the_private_tmp(self):
         with self.refused("denied", "PrivateTmp=", f"grant a folder under {self.folder}/state"):
             self.observer.request("spawn", path="/main.lua", source="", grants={"files": ["/var/tmp/data"]})
+
+    def test_the_configuration_cannot_grant_one_there_either(self):
+        self.write_lua(APPENDER, "etc/appender.lua")
+        path = self.write_config(appender("/var/tmp"))
+        result = self.run_program(*self.sandbox, ISOPORTD, "--config", path, "--check")
+        self.assertEqual(result.returncode, 1, result)
+        self.daemon.stop()
+        self.launch_daemon(*self.sandbox, ISOPORTD, "--config", path).wait_for_output("would be lost")
+        self.reload({})
+        with self.refused("denied", "isolates.appender", "PrivateTmp="):
+            self.reload(appender("/var/tmp/data"))
 
     def test_a_socket_that_cannot_be_shared_says_where_to_listen(self):
         for path, cause in [("/var/tmp/a.sock", "PrivateTmp="), (self.read_only / "a.sock", "Read-only")]:
