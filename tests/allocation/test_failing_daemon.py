@@ -10,7 +10,7 @@ from access_case import ALICE, Guest, needs_root, rule
 from injection import DAEMON, MODULE, InjectionTest, needs_daemon
 from wire import FOREVER
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
+pytestmark = [pytest.mark.asan, pytest.mark.transport]
 
 TEXT = "some text " * 20
 

@@ -9,7 +9,7 @@ import harness
 import wire
 from injection import CLIENT, DAEMON, MODULE, InjectionTest, needs_daemon
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
+pytestmark = [pytest.mark.asan, pytest.mark.transport]
 
 
 class Programs(InjectionTest):

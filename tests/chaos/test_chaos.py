@@ -8,7 +8,7 @@ import checker
 from chaos_case import ChaosTest
 from history import History, Receipt, Record
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.asan, pytest.mark.tsan]
 
 
 def neighbours(history: History) -> Iterator[tuple[Receipt, Receipt]]:

@@ -1,10 +1,11 @@
-/* Each file gives one test case to library_tests.c. */
+/* Each file gives its test cases to library_tests.c. */
 #pragma once
 
 #include "tests/library/rig.h"
 
 TCase *call_tests(void);
 TCase *connecting_tests(void);
+TCase *flow_scale_tests(void);
 TCase *flow_tests(void);
 TCase *frame_tests(void);
 TCase *group_tests(void);

@@ -267,9 +267,16 @@ START_TEST(posts_that_wait_for_room_are_delivered_after_their_sender_has_left) {
 }
 END_TEST
 
+/* Under a sanitizer this takes as long as all the other tests, so there only a release runs it. */
+TCase *flow_scale_tests(void) {
+    TCase *tests = tcase_create("flow at scale");
+    tcase_set_tags(tests, "scale");
+    tcase_add_test(tests, a_million_posts_arrive_in_order_and_in_bounded_memory_though_the_reader_stalls);
+    return tests;
+}
+
 TCase *flow_tests(void) {
     TCase *tests = tcase_create("flow");
-    tcase_add_test(tests, a_million_posts_arrive_in_order_and_in_bounded_memory_though_the_reader_stalls);
     tcase_add_test(tests, two_clients_that_post_100_mb_to_each_other_before_receiving_do_not_hang);
     tcase_add_test(tests, a_client_that_posts_to_itself_gets_full_and_loses_nothing);
     tcase_add_test(tests, a_client_that_waits_for_replies_buffers_no_more_than_its_mailbox);

@@ -6,7 +6,7 @@ import wire
 from protocol_case import ECHO, NEVER, ProtocolTest, now_ms
 from wire import FOREVER, RESULT
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
+pytestmark = [pytest.mark.asan, pytest.mark.transport]
 
 
 class Replies(ProtocolTest):

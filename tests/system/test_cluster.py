@@ -13,7 +13,7 @@ from built import BUILD
 from cluster_case import ECHO, ClusterTest, frozen
 from wire import FOREVER, number_of, port_value
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.tsan
 
 
 def is_drained(node):

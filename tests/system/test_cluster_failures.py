@@ -12,7 +12,7 @@ from nats_server import Server, start_cluster
 from tcp_relay import Relay
 from wire import DEADLINE, FOREVER, port_value
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.asan
 
 
 class Traffic:

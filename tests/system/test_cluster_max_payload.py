@@ -11,7 +11,7 @@ from nats_server import INBOX, Client
 from tcp_relay import Relay
 from wire import FOREVER
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.asan
 
 MAKER = """
     local iso = require "isoport"

@@ -1,12 +1,8 @@
 """A native module whose correspondent is on another node."""
 
-import pytest
-
 from cluster_case import ClusterTest
 from native_case import WithProbe, packed
 from wire import FOREVER, port_value
-
-pytestmark = pytest.mark.sanitize
 
 
 class Modules(WithProbe, ClusterTest):

@@ -3,13 +3,9 @@
 import json
 import re
 
-import pytest
-
 from built import SOURCE
 from cluster_case import ECHO, ClusterTest
 from nats_server import INBOX, Client
-
-pytestmark = pytest.mark.sanitize
 
 MANUAL = (SOURCE / "docs/cluster.md").read_text().partition("### Permissions")[2].partition("\n## ")[0]
 ENTRY = MANUAL.split("```")[1]

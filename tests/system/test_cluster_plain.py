@@ -4,12 +4,9 @@ import json
 import random
 
 import msgpack
-import pytest
 
 from cluster_case import ECHO, ClusterTest
 from nats_server import Client
-
-pytestmark = pytest.mark.sanitize
 
 
 class Plain(ClusterTest):

@@ -6,7 +6,7 @@ from cluster_case import ClusterTest
 from tcp_relay import Relay
 from wire import FOREVER
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.asan
 
 BULK = bytes(60_000)
 

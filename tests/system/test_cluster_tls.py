@@ -24,7 +24,7 @@ class TlsTest(ClusterTest):
         self.start_nats("tls {cert_file: server.pem, key_file: server.key, timeout: 30}")
 
 
-@pytest.mark.sanitize
+@pytest.mark.tsan
 class StalledHandshake(TlsTest):
     def start_stalled(self, scheme, **cluster):
         """The node's first server greets it and then freezes. Its second is healthy."""

@@ -2,11 +2,7 @@
 
 import signal
 
-import pytest
-
 from config_case import ConfigTest
-
-pytestmark = pytest.mark.sanitize
 
 SPIN = "while true do end"
 

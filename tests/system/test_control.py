@@ -5,7 +5,7 @@ import pytest
 import wire
 from protocol_case import ProtocolTest
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.tsan
 
 SUBJECT = """
     local iso = require "isoport"

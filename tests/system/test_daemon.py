@@ -18,7 +18,7 @@ from harness import ISOPORT, ISOPORTD
 from protocol_case import ECHO, KIB, NEVER, ProtocolTest, now_ms
 from wire import FOREVER
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
+pytestmark = [pytest.mark.tsan, pytest.mark.transport]
 
 NOBODY, STRANGER = 65534, 65533
 needs_root = unittest.skipUnless(os.geteuid() == 0, "only root can act as another user")

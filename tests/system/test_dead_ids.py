@@ -7,7 +7,7 @@ from native_case import WithProbe, packed
 from supervision_case import SupervisionTest
 from wire import Refused, port_value
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.asan
 
 RELAY = """
     local iso = require "isoport"

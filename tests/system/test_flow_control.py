@@ -9,7 +9,7 @@ import wire
 from protocol_case import KIB, NEVER, ProtocolTest, now_ms
 from wire import FOREVER, POST, REQUEST
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
+pytestmark = [pytest.mark.tsan, pytest.mark.transport]
 
 MAILBOX = 64 * KIB
 LARGE = bytes(4 * KIB)

@@ -10,7 +10,7 @@ import wire
 from protocol_case import KIB, ProtocolTest, now_ms
 from wire import CALL, POST, REQUEST, RESULT, Raw
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
+pytestmark = [pytest.mark.asan, pytest.mark.transport]
 
 
 class Greeting(ProtocolTest):

@@ -12,7 +12,7 @@ from native_case import MODULES
 from supervision_case import SupervisionTest
 from built import class_folder, output_of
 
-pytestmark = pytest.mark.sanitize
+pytestmark = [pytest.mark.asan, pytest.mark.tsan]
 
 KEEPER = """
     local iso, fs = require "isoport", require "isoport.fs"

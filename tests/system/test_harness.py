@@ -79,7 +79,8 @@ class Processes(harness.SystemTest):
     def test_a_daemon_has_a_small_memory_limit(self):
         self.assertEqual(self.status()["limits"]["memory"], 512 << 20)
 
-    @pytest.mark.sanitize
+    @pytest.mark.asan
+    @pytest.mark.tsan
     @unittest.skipUnless(harness.SANITIZED, "only sanitizer builds have an RSS cap")
     def test_a_sanitizer_ends_a_daemon_that_passes_the_rss_cap(self):
         # The same options with a cap that any daemon passes, and with the report sent to standard error.

@@ -124,7 +124,7 @@ class TimeZone(ContainerTest):
         self.wait_until(lambda: (hour_shown() - first) % 24 in (8, 9), "the trace to move by 8 hours")
 
 
-@pytest.mark.sanitize
+@pytest.mark.tsan
 class DeletedSocket(AccessTest):
     def setUp(self):
         super().setUp()

@@ -11,7 +11,7 @@ from native_case import ProbeTest
 from protocol_case import ECHO, NEVER
 from supervision_case import SupervisionTest
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.tsan
 
 
 def lines_in(frames):

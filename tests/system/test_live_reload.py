@@ -9,7 +9,7 @@ import harness
 from native_case import MODULES, build_module
 from supervision_case import SupervisionTest
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.tsan
 
 
 class Reloading(SupervisionTest):

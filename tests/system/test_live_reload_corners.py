@@ -6,7 +6,7 @@ import wire
 from native_case import MODULES, build_module
 from supervision_case import SupervisionTest
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.asan
 
 # New code that holds the reload open until the test answers its call to "gate".
 GATED = 'require("isoport").call("gate", nil, -1)'

@@ -9,7 +9,7 @@ import pytest
 import harness
 from lua_case import LuaTest
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.asan
 
 RUNAWAYS = {
     "a bare loop": "while true do end",

@@ -4,7 +4,7 @@ import pytest
 
 from lua_case import LuaTest
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.tsan
 
 # `serve` starts an isolate that passes each message on to `inbox`, and gives its handle and port.
 # `take` gives the next messages of `inbox` as text.

@@ -9,7 +9,7 @@ import wire
 from protocol_case import ECHO, ProtocolTest
 from wire import Raw
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
+pytestmark = [pytest.mark.asan, pytest.mark.transport]
 
 VALUES = [None, True, False, 0, 1.0, -0.0, 0.1 + 0.2, math.nan, math.inf, 2**53 + 1, -2**63, 2**64 - 1,
           "", "a\0b", "é漢🍺", b"", b"\xff\0", [], {}, [1, None, 2], [None], {"a": None}, [[], {}],

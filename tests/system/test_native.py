@@ -10,7 +10,7 @@ import wire
 from native_case import ProbeTest, as_list, as_map, packed
 from protocol_case import ECHO, KIB, NEVER, now_ms
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.asan
 
 DEFAULT = -2
 PAUSED, ERRORS_NOT_FATAL, LINKED = 1, 2, 4

@@ -6,7 +6,7 @@ import wire
 from native_case import ProbeTest, packed
 from protocol_case import ECHO, NEVER
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.tsan
 
 RELAY = """local iso = require "isoport"
 iso.register("relay", iso.port(function(message) iso.send("boss", message) end))"""

@@ -5,7 +5,7 @@ import pytest
 import native_case
 import net_case
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.tsan
 
 
 class Handover(net_case.NetTest):

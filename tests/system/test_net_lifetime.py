@@ -15,7 +15,7 @@ import harness
 import net_case
 from net_case import read_all, read_line, reset
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.asan
 
 ECHO = """
     local function serve(peer)

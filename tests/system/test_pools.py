@@ -5,7 +5,7 @@ import pytest
 import wire
 from lua_case import LuaTest
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
+pytestmark = [pytest.mark.asan, pytest.mark.tsan, pytest.mark.transport]
 
 
 class HubTest(LuaTest):

@@ -8,7 +8,7 @@ import wire
 from protocol_case import ECHO, KIB, NEVER, ProtocolTest
 from wire import POST, port_value
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
+pytestmark = [pytest.mark.asan, pytest.mark.transport]
 
 UNUSED_PORT = 12345
 

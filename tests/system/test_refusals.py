@@ -6,7 +6,7 @@ import wire
 from access_case import ALICE, AccessTest, needs_root, rule
 from protocol_case import ECHO, ProtocolTest
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
+pytestmark = [pytest.mark.asan, pytest.mark.transport]
 
 
 class Requests(ProtocolTest):

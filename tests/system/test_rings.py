@@ -13,7 +13,7 @@ from harness import ISOPORTD
 from protocol_case import ECHO, KIB, ProtocolTest
 from wire import POST, REQUEST, SWITCH
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.asan
 
 
 class RingTest(ProtocolTest):

@@ -5,7 +5,7 @@ import pytest
 import wire
 from protocol_case import ECHO, ProtocolTest
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
+pytestmark = [pytest.mark.tsan, pytest.mark.transport]
 
 IDLE = 'require("isoport").port()'
 REPORT = 'require("isoport").send("boss", ...)'

@@ -13,7 +13,7 @@ import wire
 from harness import ISOPORTD
 from protocol_case import ECHO, KIB, NEVER, ProtocolTest, now_ms
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
+pytestmark = [pytest.mark.tsan, pytest.mark.transport]
 
 RELAY = """
     local iso = require "isoport"

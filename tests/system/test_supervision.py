@@ -8,7 +8,7 @@ import pytest
 import harness
 from supervision_case import SupervisionTest
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.tsan
 
 
 class Starting(SupervisionTest):

@@ -11,7 +11,7 @@ import access_case
 import wire
 from trace_case import HOSTILE, TraceTest, only
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
+pytestmark = [pytest.mark.tsan, pytest.mark.transport]
 
 
 class Events(TraceTest):

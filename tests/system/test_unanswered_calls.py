@@ -5,7 +5,7 @@ import pytest
 from native_case import MODULES, build_module
 from protocol_case import ProtocolTest
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
+pytestmark = [pytest.mark.asan, pytest.mark.transport]
 
 # As tests/modules/hoarder.c.
 HOARDER = """

@@ -13,7 +13,7 @@ from harness import SANITIZED
 from protocol_case import ECHO, KIB, NEVER
 from wire import CALL, FOREVER, POST, REQUEST, RESULT
 
-pytestmark = [pytest.mark.sanitize, pytest.mark.transport]
+pytestmark = [pytest.mark.asan, pytest.mark.transport]
 
 MIB = 1024 * KIB
 USER_MEMORY = 2 * MIB

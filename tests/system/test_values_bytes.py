@@ -4,7 +4,7 @@ import pytest
 
 from values_case import ValuesTest
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.asan
 
 
 class Bytes(ValuesTest):

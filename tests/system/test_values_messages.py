@@ -9,7 +9,7 @@ import pytest
 import wire
 from values_case import ValuesTest
 
-pytestmark = pytest.mark.sanitize
+pytestmark = pytest.mark.asan
 
 ECHO = "function(message) return message end"
 
