@@ -13,20 +13,25 @@
 
 static volatile sig_atomic_t is_ending;
 
-static void end_soon(int number) {
+static void on_time_up(int number) {
+    (void)number;
     is_ending = true;
+}
+
+/* A second SIGINT ends the command at once. */
+static void on_stop_signal(int number) {
+    is_ending = true;
+    signals_set_stop_deadline(number, NULL);
     if (number == SIGINT)
         signals_restore_default(SIGINT);
 }
 
-/* They are not blocked, so that a second SIGINT ends a command whose output is stuck. */
-static void catch_signals(void) {
-    struct sigaction action = {.sa_handler = end_soon, .sa_flags = SA_RESTART}, hangup;
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGALRM, &action, NULL);
-    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* as under nohup */
-        sigaction(SIGHUP, &action, NULL);
+static void start_period(const struct option_value *period) {
+    if (!period->text)
+        return;
+    struct timeval time = {(time_t)(period->number / 1000), (suseconds_t)(period->number % 1000 * 1000 + 1)};
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_time_up, .sa_flags = SA_RESTART}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){.it_value = time}, NULL);
 }
 
 static int write_filter(struct session *session, struct buffer *params) {
@@ -57,7 +62,9 @@ int follow_begin(struct session *session, const struct follower *follower) {
         (status = session_check(
              session, iso_request(session->client, "trace", params.data, params.size, ISO_DEFAULT, NULL))))
         return status;
-    catch_signals();
+    /* The period starts first, or its timer could replace the deadline of a stop. */
+    start_period(&session->options[OPTION_FOR]);
+    signals_catch_stops(on_stop_signal);
     return 0;
 }
 
@@ -112,14 +119,10 @@ static int await_events(struct session *session) {
 
 int follow_run(struct session *session, struct follower *follower) {
     const struct option_value *period = &session->options[OPTION_FOR];
-    if (period->text) {
-        struct timeval time = {(time_t)(period->number / 1000),
-                               (suseconds_t)(period->number % 1000 * 1000 + 1)};
-        setitimer(ITIMER_REAL, &(struct itimerval){.it_value = time}, NULL);
+    if (period->text)
         print_warning("%s for %s", follower->activity, period->text);
-    } else {
+    else
         print_warning("%s until Ctrl-C", follower->activity);
-    }
     int status = 0;
     for (bool is_last = false; !status && !is_last;) {
         status = await_events(session);

@@ -3,12 +3,14 @@
  * While all jobs are busy it still receives, so as to notice a lost connection, but only into a small
  * backlog. Once that is full, messages stay in the daemon and hold their senders back. */
 #include "client/cli/holder.h"
+#include "client/cli/signals.h"
 #include "client/cli/task.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 #include <sys/signalfd.h>
 #include <sys/timerfd.h>
 #include <sys/wait.h>
@@ -21,14 +23,15 @@ enum {
     GRACE_SECONDS = 2, /* between SIGTERM and SIGKILL */
 };
 
-enum { WATCH_SIGNALS, WATCH_GRACE, WATCH_DAEMON, WATCH_JOBS };
+enum { WATCH_CHILDREN, WATCH_STOPS, WATCH_GRACE, WATCH_DAEMON, WATCH_JOBS };
 
 struct server {
     struct session *session;
     struct holder holder;
     int status; /* of the first failure */
     bool is_stopping;
-    int signals, grace_timer;
+    int child_signals, grace_timer;
+    int stop_signals; /* an eventfd, which counts them */
 
     struct task tasks[MOST_JOBS];
     size_t task_count;
@@ -36,6 +39,9 @@ struct server {
     iso_message *backlog[BACKLOG_MESSAGES];
     size_t backlog_count, backlog_bytes;
 };
+
+/* There is one server, and signal handlers need it. */
+static struct server the_server;
 
 /* ---- The backlog ---- */
 
@@ -129,6 +135,18 @@ static void begin_stop(struct server *server) {
                       server->holder.name);
 }
 
+static void kill_jobs(void) {
+    signal_jobs(&the_server, SIGKILL);
+}
+
+/* This is a handler, and no signalfd, because the loop may be stuck in a write to standard error. */
+static void on_stop_signal(int number) {
+    int saved = errno;
+    signals_set_stop_deadline(number, kill_jobs);
+    eventfd_write(the_server.stop_signals, 1);
+    errno = saved;
+}
+
 static void note_status(struct server *server, int status) {
     server->status = server->status ? server->status : status;
     if (status && !server->is_stopping)
@@ -159,13 +177,10 @@ static void reap_children(struct server *server) {
     }
 }
 
-static void take_signal(struct server *server) {
-    struct signalfd_siginfo arrived;
-    if (read(server->signals, &arrived, sizeof arrived) != sizeof arrived)
+static void take_stop_signal(struct server *server) {
+    if (eventfd_read(server->stop_signals, &(eventfd_t){0}))
         return;
-    if (arrived.ssi_signo == SIGCHLD)
-        reap_children(server);
-    else if (server->is_stopping)
+    if (server->is_stopping)
         signal_jobs(server, SIGKILL);
     else
         begin_stop(server);
@@ -175,7 +190,8 @@ static int wait_for_work(struct server *server, int daemon) {
     iso_client *client = server->session->client;
     bool receives = wants_messages(server);
     struct pollfd watched[WATCH_JOBS + 2 * MOST_JOBS];
-    watched[WATCH_SIGNALS] = (struct pollfd){.fd = server->signals, .events = POLLIN};
+    watched[WATCH_CHILDREN] = (struct pollfd){.fd = server->child_signals, .events = POLLIN};
+    watched[WATCH_STOPS] = (struct pollfd){.fd = server->stop_signals, .events = POLLIN};
     watched[WATCH_GRACE] = (struct pollfd){.fd = server->grace_timer, .events = POLLIN};
     watched[WATCH_DAEMON] = (struct pollfd){.fd = receives ? daemon : -1, .events = iso_poll_events(client)};
     struct pollfd *pipes = watched + WATCH_JOBS;
@@ -193,8 +209,11 @@ static int wait_for_work(struct server *server, int daemon) {
     uint64_t expiries;
     if (watched[WATCH_GRACE].revents && read(server->grace_timer, &expiries, sizeof expiries) > 0)
         signal_jobs(server, SIGKILL);
-    if (watched[WATCH_SIGNALS].revents)
-        take_signal(server);
+    if (watched[WATCH_STOPS].revents)
+        take_stop_signal(server);
+    struct signalfd_siginfo arrived;
+    if (watched[WATCH_CHILDREN].revents && read(server->child_signals, &arrived, sizeof arrived) > 0)
+        reap_children(server);
     return 0;
 }
 
@@ -221,16 +240,13 @@ static int catch_signals(struct server *server) {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
-    struct sigaction hang_up;
-    if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN) /* as it is under nohup */
-        sigaddset(&signals, SIGHUP);
     signal(SIGCHLD, SIG_DFL); /* ignored, it would take the jobs' exit statuses with it */
     sigprocmask(SIG_BLOCK, &signals, NULL);
-    if ((server->signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK)) < 0 ||
+    if ((server->child_signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK)) < 0 ||
+        (server->stop_signals = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK | EFD_SEMAPHORE)) < 0 ||
         (server->grace_timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) < 0)
         return session_fail(server->session, ISO_E_LIMIT, "cannot watch for signals: %s", strerror(errno));
+    signals_catch_stops(on_stop_signal);
     return 0;
 }
 
@@ -245,13 +261,15 @@ static int run_serve(struct session *session) {
                             "cannot start %s: %s; give a program and its arguments as separate words",
                             program, strerror(error));
     session->reconnects = true;
-    struct server server = {.session = session, .task_count = jobs->text ? jobs->number : 1};
-    int status = catch_signals(&server);
-    if (status || (status = holder_open(session, &server.holder, "serve", (unsigned)server.task_count)))
+    struct server *server = &the_server;
+    server->session = session;
+    server->task_count = jobs->text ? jobs->number : 1;
+    int status = catch_signals(server);
+    if (status || (status = holder_open(session, &server->holder, "serve", (unsigned)server->task_count)))
         return status;
     /* So that a command which uses isoport finds the same daemon. */
     setenv("ISOPORT_SOCKET", iso_connection(session->client)->socket_path, true);
-    return run_loop(&server);
+    return run_loop(server);
 }
 
 const struct command serve_command = {

@@ -1,5 +1,6 @@
 """The programs as PID 1 of a container, and clients from outside the daemon's PID namespace."""
 
+import fcntl
 import json
 import os
 import signal
@@ -59,6 +60,29 @@ class Commands(ContainerTest):
         self.wait_until(lambda: signal.SIGINT not in signal_mask(process.inner_pid, "ShdPnd"))
         self.signal_pid_1(process, signal.SIGINT)
         self.assertEqual(process.wait(), 128 + signal.SIGINT)
+
+    def test_a_command_whose_output_is_blocked_still_stops_and_ends_its_jobs(self):
+        reader, writer = os.pipe()
+        self.addCleanup(os.close, reader)
+        self.addCleanup(os.close, writer)
+        os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+        job = 'read -r kind; [ "$kind" = 1 ] && echo $$ >job.pid && exec sleep 600; touch failed; exit 1'
+        server = self.start_cli("serve", "x", "--jobs", "2", "--", "sh", "-c", job, stderr=writer)
+        tracers = [(self.start_connected(*arguments, stdout=writer), number) for number in STOPS
+                   for arguments in (["trace"], ["graph", "--for", "1h"])]
+        for tracer, _ in tracers:
+            tracer.wait_for_output("isoport: ")
+        self.wait_for_name("x")
+        self.observer.post("x", 1)
+        job_pid = int(self.wait_until(lambda: self.run_program("cat", "job.pid").stdout))
+        self.observer.post("x", 2)
+        self.wait_until(lambda: (self.folder / "failed").exists() and len(children_of(server.pid)) == 1)
+        server.send_signal(signal.SIGTERM)
+        for tracer, number in tracers:
+            self.signal_pid_1(tracer, number)
+        for process, number in [(server, signal.SIGTERM), *tracers]:
+            self.assertEqual(process.wait(), 128 + number)
+        self.assertTrue(os.WIFSIGNALED(os.waitpid(job_pid, 0)[1]))  # This process has adopted the job.
 
     def test_serve_reaps_what_its_commands_leave_behind(self):
         process = self.start_connected("serve", "x", "--jobs", "3", "--",
