@@ -1,5 +1,8 @@
 #include "daemon/cluster/dial.h"
 
+#include "daemon/core/sandbox.h"
+
+#include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -137,7 +140,8 @@ int dial_next(struct dial *dial, natsStatus (*configure)(natsOptions *options, v
              index < configured ? dial->server->address : dial->discovered[index - configured]);
     int credentials = dial->config->credentials ? copy_credentials(dial->config->credentials) : -1;
     if (dial->config->credentials && credentials < 0)
-        return fault_set(fault, ISO_E_UNREACHABLE, "cluster.credentials: cannot read its file: %m");
+        return fault_set(fault, ISO_E_UNREACHABLE, "cluster.credentials: cannot read its file: %m%s",
+                         sandbox_advise_on_code(dial->config->credentials, errno).text);
     natsOptions *options = NULL;
     natsStatus status;
     int error;

@@ -72,11 +72,14 @@ struct advice sandbox_advise_on_code(const char *path, int number) {
 
 struct advice sandbox_advise_on_files(int number) {
     const char *state = sandbox_state_folder();
-    if (state && (number == EROFS || number == EACCES))
-        return advise(
-            "grant a folder under %.100s, or give uid %u access to this one and, to write there, add "
-            "it to ReadWritePaths= with `systemctl edit isoport`",
-            state, geteuid());
+    if (state && number == EROFS)
+        return advise("grant a folder under %.100s, or let uid %u write to this one and add its real path, "
+                      "with links followed, to ReadWritePaths= with `systemctl edit isoport`",
+                      state, geteuid());
+    if (state && number == EACCES)
+        return advise("the daemon runs as uid %u: give that user access, as with chown, or grant a folder "
+                      "under %.100s that it owns",
+                      geteuid(), state);
     if (number == EACCES)
         return advise("the daemon runs as uid %u: give that user access, or grant another folder", geteuid());
     return (struct advice){""};

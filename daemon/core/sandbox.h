@@ -39,7 +39,7 @@ struct advice {
     char text[320];
 };
 
-/* For the errno `number` from reading a script, a module or a configuration file at `path`. */
+/* For the errno `number` from reading a script, a module, a configuration file or a secret at `path`. */
 struct advice sandbox_advise_on_code(const char *path, int number);
 
 /* For the errno `number` from an operation in a granted folder. */

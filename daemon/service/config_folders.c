@@ -63,7 +63,8 @@ static void move_folder(const struct node *item, char **folder, struct grants *g
     }
     *folder = moved;
     record_move(grants, written, moved);
-    if (has_entries(written) && !path_is_same_file(written, moved))
+    /* The files of the configuration's own folder must stay where they are. */
+    if (*rest && has_entries(written) && !path_is_same_file(written, moved))
         node_warn(item,
                   "this folder is %.150s, so the isolate does not see the files in %.150s; move them, or "
                   "grant their folder by its absolute path",

@@ -11,6 +11,7 @@
 #include "daemon/service/time_zone.h"
 #include "proto/socket_path.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <search.h>
 #include <stdio.h>
@@ -59,7 +60,8 @@ static int check_cluster_files(const struct config_cluster *cluster, struct faul
                                     {"tls.key", cluster->key}};
     for (size_t index = 0; index < sizeof files / sizeof *files; index++)
         if (files[index][1] && access(files[index][1], R_OK))
-            return fault_set(fault, ISO_E_INVALID, "cluster.%s: cannot read its file: %m", files[index][0]);
+            return fault_set(fault, ISO_E_INVALID, "cluster.%s: cannot read its file: %m%s", files[index][0],
+                             sandbox_advise_on_code(files[index][1], errno).text);
     return 0;
 }
 
@@ -215,9 +217,6 @@ static void report_settings(struct reload_report *report, const struct settings 
 static int load_and_apply(const struct service *service, struct reload_report *report, struct fault *fault) {
     struct settings *settings = service->settings;
     struct change change = {.service = service, .report = report};
-    if (!*settings->flags->config_path)
-        return fault_set(fault, ISO_E_INVALID,
-                         "there is no configuration to reload: the daemon was started without --config");
     int error = config_load(settings->flags->config_path, CONFIG_AT_RELOAD, &change.config, fault);
     if (!error)
         error = check_isolates(settings->flags, change.config, service->launchers, service->supervisor,
@@ -249,6 +248,13 @@ static int reload(const struct service *service, struct buffer *out, struct faul
     time_zone_reload();
     if (service->restore_socket)
         service->restore_socket(service->listener);
+    if (!*service->settings->flags->config_path) {
+        log_notice("checked the time zone and the socket file; there is no configuration to reload");
+        return fault_set(
+            fault, ISO_E_INVALID,
+            "there is no configuration to reload: the daemon was started without --config, so it "
+            "only checked the time zone and its socket file");
+    }
     int error = load_and_apply(service, &report, fault);
     if (error)
         log_line("the reload failed, and the configuration is unchanged: %s", fault->text);

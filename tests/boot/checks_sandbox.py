@@ -52,10 +52,18 @@ def every_operation_works_in_a_relative_folder() -> None:
     expect((STATE / "data/kept").read_text(), "12")
 
 
+@check("files-shared-memory")
+def a_folder_in_dev_shm_outlasts_a_restart() -> None:
+    add_isolate("files", EVERY_FILE_OPERATION, grants={"files": ["/dev/shm/files"]})
+    run("install -d -o isoport /dev/shm/files && isoport reload")
+    run("""isoport call files '"/dev/shm/files"' && systemctl restart isoport""")
+    expect(run("cat /dev/shm/files/kept"), "12")
+
+
 @check("files-elsewhere")
 def a_folder_outside_the_state_folder_needs_read_write_paths() -> None:
     add_isolate("files", EVERY_FILE_OPERATION, grants={"files": ["/srv/shared"]})
-    refused(CHECK, "/srv/shared does not exist", "ReadWritePaths=")
+    refused(CHECK, "/srv/shared does not exist", "give that user access")
     run("groupadd readers && install -d -o isoport /srv/shared && "
         "install -o isoport -g readers -m 640 /dev/null /srv/shared/kept && isoport reload")
     assert "but not write there: Read-only file system" in run(CHECK)

@@ -48,7 +48,7 @@ def end_all_children() -> None:
                         if parent_of(pid) == os.getpid()]
             for pid in children:
                 os.kill(pid, signal.SIGKILL)
-            # Wait for any child: the init of a PID namespace ends only once the others in it have been reaped.
+            # Wait for any child, since the init of a PID namespace ends only after the others are reaped.
             if children:
                 os.waitpid(-1, 0)
 

@@ -151,7 +151,7 @@ class DeletedSocket(AccessTest):
             self.assertEqual(self.wait_until(self.pid_at_path), daemon.pid)
         self.cli_output("post", "inbox", "1")
         self.assertEqual(holder.receive().message, 1)
-        self.assertEqual(daemon.log.count("made the socket file"), 3)
+        self.assertEqual((daemon.log.count("made the socket file"), daemon.log.count("failed")), (3, 0))
         self.assertEqual(daemon.stop(), 0)
         self.assertEqual(os.listdir(self.run_folder), [])
 

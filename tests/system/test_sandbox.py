@@ -116,6 +116,10 @@ class StateFolder(ConfigTest):
         daemon.wait_for_output(warning)
         self.assertIn(warning, self.check().stderr)
 
+    def test_nobody_is_told_to_move_the_configuration_itself(self):
+        self.write_config(appender("."))
+        self.assertEqual(self.check().stderr, "")
+
     def test_the_gateway_saves_there(self):
         shutil.copytree(SOURCE / "conf/examples/gateway", self.folder / "etc", dirs_exist_ok=True)
         config = (self.folder / "etc/isoport.json").read_text().replace("7070", "0")
@@ -229,6 +233,19 @@ class Unprivileged(ConfigTest):
     def test_the_check_refuses_a_relative_folder_beside_a_read_only_configuration(self):
         self.write_lua(APPENDER, "etc/appender.lua")
         self.assert_refused(appender("data"), "etc/data does not exist", "Permission denied")
+
+    def test_state_that_root_owns_names_the_user_who_needs_it(self):
+        self.environment["ISOPORT_STATE_FOLDER"] = self.folder / "state"
+        self.write_lua(APPENDER, "etc/appender.lua")
+        self.write_file("state/data/file", "")
+        self.launch_daemon(*self.command, "--config", self.write_config(appender("data")))
+        with self.refused("failed", f"uid {NOBODY}: give that user access, as with chown"):
+            self.observer.call("appender", "data/file")
+
+    def test_a_secret_that_root_owns_names_the_user_who_needs_it(self):
+        self.write_file("etc/node.creds", "").chmod(0o600)
+        cluster = {"node": "a", "servers": ["nats://127.0.0.1:1"], "credentials": "node.creds"}
+        self.assert_refused({"cluster": cluster}, "cluster.credentials", f"uid {NOBODY}: let that user read")
 
     def test_a_low_port_names_the_capability(self):
         with open("/proc/sys/net/ipv4/ip_unprivileged_port_start") as setting:
