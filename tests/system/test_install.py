@@ -5,6 +5,8 @@ import os
 import re
 import shlex
 
+import pytest
+
 import harness
 from built import BUILD, COMPILER, SOURCE, InstalledTest, output_of
 
@@ -166,6 +168,7 @@ class Installed(InstalledTest):
         self.assertEqual([path for path in self.folder.rglob("*") if not path.is_dir()], [])
 
 
+@pytest.mark.scale
 class Configure(harness.SystemTest):
     def configure(self, versions):
         """Runs configure where pkg-config knows only these libraries."""
