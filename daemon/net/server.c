@@ -109,9 +109,9 @@ static bool open_loop(struct server *server) {
 static void close_loop(struct server *server) {
     alarm_cancel(&server->broker->alarms, &server->watchdog);
     alarm_cancel(&server->broker->alarms, &server->stop_poll);
+    signals_ignore_stop(); /* libevent is about to put the former handlers back */
     for (size_t index = 0; index < WATCH_COUNT && server->watches[index]; index++)
         event_free(server->watches[index]);
-    signals_ignore_stop(); /* libevent has put the former handlers back */
     if (server->network.base)
         event_base_free(server->network.base);
     libevent_global_shutdown();

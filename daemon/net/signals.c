@@ -1,6 +1,8 @@
 #include "daemon/net/signals.h"
 
 #include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <unistd.h>
 
@@ -27,13 +29,20 @@ static void ignore_unless_handled(int number) {
         sigaction(number, &(struct sigaction){.sa_handler = do_nothing, .sa_flags = SA_RESTART}, NULL);
 }
 
-static void exit_by_signal(int number) {
-    _exit(EXIT_BY_SIGNAL + number);
+static atomic_bool are_stops_ignored;
+
+/* Takes SIGTERM and SIGINT before the loop does, and again when libevent has given them back. */
+static void stop_at_once(int number) {
+    if (are_stops_ignored)
+        return;
+    if (getpid() == 1) /* the kernel drops a signal that PID 1 has no handler for */
+        _exit(EXIT_BY_SIGNAL + number);
+    signal(number, SIG_DFL);
+    raise(number);
 }
 
 void signals_init(void) {
-    /* The kernel drops a signal that PID 1 has no handler for. */
-    struct sigaction stop = {.sa_handler = getpid() == 1 ? exit_by_signal : SIG_DFL};
+    struct sigaction stop = {.sa_handler = stop_at_once, .sa_flags = SA_RESTART};
     sigaction(SIGTERM, &stop, NULL);
     sigaction(SIGINT, &stop, NULL);
 
@@ -59,6 +68,5 @@ void signals_allow_reload(void) {
 }
 
 void signals_ignore_stop(void) {
-    signal(SIGTERM, SIG_IGN);
-    signal(SIGINT, SIG_IGN);
+    are_stops_ignored = true;
 }

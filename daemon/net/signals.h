@@ -8,5 +8,5 @@ void signals_init(void);
 /* Once the loop watches SIGHUP: delivers one that was held back, and all later ones. */
 void signals_allow_reload(void);
 
-/* Once the loop has ended: a further signal must not change the exit status. */
+/* Before the loop gives up SIGTERM and SIGINT: a further signal must not change the exit status. */
 void signals_ignore_stop(void);

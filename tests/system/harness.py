@@ -37,6 +37,7 @@ ISOPORT = os.path.abspath(os.environ.get("ISOPORT", BUILD / "isoport"))
 
 # Sanitizers keep freed memory, so tests of resident memory mean nothing under them. No other test may ask.
 SANITIZED = bool(re.search(rb"__[at]san_init", Path(ISOPORTD).read_bytes()))
+UNDER_TSAN = b"__tsan_init" in Path(ISOPORTD).read_bytes()
 
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL|SUMMARY): \w+Sanitizer|:\d+:\d+: runtime error: ")
 

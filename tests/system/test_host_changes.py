@@ -42,6 +42,14 @@ class Signals(ContainerTest):
         ignored = signal_mask(daemon.pid, "SigIgn") & signal.valid_signals()
         self.assertEqual(ignored, {signal.SIGPIPE, signal.SIGXFSZ})
 
+    def test_further_stop_signals_never_change_its_exit_status(self):
+        for number in 5 * [signal.SIGTERM, signal.SIGINT]:
+            daemon = self.start_daemon()
+            self.status()
+            while daemon.returncode is None:
+                daemon.send_signal(number)
+            self.assertEqual(daemon.returncode, 0)
+
     def test_signals_that_its_parent_had_blocked_still_reach_it(self):
         self.write_file("isoport.json", "{}")
         daemon = self.launch_daemon("env", "--block-signal", ISOPORTD, "--config", "isoport.json")

@@ -4,9 +4,10 @@ import fcntl
 import json
 import os
 import signal
+import unittest
 
 from container_case import ContainerTest, children_of, signal_mask
-from harness import ISOPORT, ISOPORTD
+from harness import ISOPORT, ISOPORTD, UNDER_TSAN
 
 STOPS = (signal.SIGTERM, signal.SIGINT)
 
@@ -61,6 +62,7 @@ class Commands(ContainerTest):
         self.signal_pid_1(process, signal.SIGINT)
         self.assertEqual(process.wait(), 128 + signal.SIGINT)
 
+    @unittest.skipIf(UNDER_TSAN, "TSan holds a signal back until a blocked write has returned")
     def test_a_command_whose_output_is_blocked_still_stops_and_ends_its_jobs(self):
         reader, writer = os.pipe()
         self.addCleanup(os.close, reader)

@@ -7,6 +7,7 @@ import stat
 import wire
 from access_case import needs_root
 from built import SOURCE
+from cluster_case import needs_libnats
 from config_case import ConfigTest
 from container_case import needs_mounts
 from harness import ISOPORTD
@@ -242,6 +243,7 @@ class Unprivileged(ConfigTest):
         with self.refused("failed", f"uid {NOBODY}: give that user access, as with chown"):
             self.observer.call("appender", "data/file")
 
+    @needs_libnats
     def test_a_secret_that_root_owns_names_the_user_who_needs_it(self):
         self.write_file("etc/node.creds", "").chmod(0o600)
         cluster = {"node": "a", "servers": ["nats://127.0.0.1:1"], "credentials": "node.creds"}
