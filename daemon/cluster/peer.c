@@ -140,6 +140,7 @@ void peer_begin_session(struct peer *peer, uint64_t far_session) {
         log_notice("node \"%s\" is back", peer->far.node);
     peer->was_missed = false;
     peer->state = PEER_UP;
+    peer->offer_beats = 0;
     peer->far_session = far_session;
     peer->ping = clock_now();
     peer->owes_packet = true;
@@ -222,6 +223,7 @@ static bool send_packet(struct peer *peer, struct packet *packet) {
 }
 
 void peer_send_offer(struct peer *peer, uint64_t echo) {
+    peer->offer_beats = BEATS_OF_SILENCE;
     send_packet(peer, &(struct packet){.echo = echo});
 }
 

@@ -27,6 +27,7 @@ struct peer {
     uint64_t silent_beats, round_trip;
     uint64_t rival, rival_beat; /* another incarnation that has said hello, and when it first did */
     unsigned twin_beats;
+    unsigned offer_beats; /* how many more beats our latest offer of a session waits for its answer */
     struct traffic traffic;
 
     struct stream stream;

@@ -39,15 +39,17 @@ static void take_stance(struct bridge *bridge, enum stance stance) {
 
 /* Time */
 
+/* A peer that may still accept our offer is kept, or the session that it begins would end again at once. */
 static bool is_forgettable(struct peer *peer) {
     const struct config_cluster *config = bridge_config(peer->bridge);
-    return !peer->awaited.count &&
+    return !peer->awaited.count && !peer->offer_beats &&
            ((!peer->far.incarnation && !peer->route_count) ||
             peer->silent_beats * config->timeout_ms / BEATS_OF_SILENCE >= config->forget_ms);
 }
 
 static void beat_for(struct peer *peer) {
     peer->twin_beats -= peer->twin_beats > 0;
+    peer->offer_beats -= peer->offer_beats > 0;
     if (++peer->silent_beats >= BEATS_OF_SILENCE)
         end_session(peer, peer->far.incarnation ? "does not answer" : "has not been heard from",
                     LOG_AS_WARNING);

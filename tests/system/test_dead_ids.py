@@ -140,3 +140,4 @@ class OtherNodes(Senders, ClusterTest):
             with self.subTest(label):
                 self.assertEqual(send("post", port, label), "accepted")
                 self.assertEqual(receiver.receive().message, label)
+        self.assertNotIn("had given up", a.daemon.log)  # b kept the session that it had offered
