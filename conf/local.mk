@@ -1,6 +1,3 @@
-# The guest's side of scripts/boot-test, which tests the service that this folder makes.
-EXTRA_DIST += $(srcdir)/tests/boot/*.py tests/boot/boot-test.service
-
 # What makes a system service of it. These files are written with a package's paths, which make replaces.
 pkgsysconfdir = $(sysconfdir)/isoport
 relocate = sed -e 's|/etc/isoport|$(pkgsysconfdir)|g' -e 's|/usr/share/doc/isoport|$(docdir)|g' \

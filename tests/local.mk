@@ -9,7 +9,8 @@ AM_TESTS_ENVIRONMENT = \
 	export ISOPORT_BUILD='$(abs_top_builddir)' PYTHONDONTWRITEBYTECODE=1; \
 	export CC='$(CC)' CFLAGS='$(CFLAGS)' LDFLAGS='$(LDFLAGS)';
 TESTS += tests/pytest.ini
-EXTRA_DIST += tests/boot tests/conftest.py tests/coverage_report.py tests/models tests/pytest.ini tests/run_one.py
+EXTRA_DIST += $(srcdir)/tests/boot/*.py tests/boot/boot-test.service
+EXTRA_DIST += tests/conftest.py tests/coverage_report.py tests/models tests/pytest.ini tests/run_one.py
 
 include tests/unit/local.mk
 include tests/library/local.mk

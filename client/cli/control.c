@@ -1,9 +1,8 @@
 /* pause, resume, ping, stop, kill and start. */
 #include "client/cli/control.h"
 
+#include "client/cli/clock.h"
 #include "proto/writer.h"
-
-#include <time.h>
 
 struct target {
     iso_isolate isolate;
@@ -72,18 +71,12 @@ static int run_resume(struct session *session) {
     return status ? status : confirm(session, &target, iso_resume(session->client, &target.isolate, 0));
 }
 
-static double now_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-}
-
 static int run_ping(struct session *session) {
     const char *name = session->arguments[0];
     struct target target;
     enum outcome outcome;
     int status = find_target(session, &target);
-    double start = now_ms();
+    uint64_t start = clock_microseconds();
     if (status || (status = ping_target(session, &target, &outcome)))
         return status;
     if (outcome == GONE)
@@ -92,7 +85,7 @@ static int run_ping(struct session *session) {
         return session_fail(session, ISO_E_TIMEOUT,
                             "isolate %s did not answer in time; give a longer --timeout, or use isoport kill",
                             name);
-    return session_print(session, "answered in %.2f ms", now_ms() - start);
+    return session_print(session, "answered in %.2f ms", (double)(clock_microseconds() - start) / 1000);
 }
 
 static int fail_still_stopping(struct session *session) {

@@ -1,6 +1,7 @@
 bin_PROGRAMS += isoport
 isoport_SOURCES = \
 	client/cli/arguments.c client/cli/arguments.h \
+	client/cli/clock.h \
 	client/cli/command.h \
 	client/cli/control.c client/cli/control.h \
 	client/cli/events.c \

@@ -1,10 +1,10 @@
 /* listen, lookup and watch. */
 #include "client/cli/arguments.h"
+#include "client/cli/clock.h"
 #include "client/cli/holder.h"
 #include "client/cli/input.h"
 
 #include <inttypes.h>
-#include <time.h>
 
 static int await_delivery(struct session *session, struct holder *holder, iso_message **message) {
     int status;
@@ -61,23 +61,21 @@ const struct command listen_command = {
     .run = run_listen,
 };
 
-static int64_t now_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+static int64_t milliseconds_since(uint64_t began) {
+    return (int64_t)((clock_microseconds() - began) / 1000);
 }
 
 /* Counts whole tenths of a second, so that after a prompt connection a timeout names the time that was typed.
  * It is never 0 for a wait that was asked for, so that running out of time is still a timeout. */
-static int wait_left(int wait_ms, int64_t began) {
-    int64_t left = wait_ms - (now_ms() - began) / 100 * 100;
+static int wait_left(int wait_ms, uint64_t began) {
+    int64_t left = wait_ms - milliseconds_since(began) / 100 * 100;
     return wait_ms <= 0 ? wait_ms : left > 0 ? (int)left : 1;
 }
 
 /* One wait covers the daemon's start, any restart, and the name. */
 static int run_lookup(struct session *session) {
     int wait_ms = arguments_timeout(session, OPTION_WAIT, 0);
-    for (int64_t began = now_ms();;) {
+    for (uint64_t began = clock_microseconds();;) {
         session->daemon_wait_ms = wait_left(wait_ms, began);
         int status = session_connect(session);
         if (status)
@@ -87,7 +85,7 @@ static int run_lookup(struct session *session) {
         int result = iso_lookup(session->client, session->arguments[0], left_ms, &port);
         if (!result)
             return session_print(session, "%" PRIu64, port);
-        bool has_time = wait_ms == ISO_FOREVER || now_ms() - began < wait_ms;
+        bool has_time = wait_ms == ISO_FOREVER || milliseconds_since(began) < wait_ms;
         if (result != ISO_E_DISCONNECTED || !has_time)
             return session_check(session, result);
         iso_disconnect(session->client);

@@ -139,7 +139,8 @@ static void kill_jobs(void) {
     signal_jobs(&the_server, SIGKILL);
 }
 
-/* This is a handler, and no signalfd, because the loop may be stuck in a write to standard error. */
+/* Stop signals use a handler instead of the signalfd, because the loop may be stuck in a write to standard
+ * error. */
 static void on_stop_signal(int number) {
     int saved = errno;
     signals_set_stop_deadline(number, kill_jobs);

@@ -1,5 +1,6 @@
 #include "client/cli/top_panel.h"
 
+#include "client/cli/clock.h"
 #include "client/cli/table.h"
 #include "proto/utf8.h"
 
@@ -113,7 +114,7 @@ static void append_filter(struct buffer *line, const struct panel *panel) {
 /* What qualifies the table: a daemon that is silent, a filter, a slower pace. */
 static void append_remarks(struct buffer *line, const struct panel *panel) {
     const struct top_sampler *sampler = panel->sampler;
-    uint64_t silence = sampler->is_asking ? top_now() - sampler->asked : 0;
+    uint64_t silence = sampler->is_asking ? clock_microseconds() - sampler->asked : 0;
     char remark[96] = "";
     if (silence >= SILENCE_WORTH_TELLING)
         snprintf(remark, sizeof remark, "The daemon has not answered for %" PRIu64 " s  ", silence / 1000000);

@@ -1,11 +1,11 @@
 #include "client/cli/top_sampler.h"
 
+#include "client/cli/clock.h"
 #include "client/cli/field.h"
 #include "client/cli/listing.h"
 #include "proto/writer.h"
 
 #include <stdlib.h>
-#include <time.h>
 
 /* A sample may keep the daemon busy for one part in this many of the time. */
 enum { DAEMON_SHARE = 20, SLOWEST_PACE = 5000000, LONGEST_SLEEP_MS = 1000 };
@@ -25,12 +25,6 @@ static const struct part {
     [PART_CLIENTS] = {"clients", 6, {"id", "name", "received", "sent", "queued", "pid"}},
     [PART_STATUS] = {"status", 0, {NULL}},
 };
-
-uint64_t top_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-}
 
 /* The slot that has this id, or is free for it. */
 static uint32_t *place_of(const struct top_sampler *sampler, uint64_t id) {
@@ -131,7 +125,7 @@ static int ask(struct session *session, struct top_sampler *sampler, struct toke
     if (params.failed)
         return session_fail_no_memory(session);
     sampler->is_asking = true;
-    sampler->asked = top_now();
+    sampler->asked = clock_microseconds();
     return session_check(session, iso_request_start(session->client, part->method, params.data, params.size,
                                                     ISO_FOREVER, &(iso_ticket){0}));
 }
@@ -140,7 +134,7 @@ static int begin_sample(struct session *session, struct top_sampler *sampler) {
     struct top_sample *next = &sampler->next;
     iso_message_free(next->status);
     next->rows.size = next->texts.size = 0;
-    *next = (struct top_sample){next->rows, next->texts, .began = top_now(),
+    *next = (struct top_sample){next->rows, next->texts, .began = clock_microseconds(),
                                 .has_rates = sampler->latest.status != NULL};
     sampler->part = PART_ISOLATES;
     sampler->waited = 0;
@@ -174,7 +168,7 @@ static int take_page(struct session *session, struct top_sampler *sampler, const
 int top_sampler_advance(struct session *session, struct top_sampler *sampler, bool *is_new) {
     scoped_message result = NULL;
     int error = iso_receive(session->client, 0, &result);
-    uint64_t now = top_now();
+    uint64_t now = clock_microseconds();
     *is_new = false;
     if (error == ISO_E_TIMEOUT)
         return !sampler->is_asking && now >= sampler->due ? begin_sample(session, sampler) : 0;
@@ -195,7 +189,7 @@ int top_sampler_advance(struct session *session, struct top_sampler *sampler, bo
 }
 
 int top_sampler_timeout(struct session *session, const struct top_sampler *sampler) {
-    uint64_t now = top_now(), left = sampler->due > now ? (sampler->due - now + 999) / 1000 : 0;
+    uint64_t now = clock_microseconds(), left = sampler->due > now ? (sampler->due - now + 999) / 1000 : 0;
     int own = sampler->is_asking || left > LONGEST_SLEEP_MS ? LONGEST_SLEEP_MS : (int)left;
     int library = iso_poll_timeout(session->client);
     return library >= 0 && library < own ? library : own;

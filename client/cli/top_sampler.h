@@ -50,8 +50,6 @@ static inline const char *top_text(const struct top_sample *sample, uint32_t pla
     return (const char *)sample->texts.data + place;
 }
 
-uint64_t top_now(void);
-
 /* Does what can be done without waiting, up to one page. `*is_new` says whether `latest` has changed. */
 int top_sampler_advance(struct session *session, struct top_sampler *sampler, bool *is_new);
 

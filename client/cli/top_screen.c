@@ -1,6 +1,7 @@
 /* The terminal and the loop. Signals are let in only while the loop sleeps: ncurses' own handler for a
  * resize then never runs in the middle of drawing, and none is missed just before a sleep. */
 #include "client/cli/top_screen.h"
+#include "client/cli/clock.h"
 
 #include "client/cli/signals.h"
 #include "client/cli/table.h"
@@ -94,9 +95,9 @@ static int run_loop(struct panel *panel, const sigset_t *signals) {
             status = take_keys(panel, &has_changed);
         if (status || panel->is_done)
             break;
-        if (has_changed || top_now() - drawn >= REDRAW_MICROSECONDS) {
+        if (has_changed || clock_microseconds() - drawn >= REDRAW_MICROSECONDS) {
             panel_draw(panel);
-            drawn = top_now();
+            drawn = clock_microseconds();
         }
         status = sleep_for_news(panel, signals, &has_keys);
     }

@@ -10,7 +10,7 @@ struct adapter {
     bool has_unwritten;      /* libnats waits for natsConnection_ProcessWriteEvent */
 };
 
-/* Has the connection that is made from `options` use the adapter, whose `socket` must be -1. */
+/* Sets `options` so that a connection made from them uses the adapter. The adapter's `socket` must be -1. */
 natsStatus adapter_install(struct adapter *adapter, natsOptions *options);
 
 /* Closes the connection without waiting, and frees what the adapter holds of it. The caller still destroys

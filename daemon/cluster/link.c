@@ -240,7 +240,7 @@ static bool open_connection(struct link *link) {
     return true;
 }
 
-/* Has a denied subscription tried again later, so that a permission that is added takes effect. */
+/* Schedules another try of a denied subscription, so that a permission that is added takes effect. */
 static void plan_resubscription(struct link *link, enum inlet inlet) {
     link->is_denied[inlet] = true;
     link->resubscribe_time =

@@ -8,8 +8,8 @@ void presence_beat(struct bridge *bridge);
 void presence_resume(struct bridge *bridge); /* on a new connection to NATS */
 void presence_receive(struct bridge *bridge, const struct arrival *arrival);
 
-/* Has the peer with this subject asked for what it has missed, so that the stream is sent again from there.
- */
+/* Pings the peer that has this subject. The peer then reports the gap, and the stream is sent again from
+ * there. */
 void presence_note_unsent_packet(struct bridge *bridge, const char *subject);
 
 void presence_leave(struct bridge *bridge); /* ends every session, and forgets every peer */

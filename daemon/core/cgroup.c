@@ -4,6 +4,8 @@
  * systemd's ProcSubset=pid hides the rest. */
 #include "daemon/core/cgroup.h"
 
+#include "daemon/core/path.h"
+
 #include <inttypes.h>
 #include <limits.h>
 #include <stdbool.h>
@@ -168,23 +170,17 @@ static bool parse_mount(char *line, const struct hierarchy *hierarchy, struct mo
     return true;
 }
 
-/* What follows `ancestor` in `path`, or NULL if the path does not start with those whole components. */
-static const char *skip_components(const char *path, const char *ancestor) {
-    size_t size = strcmp(ancestor, "/") == 0 ? 0 : strlen(ancestor);
-    return strncmp(path, ancestor, size) == 0 && (!path[size] || path[size] == '/') ? path + size : NULL;
-}
-
 /* The path, below the mount's folder, of `cgroup` or else of its nearest ancestor that can be found there.
  * NULL if the mount shows only unrelated cgroups. */
 static const char *path_in_mount(const struct mount *mount, const char *cgroup) {
-    const char *below = skip_components(cgroup, mount->top);
+    const char *below = path_under(cgroup, mount->top);
     if (below)
-        return skip_components(below, "/..") ? NULL : below;
+        return path_under(below, "/..") ? NULL : below;
     /* A mount from outside the cgroup namespace has a top such as "/../..". That cgroup is an ancestor, but
      * the names of the ones in between are hidden. */
     const char *top = mount->top;
     while (top && *top)
-        top = skip_components(top, "/..");
+        top = path_under(top, "/..");
     return top;
 }
 

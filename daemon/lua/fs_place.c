@@ -134,9 +134,10 @@ static int resolve(struct place *place, const char *path, enum last_link last) {
 }
 
 static bool lies_in(struct place *place, const char *folder) {
-    size_t size = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
-    place->granted_size = size;
-    return strncmp(place->path, folder, size) == 0 && (place->path[size] == '/' || !place->path[size]);
+    const char *rest = path_under(place->path, folder);
+    if (rest)
+        place->granted_size = (size_t)(rest - place->path);
+    return rest;
 }
 
 /* A folder that is a prefix of the place has no link in it, so most need no resolving. */

@@ -7,11 +7,10 @@
 struct listener {
     struct network *network;
 
-    struct lock
-        lock; /* guards `file`, and changes to `accepting`; only the alarms' and the log's follow it */
+    struct lock lock; /* guards `file`, and changes to `accepting` */
     struct socket_file file;
     int accepting; /* the socket that the loop watches, which lags behind `file.socket` at a restore */
-    struct alarm catch_up; /* has the loop move to `file.socket` */
+    struct alarm catch_up; /* tells the loop to switch to `file.socket` */
 
     struct event *acceptable;
     struct event *pid_asked; /* watches the pid socket; NULL while another process has that socket's name */

@@ -26,12 +26,6 @@ static int check_spawn(struct invocation *invocation, const char *path) {
     return error;
 }
 
-static int check_folder(const char *folder, struct fault *fault) {
-    if (*folder != '/')
-        return fault_set(fault, ISO_E_INVALID, "grants: a folder must be absolute, not \"%.200s\"", folder);
-    return 0;
-}
-
 static int read_grants(struct invocation *invocation, struct grants **out) {
     const struct token *param = &invocation->params.grants;
     struct fault *fault = invocation->fault;
@@ -39,7 +33,9 @@ static int read_grants(struct invocation *invocation, struct grants **out) {
         return 0;
     int error = grants_read(param->bytes, param->size, out, fault);
     for (size_t index = 0; !error && index < (*out)->files.count; index++)
-        error = check_folder((*out)->files.items[index], fault);
+        if ((*out)->files.items[index][0] != '/')
+            error = fault_set(fault, ISO_E_INVALID, "grants: a folder must be absolute, not \"%.200s\"",
+                              (*out)->files.items[index]);
     /* The service cannot use most of a caller's folders. A script would learn that only after its spawn had
      * succeeded, since a file operation suspends it. */
     if (!error)

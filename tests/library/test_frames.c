@@ -88,17 +88,21 @@ static const struct {
     {BYTES("\224\002\010\201\247message\245cut")},
 };
 
-START_TEST(a_malformed_frame_ends_the_connection) {
-    struct script script = {0};
-    add_greeting(&script);
-    add_frame(&script, broken_frames[_i].bytes, broken_frames[_i].size);
-    pid_t peer = start_peer(&script);
+static void assert_ends_the_connection(struct script *script) {
+    pid_t peer = start_peer(script);
     iso_client *client;
     iso_message *message;
     assert_ok(NULL, iso_connect(&client, NULL));
     assert_fails(client, iso_receive(client, PATIENCE_MS, &message), ISO_E_DISCONNECTED, "not isoport's");
     assert_child_succeeds(peer);
     iso_disconnect(client);
+}
+
+START_TEST(a_malformed_frame_ends_the_connection) {
+    struct script script = {0};
+    add_greeting(&script);
+    add_frame(&script, broken_frames[_i].bytes, broken_frames[_i].size);
+    assert_ends_the_connection(&script);
 }
 END_TEST
 
@@ -107,13 +111,7 @@ START_TEST(a_length_that_no_frame_has_ends_the_connection) {
     add_greeting(&script);
     memset(script.bytes + script.size, 0xff, sizeof(uint32_t));
     script.size += sizeof(uint32_t);
-    pid_t peer = start_peer(&script);
-    iso_client *client;
-    iso_message *message;
-    assert_ok(NULL, iso_connect(&client, NULL));
-    assert_fails(client, iso_receive(client, PATIENCE_MS, &message), ISO_E_DISCONNECTED, "not isoport's");
-    assert_child_succeeds(peer);
-    iso_disconnect(client);
+    assert_ends_the_connection(&script);
 }
 END_TEST
 
