@@ -20,7 +20,7 @@ int json_to_message(struct buffer *out, const char *text, size_t size, struct fa
 int json_from_message(struct buffer *out, const void *data, size_t size, struct fault *fault);
 
 /* Both count from 1, and a column is a character. */
-struct json_place {
+struct json_position {
     uint64_t line, column;
 };
 
@@ -34,9 +34,9 @@ struct json_stream {
     void *context;
     size_t message_limit;
     const char *at, *end;
-    struct json_place place;       /* of `at` */
-    struct json_place value_place; /* where the latest value began */
-    struct buffer keys;            /* a struct json_key for each key of each open object */
+    struct json_position position;       /* of `at` */
+    struct json_position value_position; /* where the latest value began */
+    struct buffer keys;                  /* a struct json_key for each key of each open object */
 };
 
 void json_stream_init(struct json_stream *stream, json_source *source, void *context, size_t message_limit);
@@ -55,13 +55,13 @@ struct json_span {
     const char *text;
     size_t size;
     size_t count; /* of spans: this one, and those of all that it contains, which follow it */
-    struct json_place place, key_place; /* the same, outside an object */
+    struct json_position position, key_position; /* the same, outside an object */
     bool has_nul, key_has_nul;
 };
 
 /* Checks the syntax of `text`, which holds exactly one value, and appends a span for each value in it, in
  * order. It gives no meaning to tags and repeated keys. Fails as json_to_message does. */
-int json_outline(struct buffer *spans, const char *text, size_t size, struct fault *fault);
+int json_list_spans(struct buffer *spans, const char *text, size_t size, struct fault *fault);
 
 /* json_to_message for one span. An error has the line and column in the whole text. */
 int json_span_to_message(struct buffer *out, const struct json_span *span, struct fault *fault);

@@ -7,7 +7,7 @@
 
 struct json_key {
     size_t offset; /* of its msgpack str */
-    struct json_place place;
+    struct json_position position;
 };
 
 /* The first key that repeats an earlier one, or NULL. Offsets are into `message`. May reorder `keys`. */

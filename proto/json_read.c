@@ -22,8 +22,8 @@ struct parser {
 /* `depth` is how many of the message's containers lie around the value. */
 static bool parse_value(struct parser *parser, int depth);
 
-static bool fail_too_deep(struct json_scanner *scanner, struct json_place place) {
-    return json_fail(scanner, place, "too deep; a message may nest %d levels", MESSAGE_MAX_DEPTH);
+static bool fail_too_deep(struct json_scanner *scanner, struct json_position position) {
+    return json_fail(scanner, position, "too deep; a message may nest %d levels", MESSAGE_MAX_DEPTH);
 }
 
 /* Steps to the element after `count` others. False at the `closer`, which it takes, and on failure. */
@@ -37,15 +37,15 @@ static bool next_element(struct json_scanner *scanner, size_t count, int closer)
         return true;
     if (byte != ',')
         return json_fail_unexpected(scanner, closer == ']' ? "',' or ']'" : "',' or '}'");
-    struct json_place comma = scanner->stream->place;
+    struct json_position comma = scanner->stream->position;
     json_advance(scanner);
     return json_skip_space(scanner) != closer || json_fail(scanner, comma, "a trailing comma; remove it");
 }
 
-static bool parse_array(struct parser *parser, struct json_place place, int depth) {
+static bool parse_array(struct parser *parser, struct json_position position, int depth) {
     struct json_scanner *scanner = &parser->scanner;
     if (depth >= MESSAGE_MAX_DEPTH)
-        return fail_too_deep(scanner, place);
+        return fail_too_deep(scanner, position);
     size_t header = json_begin_header(scanner), count = 0;
     for (; next_element(scanner, count, ']'); count++)
         if (!parse_value(parser, depth + 1))
@@ -66,7 +66,7 @@ static struct token token_at(const struct json_scanner *scanner, size_t offset) 
 
 static bool parse_key(struct json_scanner *scanner) {
     struct json_stream *stream = scanner->stream;
-    struct json_key key = {scanner->out->size, stream->place};
+    struct json_key key = {scanner->out->size, stream->position};
     if (json_peek(scanner) != '"')
         return json_fail_unexpected(scanner, "a key in double quotes");
     if (!json_scan_string(scanner))
@@ -88,12 +88,12 @@ static bool check_keys(struct json_scanner *scanner, size_t count) {
     if (!repeated)
         return true;
     struct token name = token_at(scanner, repeated->offset);
-    return json_fail(scanner, repeated->place, "the key \"%.*s\" is repeated; keep one of them",
+    return json_fail(scanner, repeated->position, "the key \"%.*s\" is repeated; keep one of them",
                      name.size < 200 ? (int)name.size : 200, name.bytes);
 }
 
 /* Replaces the map at `header`, whose only key is `tag`, with what it stands for. */
-static bool convert_tag(struct json_scanner *scanner, struct json_place place, size_t header,
+static bool convert_tag(struct json_scanner *scanner, struct json_position position, size_t header,
                         const struct json_tag *tag) {
     if (scanner->out->failed)
         return json_fail_no_memory(scanner);
@@ -101,14 +101,15 @@ static bool convert_tag(struct json_scanner *scanner, struct json_place place, s
     reader_skip(&value);
     scoped_buffer converted = {0};
     if (!tag->convert(&converted, &value))
-        return json_fail(scanner, place, "%s takes %s; a map with that as its only key is written as a $map",
-                         tag->name, tag->wants);
+        return json_fail(scanner, position,
+                         "%s takes %s; a map with that as its only key is written as a $map", tag->name,
+                         tag->wants);
     scanner->out->size = header;
     buffer_append(scanner->out, converted.data, converted.size);
     return !converted.failed || json_fail_no_memory(scanner);
 }
 
-static bool parse_object(struct parser *parser, struct json_place place, int depth) {
+static bool parse_object(struct parser *parser, struct json_position position, int depth) {
     struct json_scanner *scanner = &parser->scanner;
     const struct json_tag *tag = NULL;
     size_t header = json_begin_header(scanner), count = 0;
@@ -119,7 +120,7 @@ static bool parse_object(struct parser *parser, struct json_place place, int dep
         tag = ++count == 1 ? json_find_tag(&first_key) : NULL;
         parser->saw_tag |= tag != NULL;
         if (!tag && depth >= MESSAGE_MAX_DEPTH)
-            return fail_too_deep(scanner, place);
+            return fail_too_deep(scanner, position);
         /* Checking at each doubling refuses an endless repetition early, for twice the work at most. */
         if (count >= 1024 && !(count & (count - 1)) && !check_keys(scanner, count))
             return false;
@@ -131,9 +132,9 @@ static bool parse_object(struct parser *parser, struct json_place place, int dep
         return false;
     scanner->stream->keys.size -= count * sizeof(struct json_key);
     if (tag)
-        return convert_tag(scanner, place, header, tag);
+        return convert_tag(scanner, position, header, tag);
     if (depth >= MESSAGE_MAX_DEPTH)
-        return fail_too_deep(scanner, place);
+        return fail_too_deep(scanner, position);
     return json_end_header(scanner, header, msgpack_pack_map, count);
 }
 
@@ -142,11 +143,11 @@ static bool parse_value(struct parser *parser, int depth) {
     int byte = json_skip_space(scanner);
     if (byte != '[' && byte != '{')
         return byte == '"' ? json_scan_string(scanner) : json_scan_word(scanner);
-    struct json_place place = scanner->stream->place;
+    struct json_position position = scanner->stream->position;
     if (++parser->open_brackets > MAX_OPEN_BRACKETS)
-        return fail_too_deep(scanner, place);
+        return fail_too_deep(scanner, position);
     json_advance(scanner);
-    bool parsed = byte == '[' ? parse_array(parser, place, depth) : parse_object(parser, place, depth);
+    bool parsed = byte == '[' ? parse_array(parser, position, depth) : parse_object(parser, position, depth);
     parser->open_brackets--;
     return parsed;
 }
@@ -155,7 +156,7 @@ static bool parse_message(struct parser *parser) {
     struct json_scanner *scanner = &parser->scanner;
     struct json_stream *stream = scanner->stream;
     int first = json_peek(scanner);
-    stream->value_place = stream->place;
+    stream->value_position = stream->position;
     if (!parse_value(parser, 0))
         return false;
     /* A number has no closing mark, and 1,5 or 12:30 must not pass for one that is followed by a mistake. */
@@ -170,13 +171,13 @@ static bool parse_message(struct parser *parser) {
     if (reader_left(&message) > stream->message_limit)
         return json_fail_too_large(scanner);
     if (parser->saw_tag && validate_message(message.at, reader_left(&message), scanner->fault) < 0)
-        return fail_too_deep(scanner, stream->value_place);
+        return fail_too_deep(scanner, stream->value_position);
     return true;
 }
 
 void json_stream_init(struct json_stream *stream, json_source *source, void *context, size_t message_limit) {
     *stream = (struct json_stream){
-        .source = source, .context = context, .message_limit = message_limit, .place = {1, 1}};
+        .source = source, .context = context, .message_limit = message_limit, .position = {1, 1}};
 }
 
 void json_stream_deinit(struct json_stream *stream) {
@@ -214,7 +215,7 @@ static struct json_stream stream_of(const char *text, size_t size) {
 
 int json_span_to_message(struct buffer *out, const struct json_span *span, struct fault *fault) {
     struct json_stream stream = stream_of(span->text, span->size);
-    stream.place = span->place;
+    stream.position = span->position;
     size_t start = out->size;
     int result = json_stream_next(&stream, out, fault);
     if (result == 0) {
@@ -229,7 +230,8 @@ int json_span_to_message(struct buffer *out, const struct json_span *span, struc
 }
 
 int json_to_message(struct buffer *out, const char *text, size_t size, struct fault *fault) {
-    return json_span_to_message(out, &(struct json_span){.text = text, .size = size, .place = {1, 1}}, fault);
+    return json_span_to_message(out, &(struct json_span){.text = text, .size = size, .position = {1, 1}},
+                                fault);
 }
 
 /* Of the string that is all of the scanner's output. */
@@ -248,12 +250,12 @@ static bool outline_key(struct json_scanner *scanner, struct json_span *span) {
 
 static bool outline_value(struct json_scanner *scanner, struct buffer *spans, bool has_key, int depth) {
     struct json_stream *stream = scanner->stream;
-    struct json_span span = {.key_place = stream->place};
+    struct json_span span = {.key_position = stream->position};
     if (has_key && !outline_key(scanner, &span))
         return false;
     int byte = json_skip_space(scanner);
     span.text = stream->at;
-    span.place = stream->place;
+    span.position = stream->position;
     size_t start = spans->size;
     buffer_append(spans, &span, sizeof span);
     if (spans->failed)
@@ -261,7 +263,8 @@ static bool outline_value(struct json_scanner *scanner, struct buffer *spans, bo
     scanner->out->size = 0;
     if (byte == '[' || byte == '{') {
         if (depth == MAX_OUTLINE_DEPTH)
-            return json_fail(scanner, span.place, "too deep; a file may nest %d levels", MAX_OUTLINE_DEPTH);
+            return json_fail(scanner, span.position, "too deep; a file may nest %d levels",
+                             MAX_OUTLINE_DEPTH);
         json_advance(scanner);
         for (size_t count = 0; next_element(scanner, count, byte == '[' ? ']' : '}'); count++)
             if (!outline_value(scanner, spans, byte == '{', depth + 1))
@@ -279,7 +282,7 @@ static bool outline_value(struct json_scanner *scanner, struct buffer *spans, bo
     return true;
 }
 
-int json_outline(struct buffer *spans, const char *text, size_t size, struct fault *fault) {
+int json_list_spans(struct buffer *spans, const char *text, size_t size, struct fault *fault) {
     struct json_stream stream = stream_of(text, size);
     scoped_buffer scratch = {0};
     struct json_scanner scanner = {.stream = &stream, .out = &scratch, .fault = fault};

@@ -11,7 +11,7 @@
 
 enum { BYTE_ORDER_MARK = 0xfeff, TAG_SLACK = 1024 };
 
-bool json_fail(struct json_scanner *scanner, struct json_place place, const char *format, ...) {
+bool json_fail(struct json_scanner *scanner, struct json_position position, const char *format, ...) {
     if (scanner->error)
         return false;
     char cause[400];
@@ -21,16 +21,17 @@ bool json_fail(struct json_scanner *scanner, struct json_place place, const char
     va_end(arguments);
     scanner->error =
         fault_set(scanner->fault, ISO_E_INVALID, "bad JSON at line %" PRIu64 ", column %" PRIu64 ": %s",
-                  place.line, place.column, cause);
+                  position.line, position.column, cause);
     return false;
 }
 
 bool json_fail_too_large(struct json_scanner *scanner) {
     const struct json_stream *stream = scanner->stream;
-    scanner->error = fault_set(scanner->fault, ISO_E_TOO_LARGE,
-                               "the value at line %" PRIu64 ", column %" PRIu64
-                               " is too large: message_size is %zu bytes; split it, or raise that limit",
-                               stream->value_place.line, stream->value_place.column, stream->message_limit);
+    scanner->error =
+        fault_set(scanner->fault, ISO_E_TOO_LARGE,
+                  "the value at line %" PRIu64 ", column %" PRIu64
+                  " is too large: message_size is %zu bytes; split it, or raise that limit",
+                  stream->value_position.line, stream->value_position.column, stream->message_limit);
     return false;
 }
 
@@ -71,51 +72,51 @@ static size_t take_wide_character(struct json_scanner *scanner, char bytes[4], u
         bytes[size++] = *stream->at++;
     while (size < wanted && (json_peek(scanner) & 0xc0) == 0x80);
     if (utf8_decode(bytes, size, code_point)) {
-        stream->place.column++;
+        stream->position.column++;
         return size;
     }
-    json_fail(scanner, stream->place, "byte 0x%02x is not UTF-8%s; convert the text to UTF-8", first,
+    json_fail(scanner, stream->position, "byte 0x%02x is not UTF-8%s; convert the text to UTF-8", first,
               first >= 0xfe ? ", and looks like UTF-16" : "");
     return 0;
 }
 
-static bool fail_on_character(struct json_scanner *scanner, struct json_place place, const char *expected,
-                              uint32_t code_point) {
+static bool fail_on_character(struct json_scanner *scanner, struct json_position position,
+                              const char *expected, uint32_t code_point) {
     bool curly = code_point >= 0x2018 && code_point <= 0x201f;
     const char *hint = code_point == '\'' || curly              ? "; strings take plain double quotes"
                        : code_point == '/' || code_point == '#' ? "; JSON has no comments"
                        : code_point == 0                        ? "; if this is UTF-16, convert it to UTF-8"
                                                                 : "";
     if (code_point == '\'')
-        return json_fail(scanner, place, "expected %s, found a single quote%s", expected, hint);
+        return json_fail(scanner, position, "expected %s, found a single quote%s", expected, hint);
     if (code_point >= ' ' && code_point <= '~')
-        return json_fail(scanner, place, "expected %s, found '%c'%s", expected, (int)code_point, hint);
-    return json_fail(scanner, place, "expected %s, found U+%04X%s", expected, code_point, hint);
+        return json_fail(scanner, position, "expected %s, found '%c'%s", expected, (int)code_point, hint);
+    return json_fail(scanner, position, "expected %s, found U+%04X%s", expected, code_point, hint);
 }
 
 bool json_fail_unexpected(struct json_scanner *scanner, const char *expected) {
-    struct json_place place = scanner->stream->place;
+    struct json_position position = scanner->stream->position;
     int byte = json_peek(scanner);
     uint32_t code_point = (uint32_t)byte;
     char bytes[4];
     if (byte == EOF)
-        return json_fail(scanner, place, "expected %s, but the text ends", expected);
+        return json_fail(scanner, position, "expected %s, but the text ends", expected);
     if (byte >= 0x80 && !take_wide_character(scanner, bytes, &code_point))
         return false;
-    return fail_on_character(scanner, place, expected, code_point);
+    return fail_on_character(scanner, position, expected, code_point);
 }
 
 int json_skip_space_and_marks(struct json_scanner *scanner) {
     int byte;
     while ((byte = json_skip_space(scanner)) == 0xef) {
-        struct json_place place = scanner->stream->place;
+        struct json_position position = scanner->stream->position;
         uint32_t code_point = 0;
         char bytes[4];
         if (!take_wide_character(scanner, bytes, &code_point) || code_point != BYTE_ORDER_MARK) {
-            fail_on_character(scanner, place, "a value", code_point);
+            fail_on_character(scanner, position, "a value", code_point);
             return EOF;
         }
-        scanner->stream->place = place; /* editors give it no column */
+        scanner->stream->position = position; /* editors give it no column */
     }
     return byte;
 }
@@ -179,7 +180,7 @@ static void append_character(struct buffer *out, uint32_t code_point) {
 
 static bool scan_escape(struct json_scanner *scanner) {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
-    struct json_place place = scanner->stream->place;
+    struct json_position position = scanner->stream->position;
     json_advance(scanner);
     const char *letter = memchr(letters, json_peek(scanner), sizeof letters - 1);
     if (letter) {
@@ -188,14 +189,14 @@ static bool scan_escape(struct json_scanner *scanner) {
         return true;
     }
     if (!take(scanner, 'u'))
-        return json_fail(scanner, place, "unknown escape; write a backslash as \\\\");
+        return json_fail(scanner, position, "unknown escape; write a backslash as \\\\");
     uint32_t code_point, low = 0;
     if (!scan_code_unit(scanner, &code_point))
         return false;
     if (code_point >= 0xd800 && code_point <= 0xdfff) {
         if (code_point >= 0xdc00 || !take(scanner, '\\') || !take(scanner, 'u') ||
             !scan_code_unit(scanner, &low) || low < 0xdc00 || low > 0xdfff)
-            return json_fail(scanner, place, "\\u%04x is a lone surrogate; write both halves of the pair",
+            return json_fail(scanner, position, "\\u%04x is a lone surrogate; write both halves of the pair",
                              code_point);
         code_point = 0x10000 + ((code_point - 0xd800) << 10 | (low - 0xdc00));
     }
@@ -210,7 +211,7 @@ static inline void copy_run(struct json_scanner *scanner, bool (*belongs)(int by
     while (end != stream->end && belongs((uint8_t)*end))
         end++;
     buffer_append(scanner->out, stream->at, (size_t)(end - stream->at));
-    stream->place.column += (size_t)(end - stream->at);
+    stream->position.column += (size_t)(end - stream->at);
     stream->at = end;
 }
 
@@ -219,7 +220,7 @@ static bool stands_for_itself(int byte) {
 }
 
 bool json_scan_string(struct json_scanner *scanner) {
-    struct json_place place = scanner->stream->place;
+    struct json_position position = scanner->stream->position;
     size_t header = json_begin_header(scanner);
     json_advance(scanner);
     for (int byte; (byte = json_peek(scanner)) != '"';) {
@@ -236,10 +237,10 @@ bool json_scan_string(struct json_scanner *scanner) {
                 return false;
             buffer_append(scanner->out, bytes, size);
         } else if (byte == EOF || byte == '\n' || byte == '\r') {
-            return json_fail(scanner, place, "this string is not closed%s",
+            return json_fail(scanner, position, "this string is not closed%s",
                              byte == EOF ? "" : " on its line; write a line break in it as \\n");
         } else {
-            return json_fail(scanner, scanner->stream->place,
+            return json_fail(scanner, scanner->stream->position,
                              "a control character in a string; write it as \\u%04x%s", byte,
                              byte ? "" : ", or if this is UTF-16, convert it to UTF-8");
         }
@@ -279,14 +280,14 @@ static bool is_number(const char *word, bool *is_float) {
     return skip_digits(&word) && !*word;
 }
 
-static bool convert_integer(struct json_scanner *scanner, struct json_place place, const char *word) {
+static bool convert_integer(struct json_scanner *scanner, struct json_position position, const char *word) {
     bool negative = *word == '-', overflow = false;
     uint64_t magnitude = 0;
     for (const char *digit = word + negative; *digit && !overflow; digit++)
         overflow = __builtin_mul_overflow(magnitude, 10, &magnitude) ||
                    __builtin_add_overflow(magnitude, *digit - '0', &magnitude);
     if (overflow || (negative && magnitude > (uint64_t)INT64_MAX + 1))
-        return json_fail(scanner, place,
+        return json_fail(scanner, position,
                          "the integer %.40s is out of range for 64 bits; add .0 for a float, or quote it",
                          word);
     if (negative)
@@ -296,38 +297,38 @@ static bool convert_integer(struct json_scanner *scanner, struct json_place plac
     return true;
 }
 
-static bool convert_float(struct json_scanner *scanner, struct json_place place, const char *word) {
+static bool convert_float(struct json_scanner *scanner, struct json_position position, const char *word) {
     locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
     if (!plain)
         return json_fail_no_memory(scanner);
     double value = strtod_l(word, NULL, plain);
     freelocale(plain);
     if (isinf(value))
-        return json_fail(scanner, place,
+        return json_fail(scanner, position,
                          "%.40s is out of range for a float; infinity is {\"$float\":\"inf\"}", word);
     write_float(scanner->out, value);
     return true;
 }
 
-static bool fail_on_word(struct json_scanner *scanner, struct json_place place, const char *word) {
+static bool fail_on_word(struct json_scanner *scanner, struct json_position position, const char *word) {
     const char *unsigned_word = word + (*word == '-' || *word == '+');
     if (!strcasecmp(unsigned_word, "nan") || !strcasecmp(unsigned_word, "inf") ||
         !strcasecmp(unsigned_word, "infinity"))
-        return json_fail(scanner, place, "JSON has no %s; write {\"$float\":\"%s\"}", word,
+        return json_fail(scanner, position, "JSON has no %s; write {\"$float\":\"%s\"}", word,
                          (*unsigned_word | 0x20) == 'n' ? "nan"
                          : *word == '-'                 ? "-inf"
                                                         : "inf");
     if (unsigned_word != word || is_digit(*word) || *word == '.')
-        return json_fail(scanner, place, "%.40s is not a number; write one like 12, -0.5 or 1e9, or quote it",
-                         word);
-    return json_fail(scanner, place,
+        return json_fail(scanner, position,
+                         "%.40s is not a number; write one like 12, -0.5 or 1e9, or quote it", word);
+    return json_fail(scanner, position,
                      "%.40s is not a value; a string takes double quotes, and the only words are true, "
                      "false and null",
                      word);
 }
 
 bool json_scan_word(struct json_scanner *scanner) {
-    struct json_place place = scanner->stream->place;
+    struct json_position position = scanner->stream->position;
     struct buffer *out = scanner->out;
     size_t start = out->size;
     while (is_in_word(json_peek(scanner)))
@@ -342,12 +343,12 @@ bool json_scan_word(struct json_scanner *scanner) {
     out->size = start;
     bool is_float;
     if (is_number(word, &is_float))
-        return is_float ? convert_float(scanner, place, word) : convert_integer(scanner, place, word);
+        return is_float ? convert_float(scanner, position, word) : convert_integer(scanner, position, word);
     if (!strcmp(word, "null"))
         write_nil(out);
     else if (!strcmp(word, "true") || !strcmp(word, "false"))
         write_bool(out, *word == 't');
     else
-        return fail_on_word(scanner, place, word);
+        return fail_on_word(scanner, position, word);
     return true;
 }

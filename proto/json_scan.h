@@ -26,7 +26,7 @@ static inline int json_peek(struct json_scanner *scanner) {
 /* Steps over the byte that json_peek gave, which is not a line end. */
 static inline void json_advance(struct json_scanner *scanner) {
     scanner->stream->at++;
-    scanner->stream->place.column++;
+    scanner->stream->position.column++;
 }
 
 /* Steps over white space, and gives the next byte or EOF. */
@@ -37,7 +37,7 @@ static inline int json_skip_space(struct json_scanner *scanner) {
             return byte;
         json_advance(scanner);
         if (byte == '\n')
-            scanner->stream->place = (struct json_place){scanner->stream->place.line + 1, 1};
+            scanner->stream->position = (struct json_position){scanner->stream->position.line + 1, 1};
     }
 }
 
@@ -55,7 +55,7 @@ size_t json_begin_header(struct json_scanner *scanner);
 bool json_end_header(struct json_scanner *scanner, size_t header,
                      int (*pack)(struct msgpack_packer *, size_t), size_t size);
 
-bool json_fail(struct json_scanner *scanner, struct json_place place, const char *format, ...)
+bool json_fail(struct json_scanner *scanner, struct json_position position, const char *format, ...)
     __attribute__((format(printf, 3, 4), cold));
 /* Says what comes next instead of `expected`. */
 bool json_fail_unexpected(struct json_scanner *scanner, const char *expected) __attribute__((cold));

@@ -4,18 +4,17 @@ proto_libproto_la_SOURCES = \
 	proto/buffer.c proto/buffer.h \
 	proto/fault.c proto/fault.h \
 	proto/frame.h \
+	proto/glob_match.c proto/glob_match.h \
 	proto/json.h proto/json_object.c proto/json_object.h proto/json_read.c \
 	proto/json_scan.c proto/json_scan.h proto/json_write.c \
 	proto/list.h \
-	proto/long_form.h \
-	proto/patience.c proto/patience.h \
 	proto/pid_socket.c proto/pid_socket.h \
 	proto/query.c proto/query.h \
-	proto/reader.c proto/reader.h \
+	proto/reader.c proto/reader.h proto/reader_inline.h \
 	proto/ring.c proto/ring.h \
 	proto/size.h \
 	proto/socket_path.c proto/socket_path.h \
-	proto/stars.c proto/stars.h \
+	proto/spin_budget.c proto/spin_budget.h \
 	proto/units.c proto/units.h \
 	proto/utf8.c proto/utf8.h \
 	proto/validate.c proto/validate.h \

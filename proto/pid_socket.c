@@ -104,7 +104,7 @@ struct socket_owner pid_socket_ask(const struct sockaddr_un *address) {
     return owner;
 }
 
-struct socket_owner_text socket_owner_title(struct socket_owner owner) {
+struct socket_owner_text socket_owner_name(struct socket_owner owner) {
     struct socket_owner_text title = {"isoportd"};
     if (owner.pid)
         snprintf(title.text, sizeof title.text, "isoportd (pid %jd, uid %ju)", (intmax_t)owner.pid,
@@ -114,10 +114,11 @@ struct socket_owner_text socket_owner_title(struct socket_owner owner) {
     return title;
 }
 
-struct socket_owner_text socket_owner_explain(struct socket_owner owner, const struct sockaddr_un *address) {
+struct socket_owner_text socket_owner_explain_lost_file(struct socket_owner owner,
+                                                        const struct sockaddr_un *address) {
     struct socket_owner_text sentence;
     snprintf(sentence.text, sizeof sentence.text, "%.48s is running, but its socket file %s was deleted; %s",
-             socket_owner_title(owner).text, address->sun_path,
+             socket_owner_name(owner).text, address->sun_path,
              owner.state == SOCKET_FILE_DELETED_SYSTEMD
                  ? "systemd made the file, so restart isoport.socket"
                  : "send that process SIGHUP, and it makes the file again");

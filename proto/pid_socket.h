@@ -40,7 +40,8 @@ struct socket_owner_text {
 };
 
 /* Such as "isoportd (pid 812, uid 998)". */
-struct socket_owner_text socket_owner_title(struct socket_owner owner);
+struct socket_owner_text socket_owner_name(struct socket_owner owner);
 
 /* For an owner that has lost its file: says so, and how to get the file back. */
-struct socket_owner_text socket_owner_explain(struct socket_owner owner, const struct sockaddr_un *address);
+struct socket_owner_text socket_owner_explain_lost_file(struct socket_owner owner,
+                                                        const struct sockaddr_un *address);

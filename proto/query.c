@@ -1,6 +1,6 @@
 #include "proto/query.h"
 
-#include "proto/stars.h"
+#include "proto/glob_match.h"
 #include "proto/units.h"
 
 #include <errno.h>
@@ -104,8 +104,8 @@ static int read_clause(struct clause *clause, const struct key *keys, const char
 
 int filter_add(struct filter *filter, const struct key *keys, const char *text, size_t size,
                struct fault *fault) {
-    if (filter->count == FILTER_MOST_CLAUSES)
-        return fault_set(fault, ISO_E_INVALID, "there can be %d filters at most", FILTER_MOST_CLAUSES);
+    if (filter->count == FILTER_MAX_CLAUSES)
+        return fault_set(fault, ISO_E_INVALID, "there can be %d filters at most", FILTER_MAX_CLAUSES);
     struct fault cause;
     if (read_clause(&filter->clauses[filter->count], keys, text, size, &cause))
         return fault_set(fault, ISO_E_INVALID, "filter \"%.*s\": %s", EXCERPT(text, size), cause.text);
@@ -113,8 +113,8 @@ int filter_add(struct filter *filter, const struct key *keys, const char *text, 
     return 0;
 }
 
-int order_parse(struct order *order, const struct key *keys, const char *text, size_t size,
-                struct fault *fault) {
+int sort_order_parse(struct sort_order *order, const struct key *keys, const char *text, size_t size,
+                     struct fault *fault) {
     bool descending = size && *text == '-';
     unsigned key;
     struct fault cause;
@@ -122,13 +122,13 @@ int order_parse(struct order *order, const struct key *keys, const char *text, s
         return fault_set(fault, ISO_E_INVALID, "sort: %s", cause.text);
     if (keys[key].is_list)
         return fault_set(fault, ISO_E_INVALID, "sort: %s is a list, which has no order", keys[key].name);
-    *order = (struct order){key, descending};
+    *order = (struct sort_order){key, descending};
     return 0;
 }
 
 bool clause_matches(const struct clause *clause, struct cell cell) {
     if (cell.type == CELL_TEXT)
-        return stars_match(clause->value, cell.text);
+        return glob_match(clause->value, cell.text, strlen(cell.text), GLOB_STAR_MATCHES_ALL);
     if (cell.type == CELL_NIL || !*clause->value)
         return cell.type == CELL_NIL && !*clause->value;
     return cell.number < clause->number   ? clause->takes_less

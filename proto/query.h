@@ -36,7 +36,7 @@ static inline struct cell cell_text(const char *text) {
 /* Numbers, texts and nil come in that order in either direction. worker2 is less than worker10. */
 int cell_compare(struct cell left, struct cell right, bool descending);
 
-enum { FILTER_MOST_CLAUSES = 16, CLAUSE_VALUE_LIMIT = 255 };
+enum { FILTER_MAX_CLAUSES = 16, CLAUSE_VALUE_LIMIT = 255 };
 
 /* One condition, such as `memory>1MiB`. */
 struct clause {
@@ -49,10 +49,10 @@ struct clause {
 
 struct filter {
     size_t count;
-    struct clause clauses[FILTER_MOST_CLAUSES];
+    struct clause clauses[FILTER_MAX_CLAUSES];
 };
 
-struct order {
+struct sort_order {
     unsigned key;
     bool descending;
 };
@@ -61,8 +61,8 @@ struct order {
 int key_find(const struct key *keys, const char *name, size_t size, unsigned *index, struct fault *fault);
 int filter_add(struct filter *filter, const struct key *keys, const char *text, size_t size,
                struct fault *fault);
-int order_parse(struct order *order, const struct key *keys, const char *text, size_t size,
-                struct fault *fault);
+int sort_order_parse(struct sort_order *order, const struct key *keys, const char *text, size_t size,
+                     struct fault *fault);
 
 /* The key that a clause's text starts with: its size, and where it is. */
 size_t clause_key(const char *text, size_t size, const char **key);

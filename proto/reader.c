@@ -1,11 +1,11 @@
 #include "proto/reader.h"
 
-#include "proto/long_form.h"
+#include "proto/reader_inline.h"
 
-struct token reader_long_form(const uint8_t **at, const uint8_t *end, uint8_t first) {
+struct token reader_slow_path(const uint8_t **at, const uint8_t *end, uint8_t first) {
     struct reader reader = {*at, end};
     struct token token = {0};
-    *at = read_long_form(&reader, &token, first) ? reader.at : NULL;
+    *at = reader_slow_path_inline(&reader, &token, first) ? reader.at : NULL;
     return token;
 }
 

@@ -73,13 +73,13 @@ READER_INLINE bool reader_container(struct token *token, enum token_type type, u
 }
 
 /* The forms whose first byte holds no part of the value. */
-READER_INLINE bool reader_is_long_form(uint8_t first) {
+READER_INLINE bool reader_needs_slow_path(uint8_t first) {
     return first > 0xc0 && first < 0xe0;
 }
 
 /* Reads one of those. Moves `*at`, or sets it to NULL. Nothing of the
  * caller's own is passed by address, so that its reader and token can stay in registers. */
-struct token reader_long_form(const uint8_t **at, const uint8_t *end, uint8_t first);
+struct token reader_slow_path(const uint8_t **at, const uint8_t *end, uint8_t first);
 
 /* Reads one token; a container's elements follow it. False if it is cut short, or is the unused 0xc1. */
 READER_INLINE bool reader_next(struct reader *reader, struct token *token) {
@@ -87,9 +87,9 @@ READER_INLINE bool reader_next(struct reader *reader, struct token *token) {
     if (reader->at == reader->end)
         return false;
     uint8_t first = *reader->at++;
-    if (reader_is_long_form(first)) {
+    if (reader_needs_slow_path(first)) {
         const uint8_t *at = reader->at;
-        *token = reader_long_form(&at, reader->end, first);
+        *token = reader_slow_path(&at, reader->end, first);
         reader->at = at ? at : reader->end;
         return at;
     }

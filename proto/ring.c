@@ -11,7 +11,7 @@ struct ring_header {
 };
 
 /* The two sides may be built for different word sizes, so the layout must not depend on that. */
-_Static_assert(offsetof(struct ring_side, sleeps) == 128 && sizeof(struct ring_side) == 256 &&
+_Static_assert(offsetof(struct ring_side, wants_wakeup) == 128 && sizeof(struct ring_side) == 256 &&
                    sizeof(struct ring_header) == 1024,
                "the shared memory has the layout that docs/protocol.md gives");
 _Static_assert(ATOMIC_INT_LOCK_FREE == 2, "atomics work between processes only if they need no lock");
@@ -48,8 +48,8 @@ static size_t least(size_t one, size_t other) {
     return one < other ? one : other;
 }
 
-static bool claim_bell(const struct ring *ring) {
-    return atomic_load(&ring->peer->sleeps) && atomic_exchange(&ring->peer->sleeps, 0);
+static bool take_wakeup_request(const struct ring *ring) {
+    return atomic_load(&ring->peer->wants_wakeup) && atomic_exchange(&ring->peer->wants_wakeup, 0);
 }
 
 ssize_t ring_read(struct ring *ring, void *bytes, size_t size, bool *wakes_peer) {
@@ -66,7 +66,7 @@ ssize_t ring_read(struct ring *ring, void *bytes, size_t size, bool *wakes_peer)
         memcpy((uint8_t *)bytes + first, ring->bytes, size - first);
     ring->position += (uint32_t)size;
     atomic_store(&ring->own->position, ring->position);
-    *wakes_peer = held - size <= ring->size / 2 && claim_bell(ring);
+    *wakes_peer = held - size <= ring->size / 2 && take_wakeup_request(ring);
     return (ssize_t)size;
 }
 
@@ -93,6 +93,6 @@ ssize_t ring_write(struct ring *ring, const struct iovec *parts, size_t count, b
     if (!written)
         return 0;
     atomic_store(&ring->own->position, ring->position);
-    *wakes_peer = claim_bell(ring);
+    *wakes_peer = take_wakeup_request(ring);
     return (ssize_t)written;
 }

@@ -12,11 +12,11 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
-enum { RING_HEADER_SIZE = 4096, RING_SPACING = 128 /* processors fetch cache lines in pairs */ };
+enum { RING_HEADER_SIZE = 4096, RING_FIELD_ALIGNMENT = 128 /* processors fetch cache lines in pairs */ };
 
 struct ring_side {
-    _Alignas(RING_SPACING) _Atomic uint32_t position; /* bytes moved so far, modulo 2^32 */
-    _Alignas(RING_SPACING) _Atomic uint32_t sleeps;   /* not 0: it wants the bell rung */
+    _Alignas(RING_FIELD_ALIGNMENT) _Atomic uint32_t position;     /* bytes moved so far, modulo 2^32 */
+    _Alignas(RING_FIELD_ALIGNMENT) _Atomic uint32_t wants_wakeup; /* not 0: it wants the bell rung */
 };
 
 /* One end of one pipe. */
@@ -54,12 +54,12 @@ static inline bool ring_has_room(const struct ring *out) {
 }
 
 /* Look once more afterwards, and only then sleep. */
-static inline void ring_ask_for_bell(const struct ring *ring) {
-    atomic_store(&ring->own->sleeps, 1);
+static inline void ring_request_wakeup(const struct ring *ring) {
+    atomic_store(&ring->own->wants_wakeup, 1);
 }
 
 /* Relaxed: at worst, a bell rings for nothing. */
-static inline void ring_cancel_bell(const struct ring *ring) {
-    if (atomic_load_explicit(&ring->own->sleeps, memory_order_relaxed))
-        atomic_store_explicit(&ring->own->sleeps, 0, memory_order_relaxed);
+static inline void ring_cancel_wakeup(const struct ring *ring) {
+    if (atomic_load_explicit(&ring->own->wants_wakeup, memory_order_relaxed))
+        atomic_store_explicit(&ring->own->wants_wakeup, 0, memory_order_relaxed);
 }

@@ -1,6 +1,6 @@
 #include "proto/validate.h"
 
-#include "proto/long_form.h"
+#include "proto/reader_inline.h"
 #include "proto/utf8.h"
 
 enum flaw { FLAW_CUT_SHORT, FLAW_NOT_UTF8, FLAW_RESERVED, FLAW_TOO_DEEP, FLAW_TRAILING };

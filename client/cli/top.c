@@ -93,7 +93,7 @@ static int read_options(struct session *session, struct top_sampler *sampler, st
     const struct option_value *filter = &options[OPTION_FILTER];
     const char *sort = options[OPTION_SORT].text ? options[OPTION_SORT].text : "-messages";
     struct fault fault;
-    int error = order_parse(&view->order, top_keys, sort, strlen(sort), &fault);
+    int error = sort_order_parse(&view->order, top_keys, sort, strlen(sort), &fault);
     for (size_t index = 0; index < filter->count && !error; index++)
         error = top_filter_add(&view->filter, filter->texts[index], strlen(filter->texts[index]), &fault);
     if (error)

@@ -178,7 +178,7 @@ static void open_prompt(struct panel *panel) {
 /* The table */
 
 static int sort_by(struct panel *panel, unsigned key) {
-    panel->view->order = (struct order){key, .descending = key >= TOP_MESSAGES};
+    panel->view->order = (struct sort_order){key, .descending = key >= TOP_MESSAGES};
     return arrange_from_the_top(panel);
 }
 

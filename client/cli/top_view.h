@@ -32,7 +32,7 @@ struct cell top_cell(const struct top_sample *sample, const struct top_row *row,
 struct top_view {
     const struct top_sample *sample;
     struct filter filter;
-    struct order order;
+    struct sort_order order;
     struct buffer entries; /* the rows that pass, in order */
 };
 

@@ -82,7 +82,8 @@ static bool explain_deleted_file(const struct search *search, struct fault *faul
     for (size_t index = 0; index < search->absent_count; index++) {
         struct socket_owner owner = pid_socket_ask(&search->absent[index]);
         if (socket_owner_lost_file(owner)) {
-            fault_format(fault, search->code, "%s", socket_owner_explain(owner, &search->absent[index]).text);
+            fault_format(fault, search->code, "%s",
+                         socket_owner_explain_lost_file(owner, &search->absent[index]).text);
             return true;
         }
     }

@@ -2,7 +2,7 @@
 
 #include "proto/fault.h"
 #include "proto/frame.h"
-#include "proto/long_form.h"
+#include "proto/reader_inline.h"
 
 #include <stdlib.h>
 

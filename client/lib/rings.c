@@ -41,7 +41,7 @@ bool rings_hear_bells(struct rings *rings, int socket) {
 ssize_t rings_read(struct rings *rings, int socket, void *bytes, size_t size, bool stays_armed) {
     do {
         if (stays_armed)
-            ring_ask_for_bell(&rings->pair.in);
+            ring_request_wakeup(&rings->pair.in);
         bool wakes_peer;
         ssize_t got = ring_read(&rings->pair.in, bytes, size, &wakes_peer);
         if (wakes_peer)
@@ -63,23 +63,23 @@ static bool is_ready(const struct rings *rings, bool for_room) {
 }
 
 bool rings_poll(struct rings *rings, bool for_room, uint64_t began) {
-    if (!rings->reading || !rings->is_dense || !patience_allows(&rings->patience, began))
+    if (!rings->reading || !rings->is_dense || !spin_budget_allows(&rings->spin_budget, began))
         return false;
-    ring_cancel_bell(&rings->pair.in);
+    ring_cancel_wakeup(&rings->pair.in);
     uint64_t now = began;
     bool has_found;
-    while (!(has_found = is_ready(rings, for_room)) && now - began < PATIENCE_LIMIT) {
+    while (!(has_found = is_ready(rings, for_room)) && now - began < SPIN_MAX_NS) {
         sched_yield(); /* the daemon may need this very processor */
         now = nanoseconds_now();
     }
-    patience_settle(&rings->patience, began, now, has_found);
+    spin_budget_record(&rings->spin_budget, began, now, has_found);
     return has_found;
 }
 
 bool rings_arm(struct rings *rings, bool for_room) {
     if (rings->reading)
-        ring_ask_for_bell(&rings->pair.in);
+        ring_request_wakeup(&rings->pair.in);
     if (for_room)
-        ring_ask_for_bell(&rings->pair.out);
+        ring_request_wakeup(&rings->pair.out);
     return is_ready(rings, for_room);
 }

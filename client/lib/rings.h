@@ -2,8 +2,8 @@
  * carries only bells and the hang-up. Whoever holds the link's lock writes; the rest is the client's. */
 #pragma once
 
-#include "proto/patience.h"
 #include "proto/ring.h"
+#include "proto/spin_budget.h"
 
 struct rings {
     struct ring_pair pair;
@@ -11,7 +11,7 @@ struct rings {
     bool has_ended;        /* the daemon has hung up, and what is in the ring is the last */
     bool is_dense;         /* the last wait was short */
     uint64_t last_checked; /* that the daemon is there; the writer's */
-    struct patience patience;
+    struct spin_budget spin_budget;
 };
 
 /* As transport_write and transport_read. With `stays_armed`, whatever comes after the read rings the bell. */

@@ -138,7 +138,7 @@ void transport_wait(struct transport *transport, bool for_room, int timeout_ms) 
         return;
     if (!rings_arm(rings, for_room) && sleep_on_socket(transport, false, timeout_ms) && rings->reading)
         rings_hear_bells(rings, transport->socket);
-    rings->is_dense = nanoseconds_now() - began < PATIENCE_DENSE;
+    rings->is_dense = nanoseconds_now() - began < SPIN_MAX_INTERVAL_NS;
 }
 
 void transport_wake(struct transport *transport) {

@@ -77,28 +77,6 @@ int name_check_address(const char *text, size_t size, struct fault *fault) {
     return check_rule(rule, text, size, fault);
 }
 
-/* A mismatch goes back to the last star only, which is enough, and keeps the time polynomial. */
-bool name_matches(const char *pattern, const char *text, size_t size) {
-    const char *end = text + size, *after_star = NULL, *retry = NULL;
-    while (text < end) {
-        if (*pattern == '*') {
-            after_star = ++pattern;
-            retry = text;
-        } else if (*pattern && *pattern == *text) {
-            pattern++;
-            text++;
-        } else if (after_star && *retry != '@') {
-            pattern = after_star;
-            text = ++retry;
-        } else {
-            return false;
-        }
-    }
-    while (*pattern == '*')
-        pattern++;
-    return !*pattern;
-}
-
 /* Leaves `out->node` empty for a name on this machine, with its node's name or without. */
 static int parse_address(const struct broker *broker, const char *text, size_t size, struct remote_name *out,
                          struct fault *fault) {

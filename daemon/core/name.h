@@ -44,9 +44,6 @@ struct remote_name {
 /* As name_check, but it may be `name@node` too. */
 int name_check_address(const char *text, size_t size, struct fault *fault);
 
-/* A `*` in the pattern stands for any run of characters but `@`. */
-bool name_matches(const char *pattern, const char *text, size_t size);
-
 /* For a sender, with no lock held, where name_acquire has found nothing: says why, unless it is `name@node`
  * and can be sent to. */
 __attribute__((cold)) int name_acquire_abroad(struct broker *broker, const char *text, size_t size,

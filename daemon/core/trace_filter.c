@@ -1,7 +1,7 @@
 #include "daemon/core/trace_filter.h"
 
 #include "daemon/core/name.h"
-#include "proto/stars.h"
+#include "proto/glob_match.h"
 
 #include <stdlib.h>
 
@@ -33,7 +33,7 @@ void trace_filter_deinit(struct trace_filter *filter) {
 
 bool trace_filter_has_name(const struct trace_filter *filter, const char *name) {
     for (size_t index = 0; name && index < filter->pattern_count; index++)
-        if (stars_match(filter->patterns[index], name))
+        if (glob_match(filter->patterns[index], name, strlen(name), GLOB_STAR_MATCHES_ALL))
             return true;
     return false;
 }

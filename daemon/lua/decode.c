@@ -7,7 +7,7 @@
 #include "daemon/lua/state.h"
 #include "daemon/lua/values.h"
 
-#include "proto/long_form.h"
+#include "proto/reader_inline.h"
 
 #include <math.h>
 

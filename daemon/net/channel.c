@@ -112,11 +112,11 @@ bool channel_has_hung_up(struct channel *channel) {
 
 static bool await_input(struct channel *channel) {
     uint64_t now = clock_now();
-    bool is_dense = now - channel->last_rest < PATIENCE_DENSE;
+    bool is_dense = now - channel->last_rest < SPIN_MAX_INTERVAL_NS;
     channel->last_rest = now;
     if (is_dense && lookout_watch(channel->lookout, &channel->watched, &channel->rings.in, now))
         return true;
-    ring_ask_for_bell(&channel->rings.in);
+    ring_request_wakeup(&channel->rings.in);
     return !ring_has_input(&channel->rings.in);
 }
 
@@ -124,7 +124,7 @@ bool channel_rest(struct channel *channel, bool wants_input) {
     if (!channel->reads_ring)
         return true;
     if (channel->writes_ring && channel->is_full) {
-        ring_ask_for_bell(&channel->rings.out);
+        ring_request_wakeup(&channel->rings.out);
         if (ring_has_room(&channel->rings.out))
             return false;
     }

@@ -12,7 +12,7 @@ static void drop(struct lookout *lookout, struct watched_ring *watched) {
 /* With the lock held. True if the ring had input, and its owner is poked. */
 static bool check(struct lookout *lookout, struct watched_ring *watched, bool for_the_last_time) {
     if (for_the_last_time)
-        ring_ask_for_bell(&watched->ring);
+        ring_request_wakeup(&watched->ring);
     bool has_input = ring_has_input(&watched->ring);
     if (has_input || for_the_last_time)
         drop(lookout, watched);
@@ -33,15 +33,15 @@ static enum sight look(struct lookout *lookout, uint64_t began, bool may_go_on) 
     lock_scope(&lookout->lock);
     lookout->has_looked = true;
     lookout->is_away = false;
-    may_go_on = may_go_on && patience_allows(&lookout->patience, now);
+    may_go_on = may_go_on && spin_budget_allows(&lookout->spin_budget, now);
     bool has_found = false;
     list_each (link, &lookout->watched) {
         struct watched_ring *watched = container_of(link, struct watched_ring, link);
-        has_found |= check(lookout, watched, !may_go_on || now > watched->since + PATIENCE_LIMIT);
+        has_found |= check(lookout, watched, !may_go_on || now > watched->since + SPIN_MAX_NS);
     }
     if (!has_found && lookout->count)
         return SIGHT_NOTHING;
-    patience_settle(&lookout->patience, began, now, has_found);
+    spin_budget_record(&lookout->spin_budget, began, now, has_found);
     lookout->is_posted = has_found && may_go_on;
     return lookout->is_posted ? SIGHT_INPUT : SIGHT_END;
 }
@@ -87,7 +87,7 @@ bool lookout_watch(struct lookout *lookout, struct watched_ring *watched, const 
     lock_scope(&lookout->lock);
     if (!list_is_empty(&watched->link))
         drop(lookout, watched);
-    if (lookout->count == MOST_WATCHED || !patience_allows(&lookout->patience, now) ||
+    if (lookout->count == MOST_WATCHED || !spin_budget_allows(&lookout->spin_budget, now) ||
         (lookout->is_posted && lookout->is_away))
         return false;
     if (!lookout->is_posted) {
@@ -96,7 +96,7 @@ bool lookout_watch(struct lookout *lookout, struct watched_ring *watched, const 
         lookout->is_posted = lookout->has_looked = true;
         lookout->is_away = false;
     }
-    ring_cancel_bell(ring);
+    ring_cancel_wakeup(ring);
     watched->ring = *ring;
     watched->since = now;
     list_append(&lookout->watched, &watched->link);

@@ -7,8 +7,8 @@
 #pragma once
 
 #include "daemon/core/handler.h"
-#include "proto/patience.h"
 #include "proto/ring.h"
+#include "proto/spin_budget.h"
 
 struct lookout {
     struct lock lock; /* comes before a handler's */
@@ -16,7 +16,7 @@ struct lookout {
     size_t count;
     bool is_posted;           /* the task is queued or running */
     bool has_looked, is_away; /* since the last tick; for a whole tick */
-    struct patience patience;
+    struct spin_budget spin_budget;
     struct task task;
     struct pool *pool;
 };

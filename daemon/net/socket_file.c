@@ -170,7 +170,8 @@ static int advise(const struct socket_file *file, struct socket_owner owner, str
     struct stat status;
     bool is_missing = lstat(path, &status) != 0;
     if (is_missing && socket_owner_lost_file(owner))
-        return fault_set(fault, ISO_E_EXISTS, "another %s", socket_owner_explain(owner, &file->address).text);
+        return fault_set(fault, ISO_E_EXISTS, "another %s",
+                         socket_owner_explain_lost_file(owner, &file->address).text);
     if (cause.code != ISO_E_EXISTS)
         return fault_set(fault, cause.code, "%s; give another path with --socket", cause.text);
     if (is_missing) /* that daemon has no pid socket yet, or has it in another network namespace */
@@ -179,7 +180,7 @@ static int advise(const struct socket_file *file, struct socket_owner owner, str
                          "starting, the file was deleted, and SIGHUP has it made again",
                          path);
     if (owner.state == SOCKET_FILE_INTACT)
-        fault_format(&cause, cause.code, "another %s already listens on %s", socket_owner_title(owner).text,
+        fault_format(&cause, cause.code, "another %s already listens on %s", socket_owner_name(owner).text,
                      path);
     return fault_set(fault, ISO_E_EXISTS, "%s; %s it, or give another path with --socket", cause.text,
                      S_ISSOCK(status.st_mode) ? "stop" : "move");
@@ -207,7 +208,7 @@ int socket_file_open(struct socket_file *file, const char *path, struct fault *f
     }
     if (socket_owner_lost_file(owner))
         log_warning("%s listened on %s until its files were deleted, and still serves its clients; stop it",
-                    socket_owner_title(owner).text, path);
+                    socket_owner_name(owner).text, path);
     remember_folders(file);
     return 0;
 }

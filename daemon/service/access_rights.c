@@ -1,6 +1,7 @@
 #include "daemon/service/access_rights.h"
 
 #include "daemon/core/name.h"
+#include "proto/glob_match.h"
 
 #include <stdlib.h>
 
@@ -60,7 +61,7 @@ bool rights_allow(const struct rights *rights, enum right right, const char *nam
     for (size_t rule = 0; rule < rights->count; rule++) {
         const struct text_list *patterns = patterns_for(rights->rules[rule], right);
         for (size_t index = 0; index < patterns->count; index++)
-            if (name_matches(patterns->items[index], name, size))
+            if (glob_match(patterns->items[index], name, size, GLOB_STAR_EXCLUDES_AT))
                 return true;
     }
     return false;

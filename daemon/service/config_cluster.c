@@ -3,6 +3,7 @@
 #include "daemon/core/endpoint.h"
 #include "daemon/core/name.h"
 #include "daemon/service/config_keys.h"
+#include "proto/glob_match.h"
 #include "proto/units.h"
 
 #include <config.h>
@@ -110,7 +111,7 @@ static void read_tls(const struct node *node, struct config_cluster *cluster) {
 
 bool config_cluster_exports(const struct config_cluster *cluster, const char *name, size_t size) {
     for (size_t index = 0; size <= NAME_LIMIT && index < cluster->exports.count; index++)
-        if (name_matches(cluster->exports.items[index], name, size))
+        if (glob_match(cluster->exports.items[index], name, size, GLOB_STAR_EXCLUDES_AT))
             return true;
     return false;
 }

@@ -56,7 +56,7 @@ static int parse(struct config_file *file, struct fault *fault) {
     if (is_blank(text, text + file->text.size))
         return fault_set(fault, ISO_E_INVALID, "%s is empty; write {} to set nothing", file->path);
     struct fault cause;
-    int error = json_outline(&file->spans, text, file->text.size, &cause);
+    int error = json_list_spans(&file->spans, text, file->text.size, &cause);
     if (error)
         return fault_set(fault, error, "%s: %s", file->path, cause.text);
     const struct json_span *whole = (const struct json_span *)file->spans.data;

@@ -1,5 +1,5 @@
 /* One file of the configuration, as a cJSON tree. cJSON accepts much that is not JSON, rounds numbers and
- * keeps no places, so the text goes through json_outline first, whose spans make up for all three. */
+ * keeps no places, so the text goes through json_list_spans first, whose spans make up for all three. */
 #pragma once
 
 #include "proto/json.h"

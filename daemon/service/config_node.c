@@ -15,7 +15,7 @@ enum { LONGEST_KEY = 32, EXCERPT = 80 };
 
 struct claim {
     const char *kind, *path;
-    struct json_place place;
+    struct json_position place;
     char name[];
 };
 
@@ -56,7 +56,7 @@ static void append_key_path(struct buffer *out, const struct node *node) {
 
 /* Fills `out` with the file, the place, the keys that lead to the node, and the cause. */
 __attribute__((format(printf, 4, 0))) static void describe(struct fault *out, const struct node *node,
-                                                           struct json_place place, const char *format,
+                                                           struct json_position place, const char *format,
                                                            va_list arguments) {
     char cause[sizeof out->text];
     vsnprintf(cause, sizeof cause, format, arguments);
@@ -67,7 +67,7 @@ __attribute__((format(printf, 4, 0))) static void describe(struct fault *out, co
                  keys.size ? ": " : "", cause);
 }
 
-__attribute__((format(printf, 3, 0))) static void fail_at(const struct node *node, struct json_place place,
+__attribute__((format(printf, 3, 0))) static void fail_at(const struct node *node, struct json_position place,
                                                           const char *format, va_list arguments) {
     struct config_loader *loader = node->loader;
     if (loader->error)
@@ -81,7 +81,7 @@ void node_warn(const struct node *node, const char *format, ...) {
     struct fault warning;
     va_list arguments;
     va_start(arguments, format);
-    describe(&warning, node, node->span->place, format, arguments);
+    describe(&warning, node, node->span->position, format, arguments);
     va_end(arguments);
     buffer_append(&loader->config->warnings, warning.text, strlen(warning.text) + 1);
     if (loader->config->warnings.failed && !loader->error)
@@ -91,14 +91,14 @@ void node_warn(const struct node *node, const char *format, ...) {
 void node_fail(const struct node *node, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    fail_at(node, node->span->place, format, arguments);
+    fail_at(node, node->span->position, format, arguments);
     va_end(arguments);
 }
 
 void node_fail_key(const struct node *node, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    fail_at(node, node->span->key_place, format, arguments);
+    fail_at(node, node->span->key_position, format, arguments);
     va_end(arguments);
 }
 
@@ -146,7 +146,7 @@ void node_claim(const struct node *node, const char *kind, const char *name) {
     size_t size = strlen(name) + 1;
     struct claim *claim = malloc(sizeof *claim + size), **first = NULL;
     if (claim) {
-        *claim = (struct claim){kind, loader->path, node->span->key_place};
+        *claim = (struct claim){kind, loader->path, node->span->key_position};
         memcpy(claim->name, name, size);
         first = tsearch(claim, &loader->claims, compare_claims);
     }
@@ -229,8 +229,8 @@ void node_read_members(const struct node *node, const char *const *keys, struct 
             node_fail_key(&member,
                           "the key \"%s\" is repeated: it is also at line %" PRIu64 ", column %" PRIu64
                           "; keep one of them",
-                          keys[index], members[index].span->key_place.line,
-                          members[index].span->key_place.column);
+                          keys[index], members[index].span->key_position.line,
+                          members[index].span->key_position.column);
         else
             members[index] = member;
     }

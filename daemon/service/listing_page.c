@@ -18,7 +18,7 @@ struct page {
     const struct listing *listing;
     struct walk walk;
     struct filter filter;
-    struct order order;
+    struct sort_order order;
     bool is_sorted, has_arrays;
     uint64_t limit;
     size_t enough_bytes;
@@ -82,8 +82,8 @@ static int read_params(struct page *page, const union params *params, struct fau
     page->is_sorted = param_is_given(&params->sort);
     int error = read_filter(page, &params->filter, fault);
     if (!error && page->is_sorted)
-        error = order_parse(&page->order, page->listing->keys, (const char *)params->sort.bytes,
-                            params->sort.size, fault);
+        error = sort_order_parse(&page->order, page->listing->keys, (const char *)params->sort.bytes,
+                                 params->sort.size, fault);
     return error ? error : read_response(page, &params->response, fault);
 }
 

@@ -236,7 +236,7 @@ static void scribble(struct rig_client *client, const struct token *ext) {
     memcpy(&word, ext->bytes, MIN(ext->size, sizeof word));
     client->has_scribbled = true;
     atomic_store((_Atomic uint32_t *)client->rings.memory +
-                     (uint8_t)ext->ext_type % HEADER_WORDS * (RING_SPACING / sizeof word),
+                     (uint8_t)ext->ext_type % HEADER_WORDS * (RING_FIELD_ALIGNMENT / sizeof word),
                  word);
     ring_bell(client);
 }

@@ -79,8 +79,8 @@ static void write_some(struct trial *trial, size_t first, size_t second) {
 }
 
 static void set_bells(struct trial *trial, bool are_wanted) {
-    (are_wanted ? ring_ask_for_bell : ring_cancel_bell)(&trial->rings.in);
-    (are_wanted ? ring_ask_for_bell : ring_cancel_bell)(&trial->rings.out);
+    (are_wanted ? ring_request_wakeup : ring_cancel_wakeup)(&trial->rings.in);
+    (are_wanted ? ring_request_wakeup : ring_cancel_wakeup)(&trial->rings.out);
     *word(trial, IN_READER_SLEEPS) = *word(trial, OUT_WRITER_SLEEPS) = are_wanted;
 }
 

@@ -100,7 +100,7 @@ static void run_from_json(const uint8_t *data, size_t size) {
     int error = json_to_message(&message, (const char *)data, size, &fault);
     require(read_in_pieces(&streamed, (struct pieces){reader_of(data, size), 1 + size % 5}, &stream_fault) ==
             !error);
-    bool is_spanned = !json_outline(&spans, (const char *)data, size, &(struct fault){0}) &&
+    bool is_spanned = !json_list_spans(&spans, (const char *)data, size, &(struct fault){0}) &&
                       !json_span_to_message(&spanned, (const void *)spans.data, &(struct fault){0});
     require(is_spanned == !error);
     if (error) {

@@ -59,7 +59,7 @@ end:
 #define ring_has_room(side) (OWN(WRITTEN(side)) - memory[READ(side)] != SIZE)
 
 /* With ring_bell or wire_ring_bell, which every caller goes on to. */
-inline claim_bell(side, flag) {
+inline take_wakeup_request(side, flag) {
     claimed = memory[flag];
     if
     :: claimed -> d_step { fence(side); claimed = memory[flag]; memory[flag] = 0 }
@@ -90,7 +90,7 @@ inline ring_read(side) {
             fi
         }
         if
-        :: d_step { held - moved <= SIZE / 2 -> held = 0 } claim_bell(side, WRITER_SLEEPS(1 - side))
+        :: d_step { held - moved <= SIZE / 2 -> held = 0 } take_wakeup_request(side, WRITER_SLEEPS(1 - side))
         :: else
         fi
     :: else
@@ -117,22 +117,22 @@ inline ring_write(side) {
             :: else -> fence(side)
             fi
         }
-        claim_bell(side, READER_SLEEPS(side))
+        take_wakeup_request(side, READER_SLEEPS(side))
     :: else
     fi
 }
 
-inline ring_ask_for_bell(side, flag) {
+inline ring_request_wakeup(side, flag) {
     atomic {
         store(flag, 1);
         if
-        :: LACKS(fence_in_ring_ask_for_bell)
+        :: LACKS(fence_in_ring_request_wakeup)
         :: else -> fence(side)
         fi
     }
 }
 
-inline ring_cancel_bell(flag) {
+inline ring_cancel_wakeup(flag) {
     d_step {
         if
         :: OWN(flag) -> store(flag, 0)
@@ -146,9 +146,9 @@ inline ring_cancel_bell(flag) {
 #define is_ready (ring_has_input(CLIENT) || (unsent && ring_has_room(CLIENT)))
 
 inline rings_arm() {
-    ring_ask_for_bell(CLIENT, READER_SLEEPS(DAEMON));
+    ring_request_wakeup(CLIENT, READER_SLEEPS(DAEMON));
     if
-    :: unsent -> ring_ask_for_bell(CLIENT, WRITER_SLEEPS(CLIENT))
+    :: unsent -> ring_request_wakeup(CLIENT, WRITER_SLEEPS(CLIENT))
     :: else
     fi;
     d_step {
@@ -162,7 +162,7 @@ inline rings_arm() {
 inline rings_read() {
     do
     ::  if
-        :: has_event_loop -> ring_ask_for_bell(CLIENT, READER_SLEEPS(DAEMON))
+        :: has_event_loop -> ring_request_wakeup(CLIENT, READER_SLEEPS(DAEMON))
         :: else
         fi;
         ring_read(CLIENT);
@@ -175,8 +175,8 @@ inline rings_read() {
 }
 
 inline transport_wait() {
-    if /* rings_poll, if the client has the patience, and its last look */
-    :: ring_cancel_bell(READER_SLEEPS(DAEMON)); ready = is_ready
+    if /* rings_poll, if the spin budget allows, and its last look */
+    :: ring_cancel_wakeup(READER_SLEEPS(DAEMON)); ready = is_ready
     :: skip
     fi;
     if
@@ -228,7 +228,7 @@ inline lookout_watch() {
     atomic {
         !lookout_is_locked -> lookout_is_locked = true;
         if
-        :: ring_cancel_bell(READER_SLEEPS(CLIENT)); rests = true
+        :: ring_cancel_wakeup(READER_SLEEPS(CLIENT)); rests = true
         :: rests = false /* it is full, impatient, away or without a worker */
         fi;
         is_watched = rests
@@ -243,7 +243,7 @@ inline await_input() {
     fi;
     if
     :: !rests ->
-        ring_ask_for_bell(DAEMON, READER_SLEEPS(CLIENT));
+        ring_request_wakeup(DAEMON, READER_SLEEPS(CLIENT));
         d_step {
             if
             :: LACKS(second_look_in_await_input) -> rests = true
@@ -258,7 +258,7 @@ inline channel_rest() {
     rests = true;
     if
     :: unsent ->
-        ring_ask_for_bell(DAEMON, WRITER_SLEEPS(DAEMON));
+        ring_request_wakeup(DAEMON, WRITER_SLEEPS(DAEMON));
         d_step {
             if
             :: LACKS(second_look_in_channel_rest)
@@ -310,9 +310,9 @@ end:
             if
             :: LACKS(bell_before_the_last_look_in_check) ->
                 found = ring_has_input(DAEMON);
-                ring_ask_for_bell(DAEMON, READER_SLEEPS(CLIENT))
+                ring_request_wakeup(DAEMON, READER_SLEEPS(CLIENT))
             :: else ->
-                ring_ask_for_bell(DAEMON, READER_SLEEPS(CLIENT));
+                ring_request_wakeup(DAEMON, READER_SLEEPS(CLIENT));
                 found = ring_has_input(DAEMON)
             fi
         fi;

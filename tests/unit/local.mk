@@ -11,6 +11,7 @@ tests_unit_proto_tests_SOURCES = \
 	tests/unit/proto_tests.c tests/unit/proto_tests.h \
 	tests/unit/random_value.c tests/unit/random_value.h \
 	tests/unit/second_opinion.c tests/unit/second_opinion.h \
+	tests/unit/test_glob.c \
 	tests/unit/test_json.c \
 	tests/unit/test_json_round_trip.c \
 	tests/unit/test_json_stream.c \

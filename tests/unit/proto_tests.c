@@ -20,6 +20,7 @@ const char *text_of(struct buffer *buffer) {
 }
 
 int main(void) {
-    return run_suite("proto", (TCase *[]){json_tests(), json_round_trip_tests(), json_stream_tests(),
-                                          msgpack_tests(), ring_tests(), text_tests(), NULL});
+    return run_suite("proto",
+                     (TCase *[]){glob_tests(), json_tests(), json_round_trip_tests(), json_stream_tests(),
+                                 msgpack_tests(), ring_tests(), text_tests(), NULL});
 }

@@ -5,6 +5,7 @@
 
 #include <check.h>
 
+TCase *glob_tests(void);
 TCase *json_tests(void);
 TCase *json_round_trip_tests(void);
 TCase *json_stream_tests(void);

@@ -1,6 +1,6 @@
 /* The rings, from both ends in one process, and the account that decides whether to poll them. */
-#include "proto/patience.h"
 #include "proto/ring.h"
+#include "proto/spin_budget.h"
 #include "tests/unit/proto_tests.h"
 #include "tests/unit/random_value.h"
 
@@ -72,7 +72,7 @@ END_TEST
 START_TEST(a_sleeping_reader_is_rung_once) {
     put(BYTES("a"));
     ck_assert(!rang);
-    ring_ask_for_bell(&daemon_end.in);
+    ring_request_wakeup(&daemon_end.in);
     put(BYTES("b"));
     ck_assert(rang);
     put(BYTES("c"));
@@ -84,7 +84,7 @@ START_TEST(a_sleeping_writer_is_rung_when_half_is_free) {
     uint8_t bytes[SIZE + 1] = {0};
     ck_assert_int_eq(put(bytes, sizeof bytes), SIZE);
     ck_assert(!ring_has_room(&client_end.out));
-    ring_ask_for_bell(&client_end.out);
+    ring_request_wakeup(&client_end.out);
     get(bytes, SIZE / 2 - 1);
     ck_assert(!rang && ring_has_room(&client_end.out));
     get(bytes, 1);
@@ -102,26 +102,27 @@ START_TEST(an_impossible_position_moves_nothing) {
 END_TEST
 
 /* The share of one second that is spent polling, in percent, if each wait lasts so long. */
-static uint64_t percent_polled(struct patience *patience, uint64_t *now, uint64_t wait, bool yields_a_slice) {
-    uint64_t polled = 0, length = wait < PATIENCE_LIMIT || yields_a_slice ? wait : PATIENCE_LIMIT;
+static uint64_t percent_polled(struct spin_budget *spin_budget, uint64_t *now, uint64_t wait,
+                               bool yields_a_slice) {
+    uint64_t polled = 0, length = wait < SPIN_MAX_NS || yields_a_slice ? wait : SPIN_MAX_NS;
     for (uint64_t end = *now + 1000UL * MILLISECOND; *now < end; *now += wait) {
-        if (!patience_allows(patience, *now))
+        if (!spin_budget_allows(spin_budget, *now))
             continue;
-        patience_settle(patience, *now, *now + length, length == wait);
+        spin_budget_record(spin_budget, *now, *now + length, length == wait);
         polled += length;
     }
     return polled / (10UL * MILLISECOND);
 }
 
 START_TEST(polling_stops_when_it_does_not_pay_and_comes_back_when_it_does) {
-    struct patience patience = {0};
+    struct spin_budget spin_budget = {0};
     uint64_t now = 0;
-    ck_assert_uint_eq(percent_polled(&patience, &now, 5UL * MICROSECOND, false), 100);
-    ck_assert_uint_le(percent_polled(&patience, &now, 100UL * MICROSECOND, false), 3);
-    ck_assert_uint_le(percent_polled(&patience, &now, 200UL * MICROSECOND, false), 1);
-    ck_assert_uint_le(percent_polled(&patience, &now, 3UL * MILLISECOND, true), 1);
-    ck_assert_uint_ge(percent_polled(&patience, &now, 5UL * MICROSECOND, false), 60);
-    ck_assert_uint_eq(percent_polled(&patience, &now, 5UL * MICROSECOND, false), 100);
+    ck_assert_uint_eq(percent_polled(&spin_budget, &now, 5UL * MICROSECOND, false), 100);
+    ck_assert_uint_le(percent_polled(&spin_budget, &now, 100UL * MICROSECOND, false), 3);
+    ck_assert_uint_le(percent_polled(&spin_budget, &now, 200UL * MICROSECOND, false), 1);
+    ck_assert_uint_le(percent_polled(&spin_budget, &now, 3UL * MILLISECOND, true), 1);
+    ck_assert_uint_ge(percent_polled(&spin_budget, &now, 5UL * MICROSECOND, false), 60);
+    ck_assert_uint_eq(percent_polled(&spin_budget, &now, 5UL * MICROSECOND, false), 100);
 }
 END_TEST
 

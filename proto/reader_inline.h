@@ -58,7 +58,7 @@ READER_INLINE bool reader_float32(struct reader *reader, struct token *token) {
     return true;
 }
 
-READER_INLINE bool read_long_form(struct reader *reader, struct token *token, uint8_t first) {
+READER_INLINE bool reader_slow_path_inline(struct reader *reader, struct token *token, uint8_t first) {
     /* A case for each width, so that every read is of a constant size. */
     // clang-format off
     switch (first) {
@@ -94,9 +94,9 @@ READER_INLINE bool read_long_form(struct reader *reader, struct token *token, ui
 
 /* As reader_next, without its call. */
 READER_INLINE bool reader_next_inline(struct reader *reader, struct token *token) {
-    if (reader->at == reader->end || !reader_is_long_form(*reader->at))
+    if (reader->at == reader->end || !reader_needs_slow_path(*reader->at))
         return reader_next(reader, token);
     *token = (struct token){0};
     uint8_t first = *reader->at++;
-    return read_long_form(reader, token, first);
+    return reader_slow_path_inline(reader, token, first);
 }

@@ -1,0 +1,11 @@
+/* Glob patterns in which `*` matches any run of characters, and no other character is special. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Access rules and exports use GLOB_STAR_EXCLUDES_AT, so that `*` does not cover NAME@NODE. */
+enum glob_mode { GLOB_STAR_MATCHES_ALL, GLOB_STAR_EXCLUDES_AT };
+
+/* Returns true if `pattern` matches all `size` bytes of `text`. */
+bool glob_match(const char *pattern, const char *text, size_t size, enum glob_mode mode);
