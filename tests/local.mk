@@ -1,7 +1,7 @@
 # TESTS lists the Check programs, and pytest.ini, which stands for all the tests in Python.
 # To run one entry only: make check TESTS=tests/pytest.ini
 TEST_EXTENSIONS = .ini
-LOG_COMPILER = env PYTHONPATH='$(abs_top_srcdir)/tests/system' $(PYTHON) $(top_srcdir)/tests/run_one.py
+LOG_COMPILER = env PYTHONPATH='$(abs_top_srcdir)/tests/system/support' $(PYTHON) $(top_srcdir)/tests/run_one.py
 INI_LOG_COMPILER = $(LOG_COMPILER)
 AM_TESTS_FD_REDIRECT = 9>&2
 AM_TESTS_ENVIRONMENT = \

@@ -13,7 +13,7 @@ import subprocess
 import unittest
 
 import wire
-from built import BUILD, SOURCE
+from build_tree import BUILD, SOURCE
 from config_case import ConfigTest
 
 DAEMON, CLIENT, MODULE = (BUILD / "tests/allocation" / name for name in ("isoportd", "client", "module.so"))

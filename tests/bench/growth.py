@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "system"))  # for the raw client
+sys.path.append(str(Path(__file__).resolve().parents[1] / "system/support"))  # for the raw client
 
 from growth_cases import CASES, Case, Site  # noqa: E402
 from rig import Rig  # noqa: E402

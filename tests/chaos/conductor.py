@@ -12,7 +12,7 @@ from typing import Any, Callable, Optional
 
 import harness
 import wire
-from built import BUILD, SOURCE
+from build_tree import BUILD, SOURCE
 from checker import PROVIDED, PROVIDED_POOLS
 
 CLIENT = BUILD.resolve() / "tests/chaos/client"

@@ -1,5 +1,5 @@
-/* The library's part in tests/system/test_cluster.py, which has "echo" on node b, and on node c "once", a
- * port that closes at its first message. */
+/* The library's part in tests/system/cluster/test_cluster.py, which has "echo" on node b, and on node c
+ * "once", a port that closes at its first message. */
 #include <err.h>
 #include <isoport.h>
 #include <stdio.h>

@@ -1,0 +1,78 @@
+"""The README and the first page work, links lead somewhere, and the architecture page is true."""
+
+import re
+
+import harness
+from build_tree import SOURCE
+from manual_case import PageTest
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", re.sub(r"(?ms)^```.*?^```", "", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+class GettingStarted(PageTest):
+    def test_every_command_prints_what_the_page_says(self):
+        self.follow((SOURCE / "docs/getting-started.md").read_text().replace("BUILD", f"{self.folder}/bin"))
+
+
+class Readme(PageTest):
+    def test_its_example_works_for_a_user_with_no_runtime_folder(self):
+        blocks = re.findall(r"```sh\n(.*?)```", (SOURCE / "README.md").read_text(), re.DOTALL)
+        [start] = (block for block in blocks if "isoportd &" in block)
+        [talk] = (block for block in blocks if "isoport spawn" in block)
+        (self.folder / "conf").symlink_to(SOURCE / "conf")
+        self.type("unset ISOPORT_SOCKET XDG_RUNTIME_DIR")
+        self.assertIn("ISOPORT_SOCKET=$HOME/", start)  # or the daemon would take the system's socket
+        self.type(start)
+        self.wait_until(lambda: self.type("isoport status")[1] == 0, "the daemon to listen")
+        printed, _ = self.type(talk)
+        self.assertRegex(printed, r"\A\d+\n5\n\d+\n(?s:.*) counter (?s:.*) events ")
+        self.wait_until(lambda: '{"door":"open"}\n' in self.shell.stdout, "the listener to print")
+
+
+class Links(harness.SystemTest):
+    def test_every_link_to_a_heading_finds_it(self):
+        links = [(page, page.parent / target if target else page, anchor)
+                 for page in [*SOURCE.glob("*.md"), *SOURCE.glob("docs/*.md")]
+                 for target, anchor in re.findall(r"\]\(([\w./-]+\.md)?#([^)]+)\)", page.read_text())]
+        self.assertGreater(len(links), 20)
+        self.assertEqual([f"{page.name}: {target.name}#{anchor}" for page, target, anchor in links
+                          if anchor not in anchors_of(target)], [])
+
+    def test_the_readme_leads_to_every_page(self):
+        readme = (SOURCE / "README.md").read_text()
+        pages = [f"docs/{page.name}" for page in SOURCE.glob("docs/*.md")]
+        self.assertEqual([page for page in pages if f"({page})" not in readme], [])
+
+
+class Architecture(harness.SystemTest):
+    page = (SOURCE / "docs/architecture.md").read_text()
+
+    def test_every_path_on_the_page_exists(self):
+        paths = re.findall(r"`(\w+/[\w./-]+)`", self.page)
+        self.assertIn("daemon/core/post.c", paths)
+        self.assertEqual([path for path in paths if not (SOURCE / path).exists()], [])
+
+    def test_each_step_of_the_call_names_functions_of_its_file(self):
+        steps = re.findall(r"^\| \d+ \| `(.+?)` \| (.*)", self.page, re.MULTILINE)
+        self.assertEqual(len(steps), 11)
+        for path, text in steps:
+            for function in set(re.findall(r"`(\w+)`", text)) - {"iso_call"}:
+                self.assertIn(f"{function}(", (SOURCE / path).read_text(), f"{function} in {path}")
+
+    def test_includes_point_one_way(self):
+        self.assertEqual(self.run_program(SOURCE / "scripts/check-includes").stdout, "")
+
+    def test_an_include_that_points_the_wrong_way_is_found(self):
+        wrong = {"proto/a.h": '"daemon/core/port.h"', "client/lib/a.c": '"client/cli/table.h"',
+                 "client/cli/a.c": '"client/lib/client.h"', "daemon/core/a.c": '"daemon/service/service.h"',
+                 "daemon/core/b.c": "<lua.h>", "daemon/service/a.c": '"daemon/net/wire.h"',
+                 "daemon/lua/a.c": '"daemon/net/wire.h"', "daemon/net/a.c": '"../lua/state.h"'}
+        for path, header in wrong.items():
+            (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
+            self.write_file(path, f'#include "proto/fault.h"\n#include {header}\n')
+        check = self.run_program(SOURCE / "scripts/check-includes", self.folder)
+        self.assertEqual(check.returncode, 1)
+        self.assertCountEqual([line.split(":#")[0] for line in check.lines], [f"{path}:2" for path in wrong])

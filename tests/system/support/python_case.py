@@ -1,0 +1,104 @@
+"""What the tests of the Python client share. A `Rules` class runs once for each form of the client."""
+
+import asyncio
+import contextlib
+import inspect
+import sys
+import textwrap
+import threading
+from concurrent.futures import Future
+from typing import Any, Callable, Iterator
+
+import harness
+import isoport
+from harness import DEADLINE, SOURCE
+
+PACKAGE = SOURCE / "client/python"
+
+
+class Awaited:
+    """An asyncio client or message whose methods block, while its loop runs in another thread."""
+
+    def __init__(self, target: Any, loop: asyncio.AbstractEventLoop) -> None:
+        self._target, self._loop = target, loop
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._target, name)
+        if not inspect.iscoroutinefunction(member):
+            return member
+
+        def run(*arguments: Any, **options: Any) -> Any:
+            result = asyncio.run_coroutine_threadsafe(member(*arguments, **options), self._loop).result()
+            return Awaited(result, self._loop) if isinstance(result, isoport.AsyncMessage) else result
+
+        return run
+
+
+class PythonTest(harness.SystemTest):
+    def open_client(self, **options: Any) -> Any:
+        return isoport.connect(self.socket_path, **options)
+
+    def client(self, **options: Any) -> Any:
+        self.need_daemon()
+        client = self.open_client(**options)
+
+        def close() -> None:
+            with contextlib.suppress(isoport.Error):
+                client.close(timeout=1)
+
+        self.addCleanup(close)
+        return client
+
+    def in_thread(self, work: Callable[..., Any], *arguments: Any, **options: Any) -> Future:
+        future: Future = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(work(*arguments, **options))
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        return future
+
+    def serving(self, client: Any, name: str, handler: Any, **options: Any) -> Future:
+        future = self.in_thread(client.serve, name, handler, **options)
+        self.wait_for_name(name)
+        return future
+
+    @contextlib.contextmanager
+    def raises(self, kind: type, *words: str, **attributes: Any) -> Iterator[None]:
+        with self.assertRaises(kind) as caught:
+            yield
+        for word in words:
+            self.assertIn(word, str(caught.exception))
+        self.assertEqual({key: getattr(caught.exception, key) for key in attributes}, attributes)
+
+    def start_python(self, source: str, **env: Any) -> harness.Process:
+        self.need_daemon()
+        return self.start_program(sys.executable, "-B", "-u", "-W", "default", "-c", textwrap.dedent(source),
+                                  env={"PYTHONPATH": PACKAGE, **env})
+
+    def python_lines(self, source: str, **env: Any) -> list[str]:
+        """What a program prints. It must succeed without a warning."""
+        program = self.start_python(source, **env)
+        self.assertEqual((program.wait(), program.stderr), (0, ""))
+        return program.lines
+
+
+class AsyncioTest(PythonTest):
+    def setUp(self) -> None:
+        super().setUp()
+        self.loop, troubles = asyncio.new_event_loop(), []
+        self.loop.set_exception_handler(lambda _, context: troubles.append(context))
+        thread = threading.Thread(target=self.loop.run_forever, daemon=True)
+        thread.start()
+        self.addCleanup(self.assertEqual, troubles, [])
+        self.addCleanup(self.loop.close)
+        self.addCleanup(thread.join)
+        self.addCleanup(self.loop.call_soon_threadsafe, self.loop.stop)
+
+    def open_client(self, **options: Any) -> Any:
+        connecting = asyncio.run_coroutine_threadsafe(isoport.connect_async(self.socket_path, **options),
+                                                      self.loop)
+        return Awaited(connecting.result(DEADLINE), self.loop)
