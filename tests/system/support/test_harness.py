@@ -41,8 +41,9 @@ def is_running(pid):
 class Processes(harness.SystemTest):
     def run_untidy_test(self, ending, **variables):
         source = textwrap.dedent(UNTIDY_TEST).format(ending=ending)
-        return self.run_program(sys.executable, "-c", source,
-                                env={"PYTHONPATH": FOLDER, "TMPDIR": self.folder, **variables})
+        # The inherited ISOPORT_BUILD may be relative, and the child runs in another folder.
+        return self.run_program(sys.executable, "-c", source, env={
+            "PYTHONPATH": FOLDER, "TMPDIR": self.folder, "ISOPORTD": harness.ISOPORTD, **variables})
 
     def test_a_program_that_signals_its_group_reaches_only_its_own_test(self):
         sleeper = self.start_program("sleep", 600)
