@@ -1,12 +1,12 @@
 /* The isoport command. */
-#include "client/cli/arguments.h"
-#include "client/cli/signals.h"
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/signals.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-static const struct command *const commands[] = {
+static const struct subcommand *const commands[] = {
     &post_command,    &call_command,     &listen_command,  &serve_command,
     &lookup_command,  &watch_command,    &run_command,     &spawn_command,
     &pause_command,   &resume_command,   &ping_command,    &stop_command,
@@ -18,56 +18,55 @@ static const struct command *const commands[] = {
 
 /* Otherwise the socket would take a closed stream's number, and output would go to the daemon. Opened the
  * wrong way round, a stand-in fails as the closed one would. */
-static int occupy_closed_streams(struct session *session) {
+static int reserve_standard_descriptors(struct cli *cli) {
     for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
         if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY) < 0)
-            return session_fail(session, ISO_E_FAILED, "descriptor %d is closed; redirect it instead",
-                                stream);
+            return cli_fail(cli, ISO_E_FAILED, "descriptor %d is closed; redirect it instead", stream);
     return 0;
 }
 
-static const char *shift_argument(struct session *session) {
-    if (!session->argument_count)
+static const char *shift_argument(struct cli *cli) {
+    if (!cli->argument_count)
         return NULL;
-    session->argument_count--;
-    return *session->arguments++;
+    cli->argument_count--;
+    return *cli->arguments++;
 }
 
-static int dispatch(struct session *session) {
-    const char *name = shift_argument(session);
-    bool help = session->options[OPTION_HELP].text;
+static int dispatch(struct cli *cli) {
+    const char *name = shift_argument(cli);
+    bool help = cli->options[OPTION_HELP].text;
     if (name && strcmp(name, "help") == 0) {
         help = true;
-        name = shift_argument(session);
+        name = shift_argument(cli);
     }
-    const struct command *const *found = commands;
+    const struct subcommand *const *found = commands;
     while (*found && (!name || strcmp((*found)->name, name) != 0))
         found++;
     if (name && !*found)
-        return session_fail_usage(session, "unknown command %s; isoport --help lists them", name);
+        return cli_fail_usage(cli, "unknown command %s; isoport --help lists them", name);
     if (help)
-        return arguments_print_help(session, *found, commands);
-    if (session->options[OPTION_VERSION].text)
-        return session_print(session, "isoport %s", iso_version());
+        return arguments_print_help(cli, *found, commands);
+    if (cli->options[OPTION_VERSION].text)
+        return cli_print(cli, "isoport %s", iso_version());
     if (!*found)
-        return session_fail_usage(session, "no command given; isoport --help lists them");
-    int status = arguments_check(session, *found);
-    if (!status && (status = (*found)->run(session)) && (*found)->listing)
-        session_suggest_listing(session, (*found)->listing);
+        return cli_fail_usage(cli, "no command given; isoport --help lists them");
+    int status = arguments_check(cli, *found);
+    if (!status && (status = (*found)->run(cli)) && (*found)->listing)
+        cli_suggest_listing(cli, (*found)->listing);
     return status;
 }
 
-int main(int count, char **words) {
-    struct session session = {0};
+int main(int argc, char **argv) {
+    struct cli cli = {0};
     signals_init();
-    int status = occupy_closed_streams(&session);
-    if (!status && !(status = arguments_parse(&session, words + (count > 0))))
-        status = dispatch(&session);
-    int flushed = session_flush(&session);
-    session_report(&session);
-    iso_disconnect(session.client);
-    buffer_deinit(&session.output);
+    int status = reserve_standard_descriptors(&cli);
+    if (!status && !(status = arguments_parse(&cli, argv + (argc > 0))))
+        status = dispatch(&cli);
+    int flushed = cli_flush(&cli);
+    cli_print_error(&cli);
+    iso_disconnect(cli.client);
+    buffer_deinit(&cli.output);
     for (enum option option = OPTION_NONE; option < OPTION_END; option++)
-        free(session.options[option].texts);
+        free(cli.options[option].texts);
     return status ? status : flushed;
 }

@@ -66,7 +66,7 @@ class Architecture(harness.SystemTest):
         self.assertEqual(self.run_program(SOURCE / "scripts/check-includes").stdout, "")
 
     def test_an_include_that_points_the_wrong_way_is_found(self):
-        wrong = {"proto/a.h": '"daemon/core/port.h"', "client/lib/a.c": '"client/cli/table.h"',
+        wrong = {"proto/a.h": '"daemon/core/port.h"', "client/lib/a.c": '"client/cli/inspect/table.h"',
                  "client/cli/a.c": '"client/lib/client.h"', "daemon/core/a.c": '"daemon/service/service.h"',
                  "daemon/core/b.c": "<lua.h>", "daemon/service/a.c": '"daemon/net/wire.h"',
                  "daemon/lua/a.c": '"daemon/net/wire.h"', "daemon/net/a.c": '"../lua/state.h"'}

@@ -1,0 +1,167 @@
+#include "client/cli/base/cli.h"
+
+#include "proto/json.h"
+#include "proto/utf8.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { OUTPUT_BATCH = 64 * 1024 };
+
+__attribute__((format(printf, 2, 0))) static void append_formatted(struct buffer *out, const char *format,
+                                                                   va_list arguments) {
+    char *text;
+    if (vasprintf(&text, format, arguments) < 0) {
+        out->failed = true;
+        return;
+    }
+    buffer_append_text(out, text);
+    free(text);
+}
+
+void cli_set_error(struct cli *cli, int code, const char *format, ...) {
+    if (cli->error_code)
+        return;
+    cli->error_code = code;
+    va_list arguments;
+    va_start(arguments, format);
+    append_formatted(&cli->error, format, arguments);
+    va_end(arguments);
+}
+
+int cli_check(struct cli *cli, int result) {
+    if (result >= 0)
+        return 0;
+    cli_set_error(cli, result, "%s", iso_last_error(cli->client));
+    return result == ISO_E_DISCONNECTED ? STATUS_NO_DAEMON : STATUS_FAILED;
+}
+
+void cli_suggest_listing(struct cli *cli, const char *listing) {
+    if (cli->error_code != ISO_E_NOT_FOUND)
+        return;
+    buffer_append_text(&cli->error, "; see isoport ");
+    buffer_append_text(&cli->error, listing);
+}
+
+static void print_stderr_line(const char *code, const struct buffer *line) {
+    scoped_buffer text = {0};
+    utf8_escape(&text, line->data, line->size, "");
+    buffer_append(&text, "", 1);
+    fprintf(stderr, "isoport: %s%s%s\n", code, *code ? ": " : "",
+            text.failed || line->failed ? "out of memory" : (char *)text.data);
+}
+
+void cli_print_error(struct cli *cli) {
+    if (!cli->error_code)
+        return;
+    print_stderr_line(iso_strerror(cli->error_code), &cli->error);
+    cli->error_code = 0;
+    buffer_deinit(&cli->error);
+}
+
+void print_warning(const char *format, ...) {
+    scoped_buffer line = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    append_formatted(&line, format, arguments);
+    va_end(arguments);
+    print_stderr_line("", &line);
+}
+
+int cli_flush(struct cli *cli) {
+    struct buffer *output = &cli->output;
+    size_t size = output->size;
+    bool incomplete = output->failed;
+    buffer_truncate(output, 0);
+    if (incomplete)
+        return cli_fail_no_memory(cli);
+    for (size_t at = 0; at < size;) {
+        ssize_t written = write(STDOUT_FILENO, output->data + at, size - at);
+        if (written >= 0)
+            at += (size_t)written;
+        else if (errno == EAGAIN) /* another program that shares it has made it non-blocking */
+            poll(&(struct pollfd){.fd = STDOUT_FILENO, .events = POLLOUT}, 1, -1);
+        else if (errno == EPIPE) /* as in `| head`, which wants no complaint */
+            return STATUS_FAILED;
+        else
+            return cli_fail(cli, ISO_E_FAILED, "cannot write to standard output: %s", strerror(errno));
+    }
+    return 0;
+}
+
+int cli_end_line(struct cli *cli) {
+    buffer_append(&cli->output, "\n", 1);
+    return cli->output.size >= OUTPUT_BATCH || cli->output.failed ? cli_flush(cli) : 0;
+}
+
+int cli_print(struct cli *cli, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    append_formatted(&cli->output, format, arguments);
+    va_end(arguments);
+    return cli_end_line(cli);
+}
+
+int cli_print_message(struct cli *cli, const iso_message *message) {
+    size_t size;
+    const void *data = iso_message_data(message, &size);
+    struct fault fault;
+    if (json_from_message(&cli->output, data, size, &fault) < 0)
+        return cli_fail(cli, fault.code, "%s", fault.text);
+    return cli_end_line(cli);
+}
+
+int cli_connect(struct cli *cli) {
+    if (cli->client)
+        return 0;
+    iso_options options = ISO_OPTIONS_INIT;
+    options.socket_path = cli->options[OPTION_SOCKET].text;
+    options.flags = cli->reconnects ? ISO_RECONNECT : 0;
+    options.wait_ms = cli->daemon_wait_ms;
+    int result = iso_connect(&cli->client, &options);
+    int status = cli_check(cli, result);
+    return result == ISO_E_INVALID ? STATUS_USAGE : status;
+}
+
+int cli_request(struct cli *cli, const char *method, int timeout_ms, iso_message **result) {
+    int status = cli_connect(cli);
+    if (status)
+        return status;
+    return cli_check(cli, iso_request(cli->client, method, NULL, 0, timeout_ms, result));
+}
+
+int cli_poll(struct cli *cli, int descriptor, short events, bool *ready) {
+    struct pollfd watched[] = {
+        {.fd = iso_poll_descriptor(cli->client), .events = iso_poll_events(cli->client)},
+        {.fd = descriptor, .events = events},
+    };
+    *ready = false;
+    if (watched[0].fd < 0)
+        return cli_check(cli, watched[0].fd);
+    if (poll(watched, 2, iso_poll_timeout(cli->client)) < 0 && errno != EINTR)
+        return cli_fail(cli, ISO_E_FAILED, "cannot wait for the daemon: %s", strerror(errno));
+    *ready = watched[1].revents != 0;
+    return 0;
+}
+
+int cli_idle(struct cli *cli) {
+    bool reader_gone = false;
+    int status = cli_flush(cli);
+    if (status || (status = cli_poll(cli, STDOUT_FILENO, 0, &reader_gone)))
+        return status;
+    return reader_gone ? STATUS_FAILED : 0;
+}
+
+int cli_receive(struct cli *cli, iso_message **message) {
+    int result;
+    while ((result = iso_receive(cli->client, 0, message)) == ISO_E_TIMEOUT) {
+        int status = cli_idle(cli);
+        if (status)
+            return status;
+    }
+    return cli_check(cli, result);
+}

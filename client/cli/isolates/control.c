@@ -1,0 +1,208 @@
+/* pause, resume, ping, stop, kill and start. */
+#include "client/cli/isolates/control.h"
+
+#include "client/cli/base/clock.h"
+#include "proto/writer.h"
+
+struct control_target {
+    iso_isolate isolate;
+    iso_port exit_port, ping_port;
+};
+
+enum outcome { ANSWERED, EXITED, TIMED_OUT };
+
+/* Finds the isolate, and listens for its exit, so that no wait for it outlasts it. */
+static int find_target(struct cli *cli, struct control_target *target) {
+    iso_address address;
+    int status = arguments_address(cli, cli->arguments[0], &address);
+    if (status || (status = cli_connect(cli)))
+        return status;
+    iso_client *client = cli->client;
+    *target = (struct control_target){0};
+    int result = address.name ? iso_isolate_by_name(client, address.name, &target->isolate)
+                              : iso_isolate_by_id(client, address.port, &target->isolate);
+    if (!result && !(result = iso_open_labelled(client, "exit", &target->exit_port)))
+        result = iso_add_exit_listener(client, &target->isolate, target->exit_port, NULL, 0);
+    return cli_check(cli, result);
+}
+
+static int await_outcome(struct cli *cli, const struct control_target *target, int timeout,
+                         enum outcome *outcome) {
+    scoped_message message = NULL;
+    int result = iso_receive(cli->client, timeout, &message);
+    *outcome = result < 0 ? TIMED_OUT : iso_message_port(message) == target->exit_port ? EXITED : ANSWERED;
+    return result == ISO_E_TIMEOUT ? 0 : cli_check(cli, result);
+}
+
+static int ping_target(struct cli *cli, struct control_target *target, enum outcome *outcome) {
+    iso_client *client = cli->client;
+    int timeout = arguments_timeout(cli, OPTION_TIMEOUT, iso_connection(client)->call_timeout_ms);
+    int result = iso_open_labelled(client, "ping", &target->ping_port);
+    if (!result)
+        result = iso_ping(client, &target->isolate, target->ping_port, NULL, 0, ISO_IMMEDIATE);
+    *outcome = TIMED_OUT;
+    return result < 0 ? cli_check(cli, result) : await_outcome(cli, target, timeout, outcome);
+}
+
+/* Immediate requests are handled in order, so an answered ping shows that the one before it is in force. */
+static int confirm(struct cli *cli, struct control_target *target, int request_result) {
+    enum outcome outcome;
+    int status = cli_check(cli, request_result);
+    if (status || (status = ping_target(cli, target, &outcome)) || outcome != TIMED_OUT)
+        return status;
+    return cli_fail(cli, ISO_E_TIMEOUT,
+                    "isolate %s has not acted on the request yet; wait for it, or use isoport kill",
+                    cli->arguments[0]);
+}
+
+static int run_pause(struct cli *cli) {
+    struct control_target target;
+    int status = find_target(cli, &target);
+    if (status)
+        return status;
+    /* Always the same token, so that pausing twice is pausing once. */
+    return confirm(cli, &target,
+                   iso_pause(cli->client, &target.isolate, target.isolate.pause_capability, NULL));
+}
+
+static int run_resume(struct cli *cli) {
+    struct control_target target;
+    int status = find_target(cli, &target);
+    return status ? status : confirm(cli, &target, iso_resume(cli->client, &target.isolate, 0));
+}
+
+static int run_ping(struct cli *cli) {
+    const char *name = cli->arguments[0];
+    struct control_target target;
+    enum outcome outcome;
+    int status = find_target(cli, &target);
+    uint64_t start = clock_microseconds();
+    if (status || (status = ping_target(cli, &target, &outcome)))
+        return status;
+    if (outcome == EXITED)
+        return cli_fail(cli, ISO_E_CLOSED, "isolate %s ended before it answered", name);
+    if (outcome == TIMED_OUT)
+        return cli_fail(cli, ISO_E_TIMEOUT,
+                        "isolate %s did not answer in time; give a longer --timeout, or use isoport kill",
+                        name);
+    return cli_print(cli, "answered in %.2f ms", (double)(clock_microseconds() - start) / 1000);
+}
+
+static int fail_still_stopping(struct cli *cli) {
+    return cli_fail(cli, ISO_E_TIMEOUT, "isolate %s is still stopping; wait for it, or use isoport kill",
+                    cli->arguments[0]);
+}
+
+static int await_exit(struct cli *cli, const struct control_target *target, int request_result) {
+    enum outcome outcome;
+    int timeout = arguments_timeout(cli, OPTION_TIMEOUT, ISO_FOREVER);
+    int status = cli_check(cli, request_result);
+    if (status || (status = await_outcome(cli, target, timeout, &outcome)) || outcome == EXITED)
+        return status;
+    return fail_still_stopping(cli);
+}
+
+void control_begin_params(struct buffer *params, iso_address address, size_t more) {
+    write_map(params, 1 + more);
+    write_text(params, address.name ? "name" : "id");
+    if (address.name)
+        write_text(params, address.name);
+    else
+        write_uint(params, address.port);
+}
+
+/* Sends a method whose only param is the isolate, and leaves the library's result in `result`. */
+static int request_supervisor(struct cli *cli, const char *method, iso_address address, int *result) {
+    scoped_buffer params = {0};
+    control_begin_params(&params, address, 0);
+    int status = params.failed ? cli_fail_no_memory(cli) : cli_connect(cli);
+    int timeout = arguments_timeout(cli, OPTION_TIMEOUT, ISO_FOREVER);
+    *result = status ? 0 : iso_request(cli->client, method, params.data, params.size, timeout, NULL);
+    return status;
+}
+
+/* A configured name stands for all of its instances, and has to be held down even if none is running. */
+static int run_stop(struct cli *cli) {
+    iso_address address;
+    int result = ISO_E_NOT_FOUND;
+    int status = arguments_address(cli, cli->arguments[0], &address);
+    if (status || (address.name && (status = request_supervisor(cli, "stop", address, &result))))
+        return status;
+    if (result != ISO_E_NOT_FOUND)
+        return result == ISO_E_TIMEOUT ? fail_still_stopping(cli) : cli_check(cli, result);
+    struct control_target target;
+    status = find_target(cli, &target);
+    return status ? status : await_exit(cli, &target, iso_stop(cli->client, &target.isolate));
+}
+
+static int run_start(struct cli *cli) {
+    iso_address address;
+    int result;
+    int status = arguments_address(cli, cli->arguments[0], &address);
+    if (status || (status = request_supervisor(cli, "start", address, &result)))
+        return status;
+    return cli_check(cli, result);
+}
+
+static int run_kill(struct cli *cli) {
+    struct control_target target;
+    int status = find_target(cli, &target);
+    return status ? status : await_exit(cli, &target, iso_kill(cli->client, &target.isolate, ISO_IMMEDIATE));
+}
+
+#define TAKES_AN_ISOLATE .arguments = "ISOLATE", .min_args = 1, .max_args = 1, .listing = "isolates"
+
+const struct subcommand pause_command = {
+    .name = "pause",
+    TAKES_AN_ISOLATE,
+    .summary = "Keep an isolate from starting events",
+    .details = "ISOLATE is a name or an id. Its running event finishes, and messages wait in its mailbox.",
+    .run = run_pause,
+};
+
+const struct subcommand resume_command = {
+    .name = "resume",
+    TAKES_AN_ISOLATE,
+    .summary = "Let a paused isolate go on",
+    .details = "ISOLATE is a name or an id. Every pause is lifted, whoever asked for it.",
+    .run = run_resume,
+};
+
+const struct subcommand ping_command = {
+    .name = "ping",
+    TAKES_AN_ISOLATE,
+    .summary = "Check that an isolate answers",
+    .details = "ISOLATE is a name or an id. It answers even while it is paused or busy.",
+    .options = {{OPTION_TIMEOUT, "How long to wait (default: the daemon's call_timeout)"}},
+    .run = run_ping,
+};
+
+const struct subcommand stop_command = {
+    .name = "stop",
+    TAKES_AN_ISOLATE,
+    .summary = "Let an isolate finish its work and exit",
+    .details =
+        "ISOLATE is a name or an id. It refuses new messages, finishes its backlog and runs its stop hook.\n"
+        "The command returns when it is gone. A paused isolate needs isoport resume too.\n"
+        "The name of a configured isolate stops all of its instances, until isoport start.",
+    .options = {{OPTION_TIMEOUT, "How long to wait; it goes on stopping afterwards (default: forever)"}},
+    .run = run_stop,
+};
+
+const struct subcommand kill_command = {
+    .name = "kill",
+    TAKES_AN_ISOLATE,
+    .summary = "End an isolate at once",
+    .details = "ISOLATE is a name or an id. The command returns when it is gone.\n"
+               "For a configured isolate this is a failure, so its restart policy applies.",
+    .run = run_kill,
+};
+
+const struct subcommand start_command = {
+    .name = "start",
+    TAKES_AN_ISOLATE,
+    .summary = "Start a configured isolate that is stopped or has failed",
+    .details = "The command returns when every instance has started, or fails with the cause.",
+    .options = {{OPTION_TIMEOUT, "How long to wait; it goes on starting afterwards (default: forever)"}},
+    .run = run_start,
+};

@@ -1,0 +1,133 @@
+/* listen, lookup and watch. */
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/clock.h"
+#include "client/cli/base/input.h"
+#include "client/cli/messaging/named_port.h"
+
+#include <inttypes.h>
+
+static int await_delivery(struct cli *cli, struct named_port *port, iso_message **message) {
+    int status;
+    while (!(status = named_port_receive(cli, port, message)) && (!*message || iso_message_gap(*message))) {
+        if (!*message && (status = cli_idle(cli)))
+            break;
+        iso_message_free(*message);
+    }
+    return status;
+}
+
+/* `reply` is empty if calls are to fail. */
+static int print_next(struct cli *cli, struct named_port *port, const struct buffer *reply) {
+    scoped_message message = NULL;
+    int status = await_delivery(cli, port, &message);
+    if (status || (status = cli_print_message(cli, message)) || !iso_message_is_call(message))
+        return status;
+    /* A reply tells the caller that its message was handled, so it is written out first. */
+    if ((status = cli_flush(cli)))
+        return status;
+    if (reply->size)
+        return check_reply_result(cli, iso_reply(cli->client, message, reply->data, reply->size));
+    const char *why = "this port only listens; post to it, or start isoport listen with --reply";
+    return check_reply_result(cli, iso_reply_error(cli->client, message, why, NULL, 0));
+}
+
+static int run_listen(struct cli *cli) {
+    const struct option_value *count = &cli->options[OPTION_COUNT];
+    const char *reply_json = cli->options[OPTION_REPLY].text;
+    cli->reconnects = true;
+    scoped_buffer reply = {0};
+    struct named_port port;
+    int status = reply_json ? input_from_argument(cli, reply_json, &reply) : 0;
+    if (!status)
+        status = named_port_open(cli, &port, "listen", 0);
+    for (uint64_t printed = 0; !status && (!count->text || printed < count->number); printed++)
+        status = print_next(cli, &port, &reply);
+    return status;
+}
+
+const struct subcommand listen_command = {
+    .name = "listen",
+    .arguments = "NAME",
+    .min_args = 1,
+    .max_args = 1,
+    .summary = "Hold a name and print what arrives",
+    .details =
+        "Each message is one line of JSON. A call is printed too, and fails unless --reply is given.\n"
+        "If the daemon restarts, it connects again. Gaps and missed messages are told on standard error.",
+    .options = {{OPTION_COUNT, "Exit after this many messages"},
+                {OPTION_REPLY, "Answer every call with this"},
+                {OPTION_POOL, "Share the name with others: each message goes to one"},
+                {OPTION_TOPIC, "Subscribe to the name: each post goes to all"}},
+    .run = run_listen,
+};
+
+static int64_t milliseconds_since(uint64_t began) {
+    return (int64_t)((clock_microseconds() - began) / 1000);
+}
+
+/* Counts whole tenths of a second, so that after a prompt connection a timeout names the time that was typed.
+ * It is never 0 for a wait that was asked for, so that running out of time is still a timeout. */
+static int wait_left(int wait_ms, uint64_t began) {
+    int64_t left = wait_ms - milliseconds_since(began) / 100 * 100;
+    return wait_ms <= 0 ? wait_ms : left > 0 ? (int)left : 1;
+}
+
+/* One wait covers the daemon's start, any restart, and the name. */
+static int run_lookup(struct cli *cli) {
+    int wait_ms = arguments_timeout(cli, OPTION_WAIT, 0);
+    for (uint64_t began = clock_microseconds();;) {
+        cli->daemon_wait_ms = wait_left(wait_ms, began);
+        int status = cli_connect(cli);
+        if (status)
+            return status;
+        iso_port port;
+        int left_ms = wait_left(wait_ms, began);
+        int result = iso_lookup(cli->client, cli->arguments[0], left_ms, &port);
+        if (!result)
+            return cli_print(cli, "%" PRIu64, port);
+        bool has_time = wait_ms == ISO_FOREVER || milliseconds_since(began) < wait_ms;
+        if (result != ISO_E_DISCONNECTED || !has_time)
+            return cli_check(cli, result);
+        iso_disconnect(cli->client);
+        cli->client = NULL;
+    }
+}
+
+const struct subcommand lookup_command = {
+    .name = "lookup",
+    .arguments = "NAME",
+    .min_args = 1,
+    .max_args = 1,
+    .listing = "names",
+    .summary = "Print the id of the port that holds a name",
+    .details = "Without --wait, it fails at once if there is no daemon, or if nobody holds the name.",
+    .options = {{OPTION_WAIT, "How long to wait for the daemon and the name, such as 2s or forever"}},
+    .run = run_lookup,
+};
+
+static int run_watch(struct cli *cli) {
+    iso_address watched;
+    int status = arguments_address(cli, cli->arguments[0], &watched);
+    if (status || (status = cli_connect(cli)))
+        return status;
+    iso_client *client = cli->client;
+    iso_port listener;
+    int result = watched.name ? iso_lookup(client, watched.name, 0, &watched.port) : 0;
+    if (!result && !(result = iso_open_labelled(client, "watch", &listener)))
+        result = iso_watch(client, watched.port, listener);
+    scoped_message notice = NULL;
+    if ((status = cli_check(cli, result)) || (status = cli_receive(cli, &notice)))
+        return status;
+    return cli_print_message(cli, notice);
+}
+
+const struct subcommand watch_command = {
+    .name = "watch",
+    .arguments = "TO",
+    .min_args = 1,
+    .max_args = 1,
+    .listing = "names",
+    .summary = "Wait until a port closes",
+    .details = "TO is a name or a port id. It prints the notice, which gives the reason.",
+    .run = run_watch,
+};

@@ -1,0 +1,117 @@
+/* post and call. */
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/input.h"
+#include "proto/reader.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static int post_message(struct cli *cli, iso_address to, const struct buffer *message, unsigned flags) {
+    int timeout = arguments_timeout(cli, OPTION_TIMEOUT, ISO_DEFAULT);
+    return cli_check(cli, iso_post_with(cli->client, to, message->data, message->size, flags, timeout, 0));
+}
+
+/* Ends the error with what became of the stream, so that the user knows where to take it up again. */
+static void append_accepted_count(struct cli *cli, bool is_exact) {
+    const iso_post_counts *posts = iso_posts(cli->client);
+    char text[160];
+    int size = snprintf(text, sizeof text, " (%s%" PRIu64 " %s accepted", is_exact ? "" : "at least ",
+                        posts->accepted, posts->accepted == 1 ? "message was" : "messages were");
+    if (posts->refused && posts->first_refused <= posts->accepted)
+        snprintf(text + size, sizeof text - (size_t)size,
+                 ", some of them after message %" PRIu64 " was refused", posts->first_refused);
+    buffer_append_text(&cli->error, text);
+    buffer_append_text(&cli->error, ")");
+}
+
+static int post_stream(struct cli *cli, iso_address to) {
+    int status = cli_connect(cli);
+    if (status)
+        return status;
+    const iso_post_counts *posts = iso_posts(cli->client);
+    scoped_buffer message = {0};
+    struct stdin_reader input;
+    stdin_reader_init(&input, cli);
+    while (!status && !posts->refused && !(status = stdin_reader_next(&input, &message)) && message.size)
+        status = post_message(cli, to, &message, ISO_MORE);
+    stdin_reader_deinit(&input);
+    /* The daemon bounds this wait: it refuses a post whose own time is up. */
+    int flushed = cli_check(cli, iso_flush(cli->client, ISO_FOREVER));
+    if (status || flushed)
+        append_accepted_count(cli, posts->accepted + posts->refused == posts->sent);
+    return status ? status : flushed;
+}
+
+static int run_post(struct cli *cli) {
+    iso_address to;
+    int status = arguments_address(cli, cli->arguments[0], &to);
+    if (status)
+        return status;
+    if (strcmp(cli->arguments[1], "-") == 0)
+        return post_stream(cli, to);
+    scoped_buffer message = {0};
+    if ((status = input_from_argument(cli, cli->arguments[1], &message)) || (status = cli_connect(cli)))
+        return status;
+    return post_message(cli, to, &message, ISO_CONFIRM);
+}
+
+const struct subcommand post_command = {
+    .name = "post",
+    .arguments = "TO JSON|-",
+    .min_args = 2,
+    .max_args = 2,
+    .listing = "names",
+    .summary = "Post a message, or each one on standard input",
+    .details = "TO is a name or a port id. With -, each JSON value is posted as it arrives, until one is\n"
+               "broken or refused; the error then says how many were accepted.",
+    .options = {{OPTION_TEXT, "Send the argument, or each line of input, as a string"},
+                {OPTION_TIMEOUT,
+                 "How long a message may wait for room (default: the daemon's send_timeout)"}},
+    .run = run_post,
+};
+
+static void append_callee_data(struct cli *cli) {
+    size_t size;
+    const void *data = iso_last_error_data(cli->client, &size);
+    scoped_buffer json = {0};
+    struct fault fault;
+    if (!data || json_from_message(&json, data, size, &fault) < 0)
+        return;
+    /* A script that raises a string gives it as both the sentence and the data. */
+    struct reader value = reader_of(data, size);
+    struct token text;
+    if (reader_next(&value, &text) && token_equals(&text, iso_last_error(cli->client)))
+        return;
+    buffer_append_text(&cli->error, " (data: ");
+    buffer_append(&cli->error, json.data, json.size);
+    buffer_append_text(&cli->error, ")");
+}
+
+static int run_call(struct cli *cli) {
+    iso_address to;
+    scoped_buffer message = {0};
+    scoped_message reply = NULL;
+    int status = arguments_address(cli, cli->arguments[0], &to);
+    if (status || (status = input_from_argument(cli, cli->arguments[1], &message)) ||
+        (status = cli_connect(cli)))
+        return status;
+    int timeout = arguments_timeout(cli, OPTION_TIMEOUT, ISO_DEFAULT);
+    status = cli_check(cli, iso_call(cli->client, to, message.data, message.size, timeout, &reply));
+    if (!status)
+        return cli_print_message(cli, reply);
+    append_callee_data(cli);
+    return status;
+}
+
+const struct subcommand call_command = {
+    .name = "call",
+    .arguments = "TO JSON|-",
+    .min_args = 2,
+    .max_args = 2,
+    .listing = "names",
+    .summary = "Send a message and print the reply",
+    .details = "TO is a name or a port id. With -, the message is the one JSON value on standard input.",
+    .options = {{OPTION_TIMEOUT,
+                 "How long to wait, such as 250ms or forever (default: the daemon's call_timeout)"}},
+    .run = run_call,
+};

@@ -1,0 +1,291 @@
+/* serve: one loop, which watches the daemon, the signals and the pipes of every job.
+ *
+ * While all jobs are busy it still receives, so as to notice a lost connection, but only into a small
+ * backlog. Once that is full, messages stay in the daemon and hold their senders back. */
+#include "client/cli/base/signals.h"
+#include "client/cli/messaging/job.h"
+#include "client/cli/messaging/named_port.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/signalfd.h>
+#include <sys/timerfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    MAX_JOBS = 500, /* each takes two of the usual 1,024 descriptors */
+    BACKLOG_MESSAGES = 256,
+    BACKLOG_BYTES = 1024 * 1024,
+    GRACE_SECONDS = 2, /* between SIGTERM and SIGKILL */
+};
+
+enum { WATCH_CHILDREN, WATCH_STOPS, WATCH_GRACE, WATCH_DAEMON, WATCH_JOBS };
+
+struct serve_state {
+    struct cli *cli;
+    struct named_port port;
+    int status; /* of the first failure */
+    bool is_stopping;
+    int child_signals, grace_timer;
+    int stop_signals; /* an eventfd, which counts them */
+
+    struct serve_job jobs[MAX_JOBS];
+    size_t job_count;
+
+    iso_message *backlog[BACKLOG_MESSAGES];
+    size_t backlog_count, backlog_bytes;
+};
+
+/* There is one server, and signal handlers need it. */
+static struct serve_state serve_state;
+
+/* ---- The backlog ---- */
+
+static size_t message_size(const iso_message *message) {
+    size_t size;
+    iso_message_data(message, &size);
+    return size;
+}
+
+static bool wants_messages(const struct serve_state *state) {
+    return !state->is_stopping && state->backlog_count < BACKLOG_MESSAGES &&
+           state->backlog_bytes < BACKLOG_BYTES;
+}
+
+static iso_message *backlog_remove(struct serve_state *state, size_t index) {
+    iso_message **slot = &state->backlog[index], *message = *slot;
+    state->backlog_count--;
+    state->backlog_bytes -= message_size(message);
+    memmove(slot, slot + 1, (state->backlog_count - index) * sizeof(iso_message *));
+    return message;
+}
+
+/* Their callers have been told that they failed, and may have sent them again. */
+static void drop_waiting_calls(struct serve_state *state) {
+    for (size_t index = state->backlog_count; index--;)
+        if (iso_message_is_call(state->backlog[index]))
+            iso_message_free(backlog_remove(state, index));
+}
+
+static int fill_backlog(struct serve_state *state) {
+    while (wants_messages(state)) {
+        scoped_message message = NULL;
+        int status = named_port_receive(state->cli, &state->port, &message);
+        if (state->port.is_disconnected || (message && iso_message_gap(message)))
+            drop_waiting_calls(state);
+        if (status || !message)
+            return status;
+        if (!iso_message_gap(message)) {
+            state->backlog_bytes += message_size(message);
+            state->backlog[state->backlog_count++] = message;
+            message = NULL;
+        }
+    }
+    return 0;
+}
+
+static int start_jobs(struct serve_state *state) {
+    int status = 0;
+    for (struct serve_job *job = state->jobs; job < state->jobs + state->job_count; job++)
+        while (!status && !job->message && state->backlog_count)
+            status = job_start(state->cli, job, backlog_remove(state, 0));
+    return status;
+}
+
+/* ---- Stopping ---- */
+
+static void signal_jobs(const struct serve_state *state, int number) {
+    for (size_t index = 0; index < state->job_count; index++)
+        subprocess_signal(&state->jobs[index].process, number);
+}
+
+static bool has_running_jobs(const struct serve_state *state) {
+    for (size_t index = 0; index < state->job_count; index++)
+        if (state->jobs[index].message)
+            return true;
+    return false;
+}
+
+static void reject_message(struct serve_state *state, iso_message *message, size_t *posts) {
+    *posts += iso_message_kind(message) == ISO_POST;
+    if (iso_message_is_call(message))
+        iso_reply_error(state->cli->client, message, "serve stopped before it ran this call", NULL, 0);
+    iso_message_free(message);
+}
+
+static void begin_stop(struct serve_state *state) {
+    struct cli *cli = state->cli;
+    state->is_stopping = true;
+    signal_jobs(state, SIGTERM);
+    timerfd_settime(state->grace_timer, 0, &(struct itimerspec){.it_value.tv_sec = GRACE_SECONDS}, NULL);
+    if (state->port.port)
+        iso_leave(cli->client, state->port.name, state->port.port);
+
+    size_t posts = 0;
+    while (state->backlog_count)
+        reject_message(state, backlog_remove(state, 0), &posts);
+    for (iso_message *message; iso_receive(cli->client, 0, &message) == 0;)
+        reject_message(state, message, &posts);
+    if (posts)
+        print_warning("stopped with at least %zu post%s to %s not run", posts, posts == 1 ? "" : "s",
+                      state->port.name);
+}
+
+static void kill_jobs(void) {
+    signal_jobs(&serve_state, SIGKILL);
+}
+
+/* Stop signals use a handler instead of the signalfd, because the loop may be stuck in a write to standard
+ * error. */
+static void on_stop_signal(int number) {
+    int saved = errno;
+    signals_set_stop_deadline(number, kill_jobs);
+    eventfd_write(serve_state.stop_signals, 1);
+    errno = saved;
+}
+
+static void stop_on_failure(struct serve_state *state, int status) {
+    state->status = state->status ? state->status : status;
+    if (status && !state->is_stopping)
+        begin_stop(state);
+}
+
+/* ---- The loop ---- */
+
+static struct serve_job *find_job(struct serve_state *state, pid_t child) {
+    for (struct serve_job *job = state->jobs; job < state->jobs + state->job_count; job++)
+        if (job->message && job->process.pid == child)
+            return job;
+    return NULL;
+}
+
+/* Not every child is a job. PID 1 adopts each process whose parent has gone, and a shell that ends in `exec`
+ * hands over its own children. A job's process is left for its task to reap. */
+static void reap_children(struct serve_state *state) {
+    for (;;) {
+        siginfo_t child = {0};
+        if (waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) || !child.si_pid)
+            return;
+        struct serve_job *job = find_job(state, child.si_pid);
+        if (job)
+            stop_on_failure(state, job_finish_if_ended(state->cli, job));
+        else
+            waitpid(child.si_pid, NULL, 0);
+    }
+}
+
+static void handle_stop_request(struct serve_state *state) {
+    if (eventfd_read(state->stop_signals, &(eventfd_t){0}))
+        return;
+    if (state->is_stopping)
+        signal_jobs(state, SIGKILL);
+    else
+        begin_stop(state);
+}
+
+static int wait_for_work(struct serve_state *state, int daemon) {
+    iso_client *client = state->cli->client;
+    bool receives = wants_messages(state);
+    struct pollfd watched[WATCH_JOBS + 2 * MAX_JOBS];
+    watched[WATCH_CHILDREN] = (struct pollfd){.fd = state->child_signals, .events = POLLIN};
+    watched[WATCH_STOPS] = (struct pollfd){.fd = state->stop_signals, .events = POLLIN};
+    watched[WATCH_GRACE] = (struct pollfd){.fd = state->grace_timer, .events = POLLIN};
+    watched[WATCH_DAEMON] = (struct pollfd){.fd = receives ? daemon : -1, .events = iso_poll_events(client)};
+    struct pollfd *pipes = watched + WATCH_JOBS;
+    for (size_t index = 0; index < state->job_count; index++) {
+        const struct subprocess *process = &state->jobs[index].process;
+        pipes[2 * index] = (struct pollfd){.fd = process->pid ? process->stdout_pipe : -1, .events = POLLIN};
+        pipes[2 * index + 1] =
+            (struct pollfd){.fd = process->pid ? process->stderr_pipe : -1, .events = POLLIN};
+    }
+    if (poll(watched, WATCH_JOBS + 2 * state->job_count, receives ? iso_poll_timeout(client) : -1) < 0)
+        return errno == EINTR ? 0 : errno;
+
+    for (size_t index = 0; index < state->job_count; index++)
+        if (pipes[2 * index].revents || pipes[2 * index + 1].revents)
+            subprocess_read(&state->jobs[index].process);
+    uint64_t expiries;
+    if (watched[WATCH_GRACE].revents && read(state->grace_timer, &expiries, sizeof expiries) > 0)
+        signal_jobs(state, SIGKILL);
+    if (watched[WATCH_STOPS].revents)
+        handle_stop_request(state);
+    struct signalfd_siginfo arrived;
+    if (watched[WATCH_CHILDREN].revents && read(state->child_signals, &arrived, sizeof arrived) > 0)
+        reap_children(state);
+    return 0;
+}
+
+static int run_loop(struct serve_state *state) {
+    struct cli *cli = state->cli;
+    int daemon = iso_poll_descriptor(cli->client);
+    if (daemon < 0)
+        return cli_check(cli, daemon);
+    reap_children(state); /* those that ended before SIGCHLD was watched */
+    while (!state->is_stopping || has_running_jobs(state)) {
+        int error = wait_for_work(state, daemon);
+        if (error) {
+            signal_jobs(state, SIGKILL);
+            return cli_fail(cli, ISO_E_LIMIT, "cannot watch %zu jobs: %s; give fewer --jobs",
+                            state->job_count, strerror(error));
+        }
+        stop_on_failure(state, fill_backlog(state));
+        stop_on_failure(state, start_jobs(state));
+    }
+    return state->status;
+}
+
+static int catch_signals(struct serve_state *state) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    signal(SIGCHLD, SIG_DFL); /* ignored, it would take the jobs' exit statuses with it */
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    if ((state->child_signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK)) < 0 ||
+        (state->stop_signals = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK | EFD_SEMAPHORE)) < 0 ||
+        (state->grace_timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) < 0)
+        return cli_fail(state->cli, ISO_E_LIMIT, "cannot watch for signals: %s", strerror(errno));
+    signals_catch_stops(on_stop_signal);
+    return 0;
+}
+
+static int run_serve(struct cli *cli) {
+    const struct option_value *jobs = &cli->options[OPTION_JOBS];
+    if (jobs->text && (!jobs->number || jobs->number > MAX_JOBS))
+        return cli_fail_usage(cli, "--jobs must be from 1 to %d", MAX_JOBS);
+    const char *program = cli->arguments[1];
+    int error = subprocess_find_program(program);
+    if (error)
+        return cli_fail(cli, error == EACCES ? ISO_E_DENIED : ISO_E_NOT_FOUND,
+                        "cannot start %s: %s; give a program and its arguments as separate words", program,
+                        strerror(error));
+    cli->reconnects = true;
+    struct serve_state *state = &serve_state;
+    state->cli = cli;
+    state->job_count = jobs->text ? jobs->number : 1;
+    int status = catch_signals(state);
+    if (status || (status = named_port_open(cli, &state->port, "serve", (unsigned)state->job_count)))
+        return status;
+    /* So that a command which uses isoport finds the same daemon. */
+    setenv("ISOPORT_SOCKET", iso_connection(cli->client)->socket_path, true);
+    return run_loop(state);
+}
+
+const struct subcommand serve_command = {
+    .name = "serve",
+    .arguments = "NAME -- COMMAND...",
+    .min_args = 2,
+    .max_args = INT32_MAX,
+    .summary = "Hold a name and run a command for each message",
+    .details =
+        "No shell is used. The command gets the message as one line of JSON on its input, and\n"
+        "ISOPORT_SENDER_UID and ISOPORT_SENDER_PID in its environment. Its output is the reply: JSON, or\n"
+        "else text, or null if there is none. A non-zero exit fails the call, with its error output.\n"
+        "If the daemon restarts, serve connects again.",
+    .options = {{OPTION_JOBS, "How many commands may run at once (default: 1)"},
+                {OPTION_POOL, "Share the name, and its work, with others"}},
+    .run = run_serve,
+};

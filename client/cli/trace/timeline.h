@@ -1,0 +1,14 @@
+/* A trace as a file of Chrome's trace events, which Perfetto opens: a track for each handler, a slice for
+ * each message that it handled, and an arrow to that from the send. */
+#pragma once
+
+#include "client/cli/trace/event.h"
+
+struct timeline;
+
+int timeline_open(struct cli *cli, const char *path, struct timeline **out);
+int timeline_add(struct cli *cli, struct timeline *timeline, const struct trace_event_view *event);
+int timeline_add_missed(struct cli *cli, struct timeline *timeline, uint64_t missed);
+
+/* Ends the file, and frees the timeline. */
+int timeline_close(struct cli *cli, struct timeline *timeline);
