@@ -6,15 +6,16 @@ isoport_SOURCES = \
 	client/cli/base/command.h \
 	client/cli/base/decode.h \
 	client/cli/base/input.c client/cli/base/input.h \
+	client/cli/base/paging.c client/cli/base/paging.h \
 	client/cli/base/signals.c client/cli/base/signals.h \
+	client/cli/base/text.c client/cli/base/text.h \
 	client/cli/inspect/inspect.c client/cli/inspect/inspect.h \
-	client/cli/inspect/listing.c client/cli/inspect/listing.h \
+	client/cli/inspect/listing.c \
 	client/cli/inspect/status.c \
 	client/cli/inspect/table.c client/cli/inspect/table.h \
-	client/cli/isolates/control.c client/cli/isolates/control.h \
+	client/cli/isolates/control.c \
 	client/cli/isolates/reload.c \
 	client/cli/isolates/script.c client/cli/isolates/script.h \
-	client/cli/main.c \
 	client/cli/messaging/job.c client/cli/messaging/job.h \
 	client/cli/messaging/named_port.c client/cli/messaging/named_port.h \
 	client/cli/messaging/receive.c \
@@ -31,7 +32,8 @@ isoport_SOURCES = \
 	client/cli/trace/events.c \
 	client/cli/trace/graph.c \
 	client/cli/trace/timeline.c client/cli/trace/timeline.h \
-	client/cli/trace/trace.c
+	client/cli/trace/trace.c \
+	client/cli/main.c
 isoport_CPPFLAGS = $(AM_CPPFLAGS) $(CJSON_CFLAGS)
 # With libisoport linked in, the command runs from the build folder without libtool's wrapper script, and from
 # any prefix without ldconfig.
@@ -39,8 +41,7 @@ isoport_LDFLAGS = -static
 isoport_LDADD = client/lib/libisoport.la proto/libproto.la $(CJSON_LIBS)
 
 if HAVE_NCURSES
-isoport_SOURCES += client/cli/top/panel.h client/cli/top/screen.c client/cli/top/screen_draw.c \
-	client/cli/top/screen_keys.c
+isoport_SOURCES += client/cli/top/screen.c client/cli/top/screen_draw.c client/cli/top/screen_keys.c
 isoport_CPPFLAGS += $(NCURSES_CFLAGS)
 isoport_LDADD += $(NCURSES_LIBS)
 endif

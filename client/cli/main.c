@@ -6,6 +6,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+extern const struct subcommand post_command, call_command, listen_command, serve_command, lookup_command,
+    watch_command, run_command, spawn_command, pause_command, resume_command, ping_command, stop_command,
+    kill_command, start_command, reload_command, ports_command, names_command, isolates_command,
+    clients_command, status_command, inspect_command, top_command, trace_command, events_command,
+    graph_command, metrics_command, nodes_command;
+
+/* In the order in which --help lists them. */
 static const struct subcommand *const commands[] = {
     &post_command,    &call_command,     &listen_command,  &serve_command,
     &lookup_command,  &watch_command,    &run_command,     &spawn_command,
@@ -50,6 +57,7 @@ static int dispatch(struct cli *cli) {
         return cli_print(cli, "isoport %s", iso_version());
     if (!*found)
         return cli_fail_usage(cli, "no command given; isoport --help lists them");
+    cli->command = *found;
     int status = arguments_check(cli, *found);
     if (!status && (status = (*found)->run(cli)) && (*found)->listing)
         cli_suggest_listing(cli, (*found)->listing);

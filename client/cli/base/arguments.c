@@ -2,11 +2,11 @@
 #include "client/cli/base/arguments.h"
 
 #include "proto/units.h"
+#include "proto/writer.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 static int parse_timeout(const char *text, uint64_t *milliseconds, struct fault *fault) {
@@ -169,4 +169,12 @@ int arguments_address(struct cli *cli, const char *word, iso_address *address) {
     errno = 0;
     *address = iso_to(strtoull(word, NULL, 10));
     return errno ? cli_fail_usage(cli, "%s is too large for an id, and no name is all digits", word) : 0;
+}
+
+void arguments_write_address(struct buffer *params, iso_address address) {
+    write_text(params, address.name ? "name" : "id");
+    if (address.name)
+        write_text(params, address.name);
+    else
+        write_uint(params, address.port);
 }

@@ -18,3 +18,6 @@ int arguments_timeout(const struct cli *cli, enum option option, int fallback);
 
 /* No name is all digits, so such a word is an id. `address->name` is NULL then. */
 int arguments_address(struct cli *cli, const char *word, iso_address *address);
+
+/* Appends the address to a method's params, as one pair with the key "name" or "id". */
+void arguments_write_address(struct buffer *params, iso_address address);

@@ -1,27 +1,11 @@
 #include "client/cli/base/cli.h"
 
 #include "proto/json.h"
-#include "proto/utf8.h"
 
 #include <errno.h>
 #include <poll.h>
-#include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
-
-enum { OUTPUT_BATCH = 64 * 1024 };
-
-__attribute__((format(printf, 2, 0))) static void append_formatted(struct buffer *out, const char *format,
-                                                                   va_list arguments) {
-    char *text;
-    if (vasprintf(&text, format, arguments) < 0) {
-        out->failed = true;
-        return;
-    }
-    buffer_append_text(out, text);
-    free(text);
-}
 
 void cli_set_error(struct cli *cli, int code, const char *format, ...) {
     if (cli->error_code)
@@ -29,7 +13,7 @@ void cli_set_error(struct cli *cli, int code, const char *format, ...) {
     cli->error_code = code;
     va_list arguments;
     va_start(arguments, format);
-    append_formatted(&cli->error, format, arguments);
+    append_vformat(&cli->error, format, arguments);
     va_end(arguments);
 }
 
@@ -41,10 +25,8 @@ int cli_check(struct cli *cli, int result) {
 }
 
 void cli_suggest_listing(struct cli *cli, const char *listing) {
-    if (cli->error_code != ISO_E_NOT_FOUND)
-        return;
-    buffer_append_text(&cli->error, "; see isoport ");
-    buffer_append_text(&cli->error, listing);
+    if (cli->error_code == ISO_E_NOT_FOUND)
+        append_format(&cli->error, "; see isoport %s", listing);
 }
 
 static void print_stderr_line(const char *code, const struct buffer *line) {
@@ -67,7 +49,7 @@ void print_warning(const char *format, ...) {
     scoped_buffer line = {0};
     va_list arguments;
     va_start(arguments, format);
-    append_formatted(&line, format, arguments);
+    append_vformat(&line, format, arguments);
     va_end(arguments);
     print_stderr_line("", &line);
 }
@@ -101,18 +83,21 @@ int cli_end_line(struct cli *cli) {
 int cli_print(struct cli *cli, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    append_formatted(&cli->output, format, arguments);
+    append_vformat(&cli->output, format, arguments);
     va_end(arguments);
     return cli_end_line(cli);
 }
 
-int cli_print_message(struct cli *cli, const iso_message *message) {
-    size_t size;
-    const void *data = iso_message_data(message, &size);
+int cli_append_json(struct cli *cli, struct reader value) {
     struct fault fault;
-    if (json_from_message(&cli->output, data, size, &fault) < 0)
+    if (json_from_message(&cli->output, value.at, reader_left(&value), &fault) < 0)
         return cli_fail(cli, fault.code, "%s", fault.text);
-    return cli_end_line(cli);
+    return 0;
+}
+
+int cli_print_message(struct cli *cli, const iso_message *message) {
+    int status = cli_append_json(cli, message_reader(message));
+    return status ? status : cli_end_line(cli);
 }
 
 int cli_connect(struct cli *cli) {
@@ -127,11 +112,13 @@ int cli_connect(struct cli *cli) {
     return result == ISO_E_INVALID ? STATUS_USAGE : status;
 }
 
-int cli_request(struct cli *cli, const char *method, int timeout_ms, iso_message **result) {
-    int status = cli_connect(cli);
+int cli_request(struct cli *cli, const char *method, const struct buffer *params, int timeout_ms,
+                iso_message **result) {
+    params = params ? params : &(struct buffer){0};
+    int status = params->failed ? cli_fail_no_memory(cli) : cli_connect(cli);
     if (status)
         return status;
-    return cli_check(cli, iso_request(cli->client, method, NULL, 0, timeout_ms, result));
+    return cli_check(cli, iso_request(cli->client, method, params->data, params->size, timeout_ms, result));
 }
 
 int cli_poll(struct cli *cli, int descriptor, short events, bool *ready) {

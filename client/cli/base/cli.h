@@ -3,11 +3,12 @@
 #pragma once
 
 #include "client/cli/base/command.h"
-#include "client/lib/isoport.h"
-#include "proto/buffer.h"
+#include "client/cli/base/decode.h"
+#include "client/cli/base/text.h"
 #include "proto/fault.h"
 
 enum { STATUS_FAILED = 1, STATUS_USAGE = 2, STATUS_NO_DAEMON = 3 };
+enum { OUTPUT_BATCH = 64 * 1024 }; /* `output` is flushed once it has this many bytes */
 
 struct option_value {
     const char *text;   /* NULL if the option was not given */
@@ -17,6 +18,7 @@ struct option_value {
 };
 
 struct cli {
+    const struct subcommand *command;
     char **arguments; /* after the command's name, without the options; ends with NULL */
     int argument_count;
     struct option_value options[OPTION_END];
@@ -57,13 +59,17 @@ int cli_print(struct cli *cli, const char *format, ...) __attribute__((format(pr
 int cli_print_message(struct cli *cli, const iso_message *message);
 int cli_flush(struct cli *cli);
 
+/* Appends one msgpack value to `output`, as JSON. */
+int cli_append_json(struct cli *cli, struct reader value);
+
 /* The daemon */
 
 /* Does nothing the second time. */
 int cli_connect(struct cli *cli);
 
 /* Connects if need be, and asks for a method that has no params. */
-int cli_request(struct cli *cli, const char *method, int timeout_ms, iso_message **result);
+int cli_request(struct cli *cli, const char *method, const struct buffer *params, int timeout_ms,
+                iso_message **result);
 
 /* Sends what the library holds back, then sleeps until it has work or `descriptor` has `events`, an error or
  * a hang-up. `ready` says whether the latter. */

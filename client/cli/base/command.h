@@ -2,10 +2,6 @@
  * and list it in main.c. A new option is a constant here and a row in arguments.c. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
 enum option {
     OPTION_NONE,
     OPTION_SOCKET, /* every command takes these three */
@@ -45,18 +41,9 @@ struct subcommand {
     const char *arguments;  /* for people, such as "FILE [JSON]" */
     int min_args, max_args; /* arguments */
     const char *summary, *details;
+    const void *context;           /* for a `run` that several commands share */
     const char *listing;           /* shows what its first argument may name; or NULL */
     struct option_help options[8]; /* up to the first OPTION_NONE */
     /* Gives the exit status. */
     int (*run)(struct cli *cli);
 };
-
-extern const struct subcommand post_command, call_command;
-extern const struct subcommand listen_command, serve_command, lookup_command, watch_command;
-extern const struct subcommand run_command, spawn_command;
-extern const struct subcommand pause_command, resume_command, ping_command, stop_command, kill_command;
-extern const struct subcommand start_command, reload_command;
-extern const struct subcommand ports_command, names_command, isolates_command, clients_command,
-    status_command;
-extern const struct subcommand inspect_command, top_command, trace_command, events_command, graph_command,
-    metrics_command, nodes_command;

@@ -1,4 +1,4 @@
-/* Picks values out of the maps that the daemon sends. */
+/* Looks up values in the msgpack that the daemon sends. Readers and tokens point into the message. */
 #pragma once
 
 #include "client/lib/isoport.h"
@@ -10,35 +10,38 @@ static inline struct reader message_reader(const iso_message *message) {
     return reader_of(data, size);
 }
 
-/* Narrows `value` to what `map` has under `key`. False if it is no map, or lacks the key. */
-static inline bool map_find(struct reader map, const char *key, struct reader *value) {
-    struct token pairs, name;
-    if (!reader_expect(&map, &pairs, TOKEN_MAP))
-        return false;
-    for (uint32_t index = 0; index < pairs.size && reader_next(&map, &name); index++) {
-        const uint8_t *start = map.at;
-        if (!reader_skip(&map))
-            return false;
-        *value = (struct reader){start, map.at};
-        if (token_equals(&name, key))
-            return true;
-    }
-    return false;
+/* Steps `values` over one whole value, and sets `value` to span exactly that value. False at the end. */
+static inline bool next_value(struct reader *values, struct reader *value) {
+    value->at = values->at;
+    bool is_whole = reader_skip(values);
+    value->end = values->at;
+    return is_whole;
 }
 
-static inline bool message_find(const iso_message *message, const char *key, struct reader *value) {
-    return map_find(message_reader(message), key, value);
+/* Reads the next key and value of a map whose header has been read. False at the end. */
+static inline bool next_pair(struct reader *pairs, struct token *key, struct reader *value) {
+    return reader_expect(pairs, key, TOKEN_STR) && next_value(pairs, value);
 }
 
-/* The first token under `key`; otherwise a nil. */
-static inline struct token map_get(struct reader map, const char *key) {
-    struct reader value;
+/* Returns the value under `key`, or a reader whose `at` is NULL. `map` must span exactly one value. */
+static inline struct reader map_find(struct reader map, const char *key) {
     struct token token;
-    return map_find(map, key, &value) && reader_next(&value, &token) ? token : (struct token){0};
+    if (reader_expect(&map, &token, TOKEN_MAP))
+        for (struct reader value; next_pair(&map, &token, &value);)
+            if (token_equals(&token, key))
+                return value;
+    return (struct reader){0};
 }
 
-/* The str or bin under `key`; otherwise a nil of size 0. */
-static inline struct token message_get_text(const iso_message *message, const char *key) {
-    struct token text = map_get(message_reader(message), key);
-    return text.type == TOKEN_STR || text.type == TOKEN_BIN ? text : (struct token){0};
+/* Returns the first token of the value under `key`, or a nil token. */
+static inline struct token map_get(struct reader map, const char *key) {
+    struct reader value = map_find(map, key);
+    struct token token;
+    return reader_next(&value, &token) ? token : (struct token){0};
+}
+
+/* Returns the elements of the array under `key`, or a reader whose `at` is NULL. */
+static inline struct reader map_get_array(struct reader map, const char *key) {
+    struct reader value = map_find(map, key);
+    return reader_expect(&value, &(struct token){0}, TOKEN_ARRAY) ? value : (struct reader){0};
 }

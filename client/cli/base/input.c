@@ -1,6 +1,5 @@
 #include "client/cli/base/input.h"
 
-#include "proto/utf8.h"
 #include "proto/writer.h"
 
 #include <errno.h>

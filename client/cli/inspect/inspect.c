@@ -2,44 +2,24 @@
 #include "client/cli/inspect/inspect.h"
 
 #include "client/cli/base/arguments.h"
-#include "client/cli/base/decode.h"
-#include "proto/utf8.h"
 #include "proto/writer.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 
-static __attribute__((format(printf, 2, 3))) void append_format(struct buffer *out, const char *format, ...) {
-    char words[160];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(words, sizeof words, format, arguments);
-    va_end(arguments);
-    buffer_append_text(out, words);
-}
-
-static uint64_t map_get_uint(struct reader map, const char *key) {
+static uint64_t get_uint(struct reader map, const char *key) {
     return map_get(map, key).uint;
 }
 
-static bool map_has(struct reader map, const char *key) {
+static bool has_key(struct reader map, const char *key) {
     return map_get(map, key).type != TOKEN_NIL;
 }
 
-static void append_token(struct buffer *out, const struct token *token) {
-    utf8_escape(out, token->bytes, token->size, "");
-}
-
-/* If there is text under the key: that, between the two others. */
-static void append_field(struct buffer *out, const char *before, struct reader map, const char *key,
-                         const char *after) {
+/* If `map` has a string under `key`, appends that string between `prefix` and `suffix`. */
+static void append_field(struct buffer *out, const char *prefix, struct reader map, const char *key,
+                         const char *suffix) {
     struct token token = map_get(map, key);
-    if (token.type != TOKEN_STR)
-        return;
-    buffer_append_text(out, before);
-    append_token(out, &token);
-    buffer_append_text(out, after);
+    append_token(out, prefix, &token);
+    buffer_append_text(out, token.type == TOKEN_STR ? suffix : "");
 }
 
 static void append_size(struct buffer *out, uint64_t bytes) {
@@ -56,69 +36,47 @@ static void append_label(struct buffer *out, const char *label) {
 
 static void append_actor(struct buffer *out, struct reader row) {
     append_field(out, "", row, "kind", " ");
-    if (map_has(row, "id"))
-        append_format(out, "%" PRIu64, map_get_uint(row, "id"));
-    append_field(out, map_has(row, "id") ? " (" : "", row, "name", map_has(row, "id") ? ")" : "");
+    if (has_key(row, "id"))
+        append_format(out, "%" PRIu64, get_uint(row, "id"));
+    append_field(out, has_key(row, "id") ? " (" : "", row, "name", has_key(row, "id") ? ")" : "");
 }
 
-struct rows {
-    struct reader rest, row;
-    uint32_t count, left;
-};
-
-static struct rows rows_of(struct reader map, const char *key) {
-    struct rows rows = {0};
-    struct token array;
-    if (map_find(map, key, &rows.rest) && reader_expect(&rows.rest, &array, TOKEN_ARRAY))
-        rows.count = rows.left = array.size;
-    return rows;
+/* Appends the strings of the array under `key`: the first after `prefix`, the others after `separator`. */
+static void append_list(struct buffer *out, struct reader map, const char *key, const char *prefix,
+                        const char *separator) {
+    struct reader items = map_get_array(map, key);
+    for (struct token item; reader_next(&items, &item); prefix = separator)
+        append_token(out, prefix, &item);
 }
 
-static bool next_row(struct rows *rows) {
-    const uint8_t *start = rows->rest.at;
-    if (!rows->left || !reader_skip(&rows->rest))
-        return false;
-    rows->left--;
-    rows->row = (struct reader){start, rows->rest.at};
-    return true;
-}
-
-static void append_list(struct buffer *out, struct reader map, const char *key, const char *first,
-                        const char *between) {
-    struct token token;
-    for (struct rows rows = rows_of(map, key); next_row(&rows) && reader_next(&rows.row, &token);) {
-        buffer_append_text(out, rows.left + 1 == rows.count ? first : between);
-        append_token(out, &token);
-    }
-}
-
-/* Nothing at all if it has no rows. `count_key` may give a greater number than there are rows. */
+/* Appends a title and the rows under `key`, unless there are no rows. The daemon may have left rows out, so
+ * the title also gives the total under `total_key`, if that is greater. */
 static void append_section(struct buffer *out, const char *title, struct reader map, const char *key,
-                           const char *count_key, void (*append_row)(struct buffer *out, struct reader row)) {
-    struct rows rows = rows_of(map, key);
-    if (!rows.count)
+                           const char *total_key, void (*append_row)(struct buffer *out, struct reader row)) {
+    struct reader rows = map_get_array(map, key);
+    if (!reader_left(&rows))
         return;
-    uint64_t count = count_key ? map_get_uint(map, count_key) : 0;
-    append_format(out, count > rows.count ? "\n%s (%" PRIu32 " of %" PRIu64 ")\n" : "\n%s\n", title,
-                  rows.count, count);
-    while (next_row(&rows)) {
-        append_format(out, "  ");
-        append_row(out, rows.row);
-        append_format(out, "\n");
+    uint32_t shown = map_get(map, key).size;
+    uint64_t total = total_key ? get_uint(map, total_key) : 0;
+    append_format(out, total > shown ? "\n%s (%" PRIu32 " of %" PRIu64 ")\n" : "\n%s\n", title, shown, total);
+    for (struct reader row; next_value(&rows, &row);) {
+        buffer_append_text(out, "  ");
+        append_row(out, row);
+        buffer_append_text(out, "\n");
     }
 }
 
 static void append_port(struct buffer *out, struct reader row) {
-    append_format(out, map_has(row, "id") ? "%" PRIu64 : "a port", map_get_uint(row, "id"));
+    append_format(out, has_key(row, "id") ? "%" PRIu64 : "a port", get_uint(row, "id"));
     append_field(out, " \"", row, "label", "\"");
     append_list(out, row, "names", ", named ", " and ");
-    append_format(out, ", %" PRIu64 " queued, %" PRIu64 " received", map_get_uint(row, "queued"),
-                  map_get_uint(row, "received"));
+    append_format(out, ", %" PRIu64 " queued, %" PRIu64 " received", get_uint(row, "queued"),
+                  get_uint(row, "received"));
     append_field(out, ", opened at ", row, "opened_at", "");
 }
 
 static void append_timer(struct buffer *out, struct reader row) {
-    append_format(out, "in %" PRIu64 " ms", map_get_uint(row, "due_ms"));
+    append_format(out, "in %" PRIu64 " ms", get_uint(row, "due_ms"));
     append_field(out, ", at ", row, "at", "");
 }
 
@@ -130,21 +88,21 @@ static void append_socket(struct buffer *out, struct reader row) {
 
 static void append_message(struct buffer *out, struct reader row) {
     append_field(out, "", row, "kind", "");
-    append_format(out, map_get_uint(row, "sender") ? " from %" PRIu64 : " from the daemon",
-                  map_get_uint(row, "sender"));
+    append_format(out, get_uint(row, "sender") ? " from %" PRIu64 : " from the daemon",
+                  get_uint(row, "sender"));
     append_field(out, " to ", row, "to", "");
-    append_format(out, ", ");
-    append_size(out, map_get_uint(row, "size"));
+    buffer_append_text(out, ", ");
+    append_size(out, get_uint(row, "size"));
     append_field(out, ": ", row, "excerpt", "");
 }
 
 static void append_wait(struct buffer *out, struct reader row) {
     struct token why = map_get(row, "for");
-    uint64_t count = map_get_uint(row, "count");
+    uint64_t count = get_uint(row, "count");
     if (token_equals(&why, "name")) {
         append_field(out, "the name ", row, "to", ", which nobody holds");
     } else if (token_equals(&why, "child")) {
-        append_format(out, "the result of iso.run");
+        buffer_append_text(out, "the result of iso.run");
     } else {
         append_actor(out, row);
         append_format(out,
@@ -158,34 +116,33 @@ static void append_wait(struct buffer *out, struct reader row) {
 
 static void append_stack(struct buffer *out, struct reader row) {
     append_field(out, "", row, "state", "");
-    if (map_has(row, "sender"))
-        append_format(out, ", on a message from %" PRIu64, map_get_uint(row, "sender"));
+    if (has_key(row, "sender"))
+        append_format(out, ", on a message from %" PRIu64, get_uint(row, "sender"));
     append_list(out, row, "frames", "\n    ", "\n    ");
 }
 
 static void append_holder(struct buffer *out, struct reader row) {
     append_actor(out, row);
-    if (map_has(row, "work"))
-        append_format(out, ", %" PRIu64 " unfinished", map_get_uint(row, "work"));
-    if (map_get_uint(row, "concurrency"))
-        append_format(out, ", concurrency %" PRIu64, map_get_uint(row, "concurrency"));
-    if (map_get_uint(row, "missed"))
-        append_format(out, ", %" PRIu64 " missed", map_get_uint(row, "missed"));
+    if (has_key(row, "work"))
+        append_format(out, ", %" PRIu64 " unfinished", get_uint(row, "work"));
+    if (get_uint(row, "concurrency"))
+        append_format(out, ", concurrency %" PRIu64, get_uint(row, "concurrency"));
+    if (get_uint(row, "missed"))
+        append_format(out, ", %" PRIu64 " missed", get_uint(row, "missed"));
 }
 
 static void append_cycle(struct buffer *out, struct reader map) {
-    struct rows rows = rows_of(map, "cycle");
-    if (!rows.count)
+    struct reader rows = map_get_array(map, "cycle"), first, row;
+    if (!next_value(&rows, &first))
         return;
-    append_format(out, "\nA cycle of waits, which only a timeout may end\n  ");
-    while (next_row(&rows)) {
-        append_actor(out, rows.row);
-        append_format(out, " -> ");
-    }
-    rows = rows_of(map, "cycle");
-    next_row(&rows);
-    append_actor(out, rows.row);
-    append_format(out, "\n");
+    buffer_append_text(out, "\nA cycle of waits, which only a timeout may end\n  ");
+    row = first;
+    do {
+        append_actor(out, row);
+        buffer_append_text(out, " -> ");
+    } while (next_value(&rows, &row));
+    append_actor(out, first);
+    buffer_append_text(out, "\n");
 }
 
 static void append_property(struct buffer *out, const char *label, struct reader map, const char *key) {
@@ -194,33 +151,32 @@ static void append_property(struct buffer *out, const char *label, struct reader
         return;
     append_label(out, label);
     if (token.type == TOKEN_STR)
-        append_token(out, &token);
+        append_token(out, "", &token);
     else
         append_format(out, "%" PRIu64 "%s", token.uint, strstr(key, "_ms") ? " ms" : "");
-    append_format(out, "\n");
+    buffer_append_text(out, "\n");
 }
 
 static void append_usage(struct buffer *out, struct reader map, const char *used, const char *limit) {
-    append_size(out, map_get_uint(map, used));
-    append_format(out, " of ");
-    append_size(out, map_get_uint(map, limit));
-    append_format(out, "\n");
+    append_size(out, get_uint(map, used));
+    buffer_append_text(out, " of ");
+    append_size(out, get_uint(map, limit));
+    buffer_append_text(out, "\n");
 }
 
 static void append_properties(struct buffer *out, struct reader map) {
     append_actor(out, map);
-    append_format(out, "\n");
+    buffer_append_text(out, "\n");
     static const char *const plain[] = {"state", "runtime", "path", "group", "pid", "uid", "transport"};
     for (size_t index = 0; index < sizeof plain / sizeof *plain; index++)
         append_property(out, plain[index], map, plain[index]);
-    if (map_has(map, "parent")) {
+    if (has_key(map, "parent")) {
         append_label(out, "parent");
-        append_format(out, map_get_uint(map, "parent") ? "%" PRIu64 : "the daemon",
-                      map_get_uint(map, "parent"));
+        append_format(out, get_uint(map, "parent") ? "%" PRIu64 : "the daemon", get_uint(map, "parent"));
         append_field(out, " (", map, "parent_name", ")");
-        append_format(out, "\n");
+        buffer_append_text(out, "\n");
     }
-    if (map_has(map, "memory")) {
+    if (has_key(map, "memory")) {
         append_label(out, "memory");
         append_usage(out, map, "memory", "memory_limit");
     }
@@ -229,19 +185,19 @@ static void append_properties(struct buffer *out, struct reader map) {
     append_property(out, "last error", map, "last_error");
     append_property(out, "received", map, "received");
     append_property(out, "sent", map, "sent");
-    if (map_has(map, "queued")) {
+    if (has_key(map, "queued")) {
         append_label(out, "queued");
-        append_format(out, "%" PRIu64 ", in ", map_get_uint(map, "queued"));
+        append_format(out, "%" PRIu64 ", in ", get_uint(map, "queued"));
         append_usage(out, map, "queued_bytes", "mailbox_size");
     }
 }
 
 static void append_registration(struct buffer *out, struct reader name) {
-    append_field(out, "the name ", name, "name", map_has(name, "kind") ? "" : ", which nobody holds\n");
+    append_field(out, "the name ", name, "name", has_key(name, "kind") ? "" : ", which nobody holds\n");
     append_field(out, ": ", name, "kind", "");
     append_field(out, ", provided by ", name, "provider", "");
-    if (map_has(name, "kind"))
-        append_format(out, ", %" PRIu64 " waiting at the name\n", map_get_uint(name, "queued"));
+    if (has_key(name, "kind"))
+        append_format(out, ", %" PRIu64 " waiting at the name\n", get_uint(name, "queued"));
     struct token kind = map_get(name, "kind");
     if (!token_equals(&kind, "single")) /* whose holder comes next */
         append_section(out, "Held by", name, "holders", "holder_count", append_holder);
@@ -249,24 +205,24 @@ static void append_registration(struct buffer *out, struct reader name) {
 }
 
 static void append_description(struct buffer *out, struct reader map) {
-    struct reader part;
-    if (map_find(map, "registration", &part))
-        append_registration(out, part);
-    if (map_find(map, "port", &part)) {
-        append_format(out, "port ");
-        append_port(out, part);
-        append_format(out, "\n");
+    struct reader registration = map_find(map, "registration"), port = map_find(map, "port");
+    if (registration.at)
+        append_registration(out, registration);
+    if (port.at) {
+        buffer_append_text(out, "port ");
+        append_port(out, port);
+        buffer_append_text(out, "\n");
     }
-    if (!map_has(map, "kind"))
+    if (!has_key(map, "kind"))
         return;
     if (out->size)
-        append_format(out, "\n");
+        buffer_append_text(out, "\n");
     append_properties(out, map);
     append_cycle(out, map);
     append_section(out, "Waits on", map, "waits_on", NULL, append_wait);
     append_section(out, "Waited on by", map, "waited_on_by", NULL, append_wait);
     struct token runtime = map_get(map, "runtime");
-    if (token_equals(&runtime, "lua") && !map_has(map, "stack_count"))
+    if (token_equals(&runtime, "lua") && !has_key(map, "stack_count"))
         append_format(out,
                       "\nStacks\n  unknown: the isolate did not get to describe itself within a second\n");
     append_section(out, "Stacks", map, "stacks", "stack_count", append_stack);
@@ -281,11 +237,7 @@ static int request_description(struct cli *cli, iso_address subject, bool waits,
     write_map(&params, 2);
     write_text(&params, "wait");
     write_bool(&params, waits);
-    write_text(&params, subject.name ? "name" : "id");
-    if (subject.name)
-        write_text(&params, subject.name);
-    else
-        write_uint(&params, subject.port);
+    arguments_write_address(&params, subject);
     return params.failed
                ? ISO_E_LIMIT
                : iso_request(cli->client, "inspect", params.data, params.size, ISO_DEFAULT, description);

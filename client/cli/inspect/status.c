@@ -1,9 +1,24 @@
+/* The commands status and metrics. */
 #include "client/cli/base/cli.h"
-#include "client/cli/base/decode.h"
+
+static int run_status(struct cli *cli) {
+    scoped_message result = NULL;
+    int status = cli_request(cli, "status", NULL, ISO_DEFAULT, &result);
+    return status ? status : cli_print_message(cli, result);
+}
+
+const struct subcommand status_command = {
+    .name = "status",
+    .arguments = "",
+    .summary = "Print the daemon's counts and limits",
+    .details = "The output is one JSON object. Sizes are in bytes, and times in milliseconds.",
+    .options = {{OPTION_JSON, "Changes nothing: the output is always JSON"}},
+    .run = run_status,
+};
 
 static int run_metrics(struct cli *cli) {
     scoped_message result = NULL;
-    int status = cli_request(cli, "metrics", ISO_DEFAULT, &result);
+    int status = cli_request(cli, "metrics", NULL, ISO_DEFAULT, &result);
     if (status)
         return status;
     struct reader reader = message_reader(result);

@@ -1,16 +1,12 @@
 #include "client/cli/inspect/table.h"
 
-#include "proto/json.h"
 #include "proto/query.h"
-#include "proto/utf8.h"
 #include "proto/writer.h"
 
-#include <locale.h>
 #include <stdlib.h>
-#include <wchar.h>
 
 /* One long label must not push the next column of every row off the screen. */
-enum { MAX_PADDED_WIDTH = 60, COLUMN_SPACING = 2, MAX_KEYS = 32, OUTPUT_BATCH = 64 << 10 };
+enum { MAX_PADDED_WIDTH = 60, COLUMN_SPACING = 2, MAX_KEYS = 32 };
 
 enum { BY_SORT_KEY, BY_TIE_KEY, SORT_KEYS };
 
@@ -90,10 +86,8 @@ static void store_values(struct listing_table *table, struct reader map,
     bool is_first = !table->keys.size;
     struct token key;
     reader_next(&map, &key);
-    while (reader_expect(&map, &key, TOKEN_STR)) {
-        struct reader value = map;
-        reader_skip(&map);
-        buffer_append(&table->values, value.at, (size_t)(map.at - value.at));
+    for (struct reader value; next_pair(&map, &key, &value);) {
+        buffer_append(&table->values, value.at, reader_left(&value));
         if (is_first)
             write_str(&table->keys, key.bytes, key.size);
         if (token_equals(&key, table->sort_key))
@@ -104,7 +98,8 @@ static void store_values(struct listing_table *table, struct reader map,
     }
 }
 
-int table_add_row(struct cli *cli, struct listing_table *table, struct reader map) {
+int table_add_row(struct cli *cli, void *context, struct reader map) {
+    struct listing_table *table = context;
     struct table_row row = {.start = (uint32_t)table->values.size};
     struct token sort_values[SORT_KEYS] = {0};
     store_values(table, map, sort_values);
@@ -128,25 +123,6 @@ static struct reader row_values(const struct listing_table *table, size_t row) {
 
 /* Columns */
 
-void text_use_utf8(void) {
-    setlocale(LC_CTYPE, "C.UTF-8");
-}
-
-size_t text_width(const void *text, size_t *size, size_t max_width) {
-    const uint8_t *bytes = text;
-    size_t width = 0, at = 0;
-    for (size_t length; at < *size; at += length) {
-        uint32_t code_point = bytes[at];
-        length = code_point < 0x80 ? 1 : utf8_decode(bytes + at, *size - at, &code_point);
-        size_t columns = code_point < 0x80 ? 1 : (size_t)abs(wcwidth((wchar_t)code_point));
-        if (!length || width + columns > max_width)
-            break;
-        width += columns;
-    }
-    *size = at;
-    return width;
-}
-
 static void append_number(struct buffer *out, uint64_t number) {
     char digits[20], *first = digits + sizeof digits;
     do
@@ -159,7 +135,7 @@ static void append_cell(struct buffer *out, struct reader *values) {
     struct token value;
     reader_next(values, &value);
     if (value.type == TOKEN_STR && value.size) {
-        utf8_escape(out, value.bytes, value.size, "");
+        append_token(out, "", &value);
     } else if (value.type == TOKEN_UINT) {
         append_number(out, value.uint);
     } else if (value.type == TOKEN_BOOL) {
@@ -200,10 +176,8 @@ static void locate_columns(const struct listing_table *table, struct table_layou
 
 static void find_cells(const struct table_layout *layout, struct reader values, struct reader *cells) {
     struct reader all[MAX_KEYS];
-    for (size_t position = 0; position < layout->key_count; position++) {
-        all[position] = values;
-        reader_skip(&values);
-    }
+    for (size_t position = 0; position < layout->key_count; position++)
+        next_value(&values, &all[position]);
     for (size_t index = 0; index < layout->count; index++) {
         size_t position = layout->columns[index].position;
         cells[index] = position < layout->key_count ? all[position] : reader_of("\xc0", 1);
@@ -256,10 +230,8 @@ static int print_headings(struct cli *cli, const struct listing_table *table, st
     if (headings.failed)
         return cli_fail_no_memory(cli);
     struct reader reader = reader_of(headings.data, headings.size);
-    for (size_t index = 0; index < layout->count; index++) {
-        cells[index] = reader;
-        reader_skip(&reader);
-    }
+    for (size_t index = 0; index < layout->count; index++)
+        next_value(&reader, &cells[index]);
     return print_cells(cli, layout, cells);
 }
 
@@ -286,17 +258,13 @@ static int print_columns(struct cli *cli, struct listing_table *table) {
 /* JSON */
 
 static int print_object(struct cli *cli, const struct listing_table *table, struct reader values) {
-    struct reader keys = reader_of(table->keys.data, table->keys.size);
-    struct fault fault;
-    for (const char *opening = "{"; reader_left(&keys); opening = ",") {
-        const uint8_t *key = keys.at, *value = values.at;
-        reader_skip(&keys);
-        reader_skip(&values);
+    struct reader keys = reader_of(table->keys.data, table->keys.size), key, value;
+    for (const char *opening = "{"; next_value(&keys, &key) && next_value(&values, &value); opening = ",") {
         buffer_append_text(&cli->output, opening);
-        int error = json_from_message(&cli->output, key, (size_t)(keys.at - key), &fault);
+        int status = cli_append_json(cli, key);
         buffer_append_text(&cli->output, ":");
-        if (error < 0 || json_from_message(&cli->output, value, (size_t)(values.at - value), &fault) < 0)
-            return cli_fail(cli, fault.code, "%s", fault.text);
+        if (status || (status = cli_append_json(cli, value)))
+            return status;
     }
     buffer_append_text(&cli->output, "}");
     return cli->output.size >= OUTPUT_BATCH ? cli_flush(cli) : 0;

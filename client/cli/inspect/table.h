@@ -3,7 +3,6 @@
 #pragma once
 
 #include "client/cli/base/cli.h"
-#include "proto/reader.h"
 
 enum { TABLE_MAX_COLUMNS = 24 };
 
@@ -26,15 +25,9 @@ struct listing_table {
 void table_add_column(struct listing_table *table, const char *key, size_t size);
 
 /* Adds a row. */
-int table_add_row(struct cli *cli, struct listing_table *table, struct reader map);
+int table_add_row(struct cli *cli, void *context, struct reader map);
 
 /* Obeys --json. */
 int table_print(struct cli *cli, struct listing_table *table);
 
 void table_deinit(struct listing_table *table);
-
-/* How many terminal columns the UTF-8 takes, up to `most`; `*size` shrinks to the bytes that fit. */
-size_t text_width(const void *text, size_t *size, size_t max_width);
-
-/* Before the above: the output is UTF-8, whatever the user's locale is. */
-void text_use_utf8(void);

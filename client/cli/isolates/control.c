@@ -1,6 +1,5 @@
 /* pause, resume, ping, stop, kill and start. */
-#include "client/cli/isolates/control.h"
-
+#include "client/cli/base/arguments.h"
 #include "client/cli/base/clock.h"
 #include "proto/writer.h"
 
@@ -102,19 +101,11 @@ static int await_exit(struct cli *cli, const struct control_target *target, int 
     return fail_still_stopping(cli);
 }
 
-void control_begin_params(struct buffer *params, iso_address address, size_t more) {
-    write_map(params, 1 + more);
-    write_text(params, address.name ? "name" : "id");
-    if (address.name)
-        write_text(params, address.name);
-    else
-        write_uint(params, address.port);
-}
-
 /* Sends a method whose only param is the isolate, and leaves the library's result in `result`. */
 static int request_supervisor(struct cli *cli, const char *method, iso_address address, int *result) {
     scoped_buffer params = {0};
-    control_begin_params(&params, address, 0);
+    write_map(&params, 1);
+    arguments_write_address(&params, address);
     int status = params.failed ? cli_fail_no_memory(cli) : cli_connect(cli);
     int timeout = arguments_timeout(cli, OPTION_TIMEOUT, ISO_FOREVER);
     *result = status ? 0 : iso_request(cli->client, method, params.data, params.size, timeout, NULL);

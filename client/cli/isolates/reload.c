@@ -1,13 +1,10 @@
 /* reload, of the configuration or of one isolate's code. */
-#include "client/cli/base/decode.h"
-#include "client/cli/inspect/listing.h"
-#include "client/cli/isolates/control.h"
+#include "client/cli/base/arguments.h"
+#include "client/cli/base/paging.h"
 #include "client/cli/isolates/script.h"
-#include "proto/utf8.h"
 #include "proto/writer.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 /* ---- The configuration ---- */
 
@@ -24,13 +21,9 @@ static int print_changes(struct cli *cli, const iso_message *report) {
     int status = 0;
     bool has_printed = false;
     for (size_t kind = 0; kind < sizeof kinds / sizeof *kinds; kind++) {
-        struct reader items;
-        struct token item;
-        if (!message_find(report, kinds[kind].key, &items) || !reader_expect(&items, &item, TOKEN_ARRAY))
-            continue;
-        while (!status && reader_expect(&items, &item, TOKEN_STR)) {
-            buffer_append_text(&cli->output, kinds[kind].before);
-            utf8_escape(&cli->output, item.bytes, item.size, "");
+        struct reader items = map_get_array(message_reader(report), kinds[kind].key);
+        for (struct token item; !status && reader_expect(&items, &item, TOKEN_STR);) {
+            append_token(&cli->output, kinds[kind].before, &item);
             status = cli_print(cli, "%s", kinds[kind].after);
             has_printed = true;
         }
@@ -42,7 +35,7 @@ static int reload_configuration(struct cli *cli) {
     if (cli->options[OPTION_TIMEOUT].text)
         return cli_fail_usage(cli, "--timeout applies only to isoport reload ISOLATE");
     scoped_message report = NULL;
-    int status = cli_request(cli, "reload", ISO_FOREVER, &report);
+    int status = cli_request(cli, "reload", NULL, ISO_FOREVER, &report);
     if (status)
         return status;
     return cli->options[OPTION_JSON].text ? cli_print_message(cli, report) : print_changes(cli, report);
@@ -77,7 +70,9 @@ static int match_row(struct cli *cli, void *context, struct reader row) {
 /* Leaves `source` without data if it is for the daemon to read the file, or to say what is wrong. */
 static int find_source(struct cli *cli, iso_address address, struct buffer *source) {
     struct isolate_match match = {.address = address};
-    int status = listing_visit(cli, "isolates", match_row, &match);
+    scoped_buffer params = {0};
+    write_map(&params, 1);
+    int status = paging_visit_all(cli, "isolates", &params, match_row, &match);
     if (!status && match.count == 1 && !match.is_configured && match.path.size)
         status = script_read(cli, (const char *)match.path.data, source);
     buffer_deinit(&match.path);
@@ -101,11 +96,12 @@ static int reload_isolate(struct cli *cli) {
     iso_address address;
     scoped_buffer source = {0};
     int status = arguments_address(cli, cli->arguments[0], &address);
-    if (status || (status = cli_connect(cli)) || (status = find_source(cli, address, &source)))
+    if (status || (status = find_source(cli, address, &source)))
         return status;
     int timeout = arguments_timeout(cli, OPTION_TIMEOUT, ISO_DEFAULT);
     scoped_buffer params = {0};
-    control_begin_params(&params, address, (source.data != NULL) + (timeout != ISO_DEFAULT));
+    write_map(&params, 1 + (source.data != NULL) + (timeout != ISO_DEFAULT));
+    arguments_write_address(&params, address);
     if (source.data) {
         write_text(&params, "source");
         write_bin(&params, source.data, source.size);
@@ -114,12 +110,8 @@ static int reload_isolate(struct cli *cli) {
         write_text(&params, "timeout_ms");
         write_int(&params, timeout);
     }
-    if (params.failed)
-        return cli_fail_no_memory(cli);
     scoped_message ids = NULL;
-    status = cli_check(
-        cli, iso_request(cli->client, "reload_isolate", params.data, params.size, ISO_FOREVER, &ids));
-    if (status)
+    if ((status = cli_request(cli, "reload_isolate", &params, ISO_FOREVER, &ids)))
         cli_suggest_listing(cli, "isolates");
     return status ? status : print_ids(cli, ids);
 }

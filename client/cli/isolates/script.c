@@ -1,9 +1,7 @@
 /* run and spawn. */
 #include "client/cli/isolates/script.h"
 
-#include "client/cli/base/decode.h"
 #include "client/cli/base/input.h"
-#include "proto/utf8.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -89,9 +87,7 @@ static int start_script(struct cli *cli, bool foreground, iso_isolate *isolate) 
     int status = parse_grants(cli, &grants, &options);
     if (!status && json)
         status = input_from_argument(cli, json, &message);
-    if (status || (status = cli_connect(cli)))
-        return status;
-    if ((status = script_read(cli, path, &source)))
+    if (status || (status = cli_connect(cli)) || (status = script_read(cli, path, &source)))
         return status;
     options.source = source.data;
     options.source_size = source.size;
@@ -109,9 +105,15 @@ static int start_script(struct cli *cli, bool foreground, iso_isolate *isolate) 
     return cli_check(cli, iso_spawn(cli->client, path, &options, isolate));
 }
 
+/* Returns the str or bin under `key` in a console event, or else a nil token of size 0. */
+static struct token event_text(const iso_message *event, const char *key) {
+    struct token text = map_get(message_reader(event), key);
+    return text.type == TOKEN_STR || text.type == TOKEN_BIN ? text : (struct token){0};
+}
+
 static int print_script_error(struct cli *cli, const iso_message *event) {
-    struct token error = message_get_text(event, "error"), name = message_get_text(event, "isolate");
-    struct token traceback = message_get_text(event, "traceback");
+    struct token error = event_text(event, "error"), name = event_text(event, "isolate");
+    struct token traceback = event_text(event, "traceback");
     scoped_buffer text = {0};
     buffer_append_text(&text, "isoport: failed: ");
     utf8_escape(&text, error.bytes, error.size, "");
@@ -136,12 +138,12 @@ static int run_run(struct cli *cli) {
         if ((status = cli_receive(cli, &event)))
             break;
         struct token text;
-        if ((text = message_get_text(event, "print")).type != TOKEN_NIL) {
+        if ((text = event_text(event, "print")).type != TOKEN_NIL) {
             utf8_escape(&cli->output, text.bytes, text.size, "\t\n");
             status = cli_end_line(cli);
-        } else if (message_get_text(event, "error").type != TOKEN_NIL) {
+        } else if (event_text(event, "error").type != TOKEN_NIL) {
             status = print_script_error(cli, event);
-        } else if ((text = message_get_text(event, "exit")).type != TOKEN_NIL) {
+        } else if ((text = event_text(event, "exit")).type != TOKEN_NIL) {
             return token_equals(&text, "failed") ? STATUS_FAILED : 0;
         }
     }

@@ -2,8 +2,6 @@
 
 #include "client/cli/base/input.h"
 #include "client/cli/messaging/named_port.h"
-#include "proto/json.h"
-#include "proto/utf8.h"
 #include "proto/writer.h"
 
 #include <ctype.h>

@@ -1,26 +1,23 @@
 /* post and call. */
 #include "client/cli/base/arguments.h"
 #include "client/cli/base/input.h"
-#include "proto/reader.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 static int post_message(struct cli *cli, iso_address to, const struct buffer *message, unsigned flags) {
     int timeout = arguments_timeout(cli, OPTION_TIMEOUT, ISO_DEFAULT);
     return cli_check(cli, iso_post_with(cli->client, to, message->data, message->size, flags, timeout, 0));
 }
 
-/* Ends the error with what became of the stream, so that the user knows where to take it up again. */
-static void append_accepted_count(struct cli *cli, bool is_exact) {
+/* Adds to the error how many messages were accepted, so that the user knows where to resume the stream. */
+static void append_accepted_count(struct cli *cli) {
     const iso_post_counts *posts = iso_posts(cli->client);
-    char text[160];
-    int size = snprintf(text, sizeof text, " (%s%" PRIu64 " %s accepted", is_exact ? "" : "at least ",
-                        posts->accepted, posts->accepted == 1 ? "message was" : "messages were");
+    bool is_exact = posts->accepted + posts->refused == posts->sent;
+    append_format(&cli->error, " (%s%" PRIu64 " %s accepted", is_exact ? "" : "at least ", posts->accepted,
+                  posts->accepted == 1 ? "message was" : "messages were");
     if (posts->refused && posts->first_refused <= posts->accepted)
-        snprintf(text + size, sizeof text - (size_t)size,
-                 ", some of them after message %" PRIu64 " was refused", posts->first_refused);
-    buffer_append_text(&cli->error, text);
+        append_format(&cli->error, ", some of them after message %" PRIu64 " was refused",
+                      posts->first_refused);
     buffer_append_text(&cli->error, ")");
 }
 
@@ -38,7 +35,7 @@ static int post_stream(struct cli *cli, iso_address to) {
     /* The daemon bounds this wait: it refuses a post whose own time is up. */
     int flushed = cli_check(cli, iso_flush(cli->client, ISO_FOREVER));
     if (status || flushed)
-        append_accepted_count(cli, posts->accepted + posts->refused == posts->sent);
+        append_accepted_count(cli);
     return status ? status : flushed;
 }
 
@@ -82,9 +79,7 @@ static void append_callee_data(struct cli *cli) {
     struct token text;
     if (reader_next(&value, &text) && token_equals(&text, iso_last_error(cli->client)))
         return;
-    buffer_append_text(&cli->error, " (data: ");
-    buffer_append(&cli->error, json.data, json.size);
-    buffer_append_text(&cli->error, ")");
+    append_format(&cli->error, " (data: %.*s)", (int)json.size, (const char *)json.data);
 }
 
 static int run_call(struct cli *cli) {

@@ -1,13 +1,8 @@
 #include "client/cli/top/render.h"
 
-#include "client/cli/base/decode.h"
-#include "client/cli/inspect/table.h"
-#include "proto/utf8.h"
 #include "proto/writer.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 
 /* With the space before each, and room for the mark of the order. The name takes what is left. */
 static const struct {
@@ -22,15 +17,6 @@ static const struct {
 };
 
 enum { PREFERRED_NAME_WIDTH = 24, MAX_NAME_WIDTH = 64 };
-
-__attribute__((format(printf, 2, 3))) static void append_format(struct buffer *out, const char *format, ...) {
-    char text[128]; /* it is only for numbers and the words around them */
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    buffer_append_text(out, text);
-}
 
 static void append_size(struct buffer *out, uint64_t bytes) {
     static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};

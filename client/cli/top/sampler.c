@@ -1,8 +1,7 @@
 #include "client/cli/top/sampler.h"
 
 #include "client/cli/base/clock.h"
-#include "client/cli/base/decode.h"
-#include "client/cli/inspect/listing.h"
+#include "client/cli/base/paging.h"
 #include "proto/writer.h"
 
 #include <stdlib.h>
@@ -116,7 +115,7 @@ static int start_request(struct cli *cli, struct top_sampler *sampler, struct to
     scoped_buffer params = {0};
     write_map(&params, step->key_count ? 2 : 0);
     if (step->key_count) {
-        listing_write_cursor(&params, cursor);
+        paging_write_cursor(&params, cursor);
         write_text(&params, "response");
         write_array(&params, step->key_count);
         for (size_t index = 0; index < step->key_count; index++)
@@ -157,7 +156,7 @@ static int end_sample(struct cli *cli, struct top_sampler *sampler, iso_message 
 
 static int add_page(struct cli *cli, struct top_sampler *sampler, const iso_message *page, uint64_t now) {
     struct token cursor;
-    int status = listing_visit_page(cli, page, add_row, &(struct page_context){sampler, now}, &cursor);
+    int status = paging_visit_page(cli, page, add_row, &(struct page_context){sampler, now}, &cursor);
     if (status)
         return status;
     sampler->step += cursor.type == TOKEN_NIL;

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "client/cli/base/cli.h"
-#include "proto/reader.h"
 
 /* Rates are in tenths: of a message a second, and of a percent of one core. */
 struct top_row {

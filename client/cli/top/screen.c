@@ -1,11 +1,9 @@
 /* The terminal and the loop. Signals are let in only while the loop sleeps: ncurses' own handler for a
  * resize then never runs in the middle of drawing, and none is missed just before a sleep. */
 #include "client/cli/top/screen.h"
-#include "client/cli/base/clock.h"
 
+#include "client/cli/base/clock.h"
 #include "client/cli/base/signals.h"
-#include "client/cli/inspect/table.h"
-#include "client/cli/top/panel.h"
 
 #include <curses.h>
 #include <errno.h>

@@ -1,8 +1,6 @@
-#include "client/cli/top/panel.h"
+#include "client/cli/top/screen.h"
 
 #include "client/cli/base/clock.h"
-#include "client/cli/inspect/table.h"
-#include "proto/utf8.h"
 
 #include <curses.h>
 #include <inttypes.h>
@@ -115,17 +113,13 @@ static void append_filter(struct buffer *line, const struct top_screen *screen) 
 static void append_notes(struct buffer *line, const struct top_screen *screen) {
     const struct top_sampler *sampler = screen->sampler;
     uint64_t silence = sampler->is_request_pending ? clock_microseconds() - sampler->request_time : 0;
-    char note[96] = "";
     if (silence >= SILENCE_WARNING_US)
-        snprintf(note, sizeof note, "The daemon has not answered for %" PRIu64 " s  ", silence / 1000000);
+        append_format(line, "The daemon has not answered for %" PRIu64 " s  ", silence / 1000000);
     else if (sampler->effective_interval >= sampler->interval + 500000)
-        snprintf(note, sizeof note, "sampled every %.0f s  ", (double)sampler->effective_interval / 1e6);
-    buffer_append_text(line, note);
-    if (screen->view->filter.count && screen->mode <= MODE_PROMPT) {
-        snprintf(note, sizeof note, "%zu of %zu pass", top_view_count(screen->view),
-                 top_row_count(screen->view->sample));
-        buffer_append_text(line, note);
-    }
+        append_format(line, "sampled every %.0f s  ", (double)sampler->effective_interval / 1e6);
+    if (screen->view->filter.count && screen->mode <= MODE_PROMPT)
+        append_format(line, "%zu of %zu pass", top_view_count(screen->view),
+                      top_row_count(screen->view->sample));
     /* What is being typed may not be in force yet. */
     if (screen->view->filter.count && screen->mode == MODE_TABLE) {
         buffer_append_text(line, " the ");

@@ -1,7 +1,6 @@
-#include "client/cli/top/panel.h"
+#include "client/cli/top/screen.h"
 
 #include "client/cli/inspect/inspect.h"
-#include "proto/utf8.h"
 
 #include <curses.h>
 #include <inttypes.h>
@@ -106,11 +105,12 @@ static int inspect_selected(struct top_screen *screen) {
     if (!top_view_count(screen->view))
         return 0;
     const struct top_row *row = top_view_row(screen->view, screen->selected);
-    char id[24];
-    snprintf(id, sizeof id, "%" PRIu64, row->id);
-    const char *target = row->id ? id : top_text(screen->view->sample, row->name);
     screen->target.size = 0;
-    buffer_append(&screen->target, target, strlen(target) + 1);
+    if (row->id)
+        append_format(&screen->target, "%" PRIu64, row->id);
+    else
+        buffer_append_text(&screen->target, top_text(screen->view->sample, row->name));
+    buffer_append(&screen->target, "", 1);
     return inspect_target(screen);
 }
 

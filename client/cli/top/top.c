@@ -1,9 +1,5 @@
 /* top: its options, and the snapshots that it prints when it has no screen. */
-#include "client/cli/base/decode.h"
-#include "client/cli/inspect/table.h"
-#include "client/cli/top/render.h"
 #include "client/cli/top/screen.h"
-#include "proto/json.h"
 #include "proto/size.h"
 #include "proto/writer.h"
 
@@ -15,22 +11,20 @@ enum { DEFAULT_INTERVAL_MS = 1000, MIN_INTERVAL_MS = 10, DEFAULT_ROWS = 40, SNAP
 
 static int print_json(struct cli *cli, const struct top_view *view, size_t shown) {
     scoped_buffer snapshot = {0};
-    struct reader status = message_reader(view->sample->status);
+    struct reader totals = message_reader(view->sample->status);
     write_map(&snapshot, 3);
     write_text(&snapshot, "status");
-    buffer_append(&snapshot, status.at, reader_left(&status));
+    buffer_append(&snapshot, totals.at, reader_left(&totals));
     write_text(&snapshot, "rows");
     write_array(&snapshot, shown);
     for (size_t index = 0; index < shown; index++)
         top_write_row(&snapshot, view->sample, top_view_row(view, index));
     write_text(&snapshot, "more");
     write_uint(&snapshot, top_view_count(view) - shown);
-    struct fault fault;
     if (snapshot.failed)
         return cli_fail_no_memory(cli);
-    if (json_from_message(&cli->output, snapshot.data, snapshot.size, &fault) < 0)
-        return cli_fail(cli, fault.code, "%s", fault.text);
-    return cli_end_line(cli);
+    int status = cli_append_json(cli, reader_of(snapshot.data, snapshot.size));
+    return status ? status : cli_end_line(cli);
 }
 
 static int print_text(struct cli *cli, const struct top_view *view, size_t shown) {

@@ -2,7 +2,6 @@
 
 #include "client/cli/base/arguments.h"
 #include "client/cli/base/signals.h"
-#include "proto/utf8.h"
 #include "proto/writer.h"
 
 #include <errno.h>
@@ -49,7 +48,7 @@ static int write_filter(struct cli *cli, struct buffer *params) {
         else
             write_uint(params, address.port);
     }
-    return params->failed ? cli_fail_no_memory(cli) : 0;
+    return 0;
 }
 
 int consumer_start(struct cli *cli, const struct trace_consumer *consumer) {
@@ -59,9 +58,7 @@ int consumer_start(struct cli *cli, const struct trace_consumer *consumer) {
     write_text(&params, consumer->kind);
     write_text(&params, "filter");
     int status = write_filter(cli, &params);
-    if (status || (status = cli_connect(cli)) ||
-        (status =
-             cli_check(cli, iso_request(cli->client, "trace", params.data, params.size, ISO_DEFAULT, NULL))))
+    if (status || (status = cli_request(cli, "trace", &params, ISO_DEFAULT, NULL)))
         return status;
     /* The period starts first, or its timer could replace the deadline of a stop. */
     start_timer(&cli->options[OPTION_FOR]);
@@ -71,14 +68,14 @@ int consumer_start(struct cli *cli, const struct trace_consumer *consumer) {
 
 static int read_batch(struct cli *cli, struct trace_consumer *consumer) {
     scoped_message batch = NULL;
-    int status = cli_request(cli, "trace_read", ISO_DEFAULT, &batch);
+    int status = cli_request(cli, "trace_read", NULL, ISO_DEFAULT, &batch);
     if (status)
         return status;
-    struct reader events;
-    if (!message_find(batch, "events", &events) || !reader_expect(&events, &(struct token){0}, TOKEN_ARRAY))
+    struct reader events = map_get_array(message_reader(batch), "events");
+    if (!events.at)
         return cli_fail(cli, ISO_E_FAILED, "the daemon's trace has no events");
-    for (const uint8_t *event = events.at; !status && reader_skip(&events); event = events.at)
-        status = consumer->on_event(cli, consumer, (struct reader){event, events.at});
+    for (struct reader event; !status && next_value(&events, &event);)
+        status = consumer->on_event(cli, consumer, event);
     uint64_t missed = status ? 0 : map_get(message_reader(batch), "missed").uint;
     consumer->missed += missed;
     if (missed && consumer->on_missed)

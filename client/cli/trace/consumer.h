@@ -2,7 +2,6 @@
 #pragma once
 
 #include "client/cli/base/cli.h"
-#include "client/cli/base/decode.h"
 
 enum { CONSUMER_DONE = -1 };
 

@@ -1,38 +1,18 @@
 #include "client/cli/trace/event.h"
 
 #include "proto/json.h"
-#include "proto/utf8.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <time.h>
 
 enum { EXCERPT_WIDTH = 100, BILLION = 1000000000 };
-
-void append_format(struct buffer *out, const char *format, ...) {
-    char text[256];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    buffer_append_text(out, text);
-}
-
-static bool next_pair(struct reader *pairs, struct token *key, struct reader *value) {
-    if (!reader_expect(pairs, key, TOKEN_STR))
-        return false;
-    value->at = pairs->at;
-    bool is_whole = reader_skip(pairs);
-    value->end = pairs->at;
-    return is_whole;
-}
 
 static struct token *field_for_key(struct trace_event_view *event, const struct token *key) {
 #define MATCH(field)               \
     if (token_equals(key, #field)) \
     return &event->field
-    MATCH(event);
+    if (token_equals(key, "event"))
+        return &event->kind;
     MATCH(time_ns);
     MATCH(name);
     MATCH(port);
@@ -67,21 +47,14 @@ struct trace_event_view trace_event_parse(struct reader map) {
     return event;
 }
 
-static void append_text(struct buffer *out, const char *before, const struct token *text) {
-    if (text->type != TOKEN_STR)
-        return;
-    buffer_append_text(out, before);
-    utf8_escape(out, text->bytes, text->size, "");
-}
-
 void actor_describe(struct buffer *out, struct reader actor) {
     struct token kind = map_get(actor, "kind"), name = map_get(actor, "name");
-    append_text(out, "", &kind);
+    append_token(out, "", &kind);
     if (token_equals(&kind, "name")) {
-        append_text(out, " ", &name);
+        append_token(out, " ", &name);
     } else if (!token_equals(&kind, "daemon")) {
         append_format(out, " %" PRIu64, map_get(actor, "id").uint);
-        append_text(out, " (", &name);
+        append_token(out, " (", &name);
         if (token_equals(&kind, "client"))
             append_format(out, "%spid %" PRIu64 ")", name.type ? ", " : " (", map_get(actor, "pid").uint);
         else if (name.type)
@@ -116,18 +89,18 @@ static void describe_address(struct buffer *out, const struct trace_event_view *
     }
     if (token_equals(&receiver_kind, "name"))
         return;
-    append_text(out, event->to.at ? " at " : " -> ", &event->name);
+    append_token(out, event->to.at ? " at " : " -> ", &event->name);
     if (!event->name.type && event->port.type)
         append_format(out, " %s port %" PRIu64, event->to.at ? "at" : "->", event->port.uint);
 }
 
 static void describe_subject(struct buffer *out, const struct trace_event_view *event) {
-    if (token_equals(&event->event, "opened") || token_equals(&event->event, "closed")) {
+    if (token_equals(&event->kind, "opened") || token_equals(&event->kind, "closed")) {
         append_format(out, "port %" PRIu64 " of ", event->port.uint);
         actor_describe(out, event->to);
-        append_text(out, ", labelled ", &event->label);
-        append_text(out, ", named ", &event->name);
-    } else if (token_equals(&event->event, "started") || token_equals(&event->event, "ended")) {
+        append_token(out, ", labelled ", &event->label);
+        append_token(out, ", named ", &event->name);
+    } else if (token_equals(&event->kind, "started") || token_equals(&event->kind, "ended")) {
         actor_describe(out, event->to);
         if (event->from.at) {
             buffer_append_text(out, " by ");
@@ -145,14 +118,14 @@ void trace_event_describe(struct buffer *out, const struct trace_event_view *eve
     if (event->serial.type)
         append_format(out, " #%" PRIu64, event->serial.uint);
     if (event->duration_ns.type) {
-        buffer_append_text(out, token_equals(&event->event, "handled") ? " in " : " after ");
+        buffer_append_text(out, token_equals(&event->kind, "handled") ? " in " : " after ");
         append_duration(out, event->duration_ns.uint);
     }
     if (event->count.uint > 1)
         append_format(out, ", %" PRIu64 " times", event->count.uint);
-    append_text(out, ": ", &event->reason);
-    append_text(out, ": ", &event->code);
-    append_text(out, ": ", &event->cause);
+    append_token(out, ": ", &event->reason);
+    append_token(out, ": ", &event->code);
+    append_token(out, ": ", &event->cause);
     if (event->message.type || event->excerpt.type) {
         buffer_append_text(out, ": ");
         append_excerpt(out, event);
@@ -175,8 +148,8 @@ void trace_event_append_line(struct buffer *out, const struct trace_event_view *
     if (local_time((time_t)(event->time_ns.uint / BILLION), &parts))
         strftime(time, sizeof time, time_format, &parts);
     append_format(out, "%s.%06" PRIu64, time, event->time_ns.uint % BILLION / 1000);
-    append_text(out, " ", &event->event);
-    append_format(out, "%*s", event->event.size < 8 ? 8 - (int)event->event.size : 1, "");
+    append_token(out, " ", &event->kind);
+    append_format(out, "%*s", event->kind.size < 8 ? 8 - (int)event->kind.size : 1, "");
     trace_event_describe(out, event);
 }
 
@@ -184,20 +157,19 @@ int trace_event_append_json(struct cli *cli, const struct trace_event_view *even
     struct buffer *out = &cli->output;
     struct reader pairs = event->map;
     struct token key, packed;
-    struct fault fault;
     size_t start = out->size;
     reader_next(&pairs, &key);
     const uint8_t *key_start = pairs.at;
     for (struct reader value; next_pair(&pairs, &key, &value); key_start = pairs.at) {
         buffer_append_text(out, out->size == start ? "{" : ",");
-        int error = json_from_message(out, key_start, (size_t)(value.at - key_start), &fault);
+        int status = cli_append_json(cli, (struct reader){key_start, value.at});
         buffer_append_text(out, ":");
         if ((token_equals(&key, "message") || token_equals(&key, "excerpt")) &&
             reader_expect(&value, &packed, TOKEN_BIN))
             value = reader_of(packed.bytes, packed.size);
-        if (error < 0 || json_from_message(out, value.at, reader_left(&value), &fault) < 0) {
+        if (status || (status = cli_append_json(cli, value))) {
             buffer_truncate(out, start);
-            return cli_fail(cli, fault.code, "%s", fault.text);
+            return status;
         }
     }
     buffer_append_text(out, "}");

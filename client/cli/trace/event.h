@@ -2,13 +2,12 @@
 #pragma once
 
 #include "client/cli/base/cli.h"
-#include "client/cli/base/decode.h"
 
 /* Views into the event's map. What it lacks is a nil, or for a reader empty. */
 struct trace_event_view {
     struct reader map;
     struct reader from, to; /* a parent is `from`; an owner or an isolate is `to` */
-    struct token event, time_ns, name, port, serial, call, duration_ns, label, reason, code, cause, size,
+    struct token kind, time_ns, name, port, serial, call, duration_ns, label, reason, code, cause, size,
         count;
     struct token message, excerpt;
 };
@@ -28,6 +27,3 @@ void trace_event_append_line(struct buffer *out, const struct trace_event_view *
                              const char *time_format);
 
 int trace_event_append_json(struct cli *cli, const struct trace_event_view *event);
-
-/* For pieces of up to 255 bytes. */
-void append_format(struct buffer *out, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -13,7 +13,7 @@ static int print_event(struct cli *cli, struct reader map, bool is_last) {
 static int run_events(struct cli *cli) {
     const struct option_value *count = &cli->options[OPTION_COUNT];
     scoped_message result = NULL;
-    int status = cli_request(cli, "events", ISO_DEFAULT, &result);
+    int status = cli_request(cli, "events", NULL, ISO_DEFAULT, &result);
     if (status)
         return status;
     struct reader events = message_reader(result);
@@ -24,8 +24,8 @@ static int run_events(struct cli *cli) {
         reader_skip(&events);
     if (cli->options[OPTION_JSON].text)
         buffer_append_text(&cli->output, reader_left(&events) ? "[" : "[]\n");
-    for (const uint8_t *map = events.at; !status && reader_skip(&events); map = events.at)
-        status = print_event(cli, (struct reader){map, events.at}, !reader_left(&events));
+    for (struct reader map; !status && next_value(&events, &map);)
+        status = print_event(cli, map, !reader_left(&events));
     return status;
 }
 

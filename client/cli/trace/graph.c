@@ -1,7 +1,6 @@
 /* graph: the daemon does the counting, so heavy traffic costs no accuracy. This adds up its batches. */
 #include "client/cli/trace/consumer.h"
 #include "client/cli/trace/event.h"
-#include "proto/utf8.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -39,7 +38,7 @@ static struct dot_statement *find_or_add_statement(void **tree, const struct buf
 /* For inside quotes. In a label, Graphviz also reads a backslash as an escape, and & as an entity. */
 static void append_quoted(struct buffer *out, const struct token *text) {
     scoped_buffer shown = {0};
-    utf8_escape(&shown, text->bytes, text->size, "");
+    append_token(&shown, "", text);
     out->failed |= shown.failed;
     for (size_t at = 0; at < shown.size; at++) {
         if (shown.data[at] == '"' || shown.data[at] == '\\')

@@ -1,7 +1,6 @@
 #include "client/cli/trace/timeline.h"
 
 #include "proto/json.h"
-#include "proto/utf8.h"
 #include "proto/writer.h"
 
 #include <errno.h>
@@ -138,11 +137,9 @@ static struct track *find_free_track(struct timeline *timeline, struct reader ac
 static void finish_entry(struct timeline *timeline, const struct trace_event_view *event) {
     struct buffer *out = &timeline->text;
     scoped_buffer text = {0};
-    utf8_escape(&text, event->event.bytes, event->event.size, "");
-    if (event->name.size) {
-        buffer_append_text(&text, " ");
-        utf8_escape(&text, event->name.bytes, event->name.size, "");
-    }
+    append_token(&text, "", &event->kind);
+    if (event->name.size)
+        append_token(&text, " ", &event->name);
     buffer_append_text(out, ",\"cat\":\"isoport\",\"name\":");
     append_json_string(out, &text);
     buffer_append_text(out, ",\"args\":{\"what\":");
@@ -167,10 +164,9 @@ static void add_arrow(struct timeline *timeline, uint64_t serial, uint64_t track
 }
 
 int timeline_add(struct cli *cli, struct timeline *timeline, const struct trace_event_view *event) {
-    bool is_handled = token_equals(&event->event, "handled"),
-         is_posted = token_equals(&event->event, "posted"),
-         is_on_sender_track = is_posted || !event->to.at || token_equals(&event->event, "replied") ||
-                              token_equals(&event->event, "refused");
+    bool is_handled = token_equals(&event->kind, "handled"), is_posted = token_equals(&event->kind, "posted"),
+         is_on_sender_track = is_posted || !event->to.at || token_equals(&event->kind, "replied") ||
+                              token_equals(&event->kind, "refused");
     uint64_t end = timeline->latest = event->time_ns.uint, serial = event->serial.uint;
     uint64_t duration = is_handled ? event->duration_ns.uint : 0, start = end - duration;
     if (!timeline->origin)
