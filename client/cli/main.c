@@ -1,4 +1,4 @@
-/* The isoport command. */
+/* The isoport command: parses the command line, and runs one subcommand. */
 #include "client/cli/base/arguments.h"
 #include "client/cli/base/signals.h"
 
@@ -23,8 +23,8 @@ static const struct subcommand *const commands[] = {
     &graph_command,   &metrics_command,  &nodes_command,   NULL,
 };
 
-/* Otherwise the socket would take a closed stream's number, and output would go to the daemon. Opened the
- * wrong way round, a stand-in fails as the closed one would. */
+/* Opens /dev/null on each closed standard descriptor. Otherwise the socket would take that number, and output
+ * would go to the daemon. It is opened in the wrong direction, so that reads or writes still fail. */
 static int reserve_standard_descriptors(struct cli *cli) {
     for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
         if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY) < 0)

@@ -1,4 +1,4 @@
-/* getopt_long would take a negative number for an option, and negative numbers are messages. */
+/* This does not use getopt_long, which would take a negative number, a valid message, for an option. */
 #include "client/cli/base/arguments.h"
 
 #include "proto/units.h"
@@ -16,7 +16,7 @@ static int parse_timeout(const char *text, uint64_t *milliseconds, struct fault 
 
 static const struct option_spec {
     const char *name;
-    const char *value; /* what help calls it; NULL for a flag */
+    const char *value; /* the placeholder that --help shows; NULL for a flag */
     int (*parse)(const char *text, uint64_t *number, struct fault *fault);
 } option_specs[OPTION_END] = {
     [OPTION_SOCKET] = {"--socket", "PATH", NULL},
@@ -57,7 +57,7 @@ static enum option find_option(const char *name, size_t size) {
     return strcmp(name, "-h") == 0 ? OPTION_HELP : OPTION_NONE;
 }
 
-/* Takes the option at `*cursor`, and steps onto its value if that is the next word. */
+/* Parses the option at `*cursor`. If its value is the next word, advances `*cursor` to that word. */
 static int parse_option(struct cli *cli, char ***cursor) {
     const char *word = **cursor;
     size_t size = strcspn(word, "=");

@@ -1,22 +1,23 @@
-/* From what was typed to a command, its options and its arguments. */
+/* Parses the command line into options and arguments, and prints help. */
 #pragma once
 
 #include "client/cli/base/cli.h"
 
-/* Fills in the session's options, and moves all other words to the front of `words`, as its arguments. */
+/* Fills in `cli->options`. The other words move to the front of `words`, which becomes `cli->arguments`. */
 int arguments_parse(struct cli *cli, char **words);
 
-/* Fails unless `command` takes these options and this many arguments. */
+/* Fails unless `command` takes the options and the number of arguments that were given. */
 int arguments_check(struct cli *cli, const struct subcommand *command);
 
-/* Prints a command's help, or with NULL the list of `commands`, which ends with NULL. */
+/* Prints the help of `command`. If that is NULL, lists `commands`, an array that ends with NULL. */
 int arguments_print_help(struct cli *cli, const struct subcommand *command,
                          const struct subcommand *const *commands);
 
-/* A duration option as the library takes it. */
+/* Returns a duration option as a timeout for libisoport, or `fallback` if the option was not given. */
 int arguments_timeout(const struct cli *cli, enum option option, int fallback);
 
-/* No name is all digits, so such a word is an id. `address->name` is NULL then. */
+/* Parses `word` as a name or an id. No name is all digits, so such a word is an id, and leaves `name`
+ * NULL. */
 int arguments_address(struct cli *cli, const char *word, iso_address *address);
 
 /* Appends the address to a method's params, as one pair with the key "name" or "id". */

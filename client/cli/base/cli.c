@@ -65,9 +65,9 @@ int cli_flush(struct cli *cli) {
         ssize_t written = write(STDOUT_FILENO, output->data + at, size - at);
         if (written >= 0)
             at += (size_t)written;
-        else if (errno == EAGAIN) /* another program that shares it has made it non-blocking */
+        else if (errno == EAGAIN) /* another process that shares the pipe made it non-blocking */
             poll(&(struct pollfd){.fd = STDOUT_FILENO, .events = POLLOUT}, 1, -1);
-        else if (errno == EPIPE) /* as in `| head`, which wants no complaint */
+        else if (errno == EPIPE) /* the reader left, as with `| head`: exit with no message */
             return STATUS_FAILED;
         else
             return cli_fail(cli, ISO_E_FAILED, "cannot write to standard output: %s", strerror(errno));

@@ -1,5 +1,6 @@
-/* One run of the program: what was typed, the connection, the output and the error.
- * A function here or in a command returns 0, or an exit status once it has recorded the error. */
+/* The state of one run of the program: the command line, the connection, buffered output and the first error.
+ * Throughout client/cli, a function that takes a `struct cli` and returns an int returns 0 on success. On
+ * failure it records the error in the struct and returns an exit status. */
 #pragma once
 
 #include "client/cli/base/command.h"
@@ -13,7 +14,7 @@ enum { OUTPUT_BATCH = 64 * 1024 }; /* `output` is flushed once it has this many 
 struct option_value {
     const char *text;   /* NULL if the option was not given */
     uint64_t number;    /* a count, bytes or milliseconds */
-    const char **texts; /* each that was given, for an option that may be repeated */
+    const char **texts; /* every value, for an option that may be repeated */
     size_t count;
 };
 
@@ -22,30 +23,31 @@ struct cli {
     char **arguments; /* after the command's name, without the options; ends with NULL */
     int argument_count;
     struct option_value options[OPTION_END];
-    bool reconnects;    /* set before connecting */
+    bool reconnects;    /* set before connecting: whether to use ISO_RECONNECT */
     int daemon_wait_ms; /* set before connecting: how long to wait for a daemon, or ISO_FOREVER */
     iso_client *client;
     struct buffer output; /* not yet written to standard output */
-    int error_code;       /* of the first error, which is the one reported; 0 ends without a word */
+    int error_code;       /* of the first error; if it is 0, the program exits with no message */
     struct buffer error;
 };
 
 /* Errors */
 
+/* Records an error, unless an earlier error is recorded. */
 void cli_set_error(struct cli *cli, int code, const char *format, ...) __attribute__((format(printf, 3, 4)));
 
-/* Macros, so that the compiler and the analyser can see that the result is not 0. */
+/* These record an error and return an exit status. As macros, they let the analyser see that it is not 0. */
 #define cli_fail(cli, code, ...) (cli_set_error(cli, code, __VA_ARGS__), STATUS_FAILED)
 #define cli_fail_usage(cli, ...) (cli_set_error(cli, ISO_E_INVALID, __VA_ARGS__), STATUS_USAGE)
 #define cli_fail_no_memory(cli) cli_fail(cli, ISO_E_LIMIT, "out of memory")
 
-/* Passes a library function's result. */
+/* Converts the result of a libisoport function to an exit status, and records the library's error. */
 int cli_check(struct cli *cli, int result);
 
-/* If the error is that something was not found, adds which listing shows what there is. */
+/* If the recorded error is ISO_E_NOT_FOUND, adds the advice to run `isoport LISTING`. */
 void cli_suggest_listing(struct cli *cli, const char *listing);
 
-/* Writes the error line, and forgets the error. */
+/* Writes the recorded error, if there is one, to standard error, and clears it. */
 void cli_print_error(struct cli *cli);
 
 /* Writes a line to standard error about something that does not end the command. */
@@ -53,7 +55,7 @@ void print_warning(const char *format, ...) __attribute__((format(printf, 1, 2))
 
 /* Output */
 
-/* Ends the line that was appended to `output`. Lines are written whole, so a signal leaves no half of one. */
+/* Ends the line in `output`. Only whole lines are flushed, so a fatal signal never leaves half a line. */
 int cli_end_line(struct cli *cli);
 int cli_print(struct cli *cli, const char *format, ...) __attribute__((format(printf, 2, 3)));
 int cli_print_message(struct cli *cli, const iso_message *message);
@@ -64,21 +66,21 @@ int cli_append_json(struct cli *cli, struct reader value);
 
 /* The daemon */
 
-/* Does nothing the second time. */
+/* Connects to the daemon, unless `cli` is already connected. */
 int cli_connect(struct cli *cli);
 
-/* Connects if need be, and asks for a method that has no params. */
+/* Connects if necessary, requests `method` and waits for its result. `params` and `result` may be NULL. */
 int cli_request(struct cli *cli, const char *method, const struct buffer *params, int timeout_ms,
                 iso_message **result);
 
-/* Sends what the library holds back, then sleeps until it has work or `descriptor` has `events`, an error or
- * a hang-up. `ready` says whether the latter. */
+/* Sends what libisoport has buffered, then sleeps until libisoport has work, or `descriptor` has `events`, an
+ * error or a hang-up. Sets `*ready` if `descriptor` ended the sleep. */
 int cli_poll(struct cli *cli, int descriptor, short events, bool *ready);
 
-/* Flushes the output, and sleeps until the library has work. Gives up once nobody reads the output. */
+/* Flushes the output, and sleeps until libisoport has work. Fails if standard output loses its reader. */
 int cli_idle(struct cli *cli);
 
-/* Waits for the next message in that way. */
+/* Returns the next message, and calls cli_idle whenever none is waiting. */
 int cli_receive(struct cli *cli, iso_message **message);
 
 static inline void message_cleanup(iso_message **message) {

@@ -1,5 +1,5 @@
-/* The shape of a command. To add one, define a `struct command` in the file of its group, declare it here
- * and list it in main.c. A new option is a constant here and a row in arguments.c. */
+/* Describes a subcommand. To add one, define a `struct subcommand` in the folder of its area, and declare and
+ * list it in main.c. A new option needs a constant here and a row in `option_specs` in arguments.c. */
 #pragma once
 
 enum option {
@@ -38,12 +38,11 @@ struct cli;
 
 struct subcommand {
     const char *name;
-    const char *arguments;  /* for people, such as "FILE [JSON]" */
-    int min_args, max_args; /* arguments */
+    const char *arguments; /* as --help shows them, such as "FILE [JSON]" */
+    int min_args, max_args;
     const char *summary, *details;
     const void *context;           /* for a `run` that several commands share */
-    const char *listing;           /* shows what its first argument may name; or NULL */
+    const char *listing;           /* the command to suggest if the argument is not found; or NULL */
     struct option_help options[8]; /* up to the first OPTION_NONE */
-    /* Gives the exit status. */
-    int (*run)(struct cli *cli);
+    int (*run)(struct cli *cli);   /* returns the exit status */
 };

@@ -10,7 +10,7 @@
 static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
 enum { BOM_SIZE = sizeof BYTE_ORDER_MARK - 1 };
 
-/* Lets the library read what the daemon has said. No message can come, since no port is open. */
+/* Fails if the connection is lost or a post was refused. No port is open, so no message can be received. */
 static int check_daemon(struct cli *cli) {
     scoped_message unused = NULL;
     int result = iso_receive(cli->client, 0, &unused);
@@ -19,7 +19,7 @@ static int check_daemon(struct cli *cli) {
     return cli_check(cli, result);
 }
 
-/* A json_source, which leaves its error with the session. */
+/* The json_source for standard input. An error goes to `cli` and `input->status`, not to the fault. */
 static ssize_t read_chunk(void *context, const char **text, struct fault *unused) {
     (void)unused;
     struct stdin_reader *input = context;
@@ -76,7 +76,8 @@ static size_t column_at(const uint8_t *text, size_t offset) {
     return column;
 }
 
-/* UTF-16 has a NUL in each ASCII character, and without a byte order mark it would often pass for UTF-8. */
+/* Encodes a line as a string. A NUL is refused because it suggests UTF-16, which has one in each ASCII
+ * character and, without a byte order mark, is often valid UTF-8 too. */
 static int encode_line(struct cli *cli, struct buffer *message, const uint8_t *text, size_t size,
                        uint64_t line_number) {
     const uint8_t *nul = size ? memchr(text, '\0', size) : NULL;
@@ -94,7 +95,8 @@ static int encode_line(struct cli *cli, struct buffer *message, const uint8_t *t
     return message->failed ? cli_fail_no_memory(cli) : 0;
 }
 
-/* Gathers the next line, with its line end and without byte order marks. Stops short once past `limit`. */
+/* Reads the next line into `input->line`, with its line end and without byte order marks. Stops early once
+ * the line is longer than `limit`. */
 static int read_line(struct stdin_reader *input, size_t limit) {
     const char *line_end = NULL;
     input->line.size = 0;

@@ -42,7 +42,7 @@ void signals_catch_stops(void (*handler)(int)) {
     sigaddset(&action.sa_mask, SIGALRM);
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* as it is under nohup */
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* nohup ignores it */
         sigaction(SIGHUP, &action, NULL);
     sigprocmask(SIG_UNBLOCK, &action.sa_mask, NULL);
 }
@@ -64,7 +64,7 @@ void signals_init(void) {
     for (size_t index = 0; index < sizeof others / sizeof *others; index++) {
         struct sigaction action;
         if (sigaction(others[index], NULL, &action) == 0 &&
-            action.sa_handler == SIG_DFL) /* not under nohup */
+            action.sa_handler == SIG_DFL) /* nohup ignores SIGHUP */
             signals_restore_default(others[index]);
     }
 }

@@ -1,4 +1,4 @@
-/* inspect: asks for a description, and lays it out for people. */
+/* The command inspect: requests a description from the daemon, and formats it as text. */
 #include "client/cli/inspect/inspect.h"
 
 #include "client/cli/base/arguments.h"
@@ -199,7 +199,7 @@ static void append_registration(struct buffer *out, struct reader name) {
     if (has_key(name, "kind"))
         append_format(out, ", %" PRIu64 " waiting at the name\n", get_uint(name, "queued"));
     struct token kind = map_get(name, "kind");
-    if (!token_equals(&kind, "single")) /* whose holder comes next */
+    if (!token_equals(&kind, "single")) /* a single name's holder is described in full below */
         append_section(out, "Held by", name, "holders", "holder_count", append_holder);
     append_section(out, "Looked up by", name, "looked_up_by", NULL, append_actor);
 }
@@ -243,7 +243,8 @@ static int request_description(struct cli *cli, iso_address subject, bool waits,
                : iso_request(cli->client, "inspect", params.data, params.size, ISO_DEFAULT, description);
 }
 
-/* An isolate that does not answer is described from outside, without its stacks. */
+/* Requests the description. If the isolate is too busy to answer, asks again without waiting for its
+ * stacks. */
 static int fetch_description(struct cli *cli, const char *target, iso_message **description) {
     iso_address subject;
     int status = arguments_address(cli, target, &subject);

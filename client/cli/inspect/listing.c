@@ -1,4 +1,4 @@
-/* ports, names, isolates, clients and status. */
+/* The commands that print a listing: ports, names, isolates, clients and nodes. */
 #include "client/cli/base/paging.h"
 #include "client/cli/inspect/table.h"
 #include "proto/query.h"
@@ -6,12 +6,13 @@
 #include "proto/writer.h"
 
 struct listing_spec {
-    const char *columns[TABLE_MAX_COLUMNS]; /* up to the first NULL; the first breaks ties */
+    const char *columns[TABLE_MAX_COLUMNS]; /* up to the first NULL; ties are sorted by columns[0] */
     const char *sort, *optional_column;
 };
 
-/* The daemon judges the options, since it knows the keys. It sorts only to apply a limit, or to check the
- * key. */
+/* Writes the params of a listing, all but the cursor. The daemon validates the filters and the sort key,
+ * since it knows the keys. Sorting is done here, so the key is sent only to be validated or to apply
+ * --limit. */
 static void write_query(struct buffer *params, const struct option_value *options, const char *sort) {
     const struct option_value *filter = &options[OPTION_FILTER], *limit = &options[OPTION_LIMIT];
     write_map(params, limit->text ? 4 : 3);
@@ -27,7 +28,7 @@ static void write_query(struct buffer *params, const struct option_value *option
     }
 }
 
-/* What the rows were chosen or sorted by is shown too. */
+/* Adds the default columns, and a column for each key that is filtered or sorted by. */
 static void add_columns(struct listing_table *table, const struct listing_spec *listing,
                         const struct option_value *filter) {
     for (const char *const *column = listing->columns; *column; column++)

@@ -5,15 +5,15 @@
 
 #include <stdlib.h>
 
-/* One long label must not push the next column of every row off the screen. */
+/* A cell wider than MAX_PADDED_WIDTH does not widen its column, or it would push every row off the screen. */
 enum { MAX_PADDED_WIDTH = 60, COLUMN_SPACING = 2, MAX_KEYS = 32 };
 
 enum { BY_SORT_KEY, BY_TIE_KEY, SORT_KEYS };
 
 struct table_row {
-    uint64_t sort_values[SORT_KEYS]; /* a number, or where a text is in `values` */
-    uint32_t start;
-    uint8_t types[SORT_KEYS]; /* of cells */
+    uint64_t sort_values[SORT_KEYS]; /* a number, or the offset of a string in `values` */
+    uint32_t start;                  /* the offset of the row in `values` */
+    uint8_t types[SORT_KEYS];        /* the cell type of each of sort_values */
 };
 
 static struct table_row *rows_of(const struct listing_table *table) {
@@ -80,7 +80,7 @@ static void set_sort_value(struct listing_table *table, struct table_row *row, s
     }
 }
 
-/* Keeps the values, and gives those that the row is sorted by. */
+/* Stores a row's values, and the keys too if it is the first row. Fills in the values to sort by. */
 static void store_values(struct listing_table *table, struct reader map,
                          struct token sort_values[SORT_KEYS]) {
     bool is_first = !table->keys.size;
@@ -153,7 +153,7 @@ static void append_cell(struct buffer *out, struct reader *values) {
 struct table_layout {
     size_t count, key_count;
     struct column_layout {
-        size_t position; /* among a row's values; MAX_KEYS if it has no such key */
+        size_t position; /* index among a row's values; MAX_KEYS if rows lack the key */
         size_t width;
         bool is_numeric, has_values;
     } columns[TABLE_MAX_COLUMNS];
@@ -180,11 +180,11 @@ static void find_cells(const struct table_layout *layout, struct reader values, 
         next_value(&values, &all[position]);
     for (size_t index = 0; index < layout->count; index++) {
         size_t position = layout->columns[index].position;
-        cells[index] = position < layout->key_count ? all[position] : reader_of("\xc0", 1);
+        cells[index] = position < layout->key_count ? all[position] : reader_of("\xc0", 1); /* nil */
     }
 }
 
-/* Leaves the text in `layout->cell`, and gives its width. */
+/* Formats a value into `layout->cell`, and returns its width. */
 static size_t format_cell(struct table_layout *layout, struct reader cell) {
     layout->cell.size = 0;
     append_cell(&layout->cell, &cell);

@@ -1,4 +1,4 @@
-/* pause, resume, ping, stop, kill and start. */
+/* The commands that control an isolate: pause, resume, ping, stop, kill and start. */
 #include "client/cli/base/arguments.h"
 #include "client/cli/base/clock.h"
 #include "proto/writer.h"
@@ -10,7 +10,8 @@ struct control_target {
 
 enum outcome { ANSWERED, EXITED, TIMED_OUT };
 
-/* Finds the isolate, and listens for its exit, so that no wait for it outlasts it. */
+/* Finds the isolate that the argument names, and listens for its exit, so that an exit ends any later
+ * wait. */
 static int find_target(struct cli *cli, struct control_target *target) {
     iso_address address;
     int status = arguments_address(cli, cli->arguments[0], &address);
@@ -43,7 +44,8 @@ static int ping_target(struct cli *cli, struct control_target *target, enum outc
     return result < 0 ? cli_check(cli, result) : await_outcome(cli, target, timeout, outcome);
 }
 
-/* Immediate requests are handled in order, so an answered ping shows that the one before it is in force. */
+/* Checks the result of a control request, then waits until the request has taken effect. Immediate requests
+ * are handled in order, so the answer to a ping proves that. */
 static int confirm(struct cli *cli, struct control_target *target, int request_result) {
     enum outcome outcome;
     int status = cli_check(cli, request_result);
@@ -101,7 +103,7 @@ static int await_exit(struct cli *cli, const struct control_target *target, int 
     return fail_still_stopping(cli);
 }
 
-/* Sends a method whose only param is the isolate, and leaves the library's result in `result`. */
+/* Requests a method whose only param is the isolate. The library's result goes to `*result`, unchecked. */
 static int request_supervisor(struct cli *cli, const char *method, iso_address address, int *result) {
     scoped_buffer params = {0};
     write_map(&params, 1);
@@ -112,7 +114,8 @@ static int request_supervisor(struct cli *cli, const char *method, iso_address a
     return status;
 }
 
-/* A configured name stands for all of its instances, and has to be held down even if none is running. */
+/* Tries the supervisor first. The name of a configured isolate stands for all of its instances, and must be
+ * marked as stopped even if no instance is running. */
 static int run_stop(struct cli *cli) {
     iso_address address;
     int result = ISO_E_NOT_FOUND;

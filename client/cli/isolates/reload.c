@@ -1,4 +1,4 @@
-/* reload, of the configuration or of one isolate's code. */
+/* The command reload, for the configuration or for one isolate's code. */
 #include "client/cli/base/arguments.h"
 #include "client/cli/base/paging.h"
 #include "client/cli/isolates/script.h"
@@ -43,12 +43,12 @@ static int reload_configuration(struct cli *cli) {
 
 /* ---- An isolate ---- */
 
-/* What the listing says of the isolates that the argument names. */
+/* The rows of the listing `isolates` that match `address`. */
 struct isolate_match {
     iso_address address;
     size_t count;
     bool is_configured;
-    struct buffer path; /* a C string, if there is one */
+    struct buffer path; /* of the first match that has a path, as a C string */
 };
 
 static int match_row(struct cli *cli, void *context, struct reader row) {
@@ -67,7 +67,8 @@ static int match_row(struct cli *cli, void *context, struct reader row) {
     return match->path.failed ? cli_fail_no_memory(cli) : 0;
 }
 
-/* Leaves `source` without data if it is for the daemon to read the file, or to say what is wrong. */
+/* Reads the script of a spawned isolate. Leaves `source->data` NULL if the isolate is configured, since the
+ * daemon reads that file, or if there is not exactly one match, since the daemon reports that error. */
 static int find_source(struct cli *cli, iso_address address, struct buffer *source) {
     struct isolate_match match = {.address = address};
     scoped_buffer params = {0};

@@ -1,4 +1,4 @@
-/* run and spawn. */
+/* The commands run and spawn. */
 #include "client/cli/isolates/script.h"
 
 #include "client/cli/base/input.h"
@@ -40,7 +40,7 @@ int script_read(struct cli *cli, const char *path, struct buffer *source) {
     return source->failed ? cli_fail_no_memory(cli) : status;
 }
 
-/* Points the options into `room`, which holds a list for each kind that takes a value. */
+/* Parses each --grant into `options`. Its three NULL-terminated lists are laid out in `storage`. */
 static int parse_grants(struct cli *cli, struct buffer *storage, iso_spawn_options *options) {
     const struct option_value *grants = &cli->options[OPTION_GRANT];
     struct {
@@ -74,7 +74,8 @@ static int parse_grants(struct cli *cli, struct buffer *storage, iso_spawn_optio
     return 0;
 }
 
-/* In the foreground, the script's output comes to a port of this client's, and it ends with this client. */
+/* With `foreground`, the script's output comes to a port of this client, and the script ends with the
+ * client. */
 static int start_script(struct cli *cli, bool foreground, iso_isolate *isolate) {
     const char *path = cli->arguments[0], *json = cli->arguments[1];
     const struct option_value *memory = &cli->options[OPTION_MEMORY];
@@ -123,7 +124,7 @@ static int print_script_error(struct cli *cli, const iso_message *event) {
     utf8_escape(&text, traceback.bytes, traceback.size, "\t\n");
     if (text.failed)
         return cli_fail_no_memory(cli);
-    /* What was printed before the error shows before it. */
+    /* Flush, so that the script's earlier output appears before the error. */
     int status = cli_flush(cli);
     fwrite(text.data, 1, text.size, stderr);
     if (text.data[text.size - 1] != '\n')

@@ -1,7 +1,8 @@
-/* A script's text is sent along with its path, since the daemon may not be able to read the file. */
+/* Reads a script, whose text is sent along with its path because the daemon may have no access to the
+ * file. */
 #pragma once
 
 #include "client/cli/base/cli.h"
 
-/* For a module, which the daemon loads itself, it leaves `source` without data. The session is connected. */
+/* Leaves `source->data` NULL for a native module, which the daemon loads itself. `cli` must be connected. */
 int script_read(struct cli *cli, const char *path, struct buffer *source);

@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 
 enum {
-    OUTPUT_PER_MESSAGE_BYTE = 2, /* JSON is longer than the message that it stands for */
+    OUTPUT_PER_MESSAGE_BYTE = 2, /* JSON is longer than the same value in msgpack */
     VARIABLE_SIZE = 48,
 };
 
@@ -20,7 +20,8 @@ static const char *program_of(const struct cli *cli) {
     return cli->arguments[1];
 }
 
-/* With putenv, because setenv keeps every value that it was ever given. */
+/* Sets a variable, or unsets it if `value` is negative. This uses putenv, since setenv leaks each old
+ * value. */
 static void set_credential(char variable[VARIABLE_SIZE], const char *name, int64_t value) {
     unsetenv(name);
     snprintf(variable, VARIABLE_SIZE, "%s=%" PRId64, name, value);
@@ -35,7 +36,7 @@ static void export_sender(iso_sender sender) {
     set_credential(pid, "ISOPORT_SENDER_PID", sender.pid ? sender.pid : -1);
 }
 
-/* A caller is told. For a post, nobody else would know. */
+/* Fails a call with `why`. A post has no reply, so its failure goes to standard error. */
 static int report_failure(struct cli *cli, const iso_message *message, const char *why) {
     if (!iso_message_is_call(message)) {
         print_warning("failed: %s", why);
@@ -68,7 +69,7 @@ int job_start(struct cli *cli, struct serve_job *job, iso_message *message) {
         return 0;
     fault_format(&fault, ISO_E_FAILED, "cannot start %s: %s", program_of(cli),
                  subprocess_strerror(program_of(cli), error));
-    if (iso_message_is_call(message)) /* it is for whoever runs serve to mend */
+    if (iso_message_is_call(message)) /* the operator must fix this, so tell both */
         print_warning("failed: %s", fault.text);
     int status = report_failure(cli, message, fault.text);
     release_message(job);
@@ -81,7 +82,7 @@ static size_t size_without_trailing_space(const uint8_t *text, size_t size) {
     return size;
 }
 
-/* Leaves the error output as a C string. */
+/* Returns the process's standard error as a C string, which starts with "..." if it was truncated. */
 static const char *errors_as_text(struct subprocess *process) {
     struct buffer *errors = &process->errors;
     errors->size = size_without_trailing_space(errors->data, errors->size);
@@ -112,6 +113,7 @@ static int report_process_failure(struct cli *cli, struct serve_job *job, int wa
     return report_failure(cli, job->message, why);
 }
 
+/* Encodes the command's output as bin if it is not UTF-8, nil if it is blank, else as JSON or a string. */
 static void encode_reply(struct buffer *reply, struct buffer *output) {
     if (output->size && !utf8_is_valid(output->data, output->size)) {
         write_bin(reply, output->data, output->size);

@@ -1,16 +1,16 @@
-/* A message that serve is handling: from the message to a job, and from the job's end to the answer. */
+/* A job of `serve`: runs the user's command for one message, and turns the outcome into the reply. */
 #pragma once
 
 #include "client/cli/base/cli.h"
 #include "client/cli/messaging/subprocess.h"
 
 struct serve_job {
-    iso_message *message; /* NULL if this one is free */
+    iso_message *message; /* NULL if the job is idle */
     struct subprocess process;
 };
 
-/* Takes `message`, and runs the session's COMMAND for it. If that cannot start, the message fails. */
+/* Takes ownership of `message`, and starts the command. If the command cannot start, the message fails. */
 int job_start(struct cli *cli, struct serve_job *job, iso_message *message);
 
-/* If the job has ended, answers the message and frees the task. */
+/* If the process has exited, answers the message and leaves the job idle. */
 int job_finish_if_ended(struct cli *cli, struct serve_job *job);

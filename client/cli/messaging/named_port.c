@@ -55,7 +55,7 @@ int named_port_receive(struct cli *cli, struct named_port *port, iso_message **m
     uint64_t missed = result ? 0 : iso_message_missed(*message);
     if (!result && !gap && !missed)
         return 0;
-    int status = cli_flush(cli); /* so that what is told stands at its place among the messages */
+    int status = cli_flush(cli); /* so that a warning appears in order among the messages */
     if (status)
         return status;
     if (result)
@@ -67,6 +67,6 @@ int named_port_receive(struct cli *cli, struct named_port *port, iso_message **m
 }
 
 int check_reply_result(struct cli *cli, int result) {
-    /* After a timeout the reply is still queued, for when the daemon reads again. */
+    /* After a timeout the reply is still queued, and is sent when the daemon reads again. */
     return result == ISO_E_DISCONNECTED || result == ISO_E_TIMEOUT ? 0 : cli_check(cli, result);
 }

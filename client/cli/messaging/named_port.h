@@ -1,5 +1,5 @@
-/* A name that a command holds for as long as it runs, also across a restart of the daemon. Gaps and missed
- * messages are told on standard error. */
+/* The port of `listen` or `serve`, which keeps its name across restarts of the daemon. Lost connections and
+ * missed messages are reported on standard error. */
 #pragma once
 
 #include "client/cli/base/cli.h"
@@ -7,15 +7,16 @@
 struct named_port {
     const char *name;
     iso_port port;
-    bool is_disconnected; /* and has said so */
+    bool is_disconnected; /* and the warning has been printed */
 };
 
-/* Connects, and takes the first argument as a name of the kind that --pool or --topic says. The
- * session must be one that reconnects. */
+/* Connects, opens the port, and gives it the command's first argument as its name: alone, or shared as --pool
+ * or --topic says. `cli->reconnects` must be set. */
 int named_port_open(struct cli *cli, struct named_port *port, const char *label, unsigned concurrency);
 
-/* Gives a post, a call, ISO_RECONNECTED, or NULL if nothing waits. Fails if the name is lost. */
+/* Sets `*message` to a post, a call, ISO_RECONNECTED, or NULL if none is waiting. Fails if the name is
+ * lost. */
 int named_port_receive(struct cli *cli, struct named_port *port, iso_message **message);
 
-/* Passes the result of a reply. A call from before a gap has failed already, which is no reason to stop. */
+/* As cli_check, for the result of a reply. A lost connection is no error: the call has already failed. */
 int check_reply_result(struct cli *cli, int result);

@@ -1,4 +1,4 @@
-/* listen, lookup and watch. */
+/* The commands listen, lookup and watch. */
 #include "client/cli/base/arguments.h"
 #include "client/cli/base/clock.h"
 #include "client/cli/base/input.h"
@@ -16,13 +16,13 @@ static int await_delivery(struct cli *cli, struct named_port *port, iso_message 
     return status;
 }
 
-/* `reply` is empty if calls are to fail. */
+/* Prints the next message. If it is a call, answers with `reply`, or with an error if `reply` is empty. */
 static int print_next(struct cli *cli, struct named_port *port, const struct buffer *reply) {
     scoped_message message = NULL;
     int status = await_delivery(cli, port, &message);
     if (status || (status = cli_print_message(cli, message)) || !iso_message_is_call(message))
         return status;
-    /* A reply tells the caller that its message was handled, so it is written out first. */
+    /* A reply tells the caller that its message was handled, so flush the printed message first. */
     if ((status = cli_flush(cli)))
         return status;
     if (reply->size)
@@ -65,14 +65,14 @@ static int64_t milliseconds_since(uint64_t began) {
     return (int64_t)((clock_microseconds() - began) / 1000);
 }
 
-/* Counts whole tenths of a second, so that after a prompt connection a timeout names the time that was typed.
- * It is never 0 for a wait that was asked for, so that running out of time is still a timeout. */
+/* Returns what is left of `wait_ms`. Elapsed time is rounded down to 100 ms, so that after a quick connect a
+ * timeout error quotes the time that the user typed. An expired wait gives 1, since 0 means "do not wait". */
 static int wait_left(int wait_ms, uint64_t began) {
     int64_t left = wait_ms - milliseconds_since(began) / 100 * 100;
     return wait_ms <= 0 ? wait_ms : left > 0 ? (int)left : 1;
 }
 
-/* One wait covers the daemon's start, any restart, and the name. */
+/* The time of --wait is a total for the daemon to start or restart, and for the name to be registered. */
 static int run_lookup(struct cli *cli) {
     int wait_ms = arguments_timeout(cli, OPTION_WAIT, 0);
     for (uint64_t began = clock_microseconds();;) {

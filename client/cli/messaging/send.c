@@ -1,4 +1,4 @@
-/* post and call. */
+/* The commands post and call. */
 #include "client/cli/base/arguments.h"
 #include "client/cli/base/input.h"
 
@@ -32,7 +32,7 @@ static int post_stream(struct cli *cli, iso_address to) {
     while (!status && !posts->refused && !(status = stdin_reader_next(&input, &message)) && message.size)
         status = post_message(cli, to, &message, ISO_MORE);
     stdin_reader_deinit(&input);
-    /* The daemon bounds this wait: it refuses a post whose own time is up. */
+    /* This cannot wait forever, because the daemon refuses each post once its own timeout has passed. */
     int flushed = cli_check(cli, iso_flush(cli->client, ISO_FOREVER));
     if (status || flushed)
         append_accepted_count(cli);
@@ -74,7 +74,7 @@ static void append_callee_data(struct cli *cli) {
     struct fault fault;
     if (!data || json_from_message(&json, data, size, &fault) < 0)
         return;
-    /* A script that raises a string gives it as both the sentence and the data. */
+    /* When a script raises a string, the data only repeats the text of the error. */
     struct reader value = reader_of(data, size);
     struct token text;
     if (reader_next(&value, &text) && token_equals(&text, iso_last_error(cli->client)))

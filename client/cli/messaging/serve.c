@@ -1,7 +1,8 @@
-/* serve: one loop, which watches the daemon, the signals and the pipes of every job.
+/* The command serve: one poll loop over the connection, the signals and the pipes of every job.
  *
- * While all jobs are busy it still receives, so as to notice a lost connection, but only into a small
- * backlog. Once that is full, messages stay in the daemon and hold their senders back. */
+ * While all jobs are busy the loop still receives, so that it notices a lost connection, but only into a
+ * small backlog. Once the backlog is full, messages stay in the daemon, whose mailbox limit blocks the
+ * senders. */
 #include "client/cli/base/signals.h"
 #include "client/cli/messaging/job.h"
 #include "client/cli/messaging/named_port.h"
@@ -31,7 +32,7 @@ struct serve_state {
     int status; /* of the first failure */
     bool is_stopping;
     int child_signals, grace_timer;
-    int stop_signals; /* an eventfd, which counts them */
+    int stop_signals; /* an eventfd that counts the stop signals */
 
     struct serve_job jobs[MAX_JOBS];
     size_t job_count;
@@ -40,7 +41,7 @@ struct serve_state {
     size_t backlog_count, backlog_bytes;
 };
 
-/* There is one server, and signal handlers need it. */
+/* Global, because the signal handlers need it. */
 static struct serve_state serve_state;
 
 /* ---- The backlog ---- */
@@ -64,7 +65,8 @@ static iso_message *backlog_remove(struct serve_state *state, size_t index) {
     return message;
 }
 
-/* Their callers have been told that they failed, and may have sent them again. */
+/* Drops the calls in the backlog after a lost connection. Their callers have been told that the calls failed,
+ * and may have sent them again. */
 static void drop_waiting_calls(struct serve_state *state) {
     for (size_t index = state->backlog_count; index--;)
         if (iso_message_is_call(state->backlog[index]))
@@ -117,6 +119,7 @@ static void reject_message(struct serve_state *state, iso_message *message, size
     iso_message_free(message);
 }
 
+/* Sends SIGTERM to the jobs, gives up the name, and rejects every message that has not started. */
 static void begin_stop(struct serve_state *state) {
     struct cli *cli = state->cli;
     state->is_stopping = true;
@@ -163,8 +166,8 @@ static struct serve_job *find_job(struct serve_state *state, pid_t child) {
     return NULL;
 }
 
-/* Not every child is a job. PID 1 adopts each process whose parent has gone, and a shell that ends in `exec`
- * hands over its own children. A job's process is left for its task to reap. */
+/* Reaps the children that have exited. Not every child is a job: PID 1 adopts orphans, and a shell that ends
+ * in `exec` passes on its own children. WNOWAIT leaves a job's process for job_finish_if_ended to reap. */
 static void reap_children(struct serve_state *state) {
     for (;;) {
         siginfo_t child = {0};
@@ -224,7 +227,7 @@ static int run_loop(struct serve_state *state) {
     int daemon = iso_poll_descriptor(cli->client);
     if (daemon < 0)
         return cli_check(cli, daemon);
-    reap_children(state); /* those that ended before SIGCHLD was watched */
+    reap_children(state); /* children that exited before SIGCHLD was watched */
     while (!state->is_stopping || has_running_jobs(state)) {
         int error = wait_for_work(state, daemon);
         if (error) {
@@ -242,7 +245,7 @@ static int catch_signals(struct serve_state *state) {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
-    signal(SIGCHLD, SIG_DFL); /* ignored, it would take the jobs' exit statuses with it */
+    signal(SIGCHLD, SIG_DFL); /* if it were ignored, the kernel would discard exit statuses */
     sigprocmask(SIG_BLOCK, &signals, NULL);
     if ((state->child_signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK)) < 0 ||
         (state->stop_signals = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK | EFD_SEMAPHORE)) < 0 ||
@@ -269,7 +272,7 @@ static int run_serve(struct cli *cli) {
     int status = catch_signals(state);
     if (status || (status = named_port_open(cli, &state->port, "serve", (unsigned)state->job_count)))
         return status;
-    /* So that a command which uses isoport finds the same daemon. */
+    /* A job that runs isoport must find the same daemon. */
     setenv("ISOPORT_SOCKET", iso_connection(cli->client)->socket_path, true);
     return run_loop(state);
 }

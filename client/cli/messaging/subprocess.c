@@ -54,7 +54,7 @@ static int spawn(pid_t *pid, char **argv, const int streams[3]) {
     for (int stream = 0; stream < 3 && !error; stream++)
         error = posix_spawn_file_actions_adddup2(&actions, streams[stream], stream);
 
-    /* The signals that this program blocks or ignores are not the command's business. */
+    /* The child must not inherit the signals that this program blocks or ignores. */
     sigset_t signals;
     sigemptyset(&signals);
     posix_spawnattr_setsigmask(&attributes, &signals);
@@ -69,7 +69,7 @@ static int spawn(pid_t *pid, char **argv, const int streams[3]) {
     return error;
 }
 
-/* Leaves the file's position at its start. False with errno set. */
+/* Writes `bytes`, and leaves the file position at 0. Returns false with errno set. */
 static bool write_file(int file, const struct buffer *bytes) {
     for (size_t at = 0; at < bytes->size;) {
         ssize_t written = pwrite(file, bytes->data + at, bytes->size - at, (off_t)at);
@@ -109,7 +109,7 @@ const char *subprocess_strerror(const char *program, int error) {
     return strerror(error);
 }
 
-/* One read, of what is there, so that a writer that never stops cannot keep us here. */
+/* Reads only once, so that a child which never stops writing cannot starve the event loop. */
 static void read_pipe(int *pipe, struct buffer *into) {
     int waiting = 0;
     if (*pipe < 0)
@@ -139,13 +139,13 @@ void subprocess_read(struct subprocess *process) {
 }
 
 void subprocess_signal(const struct subprocess *process, int number) {
-    /* The command may have moved to another group. */
+    /* Signal the group, and also the child itself in case it has moved to another group. */
     if (process->pid && (kill(-process->pid, number) || getpgid(process->pid) != process->pid))
         kill(process->pid, number);
 }
 
 bool subprocess_reap(struct subprocess *process, int *status) {
-    /* Until it is waited for, no other process can be given its group's id. */
+    /* WNOWAIT leaves a zombie, so that the group's id cannot be reused before the group is killed. */
     siginfo_t child = {0};
     if (waitid(P_PID, (id_t)process->pid, &child, WEXITED | WNOHANG | WNOWAIT) || !child.si_pid)
         return false;

@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-/* With the space before each, and room for the mark of the order. The name takes what is left. */
+/* A width includes the leading space and room for the sort arrow. The name gets any spare width. */
 static const struct {
     const char *heading;
     size_t width;
@@ -55,7 +55,7 @@ struct top_layout top_layout_for(size_t width) {
     for (unsigned key = 0; key < TOP_COLUMNS; key++)
         total += layout.widths[key] = columns[key].width;
     for (size_t index = 0; index < sizeof drop_order / sizeof *drop_order; index++) {
-        /* The two parts of the messages go together, and before names get cramped. */
+        /* in/s and out/s are dropped together, and before the name gets less than its preferred width. */
         unsigned key = drop_order[index];
         bool is_dropped = key == TOP_OUT  ? total - columns[TOP_NAME].width + PREFERRED_NAME_WIDTH > width
                           : key == TOP_IN ? !layout.widths[TOP_OUT]
@@ -73,7 +73,8 @@ static void append_spaces(struct buffer *out, size_t count) {
         buffer_append(out, " ", 1);
 }
 
-/* On the screen a text is cut to its column. A number never is, and would rather push the rest along. */
+/* Pads a cell to its column. Text that is too long is truncated. A number is not: it pushes the rest
+ * along. */
 static void append_column(struct buffer *out, const struct buffer *cell, unsigned key,
                           const struct top_layout *layout) {
     size_t width = layout->widths[key];

@@ -1,9 +1,9 @@
-/* The rows and totals of `top`, as text that is safe in a terminal. */
+/* Formats the rows and totals of `top` as text that is escaped for a terminal. */
 #pragma once
 
 #include "client/cli/top/view.h"
 
-/* The width of each column, or 0 for one that there is no room for. */
+/* The width of each column, or 0 for a column that does not fit. */
 struct top_layout {
     size_t widths[TOP_COLUMNS];
     bool never_truncates;
@@ -15,9 +15,9 @@ void top_append_headings(struct buffer *out, const struct top_view *view, const 
 void top_append_row(struct buffer *out, const struct top_view *view, const struct top_layout *layout,
                     const struct top_row *row);
 
-/* Two lines, each without its end: what the daemon is and holds, and what it is doing. */
+/* These append the two summary lines, with no line end: uptime and counts, then rates and queues. */
 void top_append_totals(struct buffer *out, const struct top_sample *sample);
 void top_append_activity(struct buffer *out, const struct top_sample *sample);
 
-/* A msgpack map of every key. */
+/* Writes a row as a msgpack map with every key, for --json. */
 void top_write_row(struct buffer *out, const struct top_sample *sample, const struct top_row *row);

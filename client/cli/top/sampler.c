@@ -6,12 +6,13 @@
 
 #include <stdlib.h>
 
-/* A sample may keep the daemon busy for one part in this many of the time. */
+/* Backing off keeps the daemon's time spent on samples below 1 / BACKOFF_FACTOR, up to MAX_BACKOFF_US. */
 enum { BACKOFF_FACTOR = 20, MAX_BACKOFF_US = 5000000, MAX_SLEEP_MS = 1000 };
 
 enum { STEP_ISOLATES, STEP_CLIENTS, STEP_STATUS };
 
-/* Only what the table needs is asked for, which is a fifth of the bytes of whole rows. */
+/* The requests that make up a sample. They ask only for the keys that `top` needs, which is a fifth of the
+ * bytes of whole rows. Each row then comes as an array, which this enum indexes. */
 enum { ID, NAME, RECEIVED, SENT, QUEUED, STATE, CPU_MS, MEMORY, MAX_KEYS, PID = STATE };
 static const struct sample_step {
     const char *method;
@@ -25,7 +26,7 @@ static const struct sample_step {
     [STEP_STATUS] = {"status", 0, {NULL}},
 };
 
-/* The slot that has this id, or is free for it. */
+/* Returns the slot that holds `id`, or else the empty slot where `id` belongs. */
 static uint32_t *find_slot(const struct top_sampler *sampler, uint64_t id) {
     size_t probe = (size_t)((id * UINT64_C(0x9e3779b97f4a7c15)) >> 32);
     for (;; probe++) {
@@ -53,7 +54,7 @@ static uint32_t rate_in_tenths(uint64_t count, uint64_t microseconds) {
     return tenths < UINT32_MAX ? (uint32_t)tenths : UINT32_MAX;
 }
 
-/* A row that the latest sample lacks has done all its work since that began. */
+/* A row that is not in the latest sample is new, so its counters were 0 when that sample started. */
 static void set_rates(const struct top_sampler *sampler, struct top_row *row) {
     uint32_t slot = *find_slot(sampler, row->id);
     const struct top_row *before =
@@ -61,7 +62,7 @@ static void set_rates(const struct top_sampler *sampler, struct top_row *row) {
     uint64_t elapsed = row->time - before->time;
     row->in_rate = rate_in_tenths(row->received - before->received, elapsed);
     row->out_rate = rate_in_tenths(row->sent - before->sent, elapsed);
-    /* CPU time is booked a slice at a time, so a short sample can seem to hold more than there was. */
+    /* CPU time is accounted a whole time slice at once, so a short sample can appear to exceed 100%. */
     uint32_t cpu = rate_in_tenths(row->cpu_ms - before->cpu_ms, elapsed * 10);
     row->cpu_rate = cpu < 1000 ? cpu : 1000;
 }
@@ -145,7 +146,7 @@ static int end_sample(struct cli *cli, struct top_sampler *sampler, iso_message 
     sampler->latest = sampler->next;
     sampler->latest.status = status;
     sampler->next = previous;
-    /* The first rates should not be long in coming. */
+    /* Never back off before the second sample, which gives the first rates. */
     uint64_t backoff =
         sampler->may_back_off && sampler->latest.has_rates ? sampler->total_latency * BACKOFF_FACTOR : 0;
     backoff = backoff < MAX_BACKOFF_US ? backoff : MAX_BACKOFF_US;

@@ -1,15 +1,15 @@
-/* Takes samples of every isolate and client, and works out their rates from one to the next.
- * A sample is read a page at a time and never waited for, so that the screen stays alive meanwhile. */
+/* Samples the counters of every isolate and client, and computes rates from one sample to the next. A sample
+ * is read a page at a time with asynchronous requests, so that the screen stays responsive. */
 #pragma once
 
 #include "client/cli/base/cli.h"
 
-/* Rates are in tenths: of a message a second, and of a percent of one core. */
+/* Rates are fixed-point: tenths of a message per second, or tenths of a percent of one core. */
 struct top_row {
     uint64_t id; /* 0 for a configured isolate that is not running */
     uint64_t received, sent, cpu_ms, memory;
-    uint64_t time;        /* when those were read, in microseconds */
-    uint32_t name, state; /* where they are in the sample's texts */
+    uint64_t time;        /* when the counters were read, in microseconds */
+    uint32_t name, state; /* offsets into the sample's `texts` */
     uint32_t queued, pid;
     uint32_t in_rate, out_rate, cpu_rate;
     bool is_client;
@@ -19,23 +19,22 @@ struct top_sample {
     struct buffer rows, texts;
     iso_message *status;
     uint64_t start_time;
-    bool has_rates; /* the first has none */
-    uint64_t in_rate, cpu_rate, queued;
+    bool has_rates;                     /* false for the first sample */
+    uint64_t in_rate, cpu_rate, queued; /* sums over the rows */
 };
 
 struct top_sampler {
-    struct top_sample latest; /* empty, and without a status, at first */
+    struct top_sample latest; /* the last complete sample; its `status` is NULL at first */
     uint64_t interval;        /* in microseconds */
-    bool may_back_off;        /* when samples cost the daemon much */
+    bool may_back_off;        /* whether to sample less often if the daemon is slow to answer */
 
-    struct top_sample next;
-    uint32_t *slots; /* a hash table of the latest rows by id: each one's index plus 1 */
+    struct top_sample next; /* the sample that is being read */
+    uint32_t *slots;        /* a hash table from id to 1 + the row's index in `latest` */
     size_t slot_mask;
-    unsigned step;                        /* of the sample: which method is being read */
-    bool is_request_pending;              /* a request is under way */
-    uint64_t request_time, total_latency; /* when it was made, and how long this sample's have taken */
-    uint64_t next_start,
-        effective_interval; /* when the next sample begins, and how long after the latest that is */
+    unsigned step; /* an index into `steps` in sampler.c */
+    bool is_request_pending;
+    uint64_t request_time, total_latency;    /* the latency is summed over the requests for `next` */
+    uint64_t next_start, effective_interval; /* the latter is `interval`, or more after backing off */
 };
 
 static inline size_t top_row_count(const struct top_sample *sample) {
@@ -50,10 +49,10 @@ static inline const char *top_text(const struct top_sample *sample, uint32_t off
     return (const char *)sample->texts.data + offset;
 }
 
-/* Does what can be done without waiting, up to one page. `*is_new` says whether `latest` has changed. */
+/* Sends a request or reads one page, without blocking. `*is_new` says whether `latest` has changed. */
 int top_sampler_advance(struct cli *cli, struct top_sampler *sampler, bool *is_new);
 
-/* How many milliseconds to sleep at most, on the connection's descriptor, before advancing again. */
+/* Returns how many milliseconds the caller may sleep on the connection before it advances the sampler. */
 int top_sampler_timeout(struct cli *cli, const struct top_sampler *sampler);
 
 void top_sampler_deinit(struct top_sampler *sampler);

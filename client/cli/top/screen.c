@@ -1,5 +1,5 @@
-/* The terminal and the loop. Signals are let in only while the loop sleeps: ncurses' own handler for a
- * resize then never runs in the middle of drawing, and none is missed just before a sleep. */
+/* Sets up the terminal, and runs the loop. Signals are unblocked only while the loop sleeps, so ncurses'
+ * SIGWINCH handler never runs in the middle of drawing, and no signal is missed just before a sleep. */
 #include "client/cli/top/screen.h"
 
 #include "client/cli/base/clock.h"
@@ -25,14 +25,14 @@ static void on_suspend_signal(int number) {
     should_suspend = true;
 }
 
-/* ncurses would do all this inside its signal handler. */
+/* Suspends the process for Ctrl-Z. ncurses' own SIGTSTP handler would do all this inside the handler. */
 static void suspend(const sigset_t *sleep_mask) {
     sigset_t blocked;
     should_suspend = false;
     endwin();
     signal(SIGTSTP, SIG_DFL);
     raise(SIGTSTP);
-    sigprocmask(SIG_SETMASK, sleep_mask, &blocked); /* it stops here */
+    sigprocmask(SIG_SETMASK, sleep_mask, &blocked); /* the process stops here */
     sigprocmask(SIG_SETMASK, &blocked, NULL);
     signal(SIGTSTP, on_suspend_signal);
     refresh();
@@ -65,7 +65,7 @@ static int read_keys(struct top_screen *screen, bool *has_changed) {
     return status;
 }
 
-/* `*has_keys` says whether the terminal may have something to tell. */
+/* Sleeps until the next event. `*has_keys` says whether the terminal may have keys or a resize to report. */
 static int wait_for_input(struct top_screen *screen, const sigset_t *sleep_mask, bool *has_keys) {
     iso_client *client = screen->cli->client;
     struct pollfd watched[] = {{.fd = iso_poll_descriptor(client), .events = iso_poll_events(client)},
@@ -131,7 +131,7 @@ bool top_screen_run(struct cli *cli, struct top_sampler *sampler, struct top_vie
     catch_quit_signals();
     signal(SIGTSTP, on_suspend_signal);
     SCREEN *terminal = newterm(NULL, stdout, stdin);
-    bool is_usable = terminal && tigetstr("cup"); /* it can move its cursor */
+    bool is_usable = terminal && tigetstr("cup"); /* the terminal can move its cursor */
     if (is_usable)
         *status = run_screen(&(struct top_screen){.cli = cli, .sampler = sampler, .view = view}, &sleep_mask);
     if (terminal) {
@@ -142,7 +142,7 @@ bool top_screen_run(struct cli *cli, struct top_sampler *sampler, struct top_vie
     restore_quit_signals();
     signal(SIGTSTP, SIG_DFL);
     sigprocmask(SIG_SETMASK, &sleep_mask, NULL);
-    /* Ctrl-C is a way to quit. Whoever sent another signal should see that it worked. */
+    /* Ctrl-C is a normal way to quit. After any other signal, die of it so that the sender sees that. */
     if (quit_signal && quit_signal != SIGINT)
         raise(quit_signal);
     return is_usable;

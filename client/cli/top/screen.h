@@ -1,4 +1,5 @@
-/* What the screen of `top` is showing. top_input.c changes it, and top_draw.c draws it. */
+/* The full-screen mode of `top`. screen.c has the loop, screen_keys.c changes this state, and screen_draw.c
+ * draws it. All three are built only with ncurses. */
 #pragma once
 
 #include "client/cli/top/render.h"
@@ -14,26 +15,26 @@ struct top_screen {
     enum screen_mode mode;
     bool is_done;
 
-    size_t selected, first_shown; /* among the view's rows */
-    uint64_t selected_id;         /* the id that the selection stays with; 0 until the user moves it */
+    size_t selected, first_shown; /* indices into the view */
+    uint64_t selected_id;         /* the row that the selection follows; 0 while it stays at the top */
 
     /* The filter as it is typed, with commas between its clauses. */
     char filter_text[SCREEN_FILTER_SIZE], saved_filter_text[SCREEN_FILTER_SIZE];
-    struct filter saved_filter; /* which Escape brings back */
+    struct filter saved_filter; /* Escape restores the saved filter and its text */
 
-    struct buffer target;  /* of the inspection, as a C string */
-    struct buffer text;    /* the inspection or the help, escaped */
-    size_t first_line;     /* of those that it takes on the screen */
-    struct buffer warning; /* in place of the last line, until the next key */
+    struct buffer target;  /* the id or name that is inspected, as a C string */
+    struct buffer text;    /* what the pager shows: the inspection or the help, escaped */
+    size_t first_line;     /* the pager's scroll position, in screen lines */
+    struct buffer warning; /* shown in place of the footer, until the next key */
 };
 
-/* top_input.c. `key` is a character, or with `is_function` one of ncurses' KEY_ codes. */
+/* `key` is a character, or with `is_function` one of ncurses' KEY_ codes. */
 int screen_handle_key(struct top_screen *screen, unsigned key, bool is_function);
-int screen_rebuild_view(struct top_screen *screen); /* as top_view_rebuild, and moves the selection along */
+int screen_rebuild_view(
+    struct top_screen *screen); /* rebuilds the view, and keeps the selected row selected */
 
-/* top_draw.c. Drawing also keeps the scrolling within bounds. */
 void screen_init_colours(void);
-void screen_draw(struct top_screen *screen);
+void screen_draw(struct top_screen *screen); /* also clamps the scroll positions */
 size_t screen_body_lines(void);
 
 /* Runs `top` on the whole terminal until the user quits or an error occurs, then restores the terminal and

@@ -18,7 +18,7 @@ void screen_init_colours(void) {
     init_pair(PAIR_FAILED, COLOR_RED, DEFAULT_BACKGROUND);
 }
 
-/* A low window gives up the totals first, and then the last line. */
+/* A short window drops the totals first, and then the footer. */
 static int heading_line(void) {
     return LINES >= MIN_LINES_FOR_TOTALS ? SCREEN_HEADER_LINES - 1 : 0;
 }
@@ -32,17 +32,16 @@ size_t screen_body_lines(void) {
     return lines > 0 ? (size_t)lines : 0;
 }
 
-/* Draws as much as fits on the line, and gives how many bytes that was. */
-static size_t draw_text(int line, attr_t attributes, const void *text, size_t size) {
+/* Draws as much of `text` as fits on the line. */
+static void draw_text(int line, attr_t attributes, const void *text, size_t size) {
     text_width(text, &size, (size_t)COLS);
     attrset(attributes);
     mvhline(line, 0, ' ' | attributes, COLS);
     if (size)
         addnstr(text, (int)size);
-    return size;
 }
 
-/* Empties the buffer, for the next line. */
+/* Draws `text`, and empties it for the next line. */
 static void draw_line(int line, attr_t attributes, struct buffer *text) {
     draw_text(line, attributes, text->data, text->size);
     buffer_truncate(text, 0);
@@ -79,7 +78,7 @@ static void draw_table(struct top_screen *screen, struct buffer *line) {
     }
 }
 
-/* How much of the text goes on the next line of the screen. A long line is wrapped, not cut. */
+/* Wraps `text`. Sets `*shown` to the bytes on the first screen line, and returns the offset of the second. */
 static size_t next_line(const uint8_t *text, size_t size, size_t *shown) {
     const uint8_t *end = memchr(text, '\n', size);
     size_t whole = *shown = end ? (size_t)(end - text) : size;
@@ -87,7 +86,7 @@ static size_t next_line(const uint8_t *text, size_t size, size_t *shown) {
     return *shown < whole && *shown ? *shown : whole + (end != NULL);
 }
 
-/* Gives whether more of it follows. */
+/* Draws the inspection or the help. Returns whether there is more text below the screen. */
 static bool draw_pager(struct top_screen *screen) {
     const struct buffer *text = &screen->text;
     size_t total = 0, lines = screen_body_lines() + 1, shown;
@@ -109,7 +108,7 @@ static void append_filter(struct buffer *line, const struct top_screen *screen) 
     utf8_escape(line, screen->filter_text, strlen(screen->filter_text), "");
 }
 
-/* What qualifies the table: a daemon that is silent, a filter, a slower pace. */
+/* Appends what affects how to read the table: a silent daemon, a longer interval, or a filter. */
 static void append_notes(struct buffer *line, const struct top_screen *screen) {
     const struct top_sampler *sampler = screen->sampler;
     uint64_t silence = sampler->is_request_pending ? clock_microseconds() - sampler->request_time : 0;
@@ -120,7 +119,7 @@ static void append_notes(struct buffer *line, const struct top_screen *screen) {
     if (screen->view->filter.count && screen->mode <= MODE_PROMPT)
         append_format(line, "%zu of %zu pass", top_view_count(screen->view),
                       top_row_count(screen->view->sample));
-    /* What is being typed may not be in force yet. */
+    /* While the prompt is open, its text may not be the filter in force. */
     if (screen->view->filter.count && screen->mode == MODE_TABLE) {
         buffer_append_text(line, " the ");
         append_filter(line, screen);
@@ -138,7 +137,7 @@ static void draw_totals(const struct top_screen *screen, struct buffer *line) {
     draw_line(2, COLOR_PAIR(PAIR_BACKLOG), line);
 }
 
-/* It runs upwards over the table, since the end of a sentence tells what to do. */
+/* Draws the warning so that it ends on `last_line`, over the table if necessary: its end says what to do. */
 static void draw_warning(const struct buffer *warning, int last_line) {
     size_t shown;
     int lines = 0;
@@ -152,7 +151,7 @@ static void draw_warning(const struct buffer *warning, int last_line) {
     }
 }
 
-/* The end of a long filter stays in sight, with the cursor after it. */
+/* Scrolls a long filter so that its end and the cursor stay visible. */
 static void draw_prompt(const struct top_screen *screen, struct buffer *line) {
     append_filter(line, screen);
     size_t start = 0;

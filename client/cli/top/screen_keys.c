@@ -10,7 +10,7 @@
 
 #define CONTROL(letter) ((letter)&0x1f)
 
-/* Past every character, so that one switch can take both kinds of key. */
+/* Maps a KEY_ code above all Unicode characters, so that one switch can handle both. */
 #define FUNCTION(code) (0x200000 + (code))
 
 enum { ESCAPE = 0x1b, DELETE = 0x7f };
@@ -55,7 +55,7 @@ static void warn(struct top_screen *screen, const void *text, size_t size) {
     utf8_escape(&screen->warning, text, size, "");
 }
 
-/* False for a key that does not move. */
+/* Moves `*position` within 0 to `last`. Returns false if `key` is not a movement key. */
 static bool move_by_key(unsigned key, size_t *position, size_t last) {
     size_t page = screen_body_lines() ? screen_body_lines() : 1, up = 0, down = 0;
     if (key == FUNCTION(KEY_UP) || key == 'k')
@@ -84,7 +84,7 @@ static void show_text(struct top_screen *screen, enum screen_mode mode, const vo
     utf8_escape(&screen->text, text, size, "\n");
 }
 
-/* What was selected may be gone by now, which is no reason to quit. */
+/* The target may be gone by now, so any error but a lost daemon is only shown as a warning. */
 static int inspect_target(struct top_screen *screen) {
     struct cli *cli = screen->cli;
     scoped_buffer text = {0};
@@ -148,7 +148,7 @@ static void edit_filter(char *text, unsigned key) {
     text[size] = '\0';
 }
 
-/* The table follows the typing, whenever that makes sense. */
+/* Applies the filter after each key, whenever the text so far is a valid filter. */
 static int handle_prompt_key(struct top_screen *screen, unsigned key) {
     struct filter filter;
     struct fault fault;

@@ -1,4 +1,4 @@
-/* top: its options, and the snapshots that it prints when it has no screen. */
+/* The command top: its options, and the snapshots that it prints when it does not use the full screen. */
 #include "client/cli/top/screen.h"
 #include "proto/size.h"
 #include "proto/writer.h"
@@ -59,7 +59,7 @@ static int print_snapshot(struct cli *cli, struct top_view *view, bool is_first)
     return status ? status : cli_flush(cli);
 }
 
-/* Gives up once nobody reads the output. */
+/* Fails if standard output loses its reader. */
 static int wait_for_input(struct cli *cli, const struct top_sampler *sampler) {
     struct pollfd watched[] = {
         {.fd = iso_poll_descriptor(cli->client), .events = iso_poll_events(cli->client)},

@@ -59,14 +59,14 @@ int top_filter_add(struct filter *filter, const char *text, size_t size, struct 
     return 0;
 }
 
-/* All that sorting reads, so that it stays in the cache. */
+/* A copy of everything that the sort compares, so that sorting stays in the CPU cache. */
 struct view_entry {
     struct cell value;
     uint64_t id;
     uint32_t activity, index;
 };
 
-/* Breaks ties, so that in any order a loop that sends nothing, or a stuck isolate, is above the idle. */
+/* Scores a row for breaking ties, so that an isolate that spins or is stuck comes above idle isolates. */
 static uint32_t activity_of(const struct top_sample *sample, const struct top_row *row) {
     bool is_idle = row->is_client || strcmp(top_text(sample, row->state), "idle") == 0;
     uint64_t sum = (uint64_t)row->cpu_rate * 1000 + row->in_rate + row->out_rate + row->queued + !is_idle;

@@ -1,10 +1,10 @@
-/* Which rows of a sample `top` shows, and in what order. The screen and the snapshots share it. */
+/* Filters and sorts the rows of a sample, for both the screen and the snapshots. */
 #pragma once
 
 #include "client/cli/top/sampler.h"
 #include "proto/query.h"
 
-/* The keys, of which those up to TOP_COLUMNS are the columns, from left to right. */
+/* The keys of a row. Those before TOP_COLUMNS are shown as columns, from left to right. */
 enum top_key {
     TOP_ID,
     TOP_NAME,
@@ -33,13 +33,13 @@ struct top_view {
     const struct top_sample *sample;
     struct filter filter;
     struct sort_order order;
-    struct buffer entries; /* the rows that pass, in order */
+    struct buffer entries; /* a struct view_entry for each row that passes the filter, in order */
 };
 
-/* As filter_add; a text without an operator is looked for in the names. It is part of a C string. */
+/* As filter_add, but a clause with no operator means `name=*TEXT*`. `text` must be part of a C string. */
 int top_filter_add(struct filter *filter, const char *text, size_t size, struct fault *fault);
 
-/* After the sample, the filter or the order has changed. */
+/* Rebuilds `entries`. Call this after the sample, the filter or the order has changed. */
 int top_view_rebuild(struct cli *cli, struct top_view *view);
 
 size_t top_view_count(const struct top_view *view);

@@ -60,7 +60,7 @@ int consumer_start(struct cli *cli, const struct trace_consumer *consumer) {
     int status = write_filter(cli, &params);
     if (status || (status = cli_request(cli, "trace", &params, ISO_DEFAULT, NULL)))
         return status;
-    /* The period starts first, or its timer could replace the deadline of a stop. */
+    /* Start the timer first. It shares SIGALRM with a stop signal's deadline, and could replace that. */
     start_timer(&cli->options[OPTION_FOR]);
     signals_catch_stops(on_stop_signal);
     return 0;
@@ -83,7 +83,7 @@ static int read_batch(struct cli *cli, struct trace_consumer *consumer) {
     return status ? status : cli_flush(cli);
 }
 
-/* Signals are held back between the look at the flag and the sleep, so that none falls in the gap. */
+/* Signals are blocked from the test of should_stop until ppoll sleeps, so that no wake-up is lost. */
 static int wait_unless_stopping(struct cli *cli) {
     struct pollfd watched[] = {
         {.fd = iso_poll_descriptor(cli->client), .events = iso_poll_events(cli->client)},
@@ -105,7 +105,7 @@ static int await_events(struct cli *cli) {
     iso_ticket ticket;
     int status = cli_check(cli, iso_request_start(cli->client, "trace_wait", NULL, 0, ISO_FOREVER, &ticket));
     while (!status && !should_stop) {
-        scoped_message completion = NULL; /* if it is an error, the read that follows has the same */
+        scoped_message completion = NULL; /* if it is an error, trace_read reports the same */
         int result = iso_receive(cli->client, 0, &completion);
         if (result != ISO_E_TIMEOUT)
             return cli_check(cli, result);

@@ -62,7 +62,7 @@ void actor_describe(struct buffer *out, struct reader actor) {
     }
 }
 
-/* The start of its message, as JSON. */
+/* Appends the start of the event's message, as JSON. */
 static void append_excerpt(struct buffer *out, const struct trace_event_view *event) {
     const struct token *value = event->message.type ? &event->message : &event->excerpt;
     size_t start = out->size;
@@ -132,7 +132,8 @@ void trace_event_describe(struct buffer *out, const struct trace_event_view *eve
     }
 }
 
-/* localtime_r reads the time zone only once, and a trace may run for days. Looking costs a system call. */
+/* localtime_r reads the time zone only once, but a trace may run for days. tzset costs a system call, so it
+ * is called only when the second changes. */
 static bool local_time(time_t seconds, struct tm *parts) {
     static time_t checked_at;
     if (seconds != checked_at)

@@ -1,12 +1,13 @@
-/* An event of a trace or of the daemon's history, as a line of text or of JSON. */
+/* Decodes an event of a trace or of the daemon's event log, and formats it as text or as JSON. */
 #pragma once
 
 #include "client/cli/base/cli.h"
 
-/* Views into the event's map. What it lacks is a nil, or for a reader empty. */
+/* The fields of an event, which point into `map`. An absent token is nil, and an absent reader has a NULL
+ * `at`. */
 struct trace_event_view {
     struct reader map;
-    struct reader from, to; /* a parent is `from`; an owner or an isolate is `to` */
+    struct reader from, to; /* the sender or parent; the receiver, owner or isolate */
     struct token kind, time_ns, name, port, serial, call, duration_ns, label, reason, code, cause, size,
         count;
     struct token message, excerpt;
@@ -14,16 +15,17 @@ struct trace_event_view {
 
 struct trace_event_view trace_event_parse(struct reader map);
 
-/* These append text that is fit for a terminal. */
+/* The next three functions append text that is escaped for a terminal. */
 
-/* `isolate 7 (counter.lua)` or `client 3 (isoport, pid 812)`. */
+/* Describes an actor, as in `isolate 7 (counter.lua)` or `client 3 (isoport, pid 812)`. */
 void actor_describe(struct buffer *out, struct reader actor);
 
-/* All but its time and its kind. */
+/* Describes the event, without its time and its kind. */
 void trace_event_describe(struct buffer *out, const struct trace_event_view *event);
 
-/* One line: the time by `time_format`, which is strftime's, then the rest. */
+/* Appends the time in strftime's `time_format`, the kind and the description, with no line end. */
 void trace_event_append_line(struct buffer *out, const struct trace_event_view *event,
                              const char *time_format);
 
+/* Appends a JSON object to `cli->output`. The message, which is packed in a bin, is shown as its value. */
 int trace_event_append_json(struct cli *cli, const struct trace_event_view *event);

@@ -1,3 +1,4 @@
+/* The command events, which prints the daemon's event log. */
 #include "client/cli/trace/event.h"
 
 static int print_event(struct cli *cli, struct reader map, bool is_last) {

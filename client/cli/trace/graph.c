@@ -1,4 +1,5 @@
-/* graph: the daemon does the counting, so heavy traffic costs no accuracy. This adds up its batches. */
+/* The command graph. The daemon counts the messages between each pair of actors, so heavy traffic loses no
+ * events. This file adds up the batches of counts, and prints them as DOT. */
 #include "client/cli/trace/consumer.h"
 #include "client/cli/trace/event.h"
 
@@ -7,15 +8,16 @@
 #include <search.h>
 #include <stdlib.h>
 
-/* A node or an edge. Its text is the start of its line, and no other has the same. */
+/* A node or an edge. `text` is the start of its line of DOT, and is its unique key. */
 struct dot_statement {
     uint64_t messages, bytes, refused;
     char text[];
 };
 
 struct graph {
-    struct trace_consumer consumer; /* first */
-    /* Trees, by text. The daemon may not always know a sender's name, so a label with one comes later. */
+    struct trace_consumer consumer; /* must be first: add_edge casts it */
+    /* tsearch trees of statements. The daemon does not always know a sender's name, so a node can be in both
+     * trees of nodes. The named statement is printed later, and so its label wins. */
     void *unnamed_nodes, *nodes, *edges;
 };
 
@@ -23,7 +25,7 @@ static int compare_texts(const void *one, const void *other) {
     return strverscmp(((const struct dot_statement *)one)->text, ((const struct dot_statement *)other)->text);
 }
 
-/* Finds or adds it. NULL if out of memory. */
+/* Returns NULL if out of memory. */
 static struct dot_statement *find_or_add_statement(void **tree, const struct buffer *text) {
     struct dot_statement *statement = text->failed ? NULL : calloc(1, sizeof *statement + text->size + 1);
     if (!statement)
@@ -35,7 +37,8 @@ static struct dot_statement *find_or_add_statement(void **tree, const struct buf
     return found ? *found : NULL;
 }
 
-/* For inside quotes. In a label, Graphviz also reads a backslash as an escape, and & as an entity. */
+/* Escapes `text` for a quoted label, in which Graphviz also reads a backslash as an escape and & as an
+ * entity. */
 static void append_quoted(struct buffer *out, const struct token *text) {
     scoped_buffer shown = {0};
     append_token(&shown, "", text);
@@ -61,7 +64,7 @@ static void append_actor_node(struct buffer *id, struct buffer *attributes, stru
     buffer_append_text(attributes, token_equals(&kind, "client") ? "\", shape=box" : "\"");
 }
 
-/* Where a refused message was meant to go, if that is no handler. */
+/* Appends the node for a destination that is no actor: a name, or "(no receiver)". */
 static void append_name_node(struct buffer *id, struct buffer *attributes, const struct token *name) {
     buffer_append_text(id, "\"name ");
     append_quoted(id, name);
@@ -70,7 +73,7 @@ static void append_name_node(struct buffer *id, struct buffer *attributes, const
     buffer_append_text(attributes, name->size ? "\", shape=plaintext" : "(no receiver)\", shape=plaintext");
 }
 
-/* Appends the node's id to `edge`. */
+/* Adds the node for `actor` to the graph, and appends its id to `edge`. Returns false if out of memory. */
 static bool add_node(struct graph *graph, struct buffer *edge, struct reader actor,
                      const struct token *name) {
     scoped_buffer node = {0};

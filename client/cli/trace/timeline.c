@@ -11,14 +11,14 @@
 
 enum { SENDS_KEPT = 1 << 18 }; /* a message that is handled after so many later sends has no arrow */
 
-/* Slices on one track may nest but not overlap, so a handler whose events overlap gets more lanes. */
+/* Slices on one track may nest but not overlap, so an actor whose events overlap gets further tracks. */
 struct track {
-    uint64_t track_id, busy_until;
+    uint64_t id, busy_until;
 };
 
 struct actor_tracks {
     uint64_t id;
-    struct buffer tracks;
+    struct buffer tracks; /* of struct track */
 };
 
 struct send_slice {
@@ -29,9 +29,9 @@ struct timeline {
     const char *path;
     FILE *file;
     struct buffer text; /* not yet written */
-    void *actors;       /* a tree, by id */
+    void *actors;       /* a tsearch tree of struct actor_tracks */
     uint64_t origin, latest, track_count, arrow_count;
-    struct send_slice sends[SENDS_KEPT];
+    struct send_slice sends[SENDS_KEPT]; /* indexed by serial number, modulo SENDS_KEPT */
 };
 
 static int fail_to_write(struct cli *cli, const char *path) {
@@ -66,7 +66,7 @@ int timeline_open(struct cli *cli, const char *path, struct timeline **out) {
     return 0;
 }
 
-/* Empties `text`. */
+/* Appends `text` as a JSON string, and empties `text`. */
 static void append_json_string(struct buffer *out, struct buffer *text) {
     scoped_buffer packed = {0};
     write_str(&packed, text->data, text->size);
@@ -80,7 +80,7 @@ static void append_microseconds(struct buffer *out, const char *key, uint64_t na
     append_format(out, ",\"%s\":%" PRIu64 ".%03" PRIu64, key, nanoseconds / 1000, nanoseconds % 1000);
 }
 
-/* Leaves the object open. */
+/* Starts the JSON object of an entry, and leaves the object open for more fields. */
 static void begin_entry(struct timeline *timeline, const char *phase, uint64_t track_id, uint64_t time) {
     append_format(&timeline->text, ",\n{\"ph\":\"%s\",\"pid\":1,\"tid\":%" PRIu64, phase, track_id);
     append_microseconds(&timeline->text, "ts", time > timeline->origin ? time - timeline->origin : 0);
@@ -106,18 +106,18 @@ static struct actor_tracks *find_or_add_actor(struct timeline *timeline, struct 
     return NULL;
 }
 
-static void name_track(struct timeline *timeline, uint64_t track_id, struct reader actor, size_t track) {
+static void name_track(struct timeline *timeline, uint64_t track_id, struct reader actor, size_t index) {
     scoped_buffer title = {0};
     actor_describe(&title, actor);
-    if (track)
-        append_format(&title, " +%zu", track);
+    if (index)
+        append_format(&title, " +%zu", index);
     begin_entry(timeline, "M", track_id, 0);
     buffer_append_text(&timeline->text, ",\"name\":\"thread_name\",\"args\":{\"name\":");
     append_json_string(&timeline->text, &title);
     buffer_append_text(&timeline->text, "}}");
 }
 
-/* The party's first lane that is free from `start`, or NULL if out of memory. */
+/* Returns the actor's first track that is free at `start`, adding one if necessary. NULL if out of memory. */
 static struct track *find_free_track(struct timeline *timeline, struct reader actor, uint64_t start) {
     struct actor_tracks *owner = find_or_add_actor(timeline, actor);
     if (!owner)
@@ -126,14 +126,13 @@ static struct track *find_free_track(struct timeline *timeline, struct reader ac
     while (index < count && ((struct track *)(void *)owner->tracks.data)[index].busy_until > start)
         index++;
     if (index == count) {
-        buffer_append(&owner->tracks, &(struct track){.track_id = ++timeline->track_count},
-                      sizeof(struct track));
+        buffer_append(&owner->tracks, &(struct track){.id = ++timeline->track_count}, sizeof(struct track));
         name_track(timeline, timeline->track_count, actor, index);
     }
     return owner->tracks.failed ? NULL : (struct track *)(void *)owner->tracks.data + index;
 }
 
-/* Ends the object. */
+/* Appends the entry's name and description, and closes its JSON object. */
 static void finish_entry(struct timeline *timeline, const struct trace_event_view *event) {
     struct buffer *out = &timeline->text;
     scoped_buffer text = {0};
@@ -148,7 +147,8 @@ static void finish_entry(struct timeline *timeline, const struct trace_event_vie
     buffer_append_text(out, "}}");
 }
 
-/* Both ends are written at once: a topic's message has an arrow for each member, and none is left loose. */
+/* Draws an arrow from the send of message `serial`. Both ends are written when the message is handled, since
+ * a post to a topic needs an arrow for each subscriber, and a message that is never handled needs none. */
 static void add_arrow(struct timeline *timeline, uint64_t serial, uint64_t track_id, uint64_t time) {
     const struct send_slice *send = &timeline->sends[serial % SENDS_KEPT];
     if (!serial || send->serial != serial)
@@ -170,22 +170,22 @@ int timeline_add(struct cli *cli, struct timeline *timeline, const struct trace_
     uint64_t end = timeline->latest = event->time_ns.uint, serial = event->serial.uint;
     uint64_t duration = is_handled ? event->duration_ns.uint : 0, start = end - duration;
     if (!timeline->origin)
-        timeline->origin = start - 1000000000; /* what ends later may have started earlier */
+        timeline->origin = start - 1000000000; /* a later event may have started earlier */
     struct track *track = find_free_track(timeline, is_on_sender_track ? event->from : event->to,
                                           is_handled ? start : UINT64_MAX);
     if (!track)
         return cli_fail_no_memory(cli);
 
-    /* An arrow's ends need slices, so a send is one too, of a nanosecond. */
-    begin_entry(timeline, is_handled || is_posted ? "X" : "i", track->track_id, start);
+    /* An arrow must start and end at a slice, so a send is drawn as a slice of 1 ns. */
+    begin_entry(timeline, is_handled || is_posted ? "X" : "i", track->id, start);
     if (is_handled || is_posted)
         append_microseconds(&timeline->text, "dur", duration ? duration : 1);
     finish_entry(timeline, event);
     if (is_posted)
-        timeline->sends[serial % SENDS_KEPT] = (struct send_slice){serial, start, track->track_id};
+        timeline->sends[serial % SENDS_KEPT] = (struct send_slice){serial, start, track->id};
     if (is_handled) {
         track->busy_until = end;
-        add_arrow(timeline, serial, track->track_id, start);
+        add_arrow(timeline, serial, track->id, start);
     }
     return flush(cli, timeline);
 }

@@ -1,5 +1,5 @@
-/* A trace as a file of Chrome's trace events, which Perfetto opens: a track for each handler, a slice for
- * each message that it handled, and an arrow to that from the send. */
+/* Writes a trace in Chrome's trace event format, which Perfetto opens. Each actor has a track, with a slice
+ * for each message that it handled, and an arrow from the send to that slice. */
 #pragma once
 
 #include "client/cli/trace/event.h"

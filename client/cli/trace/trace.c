@@ -1,3 +1,4 @@
+/* The command trace. */
 #include "client/cli/trace/consumer.h"
 #include "client/cli/trace/timeline.h"
 
@@ -5,7 +6,7 @@
 #include <limits.h>
 
 struct trace_printer {
-    struct trace_consumer consumer; /* first */
+    struct trace_consumer consumer; /* must be first: the callbacks cast it */
     struct timeline *timeline;
     uint64_t count;
 };
@@ -41,7 +42,7 @@ static int run_trace(struct cli *cli) {
                      .activity = "tracing",
                      .on_event = print_event,
                      .on_missed = print_missed}};
-    /* The file comes second, so that a trace which cannot begin leaves an earlier one as it was. */
+    /* Open the file second, so that a trace which fails to start does not overwrite an earlier timeline. */
     int status = consumer_start(cli, &printer.consumer);
     if (status || (path && (status = timeline_open(cli, path, &printer.timeline))))
         return status;
