@@ -3,7 +3,6 @@
 #include "proto/json.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -121,32 +120,35 @@ int cli_request(struct cli *cli, const char *method, const struct buffer *params
     return cli_check(cli, iso_request(cli->client, method, params->data, params->size, timeout_ms, result));
 }
 
-int cli_poll(struct cli *cli, int descriptor, short events, bool *ready) {
+int cli_poll(struct cli *cli, struct pollfd *other, int max_wait_ms, const sigset_t *mask) {
     struct pollfd watched[] = {
         {.fd = iso_poll_descriptor(cli->client), .events = iso_poll_events(cli->client)},
-        {.fd = descriptor, .events = events},
+        {.fd = other->fd, .events = other->events},
     };
-    *ready = false;
     if (watched[0].fd < 0)
         return cli_check(cli, watched[0].fd);
-    if (poll(watched, 2, iso_poll_timeout(cli->client)) < 0 && errno != EINTR)
+    int wait_ms = iso_poll_timeout(cli->client);
+    if (max_wait_ms != ISO_FOREVER && (wait_ms < 0 || wait_ms > max_wait_ms))
+        wait_ms = max_wait_ms;
+    struct timespec timeout = {wait_ms / 1000, wait_ms % 1000 * 1000000L};
+    if (ppoll(watched, 2, wait_ms < 0 ? NULL : &timeout, mask) < 0 && errno != EINTR)
         return cli_fail(cli, ISO_E_FAILED, "cannot wait for the daemon: %s", strerror(errno));
-    *ready = watched[1].revents != 0;
+    other->revents = watched[1].revents;
     return 0;
 }
 
-int cli_idle(struct cli *cli) {
-    bool reader_gone = false;
+int cli_idle(struct cli *cli, int max_wait_ms, const sigset_t *mask) {
+    struct pollfd output = {.fd = STDOUT_FILENO};
     int status = cli_flush(cli);
-    if (status || (status = cli_poll(cli, STDOUT_FILENO, 0, &reader_gone)))
+    if (status || (status = cli_poll(cli, &output, max_wait_ms, mask)))
         return status;
-    return reader_gone ? STATUS_FAILED : 0;
+    return output.revents ? STATUS_FAILED : 0;
 }
 
 int cli_receive(struct cli *cli, iso_message **message) {
     int result;
     while ((result = iso_receive(cli->client, 0, message)) == ISO_E_TIMEOUT) {
-        int status = cli_idle(cli);
+        int status = cli_idle(cli, ISO_FOREVER, NULL);
         if (status)
             return status;
     }

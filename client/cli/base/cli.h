@@ -8,6 +8,9 @@
 #include "client/cli/base/text.h"
 #include "proto/fault.h"
 
+#include <poll.h>
+#include <signal.h>
+
 enum { STATUS_FAILED = 1, STATUS_USAGE = 2, STATUS_NO_DAEMON = 3 };
 enum { OUTPUT_BATCH = 64 * 1024 }; /* `output` is flushed once it has this many bytes */
 
@@ -73,12 +76,12 @@ int cli_connect(struct cli *cli);
 int cli_request(struct cli *cli, const char *method, const struct buffer *params, int timeout_ms,
                 iso_message **result);
 
-/* Sends what libisoport has buffered, then sleeps until libisoport has work, or `descriptor` has `events`, an
- * error or a hang-up. Sets `*ready` if `descriptor` ended the sleep. */
-int cli_poll(struct cli *cli, int descriptor, short events, bool *ready);
+/* Sends what libisoport has buffered, then sleeps until libisoport has work, `other` is ready, a signal
+ * arrives, or `max_wait_ms` (or ISO_FOREVER) has passed. `mask` is NULL, or the signal mask for the sleep. */
+int cli_poll(struct cli *cli, struct pollfd *other, int max_wait_ms, const sigset_t *mask);
 
-/* Flushes the output, and sleeps until libisoport has work. Fails if standard output loses its reader. */
-int cli_idle(struct cli *cli);
+/* Flushes the output, and sleeps as cli_poll does. Fails if standard output loses its reader. */
+int cli_idle(struct cli *cli, int max_wait_ms, const sigset_t *mask);
 
 /* Returns the next message, and calls cli_idle whenever none is waiting. */
 int cli_receive(struct cli *cli, iso_message **message);

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <poll.h>
 #include <unistd.h>
 
 static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
@@ -26,9 +25,9 @@ static ssize_t read_chunk(void *context, const char **text, struct fault *unused
     struct cli *cli = input->cli;
     *text = input->chunk;
     while (!input->status) {
-        bool ready;
-        if ((input->status = cli_poll(cli, STDIN_FILENO, POLLIN, &ready)) ||
-            (input->status = check_daemon(cli)) || !ready)
+        struct pollfd source = {.fd = STDIN_FILENO, .events = POLLIN};
+        if ((input->status = cli_poll(cli, &source, ISO_FOREVER, NULL)) ||
+            (input->status = check_daemon(cli)) || !source.revents)
             continue;
         ssize_t size = read(STDIN_FILENO, input->chunk, sizeof input->chunk);
         if (size >= 0)

@@ -9,7 +9,7 @@
 static int await_delivery(struct cli *cli, struct named_port *port, iso_message **message) {
     int status;
     while (!(status = named_port_receive(cli, port, message)) && (!*message || iso_message_gap(*message))) {
-        if (!*message && (status = cli_idle(cli)))
+        if (!*message && (status = cli_idle(cli, ISO_FOREVER, NULL)))
             break;
         iso_message_free(*message);
     }

@@ -187,12 +187,10 @@ int top_sampler_advance(struct cli *cli, struct top_sampler *sampler, bool *is_n
     return end_sample(cli, sampler, status);
 }
 
-int top_sampler_timeout(struct cli *cli, const struct top_sampler *sampler) {
+int top_sampler_timeout(const struct top_sampler *sampler) {
     uint64_t now = clock_microseconds(),
              left = sampler->next_start > now ? (sampler->next_start - now + 999) / 1000 : 0;
-    int own = sampler->is_request_pending || left > MAX_SLEEP_MS ? MAX_SLEEP_MS : (int)left;
-    int library = iso_poll_timeout(cli->client);
-    return library >= 0 && library < own ? library : own;
+    return sampler->is_request_pending || left > MAX_SLEEP_MS ? MAX_SLEEP_MS : (int)left;
 }
 
 static void sample_deinit(struct top_sample *sample) {

@@ -53,6 +53,6 @@ static inline const char *top_text(const struct top_sample *sample, uint32_t off
 int top_sampler_advance(struct cli *cli, struct top_sampler *sampler, bool *is_new);
 
 /* Returns how many milliseconds the caller may sleep on the connection before it advances the sampler. */
-int top_sampler_timeout(struct cli *cli, const struct top_sampler *sampler);
+int top_sampler_timeout(const struct top_sampler *sampler);
 
 void top_sampler_deinit(struct top_sampler *sampler);

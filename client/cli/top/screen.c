@@ -6,9 +6,6 @@
 #include "client/cli/base/signals.h"
 
 #include <curses.h>
-#include <errno.h>
-#include <poll.h>
-#include <signal.h>
 #include <unistd.h>
 
 enum { ESCAPE_DELAY_MS = 50, REDRAW_MICROSECONDS = 1000000 };
@@ -65,31 +62,23 @@ static int read_keys(struct top_screen *screen, bool *has_changed) {
     return status;
 }
 
-/* Sleeps until the next event. `*has_keys` says whether the terminal may have keys or a resize to report. */
-static int wait_for_input(struct top_screen *screen, const sigset_t *sleep_mask, bool *has_keys) {
-    iso_client *client = screen->cli->client;
-    struct pollfd watched[] = {{.fd = iso_poll_descriptor(client), .events = iso_poll_events(client)},
-                               {.fd = STDIN_FILENO, .events = POLLIN}};
-    long timeout = top_sampler_timeout(screen->cli, screen->sampler);
-    int ready = ppoll(watched, 2, &(struct timespec){timeout / 1000, timeout % 1000 * 1000000}, sleep_mask);
-    if (ready < 0 && errno != EINTR)
-        return cli_fail(screen->cli, ISO_E_FAILED, "cannot wait for the daemon: %s", strerror(errno));
+static int wait_for_input(struct top_screen *screen, const sigset_t *sleep_mask) {
+    struct pollfd terminal = {.fd = STDIN_FILENO, .events = POLLIN};
+    int status = cli_poll(screen->cli, &terminal, top_sampler_timeout(screen->sampler), sleep_mask);
     if (should_suspend)
         suspend(sleep_mask);
-    *has_keys = ready < 0 || watched[1].revents;
-    screen->is_done = quit_signal || watched[1].revents & (POLLHUP | POLLERR | POLLNVAL);
-    return 0;
+    screen->is_done = quit_signal || terminal.revents & (POLLHUP | POLLERR | POLLNVAL);
+    return status;
 }
 
 static int run_loop(struct top_screen *screen, const sigset_t *sleep_mask) {
     int status = 0;
-    bool has_keys = true;
     for (uint64_t drawn = 0; !status && !screen->is_done;) {
         bool has_changed;
         status = top_sampler_advance(screen->cli, screen->sampler, &has_changed);
         if (!status && has_changed)
             status = screen_rebuild_view(screen);
-        if (!status && has_keys)
+        if (!status)
             status = read_keys(screen, &has_changed);
         if (status || screen->is_done)
             break;
@@ -97,7 +86,7 @@ static int run_loop(struct top_screen *screen, const sigset_t *sleep_mask) {
             screen_draw(screen);
             drawn = clock_microseconds();
         }
-        status = wait_for_input(screen, sleep_mask, &has_keys);
+        status = wait_for_input(screen, sleep_mask);
     }
     return status;
 }

@@ -4,7 +4,6 @@
 #include "proto/writer.h"
 
 #include <config.h>
-#include <poll.h>
 #include <unistd.h>
 
 enum { DEFAULT_INTERVAL_MS = 1000, MIN_INTERVAL_MS = 10, DEFAULT_ROWS = 40, SNAPSHOT_WIDTH = 100 };
@@ -59,16 +58,6 @@ static int print_snapshot(struct cli *cli, struct top_view *view, bool is_first)
     return status ? status : cli_flush(cli);
 }
 
-/* Fails if standard output loses its reader. */
-static int wait_for_input(struct cli *cli, const struct top_sampler *sampler) {
-    struct pollfd watched[] = {
-        {.fd = iso_poll_descriptor(cli->client), .events = iso_poll_events(cli->client)},
-        {.fd = STDOUT_FILENO},
-    };
-    poll(watched, 2, top_sampler_timeout(cli, sampler));
-    return watched[1].revents ? STATUS_FAILED : 0;
-}
-
 static int print_snapshots(struct cli *cli, struct top_sampler *sampler, struct top_view *view) {
     const struct option_value *count = &cli->options[OPTION_COUNT];
     int status = 0;
@@ -77,7 +66,7 @@ static int print_snapshots(struct cli *cli, struct top_sampler *sampler, struct 
         if ((status = top_sampler_advance(cli, sampler, &is_new)))
             break;
         status = is_new && sampler->latest.has_rates ? print_snapshot(cli, view, printed++ == 0)
-                                                     : wait_for_input(cli, sampler);
+                                                     : cli_idle(cli, top_sampler_timeout(sampler), NULL);
     }
     return status;
 }

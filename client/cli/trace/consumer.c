@@ -4,11 +4,7 @@
 #include "client/cli/base/signals.h"
 #include "proto/writer.h"
 
-#include <errno.h>
-#include <poll.h>
-#include <signal.h>
 #include <sys/time.h>
-#include <unistd.h>
 
 static volatile sig_atomic_t should_stop;
 
@@ -83,22 +79,14 @@ static int read_batch(struct cli *cli, struct trace_consumer *consumer) {
     return status ? status : cli_flush(cli);
 }
 
-/* Signals are blocked from the test of should_stop until ppoll sleeps, so that no wake-up is lost. */
+/* Signals are blocked from the test of should_stop until the sleep begins, so that no wake-up is lost. */
 static int wait_unless_stopping(struct cli *cli) {
-    struct pollfd watched[] = {
-        {.fd = iso_poll_descriptor(cli->client), .events = iso_poll_events(cli->client)},
-        {.fd = STDOUT_FILENO},
-    };
-    int timeout = iso_poll_timeout(cli->client);
-    struct timespec time = {timeout / 1000, timeout % 1000 * 1000000L};
     sigset_t all, usual;
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, &usual);
-    int error = !should_stop && ppoll(watched, 2, timeout < 0 ? NULL : &time, &usual) < 0 ? errno : 0;
+    int status = should_stop ? 0 : cli_idle(cli, ISO_FOREVER, &usual);
     sigprocmask(SIG_SETMASK, &usual, NULL);
-    if (error && error != EINTR)
-        return cli_fail(cli, ISO_E_FAILED, "cannot wait for the daemon: %s", strerror(error));
-    return watched[1].revents ? STATUS_FAILED : 0; /* nobody reads the output any more */
+    return status;
 }
 
 static int await_events(struct cli *cli) {

@@ -92,3 +92,16 @@ class WithDaemon(CommandTest):
         self.cli_output("status", "--socket", self.socket_path, env={"ISOPORT_SOCKET": absent})
         self.assert_error(self.run_cli("status", env={"ISOPORT_SOCKET": absent}), 3, "disconnected", absent)
         self.assertIn(self.socket_path, self.cli_output("status", env={"ISOPORT_SOCKET": None}))
+
+    def test_a_command_that_has_no_descriptor_left_to_wait_on_says_so(self):
+        def run(limit, *arguments):
+            return self.run_program("prlimit", f"--nofile={limit}", ISOPORT, *arguments,
+                                    env={"ISOPORT_TRANSPORT": "socket"})
+
+        self.need_daemon()
+        just_enough_to_connect = next(limit for limit in range(4, 16) if run(limit, "status").returncode == 0)
+        for arguments in (["listen", "a"], ["trace"], ["graph"], ["top"]):
+            with self.subTest(arguments):
+                result = run(just_enough_to_connect, *arguments)
+                self.assertEqual(result.returncode, 1, result)
+                self.assertIn("isoport: limit: cannot make a descriptor to poll", result.stderr)
