@@ -58,7 +58,7 @@ void print_warning(const char *format, ...) __attribute__((format(printf, 1, 2))
 
 /* Output */
 
-/* Ends the line in `output`. Only whole lines are flushed, so a fatal signal never leaves half a line. */
+/* Ends the line in `output`, and flushes a full batch. A flush here never leaves half a line unwritten. */
 int cli_end_line(struct cli *cli);
 int cli_print(struct cli *cli, const char *format, ...) __attribute__((format(printf, 2, 3)));
 int cli_print_message(struct cli *cli, const iso_message *message);

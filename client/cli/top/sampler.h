@@ -33,8 +33,10 @@ struct top_sampler {
     size_t slot_mask;
     unsigned step; /* an index into `steps` in sampler.c */
     bool is_request_pending;
-    uint64_t request_time, total_latency;    /* the latency is summed over the requests for `next` */
-    uint64_t next_start, effective_interval; /* the latter is `interval`, or more after backing off */
+    uint64_t request_time;       /* when the pending request was sent */
+    uint64_t total_latency;      /* of the requests for `next` */
+    uint64_t next_start;         /* when the next sample is due */
+    uint64_t effective_interval; /* `interval`, or more after backing off */
 };
 
 static inline size_t top_row_count(const struct top_sample *sample) {

@@ -30,8 +30,9 @@ struct top_screen {
 
 /* `key` is a character, or with `is_function` one of ncurses' KEY_ codes. */
 int screen_handle_key(struct top_screen *screen, unsigned key, bool is_function);
-int screen_rebuild_view(
-    struct top_screen *screen); /* rebuilds the view, and keeps the selected row selected */
+
+/* Rebuilds the view, and keeps the selected row selected. */
+int screen_rebuild_view(struct top_screen *screen);
 
 void screen_init_colours(void);
 void screen_draw(struct top_screen *screen); /* also clamps the scroll positions */
