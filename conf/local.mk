@@ -3,12 +3,23 @@ pkgsysconfdir = $(sysconfdir)/isoport
 relocate = sed -e 's|/etc/isoport|$(pkgsysconfdir)|g' -e 's|/usr/share/doc/isoport|$(docdir)|g' \
 	-e 's|/usr/bin/isoport|$(bindir)/isoport|g'
 
+# A man page is made in two steps. Only the first needs lowdown, and the tarball ships its result, PAGE.in.
 man_MANS = conf/man/isoport.1 conf/man/isoport.json.5 conf/man/isoportd.8
+converted_pages = $(man_MANS:=.in)
+EXTRA_DIST += $(converted_pages)
 CLEANFILES += $(man_MANS)
-$(man_MANS): $(srcdir)/conf/man/page.awk $(srcdir)/conf/man/*.in $(srcdir)/docs/*.md Makefile
+MAINTAINERCLEANFILES = $(converted_pages)
+
+$(converted_pages): %.in: $(srcdir)/%.md $(srcdir)/conf/man/convert $(srcdir)/docs/*.md
+	$(AM_V_GEN)$(MKDIR_P) conf/man && $(srcdir)/conf/man/convert $< >$@.tmp && mv $@.tmp $@
+
+$(man_MANS): %: %.in $(srcdir)/conf/man/finish Makefile
 	$(AM_V_GEN)$(MKDIR_P) conf/man && \
-		$(AWK) -v docs=$(srcdir)/docs -v version=$(VERSION) -v confdir='$(pkgsysconfdir)' -v docdir='$(docdir)' \
-		-f $(srcdir)/conf/man/page.awk $(srcdir)/$@.in >$@.tmp && mv $@.tmp $@
+		$(srcdir)/conf/man/finish $(VERSION) '$(pkgsysconfdir)' '$(docdir)' <$< >$@.tmp && mv $@.tmp $@
+
+# The tarball takes all of conf/, but the finished pages have this build's paths.
+dist-hook:
+	cd $(distdir) && rm -f $(man_MANS)
 
 completiondir = $(datadir)/bash-completion/completions
 sysusersdir = $(prefix)/lib/sysusers.d

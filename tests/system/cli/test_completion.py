@@ -72,6 +72,12 @@ class Completion(ProtocolTest):
         self.assertFalse(os.path.exists(self.folder / "made"))
 
 
+def converted(name):
+    """The build makes this file, unless the source is a tarball that has it."""
+    built = BUILD / f"conf/man/{name}.in"
+    return built if built.exists() else SOURCE / f"conf/man/{name}.in"
+
+
 class ManPages(harness.SystemTest):
     def page(self, name, folder=BUILD / "conf/man"):
         path = folder / name
@@ -95,11 +101,17 @@ class ManPages(harness.SystemTest):
 
     def test_the_paths_of_a_deep_prefix_are_given_whole(self):
         prefix = "/home/some-one" + "/deeper" * 20
-        for template in (SOURCE / "conf/man").glob("*.in"):
-            self.write_file(template.stem, output_of(
-                "awk", "-v", f"docs={SOURCE}/docs", "-v", f"confdir={prefix}/etc/isoport",
-                "-v", f"docdir={prefix}/doc", "-f", SOURCE / "conf/man/page.awk", template))
-            text = self.page(template.stem, self.folder).replace("/ ", "/")
+        for name in ("isoport.1", "isoport.json.5", "isoportd.8"):
+            finished = self.run_program(SOURCE / "conf/man/finish", "1.0", f"{prefix}/etc/isoport",
+                                        f"{prefix}/doc", input=converted(name).read_text())
+            self.write_file(name, finished.stdout)
+            text = self.page(name, self.folder).replace("/ ", "/")
             self.assertIn(f" {prefix}/doc", text)
             self.assertEqual(text.count("/etc/isoport"), text.count(f"{prefix}/etc/isoport"))
             self.assertNotRegex(text, r"\w/home/some-one")
+
+    def test_without_lowdown_the_conversion_says_what_to_install(self):
+        result = self.run_program(SOURCE / "conf/man/convert", SOURCE / "conf/man/isoport.1.md",
+                                  env={"PATH": self.folder})
+        self.assertEqual((result.returncode, result.stdout), (1, ""))
+        self.assertIn("apt-get install lowdown", result.stderr)
