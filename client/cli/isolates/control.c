@@ -3,7 +3,7 @@
 #include "client/cli/base/clock.h"
 #include "proto/writer.h"
 
-struct control_target {
+struct isolate_target {
     iso_isolate isolate;
     iso_port exit_port, ping_port;
 };
@@ -12,13 +12,13 @@ enum outcome { ANSWERED, EXITED, TIMED_OUT };
 
 /* Finds the isolate that the argument names, and listens for its exit, so that an exit ends any later
  * wait. */
-static int find_target(struct cli *cli, struct control_target *target) {
+static int find_target(struct cli *cli, struct isolate_target *target) {
     iso_address address;
     int status = arguments_address(cli, cli->arguments[0], &address);
     if (status || (status = cli_connect(cli)))
         return status;
     iso_client *client = cli->client;
-    *target = (struct control_target){0};
+    *target = (struct isolate_target){0};
     int result = address.name ? iso_isolate_by_name(client, address.name, &target->isolate)
                               : iso_isolate_by_id(client, address.port, &target->isolate);
     if (!result && !(result = iso_open_labelled(client, "exit", &target->exit_port)))
@@ -26,7 +26,7 @@ static int find_target(struct cli *cli, struct control_target *target) {
     return cli_check(cli, result);
 }
 
-static int await_outcome(struct cli *cli, const struct control_target *target, int timeout,
+static int await_outcome(struct cli *cli, const struct isolate_target *target, int timeout,
                          enum outcome *outcome) {
     scoped_message message = NULL;
     int result = iso_receive(cli->client, timeout, &message);
@@ -34,7 +34,7 @@ static int await_outcome(struct cli *cli, const struct control_target *target, i
     return result == ISO_E_TIMEOUT ? 0 : cli_check(cli, result);
 }
 
-static int ping_target(struct cli *cli, struct control_target *target, enum outcome *outcome) {
+static int ping_target(struct cli *cli, struct isolate_target *target, enum outcome *outcome) {
     iso_client *client = cli->client;
     int timeout = arguments_timeout(cli, OPTION_TIMEOUT, iso_connection(client)->call_timeout_ms);
     int result = iso_open_labelled(client, "ping", &target->ping_port);
@@ -46,7 +46,7 @@ static int ping_target(struct cli *cli, struct control_target *target, enum outc
 
 /* Checks the result of a control request, then waits until the request has taken effect. Immediate requests
  * are handled in order, so the answer to a ping proves that. */
-static int confirm(struct cli *cli, struct control_target *target, int request_result) {
+static int confirm(struct cli *cli, struct isolate_target *target, int request_result) {
     enum outcome outcome;
     int status = cli_check(cli, request_result);
     if (status || (status = ping_target(cli, target, &outcome)) || outcome != TIMED_OUT)
@@ -57,7 +57,7 @@ static int confirm(struct cli *cli, struct control_target *target, int request_r
 }
 
 static int run_pause(struct cli *cli) {
-    struct control_target target;
+    struct isolate_target target;
     int status = find_target(cli, &target);
     if (status)
         return status;
@@ -67,14 +67,14 @@ static int run_pause(struct cli *cli) {
 }
 
 static int run_resume(struct cli *cli) {
-    struct control_target target;
+    struct isolate_target target;
     int status = find_target(cli, &target);
     return status ? status : confirm(cli, &target, iso_resume(cli->client, &target.isolate, 0));
 }
 
 static int run_ping(struct cli *cli) {
     const char *name = cli->arguments[0];
-    struct control_target target;
+    struct isolate_target target;
     enum outcome outcome;
     int status = find_target(cli, &target);
     uint64_t start = clock_microseconds();
@@ -94,7 +94,7 @@ static int fail_still_stopping(struct cli *cli) {
                     cli->arguments[0]);
 }
 
-static int await_exit(struct cli *cli, const struct control_target *target, int request_result) {
+static int await_exit(struct cli *cli, const struct isolate_target *target, int request_result) {
     enum outcome outcome;
     int timeout = arguments_timeout(cli, OPTION_TIMEOUT, ISO_FOREVER);
     int status = cli_check(cli, request_result);
@@ -124,7 +124,7 @@ static int run_stop(struct cli *cli) {
         return status;
     if (result != ISO_E_NOT_FOUND)
         return result == ISO_E_TIMEOUT ? fail_still_stopping(cli) : cli_check(cli, result);
-    struct control_target target;
+    struct isolate_target target;
     status = find_target(cli, &target);
     return status ? status : await_exit(cli, &target, iso_stop(cli->client, &target.isolate));
 }
@@ -139,7 +139,7 @@ static int run_start(struct cli *cli) {
 }
 
 static int run_kill(struct cli *cli) {
-    struct control_target target;
+    struct isolate_target target;
     int status = find_target(cli, &target);
     return status ? status : await_exit(cli, &target, iso_kill(cli->client, &target.isolate, ISO_IMMEDIATE));
 }
