@@ -1,4 +1,4 @@
-"""serve."""
+"""isoport serve."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""A native module whose correspondent is on another node."""
+"""A native module that exchanges messages with another node."""
 
 from cluster_case import ClusterTest
 from native_case import WithProbe, packed

@@ -1,4 +1,4 @@
-"""The daemon under a service manager, whose part these tests play: its socket, its news and its log."""
+"""Socket activation, sd_notify and the journal. The tests play the part of the service manager."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Grants: how an isolate comes by them, and that a child's are never wider."""
+"""How an isolate gets its grants, and that a child's grants are never wider than its parent's."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""What stands in the way of a live reload, and what the new code may do with names meanwhile."""
+"""What makes a live reload fail, and what the new code may do with names during the reload."""
 
 import pytest
 

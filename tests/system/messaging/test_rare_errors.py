@@ -1,4 +1,4 @@
-"""What core does off the beaten path: rare refusals, notices that find no room, excerpts that are cut."""
+"""Rare cases: unusual refusals, notices that meet a full mailbox, and trace excerpts that are truncated."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""A message to a port's id is for that port alone, whatever its sender sent before."""
+"""A message to a closed port's id never reaches the next port to hold the same name."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The envelope: greeting, framing, ids, and what a bad frame costs its sender."""
+"""The hello, framing, ids, and what happens to a client that sends a bad frame."""
 
 import os
 import random

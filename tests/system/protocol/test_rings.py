@@ -1,4 +1,4 @@
-"""The shared-memory transport: the way there, and a client that cannot be trusted with the memory."""
+"""The shared-memory transport: switching to it, and clients that corrupt the shared memory."""
 
 import contextlib
 import os

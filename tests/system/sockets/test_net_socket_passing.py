@@ -1,4 +1,4 @@
-"""A socket in a message."""
+"""Passing a socket to another isolate in a message."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Steps that the tests of access rules and of user_memory share: a configured daemon, and other users."""
+"""Support for tests that need access rules in the daemon's configuration, or clients of other users."""
 
 import json
 import os
@@ -16,7 +16,7 @@ needs_root = unittest.skipUnless(os.geteuid() == 0, "only root can act as anothe
 
 
 class User(NamedTuple):
-    """Numbers only: none of them needs an account."""
+    """A user's numeric ids. No account needs to exist for them."""
 
     uid: int
     gid: int = 61000
@@ -27,8 +27,8 @@ ALICE, BOB, STRANGER = User(61001), User(61002), User(61003)
 
 
 class Guest(wire.Client):
-    """A connection that a process of another user has made, so the kernel gives the daemon that process's
-    credentials. The test then speaks through it."""
+    """A client that the daemon takes for another user. A child process switches to that user and connects
+    the socket, so SO_PEERCRED reports the child. The test then uses the socket from its own process."""
 
     def __init__(self, user: User, path: str, *arguments: Any, **options: Any) -> None:
         connect = socket.socket.connect
@@ -77,7 +77,7 @@ class AccessTest(ProtocolTest):
         return client
 
     def run_cli_as(self, user: User, *arguments: Any) -> Process:
-        """Runs a copy of `isoport` that the user can reach."""
+        """Runs `isoport` as `user`. It runs a copy, since the build folder may be closed to that user."""
         program = self.folder / "isoport"
         if not program.exists():
             shutil.copy(ISOPORT, program)
@@ -86,7 +86,7 @@ class AccessTest(ProtocolTest):
                                 extra_groups=list(user.groups))
 
     def wait_for_log(self, *words: Any) -> str:
-        """The first line of the log that has all these words."""
+        """Waits for a line of the daemon's log that has all these words, and returns the first such line."""
         def lines() -> list[str]:
             return [line for line in self.daemon.log.splitlines() if all(str(word) in line for word in words)]
 

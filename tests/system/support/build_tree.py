@@ -1,4 +1,5 @@
-"""The source, the build folder ($ISOPORT_BUILD), and the $CC, $CFLAGS and $LDFLAGS that it was built with."""
+"""Support for tests that compile or install something. They use the build folder ($ISOPORT_BUILD), and the
+$CC, $CFLAGS and $LDFLAGS that the daemon was built with."""
 
 import os
 import shlex
@@ -15,6 +16,7 @@ COMPILER = shlex.split(" ".join([os.environ.get("CC", "cc"), os.environ.get("CFL
 
 
 def output_of(*command, **variables):
+    """Runs a command with extra environment variables, asserts success, and returns its output."""
     # Without MAKEFLAGS, a nested make does not look for the job server of `make check`.
     result = subprocess.run(command, env={**clean_environment(os.environ), "MAKEFLAGS": "", **variables},
                             text=True, stdin=subprocess.DEVNULL, capture_output=True, process_group=0)
@@ -24,14 +26,14 @@ def output_of(*command, **variables):
 
 
 def class_folder(case):
-    """For what a `setUpClass` builds. It lasts until the class's tests have run."""
+    """Makes a temporary folder for `setUpClass`, which is deleted when the class's tests have run."""
     folder = tempfile.TemporaryDirectory(prefix="isoport-class-")
     case.addClassCleanup(folder.cleanup)
     return Path(folder.name)
 
 
 class InstalledTest(harness.SystemTest):
-    """Has what `make install` leaves, under `root`."""
+    """Runs `make install` once for the class, with the folder `root` as DESTDIR."""
 
     @classmethod
     def setUpClass(cls):

@@ -17,10 +17,11 @@ SANITIZER_OPTIONS = {
 
 
 def clean_environment(inherited: Mapping[str, str]) -> dict[str, str]:
-    """Inherited sanitizer options come after ours, so they win."""
+    """Returns `inherited` without the service manager's variables, and with SANITIZER_OPTIONS. Inherited
+    sanitizer options are placed last, so they override ours."""
     variables = {name: value for name, value in inherited.items()
                  if not name.startswith(SERVICE_MANAGER_PREFIXES)}
-    # With this, Python writes a line and its end separately, and another program's output can come between.
+    # Unbuffered Python writes a line and its newline separately, so other output could come between them.
     variables.pop("PYTHONUNBUFFERED", None)
     for name, options in SANITIZER_OPTIONS.items():
         variables[name] = f"{options}:{inherited.get(name, '')}".rstrip(":")

@@ -1,4 +1,4 @@
-"""What the tests of the command line share."""
+"""The base class for tests of the `isoport` command."""
 
 import signal
 
@@ -7,7 +7,7 @@ import harness
 
 class CommandTest(harness.SystemTest):
     def assert_error(self, result, status, code, *words):
-        """The exit status, and one line on standard error with this code and these words."""
+        """Asserts the exit status, and that standard error is one line with this code and these words."""
         self.assertEqual(result.returncode, status, result)
         self.assertRegex(result.stderr, rf"\Aisoport: {code}: [^\n]+\n\Z")
         for word in words:
@@ -19,7 +19,7 @@ class CommandTest(harness.SystemTest):
         return listener
 
     def restart_daemon_and_take(self, name, holder):
-        """Registers the name before its holder, a process, can come back for it."""
+        """Restarts the daemon, and registers `name` before the process `holder` can reconnect and do so."""
         holder.send_signal(signal.SIGSTOP)
         self.daemon.kill()
         self.start_daemon()

@@ -1,4 +1,4 @@
-"""What the tests of the cluster share: daemons with names, on one real NATS server."""
+"""Support for tests of the cluster: several named daemons, connected through a real NATS server."""
 
 import contextlib
 import json
@@ -25,16 +25,17 @@ ECHO = """
 
 @contextlib.contextmanager
 def frozen(process: harness.Process) -> Iterator[None]:
+    """Keeps the process stopped with SIGSTOP for the duration of the block."""
     process.send_signal(signal.SIGSTOP)
     try:
-        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WNOWAIT)  # its threads run on for a moment
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WNOWAIT)  # SIGSTOP takes effect asynchronously.
         yield
     finally:
         process.send_signal(signal.SIGCONT)
 
 
 class Node:
-    """A daemon. Unless a test says otherwise, it is too patient to take a stall for a failure."""
+    """One daemon of the cluster. `name` is its node name, and `label` names its socket and its folder."""
 
     def __init__(self, test: "ClusterTest", name: str, label: str, config: dict) -> None:
         self.test, self.name, self.label, self.config = test, name, label, config
@@ -61,7 +62,7 @@ class Node:
         return client
 
     def serving(self, name: str, **options: Any) -> wire.Client:
-        """A client whose `port` has the name."""
+        """Returns a new client that has registered `name`. The client's `port` attribute is that port."""
         client = self.connect()
         client.port = client.open()
         client.request("register", name=name, port=client.port, **options)
@@ -82,7 +83,7 @@ class Node:
         return self.observer.request("spawn", path="/script.lua", source=textwrap.dedent(source))
 
     def sees(self, name: str) -> dict:
-        """The row of that node, or an empty one."""
+        """Returns the row for node `name` in this node's `nodes` listing, or {} if there is no such row."""
         return next((row for row in self.observer.rows("nodes") if row["name"] == name), {})
 
     def wait_to_see(self, name: str, **wanted: Any) -> None:
@@ -92,7 +93,8 @@ class Node:
             raise AssertionError(f"{error}: {self.sees(name)}\n{self.daemon.log}") from None
 
     def wait_for_topic(self, name: str, members: int) -> None:
-        """Its members are the subscribers here, the nodes that have any, and one for plain clients."""
+        """Waits until the topic has this many members. Each local subscriber is a member, as is each other
+        node that has subscribers. One more member stands for all plain NATS clients."""
         def count() -> int:
             return sum(len(row["ports"]) for row in self.observer.rows("names") if row["name"] == name)
 
@@ -101,7 +103,9 @@ class Node:
 
 @needs_libnats
 class ClusterTest(harness.SystemTest):
-    timeout: Optional[str] = "60s"  # None for the default
+    # The nodes' `cluster.timeout`. It is long, so that a node on a busy machine is not taken for dead.
+    # None leaves the daemon's default.
+    timeout: Optional[str] = "60s"
     nats: Server
 
     def setUp(self) -> None:
@@ -123,6 +127,7 @@ class ClusterTest(harness.SystemTest):
         return Node(self, name, label or name, config).start()
 
     def join(self, *nodes: Node) -> tuple[Node, ...]:
+        """Waits until every node sees all the nodes as up."""
         for node in nodes:
             for other in nodes:
                 node.wait_to_see(other.name, state="up")

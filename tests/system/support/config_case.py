@@ -1,4 +1,4 @@
-"""What the tests of the configuration share."""
+"""The base class for tests of the configuration file."""
 
 import json
 
@@ -8,7 +8,8 @@ HEADINGS = {"added", "removed", "restarted", "changed", "needs_restart"}
 
 
 class ConfigTest(harness.SystemTest):
-    """The configuration is in etc/, away from the working folder. It is text, bytes, or a value to dump."""
+    """Writes the configuration in etc/, so that its folder differs from the daemon's working folder. Each
+    `config` argument is text, bytes, or a value to encode as JSON."""
 
     def write_config(self, config, name="isoport.json"):
         text = config if isinstance(config, (str, bytes)) else json.dumps(config)
@@ -19,7 +20,7 @@ class ConfigTest(harness.SystemTest):
         return self.launch_daemon(harness.ISOPORTD, "--config", "etc/isoport.json", *flags, **options)
 
     def reload(self, config=None):
-        """Gives the parts of the report that are not empty."""
+        """Reloads the configuration, and returns the parts of the daemon's report that are not empty."""
         if config is not None:
             self.write_config(config)
         report = self.observer.request("reload")
@@ -30,7 +31,7 @@ class ConfigTest(harness.SystemTest):
         return self.run_program(harness.ISOPORTD, "--config", "etc/isoport.json", "--check", *flags)
 
     def assert_refused(self, config, *words):
-        """--check exits 1, with one line that has these words."""
+        """Asserts that `isoportd --check` exits 1, and prints one error line that has these words."""
         if config is not None:
             self.write_config(config)
         result = self.check()

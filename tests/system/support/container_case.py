@@ -1,4 +1,4 @@
-"""What the tests of containers share: running a program in namespaces of its own."""
+"""Support for tests that run a program in Linux namespaces of its own, as a container does."""
 
 import contextlib
 import os
@@ -39,12 +39,14 @@ def signal_mask(pid, kind):
 
 class ContainerTest(harness.SystemTest):
     def need(self, *wrapper):
+        """Skips the test unless this machine can run a command under the prefix `wrapper`."""
         if self.run_program(*wrapper, "true").returncode:
             self.skipTest(f"this machine does not allow: {' '.join(wrapper)}")
 
     def start_as_pid_1(self, *command, wrapper=(), **options):
-        """Gives the `unshare` process, whose exit status is the command's. `inner_pid` is the command's pid
-        outside its namespace, which stays its own for as long as `unshare` runs."""
+        """Starts the command as PID 1 of a new PID namespace. Returns the `unshare` process, whose exit
+        status is the command's. Its `inner_pid` attribute is the command's pid as seen from outside the
+        namespace. That pid is valid for as long as `unshare` runs."""
         self.need(*AS_PID_1)
         process = self.start_program(*wrapper, *AS_PID_1, *command, **options)
 
@@ -59,7 +61,8 @@ class ContainerTest(harness.SystemTest):
         os.kill(process.inner_pid, number)
 
     def with_slow_name_service(self):
-        """A wrapper under which a program's first look-up of a user hangs, as it does when LDAP is down."""
+        """Returns a command prefix under which a program's first look-up of a user hangs, as it does when
+        LDAP is down. The prefix mounts a FIFO over /etc/nsswitch.conf, in a private mount namespace."""
         self.need(*IN_USER_NAMESPACE, "--mount")
         if not (self.folder / "nsswitch.conf").exists():
             os.mkfifo(self.folder / "nsswitch.conf")
@@ -67,7 +70,8 @@ class ContainerTest(harness.SystemTest):
         return [*IN_USER_NAMESPACE, "--mount", "sh", "-c", mount, "-"]
 
     def wait_for_name_service(self):
-        """Waits for that look-up. It goes on when the result, a file, is closed."""
+        """Waits until a program under `with_slow_name_service` hangs in its look-up. Returns the FIFO's
+        write end. Closing that file lets the program continue."""
         def open_writer():
             with contextlib.suppress(OSError):  # Nobody is reading yet.
                 return open(os.open(self.folder / "nsswitch.conf", os.O_WRONLY | os.O_NONBLOCK), "w")

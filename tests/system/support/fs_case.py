@@ -1,10 +1,10 @@
-"""What the tests of files and grants share."""
+"""The base class for tests of isoport.fs and of file grants."""
 
 import textwrap
 
 from lua_case import LuaTest, expected_lines
 
-# `code` gives the code of the error that a call raises, or "ok".
+# `code(f, ...)` calls f, and returns the code of the error that f raises, or "ok".
 PRELUDE = (
     'local fs = require "isoport.fs"; '
     'local function code(...) local ok, e = pcall(...); return ok and "ok" or e.code end; '
@@ -18,7 +18,8 @@ class FilesTest(LuaTest):
         self.data.mkdir()
 
     def check(self, source, **params):
-        """As LuaTest's, with `fs` and `code`, and by default with the folder `data` granted."""
+        """Runs a script, and asserts that it prints what its `-->` comments say. The script can also use
+        `fs` and `code`. It is granted the folder `data`, unless `params` has other grants."""
         client = self.connect()
         path = self.script(PRELUDE + textwrap.dedent(source))
         client.request("spawn", path=str(path), console=client.open(), wait=False,

@@ -1,4 +1,4 @@
-"""What system tests share: a real daemon on a temporary socket, and ways to talk to it.
+"""The base class of the system tests: a real daemon on a temporary socket, and ways to talk to it.
 
     class Counter(harness.SystemTest):
         def test_a_script_prints_to_whoever_ran_it(self):
@@ -35,7 +35,8 @@ BUILD = Path(os.environ.get("ISOPORT_BUILD", SOURCE / "build/default")).absolute
 ISOPORTD = os.path.abspath(os.environ.get("ISOPORTD", BUILD / "isoportd"))
 ISOPORT = os.path.abspath(os.environ.get("ISOPORT", BUILD / "isoport"))
 
-# Sanitizers keep freed memory, so tests of resident memory mean nothing under them. No other test may ask.
+# Sanitizers keep freed memory, so tests of resident memory mean nothing under them. Use SANITIZED only in
+# tests that measure or cap memory.
 SANITIZED = bool(re.search(rb"__[at]san_init", Path(ISOPORTD).read_bytes()))
 UNDER_TSAN = b"__tsan_init" in Path(ISOPORTD).read_bytes()
 
@@ -43,7 +44,7 @@ SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL|SUMMARY): \w+Sanitizer|:\d+
 
 
 def wait_until(condition: Callable[[], T], what: str = "a condition", deadline: float = DEADLINE) -> T:
-    """Polls until `condition` gives something true, and returns that."""
+    """Polls until `condition` returns a true value, and returns that value."""
     end, pause = time.monotonic() + deadline, 0.001
     while not (value := condition()):
         if time.monotonic() > end:
@@ -73,7 +74,7 @@ class Process:
 
     @property
     def stdout(self) -> str:
-        """All that it has printed so far."""
+        """Everything that the program has printed so far."""
         return self._stdout.read_bytes().decode(errors="surrogateescape")
 
     @property
@@ -87,7 +88,7 @@ class Process:
 
     @property
     def returncode(self) -> Optional[int]:
-        """None while it runs."""
+        """The exit status, or None while the program runs."""
         return self.popen.poll()
 
     def write(self, text: Text) -> None:
@@ -100,13 +101,13 @@ class Process:
                 self.popen.stdin.close()
 
     def wait_for_output(self, text: str) -> None:
-        """Waits until `text` is on its standard output or error."""
+        """Waits until `text` is on the program's standard output or standard error."""
         wait_until(lambda: self.returncode is not None or text in self.stdout + self.stderr, repr(text))
         if text not in self.stdout + self.stderr:
             raise AssertionError(f"ended without printing {text!r}: {self}")
 
     def wait(self, deadline: float = DEADLINE) -> int:
-        """Closes its input, and gives its exit status."""
+        """Closes the program's input, waits for the program to end, and returns its exit status."""
         self.close_input()
         try:
             return self.popen.wait(deadline)
@@ -129,7 +130,8 @@ class Process:
         return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
     def sleeps_for(self, seconds: float) -> bool:
-        """Whether its main thread is not woken. ThreadSanitizer has another, which ticks."""
+        """Whether the main thread stays asleep for that long. Other threads are ignored, because
+        ThreadSanitizer adds a thread that wakes periodically."""
         def switches() -> list[str]:
             lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
             return [line for line in lines if "ctxt_switches" in line]
@@ -162,7 +164,7 @@ class Daemon(Process):
                 probe.settimeout(DEADLINE)
                 if probe.connect_ex(path) != 0:
                     return False
-                # Waits to be dropped, so that no test sees the probe among the clients.
+                # Wait until the daemon closes the probe, so that no test sees it among the clients.
                 probe.shutdown(socket.SHUT_WR)
                 while probe.recv(4096):
                     pass
@@ -177,12 +179,13 @@ class SystemTest(unittest.TestCase):
     A test fails if its daemon does not exit 0 on SIGTERM, or if a sanitizer reports on any of its processes.
     """
 
-    # What a class's daemons start with, unless `start_daemon` says otherwise.
+    # A subclass's defaults for `start_daemon`, whose arguments override them.
     workers: Optional[int] = None
     limits: dict[str, Any] = {}
 
     # Every daemon gets this `memory` limit as its first option, so that a runaway test cannot exhaust the
-    # machine. A later option replaces it. A test of the default, or of the configuration's value, sets None.
+    # machine. A later option overrides the limit. Set None to test the daemon's default, or a limit that the
+    # configuration file sets.
     memory_limit: Optional[str] = "512MiB"
 
     maxDiff = None
@@ -223,14 +226,14 @@ class SystemTest(unittest.TestCase):
         self._assert_no_sanitizer_report(process)
 
     def start_program(self, *command: Any, env: Optional[dict] = None, **popen: Any) -> Process:
-        """Starts any program, but no daemon for it. `env` adds variables; None as a value removes one."""
+        """Starts a program, without starting a daemon. `env` adds variables, or removes those set to None."""
         process = self._launch(Process, command, env, popen)
         self.addCleanup(self._end_process, process)
         return process
 
     def run_program(self, *command: Any, input: Text = b"", deadline: float = DEADLINE,
                     **options: Any) -> Process:
-        """As `start_program`, but waits. The result has `returncode`, `stdout`, `stderr` and `lines`."""
+        """Runs a program to its end, without starting a daemon. Takes the options of `start_program`."""
         with tempfile.TemporaryFile(dir=self.folder) as stdin:
             stdin.write(_as_bytes(input))
             stdin.seek(0)
@@ -285,7 +288,8 @@ class SystemTest(unittest.TestCase):
 
     @property
     def observer(self) -> wire.Client:
-        """The connection behind `status` and `rows`. It counts as a client from its first use."""
+        """The connection that `status` and `rows` use. It is opened on first use, and from then on the
+        daemon counts it among its clients."""
         self._observer = self._observer or self.connect("observer")
         return self._observer
 
@@ -305,7 +309,8 @@ class SystemTest(unittest.TestCase):
 
     @contextlib.contextmanager
     def refused(self, code: str, *words: str) -> Iterator[dict]:
-        """Expects wire.Refused with this code, and these words in its message. Gives the error map."""
+        """Expects wire.Refused with this code, and these words in its message. Yields the error map,
+        which is filled in when the block ends."""
         error: dict = {}
         with self.assertRaises(wire.Refused) as caught:
             yield error
@@ -326,12 +331,12 @@ class SystemTest(unittest.TestCase):
         return self.start_program(ISOPORT, *arguments, **options)
 
     def cli_output(self, *arguments: Any, **options: Any) -> str:
-        """What `isoport` prints. It must succeed."""
+        """Runs `isoport`, asserts that it succeeds, and returns its standard output."""
         result = self.run_cli(*arguments, **options)
         self.assertEqual(result.returncode, 0, result)
         return result.stdout
 
-    # Lua. A source is a whole script; its common indentation and a leading newline are dropped.
+    # Lua. Each `source` is a whole script. Its common indentation and a leading newline are dropped.
 
     def write_file(self, name: str, content: Text) -> Path:
         path = self.folder / name
@@ -344,17 +349,17 @@ class SystemTest(unittest.TestCase):
         return self.write_file(name or f"script{next(self._serial)}.lua", text)
 
     def run_lua(self, source: str, *arguments: Any, **options: Any) -> Process:
-        """`isoport run`, to its end."""
+        """Runs a script with `isoport run`, and waits for it to end."""
         return self.run_cli("run", self.write_lua(source), *arguments, **options)
 
     def start_lua(self, source: str, *arguments: Any, **options: Any) -> Process:
-        """`isoport run`, in the background."""
+        """Starts a script with `isoport run`, in the background."""
         return self.start_cli("run", self.write_lua(source), *arguments, **options)
 
     def lua_lines(self, source: str, *arguments: Any, **options: Any) -> list[str]:
-        """The lines that a script prints. It must succeed."""
+        """Runs a script, asserts that it succeeds, and returns the lines that it printed."""
         return self.cli_output("run", self.write_lua(source), *arguments, **options).split("\n")[:-1]
 
     def spawn_lua(self, source: str, *arguments: Any) -> int:
-        """`isoport spawn`, which must succeed. Gives the isolate's id."""
+        """Starts a script with `isoport spawn`, asserts success, and returns the isolate's id."""
         return int(self.cli_output("spawn", self.write_lua(source), *arguments))

@@ -1,11 +1,12 @@
-"""What the tests of the Lua runtime share."""
+"""The base class for tests of the Lua runtime. A script states its expected output in `-->` comments."""
 
 import re
 import textwrap
 
 import harness
 
-# On one line, so that a script's line numbers are as written. `try` prints the error that a call raises.
+# The prelude has no newline, so it does not shift a script's line numbers. `try(f, ...)` calls f, and prints
+# the error that f raises.
 PRELUDE = (
     'local iso = require "isoport"; local inbox = iso.port(); '
     "local function try(...) local ok, e = pcall(...); print(ok and 'no error' or e) end; "
@@ -18,12 +19,13 @@ def expected_lines(source):
 
 class LuaTest(harness.SystemTest):
     def script(self, source):
-        """A file with `iso`, `try` and a port `inbox`, which closes when the main chunk returns."""
+        """Writes a script that can use `iso`, `try` and the port `inbox`, and returns its path. The script
+        closes `inbox` at the end of its main chunk."""
         text = textwrap.dedent(source).removeprefix("\n")
         return self.write_file("main.lua", f"{PRELUDE}{text}\ninbox:close()\n")
 
     def check(self, source):
-        """The script ends by itself, having printed what its `-->` comments say, in their order."""
+        """Runs a script, and asserts that it prints what its `-->` comments say, in order, and exits 0."""
         result = self.run_cli("run", self.script(source))
         self.assertTrue(expected_lines(source))
         lines = [line.replace(f"{self.folder}/", "").replace("\t", " ") for line in result.lines]
@@ -32,7 +34,7 @@ class LuaTest(harness.SystemTest):
         return result
 
     def spawn(self, client, source, **params):
-        """Starts a script that has `iso` and nothing else, and gives its handle."""
+        """Starts a script whose prelude defines only `iso`, and returns the isolate's handle."""
         text = 'local iso = require "isoport"; ' + textwrap.dedent(source).removeprefix("\n")
         return client.request("spawn", path=str(self.folder / "script.lua"), source=text, **params)
 
@@ -44,5 +46,6 @@ class LuaTest(harness.SystemTest):
         self.spawn(client, 'iso.register("echo", iso.port(function(m) return m end))', name="echo")
 
     def wait_for_memory(self, baseline):
-        """An isolate's memory is given back only once its worker has let go of it."""
+        """Waits until accounted memory is back at `baseline`. A dead isolate's memory is refunded only when
+        its worker thread releases the isolate, which can be after the death is reported."""
         self.wait_until(lambda: self.status()["memory"] <= baseline, f"accounted memory to be {baseline}")

@@ -1,4 +1,4 @@
-"""What the tests of Lua's values, closures, modules and library share."""
+"""The base class for tests of Lua's values, closures, modules and standard library."""
 
 import textwrap
 
@@ -6,7 +6,7 @@ import harness
 
 
 class ValuesTest(harness.SystemTest):
-    """A script here has `iso` already, and its lines keep their numbers."""
+    """Defines `iso` on the first line of each script, so that the script's line numbers do not shift."""
 
     def script(self, source):
         return 'local iso = require "isoport"; ' + textwrap.dedent(source).removeprefix("\n")
@@ -15,7 +15,7 @@ class ValuesTest(harness.SystemTest):
         self.assertEqual(self.lua_lines(self.script(source)), list(lines))
 
     def assert_raises(self, source, code, *words):
-        """The source raises an error value with this code, and these words in its message."""
+        """Asserts that the source raises an error value with this code, and these words in its message."""
         printed = self.lua_lines(self.script(
             f"local ok, problem = pcall(function() {source}\nend) "
             "print(ok, problem.code) print(problem.message)"))
@@ -24,6 +24,6 @@ class ValuesTest(harness.SystemTest):
             self.assertIn(word, "\n".join(printed[1:]))
 
     def serve(self, handler):
-        """Registers a port with this handler as "service", and gives a client."""
+        """Registers a port with this handler as "service", and returns a new client."""
         self.spawn_lua(self.script(f'iso.register("service", iso.port({handler}))'))
         return self.connect()

@@ -1,4 +1,4 @@
-"""For tests that type a page's commands into a shell, and compare what they print."""
+"""Support for tests that run the commands of a page of the manual in a shell, and check their output."""
 
 import os
 import re
@@ -14,13 +14,14 @@ COMMAND = re.compile(r"^\$ (.*<<'END'\n(?:.*\n)*?END|.*)\n((?:(?!\$ ).*\n)*)", r
 
 
 def transcript(page):
-    """Each command, and what the page says that it prints."""
+    """Returns (command, expected output) for each command in the page's `console` blocks."""
     blocks = re.findall(r"^```console\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     return [step for block in blocks for step in COMMAND.findall(block)]
 
 
 def pattern_of(shown, has_ids):
-    """`...` stands for any text. Where there are ids, numbers and the widths of columns vary."""
+    """Turns the output that a page shows into a regular expression. With `has_ids`, any number matches a
+    number, and any white space matches white space. Without it, `...` matches any text."""
     if not has_ids:
         return re.escape(shown).replace(re.escape("..."), ".+")
     return r"\s*" + r"\s+".join(re.sub(r"^\d+$", r"\\d+", re.escape(word)) for word in shown.split()) + r"\s*"
@@ -39,7 +40,7 @@ class PageTest(harness.SystemTest):
         self.addCleanup(self.type, "kill $(jobs -p); wait")
 
     def type(self, command):
-        """Gives what it prints, and its exit status."""
+        """Runs a command in the shell, and returns its output and its exit status."""
         check_commands(command, self.folder)
         start = len(self.shell.stdout)
         self.shell.write(f"{command}\necho \"[status $?]\"\n")

@@ -2,7 +2,7 @@
 
 Tests often run as root, and the manual also shows how to install packages and stop services. A command passes
 only if it runs the programs listed here, names no path outside the test's folder, and signals only the
-shell's own jobs. This guards against an edit to a page. It is no sandbox.
+shell's own jobs. This guards against a careless edit to a page. It is not a sandbox.
 """
 
 import os
@@ -16,7 +16,7 @@ PROGRAMS = {"isoport", "isoportd", "./query", "break", "cat", "cc", "cd", "cp", 
             "sleep", "tr", "unset", "wait"}
 HARMLESS_PATHS = re.compile(r"/dev/null|/dev/tcp/127\.0\.0\.1/\d+")
 
-# A signal's name, a job, or a variable in which the page keeps `$!`.
+# `kill` may be given a signal's name, a job, or a variable in which the page keeps `$!`.
 KILL_ARGUMENT = re.compile(r"-[A-Z]+|%\d+|\$daemon|\$alerts")
 
 HERE_DOCUMENT = re.compile(r"<<'END'\n(?:.*\n)*?END$", re.MULTILINE)
@@ -45,7 +45,8 @@ def words_of(script: str) -> list[str]:
 
 
 def simple_commands(words: list[str]) -> Iterator[list[str]]:
-    """Each command without its redirections. What follows `--` is one too, as for `runuser` and `serve`."""
+    """Yields each command, without its redirections. The words after `--` count as a separate command,
+    because `runuser` and `isoport serve` run them."""
     command: list[str] = []
     remaining = iter([*words, ";"])
     for word in remaining:
@@ -62,7 +63,8 @@ def simple_commands(words: list[str]) -> Iterator[list[str]]:
 
 
 def check_commands(script: str, folder: Path) -> str:
-    """Returns `script` if a shell whose home and working folder are in `folder` may run it."""
+    """Returns `script` if the allow-list passes it, and raises Forbidden otherwise. `folder` holds the
+    home and the working folder of the shell that will run the script."""
     words = words_of(script)
     for word in words:
         path = re.sub(r"^[\w-]+=", "", word)

@@ -1,4 +1,5 @@
-"""A daemon that the kernel gives little memory, so that taking what it is asked for would fail."""
+"""Runs the daemon under a small RLIMIT_DATA. A daemon that allocated memory for an oversized request before
+refusing it would hit this cap, and so fail the test."""
 
 from typing import Any
 
@@ -12,11 +13,11 @@ CAP = 128 * MIB
 
 class CappedTest(AccessTest):
     def start_capped(self, *rules: dict, **limits: Any) -> Daemon:
-        """A sanitizer maps terabytes for itself, so its daemon runs without the cap."""
+        """Starts the daemon under the cap, except in a sanitizer build, which maps terabytes for itself."""
         return self.start_with(*rules, wrapper=() if SANITIZED else ("prlimit", f"--data={CAP}"), **limits)
 
     def connect_by_socket(self) -> wire.Client:
-        """For a client whose rings would blur a count of memory."""
+        """Connects without shared memory, for tests in which the rings would distort a memory count."""
         client = wire.Client(self.socket_path, transport="socket")
         self.addCleanup(client.close)
         return client

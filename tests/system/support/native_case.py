@@ -1,4 +1,8 @@
-"""What the tests of native isolates share. Modules are built with the daemon's $CC, $CFLAGS and $LDFLAGS."""
+"""Support for tests of native isolates. Modules are built with the daemon's $CC, $CFLAGS and $LDFLAGS.
+
+Most tests use the probe, a module that runs the commands sent to it and reports the events that it gets to
+the name "boss". tests/modules/probe.h describes it.
+"""
 
 import os
 import shlex
@@ -24,12 +28,12 @@ def build_probe(folder):
 
 
 def packed(value):
-    """A value for the probe to send."""
+    """Encodes a value as msgpack, which is how the probe takes a message that it is to send."""
     return wire.encode(value)
 
 
 def as_list(handle):
-    """A handle as the probe takes and gives it."""
+    """Converts an isolate's handle to the list of integers that the probe uses for handles."""
     return [handle["id"], *(wire.number_of(handle[part]) for part in HANDLE_PARTS)]
 
 
@@ -38,7 +42,7 @@ def as_map(handle):
 
 
 class WithProbe:
-    """For a test class: builds tests/modules/probe.h as `module`, and reads its reports to `self.boss`."""
+    """A mixin that builds the probe as `module`, and reads its reports from the client `self.boss`."""
 
     @classmethod
     def setUpClass(cls):
@@ -48,7 +52,7 @@ class WithProbe:
         return self.boss.receive().message
 
     def expect(self, kind, **wanted):
-        """The probe's next report is of this kind, with these fields."""
+        """Asserts that the probe's next report has this kind and these fields, and returns the report."""
         actual, event = self.next_message()
         event["data"] = wire.decode(event["data"])
         self.assertEqual((actual, {key: event[key] for key in wanted}), (kind, wanted))
@@ -56,7 +60,7 @@ class WithProbe:
 
 
 class ProbeTest(WithProbe, ProtocolTest):
-    """Each test is the client "boss", and commands the probe."""
+    """Connects each test as the client "boss", which sends commands to the probe."""
 
     def setUp(self):
         super().setUp()
@@ -69,7 +73,8 @@ class ProbeTest(WithProbe, ProtocolTest):
         return self.boss.call(to, command)
 
     def expect_nothing(self):
-        """A zero timer comes behind all that the probe has been given."""
+        """Asserts that the probe has no event to report. A timer of 0 ms fires after all queued events, so
+        its report must be the next."""
         self.expect("timer", ticket=self.do("timer", 0))
 
     def watch_end(self, handle):
@@ -79,7 +84,7 @@ class ProbeTest(WithProbe, ProtocolTest):
         self.assertEqual(self.next_message()["reason"], reason)
 
     def open_gate(self):
-        """A FIFO for the command `block`, and the function that lets the probe go on."""
+        """Returns the path of a FIFO for the probe's `block` command, and a function that unblocks it."""
         path = self.folder / "gate"
         os.mkfifo(path)
         fifo = open(path, "r+b", buffering=0)

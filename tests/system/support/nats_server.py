@@ -1,4 +1,4 @@
-"""A real nats-server on loopback, and a plain client of it."""
+"""Runs a real nats-server on loopback, and has a minimal NATS client to talk to it."""
 
 import json
 import shutil
@@ -18,11 +18,11 @@ INBOX = "_INBOX.test"
 
 
 class Server:
-    """It picks its ports, and has the same ones when it is started again."""
+    """A nats-server process. It listens on a free port, and keeps that port across restarts."""
 
     def __init__(self, test: harness.SystemTest, name: str, settings: str = "") -> None:
         self.test, self.name, self.settings = test, name, settings
-        # Bound and never listening, this keeps the port from others while the server is down.
+        # This socket is bound but never listens. It reserves the port while the server is down.
         self.holder = socket.socket()
         test.addCleanup(self.holder.close)
         self.holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -72,10 +72,10 @@ class Message(NamedTuple):
 
 
 class Client:
-    """As much of the NATS protocol as the tests need. It knows nothing of isoport."""
+    """A client with as much of the NATS protocol as the tests need. It knows nothing of isoport."""
 
     def __init__(self, server: Server, ca: Optional[Path] = None) -> None:
-        """With `ca`, the certificate that vouches for the server, it uses TLS."""
+        """Connects with TLS if `ca` is given, which is the path of the server's CA certificate."""
         self.socket = socket.create_connection(("127.0.0.1", server.port), DEADLINE)
         with self.socket.makefile("rb", buffering=0) as greeting:
             greeting.readline()

@@ -1,4 +1,4 @@
-"""What the tests of isolates' sockets share. Everything stays on loopback, or in the test's folder."""
+"""Support for tests of isoport.net. Everything stays on loopback, or in the test's folder."""
 
 import os
 import socket
@@ -8,7 +8,8 @@ import textwrap
 import lua_case
 from wire import DEADLINE
 
-# On one line, as lua_case's is. `pair` gives both ends of a connection.
+# The prelude has no newline, so it does not shift a script's line numbers. `try` prints the error that a
+# function raises, `code` returns that error's code, and `pair` returns both ends of a new connection.
 PRELUDE = (
     'local iso = require "isoport"; local net = require "isoport.net"; '
     "local function try(...) local ok, e = pcall(...); print(ok and 'no error' or e) end; "
@@ -54,7 +55,7 @@ class NetTest(lua_case.LuaTest):
         return self.write_file("new.lua", PRELUDE + text).rename(self.folder / name)
 
     def check(self, source, grants=None):
-        """The script prints what its `-->` comments say, and then is ended."""
+        """Runs a script followed by `iso.exit()`, and asserts that it prints what its `-->` comments say."""
         result = self.run_cli("run", *self.flags(grants), self.script(source + "\niso.exit()"))
         lines = [line.replace(str(self.folder), "FOLDER").replace("\t", " ") for line in result.lines]
         self.assertTrue(lua_case.expected_lines(source))
@@ -62,7 +63,8 @@ class NetTest(lua_case.LuaTest):
         self.assertEqual(result.returncode, 0, result)
 
     def serve(self, source, *flags):
-        """Runs a script that has `server`, and gives its process. `dial` then reaches it."""
+        """Starts a script in which `server` is a listening TCP socket, and returns the `isoport run`
+        process. `dial` then connects to that socket."""
         head = 'local server = net.listen("127.0.0.1:0"); print(server.port); '
         script = self.script(head + textwrap.dedent(source).removeprefix("\n"))
         process = self.start_cli("run", "--name", "server", *self.flags(), *flags, script)

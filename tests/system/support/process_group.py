@@ -31,7 +31,8 @@ def is_descendant(pid: int) -> bool:
 
 
 def signal_descendant(pid: int, number: int) -> None:
-    """The one way to signal a pid that came from a listing, a file or a program's output."""
+    """Signals `pid` only if it descends from this process. Always use this function for a pid that came
+    from a listing, a file or a program's output."""
     if not is_descendant(pid):
         raise AssertionError(f"refusing to signal {pid}, which this test did not start")
     os.kill(pid, number)
@@ -69,7 +70,7 @@ class ProcessGroup:
                                         stdout=subprocess.PIPE, process_group=0)
         self.id = self._leader.pid
         assert self._leader.stdout
-        self._leader.stdout.readline()  # It now ignores the signals that its group may get.
+        self._leader.stdout.readline()  # The leader prints a line once it ignores signals.
 
     def end(self) -> None:
         os.killpg(self.id, signal.SIGKILL)  # The leader is not reaped yet, so the id is still this group's.

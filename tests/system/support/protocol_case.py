@@ -1,4 +1,4 @@
-"""Steps that the tests of the raw protocol share."""
+"""The base class for tests that speak the protocol directly, through wire.Client."""
 
 import textwrap
 import time
@@ -14,7 +14,7 @@ ECHO = """
     iso.register("echo", iso.port(function(message) return message end))
 """
 
-# Longer than a test may wait: what ends under this timeout did not end because of it.
+# A timeout that is longer than any test runs, so it cannot be the reason that an operation ended.
 NEVER = "1h"
 KIB = 1024
 
@@ -24,24 +24,24 @@ def now_ms() -> float:
 
 
 def sized(size: int) -> wire.Raw:
-    """A message whose encoding has this many bytes."""
+    """Returns a message whose encoding has exactly `size` bytes."""
     return wire.Raw(b"\xc6" + (size - 5).to_bytes(4, "big") + bytes(size - 5))
 
 
 class ProtocolTest(harness.SystemTest):
     def holder(self, name: Optional[str] = None) -> tuple[wire.Client, int]:
-        """A new client, and a port of its own. The name is both the client's and the port's."""
+        """Returns a new client and a port that it opened. `name` names both the client and the port."""
         client = self.connect(name)
         return client, client.open(name)
 
     def throttled(self, name: Optional[str] = None) -> tuple[wire.Client, int]:
-        """As `holder`, but what the client is sent stays in its mailbox."""
+        """Returns a new client and its port. The client is throttled, so messages stay in its mailbox."""
         client, port = self.holder(name)
         client.request("throttle", on=True)
         return client, port
 
     def fill(self, sender: wire.Client, to: Any, size: int = KIB) -> int:
-        """Posts until not even a nil finds room. Gives the number of posts that were accepted."""
+        """Fills a mailbox until even a nil is refused, and returns the number of accepted posts."""
         accepted = 0
         for message in (bytes(size), None):
             while (code := sender.result(sender.start_post(to, message, timeout_ms=0)).code) is None:
@@ -51,7 +51,8 @@ class ProtocolTest(harness.SystemTest):
         return accepted
 
     def drain(self, client: wire.Client) -> list:
-        """Every message that is on its way to a client: those ahead of a marker that it posts to itself."""
+        """Unthrottles a client, and returns every message that was queued for it. The client finds the end
+        of the queue by posting a marker to itself."""
         client.request("throttle", on=False)
         marker = client.open()
         self.wait_until(lambda: not client.result(client.start_post(marker, None, timeout_ms=0)).error,
@@ -67,18 +68,19 @@ class ProtocolTest(harness.SystemTest):
         client.request("status")
 
     def assert_pending(self, client: wire.Client, *ids: int) -> None:
+        """Asserts that the daemon has read the frames with these ids, but has not answered them."""
         self.settle(client)
         self.assertEqual([client.results[id] for id in ids if id in client.results], [])
 
     def assert_fatal(self, client: wire.Client, code: str, *words: str) -> None:
-        """The client gets one fatal result under id 0, and then a close."""
+        """Asserts that the daemon sends the client a fatal error with id 0, and then disconnects it."""
         with self.refused(code, *words) as error:
             client.value(0)
         self.assertIs(error["fatal"], True)
         self.assertRaises(EOFError, client.read_frame)
 
     def disconnect(self, client: wire.Client) -> None:
-        """Closes a connection, and waits until the daemon has let go of it."""
+        """Closes a connection, and waits until the daemon no longer lists the client."""
         client.close()
         self.wait_until(lambda: not self.rows("clients", id=client.hello["id"]), "the client to go")
 
@@ -87,7 +89,7 @@ class ProtocolTest(harness.SystemTest):
         return client.request("spawn", path=str(self.folder / "script.lua"), source=text, **params)
 
     def control(self, client: wire.Client, method: str, handle: dict, **params: Any) -> Any:
-        """A control request, with the capability that the method needs unless another is given."""
+        """Sends a control request to an isolate, by default with the capability that `method` needs."""
         if method in ("pause", "resume"):
             params.setdefault("capability", handle["pause_capability"])
         if method in ("kill", "stop", "set_errors_fatal"):
@@ -98,12 +100,13 @@ class ProtocolTest(harness.SystemTest):
         self.wait_until(lambda: not self.rows("isolates", id=handle["id"]), "the isolate to end")
 
     def assert_same_value(self, actual: Any, expected: Any) -> None:
-        """Stricter than ==, which takes 1 for 1.0 and for true, 0.0 for -0.0, and no NaN for itself."""
+        """Compares msgpack values exactly. With ==, 1 equals 1.0 and True, 0.0 equals -0.0, and NaN differs
+        from itself."""
         self.assertEqual(spelled(actual), spelled(expected))
 
 
 def spelled(value: Any) -> str:
-    """A text that two values share only if they are the same msgpack value. Maps have no order."""
+    """Returns a canonical text for a msgpack value, for exact comparison. The order of a map is ignored."""
     if isinstance(value, dict):
         return "{" + ", ".join(sorted(f"{spelled(k)}: {spelled(v)}" for k, v in value.items())) + "}"
     if isinstance(value, list):

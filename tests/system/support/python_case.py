@@ -1,4 +1,8 @@
-"""What the tests of the Python client share. A `Rules` class runs once for each form of the client."""
+"""Support for tests of the Python client.
+
+To test both the blocking and the asyncio client, a file puts its tests in a mixin named `Rules`, and combines
+the mixin once with PythonTest and once with AsyncioTest.
+"""
 
 import asyncio
 import contextlib
@@ -17,7 +21,7 @@ PACKAGE = SOURCE / "client/python"
 
 
 class Awaited:
-    """An asyncio client or message whose methods block, while its loop runs in another thread."""
+    """Wraps an asyncio client or message so that its methods block. The loop runs in another thread."""
 
     def __init__(self, target: Any, loop: asyncio.AbstractEventLoop) -> None:
         self._target, self._loop = target, loop
@@ -80,7 +84,7 @@ class PythonTest(harness.SystemTest):
                                   env={"PYTHONPATH": PACKAGE, **env})
 
     def python_lines(self, source: str, **env: Any) -> list[str]:
-        """What a program prints. It must succeed without a warning."""
+        """Runs a Python program, asserts that it succeeds without a warning, and returns its output lines."""
         program = self.start_python(source, **env)
         self.assertEqual((program.wait(), program.stderr), (0, ""))
         return program.lines

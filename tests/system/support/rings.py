@@ -1,5 +1,8 @@
-"""The shared-memory transport, written from docs/protocol.md alone. It never polls: it always rings the
-daemon's bell, and asks for its own before each look."""
+"""The shared-memory transport, written from docs/protocol.md alone.
+
+A bell is a byte on the socket that wakes the other side. This client never spins: it sends a bell after every
+read and write, and sets its own sleep flag before it waits.
+"""
 
 import contextlib
 import mmap
@@ -8,13 +11,13 @@ import socket
 
 HEADER_SIZE, SPACING = 4096, 128
 
-# The header's words, in their order.
+# Indexes of the 32-bit words in the header. OUT is the ring to the daemon, and IN the ring from it.
 (OUT_WRITTEN, OUT_WRITER_SLEEPS, OUT_READ, OUT_READER_SLEEPS,
  IN_WRITTEN, IN_WRITER_SLEEPS, IN_READ, IN_READER_SLEEPS) = (index * SPACING // 4 for index in range(8))
 
 
 class Rings:
-    """Stands in for the socket, once both sides have switched."""
+    """Has the `send` and `recv` of a socket, and replaces the socket once both sides have switched."""
 
     def __init__(self, connection: socket.socket, descriptor: int, size: int) -> None:
         self.socket, self.size = connection, size
@@ -27,13 +30,13 @@ class Rings:
         self.memory.close()
 
     def ring_bell(self) -> None:
-        # Past the socket's timeout, which would wait for room. A full socket has bells enough in it.
+        # socket.send would wait for room until its timeout. A full socket already holds a bell.
         with contextlib.suppress(BlockingIOError):
             os.write(self.socket.fileno(), b"\0")
 
     def _ask_for_bell(self, flag: int) -> None:
         self.words[flag] = 1
-        os.sched_yield()  # Python has no memory fence, but this call takes one.
+        os.sched_yield()  # Python has no memory fence, but this system call acts as a fence.
 
     def _wait_for_bell(self) -> None:
         try:

@@ -1,10 +1,11 @@
-"""What the tests of configured isolates share."""
+"""The base class for tests of configured isolates, which the daemon starts and restarts by itself."""
 
 import json
 
 import harness
 
-# Answers with its state. "die" crashes it in mid-message; a number is how long to take over the answer.
+# A service named "svc" that records and echoes messages, apart from the commands below. "die" kills it while
+# it handles the message, and {sleep = N} delays the answer by N ms. The record survives a live reload.
 SERVICE = """
     local iso = require "isoport"
     local message, snapshot = ...
@@ -26,7 +27,7 @@ SERVICE = """
 
 class SupervisionTest(harness.SystemTest):
     def write_service(self, version=1, before="", after=""):
-        """Replaces the file in one step, since the daemon may be reading it."""
+        """Writes SERVICE to svc.lua. It renames a new file into place, since the daemon may be reading."""
         source = f"VERSION = {version}; {before}\n{SERVICE}\n{after}"
         return self.write_file("new.lua", source).rename(self.folder / "svc.lua")
 

@@ -1,4 +1,4 @@
-"""A TCP relay on loopback, which stands between a daemon and its NATS server as a bad network does."""
+"""A TCP relay on loopback that simulates a bad network between a daemon and its NATS server."""
 
 import contextlib
 import socket
@@ -7,16 +7,16 @@ import time
 
 
 class Relay:
-    """Passes bytes both ways. Unless it is None, `upload_rate` limits the bytes a second to the server."""
+    """Copies bytes both ways. `upload_rate`, if given, limits the bytes per second sent to the server."""
 
     def __init__(self, test, server_port, upload_rate=None):
         self.server_port, self.upload_rate = server_port, upload_rate
         self.may_upload = threading.Event()  # clear it to hold back what goes to the server
         self.may_upload.set()
-        self.connections = []  # the daemon's side of each, oldest first
+        self.connections = []  # the sockets accepted from the daemon, oldest first
         self.sockets = [socket.socket()]
         self.listener = self.sockets[0]
-        # These give the sender the small buffers that it has on a real slow link, instead of loopback's.
+        # These options give the sender the small buffers of a real slow link, instead of loopback's.
         self.listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32768)
         self.listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
         self.listener.bind(("127.0.0.1", 0))

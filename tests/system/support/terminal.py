@@ -1,4 +1,4 @@
-"""A shell in a real terminal: a tmux server of the test's own, on a socket in its folder."""
+"""Runs a shell in a real terminal. Each test has its own tmux server, on a socket in the test's folder."""
 
 import re
 import shutil
@@ -30,7 +30,7 @@ class Terminal:
                               stdin=subprocess.DEVNULL, **self._options).stdout.decode()
 
     def press(self, *keys: str) -> None:
-        """By tmux's names, such as Enter or C-z."""
+        """Presses keys, which are named as in tmux, such as Enter or C-z."""
         self.tmux("send-keys", *keys)
 
     def type(self, text: str) -> None:
@@ -50,7 +50,8 @@ class Terminal:
         return self.tmux("capture-pane", "-p")
 
     def modes(self) -> tuple[str, str]:
-        """What a full-screen program changes: the terminal's own modes, and those of its line."""
+        """Returns the state that a full-screen program must restore: the screen, cursor and keypad modes,
+        and the termios settings."""
         line = subprocess.run(["stty", "-g", "-F", self.show("#{pane_tty}")], check=True, capture_output=True)
         return self.show("#{alternate_on} #{cursor_flag} #{keypad_cursor_flag}"), line.stdout.decode()
 

@@ -1,4 +1,4 @@
-"""What the tests of trace, events, graph and metrics share."""
+"""The base class for tests of the commands trace, events, graph and metrics."""
 
 import json
 import signal
@@ -9,17 +9,18 @@ from harness import Process
 from protocol_case import ProtocolTest
 from supervision_case import SupervisionTest
 
-# Would close a quote, start an escape or an entity, recolour a terminal, end a line and reverse the rest.
+# Printed without escaping, this text would close a quote, start an escape and an entity, recolour a terminal,
+# end the line and reverse the text that follows.
 HOSTILE = 'a"];\\N&lt;\x1b[31m\n\u202e\\'
 
 
 class TraceTest(SupervisionTest):
-    # Borrowed, since the two classes each have a `control` of their own.
+    # These are copied, not inherited, since ProtocolTest and SupervisionTest define `control` differently.
     holder, throttled, fill = ProtocolTest.holder, ProtocolTest.throttled, ProtocolTest.fill
     drain, disconnect = ProtocolTest.drain, ProtocolTest.disconnect
 
     def start_following(self, *arguments: Any) -> Process:
-        """`isoport trace` or `isoport graph`, once it has begun."""
+        """Starts `isoport trace` or `isoport graph`, and waits until the command is tracing."""
         process = self.start_cli(*arguments)
         process.wait_for_output("until Ctrl-C")
         return process
@@ -29,7 +30,7 @@ class TraceTest(SupervisionTest):
         return process
 
     def traced(self, process: Process) -> list[dict]:
-        """Ends `isoport trace --json`, and gives its events."""
+        """Interrupts `isoport trace --json`, and returns the events that it printed."""
         return [json.loads(line) for line in self.interrupt(process).lines]
 
     def flood(self, sender: wire.Client, to: Any, count: int, message: Any = None) -> None:
@@ -38,6 +39,7 @@ class TraceTest(SupervisionTest):
             sender.request("sync")
 
     def assert_inert(self, text: str) -> None:
+        """Asserts that the text has no control character but newline, and no right-to-left override."""
         self.assertNotRegex(text, "[\x00-\x09\x0b-\x1f\u202e]")
 
 

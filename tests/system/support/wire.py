@@ -1,4 +1,4 @@
-"""A raw client, written from docs/protocol.md alone, so that tests see the frames themselves."""
+"""A client of the wire protocol, written from docs/protocol.md alone, so that tests see the raw frames."""
 
 import collections
 import contextlib
@@ -15,11 +15,11 @@ from rings import Rings
 REQUEST, RESULT, POST, CALL, DELIVERY, SWITCH = 1, 2, 3, 4, 5, 6
 FOREVER = -1
 
-# The library reads the same variable, so it puts a whole test on one transport.
+# libisoport reads the same variable, so the raw client and the C programs of a test use the same transport.
 TRANSPORT = os.environ.get("ISOPORT_TRANSPORT", "socket")
 
-# How long anything may take, in seconds. Only a failing test waits this long. A build that is slow by
-# design, as one with a sanitizer is, sets the factor.
+# How long anything may take, in seconds. Only a failing test waits this long. For a slow build, such as
+# a sanitizer build, $ISOPORT_TEST_SLOWDOWN multiplies it.
 DEADLINE = 30.0 * int(os.environ.get("ISOPORT_TEST_SLOWDOWN", 1))
 
 
@@ -105,7 +105,7 @@ class Client:
 
     def _say_hello(self, name: Optional[str]) -> dict:
         id = self.new_id()
-        with contextlib.suppress(BrokenPipeError):  # refused already, and the reason is still to be read
+        with contextlib.suppress(BrokenPipeError):  # The daemon refused us. `value` reads its reason.
             self.send(REQUEST, id, "hello", {"version": 1, "name": name})
         return self.value(id)
 
@@ -115,7 +115,7 @@ class Client:
             self.rings.close()
 
     def ask_for_rings(self) -> tuple[Result, list[int]]:
-        """The result of share_memory, and the descriptors that came with it."""
+        """Requests share_memory, and returns the result and the descriptors that came with it."""
         id = self.start_request("share_memory")
         data, descriptors, _, _ = socket.recv_fds(self.socket, 4096, 1)
         self._input += data
@@ -137,7 +137,8 @@ class Client:
         self.go_on_with(rings)
 
     def go_on_with(self, rings: Rings) -> None:
-        """After the daemon's switch, behind which the socket holds only bells."""
+        """Starts to use the rings, once the daemon's SWITCH frame is read. Any bytes that followed the frame
+        on the socket are only wake-ups, so they are dropped."""
         self._input.clear()
         self.rings = rings
 
@@ -200,7 +201,7 @@ class Client:
             self.read_frame()
         return self.deliveries.popleft()
 
-    # Each start_ method sends a frame and gives its id, for `result` or `value`.
+    # Each start_ method sends a frame and returns its id, for `result` or `value`.
 
     def start_request(self, method: str, /, **params: Any) -> int:
         id = self.new_id()
@@ -238,7 +239,7 @@ class Client:
         return port
 
     def rows(self, listing: str) -> list[dict]:
-        """Every page of a listing."""
+        """Returns the rows of every page of a listing."""
         rows, cursor = [], None
         while True:
             page = self.request(listing, cursor=cursor)

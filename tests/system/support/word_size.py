@@ -1,4 +1,4 @@
-"""What depends on whether the daemon under test is a 32-bit or a 64-bit program."""
+"""Constants that depend on whether the daemon under test is a 32-bit or a 64-bit program."""
 
 import os
 

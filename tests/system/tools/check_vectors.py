@@ -1,6 +1,8 @@
 #!/usr/bin/python3
 """Sends every encoding of the msgpack test suite through a Lua echo isolate, and compares values.
 
+    PYTHONPATH=tests/system/support tests/system/tools/check_vectors.py SUITE.json
+
 The suite is Yusuke Kawasaki's, at github.com/kawanet/msgpack-test-suite.
 """
 

@@ -3,7 +3,7 @@
 
     PYTHONPATH=tests/system/support tests/system/tools/measure_listings.py
 
-It is no test, and needs about 4 GiB of memory.
+This is a measurement, not a test. It needs about 4 GiB of memory.
 """
 
 import os
@@ -73,14 +73,14 @@ class Measurement(ProtocolTest):
         self.spawn(self.observer, BUSY, name="busy")
         self.spawn(self.observer, CROWD)
         self.wait_until(lambda: self.status()["ports"] > 999950, "the crowd", 300)
-        hoarder, port = self.holder("hoarder")
+        owner, port = self.holder("owner")
         for batch in range(99):
             names = [f"n{batch}.{number}" for number in range(1000)]
-            for id in [hoarder.start_request("register", name=name, port=port) for name in names]:
-                hoarder.value(id)
-        audience = self.connect()
+            for id in [owner.start_request("register", name=name, port=port) for name in names]:
+                owner.value(id)
+        subscriber = self.connect()
         for _ in range(16000):
-            audience.request("register", name="news", port=audience.open(), kind="topic")
+            subscriber.request("register", name="news", port=subscriber.open(), kind="topic")
         end, cpu = time.monotonic() + 3, self.daemon.cpu_seconds()
         time.sleep(3)
         print(f"\nat rest: daemon {(self.daemon.cpu_seconds() - cpu) / 3:.1%} of a core,",
