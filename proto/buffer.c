@@ -2,11 +2,11 @@
 
 #include <stdlib.h>
 
-enum { SMALLEST_CAPACITY = 128 };
+enum { MIN_CAPACITY = 128 };
 
 bool buffer_grow(struct buffer *buffer, size_t extra) {
     uint8_t *data = NULL;
-    size_t capacity = buffer->capacity ? buffer->capacity * 2 : SMALLEST_CAPACITY;
+    size_t capacity = buffer->capacity ? buffer->capacity * 2 : MIN_CAPACITY;
     if (extra < SIZE_MAX / 2 - buffer->size) {
         if (capacity < buffer->size + extra)
             capacity = buffer->size + extra;

@@ -1,5 +1,5 @@
-/* A growing run of bytes. A zeroed buffer is empty and owns nothing.
- * Failure is sticky, so a writer appends freely and checks `failed` once, at the end. */
+/* A growable byte buffer. A zeroed buffer is empty and owns nothing. An allocation failure is sticky, so a
+ * writer appends freely and checks `failed` once, at the end. */
 #pragma once
 
 #include <stdbool.h>
@@ -32,7 +32,7 @@ static inline void buffer_append_text(struct buffer *buffer, const char *text) {
     buffer_append(buffer, text, strlen(text));
 }
 
-/* Goes back to an earlier size, from before any failure. */
+/* Shrinks to `size`, which must date from before any failure, and clears `failed`. */
 static inline void buffer_truncate(struct buffer *buffer, size_t size) {
     buffer->size = size;
     buffer->failed = false;

@@ -4,7 +4,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 
 #define ERROR_ROW(constant, value, code) [-(value)] = (code),
 static const char *const names[] = {[0] = "ok", ISO_ERRORS(ERROR_ROW)};
@@ -15,7 +14,7 @@ void fault_format(struct fault *fault, int code, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(fault->text, sizeof fault->text, format, arguments);
     va_end(arguments);
-    /* It travels as a msgpack str, and may have been cut inside a character. */
+    /* The text is sent as a msgpack str, which must be UTF-8, and vsnprintf may have cut a character. */
     utf8_repair(fault->text, strlen(fault->text));
     fault->code = code;
 }

@@ -1,18 +1,17 @@
 /* A frame: a 4-byte big-endian length, then one msgpack array that starts with its kind. */
 #pragma once
 
-#include "proto/buffer.h"
 #include "proto/writer.h"
 
 enum {
     PROTOCOL_VERSION = 1,
     FRAME_PREFIX_SIZE = 4,
-    FRAME_ENVELOPE_LIMIT = 4096, /* what a frame may hold beyond `message_size` */
+    FRAME_ENVELOPE_LIMIT = 4096, /* bytes that a frame may hold beyond `message_size` */
 };
 
 enum frame_kind { FRAME_REQUEST = 1, FRAME_RESULT, FRAME_POST, FRAME_CALL, FRAME_DELIVERY, FRAME_SWITCH };
 
-/* [6, 0] with its length: the last frame that its sender puts on the socket. The next is in the ring. */
+/* The frame [6, 0], with its prefix. A side sends it last on the socket, and later frames in the ring. */
 #define SWITCH_FRAME "\0\0\0\3\x92\6\0"
 enum { SWITCH_FRAME_SIZE = sizeof SWITCH_FRAME - 1 };
 
@@ -27,7 +26,7 @@ static inline uint32_t frame_length(const uint8_t *prefix) {
     return be32toh(length);
 }
 
-/* Starts a frame with its kind and its second element, an id or a port. Returns where, for frame_end. */
+/* Starts a frame with its kind and its second element, an id or a port. Returns the offset for frame_end. */
 static inline size_t frame_begin(struct buffer *out, enum frame_kind kind, uint64_t id) {
     size_t start = out->size;
     const uint8_t head[] = {0, 0, 0, 0, 0x90 | frame_element_count(kind), kind};
@@ -36,7 +35,7 @@ static inline size_t frame_begin(struct buffer *out, enum frame_kind kind, uint6
     return start;
 }
 
-/* Fills in the length. `tail_size` bytes of the frame will be sent from somewhere else. */
+/* Fills in the length prefix, counting `tail_size` more bytes that the caller appends or sends separately. */
 static inline void frame_end(struct buffer *out, size_t start, size_t tail_size) {
     uint32_t length = htobe32((uint32_t)(out->size - start - FRAME_PREFIX_SIZE + tail_size));
     if (!out->failed)

@@ -9,7 +9,7 @@
     X(ISO_E_EXISTS, -3, "exists")              /* the name is taken */                    \
     X(ISO_E_FULL, -4, "full")                  /* no room in a mailbox */                 \
     X(ISO_E_TIMEOUT, -5, "timeout")            /* the time ran out */                     \
-    X(ISO_E_DENIED, -6, "denied")              /* not this caller's to do */              \
+    X(ISO_E_DENIED, -6, "denied")              /* the caller lacks the right */           \
     X(ISO_E_INVALID, -7, "invalid")            /* a malformed value or argument */        \
     X(ISO_E_TOO_LARGE, -8, "too_large")        /* a message past the size limit */        \
     X(ISO_E_LIMIT, -9, "limit")                /* any other limit, or out of memory */    \

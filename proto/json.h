@@ -1,7 +1,7 @@
 /* The lossless mapping between JSON text and messages (docs/protocol.md). Safe on any thread, and the
  * same in every locale.
  *
- * It reads and writes text itself because cJSON cannot keep those promises: cJSON holds every number as a
+ * cJSON is not used, because it cannot keep those promises: cJSON holds every number as a
  * double and misprints some, cuts a string at \u0000, accepts bad UTF-8 and repeated keys, and writes a
  * global on each parse. Nor does it read a stream. */
 #pragma once
@@ -11,26 +11,26 @@
 
 #include <sys/types.h>
 
-/* Appends the message for `text`, which holds exactly one JSON value. The result passes validate_message.
- * ISO_E_INVALID names the cause, the line and the column, and leaves `out` as it was. */
+/* Appends the message for `text`, which holds exactly one JSON value. The result passes validate_message. On
+ * ISO_E_INVALID the fault names the cause, the line and the column, and `out` is unchanged. */
 int json_to_message(struct buffer *out, const char *text, size_t size, struct fault *fault);
 
 /* Appends one line of JSON, without a line end or a NUL, for one msgpack value. Fails as validate_message
  * does, and leaves `out` as it was. */
 int json_from_message(struct buffer *out, const void *data, size_t size, struct fault *fault);
 
-/* Both count from 1, and a column is a character. */
+/* Lines and columns count from 1. Columns are in characters, not bytes. */
 struct json_position {
     uint64_t line, column;
 };
 
-/* Points `*text` at the next piece of input, which may end anywhere and must last until the next call.
- * Returns its size, 0 at the end, or an error that it has put in `fault`. May block. */
+/* Points `*text` at the next chunk of input, which may end anywhere and must stay valid until the next call.
+ * Returns the chunk's size, 0 at the end, or an error code with `fault` set. May block. */
 typedef ssize_t json_source(void *context, const char **text, struct fault *fault);
 
-/* One JSON value after another. It keeps none of their text, so memory follows the largest message. */
+/* Parses a sequence of JSON values. No text is kept, so memory use depends only on the largest message. */
 struct json_stream {
-    json_source *source; /* NULL once it has ended */
+    json_source *source; /* NULL after the end of the input */
     void *context;
     size_t message_limit;
     const char *at, *end;
@@ -42,25 +42,25 @@ struct json_stream {
 void json_stream_init(struct json_stream *stream, json_source *source, void *context, size_t message_limit);
 void json_stream_deinit(struct json_stream *stream);
 
-/* Appends the next value's message and returns 1, without waiting for more input than it needs; 0 at the
- * end. Fails as json_to_message does, with the source's error, or with ISO_E_TOO_LARGE, for which it does not
- * wait for the end of the value. A stream that has failed can only be deinitialised. */
+/* Appends the next value's message and returns 1, without waiting for more input than that takes. Returns 0
+ * at the end. Fails as json_to_message does, with the source's error, or with ISO_E_TOO_LARGE, for which it
+ * does not wait for the end of the value. A stream that has failed can only be deinitialised. */
 int json_stream_next(struct json_stream *stream, struct buffer *out, struct fault *fault);
 
 /* Returns 0 if only white space is left, and otherwise fails like json_stream_next. */
 int json_stream_expect_end(struct json_stream *stream, struct fault *fault);
 
-/* Where a value stands in a text. Another parser's tree can be walked in step with an array of these. */
+/* The location of one value in a text. An array of spans can be walked in step with another parser's tree. */
 struct json_span {
     const char *text;
     size_t size;
-    size_t count; /* of spans: this one, and those of all that it contains, which follow it */
-    struct json_position position, key_position; /* the same, outside an object */
+    size_t count; /* this span, plus the spans of all nested values, which follow it */
+    struct json_position position, key_position; /* equal, unless the value is a member of an object */
     bool has_nul, key_has_nul;
 };
 
-/* Checks the syntax of `text`, which holds exactly one value, and appends a span for each value in it, in
- * order. It gives no meaning to tags and repeated keys. Fails as json_to_message does. */
+/* Checks the syntax of `text`, which holds exactly one value, and appends a span for each value in document
+ * order. It ignores tags such as `$port`, and repeated keys. Fails as json_to_message does. */
 int json_list_spans(struct buffer *spans, const char *text, size_t size, struct fault *fault);
 
 /* json_to_message for one span. An error has the line and column in the whole text. */

@@ -1,32 +1,32 @@
-/* From JSON text to a message, in one pass that never looks more than a byte ahead.
+/* Parses JSON text into a message, in one pass with one byte of lookahead.
  *
- * Whether an object is a tag is known only when it closes with one key. So every object is written as a
- * plain map, and a tag is rewritten then. */
+ * An object is known to be a tag only when it closes with one key. So every object is first written as a
+ * plain map, and a tag is converted when it closes. */
 #include "proto/json_object.h"
 #include "proto/json_scan.h"
 #include "proto/validate.h"
 #include "proto/writer.h"
 
-/* A level of a message takes three brackets as a $map, and an $ext at the bottom takes two more. */
+/* One level of a message takes three brackets as a $map, and an innermost $ext takes two more. */
 enum { MAX_OPEN_BRACKETS = 3 * MESSAGE_MAX_DEPTH + 2 };
 
-/* Room for the deepest message, some way down in a file. */
-enum { MAX_OUTLINE_DEPTH = MAX_OPEN_BRACKETS + 8 };
+/* Allows the deepest message to be nested a few levels down in a file. */
+enum { MAX_SPAN_DEPTH = MAX_OPEN_BRACKETS + 8 };
 
 struct parser {
     struct json_scanner scanner;
     int open_brackets;
-    bool saw_tag; /* so `depth` was a guess, on the low side */
+    bool saw_tag; /* so `depth` may have been too low, and must be checked at the end */
 };
 
-/* `depth` is how many of the message's containers lie around the value. */
+/* `depth` is the number of the message's containers that enclose the value. */
 static bool parse_value(struct parser *parser, int depth);
 
 static bool fail_too_deep(struct json_scanner *scanner, struct json_position position) {
     return json_fail(scanner, position, "too deep; a message may nest %d levels", MESSAGE_MAX_DEPTH);
 }
 
-/* Steps to the element after `count` others. False at the `closer`, which it takes, and on failure. */
+/* Moves to the next element, after `count` others. Returns false after consuming `closer`, or on failure. */
 static bool next_element(struct json_scanner *scanner, size_t count, int closer) {
     int byte = json_skip_space(scanner);
     if (byte == closer) {
@@ -92,7 +92,7 @@ static bool check_keys(struct json_scanner *scanner, size_t count) {
                      name.size < 200 ? (int)name.size : 200, name.bytes);
 }
 
-/* Replaces the map at `header`, whose only key is `tag`, with what it stands for. */
+/* Replaces the map at offset `header`, whose only key is `tag`, with the value that it encodes. */
 static bool convert_tag(struct json_scanner *scanner, struct json_position position, size_t header,
                         const struct json_tag *tag) {
     if (scanner->out->failed)
@@ -103,7 +103,7 @@ static bool convert_tag(struct json_scanner *scanner, struct json_position posit
     if (!tag->convert(&converted, &value))
         return json_fail(scanner, position,
                          "%s takes %s; a map with that as its only key is written as a $map", tag->name,
-                         tag->wants);
+                         tag->expected);
     scanner->out->size = header;
     buffer_append(scanner->out, converted.data, converted.size);
     return !converted.failed || json_fail_no_memory(scanner);
@@ -121,10 +121,10 @@ static bool parse_object(struct parser *parser, struct json_position position, i
         parser->saw_tag |= tag != NULL;
         if (!tag && depth >= MESSAGE_MAX_DEPTH)
             return fail_too_deep(scanner, position);
-        /* Checking at each doubling refuses an endless repetition early, for twice the work at most. */
+        /* Checking at each power of two stops an endless repetition early, and at most doubles the work. */
         if (count >= 1024 && !(count & (count - 1)) && !check_keys(scanner, count))
             return false;
-        /* The two arrays inside a $map are no levels of the message. */
+        /* The two arrays inside a $map do not count as levels of the message. */
         if (!parse_value(parser, tag ? depth - 1 : depth + 1))
             return false;
     }
@@ -159,7 +159,7 @@ static bool parse_message(struct parser *parser) {
     stream->value_position = stream->position;
     if (!parse_value(parser, 0))
         return false;
-    /* A number has no closing mark, and 1,5 or 12:30 must not pass for one that is followed by a mistake. */
+    /* A number has no closing delimiter, so without this check 1,5 or 12:30 would yield a value. */
     if (first != '[' && first != '{' && first != '"') {
         int next = json_peek(scanner);
         if (next != EOF && next != ' ' && next != '\n' && next != '\r' && next != '\t')
@@ -188,7 +188,7 @@ int json_stream_next(struct json_stream *stream, struct buffer *out, struct faul
     struct parser parser = {.scanner = {.stream = stream, .out = out, .start = out->size, .fault = fault}};
     if (out->failed)
         return fault_no_memory(fault);
-    if (json_skip_space_and_marks(&parser.scanner) == EOF)
+    if (json_skip_space_and_boms(&parser.scanner) == EOF)
         return parser.scanner.error;
     if (parse_message(&parser))
         return 1;
@@ -234,13 +234,13 @@ int json_to_message(struct buffer *out, const char *text, size_t size, struct fa
                                 fault);
 }
 
-/* Of the string that is all of the scanner's output. */
+/* Returns true if the string that makes up the scanner's output contains a NUL. */
 static bool holds_nul(const struct json_scanner *scanner) {
     struct token string = token_at(scanner, 0);
     return memchr(string.bytes, 0, string.size);
 }
 
-static bool outline_key(struct json_scanner *scanner, struct json_span *span) {
+static bool scan_span_key(struct json_scanner *scanner, struct json_span *span) {
     scanner->out->size = scanner->stream->keys.size = 0;
     if (!parse_key(scanner))
         return false;
@@ -248,10 +248,10 @@ static bool outline_key(struct json_scanner *scanner, struct json_span *span) {
     return true;
 }
 
-static bool outline_value(struct json_scanner *scanner, struct buffer *spans, bool has_key, int depth) {
+static bool scan_span(struct json_scanner *scanner, struct buffer *spans, bool has_key, int depth) {
     struct json_stream *stream = scanner->stream;
     struct json_span span = {.key_position = stream->position};
-    if (has_key && !outline_key(scanner, &span))
+    if (has_key && !scan_span_key(scanner, &span))
         return false;
     int byte = json_skip_space(scanner);
     span.text = stream->at;
@@ -262,12 +262,11 @@ static bool outline_value(struct json_scanner *scanner, struct buffer *spans, bo
         return json_fail_no_memory(scanner);
     scanner->out->size = 0;
     if (byte == '[' || byte == '{') {
-        if (depth == MAX_OUTLINE_DEPTH)
-            return json_fail(scanner, span.position, "too deep; a file may nest %d levels",
-                             MAX_OUTLINE_DEPTH);
+        if (depth == MAX_SPAN_DEPTH)
+            return json_fail(scanner, span.position, "too deep; a file may nest %d levels", MAX_SPAN_DEPTH);
         json_advance(scanner);
         for (size_t count = 0; next_element(scanner, count, byte == '[' ? ']' : '}'); count++)
-            if (!outline_value(scanner, spans, byte == '{', depth + 1))
+            if (!scan_span(scanner, spans, byte == '{', depth + 1))
                 return false;
     } else if (byte != '"') {
         json_scan_word(scanner);
@@ -286,8 +285,8 @@ int json_list_spans(struct buffer *spans, const char *text, size_t size, struct 
     struct json_stream stream = stream_of(text, size);
     scoped_buffer scratch = {0};
     struct json_scanner scanner = {.stream = &stream, .out = &scratch, .fault = fault};
-    json_skip_space_and_marks(&scanner);
-    int result = !scanner.error && outline_value(&scanner, spans, false, 0)
+    json_skip_space_and_boms(&scanner);
+    int result = !scanner.error && scan_span(&scanner, spans, false, 0)
                      ? json_stream_expect_end(&stream, fault)
                      : scanner.error;
     json_stream_deinit(&stream);

@@ -47,7 +47,7 @@ bool json_refill(struct json_scanner *scanner) {
         return false;
     if (scanner->out->failed)
         return json_fail_no_memory(scanner);
-    /* Until its object closes, what a tag stands for takes up to half as much room again. */
+    /* Until a tag's object closes, its base64 can take up to half as much room again as its value. */
     size_t held = scanner->out->size - scanner->start;
     if (held > TAG_SLACK && (held - TAG_SLACK) / 3 * 2 > stream->message_limit)
         return json_fail_too_large(scanner);
@@ -63,8 +63,8 @@ bool json_refill(struct json_scanner *scanner) {
     return true;
 }
 
-/* Takes the character that starts at the next byte, which is not ASCII, and gives its size; 0 on failure. */
-static size_t take_wide_character(struct json_scanner *scanner, char bytes[4], uint32_t *code_point) {
+/* Consumes the next character, which is not ASCII. Returns its size, or 0 on failure. */
+static size_t read_multibyte(struct json_scanner *scanner, char bytes[4], uint32_t *code_point) {
     struct json_stream *stream = scanner->stream;
     int first = json_peek(scanner);
     size_t size = 0, wanted = first >= 0xf0 ? 4 : first >= 0xe0 ? 3 : 2;
@@ -101,22 +101,22 @@ bool json_fail_unexpected(struct json_scanner *scanner, const char *expected) {
     char bytes[4];
     if (byte == EOF)
         return json_fail(scanner, position, "expected %s, but the text ends", expected);
-    if (byte >= 0x80 && !take_wide_character(scanner, bytes, &code_point))
+    if (byte >= 0x80 && !read_multibyte(scanner, bytes, &code_point))
         return false;
     return fail_on_character(scanner, position, expected, code_point);
 }
 
-int json_skip_space_and_marks(struct json_scanner *scanner) {
+int json_skip_space_and_boms(struct json_scanner *scanner) {
     int byte;
     while ((byte = json_skip_space(scanner)) == 0xef) {
         struct json_position position = scanner->stream->position;
         uint32_t code_point = 0;
         char bytes[4];
-        if (!take_wide_character(scanner, bytes, &code_point) || code_point != BYTE_ORDER_MARK) {
+        if (!read_multibyte(scanner, bytes, &code_point) || code_point != BYTE_ORDER_MARK) {
             fail_on_character(scanner, position, "a value", code_point);
             return EOF;
         }
-        scanner->stream->position = position; /* editors give it no column */
+        scanner->stream->position = position; /* editors do not count the mark as a column */
     }
     return byte;
 }
@@ -146,7 +146,7 @@ bool json_end_header(struct json_scanner *scanner, size_t header, int (*pack)(ms
     return true;
 }
 
-static bool take(struct json_scanner *scanner, int byte) {
+static bool consume(struct json_scanner *scanner, int byte) {
     if (json_peek(scanner) != byte)
         return false;
     json_advance(scanner);
@@ -188,13 +188,13 @@ static bool scan_escape(struct json_scanner *scanner) {
         buffer_append(scanner->out, &meanings[letter - letters], 1);
         return true;
     }
-    if (!take(scanner, 'u'))
+    if (!consume(scanner, 'u'))
         return json_fail(scanner, position, "unknown escape; write a backslash as \\\\");
     uint32_t code_point, low = 0;
     if (!scan_code_unit(scanner, &code_point))
         return false;
     if (code_point >= 0xd800 && code_point <= 0xdfff) {
-        if (code_point >= 0xdc00 || !take(scanner, '\\') || !take(scanner, 'u') ||
+        if (code_point >= 0xdc00 || !consume(scanner, '\\') || !consume(scanner, 'u') ||
             !scan_code_unit(scanner, &low) || low < 0xdc00 || low > 0xdfff)
             return json_fail(scanner, position, "\\u%04x is a lone surrogate; write both halves of the pair",
                              code_point);
@@ -204,7 +204,7 @@ static bool scan_escape(struct json_scanner *scanner) {
     return true;
 }
 
-/* Copies what is at hand of a run of ASCII that `belongs`. */
+/* Copies ASCII characters for as long as `belongs` is true, without refilling the input. */
 static inline void copy_run(struct json_scanner *scanner, bool (*belongs)(int byte)) {
     struct json_stream *stream = scanner->stream;
     const char *end = stream->at;
@@ -215,7 +215,7 @@ static inline void copy_run(struct json_scanner *scanner, bool (*belongs)(int by
     stream->at = end;
 }
 
-static bool stands_for_itself(int byte) {
+static bool is_plain_ascii(int byte) {
     return byte >= ' ' && byte < 0x80 && byte != '"' && byte != '\\';
 }
 
@@ -224,15 +224,15 @@ bool json_scan_string(struct json_scanner *scanner) {
     size_t header = json_begin_header(scanner);
     json_advance(scanner);
     for (int byte; (byte = json_peek(scanner)) != '"';) {
-        if (stands_for_itself(byte)) {
-            copy_run(scanner, stands_for_itself);
+        if (is_plain_ascii(byte)) {
+            copy_run(scanner, is_plain_ascii);
         } else if (byte == '\\') {
             if (!scan_escape(scanner))
                 return false;
         } else if (byte >= 0x80) {
             char bytes[4];
             uint32_t code_point;
-            size_t size = take_wide_character(scanner, bytes, &code_point);
+            size_t size = read_multibyte(scanner, bytes, &code_point);
             if (!size)
                 return false;
             buffer_append(scanner->out, bytes, size);
@@ -338,7 +338,7 @@ bool json_scan_word(struct json_scanner *scanner) {
     buffer_append(out, "", 1);
     if (out->failed || scanner->error)
         return json_fail_no_memory(scanner);
-    /* The word was gathered in `out`, where the size limit bounds it, and its value overwrites it. */
+    /* The word was collected in `out`, so that the size limit applies to it. Its value now overwrites it. */
     const char *word = (const char *)out->data + start;
     out->size = start;
     bool is_float;

@@ -1,4 +1,4 @@
-/* The characters of a JSON stream, its strings and its bare words, and how its errors read. Private to
+/* The JSON lexer: characters, strings, numbers and keywords, and the wording of errors. Private to
  * proto/json_*.c. A function that returns false has set `error` and `fault`. */
 #pragma once
 
@@ -6,13 +6,13 @@
 
 #include <stdio.h>
 
-/* The work on one value. */
+/* The state of scanning one top-level value. */
 struct json_scanner {
     struct json_stream *stream;
     struct buffer *out;
-    size_t start; /* of this value's message in `out` */
+    size_t start; /* the offset of this value's message in `out` */
     struct fault *fault;
-    int error; /* the first one stands; after it, the input seems to end */
+    int error; /* the first error, after which the input reads as ended */
 };
 
 bool json_refill(struct json_scanner *scanner);
@@ -23,13 +23,13 @@ static inline int json_peek(struct json_scanner *scanner) {
     return stream->at != stream->end || json_refill(scanner) ? (uint8_t)*stream->at : EOF;
 }
 
-/* Steps over the byte that json_peek gave, which is not a line end. */
+/* Consumes the byte that json_peek returned, which must not be a newline. */
 static inline void json_advance(struct json_scanner *scanner) {
     scanner->stream->at++;
     scanner->stream->position.column++;
 }
 
-/* Steps over white space, and gives the next byte or EOF. */
+/* Skips white space, and returns the next byte or EOF. */
 static inline int json_skip_space(struct json_scanner *scanner) {
     for (;;) {
         int byte = json_peek(scanner);
@@ -41,15 +41,15 @@ static inline int json_skip_space(struct json_scanner *scanner) {
     }
 }
 
-/* Likewise, over byte order marks too: files that were joined have one each. */
-int json_skip_space_and_marks(struct json_scanner *scanner);
+/* Like json_skip_space, but also skips byte order marks, since concatenated files have one each. */
+int json_skip_space_and_boms(struct json_scanner *scanner);
 
-/* Each appends the value that starts at the next byte. A word is a number, true, false or null. */
+/* These append the value that starts at the next byte. A word is a number, true, false or null. */
 bool json_scan_string(struct json_scanner *scanner);
 bool json_scan_word(struct json_scanner *scanner);
 
-/* Strings and containers are written before their size is known, behind one byte kept for the header.
- * json_end_header takes the msgpack-c function that packs the real one. */
+/* A string or container is written before its size is known, after a one-byte placeholder for its header.
+ * json_end_header replaces the placeholder, using the msgpack-c function `pack`. */
 struct msgpack_packer;
 size_t json_begin_header(struct json_scanner *scanner);
 bool json_end_header(struct json_scanner *scanner, size_t header,
@@ -57,7 +57,7 @@ bool json_end_header(struct json_scanner *scanner, size_t header,
 
 bool json_fail(struct json_scanner *scanner, struct json_position position, const char *format, ...)
     __attribute__((format(printf, 3, 4), cold));
-/* Says what comes next instead of `expected`. */
+/* Reports that the next character is not what was `expected`. */
 bool json_fail_unexpected(struct json_scanner *scanner, const char *expected) __attribute__((cold));
 bool json_fail_too_large(struct json_scanner *scanner) __attribute__((cold));
 bool json_fail_no_memory(struct json_scanner *scanner) __attribute__((cold));

@@ -1,4 +1,4 @@
-/* From a message to JSON text. The message is validated first, so nothing here checks a read. */
+/* Prints a message as JSON. The message is validated first, so nothing here checks a read. */
 #include "proto/json_object.h"
 #include "proto/utf8.h"
 #include "proto/validate.h"
@@ -12,7 +12,7 @@
 struct printer {
     struct reader reader;
     struct buffer *out;
-    struct buffer keys; /* of the map being looked over */
+    struct buffer keys; /* scratch space for fits_object */
 };
 
 static void print_value(struct printer *printer);
@@ -81,7 +81,7 @@ static void print_string(struct buffer *out, const uint8_t *text, size_t size) {
     buffer_append_text(out, "\"");
 }
 
-/* Whether the map that comes next would read back as itself from a plain object. */
+/* Returns true if the next map can be printed as a plain object: unique string keys, and not a lone tag. */
 static bool fits_object(struct printer *printer, uint32_t pairs) {
     struct reader ahead = printer->reader;
     printer->keys.size = 0;

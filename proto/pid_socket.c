@@ -13,9 +13,9 @@
 
 #define NAME_PREFIX "isoportd:"
 
-enum { BACKLOG = 64, ANSWER_WAIT_MS = 1000, MOST_INTERRUPTIONS = 8 };
+enum { BACKLOG = 64, ANSWER_WAIT_MS = 1000, MAX_INTERRUPTIONS = 8 };
 
-/* As realpath, but the components that do not exist are kept as they are written. */
+/* Like realpath(3), but components that do not exist are kept as they are written. */
 static bool resolve_path(const struct sockaddr_un *address, char resolved[PATH_MAX]) {
     const char *path = address->sun_path;
     char existing[sizeof address->sun_path];
@@ -38,8 +38,8 @@ static bool resolve_path(const struct sockaddr_un *address, char resolved[PATH_M
     return true;
 }
 
-/* The name is the prefix and then the absolute path, or as much of the path's end as fits. Gives the size of
- * the address, or 0. */
+/* Builds the abstract address: the prefix, then the absolute path, or as much of the path's end as fits.
+ * Returns the size of the address, or 0. */
 static socklen_t make_name(const struct sockaddr_un *address, struct sockaddr_un *name) {
     char path[PATH_MAX];
     if (!resolve_path(address, path))
@@ -69,17 +69,17 @@ int pid_socket_listen(const struct sockaddr_un *address) {
 void pid_socket_answer(int pid_socket, enum socket_file_state state) {
     /* The kernel queues one more than the backlog. The bound keeps a flood from holding the caller here. */
     for (int count = 0; count <= BACKLOG; count++) {
-        int asker = accept4(pid_socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (asker < 0)
+        int connection = accept4(pid_socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (connection < 0)
             return;
-        send(asker, &(char){(char)state}, 1, MSG_NOSIGNAL);
-        close(asker);
+        send(connection, &(char){(char)state}, 1, MSG_NOSIGNAL);
+        close(connection);
     }
 }
 
-/* A program's periodic signal must neither end the wait at once nor prolong it for ever. */
+/* Retries a few times on EINTR, so that a periodic signal neither ends the wait nor prolongs it for ever. */
 static bool await_answer(int socket) {
-    for (int count = 0; count < MOST_INTERRUPTIONS; count++) {
+    for (int count = 0; count < MAX_INTERRUPTIONS; count++) {
         int ready = poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, ANSWER_WAIT_MS);
         if (ready >= 0 || errno != EINTR)
             return ready > 0;
@@ -91,27 +91,27 @@ struct socket_owner pid_socket_ask(const struct sockaddr_un *address) {
     struct socket_owner owner = {SOCKET_FILE_UNKNOWN, 0, 0};
     struct sockaddr_un name;
     socklen_t size = make_name(address, &name);
-    int asker = size ? open_socket() : -1;
-    if (asker < 0)
+    int connection = size ? open_socket() : -1;
+    if (connection < 0)
         return owner;
     struct ucred peer;
     uint8_t state;
-    if (connect(asker, (struct sockaddr *)&name, size) == 0 &&
-        getsockopt(asker, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
-        await_answer(asker) && recv(asker, &state, 1, 0) == 1)
+    if (connect(connection, (struct sockaddr *)&name, size) == 0 &&
+        getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
+        await_answer(connection) && recv(connection, &state, 1, 0) == 1)
         owner = (struct socket_owner){state, peer.pid, peer.uid};
-    close(asker);
+    close(connection);
     return owner;
 }
 
 struct socket_owner_text socket_owner_name(struct socket_owner owner) {
-    struct socket_owner_text title = {"isoportd"};
+    struct socket_owner_text name = {"isoportd"};
     if (owner.pid)
-        snprintf(title.text, sizeof title.text, "isoportd (pid %jd, uid %ju)", (intmax_t)owner.pid,
+        snprintf(name.text, sizeof name.text, "isoportd (pid %jd, uid %ju)", (intmax_t)owner.pid,
                  (uintmax_t)owner.uid);
     else if (owner.state)
-        snprintf(title.text, sizeof title.text, "isoportd (in another PID namespace)");
-    return title;
+        snprintf(name.text, sizeof name.text, "isoportd (in another PID namespace)");
+    return name;
 }
 
 struct socket_owner_text socket_owner_explain_lost_file(struct socket_owner owner,

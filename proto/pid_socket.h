@@ -12,8 +12,8 @@
 enum socket_file_state {
     SOCKET_FILE_UNKNOWN, /* no daemon answered */
     SOCKET_FILE_INTACT = 'I',
-    SOCKET_FILE_DELETED = 'D',         /* a reload makes it again */
-    SOCKET_FILE_DELETED_SYSTEMD = 'S', /* only systemd can make it again */
+    SOCKET_FILE_DELETED = 'D',         /* a reload recreates the file */
+    SOCKET_FILE_DELETED_SYSTEMD = 'S', /* only systemd can recreate the file */
 };
 
 struct socket_owner {
@@ -22,13 +22,13 @@ struct socket_owner {
     uid_t uid;
 };
 
-/* For the daemon that listens on `address`. Gives a non-blocking descriptor, or -1. */
+/* Opens the pid socket of the daemon that listens on `address`. Returns a non-blocking descriptor, or -1. */
 int pid_socket_listen(const struct sockaddr_un *address);
 
 /* Answers every connection that is waiting. */
 void pid_socket_answer(int pid_socket, enum socket_file_state state);
 
-/* Returns at once if no daemon serves `address`, and after a second if the daemon is frozen. */
+/* Asks who serves `address`. Returns at once if no daemon does, or after a second if it is frozen. */
 struct socket_owner pid_socket_ask(const struct sockaddr_un *address);
 
 static inline bool socket_owner_lost_file(struct socket_owner owner) {
@@ -39,9 +39,9 @@ struct socket_owner_text {
     char text[320];
 };
 
-/* Such as "isoportd (pid 812, uid 998)". */
+/* Returns a name such as "isoportd (pid 812, uid 998)". */
 struct socket_owner_text socket_owner_name(struct socket_owner owner);
 
-/* For an owner that has lost its file: says so, and how to get the file back. */
+/* Returns the error text for a daemon whose socket file was deleted, with how to get the file back. */
 struct socket_owner_text socket_owner_explain_lost_file(struct socket_owner owner,
                                                         const struct sockaddr_un *address);

@@ -51,15 +51,15 @@ size_t clause_key(const char *text, size_t size, const char **key) {
     return trim(key, find_operator(text, size));
 }
 
-/* Gives the operator's size, or 0 if there is none. */
+/* Returns the operator's size, or 0 if there is no operator. */
 static size_t read_operator(struct clause *clause, const char *text, size_t size) {
     bool ends_in_equals = size > 1 && text[1] == '=';
     if (!size || (*text == '!' && !ends_in_equals))
         return 0;
     clause->is_negated = *text == '!';
-    clause->takes_less = *text == '<';
-    clause->takes_more = *text == '>';
-    clause->takes_equal = *text == '=' || ends_in_equals;
+    clause->accepts_less = *text == '<';
+    clause->accepts_greater = *text == '>';
+    clause->accepts_equal = *text == '=' || ends_in_equals;
     return 1 + ends_in_equals;
 }
 
@@ -71,7 +71,7 @@ static int read_number(struct clause *clause, enum key_type type, struct fault *
                    ? 0
                    : fault_set(fault, ISO_E_INVALID, "\"%s\" is neither true nor false", value);
     }
-    /* Port ids are larger than any count that units.h takes. */
+    /* Plain digits are parsed here, because port ids exceed the largest count that units.h accepts. */
     errno = 0;
     clause->number = strtoull(value, NULL, 10);
     if (*value && !value[strspn(value, "0123456789")])
@@ -96,7 +96,7 @@ static int read_clause(struct clause *clause, const struct key *keys, const char
                          CLAUSE_VALUE_LIMIT);
     *(char *)mempcpy(clause->value, value, value_size) = '\0';
     const struct key *key = &keys[clause->key];
-    bool is_range = clause->takes_less || clause->takes_more;
+    bool is_range = clause->accepts_less || clause->accepts_greater;
     if (is_range && (key->is_list || key->type == KEY_TEXT || key->type == KEY_FLAG))
         return fault_set(fault, ISO_E_INVALID, "%s is not a number, so it takes only = and !=", key->name);
     return key->type == KEY_TEXT || (!value_size && !is_range) ? 0 : read_number(clause, key->type, fault);
@@ -131,7 +131,7 @@ bool clause_matches(const struct clause *clause, struct cell cell) {
         return glob_match(clause->value, cell.text, strlen(cell.text), GLOB_STAR_MATCHES_ALL);
     if (cell.type == CELL_NIL || !*clause->value)
         return cell.type == CELL_NIL && !*clause->value;
-    return cell.number < clause->number   ? clause->takes_less
-           : cell.number > clause->number ? clause->takes_more
-                                          : clause->takes_equal;
+    return cell.number < clause->number   ? clause->accepts_less
+           : cell.number > clause->number ? clause->accepts_greater
+                                          : clause->accepts_equal;
 }

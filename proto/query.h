@@ -1,5 +1,5 @@
-/* Filters and orders of rows (docs/listings.md). The daemon applies them to each page of a listing, and the
- * command line to what it puts together from the pages, so both must agree. */
+/* Filtering and sorting of rows (docs/listings.md). The daemon applies them to each page of a listing, and
+ * the command line to the rows that it merges from those pages, so both must agree. */
 #pragma once
 
 #include "proto/fault.h"
@@ -9,14 +9,14 @@
 
 enum key_type { KEY_NUMBER, KEY_SIZE, KEY_MILLISECONDS, KEY_FLAG, KEY_TEXT };
 
-/* The keys of a kind of row are an array, which ends with one that has no name. */
+/* A column of a listing. A listing's keys are an array that ends with a NULL name. */
 struct key {
     const char *name;
     enum key_type type;
-    bool is_list; /* of values of that type */
+    bool is_list; /* the column holds a list of values of `type` */
 };
 
-/* One value of a row. Zeroed, it is nil. */
+/* One value in a row. A zeroed cell is nil. */
 struct cell {
     enum { CELL_NIL, CELL_NUMBER, CELL_TEXT } type;
     union {
@@ -33,7 +33,7 @@ static inline struct cell cell_text(const char *text) {
     return (struct cell){text ? CELL_TEXT : CELL_NIL, .text = text};
 }
 
-/* Numbers, texts and nil come in that order in either direction. worker2 is less than worker10. */
+/* Numbers sort before texts, and nil last, in either direction. "worker2" sorts before "worker10". */
 int cell_compare(struct cell left, struct cell right, bool descending);
 
 enum { FILTER_MAX_CLAUSES = 16, CLAUSE_VALUE_LIMIT = 255 };
@@ -41,8 +41,8 @@ enum { FILTER_MAX_CLAUSES = 16, CLAUSE_VALUE_LIMIT = 255 };
 /* One condition, such as `memory>1MiB`. */
 struct clause {
     unsigned key;
-    bool is_negated; /* `!=`, which is all that `=` is not */
-    bool takes_less, takes_equal, takes_more;
+    bool is_negated; /* `!=`, which matches whatever `=` does not */
+    bool accepts_less, accepts_equal, accepts_greater;
     uint64_t number;
     char value[CLAUSE_VALUE_LIMIT + 1];
 };
@@ -57,15 +57,15 @@ struct sort_order {
     bool descending;
 };
 
-/* These three take any bytes, and give ISO_E_INVALID with what would have been right. */
+/* These three accept untrusted text. On ISO_E_INVALID, the fault says what would have been valid. */
 int key_find(const struct key *keys, const char *name, size_t size, unsigned *index, struct fault *fault);
 int filter_add(struct filter *filter, const struct key *keys, const char *text, size_t size,
                struct fault *fault);
 int sort_order_parse(struct sort_order *order, const struct key *keys, const char *text, size_t size,
                      struct fault *fault);
 
-/* The key that a clause's text starts with: its size, and where it is. */
+/* Points `*key` at the key name that a clause's text starts with, and returns the name's size. */
 size_t clause_key(const char *text, size_t size, const char **key);
 
-/* Leaves `is_negated` to the caller, since for a list it applies to all the items together. */
+/* Ignores `is_negated`. The caller applies that, since for a list it negates the match of all the items. */
 bool clause_matches(const struct clause *clause, struct cell cell);

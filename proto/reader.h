@@ -1,5 +1,5 @@
-/* Walks msgpack one token at a time. It allocates nothing and never reads past its end, so it is safe on
- * bytes that nobody has checked; msgpack-c's unpacker allocates for counts that it has only been told. */
+/* A msgpack tokenizer. It allocates nothing and never reads past its end, so it is safe on untrusted bytes.
+ * msgpack-c's unpacker is not, since it allocates for whatever count a header claims. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,8 +8,8 @@
 #include <string.h>
 
 enum {
-    EXT_PORT = 1,       /* with 8 bytes, big-endian; at another length it is an ordinary ext */
-    EXT_CAPABILITY = 2, /* likewise */
+    EXT_PORT = 1, /* an ext of either type is an id only if it has 8 bytes, big-endian */
+    EXT_CAPABILITY = 2,
     EXT_FIRST_RESERVED = 96,
 };
 
@@ -72,16 +72,16 @@ READER_INLINE bool reader_container(struct token *token, enum token_type type, u
     return true;
 }
 
-/* The forms whose first byte holds no part of the value. */
+/* Returns true for every format but nil, fixint, fixstr, fixarray and fixmap, which reader_next inlines. */
 READER_INLINE bool reader_needs_slow_path(uint8_t first) {
     return first > 0xc0 && first < 0xe0;
 }
 
-/* Reads one of those. Moves `*at`, or sets it to NULL. Nothing of the
- * caller's own is passed by address, so that its reader and token can stay in registers. */
+/* Decodes the formats that reader_next does not inline. Advances `*at`, or sets it to NULL on failure. It
+ * takes no pointer to the caller's reader or token, so that those can stay in registers. */
 struct token reader_slow_path(const uint8_t **at, const uint8_t *end, uint8_t first);
 
-/* Reads one token; a container's elements follow it. False if it is cut short, or is the unused 0xc1. */
+/* Reads one token; a container's elements follow it. Returns false for truncated input or the unused 0xc1. */
 READER_INLINE bool reader_next(struct reader *reader, struct token *token) {
     *token = (struct token){0};
     if (reader->at == reader->end)
@@ -108,14 +108,14 @@ READER_INLINE bool reader_expect(struct reader *reader, struct token *token, enu
     return reader_next(reader, token) && token->type == type;
 }
 
-/* Steps over a nil, if that is next. */
+/* Skips a nil and returns true, if a nil is next. */
 READER_INLINE bool reader_take_nil(struct reader *reader) {
     bool is_nil = reader->at != reader->end && *reader->at == 0xc0;
     reader->at += is_nil;
     return is_nil;
 }
 
-/* Steps over one whole value, at any depth. */
+/* Skips one whole value, however deeply it nests. */
 bool reader_skip(struct reader *reader);
 
 READER_INLINE bool token_equals(const struct token *token, const char *text) {

@@ -1,4 +1,4 @@
-/* The reader's long forms, inline, for the few loops that every message goes through. */
+/* An inline copy of the reader's slow path, for the few loops that every message goes through. */
 #pragma once
 
 #include "proto/reader.h"
@@ -92,7 +92,7 @@ READER_INLINE bool reader_slow_path_inline(struct reader *reader, struct token *
     // clang-format on
 }
 
-/* As reader_next, without its call. */
+/* Behaves as reader_next does, but with the slow path inlined too. */
 READER_INLINE bool reader_next_inline(struct reader *reader, struct token *token) {
     if (reader->at == reader->end || !reader_needs_slow_path(*reader->at))
         return reader_next(reader, token);

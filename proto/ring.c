@@ -3,9 +3,10 @@
 #include <stddef.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 
 struct ring_header {
-    struct {
+    struct ring_direction {
         struct ring_side writer, reader;
     } to_daemon, to_client;
 };
@@ -24,17 +25,10 @@ bool ring_pair_map(struct ring_pair *pair, int descriptor, uint32_t ring_size, b
     struct ring_header *header = memory;
     uint8_t *to_daemon = (uint8_t *)memory + RING_HEADER_SIZE, *to_client = to_daemon + ring_size;
     pair->memory = memory;
-    if (is_daemon) {
-        pair->in =
-            (struct ring){&header->to_daemon.reader, &header->to_daemon.writer, to_daemon, ring_size, 0};
-        pair->out =
-            (struct ring){&header->to_client.writer, &header->to_client.reader, to_client, ring_size, 0};
-    } else {
-        pair->in =
-            (struct ring){&header->to_client.reader, &header->to_client.writer, to_client, ring_size, 0};
-        pair->out =
-            (struct ring){&header->to_daemon.writer, &header->to_daemon.reader, to_daemon, ring_size, 0};
-    }
+    struct ring_direction *in = is_daemon ? &header->to_daemon : &header->to_client;
+    struct ring_direction *out = is_daemon ? &header->to_client : &header->to_daemon;
+    pair->in = (struct ring){&in->reader, &in->writer, is_daemon ? to_daemon : to_client, ring_size, 0};
+    pair->out = (struct ring){&out->writer, &out->reader, is_daemon ? to_client : to_daemon, ring_size, 0};
     return true;
 }
 
@@ -44,34 +38,30 @@ void ring_pair_unmap(struct ring_pair *pair) {
     pair->memory = NULL;
 }
 
-static size_t least(size_t one, size_t other) {
-    return one < other ? one : other;
-}
-
 static bool take_wakeup_request(const struct ring *ring) {
     return atomic_load(&ring->peer->wants_wakeup) && atomic_exchange(&ring->peer->wants_wakeup, 0);
 }
 
 ssize_t ring_read(struct ring *ring, void *bytes, size_t size, bool *wakes_peer) {
-    uint32_t held = atomic_load(&ring->peer->position) - ring->position;
+    uint32_t used = atomic_load(&ring->peer->position) - ring->position;
     *wakes_peer = false;
-    if (held > ring->size)
+    if (used > ring->size)
         return -1;
-    size = least(size, held);
+    size = MIN(size, used);
     if (!size)
         return 0;
-    size_t offset = ring->position & (ring->size - 1), first = least(size, ring->size - offset);
+    size_t offset = ring->position & (ring->size - 1), first = MIN(size, ring->size - offset);
     memcpy(bytes, ring->bytes + offset, first);
     if (first < size)
         memcpy((uint8_t *)bytes + first, ring->bytes, size - first);
     ring->position += (uint32_t)size;
     atomic_store(&ring->own->position, ring->position);
-    *wakes_peer = held - size <= ring->size / 2 && take_wakeup_request(ring);
+    *wakes_peer = used - size <= ring->size / 2 && take_wakeup_request(ring);
     return (ssize_t)size;
 }
 
 static void copy_in(struct ring *ring, const uint8_t *bytes, size_t size) {
-    size_t offset = ring->position & (ring->size - 1), first = least(size, ring->size - offset);
+    size_t offset = ring->position & (ring->size - 1), first = MIN(size, ring->size - offset);
     memcpy(ring->bytes + offset, bytes, first);
     if (first < size)
         memcpy(ring->bytes, bytes + first, size - first);
@@ -79,13 +69,13 @@ static void copy_in(struct ring *ring, const uint8_t *bytes, size_t size) {
 }
 
 ssize_t ring_write(struct ring *ring, const struct iovec *parts, size_t count, bool *wakes_peer) {
-    uint32_t held = ring->position - atomic_load(&ring->peer->position);
+    uint32_t used = ring->position - atomic_load(&ring->peer->position);
     *wakes_peer = false;
-    if (held > ring->size)
+    if (used > ring->size)
         return -1;
     size_t written = 0;
     for (size_t index = 0; index < count; index++) {
-        size_t size = least(parts[index].iov_len, ring->size - held - written);
+        size_t size = MIN(parts[index].iov_len, ring->size - used - written);
         if (size)
             copy_in(ring, parts[index].iov_base, size);
         written += size;

@@ -4,12 +4,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The size of the largest object that a process can have. Two sizes up to this one add up without wrapping.
- */
+/* The size of the largest possible object. Two sizes up to this one add up without wrapping. */
 #define LARGEST_SIZE ((size_t)PTRDIFF_MAX)
 
-/* For an upper bound. One that is above LARGEST_SIZE can never be reached, so LARGEST_SIZE can stand for it.
- */
+/* Converts a limit to size_t. Clamping is harmless, since no object can be larger than LARGEST_SIZE. */
 static inline size_t size_saturate(uint64_t size) {
     return size < LARGEST_SIZE ? (size_t)size : LARGEST_SIZE;
 }

@@ -1,4 +1,4 @@
-/* Where a daemon listens when nobody says otherwise, and how a path becomes an address. */
+/* The daemon's default socket paths, and the conversion of a path to a sockaddr_un. */
 #pragma once
 
 #include "proto/fault.h"
@@ -10,5 +10,5 @@
 #define SYSTEM_SOCKET_PATH SYSTEM_SOCKET_FOLDER "/isoport.sock"
 #define USER_SOCKET_NAME "isoport.sock" /* in $XDG_RUNTIME_DIR */
 
-/* ISO_E_INVALID if the path is empty or does not fit. */
+/* Returns ISO_E_INVALID if the path is empty or does not fit. */
 int socket_address(struct sockaddr_un *address, const char *path, struct fault *fault);

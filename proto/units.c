@@ -9,15 +9,10 @@ struct unit {
 };
 
 /* Far above any real setting, and small enough that no sum or conversion to nanoseconds overflows. */
-static const uint64_t LARGEST = UINT64_C(1) << 42;
+static const uint64_t MAX_VALUE = UINT64_C(1) << 42;
 
 static uint64_t greatest_common_divisor(uint64_t one, uint64_t other) {
-    while (other) {
-        uint64_t remainder = one % other;
-        one = other;
-        other = remainder;
-    }
-    return one;
+    return other ? greatest_common_divisor(other, one % other) : one;
 }
 
 /* The number is digits / divisor. With at most 18 digits, both fit in 64 bits. */
@@ -40,7 +35,7 @@ static bool parse(const char *text, const struct unit *units, uint64_t *result) 
     /* A fraction must come out whole. Cancelling first keeps digits * factor from overflowing. */
     uint64_t common = greatest_common_divisor(units->factor, divisor), factor = units->factor / common;
     divisor /= common;
-    if (digits % divisor || digits / divisor > LARGEST / factor)
+    if (digits % divisor || digits / divisor > MAX_VALUE / factor)
         return false;
     *result = digits / divisor * factor;
     return true;

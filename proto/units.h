@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-/* Each returns 0, or ISO_E_INVALID with the forms that it would have taken. */
+/* These return 0, or ISO_E_INVALID with examples of valid text in the fault. */
 int units_parse_size(const char *text, uint64_t *bytes, struct fault *fault);
 int units_parse_duration(const char *text, uint64_t *milliseconds, struct fault *fault);
 int units_parse_count(const char *text, uint64_t *count, struct fault *fault);

@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 size_t utf8_decode(const void *text, size_t size, uint32_t *code_point) {
     static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
@@ -54,8 +53,8 @@ void utf8_repair(char *text, size_t size) {
         text[at] = '?';
 }
 
-char *utf8_copy(const char *text, size_t size, size_t most) {
-    size = size < most ? size : most;
+char *utf8_copy(const char *text, size_t size, size_t max_size) {
+    size = size < max_size ? size : max_size;
     char *copy = malloc(size + 1);
     if (!copy)
         return NULL;
@@ -77,14 +76,14 @@ void utf8_escape(struct buffer *out, const void *text, size_t size, const char *
         uint32_t code_point = bytes[at];
         size_t length = utf8_decode(bytes + at, size - at, &code_point);
         bool kept = code_point && code_point < 0x80 && strchr(keep, (int)code_point);
-        char spelled[12];
+        char escape[12];
         if (length && (kept || !utf8_is_control(code_point)))
             buffer_append(out, bytes + at, length);
         else if (code_point == '\n' || code_point == '\t')
             buffer_append(out, code_point == '\n' ? "\\n" : "\\t", 2);
         else
-            buffer_append(out, spelled,
-                          snprintf(spelled, sizeof spelled, length > 1 ? "\\u%04x" : "\\x%02x", code_point));
+            buffer_append(out, escape,
+                          snprintf(escape, sizeof escape, length > 1 ? "\\u%04x" : "\\x%02x", code_point));
         at += length ? length : 1;
     }
 }

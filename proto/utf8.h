@@ -3,17 +3,13 @@
 
 #include "proto/buffer.h"
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-/* The length of the character at `text`, which is stored in `code_point`; 0 if it is malformed. */
+/* Stores the character at `text` in `*code_point`, and returns its length, or 0 if it is malformed. */
 size_t utf8_decode(const void *text, size_t size, uint32_t *code_point);
 
 /* How many leading bytes are whole, valid characters. */
 size_t utf8_valid_prefix(const void *text, size_t size);
 
-/* Most strings in messages are short and ASCII, and this tells so without a call or a loop over bytes. */
+/* A fast path for short ASCII strings, which are the most common. It makes no call and no loop over bytes. */
 static inline bool utf8_is_short_ascii(const uint8_t *bytes, size_t size) {
     if (size < sizeof(uint32_t))
         return !size || !((bytes[0] | bytes[size / 2] | bytes[size - 1]) & 0x80);
@@ -41,13 +37,13 @@ static inline bool utf8_is_valid(const void *text, size_t size) {
 /* Overwrites each malformed byte with '?'. */
 void utf8_repair(char *text, size_t size);
 
-/* A new C string of at most `most` bytes, repaired, and with '?' for each NUL. NULL if out of memory. */
-char *utf8_copy(const char *text, size_t size, size_t most);
+/* Returns a malloc'd copy of at most `max_size` bytes, with '?' for each NUL or malformed byte; or NULL. */
+char *utf8_copy(const char *text, size_t size, size_t max_size);
 
 /* Whether a terminal or a log would act on this character instead of showing it: the C0 and C1 controls,
  * line and paragraph separators, and the marks that reorder text. */
 bool utf8_is_control(uint32_t code_point);
 
-/* Appends `text` with controls and malformed bytes spelled out (\n, \x1b, \u202e), but for the ASCII
+/* Appends `text` with control characters and malformed bytes escaped (\n, \x1b, \u202e), except for the ASCII
  * controls in `keep`. */
 void utf8_escape(struct buffer *out, const void *text, size_t size, const char *keep);

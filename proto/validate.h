@@ -1,9 +1,7 @@
-/* The check that a message passes once, where it enters the daemon. It allocates nothing. */
+/* Validates a message, which is done once, where it enters the daemon. Nothing is allocated. */
 #pragma once
 
 #include "proto/fault.h"
-
-#include <stddef.h>
 
 /* Leaves room for a frame and its params below the 32 levels at which msgpack-c stops. */
 enum { MESSAGE_MAX_DEPTH = 30 };

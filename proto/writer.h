@@ -1,4 +1,4 @@
-/* msgpack-c's packer, aimed at a buffer. Errors show as `buffer->failed`. */
+/* Writes msgpack to a buffer, through msgpack-c's packer. An allocation failure sets `buffer->failed`. */
 #pragma once
 
 #include "proto/buffer.h"
@@ -21,7 +21,7 @@ static inline __attribute__((always_inline)) int writer_put(void *cursor, const 
     return 0;
 }
 
-/* The same for a `uint8_t **` into room that has been made already. */
+/* A one-expression packer that writes through a `uint8_t **`, into space that is reserved already. */
 #define CURSOR_PACKER(cursor) (&(msgpack_packer){cursor, writer_put})
 
 #define WRITER_INLINE static inline __attribute__((flatten))
@@ -57,7 +57,7 @@ WRITER_INLINE void write_map(struct buffer *out, size_t pairs) {
     msgpack_pack_map(PACKER(out), pairs);
 }
 
-/* Strings are most of most messages, so room is made once, for the longest header and the text. */
+/* Strings are the bulk of most messages, so this reserves space once, for the longest header and the text. */
 WRITER_INLINE void write_str(struct buffer *out, const void *text, size_t size) {
     if (!buffer_reserve(out, size + 1 + sizeof(uint32_t)))
         return;
@@ -68,7 +68,7 @@ WRITER_INLINE void write_str(struct buffer *out, const void *text, size_t size) 
         memcpy(at, text, size);
 }
 
-/* A C string, or nil for NULL. */
+/* Writes a C string, or nil for NULL. */
 static inline void write_text(struct buffer *out, const char *text) {
     if (text)
         write_str(out, text, strlen(text));

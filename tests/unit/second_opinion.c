@@ -7,7 +7,7 @@
 #include <math.h>
 #include <msgpack.h>
 
-/* As docs/protocol.md has them, and not as the validator does. */
+/* Taken from docs/protocol.md, so that they do not depend on the validator. */
 enum { MOST_LEVELS = 30, FIRST_RESERVED_TYPE = 96 };
 
 static bool is_utf8(const msgpack_object_str *text) {
@@ -94,7 +94,7 @@ static bool reads_alike(struct reader *reader, const msgpack_object *object) {
     return is_alike;
 }
 
-/* msgpack-c allocates for a count before the elements come, so it is spared those that cannot be met. */
+/* msgpack-c allocates for a count before it reads the elements, so impossible counts are rejected first. */
 static bool promises_too_much(struct reader reader) {
     for (struct token token; reader_next(&reader, &token);)
         if (token_children(&token) > reader_left(&reader))

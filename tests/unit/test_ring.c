@@ -1,4 +1,4 @@
-/* The rings, from both ends in one process, and the account that decides whether to poll them. */
+/* The rings, from both ends in one process, and the spin budget. */
 #include "proto/ring.h"
 #include "proto/spin_budget.h"
 #include "tests/unit/proto_tests.h"
@@ -69,7 +69,7 @@ START_TEST(random_writes_and_reads_bring_back_what_was_echoed) {
 }
 END_TEST
 
-START_TEST(a_sleeping_reader_is_rung_once) {
+START_TEST(a_sleeping_reader_is_woken_once) {
     put(BYTES("a"));
     ck_assert(!rang);
     ring_request_wakeup(&daemon_end.in);
@@ -80,7 +80,7 @@ START_TEST(a_sleeping_reader_is_rung_once) {
 }
 END_TEST
 
-START_TEST(a_sleeping_writer_is_rung_when_half_is_free) {
+START_TEST(a_sleeping_writer_is_woken_when_half_is_free) {
     uint8_t bytes[SIZE + 1] = {0};
     ck_assert_int_eq(put(bytes, sizeof bytes), SIZE);
     ck_assert(!ring_has_room(&client_end.out));
@@ -131,8 +131,8 @@ TCase *ring_tests(void) {
     tcase_add_checked_fixture(tests, map_both_ends, NULL);
     tcase_add_test(tests, bytes_keep_their_order_round_the_ring_and_past_the_end_of_the_count);
     tcase_add_test(tests, random_writes_and_reads_bring_back_what_was_echoed);
-    tcase_add_test(tests, a_sleeping_reader_is_rung_once);
-    tcase_add_test(tests, a_sleeping_writer_is_rung_when_half_is_free);
+    tcase_add_test(tests, a_sleeping_reader_is_woken_once);
+    tcase_add_test(tests, a_sleeping_writer_is_woken_when_half_is_free);
     tcase_add_test(tests, an_impossible_position_moves_nothing);
     tcase_add_test(tests, polling_stops_when_it_does_not_pay_and_comes_back_when_it_does);
     return tests;
