@@ -13,7 +13,7 @@ from ._errors import Error
 from ._messages import ConnectionInfo, Delivery, Gap, Inbox
 from ._operations import AnyPort, Kind, Operations
 from ._runners import LoopRunner
-from ._serving import conclude, handling, log, report_gap
+from ._serving import send_outcome, message_in_handler, log, report_gap
 from ._session import Session
 from ._stream import socket_paths
 from ._values import Address, Port
@@ -79,7 +79,7 @@ class AsyncClient:
 
     def __init__(self, paths: list[str], name: Optional[str], reconnect: bool) -> None:
         self._session = Session(paths, name, reconnect, partial(AsyncMessage, _client=self))
-        self._operations = Operations(self._session, hold=_BATCH_SIZE)
+        self._operations = Operations(self._session, max_buffered=_BATCH_SIZE)
         self._run = LoopRunner(self._session).run
 
     @property
@@ -121,23 +121,23 @@ class AsyncClient:
         if concurrency is not None and concurrency < 1:
             raise ValueError(f"concurrency is 1 or more, not {concurrency}")
         limit = concurrency or _DEFAULT_CONCURRENCY
-        told = concurrency if kind == "pool" else None
+        pool_limit = concurrency if kind == "pool" else None
         tasks: set[asyncio.Task[None]] = set()
-        own = await self._run(self._operations.open(None, Inbox()))
+        owned = await self._run(self._operations.open(None, Inbox()))
 
         def has_room() -> bool:
             return len(tasks) < limit
 
         def finished(task: asyncio.Task[None]) -> None:
             if not has_room():
-                own.inbox.changed.fire()
+                owned.inbox.changed.fire()
             tasks.discard(task)
 
         try:
-            await self.register(name, own.port, kind=kind, concurrency=told)
-            while message := await self._run(self._session.receive(own.inbox, may=has_room)):
+            await self.register(name, owned.port, kind=kind, concurrency=pool_limit)
+            while message := await self._run(self._session.receive(owned.inbox, can_take=has_room)):
                 if message.gap:
-                    report_gap(name, name in own.names, message.gap, on_gap)
+                    report_gap(name, name in owned.names, message.gap, on_gap)
                 else:
                     task = asyncio.create_task(self._handle(handler, message))
                     tasks.add(task)
@@ -145,11 +145,11 @@ class AsyncClient:
         finally:
             for task in tasks:
                 task.cancel()
-            await self._run(self._operations.stop_serving(own))
+            await self._run(self._operations.stop_serving(owned))
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _handle(self, handler: Callable[[Any], Any], message: AsyncMessage) -> None:
-        handling.set(message)
+        message_in_handler.set(message)
         try:
             result, raised = handler(message.value), None
             if inspect.isawaitable(result):
@@ -160,7 +160,7 @@ class AsyncClient:
             raise
         except Exception as error:
             result, raised = None, error
-        await self._run(conclude(self._operations, message, result, raised))
+        await self._run(send_outcome(self._operations, message, result, raised))
 
     async def open_port(self, label: Optional[str] = None) -> Port:
         return (await self._run(self._operations.open(label))).port

@@ -11,7 +11,7 @@ from ._errors import Error
 from ._messages import ConnectionInfo, Delivery, Gap, Inbox
 from ._operations import AnyPort, Kind, Operations
 from ._runners import ThreadRunner
-from ._serving import conclude, handling, log, report_gap
+from ._serving import send_outcome, message_in_handler, log, report_gap
 from ._session import Session
 from ._stream import socket_paths
 from ._values import Address, Port
@@ -45,7 +45,7 @@ class Client:
     def __init__(self, path: Optional[str | os.PathLike[str]] = None, *, name: Optional[str] = None,
                  reconnect: bool = False, wait: float = 0) -> None:
         self._session = Session(socket_paths(path), name, reconnect, partial(Message, _client=self))
-        self._operations = Operations(self._session, hold=0)
+        self._operations = Operations(self._session, max_buffered=0)
         self._runner = ThreadRunner(self._session)
         self._run = self._runner.run
         try:
@@ -74,7 +74,7 @@ class Client:
         self._run(self._operations.post(to, value, confirm, timeout, bounce, optional))
 
     def flush(self, timeout: Optional[float] = None) -> None:
-        """Waits until every streamed post is accepted or refused. Raises the first failure since the last."""
+        """Waits until every streamed post is accepted or refused. Raises the first new failure."""
         self._run(self._session.flush(timeout))
 
     def call(self, to: Address, value: Any = None, *, timeout: Optional[float] = None) -> Any:
@@ -87,7 +87,7 @@ class Client:
         return message
 
     def __iter__(self) -> Iterator[Message]:
-        return self  # A generator would keep its last message from being dropped.
+        return self  # A generator would keep its last message alive, so a dropped call would not fail.
 
     def __next__(self) -> Message:
         message: Optional[Message] = self._run(self._session.receive(self._session.inbox))
@@ -103,26 +103,26 @@ class Client:
         """
         if inspect.iscoroutinefunction(handler):
             raise TypeError("a coroutine handler needs the client of isoport.connect_async()")
-        own = self._run(self._operations.open(None, Inbox()))
+        owned = self._run(self._operations.open(None, Inbox()))
         try:
-            self.register(name, own.port, kind=kind, concurrency=concurrency)
-            while message := self._run(self._session.receive(own.inbox)):
+            self.register(name, owned.port, kind=kind, concurrency=concurrency)
+            while message := self._run(self._session.receive(owned.inbox)):
                 if message.gap:
-                    report_gap(name, name in own.names, message.gap, on_gap)
+                    report_gap(name, name in owned.names, message.gap, on_gap)
                 else:
                     self._handle(handler, message)
         finally:
-            self._run(self._operations.stop_serving(own))
+            self._run(self._operations.stop_serving(owned))
 
     def _handle(self, handler: Callable[[Any], Any], message: Message) -> None:
-        token = handling.set(message)
+        token = message_in_handler.set(message)
         try:
             result, raised = handler(message.value), None
         except Exception as error:
             result, raised = None, error
         finally:
-            handling.reset(token)
-        self._run(conclude(self._operations, message, result, raised))
+            message_in_handler.reset(token)
+        self._run(send_outcome(self._operations, message, result, raised))
 
     def open_port(self, label: Optional[str] = None) -> Port:
         """A new port of the client's. `label` is for listings."""
@@ -155,7 +155,7 @@ class Client:
         return self._run(self._operations.lookup(name, wait))
 
     def watch(self, target: Address, listener: Optional[AnyPort] = None) -> Port:
-        """Asks for one message when a port, or a name's port, closes. Returns that port, its `closed`."""
+        """Asks for one message when a port, or a name's port, closes. Returns the watched port."""
         return self._run(self._operations.watch(target, listener))
 
     def unwatch(self, port: AnyPort, listener: Optional[AnyPort] = None) -> None:

@@ -1,4 +1,4 @@
-"""The protocol on one connection: requests and their results, the window, and the fate of streamed posts."""
+"""The protocol on one connection: requests and results, the window, and streamed (unconfirmed) posts."""
 
 from __future__ import annotations
 
@@ -11,19 +11,19 @@ from ._errors import Disconnected, Error, Full, Timeout, TooLarge, error_from_wi
 from ._messages import ConnectionInfo
 from ._stream import Stream
 from ._values import Address, Encoder, decode_frame
-from ._waiting import Operation, Signal, milliseconds, seconds, until
+from ._waiting import Operation, Event, milliseconds, seconds, until
 
 REQUEST, RESULT, POST, CALL, DELIVERY = 1, 2, 3, 4, 5
 
 HELLO_TIMEOUT = 5.0
-# The daemon ends what times out, and knows whether it was delivered. The client steps in this much later.
+# Seconds to wait past a timeout for the daemon's own error, which says whether the message was delivered.
 GRACE = 0.5
 _FRAME_SLACK = 4096
 _ARRAY_OF_4, _ARRAY_OF_5 = b"\x94", b"\x95"
 
 
-class Pending(Signal):
-    """A result to come. It outlives a waiter that gives up, and ids never repeat, so no reply can stray."""
+class Pending(Event):
+    """An expected result. It outlives a waiter that gives up, and ids never repeat, so replies never mix."""
     __slots__ = ("done", "error", "value", "position", "on_success")
 
     def __init__(self, position: int, on_success: Optional[Callable[[], None]]) -> None:
@@ -49,7 +49,7 @@ class Pending(Signal):
 
 
 class PostFailures:
-    """What the next flush owes the program."""
+    """The failures of streamed posts that the next flush must raise."""
 
     def __init__(self) -> None:
         self.first: Optional[Error] = None
@@ -72,8 +72,8 @@ class Connection:
                  deliver: Callable[[Connection, list[Any], int], None]) -> None:
         self.stream = Stream(path)
         self.info = ConnectionInfo(path, 0, 0, 0, 0, 0, 0)
-        self.ended: Optional[str] = None  # Why.
-        self.progress = Signal()  # Output was written, the window has moved, or the connection has ended.
+        self.ended: Optional[str] = None  # Why the connection ended.
+        self.progress = Event()  # Output was written, the window has moved, or the connection has ended.
         self.throttled = False
         self._output_ended = False
         self._encode = Encoder().encode
@@ -85,25 +85,25 @@ class Connection:
         self._last_refused = 0
         self._unanswered: dict[int, weakref.ref[object]] = {}
         self._dropped: list[int] = []
-        # Running totals: as of now, of the last sync sent, and of the last sync answered.
-        self._bytes_sent = self._bytes_asked = self._bytes_settled = 0
-        self._posts_streamed = self._posts_settled = 0
+        # Running totals: now, when the last sync was sent, and as acknowledged by a sync's result.
+        self._bytes_sent = self._bytes_synced = self._bytes_acked = 0
+        self._posts_streamed = self._posts_acked = 0
 
     @property
     def unconfirmed_posts(self) -> int:
-        return self._posts_streamed - self._posts_settled
+        return self._posts_streamed - self._posts_acked
 
     def hello(self, name: Optional[str]) -> Operation[None]:
         path = self.info.path
         try:
-            told = yield from self.request("hello", {"version": 1, "name": name}, HELLO_TIMEOUT)
+            hello = yield from self.request("hello", {"version": 1, "name": name}, HELLO_TIMEOUT)
         except Disconnected as error:
             raise self._fatal or error from None
         except Timeout:
             raise Timeout(f"the daemon at {path} did not answer within {HELLO_TIMEOUT:g} s") from None
-        self.info = ConnectionInfo(path, told["id"], told["message_size"], told["mailbox_size"],
-                                   told["window"], told["send_timeout_ms"] / 1000,
-                                   told["call_timeout_ms"] / 1000)
+        self.info = ConnectionInfo(path, hello["id"], hello["message_size"], hello["mailbox_size"],
+                                   hello["window"], hello["send_timeout_ms"] / 1000,
+                                   hello["call_timeout_ms"] / 1000)
 
     # Input
 
@@ -113,7 +113,7 @@ class Connection:
             self.end(f"the daemon at {self.info.path} closed the connection{cause}")
 
     def _handle(self, data: bytearray) -> None:
-        """Must bear seeing a frame twice in a row."""
+        """Must be idempotent, since an interrupted read repeats its last frame."""
         frame = decode_frame(data)
         if frame[0] == DELIVERY:
             self._deliver(self, frame, len(data))
@@ -132,7 +132,7 @@ class Connection:
                     self._failures.add(error, 1)
 
     def end(self, reason: str) -> None:
-        """Fails all that is in flight. The socket stays open, for whoever watches it to let go first."""
+        """Fails all that is in flight. The socket stays open, so the runner can stop polling it first."""
         if self.ended:
             return
         for pending in self._pending.values():
@@ -148,7 +148,7 @@ class Connection:
     # Output
 
     def write(self) -> bool:
-        """Whether any bytes went out."""
+        """Returns True if any bytes were written."""
         while self._dropped and not self.ended and not self._output_ended:
             self.answer(self._dropped.pop(), {"message": "the callee dropped the call unanswered"}, None)
         before = len(self.stream.output)
@@ -162,12 +162,12 @@ class Connection:
         self._output_ended = True
         self.stream.end_output()
 
-    def drain(self, leave: int, deadline: float) -> Operation[None]:
-        """Waits until at most `leave` bytes are unwritten."""
+    def drain(self, max_unsent: int, deadline: float) -> Operation[None]:
+        """Waits until at most `max_unsent` bytes are unwritten."""
         output = self.stream.output
-        if len(output) > leave:
-            yield from until(lambda: self.ended or len(output) <= leave, self.progress, deadline)
-            if len(output) > leave:
+        if len(output) > max_unsent:
+            yield from until(lambda: self.ended or len(output) <= max_unsent, self.progress, deadline)
+            if len(output) > max_unsent:
                 self._check_open(delivered=True)
                 raise Timeout("the daemon is not reading; what was sent may still arrive")
 
@@ -199,32 +199,32 @@ class Connection:
         self._check_size(len(message))
         return message
 
-    def ask(self, method: str, params: Optional[dict[str, Any]] = None,
-            on_success: Optional[Callable[[], None]] = None) -> Pending:
+    def start_request(self, method: str, params: Optional[dict[str, Any]] = None,
+                      on_success: Optional[Callable[[], None]] = None) -> Pending:
         number = next(self._ids)
         return self._queue_for_result(number, self._encode((REQUEST, number, method, params)), on_success)
 
     def request(self, method: str, params: dict[str, Any], timeout: Optional[float] = None,
                 on_success: Optional[Callable[[], None]] = None) -> Operation[Any]:
         deadline = monotonic() + seconds(timeout, self.info.call_timeout + GRACE)
-        return (yield from self.ask(method, params, on_success).wait(deadline, method))
+        return (yield from self.start_request(method, params, on_success).wait(deadline, method))
 
     def answer(self, call: int, error: Optional[dict[str, Any]], value: Any) -> None:
         self._queue(_ARRAY_OF_4 + self._encode((RESULT, call, error))[1:] + self._encode_message(value))
         self._unanswered.pop(call, None)
 
     def fail_if_dropped(self, call: int, message: object, wake: Callable[[], None]) -> None:
-        def note(_: object) -> None:
-            """The collector may run this in any thread and at any point, so `write` does the rest."""
+        def on_collected(_: object) -> None:
+            """The garbage collector may run this in any thread at any point, so `write` sends the error."""
             self._dropped.append(call)
             wake()
 
-        self._unanswered[call] = weakref.ref(message, note)
+        self._unanswered[call] = weakref.ref(message, on_collected)
 
     def throttle(self, on: bool) -> None:
         if on != self.throttled and not self.ended and not self._output_ended:
-            self.throttled = True  # If this is interrupted, turning it off must still be due.
-            self.ask("throttle", {"on": on})
+            self.throttled = True  # If this is interrupted, the throttle must still get turned off.
+            self.start_request("throttle", {"on": on})
             self.throttled = on
 
     # Posts and calls
@@ -232,26 +232,26 @@ class Connection:
     def sync(self) -> Pending:
         sent, streamed = self._bytes_sent, self._posts_streamed
 
-        def settle() -> None:
-            self._bytes_settled = max(self._bytes_settled, sent)
-            self._posts_settled = max(self._posts_settled, streamed)
+        def on_ack() -> None:
+            self._bytes_acked = max(self._bytes_acked, sent)
+            self._posts_acked = max(self._posts_acked, streamed)
             self.progress.fire()
 
-        pending = self.ask("sync", None, settle)
-        self._bytes_asked = sent
+        pending = self.start_request("sync", None, on_ack)
+        self._bytes_synced = sent
         return pending
 
     def _may_send(self) -> bool:
-        """Also keeps a sync on its way whenever the window is closed, for every task that waits on it."""
+        """Also makes sure that a sync is in flight while the window is closed, so that it will reopen."""
         if self.ended or self._output_ended:
             return True
-        if self._bytes_sent - self._bytes_asked > self.info.window // 4:
+        if self._bytes_sent - self._bytes_synced > self.info.window // 4:
             self.sync()
-        return self._bytes_sent - self._bytes_settled <= self.info.window
+        return self._bytes_sent - self._bytes_acked <= self.info.window
 
     def send(self, kind: int, to: Address, value: Any, timeout: Optional[float], options: dict[str, Any],
              streamed: bool = False) -> Operation[Any]:
-        """A post or a call. Inside the window the daemon never stops reading, so replies always get out."""
+        """Sends a post or a call. It keeps within the window, so the daemon never stops reading replies."""
         self._check_open()
         info = self.info
         message = self._encode_message(value)
@@ -283,5 +283,5 @@ class Connection:
             return (yield from pending.wait(deadline + GRACE, to))
         except Error as error:
             if kind == POST and pending.done and not isinstance(error, Disconnected):
-                error.delivered = False  # The daemon says so only of calls.
+                error.delivered = False  # The daemon sets `delivered` only for calls.
             raise

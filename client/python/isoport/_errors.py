@@ -16,7 +16,7 @@ class Error(Exception):
         self.data = data
         self.delivered = delivered
         self.to = to
-        # From a flush: how many streamed posts were refused, or went with a connection.
+        # From a flush: how many streamed posts were refused, or lost with a connection.
         self.failed_posts = 0
 
 
@@ -67,7 +67,6 @@ class Limit(Error):
 
 class Failed(Error):
     """The callee's own error. A handler raises it to choose the `message` and `data` that its caller sees."""
-    code = "failed"
 
 
 class Disconnected(Error, ConnectionError):

@@ -1,4 +1,4 @@
-"""What a client is told, and the queue in which it waits."""
+"""Received messages, and the queue in which they wait for `receive`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Optional
 
 from ._errors import Error
 from ._values import Port
-from ._waiting import Signal
+from ._waiting import Event
 
 # Roughly what a message's objects cost beside its bytes, so that tiny messages are bounded too.
 _OVERHEAD = 512
@@ -35,7 +35,7 @@ class ConnectionInfo(NamedTuple):
 
 @dataclass(frozen=True)
 class Gap:
-    """The connection was lost and is restored. `ports` has each port's successor, or None if refused."""
+    """The connection was lost and is restored. `ports` maps old ports to new, or to None if refused."""
     ports: dict[Port, Optional[Port]]
     lost_names: dict[str, Error]
     unconfirmed_posts: int
@@ -43,7 +43,7 @@ class Gap:
 
 @dataclass(eq=False)
 class Delivery:
-    """A post or a call that has arrived; or, if `gap` is set, word of a reconnection."""
+    """A post or a call that has arrived; or, if `gap` is set, a notice of a reconnection."""
     value: Any
     port: Port
     sender: Sender
@@ -69,12 +69,12 @@ class Delivery:
 
 
 class Inbox:
-    """Keeps running totals beside the messages, so that no interruption can make `size` drift."""
+    """Stores running byte totals with the messages, so that no KeyboardInterrupt can make `size` drift."""
 
     def __init__(self) -> None:
         self._entries: deque[tuple[Delivery, int, int]] = deque()
         self._last_key: object = None
-        self.changed = Signal()
+        self.changed = Event()
 
     def __len__(self) -> int:
         return len(self._entries)

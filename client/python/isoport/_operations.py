@@ -1,4 +1,4 @@
-"""What a program can ask of a client, each as an operation that both forms run."""
+"""The client's methods as operations (see `_waiting`), shared by the blocking and asyncio clients."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, Literal, Optional, Union
 
 from ._connection import CALL, GRACE, POST, Connection
 from ._errors import Disconnected, Error
-from ._holdings import OwnPort
+from ._session_state import OwnedPort
 from ._messages import Delivery, Inbox
 from ._session import Session
 from ._values import Address, Port
@@ -19,36 +19,36 @@ AnyPort = Union[Port, int]
 
 
 class Operations:
-    def __init__(self, session: Session, hold: int) -> None:
-        """A streamed post or a reply returns once at most `hold` bytes are unwritten."""
+    def __init__(self, session: Session, max_buffered: int) -> None:
+        """A streamed post or a reply returns once at most `max_buffered` bytes are unwritten."""
         self._session = session
-        self._holdings = session.holdings
-        self._hold = hold
-        self._default: Optional[OwnPort] = None
+        self._state = session.state
+        self._max_buffered = max_buffered
+        self._default: Optional[OwnedPort] = None
 
-    def _push(self, connection: Connection, timeout: Optional[float] = None) -> Operation[None]:
-        if not self._hold:
+    def _write_out(self, connection: Connection, timeout: Optional[float] = None) -> Operation[None]:
+        if not self._max_buffered:
             connection.write()
-        if len(connection.stream.output) > self._hold:
-            patience = max(timeout or 0, connection.info.send_timeout)
-            yield from connection.drain(self._hold, monotonic() + patience + GRACE)
+        if len(connection.stream.output) > self._max_buffered:
+            limit = max(timeout or 0, connection.info.send_timeout)
+            yield from connection.drain(self._max_buffered, monotonic() + limit + GRACE)
 
     # Messages
 
     def post(self, to: Address, value: Any, confirm: bool, timeout: Optional[float],
              bounce: Optional[AnyPort], optional: bool) -> Operation[None]:
-        connection = yield from self._session.ready()
+        connection = yield from self._session.require_connection()
         options: dict[str, Any] = {}
         if bounce is not None:
-            options["bounce"] = self._holdings.current(bounce)
+            options["bounce"] = self._state.current(bounce)
         if optional:
             options["optional"] = True
         yield from connection.send(POST, to, value, timeout, options, streamed=not confirm)
         if not confirm:
-            yield from self._push(connection, timeout)
+            yield from self._write_out(connection, timeout)
 
     def call(self, to: Address, value: Any, timeout: Optional[float]) -> Operation[Any]:
-        connection = yield from self._session.ready()
+        connection = yield from self._session.require_connection()
         return (yield from connection.send(CALL, to, value, timeout, {}))
 
     def receive(self, timeout: Optional[float]) -> Operation[Any]:
@@ -59,9 +59,9 @@ class Operations:
 
     def reply(self, message: Delivery, value: Any, error: Optional[dict[str, Any]] = None) -> Operation[None]:
         if message.is_call:
-            # On the call's own connection: another daemon may give the same number to another call.
+            # Reply on the call's own connection, since a later connection may reuse its number.
             message._connection.answer(message._call, error, value)
-            yield from self._push(message._connection)
+            yield from self._write_out(message._connection)
 
     def fail(self, message: Delivery, text: str, data: Any) -> Operation[None]:
         error = {"message": str(text).encode(errors="backslashreplace").decode()}
@@ -69,18 +69,18 @@ class Operations:
 
     # Ports and names
 
-    def open(self, label: Optional[str], inbox: Optional[Inbox] = None) -> Operation[OwnPort]:
-        connection = yield from self._session.ready()
+    def open(self, label: Optional[str], inbox: Optional[Inbox] = None) -> Operation[OwnedPort]:
+        connection = yield from self._session.require_connection()
         port = Port((yield from connection.request("open", {"label": label})))
-        own = OwnPort(port, label, self._session.inbox if inbox is None else inbox)
-        self._holdings.add(own)
-        self._session.inboxes.add(own.inbox)
-        return own
+        owned = OwnedPort(port, label, self._session.inbox if inbox is None else inbox)
+        self._state.add(owned)
+        self._session.inboxes.add(owned.inbox)
+        return owned
 
     def _port_or_default(self, port: Optional[AnyPort]) -> Operation[AnyPort]:
         if port is not None:
             return port
-        if not (self._default and self._holdings.find(self._default.port)):
+        if not (self._default and self._state.find(self._default.port)):
             before = self._default
             opened = yield from self.open(None)
             if self._default is before:
@@ -91,52 +91,52 @@ class Operations:
         return self._default.port
 
     def close_port(self, port: AnyPort) -> Operation[None]:
-        connection = yield from self._session.settled()
-        port = self._holdings.current(port)
-        if own := self._holdings.find(port):
-            self._holdings.remove(own)
+        connection = yield from self._session.try_connection()
+        port = self._state.current(port)
+        if owned := self._state.find(port):
+            self._state.remove(owned)
         if connection:
             yield from connection.request("close", {"port": port})
 
     def register(self, name: str, port: Optional[AnyPort], kind: Kind,
                  concurrency: Optional[int]) -> Operation[Port]:
         port = yield from self._port_or_default(port)
-        connection = yield from self._session.ready()
-        port = self._holdings.current(port)
-        own, how = self._holdings.find(port), {"kind": kind, "concurrency": concurrency}
+        connection = yield from self._session.require_connection()
+        port = self._state.current(port)
+        owned, options = self._state.find(port), {"kind": kind, "concurrency": concurrency}
 
-        def remember() -> None:
-            if own:
-                own.names[name] = how
+        def record() -> None:
+            if owned:
+                owned.names[name] = options
 
-        yield from connection.request("register", {"name": name, "port": port, **how}, on_success=remember)
+        yield from connection.request("register", {"name": name, "port": port, **options}, on_success=record)
         return Port(int(port))
 
     def unregister(self, name: str, port: Optional[AnyPort]) -> Operation[None]:
-        connection = yield from self._session.settled()
-        for own in self._holdings:
-            if port is None or int(port) in own.ids:
-                own.names.pop(name, None)
+        connection = yield from self._session.try_connection()
+        for owned in self._state:
+            if port is None or int(port) in owned.ids:
+                owned.names.pop(name, None)
         if connection:
             yield from connection.request(
-                "unregister", {"name": name, "port": None if port is None else self._holdings.current(port)})
+                "unregister", {"name": name, "port": None if port is None else self._state.current(port)})
 
     def lookup(self, name: str, wait: float) -> Operation[Port]:
         wait = seconds(wait, 0)
-        connection = yield from self._session.ready()
+        connection = yield from self._session.require_connection()
         return Port((yield from connection.request("lookup", {"name": name, "wait_ms": milliseconds(wait)},
                                                    wait + GRACE if wait else None)))
 
     def watch(self, target: Address, listener: Optional[AnyPort]) -> Operation[Port]:
         watched = (yield from self.lookup(target, 0)) if isinstance(target, str) else Port(int(target))
         listener = yield from self._port_or_default(listener)
-        connection = yield from self._session.ready()
-        own = self._holdings.find(listener)
-        # Noted first, since the notice that strikes it out can overtake the result.
-        watches = own.watched if own else set()
+        connection = yield from self._session.require_connection()
+        owned = self._state.find(listener)
+        # Record the watch first, since its `closed` notice may arrive before the result.
+        watches = owned.watched if owned else set()
         is_new = watched.id not in watches
         watches.add(watched.id)
-        listener = self._holdings.current(listener)
+        listener = self._state.current(listener)
         try:
             yield from connection.request("watch", {"port": watched, "listener": listener})
         except Error:
@@ -147,29 +147,29 @@ class Operations:
 
     def unwatch(self, port: AnyPort, listener: Optional[AnyPort]) -> Operation[None]:
         listener = yield from self._port_or_default(listener)
-        connection = yield from self._session.settled()
-        if own := self._holdings.find(listener):
-            own.watched.discard(int(port))
+        connection = yield from self._session.try_connection()
+        if owned := self._state.find(listener):
+            owned.watched.discard(int(port))
         if connection:
-            listener = self._holdings.current(listener)
+            listener = self._state.current(listener)
             yield from connection.request("unwatch", {"port": port, "listener": listener})
 
-    def stop_serving(self, own: OwnPort) -> Operation[None]:
+    def stop_serving(self, owned: OwnedPort) -> Operation[None]:
         """Closes the port of a `serve`. It raises nothing, so as not to hide why the serving ended."""
-        self._session.inboxes.discard(own.inbox)
+        self._session.inboxes.discard(owned.inbox)
         try:
-            yield from self.close_port(own.port)
+            yield from self.close_port(owned.port)
         except Error:
-            self._holdings.remove(own)
+            self._state.remove(owned)
 
     # The service
 
     def request(self, method: str, params: dict[str, Any], timeout: Optional[float]) -> Operation[Any]:
-        connection = yield from self._session.ready()
+        connection = yield from self._session.require_connection()
         return (yield from connection.request(method, params, seconds(timeout, math.inf)))
 
     def listing(self, method: str) -> Operation[list[dict[str, Any]]]:
-        connection = yield from self._session.ready()
+        connection = yield from self._session.require_connection()
         rows: list[dict[str, Any]] = []
         cursor = None
         while True:

@@ -1,4 +1,4 @@
-"""What `serve` does with a handler's outcome, in either form."""
+"""What `serve` does with a handler's outcome, in both clients."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from ._operations import Operations
 from ._waiting import Operation
 
 log = logging.getLogger("isoport")
-handling: ContextVar[Delivery] = ContextVar("isoport.handling")
+message_in_handler: ContextVar[Delivery] = ContextVar("isoport.handling")
 
-_LONGEST_TEXT = 1000  # Characters. With them an error fits in a frame, whatever message_size is.
+_MAX_ERROR_TEXT = 1000  # In characters. This much fits in a frame, whatever message_size is.
 
 
 def current_message() -> Delivery:
-    """In a handler of `serve`: the message in hand, with its `sender`, `name` and `missed`."""
+    """In a handler of `serve`: the message being handled, with its `sender`, `name` and `missed`."""
     try:
-        return handling.get()
+        return message_in_handler.get()
     except LookupError:
         raise RuntimeError("current_message() is for a handler that serve() is running") from None
 
@@ -34,9 +34,9 @@ def report_gap(name: str, still_held: bool, gap: Gap, on_gap: Optional[Callable[
         log.warning("reconnected, and serving %r again", name)
 
 
-def conclude(operations: Operations, message: Delivery, result: Any,
-             raised: Optional[BaseException]) -> Operation[None]:
-    """Answers a call. Logs a fault of the handler's, and any failure that has no caller to hear of it."""
+def send_outcome(operations: Operations, message: Delivery, result: Any,
+                 raised: Optional[BaseException]) -> Operation[None]:
+    """Answers a call. Logs an unexpected exception, and any failure that has no caller to report it to."""
     try:
         try:
             if raised is None:
@@ -47,8 +47,8 @@ def conclude(operations: Operations, message: Delivery, result: Any,
             raised = unsendable
         log.error("the handler for %r failed", message.name, exc_info=raised)
         text = f"{type(raised).__name__}: {raised}".removesuffix(": ")
-        yield from operations.fail(message, text[:_LONGEST_TEXT], None)
+        yield from operations.fail(message, text[:_MAX_ERROR_TEXT], None)
     except Disconnected:
-        pass  # The caller knows, and the next receive tells the server.
+        pass  # The call has failed already, and the next receive reports the loss.
     except Error as error:
         log.error("cannot answer a call to %r: %s", message.name, error)

@@ -1,8 +1,8 @@
 """Frames over a non-blocking Unix socket.
 
-A signal's handler, and so KeyboardInterrupt, can strike between any two steps of Python, but not inside a
-chain of built-in functions. Each system call is therefore chained, by `map`, to the change of buffer that
-records it, and every other change is one assignment. The stream stays whole wherever an exception strikes.
+A signal handler, and so KeyboardInterrupt, can run between any two bytecodes, but not inside a chain of
+built-in functions. So each system call is chained, by `map`, to the buffer update that records it, and every
+other update is one assignment. The stream then stays consistent wherever an exception is raised.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ class Stream:
         self.output = bytearray()
         self.queued = 0  # Bytes ever put in `output`.
         self._input = (bytearray(), 0)  # With the stream position of its first byte.
-        self.position = 0  # Of the next frame to handle.
+        self.position = 0  # The stream position of the next frame to handle.
         self.interrupted = False  # Whole frames may be waiting though the socket is not readable.
 
     def close(self) -> None:
@@ -82,7 +82,7 @@ class Stream:
         self.output += len(frame).to_bytes(_LENGTH_SIZE, "big") + frame
 
     def write(self) -> None:
-        """Writes what fits. A dead peer is left for `read` to find, after the last that it sent."""
+        """Writes what fits. A dead peer is left for `read` to find, after its last bytes."""
         if self.output:
             sent = map(self._socket.send, (self.output,), (socket.MSG_NOSIGNAL,))
             try:
@@ -91,7 +91,7 @@ class Stream:
                 pass
 
     def read(self, handle: Callable[[bytearray], None]) -> bool:
-        """Reads once, and handles each whole frame; after an interruption, one again. False at the end."""
+        """Reads once and handles each whole frame, repeating one if interrupted. Returns False at EOF."""
         self.interrupted = True
         buffer, base = self._input
         before = len(buffer)

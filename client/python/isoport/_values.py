@@ -53,7 +53,7 @@ Address = Union[str, Port, int]
 
 
 class _PairsAsDict(dict[Any, Any]):
-    """msgpack writes a nested map only for a dict, and asks a subclass for just these two."""
+    """msgpack writes a nested map only for a dict, and calls only these two methods of a subclass."""
 
     def __init__(self, pairs: list[tuple[Any, Any]]) -> None:
         self._pairs = pairs
@@ -128,7 +128,7 @@ def _decode(data: bytearray) -> Any:
 
 
 def decode_frame(data: bytearray) -> Any:
-    """The frame's elements. A message that cannot be decoded must cost neither its frame nor the stream."""
+    """The frame's elements. An element that cannot be decoded becomes `Packed`, and the rest is kept."""
     try:
         return _decode(data)
     except ValueError:

@@ -1,7 +1,7 @@
-"""How the core waits without knowing who runs it.
+"""Waiting, for code that is shared by the blocking and asyncio clients.
 
-An operation is a generator. Where it cannot go on, it yields a signal and a deadline, and the blocking or the
-asyncio client resumes it once the signal has fired or the deadline has passed, or sooner.
+An operation is a generator. When it must wait, it yields an `Event` and a deadline. A runner (see `_runners`)
+resumes it once the event has fired or the deadline has passed, and may resume it sooner.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Callable, Generator, Optional, TypeVar
 T = TypeVar("T")
 
 
-class Signal:
+class Event:
     __slots__ = ("listeners",)
 
     def __init__(self) -> None:
@@ -24,13 +24,13 @@ class Signal:
             self.listeners.pop()()
 
 
-Operation = Generator[tuple[Signal, float], None, T]
+Operation = Generator[tuple[Event, float], None, T]
 
 
-def until(condition: Callable[[], object], signal: Signal, deadline: float) -> Operation[bool]:
-    """False if the deadline came first. Even a deadline in the past gets one look at the socket."""
+def until(condition: Callable[[], object], event: Event, deadline: float) -> Operation[bool]:
+    """Returns False if the deadline came first. The socket is polled once even if it has passed."""
     while not condition():
-        yield signal, deadline
+        yield event, deadline
         if monotonic() >= deadline:
             return bool(condition())
     return True
@@ -45,5 +45,5 @@ def seconds(timeout: Optional[float], default: float) -> float:
 
 
 def milliseconds(timeout: float) -> int:
-    """As the protocol has it. More than a century counts as for ever."""
+    """Converts seconds to the protocol's timeout. More than a century counts as for ever, which is -1."""
     return -1 if timeout > 2 ** 32 else math.ceil(timeout * 1000)
