@@ -1,6 +1,6 @@
 /* libisoport: own ports, post, call and spawn through an isoportd on this machine.
  *
- * Errors    A function returns 0 or a negative ISO_E_* code, and iso_last_error gives the whole sentence.
+ * Errors    A function returns 0 or a negative ISO_E_* code, and iso_last_error gives its full text.
  * Threads   One thread uses a client at a time. Any thread may read or free a message.
  * Memory    Arguments are only borrowed for the call. Give an `iso_message **` result to iso_message_free,
  *           and a `char **` or `void **` result to free. After a failure each is NULL.
@@ -26,7 +26,7 @@ typedef struct iso_client iso_client;
 typedef struct iso_message iso_message;
 typedef uint64_t iso_port;       /* never 0 */
 typedef uint64_t iso_capability; /* never 0 */
-typedef uint64_t iso_ticket;     /* stands for a call or request in flight; never 0 */
+typedef uint64_t iso_ticket;     /* identifies a call or request in flight; never 0 */
 
 /* A timeout is milliseconds, or one of these. The default is the daemon's `send_timeout` for a post or a
  * flush, its `call_timeout` for a call or a request, no wait for a lookup, and for ever for a receive. */
@@ -40,20 +40,20 @@ ISO_EXPORT const char *iso_version(void);
 /* The code's name, such as "not_found". */
 ISO_EXPORT const char *iso_strerror(int code);
 
-/* Why the client's last failed function failed; valid until its next use. With NULL, the same for this
- * thread's last failed function that has no client: iso_connect, or a conversion. The text is UTF-8, and
- * may hold a peer's control characters. */
+/* The text of the client's last error, valid until the client's next use. With NULL, the text of this
+ * thread's last error in a function that takes no client: iso_connect, or a conversion. The text is UTF-8,
+ * and may hold a peer's control characters. */
 ISO_EXPORT const char *iso_last_error(const iso_client *client);
 
-/* The msgpack value that the callee sent with that failure, or NULL. Valid as long as the sentence. */
+/* The msgpack value that the callee sent with the last error, or NULL. Valid until the client's next use. */
 ISO_EXPORT const void *iso_last_error_data(const iso_client *client, size_t *size);
 
-/* After a failed call: false if the callee is known never to have seen it, so that a retry is safe. */
+/* After a failed call, returns false if the callee certainly never saw the call, so that a retry is safe. */
 ISO_EXPORT bool iso_last_error_delivered(const iso_client *client);
 
 /* ---- Connecting ---- */
 
-enum { ISO_RECONNECT = 1 }; /* see "Reconnecting", below */
+enum { ISO_RECONNECT = 1 }; /* see "Reconnecting" below */
 
 /* Start from ISO_OPTIONS_INIT. Its `size` lets later versions add fields. */
 typedef struct {
@@ -71,22 +71,22 @@ typedef struct {
  * iso_last_error(NULL). */
 ISO_EXPORT int iso_connect(iso_client **out, const iso_options *options);
 
-/* Sends what is buffered, closes the client's ports and frees it. Its messages stay valid. Takes NULL. */
+/* Sends buffered posts, closes the ports and frees `client`, which may be NULL. Messages stay valid. */
 ISO_EXPORT void iso_disconnect(iso_client *client);
 
-/* The library owns this, and later versions may add fields. */
+/* The library allocates this struct, and later versions may add fields. */
 typedef struct {
-    uint64_t id;                                 /* its handler id, as receivers see it; 0 in a gap */
+    uint64_t id;                                 /* as in iso_sender; 0 while reconnecting */
     const char *socket_path;                     /* where the daemon was found */
     uint64_t message_size, mailbox_size, window; /* the daemon's limits, in bytes */
     int send_timeout_ms, call_timeout_ms;        /* the daemon's defaults */
 } iso_connection_info;
 
-/* As the daemon told it when the client last connected. Valid until iso_disconnect. */
+/* What the daemon reported when the client last connected. Valid until iso_disconnect. */
 ISO_EXPORT const iso_connection_info *iso_connection(const iso_client *client);
 
-/* 0 unless the library has found the connection lost; it makes no system call to find out. In a gap it gives
- * the daemon's refusal of the latest attempt, such as ISO_E_DENIED, and otherwise ISO_E_DISCONNECTED. */
+/* Returns 0 unless the library has noticed a lost connection; it makes no system call. Otherwise returns the
+ * daemon's refusal of the latest reconnect attempt, such as ISO_E_DENIED, or ISO_E_DISCONNECTED. */
 ISO_EXPORT int iso_connection_status(iso_client *client);
 
 /* ---- Ports and names ---- */
@@ -97,19 +97,19 @@ ISO_EXPORT int iso_open_labelled(iso_client *client, const char *label, iso_port
 /* Also drops the port's messages that have not been received yet. */
 ISO_EXPORT int iso_close(iso_client *client, iso_port port);
 
-/* Each gives ISO_E_EXISTS if the name is of another kind, or if the port has it already. */
+/* These three return ISO_E_EXISTS if the name is of another kind, or if the port has the name already. */
 ISO_EXPORT int iso_register(iso_client *client, const char *name, iso_port port);
-/* The member with the least work gets each message. It is given at most `concurrency` calls that it has not
- * answered; 0 is no limit. */
+/* In a pool, each message goes to the member with the least work. The port gets at most `concurrency`
+ * unanswered calls; 0 is no limit. */
 ISO_EXPORT int iso_join_pool(iso_client *client, const char *name, iso_port port, unsigned concurrency);
 /* Every member of a topic gets each post, unless its mailbox is full: see iso_message_missed. */
 ISO_EXPORT int iso_subscribe(iso_client *client, const char *name, iso_port port);
 
 ISO_EXPORT int iso_unregister(iso_client *client, const char *name);
-/* Takes one port out of a pool or a topic. What was sent to it already still arrives. */
+/* Takes one port out of a pool or a topic. Messages that were sent to the port already still arrive. */
 ISO_EXPORT int iso_leave(iso_client *client, const char *name, iso_port port);
 
-/* ISO_E_NOT_FOUND if `wait_ms` is 0, and ISO_E_TIMEOUT after a wait. */
+/* Finds a name's port. If there is none, returns ISO_E_NOT_FOUND for a `wait_ms` of 0, or ISO_E_TIMEOUT. */
 ISO_EXPORT int iso_lookup(iso_client *client, const char *name, int wait_ms, iso_port *out);
 
 /* `listener`, a port of this client's, gets {"closed": port, "reason": text} once, when `port` closes. */
@@ -128,33 +128,33 @@ ISO_EXPORT iso_address iso_named(const char *name);
 /* ---- Posting ---- */
 
 enum {
-    ISO_MORE = 1,    /* may hold it until the next send without this flag, flush or wait */
-    ISO_CONFIRM = 2, /* waits until it is accepted or refused, and returns which */
+    ISO_MORE = 1,    /* the post may be buffered until a send without this flag, a flush or a wait */
+    ISO_CONFIRM = 2, /* waits until the daemon accepts or refuses the post, and returns which */
     ISO_NOWAIT = 4,  /* never waits for room in the receiver's mailbox */
     ISO_OPTIONAL = 8 /* a post to an absent name succeeds */
 };
 
-/* Without ISO_CONFIRM, 0 means that the post is on its way, and iso_flush reports a refusal.
- * ISO_E_TOO_LARGE and ISO_E_FULL mean that it will not arrive. */
+/* Without ISO_CONFIRM, 0 means only that the post was sent or buffered, and iso_flush reports a refusal.
+ * ISO_E_TOO_LARGE and ISO_E_FULL mean that the post will not arrive. */
 ISO_EXPORT int iso_post(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags);
 ISO_EXPORT int iso_post_json(iso_client *client, iso_address to, const char *json, unsigned flags);
 
-/* A post that waits `timeout_ms` for room. If its port closes first, `bounce`, a port of this client's or
- * 0 for none, gets {"to": port, "reason": code, "message": value}. */
+/* Like iso_post, but waits up to `timeout_ms` for room. If the receiving port closes first, `bounce`, a port
+ * of this client's or 0 for none, gets {"to": port, "reason": code, "message": value}. */
 ISO_EXPORT int iso_post_with(iso_client *client, iso_address to, const void *msgpack, size_t size,
                              unsigned flags, int timeout_ms, iso_port bounce);
 
-/* Waits until every earlier post is accepted or refused. Returns the first refusal of an unconfirmed post
- * that no flush has returned yet; the others up to here are only counted. */
+/* Waits until every earlier post is accepted or refused. Returns the first refusal that neither iso_post nor
+ * an earlier flush has returned. Further refusals up to this point are only counted, in iso_posts. */
 ISO_EXPORT int iso_flush(iso_client *client, int timeout_ms);
 
-/* Counts since iso_connect, as far as the daemon's answers have been read: they are complete after a
- * flush. A post that failed before it was sent is not among them. The library owns this, and later versions
- * may add fields. */
+/* Counts since iso_connect. They lag behind the daemon until a flush, and omit posts that failed before they
+ * were sent. The library allocates this struct, and later versions may add fields. */
 typedef struct {
     uint64_t sent, accepted, refused;
-    uint64_t first_refused; /* which post, from 1, iso_flush reports next or else reported last; or 0 */
-    uint64_t unconfirmed;   /* neither accepted nor refused when a gap began: they may not have arrived */
+    uint64_t
+        first_refused;    /* the post, counting from 1, that iso_flush reports next or last reported; or 0 */
+    uint64_t unconfirmed; /* in flight when a connection was lost, so they may not have arrived */
 } iso_post_counts;
 
 /* Makes no system call. Valid until iso_disconnect, and kept up to date. */
@@ -169,24 +169,23 @@ ISO_EXPORT int iso_call(iso_client *client, iso_address to, const void *msgpack,
 ISO_EXPORT int iso_call_json(iso_client *client, iso_address to, const char *json, int timeout_ms,
                              char **reply);
 
-/* Starts a call without waiting for its reply; `flags` is 0 or ISO_MORE. Unless the connection is lost for
- * good, it ends exactly once: in iso_wait, or as an ISO_RESULT message from iso_receive, whichever is first.
- */
+/* Starts a call without waiting; `flags` is 0 or ISO_MORE. Unless the connection is lost for good, the result
+ * comes exactly once: from iso_wait, or as an ISO_RESULT message from iso_receive, whichever is first. */
 ISO_EXPORT int iso_call_start(iso_client *client, iso_address to, const void *msgpack, size_t size,
                               unsigned flags, int timeout_ms, iso_ticket *out);
 
-/* Waits for the end of one call or request in flight, and returns as iso_call does. */
+/* Waits for the result of one call or request in flight, and returns as iso_call does. */
 ISO_EXPORT int iso_wait(iso_client *client, iso_ticket ticket, iso_message **reply);
 
 /* ---- Receiving and replying ---- */
 
-/* The next message for any of the client's ports, or the end of a call in flight. ISO_E_TIMEOUT if there is
- * none in time; 0 does not wait. ISO_E_DISCONNECTED comes only after everything that had arrived, and never
- * with ISO_RECONNECT. */
+/* Gets the next message for any of the client's ports, or the result of a call in flight. ISO_E_TIMEOUT if
+ * none comes in time; 0 does not wait. ISO_E_DISCONNECTED comes only after every message that had arrived,
+ * and never with ISO_RECONNECT. */
 ISO_EXPORT int iso_receive(iso_client *client, int timeout_ms, iso_message **out);
 
-/* Answers a call, once. The message must still be freed. After ISO_E_INVALID or ISO_E_TOO_LARGE for the
- * value, the call is still open. */
+/* Answers a call, once. The message must still be freed. If the value is refused with ISO_E_INVALID or
+ * ISO_E_TOO_LARGE, the call can still be answered. */
 ISO_EXPORT int iso_reply(iso_client *client, const iso_message *call, const void *msgpack, size_t size);
 ISO_EXPORT int iso_reply_json(iso_client *client, const iso_message *call, const char *json);
 /* Fails a call: the caller gets ISO_E_FAILED with `text`, and with the msgpack `data` unless it is NULL. */
@@ -205,31 +204,31 @@ typedef struct {
 
 /* The msgpack value; `size` may be NULL. For a failed result: the callee's data, or NULL. */
 ISO_EXPORT const void *iso_message_data(const iso_message *message, size_t *size);
-/* The same as one line of JSON. */
+/* The message's value as one line of JSON. */
 ISO_EXPORT int iso_message_json(const iso_message *message, char **json);
 ISO_EXPORT iso_kind iso_message_kind(const iso_message *message);
 ISO_EXPORT bool iso_message_is_call(const iso_message *message);
 
-/* Of a post or a call: the port that it came to, who sent it, and the name that they addressed or NULL. */
+/* For a post or a call: the receiving port, the sender, and the name that the sender addressed or NULL. */
 ISO_EXPORT iso_port iso_message_port(const iso_message *message);
 ISO_EXPORT iso_sender iso_message_sender(const iso_message *message);
 ISO_EXPORT const char *iso_message_name(const iso_message *message);
-/* How many of the topic's posts before this one were left out, because the client's mailbox was full. */
+/* How many of the topic's posts just before this one were dropped because the client's mailbox was full. */
 ISO_EXPORT uint64_t iso_message_missed(const iso_message *message);
 
-/* Of a result: its ticket, 0 or its error code, the error's sentence or NULL, and what
- * iso_last_error_delivered would say. */
+/* For an ISO_RESULT message: its ticket, 0 or its error code, the error's text or NULL, and false if the
+ * callee certainly never saw the call. */
 ISO_EXPORT iso_ticket iso_message_ticket(const iso_message *message);
 ISO_EXPORT int iso_message_status(const iso_message *message);
 ISO_EXPORT const char *iso_message_error(const iso_message *message);
 ISO_EXPORT bool iso_message_delivered(const iso_message *message);
 
-/* Freeing a call that has not been answered fails it. Safe after iso_disconnect. Takes NULL. */
+/* Freeing an unanswered call fails that call. Safe after iso_disconnect. `message` may be NULL. */
 ISO_EXPORT void iso_message_free(iso_message *message);
 
 /* ---- Reconnecting ----
- * With ISO_RECONNECT, a lost connection begins a gap. Calls and requests in flight end with
- * ISO_E_DISCONNECTED, and new sends fail with it. Whenever the program receives or sends, the library tries
+ * With ISO_RECONNECT, a lost connection begins a period called a gap. Calls and requests in flight end with
+ * ISO_E_DISCONNECTED, as do new sends. Whenever the program receives or sends, the library tries
  * the same socket again, with a back-off of up to a second. It opens the client's ports again, under new ids,
  * and restores their names, pools, topics and watches. Then iso_receive gives a message of kind
  * ISO_RECONNECTED, after all that came before the gap and ahead of all that came since. */
@@ -238,7 +237,7 @@ typedef struct {
     iso_port before, after; /* `after` is 0 if the daemon refused to open it */
 } iso_port_change;
 
-/* The library does not ask for it again. */
+/* A name that the daemon refused to restore. The library does not ask for it again. */
 typedef struct {
     const char *name;
     iso_port port; /* the new id of the port that had it */
@@ -246,19 +245,19 @@ typedef struct {
     const char *error;
 } iso_lost_name;
 
-/* Later versions may add fields. */
+/* What changed during a gap. Later versions may add fields. */
 typedef struct {
     const char *reason; /* why the connection was lost */
     uint64_t duration_ms;
-    uint64_t unconfirmed_posts; /* the client's own, which may not have arrived; none is sent again */
+    uint64_t unconfirmed_posts; /* the client's posts that may not have arrived; none is sent again */
     const iso_port_change *ports;
     size_t port_count;
     const iso_lost_name *lost_names;
     size_t lost_name_count;
-    size_t lost_watches; /* how many the daemon refused */
+    size_t lost_watches; /* how many watches the daemon refused to restore */
 } iso_gap;
 
-/* Of an ISO_RECONNECTED message, and valid as long; NULL for any other. */
+/* The details of an ISO_RECONNECTED message, valid until it is freed. NULL for any other message. */
 ISO_EXPORT const iso_gap *iso_message_gap(const iso_message *message);
 /* The new id of one of the client's ports. Any other id comes back unchanged. */
 ISO_EXPORT iso_port iso_gap_port(const iso_gap *gap, iso_port before);
@@ -267,11 +266,11 @@ ISO_EXPORT iso_port iso_gap_port(const iso_gap *gap, iso_port before);
 
 /* `json` holds exactly one value in `json_size` bytes, and needs no NUL. An error has its line and column. */
 ISO_EXPORT int iso_json_to_msgpack(const char *json, size_t json_size, void **msgpack, size_t *size);
-/* Gives one line, with a NUL and without a line end. */
+/* The JSON is one NUL-terminated line, without a newline. */
 ISO_EXPORT int iso_msgpack_to_json(const void *msgpack, size_t size, char **json);
 
-/* A port or a capability as a msgpack value: a message by itself, or a part of one. The unpackers read the
- * value at the start of `msgpack`, and give ISO_E_INVALID if it is of another type. */
+/* These encode a port or a capability as a msgpack value, to be a message or part of one. The unpackers read
+ * the value at the start of `msgpack`, and return ISO_E_INVALID if it is of another type. */
 enum { ISO_PACKED_SIZE = 10 };
 ISO_EXPORT void iso_pack_port(iso_port port, uint8_t out[ISO_PACKED_SIZE]);
 ISO_EXPORT void iso_pack_capability(iso_capability capability, uint8_t out[ISO_PACKED_SIZE]);
@@ -284,21 +283,21 @@ ISO_EXPORT int iso_unpack_capability(const void *msgpack, size_t size, iso_capab
 
 /* The descriptor to poll, or an error code. It never changes. Do not read, write or close it. */
 ISO_EXPORT int iso_poll_descriptor(iso_client *client);
-/* The poll(2) events to wait for. They never change either. */
+/* The poll(2) events to wait for. They never change. */
 ISO_EXPORT short iso_poll_events(const iso_client *client);
-/* Sends what it can of what is buffered, and says how long the loop may sleep: milliseconds, -1 for ever, or
- * 0 if iso_receive has something to report already. */
+/* Writes buffered output without blocking, and returns how long the loop may sleep: milliseconds, -1 for
+ * ever, or 0 if iso_receive has something to report already. */
 ISO_EXPORT int iso_poll_timeout(iso_client *client);
 
 /* ---- Any service method ---- */
 
-/* `params` is a msgpack map, or NULL for none. `result` may be NULL. The timeout is only how long the
- * library waits. `hello` and `throttle` are the library's own. */
+/* Calls a method of the daemon. `params` is a msgpack map, or NULL for none. `result` may be NULL. The
+ * timeout only limits the library's wait. The methods `hello` and `throttle` are reserved for the library. */
 ISO_EXPORT int iso_request(iso_client *client, const char *method, const void *params, size_t size,
                            int timeout_ms, iso_message **result);
 ISO_EXPORT int iso_request_json(iso_client *client, const char *method, const char *params, int timeout_ms,
                                 char **result);
-/* Ends as a call from iso_call_start does. */
+/* Starts a request without waiting. Its result comes in the same ways as that of iso_call_start. */
 ISO_EXPORT int iso_request_start(iso_client *client, const char *method, const void *params, size_t size,
                                  int timeout_ms, iso_ticket *out);
 
@@ -314,7 +313,7 @@ typedef struct {
 
 enum {
     ISO_SPAWN_PAUSED = 1,           /* starts paused, with its pause capability as the token */
-    ISO_SPAWN_ERRORS_NOT_FATAL = 2, /* outlives its uncaught errors */
+    ISO_SPAWN_ERRORS_NOT_FATAL = 2, /* an uncaught error does not end the isolate */
     ISO_SPAWN_LINKED = 4,           /* ends when this client disconnects */
     ISO_SPAWN_NOWAIT = 8,           /* returns once the script is compiled */
     ISO_SPAWN_GRANT_INSPECT = 16,   /* is granted `inspect` */
@@ -329,38 +328,39 @@ typedef struct {
     const void *message; /* the script's argument, as msgpack */
     size_t message_size;
     const char *name;  /* for listings and the log; default: the file's name */
-    uint64_t memory;   /* its limit, in bytes */
-    iso_port on_exit;  /* gets nil when it has ended */
+    uint64_t memory;   /* the isolate's memory limit, in bytes */
+    iso_port on_exit;  /* gets nil when the isolate has ended */
     iso_port on_error; /* gets [error, traceback] for each uncaught error */
     iso_port console;  /* gets {"print": bin}, {"error", "traceback", "isolate"} and last {"exit": reason} for
-                          it and its descendants, which all end when it ends or this port closes */
+                          the isolate and its descendants, which all end with it or with this port */
     unsigned flags;    /* ISO_SPAWN_* */
     int timeout_ms;    /* how long to wait for the result; 0: for ever */
-    /* What it is granted; each list ends with NULL. A relative folder starts at the working directory. */
+    /* The isolate's grants. Each list ends with NULL. A relative folder starts at the working directory. */
     const char *const *grant_listen, *const *grant_connect, *const *grant_files;
 } iso_spawn_options;
 #define ISO_SPAWN_OPTIONS_INIT \
     { sizeof(iso_spawn_options), NULL, 0, NULL, 0, NULL, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL }
 
-/* Starts a script, and returns when its entry has returned or first suspends. A relative path starts at the
- * working directory. ISO_E_INVALID if it does not compile, ISO_E_FAILED if the entry raises. `options` and
- * `out` may be NULL. */
+/* Starts a script, and returns when its top-level code has returned or first suspends. A relative path starts
+ * at the working directory. ISO_E_INVALID if the script does not compile, ISO_E_FAILED if it raises an error.
+ * `options` and `out` may be NULL. */
 ISO_EXPORT int iso_spawn(iso_client *client, const char *path, const iso_spawn_options *options,
                          iso_isolate *out);
 
-/* ISO_E_NOT_FOUND if there is none, ISO_E_INVALID if several have the name. */
+/* These get a running isolate's handle. ISO_E_NOT_FOUND if none matches, ISO_E_INVALID if several do. */
 ISO_EXPORT int iso_isolate_by_id(iso_client *client, uint64_t id, iso_isolate *out);
 ISO_EXPORT int iso_isolate_by_name(iso_client *client, const char *name, iso_isolate *out);
 
 typedef enum { ISO_BEFORE_NEXT_EVENT, ISO_IMMEDIATE } iso_priority;
 
-/* An isolate is paused while it holds any token. `token` 0 makes a new one; `out`, unless NULL, gets it. */
+/* Pauses an isolate until `token` is resumed. `token` 0 makes a new one; `out`, unless NULL, gets it. */
 ISO_EXPORT int iso_pause(iso_client *client, const iso_isolate *isolate, iso_capability token,
                          iso_capability *out);
-/* `token` 0 takes back every token. */
+/* Removes a pause token, or every token for 0. The isolate runs again once it holds no token. */
 ISO_EXPORT int iso_resume(iso_client *client, const iso_isolate *isolate, iso_capability token);
 
-/* These two return at once. To learn when it is gone, add an exit listener or watch its control port. */
+/* iso_kill ends an isolate, and iso_stop lets it finish its queued messages first. Both return at once. To
+ * learn when the isolate is gone, add an exit listener or watch its control port. */
 ISO_EXPORT int iso_kill(iso_client *client, const iso_isolate *isolate, iso_priority priority);
 ISO_EXPORT int iso_stop(iso_client *client, const iso_isolate *isolate);
 

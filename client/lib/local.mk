@@ -1,34 +1,34 @@
 include_HEADERS += client/lib/isoport.h
 
+# Each folder includes only those before it: transport (bytes), frame (the protocol), session, api.
 noinst_LTLIBRARIES += client/lib/libparts.la
 client_lib_libparts_la_SOURCES = \
-	client/lib/client.c client/lib/client.h \
-	client/lib/connect.c \
-	client/lib/deadline.h \
-	client/lib/flow.c client/lib/flow.h \
-	client/lib/fork_guard.c client/lib/fork_guard.h \
-	client/lib/gap.c client/lib/gap.h \
-	client/lib/greeting.c client/lib/greeting.h \
-	client/lib/holdings.c client/lib/holdings.h \
-	client/lib/ids.h \
-	client/lib/inbox.c client/lib/inbox.h \
-	client/lib/input.c client/lib/input.h \
-	client/lib/isolate.c \
-	client/lib/link.c client/lib/link.h \
-	client/lib/message.c client/lib/message.h \
-	client/lib/options.h \
-	client/lib/output.c client/lib/output.h \
-	client/lib/ports.c \
-	client/lib/pump.c client/lib/pump.h \
-	client/lib/receive.c \
-	client/lib/reconnect.c client/lib/reconnect.h \
-	client/lib/request.c client/lib/request.h \
-	client/lib/rings.c client/lib/rings.h \
-	client/lib/send.c \
-	client/lib/tickets.c client/lib/tickets.h \
-	client/lib/transport.c client/lib/transport.h \
-	client/lib/upgrade.c client/lib/upgrade.h \
-	client/lib/values.c
+	client/lib/transport/connection.c client/lib/transport/connection.h \
+	client/lib/transport/deadline.h \
+	client/lib/transport/fork_guard.c client/lib/transport/fork_guard.h \
+	client/lib/transport/transport.c client/lib/transport/transport.h \
+	client/lib/frame/flow.c client/lib/frame/flow.h \
+	client/lib/frame/frame_id.h \
+	client/lib/frame/inbox.h \
+	client/lib/frame/input.c client/lib/frame/input.h \
+	client/lib/frame/message.c client/lib/frame/message.h \
+	client/lib/frame/output.c client/lib/frame/output.h \
+	client/lib/frame/params.c client/lib/frame/params.h \
+	client/lib/frame/tickets.c client/lib/frame/tickets.h \
+	client/lib/session/client.c client/lib/session/client.h \
+	client/lib/session/dispatch.c client/lib/session/dispatch.h \
+	client/lib/session/io.c client/lib/session/io.h \
+	client/lib/session/reconnect.c client/lib/session/reconnect.h \
+	client/lib/session/restore.c client/lib/session/restore.h \
+	client/lib/session/session_state.c client/lib/session/session_state.h \
+	client/lib/api/connect.c \
+	client/lib/api/isolate.c \
+	client/lib/api/options.h \
+	client/lib/api/ports.c \
+	client/lib/api/receive.c \
+	client/lib/api/request.c client/lib/api/request.h \
+	client/lib/api/send.c \
+	client/lib/api/values.c
 
 # Hidden visibility does nothing for a static archive, where a name such as buffer_grow would clash with the
 # program's own. So both libraries are made of one object, in which only iso_* is global.

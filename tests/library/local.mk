@@ -18,7 +18,7 @@ tests_library_library_tests_SOURCES = \
 	tests/library/test_rings.c \
 	tests/library/test_values.c
 tests_library_library_tests_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS) $(CJSON_CFLAGS)
-# Linked statically, so that the library's connect goes through the fence in rig.c.
+# Linked statically, so that the library's connect goes through the wrapper in rig.c.
 tests_library_library_tests_LDFLAGS = -static -Wl,--wrap=connect
 tests_library_library_tests_LDADD = client/lib/libisoport.la $(CHECK_LIBS) $(CJSON_LIBS)
 

@@ -24,8 +24,8 @@ static iso_message *messages[MOST_KEPT];
 static void *memories[MOST_KEPT];
 static size_t client_count, message_count, memory_count;
 
-/* The fence: to the library, no socket exists outside the test's folder. Otherwise a test of the default
- * paths could reach the machine's own daemon. */
+/* Wraps connect(2), so that the library finds no socket outside the test's folder. Otherwise a test of the
+ * default paths could reach the machine's own daemon. */
 int __real_connect(int descriptor, const struct sockaddr *address, socklen_t size);
 int __wrap_connect(int descriptor, const struct sockaddr *address, socklen_t size) {
     rig_connects++;
@@ -79,7 +79,7 @@ void check_status(const char *file, int line, const iso_client *client, int stat
 int receive_after_round_trip(iso_client *client) {
     iso_message *message;
     assert_ok(client, iso_request(client, "status", NULL, 0, ISO_DEFAULT, NULL));
-    int status = iso_receive(client, BRIEF_MS, &message);
+    int status = iso_receive(client, SHORT_WAIT_MS, &message);
     iso_message_free(message);
     return status;
 }
@@ -126,9 +126,9 @@ pid_t start_daemon(const char *limit, ...) {
                              "--limit",
                              "memory=512MiB",
                              "--limit",
-                             text_of("send_timeout=%dms", PATIENCE_MS),
+                             text_of("send_timeout=%dms", LONG_WAIT_MS),
                              "--limit",
-                             text_of("call_timeout=%dms", PATIENCE_MS)};
+                             text_of("call_timeout=%dms", LONG_WAIT_MS)};
     va_list limits;
     va_start(limits, limit);
     for (size_t count = 9; limit; limit = va_arg(limits, const char *)) {
@@ -174,7 +174,7 @@ static void serve_echo(void *unused) {
 void start_echo(void) {
     iso_client *client = new_client();
     echo_pid = start_child(serve_echo, NULL);
-    assert_ok(client, iso_lookup(client, "echo", PATIENCE_MS, &(iso_port){0}));
+    assert_ok(client, iso_lookup(client, "echo", LONG_WAIT_MS, &(iso_port){0}));
     drop_client(client);
 }
 
@@ -223,7 +223,7 @@ iso_ticket start_call(iso_client *client, iso_address to, const char *json, int 
 
 iso_message *next_message(iso_client *client) {
     iso_message *message;
-    assert_ok(client, iso_receive(client, PATIENCE_MS, &message));
+    assert_ok(client, iso_receive(client, LONG_WAIT_MS, &message));
     return keep_message(message);
 }
 

@@ -12,15 +12,15 @@
 #include <unistd.h>
 
 enum {
-    PATIENCE_MS = 30000, /* for what is sure to happen; also the daemon's default timeouts */
-    BRIEF_MS = 20,       /* for what is sure not to */
+    LONG_WAIT_MS = 30000, /* for an event that must happen; also the daemon's default timeouts */
+    SHORT_WAIT_MS = 20,   /* for an event that must not happen */
     KIB = 1024,
     MIB = 1024 * KIB,
 };
 
 extern const char *rig_root;
 extern char rig_folder[], rig_socket[];
-extern unsigned rig_connects; /* the calls of connect(2) that came to the fence in rig.c */
+extern unsigned rig_connects; /* how often the library has called connect(2) */
 
 void rig_set_up(void);
 void rig_tear_down(void);
@@ -78,7 +78,7 @@ void start_echo(void);
 
 iso_client *new_client(void);
 iso_client *new_reconnecting_client(void);
-/* Disconnects one of those before the test ends. */
+/* Disconnects a client from new_client or new_reconnecting_client before the test ends. */
 void drop_client(iso_client *client);
 
 /* Registers the port too, unless `name` is NULL. */

@@ -22,7 +22,7 @@ static const iso_message *reply_to(iso_ticket ticket) {
 /* A call that the test frees itself. */
 static iso_message *take_call(void) {
     iso_message *call;
-    assert_ok(callee, iso_receive(callee, PATIENCE_MS, &call));
+    assert_ok(callee, iso_receive(callee, LONG_WAIT_MS, &call));
     return call;
 }
 
@@ -36,7 +36,7 @@ START_TEST(a_call_gives_its_reply_and_keeps_what_else_arrives) {
     char *json;
     assert_ok(client, iso_call_json(client, iso_named("echo"), "{\"a\": 1.0}", ISO_FOREVER, &json));
     ck_assert_str_eq(keep(json), "{\"a\":1.0}");
-    assert_ok(client, iso_call(client, iso_named("echo"), NIL, PATIENCE_MS, NULL));
+    assert_ok(client, iso_call(client, iso_named("echo"), NIL, LONG_WAIT_MS, NULL));
     assert_next(client, "\"meanwhile\"");
 }
 END_TEST
@@ -134,10 +134,10 @@ START_TEST(a_late_reply_does_not_answer_the_next_call) {
     iso_client *client = new_client();
     pid_t child = start_child(answer_both_once_the_second_comes, NULL);
     iso_port port;
-    assert_ok(client, iso_lookup(client, "slow", PATIENCE_MS, &port));
+    assert_ok(client, iso_lookup(client, "slow", LONG_WAIT_MS, &port));
     do /* on a busy machine, A may expire before it is delivered */
-        assert_fails(client, iso_call_json(client, iso_to(port), "\"A\"", 5 * BRIEF_MS, NULL), ISO_E_TIMEOUT,
-                     "");
+        assert_fails(client, iso_call_json(client, iso_to(port), "\"A\"", 5 * SHORT_WAIT_MS, NULL),
+                     ISO_E_TIMEOUT, "");
     while (!iso_last_error_delivered(client));
     char *reply;
     assert_ok(client, iso_call_json(client, iso_to(port), "\"B\"", ISO_DEFAULT, &reply));
@@ -263,7 +263,7 @@ static void hold_calls(void) {
 static void receive_failures(void) {
     for (size_t index = 0; index < DROPPED_CALLS; index++) {
         iso_message *result;
-        assert_ok(caller, iso_receive(caller, PATIENCE_MS, &result));
+        assert_ok(caller, iso_receive(caller, LONG_WAIT_MS, &result));
         require(iso_message_status(result) == ISO_E_FAILED);
         iso_message_free(result);
     }

@@ -19,7 +19,7 @@ static int try_path(const char *path) {
     return try_connect(&options);
 }
 
-/* Leaves the library to its default paths, once it is sure that the fence keeps it from the system's. */
+/* Makes the library use its default paths, after checking that rig.c hides the system's socket. */
 static void use_default_paths(void) {
     unsigned before = rig_connects;
     try_path(rig_socket);
@@ -157,8 +157,8 @@ END_TEST
 
 START_TEST(a_wait_for_no_daemon_ends_and_a_refusal_ends_it_at_once) {
     int64_t start = now_ms();
-    assert_fails(NULL, try_waiting(BRIEF_MS), ISO_E_DISCONNECTED, "no daemon");
-    require(now_ms() - start >= BRIEF_MS);
+    assert_fails(NULL, try_waiting(SHORT_WAIT_MS), ISO_E_DISCONNECTED, "no daemon");
+    require(now_ms() - start >= SHORT_WAIT_MS);
     assert_fails(NULL, try_waiting(ISO_DEFAULT), ISO_E_DISCONNECTED, "no daemon");
     assert_fails(NULL, try_waiting(-3), ISO_E_INVALID, "wait_ms");
     start_daemon("clients=1", NULL);
@@ -217,10 +217,12 @@ START_TEST(a_frozen_daemon_gives_timeouts_and_the_client_outlives_them) {
     start_echo();
     iso_client *client = new_client();
     freeze_daemon();
-    assert_fails(client, iso_request(client, "status", NULL, 0, BRIEF_MS, NULL), ISO_E_TIMEOUT, "not answer");
-    assert_fails(client, iso_flush(client, BRIEF_MS), ISO_E_TIMEOUT, "flush again");
-    iso_ticket ticket = start_call(client, iso_named("echo"), "1", BRIEF_MS);
-    assert_fails(client, iso_call_json(client, iso_named("echo"), "2", BRIEF_MS, NULL), ISO_E_TIMEOUT, "");
+    assert_fails(client, iso_request(client, "status", NULL, 0, SHORT_WAIT_MS, NULL), ISO_E_TIMEOUT,
+                 "not answer");
+    assert_fails(client, iso_flush(client, SHORT_WAIT_MS), ISO_E_TIMEOUT, "flush again");
+    iso_ticket ticket = start_call(client, iso_named("echo"), "1", SHORT_WAIT_MS);
+    assert_fails(client, iso_call_json(client, iso_named("echo"), "2", SHORT_WAIT_MS, NULL), ISO_E_TIMEOUT,
+                 "");
     ck_assert(iso_last_error_delivered(client));
     assert_fails(client, iso_wait(client, ticket, NULL), ISO_E_TIMEOUT, "not answer");
     thaw_daemon();

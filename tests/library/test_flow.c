@@ -27,7 +27,7 @@ static void receive_in_order(iso_client *client, uint64_t count, size_t size) {
     for (uint64_t number = 0; number < count; number++) {
         iso_message *message;
         size_t received_size;
-        assert_ok(client, iso_receive(client, PATIENCE_MS, &message));
+        assert_ok(client, iso_receive(client, LONG_WAIT_MS, &message));
         iso_message_data(message, &received_size);
         require(received_size == size && blob_number(message) == number);
         iso_message_free(message);
@@ -107,13 +107,14 @@ struct side {
     const char *own, *other;
 };
 
-/* Receives only when a post is refused with `full`, and so must see all of the other side's in the end. */
+/* Posts, and receives only when a post is refused with `full`. It must still get all of the other side's
+ * posts. */
 static void flood(void *argument) {
     const struct side *side = argument;
     iso_client *client = new_client();
     iso_port other;
     new_port(client, side->own);
-    assert_ok(client, iso_lookup(client, side->other, PATIENCE_MS, &other));
+    assert_ok(client, iso_lookup(client, side->other, LONG_WAIT_MS, &other));
     uint8_t *blob = new_blob(BLOB_SIZE);
     for (uint64_t sent = 0, received = 0; sent < FLOOD_POSTS || received < FLOOD_POSTS;) {
         blob_set_number(blob, sent);
@@ -124,7 +125,7 @@ static void flood(void *argument) {
         }
         assert_fails(client, status, ISO_E_FULL, "");
         iso_message *message;
-        assert_ok(client, iso_receive(client, PATIENCE_MS, &message));
+        assert_ok(client, iso_receive(client, LONG_WAIT_MS, &message));
         do {
             require(blob_number(message) == received++);
             iso_message_free(message);
@@ -186,7 +187,7 @@ START_TEST(replies_and_requests_get_through_while_posts_wait_for_room) {
     iso_ticket ticket = start_call(caller, iso_to(new_port(client, NULL)), "1", ISO_DEFAULT);
     iso_message *call = next_message(client);
 
-    /* The window takes these, and then is shut. */
+    /* These posts fill the window. */
     uint8_t *blob = new_blob(BLOB_SIZE);
     uint64_t before = iso_posts(client)->accepted, count = iso_connection(client)->window / BLOB_SIZE;
     assert_ok(client, iso_flush(client, ISO_DEFAULT));
@@ -195,11 +196,12 @@ START_TEST(replies_and_requests_get_through_while_posts_wait_for_room) {
         assert_ok(client, iso_post(client, iso_named("sink"), blob, BLOB_SIZE, 0));
     int status = 0;
     while (!status)
-        status = iso_post_with(client, iso_named("sink"), blob, BLOB_SIZE, 0, BRIEF_MS, 0);
+        status = iso_post_with(client, iso_named("sink"), blob, BLOB_SIZE, 0, SHORT_WAIT_MS, 0);
     assert_fails(client, status, ISO_E_FULL, "still waiting for room");
-    assert_fails(client, iso_call(client, iso_named("sink"), NIL, BRIEF_MS, NULL), ISO_E_TIMEOUT, "not sent");
+    assert_fails(client, iso_call(client, iso_named("sink"), NIL, SHORT_WAIT_MS, NULL), ISO_E_TIMEOUT,
+                 "not sent");
     ck_assert(!iso_last_error_delivered(client));
-    assert_fails(client, iso_flush(client, BRIEF_MS), ISO_E_TIMEOUT, "flush again");
+    assert_fails(client, iso_flush(client, SHORT_WAIT_MS), ISO_E_TIMEOUT, "flush again");
 
     assert_ok(client, iso_reply_json(client, call, "2"));
     assert_ok(caller, iso_wait(caller, ticket, NULL));
@@ -215,9 +217,10 @@ START_TEST(a_post_waits_for_room_as_long_as_it_is_told) {
     spawn_full_sink(client);
     uint8_t *blob = new_blob(BLOB_SIZE);
     int64_t start = now_ms();
-    assert_fails(client, iso_post_with(client, iso_named("sink"), blob, BLOB_SIZE, ISO_CONFIRM, BRIEF_MS, 0),
+    assert_fails(client,
+                 iso_post_with(client, iso_named("sink"), blob, BLOB_SIZE, ISO_CONFIRM, SHORT_WAIT_MS, 0),
                  ISO_E_FULL, "mailbox_size");
-    ck_assert_int_ge(now_ms() - start, BRIEF_MS);
+    ck_assert_int_ge(now_ms() - start, SHORT_WAIT_MS);
 }
 END_TEST
 
@@ -226,7 +229,7 @@ START_TEST(a_flush_returns_the_earliest_post_refused_though_it_was_refused_last)
     iso_client *client = new_client();
     spawn_full_sink(client);
     assert_ok(client, iso_post_with(client, iso_named("sink"), new_blob(BLOB_SIZE), BLOB_SIZE, ISO_MORE,
-                                    BRIEF_MS, 0));
+                                    SHORT_WAIT_MS, 0));
     uint64_t earliest = iso_posts(client)->sent;
     assert_ok(client, iso_post(client, iso_named("nobody"), NIL, 0));
     assert_fails(client, iso_flush(client, ISO_DEFAULT), ISO_E_FULL, "mailbox_size");

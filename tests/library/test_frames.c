@@ -71,7 +71,7 @@ START_TEST(what_a_later_daemon_may_add_is_ignored) {
     ck_assert_str_eq(iso_message_name(message), "n");
     iso_sender sender = iso_message_sender(message);
     ck_assert(sender.id == 3 && sender.uid == -1 && sender.pid == -1);
-    assert_fails(client, iso_request(client, "status", NULL, 0, PATIENCE_MS, NULL), ISO_E_FAILED, "why");
+    assert_fails(client, iso_request(client, "status", NULL, 0, LONG_WAIT_MS, NULL), ISO_E_FAILED, "why");
     iso_disconnect(client);
     assert_child_succeeds(peer);
 }
@@ -93,7 +93,7 @@ static void assert_ends_the_connection(struct script *script) {
     iso_client *client;
     iso_message *message;
     assert_ok(NULL, iso_connect(&client, NULL));
-    assert_fails(client, iso_receive(client, PATIENCE_MS, &message), ISO_E_DISCONNECTED, "not isoport's");
+    assert_fails(client, iso_receive(client, LONG_WAIT_MS, &message), ISO_E_DISCONNECTED, "not isoport's");
     assert_child_succeeds(peer);
     iso_disconnect(client);
 }
@@ -141,7 +141,7 @@ START_TEST(a_fatal_result_says_why_the_connection_is_lost) {
     pid_t peer = start_peer(&script);
     iso_client *client;
     assert_ok(NULL, iso_connect(&client, NULL));
-    assert_fails(client, iso_request(client, "status", NULL, 0, PATIENCE_MS, NULL), ISO_E_DISCONNECTED,
+    assert_fails(client, iso_request(client, "status", NULL, 0, LONG_WAIT_MS, NULL), ISO_E_DISCONNECTED,
                  "is lost: enough");
     iso_disconnect(client);
     assert_child_succeeds(peer);

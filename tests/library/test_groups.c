@@ -69,7 +69,7 @@ START_TEST(a_slow_subscriber_learns_exactly_how_many_it_missed) {
             assert_ok(sender, iso_post(sender, iso_named("news"), blob, SIZE, ISO_CONFIRM));
         } while (sent < POSTS);
         iso_message *message;
-        assert_ok(slow, iso_receive(slow, PATIENCE_MS, &message));
+        assert_ok(slow, iso_receive(slow, LONG_WAIT_MS, &message));
         missed = iso_message_missed(message);
         require(blob_number(message) == expected + missed);
         iso_message_free(message);

@@ -129,7 +129,7 @@ END_TEST
 
 START_TEST(a_spawn_waits_for_the_entry_only_as_long_as_it_is_told) {
     prepare();
-    options.timeout_ms = BRIEF_MS;
+    options.timeout_ms = SHORT_WAIT_MS;
     options.flags = ISO_SPAWN_LINKED;
     assert_fails(client, spawn("while true do end"), ISO_E_TIMEOUT, "in time");
 }

@@ -34,7 +34,7 @@ START_TEST(the_descriptor_is_ready_only_while_there_is_something_to_read) {
     ck_assert(!is_ready(client, 0));
 
     assert_ok(sender, iso_post_json(sender, iso_to(port), "1", 0));
-    ck_assert(is_ready(client, PATIENCE_MS));
+    ck_assert(is_ready(client, LONG_WAIT_MS));
     assert_json(next_by_polling(client), "1");
     ck_assert_int_eq(iso_poll_timeout(client), -1);
     ck_assert(!is_ready(client, 0));
@@ -75,14 +75,14 @@ START_TEST(a_loop_wakes_to_send_what_the_transport_had_no_room_for) {
     }
     ck_assert(!is_ready(client, 0));
     thaw_daemon();
-    ck_assert(is_ready(client, PATIENCE_MS));
+    ck_assert(is_ready(client, LONG_WAIT_MS));
     assert_fails(client, iso_receive(client, 0, &(iso_message *){NULL}), ISO_E_TIMEOUT, "no message");
     for (size_t index = 0; index < POSTS; index++) {
         iso_message *message;
-        assert_ok(receiver, iso_receive(receiver, PATIENCE_MS, &message));
+        assert_ok(receiver, iso_receive(receiver, LONG_WAIT_MS, &message));
         iso_message_free(message);
     }
-    assert_ok(client, iso_flush(client, PATIENCE_MS)); /* so that no answer to a sync is still to come */
+    assert_ok(client, iso_flush(client, LONG_WAIT_MS)); /* so that no answer to a sync is still to come */
     ck_assert_int_eq(iso_poll_timeout(client), -1);
     ck_assert(!is_ready(client, 0));
 }
@@ -91,7 +91,7 @@ END_TEST
 START_TEST(a_loop_wakes_for_the_timeout_of_a_call_that_a_frozen_daemon_holds) {
     iso_client *client = new_client();
     freeze_daemon();
-    iso_ticket ticket = start_call(client, iso_named("anybody"), "1", BRIEF_MS);
+    iso_ticket ticket = start_call(client, iso_named("anybody"), "1", SHORT_WAIT_MS);
     const iso_message *result = next_by_polling(client);
     thaw_daemon();
     ck_assert(iso_message_ticket(result) == ticket && iso_message_status(result) == ISO_E_TIMEOUT);

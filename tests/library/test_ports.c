@@ -28,7 +28,7 @@ static void register_late(void *unused) {
 START_TEST(a_lookup_waits_for_the_name_or_times_out) {
     iso_client *client = new_client();
     iso_port port;
-    assert_fails(client, iso_lookup(client, "late", BRIEF_MS, &port), ISO_E_TIMEOUT, "late");
+    assert_fails(client, iso_lookup(client, "late", SHORT_WAIT_MS, &port), ISO_E_TIMEOUT, "late");
     pid_t child = start_child(register_late, NULL);
     assert_ok(client, iso_lookup(client, "late", ISO_FOREVER, &port));
     assert_ok(client, iso_post(client, iso_to(port), NIL, ISO_CONFIRM));

@@ -35,8 +35,8 @@ START_TEST(a_receive_times_out_no_sooner_than_asked) {
     assert_fails(client, iso_receive(client, 0, &message), ISO_E_TIMEOUT, "no message");
     ck_assert_ptr_null(message);
     int64_t start = now_ms();
-    assert_fails(client, iso_receive(client, BRIEF_MS, &message), ISO_E_TIMEOUT, "no message");
-    ck_assert_int_ge(now_ms() - start, BRIEF_MS);
+    assert_fails(client, iso_receive(client, SHORT_WAIT_MS, &message), ISO_E_TIMEOUT, "no message");
+    ck_assert_int_ge(now_ms() - start, SHORT_WAIT_MS);
     assert_fails(client, iso_receive(client, -3, &message), ISO_E_INVALID, "not a timeout");
 }
 END_TEST

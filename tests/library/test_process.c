@@ -28,7 +28,7 @@ START_TEST(sending_to_a_dead_daemon_is_an_error_and_no_signal) {
     iso_ticket ticket = start_call(calling, iso_to(new_port(replying, NULL)), "1", ISO_FOREVER);
     start_call(calling, iso_to(new_port(dropping, NULL)), "2", ISO_FOREVER);
     iso_message *to_answer = next_message(replying), *to_drop;
-    assert_ok(dropping, iso_receive(dropping, PATIENCE_MS, &to_drop));
+    assert_ok(dropping, iso_receive(dropping, LONG_WAIT_MS, &to_drop));
     assert_ok(leaving, iso_post(leaving, iso_to(1), NIL, ISO_MORE));
     kill_daemon();
 
@@ -55,7 +55,7 @@ static void count_signal(int number) {
 
 static void post_after_a_while(void *port) {
     iso_client *client = new_client();
-    assert_fails(client, iso_receive(client, 10 * BRIEF_MS, &(iso_message *){NULL}), ISO_E_TIMEOUT, "");
+    assert_fails(client, iso_receive(client, 10 * SHORT_WAIT_MS, &(iso_message *){NULL}), ISO_E_TIMEOUT, "");
     assert_ok(client, iso_post_json(client, iso_to(*(iso_port *)port), "1", ISO_CONFIRM));
 }
 
@@ -65,8 +65,9 @@ START_TEST(a_signal_does_not_end_a_wait) {
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = count_signal}, NULL);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
     int64_t start = now_ms();
-    assert_fails(client, iso_receive(client, BRIEF_MS, &(iso_message *){NULL}), ISO_E_TIMEOUT, "no message");
-    require(now_ms() - start >= BRIEF_MS);
+    assert_fails(client, iso_receive(client, SHORT_WAIT_MS, &(iso_message *){NULL}), ISO_E_TIMEOUT,
+                 "no message");
+    require(now_ms() - start >= SHORT_WAIT_MS);
     pid_t child = start_child(post_after_a_while, &port);
     iso_message *message = next_message(client);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 0}, {0, 0}}, NULL);

@@ -16,7 +16,8 @@ static const iso_gap *next_gap(iso_client *client) {
 }
 
 static void assert_nothing_comes_in_the_gap(iso_client *client) {
-    assert_fails(client, iso_receive(client, BRIEF_MS, &(iso_message *){NULL}), ISO_E_TIMEOUT, "no message");
+    assert_fails(client, iso_receive(client, SHORT_WAIT_MS, &(iso_message *){NULL}), ISO_E_TIMEOUT,
+                 "no message");
     assert_fails(client, iso_connection_status(client), ISO_E_DISCONNECTED, "is lost");
 }
 
@@ -44,7 +45,7 @@ START_TEST(a_gap_is_reported_once_the_names_are_held_again_with_each_ports_new_i
     const iso_gap *gap = next_gap(client);
     iso_client *other = new_client();
     ck_assert(gap->port_count == 2 && !gap->lost_name_count && !gap->unconfirmed_posts);
-    ck_assert_uint_ge(gap->duration_ms, BRIEF_MS / 2);
+    ck_assert_uint_ge(gap->duration_ms, SHORT_WAIT_MS / 2);
     assert_contains(gap->reason, "is lost");
     ck_assert_uint_ne(iso_gap_port(gap, front), front);
     ck_assert_uint_eq(holder_of(other, "front"), iso_gap_port(gap, front));
@@ -179,7 +180,7 @@ START_TEST(a_call_from_before_the_gap_cannot_answer_one_from_after_it) {
     iso_client *caller = new_client();
     start_call(caller, iso_named("service"), "\"old\"", ISO_DEFAULT);
     iso_message *old;
-    assert_ok(client, iso_receive(client, PATIENCE_MS, &old));
+    assert_ok(client, iso_receive(client, LONG_WAIT_MS, &old));
     kill_daemon();
     assert_nothing_comes_in_the_gap(client);
     assert_fails(client, iso_reply_json(client, old, "1"), ISO_E_DISCONNECTED, "lost");
@@ -329,7 +330,7 @@ START_TEST(a_loop_keeps_its_descriptor_and_sleeps_between_attempts) {
     ck_assert_uint_eq(count_descriptors(), descriptors);
     iso_client *sender = new_client();
     assert_ok(sender, iso_post_json(sender, iso_named("loop"), "1", 0));
-    ck_assert_int_eq(poll(&watched, 1, PATIENCE_MS), 1);
+    ck_assert_int_eq(poll(&watched, 1, LONG_WAIT_MS), 1);
     assert_next(client, "1");
 }
 END_TEST

@@ -9,7 +9,7 @@ START_TEST(a_request_takes_and_gives_msgpack_or_json) {
     iso_message *result;
     assert_ok(client, iso_request(client, "lookup", BYTES("\201\244name\241n"), ISO_FOREVER, &result));
     assert_json(keep_message(result), port);
-    assert_ok(client, iso_request_json(client, "lookup", "{\"name\": \"n\"}", PATIENCE_MS, &json));
+    assert_ok(client, iso_request_json(client, "lookup", "{\"name\": \"n\"}", LONG_WAIT_MS, &json));
     ck_assert_str_eq(keep(json), port);
 }
 END_TEST
@@ -30,8 +30,8 @@ START_TEST(the_result_of_a_request_that_timed_out_is_dropped) {
     iso_client *client = new_client();
     const char params[] = "\202\244name\241n\247wait_ms\377";
     iso_ticket ticket;
-    assert_ok(client, iso_request_start(client, "lookup", BYTES(params), BRIEF_MS, &ticket));
-    assert_fails(client, iso_request(client, "lookup", BYTES(params), BRIEF_MS, NULL), ISO_E_TIMEOUT,
+    assert_ok(client, iso_request_start(client, "lookup", BYTES(params), SHORT_WAIT_MS, &ticket));
+    assert_fails(client, iso_request(client, "lookup", BYTES(params), SHORT_WAIT_MS, NULL), ISO_E_TIMEOUT,
                  "in time");
     assert_fails(client, iso_wait(client, ticket, NULL), ISO_E_TIMEOUT, "in time");
     new_port(client, "n");

@@ -1,5 +1,5 @@
-/* Dense traffic, where both sides poll the rings and ring no bell. Whatever the suite's transport is, these
- * leave the choice to the library. */
+/* Heavy traffic, where both sides spin on the rings and send no wake-ups. These tests let the library choose
+ * the transport, whatever the suite's setting. */
 #include "tests/library/library_tests.h"
 
 #include <poll.h>
@@ -76,7 +76,7 @@ START_TEST(the_descriptor_still_wakes_a_loop_that_asks_for_no_timeout) {
         iso_message *result;
         require(iso_call_start(client, iso_named("echo"), NIL, 0, ISO_DEFAULT, &ticket) == 0);
         do
-            require(poll(&watched, 1, PATIENCE_MS) == 1);
+            require(poll(&watched, 1, LONG_WAIT_MS) == 1);
         while (iso_receive(client, 0, &result) == ISO_E_TIMEOUT);
         require(result && iso_message_ticket(result) == ticket);
         iso_message_free(result);

@@ -1,6 +1,6 @@
 /* The shared-memory transport: a client, its connection in the daemon, and the lookout. Bytes go one way, the
  * other or both, and all must arrive. Each inline mirrors the C function of its name, in proto/ring.[ch],
- * client/lib/{rings,transport}.c and daemon/net/{channel,connection,lookout}.c.
+ * client/lib/transport/transport.c and daemon/net/{channel,connection,lookout}.c.
  *
  * A store to the shared header waits in a store buffer, where only its own side sees it, until a fence or any
  * later moment. A seq_cst store is a store and a fence. No wait has a timeout, which would hide a lost wake-up. */
@@ -58,7 +58,7 @@ end:
 #define ring_has_input(side) (memory[WRITTEN(1 - side)] != OWN(READ(1 - side)))
 #define ring_has_room(side) (OWN(WRITTEN(side)) - memory[READ(side)] != SIZE)
 
-/* With ring_bell or wire_ring_bell, which every caller goes on to. */
+/* With send_wakeup or wire_ring_bell, which every caller goes on to. */
 inline take_wakeup_request(side, flag) {
     claimed = memory[flag];
     if
@@ -145,7 +145,7 @@ inline ring_cancel_wakeup(flag) {
 
 #define is_ready (ring_has_input(CLIENT) || (unsent && ring_has_room(CLIENT)))
 
-inline rings_arm() {
+inline shm_arm() {
     ring_request_wakeup(CLIENT, READER_SLEEPS(DAEMON));
     if
     :: unsent -> ring_request_wakeup(CLIENT, WRITER_SLEEPS(CLIENT))
@@ -153,13 +153,13 @@ inline rings_arm() {
     fi;
     d_step {
         if
-        :: LACKS(second_look_in_rings_arm) -> ready = false
+        :: LACKS(second_look_in_shm_arm) -> ready = false
         :: else -> ready = is_ready
         fi
     }
 }
 
-inline rings_read() {
+inline shm_read() {
     do
     ::  if
         :: has_event_loop -> ring_request_wakeup(CLIENT, READER_SLEEPS(DAEMON))
@@ -167,7 +167,7 @@ inline rings_read() {
         fi;
         ring_read(CLIENT);
         if
-        :: d_step { !moved && bell[CLIENT] -> bell[CLIENT] = false } /* rings_hear_bells */
+        :: d_step { !moved && bell[CLIENT] -> bell[CLIENT] = false } /* shm_drain_wakeups */
         :: else -> break
         fi
     od;
@@ -175,28 +175,28 @@ inline rings_read() {
 }
 
 inline transport_wait() {
-    if /* rings_poll, if the spin budget allows, and its last look */
+    if /* shm_spin, if the spin budget allows, and its last check */
     :: ring_cancel_wakeup(READER_SLEEPS(DAEMON)); ready = is_ready
     :: skip
     fi;
     if
-    :: !ready -> rings_arm()
+    :: !ready -> shm_arm()
     :: else
     fi;
     if
-    :: !ready -> bell[CLIENT] -> bell[CLIENT] = false /* sleep_on_socket, rings_hear_bells */
+    :: !ready -> bell[CLIENT] -> bell[CLIENT] = false /* sleep_on_socket, shm_drain_wakeups */
     :: else -> ready = false
     fi
 }
 
-/* With the poll of the program's own loop. */
+/* Includes the poll(2) in the program's own event loop. */
 inline transport_arm() {
     bell[CLIENT] = false;
-    rings_arm();
+    shm_arm();
     d_step { ready || bell[CLIENT] -> ready = false }
 }
 
-/* pump, in pump.c */
+/* run_loop, in session/io.c */
 proctype client(byte unsent, unread; bool has_event_loop) {
     byte held, moved;
     bool claimed, ready;
@@ -213,7 +213,7 @@ proctype client(byte unsent, unread; bool has_event_loop) {
         :: (unsent || unread) && has_event_loop -> transport_arm()
         :: else -> transport_wait()
         fi;
-        rings_read()
+        shm_read()
     od
 }
 

@@ -1,0 +1,274 @@
+/* Posts and calls. A send first waits until its frame may be queued, and only that wait can make the library
+ * fail it with ISO_E_FULL. So a message that the library refused is never sent later. */
+#include "client/lib/api/request.h"
+
+#include <inttypes.h>
+
+struct send_args {
+    iso_address to;
+    const void *msgpack;
+    size_t size;
+    int timeout_ms;
+    iso_port bounce;
+    bool optional;
+};
+
+iso_address iso_to(iso_port port) {
+    return (iso_address){.port = port};
+}
+
+iso_address iso_named(const char *name) {
+    return (iso_address){.name = name};
+}
+
+static inline int check_send(iso_client *client, const struct send_args *send, unsigned unknown_flags) {
+    int status = io_check_ready(client, send->timeout_ms);
+    if (status)
+        return status;
+    if (unknown_flags)
+        return client_fail(client, ISO_E_INVALID, "the flags 0x%x do not apply here", unknown_flags);
+    if (send->to.name && strlen(send->to.name) > MAX_NAME_SIZE)
+        return client_fail(client, ISO_E_INVALID, "the name is too long: a name is 1 to 255 bytes");
+    return client_check_message(client, send->msgpack, send->size);
+}
+
+static void write_options(struct buffer *out, const struct send_args *send) {
+    write_map(out, (send->timeout_ms != ISO_DEFAULT) + (send->bounce != 0) + send->optional);
+    if (send->timeout_ms != ISO_DEFAULT) {
+        write_text(out, "timeout_ms");
+        write_int(out, send->timeout_ms);
+    }
+    if (send->bounce) {
+        write_text(out, "bounce");
+        write_uint(out, send->bounce);
+    }
+    if (send->optional) {
+        write_text(out, "optional");
+        write_bool(out, true);
+    }
+}
+
+/* The window limits frames that wait in the daemon for room. A post with a timeout of 0 never waits. */
+static bool needs_window(enum frame_kind kind, const struct send_args *send) {
+    return kind == FRAME_CALL || send->timeout_ms != 0;
+}
+
+static inline __attribute__((always_inline)) int queue_frame(iso_client *client, enum frame_kind kind,
+                                                             uint64_t id, const struct send_args *send) {
+    struct buffer *out = &client->output.bytes;
+    size_t start = frame_begin(out, kind, id);
+    if (send->to.name)
+        write_text(out, send->to.name);
+    else
+        write_uint(out, send->to.port);
+    if (send->timeout_ms == ISO_DEFAULT && !send->bounce && !send->optional)
+        write_nil(out);
+    else
+        write_options(out, send);
+
+    size_t frame_size = out->size - start + send->size;
+    if (!output_end_frame(&client->output, start, send->msgpack, send->size))
+        return client_no_memory(client);
+    client->flow.posts.sent += kind == FRAME_POST;
+    if (needs_window(kind, send))
+        flow_count_frame(&client->flow, &client->output, frame_size);
+    return 0;
+}
+
+/* Returns true if a frame may be queued at once, without reading the clock or the transport. */
+static bool has_room(const iso_client *client) {
+    return client->output.bytes.size < OUTPUT_BATCH_SIZE && flow_is_open(&client->flow);
+}
+
+static bool may_batch(const iso_client *client, unsigned flags) {
+    return (flags & ISO_MORE) && !client->output.borrowed_size;
+}
+
+/* Waits until the daemon has accepted or refused all that was sent. */
+static int sync_and_wait(iso_client *client, int64_t deadline) {
+    int status = request_run(client, "sync", (struct param_map){0}, deadline_left(deadline), NULL);
+    if (!status)
+        flow_ack_all(&client->flow);
+    return status;
+}
+
+static bool can_check_window(const iso_client *client) {
+    return flow_is_open(&client->flow) || client->flow.sync_refused;
+}
+
+static bool can_check_window_or_is_throttled(const iso_client *client) {
+    return can_check_window(client) || client->throttled;
+}
+
+/* Waits for the window to open. Also returns 0 if `is_done` or the deadline ends the wait before that. */
+static int wait_for_window(iso_client *client, io_condition *is_done, int64_t deadline) {
+    int status = flow_is_open(&client->flow) ? 0 : io_wait_until(client, is_done, deadline);
+    if (!status && !flow_is_open(&client->flow) && client->flow.sync_refused)
+        status = sync_and_wait(client, deadline);
+    return status == ISO_E_TIMEOUT ? 0 : status;
+}
+
+/* ---- Posts ---- */
+
+static int post_timeout(const iso_client *client, int timeout_ms) {
+    return timeout_ms == ISO_DEFAULT ? client->info.send_timeout_ms : timeout_ms;
+}
+
+static int wait_to_post(iso_client *client, const struct send_args *send) {
+    int64_t deadline = deadline_after(post_timeout(client, send->timeout_ms), 0);
+    int status = io_write_full_batch(client, deadline_extend(deadline, DAEMON_TIMEOUT_MS));
+    if (status || !needs_window(FRAME_POST, send))
+        return status;
+    status = wait_for_window(client, can_check_window_or_is_throttled, deadline);
+    if (status || flow_is_open(&client->flow))
+        return status;
+
+    /* A sync's result may only be late. Make a round trip with a `throttle` request that changes nothing: if
+     * the window is still closed after that, a full receiver is the cause. */
+    uint64_t id = client_next_id(client);
+    if (!io_queue_throttle(client, id, client->throttled))
+        return client_no_memory(client);
+    status = io_wait_for_result(client, id, deadline_after(0, DAEMON_TIMEOUT_MS), NULL);
+    if (status || flow_is_open(&client->flow))
+        return status;
+    if (client->throttled)
+        return client_fail(client, ISO_E_FULL,
+                           "earlier posts are waiting for room, and this client has read mailbox_size "
+                           "(%" PRIu64 " bytes) of its own messages meanwhile; receive them, then post again",
+                           client->info.mailbox_size);
+    return client_fail(client, ISO_E_FULL,
+                       "earlier posts are still waiting for room in their receiver's mailbox (mailbox_size); "
+                       "try again when it has caught up");
+}
+
+static int post(iso_client *client, const struct send_args *send, unsigned flags) {
+    int status =
+        check_send(client, send, flags & ~(unsigned)(ISO_MORE | ISO_CONFIRM | ISO_NOWAIT | ISO_OPTIONAL));
+    if (!status && !has_room(client))
+        status = wait_to_post(client, send);
+    uint64_t id = flags & ISO_CONFIRM ? frame_id(ID_POST, client->flow.posts.sent + 1) : 0;
+    if (!status)
+        status = queue_frame(client, FRAME_POST, id, send);
+    if (status || (!id && may_batch(client, flags)))
+        return status;
+    int64_t deadline = deadline_after(post_timeout(client, send->timeout_ms), DAEMON_TIMEOUT_MS);
+    return id ? io_wait_for_result(client, id, deadline, NULL) : io_drain(client, deadline);
+}
+
+int iso_post(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags) {
+    struct send_args send = {
+        to, msgpack, size, flags & ISO_NOWAIT ? 0 : ISO_DEFAULT, 0, flags & ISO_OPTIONAL};
+    return post(client, &send, flags);
+}
+
+int iso_post_with(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags,
+                  int timeout_ms, iso_port bounce) {
+    struct send_args send = {
+        to, msgpack, size, flags & ISO_NOWAIT ? 0 : timeout_ms, bounce, flags & ISO_OPTIONAL};
+    return post(client, &send, flags);
+}
+
+static bool all_posts_acked(const iso_client *client) {
+    return flow_all_posts_acked(&client->flow);
+}
+
+/* A timeout of 0 leaves no time for a round trip, so this queues a sync whose result a later flush finds. */
+static int flush(iso_client *client, int timeout_ms) {
+    int64_t deadline = timeout_ms == ISO_DEFAULT ? io_send_deadline(client) : deadline_after(timeout_ms, 0);
+    if (timeout_ms)
+        return sync_and_wait(client, deadline);
+    flow_sync_posts(&client->flow, &client->output);
+    return io_wait_until(client, all_posts_acked, deadline);
+}
+
+int iso_flush(iso_client *client, int timeout_ms) {
+    int status = io_check_ready(client, timeout_ms);
+    if (!status)
+        status = flush(client, timeout_ms);
+    if (status == ISO_E_TIMEOUT)
+        return client_fail(
+            client, ISO_E_TIMEOUT,
+            "some posts are neither accepted nor refused yet: a receiver's mailbox is full, or "
+            "the daemon does not answer; flush again to go on waiting");
+    iso_message *refusal = client->flow.refusal;
+    if (!refusal || connection_is_inherited(client->connection) || (status && !client->connection_error.code))
+        return status;
+    client->flow.refusal = NULL;
+    return client_fail_with_result(client, refusal);
+}
+
+const iso_post_counts *iso_posts(const iso_client *client) {
+    return &client->flow.posts;
+}
+
+/* ---- Calls ---- */
+
+/* Waits until a call may be queued, deducts that wait from its timeout, and sets the result's deadline. */
+static int prepare_call(iso_client *client, struct send_args *send, unsigned unknown_flags,
+                        int64_t *deadline) {
+    int status = check_send(client, send, unknown_flags);
+    int timeout_ms = send->timeout_ms == ISO_DEFAULT ? client->info.call_timeout_ms : send->timeout_ms;
+    int64_t end = deadline_after(timeout_ms, 0);
+    *deadline = deadline_extend(end, CALL_GRACE_MS);
+    if (status || has_room(client))
+        return status;
+
+    status = io_write_full_batch(client, *deadline);
+    if (!status)
+        status = wait_for_window(client, can_check_window, end);
+    if (!status && !flow_is_open(&client->flow))
+        return client_fail(client, ISO_E_TIMEOUT,
+                           "the call was not sent in %d ms: earlier messages are still waiting for room in "
+                           "their receiver's mailbox (mailbox_size), or the daemon does not answer",
+                           timeout_ms);
+    int left = deadline_left(end);
+    if (left < timeout_ms)
+        send->timeout_ms = left ? left : 1;
+    client->undelivered |= status != 0;
+    return status;
+}
+
+int iso_call(iso_client *client, iso_address to, const void *msgpack, size_t size, int timeout_ms,
+             iso_message **reply) {
+    if (reply)
+        *reply = NULL;
+    struct send_args send = {to, msgpack, size, timeout_ms, 0, false};
+    uint64_t id = client_next_id(client);
+    int64_t deadline;
+    int status = prepare_call(client, &send, 0, &deadline);
+    if (!status)
+        status = queue_frame(client, FRAME_CALL, id, &send);
+    return status ? status : io_wait_for_result(client, id, deadline, reply);
+}
+
+int iso_call_start(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags,
+                   int timeout_ms, iso_ticket *out) {
+    *out = 0;
+    struct send_args send = {to, msgpack, size, timeout_ms, 0, false};
+    int64_t deadline;
+    int status = prepare_call(client, &send, flags & ~(unsigned)ISO_MORE, &deadline);
+    if (status)
+        return status;
+    iso_ticket ticket = tickets_add(&client->tickets, deadline);
+    status = ticket ? queue_frame(client, FRAME_CALL, ticket, &send) : client_no_memory(client);
+    if (status || !may_batch(client, flags))
+        return io_send_ticket(client, ticket, status, deadline, out);
+    *out = ticket;
+    return 0;
+}
+
+int iso_wait(iso_client *client, iso_ticket ticket, iso_message **reply) {
+    if (reply)
+        *reply = NULL;
+    if (connection_is_inherited(client->connection))
+        return client_fail_unusable(client);
+    if (tickets_has(&client->tickets, ticket))
+        return io_wait_for_result(client, ticket, DEADLINE_NEVER, reply);
+    iso_message *result = inbox_take_result(&client->inbox, ticket);
+    if (!result)
+        return client_fail(
+            client, ISO_E_INVALID,
+            "ticket %" PRIu64 " is not in flight; iso_receive or iso_wait may have taken its end", ticket);
+    io_update_throttle(client);
+    return io_return_result(client, result, reply);
+}

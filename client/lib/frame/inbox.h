@@ -1,0 +1,56 @@
+/* The queue of messages that have been read and wait for iso_receive. A zeroed inbox is empty. */
+#pragma once
+
+#include "client/lib/frame/message.h"
+
+struct client_inbox {
+    iso_message *first, *last;
+    size_t size; /* in bytes */
+};
+
+static inline void inbox_push(struct client_inbox *inbox, iso_message *message) {
+    *(inbox->first ? &inbox->last->next : &inbox->first) = message;
+    inbox->last = message;
+    inbox->size += message_cost(message);
+}
+
+/* Removes and returns the message after `previous`, or the first if that is NULL. The message must exist. */
+static inline iso_message *inbox_take(struct client_inbox *inbox, iso_message *previous) {
+    iso_message **place = previous ? &previous->next : &inbox->first;
+    iso_message *message = *place;
+    *place = message->next;
+    if (!message->next)
+        inbox->last = previous;
+    inbox->size -= message_cost(message);
+    return message;
+}
+
+/* Removes and returns the result for `ticket`, or returns NULL. */
+static inline iso_message *inbox_take_result(struct client_inbox *inbox, iso_ticket ticket) {
+    for (iso_message *previous = NULL, *at = inbox->first; at; previous = at, at = at->next)
+        if (at->kind == ISO_RESULT && at->id == ticket)
+            return inbox_take(inbox, previous);
+    return NULL;
+}
+
+/* Frees a message without failing it if it is a call, because the daemon has ended that call already. */
+static inline void inbox_discard(iso_message *message) {
+    message_mark_answered(message);
+    iso_message_free(message);
+}
+
+/* Frees the deliveries to a port that has closed. */
+static inline void inbox_drop_port(struct client_inbox *inbox, iso_port port) {
+    for (iso_message *previous = NULL, *at = inbox->first, *next; at; at = next) {
+        next = at->next;
+        if ((at->kind == ISO_POST || at->kind == ISO_CALL) && at->port == port)
+            inbox_discard(inbox_take(inbox, previous));
+        else
+            previous = at;
+    }
+}
+
+static inline void inbox_deinit(struct client_inbox *inbox) {
+    while (inbox->first)
+        inbox_discard(inbox_take(inbox, NULL));
+}

@@ -1,0 +1,227 @@
+#include "client/lib/frame/message.h"
+
+#include "proto/fault.h"
+#include "proto/frame.h"
+#include "proto/reader_inline.h"
+
+#include <stdlib.h>
+
+iso_message *message_new(uint32_t frame_size) {
+    iso_message *message = malloc(sizeof *message + frame_size);
+    if (!message)
+        return NULL;
+    /* Field by field: gcc clears a struct of this size with a string instruction, which is slow to start. */
+    message->next = NULL;
+    message->connection = NULL;
+    message->id = message->port = message->missed = 0;
+    message->sender = (iso_sender){0, -1, -1};
+    message->data = NULL;
+    message->text = NULL;
+    message->size = 0;
+    message->frame_size = frame_size;
+    message->kind = 0;
+    message->status = 0;
+    message->undelivered = message->fatal = false;
+    return message;
+}
+
+iso_message *message_new_failure(uint64_t id, int status, const char *text) {
+    iso_message *message = message_new(0);
+    if (message) {
+        message->kind = ISO_RESULT;
+        message->id = id;
+        message->status = (int16_t)status;
+        message->text = text;
+    }
+    return message;
+}
+
+READER_INLINE bool read_uint(struct reader *reader, uint64_t *out) {
+    struct token token;
+    bool found = reader_next_inline(reader, &token) && token.type == TOKEN_UINT;
+    *out = token.uint;
+    return found;
+}
+
+/* Reads a uid or pid, which is nil for a sender on another machine. */
+READER_INLINE bool read_credential(struct reader *reader, int64_t *out) {
+    struct token token;
+    bool found = reader_next_inline(reader, &token);
+    *out = token.type == TOKEN_UINT ? (int64_t)token.uint : -1;
+    return found;
+}
+
+/* Turns a msgpack str in the frame into a C string, by moving it one byte back, over its header. */
+static const char *terminate_in_place(const struct token *token) {
+    char *text = (char *)token->bytes - 1;
+    memmove(text, token->bytes, token->size);
+    text[token->size] = '\0';
+    return text;
+}
+
+/* Reads the map of a delivery's `info` or of a result's `error` into the message. */
+READER_INLINE bool read_fields(iso_message *message, struct reader *reader, uint32_t pairs) {
+    bool is_error = message->kind == ISO_RESULT;
+    while (pairs--) {
+        struct token key, value;
+        if (!reader_expect(reader, &key, TOKEN_STR))
+            return false;
+        struct reader start = *reader;
+        if (!reader_next(reader, &value))
+            return false;
+        for (uint64_t child = 0; child < token_children(&value); child++)
+            if (!reader_skip(reader))
+                return false;
+        if (value.type == TOKEN_STR && token_equals(&key, is_error ? "message" : "name")) {
+            message->text = terminate_in_place(&value);
+        } else if (!is_error) {
+            if (value.type == TOKEN_UINT && token_equals(&key, "missed"))
+                message->missed = value.uint;
+        } else if (value.type == TOKEN_STR && token_equals(&key, "code")) {
+            message->status = (int16_t)error_from_name((const char *)value.bytes, value.size);
+        } else if (value.type == TOKEN_BOOL && token_equals(&key, "delivered")) {
+            message->undelivered = !value.boolean;
+        } else if (value.type == TOKEN_BOOL && token_equals(&key, "fatal")) {
+            message->fatal = value.boolean;
+        } else if (token_equals(&key, "data")) {
+            message->data = start.at;
+            message->size = (uint32_t)(reader->at - start.at);
+        }
+    }
+    return true;
+}
+
+static bool read_payload(iso_message *message, const struct reader *reader) {
+    message->data = reader->at;
+    message->size = (uint32_t)reader_left(reader);
+    return message->size > 0;
+}
+
+static bool parse_delivery(iso_message *message, struct reader *reader) {
+    struct token sender, info;
+    if (!read_uint(reader, &message->port) || !read_uint(reader, &message->id) ||
+        !reader_expect(reader, &sender, TOKEN_ARRAY) || sender.size < 3 ||
+        !read_uint(reader, &message->sender.id) || !read_credential(reader, &message->sender.uid) ||
+        !read_credential(reader, &message->sender.pid))
+        return false;
+    for (uint32_t index = 3; index < sender.size; index++)
+        if (!reader_skip(reader))
+            return false;
+    message->kind = message->id ? ISO_CALL : ISO_POST;
+    return reader_next(reader, &info) &&
+           (info.type == TOKEN_NIL || (info.type == TOKEN_MAP && read_fields(message, reader, info.size))) &&
+           read_payload(message, reader);
+}
+
+static bool parse_result(iso_message *message, struct reader *reader) {
+    struct token error;
+    message->kind = ISO_RESULT;
+    if (!read_uint(reader, &message->id) || !reader_next(reader, &error))
+        return false;
+    if (error.type == TOKEN_NIL)
+        return read_payload(message, reader);
+    message->status = ISO_E_FAILED;
+    message->text = "no reason was given";
+    if (error.type != TOKEN_MAP || !read_fields(message, reader, error.size))
+        return false;
+    if (!message->id && !read_uint(reader, &message->ordinal))
+        message->ordinal = 0;
+    return true;
+}
+
+bool message_parse(iso_message *message) {
+    struct reader reader = reader_of(message->frame, message->frame_size);
+    struct token array;
+    uint64_t kind;
+    if (!reader_expect(&reader, &array, TOKEN_ARRAY) || !read_uint(&reader, &kind))
+        return false;
+    if (kind == FRAME_DELIVERY)
+        return parse_delivery(message, &reader);
+    message->is_switch = kind == FRAME_SWITCH;
+    return kind != FRAME_RESULT || parse_result(message, &reader);
+}
+
+void message_mark_answered(iso_message *message) {
+    if (message->connection)
+        connection_unref(message->connection);
+    message->connection = NULL;
+}
+
+void iso_message_free(iso_message *message) {
+    if (message && message->connection) {
+        connection_fail_call(message->connection, message->id);
+        message_mark_answered(message);
+    }
+    free(message);
+}
+
+const void *iso_message_data(const iso_message *message, size_t *size) {
+    if (size)
+        *size = message->size;
+    return message->data;
+}
+
+iso_kind iso_message_kind(const iso_message *message) {
+    return message->kind;
+}
+
+bool iso_message_is_call(const iso_message *message) {
+    return message->kind == ISO_CALL;
+}
+
+iso_port iso_message_port(const iso_message *message) {
+    return message->kind == ISO_RESULT ? 0 : message->port;
+}
+
+iso_sender iso_message_sender(const iso_message *message) {
+    return message->sender;
+}
+
+const char *iso_message_name(const iso_message *message) {
+    return message->kind == ISO_RESULT ? NULL : message->text;
+}
+
+uint64_t iso_message_missed(const iso_message *message) {
+    return message->missed;
+}
+
+iso_ticket iso_message_ticket(const iso_message *message) {
+    return message->kind == ISO_RESULT ? message->id : 0;
+}
+
+int iso_message_status(const iso_message *message) {
+    return message->status;
+}
+
+const char *iso_message_error(const iso_message *message) {
+    return message->status ? message->text : NULL;
+}
+
+bool iso_message_delivered(const iso_message *message) {
+    return !message->undelivered;
+}
+
+static uint64_t read_number(struct reader reader) {
+    struct token token;
+    bool found = reader_next(&reader, &token) && (token.type == TOKEN_UINT || token.type == TOKEN_NEGATIVE ||
+                                                  token.type == TOKEN_PORT || token.type == TOKEN_CAPABILITY);
+    return found ? token.uint : 0;
+}
+
+uint64_t result_as_number(const iso_message *result) {
+    return read_number(reader_of(result->data, result->size));
+}
+
+uint64_t result_get_number(const iso_message *result, const char *key) {
+    struct reader reader = reader_of(result->data, result->size);
+    struct token map, found;
+    if (!reader_expect(&reader, &map, TOKEN_MAP))
+        return 0;
+    for (uint32_t pair = 0; pair < map.size && reader_next(&reader, &found); pair++) {
+        if (token_equals(&found, key))
+            return read_number(reader);
+        if (!reader_skip(&reader))
+            break;
+    }
+    return 0;
+}

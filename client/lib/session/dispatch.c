@@ -1,0 +1,87 @@
+#include "client/lib/session/dispatch.h"
+
+#include "client/lib/session/restore.h"
+
+#include <errno.h>
+
+static void on_share_memory_result(iso_client *client, iso_message *result) {
+    transport_map_rings(&client->connection->transport,
+                        result->status ? 0 : result_get_number(result, "ring_size"));
+    iso_message_free(result);
+    if (!client->connection->transport.shm.pair.memory)
+        client->upgrade.state = UPGRADE_NONE;
+    connection_write(client->connection, NULL,
+                     0); /* sends the switch frame, even with nothing else to send */
+}
+
+static void on_switch_frame(iso_client *client, iso_message *frame) {
+    iso_message_free(frame);
+    client->upgrade.state = UPGRADE_NONE;
+    input_clear(&client->input); /* the bytes after the switch frame are wake-ups */
+    if (!transport_switch_input(&client->connection->transport))
+        client_drop_connection(client, "it went over to shared memory unasked");
+}
+
+static void dispatch_result(iso_client *client, iso_message *result) {
+    enum id_tag tag = id_tag(result->id);
+    bool in_flight = tag == ID_TICKET && tickets_remove(&client->tickets, result->id);
+    if (tag == ID_POST && !result->status)
+        client->flow.posts.accepted++;
+
+    if (result->fatal) {
+        client_drop_with_result(client, result);
+    } else if (client->reconnect.phase) {
+        restore_on_result(client, result);
+    } else if (result->id && result->id == client->upgrade.request_id) {
+        on_share_memory_result(client, result);
+    } else if (!result->id && result->status) {
+        flow_on_refusal(&client->flow, result, client->flow.earlier_posts + result->ordinal);
+    } else if (result->id && result->id == client->awaited_id) {
+        client->flow.posts.refused += tag == ID_POST && result->status;
+        client->awaited = result;
+        client->awaited_id = 0;
+    } else if (in_flight) {
+        inbox_push(&client->inbox, result);
+    } else if (tag == ID_SYNC) {
+        flow_on_sync_result(&client->flow, result);
+    } else if (tag == ID_POST && result->status) { /* iso_post has timed out, so iso_flush reports this */
+        flow_on_refusal(&client->flow, result, id_number(result->id));
+    } else {
+        iso_message_free(result);
+    }
+}
+
+int dispatch_next_frame(iso_client *client) {
+    iso_message *message;
+    int error = input_next_frame(&client->input, &message);
+    if (error == -ENOMEM)
+        return client_no_memory(client);
+    if (error) {
+        input_clear(&client->input);
+        client_drop_connection(client, "what it sent is not isoport's protocol");
+    }
+    if (!message)
+        return 0;
+    if (message->kind == ISO_CALL)
+        message->connection = connection_ref(client->connection);
+    if (message->kind == ISO_RESULT)
+        dispatch_result(client, message);
+    else if (message->kind && client->reconnect.enabled)
+        restore_on_delivery(client, message);
+    else if (message->kind)
+        inbox_push(&client->inbox, message);
+    else if (message->is_switch)
+        on_switch_frame(client, message);
+    else
+        iso_message_free(message);
+    return 1;
+}
+
+void dispatch_fail_ticket(iso_client *client, iso_ticket ticket) {
+    bool is_lost = client->connection_error.code;
+    const char *text = is_lost ? "the connection to the daemon was lost before the answer came"
+                               : "the daemon did not answer in time";
+    iso_message *result = message_new_failure(ticket, is_lost ? ISO_E_DISCONNECTED : ISO_E_TIMEOUT, text);
+    if (result)
+        dispatch_result(client, result);
+}

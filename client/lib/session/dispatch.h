@@ -1,0 +1,10 @@
+/* Routes each incoming frame to the inbox, flow control, a restore, or the API call that is blocked on it. */
+#pragma once
+
+#include "client/lib/session/client.h"
+
+/* Dispatches one buffered frame, without reading. Returns 1, 0 if no whole frame is buffered, or an error. */
+int dispatch_next_frame(iso_client *client);
+
+/* Ends a call or request in flight: with ISO_E_DISCONNECTED if the connection is lost, or ISO_E_TIMEOUT. */
+void dispatch_fail_ticket(iso_client *client, iso_ticket ticket);

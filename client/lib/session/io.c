@@ -1,0 +1,185 @@
+#include "client/lib/session/io.h"
+
+#include "client/lib/session/dispatch.h"
+#include "client/lib/session/reconnect.h"
+
+#include <errno.h>
+
+enum { RESTORE_WAIT_MS = 500 }; /* how long all sends together wait for one reconnect attempt */
+enum { TRAFFIC_THRESHOLD = 256, TRAFFIC_INTERVAL_MS = 200, PAGE = 4096 };
+
+static void drop_with_errno(iso_client *client, int error) {
+    bool ended = error == EPIPE || error == ECONNRESET;
+    client_drop_connection(client, ended ? "it closed it, or has stopped" : strerror(error));
+}
+
+/* Counts a read or a write of `size` bytes, and sets UPGRADE_DUE if the traffic is heavy enough. */
+static void count_traffic(struct shm_upgrade *upgrade, size_t size) {
+    /* Pages are capped, so that one large message does not cause an upgrade. */
+    upgrade->traffic += 1 + (size / PAGE < TRAFFIC_THRESHOLD / 16 ? size / PAGE : TRAFFIC_THRESHOLD / 16);
+    int64_t now = deadline_now();
+    if (now - upgrade->began > TRAFFIC_INTERVAL_MS) {
+        upgrade->began = now;
+        upgrade->traffic = 0;
+    } else if (upgrade->traffic >= TRAFFIC_THRESHOLD) {
+        upgrade->state = UPGRADE_DUE;
+    }
+}
+
+static void request_shared_memory(iso_client *client) {
+    client->upgrade = (struct shm_upgrade){.state = UPGRADE_REQUESTED, .request_id = client_next_id(client)};
+    if (!output_queue_request(&client->output, client->upgrade.request_id, "share_memory", NULL, 0))
+        client->upgrade.state = UPGRADE_NONE;
+}
+
+void io_write(iso_client *client) {
+    if (client->upgrade.state == UPGRADE_DUE && !client->connection_error.code)
+        request_shared_memory(client);
+    if (!io_has_unsent(client))
+        return;
+    if (client->upgrade.state == UPGRADE_MEASURING)
+        count_traffic(&client->upgrade, client->output.bytes.size + client->output.borrowed_size);
+    int error = output_write(&client->output, client->connection);
+    if (!error)
+        return;
+    /* The write failed. Read what the daemon sent before it hung up, which may include the reason. */
+    int taken;
+    do
+        taken = dispatch_next_frame(client);
+    while (taken > 0 || (taken == 0 && !client->connection_error.code &&
+                         input_read(&client->input, &client->connection->transport) > 0));
+    drop_with_errno(client, -error);
+}
+
+bool io_queue_throttle(iso_client *client, uint64_t id, bool on) {
+    struct frame_writer *output = &client->output;
+    size_t start = output_begin_request(output, id, "throttle");
+    write_map(&output->bytes, 1);
+    write_text(&output->bytes, "on");
+    write_bool(&output->bytes, on);
+    if (!output_end_frame(output, start, NULL, 0))
+        return false;
+    client->throttled = on;
+    return true;
+}
+
+void io_update_throttle(iso_client *client) {
+    bool on = client->inbox.size > client->info.mailbox_size / (client->throttled ? 2 : 1);
+    if (on != client->throttled && !client->connection_error.code &&
+        io_queue_throttle(client, client_next_id(client), on))
+        io_write(client);
+}
+
+static int run_loop(iso_client *client, io_condition *is_done, int64_t deadline) {
+    for (bool time_is_up = false;;) {
+        io_write(client);
+        for (int taken = 1; taken;) {
+            if (is_done(client))
+                return 0;
+            taken = dispatch_next_frame(client);
+            if (taken < 0)
+                return taken;
+        }
+        if (time_is_up && !client->connection_error.code)
+            return ISO_E_TIMEOUT;
+        io_update_throttle(client);
+        if (is_done(client)) /* updating the throttle may have written the last bytes */
+            return 0;
+        if (client->connection_error.code)
+            return client_fail_unusable(client);
+
+        int64_t expiry = tickets_deadline(&client->tickets);
+        int timeout_ms = deadline_left(expiry < deadline ? expiry : deadline);
+        if (timeout_ms)
+            transport_wait(&client->connection->transport, io_has_unsent(client), timeout_ms);
+        ssize_t got = input_read(&client->input, &client->connection->transport);
+        if (got > 0 && client->upgrade.state == UPGRADE_MEASURING)
+            count_traffic(&client->upgrade, (size_t)got);
+        if (got < 0)
+            drop_with_errno(client, (int)-got);
+        if (got == 0) /* with the transport empty, no result can be waiting unread */
+            tickets_expire(&client->tickets, dispatch_fail_ticket, client);
+        /* A wait of 0 reads until the transport is empty, so that an edge-triggered loop misses nothing. */
+        time_is_up = !timeout_ms && (deadline ? !deadline_left(deadline) : got <= 0);
+    }
+}
+
+int io_wait_until(iso_client *client, io_condition *is_done, int64_t deadline) {
+    int status = run_loop(client, is_done, deadline);
+    if (!output_copy_borrowed(&client->output))
+        client_drop_connection(client, "there was no memory for the rest of a message");
+    if (client->connection_error.code)
+        reconnect_handle_loss(client);
+    return status;
+}
+
+static int fail_daemon_timeout(iso_client *client, const char *what) {
+    return client_fail(client, ISO_E_TIMEOUT, "the daemon at %s did not %s in time", client->address.sun_path,
+                       what);
+}
+
+static bool is_drained(const iso_client *client) {
+    return !client->connection_error.code && !io_has_unsent(client);
+}
+
+int io_drain(iso_client *client, int64_t deadline) {
+    int status = io_wait_until(client, is_drained, deadline);
+    return status == ISO_E_TIMEOUT ? fail_daemon_timeout(client, "read") : status;
+}
+
+int io_send_ticket(iso_client *client, iso_ticket ticket, int status, int64_t deadline, iso_ticket *out) {
+    /* Once the frame is queued, a daemon that does not read is reported as the ticket's timeout. */
+    if (!status && io_wait_until(client, is_drained, deadline) == ISO_E_DISCONNECTED) {
+        status = ISO_E_DISCONNECTED;
+        client->undelivered = false;
+        iso_message_free(inbox_take_result(&client->inbox, ticket)); /* the program never sees this ticket */
+    }
+    if (status)
+        tickets_remove(&client->tickets, ticket);
+    else
+        *out = ticket;
+    return status;
+}
+
+int io_return_result(iso_client *client, iso_message *result, iso_message **out) {
+    if (result->status)
+        return client_fail_with_result(client, result);
+    if (out)
+        *out = result;
+    else
+        iso_message_free(result);
+    return 0;
+}
+
+static bool has_awaited_result(const iso_client *client) {
+    return client->awaited;
+}
+
+int io_wait_for_result(iso_client *client, uint64_t id, int64_t deadline, iso_message **out) {
+    client->awaited_id = id;
+    int status = io_wait_until(client, has_awaited_result, deadline);
+    iso_message *result = client->awaited;
+    client->awaited = NULL;
+    client->awaited_id = 0;
+    if (result)
+        return io_return_result(client, result, out);
+    if (status == ISO_E_TIMEOUT)
+        status = fail_daemon_timeout(client, "answer");
+    client->undelivered = false; /* the frame may have been sent */
+    return status;
+}
+
+static bool is_restored(const iso_client *client) {
+    return client->reconnect.phase == GAP_NONE;
+}
+
+int io_try_reconnect(iso_client *client) {
+    if (!client->reconnect.enabled || connection_is_inherited(client->connection))
+        return client_fail_unusable(client);
+    reconnect_handle_loss(client);
+    if (!client->connection_error.code || reconnect_wait(client, 0)) {
+        int64_t deadline = client->reconnect.attempted_at + RESTORE_WAIT_MS;
+        io_wait_until(client, is_restored, deadline_left(deadline) ? deadline : 0);
+    }
+    return is_restored(client) ? 0 : client_fail_unusable(client);
+}

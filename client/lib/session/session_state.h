@@ -1,0 +1,67 @@
+/* The ports, names and watches that a client with ISO_RECONNECT restores after a gap. Lists keep the order in
+ * which they were created, and tsearch(3) trees index them. */
+#pragma once
+
+#include "client/lib/isoport.h"
+#include "proto/list.h"
+
+struct saved_port {
+    iso_port id;
+    char *label;
+    iso_port new_id; /* while restoring; 0 if the daemon refused */
+    struct list link;
+    struct list bindings; /* linked by port_link */
+};
+
+/* A name that a port is registered under, or a watch of which the port is the listener. */
+struct port_binding {
+    struct saved_port *port;
+    char *name;       /* NULL for a watch */
+    const char *kind; /* a string constant: "pool", "topic", or NULL for a single name */
+    unsigned concurrency;
+    iso_port watched;
+    iso_message *refusal; /* while restoring, the daemon's error if it refused */
+    struct list link, port_link;
+};
+
+struct session_state {
+    struct list ports, bindings;
+    size_t watch_count;
+    void *port_tree, *binding_tree;
+    void *new_id_tree; /* while restoring: the ports by their new ids */
+};
+
+static inline struct saved_port *saved_port_of(struct list *link) {
+    return container_of(link, struct saved_port, link);
+}
+
+static inline struct port_binding *binding_of(struct list *link) {
+    return container_of(link, struct port_binding, link);
+}
+
+void session_state_init(struct session_state *state);
+void session_state_deinit(struct session_state *state);
+
+/* These copy their strings, and return false if out of memory. A name or a watch on a port that is not
+ * recorded here is ignored, since it could not be restored. */
+bool session_state_add_port(struct session_state *state, iso_port id, const char *label);
+bool session_state_add_name(struct session_state *state, const char *name, iso_port port, const char *kind,
+                            unsigned concurrency);
+bool session_state_add_watch(struct session_state *state, iso_port port, iso_port listener);
+
+/* These return false if nothing matched. Removing a port removes its bindings. For a name, port 0 is any. */
+bool session_state_remove_port(struct session_state *state, iso_port id);
+bool session_state_remove_name(struct session_state *state, const char *name, iso_port port);
+bool session_state_remove_watch(struct session_state *state, iso_port port, iso_port listener);
+
+/* Records the id of a reopened port. Returns false if out of memory. */
+bool session_state_set_new_id(struct session_state *state, struct saved_port *port, iso_port new_id);
+
+/* While restoring, returns the previous id of a reopened port. Any other id is returned unchanged. */
+iso_port session_state_old_id(const struct session_state *state, iso_port new_id);
+
+/* Completes a restore: ports take their new ids, and refused ports and bindings are removed. */
+void session_state_commit(struct session_state *state);
+
+/* Discards the new ids and the refusals of a restore that did not complete. */
+void session_state_roll_back(struct session_state *state);

@@ -1,0 +1,283 @@
+#include "client/lib/transport/transport.h"
+
+#include "client/lib/transport/deadline.h"
+#include "proto/frame.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+enum { HANGUP_CHECK_INTERVAL_NS = 100000 }; /* less than a process takes to die */
+
+/* EAGAIN counts as success, since a full socket already holds wake-ups. */
+static bool send_wakeup(int socket) {
+    return send(socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) > 0 || errno == EAGAIN;
+}
+
+static ssize_t shm_write(struct shm_transport *shm, int socket, const struct iovec *parts, size_t count) {
+    bool wakes_peer;
+    ssize_t written = ring_write(&shm->pair.out, parts, count, &wakes_peer);
+    if (written < 0)
+        return -EPROTO;
+    if (wakes_peer)
+        return send_wakeup(socket) ? written : -errno;
+    /* A daemon that died while spinning has requested no wake-up, so only this check finds it dead. */
+    uint64_t now = nanoseconds_now();
+    if (now - shm->last_hangup_check < HANGUP_CHECK_INTERVAL_NS)
+        return written;
+    shm->last_hangup_check = now;
+    return poll(&(struct pollfd){.fd = socket, .events = POLLRDHUP}, 1, 0) > 0 ? -EPIPE : written;
+}
+
+/* Discards the wake-up bytes in the socket. Returns true if it found any, or the hang-up. */
+static bool shm_drain_wakeups(struct shm_transport *shm, int socket) {
+    char wakeups[512];
+    ssize_t got = recv(socket, wakeups, sizeof wakeups, MSG_DONTWAIT);
+    if (got < 0 && errno == EAGAIN)
+        return false;
+    shm->has_ended |= got <= 0;
+    return true;
+}
+
+/* With `stays_armed`, the daemon sends a wake-up for any input that follows the read. */
+static ssize_t shm_read(struct shm_transport *shm, int socket, void *bytes, size_t size, bool stays_armed) {
+    do {
+        if (stays_armed)
+            ring_request_wakeup(&shm->pair.in);
+        bool wakes_peer;
+        ssize_t got = ring_read(&shm->pair.in, bytes, size, &wakes_peer);
+        if (wakes_peer)
+            send_wakeup(socket);
+        if (got)
+            return got < 0 ? -EPROTO : got;
+        if (shm->has_ended)
+            return -EPIPE;
+    } while (shm_drain_wakeups(shm, socket));
+    return 0;
+}
+
+static bool is_ready(const struct shm_transport *shm, bool wants_writable) {
+    if (shm->has_ended || (shm->reading && ring_has_input(&shm->pair.in)))
+        return true;
+    /* Another thread may be writing, so use the shared position and not the writer's private copy. */
+    const struct ring *out = &shm->pair.out;
+    return wants_writable &&
+           atomic_load(&out->own->position) - atomic_load(&out->peer->position) != out->size;
+}
+
+/* Spins briefly, if the budget allows. Returns true if there is input, or space that the caller wants. */
+static bool shm_spin(struct shm_transport *shm, bool wants_writable, uint64_t began) {
+    if (!shm->reading || !shm->last_wait_was_short || !spin_budget_allows(&shm->spin_budget, began))
+        return false;
+    ring_cancel_wakeup(&shm->pair.in);
+    uint64_t now = began;
+    bool is_found;
+    while (!(is_found = is_ready(shm, wants_writable)) && now - began < SPIN_MAX_NS) {
+        sched_yield(); /* the daemon may be waiting for this processor */
+        now = nanoseconds_now();
+    }
+    spin_budget_record(&shm->spin_budget, began, now, is_found);
+    return is_found;
+}
+
+/* Requests a wake-up from the daemon. Returns true if there is input or wanted space already. */
+static bool shm_arm(struct shm_transport *shm, bool wants_writable) {
+    if (shm->reading)
+        ring_request_wakeup(&shm->pair.in);
+    if (wants_writable)
+        ring_request_wakeup(&shm->pair.out);
+    return is_ready(shm, wants_writable);
+}
+
+static int connect_retrying_eintr(int socket, const struct sockaddr_un *address) {
+    int result;
+    do
+        result = connect(socket, (const struct sockaddr *)address, sizeof *address);
+    while (result < 0 && errno == EINTR);
+    return result;
+}
+
+int transport_open(struct transport *transport, const struct sockaddr_un *address, int timeout_ms) {
+    *transport = (struct transport){.wake = -1, .epoll = -1, .shm_descriptor = -1};
+    transport->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    /* The send timeout bounds the connect, which blocks while the daemon's backlog is full. */
+    struct timeval timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000L};
+    if (transport->socket < 0 || (transport->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
+        setsockopt(transport->socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) ||
+        connect_retrying_eintr(transport->socket, address)) {
+        int error = errno == EAGAIN ? ETIMEDOUT : errno;
+        transport_close(transport);
+        return -error;
+    }
+    return 0;
+}
+
+void transport_shutdown(struct transport *transport) {
+    shutdown(transport->socket, SHUT_RDWR);
+}
+
+static void close_descriptor(int *descriptor) {
+    if (*descriptor >= 0)
+        close(*descriptor);
+    *descriptor = -1;
+}
+
+static void close_connection(struct transport *transport) {
+    close_descriptor(&transport->shm_descriptor);
+    ring_pair_unmap(&transport->shm.pair);
+    transport->shm = (struct shm_transport){0};
+    close_descriptor(&transport->wake);
+    close_descriptor(&transport->socket);
+}
+
+void transport_retire(struct transport *transport) {
+    if (transport->socket < 0)
+        return;
+    transport_shutdown(transport);
+    if (transport->epoll >= 0) { /* close(2) would not remove them while a forked child has copies */
+        epoll_ctl(transport->epoll, EPOLL_CTL_DEL, transport->socket, NULL);
+        epoll_ctl(transport->epoll, EPOLL_CTL_DEL, transport->wake, NULL);
+    }
+    transport->wants_writable = false;
+    close_connection(transport);
+}
+
+void transport_close(struct transport *transport) {
+    close_descriptor(&transport->epoll);
+    close_connection(transport);
+}
+
+static ssize_t zero_or_errno(void) {
+    return errno == EAGAIN || errno == EINTR ? 0 : -errno;
+}
+
+ssize_t transport_write(struct transport *transport, struct iovec *parts, size_t count) {
+    if (transport->shm.writing)
+        return shm_write(&transport->shm, transport->socket, parts, count);
+    struct msghdr header = {.msg_iov = parts, .msg_iovlen = count};
+    ssize_t size = sendmsg(transport->socket, &header, MSG_DONTWAIT | MSG_NOSIGNAL);
+    return size < 0 ? zero_or_errno() : size;
+}
+
+ssize_t transport_read(struct transport *transport, void *bytes, size_t size) {
+    if (transport->shm.reading)
+        return shm_read(&transport->shm, transport->socket, bytes, size, transport->epoll >= 0);
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct msghdr header = {.msg_iov = &(struct iovec){bytes, size},
+                            .msg_iovlen = 1,
+                            .msg_control = control,
+                            .msg_controllen = CMSG_LEN(sizeof(int))};
+    ssize_t got = recvmsg(transport->socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (got <= 0)
+        return got == 0 ? -EPIPE : zero_or_errno();
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&header);
+    if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof(int))) {
+        close_descriptor(&transport->shm_descriptor);
+        memcpy(&transport->shm_descriptor, CMSG_DATA(rights), sizeof(int));
+    }
+    return got;
+}
+
+void transport_map_rings(struct transport *transport, uint64_t ring_size) {
+    bool is_valid = ring_size && ring_size <= INT32_MAX && !(ring_size & (ring_size - 1));
+    if (is_valid && transport->shm_descriptor >= 0)
+        ring_pair_map(&transport->shm.pair, transport->shm_descriptor, (uint32_t)ring_size, false);
+    close_descriptor(&transport->shm_descriptor);
+}
+
+void transport_switch_output(struct transport *transport) {
+    /* A write this small is never partial. */
+    if (transport->shm.pair.memory && !transport->shm.writing)
+        transport->shm.writing =
+            transport_write(transport, &(struct iovec){SWITCH_FRAME, SWITCH_FRAME_SIZE}, 1) > 0;
+}
+
+bool transport_switch_input(struct transport *transport) {
+    transport->shm.reading = transport->shm.writing;
+    return transport->shm.reading;
+}
+
+/* Blocking in recv would save a system call, but the kernel wakes such a reader needlessly whenever the
+ * daemon reads from the socket. */
+static bool sleep_on_socket(struct transport *transport, bool wants_writable, int timeout_ms) {
+    struct pollfd watched[] = {
+        {.fd = transport->socket, .events = wants_writable ? POLLIN | POLLOUT : POLLIN},
+        {.fd = transport->wake, .events = POLLIN}};
+    return poll(watched, 2, timeout_ms) > 0 && watched[0].revents;
+}
+
+void transport_wait(struct transport *transport, bool wants_writable, int timeout_ms) {
+    struct shm_transport *shm = &transport->shm;
+    if (!shm->writing) {
+        sleep_on_socket(transport, wants_writable, timeout_ms);
+        return;
+    }
+    uint64_t began = nanoseconds_now();
+    if (shm_spin(shm, wants_writable, began))
+        return;
+    if (!shm_arm(shm, wants_writable) && sleep_on_socket(transport, false, timeout_ms) && shm->reading)
+        shm_drain_wakeups(shm, transport->socket);
+    shm->last_wait_was_short = nanoseconds_now() - began < SPIN_MAX_INTERVAL_NS;
+}
+
+void transport_wake(struct transport *transport) {
+    eventfd_write(transport->wake, 1);
+}
+
+void transport_clear_wake(struct transport *transport) {
+    eventfd_read(transport->wake, &(eventfd_t){0});
+}
+
+static int control_socket_events(struct transport *transport, int operation) {
+    struct epoll_event event = {.events = transport->wants_writable ? EPOLLIN | EPOLLOUT : EPOLLIN};
+    return epoll_ctl(transport->epoll, operation, transport->socket, &event);
+}
+
+/* Returns false with errno set on failure. */
+static bool register_with_epoll(struct transport *transport) {
+    struct epoll_event event = {.events = EPOLLIN};
+    return transport->socket < 0 ||
+           (control_socket_events(transport, EPOLL_CTL_ADD) == 0 &&
+            epoll_ctl(transport->epoll, EPOLL_CTL_ADD, transport->wake, &event) == 0);
+}
+
+int transport_adopt_epoll(struct transport *transport, struct transport *retired) {
+    transport->epoll = retired->epoll;
+    if (transport->epoll >= 0 && !register_with_epoll(transport)) {
+        transport->epoll = -1;
+        return -errno;
+    }
+    retired->epoll = -1;
+    return 0;
+}
+
+int transport_poll_descriptor(struct transport *transport) {
+    if (transport->epoll >= 0)
+        return transport->epoll;
+    transport->epoll = epoll_create1(EPOLL_CLOEXEC);
+    if (transport->epoll < 0 || !register_with_epoll(transport)) {
+        int error = errno;
+        close_descriptor(&transport->epoll);
+        return -error;
+    }
+    transport_arm(transport, transport->wants_writable);
+    return transport->epoll;
+}
+
+void transport_arm(struct transport *transport, bool wants_writable) {
+    if (transport->epoll >= 0 && transport->shm.writing) {
+        if (transport->shm.reading)
+            shm_drain_wakeups(&transport->shm, transport->socket);
+        /* With rings the socket is always writable, so waiting for EPOLLOUT makes `epoll` ready at once. */
+        wants_writable = shm_arm(&transport->shm, wants_writable);
+    }
+    bool changes = wants_writable != transport->wants_writable;
+    transport->wants_writable = wants_writable;
+    if (changes && transport->epoll >= 0)
+        control_socket_events(transport, EPOLL_CTL_MOD);
+}
