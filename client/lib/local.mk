@@ -6,6 +6,7 @@ client_lib_libparts_la_SOURCES = \
 	client/lib/transport/connection.c client/lib/transport/connection.h \
 	client/lib/transport/deadline.h \
 	client/lib/transport/fork_guard.c client/lib/transport/fork_guard.h \
+	client/lib/transport/shm.c client/lib/transport/shm.h \
 	client/lib/transport/transport.c client/lib/transport/transport.h \
 	client/lib/frame/flow.c client/lib/frame/flow.h \
 	client/lib/frame/frame_id.h \

@@ -5,94 +5,11 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/time.h>
 #include <unistd.h>
-
-enum { HANGUP_CHECK_INTERVAL_NS = 100000 }; /* less than a process takes to die */
-
-/* EAGAIN counts as success, since a full socket already holds wake-ups. */
-static bool send_wakeup(int socket) {
-    return send(socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) > 0 || errno == EAGAIN;
-}
-
-static ssize_t shm_write(struct shm_transport *shm, int socket, const struct iovec *parts, size_t count) {
-    bool wakes_peer;
-    ssize_t written = ring_write(&shm->pair.out, parts, count, &wakes_peer);
-    if (written < 0)
-        return -EPROTO;
-    if (wakes_peer)
-        return send_wakeup(socket) ? written : -errno;
-    /* A daemon that died while spinning has requested no wake-up, so only this check finds it dead. */
-    uint64_t now = nanoseconds_now();
-    if (now - shm->last_hangup_check < HANGUP_CHECK_INTERVAL_NS)
-        return written;
-    shm->last_hangup_check = now;
-    return poll(&(struct pollfd){.fd = socket, .events = POLLRDHUP}, 1, 0) > 0 ? -EPIPE : written;
-}
-
-/* Discards the wake-up bytes in the socket. Returns true if it found any, or the hang-up. */
-static bool shm_drain_wakeups(struct shm_transport *shm, int socket) {
-    char wakeups[512];
-    ssize_t got = recv(socket, wakeups, sizeof wakeups, MSG_DONTWAIT);
-    if (got < 0 && errno == EAGAIN)
-        return false;
-    shm->has_ended |= got <= 0;
-    return true;
-}
-
-/* With `stays_armed`, the daemon sends a wake-up for any input that follows the read. */
-static ssize_t shm_read(struct shm_transport *shm, int socket, void *bytes, size_t size, bool stays_armed) {
-    do {
-        if (stays_armed)
-            ring_request_wakeup(&shm->pair.in);
-        bool wakes_peer;
-        ssize_t got = ring_read(&shm->pair.in, bytes, size, &wakes_peer);
-        if (wakes_peer)
-            send_wakeup(socket);
-        if (got)
-            return got < 0 ? -EPROTO : got;
-        if (shm->has_ended)
-            return -EPIPE;
-    } while (shm_drain_wakeups(shm, socket));
-    return 0;
-}
-
-static bool is_ready(const struct shm_transport *shm, bool wants_writable) {
-    if (shm->has_ended || (shm->reading && ring_has_input(&shm->pair.in)))
-        return true;
-    /* Another thread may be writing, so use the shared position and not the writer's private copy. */
-    const struct ring *out = &shm->pair.out;
-    return wants_writable &&
-           atomic_load(&out->own->position) - atomic_load(&out->peer->position) != out->size;
-}
-
-/* Spins briefly, if the budget allows. Returns true if there is input, or space that the caller wants. */
-static bool shm_spin(struct shm_transport *shm, bool wants_writable, uint64_t began) {
-    if (!shm->reading || !shm->last_wait_was_short || !spin_budget_allows(&shm->spin_budget, began))
-        return false;
-    ring_cancel_wakeup(&shm->pair.in);
-    uint64_t now = began;
-    bool is_found;
-    while (!(is_found = is_ready(shm, wants_writable)) && now - began < SPIN_MAX_NS) {
-        sched_yield(); /* the daemon may be waiting for this processor */
-        now = nanoseconds_now();
-    }
-    spin_budget_record(&shm->spin_budget, began, now, is_found);
-    return is_found;
-}
-
-/* Requests a wake-up from the daemon. Returns true if there is input or wanted space already. */
-static bool shm_arm(struct shm_transport *shm, bool wants_writable) {
-    if (shm->reading)
-        ring_request_wakeup(&shm->pair.in);
-    if (wants_writable)
-        ring_request_wakeup(&shm->pair.out);
-    return is_ready(shm, wants_writable);
-}
 
 static int connect_retrying_eintr(int socket, const struct sockaddr_un *address) {
     int result;

@@ -2,21 +2,9 @@
  * proceed. The rest of the library knows nothing of sockets. Errors are negative errno values. */
 #pragma once
 
-#include "proto/ring.h"
-#include "proto/spin_budget.h"
+#include "client/lib/transport/shm.h"
 
 #include <sys/un.h>
-
-/* The shared-memory mode. Each direction switches to its ring separately, and the socket then carries only
- * wake-up bytes and the hang-up. Writers hold the connection's lock; only the client reads. */
-struct shm_transport {
-    struct ring_pair pair;
-    bool reading, writing;
-    bool has_ended; /* the daemon has hung up, so the ring gets no more input */
-    bool last_wait_was_short;
-    uint64_t last_hangup_check; /* in nanoseconds; used by the writer */
-    struct spin_budget spin_budget;
-};
 
 struct transport {
     int socket;
