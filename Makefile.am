@@ -1,7 +1,7 @@
 # One Makefile for the whole tree; each folder's part is in its local.mk.
 ACLOCAL_AMFLAGS = -I .aux
 AM_CPPFLAGS = -D_GNU_SOURCE $(WIDE_TYPES_CPPFLAGS) -I$(top_srcdir) -I$(top_srcdir)/proto $(MSGPACK_CFLAGS)
-# On i386, -Wpsabi notes in every file that gcc 11.1 began to align 64-bit atomics. daemon/core/lock.h checks that.
+# On i386, -Wpsabi notes in every file that gcc 11.1 began to align 64-bit atomics. daemon/base/lock.h checks that.
 AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -Wall -Wextra -Wno-psabi
 
 bin_PROGRAMS =
@@ -20,7 +20,15 @@ include client/lib/local.mk
 include client/cli/local.mk
 include client/python/local.mk
 include daemon/local.mk
-include daemon/core/local.mk
+include daemon/base/local.mk
+include daemon/host/local.mk
+include daemon/sched/local.mk
+include daemon/account/local.mk
+include daemon/actor/local.mk
+include daemon/delivery/local.mk
+include daemon/dispatch/local.mk
+include daemon/isolate/local.mk
+include daemon/trace/local.mk
 include daemon/service/local.mk
 include daemon/net/local.mk
 include daemon/lua/local.mk

@@ -1,5 +1,6 @@
 #include "daemon/cluster/bridge.h"
 
+#include "daemon/base/random.h"
 #include "daemon/cluster/cluster.h"
 #include "daemon/cluster/gateway.h"
 #include "daemon/cluster/name_set.h"
@@ -8,7 +9,6 @@
 #include "daemon/cluster/report.h"
 #include "daemon/cluster/route.h"
 #include "daemon/cluster/topic.h"
-#include "daemon/core/random.h"
 #include "daemon/service/config_cluster.h"
 #include "daemon/service/settings.h"
 

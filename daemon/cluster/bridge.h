@@ -12,8 +12,8 @@
  * the settings' and before the registry. Nobody blocks under it. Every function here needs it. */
 #pragma once
 
+#include "daemon/actor/broker.h"
 #include "daemon/cluster/link.h"
-#include "daemon/core/broker.h"
 #include "daemon/service/cluster_view.h"
 
 enum {

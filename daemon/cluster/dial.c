@@ -1,6 +1,6 @@
 #include "daemon/cluster/dial.h"
 
-#include "daemon/core/sandbox.h"
+#include "daemon/host/sandbox.h"
 
 #include <errno.h>
 #include <inttypes.h>

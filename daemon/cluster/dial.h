@@ -6,7 +6,7 @@
  * overdue. */
 #pragma once
 
-#include "daemon/core/lock.h"
+#include "daemon/base/lock.h"
 #include "daemon/service/config.h"
 
 #include <nats/nats.h>

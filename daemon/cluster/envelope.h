@@ -2,7 +2,7 @@
  * any bytes; what they give points into their input. */
 #pragma once
 
-#include "daemon/core/name.h"
+#include "daemon/actor/name.h"
 #include "proto/fault.h"
 
 enum {

@@ -1,6 +1,6 @@
 #include "daemon/cluster/gateway.h"
 
-#include "daemon/core/post.h"
+#include "daemon/delivery/send.h"
 #include "proto/json.h"
 #include "proto/validate.h"
 #include "proto/writer.h"

@@ -2,8 +2,8 @@
 
 #include "daemon/cluster/outgoing.h"
 #include "daemon/cluster/topic.h"
-#include "daemon/core/post.h"
-#include "daemon/core/watch.h"
+#include "daemon/delivery/send.h"
+#include "daemon/delivery/watch.h"
 #include "proto/validate.h"
 
 #include <inttypes.h>

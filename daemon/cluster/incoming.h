@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/cluster/peer.h"
-#include "daemon/core/admission.h"
+#include "daemon/delivery/blocked_send.h"
 
 /* Takes the next bytes of its stream. False if they break the protocol. */
 bool incoming_read(struct peer *peer, struct reader *bytes);

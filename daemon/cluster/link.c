@@ -1,11 +1,11 @@
 #include "daemon/cluster/link.h"
 
+#include "daemon/base/block_cache.h"
+#include "daemon/base/log.h"
+#include "daemon/base/random.h"
 #include "daemon/cluster/adapter.h"
 #include "daemon/cluster/dial.h"
 #include "daemon/cluster/outbox.h"
-#include "daemon/core/log.h"
-#include "daemon/core/random.h"
-#include "daemon/core/recycler.h"
 
 #include <linux/tcp.h>
 #include <netinet/in.h>

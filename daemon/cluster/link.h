@@ -7,7 +7,7 @@
 
 #include "daemon/cluster/permission.h"
 #include "daemon/cluster/publication.h"
-#include "daemon/core/pool.h"
+#include "daemon/sched/scheduler.h"
 #include "daemon/service/config.h"
 
 enum { SMALLEST_PAYLOAD = 512 };

@@ -1,6 +1,6 @@
 #include "daemon/cluster/name_set.h"
 
-#include "daemon/core/siphash.h"
+#include "daemon/base/siphash.h"
 
 #include <stdlib.h>
 

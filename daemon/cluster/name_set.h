@@ -1,7 +1,7 @@
 /* A set of names that others choose, charged to the daemon's ledger. It is a table, and not locked. */
 #pragma once
 
-#include "daemon/core/broker.h"
+#include "daemon/actor/broker.h"
 
 struct listed_name {
     struct table_entry entry;

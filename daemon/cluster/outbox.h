@@ -3,8 +3,8 @@
  * outbox is closed. */
 #pragma once
 
+#include "daemon/base/lock.h"
 #include "daemon/cluster/publication.h"
-#include "daemon/core/lock.h"
 
 #include <nats/nats.h>
 

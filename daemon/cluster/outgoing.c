@@ -1,8 +1,8 @@
 #include "daemon/cluster/outgoing.h"
 
-#include "daemon/core/call.h"
-#include "daemon/core/dead_letter.h"
-#include "daemon/core/post.h"
+#include "daemon/delivery/call.h"
+#include "daemon/delivery/dead_letter.h"
+#include "daemon/delivery/send.h"
 
 #include <stdlib.h>
 #include <sys/param.h>

@@ -1,12 +1,12 @@
 #include "daemon/cluster/peer.h"
 
+#include "daemon/base/random.h"
+#include "daemon/base/siphash.h"
 #include "daemon/cluster/incoming.h"
 #include "daemon/cluster/outgoing.h"
 #include "daemon/cluster/route.h"
 #include "daemon/cluster/topic.h"
-#include "daemon/core/admission.h"
-#include "daemon/core/random.h"
-#include "daemon/core/siphash.h"
+#include "daemon/delivery/blocked_send.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
 #include "daemon/cluster/route.h"
 
 #include "daemon/cluster/outgoing.h"
-#include "daemon/core/admission.h"
-#include "daemon/core/member.h"
-#include "daemon/core/watch.h"
+#include "daemon/delivery/blocked_send.h"
+#include "daemon/delivery/watch.h"
+#include "daemon/dispatch/member.h"
 
 #include <inttypes.h>
 #include <stdio.h>

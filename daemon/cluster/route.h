@@ -6,7 +6,7 @@
 #pragma once
 
 #include "daemon/cluster/peer.h"
-#include "daemon/core/hub.h"
+#include "daemon/dispatch/hub.h"
 
 struct route {
     struct hub hub;

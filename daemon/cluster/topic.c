@@ -1,8 +1,8 @@
 #include "daemon/cluster/topic.h"
 
 #include "daemon/cluster/name_set.h"
-#include "daemon/core/post.h"
-#include "daemon/core/registration.h"
+#include "daemon/delivery/send.h"
+#include "daemon/dispatch/registration.h"
 
 #include <inttypes.h>
 #include <sys/param.h>

@@ -1,7 +1,7 @@
 /* The kinds of argument that the `isoport` module takes, checked as in errors.h. */
 #pragma once
 
-#include "daemon/core/post.h"
+#include "daemon/delivery/send.h"
 #include "daemon/lua/values.h"
 
 /* Raises a refusal of core's, in the name of `function`. */

@@ -1,6 +1,6 @@
 #include "daemon/lua/bytes.h"
 
-#include "daemon/core/quota.h"
+#include "daemon/isolate/memory.h"
 #include "daemon/lua/errors.h"
 #include "daemon/lua/state.h"
 

@@ -2,7 +2,7 @@
  * for which each holder is charged. */
 #pragma once
 
-#include "daemon/core/value.h"
+#include "daemon/actor/value.h"
 #include "daemon/lua/object.h"
 
 struct bytes {

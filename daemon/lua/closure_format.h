@@ -3,8 +3,8 @@
  * from 1, in the order in which they begin. */
 #pragma once
 
-#include "daemon/core/ledger.h"
-#include "daemon/core/value.h"
+#include "daemon/account/account.h"
+#include "daemon/actor/value.h"
 
 enum node {
     NODE_FUNCTION,   /* its bytecode, then a node for each upvalue */

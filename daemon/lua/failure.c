@@ -1,6 +1,6 @@
 #include "daemon/lua/failure.h"
 
-#include "daemon/core/call.h"
+#include "daemon/delivery/call.h"
 #include "daemon/lua/script.h"
 #include "daemon/lua/values.h"
 #include "proto/writer.h"

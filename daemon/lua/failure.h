@@ -2,7 +2,7 @@
  * These may run the error's __tostring, and leave values on the stack. */
 #pragma once
 
-#include "daemon/core/request.h"
+#include "daemon/delivery/request.h"
 
 #include <lua.h>
 

@@ -1,6 +1,6 @@
 #include "daemon/lua/fs.h"
 
-#include "daemon/core/quota.h"
+#include "daemon/isolate/memory.h"
 #include "daemon/lua/arguments.h"
 #include "daemon/lua/bytes.h"
 #include "daemon/lua/event.h"

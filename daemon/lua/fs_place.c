@@ -5,8 +5,8 @@
  * refuse it: systemd's RestrictSUIDSGID= makes it fail with ENOSYS. */
 #include "daemon/lua/fs_place.h"
 
-#include "daemon/core/path.h"
-#include "daemon/core/sandbox.h"
+#include "daemon/host/path.h"
+#include "daemon/host/sandbox.h"
 
 #include <errno.h>
 #include <fcntl.h>

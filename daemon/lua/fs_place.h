@@ -1,7 +1,7 @@
 /* Where a path leads, and whether that is in a granted folder. All of this may block. */
 #pragma once
 
-#include "daemon/core/grants.h"
+#include "daemon/isolate/grants.h"
 
 #include <limits.h>
 #include <unistd.h>

@@ -6,7 +6,7 @@
  * cycle. */
 #include "daemon/lua/fs_queue.h"
 
-#include "daemon/core/reload.h"
+#include "daemon/isolate/reload.h"
 
 #include <stdlib.h>
 

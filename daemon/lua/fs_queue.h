@@ -2,7 +2,7 @@
  * These functions are for the isolate's runner. */
 #pragma once
 
-#include "daemon/core/isolate.h"
+#include "daemon/isolate/isolate.h"
 
 struct fs_queue;
 

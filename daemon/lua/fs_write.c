@@ -1,6 +1,6 @@
 #include "daemon/lua/fs_write.h"
 
-#include "daemon/core/siphash.h"
+#include "daemon/base/siphash.h"
 #include "daemon/lua/fs_read.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "daemon/lua/grants_option.h"
 
-#include "daemon/core/endpoint.h"
+#include "daemon/isolate/endpoint.h"
 #include "daemon/lua/arguments.h"
 #include "daemon/lua/fs_place.h"
 #include "daemon/lua/group.h"

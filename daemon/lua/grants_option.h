@@ -1,7 +1,7 @@
 /* The `grants` option of iso.spawn and iso.spawn_file, which can only narrow. */
 #pragma once
 
-#include "daemon/core/grants.h"
+#include "daemon/isolate/grants.h"
 
 #include <lua.h>
 

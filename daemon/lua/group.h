@@ -2,7 +2,7 @@
  * Counted, and safe on any thread. Its memory is in the broker's ledger. */
 #pragma once
 
-#include "daemon/core/broker.h"
+#include "daemon/actor/broker.h"
 
 #include <lua.h>
 

@@ -1,7 +1,7 @@
 #include "daemon/lua/handle.h"
 
-#include "daemon/core/control.h"
-#include "daemon/core/random.h"
+#include "daemon/base/random.h"
+#include "daemon/isolate/control.h"
 #include "daemon/lua/arguments.h"
 
 static const char metatable_key;

@@ -1,6 +1,6 @@
 #include "daemon/lua/inbox.h"
 
-#include "daemon/core/call.h"
+#include "daemon/delivery/call.h"
 #include "daemon/lua/arguments.h"
 #include "daemon/lua/async.h"
 #include "daemon/lua/event.h"

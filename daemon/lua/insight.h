@@ -2,7 +2,7 @@
  * allocates nothing in the Lua state. */
 #pragma once
 
-#include "daemon/core/insight.h"
+#include "daemon/isolate/introspection.h"
 
 #include <lua.h>
 

@@ -4,7 +4,7 @@
  */
 #include "daemon/lua/library.h"
 
-#include "daemon/core/random.h"
+#include "daemon/base/random.h"
 #include "daemon/lua/errors.h"
 #include "daemon/lua/library_parts.h"
 #include "daemon/lua/modules.h"

@@ -1,5 +1,5 @@
 /* table.sort: quicksort on the median of three, with a checkpoint at each comparison. */
-#include "daemon/core/random.h"
+#include "daemon/base/random.h"
 #include "daemon/lua/library_parts.h"
 #include "daemon/lua/state.h"
 

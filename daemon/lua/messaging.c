@@ -1,7 +1,7 @@
 #include "daemon/lua/messaging.h"
 
-#include "daemon/core/registration.h"
-#include "daemon/core/watch.h"
+#include "daemon/delivery/watch.h"
+#include "daemon/dispatch/registration.h"
 #include "daemon/lua/arguments.h"
 #include "daemon/lua/event.h"
 #include "daemon/lua/failure.h"

@@ -1,7 +1,7 @@
 /* A socket as a Lua value, and its operations. */
 #pragma once
 
-#include "daemon/core/socket.h"
+#include "daemon/isolate/socket.h"
 #include "daemon/lua/object.h"
 
 /* Interned by its handle's address, unless it was opened here. */

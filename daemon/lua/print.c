@@ -1,6 +1,6 @@
 #include "daemon/lua/print.h"
 
-#include "daemon/core/console.h"
+#include "daemon/isolate/console.h"
 #include "daemon/lua/arguments.h"
 #include "daemon/lua/async.h"
 #include "daemon/lua/event.h"

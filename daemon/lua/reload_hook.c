@@ -1,6 +1,6 @@
 #include "daemon/lua/reload_hook.h"
 
-#include "daemon/core/reload.h"
+#include "daemon/isolate/reload.h"
 #include "daemon/lua/arguments.h"
 #include "daemon/lua/async.h"
 #include "daemon/lua/event.h"

@@ -1,6 +1,6 @@
 #include "daemon/lua/reply.h"
 
-#include "daemon/core/call.h"
+#include "daemon/delivery/call.h"
 #include "daemon/lua/failure.h"
 #include "daemon/lua/values.h"
 

@@ -1,7 +1,7 @@
 #include "daemon/lua/runtime.h"
 
-#include "daemon/core/reload.h"
-#include "daemon/core/sandbox.h"
+#include "daemon/host/sandbox.h"
+#include "daemon/isolate/reload.h"
 #include "daemon/lua/async.h"
 #include "daemon/lua/closure.h"
 #include "daemon/lua/event.h"

@@ -1,7 +1,7 @@
 /* One Lua isolate: its state, and how that is kept within its memory and its time. For its runner only. */
 #pragma once
 
-#include "daemon/core/turn.h"
+#include "daemon/isolate/run.h"
 #include "daemon/lua/state.h"
 
 /* Why the running event's coroutine yielded. */

@@ -1,6 +1,6 @@
 #include "daemon/lua/source.h"
 
-#include "daemon/core/sandbox.h"
+#include "daemon/host/sandbox.h"
 #include "daemon/lua/state.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* Lua text: finding it, reading it from a file, and compiling it. */
 #pragma once
 
-#include "daemon/core/broker.h"
+#include "daemon/actor/broker.h"
 
 #include <lua.h>
 

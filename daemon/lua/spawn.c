@@ -1,6 +1,6 @@
 #include "daemon/lua/spawn.h"
 
-#include "daemon/core/path.h"
+#include "daemon/host/path.h"
 #include "daemon/lua/arguments.h"
 #include "daemon/lua/closure.h"
 #include "daemon/lua/event.h"

@@ -5,8 +5,8 @@
  * before the next instruction: it collects, and ends the isolate if that is not enough. A refusal would not
  * do, since `pcall` catches it, its traceback is lost, and Lua's string buffers fail without collecting
  * first. */
-#include "daemon/core/quota.h"
-#include "daemon/core/recycler.h"
+#include "daemon/base/block_cache.h"
+#include "daemon/isolate/memory.h"
 #include "daemon/lua/script.h"
 #include "daemon/lua/traceback.h"
 

@@ -1,7 +1,7 @@
 /* An isolate's Lua state, as the rest of the runtime sees it. Only the isolate's runner uses it. */
 #pragma once
 
-#include "daemon/core/isolate.h"
+#include "daemon/isolate/isolate.h"
 
 #include <lauxlib.h>
 #include <lua.h>

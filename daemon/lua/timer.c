@@ -1,6 +1,6 @@
 #include "daemon/lua/timer.h"
 
-#include "daemon/core/quota.h"
+#include "daemon/isolate/memory.h"
 #include "daemon/lua/arguments.h"
 #include "daemon/lua/async.h"
 #include "daemon/lua/event.h"

@@ -3,7 +3,7 @@
  * script's code. A state that has held values must end in lua_close, which releases its blobs. */
 #pragma once
 
-#include "daemon/core/value.h"
+#include "daemon/actor/value.h"
 #include "daemon/lua/errors.h"
 #include "daemon/lua/object.h"
 

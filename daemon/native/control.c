@@ -1,7 +1,7 @@
 /* A module as the parent and the controller of isolates. */
-#include "daemon/core/control.h"
+#include "daemon/isolate/control.h"
 
-#include "daemon/core/random.h"
+#include "daemon/base/random.h"
 #include "daemon/native/module.h"
 #include "daemon/native/runtime.h"
 

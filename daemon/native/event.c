@@ -1,7 +1,7 @@
 #include "daemon/native/event.h"
 
-#include "daemon/core/call.h"
-#include "daemon/core/reload.h"
+#include "daemon/delivery/call.h"
+#include "daemon/isolate/reload.h"
 #include "daemon/native/ticket.h"
 
 #include <stdarg.h>

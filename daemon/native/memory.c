@@ -1,6 +1,6 @@
 #include "daemon/native/memory.h"
 
-#include "daemon/core/quota.h"
+#include "daemon/isolate/memory.h"
 
 #include <stdlib.h>
 

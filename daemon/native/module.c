@@ -2,8 +2,8 @@
  * code for as long as anyone runs it, and a file that is overwritten would change under running isolates. */
 #include "daemon/native/module.h"
 
-#include "daemon/core/path.h"
-#include "daemon/core/sandbox.h"
+#include "daemon/host/path.h"
+#include "daemon/host/sandbox.h"
 #include "proto/size.h"
 
 #include <dlfcn.h>

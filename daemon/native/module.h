@@ -1,7 +1,7 @@
 /* A module's code, shared by the isolate that a client spawned and its descendants. */
 #pragma once
 
-#include "daemon/core/ledger.h"
+#include "daemon/account/account.h"
 #include "daemon/native/isoport-module.h"
 
 /* Only notes the path. NULL if out of memory. */

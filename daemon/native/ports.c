@@ -1,6 +1,6 @@
 /* A module's ports, names and watches. A port's context is its callback, on the isolate's heap. */
-#include "daemon/core/registration.h"
-#include "daemon/core/watch.h"
+#include "daemon/delivery/watch.h"
+#include "daemon/dispatch/registration.h"
 #include "daemon/native/ticket.h"
 #include "proto/utf8.h"
 #include "proto/writer.h"

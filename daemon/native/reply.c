@@ -1,5 +1,5 @@
 /* Answering calls. The present event's call stays in its message, so only a deferred one costs a ticket. */
-#include "daemon/core/call.h"
+#include "daemon/delivery/call.h"
 #include "daemon/native/ticket.h"
 
 #include <inttypes.h>

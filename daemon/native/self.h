@@ -1,7 +1,7 @@
 /* A native isolate, and the event that a thread is running for it. All of it is the runner's. */
 #pragma once
 
-#include "daemon/core/isolate.h"
+#include "daemon/isolate/isolate.h"
 #include "daemon/native/isoport-module.h"
 #include "proto/validate.h"
 

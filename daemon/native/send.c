@@ -1,6 +1,6 @@
 /* A module's posts, calls and prints. C cannot be suspended, so where Lua would wait for room the event goes
  * on, and core holds the isolate afterwards until every admission is back. */
-#include "daemon/core/console.h"
+#include "daemon/isolate/console.h"
 #include "daemon/native/ticket.h"
 
 #include <inttypes.h>

@@ -3,11 +3,11 @@
  * So one thread at a time is in here, and nothing needs a lock of its own. */
 #pragma once
 
-#include "daemon/core/client.h"
 #include "daemon/net/flow.h"
 #include "daemon/net/output.h"
 #include "daemon/net/owed.h"
 #include "daemon/net/stall.h"
+#include "daemon/service/client.h"
 
 struct connection {
     struct client client;

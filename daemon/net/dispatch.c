@@ -1,6 +1,6 @@
 #include "daemon/net/dispatch.h"
 
-#include "daemon/core/call.h"
+#include "daemon/delivery/call.h"
 #include "daemon/net/result.h"
 #include "daemon/net/session.h"
 #include "daemon/service/access.h"

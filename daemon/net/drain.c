@@ -2,8 +2,8 @@
  * is otherwise the runner's. */
 #include "daemon/net/drain.h"
 
-#include "daemon/core/control.h"
-#include "daemon/core/member.h"
+#include "daemon/dispatch/member.h"
+#include "daemon/isolate/control.h"
 #include "daemon/net/connection.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "daemon/net/flow.h"
 
-#include "daemon/core/request.h"
+#include "daemon/delivery/request.h"
 
 #include <stdlib.h>
 

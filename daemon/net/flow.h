@@ -2,7 +2,7 @@
  * wait for those. */
 #pragma once
 
-#include "daemon/core/admission.h"
+#include "daemon/delivery/blocked_send.h"
 
 enum { FLOW_WINDOW = 2 << 20 };
 

@@ -6,7 +6,7 @@
  * pool's tick finds that the worker has been away since the last. */
 #pragma once
 
-#include "daemon/core/handler.h"
+#include "daemon/actor/actor.h"
 #include "proto/ring.h"
 #include "proto/spin_budget.h"
 

@@ -6,7 +6,7 @@
 
 #include <event2/event.h>
 
-/* Never give libevent a timeout; use daemon/core/alarm.h. Our time_t has 64 bits on every target, but on a
+/* Never give libevent a timeout; use daemon/sched/timer.h. Our time_t has 64 bits on every target, but on a
  * 32-bit system libevent may have been built with one of 32 bits, and would then misread our struct timeval.
  */
 #undef evtimer_new

@@ -1,6 +1,6 @@
 #include "daemon/net/outbound.h"
 
-#include "daemon/core/call.h"
+#include "daemon/delivery/call.h"
 #include "daemon/net/result.h"
 #include "proto/frame.h"
 

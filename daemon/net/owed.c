@@ -1,6 +1,6 @@
 #include "daemon/net/owed.h"
 
-#include "daemon/core/call.h"
+#include "daemon/delivery/call.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
  * A zeroed one is empty. */
 #pragma once
 
-#include "daemon/core/request.h"
+#include "daemon/delivery/request.h"
 
 struct owed {
     struct table table;

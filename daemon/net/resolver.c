@@ -1,6 +1,6 @@
 #include "daemon/net/resolver.h"
 
-#include "daemon/core/lock.h"
+#include "daemon/base/lock.h"
 #include "proto/list.h"
 
 #include <errno.h>

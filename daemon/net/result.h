@@ -1,7 +1,7 @@
 /* Result frames, as the daemon writes them. */
 #pragma once
 
-#include "daemon/core/post.h"
+#include "daemon/delivery/send.h"
 #include "daemon/net/connection.h"
 
 /* An error map. */

@@ -2,7 +2,7 @@
  * operations that wait, sends the rest of long writes, and sees closed sockets out. */
 #pragma once
 
-#include "daemon/core/socket.h"
+#include "daemon/isolate/socket.h"
 
 #include <netinet/in.h>
 #include <sys/stat.h>

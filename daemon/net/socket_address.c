@@ -1,7 +1,7 @@
 /* Between the system's addresses and errors, and ours. */
 #include "daemon/net/socket.h"
 
-#include "daemon/core/sandbox.h"
+#include "daemon/host/sandbox.h"
 
 #include <arpa/inet.h>
 #include <errno.h>

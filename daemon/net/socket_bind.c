@@ -1,6 +1,6 @@
 /* Listeners, and datagram sockets that have an address of their own. */
-#include "daemon/core/path.h"
-#include "daemon/core/sandbox.h"
+#include "daemon/host/path.h"
+#include "daemon/host/sandbox.h"
 #include "daemon/net/socket.h"
 #include "daemon/net/socket_file.h"
 

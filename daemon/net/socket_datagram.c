@@ -1,5 +1,5 @@
 /* UDP. A socket that may listen may also answer, so it remembers who has sent to it lately. */
-#include "daemon/core/siphash.h"
+#include "daemon/base/siphash.h"
 #include "daemon/net/socket.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "daemon/net/socket_file.h"
 
-#include "daemon/core/log.h"
+#include "daemon/base/log.h"
 #include "proto/socket_path.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
  *
  * During a reload the old isolate only *lends* its sockets. Whatever the successor does with them, they stay
  * open, and go back if it fails. */
-#include "daemon/core/reload.h"
+#include "daemon/isolate/reload.h"
 #include "daemon/net/socket.h"
 
 #include <errno.h>

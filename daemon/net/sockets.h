@@ -1,7 +1,7 @@
 /* The driver of isolates' sockets, as the daemon's loop sees it. */
 #pragma once
 
-#include "daemon/core/broker.h"
+#include "daemon/actor/broker.h"
 
 /* Before the first isolate starts: sets the broker's driver. */
 int sockets_start(struct broker *broker, struct fault *fault);

@@ -1,6 +1,6 @@
 #include "daemon/net/stall.h"
 
-#include "daemon/core/broker.h"
+#include "daemon/actor/broker.h"
 
 #include <inttypes.h>
 

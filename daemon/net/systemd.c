@@ -1,6 +1,6 @@
 #include "daemon/net/systemd.h"
 
-#include "daemon/core/clock.h"
+#include "daemon/base/clock.h"
 
 #include "config.h"
 

@@ -2,7 +2,7 @@
  * For the owner's runner, on any thread; the loop only raises the two flags. */
 #pragma once
 
-#include "daemon/core/handler.h"
+#include "daemon/actor/actor.h"
 
 #include <event2/event.h>
 #include <sys/uio.h>

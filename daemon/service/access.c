@@ -1,7 +1,7 @@
 #include "daemon/service/access.h"
 
-#include "daemon/core/isolate.h"
-#include "daemon/core/observe.h"
+#include "daemon/actor/observer.h"
+#include "daemon/isolate/isolate.h"
 #include "daemon/service/access_revoke.h"
 #include "daemon/service/user_namespace.h"
 

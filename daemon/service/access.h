@@ -4,9 +4,9 @@
  * of the ledger, even if a rule makes it an administrator, since a reload may take that away. */
 #pragma once
 
-#include "daemon/core/client.h"
-#include "daemon/core/post.h"
+#include "daemon/delivery/send.h"
 #include "daemon/service/access_rights.h"
+#include "daemon/service/client.h"
 #include "daemon/service/params.h"
 
 struct access;

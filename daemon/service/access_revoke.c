@@ -1,6 +1,6 @@
 #include "daemon/service/access_revoke.h"
 
-#include "daemon/core/registration.h"
+#include "daemon/dispatch/registration.h"
 
 #include <inttypes.h>
 

@@ -1,7 +1,7 @@
 /* Takes from a client what it holds and, since a reload, has no right to. With no lock held. */
 #pragma once
 
-#include "daemon/core/broker.h"
+#include "daemon/actor/broker.h"
 #include "daemon/service/access_rights.h"
 
 /* Any thread: its names, its places in pools and its subscriptions. Each is logged through `gate`. */

@@ -1,6 +1,6 @@
 #include "daemon/service/access_rights.h"
 
-#include "daemon/core/name.h"
+#include "daemon/actor/name.h"
 #include "proto/glob_match.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* What the service asks of the bridge to other machines, with no lock held but the settings'. */
 #pragma once
 
-#include "daemon/core/name.h"
+#include "daemon/actor/name.h"
 #include "daemon/service/config.h"
 
 enum node_count {

@@ -1,8 +1,8 @@
 #include "daemon/service/config.h"
 
-#include "daemon/core/cgroup.h"
-#include "daemon/core/lock.h"
-#include "daemon/core/log.h"
+#include "daemon/base/lock.h"
+#include "daemon/base/log.h"
+#include "daemon/host/cgroup.h"
 #include "daemon/service/config_keys.h"
 
 #include <dirent.h>

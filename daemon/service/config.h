@@ -2,8 +2,8 @@
  * changes, so any thread may read it. Its paths are absolute. */
 #pragma once
 
-#include "daemon/core/grants.h"
-#include "daemon/core/limits.h"
+#include "daemon/account/limits.h"
+#include "daemon/isolate/grants.h"
 #include "proto/buffer.h"
 
 #include <stdatomic.h>

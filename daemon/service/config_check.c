@@ -1,9 +1,9 @@
 #include "daemon/service/config_check.h"
 
-#include "daemon/core/endpoint.h"
-#include "daemon/core/log.h"
-#include "daemon/core/path.h"
-#include "daemon/core/sandbox.h"
+#include "daemon/base/log.h"
+#include "daemon/host/path.h"
+#include "daemon/host/sandbox.h"
+#include "daemon/isolate/endpoint.h"
 
 #include <errno.h>
 #include <limits.h>

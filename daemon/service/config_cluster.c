@@ -1,7 +1,7 @@
 #include "daemon/service/config_cluster.h"
 
-#include "daemon/core/endpoint.h"
-#include "daemon/core/name.h"
+#include "daemon/actor/name.h"
+#include "daemon/isolate/endpoint.h"
 #include "daemon/service/config_keys.h"
 #include "proto/glob_match.h"
 #include "proto/units.h"

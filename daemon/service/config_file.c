@@ -1,6 +1,6 @@
 #include "daemon/service/config_file.h"
 
-#include "daemon/core/sandbox.h"
+#include "daemon/host/sandbox.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 #include "daemon/service/config_folders.h"
 
-#include "daemon/core/log.h"
-#include "daemon/core/path.h"
-#include "daemon/core/sandbox.h"
+#include "daemon/base/log.h"
+#include "daemon/host/path.h"
+#include "daemon/host/sandbox.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,8 +1,8 @@
 #include "daemon/service/config_keys.h"
 
-#include "daemon/core/endpoint.h"
-#include "daemon/core/name.h"
-#include "daemon/core/siphash.h"
+#include "daemon/actor/name.h"
+#include "daemon/base/siphash.h"
+#include "daemon/isolate/endpoint.h"
 #include "daemon/service/config_cluster.h"
 #include "daemon/service/config_folders.h"
 #include "proto/reader.h"

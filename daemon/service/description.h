@@ -1,7 +1,7 @@
 /* What `inspect` says of a handler, a port, a name or a configured isolate. All of it needs the registry. */
 #pragma once
 
-#include "daemon/core/insight.h"
+#include "daemon/isolate/introspection.h"
 #include "daemon/service/instance.h"
 #include "daemon/service/tally.h"
 

@@ -1,5 +1,5 @@
 /* `inspect`: finds what is meant, and has it described, by its own runner if that can add to it. */
-#include "daemon/core/call.h"
+#include "daemon/delivery/call.h"
 #include "daemon/service/access.h"
 #include "daemon/service/description.h"
 #include "daemon/service/isolate_methods.h"

@@ -1,9 +1,9 @@
 #include "daemon/service/instance.h"
 
-#include "daemon/core/control.h"
-#include "daemon/core/redact.h"
-#include "daemon/core/registration.h"
-#include "daemon/core/siphash.h"
+#include "daemon/base/redact.h"
+#include "daemon/base/siphash.h"
+#include "daemon/dispatch/registration.h"
+#include "daemon/isolate/control.h"
 #include "proto/utf8.h"
 
 #include <stdlib.h>

@@ -2,8 +2,8 @@
  * what that means for those who send to its names. Everything here needs the registry. */
 #pragma once
 
-#include "daemon/core/family.h"
-#include "daemon/core/member.h"
+#include "daemon/dispatch/member.h"
+#include "daemon/isolate/tree.h"
 #include "daemon/service/config.h"
 
 enum instance_state {

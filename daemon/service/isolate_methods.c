@@ -1,10 +1,10 @@
 /* Spawning isolates, finding them and controlling them. */
 #include "daemon/service/isolate_methods.h"
 
-#include "daemon/core/control.h"
-#include "daemon/core/random.h"
-#include "daemon/core/reload.h"
-#include "daemon/core/sandbox.h"
+#include "daemon/base/random.h"
+#include "daemon/host/sandbox.h"
+#include "daemon/isolate/control.h"
+#include "daemon/isolate/reload.h"
 #include "daemon/service/instance.h"
 #include "daemon/service/supervisor.h"
 #include "proto/writer.h"

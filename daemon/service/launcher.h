@@ -1,7 +1,7 @@
 /* How a runtime offers itself to the `spawn` method, so that neither includes the other. */
 #pragma once
 
-#include "daemon/core/isolate.h"
+#include "daemon/isolate/isolate.h"
 
 /* A program as a client names it. */
 struct program {

@@ -1,5 +1,5 @@
 /* What the daemon shows of itself: its listings, and its status. */
-#include "daemon/core/isolate.h"
+#include "daemon/isolate/isolate.h"
 #include "daemon/service/listing_page.h"
 
 #include <config.h>

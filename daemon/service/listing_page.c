@@ -1,6 +1,6 @@
 #include "daemon/service/listing_page.h"
 
-#include "daemon/core/broker.h"
+#include "daemon/actor/broker.h"
 #include "daemon/service/access.h"
 
 enum { PAGE_STEPS = 256, PAGE_BYTES = 32 << 10, LIST_ITEMS = 1000 };

@@ -1,9 +1,9 @@
 #include "daemon/service/listing_rows.h"
 
-#include "daemon/core/client.h"
-#include "daemon/core/registration.h"
-#include "daemon/core/turn.h"
+#include "daemon/dispatch/registration.h"
+#include "daemon/isolate/run.h"
 #include "daemon/service/access.h"
+#include "daemon/service/client.h"
 #include "daemon/service/instance.h"
 #include "daemon/service/supervisor.h"
 

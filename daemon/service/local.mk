@@ -2,6 +2,7 @@ isoportd_SOURCES += \
 	daemon/service/access.c daemon/service/access.h \
 	daemon/service/access_revoke.c daemon/service/access_revoke.h \
 	daemon/service/access_rights.c daemon/service/access_rights.h \
+	daemon/service/client.c daemon/service/client.h \
 	daemon/service/cluster_methods.c \
 	daemon/service/cluster_view.h \
 	daemon/service/config.c daemon/service/config.h \

@@ -1,6 +1,6 @@
 #include "daemon/service/params.h"
 
-#include "daemon/core/clock.h"
+#include "daemon/base/clock.h"
 #include "proto/utf8.h"
 #include "proto/validate.h"
 

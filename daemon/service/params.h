@@ -2,7 +2,7 @@
  * only says which keys it takes, and its code reads values that are already checked. */
 #pragma once
 
-#include "daemon/core/value.h"
+#include "daemon/actor/value.h"
 #include "proto/fault.h"
 
 #define PARAMS(X)                   \

@@ -1,8 +1,8 @@
 /* Ports, names and watches. */
-#include "daemon/core/client.h"
-#include "daemon/core/registration.h"
-#include "daemon/core/watch.h"
+#include "daemon/delivery/watch.h"
+#include "daemon/dispatch/registration.h"
 #include "daemon/service/access.h"
+#include "daemon/service/client.h"
 #include "daemon/service/service.h"
 #include "proto/writer.h"
 

@@ -1,7 +1,7 @@
 #include "daemon/service/reloader.h"
 
-#include "daemon/core/call.h"
-#include "daemon/core/reload.h"
+#include "daemon/delivery/call.h"
+#include "daemon/isolate/reload.h"
 
 #include <inttypes.h>
 #include <limits.h>

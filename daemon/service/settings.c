@@ -1,6 +1,6 @@
 #include "daemon/service/settings.h"
 
-#include "daemon/core/sandbox.h"
+#include "daemon/host/sandbox.h"
 #include "daemon/service/access.h"
 #include "daemon/service/cluster_view.h"
 #include "daemon/service/config_cluster.h"

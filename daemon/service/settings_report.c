@@ -1,6 +1,6 @@
 #include "daemon/service/settings_report.h"
 
-#include "daemon/core/log.h"
+#include "daemon/base/log.h"
 #include "proto/writer.h"
 
 static const struct {

@@ -2,8 +2,8 @@
  * and are changed by whoever ends an isolate; its own turn does what needs the registry let go of. */
 #include "daemon/service/supervisor.h"
 
-#include "daemon/core/control.h"
-#include "daemon/core/registration.h"
+#include "daemon/dispatch/registration.h"
+#include "daemon/isolate/control.h"
 #include "daemon/service/instance.h"
 
 #include <stdlib.h>

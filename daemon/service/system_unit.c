@@ -1,7 +1,7 @@
 #include "daemon/service/system_unit.h"
 
-#include "daemon/core/path.h"
-#include "daemon/core/sandbox.h"
+#include "daemon/host/path.h"
+#include "daemon/host/sandbox.h"
 
 #include <grp.h>
 #include <limits.h>

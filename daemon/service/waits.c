@@ -1,9 +1,9 @@
 #include "daemon/service/waits.h"
 
-#include "daemon/core/admission.h"
-#include "daemon/core/broker.h"
-#include "daemon/core/call.h"
-#include "daemon/core/member.h"
+#include "daemon/actor/broker.h"
+#include "daemon/delivery/blocked_send.h"
+#include "daemon/delivery/call.h"
+#include "daemon/dispatch/member.h"
 
 enum { MOST_WAITS = 20, MOST_LOOKED_AT = 256, LONGEST_CYCLE = 64, SEARCH_BUDGET = 100000 };
 

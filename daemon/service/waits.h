@@ -2,7 +2,7 @@
  * bounded number of calls however many there are. */
 #pragma once
 
-#include "daemon/core/handler.h"
+#include "daemon/actor/actor.h"
 #include "daemon/service/tally.h"
 
 /* "isolate", "client", or for a hub "name". */

@@ -21,7 +21,7 @@ fuzz_objects = $(fuzz_objects_but_main)
 fuzz_cflags += -DWITHOUT_RIG
 fuzz_ldflags += -flto=auto
 else
-fuzz_objects_but_random = $(fuzz_objects_but_main:daemon/core/isoportd-random.o=)
+fuzz_objects_but_random = $(fuzz_objects_but_main:daemon/base/isoportd-random.o=)
 fuzz_objects = $(fuzz_objects_but_random:daemon/cluster/isoportd-link.o=)
 fuzz_ldflags += -Wl,--wrap=getsockopt,--wrap=write
 fuzz_sources += \

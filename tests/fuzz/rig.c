@@ -1,11 +1,11 @@
 #include "tests/fuzz/rig.h"
 
+#include "daemon/base/random.h"
 #include "daemon/cluster/cluster.h"
-#include "daemon/core/random.h"
-#include "daemon/core/worker.h"
 #include "daemon/lua/launcher.h"
 #include "daemon/net/connection.h"
 #include "daemon/net/drain.h"
+#include "daemon/sched/worker.h"
 #include "daemon/service/access.h"
 #include "proto/utf8.h"
 
@@ -37,7 +37,7 @@ static const char script[] = "local iso = require 'isoport'\n"
                              "if type(name) == 'string' then iso.register(name, port) end\n"
                              "iso.on_reload(function() return name end)\n";
 
-/* In place of daemon/core/random.c. */
+/* In place of daemon/base/random.c. */
 
 static _Atomic uint64_t next_id;
 

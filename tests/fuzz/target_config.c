@@ -1,6 +1,6 @@
 /* The configuration. An input is the main file; what follows a line of dashes is a file in conf.d. Loading
  * opens no path that a file names. */
-#include "daemon/core/name.h"
+#include "daemon/actor/name.h"
 #include "daemon/service/config_cluster.h"
 #include "proto/validate.h"
 #include "tests/fuzz/fuzz.h"

@@ -1,8 +1,8 @@
 /* Core's containers and locks. What is built of them is tested through the real daemon, in tests/system. */
-#include "daemon/core/heap.h"
-#include "daemon/core/lock.h"
-#include "daemon/core/recycler.h"
-#include "daemon/core/table.h"
+#include "daemon/base/block_cache.h"
+#include "daemon/base/lock.h"
+#include "daemon/base/pqueue.h"
+#include "daemon/base/table.h"
 #include "proto/list.h"
 #include "tests/unit/runner.h"
 

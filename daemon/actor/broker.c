@@ -1,0 +1,74 @@
+#include "daemon/actor/broker.h"
+
+#include "daemon/isolate/run.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+int broker_new(const struct limits *limits, unsigned max_workers, struct broker **out, struct fault *fault) {
+    struct broker *broker = aligned_alloc(_Alignof(struct broker), sizeof *broker);
+    if (!broker)
+        return fault_no_memory(fault);
+    *broker = (struct broker){
+        .limits = *limits, .identity = {0, geteuid(), (uint32_t)getpid()}, .started = clock_now()};
+    if (!alarms_init(&broker->alarms) || !pool_init(&broker->pool, &broker->alarms, max_workers)) {
+        fault_format(fault, ISO_E_LIMIT, "cannot make a timer or event descriptor: %m");
+        alarms_deinit(&broker->alarms);
+        free(broker);
+        return fault->code;
+    }
+    lock_init(&broker->registry);
+    lock_init(&broker->script_path_lock);
+    list_init(&broker->doomed);
+    port_map_init(&broker->ports);
+    names_init(&broker->names);
+    ledger_init(&broker->ledger, &broker->limits.memory, &broker->alarms);
+    history_init(&broker->history);
+    turn_init(broker);
+    *out = broker;
+    return 0;
+}
+
+struct handler *broker_find_handler(struct broker *broker, uint64_t id) {
+    struct table_entry *entry = table_find(&broker->isolates, hash_id(id));
+    if (!entry)
+        entry = table_find(&broker->clients, hash_id(id));
+    return entry ? container_of(entry, struct handler, entry) : NULL;
+}
+
+void broker_swap_script_path(struct broker *broker, struct buffer *folders) {
+    lock_scope(&broker->script_path_lock);
+    struct buffer before = broker->script_path;
+    broker->script_path = *folders;
+    *folders = before;
+}
+
+void broker_append_script_path(struct broker *broker, struct buffer *folders) {
+    lock_scope(&broker->script_path_lock);
+    buffer_append(folders, broker->script_path.data, broker->script_path.size);
+}
+
+bool broker_free(struct broker *broker, uint64_t deadline) {
+    lock_acquire(&broker->registry);
+    table_each (entry, &broker->isolates, 0)
+        isolate_doom(isolate_of(container_of(entry, struct handler, entry)));
+    isolate_end_doomed(broker);
+    lock_release(&broker->registry);
+
+    /* The loop has stopped, and it takes the tick to get a looping isolate off its worker. */
+    while (!pool_stop(&broker->pool, clock_now() + MILLISECOND)) {
+        if (clock_now() > deadline)
+            return false;
+        alarms_ring_due(&broker->alarms);
+    }
+    uint64_t leaked = relaxed_load(&broker->ledger.total);
+    if (leaked)
+        log_line("%lld accounted bytes were never given back; this is a bug", (long long)leaked);
+    buffer_deinit(&broker->script_path);
+    history_deinit(&broker->history);
+    careers_deinit(&broker->careers);
+    pool_deinit(&broker->pool);
+    alarms_deinit(&broker->alarms);
+    free(broker);
+    return true;
+}

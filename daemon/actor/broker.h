@@ -1,0 +1,62 @@
+/* Everything that one daemon's handlers share. */
+#pragma once
+
+#include "daemon/account/counters.h"
+#include "daemon/account/limits.h"
+#include "daemon/actor/cluster_hooks.h"
+#include "daemon/actor/name.h"
+#include "daemon/actor/port.h"
+#include "daemon/base/log.h"
+#include "daemon/isolate/restart_stats.h"
+#include "daemon/trace/event_log.h"
+#include "daemon/trace/sender_cache.h"
+#include "daemon/trace/trace.h"
+
+struct broker {
+    struct limits limits;
+    struct identity identity; /* on the daemon's own notices */
+    uint64_t started;
+    atomic_bool is_traced;               /* a hint; here, among what every sender reads and none writes */
+    struct socket_driver *socket_driver; /* set before the first isolate starts */
+    struct disk *disk;                   /* likewise; the file queues, opaque to core */
+    struct abroad *abroad;               /* likewise; NULL without a cluster */
+    const struct service *service;       /* opaque to core; for the runtimes */
+
+    /* Guards who exists and who is tied to whom: the opening and closing of ports, names, watches and the
+     * life cycle of handlers. Sending does not take it, unless an isolate has to wait. */
+    _Alignas(64) struct lock registry;
+    struct table isolates, clients, watches, members_by_port, members_by_owner;
+    struct careers careers;
+    struct list doomed; /* isolates whose end is under way; a list, since each may take others with it */
+
+    /* Folders to find scripts in, each followed by a NUL. */
+    struct lock script_path_lock; /* a leaf */
+    struct buffer script_path;
+
+    struct port_map ports;
+    struct names names;
+    _Alignas(64) struct ledger ledger;
+    _Alignas(64) struct alarms alarms;
+    _Alignas(64) struct pool pool;
+
+    _Atomic uint64_t last_id;                                        /* of handlers */
+    _Atomic uint64_t dead_letters, refused, refusals[OUTCOME_COUNT]; /* the last by code, negated */
+    struct log_gate refusal_log, error_log, print_log, uncaught_log, crowding_log;
+
+    _Alignas(64) struct tracing tracing;
+    struct history history;
+    struct acquaintances acquaintances;
+};
+
+int broker_new(const struct limits *limits, unsigned max_workers, struct broker **out, struct fault *fault);
+
+/* With the registry held: the living isolate or client with this id, or NULL. */
+struct handler *broker_find_handler(struct broker *broker, uint64_t id);
+
+/* Any thread. The first exchanges the buffers, so it cannot fail. */
+void broker_swap_script_path(struct broker *broker, struct buffer *folders);
+void broker_append_script_path(struct broker *broker, struct buffer *folders);
+
+/* With every client retired: kills the isolates and frees the broker. If a worker is still stuck at the
+ * deadline it frees nothing and returns false, and the process can only exit. */
+bool broker_free(struct broker *broker, uint64_t deadline);

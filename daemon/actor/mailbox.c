@@ -1,0 +1,104 @@
+#include "daemon/actor/mailbox.h"
+
+#include "daemon/account/counters.h"
+#include "daemon/actor/port.h"
+
+void mailbox_init(struct mailbox *mailbox) {
+    *mailbox = (struct mailbox){0};
+    list_init(&mailbox->control);
+    list_init(&mailbox->normal);
+    list_init(&mailbox->deferred);
+    list_init(&mailbox->waiting);
+}
+
+void mailbox_push(struct mailbox *mailbox, struct ledger *ledger, struct message *message) {
+    struct port *port = message->port;
+    message->next_for_port = NULL;
+    *(port->first ? &port->last->next_for_port : &port->first) = message;
+    port->last = message;
+    port->queued++;
+    mailbox->queued++;
+    list_append(&mailbox->normal, &message->mail.link);
+    mailbox_charge(mailbox, ledger, message_cost(message));
+}
+
+void mailbox_push_first(struct mailbox *mailbox, struct ledger *ledger, struct message *message,
+                        struct port *port) {
+    message->port = port;
+    message->to = port->id;
+    message->passed_over = false;
+    message->next_for_port = port->first;
+    if (!port->first)
+        port->last = message;
+    port->first = message;
+    port->queued++;
+    mailbox->queued++;
+    meter_add(METER_REQUEUED, 1);
+    list_prepend(&mailbox->normal, &message->mail.link);
+    mailbox_charge(mailbox, ledger, message_cost(message));
+}
+
+struct message *mailbox_pop_for_port(struct mailbox *mailbox, struct port *port) {
+    struct message *message = port->first;
+    if (!message)
+        return NULL;
+    port->first = message->next_for_port;
+    port->queued--;
+    mailbox->queued--;
+    meter_add(METER_DEQUEUED, 1);
+    list_remove(&message->mail.link);
+    return message;
+}
+
+void mailbox_revisit(struct mailbox *mailbox, struct port *port) {
+    struct message *oldest = port->first;
+    if (!oldest || !oldest->passed_over || port->gate == GATE_HOLD)
+        return;
+    /* One that was deferred already has its place, unless somebody is now waiting to receive it. */
+    if (port->gate == GATE_HANDLER && !list_is_empty(&oldest->mail.link))
+        return;
+    list_remove(&oldest->mail.link);
+    list_prepend(&mailbox->normal, &oldest->mail.link);
+}
+
+struct mail *mailbox_pop(struct mailbox *mailbox, enum reach reach, bool saturated, bool holding) {
+    struct list *link = list_pop(&mailbox->control);
+    if (link || reach == REACH_CONTROL)
+        return link ? container_of(link, struct mail, link) : NULL;
+    while ((!saturated && !holding && (link = list_pop(&mailbox->deferred))) ||
+           (link = list_pop(&mailbox->normal))) {
+        struct mail *mail = container_of(link, struct mail, link);
+        if (mail->kind != MAIL_MESSAGE)
+            return mail;
+        struct message *message = container_of(mail, struct message, mail);
+        struct port *port = message->port;
+        bool deferred = (saturated && port->gate == GATE_HANDLER) || port->is_held;
+        if (deferred || port->gate == GATE_HOLD || port->first != message) {
+            message->passed_over = true;
+            if (deferred)
+                list_append(&mailbox->deferred, link);
+            continue;
+        }
+        mailbox_pop_for_port(mailbox, port);
+        port->received++;
+        mailbox_revisit(mailbox, port);
+        return mail;
+    }
+    return NULL;
+}
+
+void mailbox_take_in_order(struct mailbox *mailbox, struct list *taken) {
+    struct list results;
+    list_init(&results);
+    for (struct list *link; (link = list_pop(&mailbox->deferred)) || (link = list_pop(&mailbox->normal));) {
+        if (container_of(link, struct mail, link)->kind != MAIL_MESSAGE) {
+            list_append(&results, link);
+            continue;
+        }
+        struct port *port = container_of(link, struct message, mail.link)->port;
+        while (taken->previous != link)
+            list_append(taken, &mailbox_pop_for_port(mailbox, port)->mail.link);
+    }
+    list_each (link, &results)
+        list_move(&mailbox->normal, link);
+}

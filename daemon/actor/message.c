@@ -1,0 +1,50 @@
+#include "daemon/actor/message.h"
+
+#include "daemon/base/block_cache.h"
+#include "daemon/dispatch/hub.h"
+
+struct message *message_new(struct value value, const char *name, size_t name_size) {
+    struct message *message = recycler_take(sizeof *message + value.size + name_size);
+    if (!message)
+        return NULL;
+    *message = (struct message){.mail.kind = MAIL_MESSAGE,
+                                .size = value.size,
+                                .shared_size = value.shared_size,
+                                .name_size = (uint8_t)name_size};
+    memcpy(message->data, value.data, value.size);
+    if (name_size)
+        memcpy(message->data + value.size, name, name_size);
+    if (value.shared_size)
+        value_retain_blobs(value);
+    return message;
+}
+
+/* Enough for the admission that it may wait in, or the request of a call that has timed out. */
+static size_t cost_to_sender(const struct message *message) {
+    return message_cost(message) + 256 + message->name_size;
+}
+
+void message_charge_to(struct message *message, struct ledger *share) {
+    message->payer = ledger_retain(share);
+    ledger_charge_share(share, cost_to_sender(message));
+}
+
+/* Out of line, so that what every message needs stays small enough to be inlined. */
+static __attribute__((noinline)) void release_extras(struct message *message) {
+    if (message->member)
+        hub_finish_work(message->member, (struct work_done){1, message->is_call, message_cost(message)});
+    if (message->payer) {
+        ledger_refund_share(message->payer, cost_to_sender(message));
+        ledger_release(message->payer);
+    }
+    if (message->shared_size)
+        value_release_blobs(message_value(message));
+}
+
+void message_free(struct message *message) {
+    if (!message)
+        return;
+    if (message->member || message->payer || message->shared_size)
+        release_extras(message);
+    recycler_give(message, sizeof *message + message->size + message->name_size);
+}

@@ -1,0 +1,127 @@
+#include "daemon/actor/value.h"
+
+#include "daemon/base/lock.h"
+#include "proto/writer.h"
+
+#include <stdlib.h>
+
+enum { EXT_BLOB = EXT_FIRST_RESERVED, EXT_PARCEL, REFERENCE_SIZE = 2 + sizeof(struct blob *) };
+
+struct blob *blob_new(size_t size) {
+    struct blob *blob = malloc(sizeof *blob + size);
+    if (blob) {
+        atomic_init(&blob->references, 1);
+        blob->size = size;
+    }
+    return blob;
+}
+
+struct blob *blob_retain(struct blob *blob) {
+    relaxed_add(&blob->references, 1);
+    return blob;
+}
+
+void blob_release(struct blob *blob) {
+    if (reference_drop(&blob->references))
+        free(blob);
+}
+
+size_t write_blob(struct buffer *out, const struct blob *blob) {
+    write_ext(out, EXT_BLOB, &blob, sizeof(struct blob *));
+    size_t bin_header = blob->size > UINT16_MAX ? 5 : blob->size > UINT8_MAX ? 3 : 2;
+    return bin_header + blob->size - REFERENCE_SIZE;
+}
+
+struct blob *blob_of_token(const struct token *token) {
+    struct blob *blob = NULL;
+    if (token->type == TOKEN_EXT && token->ext_type == EXT_BLOB)
+        memcpy(&blob, token->bytes, sizeof(struct blob *));
+    return blob;
+}
+
+void parcel_retain(struct parcel *parcel) {
+    relaxed_add(&parcel->references, 1);
+}
+
+void parcel_release(struct parcel *parcel) {
+    if (reference_drop(&parcel->references))
+        parcel->hear(parcel, PARCEL_UNUSED);
+}
+
+static const char parcel_stand_in[] = "(a socket, left behind)";
+
+size_t write_parcel(struct buffer *out, const struct parcel *parcel) {
+    write_ext(out, EXT_PARCEL, &parcel, sizeof(struct parcel *));
+    return 1 + strlen(parcel_stand_in) - REFERENCE_SIZE;
+}
+
+struct parcel *parcel_of_token(const struct token *token) {
+    struct parcel *parcel = NULL;
+    if (token->type == TOKEN_EXT && token->ext_type == EXT_PARCEL)
+        memcpy(&parcel, token->bytes, sizeof(struct parcel *));
+    return parcel;
+}
+
+/* Goes from one reference to the next, each of which is a blob or a parcel. */
+struct walk {
+    struct reader reader;
+    const uint8_t *start;
+    struct blob *blob;
+    struct parcel *parcel;
+};
+
+static struct walk walk_of(struct value value) {
+    return (struct walk){.reader = reader_of(value.data, value.shared_size ? value.size : 0)};
+}
+
+static bool walk_on(struct walk *walk) {
+    for (struct token token; walk->start = walk->reader.at, reader_next(&walk->reader, &token);) {
+        walk->blob = blob_of_token(&token);
+        walk->parcel = parcel_of_token(&token);
+        if (walk->blob || walk->parcel)
+            return true;
+    }
+    return false;
+}
+
+__attribute__((noinline)) void value_retain_blobs(struct value value) {
+    for (struct walk walk = walk_of(value); walk_on(&walk);) {
+        if (walk.blob) {
+            blob_retain(walk.blob);
+            continue;
+        }
+        parcel_retain(walk.parcel);
+        if (relaxed_add(&walk.parcel->copies, 1) == 0)
+            walk.parcel->hear(walk.parcel, PARCEL_SENT);
+    }
+}
+
+void value_release_blobs(struct value value) {
+    for (struct walk walk = walk_of(value); walk_on(&walk);) {
+        if (walk.blob) {
+            blob_release(walk.blob);
+            continue;
+        }
+        if (reference_drop(&walk.parcel->copies))
+            walk.parcel->hear(walk.parcel, PARCEL_DROPPED);
+        parcel_release(walk.parcel);
+    }
+}
+
+void value_tell_parcels(struct value value, enum parcel_news news) {
+    for (struct walk walk = walk_of(value); walk_on(&walk);)
+        if (walk.parcel)
+            walk.parcel->hear(walk.parcel, news);
+}
+
+void value_flatten(struct buffer *out, struct value value) {
+    const uint8_t *copied = value.data, *end = copied + value.size;
+    for (struct walk walk = walk_of(value); walk_on(&walk); copied = walk.reader.at) {
+        buffer_append(out, copied, (size_t)(walk.start - copied));
+        if (walk.blob)
+            write_bin(out, walk.blob->bytes, walk.blob->size);
+        else
+            write_text(out, parcel_stand_in);
+    }
+    buffer_append(out, copied, (size_t)(end - copied));
+}

@@ -1,0 +1,68 @@
+#include "daemon/base/lock.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <linux/time_types.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { SPIN_ROUNDS = 4, FIRST_PAUSES = 16 };
+
+static void relax(void) {
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#else
+    atomic_signal_fence(memory_order_seq_cst); /* only keeps the loop from being removed */
+#endif
+}
+
+/* The futex call that takes a time as two 64-bit numbers. On 32-bit systems it has a number of its own. */
+#ifdef SYS_futex_time64
+#define FUTEX_CALL SYS_futex_time64
+#else
+#define FUTEX_CALL SYS_futex
+#endif
+
+static bool word_wait(atomic_uint *word, unsigned expected, uint64_t deadline) {
+    struct __kernel_timespec until = {(int64_t)(deadline / SECOND), (int64_t)(deadline % SECOND)};
+    int saved = errno;
+    bool timed_out = syscall(FUTEX_CALL, word, FUTEX_WAIT_BITSET_PRIVATE, expected,
+                             deadline == NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY) &&
+                     errno == ETIMEDOUT;
+    errno = saved;
+    return !timed_out;
+}
+
+static void word_wake(atomic_uint *word) {
+    syscall(FUTEX_CALL, word, FUTEX_WAKE_PRIVATE, 1);
+}
+
+/* Locks are held for nanoseconds, so a short spin beats a sleep. Keeping away between tries lets the holder
+ * go on with the lock in its own cache, for several turns in a row. */
+void lock_wait(struct lock *lock) {
+    for (unsigned round = 0; round < SPIN_ROUNDS; round++) {
+        for (unsigned pause = 0; pause < (unsigned)FIRST_PAUSES << round; pause++)
+            relax();
+        if (relaxed_load(&lock->state) == LOCK_FREE && lock_try(lock))
+            return;
+    }
+    while (atomic_exchange_explicit(&lock->state, LOCK_CONTENDED, memory_order_acquire) != LOCK_FREE)
+        word_wait(&lock->state, LOCK_CONTENDED, NEVER);
+}
+
+void lock_wake(struct lock *lock) {
+    word_wake(&lock->state);
+}
+
+bool condition_wait(struct condition *condition, struct lock *lock, uint64_t deadline) {
+    unsigned seen = relaxed_load(&condition->count);
+    lock_release(lock);
+    bool in_time = word_wait(&condition->count, seen, deadline);
+    lock_acquire(lock);
+    return in_time;
+}
+
+void condition_signal(struct condition *condition) {
+    relaxed_add(&condition->count, 1);
+    word_wake(&condition->count);
+}

@@ -1,0 +1,13 @@
+/* A notice is a message from the daemon that holds a slot in its listener's mailbox from the start, so it is
+ * never refused. Deliver it or discard it. Everything here needs the registry. */
+#pragma once
+
+#include "daemon/actor/port.h"
+
+enum { NOTICE_PLACEHOLDER_SIZE = 64 };
+
+int notice_new(struct port *listener, struct value value, struct message **out, struct fault *fault);
+struct value notice_placeholder(void); /* for a notice whose words come later */
+void notice_deliver(struct message *notice);
+void notice_deliver_instead(struct message *notice, struct value value); /* no larger than the first */
+void notice_discard(struct message *notice);

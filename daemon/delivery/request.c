@@ -1,0 +1,279 @@
+#include "daemon/delivery/request.h"
+
+#include "daemon/actor/observer.h"
+#include "daemon/base/block_cache.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { SLOT_COST = 256 };
+
+int slot_reserve(struct handler *handler, struct fault *fault) {
+    struct broker *broker = handler->broker;
+    int error = ledger_check(handler->ledger, SLOT_COST, fault);
+    if (error)
+        return error;
+    size_t before = relaxed_add(&handler->slots, 1);
+    ledger_follow(handler->ledger, before * SLOT_COST, (before + 1) * SLOT_COST);
+    if (before < broker->limits.requests)
+        return 0;
+    slot_release(handler);
+    return fault_set(fault, ISO_E_LIMIT,
+                     "%s is at the limit requests (%" PRIu64
+                     " outstanding calls, lookups, watches and listeners)",
+                     handler_title(handler).text, broker->limits.requests);
+}
+
+void slot_release(struct handler *handler) {
+    size_t before = relaxed_add(&handler->slots, -1U);
+    ledger_follow(handler->ledger, before * SLOT_COST, (before - 1) * SLOT_COST);
+}
+
+static bool takes_slot(enum request_kind kind) {
+    return kind != REQUEST_TIMER && kind != REQUEST_IDLE;
+}
+
+/* A name that is only waited for is nobody's, so each who waits has it against their share. */
+static size_t cost_of_waiting(const struct request *lookup) {
+    return sizeof(struct name) + 2 * (size_t)lookup->name_size;
+}
+
+int request_new(struct handler *owner, enum request_kind kind, const char *name, size_t name_size,
+                struct request **out, struct fault *fault) {
+    *out = NULL;
+    struct request *request = recycler_take(sizeof *request + name_size + 1);
+    if (!request)
+        return fault_no_memory(fault);
+    int error = takes_slot(kind) ? slot_reserve(owner, fault) : 0;
+    if (error) {
+        free(request);
+        return error;
+    }
+    *request = (struct request){.mail.kind = MAIL_RESULT,
+                                .kind = kind,
+                                .owner = handler_retain(owner),
+                                .references = 1,
+                                .deadline.time = NEVER,
+                                .name_size = (uint8_t)name_size};
+    list_init(&request->mail.link);
+    list_init(&request->link);
+    if (name_size)
+        memcpy(request->name, name, name_size);
+    request->name[name_size] = '\0';
+    owner->awaited += kind != REQUEST_IDLE;
+    if (kind == REQUEST_LOOKUP)
+        ledger_charge_share(owner->ledger, cost_of_waiting(request));
+    *out = request;
+    return 0;
+}
+
+void request_release(struct request *request) {
+    if (!reference_drop(&request->references))
+        return;
+    handler_release(request->owner);
+    recycler_give(request, sizeof *request + request->name_size + 1);
+}
+
+void request_begin(struct request *request, uint64_t time) {
+    struct handler *owner = request->owner;
+    lock_scope(&owner->lock);
+    list_append(&owner->pending, &request->mail.link);
+    if (time == NEVER)
+        return;
+    heap_add(&owner->timeouts, &request->deadline, time);
+    handler_set_alarm(owner, time);
+}
+
+/* With the owner's lock held. Takes it out of wherever it waits. The state is
+ * atomic only because a callee marks it too, under another lock; it publishes nothing. */
+static void mark_ended(struct request *request) {
+    heap_remove(&request->owner->timeouts, &request->deadline);
+    list_remove(&request->mail.link);
+    atomic_fetch_or_explicit(&request->state, REQUEST_ENDED, memory_order_relaxed);
+}
+
+static bool has_ended(struct request *request) {
+    return relaxed_load(&request->state) & REQUEST_ENDED;
+}
+
+static void queue_ending(struct request *request, int error) {
+    mark_ended(request);
+    request->error = error;
+    if (request->kind == REQUEST_CALL)
+        meter_call(request->began, error);
+    list_append(&request->owner->mailbox.normal, &request->mail.link);
+}
+
+void request_end(struct request *request, int error, struct message *value, char *text) {
+    struct handler *owner = request->owner;
+    struct broker *broker = owner->broker;
+    size_t charge = (value ? message_cost(value) : 0) + (text ? strlen(text) : 0);
+    lock_acquire(&owner->lock);
+    if (has_ended(request)) {
+        lock_release(&owner->lock);
+    } else if (charge && owner->mailbox.used + charge >= 2 * broker->limits.mailbox_size) {
+        queue_ending(request, ISO_E_FULL);
+        handler_wake_and_unlock(owner, REACH_ALL);
+    } else if (charge && ledger_is_share(owner->ledger) && !ledger_has_room(owner->ledger, charge)) {
+        queue_ending(request, ISO_E_LIMIT);
+        handler_wake_and_unlock(owner, REACH_ALL);
+    } else {
+        request->value = value;
+        request->text = text;
+        request->charge = charge;
+        mailbox_charge(&owner->mailbox, owner->ledger, charge);
+        queue_ending(request, error);
+        handler_wake_and_unlock(owner, REACH_ALL);
+        return;
+    }
+    message_free(value);
+    free(text);
+}
+
+void request_end_with_port(struct request *request, uint64_t port) {
+    struct handler *owner = request->owner;
+    lock_acquire(&owner->lock);
+    if (!has_ended(request)) {
+        request->port = port;
+        queue_ending(request, 0);
+    }
+    handler_wake_and_unlock(owner, REACH_ALL);
+}
+
+/* With the owner's lock held, for a request that is about to end unanswered. A callee ends its calls before
+ * it goes, which takes that lock, so it is still there to be retained. */
+static struct handler *retain_held_up(struct request *request) {
+    bool holds_up = request->kind == REQUEST_CALL && request->held_up && !has_ended(request);
+    return holds_up ? handler_retain(request->held_up) : NULL;
+}
+
+/* With no handler's lock held, once the call has ended. */
+static void let_go_on(struct handler *callee) {
+    handler_poke(callee);
+    handler_release(callee);
+}
+
+void request_expire_due(struct handler *owner, uint64_t now) {
+    lock_acquire(&owner->lock);
+    if (heap_earliest(&owner->timeouts) > now) {
+        lock_release(&owner->lock);
+        return;
+    }
+    while (heap_earliest(&owner->timeouts) <= now) {
+        struct request *request = container_of(owner->timeouts.first, struct request, deadline);
+        bool found_no_room = relaxed_load(&request->state) & REQUEST_SET_ASIDE;
+        struct handler *callee = retain_held_up(request);
+        queue_ending(request, !takes_slot(request->kind) ? 0 : found_no_room ? ISO_E_FULL : ISO_E_TIMEOUT);
+        if (request->kind == REQUEST_CALL && is_traced(owner->broker))
+            observe_timeout(request);
+        if (callee) {
+            lock_release(&owner->lock);
+            let_go_on(callee);
+            lock_acquire(&owner->lock);
+        }
+    }
+    handler_wake_and_unlock(owner, REACH_ALL);
+}
+
+static __attribute__((noinline)) void cancel(struct request *request) {
+    lock_acquire(&request->owner->lock);
+    struct handler *callee = retain_held_up(request);
+    mark_ended(request);
+    lock_release(&request->owner->lock);
+    if (callee)
+        let_go_on(callee);
+}
+
+void request_finish(struct request *request) {
+    struct handler *owner = request->owner;
+    if (request->kind == REQUEST_LOOKUP) {
+        name_stop_waiting(request);
+        ledger_refund_share(owner->ledger, cost_of_waiting(request));
+    }
+    if (request->is_taken)
+        list_remove(&request->mail.link);
+    else
+        cancel(request);
+    owner->credit += request->charge;
+    owner->awaited -= request->kind != REQUEST_IDLE;
+    if (takes_slot(request->kind))
+        slot_release(owner);
+    message_free(request->value);
+    free(request->text);
+    request_release(request);
+}
+
+int request_timer(struct handler *owner, uint64_t time, struct request **out, struct fault *fault) {
+    *out = NULL;
+    int error = request_new(owner, REQUEST_TIMER, NULL, 0, out, fault);
+    if (error)
+        return error;
+    if (time) {
+        request_begin(*out, time);
+        return 0;
+    }
+    /* The loop may be late with timers that are due already, and those come first. */
+    request_expire_due(owner, clock_now());
+    request_end(*out, 0, NULL, NULL);
+    return 0;
+}
+
+bool request_was_delivered(struct request *request) {
+    return relaxed_load(&request->state) & REQUEST_DELIVERED;
+}
+
+static void explain_call(const struct request *call, struct fault *fault) {
+    const struct limits *limits = &call->owner->broker->limits;
+    bool delivered = relaxed_load(&call->state) & REQUEST_DELIVERED;
+    char callee[NAME_LIMIT + 3];
+    if (call->name_size)
+        snprintf(callee, sizeof callee, "\"%s\"", call->name);
+    else
+        snprintf(callee, sizeof callee, "port %" PRIu64, call->port);
+    if (call->error == ISO_E_TIMEOUT)
+        fault_format(fault, call->error, "%s did not %s within %" PRId64 " ms%s", callee,
+                     delivered ? "answer" : "get to the call", call->timeout_ms,
+                     (uint64_t)call->timeout_ms == limits->call_timeout ? " (limit call_timeout)" : "");
+    else if (call->error == ISO_E_CLOSED)
+        fault_format(fault, call->error, "%s went away before it %s", callee,
+                     delivered ? "answered" : "got to the call");
+    else if (call->error == ISO_E_FULL && delivered)
+        fault_format(
+            fault, call->error,
+            "the reply from %s would fill the caller's mailbox to twice the limit mailbox_size (%" PRIu64
+            " bytes)",
+            callee, limits->mailbox_size);
+    else if (call->error == ISO_E_FULL)
+        fault_format(fault, call->error,
+                     "%s had no room for the call within %s (limit mailbox_size, %" PRIu64 " bytes)", callee,
+                     (uint64_t)call->timeout_ms < limits->send_timeout ? "call_timeout" : "send_timeout",
+                     limits->mailbox_size);
+    else if (ledger_is_share(call->owner->ledger))
+        fault_format(fault, call->error,
+                     "the reply from %s has no room within the limit user_memory (%" PRIu64 " bytes)", callee,
+                     limits->user_memory);
+    else
+        fault_format(fault, call->error, "the call to %s ran out of memory", callee);
+}
+
+void request_explain(const struct request *request, struct fault *fault) {
+    if (request->text)
+        fault_format(fault, request->error, "%s", request->text);
+    else if (request->kind == REQUEST_CALL)
+        explain_call(request, fault);
+    else if (request->kind == REQUEST_LOOKUP)
+        fault_format(fault, request->error, "no port took the name \"%s\" within %" PRId64 " ms",
+                     request->name, request->timeout_ms);
+    else if (request->kind == REQUEST_WORK)
+        fault_format(fault, request->error, "%s",
+                     request->error == ISO_E_TIMEOUT ? "it did not end in time"
+                     : request->error == ISO_E_FULL
+                         ? "the result would fill the mailbox to twice the limit mailbox_size"
+                         : "out of memory");
+    else if (request->error == ISO_E_FULL)
+        fault_format(fault, request->error,
+                     "the isolate's result would fill its spawner's mailbox to twice the limit mailbox_size");
+    else
+        fault_format(fault, request->error, "the isolate ended without a result");
+}

@@ -1,0 +1,197 @@
+#include "daemon/dispatch/registration.h"
+
+#include "daemon/dispatch/name_transfer.h"
+#include "daemon/isolate/tree.h"
+
+#include <inttypes.h>
+
+const char *const name_kinds[NAME_KIND_COUNT] = {
+    [NAME_SINGLE] = "single", [NAME_POOL] = "pool", [NAME_TOPIC] = "topic"};
+
+bool name_kind_parse(const char *text, size_t size, enum name_kind *kind) {
+    for (*kind = 0; *kind < NAME_KIND_COUNT; ++*kind)
+        if (strlen(name_kinds[*kind]) == size && memcmp(name_kinds[*kind], text, size) == 0)
+            return true;
+    return false;
+}
+
+static int refuse_as_held(const struct name *name, const struct port *holder, struct fault *fault) {
+    return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is held by %s", name->text,
+                     handler_title(holder->owner).text);
+}
+
+/* The instances of a configured isolate form a pool, whichever of the two kinds each asks for. */
+static int check_kind(struct hub *hub, struct port *port, enum name_kind kind, struct fault *fault) {
+    const char *name = hub->name->text;
+    if (hub->provider && hub->provider != family_provider(port->owner))
+        return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is reserved for the configured isolate %s",
+                         name, hub->provider->name);
+    if (hub->provider && kind == NAME_TOPIC)
+        return fault_set(fault, ISO_E_INVALID,
+                         "the name \"%s\" is one that the isolate provides, so it cannot be a topic", name);
+    if (!hub->provider && hub->kind == NAME_SINGLE)
+        return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is held by an isolate that is stopping", name);
+    if (!hub->provider && hub->kind != kind)
+        return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is a %s", name, name_kinds[hub->kind]);
+    return 0;
+}
+
+static int join(struct hub *hub, struct port *port, const struct registration *wanted, struct fault *fault) {
+    int error = check_kind(hub, port, wanted->kind, fault);
+    if (error)
+        return error;
+    if (member_find(hub, port))
+        return refuse_as_held(hub->name, port, fault);
+    struct handover *handover = handover_to(port->owner);
+    if (handover && member_find_owned(hub, handover->from))
+        return handover_claim(handover, hub->name, port, wanted->concurrency, fault);
+    if (hub->kind == NAME_SINGLE && wanted->kind == NAME_SINGLE && !list_is_empty(&hub->members))
+        return refuse_as_held(hub->name, container_of(hub->members.next, struct member, hub_link)->port,
+                              fault);
+    if (hub->kind == NAME_SINGLE && wanted->kind == NAME_POOL)
+        hub_set_provider(hub, hub->provider, NAME_POOL);
+    return member_join(hub, port, wanted->concurrency, fault);
+}
+
+static int take(struct name *name, struct port *port, const struct registration *wanted,
+                struct fault *fault) {
+    struct broker *broker = port->owner->broker;
+    struct port *holder = relaxed_load(&name->port);
+    struct hub *hub = name_hub(name);
+    if (hub)
+        return join(hub, port, wanted, fault);
+    if (holder) {
+        struct handover *handover = handover_to(port->owner);
+        return handover && handover->from == holder->owner && wanted->kind == NAME_SINGLE
+                   ? handover_claim(handover, name, port, 0, fault)
+                   : refuse_as_held(name, holder, fault);
+    }
+    if (wanted->kind == NAME_SINGLE) {
+        name_assign(broker, name, port);
+        name_tell_waiters(name);
+        return 0;
+    }
+    int error = hub_open(broker, name, wanted->kind, &hub, fault);
+    return error ? error : member_join(hub, port, wanted->concurrency, fault);
+}
+
+int name_register(struct port *port, const struct registration *registration, struct fault *fault) {
+    struct handler *owner = port->owner;
+    struct broker *broker = owner->broker;
+    int error = name_check(registration->name, registration->name_size, fault);
+    if (error)
+        return error;
+    lock_scope(&broker->registry);
+    if (relaxed_load(&port->closed))
+        return port_not_open(port->id, fault);
+    if (owner->name_count >= broker->limits.ports)
+        return fault_set(fault, ISO_E_LIMIT,
+                         "%s holds as many names as the limit ports (%" PRIu64
+                         "); unregister some or raise it",
+                         handler_title(owner).text, broker->limits.ports);
+    struct name *name;
+    if ((error = ledger_check(owner->ledger, sizeof *name + registration->name_size, fault)) ||
+        (error = name_open(broker, registration->name, registration->name_size, &name, fault)))
+        return error;
+    error = take(name, port, registration, fault);
+    name_close(broker, name);
+    return error;
+}
+
+static int check_holder(struct handler *handler, const struct name *name, const struct port *holder,
+                        bool is_administrator, struct fault *fault) {
+    if (holder->owner == handler || is_administrator)
+        return 0;
+    return fault_set(fault, ISO_E_DENIED, "the name \"%s\" is held by %s, and only its holder may give it up",
+                     name->text, handler_title(holder->owner).text);
+}
+
+static int not_held_by_port(const struct name *name, struct fault *fault) {
+    return fault_set(fault, ISO_E_NOT_FOUND, "the name \"%s\" is not held by that port", name->text);
+}
+
+static int leave(struct handler *handler, struct hub *hub, uint64_t port_id, bool is_administrator,
+                 struct fault *fault) {
+    struct member *member;
+    if (port_id) {
+        struct port *port = port_map_find(&handler->broker->ports, port_id);
+        if (!(member = port ? member_find(hub, port) : NULL))
+            return not_held_by_port(hub->name, fault);
+    } else if (hub->kind == NAME_SINGLE && !list_is_empty(&hub->members)) {
+        member = container_of(hub->members.next, struct member, hub_link);
+    } else if (!(member = member_find_owned(hub, handler))) {
+        return fault_set(fault, ISO_E_NOT_FOUND, "no port of yours has the name \"%s\"", hub->name->text);
+    }
+    int error = check_holder(handler, hub->name, member->port, is_administrator, fault);
+    /* A hub that closes is not freed while the registry is held. */
+    for (; !error && member; member = port_id ? NULL : member_find_owned(hub, handler))
+        member_leave(member);
+    return error;
+}
+
+int name_unregister(struct handler *handler, const char *text, size_t size, uint64_t port_id,
+                    bool is_administrator, struct fault *fault) {
+    struct broker *broker = handler->broker;
+    int error = name_check(text, size, fault);
+    if (error)
+        return error;
+    lock_scope(&broker->registry);
+    struct name *name = name_find(&broker->names, text, size);
+    struct port *holder = name ? relaxed_load(&name->port) : NULL;
+    if (!holder)
+        return name_not_found(text, size, fault);
+    struct handover *handover = handover_to(handler);
+    if (handover && handover_drop_claims(handover, name, port_id))
+        return 0;
+    if (name_hub(name))
+        return leave(handler, name_hub(name), port_id, is_administrator, fault);
+    if (port_id && holder->id != port_id)
+        return not_held_by_port(name, fault);
+    if (!(error = check_holder(handler, name, holder, is_administrator, fault)))
+        name_assign(broker, name, NULL);
+    return error;
+}
+
+void name_drop_all(struct port *port) {
+    list_each (link, &port->names)
+        name_assign(port->owner->broker, container_of(link, struct name, port_link), NULL);
+    list_each (link, &port->memberships)
+        member_leave(container_of(link, struct member, port_link));
+}
+
+int name_check_reservable(struct broker *broker, const char *text, bool (*gives_way)(struct handler *holder),
+                          struct fault *fault) {
+    struct name *name = name_find(&broker->names, text, strlen(text));
+    struct port *holder = name ? relaxed_load(&name->port) : NULL;
+    if (!holder)
+        return 0;
+    struct hub *hub = name_hub(name);
+    if (!hub)
+        return gives_way(holder->owner) ? 0 : refuse_as_held(name, holder, fault);
+    list_each (link, &hub->members) {
+        holder = container_of(link, struct member, hub_link)->port;
+        if (!hub->provider && !gives_way(holder->owner))
+            return refuse_as_held(name, holder, fault);
+    }
+    return 0;
+}
+
+int name_reserve(struct broker *broker, const char *text, struct provider *provider, enum name_kind kind,
+                 struct hub **out, struct fault *fault) {
+    struct name *name;
+    int error = name_open(broker, text, strlen(text), &name, fault);
+    if (error)
+        return error;
+    struct hub *hub = name_hub(name);
+    if (hub && hub->kind == NAME_TOPIC) {
+        list_each (link, &hub->members)
+            member_leave(container_of(link, struct member, hub_link));
+        hub = NULL;
+    }
+    if (hub || !(error = hub_open(broker, name, kind, &hub, fault))) {
+        hub_set_provider(hub, provider, kind);
+        *out = hub;
+    }
+    name_close(broker, name);
+    return error;
+}

@@ -1,0 +1,4 @@
+isoportd_SOURCES += \
+	daemon/host/cgroup.c daemon/host/cgroup.h \
+	daemon/host/path.c daemon/host/path.h \
+	daemon/host/sandbox.c daemon/host/sandbox.h

@@ -1,0 +1,129 @@
+#include "daemon/host/sandbox.h"
+
+#include "daemon/host/path.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+const char *sandbox_state_folder(void) {
+    const char *folder = getenv(STATE_FOLDER_VARIABLE);
+    return folder && *folder ? folder : NULL;
+}
+
+/* systemd mounts a folder named systemd-private-* on /tmp, and BindPaths= can mount a shared one under that.
+ * So the answer is that of the innermost mount that holds the path. */
+static bool is_on_private_mount(const char *path, FILE *mounts) {
+    bool is_private = false;
+    size_t innermost = 0, capacity = 0;
+    char *line = NULL;
+    while (getline(&line, &capacity, mounts) > 0) {
+        enum { SOURCE_FOLDER = 3, MOUNT_POINT, FIELD_COUNT };
+        char *fields[FIELD_COUNT], *rest = line;
+        for (size_t index = 0; index < FIELD_COUNT; index++)
+            fields[index] = strsep(&rest, " ");
+        if (!rest || !path_under(path, fields[MOUNT_POINT]) || strlen(fields[MOUNT_POINT]) < innermost)
+            continue;
+        innermost = strlen(fields[MOUNT_POINT]);
+        is_private = strstr(fields[SOURCE_FOLDER], "/systemd-private-") != NULL;
+    }
+    free(line);
+    return is_private;
+}
+
+bool sandbox_is_private_tmp(const char *path) {
+    int saved = errno;
+    char normal[PATH_MAX];
+    snprintf(normal, sizeof normal, "%s", path);
+    path_normalize(normal);
+    FILE *mounts = path_is_temporary(normal) ? fopen("/proc/self/mountinfo", "re") : NULL;
+    bool is_private = mounts && is_on_private_mount(normal, mounts);
+    if (mounts)
+        fclose(mounts);
+    errno = saved;
+    return is_private;
+}
+
+__attribute__((format(printf, 1, 2))) static struct advice advise(const char *format, ...) {
+    int saved = errno;
+    struct advice advice = {"; "};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(advice.text + 2, sizeof advice.text - 2, format, arguments);
+    va_end(arguments);
+    errno = saved;
+    return advice;
+}
+
+struct advice sandbox_advise_on_code(const char *path, int number) {
+    if (number == EACCES)
+        return advise(
+            "the daemon runs as uid %u: let that user read the file and enter the folders above it, "
+            "or move the file to where it can, such as beside the configuration",
+            geteuid());
+    if (number == ENOENT && sandbox_is_private_tmp(path))
+        return advise(PRIVATE_TMP_REASON ", so move the files elsewhere, such as beside the configuration");
+    return (struct advice){""};
+}
+
+struct advice sandbox_advise_on_files(int number) {
+    const char *state = sandbox_state_folder();
+    if (state && number == EROFS)
+        return advise("grant a folder under %.100s, or let uid %u write to this one and add its real path, "
+                      "with links followed, to ReadWritePaths= with `systemctl edit isoport`",
+                      state, geteuid());
+    if (state && number == EACCES)
+        return advise("the daemon runs as uid %u: give that user access, as with chown, or grant a folder "
+                      "under %.100s that it owns",
+                      geteuid(), state);
+    if (number == EACCES)
+        return advise("the daemon runs as uid %u: give that user access, or grant another folder", geteuid());
+    return (struct advice){""};
+}
+
+struct advice sandbox_advise_on_socket(int number) {
+    if (sandbox_state_folder() && (number == EROFS || number == EACCES || number == ENOENT))
+        return advise(PUBLIC_SOCKET_ADVICE ", or in a folder that uid %u may write to, which you add to "
+                                           "ReadWritePaths= with `systemctl edit isoport`",
+                      geteuid());
+    if (number == EACCES)
+        return advise("the daemon runs as uid %u: listen in a folder that this user may write to", geteuid());
+    return (struct advice){""};
+}
+
+/* Why the daemon can neither enter the folder nor make it, as an errno, or 0. */
+static int folder_error(const char *folder) {
+    if (access(folder, X_OK) == 0)
+        return 0;
+    if (errno != ENOENT)
+        return errno;
+    char parent[PATH_MAX + sizeof "/.."];
+    snprintf(parent, sizeof parent, "%s/..", folder);
+    path_normalize(parent);
+    return access(parent, W_OK) ? errno : 0;
+}
+
+int sandbox_refuse_private_tmp(const struct text_list *folders, struct fault *fault) {
+    const char *state = sandbox_state_folder();
+    for (size_t index = 0; index < folders->count; index++)
+        if (sandbox_is_private_tmp(folders->items[index]))
+            return fault_set(fault, ISO_E_DENIED,
+                             PRIVATE_TMP_REASON ", so files in %.200s would be lost at each stop; grant a "
+                                                "folder %s%.100s",
+                             folders->items[index], state ? "under " : "elsewhere", state ? state : "");
+    return 0;
+}
+
+int sandbox_check_folders(const struct text_list *folders, struct fault *fault) {
+    for (size_t index = 0; index < folders->count; index++) {
+        errno = folder_error(folders->items[index]);
+        if (errno == EACCES || errno == EROFS)
+            return fault_set(fault, ISO_E_DENIED, "the daemon cannot use the granted folder %.200s: %m%s",
+                             folders->items[index], sandbox_advise_on_files(errno).text);
+    }
+    return 0;
+}

@@ -1,0 +1,143 @@
+#include "daemon/isolate/console.h"
+
+#include "daemon/delivery/notification.h"
+#include "proto/utf8.h"
+#include "proto/writer.h"
+
+#include <stdlib.h>
+
+enum {
+    ISOLATE_LOG_BURST = 1000,
+    ISOLATE_LOG_PER_SECOND = 100,
+    DAEMON_LOG_BURST = 10000,
+    DAEMON_LOG_PER_SECOND = 1000,
+    LOGGED_LINE_LIMIT = 4096,
+    PRINT_ENVELOPE = 16,
+};
+
+/* Under the registry. It lives as long as its root, whose id is in the port's `context`. */
+struct console {
+    struct isolate *root;
+    struct list members;
+    struct message *exit_notice;
+};
+
+int console_open(struct isolate *root, struct port *port, struct fault *fault) {
+    if (port->context)
+        return fault_set(fault, ISO_E_INVALID, "that port is the console of a running script; open another");
+    struct console *console = malloc(sizeof *console);
+    if (!console)
+        return fault_no_memory(fault);
+    int error = notice_new(port, notice_placeholder(), &console->exit_notice, fault);
+    if (error) {
+        free(console);
+        return error;
+    }
+    console->root = root;
+    list_init(&console->members);
+    list_append(&console->members, &root->console_link);
+    root->console = console;
+    root->console_port = port->id;
+    port->context = root->handler.identity.handler;
+    return 0;
+}
+
+void console_inherit(struct isolate *child, struct isolate *parent) {
+    child->console = parent->console;
+    child->console_port = parent->console_port;
+    if (child->console)
+        list_append(&child->console->members, &child->console_link);
+}
+
+void console_leave(struct isolate *isolate, const char *reason) {
+    struct console *console = isolate->console;
+    list_remove(&isolate->console_link);
+    if (!console || console->root != isolate)
+        return;
+    for (struct list *link; (link = list_pop(&console->members));) {
+        struct isolate *member = container_of(link, struct isolate, console_link);
+        member->console = NULL;
+        isolate_doom(member);
+    }
+    uint8_t bytes[32]; /* enough for any reason, so it never grows */
+    struct buffer text = {bytes, 0, sizeof bytes, false};
+    write_map(&text, 1);
+    write_text(&text, "exit");
+    write_text(&text, reason);
+    console->exit_notice->port->context = 0;
+    notice_deliver_instead(console->exit_notice, value_of_buffer(&text));
+    free(console);
+}
+
+void console_close_port(struct port *port) {
+    struct isolate *root = port->context ? isolate_find(port->owner->broker, port->context) : NULL;
+    if (root)
+        isolate_doom(root);
+}
+
+void console_report_error(struct isolate *isolate, const char *text, const char *traceback) {
+    if (!isolate->console_port)
+        return;
+    scoped_buffer report = {0};
+    write_map(&report, 3);
+    write_text(&report, "error");
+    write_text(&report, text);
+    write_text(&report, "traceback");
+    write_text(&report, traceback);
+    write_text(&report, "isolate");
+    write_text(&report, isolate->handler.name);
+    if (!report.failed)
+        post_from_daemon(isolate->handler.broker, isolate->handler.identity, isolate->console_port,
+                         value_of_buffer(&report), ROOM_OVERFLOW);
+}
+
+/* Errors have gates of their own, and a fatal one needs only the daemon's: so a flood of prints, or of one
+ * isolate's errors, hides no death. */
+void console_log_error(struct isolate *isolate, const char *text, const char *traceback, bool is_fatal) {
+    struct log_gate *own = &isolate->uncaught_log, *shared = &isolate->handler.broker->uncaught_log;
+    if ((!is_fatal && !log_gate_admits(own, ISOLATE_LOG_BURST, ISOLATE_LOG_PER_SECOND)) ||
+        !log_gate_admits(shared, DAEMON_LOG_BURST, DAEMON_LOG_PER_SECOND))
+        return;
+    log_admitted(relaxed_load(&own->dropped) ? own : shared, LOG_AS_ERROR, "%s %s: %s%s%s",
+                 handler_title(&isolate->handler).text, is_fatal ? "failed" : "had an error", text,
+                 *traceback ? "\n" : "", traceback);
+}
+
+static void print_to_log(struct isolate *isolate, const char *line, size_t size) {
+    struct log_gate *own = &isolate->print_log, *shared = &isolate->handler.broker->print_log;
+    if (!log_gate_admits(own, ISOLATE_LOG_BURST, ISOLATE_LOG_PER_SECOND) ||
+        !log_gate_admits(shared, DAEMON_LOG_BURST, DAEMON_LOG_PER_SECOND)) {
+        if (!isolate->was_reported_flooding)
+            log_bounded(&isolate->handler.broker->error_log,
+                        "%s prints faster than the log's limit, so lines are dropped",
+                        handler_title(&isolate->handler).text);
+        isolate->was_reported_flooding = true;
+        return;
+    }
+    scoped_buffer text = {0};
+    utf8_escape(&text, line, size < LOGGED_LINE_LIMIT ? size : LOGGED_LINE_LIMIT, "\t");
+    buffer_append(&text, "", 1);
+    if (!text.failed)
+        log_admitted(own, LOG_AS_INFO, "%s: %s", isolate->handler.name, (const char *)text.data);
+}
+
+int console_print(struct isolate *isolate, const char *line, size_t size, bool can_wait,
+                  struct admission **waiting, struct fault *fault) {
+    *waiting = NULL;
+    if (!isolate->console_port) {
+        print_to_log(isolate, line, size);
+        return 0;
+    }
+    scoped_buffer text = {0};
+    buffer_reserve(&text, size + PRINT_ENVELOPE);
+    write_map(&text, 1);
+    write_text(&text, "print");
+    write_bin(&text, line, size);
+    if (text.failed)
+        return fault_no_memory(fault);
+    struct send send = {.to.port = isolate->console_port,
+                        .value = value_of_buffer(&text),
+                        .timeout_ms = TIMEOUT_FOREVER,
+                        .room = can_wait ? ROOM_WAIT : ROOM_OVERFLOW};
+    return post_send(&isolate->handler, &send, waiting, fault);
+}

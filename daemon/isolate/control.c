@@ -1,0 +1,232 @@
+#include "daemon/isolate/control.h"
+
+#include "daemon/delivery/notification.h"
+#include "daemon/delivery/watch.h"
+#include "daemon/dispatch/member.h"
+#include "daemon/isolate/tree.h"
+
+#include <stdlib.h>
+
+/* A request that waits for the next event: a ping, or without a response a kill. */
+struct order {
+    struct list link;
+    struct message *response;
+};
+
+enum right { RIGHT_NONE, RIGHT_PAUSE, RIGHT_TERMINATE };
+
+/* With the registry held. NULL if the request is to be ignored. */
+static struct isolate *find(struct control_target target, enum right needed) {
+    struct port *port = port_map_find(&target.broker->ports, target.control_port);
+    if (!port || !port->is_control)
+        return NULL;
+    struct isolate *isolate = isolate_of(port->owner);
+    uint64_t capability = needed == RIGHT_PAUSE ? isolate->pause_capability : isolate->terminate_capability;
+    return needed == RIGHT_NONE || target.capability == capability ? isolate : NULL;
+}
+
+static struct port *find_listener(struct control_target target, uint64_t id) {
+    struct port *port = port_map_find(&target.broker->ports, id);
+    return port && !port->is_control ? port : NULL;
+}
+
+static uint32_t token_index(const struct isolate *isolate, uint64_t token) {
+    uint32_t index = 0;
+    while (index < isolate->token_count && isolate->tokens[index] != token)
+        index++;
+    return index;
+}
+
+static void set_token_count(struct isolate *isolate, uint32_t count) {
+    isolate->token_count = count;
+    relaxed_store(&isolate->paused, count > 0);
+    handler_poke(&isolate->handler);
+}
+
+int control_add_token(struct isolate *isolate, uint64_t token, struct fault *fault) {
+    uint32_t count = isolate->token_count;
+    if (token_index(isolate, token) < count)
+        return 0;
+    if (count == PAUSE_TOKEN_LIMIT)
+        return fault_set(fault, ISO_E_LIMIT, "an isolate holds %d pause tokens at most; resume some",
+                         PAUSE_TOKEN_LIMIT);
+    uint64_t *tokens = reallocarray(isolate->tokens, count + 1, sizeof *tokens);
+    if (!tokens)
+        return fault_no_memory(fault);
+    tokens[count] = token;
+    isolate->tokens = tokens;
+    set_token_count(isolate, count + 1);
+    return 0;
+}
+
+int control_pause(struct control_target target, uint64_t token, struct fault *fault) {
+    lock_scope(&target.broker->registry);
+    struct isolate *isolate = find(target, RIGHT_PAUSE);
+    return isolate ? control_add_token(isolate, token, fault) : 0;
+}
+
+void control_resume(struct control_target target, uint64_t token) {
+    lock_scope(&target.broker->registry);
+    struct isolate *isolate = find(target, RIGHT_PAUSE);
+    uint32_t index = isolate ? token_index(isolate, token) : 0;
+    if (!isolate || index == isolate->token_count)
+        return;
+    isolate->tokens[index] = isolate->tokens[isolate->token_count - 1];
+    set_token_count(isolate, isolate->token_count - 1);
+}
+
+void control_resume_all(struct control_target target) {
+    lock_scope(&target.broker->registry);
+    struct isolate *isolate = find(target, RIGHT_PAUSE);
+    if (isolate)
+        set_token_count(isolate, 0);
+}
+
+/* Takes `response`. */
+static int add_order(struct isolate *isolate, struct message *response, struct fault *fault) {
+    /* Nothing behind a kill would ever be obeyed. */
+    bool is_moot = !list_is_empty(&isolate->orders) &&
+                   !container_of(isolate->orders.previous, struct order, link)->response;
+    struct order *order = is_moot ? NULL : malloc(sizeof *order);
+    if (!order) {
+        if (response)
+            notice_discard(response);
+        return is_moot ? 0 : fault_no_memory(fault);
+    }
+    order->response = response;
+    list_append(&isolate->orders, &order->link);
+    relaxed_store(&isolate->has_orders, true);
+    handler_poke(&isolate->handler);
+    return 0;
+}
+
+void control_obey_orders(struct isolate *isolate) {
+    lock_scope(&isolate->handler.broker->registry);
+    if (relaxed_load(&isolate->paused))
+        return;
+    relaxed_store(&isolate->has_orders, false);
+    list_each (link, &isolate->orders) {
+        struct order *order = container_of(link, struct order, link);
+        if (!order->response) {
+            isolate_end_locked(isolate, END_KILLED);
+            return;
+        }
+        notice_deliver(order->response);
+        list_remove(link);
+        free(order);
+    }
+}
+
+void control_drop_orders(struct isolate *isolate) {
+    list_each (link, &isolate->orders) {
+        struct order *order = container_of(link, struct order, link);
+        if (order->response)
+            notice_discard(order->response);
+        free(order);
+    }
+    list_init(&isolate->orders);
+}
+
+int control_kill(struct control_target target, enum priority priority, struct fault *fault) {
+    lock_scope(&target.broker->registry);
+    struct isolate *isolate = find(target, RIGHT_TERMINATE);
+    if (isolate && priority == PRIORITY_BEFORE_NEXT_EVENT)
+        return add_order(isolate, NULL, fault);
+    if (isolate)
+        isolate_end_locked(isolate, END_KILLED);
+    return 0;
+}
+
+void control_order_stop(struct isolate *isolate) {
+    /* First, so that what hubs still give it is in its queue before it can find that empty. */
+    member_withdraw_all(&isolate->handler);
+    lock_acquire(&isolate->handler.lock);
+    isolate->handler.stopping = isolate->handler.poked = true;
+    relaxed_store(&isolate->stop_is_ordered, true);
+    handler_wake_and_unlock(&isolate->handler, REACH_CONTROL);
+    if (isolate->is_head)
+        family_note_stop(isolate);
+}
+
+void control_stop(struct control_target target) {
+    lock_scope(&target.broker->registry);
+    struct isolate *isolate = find(target, RIGHT_TERMINATE);
+    if (isolate)
+        control_order_stop(isolate);
+    isolate_end_doomed(target.broker);
+}
+
+void control_stop_all(struct broker *broker) {
+    lock_scope(&broker->registry);
+    table_each (entry, &broker->isolates, 0) {
+        struct isolate *isolate = container_of(entry, struct isolate, handler.entry);
+        if (relaxed_load(&isolate->paused))
+            isolate_doom(isolate);
+        else
+            control_order_stop(isolate);
+    }
+    isolate_end_doomed(broker);
+}
+
+void control_set_errors_fatal(struct control_target target, bool fatal) {
+    lock_scope(&target.broker->registry);
+    struct isolate *isolate = find(target, RIGHT_TERMINATE);
+    if (isolate)
+        isolate->errors_are_fatal = fatal;
+}
+
+int control_ping(struct control_target target, uint64_t listener, struct value response,
+                 enum priority priority, struct fault *fault) {
+    lock_scope(&target.broker->registry);
+    struct isolate *isolate = find(target, RIGHT_NONE);
+    struct port *port = find_listener(target, listener);
+    if (!isolate || !port)
+        return 0;
+    struct message *notice;
+    int error = notice_new(port, response, &notice, fault);
+    if (error)
+        return error;
+    if (priority == PRIORITY_BEFORE_NEXT_EVENT)
+        return add_order(isolate, notice, fault);
+    notice_deliver(notice);
+    return 0;
+}
+
+int control_add_exit_listener(struct control_target target, uint64_t listener, struct value response,
+                              struct fault *fault) {
+    lock_scope(&target.broker->registry);
+    struct isolate *isolate = find(target, RIGHT_NONE);
+    struct port *port = find_listener(target, listener);
+    if (!port)
+        return 0;
+    if (isolate)
+        return watch_set(WATCH_EXIT, isolate->control, port, response, fault);
+    struct message *notice;
+    int error = notice_new(port, response, &notice, fault);
+    if (!error)
+        notice_deliver(notice);
+    return error;
+}
+
+int control_add_error_listener(struct control_target target, uint64_t listener, struct fault *fault) {
+    lock_scope(&target.broker->registry);
+    struct isolate *isolate = find(target, RIGHT_NONE);
+    struct port *port = find_listener(target, listener);
+    return isolate && port ? watch_set(WATCH_ERROR, isolate->control, port, VALUE_NIL, fault) : 0;
+}
+
+static void remove_listener(struct control_target target, enum watch_kind kind, uint64_t listener) {
+    lock_scope(&target.broker->registry);
+    struct isolate *isolate = find(target, RIGHT_NONE);
+    struct port *port = find_listener(target, listener);
+    if (isolate && port)
+        watch_clear(kind, isolate->control, port);
+}
+
+void control_remove_exit_listener(struct control_target target, uint64_t listener) {
+    remove_listener(target, WATCH_EXIT, listener);
+}
+
+void control_remove_error_listener(struct control_target target, uint64_t listener) {
+    remove_listener(target, WATCH_ERROR, listener);
+}

@@ -1,0 +1,239 @@
+/* What an isolate reports, and its end. */
+#include "daemon/isolate/isolate.h"
+
+#include "daemon/actor/observer.h"
+#include "daemon/delivery/call.h"
+#include "daemon/delivery/watch.h"
+#include "daemon/isolate/console.h"
+#include "daemon/isolate/control.h"
+#include "daemon/isolate/socket.h"
+#include "daemon/isolate/tree.h"
+#include "proto/utf8.h"
+#include "proto/writer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { REPORT_TEXT_LIMIT = 16384, LAST_ERROR_LIMIT = 400 };
+
+static const char *const reason_names[] = {
+    [END_EXITED] = "exited", [END_FAILED] = "failed", [END_KILLED] = "killed", [END_STOPPED] = "stopped"};
+
+struct isolate *isolate_find(struct broker *broker, uint64_t id) {
+    struct table_entry *entry = table_find(&broker->isolates, hash_id(id));
+    return entry ? isolate_of(container_of(entry, struct handler, entry)) : NULL;
+}
+
+void write_isolate_handle(struct buffer *out, const struct isolate_handle *handle) {
+    write_map(out, 4);
+    write_text(out, "id");
+    write_uint(out, handle->id);
+    write_text(out, "control_port");
+    write_port(out, handle->control_port);
+    write_text(out, "pause_capability");
+    write_capability(out, handle->pause_capability);
+    write_text(out, "terminate_capability");
+    write_capability(out, handle->terminate_capability);
+}
+
+/* With the registry held. The spawner's request, if it still waits; the caller ends and releases it. */
+static struct request *take_report(struct isolate *isolate) {
+    struct request *report = isolate->report;
+    isolate->report = NULL;
+    return report;
+}
+
+static void report_handle(struct isolate *isolate, struct request *report) {
+    struct isolate_handle handle = isolate_handle(isolate);
+    scoped_buffer text = {0};
+    write_isolate_handle(&text, &handle);
+    struct message *value = text.failed ? NULL : message_new(value_of_buffer(&text), NULL, 0);
+    request_end(report, value ? 0 : ISO_E_LIMIT, value, NULL);
+    request_release(report);
+}
+
+static void report_failure(struct request *report, int error, const char *text) {
+    request_end(report, error, NULL, strdup(text));
+    request_release(report);
+}
+
+void isolate_report_progress(struct isolate *isolate) {
+    lock_scope(&isolate->handler.broker->registry);
+    struct request *report = take_report(isolate);
+    if (report)
+        report_handle(isolate, report);
+    if (isolate->is_head && relaxed_load(&isolate->phase) == PHASE_RUNNING)
+        family_note_start(isolate);
+}
+
+static void report_end(struct isolate *isolate, enum end_reason reason) {
+    struct request *report = take_report(isolate);
+    if (!report)
+        return;
+    if (report->kind == REQUEST_SPAWN && reason != END_KILLED) {
+        report_handle(isolate, report);
+        return;
+    }
+    char text[256];
+    snprintf(text, sizeof text, "%s %s%s before it %s", handler_title(&isolate->handler).text,
+             reason == END_KILLED ? "was " : "", reason_names[reason],
+             report->kind == REQUEST_RUN ? "gave a result" : "had started");
+    utf8_repair(text, strlen(text));
+    report_failure(report, ISO_E_CLOSED, text);
+}
+
+static void note_end(struct isolate *isolate, enum end_reason reason, const char *cause) {
+    enum shelf shelf = reason == END_FAILED   ? SHELF_FAILURES
+                       : reason == END_KILLED ? SHELF_KILLS
+                                              : SHELF_EXITS;
+    observe_end(&isolate->handler, shelf, reason_names[reason], cause);
+    if (isolate->is_head)
+        career_note_end(isolate);
+}
+
+/* `cause` is the error if it failed, and otherwise NULL or more about the reason. */
+static void end_one(struct isolate *isolate, enum end_reason reason, const char *cause) {
+    struct handler *handler = &isolate->handler;
+    list_remove(&isolate->parent_link);
+    if (isolate_has_ended(isolate))
+        return;
+    table_remove(&handler->broker->isolates, &handler->entry);
+    note_end(isolate, reason, cause);
+    control_drop_orders(isolate);
+    if (isolate->sockets)
+        socket_driver_of(isolate)->close_all(isolate->sockets, reason);
+    handler_close(handler, reason_names[reason]);
+    report_end(isolate, reason);
+    isolate_doom_children(handler);
+    console_leave(isolate, reason_names[reason]);
+    if (isolate->is_head)
+        family_note_end(isolate, reason, reason == END_FAILED ? cause : NULL);
+    handler_poke(handler);
+}
+
+void isolate_doom(struct isolate *isolate) {
+    list_move(&isolate->handler.broker->doomed, &isolate->parent_link);
+}
+
+void isolate_doom_children(struct handler *parent) {
+    list_each (link, &parent->linked_children)
+        isolate_doom(container_of(link, struct isolate, parent_link));
+}
+
+void isolate_end_doomed(struct broker *broker) {
+    while (!list_is_empty(&broker->doomed))
+        end_one(container_of(broker->doomed.next, struct isolate, parent_link), END_KILLED,
+                "along with its parent, its console or its family");
+}
+
+void isolate_end_locked(struct isolate *isolate, enum end_reason reason) {
+    struct broker *broker = isolate->handler.broker;
+    end_one(isolate, reason, NULL);
+    isolate_end_doomed(broker);
+}
+
+void isolate_end(struct isolate *isolate, enum end_reason reason) {
+    lock_scope(&isolate->handler.broker->registry);
+    isolate_end_locked(isolate, reason);
+}
+
+/* A C string of UTF-8, short enough for two of them to make a message. */
+static char *presentable(const struct broker *broker, const char *text, size_t size) {
+    size_t most = broker->limits.message_size / 3;
+    return utf8_copy(text, size, most < REPORT_TEXT_LIMIT ? most : REPORT_TEXT_LIMIT);
+}
+
+static void announce_error(struct isolate *isolate, const char *text, const char *traceback, bool is_fatal) {
+    console_report_error(isolate, text, traceback);
+    scoped_buffer pair = {0};
+    write_array(&pair, 2);
+    write_text(&pair, text);
+    write_text(&pair, traceback);
+    if (!pair.failed)
+        watch_announce_error(isolate->control, value_of_buffer(&pair), is_fatal);
+}
+
+/* With the registry held. The spawner hears last, so that the isolate's names are free by then. */
+static void fail(struct isolate *isolate, int spawner_error, const char *text) {
+    struct request *report = take_report(isolate);
+    end_one(isolate, END_FAILED, text);
+    isolate_end_doomed(isolate->handler.broker);
+    if (report)
+        report_failure(report, spawner_error, text);
+}
+
+void isolate_report_error(struct isolate *isolate, const struct uncaught *error) {
+    struct broker *broker = isolate->handler.broker;
+    char *text = presentable(broker, error->text, error->text_size);
+    char *traceback = presentable(broker, error->traceback, error->traceback_size);
+    const char *shown = text ? text : "out of memory", *frames = traceback ? traceback : "";
+    lock_acquire(&broker->registry);
+    bool is_fatal = error->always_fatal || isolate->errors_are_fatal;
+    lock_release(&broker->registry);
+    /* Without the registry, since the log's reader may be slow. */
+    if (!isolate_has_ended(isolate))
+        console_log_error(isolate, shown, frames, is_fatal);
+    lock_acquire(&broker->registry);
+    if (!isolate_has_ended(isolate)) {
+        announce_error(isolate, shown, frames, is_fatal);
+        free(isolate->last_error);
+        isolate->last_error = utf8_copy(shown, strlen(shown), LAST_ERROR_LIMIT);
+        if (is_fatal)
+            fail(isolate, isolate->report_when == REPORT_OUTCOME ? ISO_E_CLOSED : ISO_E_FAILED, shown);
+    }
+    lock_release(&broker->registry);
+    free(text);
+    free(traceback);
+}
+
+void isolate_report_fault(struct isolate *isolate, const struct fault *fault) {
+    char text[sizeof fault->text + 16];
+    int size = snprintf(text, sizeof text, "%s: %s", error_name(fault->code), fault->text);
+    isolate_report_error(isolate, &(struct uncaught){text, "", (size_t)size, 0, true});
+}
+
+void isolate_report_load_error(struct isolate *isolate, const struct fault *fault) {
+    if (isolate->report_when == REPORT_NOTHING) {
+        isolate_report_fault(isolate, fault);
+        return;
+    }
+    lock_scope(&isolate->handler.broker->registry);
+    fail(isolate, fault->code, fault->text);
+}
+
+void isolate_conclude(struct isolate *isolate, const char *text, size_t text_size,
+                      const struct value *value) {
+    struct value result = value ? *value : VALUE_NIL;
+    value_retain_blobs(result); /* so that a socket in it does not close with the isolate */
+    lock_acquire(&isolate->handler.broker->registry);
+    struct request *report = take_report(isolate);
+    isolate_end_locked(isolate, END_EXITED);
+    lock_release(&isolate->handler.broker->registry);
+    if (report) {
+        call_settle(report, text, text_size, value);
+        request_release(report);
+    }
+    value_release_blobs(result);
+}
+
+void isolate_drop_entry_message(struct isolate *isolate) {
+    if (!isolate->entry_message)
+        return;
+    ledger_refund(&isolate->handler.broker->ledger, message_cost(isolate->entry_message));
+    message_free(isolate->entry_message);
+    isolate->entry_message = NULL;
+}
+
+void isolate_retire(struct isolate *isolate) {
+    struct broker *broker = isolate->handler.broker;
+    /* Whoever killed it may still be walking its ports and calls. */
+    lock_acquire(&broker->registry);
+    free(isolate->tokens);
+    family_leave(isolate);
+    lock_release(&broker->registry);
+    if (isolate->runtime)
+        isolate->runtime->destroy(isolate);
+    isolate_drop_entry_message(isolate);
+    ledger_refund(&broker->ledger, sizeof *isolate + isolate->memory_booked);
+    handler_retire(&isolate->handler);
+}

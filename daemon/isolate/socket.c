@@ -1,0 +1,43 @@
+#include "daemon/isolate/socket.h"
+
+#include "daemon/isolate/memory.h"
+#include "daemon/isolate/reload.h"
+
+#include <stdlib.h>
+
+struct socket_set *socket_set_of(struct isolate *isolate) {
+    if (isolate->sockets)
+        return isolate->sockets;
+    lock_scope(&isolate->handler.broker->registry);
+    struct socket_set *set = isolate_has_ended(isolate) ? NULL : calloc(1, sizeof *set);
+    if (!set)
+        return NULL;
+    set->isolate = isolate;
+    list_init(&set->held);
+    list_init(&set->lent);
+    return isolate->sockets = set;
+}
+
+size_t socket_set_settle(struct socket_set *set) {
+    size_t weight = relaxed_load(&set->weight);
+    if (weight > set->charged)
+        return weight - set->charged;
+    quota_refund(set->isolate, set->charged - weight);
+    set->charged = weight;
+    return 0;
+}
+
+void socket_set_attend(struct socket_set *set) {
+    struct isolate *isolate = set->isolate;
+    socket_set_settle(set);
+    /* A socket keeps its isolate alive as a port does. */
+    unsigned count = relaxed_load(&set->count);
+    isolate->handler.keep_alive_ports += count - set->counted;
+    set->counted = count;
+
+    bool was_winding_down = set->is_winding_down;
+    set->is_winding_down =
+        relaxed_load(&isolate->stop_is_ordered) || relaxed_load(&isolate->reload_step) == RELOAD_DRAINING;
+    if (set->is_winding_down && !was_winding_down)
+        socket_driver_of(isolate)->wake_all(set);
+}

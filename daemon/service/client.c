@@ -1,0 +1,96 @@
+#include "daemon/service/client.h"
+
+#include "daemon/isolate/console.h"
+#include "proto/utf8.h"
+
+#include <inttypes.h>
+#include <sys/resource.h>
+
+int client_take_share(struct client *client, struct fault *fault) {
+    struct handler *handler = &client->handler;
+    struct broker *broker = handler->broker;
+    struct ledger *share =
+        ledger_new_share(&broker->ledger, &broker->limits.user_memory, handler->identity.uid);
+    if (!share)
+        return fault_no_memory(fault);
+    handler->ledger = share;
+    ledger_set_title(share, handler_title(handler).text);
+    return 0;
+}
+
+/* A quarter of the places is left for administrators, and no user gets more than half of the rest. A place
+ * takes two descriptors, since a client may leave that of its rings waiting to be sent. */
+static int check_user_places(struct handler *handler, struct fault *fault) {
+    struct broker *broker = handler->broker;
+    struct rlimit descriptors = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    uint64_t clients = broker->limits.clients;
+    bool lacks_descriptors = descriptors.rlim_cur / 2 < clients;
+    uint64_t for_all = (lacks_descriptors ? descriptors.rlim_cur / 2 : clients) * 3 / 4,
+             for_one = (for_all + 1) / 2;
+    const char *limit = lacks_descriptors ? "the daemon's limit on open files" : "the limit clients";
+    if (handler->ledger->parent->clients >= for_one)
+        return fault_set(fault, ISO_E_LIMIT,
+                         "uid %" PRIu32 " has one user's part of %s (%" PRIu64
+                         " connections); disconnect some or raise it",
+                         handler->identity.uid, limit, for_one);
+    if (broker->ledger.clients >= for_all)
+        return fault_set(fault, ISO_E_LIMIT,
+                         "uid %" PRIu32 " cannot connect: what is left of %s is kept for administrators",
+                         handler->identity.uid, limit);
+    return 0;
+}
+
+static void count_in_shares(struct ledger *share, uint32_t change) {
+    if (ledger_is_share(share))
+        for (struct ledger *ledger = share->parent; ledger; ledger = ledger->parent)
+            ledger->clients += change;
+}
+
+int client_enlist(struct client *client, struct fault *fault) {
+    struct handler *handler = &client->handler;
+    struct broker *broker = handler->broker;
+    lock_scope(&broker->registry);
+    if (broker->clients.count >= broker->limits.clients)
+        return fault_set(fault, ISO_E_LIMIT,
+                         "the daemon is at the limit clients (%" PRIu64 "); disconnect some or raise it",
+                         broker->limits.clients);
+    bool is_limited = ledger_is_share(handler->ledger) && !relaxed_load(&handler->ledger->is_exempt);
+    int error = is_limited ? check_user_places(handler, fault) : 0;
+    if (error)
+        return error;
+    table_add(&broker->clients, &handler->entry, hash_id(handler->identity.handler));
+    count_in_shares(handler->ledger, 1);
+    return 0;
+}
+
+void client_set_name(struct client *client, const char *name, size_t size) {
+    lock_scope(&client->handler.broker->registry);
+    client->handler.name = utf8_copy(name, size, NAME_LIMIT);
+    if (ledger_is_share(client->handler.ledger))
+        ledger_set_title(client->handler.ledger, handler_title(&client->handler).text);
+}
+
+void client_close_port(struct port *port) {
+    struct broker *broker = port->owner->broker;
+    lock_acquire(&broker->registry);
+    console_close_port(port);
+    isolate_end_doomed(broker);
+    lock_release(&broker->registry);
+    port_close(port);
+}
+
+void client_end(struct client *client) {
+    struct handler *handler = &client->handler;
+    struct broker *broker = handler->broker;
+    lock_scope(&broker->registry);
+    if (table_find(&broker->clients, hash_id(handler->identity.handler))) {
+        table_remove(&broker->clients, &handler->entry);
+        count_in_shares(handler->ledger, -1U);
+    }
+    list_each (link, &handler->ports)
+        console_close_port(container_of(link, struct port, owner_link));
+    isolate_doom_children(handler);
+    handler_close(handler, "disconnected");
+    isolate_end_doomed(broker);
+}

@@ -1,0 +1,21 @@
+/* What one tracer wants to see: ids of handlers or ports, and patterns for the names of ports and handlers.
+ * Zeroed, it lets everything through. */
+#pragma once
+
+#include "daemon/trace/trace_event.h"
+
+enum { TRACE_FILTER_LIMIT = 64 };
+
+struct trace_filter {
+    size_t id_count, pattern_count;
+    uint64_t ids[TRACE_FILTER_LIMIT];
+    char *patterns[TRACE_FILTER_LIMIT];
+};
+
+/* `list` is nil, or an array of ids and patterns. Deinitialise the filter even if this fails. */
+int trace_filter_read(struct trace_filter *filter, struct value list, struct fault *fault);
+void trace_filter_deinit(struct trace_filter *filter);
+
+bool trace_filter_has_name(const struct trace_filter *filter, const char *name);
+bool trace_filter_has_party(const struct trace_filter *filter, const struct party *party);
+bool trace_filter_passes(const struct trace_filter *filter, const struct occurrence *occurrence);
