@@ -24,7 +24,7 @@ enum { EXIT_USAGE = 2 };
 static const struct launcher *const launchers[] = {&module_launcher, &script_launcher};
 
 static int fail(const struct fault *fault, int status) {
-    log_line("%s: %s", error_name(fault->code), fault->text);
+    log_error("%s: %s", error_name(fault->code), fault->text);
     return status;
 }
 
@@ -68,7 +68,7 @@ static int check(const struct settings *settings, const struct system_unit *unit
 }
 
 static _Noreturn void exit_without_teardown(struct broker *broker, int status) {
-    pool_abandon(&broker->pool);
+    scheduler_abandon(&broker->scheduler);
     _exit(status);
 }
 
@@ -96,7 +96,7 @@ static int serve(struct settings *settings) {
         supervisor_halt(service.supervisor);
     int status = error ? fail_to_start(&fault, EXIT_FAILURE) : EXIT_SUCCESS;
     if (!cluster_stop(&service, clock_now() + SECOND)) {
-        pool_stop(&service.broker->pool, clock_now() + SECOND);
+        scheduler_stop(&service.broker->scheduler, clock_now() + SECOND);
         exit_without_teardown(service.broker, status); /* it is still connecting */
     }
     supervisor_free(service.supervisor);

@@ -15,12 +15,12 @@ const uint64_t latency_bounds[LATENCY_BUCKETS] = {
 
 /* Never freed: a thread that ends leaves its sheet, with its counts, to the next. */
 struct sheet {
-    _Alignas(64) _Atomic uint64_t meters[METER_COUNT];
+    _Alignas(64) _Atomic uint64_t meters[COUNTER_COUNT];
     struct sheet *next;
     bool is_taken;
 };
 
-_Thread_local _Atomic uint64_t *thread_meters;
+_Thread_local _Atomic uint64_t *thread_counters;
 
 static struct lock sheets_lock; /* a leaf */
 static struct sheet first_sheet;
@@ -30,14 +30,14 @@ static pthread_once_t made_owner = PTHREAD_ONCE_INIT;
 static void leave_sheet(void *sheet) {
     lock_scope(&sheets_lock);
     ((struct sheet *)sheet)->is_taken = false;
-    thread_meters = NULL;
+    thread_counters = NULL;
 }
 
 static void make_owner(void) {
     pthread_key_create(&owner, leave_sheet);
 }
 
-_Atomic uint64_t *meter_claim(void) {
+_Atomic uint64_t *counters_claim(void) {
     pthread_once(&made_owner, make_owner);
     lock_scope(&sheets_lock);
     struct sheet *sheet = &first_sheet;
@@ -51,22 +51,22 @@ _Atomic uint64_t *meter_claim(void) {
     }
     sheet->is_taken = true;
     pthread_setspecific(owner, sheet);
-    return thread_meters = sheet->meters;
+    return thread_counters = sheet->meters;
 }
 
-void meter_call(uint64_t began, int error) {
+void counters_record_call(uint64_t began, int error) {
     uint64_t duration = clock_coarse() - began;
     unsigned bucket = 0;
     while (duration > latency_bounds[bucket])
         bucket++;
-    meter_add(METER_CALL_TIME, duration);
-    meter_add(METER_LATENCY + bucket, 1);
-    meter_add(METER_OUTCOME + (unsigned)-error, 1);
+    counter_add(COUNTER_CALL_TIME, duration);
+    counter_add(COUNTER_LATENCY + bucket, 1);
+    counter_add(COUNTER_OUTCOME + (unsigned)-error, 1);
 }
 
-void meter_sum(uint64_t sums[static METER_COUNT]) {
+void counters_sum(uint64_t sums[static COUNTER_COUNT]) {
     lock_scope(&sheets_lock);
-    for (unsigned meter = 0; meter < METER_COUNT; meter++) {
+    for (unsigned meter = 0; meter < COUNTER_COUNT; meter++) {
         sums[meter] = 0;
         for (struct sheet *sheet = &first_sheet; sheet; sheet = sheet->next)
             sums[meter] += relaxed_load(&sheet->meters[meter]);

@@ -9,34 +9,34 @@ enum { LATENCY_BUCKETS = 12, OUTCOME_COUNT = 13 /* 0, and each error negated */ 
 /* The upper bound of each bucket. The last is NEVER. */
 extern const uint64_t latency_bounds[LATENCY_BUCKETS];
 
-enum meter {
-    METER_MESSAGES,
-    METER_BYTES,
-    METER_REQUEUED, /* put in a queue again, by a hub or a reload */
-    METER_DEQUEUED,
-    METER_TOPIC_MISSES,
-    METER_CALL_TIME,
-    METER_LATENCY,
-    METER_OUTCOME = METER_LATENCY + LATENCY_BUCKETS,
-    METER_COUNT = METER_OUTCOME + OUTCOME_COUNT,
+enum counter {
+    COUNTER_MESSAGES,
+    COUNTER_BYTES,
+    COUNTER_REQUEUED, /* put in a queue again, by a hub or a reload */
+    COUNTER_DEQUEUED,
+    COUNTER_TOPIC_MISSES,
+    COUNTER_CALL_TIME,
+    COUNTER_LATENCY,
+    COUNTER_OUTCOME = COUNTER_LATENCY + LATENCY_BUCKETS,
+    COUNTER_COUNT = COUNTER_OUTCOME + OUTCOME_COUNT,
 };
 
-extern _Thread_local _Atomic uint64_t *thread_meters;
-__attribute__((cold, returns_nonnull)) _Atomic uint64_t *meter_claim(void);
+extern _Thread_local _Atomic uint64_t *thread_counters;
+__attribute__((cold, returns_nonnull)) _Atomic uint64_t *counters_claim(void);
 
-static inline _Atomic uint64_t *own_meters(void) {
-    return thread_meters ? thread_meters : meter_claim();
+static inline _Atomic uint64_t *this_thread_counters(void) {
+    return thread_counters ? thread_counters : counters_claim();
 }
 
-static inline void meter_add_in(_Atomic uint64_t *meters, unsigned meter, uint64_t amount) {
+static inline void counter_add_in(_Atomic uint64_t *meters, unsigned meter, uint64_t amount) {
     relaxed_store(&meters[meter], relaxed_load(&meters[meter]) + amount);
 }
 
-static inline void meter_add(unsigned meter, uint64_t amount) {
-    meter_add_in(own_meters(), meter, amount);
+static inline void counter_add(unsigned meter, uint64_t amount) {
+    counter_add_in(this_thread_counters(), meter, amount);
 }
 
 /* A call that began at `began`, by the coarse clock, has ended with `error` or 0. */
-void meter_call(uint64_t began, int error);
+void counters_record_call(uint64_t began, int error);
 
-void meter_sum(uint64_t sums[static METER_COUNT]);
+void counters_sum(uint64_t sums[static COUNTER_COUNT]);

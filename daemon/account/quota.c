@@ -9,51 +9,51 @@
 
 enum { HOARDER_LINES_AT_ONCE = 2, HOARDER_LINES_PER_SECOND = 1 };
 
-/* Under the daemon's shares_lock, but for the ledger. */
+/* Under the daemon's shares_lock, but for the account. */
 struct share {
-    struct ledger ledger;
+    struct account account;
     uint32_t uid;
     struct table_entry entry; /* a user's */
     struct list clients;      /* a user's head, or a client's link */
     char title[160];          /* a client's */
 };
 
-static struct share *share_of(const struct ledger *ledger) {
-    return container_of(ledger, struct share, ledger);
+static struct share *share_of(const struct account *account) {
+    return container_of(account, struct share, account);
 }
 
-static bool is_of_client(const struct ledger *share) {
-    return ledger_is_share(share->parent);
+static bool is_of_client(const struct account *share) {
+    return account_is_quota(share->parent);
 }
 
-static struct ledger *daemon_of(const struct ledger *share) {
+static struct account *daemon_of(const struct account *share) {
     return is_of_client(share) ? share->parent->parent : share->parent;
 }
 
 /* Takes the caller's reference to `parent`, unless it fails. */
-static struct share *create(struct ledger *parent, const _Atomic uint64_t *limit, uint32_t uid) {
+static struct share *create(struct account *parent, const _Atomic uint64_t *limit, uint32_t uid) {
     struct share *share = malloc(sizeof *share);
     if (!share)
         return NULL;
-    *share = (struct share){.ledger = {.limit = limit, .parent = parent, .references = 1}, .uid = uid};
+    *share = (struct share){.account = {.limit = limit, .parent = parent, .references = 1}, .uid = uid};
     list_init(&share->clients);
     return share;
 }
 
 /* One whose last reference has gone is still in the table for a moment, and must be left to die. */
-static bool revive(struct ledger *share) {
+static bool revive(struct account *share) {
     unsigned count = relaxed_load(&share->references);
     while (count && !atomic_compare_exchange_weak(&share->references, &count, count + 1)) {
     }
     return count;
 }
 
-static struct share *acquire_user(struct ledger *daemon, const _Atomic uint64_t *limit, uint32_t uid) {
+static struct share *acquire_user(struct account *daemon, const _Atomic uint64_t *limit, uint32_t uid) {
     lock_scope(&daemon->shares_lock);
     uint64_t hash = hash_id(uid);
     for (struct table_entry *entry = table_find(&daemon->users, hash); entry && entry->hash == hash;
          entry = entry->next)
-        if (revive(&container_of(entry, struct share, entry)->ledger))
+        if (revive(&container_of(entry, struct share, entry)->account))
             return container_of(entry, struct share, entry);
     struct share *user = create(daemon, limit, uid);
     if (user)
@@ -61,33 +61,33 @@ static struct share *acquire_user(struct ledger *daemon, const _Atomic uint64_t 
     return user;
 }
 
-struct ledger *ledger_new_share(struct ledger *daemon, const _Atomic uint64_t *user_limit, uint32_t uid) {
+struct account *quota_new(struct account *daemon, const _Atomic uint64_t *user_limit, uint32_t uid) {
     struct share *user = acquire_user(daemon, user_limit, uid);
     if (!user)
         return NULL;
-    struct share *client = create(&user->ledger, user_limit, uid);
+    struct share *client = create(&user->account, user_limit, uid);
     if (!client) {
-        ledger_release(&user->ledger);
+        account_release(&user->account);
         return NULL;
     }
     lock_scope(&daemon->shares_lock);
     list_append(&user->clients, &client->clients);
-    return &client->ledger;
+    return &client->account;
 }
 
-void ledger_set_title(struct ledger *share, const char *title) {
+void quota_set_title(struct account *share, const char *title) {
     lock_scope(&daemon_of(share)->shares_lock);
     snprintf(share_of(share)->title, sizeof share_of(share)->title, "%s", title);
 }
 
-struct ledger *ledger_retain(struct ledger *ledger) {
-    if (ledger_is_share(ledger))
-        relaxed_add(&ledger->references, 1);
-    return ledger;
+struct account *account_retain(struct account *account) {
+    if (account_is_quota(account))
+        relaxed_add(&account->references, 1);
+    return account;
 }
 
-static void destroy(struct ledger *share) {
-    struct ledger *daemon = daemon_of(share);
+static void destroy(struct account *share) {
+    struct account *daemon = daemon_of(share);
     lock_scope(&daemon->shares_lock);
     if (is_of_client(share))
         list_remove(&share_of(share)->clients);
@@ -96,99 +96,100 @@ static void destroy(struct ledger *share) {
     free(share_of(share));
 }
 
-void ledger_release(struct ledger *ledger) {
-    while (ledger_is_share(ledger) && reference_drop(&ledger->references)) {
-        struct ledger *parent = ledger->parent;
-        destroy(ledger);
-        ledger = parent;
+void account_release(struct account *account) {
+    while (account_is_quota(account) && reference_drop(&account->references)) {
+        struct account *parent = account->parent;
+        destroy(account);
+        account = parent;
     }
 }
 
-static uint64_t limit_of(const struct ledger *ledger) {
-    uint64_t own = relaxed_load(ledger->limit);
-    if (!ledger_is_share(ledger))
+static uint64_t limit_of(const struct account *account) {
+    uint64_t own = relaxed_load(account->limit);
+    if (!account_is_quota(account))
         return own;
-    uint64_t half = relaxed_load(daemon_of(ledger)->limit) / 2, of_user = own < half ? own : half;
-    return is_of_client(ledger) ? of_user / 2 : of_user;
+    uint64_t half = relaxed_load(daemon_of(account)->limit) / 2, of_user = own < half ? own : half;
+    return is_of_client(account) ? of_user / 2 : of_user;
 }
 
-static struct ledger *first_that_binds(struct ledger *ledger) {
-    return relaxed_load(&ledger->is_exempt) ? daemon_of(ledger) : ledger;
+static struct account *first_that_binds(struct account *account) {
+    return relaxed_load(&account->is_exempt) ? daemon_of(account) : account;
 }
 
-static struct ledger *find_full(struct ledger *ledger, size_t size) {
-    ledger = first_that_binds(ledger);
-    bool is_held_to_share = ledger_is_share(ledger);
-    for (; ledger_is_share(ledger); ledger = ledger->parent)
-        if (relaxed_load(&ledger->total) + size > limit_of(ledger))
-            return ledger;
+static struct account *find_full(struct account *account, size_t size) {
+    account = first_that_binds(account);
+    bool is_held_to_share = account_is_quota(account);
+    for (; account_is_quota(account); account = account->parent)
+        if (relaxed_load(&account->total) + size > limit_of(account))
+            return account;
     /* However many users there are, the last eighth is left for administrators and isolates. */
-    uint64_t limit = limit_of(ledger);
-    return relaxed_load(&ledger->total) + size > limit - (is_held_to_share ? limit / 8 : 0) ? ledger : NULL;
+    uint64_t limit = limit_of(account);
+    return relaxed_load(&account->total) + size > limit - (is_held_to_share ? limit / 8 : 0) ? account : NULL;
 }
 
 /* With the shares_lock held. */
 static struct share *largest_client(struct share *user, struct share *largest) {
     list_each (link, &user->clients) {
         struct share *client = container_of(link, struct share, clients);
-        if (relaxed_load(&client->ledger.total) > relaxed_load(&largest->ledger.total))
+        if (relaxed_load(&client->account.total) > relaxed_load(&largest->account.total))
             largest = client;
     }
     return largest;
 }
 
 /* The client that asked may be innocent, if it is its user's share that is full. */
-static void log_hoarder(struct ledger *asker, const struct ledger *full) {
-    struct ledger *user = asker->parent, *daemon = user->parent;
-    if (!log_gate_admits(&user->hoarder_log, HOARDER_LINES_AT_ONCE, HOARDER_LINES_PER_SECOND))
+static void log_hoarder(struct account *asker, const struct account *full) {
+    struct account *user = asker->parent, *daemon = user->parent;
+    if (!log_limiter_allows(&user->hoarder_log, HOARDER_LINES_AT_ONCE, HOARDER_LINES_PER_SECOND))
         return;
     lock_acquire(&daemon->shares_lock);
     struct share *hoarder = full == user ? largest_client(share_of(user), share_of(asker)) : share_of(asker);
-    uint64_t held = relaxed_load(&hoarder->ledger.total);
+    uint64_t held = relaxed_load(&hoarder->account.total);
     char title[sizeof hoarder->title];
     memcpy(title, hoarder->title, sizeof title);
     lock_release(&daemon->shares_lock);
-    log_bounded(&daemon->hoarder_log,
-                "%s of uid %" PRIu32 " holds %" PRIu64 " bytes, of %" PRIu64
-                " that its user holds, and %s has no room for more (limit user_memory, %" PRIu64 " bytes)",
-                title, share_of(user)->uid, held, relaxed_load(&user->total),
-                full == user ? "the user" : "its half", limit_of(user));
+    log_rate_limited(&daemon->hoarder_log,
+                     "%s of uid %" PRIu32 " holds %" PRIu64 " bytes, of %" PRIu64
+                     " that its user holds, and %s has no room for more (limit user_memory, %" PRIu64
+                     " bytes)",
+                     title, share_of(user)->uid, held, relaxed_load(&user->total),
+                     full == user ? "the user" : "its half", limit_of(user));
 }
 
-__attribute__((noinline)) const struct ledger *ledger_share_without_room(struct ledger *share, size_t size) {
-    struct ledger *full = find_full(share, size);
-    if (full && ledger_is_share(full))
+__attribute__((noinline)) const struct account *quota_find_full(struct account *share, size_t size) {
+    struct account *full = find_full(share, size);
+    if (full && account_is_quota(full))
         log_hoarder(share, full);
     return full;
 }
 
-bool ledger_can_spare(struct ledger *ledger, size_t size) {
-    return !find_full(ledger, size);
+bool account_can_spare(struct account *account, size_t size) {
+    return !find_full(account, size);
 }
 
-bool ledger_stays_half_empty(struct ledger *ledger, size_t size) {
-    for (ledger = first_that_binds(ledger); ledger; ledger = ledger->parent)
-        if (relaxed_load(&ledger->total) + size > limit_of(ledger) / 2)
+bool account_stays_half_empty(struct account *account, size_t size) {
+    for (account = first_that_binds(account); account; account = account->parent)
+        if (relaxed_load(&account->total) + size > limit_of(account) / 2)
             return false;
     return true;
 }
 
-bool ledger_can_overdraw(struct ledger *share, size_t size, size_t overdraft) {
+bool quota_can_overdraw(struct account *share, size_t size, size_t overdraft) {
     return relaxed_load(&share->parent->total) + size <= limit_of(share->parent) + overdraft;
 }
 
-void ledger_explain(const struct ledger *ledger, struct fault *fault) {
-    if (!ledger_is_share(ledger)) {
+void account_explain(const struct account *account, struct fault *fault) {
+    if (!account_is_quota(account)) {
         fault_format(fault, ISO_E_LIMIT,
                      "the daemon is at its limit memory (%" PRIu64 " bytes); free some or raise it",
-                     limit_of(ledger));
+                     limit_of(account));
         return;
     }
-    bool is_client = is_of_client(ledger);
-    uint64_t limit = limit_of(is_client ? ledger->parent : ledger);
+    bool is_client = is_of_client(account);
+    uint64_t limit = limit_of(is_client ? account->parent : account);
     fault_format(fault, ISO_E_LIMIT,
                  "%s %" PRIu32 " is at %sthe limit user_memory (%" PRIu64 " bytes%s); free some or raise it",
-                 is_client ? "a client of uid" : "uid", share_of(ledger)->uid,
+                 is_client ? "a client of uid" : "uid", share_of(account)->uid,
                  is_client ? "its half of " : "", limit,
-                 limit < relaxed_load(ledger->limit) ? ", since no user gets more than half of memory" : "");
+                 limit < relaxed_load(account->limit) ? ", since no user gets more than half of memory" : "");
 }

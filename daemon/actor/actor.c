@@ -11,20 +11,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* The broker holds one alarm for each handler, and it is never moved later: it rings, finds nothing due, and
+/* The broker holds one timer for each handler, and it is never moved later: it rings, finds nothing due, and
  * is set again. So a call that is answered in time never touches anything global. */
-static void ring(struct alarm *alarm, uint64_t now) {
-    struct handler *handler = container_of(alarm, struct handler, alarm);
+static void ring(struct timer *timer, uint64_t now) {
+    struct handler *handler = container_of(timer, struct handler, timer);
     request_expire_due(handler, now);
 
     struct list settled;
     list_init(&settled);
     lock_acquire(&handler->lock);
     admission_expire_due(handler, now, &settled);
-    handler->alarm_time = NEVER;
-    uint64_t timeout = heap_earliest(&handler->timeouts);
-    uint64_t room = heap_earliest(&handler->mailbox.waiting_deadlines);
-    handler_set_alarm(handler, timeout < room ? timeout : room);
+    handler->timer_due = NEVER;
+    uint64_t timeout = pqueue_min_key(&handler->timeouts);
+    uint64_t room = pqueue_min_key(&handler->mailbox.waiting_deadlines);
+    actor_arm_timer(handler, timeout < room ? timeout : room);
     if (list_is_empty(&settled))
         lock_release(&handler->lock);
     else
@@ -37,14 +37,14 @@ void handler_init(struct handler *handler, struct broker *broker, const struct h
     uint64_t id = relaxed_add(&broker->last_id, 1) + 1;
     *handler = (struct handler){
         .scheduled = true,
-        .alarm_time = NEVER,
+        .timer_due = NEVER,
         .references = 1,
         .broker = broker,
-        .ledger = &broker->ledger,
+        .account = &broker->account,
         .type = type,
         .identity = {id, uid, pid},
-        .task = {.run = type->run, .id = id, .is_errand = !type->is_isolate && !type->is_internal},
-        .alarm.ring = ring};
+        .task = {.run = type->run, .id = id, .is_inline = !type->is_isolate && !type->is_internal},
+        .timer.on_expiry = ring};
     lock_init(&handler->lock);
     mailbox_init(&handler->mailbox);
     list_init(&handler->pending);
@@ -61,7 +61,7 @@ void handler_release(struct handler *handler) {
     if (!reference_drop(&handler->references))
         return;
     free(handler->name);
-    ledger_release(handler->ledger);
+    account_release(handler->account);
     handler->type->free(handler);
 }
 
@@ -86,7 +86,7 @@ void handler_wake_and_unlock(struct handler *handler, enum reach needed) {
     lock_release(&handler->lock);
     /* No reference is needed: only a turn can retire it, and this is the one call that grants the next. */
     if (wake)
-        pool_submit(&handler->broker->pool, &handler->task, LANE_WOKEN);
+        scheduler_submit(&handler->broker->scheduler, &handler->task, RUN_QUEUE_WOKEN);
 }
 
 void handler_poke(struct handler *handler) {
@@ -95,17 +95,17 @@ void handler_poke(struct handler *handler) {
     handler_wake_and_unlock(handler, REACH_CONTROL);
 }
 
-void handler_set_alarm(struct handler *handler, uint64_t time) {
-    if (time >= handler->alarm_time)
+void actor_arm_timer(struct handler *handler, uint64_t time) {
+    if (time >= handler->timer_due)
         return;
-    handler->alarm_time = time;
-    alarm_set(&handler->broker->alarms, &handler->alarm, time);
+    handler->timer_due = time;
+    timer_arm(&handler->broker->timers, &handler->timer, time);
 }
 
 /* With the lock held, which it may let go of for a moment. */
 static void refund_credit(struct handler *handler) {
     struct mailbox *mailbox = &handler->mailbox;
-    mailbox_refund(mailbox, handler->ledger, handler->credit);
+    mailbox_refund(mailbox, handler->account, handler->credit);
     handler->credit = 0;
     if (!list_is_empty(&handler->stalled_members))
         hub_offer_room(handler);
@@ -138,7 +138,7 @@ static bool hand_over(struct handler *handler, struct mail *mail) {
             lock_acquire(&handler->lock);
             return false;
         }
-        count_alone(&handler->received);
+        single_writer_increment(&handler->received);
         if (is_traced(handler->broker))
             observe_take(handler, message);
         if (message->name_size)
@@ -255,7 +255,7 @@ void handler_retire(struct handler *handler) {
         message->call = NULL; /* ended by the close, and released below */
         handler_finish(handler, message);
     }
-    alarm_cancel(&broker->alarms, &handler->alarm);
+    timer_cancel(&broker->timers, &handler->timer);
 
     lock_acquire(&handler->lock);
     handler->retired = true;
@@ -263,7 +263,7 @@ void handler_retire(struct handler *handler) {
         request_release(container_of(link, struct request, link));
     for (struct list *link; (link = list_pop(&handler->mailbox.control));)
         admission_free(container_of(link, struct admission, mail.link));
-    mailbox_refund(&handler->mailbox, handler->ledger, handler->credit);
+    mailbox_refund(&handler->mailbox, handler->account, handler->credit);
     lock_release(&handler->lock);
 
     post_forget_recent(handler);

@@ -32,8 +32,8 @@ struct handler {
     bool stopping;  /* refuses new messages */
     bool retired;
     struct list pending; /* outstanding requests */
-    struct heap timeouts;
-    uint64_t alarm_time;
+    struct pqueue timeouts;
+    uint64_t timer_due;
     struct list calls, ended_calls; /* given to this handler, and not answered */
     struct list stalled_members;    /* its own, whose hubs wait for room in its mailbox */
 
@@ -63,12 +63,12 @@ struct handler {
     uint32_t membership_count;          /* of hubs; under the registry */
     _Atomic(struct handler *) waits_on; /* whose mailbox an isolate waits for; followed under the registry */
     struct broker *broker;
-    struct ledger *ledger; /* the broker's, or a share, which it owns, set before it holds anything */
+    struct account *account; /* the broker's, or a share, which it owns, set before it holds anything */
     const struct handler_type *type;
     struct identity identity;
     char *name; /* UTF-8, or NULL; set under the registry */
     struct task task;
-    struct alarm alarm;
+    struct timer timer;
 };
 
 /* Gives it an id and one reference, which retiring drops. It starts out scheduled, with the caller as its
@@ -106,7 +106,7 @@ void handler_poke(struct handler *handler);
 void handler_wake_and_unlock(struct handler *handler, enum reach needed);
 
 /* With the lock held: has the handler's deadlines looked at by `time`. */
-void handler_set_alarm(struct handler *handler, uint64_t time);
+void actor_arm_timer(struct handler *handler, uint64_t time);
 
 enum take { TAKE_MAIL, TAKE_POKED, TAKE_EMPTY };
 

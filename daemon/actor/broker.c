@@ -11,9 +11,10 @@ int broker_new(const struct limits *limits, unsigned max_workers, struct broker 
         return fault_no_memory(fault);
     *broker = (struct broker){
         .limits = *limits, .identity = {0, geteuid(), (uint32_t)getpid()}, .started = clock_now()};
-    if (!alarms_init(&broker->alarms) || !pool_init(&broker->pool, &broker->alarms, max_workers)) {
+    if (!timer_queue_init(&broker->timers) ||
+        !scheduler_init(&broker->scheduler, &broker->timers, max_workers)) {
         fault_format(fault, ISO_E_LIMIT, "cannot make a timer or event descriptor: %m");
-        alarms_deinit(&broker->alarms);
+        timer_queue_deinit(&broker->timers);
         free(broker);
         return fault->code;
     }
@@ -22,7 +23,7 @@ int broker_new(const struct limits *limits, unsigned max_workers, struct broker 
     list_init(&broker->doomed);
     port_map_init(&broker->ports);
     names_init(&broker->names);
-    ledger_init(&broker->ledger, &broker->limits.memory, &broker->alarms);
+    account_init(&broker->account, &broker->limits.memory, &broker->timers);
     history_init(&broker->history);
     turn_init(broker);
     *out = broker;
@@ -56,19 +57,19 @@ bool broker_free(struct broker *broker, uint64_t deadline) {
     lock_release(&broker->registry);
 
     /* The loop has stopped, and it takes the tick to get a looping isolate off its worker. */
-    while (!pool_stop(&broker->pool, clock_now() + MILLISECOND)) {
+    while (!scheduler_stop(&broker->scheduler, clock_now() + MILLISECOND)) {
         if (clock_now() > deadline)
             return false;
-        alarms_ring_due(&broker->alarms);
+        timer_queue_run_due(&broker->timers);
     }
-    uint64_t leaked = relaxed_load(&broker->ledger.total);
+    uint64_t leaked = relaxed_load(&broker->account.total);
     if (leaked)
-        log_line("%lld accounted bytes were never given back; this is a bug", (long long)leaked);
+        log_error("%lld accounted bytes were never given back; this is a bug", (long long)leaked);
     buffer_deinit(&broker->script_path);
     history_deinit(&broker->history);
     careers_deinit(&broker->careers);
-    pool_deinit(&broker->pool);
-    alarms_deinit(&broker->alarms);
+    scheduler_deinit(&broker->scheduler);
+    timer_queue_deinit(&broker->timers);
     free(broker);
     return true;
 }

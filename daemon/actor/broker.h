@@ -35,13 +35,13 @@ struct broker {
 
     struct port_map ports;
     struct names names;
-    _Alignas(64) struct ledger ledger;
-    _Alignas(64) struct alarms alarms;
-    _Alignas(64) struct pool pool;
+    _Alignas(64) struct account account;
+    _Alignas(64) struct timer_queue timers;
+    _Alignas(64) struct scheduler scheduler;
 
     _Atomic uint64_t last_id;                                        /* of handlers */
     _Atomic uint64_t dead_letters, refused, refusals[OUTCOME_COUNT]; /* the last by code, negated */
-    struct log_gate refusal_log, error_log, print_log, uncaught_log, crowding_log;
+    struct log_limiter refusal_log, error_log, print_log, uncaught_log, crowding_log;
 
     _Alignas(64) struct tracing tracing;
     struct history history;

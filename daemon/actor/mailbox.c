@@ -11,7 +11,7 @@ void mailbox_init(struct mailbox *mailbox) {
     list_init(&mailbox->waiting);
 }
 
-void mailbox_push(struct mailbox *mailbox, struct ledger *ledger, struct message *message) {
+void mailbox_push(struct mailbox *mailbox, struct account *account, struct message *message) {
     struct port *port = message->port;
     message->next_for_port = NULL;
     *(port->first ? &port->last->next_for_port : &port->first) = message;
@@ -19,10 +19,10 @@ void mailbox_push(struct mailbox *mailbox, struct ledger *ledger, struct message
     port->queued++;
     mailbox->queued++;
     list_append(&mailbox->normal, &message->mail.link);
-    mailbox_charge(mailbox, ledger, message_cost(message));
+    mailbox_charge(mailbox, account, message_cost(message));
 }
 
-void mailbox_push_first(struct mailbox *mailbox, struct ledger *ledger, struct message *message,
+void mailbox_push_first(struct mailbox *mailbox, struct account *account, struct message *message,
                         struct port *port) {
     message->port = port;
     message->to = port->id;
@@ -33,9 +33,9 @@ void mailbox_push_first(struct mailbox *mailbox, struct ledger *ledger, struct m
     port->first = message;
     port->queued++;
     mailbox->queued++;
-    meter_add(METER_REQUEUED, 1);
+    counter_add(COUNTER_REQUEUED, 1);
     list_prepend(&mailbox->normal, &message->mail.link);
-    mailbox_charge(mailbox, ledger, message_cost(message));
+    mailbox_charge(mailbox, account, message_cost(message));
 }
 
 struct message *mailbox_pop_for_port(struct mailbox *mailbox, struct port *port) {
@@ -45,7 +45,7 @@ struct message *mailbox_pop_for_port(struct mailbox *mailbox, struct port *port)
     port->first = message->next_for_port;
     port->queued--;
     mailbox->queued--;
-    meter_add(METER_DEQUEUED, 1);
+    counter_add(COUNTER_DEQUEUED, 1);
     list_remove(&message->mail.link);
     return message;
 }

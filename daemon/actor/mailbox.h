@@ -17,29 +17,29 @@ struct mailbox {
     uint32_t queued; /* messages */
     bool jammed;     /* a sender gave up, and it has not been half empty since */
     bool is_crowded; /* the log was told, and no message has found it a quarter full or less since */
-    struct heap waiting_deadlines;
+    struct pqueue waiting_deadlines;
 };
 
 enum reach { REACH_CONTROL, REACH_ALL };
 
 void mailbox_init(struct mailbox *mailbox);
 
-static inline void mailbox_charge(struct mailbox *mailbox, struct ledger *ledger, size_t size) {
-    ledger_follow(ledger, mailbox->used, mailbox->used + size);
+static inline void mailbox_charge(struct mailbox *mailbox, struct account *account, size_t size) {
+    account_update(account, mailbox->used, mailbox->used + size);
     mailbox->used += size;
 }
 
-static inline void mailbox_refund(struct mailbox *mailbox, struct ledger *ledger, size_t size) {
-    ledger_follow(ledger, mailbox->used, mailbox->used - size);
+static inline void mailbox_refund(struct mailbox *mailbox, struct account *account, size_t size) {
+    account_update(account, mailbox->used, mailbox->used - size);
     mailbox->used -= size;
 }
 
 /* Queues and charges a message for message->port. The caller has checked for room. arrival.h, which counts
  * it, is the way in. */
-void mailbox_push(struct mailbox *mailbox, struct ledger *ledger, struct message *message);
+void mailbox_push(struct mailbox *mailbox, struct account *account, struct message *message);
 
 /* Likewise for one that was accepted elsewhere: it goes to `port`, ahead of all. */
-void mailbox_push_first(struct mailbox *mailbox, struct ledger *ledger, struct message *message,
+void mailbox_push_first(struct mailbox *mailbox, struct account *account, struct message *message,
                         struct port *port);
 
 /* The next mail within reach, control first, or NULL. A message stays charged. While `saturated`, only

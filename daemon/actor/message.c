@@ -4,7 +4,7 @@
 #include "daemon/dispatch/hub.h"
 
 struct message *message_new(struct value value, const char *name, size_t name_size) {
-    struct message *message = recycler_take(sizeof *message + value.size + name_size);
+    struct message *message = block_cache_alloc(sizeof *message + value.size + name_size);
     if (!message)
         return NULL;
     *message = (struct message){.mail.kind = MAIL_MESSAGE,
@@ -24,9 +24,9 @@ static size_t cost_to_sender(const struct message *message) {
     return message_cost(message) + 256 + message->name_size;
 }
 
-void message_charge_to(struct message *message, struct ledger *share) {
-    message->payer = ledger_retain(share);
-    ledger_charge_share(share, cost_to_sender(message));
+void message_charge_to(struct message *message, struct account *share) {
+    message->payer = account_retain(share);
+    quota_charge(share, cost_to_sender(message));
 }
 
 /* Out of line, so that what every message needs stays small enough to be inlined. */
@@ -34,8 +34,8 @@ static __attribute__((noinline)) void release_extras(struct message *message) {
     if (message->member)
         hub_finish_work(message->member, (struct work_done){1, message->is_call, message_cost(message)});
     if (message->payer) {
-        ledger_refund_share(message->payer, cost_to_sender(message));
-        ledger_release(message->payer);
+        quota_refund(message->payer, cost_to_sender(message));
+        account_release(message->payer);
     }
     if (message->shared_size)
         value_release_blobs(message_value(message));
@@ -46,5 +46,5 @@ void message_free(struct message *message) {
         return;
     if (message->member || message->payer || message->shared_size)
         release_extras(message);
-    recycler_give(message, sizeof *message + message->size + message->name_size);
+    block_cache_free(message, sizeof *message + message->size + message->name_size);
 }

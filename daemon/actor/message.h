@@ -44,8 +44,8 @@ struct message {
         struct message *next_for_port; /* while queued */
         uint64_t context;              /* once taken: the receiver's to use */
     };
-    struct request *call; /* NULL for a post, and once answered */
-    struct ledger *payer; /* NULL, or the sender's share, retained */
+    struct request *call;  /* NULL for a post, and once answered */
+    struct account *payer; /* NULL, or the sender's share, retained */
     struct member
         *member; /* of a pool or a provided name: whose work it is until it is freed or, if a call, taken */
     struct identity sender;
@@ -65,7 +65,7 @@ struct message *message_new(struct value value, const char *name, size_t name_si
 void message_free(struct message *message);
 
 /* Holds it against a share until it is freed, wherever it waits, and whether or not its sender lives. */
-void message_charge_to(struct message *message, struct ledger *share);
+void message_charge_to(struct message *message, struct account *share);
 
 static inline struct value message_value(const struct message *message) {
     return (struct value){message->data, message->size, message->shared_size};

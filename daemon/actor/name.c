@@ -146,8 +146,8 @@ void name_release(struct name *name) {
 
 static int create(struct broker *broker, const char *text, size_t size, struct name **out,
                   struct fault *fault) {
-    if (!ledger_has_room(&broker->ledger, sizeof(struct name) + size))
-        return ledger_refuse(&broker->ledger, fault);
+    if (!account_has_room(&broker->account, sizeof(struct name) + size))
+        return account_refuse(&broker->account, fault);
     struct name *name = calloc(1, sizeof *name + size + 1);
     if (!name)
         return fault_no_memory(fault);
@@ -156,7 +156,7 @@ static int create(struct broker *broker, const char *text, size_t size, struct n
     list_init(&name->waiters);
     name->size = (uint8_t)size;
     memcpy(name->text, text, size);
-    ledger_charge(&broker->ledger, sizeof *name + size);
+    account_charge(&broker->account, sizeof *name + size);
     pthread_rwlock_wrlock(&broker->names.lock);
     table_add(&broker->names.table, &name->entry, siphash(broker->names.key, text, size));
     pthread_rwlock_unlock(&broker->names.lock);
@@ -171,13 +171,13 @@ void name_assign(struct broker *broker, struct name *name, struct port *port) {
     if (holder) {
         names->held--;
         holder->owner->name_count--;
-        ledger_refund_share(holder->owner->ledger, sizeof *name + name->size);
+        quota_refund(holder->owner->account, sizeof *name + name->size);
         list_remove(&name->port_link);
     }
     if (port) {
         names->held++;
         port->owner->name_count++;
-        ledger_charge_share(port->owner->ledger, sizeof *name + name->size);
+        quota_charge(port->owner->account, sizeof *name + name->size);
         list_append(&port->names, &name->port_link);
     }
     pthread_rwlock_wrlock(&names->lock);
@@ -186,7 +186,7 @@ void name_assign(struct broker *broker, struct name *name, struct port *port) {
         table_remove(&names->table, &name->entry);
     pthread_rwlock_unlock(&names->lock);
     if (is_unused) {
-        ledger_refund(&broker->ledger, sizeof *name + name->size);
+        account_refund(&broker->account, sizeof *name + name->size);
         name_release(name);
     }
 }

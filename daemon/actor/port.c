@@ -14,7 +14,7 @@ static int create(struct handler *owner, const char *label, bool is_control, uin
                   struct fault *fault) {
     struct broker *broker = owner->broker;
     size_t label_size = strlen(label) + 1;
-    int error = ledger_check(owner->ledger, sizeof(struct port) + label_size, fault);
+    int error = account_check(owner->account, sizeof(struct port) + label_size, fault);
     if (error)
         return error;
     struct port *port = malloc(sizeof *port + label_size);
@@ -32,7 +32,7 @@ static int create(struct handler *owner, const char *label, bool is_control, uin
     list_init(&port->listening);
     for (port->id = id; !port->id || port_map_find(&broker->ports, port->id);)
         port->id = random_id();
-    ledger_charge(owner->ledger, sizeof *port + label_size);
+    account_charge(owner->account, sizeof *port + label_size);
     list_prepend(&owner->ports, &port->owner_link);
     port_map_add(&broker->ports, port);
     if (is_traced(broker))
@@ -79,13 +79,13 @@ void port_withdraw(struct port *port) {
     struct broker *broker = port->owner->broker;
     name_drop_all(port);
     port_map_remove(&broker->ports, port);
-    ledger_refund(port->owner->ledger, sizeof *port + strlen(port->label) + 1);
+    account_refund(port->owner->account, sizeof *port + strlen(port->label) + 1);
     lock_scope(&port->owner->lock);
     relaxed_store(&port->closed, true);
 }
 
 void port_discharge(struct handler *owner, struct message *message) {
-    mailbox_refund(&owner->mailbox, owner->ledger, message_cost(message));
+    mailbox_refund(&owner->mailbox, owner->account, message_cost(message));
     if (message->holds_slot)
         slot_release(owner);
 }

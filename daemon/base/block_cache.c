@@ -4,14 +4,14 @@
 
 enum { DEPOT_BATCHES = 8, MISSES_PER_GROWTH = 512, GROWTH = 96 << 10 };
 
-_Thread_local struct spares thread_spares[RECYCLER_CLASSES];
+_Thread_local struct spares thread_spares[BLOCK_CACHE_CLASSES];
 
 /* One for the process, as malloc is. Its locks come last of all. */
 static struct shelf {
     _Alignas(64) struct lock lock;
     atomic_size_t count; /* a hint without the lock */
     struct spare *batches[DEPOT_BATCHES];
-} depot[RECYCLER_CLASSES];
+} depot[BLOCK_CACHE_CLASSES];
 
 static void free_all(struct spare *spare) {
     for (struct spare *next; spare; spare = next) {
@@ -44,32 +44,32 @@ static void grow_heap_ahead(void) {
     free(block);
 }
 
-void *recycler_refill(size_t size) {
-    size_t class = recycler_class(size);
+void *block_cache_refill(size_t size) {
+    size_t class = block_cache_class(size);
     struct spare *batch = take_batch(&depot[class]);
     if (!batch) {
         grow_heap_ahead();
-        return malloc(recycler_round(size));
+        return malloc(block_cache_round_size(size));
     }
-    thread_spares[class] = (struct spares){batch->next, RECYCLER_BATCH - 1};
+    thread_spares[class] = (struct spares){batch->next, BLOCK_CACHE_BATCH - 1};
     return batch;
 }
 
-void recycler_pass_on(size_t class) {
+void block_cache_pass_on(size_t class) {
     if (!shelve(&depot[class], thread_spares[class].first))
         free_all(thread_spares[class].first);
     thread_spares[class] = (struct spares){0};
 }
 
-void recycler_empty_thread(void) {
-    for (size_t class = 0; class < RECYCLER_CLASSES; class ++) {
+void block_cache_flush_thread(void) {
+    for (size_t class = 0; class < BLOCK_CACHE_CLASSES; class ++) {
         free_all(thread_spares[class].first);
         thread_spares[class] = (struct spares){0};
     }
 }
 
-void recycler_empty_depot(void) {
-    for (size_t class = 0; class < RECYCLER_CLASSES; class ++)
+void block_cache_flush_shared(void) {
+    for (size_t class = 0; class < BLOCK_CACHE_CLASSES; class ++)
         for (struct spare *batch; (batch = take_batch(&depot[class]));)
             free_all(batch);
 }

@@ -11,18 +11,18 @@
 /* Sanitizers must see every block's life. */
 #if defined(__has_feature)
 #if __has_feature(address_sanitizer)
-#define RECYCLER_IS_OFF 1
+#define BLOCK_CACHE_IS_OFF 1
 #endif
 #endif
-#if defined(__SANITIZE_ADDRESS__) || defined(RECYCLER_IS_OFF)
-enum { RECYCLED_LIMIT = 0 };
+#if defined(__SANITIZE_ADDRESS__) || defined(BLOCK_CACHE_IS_OFF)
+enum { BLOCK_CACHE_SIZE_LIMIT = 0 };
 #else
-enum { RECYCLED_LIMIT = 504 };
+enum { BLOCK_CACHE_SIZE_LIMIT = 504 };
 #endif
 
 /* glibc's blocks are a multiple of 16 bytes less one word, so rounding up to these sizes wastes nothing. */
-enum { RECYCLER_STEP = 16, RECYCLER_OFFSET = RECYCLER_STEP - sizeof(size_t) };
-enum { RECYCLER_CLASSES = 32, RECYCLER_BATCH = 256 };
+enum { BLOCK_CACHE_STEP = 16, BLOCK_CACHE_OFFSET = BLOCK_CACHE_STEP - sizeof(size_t) };
+enum { BLOCK_CACHE_CLASSES = 32, BLOCK_CACHE_BATCH = 256 };
 
 struct spare {
     struct spare *next;
@@ -33,33 +33,34 @@ struct spares {
     size_t count;
 };
 
-extern _Thread_local struct spares thread_spares[RECYCLER_CLASSES];
+extern _Thread_local struct spares thread_spares[BLOCK_CACHE_CLASSES];
 
-static inline size_t recycler_class(size_t size) {
-    return (size + RECYCLER_STEP - RECYCLER_OFFSET - 1) / RECYCLER_STEP;
+static inline size_t block_cache_class(size_t size) {
+    return (size + BLOCK_CACHE_STEP - BLOCK_CACHE_OFFSET - 1) / BLOCK_CACHE_STEP;
 }
 
 /* What to ask malloc or realloc for, if the block is to be recycled. */
-static inline size_t recycler_round(size_t size) {
-    return size > RECYCLED_LIMIT ? size : recycler_class(size) * RECYCLER_STEP + RECYCLER_OFFSET;
+static inline size_t block_cache_round_size(size_t size) {
+    return size > BLOCK_CACHE_SIZE_LIMIT ? size
+                                         : block_cache_class(size) * BLOCK_CACHE_STEP + BLOCK_CACHE_OFFSET;
 }
 
-__attribute__((noinline)) void *recycler_refill(size_t size);
-__attribute__((noinline)) void recycler_pass_on(size_t class);
+__attribute__((noinline)) void *block_cache_refill(size_t size);
+__attribute__((noinline)) void block_cache_pass_on(size_t class);
 
 /* Whether a take would need no call. */
-static inline bool recycler_has(size_t size) {
-    return size <= RECYCLED_LIMIT && thread_spares[recycler_class(size)].first;
+static inline bool block_cache_has(size_t size) {
+    return size <= BLOCK_CACHE_SIZE_LIMIT && thread_spares[block_cache_class(size)].first;
 }
 
 /* As malloc. */
-static inline void *recycler_take(size_t size) {
-    if (size > RECYCLED_LIMIT)
+static inline void *block_cache_alloc(size_t size) {
+    if (size > BLOCK_CACHE_SIZE_LIMIT)
         return malloc(size);
-    struct spares *spares = &thread_spares[recycler_class(size)];
+    struct spares *spares = &thread_spares[block_cache_class(size)];
     struct spare *spare = spares->first;
     if (!spare)
-        return recycler_refill(size);
+        return block_cache_refill(size);
     spares->first = spare->next;
     spares->count--;
     __builtin_prefetch(spare->next, 1); /* another processor may have had it last */
@@ -67,14 +68,14 @@ static inline void *recycler_take(size_t size) {
 }
 
 /* As free, but not for NULL. `size` is no more than what was asked for, and not 0. */
-static inline void recycler_give(void *block, size_t size) {
-    if (size > RECYCLED_LIMIT) {
+static inline void block_cache_free(void *block, size_t size) {
+    if (size > BLOCK_CACHE_SIZE_LIMIT) {
         free(block);
         return;
     }
-    struct spares *spares = &thread_spares[recycler_class(size)];
-    if (spares->count == RECYCLER_BATCH)
-        recycler_pass_on(recycler_class(size));
+    struct spares *spares = &thread_spares[block_cache_class(size)];
+    if (spares->count == BLOCK_CACHE_BATCH)
+        block_cache_pass_on(block_cache_class(size));
     struct spare *spare = block;
     spare->next = spares->first;
     spares->first = spare;
@@ -82,5 +83,5 @@ static inline void recycler_give(void *block, size_t size) {
 }
 
 /* Each gives what it holds back to malloc. A thread must do so before it ends. */
-void recycler_empty_thread(void);
-void recycler_empty_depot(void);
+void block_cache_flush_thread(void);
+void block_cache_flush_shared(void);

@@ -1,12 +1,12 @@
 /* Locks, and the one order in which they are taken:
  *
- *   settings > broker.registry > names.lock, a port map shard > a hub > another handler > pool > alarms
+ *   settings > broker.registry > names.lock, a port map shard > a hub > another handler > pool > timers
  *   a hub > the socket driver > one socket > a handler, or the driver's table
  *   the file queues > pool
- *   settings > the listener > alarms
+ *   settings > the listener > timers
  *   settings > the bridge > broker.registry; the link's io > its outbox
  *
- * The lookout's lock comes before a handler's. Those of the recycler, the ledger, the script path, the
+ * The lookout's lock comes before a handler's. Those of the recycler, the account, the script path, the
  * resolver and the access rules come last of all. No thread holds two hubs' locks, or two other handlers'.
  * Releasing a reference is safe under any lock; freeing a message that a hub has passed on takes that hub's,
  * and one that holds a socket the driver's. */
@@ -80,7 +80,7 @@ _Static_assert(sizeof(struct {
 #define relaxed_add(variable, value) atomic_fetch_add_explicit(variable, value, memory_order_relaxed)
 
 /* For a counter that one thread at a time writes. */
-static inline void count_alone(_Atomic uint64_t *counter) {
+static inline void single_writer_increment(_Atomic uint64_t *counter) {
     relaxed_store(counter, relaxed_load(counter) + 1);
 }
 

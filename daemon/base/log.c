@@ -69,7 +69,7 @@ static void emit(enum log_priority priority, unsigned left_out, const char *form
     pthread_mutex_unlock(&writing);
 }
 
-void log_line(const char *format, ...) {
+void log_error(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     emit(LOG_AS_ERROR, 0, format, arguments);
@@ -90,7 +90,7 @@ void log_notice(const char *format, ...) {
     va_end(arguments);
 }
 
-bool log_gate_admits(struct log_gate *gate, unsigned burst, unsigned per_second) {
+bool log_limiter_allows(struct log_limiter *gate, unsigned burst, unsigned per_second) {
     uint64_t now = clock_coarse(), interval = SECOND / per_second;
     uint64_t busy_until = relaxed_load(&gate->busy_until);
     do {
@@ -103,15 +103,15 @@ bool log_gate_admits(struct log_gate *gate, unsigned burst, unsigned per_second)
     return true;
 }
 
-void log_admitted(struct log_gate *gate, enum log_priority priority, const char *format, ...) {
+void log_allowed(struct log_limiter *gate, enum log_priority priority, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     emit(priority, atomic_exchange(&gate->dropped, 0), format, arguments);
     va_end(arguments);
 }
 
-void log_bounded(struct log_gate *gate, const char *format, ...) {
-    if (!log_gate_admits(gate, BOUNDED_BURST, BOUNDED_PER_SECOND))
+void log_rate_limited(struct log_limiter *gate, const char *format, ...) {
+    if (!log_limiter_allows(gate, BOUNDED_BURST, BOUNDED_PER_SECOND))
         return;
     va_list arguments;
     va_start(arguments, format);

@@ -11,7 +11,7 @@
 enum log_priority { LOG_AS_ERROR = 3, LOG_AS_WARNING, LOG_AS_NOTICE, LOG_AS_INFO };
 
 /* An error. */
-void log_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void log_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 void log_warning(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
@@ -19,17 +19,18 @@ void log_warning(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void log_notice(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Lets a burst of lines through, then a steady few. Zeroed, it is ready. */
-struct log_gate {
+struct log_limiter {
     _Atomic uint64_t busy_until;
     atomic_uint dropped;
 };
 
 /* Whether one more line fits within `burst` at once and `per_second` in the long run. */
-bool log_gate_admits(struct log_gate *gate, unsigned burst, unsigned per_second);
+bool log_limiter_allows(struct log_limiter *gate, unsigned burst, unsigned per_second);
 
 /* A line that the gate has admitted. It says how many were left out before it. */
-void log_admitted(struct log_gate *gate, enum log_priority priority, const char *format, ...)
+void log_allowed(struct log_limiter *gate, enum log_priority priority, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* A warning, for trouble that others can repeat at will. Both of the above, at a low rate. */
-void log_bounded(struct log_gate *gate, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void log_rate_limited(struct log_limiter *gate, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));

@@ -2,52 +2,52 @@
 
 #include <stddef.h>
 
-static void attach(struct deadline **anchor, struct deadline *deadline) {
+static void attach(struct pqueue_node **anchor, struct pqueue_node *deadline) {
     *anchor = deadline;
     if (deadline)
         deadline->anchor = anchor;
 }
 
 /* Joins two trees, either of which may be NULL. The result's sibling and anchor are left to the caller. */
-static struct deadline *meld(struct deadline *a, struct deadline *b) {
+static struct pqueue_node *meld(struct pqueue_node *a, struct pqueue_node *b) {
     if (!a || !b)
         return a ? a : b;
-    bool a_is_first = a->time < b->time || (a->time == b->time && a->sequence < b->sequence);
-    struct deadline *parent = a_is_first ? a : b, *child = a_is_first ? b : a;
+    bool a_is_first = a->key < b->key || (a->key == b->key && a->sequence < b->sequence);
+    struct pqueue_node *parent = a_is_first ? a : b, *child = a_is_first ? b : a;
     attach(&child->sibling, parent->child);
     attach(&parent->child, child);
     return parent;
 }
 
 /* Pairs them up from the front, then joins the pairs from the back: that keeps the cost logarithmic. */
-static struct deadline *meld_siblings(struct deadline *first) {
-    struct deadline *pairs = NULL, *root = NULL;
+static struct pqueue_node *meld_siblings(struct pqueue_node *first) {
+    struct pqueue_node *pairs = NULL, *root = NULL;
     while (first) {
-        struct deadline *second = first->sibling, *rest = second ? second->sibling : NULL;
-        struct deadline *pair = meld(first, second);
+        struct pqueue_node *second = first->sibling, *rest = second ? second->sibling : NULL;
+        struct pqueue_node *pair = meld(first, second);
         pair->sibling = pairs;
         pairs = pair;
         first = rest;
     }
-    for (struct deadline *next; pairs; pairs = next) {
+    for (struct pqueue_node *next; pairs; pairs = next) {
         next = pairs->sibling;
         root = meld(root, pairs);
     }
     return root;
 }
 
-static void join_root(struct heap *heap, struct deadline *tree) {
+static void join_root(struct pqueue *heap, struct pqueue_node *tree) {
     attach(&heap->first, meld(heap->first, tree));
     if (heap->first)
         heap->first->sibling = NULL;
 }
 
-void heap_add(struct heap *heap, struct deadline *deadline, uint64_t time) {
-    *deadline = (struct deadline){.time = time, .sequence = heap->sequence++};
+void pqueue_insert(struct pqueue *heap, struct pqueue_node *deadline, uint64_t key) {
+    *deadline = (struct pqueue_node){.key = key, .sequence = heap->sequence++};
     join_root(heap, deadline);
 }
 
-void heap_remove(struct heap *heap, struct deadline *deadline) {
+void pqueue_remove(struct pqueue *heap, struct pqueue_node *deadline) {
     if (!deadline->anchor)
         return;
     attach(deadline->anchor, deadline->sibling);

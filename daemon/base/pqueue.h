@@ -6,22 +6,22 @@
 
 #include <stdbool.h>
 
-struct deadline {
-    uint64_t time, sequence;
-    struct deadline *child, *sibling;
-    struct deadline **anchor; /* the pointer that points here; NULL outside a heap */
+struct pqueue_node {
+    uint64_t key, sequence;
+    struct pqueue_node *child, *sibling;
+    struct pqueue_node **anchor; /* the pointer that points here; NULL outside a heap */
 };
 
-struct heap {
-    struct deadline *first;
+struct pqueue {
+    struct pqueue_node *first;
     uint64_t sequence;
 };
 
-void heap_add(struct heap *heap, struct deadline *deadline, uint64_t time);
+void pqueue_insert(struct pqueue *heap, struct pqueue_node *deadline, uint64_t key);
 
 /* Does nothing if `deadline` is in no heap. */
-void heap_remove(struct heap *heap, struct deadline *deadline);
+void pqueue_remove(struct pqueue *heap, struct pqueue_node *deadline);
 
-static inline uint64_t heap_earliest(const struct heap *heap) {
-    return heap->first ? heap->first->time : NEVER;
+static inline uint64_t pqueue_min_key(const struct pqueue *heap) {
+    return heap->first ? heap->first->key : NEVER;
 }

@@ -63,16 +63,16 @@ void bridge_unlock(struct bridge *bridge) {
 
 /* Time */
 
-static void ring(struct alarm *alarm, uint64_t now) {
+static void ring(struct timer *timer, uint64_t now) {
     (void)now;
-    handler_poke(container_of(alarm, struct bridge, alarm)->gateway);
+    handler_poke(container_of(timer, struct bridge, timer)->gateway);
 }
 
 void bridge_expect_receipts(struct bridge *bridge) {
     if (bridge->receipts_due != NEVER || !bridge->gateway_port)
         return;
     bridge->receipts_due = clock_now() + RECEIPT_DELAY;
-    alarm_set(&bridge->broker->alarms, &bridge->alarm, bridge->receipts_due);
+    timer_arm(&bridge->broker->timers, &bridge->timer, bridge->receipts_due);
 }
 
 static void send_receipts(struct bridge *bridge) {
@@ -89,11 +89,11 @@ void bridge_attend(struct bridge *bridge) {
     if (now >= bridge->next_beat) {
         bridge->next_beat = now + bridge_config(bridge)->timeout_ms * MILLISECOND / BEATS_OF_SILENCE;
         if (!bridge->is_stopping && !link_start(bridge->link))
-            log_bounded(&bridge->log, "cannot start the thread for NATS");
+            log_rate_limited(&bridge->log, "cannot start the thread for NATS");
         link_check_deadline(bridge->link);
         presence_beat(bridge);
     }
-    alarm_set(&bridge->broker->alarms, &bridge->alarm,
+    timer_arm(&bridge->broker->timers, &bridge->timer,
               bridge->receipts_due < bridge->next_beat ? bridge->receipts_due : bridge->next_beat);
 }
 
@@ -124,7 +124,7 @@ static void on_connected(struct link_listener *listener, const char *address) {
 static void on_disconnected(struct link_listener *listener, const char *why) {
     struct bridge *bridge = enter(listener);
     if (!*bridge->trouble && !bridge->is_stopping)
-        log_bounded(&bridge->log, "%s; trying again until it works", why);
+        log_rate_limited(&bridge->log, "%s; trying again until it works", why);
     snprintf(bridge->trouble, sizeof bridge->trouble, "%s", why);
     bridge->is_connected = false;
     bridge->max_payload = 0;
@@ -221,7 +221,7 @@ static struct link *make_link(struct bridge *bridge) {
     const struct subject inlets[INLET_COUNT] = {[INLET_PACKETS] = subject_of_daemon(&bridge->self.from),
                                                 [INLET_HELLOS] = {SUBJECT_HELLO},
                                                 [INLET_PLAIN] = subject_of_names(bridge->self.from.node)};
-    return link_new(bridge_config(bridge), inlets, &bridge->broker->pool, &bridge->listener);
+    return link_new(bridge_config(bridge), inlets, &bridge->broker->scheduler, &bridge->listener);
 }
 
 static struct bridge *bridge_of(struct service *service) {
@@ -244,7 +244,7 @@ int cluster_start(struct service *service, struct fault *fault) {
                         .listener = {on_connected, on_disconnected, on_received, on_drained,
                                      on_max_payload_set, on_publish_failed, on_denied},
                         .self = {.from.incarnation = random_id(), .started = clock_read(CLOCK_REALTIME)},
-                        .alarm.ring = ring,
+                        .timer.on_expiry = ring,
                         .receipts_due = NEVER};
     snprintf(bridge->self.from.node, sizeof bridge->self.from.node, "%s", config->cluster.node);
     list_init(&bridge->peers);
@@ -257,17 +257,17 @@ int cluster_start(struct service *service, struct fault *fault) {
         return error;
     bridge->broker->abroad = &bridge->abroad;
     apply(&bridge->view, config);
-    alarm_set(&bridge->broker->alarms, &bridge->alarm, clock_now());
+    timer_arm(&bridge->broker->timers, &bridge->timer, clock_now());
     return 0;
 }
 
 /* Does the loop's work, until `is_done` or the deadline. */
 static bool wait_until(struct bridge *bridge, bool (*is_done)(struct bridge *bridge), uint64_t deadline) {
     for (;; usleep(1000)) {
-        pool_enter_loop();
-        pool_collect_errands(&bridge->broker->pool);
-        alarms_ring_due(&bridge->broker->alarms);
-        pool_leave_loop(&bridge->broker->pool);
+        scheduler_enter_loop();
+        scheduler_collect_inline_tasks(&bridge->broker->scheduler);
+        timer_queue_run_due(&bridge->broker->timers);
+        scheduler_leave_loop(&bridge->broker->scheduler);
         lock_scope(&bridge->lock);
         if (is_done(bridge) || clock_now() >= deadline)
             return is_done(bridge);
@@ -309,7 +309,7 @@ bool cluster_stop(struct service *service, uint64_t deadline) {
     set_stopping(bridge);
     wait_until(bridge, has_sent_all, deadline - FAREWELL_TIME);
     close_all(bridge);
-    alarm_cancel(&bridge->broker->alarms, &bridge->alarm);
+    timer_cancel(&bridge->broker->timers, &bridge->timer);
     uint64_t soon = clock_now() + FAREWELL_TIME;
     if (!link_stop(bridge->link, soon) || !wait_until(bridge, has_retired, deadline))
         return false;

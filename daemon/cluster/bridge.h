@@ -54,7 +54,7 @@ struct bridge {
     struct port *gateway_port;
     struct traffic plain;
 
-    struct alarm alarm;
+    struct timer timer;
     uint64_t beats, next_beat, receipts_due;
 
     struct table peers_by_name;
@@ -63,7 +63,7 @@ struct bridge {
 
     struct table announced_topics;
     struct table changed_topics; /* under the registry */
-    struct log_gate log;
+    struct log_limiter log;
 };
 
 static inline const struct config_cluster *bridge_config(const struct bridge *bridge) {

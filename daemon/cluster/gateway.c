@@ -86,7 +86,7 @@ static void refuse_reply(struct bridge *bridge, const char *subject, enum format
 static void lose_topic_message(struct bridge *bridge, const char *subject, const struct fault *fault) {
     bridge->plain.lost++;
     if (fault->code == ISO_E_TOO_LARGE)
-        log_bounded(&bridge->log, "a message is left out of %s: %s", subject, fault->text);
+        log_rate_limited(&bridge->log, "a message is left out of %s: %s", subject, fault->text);
 }
 
 void gateway_note_unsent(struct bridge *bridge, const struct publication *publication,
@@ -168,7 +168,8 @@ void gateway_receive(struct bridge *bridge, const struct arrival *arrival) {
     if (bridge->self.stance != STANCE_PRESENT || strlen(arrival->subject) < prefix_size)
         return;
     if (reply && !is_fit_for_reply(reply)) {
-        log_bounded(&bridge->log, "ignored a call from a NATS client: it cannot be answered on %.80s", reply);
+        log_rate_limited(&bridge->log, "ignored a call from a NATS client: it cannot be answered on %.80s",
+                         reply);
         return;
     }
     bridge->plain.received++;
@@ -221,7 +222,7 @@ static void run(struct task *task) {
             free(container_of(link, struct caller, link));
         bridge_retire_handler(bridge, &gateway->handler);
     } else if (!take_some_mail(bridge)) {
-        pool_requeue(&bridge->broker->pool, task);
+        scheduler_requeue(&bridge->broker->scheduler, task);
     }
     bridge_unlock(bridge);
 }

@@ -195,7 +195,7 @@ static bool take_port(struct peer *peer, const struct record *record) {
     snprintf(node, sizeof node, "%.*s", (int)record->text_size, record->text);
     if (route_add_port(peer->bridge, node, record->port, &fault)) {
         peer->lacks_ports = true;
-        log_bounded(&peer->bridge->log, "%s", fault.text);
+        log_rate_limited(&peer->bridge->log, "%s", fault.text);
     }
     return true;
 }
@@ -234,7 +234,7 @@ static const struct fault *find_flaw(struct peer *peer, const struct record *rec
                      " bytes)",
                      size, node, broker->limits.message_size);
     else if (piece == PIECE_HEAD)
-        ledger_explain(&broker->ledger, fault);
+        account_explain(&broker->account, fault);
     else if (lacks_ports)
         fault_format(fault, ISO_E_LIMIT,
                      "node \"%s\" has no room for another remote port (limit ports, %" PRIu64 ")", node,
@@ -284,7 +284,7 @@ static bool take_record(struct peer *peer, const struct record *record, enum pie
 bool incoming_read(struct peer *peer, struct reader *bytes) {
     struct broker *broker = peer->handler.broker;
     size_t largest = broker->limits.message_size;
-    size_t room = ledger_has_room(&broker->ledger, largest) ? largest : MIN(largest, 1 << 16);
+    size_t room = account_has_room(&broker->account, largest) ? largest : MIN(largest, 1 << 16);
     struct reader body;
     for (enum piece piece; (piece = stream_next(&peer->stream, bytes, room, &body)) != PIECE_NONE;) {
         struct record record;

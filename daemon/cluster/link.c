@@ -31,7 +31,7 @@ enum {
 
 struct link {
     struct subject inlets[INLET_COUNT];
-    struct pool *pool;
+    struct scheduler *scheduler;
     struct link_listener *listener;
     int bell;
     pthread_t thread;
@@ -138,7 +138,7 @@ void link_check_deadline(struct link *link) {
 /* On a thread of libnats, which would otherwise print the error. The text is that thread's last error. */
 static void on_error(natsConnection *connection, natsSubscription *subscription, natsStatus status,
                      void *context) {
-    static struct log_gate gate;
+    static struct log_limiter gate;
     (void)subscription;
     struct link *link = context;
     struct violation violation;
@@ -147,7 +147,7 @@ static void on_error(natsConnection *connection, natsSubscription *subscription,
     if (!text || status_of_text != status)
         text = natsStatus_GetText(status);
     if (!violation_parse(&violation, text)) {
-        log_bounded(&gate, "NATS reports: %.200s", text);
+        log_rate_limited(&gate, "NATS reports: %.200s", text);
         return;
     }
     lock_scope(&link->lock);
@@ -367,12 +367,12 @@ static enum write_result write_out(struct link *link) {
     lock_release(&link->io);
     if (is_closed)
         return WRITE_CLOSED;
-    pool_enter_loop();
+    scheduler_enter_loop();
     if (refusal)
         handle_refusal(link, refusal);
     if (outbox_has_drained(&link->outbox))
         link->listener->drained(link->listener);
-    pool_leave_loop(link->pool);
+    scheduler_leave_loop(link->scheduler);
     return is_blocked ? WRITE_BLOCKED : has_more || outbox_size(&link->outbox) ? WRITE_MORE : WRITE_DONE;
 }
 
@@ -385,14 +385,14 @@ static void serve(struct link *link) {
             return;
         sources[0].events = written == WRITE_DONE ? POLLIN : POLLIN | POLLOUT;
         poll(sources, 2, is_stopping ? 0 : -1);
-        pool_enter_loop();
+        scheduler_enter_loop();
         if (sources[1].revents) {
             eventfd_read(link->bell, &(eventfd_t){0});
             handle_violations(link);
         }
         if (sources[0].revents & ~POLLOUT)
             read_in(link);
-        pool_leave_loop(link->pool);
+        scheduler_leave_loop(link->scheduler);
         resubscribe_if_due(link);
     }
 }
@@ -438,19 +438,19 @@ static void *run(void *argument) {
             tries = 0;
         }
     }
-    recycler_empty_thread();
+    block_cache_flush_thread();
     return NULL;
 }
 
 struct link *link_new(const struct config_cluster *config, const struct subject inlets[static INLET_COUNT],
-                      struct pool *pool, struct link_listener *listener) {
+                      struct scheduler *scheduler, struct link_listener *listener) {
     int bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     struct link *link = bell < 0 ? NULL : malloc(sizeof *link);
     if (!link) {
         close(bell);
         return NULL;
     }
-    *link = (struct link){.pool = pool,
+    *link = (struct link){.scheduler = scheduler,
                           .listener = listener,
                           .bell = bell,
                           .socket = -1,

@@ -46,7 +46,7 @@ struct link;
 
 /* `config` must outlast it. NULL on failure, with errno set. */
 struct link *link_new(const struct config_cluster *config, const struct subject inlets[static INLET_COUNT],
-                      struct pool *pool, struct link_listener *listener);
+                      struct scheduler *scheduler, struct link_listener *listener);
 bool link_start(struct link *link); /* does nothing the second time */
 
 /* Writes what it can of the outbox, and ends the thread. False if that is still blocked at the deadline. */

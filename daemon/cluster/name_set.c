@@ -14,7 +14,7 @@ static struct listed_name *find(struct broker *broker, struct table *set, const 
 
 static void drop(struct broker *broker, struct table *set, struct listed_name *name) {
     table_remove(set, &name->entry);
-    ledger_refund(&broker->ledger, sizeof *name + name->size);
+    account_refund(&broker->account, sizeof *name + name->size);
     free(name);
 }
 
@@ -32,7 +32,7 @@ bool name_set_put(struct broker *broker, struct table *set, const char *text, si
         return false;
     name->size = (uint8_t)size;
     memcpy(name->text, text, size);
-    ledger_charge(&broker->ledger, sizeof *name + size);
+    account_charge(&broker->account, sizeof *name + size);
     table_add(set, &name->entry, siphash(broker->names.key, text, size));
     return true;
 }

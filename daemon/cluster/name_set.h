@@ -1,4 +1,4 @@
-/* A set of names that others choose, charged to the daemon's ledger. It is a table, and not locked. */
+/* A set of names that others choose, charged to the daemon's account. It is a table, and not locked. */
 #pragma once
 
 #include "daemon/actor/broker.h"

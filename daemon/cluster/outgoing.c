@@ -65,7 +65,7 @@ static void stop_awaiting(struct peer *peer, struct pending *pending) {
 
 /* At least 1, or 0 if it has no deadline. */
 static uint64_t milliseconds_left(const struct request *request) {
-    uint64_t now = clock_now(), end = request->deadline.time;
+    uint64_t now = clock_now(), end = request->deadline.key;
     return end == NEVER ? 0 : (end - MIN(now, end)) / MILLISECOND + 1;
 }
 
@@ -275,9 +275,9 @@ void outgoing_heed_settled(struct peer *peer, const struct record *record) {
 static void ask(struct peer *peer, const struct pending *pending) {
     const struct request *lookup = pending->lookup;
     const char *name = lookup ? lookup->name : pending->route->hub.name->text;
-    uint64_t wait_ms = !lookup || !lookup->timeout_ms   ? 0
-                       : lookup->deadline.time == NEVER ? LONGEST_WAIT_MS
-                                                        : MIN(milliseconds_left(lookup), LONGEST_WAIT_MS);
+    uint64_t wait_ms = !lookup || !lookup->timeout_ms  ? 0
+                       : lookup->deadline.key == NEVER ? LONGEST_WAIT_MS
+                                                       : MIN(milliseconds_left(lookup), LONGEST_WAIT_MS);
     peer_write(peer, &(struct record){.kind = RECORD_LOOKUP,
                                       .serial = pending->serial,
                                       .text = name,

@@ -49,10 +49,10 @@ static void run(struct task *task) {
     struct bridge *bridge = peer->bridge;
     lock_acquire(&bridge->lock);
     if (handler_is_closed(&peer->handler)) {
-        ledger_refund(peer->handler.ledger, sizeof *peer);
+        account_refund(peer->handler.account, sizeof *peer);
         bridge_retire_handler(bridge, &peer->handler);
     } else if (!take_some_mail(peer)) {
-        pool_requeue(&bridge->broker->pool, task);
+        scheduler_requeue(&bridge->broker->scheduler, task);
     }
     bridge_unlock(bridge);
 }
@@ -96,7 +96,7 @@ int peer_open(struct bridge *bridge, const char *node, bool was_heard, struct pe
     list_init(&peer->unsettled);
     list_init(&peer->pending);
     int error = bridge_init_handler(bridge, &peer->handler, &peer_type, node, &peer->port, fault);
-    ledger_charge(peer->handler.ledger, sizeof *peer);
+    account_charge(peer->handler.account, sizeof *peer);
     if (error) {
         bridge_close_handler(&peer->handler);
         return error;
@@ -152,7 +152,7 @@ void peer_begin_session(struct peer *peer, uint64_t far_session) {
 
 static void book(struct peer *peer) {
     size_t size = peer->stream.out.capacity + peer->stream.in.capacity + peer->kept_bytes;
-    ledger_follow(peer->handler.ledger, peer->booked, size);
+    account_update(peer->handler.account, peer->booked, size);
     peer->booked = size;
 }
 
@@ -160,8 +160,8 @@ void peer_end_session(struct peer *peer, const char *why, enum log_priority prio
     struct bridge *bridge = peer->bridge;
     struct fault fault;
     refuse(bridge, peer->far.node, why, &fault);
-    if (peer->state == PEER_UP && !bridge->is_stopping && log_gate_admits(&bridge->log, 20, 2)) {
-        log_admitted(&bridge->log, priority, "%s", fault.text);
+    if (peer->state == PEER_UP && !bridge->is_stopping && log_limiter_allows(&bridge->log, 20, 2)) {
+        log_allowed(&bridge->log, priority, "%s", fault.text);
         peer->was_missed = true;
     }
     peer->state = PEER_DOWN;

@@ -33,7 +33,7 @@ struct peer {
     struct stream stream;
     uint64_t told_received, told_gaps, ping, pong; /* what the last packet said; what the next is to */
     bool owes_packet;
-    size_t booked; /* in the ledger */
+    size_t booked; /* in the account */
 
     /* What goes out. */
     struct list name_routes, port_routes;

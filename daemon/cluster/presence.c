@@ -121,7 +121,7 @@ static void meet_twin(struct bridge *bridge, const struct hello *twin) {
         return;
     }
     if (!bridge->twin_beats)
-        log_bounded(
+        log_rate_limited(
             &bridge->log, "duplicate node name: another daemon is named \"%s\" too, and %s; rename one",
             self->from.node,
             is_elder ? "started first, so this one stands aside" : "stands aside, as it started later");
@@ -136,8 +136,8 @@ static void meet_twin(struct bridge *bridge, const struct hello *twin) {
 
 static void note_twins(struct peer *peer) {
     if (!peer->twin_beats)
-        log_bounded(&peer->bridge->log, "duplicate node name: two daemons are named \"%s\"; rename one",
-                    peer->far.node);
+        log_rate_limited(&peer->bridge->log, "duplicate node name: two daemons are named \"%s\"; rename one",
+                         peer->far.node);
     peer->twin_beats = BEATS_OF_SILENCE;
 }
 
@@ -156,7 +156,7 @@ static struct peer *peer_heard(struct bridge *bridge, const struct origin *from)
     struct peer *peer;
     struct fault fault;
     if (peer_open(bridge, from->node, true, &peer, &fault)) {
-        log_bounded(&bridge->log, "%s", fault.text);
+        log_rate_limited(&bridge->log, "%s", fault.text);
         return NULL;
     }
     if (peer->state != PEER_UP)
@@ -256,7 +256,7 @@ static bool receive_packet(struct bridge *bridge, const struct arrival *arrival)
 
 void presence_receive(struct bridge *bridge, const struct arrival *arrival) {
     if (!(arrival->inlet == INLET_HELLOS ? receive_hello : receive_packet)(bridge, arrival))
-        log_bounded(&bridge->log,
-                    "ignored %zu bytes on the NATS subject %s: no daemon of this version sent them",
-                    arrival->size, arrival->subject);
+        log_rate_limited(&bridge->log,
+                         "ignored %zu bytes on the NATS subject %s: no daemon of this version sent them",
+                         arrival->size, arrival->subject);
 }

@@ -24,7 +24,7 @@ static struct name *no_name(void) {
 /* As with any hub, its only turn is its last. */
 static void retire(struct task *task) {
     struct handler *handler = container_of(task, struct handler, task);
-    ledger_refund(handler->ledger, ROUTE_COST);
+    account_refund(handler->account, ROUTE_COST);
     handler_retire(handler);
 }
 
@@ -76,7 +76,7 @@ static void set_open(struct route *route, bool is_unconfirmed) {
 
 static void close_hub(struct hub *hub, const char *reason) {
     handler_close(&hub->handler, reason);
-    pool_submit(&hub->handler.broker->pool, &hub->handler.task, LANE_WOKEN);
+    scheduler_submit(&hub->handler.broker->scheduler, &hub->handler.task, RUN_QUEUE_WOKEN);
 }
 
 static void close_route(struct route *route, const struct fault *fault, const char *reason) {
@@ -92,7 +92,7 @@ static void close_route(struct route *route, const struct fault *fault, const ch
     set_refusal(route, fault);
 
     lock_acquire(&hub->handler.lock);
-    bool is_spent = member_unlink(member, hub->handler.ledger);
+    bool is_spent = member_unlink(member, hub->handler.account);
     peer->traffic.lost += hub->port->queued;
     lock_release(&hub->handler.lock);
     if (is_spent) {
@@ -147,7 +147,7 @@ static int open_route(struct peer *peer, struct name *name, uint64_t id, struct 
     handler_init(&hub->handler, broker, &route_type, broker->identity.uid, broker->identity.pid);
     hub->handler.name = copy;
     list_init(&hub->members);
-    ledger_charge(hub->handler.ledger, ROUTE_COST);
+    account_charge(hub->handler.account, ROUTE_COST);
     int error = port_open_standing(&hub->handler, id, &hub->port, fault);
     if (error) {
         free(member);

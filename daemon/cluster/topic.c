@@ -81,7 +81,8 @@ static void review(struct bridge *bridge, const char *text, size_t size) {
         !set_membership(bridge->gateway_port, text, size,
                         audience.is_here || audience.is_abroad || is_standing) &&
         is_standing)
-        log_bounded(&bridge->log, "cluster.topics: \"%.*s\" is held, and not as a topic", (int)size, text);
+        log_rate_limited(&bridge->log, "cluster.topics: \"%.*s\" is held, and not as a topic", (int)size,
+                         text);
     if (name_set_has(bridge->broker, &bridge->announced_topics, text, size) == audience.is_here ||
         !name_set_put(bridge->broker, &bridge->announced_topics, text, size, audience.is_here))
         return;
@@ -151,12 +152,14 @@ bool topic_heed(struct peer *peer, const struct record *record) {
     bool is_wanted = record->number;
     if (name_check(record->text, record->text_size, &(struct fault){0}))
         return false;
-    bool has_room = peer->topics.count < broker->limits.ports && ledger_has_room(&broker->ledger, NAME_LIMIT);
+    bool has_room =
+        peer->topics.count < broker->limits.ports && account_has_room(&broker->account, NAME_LIMIT);
     if ((is_wanted && !has_room) ||
         !name_set_put(broker, &peer->topics, record->text, record->text_size, is_wanted))
-        log_bounded(&peer->bridge->log,
-                    "no room for node \"%s\" in the topic \"%.*s\" (limits ports, %" PRIu64 ", and memory)",
-                    peer->far.node, (int)record->text_size, record->text, broker->limits.ports);
+        log_rate_limited(&peer->bridge->log,
+                         "no room for node \"%s\" in the topic \"%.*s\" (limits ports, %" PRIu64
+                         ", and memory)",
+                         peer->far.node, (int)record->text_size, record->text, broker->limits.ports);
     else
         seat_peer(peer, record->text, record->text_size, is_wanted);
     return true;

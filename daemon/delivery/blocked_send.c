@@ -16,7 +16,7 @@ struct admission *admission_new(struct handler *sender, struct message *message,
                                     .message = message,
                                     .sender = handler_retain(sender),
                                     .receiver = handler_retain(message->port->owner),
-                                    .deadline.time = deadline,
+                                    .deadline.key = deadline,
                                     .port = message->to,
                                     .name_size = message->name_size};
     list_init(&admission->sender_link);
@@ -37,7 +37,7 @@ static void account(struct admission *admission, bool joins) {
     struct request *call = admission->message->call;
     size_t cost = sizeof *admission + message_cost(admission->message), before = mailbox->waiting_bytes;
     mailbox->waiting_bytes = joins ? before + cost : before - cost;
-    ledger_follow(&admission->receiver->broker->ledger, before, mailbox->waiting_bytes);
+    account_update(&admission->receiver->broker->account, before, mailbox->waiting_bytes);
     if (call && joins && !admission->has_own_timeout)
         atomic_fetch_or(&call->state, REQUEST_SET_ASIDE);
 }
@@ -46,15 +46,15 @@ void admission_line_up(struct admission *admission) {
     struct handler *receiver = admission->receiver;
     list_append(&receiver->mailbox.waiting, &admission->mail.link);
     circle_join(&admission->message->port->waiting, &admission->port_link);
-    heap_add(&receiver->mailbox.waiting_deadlines, &admission->deadline, admission->deadline.time);
+    pqueue_insert(&receiver->mailbox.waiting_deadlines, &admission->deadline, admission->deadline.key);
     account(admission, true);
-    handler_set_alarm(receiver, admission->deadline.time);
+    actor_arm_timer(receiver, admission->deadline.key);
 }
 
 static void settle(struct admission *admission, int error, struct list *settled) {
     struct handler *receiver = admission->receiver, *expected = receiver;
     circle_leave(&admission->message->port->waiting, &admission->port_link);
-    heap_remove(&receiver->mailbox.waiting_deadlines, &admission->deadline);
+    pqueue_remove(&receiver->mailbox.waiting_deadlines, &admission->deadline);
     account(admission, false);
     if (admission->sender->type->is_isolate)
         atomic_compare_exchange_strong(&admission->sender->waits_on, &expected, NULL);
@@ -124,9 +124,9 @@ static bool is_cut_short(const struct admission *admission) {
 
 void admission_expire_due(struct handler *receiver, uint64_t now, struct list *settled) {
     struct mailbox *mailbox = &receiver->mailbox;
-    if (heap_earliest(&mailbox->waiting_deadlines) > now)
+    if (pqueue_min_key(&mailbox->waiting_deadlines) > now)
         return;
-    while (heap_earliest(&mailbox->waiting_deadlines) <= now) {
+    while (pqueue_min_key(&mailbox->waiting_deadlines) <= now) {
         struct admission *admission =
             container_of(mailbox->waiting_deadlines.first, struct admission, deadline);
         int error = awaits_node(receiver) ? ISO_E_UNREACHABLE : ISO_E_FULL;

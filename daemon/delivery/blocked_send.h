@@ -13,7 +13,7 @@ struct admission {
     struct message *message;
     struct handler *sender, *receiver; /* retained */
     struct list port_link;
-    struct deadline deadline;
+    struct pqueue_node deadline;
     uint64_t port;
 
     /* For the sender's runner to use. */

@@ -13,7 +13,7 @@ bool call_has_ended(struct request *call) {
 }
 
 bool call_has_expired(struct request *call) {
-    return call_has_ended(call) && clock_now() >= call->deadline.time;
+    return call_has_ended(call) && clock_now() >= call->deadline.key;
 }
 
 /* With the callee's lock held, which it lets go of. The call is no longer its work. */

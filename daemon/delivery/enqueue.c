@@ -32,10 +32,10 @@ void arrival_heed_crowding(struct handler *sender, const struct message *message
     char user[24] = "";
     if (!receiver->type->is_isolate && !receiver->type->is_hub && !identity_is_remote(receiver->identity))
         snprintf(user, sizeof user, " of uid %" PRIu32, receiver->identity.uid);
-    log_bounded(&broker->crowding_log,
-                "the %s of %s%s is over three quarters full, with %zu bytes queued (mailbox_size is %" PRIu64
-                "); the latest message is from %s",
-                receiver->type->is_hub ? "queue" : "mailbox", handler_title(receiver).text, user,
-                mailbox->used, size,
-                (sender ? handler_title(sender) : sender_title(broker, message->sender)).text);
+    log_rate_limited(
+        &broker->crowding_log,
+        "the %s of %s%s is over three quarters full, with %zu bytes queued (mailbox_size is %" PRIu64
+        "); the latest message is from %s",
+        receiver->type->is_hub ? "queue" : "mailbox", handler_title(receiver).text, user, mailbox->used, size,
+        (sender ? handler_title(sender) : sender_title(broker, message->sender)).text);
 }

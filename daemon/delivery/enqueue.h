@@ -9,7 +9,7 @@ __attribute__((cold)) void arrival_heed_crowding(struct handler *sender, const s
 static inline __attribute__((always_inline)) void
 arrival_queue(struct handler *receiver, struct handler *sender, struct message *message) {
     struct mailbox *mailbox = &receiver->mailbox;
-    mailbox_push(mailbox, receiver->ledger, message);
+    mailbox_push(mailbox, receiver->account, message);
     if (mailbox->is_crowded || mailbox->used > relaxed_load(&receiver->broker->limits.mailbox_size) / 4 * 3)
         arrival_heed_crowding(sender, message);
 }
@@ -17,9 +17,9 @@ arrival_queue(struct handler *receiver, struct handler *sender, struct message *
 /* From its sender, which is NULL if that is not at hand. */
 static inline __attribute__((always_inline)) void
 arrival_accept(struct handler *receiver, struct handler *sender, struct message *message) {
-    _Atomic uint64_t *meters = own_meters();
-    meter_add_in(meters, METER_MESSAGES, 1);
-    meter_add_in(meters, METER_BYTES, (uint64_t)message->size + message->shared_size);
+    _Atomic uint64_t *meters = this_thread_counters();
+    counter_add_in(meters, COUNTER_MESSAGES, 1);
+    counter_add_in(meters, COUNTER_BYTES, (uint64_t)message->size + message->shared_size);
     if (is_traced(receiver->broker))
         observe_post(sender, message);
     arrival_queue(receiver, sender, message);
@@ -27,7 +27,7 @@ arrival_accept(struct handler *receiver, struct handler *sender, struct message 
 
 /* From a hub, which accepted it. */
 static inline void arrival_pass_on(struct handler *member, struct message *message) {
-    meter_add(METER_REQUEUED, 1);
+    counter_add(COUNTER_REQUEUED, 1);
     if (is_traced(member->broker))
         observe_passing_on(message);
     arrival_queue(member, NULL, message);

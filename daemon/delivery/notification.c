@@ -24,13 +24,13 @@ static void book(struct message *notice) {
     struct handler *owner = notice->port->owner;
     notice->context = message_cost(notice);
     owner->notice_bytes += notice->context;
-    ledger_charge(owner->ledger, notice->context);
+    account_charge(owner->account, notice->context);
 }
 
 static void unbook(struct message *notice) {
     struct handler *owner = notice->port->owner;
     owner->notice_bytes -= notice->context;
-    ledger_refund(owner->ledger, notice->context);
+    account_refund(owner->account, notice->context);
 }
 
 int notice_new(struct port *listener, struct value value, struct message **out, struct fault *fault) {

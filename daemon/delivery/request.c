@@ -11,11 +11,11 @@ enum { SLOT_COST = 256 };
 
 int slot_reserve(struct handler *handler, struct fault *fault) {
     struct broker *broker = handler->broker;
-    int error = ledger_check(handler->ledger, SLOT_COST, fault);
+    int error = account_check(handler->account, SLOT_COST, fault);
     if (error)
         return error;
     size_t before = relaxed_add(&handler->slots, 1);
-    ledger_follow(handler->ledger, before * SLOT_COST, (before + 1) * SLOT_COST);
+    account_update(handler->account, before * SLOT_COST, (before + 1) * SLOT_COST);
     if (before < broker->limits.requests)
         return 0;
     slot_release(handler);
@@ -27,7 +27,7 @@ int slot_reserve(struct handler *handler, struct fault *fault) {
 
 void slot_release(struct handler *handler) {
     size_t before = relaxed_add(&handler->slots, -1U);
-    ledger_follow(handler->ledger, before * SLOT_COST, (before - 1) * SLOT_COST);
+    account_update(handler->account, before * SLOT_COST, (before - 1) * SLOT_COST);
 }
 
 static bool takes_slot(enum request_kind kind) {
@@ -42,7 +42,7 @@ static size_t cost_of_waiting(const struct request *lookup) {
 int request_new(struct handler *owner, enum request_kind kind, const char *name, size_t name_size,
                 struct request **out, struct fault *fault) {
     *out = NULL;
-    struct request *request = recycler_take(sizeof *request + name_size + 1);
+    struct request *request = block_cache_alloc(sizeof *request + name_size + 1);
     if (!request)
         return fault_no_memory(fault);
     int error = takes_slot(kind) ? slot_reserve(owner, fault) : 0;
@@ -54,7 +54,7 @@ int request_new(struct handler *owner, enum request_kind kind, const char *name,
                                 .kind = kind,
                                 .owner = handler_retain(owner),
                                 .references = 1,
-                                .deadline.time = NEVER,
+                                .deadline.key = NEVER,
                                 .name_size = (uint8_t)name_size};
     list_init(&request->mail.link);
     list_init(&request->link);
@@ -63,7 +63,7 @@ int request_new(struct handler *owner, enum request_kind kind, const char *name,
     request->name[name_size] = '\0';
     owner->awaited += kind != REQUEST_IDLE;
     if (kind == REQUEST_LOOKUP)
-        ledger_charge_share(owner->ledger, cost_of_waiting(request));
+        quota_charge(owner->account, cost_of_waiting(request));
     *out = request;
     return 0;
 }
@@ -72,7 +72,7 @@ void request_release(struct request *request) {
     if (!reference_drop(&request->references))
         return;
     handler_release(request->owner);
-    recycler_give(request, sizeof *request + request->name_size + 1);
+    block_cache_free(request, sizeof *request + request->name_size + 1);
 }
 
 void request_begin(struct request *request, uint64_t time) {
@@ -81,14 +81,14 @@ void request_begin(struct request *request, uint64_t time) {
     list_append(&owner->pending, &request->mail.link);
     if (time == NEVER)
         return;
-    heap_add(&owner->timeouts, &request->deadline, time);
-    handler_set_alarm(owner, time);
+    pqueue_insert(&owner->timeouts, &request->deadline, time);
+    actor_arm_timer(owner, time);
 }
 
 /* With the owner's lock held. Takes it out of wherever it waits. The state is
  * atomic only because a callee marks it too, under another lock; it publishes nothing. */
 static void mark_ended(struct request *request) {
-    heap_remove(&request->owner->timeouts, &request->deadline);
+    pqueue_remove(&request->owner->timeouts, &request->deadline);
     list_remove(&request->mail.link);
     atomic_fetch_or_explicit(&request->state, REQUEST_ENDED, memory_order_relaxed);
 }
@@ -101,7 +101,7 @@ static void queue_ending(struct request *request, int error) {
     mark_ended(request);
     request->error = error;
     if (request->kind == REQUEST_CALL)
-        meter_call(request->began, error);
+        counters_record_call(request->began, error);
     list_append(&request->owner->mailbox.normal, &request->mail.link);
 }
 
@@ -115,14 +115,14 @@ void request_end(struct request *request, int error, struct message *value, char
     } else if (charge && owner->mailbox.used + charge >= 2 * broker->limits.mailbox_size) {
         queue_ending(request, ISO_E_FULL);
         handler_wake_and_unlock(owner, REACH_ALL);
-    } else if (charge && ledger_is_share(owner->ledger) && !ledger_has_room(owner->ledger, charge)) {
+    } else if (charge && account_is_quota(owner->account) && !account_has_room(owner->account, charge)) {
         queue_ending(request, ISO_E_LIMIT);
         handler_wake_and_unlock(owner, REACH_ALL);
     } else {
         request->value = value;
         request->text = text;
         request->charge = charge;
-        mailbox_charge(&owner->mailbox, owner->ledger, charge);
+        mailbox_charge(&owner->mailbox, owner->account, charge);
         queue_ending(request, error);
         handler_wake_and_unlock(owner, REACH_ALL);
         return;
@@ -156,11 +156,11 @@ static void let_go_on(struct handler *callee) {
 
 void request_expire_due(struct handler *owner, uint64_t now) {
     lock_acquire(&owner->lock);
-    if (heap_earliest(&owner->timeouts) > now) {
+    if (pqueue_min_key(&owner->timeouts) > now) {
         lock_release(&owner->lock);
         return;
     }
-    while (heap_earliest(&owner->timeouts) <= now) {
+    while (pqueue_min_key(&owner->timeouts) <= now) {
         struct request *request = container_of(owner->timeouts.first, struct request, deadline);
         bool found_no_room = relaxed_load(&request->state) & REQUEST_SET_ASIDE;
         struct handler *callee = retain_held_up(request);
@@ -189,7 +189,7 @@ void request_finish(struct request *request) {
     struct handler *owner = request->owner;
     if (request->kind == REQUEST_LOOKUP) {
         name_stop_waiting(request);
-        ledger_refund_share(owner->ledger, cost_of_waiting(request));
+        quota_refund(owner->account, cost_of_waiting(request));
     }
     if (request->is_taken)
         list_remove(&request->mail.link);
@@ -249,7 +249,7 @@ static void explain_call(const struct request *call, struct fault *fault) {
                      "%s had no room for the call within %s (limit mailbox_size, %" PRIu64 " bytes)", callee,
                      (uint64_t)call->timeout_ms < limits->send_timeout ? "call_timeout" : "send_timeout",
                      limits->mailbox_size);
-    else if (ledger_is_share(call->owner->ledger))
+    else if (account_is_quota(call->owner->account))
         fault_format(fault, call->error,
                      "the reply from %s has no room within the limit user_memory (%" PRIu64 " bytes)", callee,
                      limits->user_memory);

@@ -32,7 +32,7 @@ struct request {
     size_t charge;         /* of the ending, in the owner's mailbox */
     struct handler *owner; /* retained */
     atomic_uint references, state;
-    struct deadline deadline;
+    struct pqueue_node deadline;
     int64_t timeout_ms;
     uint64_t began;        /* of a call, by the coarse clock */
     struct list link;      /* among a callee's calls, or a name's waiters */

@@ -82,7 +82,7 @@ int post_check_size(struct broker *broker, struct value value, const char *noun,
         return fault_set(fault, ISO_E_TOO_LARGE,
                          "the %s is %" PRIu64 " bytes, past the limit message_size (%" PRIu64 " bytes)", noun,
                          size, broker->limits.message_size);
-    return ledger_has_room(&broker->ledger, size) ? 0 : ledger_refuse(&broker->ledger, fault);
+    return account_has_room(&broker->account, size) ? 0 : account_refuse(&broker->account, fault);
 }
 
 /* While a route asks whether its name is there, a post waits for the answer, so that it can be refused. What
@@ -109,7 +109,7 @@ static enum verdict judge(const struct attempt *attempt) {
         return port->is_standing && hub_of(receiver)->is_unconfirmed
                    ? judge_unconfirmed(attempt, needed <= size)
                    : VERDICT_STOPPING;
-    if (ledger_is_share(receiver->ledger) && !ledger_has_room(receiver->ledger, cost))
+    if (account_is_quota(receiver->account) && !account_has_room(receiver->account, cost))
         return VERDICT_OVER_SHARE;
     if (attempt->room == ROOM_OVERFLOW)
         return needed / 2 < size ? VERDICT_ACCEPTED : VERDICT_NO_ROOM;
@@ -258,15 +258,15 @@ static int deliver(const struct attempt *attempt, struct admission **waiting, st
         error = deliver_once(attempt, waiting, fault);
     while (error == ISO_E_CLOSED && follow_name(attempt));
     if (!error)
-        count_alone(&attempt->sender->sent);
+        single_writer_increment(&attempt->sender->sent);
     return error;
 }
 
 static inline __attribute__((always_inline)) int prepare(struct handler *sender, const struct send *send,
                                                          struct attempt *attempt, struct fault *fault) {
     int error = post_check_size(sender->broker, send->value, "message", fault);
-    if (!error && ledger_is_share(sender->ledger))
-        error = ledger_check(sender->ledger, sizeof(struct message) + send->value.size, fault);
+    if (!error && account_is_quota(sender->account))
+        error = account_check(sender->account, sizeof(struct message) + send->value.size, fault);
     if (!error)
         error = resolve(sender, &send->to, fault);
     if (error)
@@ -279,8 +279,8 @@ static inline __attribute__((always_inline)) int prepare(struct handler *sender,
     struct message *message = message_new(send->value, name ? name->text : NULL, name ? name->size : 0);
     if (!message)
         return fault_no_memory(fault);
-    if (ledger_is_share(sender->ledger))
-        message_charge_to(message, sender->ledger);
+    if (account_is_quota(sender->account))
+        message_charge_to(message, sender->account);
     address(message, port);
     message->sender = sender->identity;
     message->bounce = send->bounce;
@@ -324,8 +324,8 @@ static void count_refusal(struct handler *sender, const struct refused *refused,
     struct backlog_note note = {""};
     if (fault->code == ISO_E_FULL && refused && refused->receiver)
         note = describe_backlog(refused->receiver);
-    log_bounded(&broker->refusal_log, "refused a message from %s: %s: %s%s", handler_title(sender).text,
-                error_name(fault->code), fault->text, note.text);
+    log_rate_limited(&broker->refusal_log, "refused a message from %s: %s: %s%s", handler_title(sender).text,
+                     error_name(fault->code), fault->text, note.text);
 }
 
 /* Frees the message, if it got so far as to be one. */

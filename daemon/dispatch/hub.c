@@ -11,17 +11,17 @@
 #define AT_CONCURRENCY (UINT64_C(1) << 32) /* added to a load, which puts it behind all others */
 
 void hub_rank(struct member *member) {
-    struct heap *takers = &member->hub->takers;
-    heap_remove(takers, &member->load);
+    struct pqueue *takers = &member->hub->takers;
+    pqueue_remove(takers, &member->load);
     bool is_at_concurrency = member->concurrency && member->calls >= member->concurrency;
     /* Among equals the heap takes the one that was added first, so idle members take turns. */
     if (member->is_taking)
-        heap_add(takers, &member->load, member->work + (is_at_concurrency ? AT_CONCURRENCY : 0));
+        pqueue_insert(takers, &member->load, member->work + (is_at_concurrency ? AT_CONCURRENCY : 0));
 }
 
 static struct message *pop(struct hub *hub) {
     struct message *message = mailbox_pop_for_port(&hub->handler.mailbox, hub->port);
-    mailbox_refund(&hub->handler.mailbox, hub->handler.ledger, message_cost(message));
+    mailbox_refund(&hub->handler.mailbox, hub->handler.account, message_cost(message));
     return message;
 }
 
@@ -29,12 +29,12 @@ static struct message *pop(struct hub *hub) {
 static bool has_room(struct handler *owner, size_t cost) {
     return (uint64_t)owner->mailbox.used + cost <= owner->broker->limits.mailbox_size &&
            list_is_empty(&owner->mailbox.waiting) &&
-           (!ledger_is_share(owner->ledger) || ledger_has_room(owner->ledger, cost));
+           (!account_is_quota(owner->account) || account_has_room(owner->account, cost));
 }
 
 static bool can_overdraw(struct handler *owner, size_t cost) {
-    return !ledger_is_share(owner->ledger) ||
-           ledger_can_overdraw(owner->ledger, cost, owner->broker->limits.message_size);
+    return !account_is_quota(owner->account) ||
+           quota_can_overdraw(owner->account, cost, owner->broker->limits.message_size);
 }
 
 static void deliver_and_unlock(struct port *port, struct message *message) {
@@ -78,24 +78,24 @@ static void give_copy(struct member *member, const struct message *original) {
     size_t cost = message_cost(original);
     lock_acquire(&owner->lock);
     struct message *copy =
-        has_room(owner, cost) && ledger_has_room(owner->ledger, cost)
+        has_room(owner, cost) && account_has_room(owner->account, cost)
             ? message_new(message_value(original), message_name(original), original->name_size)
             : NULL;
     if (!copy) {
         size_t queued = owner->mailbox.used;
         lock_release(&owner->lock);
         if (!member->missed && identity_is_remote(owner->identity))
-            log_bounded(&owner->broker->refusal_log,
-                        "%s has %zu bytes queued and no room, so it misses messages of the topic \"%s\"",
-                        handler_title(owner).text, queued, member->hub->name->text);
+            log_rate_limited(&owner->broker->refusal_log,
+                             "%s has %zu bytes queued and no room, so it misses messages of the topic \"%s\"",
+                             handler_title(owner).text, queued, member->hub->name->text);
         else if (!member->missed)
-            log_bounded(&owner->broker->refusal_log,
-                        "%s of uid %" PRIu32
-                        " has %zu bytes queued and no room, so it misses messages of the topic \"%s\"",
-                        handler_title(owner).text, owner->identity.uid, queued, member->hub->name->text);
+            log_rate_limited(&owner->broker->refusal_log,
+                             "%s of uid %" PRIu32
+                             " has %zu bytes queued and no room, so it misses messages of the topic \"%s\"",
+                             handler_title(owner).text, owner->identity.uid, queued, member->hub->name->text);
         if (!member->missed || is_traced(owner->broker))
             observe_miss(owner, original, !member->missed);
-        meter_add(METER_TOPIC_MISSES, 1);
+        counter_add(COUNTER_TOPIC_MISSES, 1);
         member->missed += member->missed < UINT32_MAX;
         return;
     }
@@ -124,8 +124,8 @@ static bool pass_on(struct hub *hub) {
         message_free(pop(hub));
         return true;
     }
-    struct deadline *least = hub->takers.first;
-    return least && !(message->is_call && least->time >= AT_CONCURRENCY) &&
+    struct pqueue_node *least = hub->takers.first;
+    return least && !(message->is_call && least->key >= AT_CONCURRENCY) &&
            assign(container_of(least, struct member, load), false);
 }
 
@@ -146,8 +146,8 @@ void hub_dispatch_and_unlock(struct hub *hub) {
 
 /* For one that has left, and whose last work has ended. */
 static void free_member(struct member *member) {
-    ledger_refund(member->payer, sizeof *member + hub_cost(member->hub));
-    ledger_release(member->payer);
+    account_refund(member->payer, sizeof *member + hub_cost(member->hub));
+    account_release(member->payer);
     port_release(member->hub->port);
     free(member);
 }
@@ -218,7 +218,7 @@ static void take_back_all(struct hub *hub, struct list *backlog) {
             free_member(member); /* not the hub with it: a provided one is open */
         else
             hub_rank(member);
-        mailbox_push_first(&hub->handler.mailbox, hub->handler.ledger, message, hub->port);
+        mailbox_push_first(&hub->handler.mailbox, hub->handler.account, message, hub->port);
     }
     hub_dispatch_and_unlock(hub);
 }

@@ -25,7 +25,7 @@ struct hub {
     enum name_kind kind;
     bool is_topic; /* never changes, so senders read it without a lock */
     struct list members;
-    struct heap takers; /* the members that are not stopping, least loaded first */
+    struct pqueue takers; /* the members that are not stopping, least loaded first */
     struct provider *provider;
     char *refusal; /* why a provided name takes no messages, or NULL */
     bool summons;
@@ -47,11 +47,11 @@ struct member {
     struct list sibling_link;
 
     /* Under the hub's lock. */
-    struct deadline load;
+    struct pqueue_node load;
     uint32_t concurrency; /* 0 for no limit */
     uint32_t work, calls; /* messages given to it and not finished; the calls among them */
     uint32_t missed;
-    struct ledger *payer; /* its owner's, retained, if it left with work: it keeps the hub until that ends */
+    struct account *payer; /* its owner's, retained, if it left with work: it keeps the hub until that ends */
     size_t window, work_bytes; /* a route's member is given only so much at once; 0 for any other */
     bool is_taking;
 };

@@ -9,7 +9,7 @@
 /* A hub's only turn is its last: retiring takes locks that whoever closes it holds. */
 static void retire(struct task *task) {
     struct handler *handler = container_of(task, struct handler, task);
-    ledger_refund(handler->ledger, sizeof(struct hub));
+    account_refund(handler->account, sizeof(struct hub));
     handler_retire(handler);
 }
 
@@ -35,7 +35,7 @@ static const struct handler_type hub_type = {
 
 static void close_hub(struct hub *hub) {
     handler_close(&hub->handler, "closed");
-    pool_submit(&hub->handler.broker->pool, &hub->handler.task, LANE_WOKEN);
+    scheduler_submit(&hub->handler.broker->scheduler, &hub->handler.task, RUN_QUEUE_WOKEN);
 }
 
 int hub_open(struct broker *broker, struct name *name, enum name_kind kind, struct hub **out,
@@ -51,7 +51,7 @@ int hub_open(struct broker *broker, struct name *name, enum name_kind kind, stru
     handler_init(&hub->handler, broker, &hub_type, broker->identity.uid, broker->identity.pid);
     hub->handler.name = title;
     list_init(&hub->members);
-    ledger_charge(hub->handler.ledger, sizeof *hub);
+    account_charge(hub->handler.account, sizeof *hub);
     int error = port_open_standing(&hub->handler, 0, &hub->port, fault);
     if (error) {
         close_hub(hub);
@@ -122,8 +122,8 @@ static void attach(struct member *member, struct port *port) {
     member_index_add(member, port);
     port->owner->name_count++;
     port->owner->membership_count++;
-    ledger_charge(port->owner->ledger, sizeof *member);
-    ledger_charge_share(port->owner->ledger, hub_cost(member->hub));
+    account_charge(port->owner->account, sizeof *member);
+    quota_charge(port->owner->account, hub_cost(member->hub));
 }
 
 static void detach(struct member *member) {
@@ -133,8 +133,8 @@ static void detach(struct member *member) {
     member_index_remove(member);
     owner->name_count--;
     owner->membership_count--;
-    ledger_refund(owner->ledger, sizeof *member);
-    ledger_refund_share(owner->ledger, hub_cost(member->hub));
+    account_refund(owner->account, sizeof *member);
+    quota_refund(owner->account, hub_cost(member->hub));
 }
 
 /* With the hub's lock held. */
@@ -161,20 +161,20 @@ void member_init(struct member *member, struct hub *hub) {
     port_retain(hub->port);
 }
 
-bool member_unlink(struct member *member, struct ledger *payer) {
+bool member_unlink(struct member *member, struct account *payer) {
     list_remove(&member->hub_link);
     unseat(member);
     member->is_taking = false;
     hub_rank(member);
     if (!member->work)
         return true;
-    member->payer = ledger_retain(payer);
-    ledger_charge(payer, sizeof *member + hub_cost(member->hub));
+    member->payer = account_retain(payer);
+    account_charge(payer, sizeof *member + hub_cost(member->hub));
     return false;
 }
 
 int member_join(struct hub *hub, struct port *port, uint32_t concurrency, struct fault *fault) {
-    int error = ledger_check(port->owner->ledger, sizeof(struct member) + hub_cost(hub), fault);
+    int error = account_check(port->owner->account, sizeof(struct member) + hub_cost(hub), fault);
     struct member *member = error ? NULL : malloc(sizeof *member);
     if (!member) {
         if (!hub->provider && list_is_empty(&hub->members))
@@ -200,10 +200,10 @@ void member_redirect(struct member *member, struct port *port, uint32_t concurre
 void member_leave(struct member *member) {
     struct hub *hub = member->hub;
     struct port *port = hub->port;
-    struct ledger *ledger = member->port->owner->ledger;
+    struct account *account = member->port->owner->account;
     detach(member);
     lock_acquire(&hub->handler.lock);
-    bool is_spent = member_unlink(member, ledger);
+    bool is_spent = member_unlink(member, account);
     settle_and_unlock(hub);
     if (is_spent) {
         port_release(port);

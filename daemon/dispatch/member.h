@@ -28,7 +28,7 @@ void member_init(struct member *member, struct hub *hub);
 /* Takes the member out of its hub's lists and its owner's, so that it gets no more messages. Unlike the rest,
  * this needs the hub's lock. Returns true if the member has no work: the caller then releases the hub's port
  * and frees the member. Otherwise `payer` is charged for it, and it is freed when its last work ends. */
-bool member_unlink(struct member *member, struct ledger *payer);
+bool member_unlink(struct member *member, struct account *payer);
 
 int member_join(struct hub *hub, struct port *port, uint32_t concurrency, struct fault *fault);
 void member_leave(struct member *member);

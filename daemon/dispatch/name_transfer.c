@@ -103,8 +103,8 @@ static void redirect(struct handover *handover, const struct claim *claim) {
     if (member)
         member_redirect(member, claim->port, claim->concurrency);
     else if (hub && hub->kind != NAME_SINGLE && member_join(hub, claim->port, claim->concurrency, &fault))
-        log_line("%s could not join \"%s\": %s", handler_title(claim->port->owner).text, claim->name->text,
-                 fault.text);
+        log_error("%s could not join \"%s\": %s", handler_title(claim->port->owner).text, claim->name->text,
+                  fault.text);
     else if (holder->owner == handover->from)
         name_assign(holder->owner->broker, claim->name, claim->port);
 }
@@ -145,7 +145,7 @@ void handover_complete(struct handover *handover, struct handler *successor) {
         if (!heir)
             continue;
         list_remove(link);
-        mailbox_push_first(&successor->mailbox, successor->ledger, message, heir);
+        mailbox_push_first(&successor->mailbox, successor->account, message, heir);
     }
     lock_release(&successor->lock);
 

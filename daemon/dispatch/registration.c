@@ -90,7 +90,7 @@ int name_register(struct port *port, const struct registration *registration, st
                          "); unregister some or raise it",
                          handler_title(owner).text, broker->limits.ports);
     struct name *name;
-    if ((error = ledger_check(owner->ledger, sizeof *name + registration->name_size, fault)) ||
+    if ((error = account_check(owner->account, sizeof *name + registration->name_size, fault)) ||
         (error = name_open(broker, registration->name, registration->name_size, &name, fault)))
         return error;
     error = take(name, port, registration, fault);

@@ -94,23 +94,23 @@ void console_report_error(struct isolate *isolate, const char *text, const char 
 /* Errors have gates of their own, and a fatal one needs only the daemon's: so a flood of prints, or of one
  * isolate's errors, hides no death. */
 void console_log_error(struct isolate *isolate, const char *text, const char *traceback, bool is_fatal) {
-    struct log_gate *own = &isolate->uncaught_log, *shared = &isolate->handler.broker->uncaught_log;
-    if ((!is_fatal && !log_gate_admits(own, ISOLATE_LOG_BURST, ISOLATE_LOG_PER_SECOND)) ||
-        !log_gate_admits(shared, DAEMON_LOG_BURST, DAEMON_LOG_PER_SECOND))
+    struct log_limiter *own = &isolate->uncaught_log, *shared = &isolate->handler.broker->uncaught_log;
+    if ((!is_fatal && !log_limiter_allows(own, ISOLATE_LOG_BURST, ISOLATE_LOG_PER_SECOND)) ||
+        !log_limiter_allows(shared, DAEMON_LOG_BURST, DAEMON_LOG_PER_SECOND))
         return;
-    log_admitted(relaxed_load(&own->dropped) ? own : shared, LOG_AS_ERROR, "%s %s: %s%s%s",
-                 handler_title(&isolate->handler).text, is_fatal ? "failed" : "had an error", text,
-                 *traceback ? "\n" : "", traceback);
+    log_allowed(relaxed_load(&own->dropped) ? own : shared, LOG_AS_ERROR, "%s %s: %s%s%s",
+                handler_title(&isolate->handler).text, is_fatal ? "failed" : "had an error", text,
+                *traceback ? "\n" : "", traceback);
 }
 
 static void print_to_log(struct isolate *isolate, const char *line, size_t size) {
-    struct log_gate *own = &isolate->print_log, *shared = &isolate->handler.broker->print_log;
-    if (!log_gate_admits(own, ISOLATE_LOG_BURST, ISOLATE_LOG_PER_SECOND) ||
-        !log_gate_admits(shared, DAEMON_LOG_BURST, DAEMON_LOG_PER_SECOND)) {
+    struct log_limiter *own = &isolate->print_log, *shared = &isolate->handler.broker->print_log;
+    if (!log_limiter_allows(own, ISOLATE_LOG_BURST, ISOLATE_LOG_PER_SECOND) ||
+        !log_limiter_allows(shared, DAEMON_LOG_BURST, DAEMON_LOG_PER_SECOND)) {
         if (!isolate->was_reported_flooding)
-            log_bounded(&isolate->handler.broker->error_log,
-                        "%s prints faster than the log's limit, so lines are dropped",
-                        handler_title(&isolate->handler).text);
+            log_rate_limited(&isolate->handler.broker->error_log,
+                             "%s prints faster than the log's limit, so lines are dropped",
+                             handler_title(&isolate->handler).text);
         isolate->was_reported_flooding = true;
         return;
     }
@@ -118,7 +118,7 @@ static void print_to_log(struct isolate *isolate, const char *line, size_t size)
     utf8_escape(&text, line, size < LOGGED_LINE_LIMIT ? size : LOGGED_LINE_LIMIT, "\t");
     buffer_append(&text, "", 1);
     if (!text.failed)
-        log_admitted(own, LOG_AS_INFO, "%s: %s", isolate->handler.name, (const char *)text.data);
+        log_allowed(own, LOG_AS_INFO, "%s: %s", isolate->handler.name, (const char *)text.data);
 }
 
 int console_print(struct isolate *isolate, const char *line, size_t size, bool can_wait,

@@ -25,8 +25,8 @@ static void free_list(struct text_list *list) {
 void grants_release(struct grants *grants) {
     if (!grants || !reference_drop(&grants->references))
         return;
-    if (grants->ledger)
-        ledger_refund(grants->ledger, grants->charge);
+    if (grants->account)
+        account_refund(grants->account, grants->charge);
     free_list(&grants->listen);
     free_list(&grants->connect);
     free_list(&grants->files);
@@ -42,15 +42,15 @@ static size_t size_of_list(const struct text_list *list) {
     return size;
 }
 
-int grants_charge(struct grants *grants, struct ledger *ledger, struct fault *fault) {
+int grants_charge(struct grants *grants, struct account *account, struct fault *fault) {
     size_t size = sizeof *grants + size_of_list(&grants->listen) + size_of_list(&grants->connect) +
                   size_of_list(&grants->files) + size_of_list(&grants->moved_from) +
                   size_of_list(&grants->moved_to);
-    int error = ledger_check(ledger, size, fault);
+    int error = account_check(account, size, fault);
     if (error)
         return error;
-    ledger_charge(ledger, size);
-    grants->ledger = ledger;
+    account_charge(account, size);
+    grants->account = account;
     grants->charge = size;
     return 0;
 }

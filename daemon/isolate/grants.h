@@ -23,7 +23,7 @@ struct grants {
     bool inspect, admin;
     bool files_need_check;   /* a spawn must fail if the daemon cannot use one of the folders */
     bool files_are_resolved; /* its parent chose them, so a link that takes one's place is not followed */
-    struct ledger *ledger;   /* or NULL; the last release refunds `charge` to it */
+    struct account *account; /* or NULL; the last release refunds `charge` to it */
     size_t charge;
 };
 
@@ -36,7 +36,7 @@ void grants_release(struct grants *grants);
 int grants_read(const void *data, size_t size, struct grants **out, struct fault *fault);
 
 /* Once its lists are final: accounts for them for as long as they last, or gives ISO_E_LIMIT. */
-int grants_charge(struct grants *grants, struct ledger *ledger, struct fault *fault);
+int grants_charge(struct grants *grants, struct account *account, struct fault *fault);
 
 /* Gives `grants`, which has none yet, its own copy of the moved folders of `source`. False if out of memory.
  */

@@ -219,7 +219,7 @@ void isolate_conclude(struct isolate *isolate, const char *text, size_t text_siz
 void isolate_drop_entry_message(struct isolate *isolate) {
     if (!isolate->entry_message)
         return;
-    ledger_refund(&isolate->handler.broker->ledger, message_cost(isolate->entry_message));
+    account_refund(&isolate->handler.broker->account, message_cost(isolate->entry_message));
     message_free(isolate->entry_message);
     isolate->entry_message = NULL;
 }
@@ -234,6 +234,6 @@ void isolate_retire(struct isolate *isolate) {
     if (isolate->runtime)
         isolate->runtime->destroy(isolate);
     isolate_drop_entry_message(isolate);
-    ledger_refund(&broker->ledger, sizeof *isolate + isolate->memory_booked);
+    account_refund(&broker->account, sizeof *isolate + isolate->memory_reserved);
     handler_retire(&isolate->handler);
 }

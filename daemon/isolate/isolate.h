@@ -63,7 +63,7 @@ struct isolate {
 
     /* The runner's; listings read the atomics. */
     _Atomic size_t memory;
-    size_t memory_booked; /* in the ledger: `memory` and some slack */
+    size_t memory_reserved; /* in the account: `memory` and some slack */
     _Atomic uint64_t cpu_time;
     _Atomic uint64_t event_began; /* as if it had run without a break; 0 between events */
     uint64_t event_time, last_active, last_event;
@@ -75,7 +75,7 @@ struct isolate {
     struct request *stop_marker; /* queued behind what a stop still waits for */
     struct message *entry_message;
     struct socket_set *sockets; /* NULL until it has had one; set under the registry */
-    struct log_gate print_log, uncaught_log;
+    struct log_limiter print_log, uncaught_log;
     bool was_reported_flooding;
     atomic_bool was_reported_long; /* its present event, by the runner or the loop */
 

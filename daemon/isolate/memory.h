@@ -4,29 +4,29 @@
 
 #include "daemon/isolate/isolate.h"
 
-bool quota_book_more(struct isolate *isolate, size_t needed);
+bool isolate_memory_reserve(struct isolate *isolate, size_t needed);
 
-/* False, with nothing charged, if that is more than the ledger has booked ahead. */
-static inline bool quota_charge_booked(struct isolate *isolate, size_t size) {
+/* False, with nothing charged, if that is more than the account has booked ahead. */
+static inline bool isolate_memory_charge_reserved(struct isolate *isolate, size_t size) {
     size_t used = relaxed_load(&isolate->memory);
-    if (size > isolate->memory_booked - used)
+    if (size > isolate->memory_reserved - used)
         return false;
     relaxed_store(&isolate->memory, used + size);
     return true;
 }
 
 /* False, with nothing charged, if that would pass the isolate's limit or the daemon's. */
-static inline bool quota_charge(struct isolate *isolate, size_t size) {
-    return quota_charge_booked(isolate, size) ||
-           (quota_book_more(isolate, size) && quota_charge_booked(isolate, size));
+static inline bool isolate_memory_charge(struct isolate *isolate, size_t size) {
+    return isolate_memory_charge_reserved(isolate, size) ||
+           (isolate_memory_reserve(isolate, size) && isolate_memory_charge_reserved(isolate, size));
 }
 
-static inline void quota_refund(struct isolate *isolate, size_t size) {
+static inline void isolate_memory_refund(struct isolate *isolate, size_t size) {
     relaxed_store(&isolate->memory, relaxed_load(&isolate->memory) - size);
 }
 
 /* Names the limit that a charge of `size` has just run into. */
-void quota_explain(struct isolate *isolate, size_t size, struct fault *fault);
+void isolate_memory_explain_limit(struct isolate *isolate, size_t size, struct fault *fault);
 
-/* For the rest of core: gives the ledger back what is booked and not needed. */
-void quota_settle(struct isolate *isolate);
+/* For the rest of core: gives the account back what is booked and not needed. */
+void isolate_memory_trim_reserve(struct isolate *isolate);

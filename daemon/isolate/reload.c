@@ -47,7 +47,7 @@ void reload_welcome(struct reload *reload, struct isolate *successor) {
     family->reload = reload;
     family->provider = reload->old->family->provider;
     if ((family->snapshot = reload->snapshot))
-        ledger_charge(successor->handler.ledger, message_cost(reload->snapshot));
+        account_charge(successor->handler.account, message_cost(reload->snapshot));
     reload->snapshot = NULL;
     reload->successor = successor;
     successor->parent = reload->old->parent;

@@ -18,7 +18,7 @@
 /* The isolate whose code this thread is in, for the signal handler. */
 static _Thread_local _Atomic(struct isolate *) interruptible;
 
-static void on_pool_signal(int number) {
+static void on_preempt_signal(int number) {
     (void)number;
     int saved = errno;
     struct isolate *isolate = relaxed_load(&interruptible);
@@ -34,8 +34,9 @@ static bool has_overrun(struct isolate *isolate, uint64_t grace) {
 
 static void warn_of_long_event(struct isolate *isolate, struct place place) {
     if (!atomic_exchange(&isolate->was_reported_long, true))
-        log_bounded(&isolate->handler.broker->error_log, "an event of %s has run for over a second%s%s",
-                    handler_title(&isolate->handler).text, place.text[0] ? ", and is at " : "", place.text);
+        log_rate_limited(&isolate->handler.broker->error_log, "an event of %s has run for over a second%s%s",
+                         handler_title(&isolate->handler).text, place.text[0] ? ", and is at " : "",
+                         place.text);
 }
 
 /* In the middle of an event, at the end of each of its slices. */
@@ -49,7 +50,7 @@ static void look_in(struct isolate *isolate) {
 enum demand isolate_demand(struct isolate *isolate) {
     if (isolate_has_ended(isolate))
         return DEMAND_END;
-    if (!pool_slice_is_over())
+    if (!scheduler_slice_is_over())
         return DEMAND_NOTHING;
     if (isolate->runtime->insight)
         look_in(isolate);
@@ -62,8 +63,8 @@ void isolate_explain_overrun(const struct isolate *isolate, struct fault *fault)
 }
 
 /* On the loop, for an isolate whose runtime does not come back. */
-static void on_stuck(struct pool *pool, uint64_t id, uint64_t duration) {
-    struct broker *broker = container_of(pool, struct broker, pool);
+static void on_stuck(struct scheduler *scheduler, uint64_t id, uint64_t duration) {
+    struct broker *broker = container_of(scheduler, struct broker, scheduler);
     lock_acquire(&broker->registry);
     struct isolate *isolate = isolate_find(broker, id);
     if (isolate)
@@ -83,8 +84,9 @@ static void on_stuck(struct pool *pool, uint64_t id, uint64_t duration) {
 }
 
 void turn_init(struct broker *broker) {
-    sigaction(POOL_SIGNAL, &(struct sigaction){.sa_handler = on_pool_signal, .sa_flags = SA_RESTART}, NULL);
-    broker->pool.on_stuck = on_stuck;
+    sigaction(PREEMPT_SIGNAL, &(struct sigaction){.sa_handler = on_preempt_signal, .sa_flags = SA_RESTART},
+              NULL);
+    broker->scheduler.on_stuck = on_stuck;
 }
 
 const char *isolate_state(struct isolate *isolate) {
@@ -120,7 +122,7 @@ static void leave_step(struct isolate *isolate, enum step step) {
     isolate->event_time += spent;
     relaxed_store(&isolate->cpu_time, relaxed_load(&isolate->cpu_time) + spent);
     isolate->sliced = step == STEP_SLICED;
-    quota_settle(isolate);
+    isolate_memory_trim_reserve(isolate);
     if (!isolate->sliced && relaxed_load(&isolate->phase) == PHASE_ENTRY) {
         relaxed_store(&isolate->phase, PHASE_RUNNING);
         if (isolate->report_when == REPORT_STARTED || isolate->is_head)
@@ -160,14 +162,14 @@ static void set_idle_timer(struct isolate *isolate) {
 
 /* The timer is not moved by each event, but set again when it proves early. */
 static void tidy_if_idle(struct isolate *isolate, struct request *timer) {
-    bool was_idle = timer->deadline.time >= isolate->last_event + IDLE_BEFORE_TIDY;
+    bool was_idle = timer->deadline.key >= isolate->last_event + IDLE_BEFORE_TIDY;
     request_finish(timer);
     isolate->idle_timer_is_set = false;
     if (!was_idle || !isolate->wants_tidy)
         return;
     isolate->wants_tidy = false;
     isolate->runtime->tidy(isolate);
-    quota_settle(isolate);
+    isolate_memory_trim_reserve(isolate);
 }
 
 /* Notices get through to an isolate that is stopping, so its stop hook can wait for its children's exits. */
@@ -288,8 +290,8 @@ void turn_run(struct task *task) {
         }
         /* One with nothing left to do rests instead, and so counts as idle when it is next woken. */
         if (!isolate_has_ended(isolate) &&
-            (isolate->sliced || (pool_slice_is_over() && handler_has_mail(&isolate->handler)))) {
-            pool_requeue(&isolate->handler.broker->pool, task);
+            (isolate->sliced || (scheduler_slice_is_over() && handler_has_mail(&isolate->handler)))) {
+            scheduler_requeue(&isolate->handler.broker->scheduler, task);
             return;
         }
     }

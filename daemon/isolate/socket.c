@@ -22,7 +22,7 @@ size_t socket_set_settle(struct socket_set *set) {
     size_t weight = relaxed_load(&set->weight);
     if (weight > set->charged)
         return weight - set->charged;
-    quota_refund(set->isolate, set->charged - weight);
+    isolate_memory_refund(set->isolate, set->charged - weight);
     set->charged = weight;
     return 0;
 }

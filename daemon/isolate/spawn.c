@@ -61,7 +61,7 @@ static struct isolate *create(struct handler *parent, const struct spawn *spawn)
     list_init(&isolate->console_link);
     list_init(&isolate->parent_link);
     list_init(&isolate->family_link);
-    ledger_charge(&parent->broker->ledger, sizeof *isolate + message_cost(message));
+    account_charge(&parent->broker->account, sizeof *isolate + message_cost(message));
     return isolate;
 }
 
@@ -148,7 +148,7 @@ int isolate_spawn(struct handler *parent, const struct spawn *spawn, struct spaw
     }
     *out = (struct spawned){isolate_handle(isolate), report};
     /* A script can make isolates faster than they start, and that must not hold up those that serve. */
-    pool_submit(&parent->broker->pool, &isolate->handler.task,
-                parent->type->is_isolate ? LANE_NEW : LANE_WOKEN);
+    scheduler_submit(&parent->broker->scheduler, &isolate->handler.task,
+                     parent->type->is_isolate ? RUN_QUEUE_NEW : RUN_QUEUE_WOKEN);
     return 0;
 }

@@ -30,7 +30,7 @@ int family_found(struct isolate *head, const struct spawn *spawn, struct fault *
     *family = (struct family){.head = head, .message = message};
     memcpy(family->path, spawn->path, path_size);
     list_init(&family->members);
-    ledger_charge(head->handler.ledger, family_cost(family));
+    account_charge(head->handler.account, family_cost(family));
     add(family, head);
     head->is_head = true;
     return 0;
@@ -115,7 +115,7 @@ void family_drop_snapshot(struct isolate *head) {
     struct message *snapshot = head->family->snapshot;
     if (!snapshot)
         return;
-    ledger_refund(head->handler.ledger, message_cost(snapshot));
+    account_refund(head->handler.account, message_cost(snapshot));
     message_free(snapshot);
     head->family->snapshot = NULL;
 }
@@ -128,7 +128,7 @@ void family_leave(struct isolate *isolate) {
     isolate->family = NULL;
     if (!family || !list_is_empty(&family->members))
         return;
-    ledger_refund(isolate->handler.ledger, family_cost(family));
+    account_refund(isolate->handler.account, family_cost(family));
     message_free(family->message);
     free(family);
 }

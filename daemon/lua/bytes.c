@@ -34,7 +34,7 @@ static const struct class small_class, large_class;
 static int holder_collect(lua_State *L) {
     struct holder *holder = lua_touserdata(L, 1);
     if (holder->blob) {
-        quota_refund(state_isolate(L), holder->blob->size);
+        isolate_memory_refund(state_isolate(L), holder->blob->size);
         blob_release(holder->blob);
     }
     return 0;
@@ -97,7 +97,7 @@ static void push_new_blob(lua_State *L, const void *data, size_t size) {
     struct holder *holder = push_holder(L, size);
     holder->blob = blob_new(size);
     if (!holder->blob) {
-        quota_refund(state_isolate(L), size);
+        isolate_memory_refund(state_isolate(L), size);
         error_raise(L, ISO_E_LIMIT, "out of memory for %zu bytes", size);
     }
     memcpy(holder->blob->bytes, data, size);

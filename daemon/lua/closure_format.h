@@ -21,7 +21,7 @@ enum node {
 };
 
 struct closure {
-    struct ledger *ledger;
+    struct account *account;
     size_t size, shared_size;
     size_t modules_at; /* where their names begin; `size` if there are none */
     uint8_t data[];

@@ -273,7 +273,7 @@ struct box {
 };
 
 static void discard(struct closure *closure) {
-    ledger_refund(closure->ledger, sizeof *closure + closure->size + closure->shared_size);
+    account_refund(closure->account, sizeof *closure + closure->size + closure->shared_size);
     free(closure);
 }
 
@@ -288,19 +288,19 @@ static const struct class box_class = {.noun = "a closure",
                                        .metamethods = (const luaL_Reg[]){{"__gc", box_collect}, {0}}};
 
 static struct closure *closure_new(const struct packer *packer, size_t modules_at) {
-    struct ledger *ledger = &state_isolate(packer->L)->handler.broker->ledger;
+    struct account *account = &state_isolate(packer->L)->handler.broker->account;
     size_t size = packer->out->size, cost = sizeof(struct closure) + size + packer->shared_size;
     struct fault fault;
-    if (!ledger_has_room(ledger, cost)) {
-        int code = ledger_refuse(ledger, &fault);
+    if (!account_has_room(account, cost)) {
+        int code = account_refuse(account, &fault);
         error_raise(packer->L, code, "%s: %s", packer->function, fault.text);
     }
     struct closure *closure = malloc(sizeof *closure + size);
     if (!closure)
         error_raise(packer->L, ISO_E_LIMIT, "%s: out of memory", packer->function);
-    *closure = (struct closure){ledger, size, packer->shared_size, modules_at};
+    *closure = (struct closure){account, size, packer->shared_size, modules_at};
     memcpy(closure->data, packer->out->data, size);
-    ledger_charge(ledger, cost);
+    account_charge(account, cost);
     return closure;
 }
 

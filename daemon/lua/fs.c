@@ -67,13 +67,13 @@ static const char *push_path(lua_State *L, int index, const char *function) {
 /* Unlike state_charge, this leaves the isolate alive: it did not choose the size of a file. */
 static int charge(lua_State *L, size_t size, struct fault *fault) {
     struct isolate *isolate = state_isolate(L);
-    if (quota_charge(isolate, size))
+    if (isolate_memory_charge(isolate, size))
         return 0;
     lua_gc(L, LUA_GCCOLLECT);
-    if (quota_charge(isolate, size))
+    if (isolate_memory_charge(isolate, size))
         return 0;
     if (size <= isolate->memory_limit - relaxed_load(&isolate->memory))
-        return ledger_refuse(&isolate->handler.broker->ledger, fault);
+        return account_refuse(&isolate->handler.broker->account, fault);
     return fault_set(
         fault, ISO_E_TOO_LARGE,
         "%zu bytes do not fit in what is left of the isolate's memory (isolate_memory, %zu bytes)", size,
@@ -93,12 +93,12 @@ static int finish(lua_State *L, int status, lua_KContext context) {
     struct fs_operation *operation = lua_touserdata(L, OPERATION);
     const struct fs_function *function = operation->function;
     const struct buffer *result = &operation->job.result;
-    quota_refund(state_isolate(L), operation->job.size);
+    isolate_memory_refund(state_isolate(L), operation->job.size);
     struct fault fault = {0};
     if (event_result(L)->error) {
         request_explain(event_result(L), &fault);
     } else if (function->push && !charge(L, result->size, &fault)) {
-        quota_refund(state_isolate(L), result->size); /* it was only to see that there is room */
+        isolate_memory_refund(state_isolate(L), result->size); /* it was only to see that there is room */
         function->push(L, result);
     }
     fs_job_finish(&operation->job);
@@ -138,7 +138,7 @@ static int submit(lua_State *L, const struct fs_function *function, const char *
     }
     error = operation ? fs_queue_submit(queue, &operation->job, fault) : fault_no_memory(fault);
     if (error) {
-        quota_refund(state_isolate(L), size);
+        isolate_memory_refund(state_isolate(L), size);
         free(operation);
     }
     return error;

@@ -51,8 +51,8 @@ static struct disk *disk_of(const struct fs_queue *queue) {
     return queue->isolate->handler.broker->disk;
 }
 
-static struct ledger *ledger_of(const struct fs_queue *queue) {
-    return &queue->isolate->handler.broker->ledger;
+static struct account *account_of(const struct fs_queue *queue) {
+    return &queue->isolate->handler.broker->account;
 }
 
 static struct fs_job *job_at(struct list *link) {
@@ -85,7 +85,7 @@ int fs_job_reserve(struct fs_job *job, uint64_t capacity, struct fault *fault) {
         return fault_set(fault, ISO_E_LIMIT,
                          "the reads under way would pass the isolate's memory (isolate_memory, %zu bytes)",
                          limit);
-    int error = ledger_check(ledger_of(queue), extra, fault);
+    int error = account_check(account_of(queue), extra, fault);
     if (error)
         return error;
     uint8_t *data = realloc(job->result.data, capacity);
@@ -94,13 +94,13 @@ int fs_job_reserve(struct fs_job *job, uint64_t capacity, struct fault *fault) {
     job->result.data = data;
     job->reserved = job->result.capacity = capacity;
     relaxed_add(&queue->reserved, extra);
-    ledger_charge(ledger_of(queue), extra);
+    account_charge(account_of(queue), extra);
     return 0;
 }
 
 static void free_job(struct fs_job *job) {
     relaxed_add(&job->queue->reserved, -job->reserved);
-    ledger_refund(ledger_of(job->queue), job->reserved);
+    account_refund(account_of(job->queue), job->reserved);
     free(job->result.data);
     free(job);
 }
@@ -127,7 +127,7 @@ void fs_queue_abandon(struct fs_queue *queue) {
         free_job(job_at(link));
     /* The isolate has paid for these until now. */
     list_each (link, &queue->jobs)
-        ledger_charge(ledger_of(queue), job_at(link)->size);
+        account_charge(account_of(queue), job_at(link)->size);
     free_if_done(queue);
 }
 
@@ -148,7 +148,7 @@ static void schedule(struct fs_queue *queue) {
         return;
     disk->runners_in_use |= UINT64_C(1) << index;
     disk->runners[index] = (struct runner){{.run = run_jobs}, disk};
-    pool_submit(&queue->isolate->handler.broker->pool, &disk->runners[index].task, LANE_WOKEN);
+    scheduler_submit(&queue->isolate->handler.broker->scheduler, &disk->runners[index].task, RUN_QUEUE_WOKEN);
 }
 
 static void conclude(struct fs_job *job) {
@@ -157,7 +157,7 @@ static void conclude(struct fs_job *job) {
     if (job->unblocks && --job->unblocks->blockers == 0)
         schedule(job->unblocks->queue);
     if (queue->is_abandoned)
-        ledger_refund(ledger_of(queue), job->size);
+        account_refund(account_of(queue), job->size);
     if (queue->is_abandoned || !job->request)
         free_job(job);
     else
@@ -186,7 +186,7 @@ static void run_job(struct disk *disk, struct fs_job *job) {
 static void run_jobs(struct task *task) {
     struct runner *runner = container_of(task, struct runner, task);
     struct disk *disk = runner->disk;
-    pool_expect_block();
+    scheduler_expect_block();
     lock_scope(&disk->lock);
     for (struct list *link; (link = list_pop(&disk->ready));) {
         struct fs_job *job = job_at(container_of(link, struct fs_queue, ready_link)->jobs.next);

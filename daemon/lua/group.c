@@ -53,8 +53,8 @@ int group_new(struct broker *broker, const char *path, const void *source, size_
                          PATH_MAX, path);
     if (source && source_size > SOURCE_SIZE_LIMIT)
         return source_refuse_size(path, fault);
-    if (!ledger_has_room(&broker->ledger, sizeof(struct group) + path_size + source_size))
-        return ledger_refuse(&broker->ledger, fault);
+    if (!account_has_room(&broker->account, sizeof(struct group) + path_size + source_size))
+        return account_refuse(&broker->account, fault);
     struct group *group = malloc(sizeof *group + path_size);
     if (!group)
         return fault_no_memory(fault);
@@ -67,7 +67,7 @@ int group_new(struct broker *broker, const char *path, const void *source, size_
         free(group);
         return fault_no_memory(fault);
     }
-    ledger_charge(&group->broker->ledger, group_cost(group) + group->source.capacity);
+    account_charge(&group->broker->account, group_cost(group) + group->source.capacity);
     *out = group;
     return 0;
 }
@@ -91,7 +91,7 @@ void group_release(struct group *group) {
         cost += sizeof *name + strlen(name->text);
         free(name);
     }
-    ledger_refund(&group->broker->ledger, cost);
+    account_refund(&group->broker->account, cost);
     buffer_deinit(&group->source);
     free(group);
 }
@@ -110,7 +110,7 @@ const char *group_keep_file_name(struct group *group, const char *file) {
         return NULL;
     name->next = group->file_names;
     group->file_names = name;
-    ledger_charge(&group->broker->ledger, sizeof *name + size);
+    account_charge(&group->broker->account, sizeof *name + size);
     return memcpy(name->text, file, size + 1);
 }
 
@@ -129,7 +129,7 @@ int group_load_script(struct group *group, lua_State *L, struct fault *fault) {
     if (!group->has_source)
         return compile_path(L, group->path, fault);
     int result = source_compile_file(L, &group->source, group->path, fault);
-    ledger_refund(&group->broker->ledger, group->source.capacity);
+    account_refund(&group->broker->account, group->source.capacity);
     buffer_deinit(&group->source);
     return result;
 }
@@ -163,7 +163,7 @@ static struct module *publish(struct group *group, struct module *module) {
         module_free(module);
         return earlier;
     }
-    ledger_charge(&group->broker->ledger, module_cost(module));
+    account_charge(&group->broker->account, module_cost(module));
     return module;
 }
 
@@ -189,8 +189,9 @@ static int compile_module(struct group *group, lua_State *L, const char *stem, s
     lua_pop(L, 1);
     if (!module)
         return fault_no_memory(fault);
-    if (module->code.failed || !ledger_has_room(&group->broker->ledger, module_cost(module))) {
-        result = module->code.failed ? fault_no_memory(fault) : ledger_refuse(&group->broker->ledger, fault);
+    if (module->code.failed || !account_has_room(&group->broker->account, module_cost(module))) {
+        result =
+            module->code.failed ? fault_no_memory(fault) : account_refuse(&group->broker->account, fault);
         module_free(module);
         return result;
     }

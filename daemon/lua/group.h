@@ -1,5 +1,5 @@
 /* What the isolates that come from one script share: its folder, and its modules' compiled code.
- * Counted, and safe on any thread. Its memory is in the broker's ledger. */
+ * Counted, and safe on any thread. Its memory is in the broker's account. */
 #pragma once
 
 #include "daemon/actor/broker.h"

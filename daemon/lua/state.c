@@ -91,7 +91,7 @@ static __attribute__((cold)) bool borrow(struct script *script, size_t size, boo
     size_t used = relaxed_load(&isolate->memory) + script->overdraft;
     if (used / 2 + size / 2 > isolate->memory_limit || size > SIZE_MAX / 4) {
         struct fault fault;
-        quota_explain(isolate, SIZE_MAX, &fault);
+        isolate_memory_explain_limit(isolate, SIZE_MAX, &fault);
         refuse(script, size, is_new_block, &fault);
         return false;
     }
@@ -110,7 +110,7 @@ static inline bool is_in_debt(const struct script *script) {
 static inline void refund(struct script *script, size_t size) {
     size_t repaid = size < script->overdraft ? size : script->overdraft;
     script->overdraft -= repaid;
-    quota_refund(script->state.isolate, size - repaid);
+    isolate_memory_refund(script->state.isolate, size - repaid);
 }
 
 static inline bool is_birth_string(const struct script *script, const void *block) {
@@ -119,9 +119,9 @@ static inline bool is_birth_string(const struct script *script, const void *bloc
 
 static inline void *reallocate(void *context, void *block, size_t old_size, size_t size) {
     if (size)
-        return block ? realloc(block, recycler_round(size)) : recycler_take(size);
+        return block ? realloc(block, block_cache_round_size(size)) : block_cache_alloc(size);
     if (block && !is_birth_string(context, block))
-        recycler_give(block, old_size);
+        block_cache_free(block, old_size);
     return NULL;
 }
 
@@ -134,7 +134,7 @@ static __attribute__((noinline)) void *reallocate_with_care(struct script *scrip
         return block;
     }
     size_t growth = size - old_size;
-    if ((is_in_debt(script) || !quota_charge(script->state.isolate, growth)) &&
+    if ((is_in_debt(script) || !isolate_memory_charge(script->state.isolate, growth)) &&
         !borrow(script, growth, !block))
         return NULL;
     void *grown = reallocate(script, block, old_size, size);
@@ -156,12 +156,12 @@ static void *reallocate_within_limit(void *context, void *block, size_t old_size
     if (is_in_debt(script))
         return reallocate_with_care(script, block, old_size, size);
     if (!size) {
-        quota_refund(isolate, old_size);
+        isolate_memory_refund(isolate, old_size);
         return reallocate(script, block, old_size, 0);
     }
-    if (block || !recycler_has(size) || !quota_charge_booked(isolate, size))
+    if (block || !block_cache_has(size) || !isolate_memory_charge_reserved(isolate, size))
         return reallocate_with_care(script, block, old_size, size);
-    return recycler_take(size);
+    return block_cache_alloc(size);
 }
 
 /* A new state starts with some fifty tiny strings, which it keeps for life. Side by side they take a third
@@ -170,7 +170,7 @@ static void *reallocate_at_birth(void *context, void *block, size_t old_size, si
     struct script *script = context;
     size_t used = script->birth_strings_size, room = (size + sizeof(void *) - 1) & -sizeof(void *);
     if (block || old_size != LUA_TSTRING || room > sizeof script->birth_strings - used ||
-        !quota_charge(script->state.isolate, size))
+        !isolate_memory_charge(script->state.isolate, size))
         return reallocate_within_limit(context, block, old_size, size);
     script->birth_strings_size += room;
     return script->birth_strings + used;
@@ -179,9 +179,9 @@ static void *reallocate_at_birth(void *context, void *block, size_t old_size, si
 static bool settle_debt(struct script *script, lua_State *L) {
     if (script->refused)
         return false;
-    if (!quota_charge(script->state.isolate, script->overdraft)) {
+    if (!isolate_memory_charge(script->state.isolate, script->overdraft)) {
         lua_gc(L, LUA_GCCOLLECT);
-        if (script->refused || !quota_charge(script->state.isolate, script->overdraft))
+        if (script->refused || !isolate_memory_charge(script->state.isolate, script->overdraft))
             return false;
     }
     script->overdraft = 0;
@@ -192,7 +192,7 @@ static void explain_debt(struct script *script, struct fault *fault) {
     if (script->refused && script->refusal)
         *fault = script->refusal->fault;
     else if (script->overdraft && !script->refused)
-        quota_explain(script->state.isolate, script->overdraft, fault);
+        isolate_memory_explain_limit(script->state.isolate, script->overdraft, fault);
     else
         (void)fault_no_memory(fault);
 }
@@ -279,13 +279,13 @@ void state_check_interrupt(lua_State *L) {
 }
 
 void state_charge(lua_State *L, size_t size) {
-    if (quota_charge(state_isolate(L), size))
+    if (isolate_memory_charge(state_isolate(L), size))
         return;
     lua_gc(L, LUA_GCCOLLECT);
-    if (quota_charge(state_isolate(L), size))
+    if (isolate_memory_charge(state_isolate(L), size))
         return;
     struct fault fault;
-    quota_explain(state_isolate(L), size, &fault);
+    isolate_memory_explain_limit(state_isolate(L), size, &fault);
     refuse(script_of(L), size, true, &fault);
     state_check_interrupt(L);
     script_leave(L);

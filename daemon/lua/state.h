@@ -52,5 +52,5 @@ static inline void state_checkpoint(lua_State *L) {
 }
 
 /* For memory that the isolate holds outside the Lua heap. Where that would pass its limit even after a full
- * collection, this ends the isolate and does not return. Give it back with quota_refund. */
+ * collection, this ends the isolate and does not return. Give it back with isolate_memory_refund. */
 void state_charge(lua_State *L, size_t size);

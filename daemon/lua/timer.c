@@ -8,7 +8,7 @@
 #include <math.h>
 
 /* Its user value is its function. While active it is in the registry, under its own address. */
-struct timer {
+struct script_timer {
     struct object object;
     struct request *request; /* NULL unless it is active */
     uint64_t start, period;
@@ -29,14 +29,14 @@ uint64_t timer_expect_delay(lua_State *L, int index, const char *function) {
     return nanoseconds > 0 ? (uint64_t)nanoseconds : 0;
 }
 
-static void deactivate(lua_State *L, struct timer *timer) {
+static void deactivate(lua_State *L, struct script_timer *timer) {
     timer->request = NULL;
-    quota_refund(state_isolate(L), sizeof(struct request));
+    isolate_memory_refund(state_isolate(L), sizeof(struct request));
     lua_pushnil(L);
     lua_rawsetp(L, LUA_REGISTRYINDEX, timer);
 }
 
-static void arm(lua_State *L, struct timer *timer) {
+static void arm(lua_State *L, struct script_timer *timer) {
     uint64_t time = timer->period ? timer->start + (uint64_t)(timer->tick + 1) * timer->period : 0;
     struct fault fault;
     if (request_timer(script_handler(L), time, &timer->request, &fault)) {
@@ -54,7 +54,7 @@ static uint64_t expect_arguments(lua_State *L, const char *function) {
 }
 
 static int start(lua_State *L, uint64_t delay, bool is_periodic) {
-    struct timer *timer = object_new(L, &timer_class, sizeof *timer, 1);
+    struct script_timer *timer = object_new(L, &timer_class, sizeof *timer, 1);
     lua_pushvalue(L, 2);
     lua_setiuservalue(L, -2, 1);
     lua_pushvalue(L, -1);
@@ -89,7 +89,7 @@ int timer_periodic(lua_State *L) {
  * once, and belongs behind what the callback has queued. */
 static int finish_callback(lua_State *L, int status, lua_KContext context) {
     (void)status, (void)context;
-    struct timer *timer = lua_touserdata(L, 1);
+    struct script_timer *timer = lua_touserdata(L, 1);
     if (timer->request && !timer->period) {
         request_finish(timer->request);
         arm(L, timer);
@@ -98,7 +98,7 @@ static int finish_callback(lua_State *L, int status, lua_KContext context) {
 }
 
 static int run_callback(lua_State *L) {
-    struct timer *timer = pointer_of(event_result(L)->tag);
+    struct script_timer *timer = pointer_of(event_result(L)->tag);
     lua_rawgetp(L, LUA_REGISTRYINDEX, timer);
     lua_getiuservalue(L, 1, 1);
     lua_pushvalue(L, 1);
@@ -142,7 +142,7 @@ int timer_time(lua_State *L) {
 }
 
 static int cancel(lua_State *L) {
-    struct timer *timer = object_expect(L, 1, &timer_class, "timer:cancel", "self");
+    struct script_timer *timer = object_expect(L, 1, &timer_class, "timer:cancel", "self");
     if (timer->request) {
         request_finish(timer->request);
         deactivate(L, timer);
@@ -151,7 +151,7 @@ static int cancel(lua_State *L) {
 }
 
 static bool push_field(lua_State *L, struct object *object, const char *name) {
-    const struct timer *timer = container_of(object, struct timer, object);
+    const struct script_timer *timer = container_of(object, struct script_timer, object);
     if (strcmp(name, "tick") == 0)
         lua_pushinteger(L, timer->tick);
     else if (strcmp(name, "active") == 0)

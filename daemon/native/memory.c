@@ -15,14 +15,14 @@ static size_t with_header(size_t size) {
 }
 
 static bool charge(isom_self *self, size_t size) {
-    if (quota_charge(self->isolate, size))
+    if (isolate_memory_charge(self->isolate, size))
         return true;
-    quota_explain(self->isolate, size, &running.fault);
+    isolate_memory_explain_limit(self->isolate, size, &running.fault);
     return false;
 }
 
 static void *fail_for_memory(isom_self *self, size_t charged) {
-    quota_refund(self->isolate, charged);
+    isolate_memory_refund(self->isolate, charged);
     (void)fault_no_memory(&running.fault);
     return NULL;
 }
@@ -58,7 +58,7 @@ void *isom_realloc(isom_self *self, void *pointer, size_t size) {
     if (added)
         memset((char *)moved + before, 0, added);
     else
-        quota_refund(self->isolate, before - whole);
+        isolate_memory_refund(self->isolate, before - whole);
     moved->size = whole;
     return moved->bytes;
 }
@@ -67,7 +67,7 @@ void isom_free(isom_self *self, void *pointer) {
     if (!pointer)
         return;
     struct block *block = container_of(pointer, struct block, bytes);
-    quota_refund(self->isolate, block->size);
+    isolate_memory_refund(self->isolate, block->size);
     list_remove(&block->link);
     free(block);
 }

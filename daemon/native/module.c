@@ -28,20 +28,20 @@ typedef Elf32_Phdr elf_segment;
 
 struct module {
     atomic_uint references;
-    struct ledger *ledger;
+    struct account *account;
     int copy;           /* open while the code is loaded, so that no other module gets its name; or -1 */
-    size_t size;        /* of the copy, and charged to the ledger */
+    size_t size;        /* of the copy, and charged to the account */
     char copy_name[48]; /* /proc/PID/fd/N */
     void *library;
     char path[];
 };
 
-struct module *module_new(struct ledger *ledger, const char *path) {
+struct module *module_new(struct account *account, const char *path) {
     size_t path_size = strlen(path) + 1;
     struct module *module = malloc(sizeof *module + path_size);
     if (!module)
         return NULL;
-    *module = (struct module){.references = 1, .ledger = ledger, .copy = -1};
+    *module = (struct module){.references = 1, .account = account, .copy = -1};
     memcpy(module->path, path, path_size);
     return module;
 }
@@ -110,8 +110,8 @@ int module_check(const char *path, uint64_t deadline, struct fault *fault) {
 }
 
 static int copy_from(struct module *module, int file, size_t size, struct fault *fault) {
-    if (!ledger_has_room(module->ledger, size))
-        return ledger_refuse(module->ledger, fault);
+    if (!account_has_room(module->account, size))
+        return account_refuse(module->account, fault);
     char label[64];
     snprintf(label, sizeof label, "%s", path_file_name(module->path));
     if ((module->copy = memfd_create(label, MFD_CLOEXEC)) < 0)
@@ -119,7 +119,7 @@ static int copy_from(struct module *module, int file, size_t size, struct fault 
     ssize_t copied;
     while ((copied = sendfile(module->copy, file, NULL, size - module->size)) > 0) {
         module->size += (size_t)copied;
-        ledger_charge(module->ledger, (size_t)copied);
+        account_charge(module->account, (size_t)copied);
     }
     /* The copy is checked too, since the file may have changed meanwhile. */
     return copied < 0 ? refuse_for_errno(module->path, fault)
@@ -197,6 +197,6 @@ void module_release(struct module *module) {
         return;
     if (module->copy >= 0 && (!module->library || unload(module)))
         close(module->copy);
-    ledger_refund(module->ledger, module->size);
+    account_refund(module->account, module->size);
     free(module);
 }

@@ -5,7 +5,7 @@
 #include "daemon/native/isoport-module.h"
 
 /* Only notes the path. NULL if out of memory. */
-struct module *module_new(struct ledger *ledger, const char *path);
+struct module *module_new(struct account *account, const char *path);
 
 /* Whether the file is a whole library. What only loading would show is left, since that runs its code. */
 int module_check(const char *path, uint64_t deadline, struct fault *fault);

@@ -92,7 +92,7 @@ static int launch(struct handler *parent, const struct program *program, struct 
     if (program->source)
         return fault_set(fault, ISO_E_INVALID,
                          "spawn: a module is loaded from its path, and takes no source");
-    struct module *module = module_new(&parent->broker->ledger, program->path);
+    struct module *module = module_new(&parent->broker->account, program->path);
     return module ? native_spawn(parent, module, NULL, spawn, out, fault) : fault_no_memory(fault);
 }
 
@@ -104,12 +104,12 @@ bool isom_has_ended(isom_self *self) {
 }
 
 bool isom_should_yield(isom_self *self) {
-    return self_handler(self)->set_aside || pool_slice_is_over() || isom_has_ended(self);
+    return self_handler(self)->set_aside || scheduler_slice_is_over() || isom_has_ended(self);
 }
 
 void isom_will_block(isom_self *self) {
     (void)self;
-    pool_expect_block();
+    scheduler_expect_block();
 }
 
 void isom_exit(isom_self *self) {

@@ -41,7 +41,7 @@ void ticket_free(isom_self *self, struct ticket *ticket) {
 int ticket_redeem(isom_self *self, struct ticket *ticket) {
     int error = 0;
     if (ticket->period) {
-        uint64_t now = clock_now(), late = (now - ticket->request->deadline.time) % ticket->period;
+        uint64_t now = clock_now(), late = (now - ticket->request->deadline.key) % ticket->period;
         error =
             request_timer(self_handler(self), now - late + ticket->period, &ticket->request, &running.fault);
     }

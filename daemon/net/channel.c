@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static struct ledger *ledger_of(struct channel *channel) {
-    return channel->wire.owner->ledger;
+static struct account *account_of(struct channel *channel) {
+    return channel->wire.owner->account;
 }
 
 bool channel_init(struct channel *channel, struct network *network, int socket, struct handler *owner) {
@@ -20,20 +20,20 @@ void channel_deinit(struct channel *channel) {
     if (channel->rings.memory) {
         lookout_forget(channel->lookout, &channel->watched);
         ring_pair_unmap(&channel->rings);
-        ledger_refund(ledger_of(channel), ring_pair_size(CHANNEL_RING_SIZE));
+        account_refund(account_of(channel), ring_pair_size(CHANNEL_RING_SIZE));
     }
     wire_deinit(&channel->wire);
 }
 
 int channel_offer_rings(struct channel *channel, struct fault *fault) {
-    struct ledger *ledger = ledger_of(channel);
+    struct account *account = account_of(channel);
     size_t size = ring_pair_size(CHANNEL_RING_SIZE);
     if (channel->rings.memory)
         return fault_set(fault, ISO_E_INVALID, "this connection has its rings already");
     /* Rings only make things faster, so they must not crowd messages out. */
-    if (!ledger_stays_half_empty(ledger, size))
+    if (!account_stays_half_empty(account, size))
         return fault_set(fault, ISO_E_LIMIT, "no rings while %s",
-                         ledger_is_share(ledger)
+                         account_is_quota(account)
                              ? "they would pass half of what the limits user_memory and memory allow"
                              : "the daemon is past half of its limit memory");
     /* Sealed, since a peer that shrank it would have us die of SIGBUS. */
@@ -46,7 +46,7 @@ int channel_offer_rings(struct channel *channel, struct fault *fault) {
             close(memory);
         return ISO_E_LIMIT;
     }
-    ledger_charge(ledger, size);
+    account_charge(account, size);
     channel->wire.enclosure = memory;
     return 0;
 }

@@ -16,12 +16,12 @@ enum {
     IDLE_CAPACITY = 2048, /* what an empty output may keep; thousands of clients may be idle */
     OWED_CALL_COST = 512, /* it keeps the request, even once the caller has stopped paying for that */
     /* What a share is never asked for, so that a client at its limit can go on: a small frame each way, and
-     * the parts of pages that the ledger does not follow. */
+     * the parts of pages that the account does not follow. */
     ALLOWANCE = 16 << 10,
 };
 
 static void book(struct connection *connection, size_t size) {
-    ledger_follow(connection->client.handler.ledger, connection->booked, size);
+    account_update(connection->client.handler.account, connection->booked, size);
     connection->booked = size;
 }
 
@@ -53,7 +53,7 @@ static void end(struct connection *connection) {
     struct handler *handler = &connection->client.handler;
     struct network *network = connection->network;
     if (connection->awaits_hello)
-        alarm_cancel(&handler->broker->alarms, &connection->hello_alarm);
+        timer_cancel(&handler->broker->timers, &connection->hello_timer);
     stall_deinit(&connection->stall);
     flow_deinit(&connection->flow, handler);
     outbound_abandon(connection);
@@ -63,8 +63,8 @@ static void end(struct connection *connection) {
     owed_deinit(&connection->owed);
     buffer_deinit(&connection->input);
     book(connection, 0);
-    ledger_refund(&handler->broker->ledger, sizeof *connection);
-    ledger_refund_share(handler->ledger, connection->allowance);
+    account_refund(&handler->broker->account, sizeof *connection);
+    quota_refund(handler->account, connection->allowance);
     handler_retire(handler);
     atomic_fetch_sub_explicit(&network->connections, 1, memory_order_release); /* for the loop's end */
 }
@@ -96,13 +96,13 @@ static bool run_round(struct connection *connection, bool is_last) {
         end(connection);
         return false;
     }
-    if (ledger_is_share(handler->ledger))
+    if (account_is_quota(handler->account))
         shrink_buffers(connection);
     connection_book(connection);
     if (!output_is_empty(output))
         stall_observe(&connection->stall, output);
     if (inbound == INBOUND_MORE || is_last) {
-        pool_requeue(&handler->broker->pool, &handler->task);
+        scheduler_requeue(&handler->broker->scheduler, &handler->task);
         return false;
     }
     if (!connection->input.size)
@@ -121,8 +121,8 @@ static void run(struct task *task) {
 static void free_connection(struct handler *handler) {
     struct connection *connection = connection_of(handler);
     if (connection->allowance) {
-        ledger_refund_share(handler->ledger, sizeof *connection);
-        ledger_release(handler->ledger);
+        quota_refund(handler->account, sizeof *connection);
+        account_release(handler->account);
     }
     access_forget(&connection->client);
     free(connection);
@@ -130,9 +130,9 @@ static void free_connection(struct handler *handler) {
 
 static const struct handler_type client_type = {.noun = "client", .run = run, .free = free_connection};
 
-static void on_hello_timeout(struct alarm *alarm, uint64_t now) {
+static void on_hello_timeout(struct timer *timer, uint64_t now) {
     (void)now;
-    struct connection *connection = container_of(alarm, struct connection, hello_alarm);
+    struct connection *connection = container_of(timer, struct connection, hello_timer);
     relaxed_store(&connection->hello_is_late, true);
     handler_poke(&connection->client.handler);
 }
@@ -156,14 +156,14 @@ static int read_groups(int socket, struct credentials *credentials, struct fault
 
 /* The struct is charged until it is freed: a post that waits for room keeps it long after the end. */
 static int charge_share(struct connection *connection, size_t group_count, struct fault *fault) {
-    struct ledger *share = connection->client.handler.ledger;
+    struct account *share = connection->client.handler.account;
     size_t allowance = ALLOWANCE + group_count * sizeof(gid_t);
-    if (!ledger_is_share(share))
+    if (!account_is_quota(share))
         return 0;
-    int error = ledger_check(share, sizeof *connection + allowance, fault);
+    int error = account_check(share, sizeof *connection + allowance, fault);
     if (error)
         return error;
-    ledger_charge_share(ledger_retain(share), sizeof *connection + allowance);
+    quota_charge(account_retain(share), sizeof *connection + allowance);
     connection->allowance = allowance;
     return 0;
 }
@@ -171,8 +171,8 @@ static int charge_share(struct connection *connection, size_t group_count, struc
 static int admit(struct connection *connection, int socket, const struct ucred *peer, struct fault *fault) {
     struct handler *handler = &connection->client.handler;
     connection->awaits_hello = true;
-    connection->hello_alarm.ring = on_hello_timeout;
-    alarm_set(&handler->broker->alarms, &connection->hello_alarm, clock_now() + HELLO_SECONDS * SECOND);
+    connection->hello_timer.on_expiry = on_hello_timeout;
+    timer_arm(&handler->broker->timers, &connection->hello_timer, clock_now() + HELLO_SECONDS * SECOND);
     if (!channel_init(&connection->channel, connection->network, socket, handler))
         return fault_no_memory(fault);
     struct credentials credentials = {.uid = peer->uid, .gid = peer->gid};
@@ -190,14 +190,14 @@ void connection_start(struct network *network, int socket) {
     struct connection *connection = calloc(1, sizeof *connection);
     struct ucred peer;
     if (!connection || getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer})) {
-        log_bounded(&broker->refusal_log, "dropped a new connection: %m");
+        log_rate_limited(&broker->refusal_log, "dropped a new connection: %m");
         free(connection);
         close(socket);
         return;
     }
     struct handler *handler = &connection->client.handler;
     handler_init(handler, broker, &client_type, peer.uid, (uint32_t)peer.pid);
-    ledger_charge(&broker->ledger, sizeof *connection);
+    account_charge(&broker->account, sizeof *connection);
     relaxed_add(&network->connections, 1);
     relaxed_store(&connection->client.transport, "socket");
     connection->network = network;
@@ -206,7 +206,7 @@ void connection_start(struct network *network, int socket) {
     struct fault fault;
     if (admit(connection, socket, &peer, &fault))
         result_fatal(connection, &fault);
-    pool_submit(&broker->pool, &handler->task, LANE_WOKEN);
+    scheduler_submit(&broker->scheduler, &handler->task, RUN_QUEUE_WOKEN);
 }
 
 void connection_dismiss(struct connection *connection) {

@@ -13,7 +13,7 @@ struct connection {
     struct client client;
     struct network *network;
     struct channel channel;
-    struct alarm hello_alarm; /* ends the connection if no hello comes in time */
+    struct timer hello_timer; /* ends the connection if no hello comes in time */
     bool awaits_hello;
 
     struct buffer input;
@@ -31,7 +31,7 @@ struct connection {
     size_t unread_answers; /* bytes that its own frames have put in the output... */
     uint64_t answers_end;  /* ...until this much is written */
 
-    size_t booked;    /* in the ledger */
+    size_t booked;    /* in the account */
     size_t allowance; /* in its share, from the start */
     bool is_leaving;  /* the peer has hung up: what it sent is read whatever the flow control says */
     bool is_over;     /* nothing more is read */
@@ -42,7 +42,7 @@ static inline struct connection *connection_of(struct handler *handler) {
     return container_of(handler, struct connection, client.handler);
 }
 
-/* Brings the ledger up to date with its buffers. */
+/* Brings the account up to date with its buffers. */
 void connection_book(struct connection *connection);
 
 /* On the loop. Takes the socket; the connection frees itself when it ends. */

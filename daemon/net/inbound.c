@@ -14,9 +14,9 @@ enum { MOST_GROWTH = 32 };
 
 /* Deliveries do not count here, or a client that is busy writing a reply could be stopped for good. */
 static bool has_answers_past_share(struct connection *connection) {
-    struct ledger *ledger = connection->client.handler.ledger;
+    struct account *account = connection->client.handler.account;
     return connection->output.written < connection->answers_end &&
-           connection->unread_answers >= SMALL_BATCH && !ledger_has_room(ledger, SMALL_BATCH);
+           connection->unread_answers >= SMALL_BATCH && !account_has_room(account, SMALL_BATCH);
 }
 
 static bool has_too_much_unread(struct connection *connection) {
@@ -104,11 +104,11 @@ static int check_room_for_rest(struct connection *connection, size_t size, struc
                          "a frame of %zu bytes is past the limit message_size (%" PRIu64 " bytes)",
                          size - FRAME_PREFIX_SIZE, limit);
     connection_book(connection);
-    if (ledger_is_share(handler->ledger) &&
+    if (account_is_quota(handler->account) &&
         dispatch_is_owed_answer(connection, body_of_next(connection, unhandled(connection))) &&
-        ledger_can_overdraw(handler->ledger, rest, limit + FRAME_ENVELOPE_LIMIT))
+        quota_can_overdraw(handler->account, rest, limit + FRAME_ENVELOPE_LIMIT))
         return 0;
-    return ledger_check(handler->ledger, rest, fault);
+    return account_check(handler->account, rest, fault);
 }
 
 /* With the head of a large frame in hand: charges the share for all of it, or refuses it unread. */
@@ -125,9 +125,9 @@ static void reserve_or_refuse(struct connection *connection, size_t size) {
 
 /* Without a share nothing is reserved, but frames that are never finished must not pass the limit memory. */
 static bool must_reserve(struct connection *connection, size_t size) {
-    struct ledger *ledger = connection->client.handler.ledger;
+    struct account *account = connection->client.handler.account;
     return !connection->reserved && unhandled(connection) >= SMALL_BATCH &&
-           (ledger_is_share(ledger) || !ledger_has_room(ledger, size - unhandled(connection)));
+           (account_is_quota(account) || !account_has_room(account, size - unhandled(connection)));
 }
 
 static size_t pass_over_unwanted(struct connection *connection) {
@@ -148,7 +148,7 @@ static size_t handle_next(struct connection *connection, size_t size) {
 }
 
 static enum inbound serve_batch(struct connection *connection, size_t batch) {
-    bool has_share = ledger_is_share(connection->client.handler.ledger);
+    bool has_share = account_is_quota(connection->client.handler.account);
     for (size_t work = 0; work < batch;) {
         size_t size = connection->unwanted ? 1 : next_frame_size(connection);
         if (!size)
@@ -170,7 +170,7 @@ static enum inbound serve_batch(struct connection *connection, size_t batch) {
 static enum inbound serve_within_share(struct connection *connection) {
     struct output *output = &connection->output;
     uint64_t before = output_end(output);
-    bool has_plenty = ledger_can_spare(connection->client.handler.ledger, 3 * (size_t)INPUT_BATCH);
+    bool has_plenty = account_can_spare(connection->client.handler.account, 3 * (size_t)INPUT_BATCH);
     enum inbound inbound = serve_batch(connection, has_plenty ? INPUT_BATCH : SMALL_BATCH);
     if (output->written >= connection->answers_end)
         connection->unread_answers = 0;
@@ -184,6 +184,6 @@ static enum inbound serve_within_share(struct connection *connection) {
 enum inbound inbound_serve(struct connection *connection) {
     if (connection->is_over || is_held_back(connection))
         return INBOUND_STOPPED;
-    return ledger_is_share(connection->client.handler.ledger) ? serve_within_share(connection)
-                                                              : serve_batch(connection, INPUT_BATCH);
+    return account_is_quota(connection->client.handler.account) ? serve_within_share(connection)
+                                                                : serve_batch(connection, INPUT_BATCH);
 }

@@ -12,17 +12,17 @@ enum { ACCEPT_BATCH = 32, RETRY_MILLISECONDS = 50 };
 /* Those who are knocking stay in the socket's backlog meanwhile. */
 static void pause_accepting(struct listener *listener) {
     if (!listener->is_starved)
-        log_bounded(&listener->network->service->broker->refusal_log,
-                    "new clients must wait, for lack of descriptors or memory: %m");
+        log_rate_limited(&listener->network->service->broker->refusal_log,
+                         "new clients must wait, for lack of descriptors or memory: %m");
     listener->is_starved = true;
     event_del(listener->acceptable);
-    alarm_set(&listener->network->service->broker->alarms, &listener->retry,
+    timer_arm(&listener->network->service->broker->timers, &listener->retry,
               clock_now() + RETRY_MILLISECONDS * MILLISECOND);
 }
 
-static void on_retry(struct alarm *alarm, uint64_t now) {
+static void on_retry(struct timer *timer, uint64_t now) {
     (void)now;
-    struct listener *listener = container_of(alarm, struct listener, retry);
+    struct listener *listener = container_of(timer, struct listener, retry);
     if (event_add(listener->acceptable, NULL))
         pause_accepting(listener);
 }
@@ -78,9 +78,9 @@ static void close_pid_socket(struct listener *listener) {
 }
 
 /* Runs on the loop after a reload. It moves from a socket whose file was deleted to the new one. */
-static void on_catch_up(struct alarm *alarm, uint64_t now) {
+static void on_catch_up(struct timer *timer, uint64_t now) {
     (void)now;
-    struct listener *listener = container_of(alarm, struct listener, catch_up);
+    struct listener *listener = container_of(timer, struct listener, catch_up);
     open_pid_socket(listener); /* another daemon may have had its name until now */
     if (listener->file.is_inherited)
         return;
@@ -107,14 +107,14 @@ void listener_restore(struct listener *listener) {
     if (former < 0) /* the daemon is stopping */
         return;
     if (socket_file_restore(file, &fault))
-        log_line("%s or its lock file was deleted, and cannot be made again: %s", file->address.sun_path,
-                 fault.text);
+        log_error("%s or its lock file was deleted, and cannot be made again: %s", file->address.sun_path,
+                  fault.text);
     if (file->socket != former) {
         log_notice("made the socket file %s again, since it had been deleted", file->address.sun_path);
         if (former != listener->accepting)
             close(former);
     }
-    alarm_set(&listener->network->service->broker->alarms, &listener->catch_up, clock_now());
+    timer_arm(&listener->network->service->broker->timers, &listener->catch_up, clock_now());
 }
 
 void listener_accept_the_last(struct listener *listener) {
@@ -125,7 +125,8 @@ void listener_accept_the_last(struct listener *listener) {
 }
 
 int listener_open(struct listener *listener, struct network *network, struct fault *fault) {
-    *listener = (struct listener){.network = network, .retry.ring = on_retry, .catch_up.ring = on_catch_up};
+    *listener =
+        (struct listener){.network = network, .retry.on_expiry = on_retry, .catch_up.on_expiry = on_catch_up};
     int inherited, error = systemd_take_socket(&inherited, fault);
     if (!error)
         error = inherited >= 0 ? socket_file_inherit(&listener->file, inherited, fault)
@@ -143,7 +144,7 @@ int listener_open(struct listener *listener, struct network *network, struct fau
 }
 
 void listener_close(struct listener *listener) {
-    struct alarms *alarms = &listener->network->service->broker->alarms;
+    struct timer_queue *timers = &listener->network->service->broker->timers;
     if (listener->acceptable)
         event_free(listener->acceptable);
     close_pid_socket(listener);
@@ -152,6 +153,6 @@ void listener_close(struct listener *listener) {
         close(listener->accepting);
     socket_file_close(&listener->file);
     lock_release(&listener->lock);
-    alarm_cancel(alarms, &listener->retry);
-    alarm_cancel(alarms, &listener->catch_up);
+    timer_cancel(timers, &listener->retry);
+    timer_cancel(timers, &listener->catch_up);
 }

@@ -10,11 +10,11 @@ struct listener {
     struct lock lock; /* guards `file`, and changes to `accepting` */
     struct socket_file file;
     int accepting; /* the socket that the loop watches, which lags behind `file.socket` at a restore */
-    struct alarm catch_up; /* tells the loop to switch to `file.socket` */
+    struct timer catch_up; /* tells the loop to switch to `file.socket` */
 
     struct event *acceptable;
     struct event *pid_asked; /* watches the pid socket; NULL while another process has that socket's name */
-    struct alarm retry;      /* ends a pause in accepting */
+    struct timer retry;      /* ends a pause in accepting */
     uint64_t accepted_at;    /* when the last client was accepted, or 0 */
     bool is_starved;         /* the last accept failed for lack of something, which the log has been told */
 };

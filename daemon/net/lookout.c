@@ -49,12 +49,12 @@ static enum sight look(struct lookout *lookout, uint64_t began, bool may_go_on) 
 static void keep_watch(struct task *task) {
     struct lookout *lookout = container_of(task, struct lookout, task);
     uint64_t began = clock_now();
-    for (enum sight sight; (sight = look(lookout, began, pool_can_spare_worker())) != SIGHT_END;) {
+    for (enum sight sight; (sight = look(lookout, began, scheduler_can_spare_worker())) != SIGHT_END;) {
         if (sight == SIGHT_NOTHING) {
             sched_yield(); /* the client may need this very processor */
             continue;
         }
-        pool_run_woken();
+        scheduler_run_next();
         began = clock_now();
     }
 }
@@ -68,16 +68,16 @@ static void on_tick(void *context) {
         hand_all_back(lookout);
 }
 
-void lookout_init(struct lookout *lookout, struct pool *pool) {
-    *lookout = (struct lookout){.task.run = keep_watch, .pool = pool};
+void lookout_init(struct lookout *lookout, struct scheduler *scheduler) {
+    *lookout = (struct lookout){.task.run = keep_watch, .scheduler = scheduler};
     lock_init(&lookout->lock);
     list_init(&lookout->watched);
-    pool->on_tick = on_tick;
-    pool->tick_context = lookout;
+    scheduler->on_tick = on_tick;
+    scheduler->tick_context = lookout;
 }
 
 bool lookout_deinit(struct lookout *lookout) {
-    lookout->pool->on_tick = NULL;
+    lookout->scheduler->on_tick = NULL;
     lock_scope(&lookout->lock);
     return !lookout->is_posted;
 }
@@ -91,7 +91,7 @@ bool lookout_watch(struct lookout *lookout, struct watched_ring *watched, const 
         (lookout->is_posted && lookout->is_away))
         return false;
     if (!lookout->is_posted) {
-        if (!pool_offer(lookout->pool, &lookout->task))
+        if (!scheduler_submit_if_idle(lookout->scheduler, &lookout->task))
             return false;
         lookout->is_posted = lookout->has_looked = true;
         lookout->is_away = false;

@@ -18,7 +18,7 @@ struct lookout {
     bool has_looked, is_away; /* since the last tick; for a whole tick */
     struct spin_budget spin_budget;
     struct task task;
-    struct pool *pool;
+    struct scheduler *scheduler;
 };
 
 struct watched_ring {
@@ -28,7 +28,7 @@ struct watched_ring {
     uint64_t since;
 };
 
-void lookout_init(struct lookout *lookout, struct pool *pool);
+void lookout_init(struct lookout *lookout, struct scheduler *scheduler);
 
 /* With no ring watched. False if its task has yet to end. */
 bool lookout_deinit(struct lookout *lookout);

@@ -144,8 +144,8 @@ void outbound_flush(struct connection *connection) {
     struct handler *handler = &connection->client.handler;
     struct output *output = &connection->output;
     if (output->bytes.failed)
-        log_bounded(&handler->broker->refusal_log, "disconnected %s: limit: out of memory for its output",
-                    handler_title(handler).text);
+        log_rate_limited(&handler->broker->refusal_log,
+                         "disconnected %s: limit: out of memory for its output", handler_title(handler).text);
     output_flush(output, &connection->channel);
     if (channel_owes_switch(&connection->channel) && output_is_empty(output))
         channel_switch_output(&connection->channel);

@@ -62,6 +62,6 @@ void result_fatal(struct connection *connection, const struct fault *fault) {
     result_failure(&connection->output.bytes, 0,
                    &(struct failure){.code = fault->code, .text = fault->text, .is_fatal = true}, 0);
     if (fault->code != ISO_E_DISCONNECTED)
-        log_bounded(&handler->broker->refusal_log, "disconnected %s: %s: %s", handler_title(handler).text,
-                    error_name(fault->code), fault->text);
+        log_rate_limited(&handler->broker->refusal_log, "disconnected %s: %s: %s",
+                         handler_title(handler).text, error_name(fault->code), fault->text);
 }

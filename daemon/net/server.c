@@ -30,19 +30,19 @@ struct server {
     struct broker *broker;
     struct network network;
     struct event *watches[WATCH_COUNT];
-    struct alarm watchdog, stop_poll;
+    struct timer watchdog, stop_poll;
     uint64_t watchdog_interval;
     unsigned stop_signals;
 };
 
 static void on_alarm(evutil_socket_t unused, short what, void *server) {
     (void)unused, (void)what;
-    alarms_ring_due(&((struct server *)server)->broker->alarms);
+    timer_queue_run_due(&((struct server *)server)->broker->timers);
 }
 
 static void on_errands(evutil_socket_t unused, short what, void *server) {
     (void)unused, (void)what;
-    pool_collect_errands(&((struct server *)server)->broker->pool);
+    scheduler_collect_inline_tasks(&((struct server *)server)->broker->scheduler);
 }
 
 static void on_sockets(evutil_socket_t unused, short what, void *server) {
@@ -65,16 +65,16 @@ static void on_reload_signal(evutil_socket_t unused, short what, void *argument)
     systemd_tell(SYSTEMD_READY);
 }
 
-static void on_watchdog(struct alarm *alarm, uint64_t now) {
-    struct server *server = container_of(alarm, struct server, watchdog);
+static void on_watchdog(struct timer *timer, uint64_t now) {
+    struct server *server = container_of(timer, struct server, watchdog);
     systemd_tell(SYSTEMD_ALIVE);
-    alarm_set(&server->broker->alarms, alarm, now + server->watchdog_interval);
+    timer_arm(&server->broker->timers, timer, now + server->watchdog_interval);
 }
 
 /* Its only purpose is to end the loop's wait. */
-static void on_stop_poll(struct alarm *alarm, uint64_t now) {
-    struct server *server = container_of(alarm, struct server, stop_poll);
-    alarm_set(&server->broker->alarms, alarm, now + STOP_POLL_INTERVAL);
+static void on_stop_poll(struct timer *timer, uint64_t now) {
+    struct server *server = container_of(timer, struct server, stop_poll);
+    timer_arm(&server->broker->timers, timer, now + STOP_POLL_INTERVAL);
 }
 
 static bool open_loop(struct server *server) {
@@ -90,8 +90,8 @@ static bool open_loop(struct server *server) {
         int source;
         short what;
         event_callback_fn callback;
-    } rows[WATCH_COUNT] = {{server->broker->alarms.descriptor, EV_READ, on_alarm},
-                           {server->broker->pool.errand_descriptor, EV_READ, on_errands},
+    } rows[WATCH_COUNT] = {{server->broker->timers.descriptor, EV_READ, on_alarm},
+                           {server->broker->scheduler.inline_task_descriptor, EV_READ, on_errands},
                            {sockets_descriptor(server->broker), EV_READ, on_sockets},
                            {SIGTERM, EV_SIGNAL, on_stop_signal},
                            {SIGINT, EV_SIGNAL, on_stop_signal},
@@ -107,8 +107,8 @@ static bool open_loop(struct server *server) {
 }
 
 static void close_loop(struct server *server) {
-    alarm_cancel(&server->broker->alarms, &server->watchdog);
-    alarm_cancel(&server->broker->alarms, &server->stop_poll);
+    timer_cancel(&server->broker->timers, &server->watchdog);
+    timer_cancel(&server->broker->timers, &server->stop_poll);
     signals_ignore_stop(); /* libevent is about to put the former handlers back */
     for (size_t index = 0; index < WATCH_COUNT && server->watches[index]; index++)
         event_free(server->watches[index]);
@@ -120,9 +120,9 @@ static void close_loop(struct server *server) {
 /* Callbacks only note what is ready. The connections run afterwards, so that what several of them post to
  * one client goes out in one write. */
 static void turn_loop(struct server *server) {
-    pool_enter_loop();
+    scheduler_enter_loop();
     event_base_loop(server->network.base, EVLOOP_ONCE);
-    pool_leave_loop(&server->broker->pool);
+    scheduler_leave_loop(&server->broker->scheduler);
 }
 
 /* Turns the loop once, unless the step's time is up or a second signal has come. */
@@ -130,7 +130,7 @@ static bool wait_for_step(struct server *server, uint64_t deadline) {
     if (server->stop_signals > 1 || clock_now() >= deadline)
         return false;
     turn_loop(server);
-    pool_enter_loop();
+    scheduler_enter_loop();
     return true;
 }
 
@@ -147,7 +147,7 @@ static void stop(struct server *server, const struct listener *listener) {
     struct drain drain;
     uint64_t began = clock_now();
     /* Handlers end on other threads, which tell the loop nothing. */
-    alarm_set(&server->broker->alarms, &server->stop_poll, began + STOP_POLL_INTERVAL);
+    timer_arm(&server->broker->timers, &server->stop_poll, began + STOP_POLL_INTERVAL);
     wait_for_new_clients(server, listener);
     drain_begin(&drain, server->broker);
     while (!drain_has_read_clients(&drain) && wait_for_step(server, began + READING_ENDS)) {
@@ -173,17 +173,17 @@ static void stop(struct server *server, const struct listener *listener) {
 }
 
 static void serve(struct server *server, struct listener *listener) {
-    lookout_init(&server->network.lookout, &server->broker->pool);
+    lookout_init(&server->network.lookout, &server->broker->scheduler);
     supervisor_begin(server->network.service->supervisor);
     server->watchdog_interval = MIN(systemd_watchdog_microseconds(), LONGEST_WATCHDOG_MICROSECONDS) * 1000;
     if (server->watchdog_interval)
-        alarm_set(&server->broker->alarms, &server->watchdog, clock_now() + server->watchdog_interval);
+        timer_arm(&server->broker->timers, &server->watchdog, clock_now() + server->watchdog_interval);
     systemd_tell(SYSTEMD_READY);
     signals_allow_reload();
     while (!server->stop_signals)
         turn_loop(server);
     systemd_tell(SYSTEMD_STOPPING);
-    pool_enter_loop();
+    scheduler_enter_loop();
     listener_accept_the_last(listener);
     listener_close(listener);
     stop(server, listener);
@@ -194,8 +194,8 @@ int server_run(struct service *service, struct fault *fault) {
     static struct listener listener; /* likewise, for the service's socket_path */
     server = (struct server){.broker = service->broker,
                              .network.service = service,
-                             .watchdog.ring = on_watchdog,
-                             .stop_poll.ring = on_stop_poll};
+                             .watchdog.on_expiry = on_watchdog,
+                             .stop_poll.on_expiry = on_stop_poll};
     int error = open_loop(&server) ? listener_open(&listener, &server.network, fault)
                                    : fault_set(fault, ISO_E_LIMIT, "cannot set up the event loop: %m");
     if (!error) {

@@ -1,4 +1,4 @@
-/* The daemon's one event loop: it watches the sockets, rings core's alarms and takes the signals. */
+/* The daemon's one event loop: it watches the sockets, rings core's timers and takes the signals. */
 #pragma once
 
 #include "daemon/service/service.h"

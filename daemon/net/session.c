@@ -22,7 +22,7 @@ static int hello(struct invocation *invocation) {
                          PROTOCOL_VERSION, params->version.uint);
     if (param_is_given(&params->name))
         client_set_name(&connection->client, (const char *)params->name.bytes, params->name.size);
-    alarm_cancel(&invocation->caller->broker->alarms, &connection->hello_alarm);
+    timer_cancel(&invocation->caller->broker->timers, &connection->hello_timer);
     connection->awaits_hello = false;
 
     const struct limits *limits = &invocation->caller->broker->limits;

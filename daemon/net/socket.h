@@ -13,7 +13,7 @@ struct sockets {
     struct broker *broker;
     int epoll;
     atomic_uint descriptor_count;
-    struct log_gate accept_log;
+    struct log_limiter accept_log;
 
     struct lock table_lock;
     struct table by_descriptor;
@@ -21,7 +21,7 @@ struct sockets {
     struct lock lock;
     struct list lingering; /* closed, and still sending or being sent to */
     struct list orphans;   /* bound sockets that a reload's successor has not asked for yet */
-    struct alarm sweep;
+    struct timer sweep;
     bool is_stopped;
 };
 
@@ -167,4 +167,4 @@ void socket_linger(struct socket *socket, bool is_abrupt);
 void socket_see_out(struct socket *socket, bool is_last_chance);
 
 void sockets_sweep_soon(struct sockets *sockets);
-void sockets_sweep(struct alarm *alarm, uint64_t now);
+void sockets_sweep(struct timer *timer, uint64_t now);

@@ -13,9 +13,9 @@
 
 /* A client that a socket's mode keeps out gets its error from the kernel, which cannot say what to change. */
 static void explain_private_socket(const char *path, mode_t mode) {
-    static struct log_gate gate;
-    if (sandbox_state_folder() && !(mode & (S_IWGRP | S_IWOTH)) && log_gate_admits(&gate, 10, 1))
-        log_admitted(
+    static struct log_limiter gate;
+    if (sandbox_state_folder() && !(mode & (S_IWGRP | S_IWOTH)) && log_limiter_allows(&gate, 10, 1))
+        log_allowed(
             &gate, LOG_AS_NOTICE,
             "only root and the daemon's user can connect to %s; if others need to, " PUBLIC_SOCKET_ADVICE,
             path);
@@ -118,8 +118,8 @@ int socket_bind(struct isolate *isolate, enum socket_kind kind, struct endpoint 
 
 /* Those who are knocking stay in the backlog meanwhile. No event will say that there is room again. */
 static int pause_accepting(struct socket *listener, struct socket_outcome *outcome) {
-    log_bounded(&listener->sockets->accept_log, "new connections to %s must wait: %m",
-                listener->binding->wanted.text);
+    log_rate_limited(&listener->sockets->accept_log, "new connections to %s must wait: %m",
+                     listener->binding->wanted.text);
     outcome->retry_at = clock_now() + RETRY_ACCEPT;
     return SOCKET_WAITS;
 }

@@ -30,13 +30,13 @@ void socket_release(struct socket *socket) {
 }
 
 static void set_weight(struct socket *socket, size_t weight) {
-    struct ledger *ledger = &socket->sockets->broker->ledger;
+    struct account *account = &socket->sockets->broker->account;
     if (socket->holder)
         relaxed_add(&socket->holder->weight, weight - socket->weight);
     else if (weight > socket->weight)
-        ledger_charge(ledger, weight - socket->weight);
+        account_charge(account, weight - socket->weight);
     else if (weight < socket->weight)
-        ledger_refund(ledger, socket->weight - weight);
+        account_refund(account, socket->weight - weight);
     socket->weight = weight;
 }
 

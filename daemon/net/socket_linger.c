@@ -81,7 +81,7 @@ void socket_linger(struct socket *socket, bool is_abrupt) {
     socket->closed_at = clock_now();
     list_move(&socket->sockets->lingering, &socket->link);
     /* No isolate pays for it any more, and peers that do not read must not use up the daemon's memory. */
-    bool is_too_dear = socket->output.size && !ledger_stays_half_empty(&socket->sockets->broker->ledger, 0);
+    bool is_too_dear = socket->output.size && !account_stays_half_empty(&socket->sockets->broker->account, 0);
     advance(socket, is_abrupt, socket->sockets->is_stopped || is_too_dear);
 }
 
@@ -90,7 +90,7 @@ void socket_see_out(struct socket *socket, bool is_last_chance) {
 }
 
 void sockets_sweep_soon(struct sockets *sockets) {
-    alarm_set(&sockets->broker->alarms, &sockets->sweep, clock_now() + SWEEP_INTERVAL);
+    timer_arm(&sockets->broker->timers, &sockets->sweep, clock_now() + SWEEP_INTERVAL);
 }
 
 static void sweep(struct sockets *sockets, uint64_t now) {
@@ -105,8 +105,8 @@ static void sweep(struct sockets *sockets, uint64_t now) {
         socket_see_out(container_of(link, struct socket, link), sockets->is_stopped);
 }
 
-void sockets_sweep(struct alarm *alarm, uint64_t now) {
-    struct sockets *sockets = container_of(alarm, struct sockets, sweep);
+void sockets_sweep(struct timer *timer, uint64_t now) {
+    struct sockets *sockets = container_of(timer, struct sockets, sweep);
     lock_scope(&sockets->lock);
     sweep(sockets, now);
 }
@@ -131,5 +131,5 @@ void sockets_stop(struct broker *broker) {
     sockets->is_stopped = true;
     sweep(sockets, clock_now());
     lock_release(&sockets->lock);
-    alarm_cancel(&broker->alarms, &sockets->sweep);
+    timer_cancel(&broker->timers, &sockets->sweep);
 }

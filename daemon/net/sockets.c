@@ -33,7 +33,7 @@ int sockets_start(struct broker *broker, struct fault *fault) {
                                            .close_all = socket_close_all},
                                 .broker = broker,
                                 .epoll = epoll_create1(EPOLL_CLOEXEC),
-                                .sweep.ring = sockets_sweep};
+                                .sweep.on_expiry = sockets_sweep};
     list_init(&sockets->lingering);
     list_init(&sockets->orphans);
     broker->socket_driver = &sockets->driver;

@@ -6,20 +6,20 @@
 
 #define STALL_TIME SECOND
 
-static void ring(struct alarm *alarm, uint64_t now) {
+static void ring(struct timer *timer, uint64_t now) {
     (void)now;
-    struct stall *stall = container_of(alarm, struct stall, alarm);
+    struct stall *stall = container_of(timer, struct stall, timer);
     relaxed_store(&stall->has_rung, true);
     handler_poke(stall->client);
 }
 
 void stall_init(struct stall *stall, struct handler *client) {
-    *stall = (struct stall){.alarm.ring = ring, .client = client};
+    *stall = (struct stall){.timer.on_expiry = ring, .client = client};
 }
 
 void stall_deinit(struct stall *stall) {
     if (stall->is_set)
-        alarm_cancel(&stall->client->broker->alarms, &stall->alarm);
+        timer_cancel(&stall->client->broker->timers, &stall->timer);
 }
 
 static bool log_if_half_full(struct handler *client) {
@@ -29,10 +29,10 @@ static bool log_if_half_full(struct handler *client) {
     lock_release(&client->lock);
     if (queued < broker->limits.mailbox_size / 2)
         return false;
-    log_bounded(&broker->error_log,
-                "%s of uid %" PRIu32 " has stopped reading, with %zu bytes queued for it"
-                " (limit mailbox_size, %" PRIu64 " bytes)",
-                handler_title(client).text, client->identity.uid, queued, broker->limits.mailbox_size);
+    log_rate_limited(&broker->error_log,
+                     "%s of uid %" PRIu32 " has stopped reading, with %zu bytes queued for it"
+                     " (limit mailbox_size, %" PRIu64 " bytes)",
+                     handler_title(client).text, client->identity.uid, queued, broker->limits.mailbox_size);
     return true;
 }
 
@@ -49,5 +49,5 @@ void stall_observe(struct stall *stall, const struct output *output) {
     relaxed_store(&stall->has_rung, false);
     stall->is_set = true;
     stall->written = output->written;
-    alarm_set(&stall->client->broker->alarms, &stall->alarm, clock_now() + STALL_TIME);
+    timer_arm(&stall->client->broker->timers, &stall->timer, clock_now() + STALL_TIME);
 }

@@ -5,9 +5,9 @@
 #include "daemon/net/output.h"
 
 struct stall {
-    struct alarm alarm;
+    struct timer timer;
     struct handler *client;
-    uint64_t written; /* by the output, when the alarm was set */
+    uint64_t written; /* by the output, when the timer was set */
     bool is_set, is_logged;
     atomic_bool has_rung; /* raised by the loop, before a poke */
 };

@@ -1,5 +1,5 @@
-/* The pool's tick, which runs on the loop while any worker is busy. Workers read no clock and arm no timer:
- * the tick compares what it sees with what it saw last time. */
+/* The scheduler's tick, which runs on the loop while any worker is busy. Workers read no clock and arm no
+ * timer: the tick compares what it sees with what it saw last time. */
 #include "daemon/sched/worker.h"
 
 #define SHARED_SLICE (4 * MILLISECOND) /* while only other busy isolates wait */
@@ -12,50 +12,50 @@ struct stuck_task {
     uint64_t id, duration;
 };
 
-void pool_start_ticking(struct pool *pool) {
-    if (pool->ticking)
+void scheduler_start_ticking(struct scheduler *scheduler) {
+    if (scheduler->ticking)
         return;
-    pool->ticking = true;
-    alarm_set(pool->alarms, &pool->tick, clock_now() + TICK_INTERVAL);
+    scheduler->ticking = true;
+    timer_arm(scheduler->timers, &scheduler->tick, clock_now() + TICK_INTERVAL);
 }
 
 /* Acquire: pairs with the worker's release of the same slots. */
-static void take_over(struct pool *pool, struct worker *worker) {
+static void take_over(struct scheduler *scheduler, struct worker *worker) {
     struct task *next = atomic_exchange_explicit(&worker->next, NULL, memory_order_acquire);
     if (next)
-        pool_enqueue(pool, next);
-    pool_adopt_errands(atomic_exchange_explicit(&worker->errands, NULL, memory_order_acquire));
+        scheduler_enqueue(scheduler, next);
+    scheduler_adopt_inline_tasks(atomic_exchange_explicit(&worker->inline_tasks, NULL, memory_order_acquire));
 }
 
-static void watch_turn(struct pool *pool, struct worker *worker) {
+static void watch_turn(struct scheduler *scheduler, struct worker *worker) {
     uint64_t turns = relaxed_load(&worker->turns);
     if (worker->slice_began && turns == worker->seen_turns) {
         relaxed_store(&worker->turn_is_long, true);
-        take_over(pool, worker);
+        take_over(scheduler, worker);
     }
     worker->seen_turns = turns;
 }
 
-static bool slice_should_end(const struct pool *pool, uint64_t age) {
-    if (pool->queued <= pool->waking)
-        return age >= pool->longest_slice;
-    return pool->lanes[LANE_WOKEN].first || pool->lanes[LANE_NEW].first || age >= SHARED_SLICE ||
-           age >= pool->longest_slice;
+static bool slice_should_end(const struct scheduler *scheduler, uint64_t age) {
+    if (scheduler->queued <= scheduler->waking)
+        return age >= scheduler->longest_slice;
+    return scheduler->lanes[RUN_QUEUE_WOKEN].first || scheduler->lanes[RUN_QUEUE_NEW].first ||
+           age >= SHARED_SLICE || age >= scheduler->longest_slice;
 }
 
-static void watch_slice(struct pool *pool, struct worker *worker, uint64_t now) {
+static void watch_slice(struct scheduler *scheduler, struct worker *worker, uint64_t now) {
     if (!worker->slice_began) {
         worker->slice_began = now;
         return;
     }
     if (!worker->over_since) {
-        if (!slice_should_end(pool, now - worker->slice_began))
+        if (!slice_should_end(scheduler, now - worker->slice_began))
             return;
         worker->over_since = now;
         relaxed_store(&worker->slice_is_over, true);
     }
     if (worker->is_interruptible) {
-        pthread_kill(worker->thread, POOL_SIGNAL);
+        pthread_kill(worker->thread, PREEMPT_SIGNAL);
         worker->was_signalled = true;
     }
     if (now - worker->over_since >= STUCK_AFTER)
@@ -72,52 +72,52 @@ static bool needs_next_tick(struct worker *worker) {
     return worker->ticks_blocked < TICKS_TO_MISS_A_WORKER;
 }
 
-void pool_tick(struct alarm *alarm, uint64_t now) {
-    struct pool *pool = container_of(alarm, struct pool, tick);
-    struct stuck_task stuck[POOL_STUCK_LIMIT];
+void scheduler_tick(struct timer *timer, uint64_t now) {
+    struct scheduler *scheduler = container_of(timer, struct scheduler, tick);
+    struct stuck_task stuck[STUCK_WORKER_LIMIT];
     size_t stuck_count = 0;
     bool has_blocked = false;
 
-    lock_acquire(&pool->lock);
-    for (struct task_queue *lane = pool->lanes; lane < pool->lanes + LANE_COUNT; lane++)
+    lock_acquire(&scheduler->lock);
+    for (struct task_queue *lane = scheduler->lanes; lane < scheduler->lanes + RUN_QUEUE_COUNT; lane++)
         lane->ticks_waited += lane->first != NULL;
-    pool->ticking = pool->queued > 0;
-    list_each (link, &pool->workers) {
+    scheduler->ticking = scheduler->queued > 0;
+    list_each (link, &scheduler->workers) {
         struct worker *worker = container_of(link, struct worker, link);
         if (!worker->is_busy)
             continue;
-        pool->ticking |= needs_next_tick(worker);
+        scheduler->ticking |= needs_next_tick(worker);
         has_blocked |= worker->is_blocked;
-        watch_turn(pool, worker);
-        pool_dispatch(pool);
-        watch_slice(pool, worker, now);
+        watch_turn(scheduler, worker);
+        scheduler_dispatch(scheduler);
+        watch_slice(scheduler, worker, now);
         if (is_overdue(worker, now) && now >= worker->last_reported + REPORT_INTERVAL &&
-            stuck_count < POOL_STUCK_LIMIT) {
+            stuck_count < STUCK_WORKER_LIMIT) {
             worker->last_reported = now;
             stuck[stuck_count++] = (struct stuck_task){relaxed_load(&worker->task_id),
                                                        worker->is_blocked ? 0 : now - worker->slice_began};
         }
     }
-    pool_dispatch(pool);
-    if (pool->ticking)
-        alarm_set(pool->alarms, &pool->tick, now + TICK_INTERVAL);
-    else if (has_blocked && pool->reports_blocked)
-        alarm_set(pool->alarms, &pool->tick, now + REPORT_INTERVAL);
-    lock_release(&pool->lock);
+    scheduler_dispatch(scheduler);
+    if (scheduler->ticking)
+        timer_arm(scheduler->timers, &scheduler->tick, now + TICK_INTERVAL);
+    else if (has_blocked && scheduler->reports_blocked)
+        timer_arm(scheduler->timers, &scheduler->tick, now + REPORT_INTERVAL);
+    lock_release(&scheduler->lock);
 
-    if (pool->on_tick)
-        pool->on_tick(pool->tick_context);
+    if (scheduler->on_tick)
+        scheduler->on_tick(scheduler->tick_context);
     for (size_t index = 0; index < stuck_count; index++)
-        pool->on_stuck(pool, stuck[index].id, stuck[index].duration);
+        scheduler->on_stuck(scheduler, stuck[index].id, stuck[index].duration);
 }
 
-size_t pool_stuck_tasks(struct pool *pool, uint64_t ids[static POOL_STUCK_LIMIT]) {
+size_t scheduler_stuck_tasks(struct scheduler *scheduler, uint64_t ids[static STUCK_WORKER_LIMIT]) {
     uint64_t now = clock_now();
     size_t count = 0;
-    lock_scope(&pool->lock);
-    list_each (link, &pool->workers) {
+    lock_scope(&scheduler->lock);
+    list_each (link, &scheduler->workers) {
         struct worker *worker = container_of(link, struct worker, link);
-        if (is_overdue(worker, now) && !worker->is_blocked && count < POOL_STUCK_LIMIT)
+        if (is_overdue(worker, now) && !worker->is_blocked && count < STUCK_WORKER_LIMIT)
             ids[count++] = relaxed_load(&worker->task_id);
     }
     return count;

@@ -14,21 +14,21 @@ enum {
 static _Thread_local bool in_loop_callback;
 static _Thread_local _Atomic(struct task *) loop_errands;
 
-bool pool_init(struct pool *pool, struct alarms *alarms, unsigned max_workers) {
-    *pool = (struct pool){.max_workers = max_workers,
-                          .longest_slice = LONGEST_SLICE,
-                          .idle_limit = DEFAULT_WORKER_IDLE_MS * MILLISECOND,
-                          .alarms = alarms,
-                          .tick.ring = pool_tick};
-    lock_init(&pool->lock);
-    list_init(&pool->workers);
-    list_init(&pool->idle);
-    pool->errand_descriptor = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    return pool->errand_descriptor >= 0;
+bool scheduler_init(struct scheduler *scheduler, struct timer_queue *timers, unsigned max_workers) {
+    *scheduler = (struct scheduler){.max_workers = max_workers,
+                                    .longest_slice = LONGEST_SLICE,
+                                    .idle_limit = DEFAULT_WORKER_IDLE_MS * MILLISECOND,
+                                    .timers = timers,
+                                    .tick.on_expiry = scheduler_tick};
+    lock_init(&scheduler->lock);
+    list_init(&scheduler->workers);
+    list_init(&scheduler->idle);
+    scheduler->inline_task_descriptor = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    return scheduler->inline_task_descriptor >= 0;
 }
 
-void pool_deinit(struct pool *pool) {
-    close(pool->errand_descriptor);
+void scheduler_deinit(struct scheduler *scheduler) {
+    close(scheduler->inline_task_descriptor);
 }
 
 static void append(struct task_queue *queue, struct task *task) {
@@ -37,14 +37,14 @@ static void append(struct task_queue *queue, struct task *task) {
     queue->last = task;
 }
 
-void pool_enqueue(struct pool *pool, struct task *task) {
-    append(&pool->lanes[task->lane], task);
-    pool->queued++;
+void scheduler_enqueue(struct scheduler *scheduler, struct task *task) {
+    append(&scheduler->lanes[task->lane], task);
+    scheduler->queued++;
 }
 
-struct task *pool_dequeue(struct pool *pool) {
+struct task *scheduler_dequeue(struct scheduler *scheduler) {
     struct task_queue *chosen = NULL;
-    for (struct task_queue *lane = pool->lanes; lane < pool->lanes + LANE_COUNT; lane++)
+    for (struct task_queue *lane = scheduler->lanes; lane < scheduler->lanes + RUN_QUEUE_COUNT; lane++)
         if (lane->first && (!chosen || lane->ticks_waited >= STARVATION_TICKS))
             chosen = lane;
     if (!chosen)
@@ -52,52 +52,54 @@ struct task *pool_dequeue(struct pool *pool) {
     struct task *task = chosen->first;
     chosen->first = task->next;
     chosen->ticks_waited = 0;
-    pool->queued--;
+    scheduler->queued--;
     return task;
 }
 
-static void wake_idle_worker(struct pool *pool) {
-    struct worker *worker = container_of(list_pop(&pool->idle), struct worker, idle_link);
+static void wake_idle_worker(struct scheduler *scheduler) {
+    struct worker *worker = container_of(list_pop(&scheduler->idle), struct worker, idle_link);
     condition_signal(&worker->wake);
 }
 
-void pool_dispatch(struct pool *pool) {
-    if (pool->queued)
-        pool_start_ticking(pool);
-    for (; pool->waking < pool->queued; pool->waking++) {
-        if (!list_is_empty(&pool->idle))
-            wake_idle_worker(pool);
-        else if (pool->worker_count >= pool->max_workers + pool->stuck_count || !worker_start(pool))
+void scheduler_dispatch(struct scheduler *scheduler) {
+    if (scheduler->queued)
+        scheduler_start_ticking(scheduler);
+    for (; scheduler->waking < scheduler->queued; scheduler->waking++) {
+        if (!list_is_empty(&scheduler->idle))
+            wake_idle_worker(scheduler);
+        else if (scheduler->worker_count >= scheduler->max_workers + scheduler->stuck_count ||
+                 !worker_start(scheduler))
             break; /* the tick tries again */
     }
-    relaxed_store(&pool->is_short_handed, pool->waking < pool->queued);
+    relaxed_store(&scheduler->is_short_handed, scheduler->waking < scheduler->queued);
 }
 
-void pool_configure(struct pool *pool, unsigned max_workers, uint64_t idle_limit, uint64_t turn_limit) {
-    lock_scope(&pool->lock);
-    pool->max_workers = max_workers;
-    pool->idle_limit = idle_limit;
+void scheduler_configure(struct scheduler *scheduler, unsigned max_workers, uint64_t idle_limit,
+                         uint64_t turn_limit) {
+    lock_scope(&scheduler->lock);
+    scheduler->max_workers = max_workers;
+    scheduler->idle_limit = idle_limit;
     /* A task looks at the time when its slice ends. */
-    pool->longest_slice = turn_limit && turn_limit / 2 < LONGEST_SLICE ? turn_limit / 2 : LONGEST_SLICE;
-    pool->reports_blocked = turn_limit > 0;
-    if (pool->stuck_count)
-        pool_start_ticking(pool);
-    list_each (link, &pool->idle)
+    scheduler->longest_slice = turn_limit && turn_limit / 2 < LONGEST_SLICE ? turn_limit / 2 : LONGEST_SLICE;
+    scheduler->reports_blocked = turn_limit > 0;
+    if (scheduler->stuck_count)
+        scheduler_start_ticking(scheduler);
+    list_each (link, &scheduler->idle)
         condition_signal(&container_of(link, struct worker, idle_link)->wake);
-    pool_dispatch(pool);
+    scheduler_dispatch(scheduler);
 }
 
-static void queue_and_dispatch(struct pool *pool, struct task *task) {
-    lock_scope(&pool->lock);
-    pool_enqueue(pool, task);
-    pool_dispatch(pool);
+static void queue_and_dispatch(struct scheduler *scheduler, struct task *task) {
+    lock_scope(&scheduler->lock);
+    scheduler_enqueue(scheduler, task);
+    scheduler_dispatch(scheduler);
 }
 
-static void queue_for_loop(struct pool *pool, struct task *errand) {
-    lock_scope(&pool->lock);
-    if (!pool->errands.first)
-        eventfd_write(pool->errand_descriptor, 1);
-    append(&pool->errands, errand);
+static void queue_for_loop(struct scheduler *scheduler, struct task *errand) {
+    lock_scope(&scheduler->lock);
+    if (!scheduler->inline_tasks.first)
+        eventfd_write(scheduler->inline_task_descriptor, 1);
+    append(&scheduler->inline_tasks, errand);
 }
 
 /* Only its own thread pushes; the tick may empty it. Release: the tick's thread must see the task whole. */
@@ -108,60 +110,61 @@ static void push_errand(_Atomic(struct task *) *stack, struct task *errand) {
     }
 }
 
-void pool_submit(struct pool *pool, struct task *task, enum lane lane) {
+void scheduler_submit(struct scheduler *scheduler, struct task *task, enum run_queue lane) {
     /* A blocked worker keeps nothing, since the tick may not come to take it over. */
     struct worker *worker = this_worker && !this_worker->is_blocked ? this_worker : NULL;
     task->lane = lane;
-    if (!task->is_errand) {
+    if (!task->is_inline) {
         /* acq_rel: the slot passes a task between this worker and the tick. */
         if (worker)
             task = atomic_exchange_explicit(&worker->next, task, memory_order_acq_rel);
         if (task)
-            queue_and_dispatch(pool, task);
+            queue_and_dispatch(scheduler, task);
     } else if (worker || in_loop_callback) {
-        push_errand(worker ? &worker->errands : &loop_errands, task);
+        push_errand(worker ? &worker->inline_tasks : &loop_errands, task);
     } else {
-        queue_for_loop(pool, task);
+        queue_for_loop(scheduler, task);
     }
 }
 
-bool pool_offer(struct pool *pool, struct task *task) {
+bool scheduler_submit_if_idle(struct scheduler *scheduler, struct task *task) {
     struct worker *worker = this_worker;
-    task->lane = LANE_WOKEN;
-    if (worker && !relaxed_load(&worker->next) && pool_can_spare_worker()) {
-        pool_submit(pool, task, LANE_WOKEN);
+    task->lane = RUN_QUEUE_WOKEN;
+    if (worker && !relaxed_load(&worker->next) && scheduler_can_spare_worker()) {
+        scheduler_submit(scheduler, task, RUN_QUEUE_WOKEN);
         return true;
     }
-    lock_scope(&pool->lock);
-    if (pool->stopping || pool->waking < pool->queued ||
-        (list_is_empty(&pool->idle) && pool->worker_count >= pool->max_workers + pool->stuck_count))
+    lock_scope(&scheduler->lock);
+    if (scheduler->stopping || scheduler->waking < scheduler->queued ||
+        (list_is_empty(&scheduler->idle) &&
+         scheduler->worker_count >= scheduler->max_workers + scheduler->stuck_count))
         return false;
-    pool_enqueue(pool, task);
-    pool_dispatch(pool);
+    scheduler_enqueue(scheduler, task);
+    scheduler_dispatch(scheduler);
     return true;
 }
 
-bool pool_can_spare_worker(void) {
+bool scheduler_can_spare_worker(void) {
     struct worker *worker = this_worker;
     return !worker->again && !relaxed_load(&worker->slice_is_over) &&
-           !relaxed_load(&worker->pool->is_short_handed);
+           !relaxed_load(&worker->scheduler->is_short_handed);
 }
 
-void pool_requeue(struct pool *pool, struct task *task) {
-    if (task->is_errand) {
-        queue_for_loop(pool, task);
+void scheduler_requeue(struct scheduler *scheduler, struct task *task) {
+    if (task->is_inline) {
+        queue_for_loop(scheduler, task);
         return;
     }
     /* One that only came last in a slice has not used it up. */
-    task->lane = relaxed_load(&this_worker->turn_is_long) ? LANE_BUSY : LANE_WOKEN;
+    task->lane = relaxed_load(&this_worker->turn_is_long) ? RUN_QUEUE_BUSY : RUN_QUEUE_WOKEN;
     this_worker->again = task;
 }
 
-bool pool_slice_is_over(void) {
+bool scheduler_slice_is_over(void) {
     return this_worker && relaxed_load(&this_worker->slice_is_over);
 }
 
-void pool_run_errands(struct pool *pool, _Atomic(struct task *) *stack) {
+void scheduler_run_inline_tasks(struct scheduler *scheduler, _Atomic(struct task *) *stack) {
     for (unsigned round = 0; relaxed_load(stack); round++) {
         struct task *errand = atomic_exchange_explicit(stack, NULL, memory_order_acquire);
         for (struct task *next; errand; errand = next) {
@@ -169,56 +172,56 @@ void pool_run_errands(struct pool *pool, _Atomic(struct task *) *stack) {
             if (round < ERRAND_ROUNDS)
                 errand->run(errand);
             else
-                queue_for_loop(pool, errand);
+                queue_for_loop(scheduler, errand);
         }
     }
 }
 
-void pool_adopt_errands(struct task *errands) {
+void scheduler_adopt_inline_tasks(struct task *errands) {
     for (struct task *next; errands; errands = next) {
         next = errands->next;
         push_errand(&loop_errands, errands);
     }
 }
 
-void pool_enter_loop(void) {
+void scheduler_enter_loop(void) {
     in_loop_callback = true;
 }
 
-void pool_leave_loop(struct pool *pool) {
-    pool_run_errands(pool, &loop_errands);
+void scheduler_leave_loop(struct scheduler *scheduler) {
+    scheduler_run_inline_tasks(scheduler, &loop_errands);
     in_loop_callback = false;
 }
 
-void pool_collect_errands(struct pool *pool) {
-    lock_scope(&pool->lock);
-    eventfd_read(pool->errand_descriptor, &(eventfd_t){0});
-    pool_adopt_errands(pool->errands.first);
-    pool->errands.first = NULL;
+void scheduler_collect_inline_tasks(struct scheduler *scheduler) {
+    lock_scope(&scheduler->lock);
+    eventfd_read(scheduler->inline_task_descriptor, &(eventfd_t){0});
+    scheduler_adopt_inline_tasks(scheduler->inline_tasks.first);
+    scheduler->inline_tasks.first = NULL;
 }
 
-static void join_last_retired(struct pool *pool) {
-    if (pool->has_retired)
-        pthread_join(pool->last_retired, NULL);
-    pool->has_retired = false;
+static void join_last_retired(struct scheduler *scheduler) {
+    if (scheduler->has_retired)
+        pthread_join(scheduler->last_retired, NULL);
+    scheduler->has_retired = false;
 }
 
-void pool_abandon(struct pool *pool) {
-    lock_acquire(&pool->lock);
-    join_last_retired(pool);
+void scheduler_abandon(struct scheduler *scheduler) {
+    lock_acquire(&scheduler->lock);
+    join_last_retired(scheduler);
 }
 
-bool pool_stop(struct pool *pool, uint64_t deadline) {
-    lock_scope(&pool->lock);
-    pool->stopping = true;
-    for (; !list_is_empty(&pool->idle); pool->waking++)
-        wake_idle_worker(pool);
-    while (pool->worker_count)
-        if (!condition_wait(&pool->all_retired, &pool->lock, deadline))
+bool scheduler_stop(struct scheduler *scheduler, uint64_t deadline) {
+    lock_scope(&scheduler->lock);
+    scheduler->stopping = true;
+    for (; !list_is_empty(&scheduler->idle); scheduler->waking++)
+        wake_idle_worker(scheduler);
+    while (scheduler->worker_count)
+        if (!condition_wait(&scheduler->all_retired, &scheduler->lock, deadline))
             return false;
-    join_last_retired(pool);
-    if (!pool->queued)
+    join_last_retired(scheduler);
+    if (!scheduler->queued)
         return true;
-    pool_dispatch(pool); /* no worker could be started for it */
+    scheduler_dispatch(scheduler); /* no worker could be started for it */
     return false;
 }

@@ -9,60 +9,60 @@
 /* So that a storm of timers leaves the loop time for sockets. */
 enum { RINGS_AT_ONCE = 1024 };
 
-bool alarms_init(struct alarms *alarms) {
-    *alarms = (struct alarms){.armed = NEVER};
-    lock_init(&alarms->lock);
-    alarms->descriptor = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-    return alarms->descriptor >= 0;
+bool timer_queue_init(struct timer_queue *timers) {
+    *timers = (struct timer_queue){.armed = NEVER};
+    lock_init(&timers->lock);
+    timers->descriptor = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    return timers->descriptor >= 0;
 }
 
-void alarms_deinit(struct alarms *alarms) {
-    close(alarms->descriptor);
+void timer_queue_deinit(struct timer_queue *timers) {
+    close(timers->descriptor);
 }
 
 /* Setting the timer also makes the descriptor unreadable again, so it is never read. */
-static void arm(struct alarms *alarms) {
-    uint64_t time = alarms->armed = heap_earliest(&alarms->heap);
+static void arm(struct timer_queue *timers) {
+    uint64_t time = timers->armed = pqueue_min_key(&timers->heap);
     struct itimerspec setting = {0};
     if (time != NEVER)
         setting.it_value = (struct timespec){(time_t)(time / SECOND), (long)(time % SECOND) | 1};
-    timerfd_settime(alarms->descriptor, TFD_TIMER_ABSTIME, &setting, NULL);
+    timerfd_settime(timers->descriptor, TFD_TIMER_ABSTIME, &setting, NULL);
 }
 
-void alarms_ring_due(struct alarms *alarms) {
+void timer_queue_run_due(struct timer_queue *timers) {
     uint64_t now = clock_now();
-    lock_scope(&alarms->lock);
-    alarms->armed = 0; /* whatever is set meanwhile is armed once, below */
-    for (int count = 0; count < RINGS_AT_ONCE && heap_earliest(&alarms->heap) <= now; count++) {
-        struct alarm *alarm = container_of(alarms->heap.first, struct alarm, deadline);
-        heap_remove(&alarms->heap, &alarm->deadline);
-        alarms->ringing = alarm;
-        lock_release(&alarms->lock);
-        alarm->ring(alarm, now);
-        lock_acquire(&alarms->lock);
-        alarms->ringing = NULL;
+    lock_scope(&timers->lock);
+    timers->armed = 0; /* whatever is set meanwhile is armed once, below */
+    for (int count = 0; count < RINGS_AT_ONCE && pqueue_min_key(&timers->heap) <= now; count++) {
+        struct timer *timer = container_of(timers->heap.first, struct timer, deadline);
+        pqueue_remove(&timers->heap, &timer->deadline);
+        timers->ringing = timer;
+        lock_release(&timers->lock);
+        timer->on_expiry(timer, now);
+        lock_acquire(&timers->lock);
+        timers->ringing = NULL;
     }
-    arm(alarms);
+    arm(timers);
 }
 
-void alarm_set(struct alarms *alarms, struct alarm *alarm, uint64_t time) {
-    lock_scope(&alarms->lock);
-    if (time == NEVER || (alarm->deadline.anchor && alarm->deadline.time <= time))
+void timer_arm(struct timer_queue *timers, struct timer *timer, uint64_t time) {
+    lock_scope(&timers->lock);
+    if (time == NEVER || (timer->deadline.anchor && timer->deadline.key <= time))
         return;
-    heap_remove(&alarms->heap, &alarm->deadline);
-    heap_add(&alarms->heap, &alarm->deadline, time);
-    if (time < alarms->armed)
-        arm(alarms);
+    pqueue_remove(&timers->heap, &timer->deadline);
+    pqueue_insert(&timers->heap, &timer->deadline, time);
+    if (time < timers->armed)
+        arm(timers);
 }
 
-void alarm_cancel(struct alarms *alarms, struct alarm *alarm) {
-    lock_scope(&alarms->lock);
-    while (alarms->ringing == alarm) {
-        lock_release(&alarms->lock);
+void timer_cancel(struct timer_queue *timers, struct timer *timer) {
+    lock_scope(&timers->lock);
+    while (timers->ringing == timer) {
+        lock_release(&timers->lock);
         sched_yield();
-        lock_acquire(&alarms->lock);
+        lock_acquire(&timers->lock);
     }
-    heap_remove(&alarms->heap, &alarm->deadline);
-    if (alarms->armed && alarms->armed != heap_earliest(&alarms->heap))
-        arm(alarms);
+    pqueue_remove(&timers->heap, &timer->deadline);
+    if (timers->armed && timers->armed != pqueue_min_key(&timers->heap))
+        arm(timers);
 }

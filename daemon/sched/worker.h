@@ -1,4 +1,4 @@
-/* The inside of the pool, shared by its three parts: the queues, the workers and the tick. */
+/* The inside of the scheduler, shared by its three parts: the queues, the workers and the tick. */
 #pragma once
 
 #include "daemon/sched/scheduler.h"
@@ -8,14 +8,15 @@
 struct worker {
     /* The worker writes these as it goes, and the tick reads them, or takes the tasks away. */
     _Alignas(64) _Atomic(struct task *) next; /* the last isolate that it woke */
-    _Atomic(struct task *) errands;           /* a stack */
+    _Atomic(struct task *) inline_tasks;      /* a stack */
     _Atomic uint64_t turns, task_id;
     atomic_bool slice_is_over;
     atomic_bool turn_is_long; /* the tick has seen this turn twice */
     struct task *again;       /* the worker's own: a task to queue once its turn has returned */
 
-    /* Under the pool's lock. A slice is one task from the queues, and those that follow through `next`. */
-    struct pool *pool;
+    /* Under the scheduler's lock. A slice is one task from the queues, and those that follow through `next`.
+     */
+    struct scheduler *scheduler;
     pthread_t thread;
     struct condition wake;
     struct list link, idle_link;
@@ -30,18 +31,18 @@ struct worker {
 /* NULL on any thread but a worker. */
 extern _Thread_local struct worker *this_worker;
 
-/* All with the pool's lock held. */
-void pool_enqueue(struct pool *pool, struct task *task);
-struct task *pool_dequeue(struct pool *pool);
-void pool_dispatch(struct pool *pool); /* finds workers for what is queued */
-void pool_start_ticking(struct pool *pool);
-bool worker_start(struct pool *pool);
+/* All with the scheduler's lock held. */
+void scheduler_enqueue(struct scheduler *scheduler, struct task *task);
+struct task *scheduler_dequeue(struct scheduler *scheduler);
+void scheduler_dispatch(struct scheduler *scheduler); /* finds workers for what is queued */
+void scheduler_start_ticking(struct scheduler *scheduler);
+bool worker_start(struct scheduler *scheduler);
 void worker_replace(struct worker *worker); /* stops counting it, unless too many are stuck */
 
-void pool_tick(struct alarm *alarm, uint64_t now);
+void scheduler_tick(struct timer *timer, uint64_t now);
 
 /* Runs the errands on `stack`, and those that they add to it. */
-void pool_run_errands(struct pool *pool, _Atomic(struct task *) *stack);
+void scheduler_run_inline_tasks(struct scheduler *scheduler, _Atomic(struct task *) *stack);
 
 /* On the loop: takes over a worker's errands. */
-void pool_adopt_errands(struct task *errands);
+void scheduler_adopt_inline_tasks(struct task *errands);

@@ -13,7 +13,7 @@ struct access {
     struct lock lock;            /* no other is taken under it */
     struct config *config;       /* under the lock; retained, or NULL */
     _Atomic uint64_t generation; /* counts reloads; a hint without the lock */
-    struct log_gate log;
+    struct log_limiter log;
     struct user_namespace namespace;
 };
 
@@ -112,7 +112,7 @@ static void take_up_rules(struct permit *permit) {
 }
 
 static void exempt_if_administrator(struct handler *client) {
-    relaxed_store(&client->ledger->is_exempt, access_is_administrator(client));
+    relaxed_store(&client->account->is_exempt, access_is_administrator(client));
 }
 
 static bool find_first_rights(struct permit *permit, struct fault *fault) {
@@ -158,7 +158,7 @@ void access_refresh_permit(struct client *client) {
     struct permit *permit = client->permit;
     /* A client that was turned away has no share, and is only waiting to be told. */
     if (permit->generation == relaxed_load(&permit->access->generation) ||
-        !ledger_is_share(client->handler.ledger))
+        !account_is_quota(client->handler.account))
         return;
     take_up_rules(permit);
     exempt_if_administrator(&client->handler);
@@ -186,7 +186,7 @@ static int deny(struct client *client, enum right right, const char *subject, si
                      "uid %" PRIu32 " lacks the right %s for %s\"%.*s\"; an access rule can grant it", uid,
                      right_name(right), is_for_name ? "" : "the method ", (int)size, subject);
     observe_denial(handler, is_for_name ? subject : NULL, size, fault);
-    log_bounded(&client->permit->access->log, "denied %s: %s", handler_title(handler).text, fault->text);
+    log_rate_limited(&client->permit->access->log, "denied %s: %s", handler_title(handler).text, fault->text);
     return ISO_E_DENIED;
 }
 

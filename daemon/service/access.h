@@ -1,7 +1,7 @@
 /* Who may connect, and what each client may do: the configuration's rules, held against peer credentials.
  *
  * Root and the daemon's user have no permit, and nothing to check. Any other client has a permit and a share
- * of the ledger, even if a rule makes it an administrator, since a reload may take that away. */
+ * of the account, even if a rule makes it an administrator, since a reload may take that away. */
 #pragma once
 
 #include "daemon/delivery/send.h"

@@ -40,16 +40,17 @@ static struct handler_title title_of(struct handler *client) {
     return handler_title(client);
 }
 
-void revoke_names(struct handler *client, const struct rights *rights, struct log_gate *gate) {
+void revoke_names(struct handler *client, const struct rights *rights, struct log_limiter *gate) {
     scoped_buffer forfeits = {0};
     find_forfeits(client, rights, &forfeits);
     for (size_t at = 0; at < forfeits.size; at += sizeof(struct forfeit)) {
         const struct forfeit *forfeit = (void *)(forfeits.data + at);
         struct fault fault;
         if (name_unregister(client, forfeit->name, forfeit->size, forfeit->port, false, &fault) == 0)
-            log_bounded(gate, "took \"%.*s\" from %s of uid %" PRIu32 ", which has lost the right %s for it",
-                        forfeit->size, forfeit->name, title_of(client).text, client->identity.uid,
-                        right_name(forfeit->right));
+            log_rate_limited(gate,
+                             "took \"%.*s\" from %s of uid %" PRIu32 ", which has lost the right %s for it",
+                             forfeit->size, forfeit->name, title_of(client).text, client->identity.uid,
+                             right_name(forfeit->right));
     }
 }
 

@@ -9,12 +9,11 @@
 int client_take_share(struct client *client, struct fault *fault) {
     struct handler *handler = &client->handler;
     struct broker *broker = handler->broker;
-    struct ledger *share =
-        ledger_new_share(&broker->ledger, &broker->limits.user_memory, handler->identity.uid);
+    struct account *share = quota_new(&broker->account, &broker->limits.user_memory, handler->identity.uid);
     if (!share)
         return fault_no_memory(fault);
-    handler->ledger = share;
-    ledger_set_title(share, handler_title(handler).text);
+    handler->account = share;
+    quota_set_title(share, handler_title(handler).text);
     return 0;
 }
 
@@ -29,22 +28,22 @@ static int check_user_places(struct handler *handler, struct fault *fault) {
     uint64_t for_all = (lacks_descriptors ? descriptors.rlim_cur / 2 : clients) * 3 / 4,
              for_one = (for_all + 1) / 2;
     const char *limit = lacks_descriptors ? "the daemon's limit on open files" : "the limit clients";
-    if (handler->ledger->parent->clients >= for_one)
+    if (handler->account->parent->clients >= for_one)
         return fault_set(fault, ISO_E_LIMIT,
                          "uid %" PRIu32 " has one user's part of %s (%" PRIu64
                          " connections); disconnect some or raise it",
                          handler->identity.uid, limit, for_one);
-    if (broker->ledger.clients >= for_all)
+    if (broker->account.clients >= for_all)
         return fault_set(fault, ISO_E_LIMIT,
                          "uid %" PRIu32 " cannot connect: what is left of %s is kept for administrators",
                          handler->identity.uid, limit);
     return 0;
 }
 
-static void count_in_shares(struct ledger *share, uint32_t change) {
-    if (ledger_is_share(share))
-        for (struct ledger *ledger = share->parent; ledger; ledger = ledger->parent)
-            ledger->clients += change;
+static void count_in_shares(struct account *share, uint32_t change) {
+    if (account_is_quota(share))
+        for (struct account *account = share->parent; account; account = account->parent)
+            account->clients += change;
 }
 
 int client_enlist(struct client *client, struct fault *fault) {
@@ -55,20 +54,20 @@ int client_enlist(struct client *client, struct fault *fault) {
         return fault_set(fault, ISO_E_LIMIT,
                          "the daemon is at the limit clients (%" PRIu64 "); disconnect some or raise it",
                          broker->limits.clients);
-    bool is_limited = ledger_is_share(handler->ledger) && !relaxed_load(&handler->ledger->is_exempt);
+    bool is_limited = account_is_quota(handler->account) && !relaxed_load(&handler->account->is_exempt);
     int error = is_limited ? check_user_places(handler, fault) : 0;
     if (error)
         return error;
     table_add(&broker->clients, &handler->entry, hash_id(handler->identity.handler));
-    count_in_shares(handler->ledger, 1);
+    count_in_shares(handler->account, 1);
     return 0;
 }
 
 void client_set_name(struct client *client, const char *name, size_t size) {
     lock_scope(&client->handler.broker->registry);
     client->handler.name = utf8_copy(name, size, NAME_LIMIT);
-    if (ledger_is_share(client->handler.ledger))
-        ledger_set_title(client->handler.ledger, handler_title(&client->handler).text);
+    if (account_is_quota(client->handler.account))
+        quota_set_title(client->handler.account, handler_title(&client->handler).text);
 }
 
 void client_close_port(struct port *port) {
@@ -86,7 +85,7 @@ void client_end(struct client *client) {
     lock_scope(&broker->registry);
     if (table_find(&broker->clients, hash_id(handler->identity.handler))) {
         table_remove(&broker->clients, &handler->entry);
-        count_in_shares(handler->ledger, -1U);
+        count_in_shares(handler->account, -1U);
     }
     list_each (link, &handler->ports)
         console_close_port(container_of(link, struct port, owner_link));

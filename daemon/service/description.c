@@ -152,7 +152,7 @@ static void describe_timers(struct description *description, struct isolate *iso
         struct buffer *out = tally_next(&timers);
         write_map(out, 2);
         write_text(out, "due_ms");
-        write_uint(out, timer->deadline.time > now ? (timer->deadline.time - now) / MILLISECOND : 0);
+        write_uint(out, timer->deadline.key > now ? (timer->deadline.key - now) / MILLISECOND : 0);
         write_text(out, "at");
         write_place(out, description->insight ? description->insight->locate_timer(isolate, timer)
                                               : (struct place){0});

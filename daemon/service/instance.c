@@ -152,7 +152,7 @@ static void restart_or_give_up(struct instance *instance, bool has_failed, bool 
     set_state(instance, INSTANCE_FAILED, false);
     if (!has_failed)
         set_cause(instance, "it exits as soon as it has started");
-    log_line(
+    log_error(
         "the isolate %s has failed %d times in quick succession, and stays down until `isoport start %s`: %s",
         entry->spec->name, QUICK_FAILURE_LIMIT, entry->spec->name, instance->cause ? instance->cause : "");
 }
@@ -197,7 +197,7 @@ static void on_end(struct keeper *keeper, struct isolate *head, enum end_reason 
     struct instance *instance = instance_of(keeper);
     if (reason == END_KILLED && instance->state == INSTANCE_RUNNING) {
         error = "it was killed";
-        log_bounded(&instance->entry->roster->log, "%s was killed", handler_title(&head->handler).text);
+        log_rate_limited(&instance->entry->roster->log, "%s was killed", handler_title(&head->handler).text);
     }
     bool has_served = relaxed_load(&head->handler.has_served);
     instance->entry->was_reached |= has_served || relaxed_load(&head->handler.was_reached);
@@ -232,8 +232,8 @@ void instance_begin(struct instance *instance) {
 }
 
 void instance_fail_to_spawn(struct instance *instance, const char *cause) {
-    log_bounded(&instance->entry->roster->log, "the isolate %s could not start: %s",
-                instance->entry->spec->name, cause);
+    log_rate_limited(&instance->entry->roster->log, "the isolate %s could not start: %s",
+                     instance->entry->spec->name, cause);
     conclude(instance, cause, false, false);
 }
 
@@ -326,8 +326,8 @@ void entry_install(struct entry *entry) {
     struct fault fault;
     for (size_t index = 0; index < spec->provides.count; index++)
         if (!entry->hubs[index] && reserve(entry, index, &fault))
-            log_line("the name \"%s\" could not be reserved for the isolate %s: %s",
-                     spec->provides.items[index], spec->name, fault.text);
+            log_error("the name \"%s\" could not be reserved for the isolate %s: %s",
+                      spec->provides.items[index], spec->name, fault.text);
     instance_each (instance, entry) {
         /* An id that no handler has, so that one cursor pages through both. */
         table_add(&entry->roster->instances, &instance->listed,

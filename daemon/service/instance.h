@@ -37,7 +37,7 @@ struct roster {
     struct list agenda;      /* the entries that the runner has to look at; it alone takes one off */
     struct table configured; /* the entries, by name, until they are retired */
     struct table instances;
-    struct log_gate log;
+    struct log_limiter log;
     bool has_begun, is_halted;
 };
 

@@ -41,7 +41,7 @@ static int read_grants(struct invocation *invocation, struct grants **out) {
     if (!error)
         (*out)->files_need_check = sandbox_state_folder() != NULL;
     if (!error)
-        error = grants_charge(*out, &invocation->caller->broker->ledger, fault);
+        error = grants_charge(*out, &invocation->caller->broker->account, fault);
     if (error)
         grants_release(*out);
     return error;

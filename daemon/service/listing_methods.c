@@ -22,8 +22,8 @@ static int list_clients(struct invocation *invocation) {
 
 /* With the registry held. One that was killed, and whose thread has not come back, has no name any more. */
 static void put_stuck(struct buffer *out, struct broker *broker) {
-    uint64_t ids[POOL_STUCK_LIMIT];
-    size_t count = pool_stuck_tasks(&broker->pool, ids);
+    uint64_t ids[STUCK_WORKER_LIMIT];
+    size_t count = scheduler_stuck_tasks(&broker->scheduler, ids);
     write_text(out, "stuck");
     write_array(out, count);
     for (size_t index = 0; index < count; index++) {
@@ -39,10 +39,10 @@ static void put_limits(struct buffer *out, const struct limits *limits) {
         put_number(out, limit_keys[index], limits->all[index]);
 }
 
-static void put_workers(struct buffer *out, struct pool *pool) {
-    lock_scope(&pool->lock);
-    put_number(out, "workers", pool->worker_count);
-    put_number(out, "max_workers", pool->max_workers);
+static void put_workers(struct buffer *out, struct scheduler *scheduler) {
+    lock_scope(&scheduler->lock);
+    put_number(out, "workers", scheduler->worker_count);
+    put_number(out, "max_workers", scheduler->max_workers);
 }
 
 static int status(struct invocation *invocation) {
@@ -54,7 +54,7 @@ static int status(struct invocation *invocation) {
     put_text(out, "version", PACKAGE_VERSION);
     put_number(out, "pid", broker->identity.pid);
     put_number(out, "uptime_ms", (clock_now() - broker->started) / MILLISECOND);
-    put_workers(out, &broker->pool);
+    put_workers(out, &broker->scheduler);
     put_stuck(out, broker);
     put_number(out, "isolates", broker->isolates.count);
     put_number(out, "ports", broker->ports.count);
@@ -62,7 +62,7 @@ static int status(struct invocation *invocation) {
     put_number(out, "clients", broker->clients.count);
     put_number(out, "dead_letters", relaxed_load(&broker->dead_letters));
     put_number(out, "refused", relaxed_load(&broker->refused));
-    put_number(out, "memory", relaxed_load(&broker->ledger.total));
+    put_number(out, "memory", relaxed_load(&broker->account.total));
     put_limits(out, &broker->limits);
     return 0;
 }

@@ -75,44 +75,44 @@ static void single(struct buffer *out, const char *name, const char *help, uint6
 static void write_calls(struct buffer *out, const uint64_t *meters) {
     declare(out, (struct metric){"calls_total", "Calls that have ended, by how."});
     for (int error = 0; error < OUTCOME_COUNT; error++)
-        sample(out, "calls_total", "code", error_name(-error), meters[METER_OUTCOME + error]);
+        sample(out, "calls_total", "code", error_name(-error), meters[COUNTER_OUTCOME + error]);
     declare_as(out, (struct metric){"call_duration_seconds", "From a call to its end, by the kernel's tick."},
                "histogram");
     uint64_t count = 0;
     for (size_t bucket = 0; bucket < LATENCY_BUCKETS; bucket++) {
         struct numeral bound = seconds(latency_bounds[bucket]);
-        count += meters[METER_LATENCY + bucket];
+        count += meters[COUNTER_LATENCY + bucket];
         sample(out, "call_duration_seconds_bucket", "le",
                latency_bounds[bucket] == NEVER ? "+Inf" : bound.text, count);
     }
-    sample(out, "call_duration_seconds_sum", NULL, NULL, meters[METER_CALL_TIME]);
+    sample(out, "call_duration_seconds_sum", NULL, NULL, meters[COUNTER_CALL_TIME]);
     sample(out, "call_duration_seconds_count", NULL, NULL, count);
 }
 
 static void write_traffic(struct buffer *out, struct broker *broker) {
-    uint64_t meters[METER_COUNT];
-    meter_sum(meters);
-    single(out, "messages_total", "Posts, calls and notices that were accepted.", meters[METER_MESSAGES]);
-    single(out, "message_bytes_total", "The size of those, as msgpack.", meters[METER_BYTES]);
+    uint64_t meters[COUNTER_COUNT];
+    counters_sum(meters);
+    single(out, "messages_total", "Posts, calls and notices that were accepted.", meters[COUNTER_MESSAGES]);
+    single(out, "message_bytes_total", "The size of those, as msgpack.", meters[COUNTER_BYTES]);
     /* The threads are not read at one instant, so a take can be seen without its post. */
-    uint64_t queued = meters[METER_MESSAGES] + meters[METER_REQUEUED] - meters[METER_DEQUEUED];
+    uint64_t queued = meters[COUNTER_MESSAGES] + meters[COUNTER_REQUEUED] - meters[COUNTER_DEQUEUED];
     single(out, "queued_messages", "Messages that wait in all mailboxes and names' queues.",
            queued > INT64_MAX ? 0 : queued);
     single(out, "dead_letters_total", "Accepted posts whose port closed first.",
            relaxed_load(&broker->dead_letters));
     single(out, "topic_misses_total", "Copies that a topic's member had no room for.",
-           meters[METER_TOPIC_MISSES]);
+           meters[COUNTER_TOPIC_MISSES]);
     declare(out, (struct metric){"refusals_total", "Refused messages, and denials of access."});
     for (int error = 1; error < OUTCOME_COUNT; error++)
         sample(out, "refusals_total", "code", error_name(-error), relaxed_load(&broker->refusals[error]));
     write_calls(out, meters);
 }
 
-static void write_workers(struct buffer *out, struct pool *pool) {
-    lock_scope(&pool->lock);
-    single(out, "workers", "Worker threads.", pool->worker_count);
-    single(out, "workers_max", "The most workers that run at once.", pool->max_workers);
-    single(out, "workers_stuck", "Workers that are stuck or blocked in an isolate.", pool->stuck_count);
+static void write_workers(struct buffer *out, struct scheduler *scheduler) {
+    lock_scope(&scheduler->lock);
+    single(out, "workers", "Worker threads.", scheduler->worker_count);
+    single(out, "workers_max", "The most workers that run at once.", scheduler->max_workers);
+    single(out, "workers_stuck", "Workers that are stuck or blocked in an isolate.", scheduler->stuck_count);
 }
 
 enum figure { RUNNING, QUEUED, QUEUED_BYTES, MEMORY, RESTARTS, RECEIVED, SENT, CPU, FIGURE_COUNT };
@@ -183,8 +183,8 @@ void metrics_write(const struct service *service, struct buffer *out) {
     struct broker *broker = service->broker;
     scoped_buffer rows = {0};
     write_traffic(out, broker);
-    write_workers(out, &broker->pool);
-    single(out, "memory_bytes", "All that the daemon accounts for.", relaxed_load(&broker->ledger.total));
+    write_workers(out, &broker->scheduler);
+    single(out, "memory_bytes", "All that the daemon accounts for.", relaxed_load(&broker->account.total));
     single(out, "memory_limit_bytes", "The limit memory.", broker->limits.memory);
     single(out, "uptime_seconds", "The time since the daemon started.", clock_now() - broker->started);
     take_census(service, out, &rows);

@@ -21,7 +21,7 @@ struct reloader {
     bool is_under_way;
     struct reload reload;
     uint64_t successor_id, deadline;
-    struct alarm alarm;
+    struct timer timer;
     struct fault fault;
 };
 
@@ -103,7 +103,7 @@ static bool attend(struct reloader *reloader) {
             break;
     }
     if (reloader->deadline != NEVER)
-        alarm_set(&broker->alarms, &reloader->alarm, reloader->deadline);
+        timer_arm(&broker->timers, &reloader->timer, reloader->deadline);
     return true;
 }
 
@@ -136,13 +136,13 @@ static void run(struct task *task) {
         report(reloader);
         request_release(reloader->request);
     }
-    alarm_cancel(&handler->broker->alarms, &reloader->alarm);
+    timer_cancel(&handler->broker->timers, &reloader->timer);
     handler_retire(handler);
 }
 
-static void ring(struct alarm *alarm, uint64_t now) {
+static void ring(struct timer *timer, uint64_t now) {
     (void)now;
-    handler_poke(&container_of(alarm, struct reloader, alarm)->handler);
+    handler_poke(&container_of(timer, struct reloader, timer)->handler);
 }
 
 static void free_reloader(struct handler *handler) {
@@ -162,7 +162,7 @@ struct reloader *reloader_new(const struct service *service, const void *source,
     if (!reloader)
         return NULL;
     *reloader = (struct reloader){
-        .service = service, .has_source = source != NULL, .timeout_ms = timeout_ms, .alarm.ring = ring};
+        .service = service, .has_source = source != NULL, .timeout_ms = timeout_ms, .timer.on_expiry = ring};
     struct broker *broker = service->broker;
     handler_init(&reloader->handler, broker, &reloader_type, broker->identity.uid, broker->identity.pid);
     /* With a byte to spare, so that an empty source is still one. */
@@ -179,5 +179,5 @@ void reloader_start(struct reloader *reloader, struct request *request) {
     reloader->request = request ? request_retain(request) : NULL;
     if (!request || reloader->ids.failed || reloader->source.failed)
         (void)fault_no_memory(&reloader->fault);
-    pool_submit(&reloader->handler.broker->pool, &reloader->handler.task, LANE_WOKEN);
+    scheduler_submit(&reloader->handler.broker->scheduler, &reloader->handler.task, RUN_QUEUE_WOKEN);
 }

@@ -160,8 +160,8 @@ static void tune_broker(struct change *change) {
     change->has_tuned = true;
     for (size_t index = 0; index < LIMIT_COUNT; index++)
         relaxed_store(&broker->limits.all[index], limit_of(flags, config, index));
-    pool_configure(&broker->pool, workers_of(flags, config), config->worker_idle_ms * MILLISECOND,
-                   broker->limits.event_time * MILLISECOND);
+    scheduler_configure(&broker->scheduler, workers_of(flags, config), config->worker_idle_ms * MILLISECOND,
+                        broker->limits.event_time * MILLISECOND);
     broker_swap_script_path(broker, &change->script_path);
 }
 
@@ -257,7 +257,7 @@ static int reload(const struct service *service, struct buffer *out, struct faul
     }
     int error = load_and_apply(service, &report, fault);
     if (error)
-        log_line("the reload failed, and the configuration is unchanged: %s", fault->text);
+        log_error("the reload failed, and the configuration is unchanged: %s", fault->text);
     else
         reload_report_log(&report, service->settings->flags->config_path);
     if (!error && out)

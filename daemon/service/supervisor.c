@@ -12,7 +12,7 @@ struct supervisor {
     struct handler handler;
     const struct service *service;
     struct roster roster;
-    struct alarm alarm;
+    struct timer timer;
 };
 
 static struct supervisor *supervisor_of(struct handler *handler) {
@@ -32,8 +32,8 @@ static bool tend_retirees(struct supervisor *supervisor, uint64_t now, uint64_t 
             continue;
         instance_each (instance, entry) {
             if (instance->keeper.head && instance->time <= now) {
-                log_line("%s did not stop in time, and is killed",
-                         handler_title(&instance->keeper.head->handler).text);
+                log_error("%s did not stop in time, and is killed",
+                          handler_title(&instance->keeper.head->handler).text);
                 isolate_end_locked(instance->keeper.head, END_KILLED);
             } else if (instance->keeper.head && instance->time < *next) {
                 *next = instance->time;
@@ -104,7 +104,7 @@ static void attend(struct supervisor *supervisor) {
             list_remove(link);
     }
     if (next != NEVER)
-        alarm_set(&broker->alarms, &supervisor->alarm, next);
+        timer_arm(&broker->timers, &supervisor->timer, next);
 }
 
 /* True once it is closed and has no entry left. */
@@ -119,16 +119,16 @@ static void run(struct task *task) {
     while (handler_take(handler, REACH_ALL, true, &mail) != TAKE_EMPTY) {
         attend(supervisor_of(handler));
         if (is_finished(supervisor_of(handler))) {
-            alarm_cancel(&handler->broker->alarms, &supervisor_of(handler)->alarm);
+            timer_cancel(&handler->broker->timers, &supervisor_of(handler)->timer);
             handler_retire(handler);
             return;
         }
     }
 }
 
-static void ring(struct alarm *alarm, uint64_t now) {
+static void ring(struct timer *timer, uint64_t now) {
     (void)now;
-    handler_poke(&container_of(alarm, struct supervisor, alarm)->handler);
+    handler_poke(&container_of(timer, struct supervisor, timer)->handler);
 }
 
 static void free_supervisor(struct handler *handler) {
@@ -143,8 +143,8 @@ struct supervisor *supervisor_new(const struct service *service) {
     if (!supervisor)
         return NULL;
     struct broker *broker = service->broker;
-    *supervisor =
-        (struct supervisor){.service = service, .roster.runner = &supervisor->handler, .alarm.ring = ring};
+    *supervisor = (struct supervisor){
+        .service = service, .roster.runner = &supervisor->handler, .timer.on_expiry = ring};
     list_init(&supervisor->roster.entries);
     list_init(&supervisor->roster.agenda);
     handler_init(&supervisor->handler, broker, &supervisor_type, broker->identity.uid, broker->identity.pid);

@@ -87,9 +87,9 @@ void observe_finish(struct handler *receiver, const struct message *message) {
 }
 
 static struct occurrence about_call(enum occurrence_kind kind, const struct request *call) {
-    uint64_t began = call->deadline.time == NEVER
+    uint64_t began = call->deadline.key == NEVER
                          ? call->began
-                         : call->deadline.time - (uint64_t)call->timeout_ms * MILLISECOND;
+                         : call->deadline.key - (uint64_t)call->timeout_ms * MILLISECOND;
     return (struct occurrence){.kind = kind,
                                .name = call->name,
                                .name_size = call->name_size,

@@ -61,7 +61,7 @@ static bool has_news(const struct tracer *tracer) {
 }
 
 static void backlog_deinit(struct backlog *backlog, struct broker *broker) {
-    ledger_follow(&broker->ledger, backlog_cost(backlog), 0);
+    account_update(&broker->account, backlog_cost(backlog), 0);
     free_all(&backlog->edges);
     buffer_deinit(&backlog->bytes);
 }
@@ -73,10 +73,10 @@ static void end_wait(struct request *wait) {
     request_release(wait);
 }
 
-/* An alarm does this because those who append may hold a handler's lock, and ending a request takes one. */
-static void wake_readers(struct alarm *alarm, uint64_t now) {
+/* An timer does this because those who append may hold a handler's lock, and ending a request takes one. */
+static void wake_readers(struct timer *timer, uint64_t now) {
     (void)now;
-    struct tracing *tracing = container_of(alarm, struct tracing, wake);
+    struct tracing *tracing = container_of(timer, struct tracing, wake);
     struct request *waits[TRACER_LIMIT];
     size_t count = 0;
     lock_acquire(&tracing->lock);
@@ -97,7 +97,7 @@ static void wake_soon(struct broker *broker, const struct tracer *tracer) {
     if (!tracer->wait || tracing->wake_is_set)
         return;
     tracing->wake_is_set = true;
-    alarm_set(&broker->alarms, &tracing->wake, clock_now() + WAKE_DELAY);
+    timer_arm(&broker->timers, &tracing->wake, clock_now() + WAKE_DELAY);
 }
 
 /* Where the owner's tracer is, or for NULL a free place. NULL if there is none. */
@@ -133,8 +133,8 @@ static int enlist(struct tracer *tracer, struct fault *fault) {
     if (!place)
         return fault_set(fault, ISO_E_LIMIT, "%d traces are running, which is the most; end one",
                          TRACER_LIMIT);
-    if (!tracing->wake.ring)
-        tracing->wake.ring = wake_readers;
+    if (!tracing->wake.on_expiry)
+        tracing->wake.on_expiry = wake_readers;
     tracer->serial_before = tracing->last_serial;
     *place = tracer;
     take_stock(broker);
@@ -355,7 +355,7 @@ static void offer(struct broker *broker, const struct occurrence *occurrence, bo
             buffer_truncate(&backlog->bytes, size);
             backlog->missed++;
         }
-        ledger_follow(&broker->ledger, cost, backlog_cost(backlog));
+        account_update(&broker->account, cost, backlog_cost(backlog));
         wake_soon(broker, tracer);
     }
 }

@@ -16,11 +16,11 @@ enum trace_form {
 };
 
 struct tracing {
-    struct lock lock; /* after any handler's; before the alarms' and the ledger's */
+    struct lock lock; /* after any handler's; before the timers' and the account's */
     struct tracer *tracers[TRACER_LIMIT];
     uint32_t last_serial;
     struct table takes; /* when each message that is being handled was taken */
-    struct alarm wake;
+    struct timer wake;
     bool wake_is_set;
     atomic_bool has_filters; /* a hint without the lock */
 };

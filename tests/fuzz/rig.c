@@ -135,7 +135,7 @@ void rig_start(struct rig *rig, const char *more_config) {
     require(cluster_start(service, &fault) == 0 && settings_start(service, &fault) == 0);
     rig->network.service = service;
     rig->network.base = event_base_new();
-    lookout_init(&rig->network.lookout, &service->broker->pool);
+    lookout_init(&rig->network.lookout, &service->broker->scheduler);
     supervisor_begin(service->supervisor);
     rig_settle(rig);
 }
@@ -152,23 +152,23 @@ int rig_connect(struct rig *rig, bool is_guest) {
     return ends[1];
 }
 
-static bool is_idle(struct pool *pool) {
-    lock_scope(&pool->lock);
-    list_each (link, &pool->workers)
+static bool is_idle(struct scheduler *scheduler) {
+    lock_scope(&scheduler->lock);
+    list_each (link, &scheduler->workers)
         if (container_of(link, struct worker, link)->is_busy)
             return false;
-    return !pool->queued && !pool->errands.first;
+    return !scheduler->queued && !scheduler->inline_tasks.first;
 }
 
 void rig_settle(struct rig *rig) {
     struct broker *broker = rig->service.broker;
     for (uint64_t deadline = clock_now() + PATIENCE;; usleep(20)) {
-        pool_enter_loop();
+        scheduler_enter_loop();
         event_base_loop(rig->network.base, EVLOOP_NONBLOCK);
-        alarms_ring_due(&broker->alarms);
-        pool_collect_errands(&broker->pool);
-        pool_leave_loop(&broker->pool);
-        if (is_idle(&broker->pool))
+        timer_queue_run_due(&broker->timers);
+        scheduler_collect_inline_tasks(&broker->scheduler);
+        scheduler_leave_loop(&broker->scheduler);
+        if (is_idle(&broker->scheduler))
             return;
         require(clock_now() < deadline);
     }

@@ -94,8 +94,8 @@ bool link_publish(struct link *link, const struct publication *publication) {
 /* The rest of daemon/cluster/link.h */
 
 struct link *link_new(const struct config_cluster *config, const struct subject inlets[static INLET_COUNT],
-                      struct pool *pool, struct link_listener *listener) {
-    (void)config, (void)pool;
+                      struct scheduler *scheduler, struct link_listener *listener) {
+    (void)config, (void)scheduler;
     the_link = (struct link){.listener = listener, .own = inlets[INLET_PACKETS]};
     return &the_link;
 }

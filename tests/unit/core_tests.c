@@ -42,19 +42,19 @@ START_TEST(a_walk_meets_each_lasting_entry_once_while_the_table_grows_and_shrink
 END_TEST
 
 START_TEST(deadlines_come_by_time_then_by_age_whatever_is_removed) {
-    static struct deadline deadlines[MANY];
-    struct heap heap = {0};
+    static struct pqueue_node deadlines[MANY];
+    struct pqueue heap = {0};
     for (size_t index = 0; index < MANY; index++) {
-        heap_add(&heap, &deadlines[index], index * 7919 % 50);
+        pqueue_insert(&heap, &deadlines[index], index * 7919 % 50);
         if (index % 3 == 2)
-            heap_remove(&heap, index % 2 ? heap.first : &deadlines[index / 2]);
+            pqueue_remove(&heap, index % 2 ? heap.first : &deadlines[index / 2]);
     }
     size_t expected = 0, count = 0;
     for (size_t index = 0; index < MANY; index++)
         expected += deadlines[index].anchor != NULL;
-    for (struct deadline *last = NULL, *first; (first = heap.first); last = first, count++) {
-        heap_remove(&heap, first);
-        ck_assert(!last || last->time < first->time || (last->time == first->time && last < first));
+    for (struct pqueue_node *last = NULL, *first; (first = heap.first); last = first, count++) {
+        pqueue_remove(&heap, first);
+        ck_assert(!last || last->key < first->key || (last->key == first->key && last < first));
     }
     ck_assert_uint_eq(count, expected);
     ck_assert_uint_ge(count, MANY * 2 / 3);
@@ -101,23 +101,23 @@ END_TEST
 static atomic_size_t damaged_blocks;
 
 static void *churn_blocks(void *unused) {
-    uint8_t *blocks[3 * RECYCLER_BATCH];
+    uint8_t *blocks[3 * BLOCK_CACHE_BATCH];
     for (size_t size = 1; size < 600; size += 7) {
         for (size_t index = 0; index < sizeof blocks / sizeof(uint8_t *); index++)
-            blocks[index] = memset(recycler_take(size), (uint8_t)index, size);
+            blocks[index] = memset(block_cache_alloc(size), (uint8_t)index, size);
         for (size_t index = 0; index < sizeof blocks / sizeof(uint8_t *); index++) {
             damaged_blocks += malloc_usable_size(blocks[index]) < size ||
                               blocks[index][0] != (uint8_t)index || blocks[index][size - 1] != (uint8_t)index;
-            recycler_give(blocks[index], size);
+            block_cache_free(blocks[index], size);
         }
     }
-    recycler_empty_thread();
+    block_cache_flush_thread();
     return unused;
 }
 
 START_TEST(a_recycled_block_is_large_enough_and_has_one_holder) {
     run_threads(churn_blocks);
-    recycler_empty_depot();
+    block_cache_flush_shared();
     ck_assert_uint_eq(damaged_blocks, 0);
 }
 END_TEST
