@@ -20,21 +20,21 @@ int broker_new(const struct limits *limits, unsigned max_workers, struct broker 
     }
     lock_init(&broker->registry);
     lock_init(&broker->script_path_lock);
-    list_init(&broker->doomed);
+    list_init(&broker->kill_queue);
     port_map_init(&broker->ports);
     names_init(&broker->names);
     account_init(&broker->account, &broker->limits.memory, &broker->timers);
-    history_init(&broker->history);
+    event_log_init(&broker->event_log);
     turn_init(broker);
     *out = broker;
     return 0;
 }
 
-struct handler *broker_find_handler(struct broker *broker, uint64_t id) {
+struct actor *broker_find_actor(struct broker *broker, uint64_t id) {
     struct table_entry *entry = table_find(&broker->isolates, hash_id(id));
     if (!entry)
         entry = table_find(&broker->clients, hash_id(id));
-    return entry ? container_of(entry, struct handler, entry) : NULL;
+    return entry ? container_of(entry, struct actor, entry) : NULL;
 }
 
 void broker_swap_script_path(struct broker *broker, struct buffer *folders) {
@@ -52,8 +52,8 @@ void broker_append_script_path(struct broker *broker, struct buffer *folders) {
 bool broker_free(struct broker *broker, uint64_t deadline) {
     lock_acquire(&broker->registry);
     table_each (entry, &broker->isolates, 0)
-        isolate_doom(isolate_of(container_of(entry, struct handler, entry)));
-    isolate_end_doomed(broker);
+        isolate_queue_kill(isolate_of(container_of(entry, struct actor, entry)));
+    isolate_run_kill_queue(broker);
     lock_release(&broker->registry);
 
     /* The loop has stopped, and it takes the tick to get a looping isolate off its worker. */
@@ -66,7 +66,7 @@ bool broker_free(struct broker *broker, uint64_t deadline) {
     if (leaked)
         log_error("%lld accounted bytes were never given back; this is a bug", (long long)leaked);
     buffer_deinit(&broker->script_path);
-    history_deinit(&broker->history);
+    event_log_deinit(&broker->event_log);
     careers_deinit(&broker->careers);
     scheduler_deinit(&broker->scheduler);
     timer_queue_deinit(&broker->timers);

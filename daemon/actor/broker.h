@@ -1,4 +1,4 @@
-/* Everything that one daemon's handlers share. */
+/* Everything that one daemon's actors share. */
 #pragma once
 
 #include "daemon/account/counters.h"
@@ -19,15 +19,15 @@ struct broker {
     atomic_bool is_traced;               /* a hint; here, among what every sender reads and none writes */
     struct socket_driver *socket_driver; /* set before the first isolate starts */
     struct disk *disk;                   /* likewise; the file queues, opaque to core */
-    struct abroad *abroad;               /* likewise; NULL without a cluster */
+    struct cluster_hooks *abroad;        /* likewise; NULL without a cluster */
     const struct service *service;       /* opaque to core; for the runtimes */
 
     /* Guards who exists and who is tied to whom: the opening and closing of ports, names, watches and the
-     * life cycle of handlers. Sending does not take it, unless an isolate has to wait. */
+     * life cycle of actors. Sending does not take it, unless an isolate has to wait. */
     _Alignas(64) struct lock registry;
     struct table isolates, clients, watches, members_by_port, members_by_owner;
     struct careers careers;
-    struct list doomed; /* isolates whose end is under way; a list, since each may take others with it */
+    struct list kill_queue; /* isolates whose end is under way; a list, since each may take others with it */
 
     /* Folders to find scripts in, each followed by a NUL. */
     struct lock script_path_lock; /* a leaf */
@@ -39,19 +39,19 @@ struct broker {
     _Alignas(64) struct timer_queue timers;
     _Alignas(64) struct scheduler scheduler;
 
-    _Atomic uint64_t last_id;                                        /* of handlers */
+    _Atomic uint64_t last_id;                                        /* of actors */
     _Atomic uint64_t dead_letters, refused, refusals[OUTCOME_COUNT]; /* the last by code, negated */
     struct log_limiter refusal_log, error_log, print_log, uncaught_log, crowding_log;
 
     _Alignas(64) struct tracing tracing;
-    struct history history;
-    struct acquaintances acquaintances;
+    struct event_log event_log;
+    struct sender_cache sender_cache;
 };
 
 int broker_new(const struct limits *limits, unsigned max_workers, struct broker **out, struct fault *fault);
 
 /* With the registry held: the living isolate or client with this id, or NULL. */
-struct handler *broker_find_handler(struct broker *broker, uint64_t id);
+struct actor *broker_find_actor(struct broker *broker, uint64_t id);
 
 /* Any thread. The first exchanges the buffers, so it cannot fail. */
 void broker_swap_script_path(struct broker *broker, struct buffer *folders);

@@ -4,17 +4,17 @@
 
 #include "daemon/actor/name.h"
 
-struct abroad {
+struct cluster_hooks {
     const char *node; /* this one */
 
     /* With no lock held. Gives the name that stands here for the remote one, and its port, both retained. */
-    int (*find_route)(struct abroad *abroad, const struct remote_name *wanted, struct name **name,
+    int (*find_route)(struct cluster_hooks *abroad, const struct remote_name *wanted, struct name **name,
                       struct port **port, struct fault *fault);
 
     /* For the lookup's runner. Unless it fails, the lookup is outstanding. */
-    int (*look_up)(struct abroad *abroad, const struct remote_name *wanted, struct request *lookup,
+    int (*look_up)(struct cluster_hooks *abroad, const struct remote_name *wanted, struct request *lookup,
                    struct fault *fault);
 
     /* With the registry held: a topic has gained or lost a subscriber on this machine. */
-    void (*note_topic)(struct abroad *abroad, const struct name *name);
+    void (*note_topic)(struct cluster_hooks *abroad, const struct name *name);
 };

@@ -8,7 +8,7 @@ void mailbox_init(struct mailbox *mailbox) {
     list_init(&mailbox->control);
     list_init(&mailbox->normal);
     list_init(&mailbox->deferred);
-    list_init(&mailbox->waiting);
+    list_init(&mailbox->blocked);
 }
 
 void mailbox_push(struct mailbox *mailbox, struct account *account, struct message *message) {
@@ -52,18 +52,18 @@ struct message *mailbox_pop_for_port(struct mailbox *mailbox, struct port *port)
 
 void mailbox_revisit(struct mailbox *mailbox, struct port *port) {
     struct message *oldest = port->first;
-    if (!oldest || !oldest->passed_over || port->gate == GATE_HOLD)
+    if (!oldest || !oldest->passed_over || port->mode == PORT_ON_HOLD)
         return;
     /* One that was deferred already has its place, unless somebody is now waiting to receive it. */
-    if (port->gate == GATE_HANDLER && !list_is_empty(&oldest->mail.link))
+    if (port->mode == PORT_TO_HANDLER && !list_is_empty(&oldest->mail.link))
         return;
     list_remove(&oldest->mail.link);
     list_prepend(&mailbox->normal, &oldest->mail.link);
 }
 
-struct mail *mailbox_pop(struct mailbox *mailbox, enum reach reach, bool saturated, bool holding) {
+struct mail *mailbox_pop(struct mailbox *mailbox, enum mail_filter reach, bool saturated, bool holding) {
     struct list *link = list_pop(&mailbox->control);
-    if (link || reach == REACH_CONTROL)
+    if (link || reach == CONTROL_MAIL_ONLY)
         return link ? container_of(link, struct mail, link) : NULL;
     while ((!saturated && !holding && (link = list_pop(&mailbox->deferred))) ||
            (link = list_pop(&mailbox->normal))) {
@@ -72,8 +72,8 @@ struct mail *mailbox_pop(struct mailbox *mailbox, enum reach reach, bool saturat
             return mail;
         struct message *message = container_of(mail, struct message, mail);
         struct port *port = message->port;
-        bool deferred = (saturated && port->gate == GATE_HANDLER) || port->is_held;
-        if (deferred || port->gate == GATE_HOLD || port->first != message) {
+        bool deferred = (saturated && port->mode == PORT_TO_HANDLER) || port->is_held;
+        if (deferred || port->mode == PORT_ON_HOLD || port->first != message) {
             message->passed_over = true;
             if (deferred)
                 list_append(&mailbox->deferred, link);

@@ -1,5 +1,5 @@
-/* A handler's inbox: a control queue and a normal queue under one byte budget, and the line of senders who
- * wait for room. It is only a data structure: the handler's lock guards it, and it wakes nobody.
+/* An actor's inbox: a control queue and a normal queue under one byte budget, and the line of senders who
+ * wait for room. It is only a data structure: the actor's lock guards it, and it wakes nobody.
  *
  * A queued message is also on its port's own list. So closing a port finds its messages at once, and a
  * message that its port cannot take yet leaves the queue but keeps its place, and its charge. */
@@ -11,16 +11,16 @@
 
 struct mailbox {
     struct list control, normal;
-    struct list deferred; /* in order: what came up while the handler was saturated or holding */
-    struct list waiting;  /* admissions, in turn */
+    struct list deferred; /* in order: what came up while the actor was saturated or holding */
+    struct list blocked;  /* admissions, in turn */
     size_t used, waiting_bytes;
     uint32_t queued; /* messages */
-    bool jammed;     /* a sender gave up, and it has not been half empty since */
+    bool fail_fast;  /* a sender gave up, and it has not been half empty since */
     bool is_crowded; /* the log was told, and no message has found it a quarter full or less since */
     struct pqueue waiting_deadlines;
 };
 
-enum reach { REACH_CONTROL, REACH_ALL };
+enum mail_filter { CONTROL_MAIL_ONLY, ALL_MAIL };
 
 void mailbox_init(struct mailbox *mailbox);
 
@@ -43,8 +43,8 @@ void mailbox_push_first(struct mailbox *mailbox, struct account *account, struct
                         struct port *port);
 
 /* The next mail within reach, control first, or NULL. A message stays charged. While `saturated`, only
- * ports whose gate is GATE_RECEIVE get messages. While `holding`, those that are held get none. */
-struct mail *mailbox_pop(struct mailbox *mailbox, enum reach reach, bool saturated, bool holding);
+ * ports whose gate is PORT_TO_RECEIVE get messages. While `holding`, those that are held get none. */
+struct mail *mailbox_pop(struct mailbox *mailbox, enum mail_filter reach, bool saturated, bool holding);
 
 /* Moves the messages in the queues to `taken`, each behind its port's older ones. They stay charged. */
 void mailbox_take_in_order(struct mailbox *mailbox, struct list *taken);

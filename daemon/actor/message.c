@@ -15,11 +15,11 @@ struct message *message_new(struct value value, const char *name, size_t name_si
     if (name_size)
         memcpy(message->data + value.size, name, name_size);
     if (value.shared_size)
-        value_retain_blobs(value);
+        value_retain(value);
     return message;
 }
 
-/* Enough for the admission that it may wait in, or the request of a call that has timed out. */
+/* Enough for the blocked that it may wait in, or the request of a call that has timed out. */
 static size_t cost_to_sender(const struct message *message) {
     return message_cost(message) + 256 + message->name_size;
 }
@@ -38,7 +38,7 @@ static __attribute__((noinline)) void release_extras(struct message *message) {
         account_release(message->payer);
     }
     if (message->shared_size)
-        value_release_blobs(message_value(message));
+        value_release(message_value(message));
 }
 
 void message_free(struct message *message) {

@@ -6,9 +6,9 @@
 #include "proto/list.h"
 
 enum mail_kind {
-    MAIL_MESSAGE,   /* struct message: a post, a call or a notice, for one of the handler's ports */
-    MAIL_RESULT,    /* struct request: one of the handler's own requests has ended */
-    MAIL_ADMISSION, /* struct admission: a send that waited for room is accepted or refused */
+    MAIL_MESSAGE,      /* struct message: a post, a call or a notice, for one of the actor's ports */
+    MAIL_RESULT,       /* struct request: one of the actor's own requests has ended */
+    MAIL_BLOCKED_SEND, /* struct blocked_send: a send that waited for room is accepted or refused */
 };
 
 /* What a message, and its call, are given if they are sent during a trace. Packed, it fits in what would be
@@ -26,7 +26,7 @@ struct mail {
 
 /* Who sent a message. Handler 0 is the daemon itself. */
 struct identity {
-    uint64_t handler;
+    uint64_t id;
     uint32_t uid, pid;
 };
 

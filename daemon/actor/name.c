@@ -223,7 +223,7 @@ static int check_present(struct port *holder, struct fault *fault) {
     if (!holder->is_standing)
         return 0;
     struct hub *hub = hub_of(holder->owner);
-    lock_scope(&hub->handler.lock);
+    lock_scope(&hub->actor.lock);
     return hub->refusal ? fault_set(fault, ISO_E_NOT_FOUND, "%s", hub->refusal) : 0;
 }
 
@@ -246,10 +246,10 @@ static int find_or_wait(struct request *lookup, uint64_t *port_id, struct fault 
     return 0;
 }
 
-static int look_up_here(struct handler *handler, const char *text, size_t size, int64_t wait_ms,
+static int look_up_here(struct actor *actor, const char *text, size_t size, int64_t wait_ms,
                         uint64_t *port_id, struct request **wait, struct fault *fault) {
     struct port *port;
-    struct name *name = name_acquire(&handler->broker->names, text, size, &port);
+    struct name *name = name_acquire(&actor->broker->names, text, size, &port);
     int error;
     if (name) {
         error = check_present(port, fault);
@@ -262,7 +262,7 @@ static int look_up_here(struct handler *handler, const char *text, size_t size, 
     if (error != ISO_E_NOT_FOUND || wait_ms == 0)
         return error;
     struct request *lookup = NULL;
-    error = request_new(handler, REQUEST_LOOKUP, text, size, &lookup, fault);
+    error = request_new(actor, REQUEST_LOOKUP, text, size, &lookup, fault);
     if (error)
         return error;
     lookup->timeout_ms = wait_ms;
@@ -274,21 +274,21 @@ static int look_up_here(struct handler *handler, const char *text, size_t size, 
     return error;
 }
 
-int name_lookup(struct handler *handler, const char *text, size_t size, int64_t wait_ms, uint64_t *port_id,
+int name_lookup(struct actor *actor, const char *text, size_t size, int64_t wait_ms, uint64_t *port_id,
                 struct request **wait, struct fault *fault) {
     *port_id = 0;
     *wait = NULL;
     struct remote_name address = {.name_size = size};
-    int error = find_at_sign(text, size) ? parse_address(handler->broker, text, size, &address, fault) : 0;
+    int error = find_at_sign(text, size) ? parse_address(actor->broker, text, size, &address, fault) : 0;
     if (error)
         return error;
     if (!*address.node)
-        return look_up_here(handler, text, address.name_size, wait_ms, port_id, wait, fault);
+        return look_up_here(actor, text, address.name_size, wait_ms, port_id, wait, fault);
     struct request *lookup = NULL;
-    if ((error = request_new(handler, REQUEST_LOOKUP, text, size, &lookup, fault)))
+    if ((error = request_new(actor, REQUEST_LOOKUP, text, size, &lookup, fault)))
         return error;
     lookup->timeout_ms = wait_ms;
-    if ((error = handler->broker->abroad->look_up(handler->broker->abroad, &address, lookup, fault)))
+    if ((error = actor->broker->abroad->look_up(actor->broker->abroad, &address, lookup, fault)))
         request_finish(lookup);
     else
         *wait = lookup;

@@ -64,7 +64,7 @@ int name_not_found(const char *text, size_t size, struct fault *fault);
  * sets `*wait` to a request, which ends with the id in its `port`, or with ISO_E_TIMEOUT. The other output is
  * zeroed. For a name on another node it is always a request, which may also end with ISO_E_NOT_FOUND or
  * ISO_E_UNREACHABLE. */
-int name_lookup(struct handler *handler, const char *text, size_t size, int64_t wait_ms, uint64_t *port_id,
+int name_lookup(struct actor *actor, const char *text, size_t size, int64_t wait_ms, uint64_t *port_id,
                 struct request **wait, struct fault *fault);
 
 /* Whether a lookup would have to ask another node. */

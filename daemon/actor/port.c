@@ -10,7 +10,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static int create(struct handler *owner, const char *label, bool is_control, uint64_t id, struct port **out,
+static int create(struct actor *owner, const char *label, bool is_control, uint64_t id, struct port **out,
                   struct fault *fault) {
     struct broker *broker = owner->broker;
     size_t label_size = strlen(label) + 1;
@@ -20,10 +20,10 @@ static int create(struct handler *owner, const char *label, bool is_control, uin
     struct port *port = malloc(sizeof *port + label_size);
     if (!port)
         return fault_no_memory(fault);
-    *port = (struct port){.owner = handler_retain(owner),
+    *port = (struct port){.owner = actor_retain(owner),
                           .references = 1,
                           .is_control = is_control,
-                          .is_standing = owner->type->is_hub};
+                          .is_standing = owner->ops->is_hub};
     memcpy(port->label, label, label_size);
     list_init(&port->calls);
     list_init(&port->names);
@@ -41,24 +41,24 @@ static int create(struct handler *owner, const char *label, bool is_control, uin
     return 0;
 }
 
-int port_open_control(struct handler *owner, struct port **out, struct fault *fault) {
+int port_open_control(struct actor *owner, struct port **out, struct fault *fault) {
     return create(owner, "", true, 0, out, fault);
 }
 
-int port_open_standing(struct handler *hub, uint64_t id, struct port **out, struct fault *fault) {
+int port_open_standing(struct actor *hub, uint64_t id, struct port **out, struct fault *fault) {
     return create(hub, "", false, id, out, fault);
 }
 
-int port_open(struct handler *owner, const char *label, bool keep_alive, struct port **out,
+int port_open(struct actor *owner, const char *label, bool keep_alive, struct port **out,
               struct fault *fault) {
     if (label && strlen(label) > PORT_LABEL_LIMIT)
         return fault_set(fault, ISO_E_INVALID, "a port's label holds %d bytes at most", PORT_LABEL_LIMIT);
     lock_scope(&owner->broker->registry);
-    if (handler_is_closed(owner))
-        return fault_set(fault, ISO_E_CLOSED, "%s has ended", handler_title(owner).text);
+    if (actor_is_closed(owner))
+        return fault_set(fault, ISO_E_CLOSED, "%s has ended", actor_title(owner).text);
     if (owner->port_count >= owner->broker->limits.ports)
         return fault_set(fault, ISO_E_LIMIT, "%s is at the limit ports (%" PRIu64 "); close some or raise it",
-                         handler_title(owner).text, owner->broker->limits.ports);
+                         actor_title(owner).text, owner->broker->limits.ports);
     int error = create(owner, label ? label : "", false, 0, out, fault);
     if (error)
         return error;
@@ -71,7 +71,7 @@ int port_open(struct handler *owner, const char *label, bool keep_alive, struct 
 void port_release(struct port *port) {
     if (!reference_drop(&port->references))
         return;
-    handler_release(port->owner);
+    actor_release(port->owner);
     free(port);
 }
 
@@ -84,7 +84,7 @@ void port_withdraw(struct port *port) {
     relaxed_store(&port->closed, true);
 }
 
-void port_discharge(struct handler *owner, struct message *message) {
+void port_discharge(struct actor *owner, struct message *message) {
     mailbox_refund(&owner->mailbox, owner->account, message_cost(message));
     if (message->holds_slot)
         slot_release(owner);
@@ -98,7 +98,7 @@ void port_take_backlog(struct port *port, struct list *backlog) {
 }
 
 void port_drop_backlog(struct port *port) {
-    struct handler *owner = port->owner;
+    struct actor *owner = port->owner;
     struct list dropped, settled;
     list_init(&dropped);
     list_init(&settled);
@@ -107,28 +107,28 @@ void port_drop_backlog(struct port *port) {
     port_take_backlog(port, &dropped);
     admission_refuse_port(port, &settled);
     /* No wake is needed for what this lets in: an owner that lives on is the one running this. */
-    if (!handler_is_closed(owner))
+    if (!actor_is_closed(owner))
         admission_fill_room(owner, &settled);
     bool owes_calls = !list_is_empty(&port->calls);
     lock_release(&owner->lock);
 
     if (owes_calls)
         call_close_all(owner, &port->calls);
-    if (handler_is_closed(owner))
+    if (actor_is_closed(owner))
         hub_take_back(&dropped);
-    const char *cause = !handler_is_closed(owner) ? "its port was closed"
-                        : owner->type->is_isolate ? "its receiver ended"
-                        : owner->type->is_hub     ? "the last holder of the name went"
-                                                  : "its receiver disconnected";
+    const char *cause = !actor_is_closed(owner)  ? "its port was closed"
+                        : owner->ops->is_isolate ? "its receiver ended"
+                        : owner->ops->is_hub     ? "the last holder of the name went"
+                                                 : "its receiver disconnected";
     list_each (link, &dropped)
         dead_letter(owner, container_of(link, struct message, mail.link), cause);
     admission_report(&settled);
 }
 
 void port_close(struct port *port) {
-    struct handler *owner = port->owner;
+    struct actor *owner = port->owner;
     lock_scope(&owner->broker->registry);
-    if (!handler_is_closed(owner)) {
+    if (!actor_is_closed(owner)) {
         if (is_traced(owner->broker))
             observe_close(port, "closed");
         port_withdraw(port);
@@ -145,7 +145,7 @@ int port_not_open(uint64_t id, struct fault *fault) {
     return fault_set(fault, ISO_E_CLOSED, "port %" PRIu64 " is closed, or never existed", id);
 }
 
-int port_find_own(struct handler *owner, uint64_t id, struct port **out, struct fault *fault) {
+int port_find_own(struct actor *owner, uint64_t id, struct port **out, struct fault *fault) {
     struct port *port = *out = port_map_acquire(&owner->broker->ports, id);
     if (!port)
         return port_not_open(id, fault);
@@ -156,9 +156,9 @@ int port_find_own(struct handler *owner, uint64_t id, struct port **out, struct 
                   : fault_set(fault, ISO_E_DENIED, "port %" PRIu64 " is another's; use one of your own", id);
 }
 
-void port_set_gate(struct port *port, enum gate gate) {
-    port->gate = gate;
-    if (gate == GATE_HOLD)
+void port_set_mode(struct port *port, enum port_mode gate) {
+    port->mode = gate;
+    if (gate == PORT_ON_HOLD)
         return;
     lock_scope(&port->owner->lock);
     mailbox_revisit(&port->owner->mailbox, port);

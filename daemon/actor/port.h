@@ -4,27 +4,27 @@
 #include "daemon/actor/actor.h"
 
 /* What the owner can do with the port's next message. */
-enum gate {
-    GATE_HANDLER, /* take it, unless saturated */
-    GATE_RECEIVE, /* take it in any case: an event is already waiting for it */
-    GATE_HOLD,    /* nothing yet: it waits, and stays charged */
+enum port_mode {
+    PORT_TO_HANDLER, /* take it, unless saturated */
+    PORT_TO_RECEIVE, /* take it in any case: an event is already waiting for it */
+    PORT_ON_HOLD,    /* nothing yet: it waits, and stays charged */
 };
 
 struct port {
     struct table_entry entry;
     uint64_t id;
-    struct handler *owner; /* retained */
+    struct actor *owner; /* retained */
     atomic_uint references;
     atomic_bool closed; /* set under the registry and the owner's lock; a hint without either */
     bool is_control;    /* stands for an isolate, and takes no messages */
     bool is_standing;   /* stands for a name, and its owner is a hub */
 
-    bool is_known_abroad; /* it was sent to another node, so any may reach it; under the bridge's lock */
+    bool is_exported; /* it was sent to another node, so any may reach it; under the bridge's lock */
 
     /* The runner's. */
     bool keep_alive;
     bool is_held; /* for a reload, whatever the gate */
-    uint8_t gate;
+    uint8_t mode;
     uint64_t context; /* for the owner's runtime */
 
     /* Under the registry. These also keep what senders write a cache line away from the above. */
@@ -66,22 +66,22 @@ struct port *port_map_find(struct port_map *map, uint64_t id);
 /* With the registry held: the port at or after `*cursor`, which then moves past it; NULL at the end. */
 struct port *port_map_next(struct port_map *map, uint64_t *cursor);
 
-/* Runner: opens a port with its gate at GATE_HANDLER. `label` is UTF-8, or NULL. The pointer is good until
+/* Runner: opens a port with its gate at PORT_TO_HANDLER. `label` is UTF-8, or NULL. The pointer is good until
  * the runner closes the port or retires the owner, even if another thread closes the owner first. */
-int port_open(struct handler *owner, const char *label, bool keep_alive, struct port **out,
+int port_open(struct actor *owner, const char *label, bool keep_alive, struct port **out,
               struct fault *fault);
 
 /* Runner: its names go, what is queued for it is dead-lettered, and its watchers are told. Calls that an
  * isolate has already taken from it can still be answered. */
 void port_close(struct port *port);
 
-/* Runner: the open port with this id, if it is the handler's own; else ISO_E_CLOSED or ISO_E_DENIED. */
-int port_find_own(struct handler *owner, uint64_t id, struct port **out, struct fault *fault);
+/* Runner: the open port with this id, if it is the actor's own; else ISO_E_CLOSED or ISO_E_DENIED. */
+int port_find_own(struct actor *owner, uint64_t id, struct port **out, struct fault *fault);
 
 int port_not_open(uint64_t id, struct fault *fault); /* says so, and returns ISO_E_CLOSED */
 
 /* Runner. Messages that were held come next, in order. */
-void port_set_gate(struct port *port, enum gate gate);
+void port_set_mode(struct port *port, enum port_mode gate);
 
 /* Runner: how many messages wait for it. */
 size_t port_backlog(struct port *port);
@@ -93,15 +93,15 @@ static inline struct port *port_retain(struct port *port) {
 
 void port_release(struct port *port);
 
-/* For the rest of core, with the registry held. A close has steps, so that all of a dying handler's names
+/* For the rest of core, with the registry held. A close has steps, so that all of a dying actor's names
  * are gone before anyone hears of any of its ports. */
-int port_open_control(struct handler *owner, struct port **out, struct fault *fault);
+int port_open_control(struct actor *owner, struct port **out, struct fault *fault);
 /* `id` is 0, or one that no port has. */
-int port_open_standing(struct handler *hub, uint64_t id, struct port **out, struct fault *fault);
+int port_open_standing(struct actor *hub, uint64_t id, struct port **out, struct fault *fault);
 void port_withdraw(struct port *port);
 void port_drop_backlog(struct port *port);
 
 /* With the owner's lock held too: moves the port's messages to `backlog`, each discharged from the mailbox.
  */
 void port_take_backlog(struct port *port, struct list *backlog);
-void port_discharge(struct handler *owner, struct message *message);
+void port_discharge(struct actor *owner, struct message *message);

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { EXT_BLOB = EXT_FIRST_RESERVED, EXT_PARCEL, REFERENCE_SIZE = 2 + sizeof(struct blob *) };
+enum { EXT_BLOB = EXT_FIRST_RESERVED, EXT_ATTACHMENT, REFERENCE_SIZE = 2 + sizeof(struct blob *) };
 
 struct blob *blob_new(size_t size) {
     struct blob *blob = malloc(sizeof *blob + size);
@@ -39,35 +39,35 @@ struct blob *blob_of_token(const struct token *token) {
     return blob;
 }
 
-void parcel_retain(struct parcel *parcel) {
-    relaxed_add(&parcel->references, 1);
+void attachment_retain(struct attachment *attachment) {
+    relaxed_add(&attachment->references, 1);
 }
 
-void parcel_release(struct parcel *parcel) {
-    if (reference_drop(&parcel->references))
-        parcel->hear(parcel, PARCEL_UNUSED);
+void attachment_release(struct attachment *attachment) {
+    if (reference_drop(&attachment->references))
+        attachment->on_event(attachment, ATTACHMENT_UNUSED);
 }
 
-static const char parcel_stand_in[] = "(a socket, left behind)";
+static const char attachment_stand_in[] = "(a socket, left behind)";
 
-size_t write_parcel(struct buffer *out, const struct parcel *parcel) {
-    write_ext(out, EXT_PARCEL, &parcel, sizeof(struct parcel *));
-    return 1 + strlen(parcel_stand_in) - REFERENCE_SIZE;
+size_t write_attachment(struct buffer *out, const struct attachment *attachment) {
+    write_ext(out, EXT_ATTACHMENT, &attachment, sizeof(struct attachment *));
+    return 1 + strlen(attachment_stand_in) - REFERENCE_SIZE;
 }
 
-struct parcel *parcel_of_token(const struct token *token) {
-    struct parcel *parcel = NULL;
-    if (token->type == TOKEN_EXT && token->ext_type == EXT_PARCEL)
-        memcpy(&parcel, token->bytes, sizeof(struct parcel *));
-    return parcel;
+struct attachment *attachment_of_token(const struct token *token) {
+    struct attachment *attachment = NULL;
+    if (token->type == TOKEN_EXT && token->ext_type == EXT_ATTACHMENT)
+        memcpy(&attachment, token->bytes, sizeof(struct attachment *));
+    return attachment;
 }
 
-/* Goes from one reference to the next, each of which is a blob or a parcel. */
+/* Goes from one reference to the next, each of which is a blob or a attachment. */
 struct walk {
     struct reader reader;
     const uint8_t *start;
     struct blob *blob;
-    struct parcel *parcel;
+    struct attachment *attachment;
 };
 
 static struct walk walk_of(struct value value) {
@@ -77,41 +77,41 @@ static struct walk walk_of(struct value value) {
 static bool walk_on(struct walk *walk) {
     for (struct token token; walk->start = walk->reader.at, reader_next(&walk->reader, &token);) {
         walk->blob = blob_of_token(&token);
-        walk->parcel = parcel_of_token(&token);
-        if (walk->blob || walk->parcel)
+        walk->attachment = attachment_of_token(&token);
+        if (walk->blob || walk->attachment)
             return true;
     }
     return false;
 }
 
-__attribute__((noinline)) void value_retain_blobs(struct value value) {
+__attribute__((noinline)) void value_retain(struct value value) {
     for (struct walk walk = walk_of(value); walk_on(&walk);) {
         if (walk.blob) {
             blob_retain(walk.blob);
             continue;
         }
-        parcel_retain(walk.parcel);
-        if (relaxed_add(&walk.parcel->copies, 1) == 0)
-            walk.parcel->hear(walk.parcel, PARCEL_SENT);
+        attachment_retain(walk.attachment);
+        if (relaxed_add(&walk.attachment->copies, 1) == 0)
+            walk.attachment->on_event(walk.attachment, ATTACHMENT_SENT);
     }
 }
 
-void value_release_blobs(struct value value) {
+void value_release(struct value value) {
     for (struct walk walk = walk_of(value); walk_on(&walk);) {
         if (walk.blob) {
             blob_release(walk.blob);
             continue;
         }
-        if (reference_drop(&walk.parcel->copies))
-            walk.parcel->hear(walk.parcel, PARCEL_DROPPED);
-        parcel_release(walk.parcel);
+        if (reference_drop(&walk.attachment->copies))
+            walk.attachment->on_event(walk.attachment, ATTACHMENT_DROPPED);
+        attachment_release(walk.attachment);
     }
 }
 
-void value_tell_parcels(struct value value, enum parcel_news news) {
+void value_notify_attachments(struct value value, enum attachment_event news) {
     for (struct walk walk = walk_of(value); walk_on(&walk);)
-        if (walk.parcel)
-            walk.parcel->hear(walk.parcel, news);
+        if (walk.attachment)
+            walk.attachment->on_event(walk.attachment, news);
 }
 
 void value_flatten(struct buffer *out, struct value value) {
@@ -121,7 +121,7 @@ void value_flatten(struct buffer *out, struct value value) {
         if (walk.blob)
             write_bin(out, walk.blob->bytes, walk.blob->size);
         else
-            write_text(out, parcel_stand_in);
+            write_text(out, attachment_stand_in);
     }
     buffer_append(out, copied, (size_t)(end - copied));
 }

@@ -27,26 +27,26 @@ size_t write_blob(struct buffer *out, const struct blob *blob);
 struct blob *blob_of_token(const struct token *token);
 
 /* Something that a message moves rather than copies: a socket. It too is referred to by a reserved ext. */
-enum parcel_news {
-    PARCEL_SENT,    /* a first message has it; on the sender's runner */
-    PARCEL_REFUSED, /* that message was not accepted, so it is the sender's again */
-    PARCEL_LENT,    /* it is about to go into a reload's snapshot */
-    PARCEL_DROPPED, /* the last message that had it is freed */
-    PARCEL_UNUSED,  /* its last reference is gone */
+enum attachment_event {
+    ATTACHMENT_SENT,    /* a first message has it; on the sender's runner */
+    ATTACHMENT_REFUSED, /* that message was not accepted, so it is the sender's again */
+    ATTACHMENT_LENT,    /* it is about to go into a reload's snapshot */
+    ATTACHMENT_DROPPED, /* the last message that had it is freed */
+    ATTACHMENT_UNUSED,  /* its last reference is gone */
 };
 
-struct parcel {
+struct attachment {
     atomic_uint references, copies; /* the second are those in messages */
-    /* No isolate's lock is held, but for PARCEL_UNUSED. */
-    void (*hear)(struct parcel *parcel, enum parcel_news news);
+    /* No isolate's lock is held, but for ATTACHMENT_UNUSED. */
+    void (*on_event)(struct attachment *attachment, enum attachment_event news);
 };
 
-void parcel_retain(struct parcel *parcel);
-void parcel_release(struct parcel *parcel);
+void attachment_retain(struct attachment *attachment);
+void attachment_release(struct attachment *attachment);
 
 /* As for a blob. */
-size_t write_parcel(struct buffer *out, const struct parcel *parcel);
-struct parcel *parcel_of_token(const struct token *token);
+size_t write_attachment(struct buffer *out, const struct attachment *attachment);
+struct attachment *attachment_of_token(const struct token *token);
 
 /* A view: it owns neither the bytes nor the blobs. Always one valid value. */
 struct value {
@@ -66,12 +66,12 @@ static inline struct value value_of_buffer(const struct buffer *buffer) {
     return value_of(buffer->data, buffer->size);
 }
 
-/* For whoever keeps a copy of the bytes. They hold its parcels too. */
-void value_retain_blobs(struct value value);
-void value_release_blobs(struct value value);
+/* For whoever keeps a copy of the bytes. They hold its attachments too. */
+void value_retain(struct value value);
+void value_release(struct value value);
 
-void value_tell_parcels(struct value value, enum parcel_news news);
+void value_notify_attachments(struct value value, enum attachment_event news);
 
-/* Appends the value as plain msgpack: each blob as a bin, and each parcel as a text that says what is
+/* Appends the value as plain msgpack: each blob as a bin, and each attachment as a text that says what is
  * missing. */
 void value_flatten(struct buffer *out, struct value value);

@@ -1,13 +1,13 @@
 /* Locks, and the one order in which they are taken:
  *
- *   settings > broker.registry > names.lock, a port map shard > a hub > another handler > pool > timers
- *   a hub > the socket driver > one socket > a handler, or the driver's table
+ *   settings > broker.registry > names.lock, a port map shard > a hub > another actor > pool > timers
+ *   a hub > the socket driver > one socket > an actor, or the driver's table
  *   the file queues > pool
  *   settings > the listener > timers
  *   settings > the bridge > broker.registry; the link's io > its outbox
  *
- * The lookout's lock comes before a handler's. Those of the recycler, the account, the script path, the
- * resolver and the access rules come last of all. No thread holds two hubs' locks, or two other handlers'.
+ * The lookout's lock comes before an actor's. Those of the recycler, the account, the script path, the
+ * resolver and the access rules come last of all. No thread holds two hubs' locks, or two other actors'.
  * Releasing a reference is safe under any lock; freeing a message that a hub has passed on takes that hub's,
  * and one that holds a socket the driver's. */
 #pragma once

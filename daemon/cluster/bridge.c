@@ -34,24 +34,24 @@ int bridge_check_export(const struct bridge *bridge, const char *name, size_t si
                              (int)size, name);
 }
 
-int bridge_init_handler(struct bridge *bridge, struct handler *handler, const struct handler_type *type,
-                        const char *name, struct port **port, struct fault *fault) {
-    handler_init(handler, bridge->broker, type, NO_CREDENTIAL, NO_CREDENTIAL);
-    handler->scheduled = false;
-    bridge->handler_count++;
-    handler->name = strdup(name);
-    return handler->name ? port_open(handler, type->noun, false, port, fault) : fault_no_memory(fault);
+int bridge_init_actor(struct bridge *bridge, struct actor *actor, const struct actor_ops *type,
+                      const char *name, struct port **port, struct fault *fault) {
+    actor_init(actor, bridge->broker, type, NO_CREDENTIAL, NO_CREDENTIAL);
+    actor->scheduled = false;
+    bridge->actor_count++;
+    actor->name = strdup(name);
+    return actor->name ? port_open(actor, type->noun, false, port, fault) : fault_no_memory(fault);
 }
 
-void bridge_close_handler(struct handler *handler) {
-    lock_scope(&handler->broker->registry);
-    handler_close(handler, "closed");
-    handler_poke(handler);
+void bridge_close_actor(struct actor *actor) {
+    lock_scope(&actor->broker->registry);
+    actor_close(actor, "closed");
+    actor_wake(actor);
 }
 
-void bridge_retire_handler(struct bridge *bridge, struct handler *handler) {
-    handler_retire(handler);
-    bridge->handler_count--;
+void bridge_retire_actor(struct bridge *bridge, struct actor *actor) {
+    actor_destroy(actor);
+    bridge->actor_count--;
 }
 
 void bridge_unlock(struct bridge *bridge) {
@@ -65,7 +65,7 @@ void bridge_unlock(struct bridge *bridge) {
 
 static void ring(struct timer *timer, uint64_t now) {
     (void)now;
-    handler_poke(container_of(timer, struct bridge, timer)->gateway);
+    actor_wake(container_of(timer, struct bridge, timer)->gateway);
 }
 
 void bridge_expect_receipts(struct bridge *bridge) {
@@ -109,7 +109,7 @@ static void resume_sending(struct bridge *bridge) {
     list_each (link, &bridge->peers)
         peer_stir(peer_of(link));
     if (bridge->gateway_port)
-        handler_poke(bridge->gateway);
+        actor_wake(bridge->gateway);
 }
 
 static void on_connected(struct link_listener *listener, const char *address) {
@@ -186,14 +186,14 @@ static void on_denied(struct link_listener *listener, const struct violation *vi
 
 /* What core and the service ask. Whoever asks is a runner, so a peer's own turn does the sending. */
 
-static int find_route(struct abroad *abroad, const struct remote_name *wanted, struct name **name,
+static int find_route(struct cluster_hooks *abroad, const struct remote_name *wanted, struct name **name,
                       struct port **port, struct fault *fault) {
     struct bridge *bridge = container_of(abroad, struct bridge, abroad);
     lock_scope(&bridge->lock);
     return route_for_name(bridge, wanted, name, port, fault);
 }
 
-static int look_up(struct abroad *abroad, const struct remote_name *wanted, struct request *lookup,
+static int look_up(struct cluster_hooks *abroad, const struct remote_name *wanted, struct request *lookup,
                    struct fault *fault) {
     struct bridge *bridge = container_of(abroad, struct bridge, abroad);
     lock_scope(&bridge->lock);
@@ -202,7 +202,7 @@ static int look_up(struct abroad *abroad, const struct remote_name *wanted, stru
     return error ? error : outgoing_look_up(peer, lookup, fault);
 }
 
-static void note_topic(struct abroad *abroad, const struct name *name) {
+static void note_topic(struct cluster_hooks *abroad, const struct name *name) {
     topic_note_change(container_of(abroad, struct bridge, abroad), name);
 }
 
@@ -282,7 +282,7 @@ static bool has_sent_all(struct bridge *bridge) {
 }
 
 static bool has_retired(struct bridge *bridge) {
-    return !bridge->handler_count;
+    return !bridge->actor_count;
 }
 
 static void close_all(struct bridge *bridge) {
@@ -317,7 +317,7 @@ bool cluster_stop(struct service *service, uint64_t deadline) {
     name_set_clear(bridge->broker, &bridge->changed_topics);
     name_set_clear(bridge->broker, &bridge->announced_topics);
     if (bridge->gateway)
-        handler_release(bridge->gateway);
+        actor_release(bridge->gateway);
     return true;
 }
 

@@ -2,13 +2,13 @@
  *
  *     sender -> route -> peer -> stream -> link -> NATS -> link -> stream -> peer -> receiver
  *
- * Each other node is a handler here, a *peer*, with a stream of records each way. What comes from the node is
+ * Each other node is an actor here, a *peer*, with a stream of records each way. What comes from the node is
  * posted with the peer as its sender. Each remote name or port has a *route*: a hub whose only member is the
  * peer. Senders wait at the route, which gives the peer only so much that the far side has not accepted; so
  * a slow receiver slows nobody but its own senders, and all that goes to a node is still in one order.
- * One more handler, the *gateway*, stands for plain NATS clients, and keeps the time.
+ * One more actor, the *gateway*, stands for plain NATS clients, and keeps the time.
  *
- * One lock guards all of it, and whoever holds that is the runner of the bridge's handlers. It comes after
+ * One lock guards all of it, and whoever holds that is the runner of the bridge's actors. It comes after
  * the settings' and before the registry. Nobody blocks under it. Every function here needs it. */
 #pragma once
 
@@ -30,10 +30,10 @@ struct bridge {
     struct lock lock;
     struct broker *broker;
     struct config *config, *latest; /* retained: that of the start, and the one whose `export` holds */
-    struct abroad abroad;
+    struct cluster_hooks abroad;
     struct cluster_view view;
     bool is_stopping;
-    unsigned handler_count; /* that have yet to retire */
+    unsigned actor_count; /* that have yet to retire */
 
     struct link *link;
     struct link_listener listener;
@@ -50,7 +50,7 @@ struct bridge {
     unsigned quiet_beats;                  /* since anything came from it */
     unsigned twin_beats, elder_twin_beats; /* for how many more a daemon of our name is taken to be there */
 
-    struct handler *gateway;
+    struct actor *gateway;
     struct port *gateway_port;
     struct traffic plain;
 
@@ -80,13 +80,13 @@ bool bridge_exports(const struct bridge *bridge, const char *name, size_t size);
 /* ISO_E_NOT_FOUND, or ISO_E_INVALID, unless it is exported. */
 int bridge_check_export(const struct bridge *bridge, const char *name, size_t size, struct fault *fault);
 
-/* Makes one of the bridge's handlers, with its one port. If it fails, the handler still has to retire. */
-int bridge_init_handler(struct bridge *bridge, struct handler *handler, const struct handler_type *type,
-                        const char *name, struct port **port, struct fault *fault);
+/* Makes one of the bridge's actors, with its one port. If it fails, the actor still has to retire. */
+int bridge_init_actor(struct bridge *bridge, struct actor *actor, const struct actor_ops *type,
+                      const char *name, struct port **port, struct fault *fault);
 
-/* Its next turn is then to call bridge_retire_handler. */
-void bridge_close_handler(struct handler *handler);
-void bridge_retire_handler(struct bridge *bridge, struct handler *handler);
+/* Its next turn is then to call bridge_retire_actor. */
+void bridge_close_actor(struct actor *actor);
+void bridge_retire_actor(struct bridge *bridge, struct actor *actor);
 
 /* Does what the time, or a change of topics, calls for. */
 void bridge_attend(struct bridge *bridge);

@@ -28,7 +28,7 @@ struct dial {
     _Atomic uint64_t deadline; /* of the try that is under way, or NEVER */
 };
 
-/* Also installs the handler for the signal of dial_interrupt. */
+/* Also installs the actor for the signal of dial_interrupt. */
 void dial_init(struct dial *dial, const struct config_cluster *config);
 
 static inline size_t dial_choices(const struct dial *dial) {

@@ -11,7 +11,7 @@
 enum { BACKLOG_LIMIT = 1 << 20, LONGEST_REPLY_SUBJECT = 255 };
 
 struct gateway {
-    struct handler handler;
+    struct actor actor;
     struct bridge *bridge;
     struct list callers;
 };
@@ -24,7 +24,7 @@ struct caller {
 };
 
 static struct gateway *gateway_of(struct bridge *bridge) {
-    return container_of(bridge->gateway, struct gateway, handler);
+    return container_of(bridge->gateway, struct gateway, actor);
 }
 
 /* To NATS */
@@ -119,7 +119,7 @@ static void publish_topic(struct bridge *bridge, struct message *message) {
         if (publish(bridge, subject.text, format, NULL, message_value(message), &fault))
             lose_topic_message(bridge, subject.text, &fault);
     }
-    handler_finish(bridge->gateway, message);
+    actor_finish_message(bridge->gateway, message);
 }
 
 /* From NATS */
@@ -131,7 +131,7 @@ static int call_for(struct bridge *bridge, const struct send *send, enum format 
     struct request *call;
     if (!caller)
         return fault_no_memory(fault);
-    int error = call_send(bridge->gateway, send, &call, &(struct admission *){NULL}, fault);
+    int error = send_call(bridge->gateway, send, &call, &(struct blocked_send *){NULL}, fault);
     if (error) {
         free(caller);
         return error;
@@ -176,34 +176,34 @@ void gateway_receive(struct bridge *bridge, const struct arrival *arrival) {
     bridge->plain.received_bytes += arrival->size;
     scoped_buffer room = {0};
     struct plain_address to;
-    struct send send = {.timeout_ms = TIMEOUT_DEFAULT, .room = ROOM_NO_WAIT};
+    struct send send = {.timeout_ms = TIMEOUT_DEFAULT, .if_full = IF_FULL_FAIL};
     struct fault fault;
     int error;
     if ((error = subject_parse(&to, arrival->subject + prefix_size, &fault)) ||
         (error = bridge_check_export(bridge, to.name, to.size, &fault)) ||
         (error = read_value(arrival, to.format, &room, &send.value, &fault))) {
-        post_count_refusal(bridge->gateway, &fault);
+        record_refusal(bridge->gateway, &fault);
     } else {
         send.to = (struct address){.name = to.name, .name_size = to.size};
         error = reply ? call_for(bridge, &send, to.format, reply, &fault)
-                      : post_send(bridge->gateway, &send, &(struct admission *){NULL}, &fault);
+                      : send_post(bridge->gateway, &send, &(struct blocked_send *){NULL}, &fault);
     }
     if (error && reply)
         refuse(bridge, reply, to.format, &fault);
 }
 
-/* The handler */
+/* The actor */
 
 /* False if it has more. */
 static bool take_some_mail(struct bridge *bridge) {
     struct mail *mail;
     for (unsigned count = 0; count < MAIL_AT_ONCE; count++) {
         bool can_publish = !bridge_awaits_max_payload(bridge) && link_has_room(bridge->link, BACKLOG_LIMIT);
-        enum reach reach = can_publish ? REACH_ALL : REACH_CONTROL;
-        enum take taken = handler_take(bridge->gateway, reach, true, &mail);
+        enum mail_filter reach = can_publish ? ALL_MAIL : CONTROL_MAIL_ONLY;
+        enum take_result taken = actor_take_mail(bridge->gateway, reach, true, &mail);
         if (taken == TAKE_EMPTY)
             return true;
-        if (taken == TAKE_POKED)
+        if (taken == TAKE_WOKEN)
             bridge_attend(bridge);
         else if (mail->kind == MAIL_RESULT)
             answer(bridge, container_of(mail, struct request, mail));
@@ -214,33 +214,33 @@ static bool take_some_mail(struct bridge *bridge) {
 }
 
 static void run(struct task *task) {
-    struct gateway *gateway = container_of(task, struct gateway, handler.task);
+    struct gateway *gateway = container_of(task, struct gateway, actor.task);
     struct bridge *bridge = gateway->bridge;
     lock_acquire(&bridge->lock);
-    if (handler_is_closed(&gateway->handler)) {
+    if (actor_is_closed(&gateway->actor)) {
         list_each (link, &gateway->callers)
             free(container_of(link, struct caller, link));
-        bridge_retire_handler(bridge, &gateway->handler);
+        bridge_retire_actor(bridge, &gateway->actor);
     } else if (!take_some_mail(bridge)) {
         scheduler_requeue(&bridge->broker->scheduler, task);
     }
     bridge_unlock(bridge);
 }
 
-static void free_gateway(struct handler *handler) {
-    free(container_of(handler, struct gateway, handler));
+static void free_gateway(struct actor *actor) {
+    free(container_of(actor, struct gateway, actor));
 }
 
 int gateway_open(struct bridge *bridge, struct fault *fault) {
-    static const struct handler_type type = {.noun = "gateway", .run = run, .free = free_gateway};
+    static const struct actor_ops type = {.noun = "gateway", .run = run, .free = free_gateway};
     struct gateway *gateway = malloc(sizeof *gateway);
     if (!gateway)
         return fault_no_memory(fault);
     gateway->bridge = bridge;
     list_init(&gateway->callers);
     int error =
-        bridge_init_handler(bridge, &gateway->handler, &type, "NATS clients", &bridge->gateway_port, fault);
-    bridge->gateway = handler_retain(&gateway->handler);
+        bridge_init_actor(bridge, &gateway->actor, &type, "NATS clients", &bridge->gateway_port, fault);
+    bridge->gateway = actor_retain(&gateway->actor);
     return error;
 }
 
@@ -249,5 +249,5 @@ void gateway_close(struct bridge *bridge) {
     bridge->gateway_port = NULL;
     lock_release(&bridge->broker->registry);
     if (bridge->gateway)
-        bridge_close_handler(bridge->gateway);
+        bridge_close_actor(bridge->gateway);
 }

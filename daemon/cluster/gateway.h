@@ -1,4 +1,4 @@
-/* The handler that stands for plain NATS clients: it posts and calls for them, and publishes the exported
+/* The actor that stands for plain NATS clients: it posts and calls for them, and publishes the exported
  * topics. Its turn is also when the bridge looks at the time. All of this needs the bridge's lock. */
 #pragma once
 

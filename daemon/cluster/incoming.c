@@ -25,12 +25,12 @@ static void write_error(struct peer *peer, enum record_kind kind, uint64_t seria
 
 /* Who can be reached */
 
-static bool is_known_abroad(struct peer *peer, uint64_t port_id) {
-    struct port *recent = peer->handler.recent_port;
+static bool is_exported(struct peer *peer, uint64_t port_id) {
+    struct port *recent = peer->actor.recent_port;
     if (recent && recent->id == port_id)
-        return recent->is_known_abroad;
-    struct port *port = port_map_acquire(&peer->handler.broker->ports, port_id);
-    bool is_known = port && port->is_known_abroad;
+        return recent->is_exported;
+    struct port *port = port_map_acquire(&peer->actor.broker->ports, port_id);
+    bool is_known = port && port->is_exported;
     if (port)
         port_release(port);
     return is_known;
@@ -41,12 +41,12 @@ static int read_address(struct peer *peer, const struct record *record, struct a
     *to = (struct address){record->port, record->text_size ? record->text : NULL, record->text_size};
     if (to->name)
         return bridge_check_export(peer->bridge, to->name, to->name_size, fault);
-    return is_known_abroad(peer, to->port) ? 0 : port_not_open(to->port, fault);
+    return is_exported(peer, to->port) ? 0 : port_not_open(to->port, fault);
 }
 
 /* A bounce goes only to a port of the node's own, or it could reach any port here. */
 static uint64_t read_bounce(struct peer *peer, uint64_t port_id) {
-    struct port *port = port_id ? port_map_acquire(&peer->handler.broker->ports, port_id) : NULL;
+    struct port *port = port_id ? port_map_acquire(&peer->actor.broker->ports, port_id) : NULL;
     if (!port)
         return 0;
     struct route *route = route_of(port->owner);
@@ -61,36 +61,37 @@ static int64_t timeout_of(uint64_t milliseconds) {
     return (int64_t)MIN(milliseconds, INT32_MAX);
 }
 
-static int deliver(struct peer *peer, const struct record *record, struct admission **waiting,
+static int deliver(struct peer *peer, const struct record *record, struct blocked_send **waiting,
                    struct fault *fault) {
-    struct handler *handler = &peer->handler;
+    struct actor *actor = &peer->actor;
     /* The node's windows bound what waits here, if it keeps to them. */
-    bool may_wait = peer->waiting_bytes < handler->broker->limits.user_memory / 2;
-    struct send send = {
-        .value = record->value, .timeout_ms = TIMEOUT_FOREVER, .room = may_wait ? ROOM_WAIT : ROOM_NO_WAIT};
+    bool may_wait = peer->waiting_bytes < actor->broker->limits.user_memory / 2;
+    struct send send = {.value = record->value,
+                        .timeout_ms = TIMEOUT_FOREVER,
+                        .if_full = may_wait ? IF_FULL_WAIT : IF_FULL_FAIL};
     int error = read_address(peer, record, &send.to, fault);
     if (error) {
-        post_count_refusal(handler, fault);
+        record_refusal(actor, fault);
         return error;
     }
     if (record->kind == RECORD_POST) {
         send.bounce = read_bounce(peer, record->number);
-        return post_send(handler, &send, waiting, fault);
+        return send_post(actor, &send, waiting, fault);
     }
     struct request *call;
     send.timeout_ms = record->number ? timeout_of(record->number) : TIMEOUT_FOREVER;
-    if (!(error = call_send(handler, &send, &call, waiting, fault)))
+    if (!(error = send_call(actor, &send, &call, waiting, fault)))
         call->tag = record->serial;
     return error;
 }
 
 static void take_message(struct peer *peer, const struct record *record, const struct fault *flaw) {
-    struct admission *waiting = NULL;
+    struct blocked_send *waiting = NULL;
     struct fault fault;
     peer->taken_serial = record->serial;
     peer->traffic.received++;
     if (flaw)
-        post_count_refusal(&peer->handler, flaw);
+        record_refusal(&peer->actor, flaw);
     else if (record->kind == RECORD_PUBLISH)
         topic_deliver(peer, record);
     else if (deliver(peer, record, &waiting, &fault))
@@ -107,16 +108,16 @@ static void take_message(struct peer *peer, const struct record *record, const s
     peer_write(peer, &(struct record){.kind = RECORD_HELD, .serial = record->serial});
 }
 
-void incoming_settle(struct peer *peer, struct admission *admission) {
+void incoming_settle(struct peer *peer, struct blocked_send *blocked) {
     struct fault fault;
-    peer->waiting_bytes -= admission->frame_size;
-    if (admission->sequence == peer->session && admission->error && !admission->is_call) {
-        admission_explain(admission, &fault);
-        write_error(peer, RECORD_SETTLED, admission->tag, &fault);
-    } else if (admission->sequence == peer->session) {
-        peer_write(peer, &(struct record){.kind = RECORD_SETTLED, .serial = admission->tag});
+    peer->waiting_bytes -= blocked->frame_size;
+    if (blocked->sequence == peer->session && blocked->error && !blocked->is_call) {
+        blocked_send_explain(blocked, &fault);
+        write_error(peer, RECORD_SETTLED, blocked->tag, &fault);
+    } else if (blocked->sequence == peer->session) {
+        peer_write(peer, &(struct record){.kind = RECORD_SETTLED, .serial = blocked->tag});
     }
-    admission_free(admission);
+    blocked_send_free(blocked);
 }
 
 /* Lookups and answers */
@@ -131,7 +132,7 @@ static void take_lookup(struct peer *peer, const struct record *record) {
     struct request *wait;
     struct fault fault;
     if (bridge_check_export(peer->bridge, record->text, record->text_size, &fault) ||
-        name_lookup(&peer->handler, record->text, record->text_size, timeout_of(record->number), &port_id,
+        name_lookup(&peer->actor, record->text, record->text_size, timeout_of(record->number), &port_id,
                     &wait, &fault))
         write_error(peer, RECORD_FAILURE, record->serial, &fault);
     else if (wait)
@@ -173,11 +174,11 @@ void incoming_answer(struct peer *peer, struct request *request) {
 }
 
 void incoming_cancel_all(struct peer *peer) {
-    struct handler *handler = &peer->handler;
+    struct actor *actor = &peer->actor;
     for (;;) {
-        lock_acquire(&handler->lock);
-        struct list *first = list_is_empty(&handler->pending) ? NULL : handler->pending.next;
-        lock_release(&handler->lock);
+        lock_acquire(&actor->lock);
+        struct list *first = list_is_empty(&actor->pending) ? NULL : actor->pending.next;
+        lock_release(&actor->lock);
         if (!first)
             return;
         request_finish(container_of(first, struct request, mail.link));
@@ -203,7 +204,7 @@ static bool take_port(struct peer *peer, const struct record *record) {
 /* A watch that cannot be kept fires at once, since otherwise it never would. */
 static void take_watch(struct peer *peer, uint64_t port_id) {
     struct fault fault;
-    int error = is_known_abroad(peer, port_id) ? watch_add(peer->port, port_id, &fault) : ISO_E_CLOSED;
+    int error = is_exported(peer, port_id) ? watch_add(peer->port, port_id, &fault) : ISO_E_CLOSED;
     if (error)
         peer_write(peer, &(struct record){.kind = RECORD_GONE,
                                           .port = port_id,
@@ -223,7 +224,7 @@ static void take_gone(struct peer *peer, const struct record *record) {
 /* Why the record's value cannot be taken, or NULL. */
 static const struct fault *find_flaw(struct peer *peer, const struct record *record, enum piece piece,
                                      struct fault *fault) {
-    struct broker *broker = peer->handler.broker;
+    struct broker *broker = peer->actor.broker;
     const char *node = peer->bridge->self.from.node;
     size_t size = record->value.size + (piece == PIECE_HEAD ? peer->stream.skipped : 0);
     bool lacks_ports = peer->lacks_ports;
@@ -282,7 +283,7 @@ static bool take_record(struct peer *peer, const struct record *record, enum pie
 }
 
 bool incoming_read(struct peer *peer, struct reader *bytes) {
-    struct broker *broker = peer->handler.broker;
+    struct broker *broker = peer->actor.broker;
     size_t largest = broker->limits.message_size;
     size_t room = account_has_room(&broker->account, largest) ? largest : MIN(largest, 1 << 16);
     struct reader body;

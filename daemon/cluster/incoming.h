@@ -9,7 +9,7 @@
 bool incoming_read(struct peer *peer, struct reader *bytes);
 
 /* Each takes mail from the peer's mailbox, and tells the node. */
-void incoming_settle(struct peer *peer, struct admission *admission);
+void incoming_settle(struct peer *peer, struct blocked_send *blocked);
 void incoming_answer(struct peer *peer, struct request *request);
 
 /* At the end of a session: nobody waits for the answers any more. */

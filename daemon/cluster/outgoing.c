@@ -42,11 +42,11 @@ static void delist(struct table *table, struct pending *pending) {
 
 static int await_answer(struct peer *peer, struct pending question, struct pending **out,
                         struct fault *fault) {
-    int error = slot_reserve(&peer->handler, fault);
+    int error = slot_reserve(&peer->actor, fault);
     if (error)
         return error;
     if (!(*out = malloc(sizeof **out))) {
-        slot_release(&peer->handler);
+        slot_release(&peer->actor);
         return fault_no_memory(fault);
     }
     **out = question;
@@ -58,8 +58,8 @@ static void stop_awaiting(struct peer *peer, struct pending *pending) {
     if (pending->lookup)
         request_release(pending->lookup);
     if (pending->route)
-        handler_release(&pending->route->hub.handler);
-    slot_release(&peer->handler);
+        actor_release(&pending->route->hub.actor);
+    slot_release(&peer->actor);
     delist(&peer->awaited, pending);
 }
 
@@ -72,7 +72,7 @@ static uint64_t milliseconds_left(const struct request *request) {
 /* Ports */
 
 void outgoing_introduce(struct peer *peer, uint64_t port_id) {
-    struct port *port = port_map_acquire(&peer->handler.broker->ports, port_id);
+    struct port *port = port_map_acquire(&peer->actor.broker->ports, port_id);
     if (!port)
         return;
     struct route *route = route_of(port->owner);
@@ -80,7 +80,7 @@ void outgoing_introduce(struct peer *peer, uint64_t port_id) {
     if (route) {
         home = route->member && !route->name_size && route->peer != peer ? route->peer->far.node : NULL;
     } else if (!port->is_control && !identity_is_remote(port->owner->identity)) {
-        port->is_known_abroad = true;
+        port->is_exported = true;
         home = peer->bridge->self.from.node;
     }
     if (home)
@@ -100,7 +100,7 @@ void outgoing_introduce_all(struct peer *peer, struct value value) {
 /* Messages */
 
 static struct route *route_behind(const struct message *message) {
-    return message->member ? route_of(&message->member->hub->handler) : NULL;
+    return message->member ? route_of(&message->member->hub->actor) : NULL;
 }
 
 /* Of one that has left the peer's mailbox. A call ends by its answer, and a topic's copy has no bounce. */
@@ -109,8 +109,8 @@ static void lose(struct peer *peer, struct message *message, const struct fault 
     peer->traffic.lost += !message->is_call;
     if (route)
         message->to = route->hub.port->id;
-    lock_scope(&peer->handler.broker->registry);
-    dead_letter_as(route ? &route->hub.handler : &peer->handler, message, fault->code, fault->text);
+    lock_scope(&peer->actor.broker->registry);
+    dead_letter_as(route ? &route->hub.actor : &peer->actor, message, fault->code, fault->text);
 }
 
 static void settle(struct peer *peer, struct message *message, const struct fault *fault) {
@@ -137,7 +137,7 @@ static void send_notice(struct peer *peer, const struct message *notice) {
 static struct request *detach_call(struct peer *peer, struct message *message) {
     struct request *call = call_detach(message);
     if (call) {
-        lock_scope(&peer->handler.lock);
+        lock_scope(&peer->actor.lock);
         message->member = call->member;
         call->member = NULL;
     }
@@ -177,19 +177,19 @@ static void write_message(struct peer *peer, const struct message *message, cons
 void outgoing_send(struct peer *peer, struct message *message) {
     if (message->holds_slot) {
         send_notice(peer, message);
-        handler_finish(&peer->handler, message);
+        actor_finish_message(&peer->actor, message);
         return;
     }
     struct request *call = detach_call(peer, message);
     struct pending *pending;
     struct fault fault;
-    handler_keep(&peer->handler, message);
+    actor_detach_message(&peer->actor, message);
     message->context = ++peer->last_serial;
     if (check_sendable(peer, message, &fault) ||
         (call &&
          await_answer(peer, (struct pending){.serial = message->context, .call = call}, &pending, &fault))) {
         if (call)
-            call_refuse(&peer->handler, call, &fault, false);
+            call_refuse(&peer->actor, call, &fault, false);
         lose(peer, message, &fault);
         return;
     }
@@ -293,7 +293,7 @@ int outgoing_look_up(struct peer *peer, struct request *lookup, struct fault *fa
     pending->lookup = request_retain(lookup);
     request_begin(lookup, lookup->timeout_ms ? deadline_after(clock_now(), lookup->timeout_ms) : NEVER);
     ask(peer, pending);
-    handler_poke(&peer->handler);
+    actor_wake(&peer->actor);
     return 0;
 }
 
@@ -303,7 +303,7 @@ int outgoing_confirm(struct route *route, struct fault *fault) {
     int error = await_answer(peer, (struct pending){.serial = ++peer->last_serial}, &pending, fault);
     if (error)
         return error;
-    handler_retain(&route->hub.handler);
+    actor_retain(&route->hub.actor);
     pending->route = route;
     ask(peer, pending);
     return 0;
@@ -326,7 +326,7 @@ void outgoing_drop_ended_lookups(struct peer *peer) {
 
 static void fail(struct peer *peer, struct pending *pending, const struct fault *fault, bool was_delivered) {
     if (pending->call)
-        call_refuse(&peer->handler, pending->call, fault, was_delivered);
+        call_refuse(&peer->actor, pending->call, fault, was_delivered);
     else if (pending->lookup)
         request_end(pending->lookup, fault->code, NULL, strdup(fault->text));
     else
@@ -336,7 +336,7 @@ static void fail(struct peer *peer, struct pending *pending, const struct fault 
 
 static void succeed(struct peer *peer, struct pending *pending, const struct record *record) {
     if (pending->call)
-        call_reply(&peer->handler, pending->call, record->value.data ? record->value : VALUE_NIL);
+        call_reply(&peer->actor, pending->call, record->value.data ? record->value : VALUE_NIL);
     else if (pending->lookup)
         request_end_with_port(pending->lookup, record->port);
     else
@@ -354,7 +354,7 @@ void outgoing_heed_answer(struct peer *peer, const struct record *record, const 
     } else if (record->kind == RECORD_REPLY) {
         succeed(peer, pending, record);
     } else if (pending->call && record->error == ISO_E_FAILED) {
-        call_fail(&peer->handler, pending->call, record->text, record->text_size,
+        call_fail(&peer->actor, pending->call, record->text, record->text_size,
                   record->value.data && !flaw ? &record->value : NULL);
         stop_awaiting(peer, pending);
     } else if (pending->lookup && record->error == ISO_E_TIMEOUT && !call_has_ended(pending->lookup)) {

@@ -17,25 +17,25 @@ enum { LARGEST_PACKET = 64 << 10 };
 /* Mail */
 
 static void take_mail(struct peer *peer, struct mail *mail) {
-    if (mail->kind == MAIL_ADMISSION)
-        incoming_settle(peer, container_of(mail, struct admission, mail));
+    if (mail->kind == MAIL_BLOCKED_SEND)
+        incoming_settle(peer, container_of(mail, struct blocked_send, mail));
     else if (mail->kind == MAIL_RESULT)
         incoming_answer(peer, container_of(mail, struct request, mail));
     else
         outgoing_send(peer, container_of(mail, struct message, mail));
 }
 
-static enum reach reach_of(struct peer *peer) {
+static enum mail_filter reach_of(struct peer *peer) {
     peer->is_stalled = peer->state == PEER_JOINING || stream_backlog(&peer->stream) >= STREAM_WINDOW ||
                        peer->unsettled_bytes >= 2 * (size_t)STREAM_WINDOW;
-    return peer->is_stalled ? REACH_CONTROL : REACH_ALL;
+    return peer->is_stalled ? CONTROL_MAIL_ONLY : ALL_MAIL;
 }
 
 /* False if it has more. */
 static bool take_some_mail(struct peer *peer) {
     struct mail *mail;
     for (unsigned count = 0; count < MAIL_AT_ONCE; count++) {
-        enum take taken = handler_take(&peer->handler, reach_of(peer), true, &mail);
+        enum take_result taken = actor_take_mail(&peer->actor, reach_of(peer), true, &mail);
         if (taken == TAKE_EMPTY)
             return true;
         if (taken == TAKE_MAIL)
@@ -45,23 +45,23 @@ static bool take_some_mail(struct peer *peer) {
 }
 
 static void run(struct task *task) {
-    struct peer *peer = container_of(task, struct peer, handler.task);
+    struct peer *peer = container_of(task, struct peer, actor.task);
     struct bridge *bridge = peer->bridge;
     lock_acquire(&bridge->lock);
-    if (handler_is_closed(&peer->handler)) {
-        account_refund(peer->handler.account, sizeof *peer);
-        bridge_retire_handler(bridge, &peer->handler);
+    if (actor_is_closed(&peer->actor)) {
+        account_refund(peer->actor.account, sizeof *peer);
+        bridge_retire_actor(bridge, &peer->actor);
     } else if (!take_some_mail(peer)) {
         scheduler_requeue(&bridge->broker->scheduler, task);
     }
     bridge_unlock(bridge);
 }
 
-static void free_peer(struct handler *handler) {
-    free(container_of(handler, struct peer, handler));
+static void free_peer(struct actor *actor) {
+    free(container_of(actor, struct peer, actor));
 }
 
-static const struct handler_type peer_type = {.noun = "node", .run = run, .free = free_peer};
+static const struct actor_ops peer_type = {.noun = "node", .run = run, .free = free_peer};
 
 /* Coming and going */
 
@@ -95,10 +95,10 @@ int peer_open(struct bridge *bridge, const char *node, bool was_heard, struct pe
     list_init(&peer->port_routes);
     list_init(&peer->unsettled);
     list_init(&peer->pending);
-    int error = bridge_init_handler(bridge, &peer->handler, &peer_type, node, &peer->port, fault);
-    account_charge(peer->handler.account, sizeof *peer);
+    int error = bridge_init_actor(bridge, &peer->actor, &peer_type, node, &peer->port, fault);
+    account_charge(peer->actor.account, sizeof *peer);
     if (error) {
-        bridge_close_handler(&peer->handler);
+        bridge_close_actor(&peer->actor);
         return error;
     }
     table_add(&bridge->peers_by_name, &peer->entry, hash_of(bridge, node));
@@ -152,7 +152,7 @@ void peer_begin_session(struct peer *peer, uint64_t far_session) {
 
 static void book(struct peer *peer) {
     size_t size = peer->stream.out.capacity + peer->stream.in.capacity + peer->kept_bytes;
-    account_update(peer->handler.account, peer->booked, size);
+    account_update(peer->actor.account, peer->booked, size);
     peer->booked = size;
 }
 
@@ -176,7 +176,8 @@ void peer_end_session(struct peer *peer, const char *why, enum log_priority prio
     route_refuse_all(peer, &fault);
     outgoing_fail_all(peer, &fault);
     struct mail *mail;
-    for (enum take taken; (taken = handler_take(&peer->handler, REACH_ALL, false, &mail)) != TAKE_EMPTY;)
+    for (enum take_result taken;
+         (taken = actor_take_mail(&peer->actor, ALL_MAIL, false, &mail)) != TAKE_EMPTY;)
         if (taken == TAKE_MAIL)
             take_mail(peer, mail);
     incoming_cancel_all(peer);
@@ -190,7 +191,7 @@ void peer_forget(struct peer *peer) {
     table_remove(&peer->bridge->peers_by_name, &peer->entry);
     list_remove(&peer->link);
     list_remove(&peer->stirred_link);
-    bridge_close_handler(&peer->handler);
+    bridge_close_actor(&peer->actor);
 }
 
 /* Packets */
@@ -245,7 +246,7 @@ static void send_stream(struct peer *peer) {
 
 /* A node that sends without ever reading would have its answers pile up here. */
 static bool is_flooded(const struct peer *peer) {
-    const struct limits *limits = &peer->handler.broker->limits;
+    const struct limits *limits = &peer->actor.broker->limits;
     return stream_backlog(&peer->stream) >
            MAX(limits->user_memory / 2, 2 * (uint64_t)STREAM_WINDOW) + 4 * limits->message_size;
 }
@@ -265,8 +266,8 @@ void peer_transmit(struct peer *peer) {
     }
     send_stream(peer);
     book(peer);
-    if (peer->is_stalled && reach_of(peer) == REACH_ALL)
-        handler_poke(&peer->handler);
+    if (peer->is_stalled && reach_of(peer) == ALL_MAIL)
+        actor_wake(&peer->actor);
 }
 
 void peer_send_receipts(struct peer *peer) {
@@ -278,5 +279,5 @@ void peer_send_receipts(struct peer *peer) {
 
 bool peer_is_sending(struct peer *peer) {
     return peer->state == PEER_UP &&
-           (stream_backlog(&peer->stream) || peer->kept_bytes || handler_has_mail(&peer->handler));
+           (stream_backlog(&peer->stream) || peer->kept_bytes || actor_has_mail(&peer->actor));
 }

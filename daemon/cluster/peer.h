@@ -1,4 +1,4 @@
-/* Another node: its handler, and the session with it. A session lasts until either side gives up on the
+/* Another node: its actor, and the session with it. A session lasts until either side gives up on the
  * other, and nothing is lost within one. All of this needs the bridge's lock. */
 #pragma once
 
@@ -14,7 +14,7 @@ enum peer_state {
 };
 
 struct peer {
-    struct handler handler;
+    struct actor actor;
     struct port *port; /* gets what is to be sent, and the notices of the ports that the node watches */
     struct bridge *bridge;
     struct table_entry entry;
@@ -72,7 +72,7 @@ void peer_begin_session(struct peer *peer, uint64_t far_session);
 /* Fails all that is under way. `why` follows "it", as in "has restarted". */
 void peer_end_session(struct peer *peer, const char *why, enum log_priority priority);
 
-/* For one that is down: closes its routes and its handler. */
+/* For one that is down: closes its routes and its actor. */
 void peer_forget(struct peer *peer);
 
 /* Appends a record to its stream, if it is up. */

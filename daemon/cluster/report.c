@@ -4,10 +4,10 @@
 
 #include <stdio.h>
 
-static void add(struct buffer *rows, struct node_figures *row, const char *name,
-                const struct handler *handler, const struct traffic *traffic) {
+static void add(struct buffer *rows, struct node_figures *row, const char *name, const struct actor *actor,
+                const struct traffic *traffic) {
     snprintf(row->name, sizeof row->name, "%s", name);
-    row->id = handler->identity.handler;
+    row->id = actor->identity.id;
     row->counts[NODE_SENT] = traffic->sent;
     row->counts[NODE_RECEIVED] = traffic->received;
     row->counts[NODE_SENT_BYTES] = traffic->sent_bytes;
@@ -52,6 +52,6 @@ void report_nodes(struct cluster_view *view, struct buffer *figures) {
             .round_trip = peer->round_trip,
             .counts = {[NODE_PORTS] = peer->port_route_count, [NODE_UNCONFIRMED_BYTES] = peer->kept_bytes}};
         snprintf(row.note, sizeof row.note, "%s", peer->twin_beats ? twin_note : "");
-        add(figures, &row, peer->far.node, &peer->handler, &peer->traffic);
+        add(figures, &row, peer->far.node, &peer->actor, &peer->traffic);
     }
 }

@@ -23,23 +23,23 @@ static struct name *no_name(void) {
 
 /* As with any hub, its only turn is its last. */
 static void retire(struct task *task) {
-    struct handler *handler = container_of(task, struct handler, task);
-    account_refund(handler->account, ROUTE_COST);
-    handler_retire(handler);
+    struct actor *actor = container_of(task, struct actor, task);
+    account_refund(actor->account, ROUTE_COST);
+    actor_destroy(actor);
 }
 
-static void free_route(struct handler *handler) {
-    struct route *route = route_of(handler);
+static void free_route(struct actor *actor) {
+    struct route *route = route_of(actor);
     name_release(route->hub.name);
     free(route->hub.refusal);
     free(route);
 }
 
-static const struct handler_type route_type = {
+static const struct actor_ops route_type = {
     .noun = "route", .run = retire, .free = free_route, .is_hub = true, .is_internal = true};
 
-struct route *route_of(struct handler *handler) {
-    return handler->type == &route_type ? container_of(handler, struct route, hub.handler) : NULL;
+struct route *route_of(struct actor *actor) {
+    return actor->ops == &route_type ? container_of(actor, struct route, hub.actor) : NULL;
 }
 
 static struct route *route_at(struct list *link) {
@@ -47,7 +47,7 @@ static struct route *route_at(struct list *link) {
 }
 
 static struct lock *registry_of(struct peer *peer) {
-    return &peer->handler.broker->registry;
+    return &peer->actor.broker->registry;
 }
 
 /* The rest of this part needs the registry. */
@@ -57,26 +57,26 @@ static void set_refusal(struct route *route, const struct fault *fault) {
     struct list settled;
     list_init(&settled);
     char *refusal = strdup(fault->text);
-    lock_acquire(&hub->handler.lock);
+    lock_acquire(&hub->actor.lock);
     free(hub->refusal);
     hub->refusal = refusal;
     hub->fate = fault->code;
     hub->is_unconfirmed = false;
-    hub->handler.stopping = true;
+    hub->actor.stopping = true;
     admission_refuse_port(hub->port, &settled);
-    lock_release(&hub->handler.lock);
+    lock_release(&hub->actor.lock);
     admission_report(&settled);
 }
 
 static void set_open(struct route *route, bool is_unconfirmed) {
-    lock_acquire(&route->hub.handler.lock);
-    route->hub.is_unconfirmed = route->hub.handler.stopping = is_unconfirmed;
+    lock_acquire(&route->hub.actor.lock);
+    route->hub.is_unconfirmed = route->hub.actor.stopping = is_unconfirmed;
     hub_dispatch_and_unlock(&route->hub);
 }
 
 static void close_hub(struct hub *hub, const char *reason) {
-    handler_close(&hub->handler, reason);
-    scheduler_submit(&hub->handler.broker->scheduler, &hub->handler.task, RUN_QUEUE_WOKEN);
+    actor_close(&hub->actor, reason);
+    scheduler_submit(&hub->actor.broker->scheduler, &hub->actor.task, RUN_QUEUE_WOKEN);
 }
 
 static void close_route(struct route *route, const struct fault *fault, const char *reason) {
@@ -88,13 +88,13 @@ static void close_route(struct route *route, const struct fault *fault, const ch
     peer->port_route_count -= !route->name_size;
     route->member = NULL;
     if (route->name_size && relaxed_load(&hub->name->port)) /* first, so that senders look again */
-        name_assign(hub->handler.broker, hub->name, NULL);
+        name_assign(hub->actor.broker, hub->name, NULL);
     set_refusal(route, fault);
 
-    lock_acquire(&hub->handler.lock);
-    bool is_spent = member_unlink(member, hub->handler.account);
+    lock_acquire(&hub->actor.lock);
+    bool is_spent = member_unlink(member, hub->actor.account);
     peer->traffic.lost += hub->port->queued;
-    lock_release(&hub->handler.lock);
+    lock_release(&hub->actor.lock);
     if (is_spent) {
         port_release(hub->port);
         free(member);
@@ -107,13 +107,13 @@ static void seat(struct route *route, struct member *member) {
     struct peer *peer = route->peer;
     member_init(member, hub);
     member->port = peer->port;
-    member->window = (size_t)MIN(ROUTE_WINDOW, hub->handler.broker->limits.mailbox_size / 4);
+    member->window = (size_t)MIN(ROUTE_WINDOW, hub->actor.broker->limits.mailbox_size / 4);
     member->is_taking = true;
     route->member = member;
     list_append(route->name_size ? &peer->name_routes : &peer->port_routes, &route->link);
     peer->route_count++;
     peer->port_route_count += !route->name_size;
-    lock_acquire(&hub->handler.lock);
+    lock_acquire(&hub->actor.lock);
     list_append(&hub->members, &member->hub_link);
     hub_rank(member);
     hub_dispatch_and_unlock(hub);
@@ -122,7 +122,7 @@ static void seat(struct route *route, struct member *member) {
 /* For a name that is open, or else for the port `id`. */
 static int open_route(struct peer *peer, struct name *name, uint64_t id, struct route **out,
                       struct fault *fault) {
-    struct broker *broker = peer->handler.broker;
+    struct broker *broker = peer->actor.broker;
     if (peer->route_count >= broker->limits.ports)
         return fault_set(
             fault, ISO_E_LIMIT,
@@ -144,11 +144,11 @@ static int open_route(struct peer *peer, struct name *name, uint64_t id, struct 
                             .peer = peer,
                             .name_size = name ? (uint8_t)strcspn(name->text, "@") : 0};
     struct hub *hub = &route->hub;
-    handler_init(&hub->handler, broker, &route_type, broker->identity.uid, broker->identity.pid);
-    hub->handler.name = copy;
+    actor_init(&hub->actor, broker, &route_type, broker->identity.uid, broker->identity.pid);
+    hub->actor.name = copy;
     list_init(&hub->members);
-    account_charge(hub->handler.account, ROUTE_COST);
-    int error = port_open_standing(&hub->handler, id, &hub->port, fault);
+    account_charge(hub->actor.account, ROUTE_COST);
+    int error = port_open_standing(&hub->actor, id, &hub->port, fault);
     if (error) {
         free(member);
         close_hub(hub, "closed");
@@ -169,7 +169,7 @@ static void close_as_closed(struct route *route, const char *reason) {
 
 static int open_name_route(struct peer *peer, const struct remote_name *wanted, struct route **out,
                            struct fault *fault) {
-    struct broker *broker = peer->handler.broker;
+    struct broker *broker = peer->actor.broker;
     lock_scope(&broker->registry);
     struct name *name;
     int error = name_open(broker, wanted->text, wanted->size, &name, fault);
@@ -195,7 +195,7 @@ int route_for_name(struct bridge *bridge, const struct remote_name *wanted, stru
     *name = name_retain(route->hub.name);
     *port = port_retain(route->hub.port);
     route_doubt(route);
-    handler_poke(&peer->handler);
+    actor_wake(&peer->actor);
     return 0;
 }
 
@@ -223,15 +223,15 @@ void route_confirm(struct route *route, uint64_t holder, const struct fault *fau
 
 static bool stop_if_empty(struct route *route) {
     struct hub *hub = &route->hub;
-    lock_scope(&hub->handler.lock);
-    hub->handler.stopping = !route->member->work && !hub->port->first && !hub->port->waiting;
-    hub->fate = hub->handler.stopping ? ISO_E_CLOSED : hub->fate;
-    return hub->handler.stopping;
+    lock_scope(&hub->actor.lock);
+    hub->actor.stopping = !route->member->work && !hub->port->first && !hub->port->waiting;
+    hub->fate = hub->actor.stopping ? ISO_E_CLOSED : hub->fate;
+    return hub->actor.stopping;
 }
 
 /* The name goes before the route stops, so that a sender who is turned away makes a new one. */
 static void close_if_empty(struct route *route) {
-    struct broker *broker = route->hub.handler.broker;
+    struct broker *broker = route->hub.actor.broker;
     struct name *name = route->hub.name;
     lock_scope(&broker->registry);
     name->is_open = true;
@@ -281,7 +281,7 @@ int route_add_port(struct bridge *bridge, const char *node, uint64_t id, struct 
 
 static void close_port_route(struct peer *peer, uint64_t id, const char *reason) {
     lock_scope(registry_of(peer));
-    struct port *port = port_map_find(&peer->handler.broker->ports, id);
+    struct port *port = port_map_find(&peer->actor.broker->ports, id);
     struct route *route = port ? route_of(port->owner) : NULL;
     if (route && route->peer == peer && !route->name_size)
         close_as_closed(route, reason);

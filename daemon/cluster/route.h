@@ -22,7 +22,7 @@ struct route {
 };
 
 /* NULL for any other hub. */
-struct route *route_of(struct handler *handler);
+struct route *route_of(struct actor *actor);
 
 /* Finds or makes it, and gives its name and port, both retained. */
 int route_for_name(struct bridge *bridge, const struct remote_name *wanted, struct name **name,

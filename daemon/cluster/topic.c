@@ -11,7 +11,7 @@ void topic_note_change(struct bridge *bridge, const struct name *name) {
     if (!bridge->gateway_port)
         return;
     name_set_put(bridge->broker, &bridge->changed_topics, name->text, name->size, true);
-    handler_poke(bridge->gateway);
+    actor_wake(bridge->gateway);
 }
 
 /* With the registry held. */
@@ -33,7 +33,7 @@ static struct audience find_audience(struct bridge *bridge, const char *text, si
         return audience;
     for (struct list *link = hub->members.next; link != &hub->members && !audience.is_here;
          link = link->next) {
-        struct handler *owner = container_of(link, struct member, hub_link)->port->owner;
+        struct actor *owner = container_of(link, struct member, hub_link)->port->owner;
         audience.is_here = !identity_is_remote(owner->identity);
         audience.is_abroad |= !audience.is_here && owner != bridge->gateway;
     }
@@ -139,7 +139,7 @@ void topic_greet(struct peer *peer) {
 
 void topic_drop_peer(struct peer *peer) {
     seat_peer_in_all(peer, false);
-    name_set_clear(peer->handler.broker, &peer->topics);
+    name_set_clear(peer->actor.broker, &peer->topics);
 }
 
 void topic_retry(struct peer *peer) {
@@ -148,7 +148,7 @@ void topic_retry(struct peer *peer) {
 }
 
 bool topic_heed(struct peer *peer, const struct record *record) {
-    struct broker *broker = peer->handler.broker;
+    struct broker *broker = peer->actor.broker;
     bool is_wanted = record->number;
     if (name_check(record->text, record->text_size, &(struct fault){0}))
         return false;
@@ -166,7 +166,7 @@ bool topic_heed(struct peer *peer, const struct record *record) {
 }
 
 static void add_missed(struct hub *hub, uint64_t missed) {
-    lock_scope(&hub->handler.lock);
+    lock_scope(&hub->actor.lock);
     list_each (link, &hub->members) {
         struct member *member = container_of(link, struct member, hub_link);
         if (!identity_is_remote(member->port->owner->identity))
@@ -176,19 +176,18 @@ static void add_missed(struct hub *hub, uint64_t missed) {
 
 void topic_deliver(struct peer *peer, const struct record *record) {
     struct port *port;
-    struct name *name =
-        bridge_exports(peer->bridge, record->text, record->text_size)
-            ? name_acquire(&peer->handler.broker->names, record->text, record->text_size, &port)
-            : NULL;
+    struct name *name = bridge_exports(peer->bridge, record->text, record->text_size)
+                            ? name_acquire(&peer->actor.broker->names, record->text, record->text_size, &port)
+                            : NULL;
     if (!name)
         return;
     if (port->is_standing && hub_of(port->owner)->is_topic) {
         struct send send = {
-            .to.port = port->id, .value = record->value, .is_relayed = true, .room = ROOM_NO_WAIT};
+            .to.port = port->id, .value = record->value, .is_relayed = true, .if_full = IF_FULL_FAIL};
         struct fault fault;
         if (record->number)
             add_missed(hub_of(port->owner), record->number);
-        post_send(&peer->handler, &send, &(struct admission *){NULL}, &fault);
+        send_post(&peer->actor, &send, &(struct blocked_send *){NULL}, &fault);
     }
     port_release(port);
     name_release(name);

@@ -17,7 +17,7 @@ bool call_has_expired(struct request *call) {
 }
 
 /* With the callee's lock held, which it lets go of. The call is no longer its work. */
-static void discharge_and_unlock(struct handler *callee, struct request *call) {
+static void discharge_and_unlock(struct actor *callee, struct request *call) {
     struct member *member = call->member;
     call->member = NULL;
     lock_release(&callee->lock);
@@ -25,7 +25,7 @@ static void discharge_and_unlock(struct handler *callee, struct request *call) {
         hub_finish_work(member, (struct work_done){.messages = 1, .calls = 1});
 }
 
-bool call_deliver(struct handler *callee, struct message *message) {
+bool call_deliver(struct actor *callee, struct message *message) {
     struct request *call = message->call;
     /* One atomic step decides between this and a timeout, so `delivered: false` is never a lie. */
     unsigned state = relaxed_load(&call->state);
@@ -36,14 +36,14 @@ bool call_deliver(struct handler *callee, struct message *message) {
         return false;
     call->member = message->member;
     message->member = NULL;
-    list_append(callee->type->is_isolate ? &callee->calls : &message->port->calls, &call->link);
+    list_append(callee->ops->is_isolate ? &callee->calls : &message->port->calls, &call->link);
     return true;
 }
 
 void call_settle(struct request *request, const char *text, size_t text_size, const struct value *value) {
     struct broker *broker = request->owner->broker;
     struct fault fault;
-    int error = value ? post_check_size(broker, *value, "reply", &fault) : 0;
+    int error = value ? check_message_size(broker, *value, "reply", &fault) : 0;
     if (error && !text) {
         request_end(request, error, NULL, strdup(fault.text));
         return;
@@ -56,7 +56,7 @@ void call_settle(struct request *request, const char *text, size_t text_size, co
         request_end(request, value && !copy ? ISO_E_LIMIT : 0, copy, NULL);
 }
 
-static void answer(struct handler *callee, struct request *call, const char *text, size_t text_size,
+static void answer(struct actor *callee, struct request *call, const char *text, size_t text_size,
                    const struct value *value) {
     if (is_traced(callee->broker))
         observe_reply(callee, call, text, text_size, value);
@@ -68,17 +68,16 @@ static void answer(struct handler *callee, struct request *call, const char *tex
     request_release(call);
 }
 
-void call_reply(struct handler *callee, struct request *call, struct value value) {
+void call_reply(struct actor *callee, struct request *call, struct value value) {
     answer(callee, call, NULL, 0, &value);
 }
 
-void call_fail(struct handler *callee, struct request *call, const char *text, size_t text_size,
+void call_fail(struct actor *callee, struct request *call, const char *text, size_t text_size,
                const struct value *data) {
     answer(callee, call, text, text_size, data);
 }
 
-void call_refuse(struct handler *callee, struct request *call, const struct fault *fault,
-                 bool was_delivered) {
+void call_refuse(struct actor *callee, struct request *call, const struct fault *fault, bool was_delivered) {
     lock_acquire(&callee->lock);
     list_remove(&call->link);
     discharge_and_unlock(callee, call);
@@ -89,7 +88,7 @@ void call_refuse(struct handler *callee, struct request *call, const struct faul
 }
 
 /* The newest is likely to end last, which spares a search after each of the others. */
-static struct request *find_newest_open(struct handler *callee) {
+static struct request *find_newest_open(struct actor *callee) {
     lock_scope(&callee->lock);
     for (struct list *link = callee->calls.previous; link != &callee->calls; link = link->previous)
         if (!call_has_ended(container_of(link, struct request, link)))
@@ -97,7 +96,7 @@ static struct request *find_newest_open(struct handler *callee) {
     return NULL;
 }
 
-bool call_holds_up(struct handler *callee) {
+bool call_holds_up(struct actor *callee) {
     for (struct request *call; (call = find_newest_open(callee));) {
         lock_scope(&call->owner->lock);
         if (!call_has_ended(call)) {
@@ -108,7 +107,7 @@ bool call_holds_up(struct handler *callee) {
     return false;
 }
 
-void call_close_all(struct handler *callee, struct list *calls) {
+void call_close_all(struct actor *callee, struct list *calls) {
     lock_scope(&callee->lock);
     /* The callee's runner may still point to them, and may even be answering one just now. */
     for (struct list *link; (link = list_pop(calls));) {

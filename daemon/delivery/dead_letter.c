@@ -18,21 +18,21 @@ static int bounce(struct broker *broker, const struct message *message, int code
     }
     /* Wrapped, the value may have become too large or too deep to be a message. */
     struct fault fault;
-    if (note.failed || (with_value && (post_check_size(broker, value_of_buffer(&note), "bounce", &fault) ||
+    if (note.failed || (with_value && (check_message_size(broker, value_of_buffer(&note), "bounce", &fault) ||
                                        validate_message(note.data, note.size, &fault))))
         return ISO_E_LIMIT;
-    return post_from_daemon(broker, broker->identity, message->bounce, value_of_buffer(&note),
-                            with_value ? ROOM_NO_WAIT : ROOM_OVERFLOW);
+    return send_from_daemon(broker, broker->identity, message->bounce, value_of_buffer(&note),
+                            with_value ? IF_FULL_FAIL : IF_FULL_OVERFLOW);
 }
 
-void dead_letter_as(struct handler *receiver, struct message *message, int code, const char *cause) {
+void dead_letter_as(struct actor *receiver, struct message *message, int code, const char *cause) {
     struct broker *broker = receiver->broker;
-    if (message->sender.handler && (message->call || !message->is_call))
+    if (message->sender.id && (message->call || !message->is_call))
         observe_dead_letter(receiver, message, cause);
     if (message->call) {
         request_end(message->call, code, NULL, code == ISO_E_CLOSED ? NULL : strdup(cause));
         request_release(message->call);
-    } else if (message->sender.handler && !message->is_call) {
+    } else if (message->sender.id && !message->is_call) {
         relaxed_add(&broker->dead_letters, 1);
         if (message->bounce && bounce(broker, message, code, true) &&
             bounce(broker, message, code, false) == ISO_E_FULL)
@@ -41,8 +41,8 @@ void dead_letter_as(struct handler *receiver, struct message *message, int code,
     message_free(message);
 }
 
-void dead_letter(struct handler *receiver, struct message *message, const char *cause) {
-    if (handler_is_route(receiver) && hub_of(receiver)->refusal)
+void dead_letter(struct actor *receiver, struct message *message, const char *cause) {
+    if (actor_is_route(receiver) && hub_of(receiver)->refusal)
         dead_letter_as(receiver, message, hub_of(receiver)->fate, hub_of(receiver)->refusal);
     else
         dead_letter_as(receiver, message, ISO_E_CLOSED, cause);

@@ -4,10 +4,10 @@
 
 #include "daemon/actor/observer.h"
 
-__attribute__((cold)) void arrival_heed_crowding(struct handler *sender, const struct message *message);
+__attribute__((cold)) void arrival_heed_crowding(struct actor *sender, const struct message *message);
 
-static inline __attribute__((always_inline)) void
-arrival_queue(struct handler *receiver, struct handler *sender, struct message *message) {
+static inline __attribute__((always_inline)) void arrival_queue(struct actor *receiver, struct actor *sender,
+                                                                struct message *message) {
     struct mailbox *mailbox = &receiver->mailbox;
     mailbox_push(mailbox, receiver->account, message);
     if (mailbox->is_crowded || mailbox->used > relaxed_load(&receiver->broker->limits.mailbox_size) / 4 * 3)
@@ -15,8 +15,8 @@ arrival_queue(struct handler *receiver, struct handler *sender, struct message *
 }
 
 /* From its sender, which is NULL if that is not at hand. */
-static inline __attribute__((always_inline)) void
-arrival_accept(struct handler *receiver, struct handler *sender, struct message *message) {
+static inline __attribute__((always_inline)) void arrival_accept(struct actor *receiver, struct actor *sender,
+                                                                 struct message *message) {
     _Atomic uint64_t *meters = this_thread_counters();
     counter_add_in(meters, COUNTER_MESSAGES, 1);
     counter_add_in(meters, COUNTER_BYTES, (uint64_t)message->size + message->shared_size);
@@ -26,7 +26,7 @@ arrival_accept(struct handler *receiver, struct handler *sender, struct message 
 }
 
 /* From a hub, which accepted it. */
-static inline void arrival_pass_on(struct handler *member, struct message *message) {
+static inline void arrival_pass_on(struct actor *member, struct message *message) {
     counter_add(COUNTER_REQUEUED, 1);
     if (is_traced(member->broker))
         observe_passing_on(message);

@@ -7,35 +7,35 @@ enum { SLOT_ROOM = 256 };
 
 /* A slot is small. A larger response is held to the bound on replies, or one script's pings could take all of
  * the daemon's memory. */
-static int check_room(struct handler *owner, size_t size, struct fault *fault) {
+static int check_room(struct actor *owner, size_t size, struct fault *fault) {
     if (size <= SLOT_ROOM)
         return 0;
     lock_scope(&owner->lock);
-    if (owner->mailbox.used + owner->notice_bytes + size < 2 * owner->broker->limits.mailbox_size)
+    if (owner->mailbox.used + owner->notification_bytes + size < 2 * owner->broker->limits.mailbox_size)
         return 0;
     return fault_set(fault, ISO_E_FULL,
                      "the response would fill the mailbox of %s to twice the limit mailbox_size; "
                      "one of up to %d bytes always fits",
-                     handler_title(owner).text, SLOT_ROOM);
+                     actor_title(owner).text, SLOT_ROOM);
 }
 
 /* A notice is booked until it is in the mailbox. */
 static void book(struct message *notice) {
-    struct handler *owner = notice->port->owner;
+    struct actor *owner = notice->port->owner;
     notice->context = message_cost(notice);
-    owner->notice_bytes += notice->context;
+    owner->notification_bytes += notice->context;
     account_charge(owner->account, notice->context);
 }
 
 static void unbook(struct message *notice) {
-    struct handler *owner = notice->port->owner;
-    owner->notice_bytes -= notice->context;
+    struct actor *owner = notice->port->owner;
+    owner->notification_bytes -= notice->context;
     account_refund(owner->account, notice->context);
 }
 
-int notice_new(struct port *listener, struct value value, struct message **out, struct fault *fault) {
+int notification_new(struct port *listener, struct value value, struct message **out, struct fault *fault) {
     struct broker *broker = listener->owner->broker;
-    int error = post_check_size(broker, value, "response", fault);
+    int error = check_message_size(broker, value, "response", fault);
     if (!error)
         error = check_room(listener->owner, value.size + value.shared_size, fault);
     if (!error)
@@ -56,26 +56,26 @@ int notice_new(struct port *listener, struct value value, struct message **out, 
     return 0;
 }
 
-void notice_discard(struct message *notice) {
-    struct handler *owner = notice->port->owner;
+void notification_discard(struct message *notice) {
+    struct actor *owner = notice->port->owner;
     unbook(notice);
     slot_release(owner);
     /* A stop hook may have been waiting for it. `stopping` is set under the registry too. */
-    if (owner->stopping && !handler_is_closed(owner))
-        handler_poke(owner);
+    if (owner->stopping && !actor_is_closed(owner))
+        actor_wake(owner);
     port_release(notice->port);
     message_free(notice);
 }
 
-void notice_deliver(struct message *notice) {
+void notification_deliver(struct message *notice) {
     struct port *port = notice->port;
-    struct handler *owner = port->owner;
+    struct actor *owner = port->owner;
     lock_acquire(&owner->lock);
     /* A hub keeps no slot for it, so its queue needs another bound. */
     if (relaxed_load(&port->closed) ||
         (port->is_standing && owner->mailbox.used / 2 >= owner->broker->limits.mailbox_size)) {
         lock_release(&owner->lock);
-        notice_discard(notice);
+        notification_discard(notice);
         return;
     }
     unbook(notice);
@@ -89,19 +89,19 @@ void notice_deliver(struct message *notice) {
         return;
     }
     /* Its port may hold it back, and a stop hook has then nothing to wait for. */
-    owner->poked |= owner->stopping;
+    owner->wake_pending |= owner->stopping;
     arrival_accept(owner, NULL, notice);
-    handler_wake_and_unlock(owner, REACH_ALL);
+    actor_schedule_and_unlock(owner, ALL_MAIL);
     port_release(port);
 }
 
-void notice_deliver_instead(struct message *notice, struct value value) {
+void notification_deliver_instead(struct message *notice, struct value value) {
     memcpy(notice->data, value.data, value.size);
     notice->size = (uint32_t)value.size;
-    notice_deliver(notice);
+    notification_deliver(notice);
 }
 
-struct value notice_placeholder(void) {
+struct value notification_placeholder(void) {
     static const uint8_t bin[NOTICE_PLACEHOLDER_SIZE] = {0xc4, NOTICE_PLACEHOLDER_SIZE - 2};
     return (struct value){bin, sizeof bin, 0};
 }

@@ -6,8 +6,8 @@
 
 enum { NOTICE_PLACEHOLDER_SIZE = 64 };
 
-int notice_new(struct port *listener, struct value value, struct message **out, struct fault *fault);
-struct value notice_placeholder(void); /* for a notice whose words come later */
-void notice_deliver(struct message *notice);
-void notice_deliver_instead(struct message *notice, struct value value); /* no larger than the first */
-void notice_discard(struct message *notice);
+int notification_new(struct port *listener, struct value value, struct message **out, struct fault *fault);
+struct value notification_placeholder(void); /* for a notice whose words come later */
+void notification_deliver(struct message *notice);
+void notification_deliver_instead(struct message *notice, struct value value); /* no larger than the first */
+void notification_discard(struct message *notice);

@@ -9,25 +9,25 @@
 
 enum { SLOT_COST = 256 };
 
-int slot_reserve(struct handler *handler, struct fault *fault) {
-    struct broker *broker = handler->broker;
-    int error = account_check(handler->account, SLOT_COST, fault);
+int slot_reserve(struct actor *actor, struct fault *fault) {
+    struct broker *broker = actor->broker;
+    int error = account_check(actor->account, SLOT_COST, fault);
     if (error)
         return error;
-    size_t before = relaxed_add(&handler->slots, 1);
-    account_update(handler->account, before * SLOT_COST, (before + 1) * SLOT_COST);
+    size_t before = relaxed_add(&actor->slots, 1);
+    account_update(actor->account, before * SLOT_COST, (before + 1) * SLOT_COST);
     if (before < broker->limits.requests)
         return 0;
-    slot_release(handler);
+    slot_release(actor);
     return fault_set(fault, ISO_E_LIMIT,
                      "%s is at the limit requests (%" PRIu64
                      " outstanding calls, lookups, watches and listeners)",
-                     handler_title(handler).text, broker->limits.requests);
+                     actor_title(actor).text, broker->limits.requests);
 }
 
-void slot_release(struct handler *handler) {
-    size_t before = relaxed_add(&handler->slots, -1U);
-    account_update(handler->account, before * SLOT_COST, (before - 1) * SLOT_COST);
+void slot_release(struct actor *actor) {
+    size_t before = relaxed_add(&actor->slots, -1U);
+    account_update(actor->account, before * SLOT_COST, (before - 1) * SLOT_COST);
 }
 
 static bool takes_slot(enum request_kind kind) {
@@ -39,7 +39,7 @@ static size_t cost_of_waiting(const struct request *lookup) {
     return sizeof(struct name) + 2 * (size_t)lookup->name_size;
 }
 
-int request_new(struct handler *owner, enum request_kind kind, const char *name, size_t name_size,
+int request_new(struct actor *owner, enum request_kind kind, const char *name, size_t name_size,
                 struct request **out, struct fault *fault) {
     *out = NULL;
     struct request *request = block_cache_alloc(sizeof *request + name_size + 1);
@@ -52,7 +52,7 @@ int request_new(struct handler *owner, enum request_kind kind, const char *name,
     }
     *request = (struct request){.mail.kind = MAIL_RESULT,
                                 .kind = kind,
-                                .owner = handler_retain(owner),
+                                .owner = actor_retain(owner),
                                 .references = 1,
                                 .deadline.key = NEVER,
                                 .name_size = (uint8_t)name_size};
@@ -71,12 +71,12 @@ int request_new(struct handler *owner, enum request_kind kind, const char *name,
 void request_release(struct request *request) {
     if (!reference_drop(&request->references))
         return;
-    handler_release(request->owner);
+    actor_release(request->owner);
     block_cache_free(request, sizeof *request + request->name_size + 1);
 }
 
 void request_begin(struct request *request, uint64_t time) {
-    struct handler *owner = request->owner;
+    struct actor *owner = request->owner;
     lock_scope(&owner->lock);
     list_append(&owner->pending, &request->mail.link);
     if (time == NEVER)
@@ -106,7 +106,7 @@ static void queue_ending(struct request *request, int error) {
 }
 
 void request_end(struct request *request, int error, struct message *value, char *text) {
-    struct handler *owner = request->owner;
+    struct actor *owner = request->owner;
     struct broker *broker = owner->broker;
     size_t charge = (value ? message_cost(value) : 0) + (text ? strlen(text) : 0);
     lock_acquire(&owner->lock);
@@ -114,17 +114,17 @@ void request_end(struct request *request, int error, struct message *value, char
         lock_release(&owner->lock);
     } else if (charge && owner->mailbox.used + charge >= 2 * broker->limits.mailbox_size) {
         queue_ending(request, ISO_E_FULL);
-        handler_wake_and_unlock(owner, REACH_ALL);
+        actor_schedule_and_unlock(owner, ALL_MAIL);
     } else if (charge && account_is_quota(owner->account) && !account_has_room(owner->account, charge)) {
         queue_ending(request, ISO_E_LIMIT);
-        handler_wake_and_unlock(owner, REACH_ALL);
+        actor_schedule_and_unlock(owner, ALL_MAIL);
     } else {
         request->value = value;
         request->text = text;
         request->charge = charge;
         mailbox_charge(&owner->mailbox, owner->account, charge);
         queue_ending(request, error);
-        handler_wake_and_unlock(owner, REACH_ALL);
+        actor_schedule_and_unlock(owner, ALL_MAIL);
         return;
     }
     message_free(value);
@@ -132,29 +132,29 @@ void request_end(struct request *request, int error, struct message *value, char
 }
 
 void request_end_with_port(struct request *request, uint64_t port) {
-    struct handler *owner = request->owner;
+    struct actor *owner = request->owner;
     lock_acquire(&owner->lock);
     if (!has_ended(request)) {
         request->port = port;
         queue_ending(request, 0);
     }
-    handler_wake_and_unlock(owner, REACH_ALL);
+    actor_schedule_and_unlock(owner, ALL_MAIL);
 }
 
 /* With the owner's lock held, for a request that is about to end unanswered. A callee ends its calls before
  * it goes, which takes that lock, so it is still there to be retained. */
-static struct handler *retain_held_up(struct request *request) {
+static struct actor *retain_held_up(struct request *request) {
     bool holds_up = request->kind == REQUEST_CALL && request->held_up && !has_ended(request);
-    return holds_up ? handler_retain(request->held_up) : NULL;
+    return holds_up ? actor_retain(request->held_up) : NULL;
 }
 
-/* With no handler's lock held, once the call has ended. */
-static void let_go_on(struct handler *callee) {
-    handler_poke(callee);
-    handler_release(callee);
+/* With no actor's lock held, once the call has ended. */
+static void let_go_on(struct actor *callee) {
+    actor_wake(callee);
+    actor_release(callee);
 }
 
-void request_expire_due(struct handler *owner, uint64_t now) {
+void request_expire_due(struct actor *owner, uint64_t now) {
     lock_acquire(&owner->lock);
     if (pqueue_min_key(&owner->timeouts) > now) {
         lock_release(&owner->lock);
@@ -163,7 +163,7 @@ void request_expire_due(struct handler *owner, uint64_t now) {
     while (pqueue_min_key(&owner->timeouts) <= now) {
         struct request *request = container_of(owner->timeouts.first, struct request, deadline);
         bool found_no_room = relaxed_load(&request->state) & REQUEST_SET_ASIDE;
-        struct handler *callee = retain_held_up(request);
+        struct actor *callee = retain_held_up(request);
         queue_ending(request, !takes_slot(request->kind) ? 0 : found_no_room ? ISO_E_FULL : ISO_E_TIMEOUT);
         if (request->kind == REQUEST_CALL && is_traced(owner->broker))
             observe_timeout(request);
@@ -173,12 +173,12 @@ void request_expire_due(struct handler *owner, uint64_t now) {
             lock_acquire(&owner->lock);
         }
     }
-    handler_wake_and_unlock(owner, REACH_ALL);
+    actor_schedule_and_unlock(owner, ALL_MAIL);
 }
 
 static __attribute__((noinline)) void cancel(struct request *request) {
     lock_acquire(&request->owner->lock);
-    struct handler *callee = retain_held_up(request);
+    struct actor *callee = retain_held_up(request);
     mark_ended(request);
     lock_release(&request->owner->lock);
     if (callee)
@@ -186,7 +186,7 @@ static __attribute__((noinline)) void cancel(struct request *request) {
 }
 
 void request_finish(struct request *request) {
-    struct handler *owner = request->owner;
+    struct actor *owner = request->owner;
     if (request->kind == REQUEST_LOOKUP) {
         name_stop_waiting(request);
         quota_refund(owner->account, cost_of_waiting(request));
@@ -204,7 +204,7 @@ void request_finish(struct request *request) {
     request_release(request);
 }
 
-int request_timer(struct handler *owner, uint64_t time, struct request **out, struct fault *fault) {
+int request_timer(struct actor *owner, uint64_t time, struct request **out, struct fault *fault) {
     *out = NULL;
     int error = request_new(owner, REQUEST_TIMER, NULL, 0, out, fault);
     if (error)

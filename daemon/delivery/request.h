@@ -1,4 +1,4 @@
-/* Something that a handler waits for: a call, a lookup, a timer or a spawn. It ends exactly once, and then
+/* Something that an actor waits for: a call, a lookup, a timer or a spawn. It ends exactly once, and then
  * is itself the mail that says so, which is why an ending is never refused for room.
  *
  * The owner's runner sets `tag` to whatever finds its way back to the waiter. The pointer is good until the
@@ -29,8 +29,8 @@ struct request {
     uint64_t port;         /* the port that was called or found */
 
     bool is_taken;
-    size_t charge;         /* of the ending, in the owner's mailbox */
-    struct handler *owner; /* retained */
+    size_t charge;       /* of the ending, in the owner's mailbox */
+    struct actor *owner; /* retained */
     atomic_uint references, state;
     struct pqueue_node deadline;
     int64_t timeout_ms;
@@ -39,7 +39,7 @@ struct request {
     struct member *member; /* whose work a call is, once taken; under the callee's lock */
     union {
         struct name *awaited_name; /* a lookup's; under the registry */
-        struct handler *held_up;   /* a call's callee, if that waits for it to end; under the owner's lock */
+        struct actor *held_up;     /* a call's callee, if that waits for it to end; under the owner's lock */
     };
     uint8_t name_size;
     char name[]; /* what was called or looked up, if it was by name; ends in a NUL */
@@ -68,27 +68,27 @@ bool request_was_delivered(struct request *request);
 
 /* Runner: a request that ends without error at `time`, and never earlier. Timers end by time, then in the
  * order of their making; one for time 0 is queued at once. It takes no slot: the caller accounts for it. */
-int request_timer(struct handler *owner, uint64_t time, struct request **out, struct fault *fault);
+int request_timer(struct actor *owner, uint64_t time, struct request **out, struct fault *fault);
 
 /* For the rest of core. */
 
 /* Runner: not yet outstanding. */
-int request_new(struct handler *owner, enum request_kind kind, const char *name, size_t name_size,
+int request_new(struct actor *owner, enum request_kind kind, const char *name, size_t name_size,
                 struct request **out, struct fault *fault);
 
 /* Runner: makes it outstanding, to time out at `time`. */
 void request_begin(struct request *request, uint64_t time);
 
-/* Any thread that holds a reference, and no handler's lock. Takes `value` and `text`, which may be NULL.
+/* Any thread that holds a reference, and no actor's lock. Takes `value` and `text`, which may be NULL.
  * Does nothing more if the request has ended already. */
 void request_end(struct request *request, int error, struct message *value, char *text);
 
 void request_end_with_port(struct request *request, uint64_t port);
-void request_expire_due(struct handler *owner, uint64_t now);
+void request_expire_due(struct actor *owner, uint64_t now);
 
-/* A slot is a place in the handler's mailbox that is promised in advance, against the `requests` limit. */
-int slot_reserve(struct handler *handler, struct fault *fault);
-void slot_release(struct handler *handler);
+/* A slot is a place in the actor's mailbox that is promised in advance, against the `requests` limit. */
+int slot_reserve(struct actor *actor, struct fault *fault);
+void slot_release(struct actor *actor);
 
 static inline struct request *request_retain(struct request *request) {
     relaxed_add(&request->references, 1);

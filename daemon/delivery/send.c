@@ -18,16 +18,16 @@ enum verdict {
 
 /* A message on its way, with its time limits worked out. */
 struct attempt {
-    struct handler *sender;
+    struct actor *sender;
     struct message *message;
-    enum room_policy room;
+    enum if_full room;
     int64_t timeout_ms;
     bool has_own_timeout, is_optional;
     bool is_to_name; /* the sender gave a name. A message to a hub's id carries the hub's name too */
     uint64_t began;  /* 0 until the clock has been read */
 };
 
-void post_forget_recent(struct handler *sender) {
+void post_forget_recent(struct actor *sender) {
     if (sender->recent_port)
         port_release(sender->recent_port);
     if (sender->recent_name)
@@ -38,7 +38,7 @@ void post_forget_recent(struct handler *sender) {
 
 /* Whether the cached port is still the one that `to` leads to. A closed port's id can be in use again, since
  * a route to a remote port is made anew when its node returns. */
-static bool is_recent(const struct handler *sender, const struct address *to) {
+static bool is_recent(const struct actor *sender, const struct address *to) {
     struct port *port = sender->recent_port;
     struct name *name = sender->recent_name;
     if (!to->name)
@@ -47,7 +47,7 @@ static bool is_recent(const struct handler *sender, const struct address *to) {
            memcmp(name->text, to->name, name->size) == 0;
 }
 
-static __attribute__((noinline)) int look_up(struct handler *sender, const struct address *to,
+static __attribute__((noinline)) int look_up(struct actor *sender, const struct address *to,
                                              struct fault *fault) {
     post_forget_recent(sender);
     if (to->name) {
@@ -68,7 +68,7 @@ static __attribute__((noinline)) int look_up(struct handler *sender, const struc
 }
 
 /* Leaves the port in sender->recent_port. */
-static int resolve(struct handler *sender, const struct address *to, struct fault *fault) {
+static int resolve(struct actor *sender, const struct address *to, struct fault *fault) {
     return is_recent(sender, to) ? 0 : look_up(sender, to, fault);
 }
 
@@ -76,7 +76,7 @@ static bool is_topic(const struct port *port) {
     return port->is_standing && hub_of(port->owner)->is_topic;
 }
 
-int post_check_size(struct broker *broker, struct value value, const char *noun, struct fault *fault) {
+int check_message_size(struct broker *broker, struct value value, const char *noun, struct fault *fault) {
     uint64_t size = (uint64_t)value.size + value.shared_size;
     if (size > broker->limits.message_size)
         return fault_set(fault, ISO_E_TOO_LARGE,
@@ -88,9 +88,9 @@ int post_check_size(struct broker *broker, struct value value, const char *noun,
 /* While a route asks whether its name is there, a post waits for the answer, so that it can be refused. What
  * cannot wait, or has an ending of its own, goes ahead, unless that would pass its sender's earlier ones. */
 static __attribute__((cold)) enum verdict judge_unconfirmed(const struct attempt *attempt, bool has_room) {
-    bool needs_answer = attempt->room == ROOM_WAIT && attempt->timeout_ms && !attempt->message->is_call;
+    bool needs_answer = attempt->room == IF_FULL_WAIT && attempt->timeout_ms && !attempt->message->is_call;
     bool would_pass = attempt->sender && attempt->sender->set_aside &&
-                      !list_is_empty(&attempt->message->port->owner->mailbox.waiting);
+                      !list_is_empty(&attempt->message->port->owner->mailbox.blocked);
     return has_room && !needs_answer && !would_pass ? VERDICT_ACCEPTED : VERDICT_NO_ROOM;
 }
 
@@ -98,12 +98,12 @@ static __attribute__((cold)) enum verdict judge_unconfirmed(const struct attempt
  * killed lands behind the news of its death. */
 static enum verdict judge(const struct attempt *attempt) {
     const struct port *port = attempt->message->port;
-    struct handler *receiver = port->owner;
+    struct actor *receiver = port->owner;
     const struct mailbox *mailbox = &receiver->mailbox;
     size_t cost = message_cost(attempt->message);
     uint64_t needed = (uint64_t)mailbox->used + cost, size = receiver->broker->limits.mailbox_size;
-    if (relaxed_load(&port->closed) || handler_is_closed(receiver) ||
-        (attempt->sender && handler_is_closed(attempt->sender)))
+    if (relaxed_load(&port->closed) || actor_is_closed(receiver) ||
+        (attempt->sender && actor_is_closed(attempt->sender)))
         return VERDICT_CLOSED;
     if (receiver->stopping)
         return port->is_standing && hub_of(receiver)->is_unconfirmed
@@ -111,33 +111,33 @@ static enum verdict judge(const struct attempt *attempt) {
                    : VERDICT_STOPPING;
     if (account_is_quota(receiver->account) && !account_has_room(receiver->account, cost))
         return VERDICT_OVER_SHARE;
-    if (attempt->room == ROOM_OVERFLOW)
+    if (attempt->room == IF_FULL_OVERFLOW)
         return needed / 2 < size ? VERDICT_ACCEPTED : VERDICT_NO_ROOM;
-    if (mailbox->jammed && !attempt->has_own_timeout)
+    if (mailbox->fail_fast && !attempt->has_own_timeout)
         return VERDICT_JAMMED;
-    if (port->is_standing && attempt->room == ROOM_WAIT && attempt->timeout_ms &&
+    if (port->is_standing && attempt->room == IF_FULL_WAIT && attempt->timeout_ms &&
         !room_takes(room_for_waiters(receiver), cost))
         return VERDICT_NO_ROOM;
-    return needed <= size && list_is_empty(&mailbox->waiting) ? VERDICT_ACCEPTED : VERDICT_NO_ROOM;
+    return needed <= size && list_is_empty(&mailbox->blocked) ? VERDICT_ACCEPTED : VERDICT_NO_ROOM;
 }
 
-/* Queues the message if it can; if there is no room and `admission` is given, lines that up instead. */
-static enum verdict offer(const struct attempt *attempt, struct admission *admission) {
-    struct handler *receiver = attempt->message->port->owner;
+/* Queues the message if it can; if there is no room and `blocked` is given, lines that up instead. */
+static enum verdict offer(const struct attempt *attempt, struct blocked_send *blocked) {
+    struct actor *receiver = attempt->message->port->owner;
     lock_acquire(&receiver->lock);
     enum verdict verdict = judge(attempt);
     if (verdict == VERDICT_ACCEPTED) {
         arrival_accept(receiver, attempt->sender, attempt->message);
-        if (receiver->type->is_hub)
+        if (receiver->ops->is_hub)
             hub_dispatch_and_unlock(hub_of(receiver));
         else
-            handler_wake_and_unlock(receiver, REACH_ALL);
+            actor_schedule_and_unlock(receiver, ALL_MAIL);
         return verdict;
     }
-    if (verdict == VERDICT_NO_ROOM && admission) {
-        admission_line_up(admission);
-        if (admission->sender->type->is_isolate)
-            relaxed_store(&admission->sender->waits_on, receiver);
+    if (verdict == VERDICT_NO_ROOM && blocked) {
+        admission_line_up(blocked);
+        if (blocked->sender->ops->is_isolate)
+            relaxed_store(&blocked->sender->blocked_on, receiver);
     }
     lock_release(&receiver->lock);
     return verdict;
@@ -145,69 +145,69 @@ static enum verdict offer(const struct attempt *attempt, struct admission *admis
 
 static int refuse(const struct port *port, enum verdict verdict, const char *detail, struct fault *fault) {
     if (verdict == VERDICT_CLOSED)
-        return handler_is_route(port->owner) ? hub_refuse(hub_of(port->owner), fault)
-                                             : port_not_open(port->id, fault);
+        return actor_is_route(port->owner) ? hub_refuse(hub_of(port->owner), fault)
+                                           : port_not_open(port->id, fault);
     if (verdict == VERDICT_STOPPING && port->is_standing)
         return hub_refuse(hub_of(port->owner), fault);
     if (verdict == VERDICT_STOPPING)
         return fault_set(fault, ISO_E_CLOSED, "%s is stopping, and takes no new messages",
-                         handler_title(port->owner).text);
+                         actor_title(port->owner).text);
     if (verdict == VERDICT_OVER_SHARE)
         return fault_set(fault, ISO_E_LIMIT,
                          "%s has no room within the limit user_memory (%" PRIu64 " bytes)",
-                         handler_title(port->owner).text, port->owner->broker->limits.user_memory);
+                         actor_title(port->owner).text, port->owner->broker->limits.user_memory);
     if (verdict == VERDICT_JAMMED)
         detail = ", and has refused a sender after send_timeout; it takes more when it is half empty";
     admission_explain_full(port->owner, detail, fault);
     return ISO_E_FULL;
 }
 
-/* With the registry held, which keeps every handler in the chain from being freed. */
-static bool waits_for(struct handler *waiter, const struct handler *target) {
+/* With the registry held, which keeps every actor in the chain from being freed. */
+static bool waits_for(struct actor *waiter, const struct actor *target) {
     /* A change of members can close a cycle that no send did, so only so many hubs are followed. */
     for (unsigned hubs = 0; waiter && waiter != target && hubs < 64;) {
-        hubs += waiter->type->is_hub;
-        waiter = waiter->type->is_hub ? hub_sole_taker(hub_of(waiter)) : relaxed_load(&waiter->waits_on);
+        hubs += waiter->ops->is_hub;
+        waiter = waiter->ops->is_hub ? hub_only_receiver(hub_of(waiter)) : relaxed_load(&waiter->blocked_on);
     }
     return waiter == target;
 }
 
 /* With the registry held. A pipeline backs up from its end, and no stage should walk all that is ahead of it
  * while nobody waits behind. */
-static bool would_close_cycle(struct handler *sender, struct handler *receiver) {
+static bool would_close_cycle(struct actor *sender, struct actor *receiver) {
     lock_acquire(&sender->lock);
-    bool may_be_awaited = sender->membership_count || !list_is_empty(&sender->mailbox.waiting);
+    bool may_be_awaited = sender->membership_count || !list_is_empty(&sender->mailbox.blocked);
     lock_release(&sender->lock);
     return may_be_awaited ? waits_for(receiver, sender) : receiver == sender;
 }
 
-static __attribute__((noinline)) int wait_for_room(const struct attempt *attempt, struct admission **waiting,
-                                                   struct fault *fault) {
-    struct handler *sender = attempt->sender;
+static __attribute__((noinline)) int wait_for_room(const struct attempt *attempt,
+                                                   struct blocked_send **waiting, struct fault *fault) {
+    struct actor *sender = attempt->sender;
     struct port *port = attempt->message->port;
     uint64_t began = attempt->began ? attempt->began : clock_now();
-    struct admission *admission =
+    struct blocked_send *blocked =
         admission_new(sender, attempt->message, deadline_after(began, attempt->timeout_ms));
-    if (!admission)
+    if (!blocked)
         return fault_no_memory(fault);
-    admission->has_own_timeout = attempt->has_own_timeout;
-    admission->is_optional = attempt->is_optional;
+    blocked->has_own_timeout = attempt->has_own_timeout;
+    blocked->is_optional = attempt->is_optional;
 
     /* A client goes on reading while it waits, so only isolates can deadlock. */
-    bool is_isolate = sender->type->is_isolate;
+    bool is_isolate = sender->ops->is_isolate;
     if (is_isolate)
         lock_acquire(&sender->broker->registry);
     bool closes_cycle = is_isolate && would_close_cycle(sender, port->owner);
-    enum verdict verdict = offer(attempt, closes_cycle ? NULL : admission);
+    enum verdict verdict = offer(attempt, closes_cycle ? NULL : blocked);
     if (is_isolate)
         lock_release(&sender->broker->registry);
 
     if (verdict == VERDICT_NO_ROOM && !closes_cycle) {
         sender->set_aside++;
-        *waiting = admission;
+        *waiting = blocked;
         return 0;
     }
-    admission_free(admission);
+    blocked_send_free(blocked);
     if (verdict == VERDICT_ACCEPTED)
         return 0;
     return refuse(port, verdict,
@@ -216,7 +216,7 @@ static __attribute__((noinline)) int wait_for_room(const struct attempt *attempt
                   fault);
 }
 
-static int deliver_once(const struct attempt *attempt, struct admission **waiting, struct fault *fault) {
+static int deliver_once(const struct attempt *attempt, struct blocked_send **waiting, struct fault *fault) {
     struct port *port = attempt->message->port;
     enum verdict verdict = offer(attempt, NULL);
     if (verdict == VERDICT_ACCEPTED)
@@ -227,7 +227,7 @@ static int deliver_once(const struct attempt *attempt, struct admission **waitin
         return fault_set(fault, ISO_E_TOO_LARGE,
                          "the message takes %zu bytes, more than the limit mailbox_size (%" PRIu64 " bytes)",
                          cost, size);
-    if (verdict != VERDICT_NO_ROOM || attempt->room != ROOM_WAIT || attempt->timeout_ms == 0)
+    if (verdict != VERDICT_NO_ROOM || attempt->room != IF_FULL_WAIT || attempt->timeout_ms == 0)
         return refuse(port, verdict, "", fault);
     return wait_for_room(attempt, waiting, fault);
 }
@@ -240,7 +240,7 @@ static void address(struct message *message, struct port *port) {
 /* Readdresses a message whose name has moved to another port during the send, as a reload makes it do. A
  * message that was sent to a port's id is for that port alone. */
 static __attribute__((cold)) bool follow_name(const struct attempt *attempt) {
-    struct handler *sender = attempt->sender;
+    struct actor *sender = attempt->sender;
     struct message *message = attempt->message;
     struct address to = {.name = message_name(message), .name_size = message->name_size};
     struct fault fault;
@@ -252,7 +252,7 @@ static __attribute__((cold)) bool follow_name(const struct attempt *attempt) {
 }
 
 /* On an error the message is still the caller's. */
-static int deliver(const struct attempt *attempt, struct admission **waiting, struct fault *fault) {
+static int deliver(const struct attempt *attempt, struct blocked_send **waiting, struct fault *fault) {
     int error;
     do
         error = deliver_once(attempt, waiting, fault);
@@ -262,9 +262,9 @@ static int deliver(const struct attempt *attempt, struct admission **waiting, st
     return error;
 }
 
-static inline __attribute__((always_inline)) int prepare(struct handler *sender, const struct send *send,
+static inline __attribute__((always_inline)) int prepare(struct actor *sender, const struct send *send,
                                                          struct attempt *attempt, struct fault *fault) {
-    int error = post_check_size(sender->broker, send->value, "message", fault);
+    int error = check_message_size(sender->broker, send->value, "message", fault);
     if (!error && account_is_quota(sender->account))
         error = account_check(sender->account, sizeof(struct message) + send->value.size, fault);
     if (!error)
@@ -290,7 +290,7 @@ static inline __attribute__((always_inline)) int prepare(struct handler *sender,
     bool has_own_timeout = send->timeout_ms != TIMEOUT_DEFAULT;
     *attempt = (struct attempt){.sender = sender,
                                 .message = message,
-                                .room = send->room,
+                                .room = send->if_full,
                                 .timeout_ms = has_own_timeout ? send->timeout_ms
                                                               : (int64_t)sender->broker->limits.send_timeout,
                                 .has_own_timeout = has_own_timeout,
@@ -304,10 +304,10 @@ struct backlog_note {
     char text[80];
 };
 
-static struct backlog_note describe_backlog(struct handler *receiver) {
+static struct backlog_note describe_backlog(struct actor *receiver) {
     struct backlog_note note;
     char user[24] = "";
-    if (!receiver->type->is_hub && !identity_is_remote(receiver->identity))
+    if (!receiver->ops->is_hub && !identity_is_remote(receiver->identity))
         snprintf(user, sizeof user, ", of uid %" PRIu32 ",", receiver->identity.uid);
     lock_scope(&receiver->lock);
     snprintf(note.text, sizeof note.text, "; the receiver%s has %zu bytes queued", user,
@@ -315,7 +315,7 @@ static struct backlog_note describe_backlog(struct handler *receiver) {
     return note;
 }
 
-static void count_refusal(struct handler *sender, const struct refused *refused, const struct fault *fault) {
+static void count_refusal(struct actor *sender, const struct refused *refused, const struct fault *fault) {
     struct broker *broker = sender->broker;
     observe_refusal(broker, sender, refused, fault);
     /* A wrong address is the sender's own affair; a lack of room is the operator's. */
@@ -324,12 +324,12 @@ static void count_refusal(struct handler *sender, const struct refused *refused,
     struct backlog_note note = {""};
     if (fault->code == ISO_E_FULL && refused && refused->receiver)
         note = describe_backlog(refused->receiver);
-    log_rate_limited(&broker->refusal_log, "refused a message from %s: %s: %s%s", handler_title(sender).text,
+    log_rate_limited(&broker->refusal_log, "refused a message from %s: %s: %s%s", actor_title(sender).text,
                      error_name(fault->code), fault->text, note.text);
 }
 
 /* Frees the message, if it got so far as to be one. */
-static __attribute__((cold)) void give_up(struct handler *sender, const struct send *send,
+static __attribute__((cold)) void give_up(struct actor *sender, const struct send *send,
                                           struct message *message, bool is_call, const struct fault *fault) {
     struct refused refused = {.to = send->to, .value = send->value, .is_call = is_call};
     if (message) {
@@ -340,7 +340,7 @@ static __attribute__((cold)) void give_up(struct handler *sender, const struct s
     message_free(message);
 }
 
-int post_send(struct handler *sender, const struct send *send, struct admission **waiting,
+int send_post(struct actor *sender, const struct send *send, struct blocked_send **waiting,
               struct fault *fault) {
     struct attempt attempt = {0};
     *waiting = NULL;
@@ -349,7 +349,7 @@ int post_send(struct handler *sender, const struct send *send, struct admission 
         error = deliver(&attempt, waiting, fault);
     if (!error)
         return 0;
-    value_tell_parcels(send->value, PARCEL_REFUSED);
+    value_notify_attachments(send->value, ATTACHMENT_REFUSED);
     if (send->optional && send->to.name && post_finds_nobody(error)) {
         message_free(attempt.message);
         return 0;
@@ -358,7 +358,7 @@ int post_send(struct handler *sender, const struct send *send, struct admission 
     return error;
 }
 
-static int deliver_call(struct attempt *attempt, struct request *call, struct admission **waiting,
+static int deliver_call(struct attempt *attempt, struct request *call, struct blocked_send **waiting,
                         struct fault *fault) {
     int64_t call_timeout = (int64_t)attempt->sender->broker->limits.call_timeout;
     call->port = attempt->message->to;
@@ -379,14 +379,14 @@ static int deliver_call(struct attempt *attempt, struct request *call, struct ad
     return error;
 }
 
-int call_send(struct handler *sender, const struct send *send, struct request **call,
-              struct admission **waiting, struct fault *fault) {
+int send_call(struct actor *sender, const struct send *send, struct request **call,
+              struct blocked_send **waiting, struct fault *fault) {
     struct attempt attempt = {0};
     *waiting = NULL;
     int error = prepare(sender, send, &attempt, fault);
     if (!error && is_topic(attempt.message->port))
         error = fault_set(fault, ISO_E_INVALID, "%s is a topic, which takes posts and no calls",
-                          handler_title(attempt.message->port->owner).text);
+                          actor_title(attempt.message->port->owner).text);
     if (!error)
         error = request_new(sender, REQUEST_CALL, message_name(attempt.message), attempt.message->name_size,
                             call, fault);
@@ -395,13 +395,13 @@ int call_send(struct handler *sender, const struct send *send, struct request **
     if (!error)
         return 0;
     *call = NULL;
-    value_tell_parcels(send->value, PARCEL_REFUSED);
+    value_notify_attachments(send->value, ATTACHMENT_REFUSED);
     give_up(sender, send, attempt.message, true, fault);
     return error;
 }
 
-int post_from_daemon(struct broker *broker, struct identity sender, uint64_t port_id, struct value value,
-                     enum room_policy room) {
+int send_from_daemon(struct broker *broker, struct identity sender, uint64_t port_id, struct value value,
+                     enum if_full room) {
     struct fault fault;
     struct port *port = port_map_acquire(&broker->ports, port_id);
     if (!port)
@@ -429,11 +429,11 @@ void post_count_unsent_notice(struct broker *broker, uint64_t port_id, int error
     observe_refusal(broker, NULL, &(struct refused){.to.port = port_id}, &fault);
 }
 
-void post_count_refusal(struct handler *sender, const struct fault *fault) {
+void record_refusal(struct actor *sender, const struct fault *fault) {
     count_refusal(sender, NULL, fault);
 }
 
-void post_refuse(struct handler *sender, struct handler *receiver, const struct message *message,
+void post_refuse(struct actor *sender, struct actor *receiver, const struct message *message,
                  const struct fault *fault) {
     struct refused refused = {{message->to, message_name(message), message->name_size},
                               receiver,

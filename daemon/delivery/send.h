@@ -1,4 +1,4 @@
-/* Sending: the one way from any handler to any port. Only the sender's runner calls these. */
+/* Sending: the one way from any actor to any port. Only the sender's runner calls these. */
 #pragma once
 
 #include "daemon/delivery/blocked_send.h"
@@ -11,10 +11,10 @@ struct address {
     size_t name_size;
 };
 
-enum room_policy {
-    ROOM_WAIT,     /* wait in turn, up to the timeout */
-    ROOM_NO_WAIT,  /* the sender cannot wait just now */
-    ROOM_OVERFLOW, /* a last word: never waits, and may fill the mailbox to twice its size */
+enum if_full {
+    IF_FULL_WAIT,     /* wait in turn, up to the timeout */
+    IF_FULL_FAIL,     /* the sender cannot wait just now */
+    IF_FULL_OVERFLOW, /* a last word: never waits, and may fill the mailbox to twice its size */
 };
 
 struct send {
@@ -24,20 +24,20 @@ struct send {
     uint64_t bounce;    /* 0, or the id of one of the sender's ports */
     bool optional;      /* a post to an absent name succeeds */
     bool is_relayed;    /* as in struct message */
-    enum room_policy room;
+    enum if_full if_full;
 };
 
 /* Copies the value. Returns an error if it is refused, and otherwise 0, with `*waiting` NULL if it is
- * accepted. If not NULL, the message waits for room, and the admission comes back as control mail.
+ * accepted. If not NULL, the message waits for room, and the blocked comes back as control mail.
  * An isolate is refused at once with ISO_E_FULL by its own mailbox, and where its wait would close a cycle.
  */
-int post_send(struct handler *sender, const struct send *send, struct admission **waiting,
+int send_post(struct actor *sender, const struct send *send, struct blocked_send **waiting,
               struct fault *fault);
 
 /* Likewise. Unless it returns an error, `*call` is a request that ends with the reply. If the message waits
  * and is then refused, the call ends with that error too. */
-int call_send(struct handler *sender, const struct send *send, struct request **call,
-              struct admission **waiting, struct fault *fault);
+int send_call(struct actor *sender, const struct send *send, struct request **call,
+              struct blocked_send **waiting, struct fault *fault);
 
 /* For the rest of core. */
 
@@ -47,20 +47,20 @@ static inline bool post_finds_nobody(int error) {
 }
 
 /* Any thread: a post that never waits, on behalf of a sender that may be closed. */
-int post_from_daemon(struct broker *broker, struct identity sender, uint64_t port_id, struct value value,
-                     enum room_policy room);
+int send_from_daemon(struct broker *broker, struct identity sender, uint64_t port_id, struct value value,
+                     enum if_full room);
 
 /* Counts it as a refusal when that fails for `what`, such as "a bounce". */
 void post_count_unsent_notice(struct broker *broker, uint64_t port_id, int error, const char *what);
 
 /* ISO_E_TOO_LARGE past `message_size`, or ISO_E_LIMIT if the daemon has no memory for a copy. */
-int post_check_size(struct broker *broker, struct value value, const char *noun, struct fault *fault);
+int check_message_size(struct broker *broker, struct value value, const char *noun, struct fault *fault);
 
-void post_forget_recent(struct handler *sender);
+void post_forget_recent(struct actor *sender);
 
 /* Counts a refusal, and logs it at a bounded rate. */
-void post_count_refusal(struct handler *sender, const struct fault *fault);
+void record_refusal(struct actor *sender, const struct fault *fault);
 
 /* Likewise, for a message that had found its port. */
-void post_refuse(struct handler *sender, struct handler *receiver, const struct message *message,
+void post_refuse(struct actor *sender, struct actor *receiver, const struct message *message,
                  const struct fault *fault);

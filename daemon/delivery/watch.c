@@ -25,7 +25,7 @@ static void deliver_close_notice(struct message *notice, uint64_t port_id, const
     write_port(&text, port_id);
     write_text(&text, "reason");
     write_text(&text, reason);
-    notice_deliver_instead(notice, value_of_buffer(&text));
+    notification_deliver_instead(notice, value_of_buffer(&text));
 }
 
 /* Keyed: among the pairs of its own ports, a client could pick thousands that an open formula puts together.
@@ -65,13 +65,13 @@ int watch_set(enum watch_kind kind, struct port *subject, struct port *listener,
     if (!watch)
         return fault_no_memory(fault);
     *watch = (struct watch){.subject = subject, .kind = kind};
-    int error = notice_new(listener, response, &watch->notice, fault);
+    int error = notification_new(listener, response, &watch->notice, fault);
     if (error) {
         free(watch);
         return error;
     }
     if (earlier)
-        notice_discard(dissolve(earlier));
+        notification_discard(dissolve(earlier));
     table_add(&subject->owner->broker->watches, &watch->entry, hash_of(kind, subject, listener));
     list_append(&subject->watchers, &watch->subject_link);
     list_append(&listener->listening, &watch->listener_link);
@@ -81,7 +81,7 @@ int watch_set(enum watch_kind kind, struct port *subject, struct port *listener,
 void watch_clear(enum watch_kind kind, struct port *subject, struct port *listener) {
     struct watch *watch = find(kind, subject, listener);
     if (watch)
-        notice_discard(dissolve(watch));
+        notification_discard(dissolve(watch));
 }
 
 int watch_add(struct port *listener, uint64_t port_id, struct fault *fault) {
@@ -90,12 +90,12 @@ int watch_add(struct port *listener, uint64_t port_id, struct fault *fault) {
     if (relaxed_load(&listener->closed))
         return port_not_open(listener->id, fault);
     struct port *subject = port_map_find(&broker->ports, port_id);
-    bool is_out_of_reach = subject && handler_is_route(subject->owner) && subject->owner->stopping &&
+    bool is_out_of_reach = subject && actor_is_route(subject->owner) && subject->owner->stopping &&
                            !hub_of(subject->owner)->is_unconfirmed;
     if (subject && !is_out_of_reach)
-        return watch_set(WATCH_CLOSE, subject, listener, notice_placeholder(), fault);
+        return watch_set(WATCH_CLOSE, subject, listener, notification_placeholder(), fault);
     struct message *notice;
-    int error = notice_new(listener, notice_placeholder(), &notice, fault);
+    int error = notification_new(listener, notification_placeholder(), &notice, fault);
     if (!error)
         deliver_close_notice(notice, port_id, error_name(is_out_of_reach ? ISO_E_UNREACHABLE : ISO_E_CLOSED));
     return error;
@@ -111,7 +111,7 @@ void watch_remove(struct port *listener, uint64_t port_id) {
 
 void watch_announce_close(struct port *port, const char *reason) {
     list_each (link, &port->listening)
-        notice_discard(dissolve(container_of(link, struct watch, listener_link)));
+        notification_discard(dissolve(container_of(link, struct watch, listener_link)));
     watch_tell_watchers(port, reason);
 }
 
@@ -123,9 +123,9 @@ void watch_tell_watchers(struct port *port, const char *reason) {
         if (kind == WATCH_CLOSE)
             deliver_close_notice(notice, port->id, reason);
         else if (kind == WATCH_EXIT)
-            notice_deliver(notice);
+            notification_deliver(notice);
         else
-            notice_discard(notice);
+            notification_discard(notice);
     }
 }
 
@@ -136,14 +136,15 @@ void watch_announce_error(struct port *control, struct value report, bool is_las
         if (watch->kind != WATCH_ERROR)
             continue;
         if (!is_last) {
-            int error = post_from_daemon(broker, broker->identity, watch->notice->to, report, ROOM_OVERFLOW);
+            int error =
+                send_from_daemon(broker, broker->identity, watch->notice->to, report, IF_FULL_OVERFLOW);
             if (error)
                 post_count_unsent_notice(broker, watch->notice->to, error, "the report of an error");
             continue;
         }
         struct message *slot = dissolve(watch), *notice = message_new(report, NULL, 0);
         if (!notice) {
-            notice_discard(slot);
+            notification_discard(slot);
             continue;
         }
         /* The report takes the place, and the slot, of the nil that kept it. */
@@ -153,11 +154,11 @@ void watch_announce_error(struct port *control, struct value report, bool is_las
         notice->holds_slot = true;
         notice->context = slot->context;
         message_free(slot);
-        notice_deliver(notice);
+        notification_deliver(notice);
     }
 }
 
 void watch_forget(struct port *port) {
     list_each (link, &port->watchers)
-        notice_discard(dissolve(container_of(link, struct watch, subject_link)));
+        notification_discard(dissolve(container_of(link, struct watch, subject_link)));
 }

@@ -20,19 +20,19 @@ void hub_rank(struct member *member) {
 }
 
 static struct message *pop(struct hub *hub) {
-    struct message *message = mailbox_pop_for_port(&hub->handler.mailbox, hub->port);
-    mailbox_refund(&hub->handler.mailbox, hub->handler.account, message_cost(message));
+    struct message *message = mailbox_pop_for_port(&hub->actor.mailbox, hub->port);
+    mailbox_refund(&hub->actor.mailbox, hub->actor.account, message_cost(message));
     return message;
 }
 
 /* With the owner's lock held. */
-static bool has_room(struct handler *owner, size_t cost) {
+static bool has_room(struct actor *owner, size_t cost) {
     return (uint64_t)owner->mailbox.used + cost <= owner->broker->limits.mailbox_size &&
-           list_is_empty(&owner->mailbox.waiting) &&
+           list_is_empty(&owner->mailbox.blocked) &&
            (!account_is_quota(owner->account) || account_has_room(owner->account, cost));
 }
 
-static bool can_overdraw(struct handler *owner, size_t cost) {
+static bool can_overdraw(struct actor *owner, size_t cost) {
     return !account_is_quota(owner->account) ||
            quota_can_overdraw(owner->account, cost, owner->broker->limits.message_size);
 }
@@ -41,13 +41,13 @@ static void deliver_and_unlock(struct port *port, struct message *message) {
     message->port = port;
     message->to = port->id;
     arrival_pass_on(port->owner, message);
-    handler_wake_and_unlock(port->owner, REACH_ALL);
+    actor_schedule_and_unlock(port->owner, ALL_MAIL);
 }
 
 /* Gives the first message to the member, if it has room. One without work takes it, room or not. */
 static bool assign(struct member *member, bool insists) {
     struct hub *hub = member->hub;
-    struct handler *owner = member->port->owner;
+    struct actor *owner = member->port->owner;
     size_t cost = message_cost(hub->port->first);
     if (member->window && member->work && member->work_bytes + cost > member->window)
         return false;
@@ -74,7 +74,7 @@ void hub_empty_into(struct member *member) {
 
 /* A copy is not its sender's to pay for, or a subscriber that does not read would stop the publisher. */
 static void give_copy(struct member *member, const struct message *original) {
-    struct handler *owner = member->port->owner;
+    struct actor *owner = member->port->owner;
     size_t cost = message_cost(original);
     lock_acquire(&owner->lock);
     struct message *copy =
@@ -87,12 +87,12 @@ static void give_copy(struct member *member, const struct message *original) {
         if (!member->missed && identity_is_remote(owner->identity))
             log_rate_limited(&owner->broker->refusal_log,
                              "%s has %zu bytes queued and no room, so it misses messages of the topic \"%s\"",
-                             handler_title(owner).text, queued, member->hub->name->text);
+                             actor_title(owner).text, queued, member->hub->name->text);
         else if (!member->missed)
             log_rate_limited(&owner->broker->refusal_log,
                              "%s of uid %" PRIu32
                              " has %zu bytes queued and no room, so it misses messages of the topic \"%s\"",
-                             handler_title(owner).text, owner->identity.uid, queued, member->hub->name->text);
+                             actor_title(owner).text, owner->identity.uid, queued, member->hub->name->text);
         if (!member->missed || is_traced(owner->broker))
             observe_miss(owner, original, !member->missed);
         counter_add(COUNTER_TOPIC_MISSES, 1);
@@ -133,14 +133,14 @@ void hub_dispatch_and_unlock(struct hub *hub) {
     struct list settled;
     list_init(&settled);
     do
-        admission_fill_room(&hub->handler, &settled);
+        admission_fill_room(&hub->actor, &settled);
     while (hub->port->first && pass_on(hub));
     if (hub->summons && hub->port->first) {
         hub->summons = false;
         relaxed_store(&hub->provider->is_wanted, true); /* published by the poke's lock */
-        handler_poke(hub->provider->supervisor);
+        actor_wake(hub->provider->supervisor);
     }
-    lock_release(&hub->handler.lock);
+    lock_release(&hub->actor.lock);
     admission_report(&settled);
 }
 
@@ -154,19 +154,19 @@ static void free_member(struct member *member) {
 
 void hub_finish_work(struct member *member, struct work_done done) {
     struct hub *hub = member->hub;
-    lock_acquire(&hub->handler.lock);
+    lock_acquire(&hub->actor.lock);
     member->work -= done.messages;
     member->work_bytes -= done.cost;
     member->calls -= done.calls;
     hub_rank(member);
     bool is_spent = !member->port && !member->work;
-    if (hub->port->first || hub->port->waiting || hub->handler.mailbox.jammed) {
+    if (hub->port->first || hub->port->waiting || hub->actor.mailbox.fail_fast) {
         /* The member may go as soon as the lock does, and its hold on the hub with it. */
         struct port *port = port_retain(hub->port);
         hub_dispatch_and_unlock(hub);
         port_release(port);
     } else {
-        lock_release(&hub->handler.lock);
+        lock_release(&hub->actor.lock);
     }
     if (is_spent)
         free_member(member);
@@ -174,7 +174,7 @@ void hub_finish_work(struct member *member, struct work_done done) {
 
 /* While the mailbox stays nearly full, each piece of finished work has the hub try again. But the last is
  * refunded only after that, and what work is left may be a call that is held for hours. */
-void hub_offer_room(struct handler *owner) {
+void hub_offer_room(struct actor *owner) {
     if (owner->mailbox.queued && owner->mailbox.used > owner->broker->limits.mailbox_size / 2)
         return;
     struct list stalled; /* apart from those that stall again */
@@ -185,7 +185,7 @@ void hub_offer_room(struct handler *owner) {
         struct hub *hub = container_of(link, struct member, stalled_link)->hub;
         struct port *port = port_retain(hub->port);
         lock_release(&owner->lock);
-        lock_acquire(&hub->handler.lock);
+        lock_acquire(&hub->actor.lock);
         hub_dispatch_and_unlock(hub);
         port_release(port);
         lock_acquire(&owner->lock);
@@ -193,7 +193,7 @@ void hub_offer_room(struct handler *owner) {
 }
 
 int hub_refuse(struct hub *hub, struct fault *fault) {
-    lock_scope(&hub->handler.lock);
+    lock_scope(&hub->actor.lock);
     if (hub->is_route)
         return hub->refusal ? fault_set(fault, hub->fate, "%s", hub->refusal)
                             : port_not_open(hub->port->id, fault);
@@ -204,7 +204,7 @@ int hub_refuse(struct hub *hub, struct fault *fault) {
 
 /* Newest first, each to the front, under one hold of the lock: so they keep their order. */
 static void take_back_all(struct hub *hub, struct list *backlog) {
-    lock_acquire(&hub->handler.lock);
+    lock_acquire(&hub->actor.lock);
     for (struct list *link = backlog->previous, *earlier; link != backlog; link = earlier) {
         earlier = link->previous;
         struct message *message = container_of(link, struct message, mail.link);
@@ -218,7 +218,7 @@ static void take_back_all(struct hub *hub, struct list *backlog) {
             free_member(member); /* not the hub with it: a provided one is open */
         else
             hub_rank(member);
-        mailbox_push_first(&hub->handler.mailbox, hub->handler.account, message, hub->port);
+        mailbox_push_first(&hub->actor.mailbox, hub->actor.account, message, hub->port);
     }
     hub_dispatch_and_unlock(hub);
 }

@@ -1,5 +1,5 @@
 /* A hub stands for a name that is more than one port's: a pool, a topic, or a name that a configured isolate
- * provides. It is a handler with one port, so a send to it is bounded, waits and is refused like any other.
+ * provides. It is an actor with one port, so a send to it is bounded, waits and is refused like any other.
  *
  * It has no runner. Whoever queues a message, adds a member or finishes a member's work passes on what can be
  * passed on, in order, under the hub's lock. So senders only ever wait here, and not at a member, and what a
@@ -13,13 +13,13 @@
 /* Whom a name is reserved for. */
 struct provider {
     const char *name;
-    struct handler *supervisor;
+    struct actor *supervisor;
     atomic_bool is_wanted; /* raised before a poke of the supervisor, when a summoning hub has a message */
 };
 
 /* Changed under the registry and the hub's lock, but for the heap and `summons`, which the lock guards. */
 struct hub {
-    struct handler handler;
+    struct actor actor;
     struct port *port;
     struct name *name; /* retained */
     enum name_kind kind;
@@ -30,7 +30,7 @@ struct hub {
     char *refusal; /* why a provided name takes no messages, or NULL */
     bool summons;
 
-    /* A route stands for a name or a port on another node, and its one member is that node's handler. */
+    /* A route stands for a name or a port on another node, and its one member is that node's actor. */
     bool is_route;       /* never changes */
     bool is_unconfirmed; /* it is `stopping` only until the node says whether it has the name */
     int fate;            /* otherwise, the error that goes with `refusal` */
@@ -56,12 +56,12 @@ struct member {
     bool is_taking;
 };
 
-static inline struct hub *hub_of(struct handler *handler) {
-    return container_of(handler, struct hub, handler);
+static inline struct hub *hub_of(struct actor *actor) {
+    return container_of(actor, struct hub, actor);
 }
 
-static inline bool handler_is_route(const struct handler *handler) {
-    return handler->type->is_hub && container_of(handler, const struct hub, handler)->is_route;
+static inline bool actor_is_route(const struct actor *actor) {
+    return actor->ops->is_hub && container_of(actor, const struct hub, actor)->is_route;
 }
 
 /* With the receiver's lock held: what a sender who can wait has to fit into. A route has such a sender wait
@@ -70,8 +70,8 @@ struct room {
     uint64_t used, size;
 };
 
-static inline struct room room_for_waiters(struct handler *receiver) {
-    if (!handler_is_route(receiver) || list_is_empty(&hub_of(receiver)->members))
+static inline struct room room_for_waiters(struct actor *receiver) {
+    if (!actor_is_route(receiver) || list_is_empty(&hub_of(receiver)->members))
         return (struct room){receiver->mailbox.used, receiver->broker->limits.mailbox_size};
     struct member *member = container_of(hub_of(receiver)->members.next, struct member, hub_link);
     return (struct room){receiver->mailbox.used + member->work_bytes, member->window};
@@ -90,16 +90,16 @@ struct work_done {
     size_t cost;              /* counts for a window */
 };
 
-/* With no handler's lock held: posts' events have ended, or calls are answered. */
+/* With no actor's lock held: posts' events have ended, or calls are answered. */
 void hub_finish_work(struct member *member, struct work_done done);
 
 /* With the owner's lock held, which it may let go of for a moment: its mailbox has gained room. */
-void hub_offer_room(struct handler *owner);
+void hub_offer_room(struct actor *owner);
 
 /* Why a send found the hub `stopping`. */
 int hub_refuse(struct hub *hub, struct fault *fault);
 
-/* With the registry held: takes from a dead handler's backlog what a provided name should get back. */
+/* With the registry held: takes from a dead actor's backlog what a provided name should get back. */
 void hub_take_back(struct list *backlog);
 
 /* For member.c, with the hub's lock held: has the heap follow a change in the member. */

@@ -8,9 +8,9 @@
 
 /* A hub's only turn is its last: retiring takes locks that whoever closes it holds. */
 static void retire(struct task *task) {
-    struct handler *handler = container_of(task, struct handler, task);
-    account_refund(handler->account, sizeof(struct hub));
-    handler_retire(handler);
+    struct actor *actor = container_of(task, struct actor, task);
+    account_refund(actor->account, sizeof(struct hub));
+    actor_destroy(actor);
 }
 
 /* Without memory for the reason it must still refuse, or senders would wait for nobody. */
@@ -23,19 +23,19 @@ static void set_refusal(struct hub *hub, const char *reason) {
         hub->refusal = unexplained;
 }
 
-static void free_hub(struct handler *handler) {
-    struct hub *hub = hub_of(handler);
+static void free_hub(struct actor *actor) {
+    struct hub *hub = hub_of(actor);
     name_release(hub->name);
     set_refusal(hub, NULL);
     free(hub);
 }
 
-static const struct handler_type hub_type = {
+static const struct actor_ops hub_type = {
     .noun = "name", .run = retire, .free = free_hub, .is_hub = true, .is_internal = true};
 
 static void close_hub(struct hub *hub) {
-    handler_close(&hub->handler, "closed");
-    scheduler_submit(&hub->handler.broker->scheduler, &hub->handler.task, RUN_QUEUE_WOKEN);
+    actor_close(&hub->actor, "closed");
+    scheduler_submit(&hub->actor.broker->scheduler, &hub->actor.task, RUN_QUEUE_WOKEN);
 }
 
 int hub_open(struct broker *broker, struct name *name, enum name_kind kind, struct hub **out,
@@ -48,11 +48,11 @@ int hub_open(struct broker *broker, struct name *name, enum name_kind kind, stru
         return fault_no_memory(fault);
     }
     *hub = (struct hub){.name = name_retain(name), .kind = kind, .is_topic = kind == NAME_TOPIC};
-    handler_init(&hub->handler, broker, &hub_type, broker->identity.uid, broker->identity.pid);
-    hub->handler.name = title;
+    actor_init(&hub->actor, broker, &hub_type, broker->identity.uid, broker->identity.pid);
+    hub->actor.name = title;
     list_init(&hub->members);
-    account_charge(hub->handler.account, sizeof *hub);
-    int error = port_open_standing(&hub->handler, 0, &hub->port, fault);
+    account_charge(hub->actor.account, sizeof *hub);
+    int error = port_open_standing(&hub->actor, 0, &hub->port, fault);
     if (error) {
         close_hub(hub);
         return error;
@@ -64,7 +64,7 @@ int hub_open(struct broker *broker, struct name *name, enum name_kind kind, stru
 
 /* With the hub's lock held, after any change. */
 static void settle_and_unlock(struct hub *hub) {
-    hub->handler.stopping = hub->provider ? hub->refusal != NULL : !hub->takers.first;
+    hub->actor.stopping = hub->provider ? hub->refusal != NULL : !hub->takers.first;
     hub_dispatch_and_unlock(hub);
     if (!hub->provider && list_is_empty(&hub->members))
         close_hub(hub);
@@ -73,7 +73,7 @@ static void settle_and_unlock(struct hub *hub) {
 }
 
 void hub_set_provider(struct hub *hub, struct provider *provider, enum name_kind kind) {
-    lock_acquire(&hub->handler.lock);
+    lock_acquire(&hub->actor.lock);
     hub->provider = provider;
     hub->kind = kind;
     hub->summons = false;
@@ -81,18 +81,18 @@ void hub_set_provider(struct hub *hub, struct provider *provider, enum name_kind
     settle_and_unlock(hub);
 }
 
-static void turn_away(struct handler *hub, struct message *message, const struct hub_terms *terms) {
+static void turn_away(struct actor *hub, struct message *message, const struct hub_terms *terms) {
     if (message->call)
         request_end(message->call, terms->error, NULL, strdup(terms->cause));
     dead_letter(hub, message, terms->cause);
 }
 
 void hub_set_terms(struct hub *hub, const struct hub_terms *terms) {
-    struct handler *handler = &hub->handler;
+    struct actor *actor = &hub->actor;
     struct list dropped, settled;
     list_init(&dropped);
     list_init(&settled);
-    lock_acquire(&handler->lock);
+    lock_acquire(&actor->lock);
     set_refusal(hub, terms->refusal);
     hub->summons = terms->summons;
     if (terms->error) {
@@ -101,17 +101,17 @@ void hub_set_terms(struct hub *hub, const struct hub_terms *terms) {
     }
     settle_and_unlock(hub);
     list_each (link, &dropped)
-        turn_away(handler, container_of(link, struct message, mail.link), terms);
+        turn_away(actor, container_of(link, struct message, mail.link), terms);
     admission_report(&settled);
 }
 
-struct handler *hub_sole_taker(struct hub *hub) {
+struct actor *hub_only_receiver(struct hub *hub) {
     bool has_one = !list_is_empty(&hub->members) && hub->members.next == hub->members.previous;
     return has_one ? container_of(hub->members.next, struct member, hub_link)->port->owner : NULL;
 }
 
-static void tell_other_nodes(const struct hub *hub, const struct handler *owner) {
-    struct abroad *abroad = owner->broker->abroad;
+static void tell_other_nodes(const struct hub *hub, const struct actor *owner) {
+    struct cluster_hooks *abroad = owner->broker->abroad;
     if (abroad && hub->is_topic && !identity_is_remote(owner->identity))
         abroad->note_topic(abroad, hub->name);
 }
@@ -127,7 +127,7 @@ static void attach(struct member *member, struct port *port) {
 }
 
 static void detach(struct member *member) {
-    struct handler *owner = member->port->owner;
+    struct actor *owner = member->port->owner;
     tell_other_nodes(member->hub, owner);
     list_remove(&member->port_link);
     member_index_remove(member);
@@ -183,7 +183,7 @@ int member_join(struct hub *hub, struct port *port, uint32_t concurrency, struct
     }
     member_init(member, hub);
     attach(member, port);
-    lock_acquire(&hub->handler.lock);
+    lock_acquire(&hub->actor.lock);
     list_append(&hub->members, &member->hub_link);
     seat_and_unlock(member, port, concurrency);
     return 0;
@@ -192,7 +192,7 @@ int member_join(struct hub *hub, struct port *port, uint32_t concurrency, struct
 void member_redirect(struct member *member, struct port *port, uint32_t concurrency) {
     detach(member);
     attach(member, port);
-    lock_acquire(&member->hub->handler.lock);
+    lock_acquire(&member->hub->actor.lock);
     unseat(member);
     seat_and_unlock(member, port, concurrency);
 }
@@ -202,7 +202,7 @@ void member_leave(struct member *member) {
     struct port *port = hub->port;
     struct account *account = member->port->owner->account;
     detach(member);
-    lock_acquire(&hub->handler.lock);
+    lock_acquire(&hub->actor.lock);
     bool is_spent = member_unlink(member, account);
     settle_and_unlock(hub);
     if (is_spent) {
@@ -213,7 +213,7 @@ void member_leave(struct member *member) {
 
 static void withdraw(struct member *member) {
     struct hub *hub = member->hub;
-    lock_acquire(&hub->handler.lock);
+    lock_acquire(&hub->actor.lock);
     member->is_taking = false;
     hub_rank(member);
     /* What the hub has accepted is the backlog of the last to go. */
@@ -222,7 +222,7 @@ static void withdraw(struct member *member) {
     settle_and_unlock(hub);
 }
 
-void member_withdraw_all(struct handler *owner) {
+void member_withdraw_all(struct actor *owner) {
     list_each (port_link, &owner->ports)
         list_each (link, &container_of(port_link, struct port, owner_link)->memberships)
             withdraw(container_of(link, struct member, port_link));

@@ -1,4 +1,4 @@
-/* Hubs and their members come and go here. All of it needs the registry, and no handler's lock. */
+/* Hubs and their members come and go here. All of it needs the registry, and no actor's lock. */
 #pragma once
 
 #include "daemon/dispatch/member_index.h"
@@ -19,8 +19,8 @@ struct hub_terms {
 };
 void hub_set_terms(struct hub *hub, const struct hub_terms *terms);
 
-/* The handler that gets all of the hub's messages, or NULL if there are none or several. */
-struct handler *hub_sole_taker(struct hub *hub);
+/* The actor that gets all of the hub's messages, or NULL if there are none or several. */
+struct actor *hub_only_receiver(struct hub *hub);
 
 /* Initialises a member that is in no list yet, and takes its reference to the hub's port. */
 void member_init(struct member *member, struct hub *hub);
@@ -37,4 +37,4 @@ void member_leave(struct member *member);
 void member_redirect(struct member *member, struct port *port, uint32_t concurrency);
 
 /* The isolate is stopping, so its ports are given nothing new. */
-void member_withdraw_all(struct handler *owner);
+void member_withdraw_all(struct actor *owner);

@@ -11,4 +11,4 @@ void member_index_remove(struct member *member);
 struct member *member_find(struct hub *hub, struct port *port);
 
 /* The owner's oldest member of the hub, or NULL. */
-struct member *member_find_owned(struct hub *hub, const struct handler *owner);
+struct member *member_find_owned(struct hub *hub, const struct actor *owner);

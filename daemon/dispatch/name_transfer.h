@@ -6,26 +6,26 @@
 #include "daemon/actor/name.h"
 #include "daemon/actor/port.h"
 
-struct handover {
-    struct handler *from;
+struct name_transfer {
+    struct actor *from;
     struct table claims;
 };
 
-/* The handover to this handler, if it is a successor that has yet to take over. */
-struct handover *handover_to(struct handler *handler);
+/* The name_transfer to this actor, if it is a successor that has yet to take over. */
+struct name_transfer *name_transfer_to(struct actor *actor);
 
-int handover_claim(struct handover *handover, struct name *name, struct port *port, uint32_t concurrency,
-                   struct fault *fault);
+int name_transfer_claim(struct name_transfer *name_transfer, struct name *name, struct port *port,
+                        uint32_t concurrency, struct fault *fault);
 
 /* For one port, or with 0 for all. False if there was none. */
-bool handover_drop_claims(struct handover *handover, struct name *name, uint64_t port_id);
+bool name_transfer_drop_claims(struct name_transfer *name_transfer, struct name *name, uint64_t port_id);
 
 /* A name that the successor has still to claim, or NULL. It needs those that the old isolate provides; or if
  * there are none, all but its topics. */
-const struct name *handover_find_missing(struct handover *handover);
+const struct name *name_transfer_find_missing(struct name_transfer *name_transfer);
 
 /* On the successor's runner, so that it takes no new message before the older ones are in front of it. The
  * old isolate refuses messages from then on, and its caller ends it. */
-void handover_complete(struct handover *handover, struct handler *successor);
+void name_transfer_complete(struct name_transfer *name_transfer, struct actor *successor);
 
-void handover_deinit(struct handover *handover);
+void name_transfer_deinit(struct name_transfer *name_transfer);

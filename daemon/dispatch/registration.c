@@ -17,13 +17,13 @@ bool name_kind_parse(const char *text, size_t size, enum name_kind *kind) {
 
 static int refuse_as_held(const struct name *name, const struct port *holder, struct fault *fault) {
     return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is held by %s", name->text,
-                     handler_title(holder->owner).text);
+                     actor_title(holder->owner).text);
 }
 
 /* The instances of a configured isolate form a pool, whichever of the two kinds each asks for. */
 static int check_kind(struct hub *hub, struct port *port, enum name_kind kind, struct fault *fault) {
     const char *name = hub->name->text;
-    if (hub->provider && hub->provider != family_provider(port->owner))
+    if (hub->provider && hub->provider != tree_provider(port->owner))
         return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is reserved for the configured isolate %s",
                          name, hub->provider->name);
     if (hub->provider && kind == NAME_TOPIC)
@@ -42,9 +42,9 @@ static int join(struct hub *hub, struct port *port, const struct registration *w
         return error;
     if (member_find(hub, port))
         return refuse_as_held(hub->name, port, fault);
-    struct handover *handover = handover_to(port->owner);
-    if (handover && member_find_owned(hub, handover->from))
-        return handover_claim(handover, hub->name, port, wanted->concurrency, fault);
+    struct name_transfer *name_transfer = name_transfer_to(port->owner);
+    if (name_transfer && member_find_owned(hub, name_transfer->from))
+        return name_transfer_claim(name_transfer, hub->name, port, wanted->concurrency, fault);
     if (hub->kind == NAME_SINGLE && wanted->kind == NAME_SINGLE && !list_is_empty(&hub->members))
         return refuse_as_held(hub->name, container_of(hub->members.next, struct member, hub_link)->port,
                               fault);
@@ -61,9 +61,9 @@ static int take(struct name *name, struct port *port, const struct registration 
     if (hub)
         return join(hub, port, wanted, fault);
     if (holder) {
-        struct handover *handover = handover_to(port->owner);
-        return handover && handover->from == holder->owner && wanted->kind == NAME_SINGLE
-                   ? handover_claim(handover, name, port, 0, fault)
+        struct name_transfer *name_transfer = name_transfer_to(port->owner);
+        return name_transfer && name_transfer->from == holder->owner && wanted->kind == NAME_SINGLE
+                   ? name_transfer_claim(name_transfer, name, port, 0, fault)
                    : refuse_as_held(name, holder, fault);
     }
     if (wanted->kind == NAME_SINGLE) {
@@ -76,7 +76,7 @@ static int take(struct name *name, struct port *port, const struct registration 
 }
 
 int name_register(struct port *port, const struct registration *registration, struct fault *fault) {
-    struct handler *owner = port->owner;
+    struct actor *owner = port->owner;
     struct broker *broker = owner->broker;
     int error = name_check(registration->name, registration->name_size, fault);
     if (error)
@@ -88,7 +88,7 @@ int name_register(struct port *port, const struct registration *registration, st
         return fault_set(fault, ISO_E_LIMIT,
                          "%s holds as many names as the limit ports (%" PRIu64
                          "); unregister some or raise it",
-                         handler_title(owner).text, broker->limits.ports);
+                         actor_title(owner).text, broker->limits.ports);
     struct name *name;
     if ((error = account_check(owner->account, sizeof *name + registration->name_size, fault)) ||
         (error = name_open(broker, registration->name, registration->name_size, &name, fault)))
@@ -98,40 +98,40 @@ int name_register(struct port *port, const struct registration *registration, st
     return error;
 }
 
-static int check_holder(struct handler *handler, const struct name *name, const struct port *holder,
+static int check_holder(struct actor *actor, const struct name *name, const struct port *holder,
                         bool is_administrator, struct fault *fault) {
-    if (holder->owner == handler || is_administrator)
+    if (holder->owner == actor || is_administrator)
         return 0;
     return fault_set(fault, ISO_E_DENIED, "the name \"%s\" is held by %s, and only its holder may give it up",
-                     name->text, handler_title(holder->owner).text);
+                     name->text, actor_title(holder->owner).text);
 }
 
 static int not_held_by_port(const struct name *name, struct fault *fault) {
     return fault_set(fault, ISO_E_NOT_FOUND, "the name \"%s\" is not held by that port", name->text);
 }
 
-static int leave(struct handler *handler, struct hub *hub, uint64_t port_id, bool is_administrator,
+static int leave(struct actor *actor, struct hub *hub, uint64_t port_id, bool is_administrator,
                  struct fault *fault) {
     struct member *member;
     if (port_id) {
-        struct port *port = port_map_find(&handler->broker->ports, port_id);
+        struct port *port = port_map_find(&actor->broker->ports, port_id);
         if (!(member = port ? member_find(hub, port) : NULL))
             return not_held_by_port(hub->name, fault);
     } else if (hub->kind == NAME_SINGLE && !list_is_empty(&hub->members)) {
         member = container_of(hub->members.next, struct member, hub_link);
-    } else if (!(member = member_find_owned(hub, handler))) {
+    } else if (!(member = member_find_owned(hub, actor))) {
         return fault_set(fault, ISO_E_NOT_FOUND, "no port of yours has the name \"%s\"", hub->name->text);
     }
-    int error = check_holder(handler, hub->name, member->port, is_administrator, fault);
+    int error = check_holder(actor, hub->name, member->port, is_administrator, fault);
     /* A hub that closes is not freed while the registry is held. */
-    for (; !error && member; member = port_id ? NULL : member_find_owned(hub, handler))
+    for (; !error && member; member = port_id ? NULL : member_find_owned(hub, actor))
         member_leave(member);
     return error;
 }
 
-int name_unregister(struct handler *handler, const char *text, size_t size, uint64_t port_id,
+int name_unregister(struct actor *actor, const char *text, size_t size, uint64_t port_id,
                     bool is_administrator, struct fault *fault) {
-    struct broker *broker = handler->broker;
+    struct broker *broker = actor->broker;
     int error = name_check(text, size, fault);
     if (error)
         return error;
@@ -140,14 +140,14 @@ int name_unregister(struct handler *handler, const char *text, size_t size, uint
     struct port *holder = name ? relaxed_load(&name->port) : NULL;
     if (!holder)
         return name_not_found(text, size, fault);
-    struct handover *handover = handover_to(handler);
-    if (handover && handover_drop_claims(handover, name, port_id))
+    struct name_transfer *name_transfer = name_transfer_to(actor);
+    if (name_transfer && name_transfer_drop_claims(name_transfer, name, port_id))
         return 0;
     if (name_hub(name))
-        return leave(handler, name_hub(name), port_id, is_administrator, fault);
+        return leave(actor, name_hub(name), port_id, is_administrator, fault);
     if (port_id && holder->id != port_id)
         return not_held_by_port(name, fault);
-    if (!(error = check_holder(handler, name, holder, is_administrator, fault)))
+    if (!(error = check_holder(actor, name, holder, is_administrator, fault)))
         name_assign(broker, name, NULL);
     return error;
 }
@@ -159,7 +159,7 @@ void name_drop_all(struct port *port) {
         member_leave(container_of(link, struct member, port_link));
 }
 
-int name_check_reservable(struct broker *broker, const char *text, bool (*gives_way)(struct handler *holder),
+int name_check_reservable(struct broker *broker, const char *text, bool (*gives_way)(struct actor *holder),
                           struct fault *fault) {
     struct name *name = name_find(&broker->names, text, strlen(text));
     struct port *holder = name ? relaxed_load(&name->port) : NULL;

@@ -20,9 +20,9 @@ bool name_kind_parse(const char *text, size_t size, enum name_kind *kind);
  * has it already. */
 int name_register(struct port *port, const struct registration *registration, struct fault *fault);
 
-/* For a runner. Without a `port_id`, a pool or a topic loses all of the handler's own ports. ISO_E_NOT_FOUND
+/* For a runner. Without a `port_id`, a pool or a topic loses all of the actor's own ports. ISO_E_NOT_FOUND
  * if there is nothing to give up; ISO_E_DENIED if it is another's, but for an administrator. */
-int name_unregister(struct handler *handler, const char *text, size_t size, uint64_t port_id,
+int name_unregister(struct actor *actor, const char *text, size_t size, uint64_t port_id,
                     bool is_administrator, struct fault *fault);
 
 /* The rest needs the registry. */
@@ -30,7 +30,7 @@ int name_unregister(struct handler *handler, const char *text, size_t size, uint
 void name_drop_all(struct port *port);
 
 /* ISO_E_EXISTS if reserving the name would take it from a holder that does not give way. */
-int name_check_reservable(struct broker *broker, const char *text, bool (*gives_way)(struct handler *holder),
+int name_check_reservable(struct broker *broker, const char *text, bool (*gives_way)(struct actor *holder),
                           struct fault *fault);
 
 /* Takes the name from any holder. The hub lasts until hub_set_provider ends the reservation. */

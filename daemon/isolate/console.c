@@ -28,7 +28,7 @@ int console_open(struct isolate *root, struct port *port, struct fault *fault) {
     struct console *console = malloc(sizeof *console);
     if (!console)
         return fault_no_memory(fault);
-    int error = notice_new(port, notice_placeholder(), &console->exit_notice, fault);
+    int error = notification_new(port, notification_placeholder(), &console->exit_notice, fault);
     if (error) {
         free(console);
         return error;
@@ -38,7 +38,7 @@ int console_open(struct isolate *root, struct port *port, struct fault *fault) {
     list_append(&console->members, &root->console_link);
     root->console = console;
     root->console_port = port->id;
-    port->context = root->handler.identity.handler;
+    port->context = root->actor.identity.id;
     return 0;
 }
 
@@ -57,7 +57,7 @@ void console_leave(struct isolate *isolate, const char *reason) {
     for (struct list *link; (link = list_pop(&console->members));) {
         struct isolate *member = container_of(link, struct isolate, console_link);
         member->console = NULL;
-        isolate_doom(member);
+        isolate_queue_kill(member);
     }
     uint8_t bytes[32]; /* enough for any reason, so it never grows */
     struct buffer text = {bytes, 0, sizeof bytes, false};
@@ -65,14 +65,14 @@ void console_leave(struct isolate *isolate, const char *reason) {
     write_text(&text, "exit");
     write_text(&text, reason);
     console->exit_notice->port->context = 0;
-    notice_deliver_instead(console->exit_notice, value_of_buffer(&text));
+    notification_deliver_instead(console->exit_notice, value_of_buffer(&text));
     free(console);
 }
 
 void console_close_port(struct port *port) {
     struct isolate *root = port->context ? isolate_find(port->owner->broker, port->context) : NULL;
     if (root)
-        isolate_doom(root);
+        isolate_queue_kill(root);
 }
 
 void console_report_error(struct isolate *isolate, const char *text, const char *traceback) {
@@ -85,32 +85,32 @@ void console_report_error(struct isolate *isolate, const char *text, const char 
     write_text(&report, "traceback");
     write_text(&report, traceback);
     write_text(&report, "isolate");
-    write_text(&report, isolate->handler.name);
+    write_text(&report, isolate->actor.name);
     if (!report.failed)
-        post_from_daemon(isolate->handler.broker, isolate->handler.identity, isolate->console_port,
-                         value_of_buffer(&report), ROOM_OVERFLOW);
+        send_from_daemon(isolate->actor.broker, isolate->actor.identity, isolate->console_port,
+                         value_of_buffer(&report), IF_FULL_OVERFLOW);
 }
 
 /* Errors have gates of their own, and a fatal one needs only the daemon's: so a flood of prints, or of one
  * isolate's errors, hides no death. */
 void console_log_error(struct isolate *isolate, const char *text, const char *traceback, bool is_fatal) {
-    struct log_limiter *own = &isolate->uncaught_log, *shared = &isolate->handler.broker->uncaught_log;
+    struct log_limiter *own = &isolate->uncaught_log, *shared = &isolate->actor.broker->uncaught_log;
     if ((!is_fatal && !log_limiter_allows(own, ISOLATE_LOG_BURST, ISOLATE_LOG_PER_SECOND)) ||
         !log_limiter_allows(shared, DAEMON_LOG_BURST, DAEMON_LOG_PER_SECOND))
         return;
     log_allowed(relaxed_load(&own->dropped) ? own : shared, LOG_AS_ERROR, "%s %s: %s%s%s",
-                handler_title(&isolate->handler).text, is_fatal ? "failed" : "had an error", text,
+                actor_title(&isolate->actor).text, is_fatal ? "failed" : "had an error", text,
                 *traceback ? "\n" : "", traceback);
 }
 
 static void print_to_log(struct isolate *isolate, const char *line, size_t size) {
-    struct log_limiter *own = &isolate->print_log, *shared = &isolate->handler.broker->print_log;
+    struct log_limiter *own = &isolate->print_log, *shared = &isolate->actor.broker->print_log;
     if (!log_limiter_allows(own, ISOLATE_LOG_BURST, ISOLATE_LOG_PER_SECOND) ||
         !log_limiter_allows(shared, DAEMON_LOG_BURST, DAEMON_LOG_PER_SECOND)) {
         if (!isolate->was_reported_flooding)
-            log_rate_limited(&isolate->handler.broker->error_log,
+            log_rate_limited(&isolate->actor.broker->error_log,
                              "%s prints faster than the log's limit, so lines are dropped",
-                             handler_title(&isolate->handler).text);
+                             actor_title(&isolate->actor).text);
         isolate->was_reported_flooding = true;
         return;
     }
@@ -118,11 +118,11 @@ static void print_to_log(struct isolate *isolate, const char *line, size_t size)
     utf8_escape(&text, line, size < LOGGED_LINE_LIMIT ? size : LOGGED_LINE_LIMIT, "\t");
     buffer_append(&text, "", 1);
     if (!text.failed)
-        log_allowed(own, LOG_AS_INFO, "%s: %s", isolate->handler.name, (const char *)text.data);
+        log_allowed(own, LOG_AS_INFO, "%s: %s", isolate->actor.name, (const char *)text.data);
 }
 
 int console_print(struct isolate *isolate, const char *line, size_t size, bool can_wait,
-                  struct admission **waiting, struct fault *fault) {
+                  struct blocked_send **waiting, struct fault *fault) {
     *waiting = NULL;
     if (!isolate->console_port) {
         print_to_log(isolate, line, size);
@@ -138,6 +138,6 @@ int console_print(struct isolate *isolate, const char *line, size_t size, bool c
     struct send send = {.to.port = isolate->console_port,
                         .value = value_of_buffer(&text),
                         .timeout_ms = TIMEOUT_FOREVER,
-                        .room = can_wait ? ROOM_WAIT : ROOM_OVERFLOW};
-    return post_send(&isolate->handler, &send, waiting, fault);
+                        .if_full = can_wait ? IF_FULL_WAIT : IF_FULL_OVERFLOW};
+    return send_post(&isolate->actor, &send, waiting, fault);
 }

@@ -40,7 +40,7 @@ static uint32_t token_index(const struct isolate *isolate, uint64_t token) {
 static void set_token_count(struct isolate *isolate, uint32_t count) {
     isolate->token_count = count;
     relaxed_store(&isolate->paused, count > 0);
-    handler_poke(&isolate->handler);
+    actor_wake(&isolate->actor);
 }
 
 int control_add_token(struct isolate *isolate, uint64_t token, struct fault *fault) {
@@ -90,18 +90,18 @@ static int add_order(struct isolate *isolate, struct message *response, struct f
     struct order *order = is_moot ? NULL : malloc(sizeof *order);
     if (!order) {
         if (response)
-            notice_discard(response);
+            notification_discard(response);
         return is_moot ? 0 : fault_no_memory(fault);
     }
     order->response = response;
     list_append(&isolate->orders, &order->link);
     relaxed_store(&isolate->has_orders, true);
-    handler_poke(&isolate->handler);
+    actor_wake(&isolate->actor);
     return 0;
 }
 
 void control_obey_orders(struct isolate *isolate) {
-    lock_scope(&isolate->handler.broker->registry);
+    lock_scope(&isolate->actor.broker->registry);
     if (relaxed_load(&isolate->paused))
         return;
     relaxed_store(&isolate->has_orders, false);
@@ -111,7 +111,7 @@ void control_obey_orders(struct isolate *isolate) {
             isolate_end_locked(isolate, END_KILLED);
             return;
         }
-        notice_deliver(order->response);
+        notification_deliver(order->response);
         list_remove(link);
         free(order);
     }
@@ -121,7 +121,7 @@ void control_drop_orders(struct isolate *isolate) {
     list_each (link, &isolate->orders) {
         struct order *order = container_of(link, struct order, link);
         if (order->response)
-            notice_discard(order->response);
+            notification_discard(order->response);
         free(order);
     }
     list_init(&isolate->orders);
@@ -139,13 +139,13 @@ int control_kill(struct control_target target, enum priority priority, struct fa
 
 void control_order_stop(struct isolate *isolate) {
     /* First, so that what hubs still give it is in its queue before it can find that empty. */
-    member_withdraw_all(&isolate->handler);
-    lock_acquire(&isolate->handler.lock);
-    isolate->handler.stopping = isolate->handler.poked = true;
+    member_withdraw_all(&isolate->actor);
+    lock_acquire(&isolate->actor.lock);
+    isolate->actor.stopping = isolate->actor.wake_pending = true;
     relaxed_store(&isolate->stop_is_ordered, true);
-    handler_wake_and_unlock(&isolate->handler, REACH_CONTROL);
-    if (isolate->is_head)
-        family_note_stop(isolate);
+    actor_schedule_and_unlock(&isolate->actor, CONTROL_MAIL_ONLY);
+    if (isolate->is_root)
+        tree_note_stop(isolate);
 }
 
 void control_stop(struct control_target target) {
@@ -153,19 +153,19 @@ void control_stop(struct control_target target) {
     struct isolate *isolate = find(target, RIGHT_TERMINATE);
     if (isolate)
         control_order_stop(isolate);
-    isolate_end_doomed(target.broker);
+    isolate_run_kill_queue(target.broker);
 }
 
 void control_stop_all(struct broker *broker) {
     lock_scope(&broker->registry);
     table_each (entry, &broker->isolates, 0) {
-        struct isolate *isolate = container_of(entry, struct isolate, handler.entry);
+        struct isolate *isolate = container_of(entry, struct isolate, actor.entry);
         if (relaxed_load(&isolate->paused))
-            isolate_doom(isolate);
+            isolate_queue_kill(isolate);
         else
             control_order_stop(isolate);
     }
-    isolate_end_doomed(broker);
+    isolate_run_kill_queue(broker);
 }
 
 void control_set_errors_fatal(struct control_target target, bool fatal) {
@@ -183,12 +183,12 @@ int control_ping(struct control_target target, uint64_t listener, struct value r
     if (!isolate || !port)
         return 0;
     struct message *notice;
-    int error = notice_new(port, response, &notice, fault);
+    int error = notification_new(port, response, &notice, fault);
     if (error)
         return error;
     if (priority == PRIORITY_BEFORE_NEXT_EVENT)
         return add_order(isolate, notice, fault);
-    notice_deliver(notice);
+    notification_deliver(notice);
     return 0;
 }
 
@@ -202,9 +202,9 @@ int control_add_exit_listener(struct control_target target, uint64_t listener, s
     if (isolate)
         return watch_set(WATCH_EXIT, isolate->control, port, response, fault);
     struct message *notice;
-    int error = notice_new(port, response, &notice, fault);
+    int error = notification_new(port, response, &notice, fault);
     if (!error)
-        notice_deliver(notice);
+        notification_deliver(notice);
     return error;
 }
 

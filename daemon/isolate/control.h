@@ -1,4 +1,4 @@
-/* Control of an isolate through its control port, from any handler's runner.
+/* Control of an isolate through its control port, from any actor's runner.
  *
  * An immediate request is carried out here and now, by the thread that makes it, so it works on an isolate
  * that is paused, looping or stuck. The others wait for the isolate's next event. A wrong capability, or an
@@ -40,7 +40,7 @@ void control_remove_error_listener(struct control_target target, uint64_t listen
 /* For the daemon's own end: stops every isolate, and kills those that are paused and so could not. */
 void control_stop_all(struct broker *broker);
 
-/* With the registry held, and isolate_end_doomed to follow. */
+/* With the registry held, and isolate_run_kill_queue to follow. */
 void control_order_stop(struct isolate *isolate);
 
 /* For the rest of core. */

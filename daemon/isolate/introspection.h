@@ -5,32 +5,32 @@
 #include "daemon/isolate/isolate.h"
 
 /* Where in its code something is, such as "/srv/app.lua:12". Empty if that is not known. */
-struct place {
+struct source_location {
     char text[320];
 };
 
 /* For the runner. None of these runs the isolate's code, or changes it. */
-struct insight {
-    struct place (*locate_event)(struct isolate *isolate); /* the running one */
-    struct place (*locate_port)(struct isolate *isolate, const struct port *port);
-    struct place (*locate_timer)(struct isolate *isolate, const struct request *timer);
+struct introspection {
+    struct source_location (*locate_event)(struct isolate *isolate); /* the running one */
+    struct source_location (*locate_port)(struct isolate *isolate, const struct port *port);
+    struct source_location (*locate_timer)(struct isolate *isolate, const struct request *timer);
     /* Appends up to `most` msgpack maps, and returns how many there are in all. */
     size_t (*write_stacks)(struct isolate *isolate, struct buffer *out, size_t most);
 };
 
-struct visit {
-    struct visit *next;
+struct inspection {
+    struct inspection *next;
     /* Once, with no lock held. The isolate may have ended. */
-    void (*run)(struct visit *visit, struct isolate *isolate);
+    void (*run)(struct inspection *visit, struct isolate *isolate);
 };
 
 /* With the registry held, for a living isolate. False if too many wait for it already. */
-bool visit_request(struct isolate *isolate, struct visit *visit);
+bool inspection_request(struct isolate *isolate, struct inspection *visit);
 
-void visit_run_all(struct isolate *isolate);
+void inspections_run(struct isolate *isolate);
 
 /* Its runner. */
-static inline void visit_run_any(struct isolate *isolate) {
+static inline void inspections_run_if_any(struct isolate *isolate) {
     if (relaxed_load(&isolate->visits))
-        visit_run_all(isolate);
+        inspections_run(isolate);
 }

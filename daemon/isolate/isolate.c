@@ -21,7 +21,7 @@ static const char *const reason_names[] = {
 
 struct isolate *isolate_find(struct broker *broker, uint64_t id) {
     struct table_entry *entry = table_find(&broker->isolates, hash_id(id));
-    return entry ? isolate_of(container_of(entry, struct handler, entry)) : NULL;
+    return entry ? isolate_of(container_of(entry, struct actor, entry)) : NULL;
 }
 
 void write_isolate_handle(struct buffer *out, const struct isolate_handle *handle) {
@@ -58,12 +58,12 @@ static void report_failure(struct request *report, int error, const char *text) 
 }
 
 void isolate_report_progress(struct isolate *isolate) {
-    lock_scope(&isolate->handler.broker->registry);
+    lock_scope(&isolate->actor.broker->registry);
     struct request *report = take_report(isolate);
     if (report)
         report_handle(isolate, report);
-    if (isolate->is_head && relaxed_load(&isolate->phase) == PHASE_RUNNING)
-        family_note_start(isolate);
+    if (isolate->is_root && relaxed_load(&isolate->phase) == PHASE_RUNNING)
+        tree_note_start(isolate);
 }
 
 static void report_end(struct isolate *isolate, enum end_reason reason) {
@@ -75,7 +75,7 @@ static void report_end(struct isolate *isolate, enum end_reason reason) {
         return;
     }
     char text[256];
-    snprintf(text, sizeof text, "%s %s%s before it %s", handler_title(&isolate->handler).text,
+    snprintf(text, sizeof text, "%s %s%s before it %s", actor_title(&isolate->actor).text,
              reason == END_KILLED ? "was " : "", reason_names[reason],
              report->kind == REQUEST_RUN ? "gave a result" : "had started");
     utf8_repair(text, strlen(text));
@@ -86,54 +86,54 @@ static void note_end(struct isolate *isolate, enum end_reason reason, const char
     enum shelf shelf = reason == END_FAILED   ? SHELF_FAILURES
                        : reason == END_KILLED ? SHELF_KILLS
                                               : SHELF_EXITS;
-    observe_end(&isolate->handler, shelf, reason_names[reason], cause);
-    if (isolate->is_head)
+    observe_end(&isolate->actor, shelf, reason_names[reason], cause);
+    if (isolate->is_root)
         career_note_end(isolate);
 }
 
 /* `cause` is the error if it failed, and otherwise NULL or more about the reason. */
 static void end_one(struct isolate *isolate, enum end_reason reason, const char *cause) {
-    struct handler *handler = &isolate->handler;
+    struct actor *actor = &isolate->actor;
     list_remove(&isolate->parent_link);
     if (isolate_has_ended(isolate))
         return;
-    table_remove(&handler->broker->isolates, &handler->entry);
+    table_remove(&actor->broker->isolates, &actor->entry);
     note_end(isolate, reason, cause);
     control_drop_orders(isolate);
     if (isolate->sockets)
         socket_driver_of(isolate)->close_all(isolate->sockets, reason);
-    handler_close(handler, reason_names[reason]);
+    actor_close(actor, reason_names[reason]);
     report_end(isolate, reason);
-    isolate_doom_children(handler);
+    isolate_queue_kill_children(actor);
     console_leave(isolate, reason_names[reason]);
-    if (isolate->is_head)
-        family_note_end(isolate, reason, reason == END_FAILED ? cause : NULL);
-    handler_poke(handler);
+    if (isolate->is_root)
+        tree_note_end(isolate, reason, reason == END_FAILED ? cause : NULL);
+    actor_wake(actor);
 }
 
-void isolate_doom(struct isolate *isolate) {
-    list_move(&isolate->handler.broker->doomed, &isolate->parent_link);
+void isolate_queue_kill(struct isolate *isolate) {
+    list_move(&isolate->actor.broker->kill_queue, &isolate->parent_link);
 }
 
-void isolate_doom_children(struct handler *parent) {
+void isolate_queue_kill_children(struct actor *parent) {
     list_each (link, &parent->linked_children)
-        isolate_doom(container_of(link, struct isolate, parent_link));
+        isolate_queue_kill(container_of(link, struct isolate, parent_link));
 }
 
-void isolate_end_doomed(struct broker *broker) {
-    while (!list_is_empty(&broker->doomed))
-        end_one(container_of(broker->doomed.next, struct isolate, parent_link), END_KILLED,
+void isolate_run_kill_queue(struct broker *broker) {
+    while (!list_is_empty(&broker->kill_queue))
+        end_one(container_of(broker->kill_queue.next, struct isolate, parent_link), END_KILLED,
                 "along with its parent, its console or its family");
 }
 
 void isolate_end_locked(struct isolate *isolate, enum end_reason reason) {
-    struct broker *broker = isolate->handler.broker;
+    struct broker *broker = isolate->actor.broker;
     end_one(isolate, reason, NULL);
-    isolate_end_doomed(broker);
+    isolate_run_kill_queue(broker);
 }
 
 void isolate_end(struct isolate *isolate, enum end_reason reason) {
-    lock_scope(&isolate->handler.broker->registry);
+    lock_scope(&isolate->actor.broker->registry);
     isolate_end_locked(isolate, reason);
 }
 
@@ -157,13 +157,13 @@ static void announce_error(struct isolate *isolate, const char *text, const char
 static void fail(struct isolate *isolate, int spawner_error, const char *text) {
     struct request *report = take_report(isolate);
     end_one(isolate, END_FAILED, text);
-    isolate_end_doomed(isolate->handler.broker);
+    isolate_run_kill_queue(isolate->actor.broker);
     if (report)
         report_failure(report, spawner_error, text);
 }
 
 void isolate_report_error(struct isolate *isolate, const struct uncaught *error) {
-    struct broker *broker = isolate->handler.broker;
+    struct broker *broker = isolate->actor.broker;
     char *text = presentable(broker, error->text, error->text_size);
     char *traceback = presentable(broker, error->traceback, error->traceback_size);
     const char *shown = text ? text : "out of memory", *frames = traceback ? traceback : "";
@@ -197,43 +197,43 @@ void isolate_report_load_error(struct isolate *isolate, const struct fault *faul
         isolate_report_fault(isolate, fault);
         return;
     }
-    lock_scope(&isolate->handler.broker->registry);
+    lock_scope(&isolate->actor.broker->registry);
     fail(isolate, fault->code, fault->text);
 }
 
 void isolate_conclude(struct isolate *isolate, const char *text, size_t text_size,
                       const struct value *value) {
     struct value result = value ? *value : VALUE_NIL;
-    value_retain_blobs(result); /* so that a socket in it does not close with the isolate */
-    lock_acquire(&isolate->handler.broker->registry);
+    value_retain(result); /* so that a socket in it does not close with the isolate */
+    lock_acquire(&isolate->actor.broker->registry);
     struct request *report = take_report(isolate);
     isolate_end_locked(isolate, END_EXITED);
-    lock_release(&isolate->handler.broker->registry);
+    lock_release(&isolate->actor.broker->registry);
     if (report) {
         call_settle(report, text, text_size, value);
         request_release(report);
     }
-    value_release_blobs(result);
+    value_release(result);
 }
 
 void isolate_drop_entry_message(struct isolate *isolate) {
     if (!isolate->entry_message)
         return;
-    account_refund(&isolate->handler.broker->account, message_cost(isolate->entry_message));
+    account_refund(&isolate->actor.broker->account, message_cost(isolate->entry_message));
     message_free(isolate->entry_message);
     isolate->entry_message = NULL;
 }
 
 void isolate_retire(struct isolate *isolate) {
-    struct broker *broker = isolate->handler.broker;
+    struct broker *broker = isolate->actor.broker;
     /* Whoever killed it may still be walking its ports and calls. */
     lock_acquire(&broker->registry);
     free(isolate->tokens);
-    family_leave(isolate);
+    tree_leave(isolate);
     lock_release(&broker->registry);
     if (isolate->runtime)
         isolate->runtime->destroy(isolate);
     isolate_drop_entry_message(isolate);
     account_refund(&broker->account, sizeof *isolate + isolate->memory_reserved);
-    handler_retire(&isolate->handler);
+    actor_destroy(&isolate->actor);
 }

@@ -1,4 +1,4 @@
-/* An isolate: a handler whose events a runtime carries out on the pool. Core owns its life cycle, so that
+/* An isolate: an actor whose events a runtime carries out on the pool. Core owns its life cycle, so that
  * every runtime behaves alike: when it runs, pauses, stops and exits, and who is told. */
 #pragma once
 
@@ -18,7 +18,7 @@ enum step {
  * event can return STEP_DONE to wait for one, and be sure that no other runs meanwhile. */
 struct runtime {
     const char *name;
-    const struct insight *insight; /* optional */
+    const struct introspection *introspection; /* optional */
     /* Its code can wait in mid-function. So a send that waits for room has not returned, and is dropped if
      * the isolate dies; and its stop hook may be waiting for the notice of an exit, ping or watch. */
     bool can_suspend;
@@ -26,8 +26,9 @@ struct runtime {
     int (*load)(struct isolate *isolate, struct fault *fault);
     /* The first event. `message` is good until this returns. */
     enum step (*start)(struct isolate *isolate, struct value message);
-    /* The runtime owes handler_finish for a message, request_finish for a result, and admission_free. What is
-     * still owed for messages and requests when the isolate ends, core frees itself. */
+    /* The runtime owes actor_finish_message for a message, request_finish for a result, and
+     * blocked_send_free. What is still owed for messages and requests when the isolate ends, core frees
+     * itself. */
     enum step (*handle)(struct isolate *isolate, struct mail *mail);
     enum step (*resume)(struct isolate *isolate);
     /* Optional. A stop has drained the queue, and every message is finished: is other work still due? */
@@ -41,8 +42,8 @@ struct runtime {
     enum step (*snapshot)(struct isolate *isolate);
     /* Optional. The isolate set `wants_tidy`, and has been idle for a second. */
     void (*tidy)(struct isolate *isolate);
-    /* Optional. In a signal handler, on the runner's thread, during start, handle, resume or stop, and again
-     * every few milliseconds: arrange to call isolate_demand soon. */
+    /* Optional. In a signal actor, on the runner's thread, during start, handle, resume or stop, and again
+     * every few milliseconds: arrange to call isolate_check_interrupt soon. */
     void (*interrupt)(struct isolate *isolate);
     /* Last, and always, even if `load` never ran or failed. Frees `context`. */
     void (*destroy)(struct isolate *isolate);
@@ -51,15 +52,15 @@ struct runtime {
 enum isolate_phase { PHASE_NEW, PHASE_LOADED, PHASE_ENTRY, PHASE_RUNNING, PHASE_LAST_EVENT };
 
 struct isolate {
-    struct handler handler;
+    struct actor actor;
     const struct runtime *runtime;
     void *context;          /* the runtime's */
-    uint64_t group, parent; /* handler ids; the parent's is 0 for the daemon */
+    uint64_t group, parent; /* actor ids; the parent's is 0 for the daemon */
     uint64_t control_port, pause_capability, terminate_capability;
     size_t memory_limit;
     struct grants *grants; /* retained */
     uint8_t report_when;   /* an enum spawn_report */
-    bool is_head;          /* of its family */
+    bool is_root;          /* of its tree */
 
     /* The runner's; listings read the atomics. */
     _Atomic size_t memory;
@@ -86,14 +87,14 @@ struct isolate {
     uint32_t token_count;
     uint64_t *tokens;
     struct list orders; /* control requests for before the next event */
-    _Atomic(struct visit *) visits;
+    _Atomic(struct inspection *) visits;
     struct port *control;
     struct request *report; /* the spawner's */
     char *last_error;       /* the last uncaught one that it outlived, or NULL */
     struct console *console;
     uint64_t console_port; /* never changes */
-    struct family *family;
-    struct list console_link, parent_link, family_link;
+    struct tree *tree;
+    struct list console_link, parent_link, tree_link;
 };
 
 /* What it takes to control an isolate. */
@@ -121,10 +122,10 @@ struct spawn {
     struct grants *grants;      /* borrowed; NULL for the parent's, if that is an isolate */
     enum spawn_report report;
 
-    /* For the head of a new family. */
+    /* For the head of a new tree. */
     const char *path;
-    struct keeper *keeper; /* or NULL */
-    struct reload *reload; /* whose successor it is, or NULL */
+    struct supervision *supervision; /* or NULL */
+    struct reload *reload;           /* whose successor it is, or NULL */
 };
 
 struct spawned {
@@ -133,15 +134,14 @@ struct spawned {
 };
 
 /* The parent's runner. On an error, `context` is still the caller's. */
-int isolate_spawn(struct handler *parent, const struct spawn *spawn, struct spawned *out,
-                  struct fault *fault);
+int isolate_spawn(struct actor *parent, const struct spawn *spawn, struct spawned *out, struct fault *fault);
 
-static inline struct isolate *isolate_of(struct handler *handler) {
-    return container_of(handler, struct isolate, handler);
+static inline struct isolate *isolate_of(struct actor *actor) {
+    return container_of(actor, struct isolate, actor);
 }
 
 static inline struct isolate_handle isolate_handle(const struct isolate *isolate) {
-    return (struct isolate_handle){isolate->handler.identity.handler, isolate->control_port,
+    return (struct isolate_handle){isolate->actor.identity.id, isolate->control_port,
                                    isolate->pause_capability, isolate->terminate_capability};
 }
 
@@ -150,7 +150,7 @@ void write_isolate_handle(struct buffer *out, const struct isolate_handle *handl
 /* Any thread may kill it at any time. Its sends are then refused, but every pointer stays good until
  * `destroy`. */
 static inline bool isolate_has_ended(struct isolate *isolate) {
-    return handler_is_closed(&isolate->handler);
+    return actor_is_closed(&isolate->actor);
 }
 
 enum end_reason { END_EXITED, END_FAILED, END_KILLED, END_STOPPED };
@@ -179,9 +179,9 @@ void isolate_conclude(struct isolate *isolate, const char *text, size_t text_siz
 
 /* For the rest of core. */
 void isolate_end_locked(struct isolate *isolate, enum end_reason reason); /* with the registry held */
-void isolate_doom(struct isolate *isolate); /* likewise: kills it at the next isolate_end_doomed */
-void isolate_doom_children(struct handler *parent);
-void isolate_end_doomed(struct broker *broker);
+void isolate_queue_kill(struct isolate *isolate); /* likewise: kills it at the next isolate_run_kill_queue */
+void isolate_queue_kill_children(struct actor *parent);
+void isolate_run_kill_queue(struct broker *broker);
 void isolate_report_load_error(struct isolate *isolate, const struct fault *fault);
 void isolate_report_progress(struct isolate *isolate);
 void isolate_drop_entry_message(struct isolate *isolate);

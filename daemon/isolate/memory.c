@@ -12,7 +12,7 @@ static bool passes_own_limit(struct isolate *isolate, size_t size) {
 }
 
 bool isolate_memory_reserve(struct isolate *isolate, size_t needed) {
-    struct account *account = &isolate->handler.broker->account;
+    struct account *account = &isolate->actor.broker->account;
     if (passes_own_limit(isolate, needed))
         return false;
     size_t used = relaxed_load(&isolate->memory) + needed, booked = used + step_for(used);
@@ -26,7 +26,7 @@ bool isolate_memory_reserve(struct isolate *isolate, size_t needed) {
 }
 
 void isolate_memory_explain_limit(struct isolate *isolate, size_t size, struct fault *fault) {
-    struct broker *broker = isolate->handler.broker;
+    struct broker *broker = isolate->actor.broker;
     if (passes_own_limit(isolate, size))
         fault_format(fault, ISO_E_LIMIT, "the isolate passed its memory limit (isolate_memory, %zu bytes)",
                      isolate->memory_limit);
@@ -38,6 +38,6 @@ void isolate_memory_trim_reserve(struct isolate *isolate) {
     size_t used = relaxed_load(&isolate->memory), booked = used + step_for(used);
     if (isolate->memory_reserved <= booked + step_for(used) + 32768)
         return;
-    account_refund(&isolate->handler.broker->account, isolate->memory_reserved - booked);
+    account_refund(&isolate->actor.broker->account, isolate->memory_reserved - booked);
     isolate->memory_reserved = booked;
 }

@@ -13,27 +13,27 @@ static enum reload_step step_of(const struct isolate *isolate) {
 static void set_step(struct isolate *isolate, enum reload_step step) {
     relaxed_store(&isolate->reload_step, step);
     if (!isolate_has_ended(isolate))
-        handler_poke(&isolate->handler);
+        actor_wake(&isolate->actor);
 }
 
 static const char *obstacle(struct isolate *isolate) {
-    if (!isolate->is_head)
+    if (!isolate->is_root)
         return "was spawned by another isolate; reload that one";
     if (isolate->console)
         return "runs in the foreground; run it again";
-    if (isolate->family->reload)
+    if (isolate->tree->reload)
         return "is being reloaded already";
     if (relaxed_load(&isolate->stop_is_ordered))
         return "is stopping";
     return relaxed_load(&isolate->paused) ? "is paused; resume it first" : NULL;
 }
 
-int reload_begin(struct reload *reload, struct handler *driver, struct isolate *old, struct fault *fault) {
+int reload_begin(struct reload *reload, struct actor *driver, struct isolate *old, struct fault *fault) {
     const char *why = obstacle(old);
     if (why)
-        return fault_set(fault, ISO_E_INVALID, "%s %s", handler_title(&old->handler).text, why);
-    *reload = (struct reload){.driver = driver, .old = old, .handover.from = &old->handler};
-    old->family->reload = reload;
+        return fault_set(fault, ISO_E_INVALID, "%s %s", actor_title(&old->actor).text, why);
+    *reload = (struct reload){.driver = driver, .old = old, .name_transfer.from = &old->actor};
+    old->tree->reload = reload;
     set_step(old, RELOAD_DRAINING);
     return 0;
 }
@@ -43,38 +43,38 @@ bool reload_wants_successor(const struct reload *reload) {
 }
 
 void reload_welcome(struct reload *reload, struct isolate *successor) {
-    struct family *family = successor->family;
-    family->reload = reload;
-    family->provider = reload->old->family->provider;
-    if ((family->snapshot = reload->snapshot))
-        account_charge(successor->handler.account, message_cost(reload->snapshot));
+    struct tree *tree = successor->tree;
+    tree->reload = reload;
+    tree->provider = reload->old->tree->provider;
+    if ((tree->snapshot = reload->snapshot))
+        account_charge(successor->actor.account, message_cost(reload->snapshot));
     reload->snapshot = NULL;
     reload->successor = successor;
     successor->parent = reload->old->parent;
-    successor->handler.identity.uid = reload->old->handler.identity.uid;
+    successor->actor.identity.uid = reload->old->actor.identity.uid;
     relaxed_store(&successor->reload_step, RELOAD_SUCCEEDING);
 }
 
 static void finish(struct reload *reload) {
     struct isolate *both[] = {reload->old, reload->successor};
     for (size_t index = 0; index < 2 && both[index]; index++) {
-        both[index]->family->reload = NULL;
+        both[index]->tree->reload = NULL;
         set_step(both[index], RELOAD_NONE);
     }
-    handover_deinit(&reload->handover);
+    name_transfer_deinit(&reload->name_transfer);
     message_free(reload->snapshot);
     reload->snapshot = NULL;
     reload->old = reload->successor = NULL;
-    handler_poke(reload->driver);
+    actor_wake(reload->driver);
 }
 
 void reload_abort(struct reload *reload, int error, const char *why) {
     struct isolate *old = reload->old;
     bool goes_on = !isolate_has_ended(old) && !relaxed_load(&old->stop_is_ordered);
-    fault_format(&reload->outcome, error, "%s was not reloaded%s: %s", handler_title(&old->handler).text,
+    fault_format(&reload->outcome, error, "%s was not reloaded%s: %s", actor_title(&old->actor).text,
                  goes_on ? ", and its old code goes on" : "", why);
     if (reload->successor)
-        family_doom(reload->successor->family);
+        tree_queue_kill(reload->successor->tree);
     finish(reload);
 }
 
@@ -91,11 +91,12 @@ void reload_note_end(struct reload *reload, struct isolate *isolate, enum end_re
 
 static void abort_now(struct reload *reload, int error, const char *why) {
     reload_abort(reload, error, why);
-    isolate_end_doomed(reload->driver->broker);
+    isolate_run_kill_queue(reload->driver->broker);
 }
 
 void reload_give_up(struct reload *reload, int64_t waited_ms) {
-    const struct name *missing = reload->successor ? handover_find_missing(&reload->handover) : NULL;
+    const struct name *missing =
+        reload->successor ? name_transfer_find_missing(&reload->name_transfer) : NULL;
     char why[NAME_LIMIT + 128];
     if (missing)
         snprintf(why, sizeof why, "the new code did not register \"%s\" within %" PRId64 " ms", missing->text,
@@ -112,18 +113,18 @@ void reload_give_up(struct reload *reload, int64_t waited_ms) {
 
 static void freeze(struct reload *reload) {
     set_step(reload->old, RELOAD_FROZEN);
-    handler_poke(reload->driver);
+    actor_wake(reload->driver);
 }
 
 void reload_give_snapshot(struct isolate *isolate, struct value snapshot) {
-    struct broker *broker = isolate->handler.broker;
+    struct broker *broker = isolate->actor.broker;
     lock_scope(&broker->registry);
     if (step_of(isolate) != RELOAD_SNAPSHOTTING)
         return;
-    struct reload *reload = isolate->family->reload;
+    struct reload *reload = isolate->tree->reload;
     struct fault fault;
-    value_tell_parcels(snapshot, PARCEL_LENT);
-    if (post_check_size(broker, snapshot, "snapshot", &fault))
+    value_notify_attachments(snapshot, ATTACHMENT_LENT);
+    if (check_message_size(broker, snapshot, "snapshot", &fault))
         abort_now(reload, fault.code, fault.text);
     else if ((reload->snapshot = message_new(snapshot, NULL, 0)))
         freeze(reload);
@@ -135,43 +136,43 @@ void reload_fail_snapshot(struct isolate *isolate, const char *text, size_t size
     struct fault fault;
     fault_format(&fault, ISO_E_FAILED, "its reload hook failed: %.*s",
                  (int)(size < sizeof fault.text ? size : sizeof fault.text), text);
-    lock_scope(&isolate->handler.broker->registry);
+    lock_scope(&isolate->actor.broker->registry);
     if (step_of(isolate) == RELOAD_SNAPSHOTTING)
-        abort_now(isolate->family->reload, fault.code, fault.text);
+        abort_now(isolate->tree->reload, fault.code, fault.text);
 }
 
 /* Other ports go on, since what has started may be waiting for them. */
-static void hold_named_ports(struct handler *handler, bool holds) {
-    handler->is_holding = holds;
-    lock_scope(&handler->lock);
-    list_each (link, &handler->ports) {
+static void hold_named_ports(struct actor *actor, bool holds) {
+    actor->is_holding = holds;
+    lock_scope(&actor->lock);
+    list_each (link, &actor->ports) {
         struct port *port = container_of(link, struct port, owner_link);
         port->is_held = holds && !(list_is_empty(&port->names) && list_is_empty(&port->memberships));
-        mailbox_revisit(&handler->mailbox, port);
+        mailbox_revisit(&actor->mailbox, port);
     }
 }
 
 static bool has_drained(struct isolate *isolate) {
-    return list_is_empty(&isolate->handler.started) && !call_holds_up(&isolate->handler) &&
+    return list_is_empty(&isolate->actor.started) && !call_holds_up(&isolate->actor) &&
            !(isolate->runtime->delays_reload && isolate->runtime->delays_reload(isolate));
 }
 
 /* It waits for nothing, has no child, and has said nothing that anyone could answer. */
 static bool expects_nothing(struct isolate *successor) {
-    struct handler *handler = &successor->handler;
-    const struct list *members = &successor->family->members;
-    return !handler->awaited && !handler->notice_bytes && !relaxed_load(&handler->sent) &&
-           members->next == members->previous && !handler_has_mail(handler);
+    struct actor *actor = &successor->actor;
+    const struct list *members = &successor->tree->members;
+    return !actor->awaited && !actor->notification_bytes && !relaxed_load(&actor->sent) &&
+           members->next == members->previous && !actor_has_mail(actor);
 }
 
 static void try_to_take_over(struct reload *reload) {
     struct isolate *old = reload->old, *successor = reload->successor;
-    const struct name *missing = handover_find_missing(&reload->handover);
+    const struct name *missing = name_transfer_find_missing(&reload->name_transfer);
     if (!missing) {
-        handover_complete(&reload->handover, &successor->handler);
-        family_succeed(old, successor);
+        name_transfer_complete(&reload->name_transfer, &successor->actor);
+        tree_succeed(old, successor);
         finish(reload);
-        family_note_start(successor);
+        tree_note_start(successor);
         if (old->sockets)
             socket_driver_of(old)->bequeath(old->sockets, successor);
         isolate_end_locked(old, END_EXITED);
@@ -183,17 +184,17 @@ static void try_to_take_over(struct reload *reload) {
 }
 
 enum reload_turn reload_advance(struct isolate *isolate) {
-    struct handler *handler = &isolate->handler;
-    lock_scope(&handler->broker->registry);
+    struct actor *actor = &isolate->actor;
+    lock_scope(&actor->broker->registry);
     enum reload_step step = step_of(isolate);
     if (step == RELOAD_SUCCEEDING) {
-        try_to_take_over(isolate->family->reload);
+        try_to_take_over(isolate->tree->reload);
         return TURN_GO_ON;
     }
     if (isolate->sockets && step != RELOAD_FROZEN)
         socket_driver_of(isolate)->take_back(isolate->sockets);
-    if (handler->is_holding != (step != RELOAD_NONE))
-        hold_named_ports(handler, step != RELOAD_NONE);
+    if (actor->is_holding != (step != RELOAD_NONE))
+        hold_named_ports(actor, step != RELOAD_NONE);
     if (step != RELOAD_DRAINING || !has_drained(isolate))
         return step == RELOAD_FROZEN ? TURN_FREEZE : TURN_GO_ON;
     relaxed_store(&isolate->reload_step, RELOAD_SNAPSHOTTING);

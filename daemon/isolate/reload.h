@@ -1,4 +1,4 @@
-/* Replacing a family's head with new code, while its callers wait.
+/* Replacing a tree's head with new code, while its callers wait.
  *
  * The old isolate takes nothing more from its named ports, finishes what it has started, gives its snapshot
  * and freezes. The *driver* then spawns the successor, which claims the names. Once it has them all it takes
@@ -18,20 +18,20 @@ enum reload_step {
 
 /* The driver's memory, under the registry. */
 struct reload {
-    struct handler *driver; /* poked when the old isolate has frozen, and when it is over */
-    struct isolate *old;    /* NULL once it is over */
+    struct actor *driver; /* wake_pending when the old isolate has frozen, and when it is over */
+    struct isolate *old;  /* NULL once it is over */
     struct isolate *successor;
     struct message *snapshot;
-    struct handover handover;
+    struct name_transfer name_transfer;
     struct fault outcome; /* its code is 0 if the successor has taken over */
 };
 
 /* The driver's, with the registry held. Its spawn names the reload, and fails if that is over. */
-int reload_begin(struct reload *reload, struct handler *driver, struct isolate *old, struct fault *fault);
+int reload_begin(struct reload *reload, struct actor *driver, struct isolate *old, struct fault *fault);
 bool reload_wants_successor(const struct reload *reload);
 void reload_give_up(struct reload *reload, int64_t waited_ms);
 
-/* With the registry held, and isolate_end_doomed to follow. */
+/* With the registry held, and isolate_run_kill_queue to follow. */
 void reload_abort(struct reload *reload, int error, const char *why);
 
 /* For a runtime: how its `snapshot` event has ended. */
@@ -40,7 +40,7 @@ void reload_fail_snapshot(struct isolate *isolate, const char *text, size_t size
 
 /* For a runtime, during `start`: what the predecessor left, or NULL. */
 static inline const struct message *reload_snapshot(const struct isolate *isolate) {
-    return isolate->is_head ? isolate->family->snapshot : NULL;
+    return isolate->is_root ? isolate->tree->snapshot : NULL;
 }
 
 /* For the rest of core. */

@@ -30,8 +30,8 @@ struct career *career_of(struct broker *broker, const char *name) {
 }
 
 static void add_counts(struct career_counts *counts, struct isolate *isolate) {
-    counts->received += relaxed_load(&isolate->handler.received);
-    counts->sent += relaxed_load(&isolate->handler.sent);
+    counts->received += relaxed_load(&isolate->actor.received);
+    counts->sent += relaxed_load(&isolate->actor.sent);
     counts->cpu_time += relaxed_load(&isolate->cpu_time);
 }
 
@@ -42,25 +42,25 @@ struct career_counts career_total(const struct career *career) {
     return counts;
 }
 
-void career_note_start(struct isolate *head) {
-    struct broker *broker = head->handler.broker;
-    const struct provider *provider = head->family->provider;
+void career_note_start(struct isolate *root) {
+    struct broker *broker = root->actor.broker;
+    const struct provider *provider = root->tree->provider;
     struct career *career = provider ? career_of(broker, provider->name) : NULL;
     struct life *life = career ? malloc(sizeof *life) : NULL;
     if (!life)
         return;
-    *life = (struct life){.career = career, .isolate = head};
+    *life = (struct life){.career = career, .isolate = root};
     list_append(&career->lives, &life->link);
-    table_add(&broker->careers.lives, &life->entry, hash_id(head->handler.identity.handler));
+    table_add(&broker->careers.lives, &life->entry, hash_id(root->actor.identity.id));
 }
 
-void career_note_end(struct isolate *head) {
-    struct table *lives = &head->handler.broker->careers.lives;
-    struct table_entry *entry = table_find(lives, hash_id(head->handler.identity.handler));
+void career_note_end(struct isolate *root) {
+    struct table *lives = &root->actor.broker->careers.lives;
+    struct table_entry *entry = table_find(lives, hash_id(root->actor.identity.id));
     if (!entry)
         return;
     struct life *life = container_of(entry, struct life, entry);
-    add_counts(&life->career->past, head);
+    add_counts(&life->career->past, root);
     list_remove(&life->link);
     table_remove(lives, entry);
     free(life);

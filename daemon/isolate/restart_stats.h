@@ -30,9 +30,9 @@ struct career *career_of(struct broker *broker, const char *name);
 /* With those that live. */
 struct career_counts career_total(const struct career *career);
 
-/* For the head of a family. Each does nothing unless it is a configured isolate, or its successor. */
-void career_note_start(struct isolate *head);
-void career_note_end(struct isolate *head);
+/* For the root of a tree. Each does nothing unless it is a configured isolate, or its successor. */
+void career_note_start(struct isolate *root);
+void career_note_end(struct isolate *root);
 
 /* When every isolate has ended. */
 void careers_deinit(struct careers *careers);

@@ -15,7 +15,7 @@
 /* For the runtime to report it, with a traceback, even on a loaded machine. */
 #define OVERRUN_GRACE (500 * MILLISECOND)
 
-/* The isolate whose code this thread is in, for the signal handler. */
+/* The isolate whose code this thread is in, for the signal actor. */
 static _Thread_local _Atomic(struct isolate *) interruptible;
 
 static void on_preempt_signal(int number) {
@@ -28,38 +28,37 @@ static void on_preempt_signal(int number) {
 }
 
 static bool has_overrun(struct isolate *isolate, uint64_t grace) {
-    uint64_t limit = isolate->handler.broker->limits.event_time, began = relaxed_load(&isolate->event_began);
+    uint64_t limit = isolate->actor.broker->limits.event_time, began = relaxed_load(&isolate->event_began);
     return limit && began && clock_coarse() > began + limit * MILLISECOND + grace;
 }
 
-static void warn_of_long_event(struct isolate *isolate, struct place place) {
+static void warn_of_long_event(struct isolate *isolate, struct source_location place) {
     if (!atomic_exchange(&isolate->was_reported_long, true))
-        log_rate_limited(&isolate->handler.broker->error_log, "an event of %s has run for over a second%s%s",
-                         handler_title(&isolate->handler).text, place.text[0] ? ", and is at " : "",
-                         place.text);
+        log_rate_limited(&isolate->actor.broker->error_log, "an event of %s has run for over a second%s%s",
+                         actor_title(&isolate->actor).text, place.text[0] ? ", and is at " : "", place.text);
 }
 
 /* In the middle of an event, at the end of each of its slices. */
 static void look_in(struct isolate *isolate) {
-    visit_run_any(isolate);
+    inspections_run_if_any(isolate);
     uint64_t began = relaxed_load(&isolate->event_began);
     if (began && clock_coarse() > began + LONG_EVENT && !relaxed_load(&isolate->was_reported_long))
-        warn_of_long_event(isolate, isolate->runtime->insight->locate_event(isolate));
+        warn_of_long_event(isolate, isolate->runtime->introspection->locate_event(isolate));
 }
 
-enum demand isolate_demand(struct isolate *isolate) {
+enum interrupt isolate_check_interrupt(struct isolate *isolate) {
     if (isolate_has_ended(isolate))
-        return DEMAND_END;
+        return INTERRUPT_END;
     if (!scheduler_slice_is_over())
-        return DEMAND_NOTHING;
-    if (isolate->runtime->insight)
+        return INTERRUPT_NONE;
+    if (isolate->runtime->introspection)
         look_in(isolate);
-    return has_overrun(isolate, 0) ? DEMAND_OVERRUN : DEMAND_YIELD;
+    return has_overrun(isolate, 0) ? INTERRUPT_OVERRUN : INTERRUPT_YIELD;
 }
 
 void isolate_explain_overrun(const struct isolate *isolate, struct fault *fault) {
     fault_format(fault, ISO_E_LIMIT, "an event ran past the limit event_time (%" PRIu64 " ms)",
-                 isolate->handler.broker->limits.event_time);
+                 isolate->actor.broker->limits.event_time);
 }
 
 /* On the loop, for an isolate whose runtime does not come back. */
@@ -68,7 +67,7 @@ static void on_stuck(struct scheduler *scheduler, uint64_t id, uint64_t duration
     lock_acquire(&broker->registry);
     struct isolate *isolate = isolate_find(broker, id);
     if (isolate)
-        handler_retain(&isolate->handler);
+        actor_retain(&isolate->actor);
     lock_release(&broker->registry);
     if (!isolate)
         return;
@@ -76,11 +75,11 @@ static void on_stuck(struct scheduler *scheduler, uint64_t id, uint64_t duration
         struct fault fault;
         isolate_explain_overrun(isolate, &fault);
         isolate_report_fault(isolate, &fault);
-    } else if (duration >= (isolate->runtime->insight ? 2 : 1) * LONG_EVENT) {
+    } else if (duration >= (isolate->runtime->introspection ? 2 : 1) * LONG_EVENT) {
         /* One that can say where it is has had its chance. */
-        warn_of_long_event(isolate, (struct place){0});
+        warn_of_long_event(isolate, (struct source_location){0});
     }
-    handler_release(&isolate->handler);
+    actor_release(&isolate->actor);
 }
 
 void turn_init(struct broker *broker) {
@@ -98,8 +97,8 @@ const char *isolate_state(struct isolate *isolate) {
         return "starting";
     if (relaxed_load(&isolate->is_waiting))
         return "waiting";
-    lock_scope(&isolate->handler.lock);
-    return isolate->handler.scheduled ? "running" : "idle";
+    lock_scope(&isolate->actor.lock);
+    return isolate->actor.scheduled ? "running" : "idle";
 }
 
 static void enter_step(struct isolate *isolate, bool is_new_event) {
@@ -116,7 +115,7 @@ static void enter_step(struct isolate *isolate, bool is_new_event) {
 static void leave_step(struct isolate *isolate, enum step step) {
     relaxed_store(&interruptible, NULL);
     relaxed_store(&isolate->event_began, 0);
-    relaxed_store(&isolate->is_waiting, isolate->handler.set_aside > 0);
+    relaxed_store(&isolate->is_waiting, isolate->actor.set_aside > 0);
     uint64_t now = clock_coarse(), spent = now - isolate->last_active;
     isolate->last_active = isolate->last_event = now;
     isolate->event_time += spent;
@@ -125,7 +124,7 @@ static void leave_step(struct isolate *isolate, enum step step) {
     isolate_memory_trim_reserve(isolate);
     if (!isolate->sliced && relaxed_load(&isolate->phase) == PHASE_ENTRY) {
         relaxed_store(&isolate->phase, PHASE_RUNNING);
-        if (isolate->report_when == REPORT_STARTED || isolate->is_head)
+        if (isolate->report_when == REPORT_STARTED || isolate->is_root)
             isolate_report_progress(isolate);
     }
 }
@@ -146,15 +145,15 @@ static void start(struct isolate *isolate) {
     enter_step(isolate, true);
     enum step step = isolate->runtime->start(isolate, message_value(isolate->entry_message));
     isolate_drop_entry_message(isolate);
-    if (isolate->is_head)
-        family_drop_snapshot(isolate);
+    if (isolate->is_root)
+        tree_drop_snapshot(isolate);
     leave_step(isolate, step);
 }
 
 static void set_idle_timer(struct isolate *isolate) {
     struct request *timer = NULL;
     struct fault fault;
-    if (request_new(&isolate->handler, REQUEST_IDLE, NULL, 0, &timer, &fault))
+    if (request_new(&isolate->actor, REQUEST_IDLE, NULL, 0, &timer, &fault))
         return;
     isolate->idle_timer_is_set = true;
     request_begin(timer, isolate->last_event + IDLE_BEFORE_TIDY);
@@ -176,20 +175,20 @@ static void tidy_if_idle(struct isolate *isolate, struct request *timer) {
 static bool hook_awaits_notice(struct isolate *isolate) {
     if (relaxed_load(&isolate->phase) != PHASE_LAST_EVENT || !isolate->runtime->can_suspend)
         return false;
-    lock_scope(&isolate->handler.broker->registry);
-    return isolate->handler.notice_bytes > 0;
+    lock_scope(&isolate->actor.broker->registry);
+    return isolate->actor.notification_bytes > 0;
 }
 
 /* Whether an empty queue would be the end of it, or of all but its stop hook. */
 static bool is_nearly_done(struct isolate *isolate) {
-    struct handler *handler = &isolate->handler;
+    struct actor *actor = &isolate->actor;
     if (!relaxed_load(&isolate->stop_is_ordered))
-        return !handler->keep_alive_ports && !handler->awaited;
+        return !actor->keep_alive_ports && !actor->awaited;
     /* With its ports refusing, only something awaited could still move an unfinished event on. */
-    if (!handler->awaited)
+    if (!actor->awaited)
         return !hook_awaits_notice(isolate);
-    return relaxed_load(&isolate->phase) != PHASE_LAST_EVENT && list_is_empty(&handler->started) &&
-           !call_holds_up(handler) &&
+    return relaxed_load(&isolate->phase) != PHASE_LAST_EVENT && list_is_empty(&actor->started) &&
+           !call_holds_up(actor) &&
            !(isolate->runtime->delays_stop && isolate->runtime->delays_stop(isolate));
 }
 
@@ -209,14 +208,14 @@ static void wind_down(struct isolate *isolate) {
  * that are ahead of a marker. */
 static void queue_stop_marker(struct isolate *isolate) {
     struct fault fault;
-    if (!request_new(&isolate->handler, REQUEST_IDLE, NULL, 0, &isolate->stop_marker, &fault))
+    if (!request_new(&isolate->actor, REQUEST_IDLE, NULL, 0, &isolate->stop_marker, &fault))
         request_end(isolate->stop_marker, 0, NULL, NULL);
 }
 
 static void reach_stop_marker(struct isolate *isolate) {
     request_finish(isolate->stop_marker);
     isolate->stop_marker = NULL;
-    if (is_nearly_done(isolate) && !handler_has_messages(&isolate->handler))
+    if (is_nearly_done(isolate) && !actor_has_messages(&isolate->actor))
         wind_down(isolate);
 }
 
@@ -230,15 +229,15 @@ static void handle(struct isolate *isolate, struct mail *mail) {
         tidy_if_idle(isolate, result);
         return;
     }
-    enter_step(isolate, mail->kind != MAIL_ADMISSION);
+    enter_step(isolate, mail->kind != MAIL_BLOCKED_SEND);
     leave_step(isolate, isolate->runtime->handle(isolate, mail));
 }
 
 /* Does the next thing between events. False if it has come to rest, and is no longer this thread's. */
 static bool advance(struct isolate *isolate) {
-    struct handler *handler = &isolate->handler;
-    /* Whoever changes these pokes the handler afterwards, so a stale value costs one more round at most. */
-    bool is_held = handler->set_aside || relaxed_load(&isolate->paused);
+    struct actor *actor = &isolate->actor;
+    /* Whoever changes these pokes the actor afterwards, so a stale value costs one more round at most. */
+    bool is_held = actor->set_aside || relaxed_load(&isolate->paused);
     if (!is_held && relaxed_load(&isolate->has_orders)) {
         control_obey_orders(isolate);
         return true;
@@ -247,7 +246,7 @@ static bool advance(struct isolate *isolate) {
         start(isolate);
         return true;
     }
-    if (!is_held && (relaxed_load(&isolate->reload_step) || handler->is_holding)) {
+    if (!is_held && (relaxed_load(&isolate->reload_step) || actor->is_holding)) {
         enum reload_turn turn = reload_advance(isolate);
         if (turn == TURN_SNAPSHOT) {
             enter_step(isolate, true);
@@ -258,13 +257,13 @@ static bool advance(struct isolate *isolate) {
     }
     if (isolate->sockets)
         socket_set_attend(isolate->sockets);
-    bool may_end = !is_held && !handler->is_holding && is_nearly_done(isolate);
+    bool may_end = !is_held && !actor->is_holding && is_nearly_done(isolate);
     if (isolate->wants_tidy && !isolate->idle_timer_is_set && !may_end)
         set_idle_timer(isolate);
-    if (may_end && handler->awaited && !isolate->stop_marker) /* only a stop ends one that awaits something */
+    if (may_end && actor->awaited && !isolate->stop_marker) /* only a stop ends one that awaits something */
         queue_stop_marker(isolate);
     struct mail *mail;
-    enum take take = handler_take(handler, is_held ? REACH_CONTROL : REACH_ALL, !may_end, &mail);
+    enum take_result take = actor_take_mail(actor, is_held ? CONTROL_MAIL_ONLY : ALL_MAIL, !may_end, &mail);
     if (take == TAKE_MAIL)
         handle(isolate, mail);
     else if (take == TAKE_EMPTY && may_end)
@@ -272,8 +271,8 @@ static bool advance(struct isolate *isolate) {
     return take != TAKE_EMPTY || may_end;
 }
 
-void turn_run(struct task *task) {
-    struct isolate *isolate = isolate_of(container_of(task, struct handler, task));
+void isolate_run(struct task *task) {
+    struct isolate *isolate = isolate_of(container_of(task, struct actor, task));
     isolate->last_active = clock_coarse();
     while (!isolate_has_ended(isolate)) {
         if (relaxed_load(&isolate->phase) == PHASE_NEW) {
@@ -281,7 +280,7 @@ void turn_run(struct task *task) {
             continue;
         }
         if (!isolate->sliced) /* else at the end of its slice, where its place is exact */
-            visit_run_any(isolate);
+            inspections_run_if_any(isolate);
         if (isolate->sliced) {
             enter_step(isolate, false);
             leave_step(isolate, isolate->runtime->resume(isolate));
@@ -290,11 +289,11 @@ void turn_run(struct task *task) {
         }
         /* One with nothing left to do rests instead, and so counts as idle when it is next woken. */
         if (!isolate_has_ended(isolate) &&
-            (isolate->sliced || (scheduler_slice_is_over() && handler_has_mail(&isolate->handler)))) {
-            scheduler_requeue(&isolate->handler.broker->scheduler, task);
+            (isolate->sliced || (scheduler_slice_is_over() && actor_has_mail(&isolate->actor)))) {
+            scheduler_requeue(&isolate->actor.broker->scheduler, task);
             return;
         }
     }
-    visit_run_all(isolate);
+    inspections_run(isolate);
     isolate_retire(isolate);
 }

@@ -3,15 +3,15 @@
 
 #include "daemon/isolate/isolate.h"
 
-enum demand {
-    DEMAND_NOTHING,
-    DEMAND_YIELD,   /* return STEP_SLICED, if that is possible here */
-    DEMAND_OVERRUN, /* the event is past `event_time`: report isolate_explain_overrun as always fatal */
-    DEMAND_END,     /* the isolate has ended: leave the step, running no more of its code */
+enum interrupt {
+    INTERRUPT_NONE,
+    INTERRUPT_YIELD,   /* return STEP_SLICED, if that is possible here */
+    INTERRUPT_OVERRUN, /* the event is past `event_time`: report isolate_explain_overrun as always fatal */
+    INTERRUPT_END,     /* the isolate has ended: leave the step, running no more of its code */
 };
 
 /* For a runtime in the middle of a step. Cheap enough for a C loop to ask every few microseconds. */
-enum demand isolate_demand(struct isolate *isolate);
+enum interrupt isolate_check_interrupt(struct isolate *isolate);
 void isolate_explain_overrun(const struct isolate *isolate, struct fault *fault);
 
 /* "starting", "idle", "running", "waiting", "paused" or "stopping". Any thread. */
@@ -19,4 +19,4 @@ const char *isolate_state(struct isolate *isolate);
 
 /* For the rest of core. */
 void turn_init(struct broker *broker);
-void turn_run(struct task *task);
+void isolate_run(struct task *task);

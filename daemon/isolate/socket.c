@@ -8,7 +8,7 @@
 struct socket_set *socket_set_of(struct isolate *isolate) {
     if (isolate->sockets)
         return isolate->sockets;
-    lock_scope(&isolate->handler.broker->registry);
+    lock_scope(&isolate->actor.broker->registry);
     struct socket_set *set = isolate_has_ended(isolate) ? NULL : calloc(1, sizeof *set);
     if (!set)
         return NULL;
@@ -32,7 +32,7 @@ void socket_set_attend(struct socket_set *set) {
     socket_set_settle(set);
     /* A socket keeps its isolate alive as a port does. */
     unsigned count = relaxed_load(&set->count);
-    isolate->handler.keep_alive_ports += count - set->counted;
+    isolate->actor.keep_alive_ports += count - set->counted;
     set->counted = count;
 
     bool was_winding_down = set->is_winding_down;

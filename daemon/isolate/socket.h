@@ -27,7 +27,7 @@ struct socket_set {
 };
 
 struct socket_handle {
-    struct parcel parcel;
+    struct attachment attachment;
     enum socket_kind kind;
     struct socket *socket;     /* the driver's; retained */
     struct socket_set *holder; /* its isolate is retained */
@@ -109,7 +109,7 @@ struct socket_driver {
 };
 
 static inline const struct socket_driver *socket_driver_of(const struct isolate *isolate) {
-    return isolate->handler.broker->socket_driver;
+    return isolate->actor.broker->socket_driver;
 }
 
 /* Runner, with no lock held. NULL if it has ended, or there is no memory. */

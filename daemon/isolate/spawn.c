@@ -12,24 +12,24 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static void free_isolate(struct handler *handler) {
-    grants_release(isolate_of(handler)->grants);
-    free(isolate_of(handler)->last_error);
-    free(isolate_of(handler)->sockets);
-    free(isolate_of(handler));
+static void free_isolate(struct actor *actor) {
+    grants_release(isolate_of(actor)->grants);
+    free(isolate_of(actor)->last_error);
+    free(isolate_of(actor)->sockets);
+    free(isolate_of(actor));
 }
 
-static const struct handler_type isolate_type = {
-    .noun = "isolate", .run = turn_run, .free = free_isolate, .is_isolate = true};
+static const struct actor_ops isolate_type = {
+    .noun = "isolate", .run = isolate_run, .free = free_isolate, .is_isolate = true};
 
-static size_t memory_limit_for(struct handler *parent, size_t wanted) {
-    if (!parent->type->is_isolate)
+static size_t memory_limit_for(struct actor *parent, size_t wanted) {
+    if (!parent->ops->is_isolate)
         return wanted ? wanted : parent->broker->limits.isolate_memory;
     size_t most = isolate_of(parent)->memory_limit;
     return wanted && wanted < most ? wanted : most;
 }
 
-static struct isolate *create(struct handler *parent, const struct spawn *spawn) {
+static struct isolate *create(struct actor *parent, const struct spawn *spawn) {
     struct isolate *isolate = malloc(sizeof *isolate);
     char *name = strndup(spawn->name, NAME_LIMIT);
     struct message *message = message_new(spawn->message, NULL, 0);
@@ -42,32 +42,32 @@ static struct isolate *create(struct handler *parent, const struct spawn *spawn)
     *isolate = (struct isolate){
         .runtime = spawn->runtime,
         .context = spawn->context,
-        .parent = parent->type->is_internal ? 0 : parent->identity.handler,
+        .parent = parent->ops->is_internal ? 0 : parent->identity.id,
         .pause_capability = random_id(),
         .terminate_capability = random_id(),
         .memory_limit = memory_limit_for(parent, size_saturate(spawn->memory)),
         .report_when = spawn->paused && spawn->report == REPORT_STARTED ? REPORT_LOADED : spawn->report,
         .entry_message = message,
         .errors_are_fatal = spawn->errors_are_fatal};
-    handler_init(&isolate->handler, parent->broker, &isolate_type, parent->identity.uid,
-                 parent->broker->identity.pid);
-    isolate->handler.task.is_interruptible = spawn->runtime->interrupt != NULL;
-    bool inherits = !spawn->grants && parent->type->is_isolate;
+    actor_init(&isolate->actor, parent->broker, &isolate_type, parent->identity.uid,
+               parent->broker->identity.pid);
+    isolate->actor.task.is_interruptible = spawn->runtime->interrupt != NULL;
+    bool inherits = !spawn->grants && parent->ops->is_isolate;
     isolate->grants = grants_retain(inherits ? isolate_of(parent)->grants : spawn->grants);
     utf8_repair(name, strlen(name));
-    isolate->handler.name = name;
-    isolate->group = spawn->same_group ? isolate_of(parent)->group : isolate->handler.identity.handler;
+    isolate->actor.name = name;
+    isolate->group = spawn->same_group ? isolate_of(parent)->group : isolate->actor.identity.id;
     list_init(&isolate->orders);
     list_init(&isolate->console_link);
     list_init(&isolate->parent_link);
-    list_init(&isolate->family_link);
+    list_init(&isolate->tree_link);
     account_charge(&parent->broker->account, sizeof *isolate + message_cost(message));
     return isolate;
 }
 
 static int add_listener(struct isolate *isolate, enum watch_kind kind, uint64_t port_id,
                         struct fault *fault) {
-    struct port *listener = port_id ? port_map_find(&isolate->handler.broker->ports, port_id) : NULL;
+    struct port *listener = port_id ? port_map_find(&isolate->actor.broker->ports, port_id) : NULL;
     if (!listener || listener->is_control)
         return 0;
     return watch_set(kind, isolate->control, listener, VALUE_NIL, fault);
@@ -75,7 +75,7 @@ static int add_listener(struct isolate *isolate, enum watch_kind kind, uint64_t 
 
 /* What can fail, with the registry held. */
 static int apply_options(struct isolate *isolate, const struct spawn *spawn, struct fault *fault) {
-    struct broker *broker = isolate->handler.broker;
+    struct broker *broker = isolate->actor.broker;
     int error = add_listener(isolate, WATCH_EXIT, spawn->on_exit, fault);
     if (!error)
         error = add_listener(isolate, WATCH_ERROR, spawn->on_error, fault);
@@ -86,49 +86,48 @@ static int apply_options(struct isolate *isolate, const struct spawn *spawn, str
     return error;
 }
 
-static int enlist(struct handler *parent, struct isolate *isolate, const struct spawn *spawn,
+static int enlist(struct actor *parent, struct isolate *isolate, const struct spawn *spawn,
                   struct request *report, struct fault *fault) {
     struct broker *broker = parent->broker;
     lock_scope(&broker->registry);
-    if (handler_is_closed(parent))
-        return fault_set(fault, ISO_E_CLOSED, "%s has ended", handler_title(parent).text);
+    if (actor_is_closed(parent))
+        return fault_set(fault, ISO_E_CLOSED, "%s has ended", actor_title(parent).text);
     if (broker->isolates.count >= broker->limits.isolates + (spawn->reload != NULL))
         return fault_set(fault, ISO_E_LIMIT,
                          "the daemon is at the limit isolates (%" PRIu64 "); end some or raise it",
                          broker->limits.isolates);
     if (spawn->reload && !reload_wants_successor(spawn->reload))
         return fault_set(fault, ISO_E_CLOSED, "the reload is over");
-    int error = spawn->path ? family_found(isolate, spawn, fault) : 0;
-    if (error || (error = port_open_control(&isolate->handler, &isolate->control, fault)))
+    int error = spawn->path ? tree_found(isolate, spawn, fault) : 0;
+    if (error || (error = port_open_control(&isolate->actor, &isolate->control, fault)))
         return error;
     isolate->control_port = isolate->control->id;
     error = apply_options(isolate, spawn, fault);
     if (error) {
         watch_forget(isolate->control); /* it never lived, so nobody hears of its end */
-        handler_close(&isolate->handler, "failed");
+        actor_close(&isolate->actor, "failed");
         return error;
     }
-    if (!spawn->console && parent->type->is_isolate)
+    if (!spawn->console && parent->ops->is_isolate)
         console_inherit(isolate, isolate_of(parent));
-    family_enlist(isolate, parent->type->is_isolate ? isolate_of(parent) : NULL, spawn);
+    tree_enlist(isolate, parent->ops->is_isolate ? isolate_of(parent) : NULL, spawn);
     if (spawn->linked)
         list_append(&parent->linked_children, &isolate->parent_link);
     if (report) {
         request_begin(report, NEVER);
         isolate->report = request_retain(report);
     }
-    table_add(&broker->isolates, &isolate->handler.entry, hash_id(isolate->handler.identity.handler));
-    if (isolate->is_head)
+    table_add(&broker->isolates, &isolate->actor.entry, hash_id(isolate->actor.identity.id));
+    if (isolate->is_root)
         career_note_start(isolate);
-    observe_start(&isolate->handler, parent);
+    observe_start(&isolate->actor, parent);
     return 0;
 }
 
-int isolate_spawn(struct handler *parent, const struct spawn *spawn, struct spawned *out,
-                  struct fault *fault) {
+int isolate_spawn(struct actor *parent, const struct spawn *spawn, struct spawned *out, struct fault *fault) {
     *out = (struct spawned){0};
     struct request *report = NULL;
-    int error = post_check_size(parent->broker, spawn->message, "message", fault);
+    int error = check_message_size(parent->broker, spawn->message, "message", fault);
     if (!error && spawn->report != REPORT_NOTHING)
         error = request_new(parent, spawn->report == REPORT_OUTCOME ? REQUEST_RUN : REQUEST_SPAWN, NULL, 0,
                             &report, fault);
@@ -137,7 +136,7 @@ int isolate_spawn(struct handler *parent, const struct spawn *spawn, struct spaw
     struct isolate *isolate = create(parent, spawn);
     error = isolate ? enlist(parent, isolate, spawn, report, fault) : fault_no_memory(fault);
     if (error) {
-        value_tell_parcels(spawn->message, PARCEL_REFUSED);
+        value_notify_attachments(spawn->message, ATTACHMENT_REFUSED);
         if (report)
             request_finish(report);
         if (isolate) {
@@ -148,7 +147,7 @@ int isolate_spawn(struct handler *parent, const struct spawn *spawn, struct spaw
     }
     *out = (struct spawned){isolate_handle(isolate), report};
     /* A script can make isolates faster than they start, and that must not hold up those that serve. */
-    scheduler_submit(&parent->broker->scheduler, &isolate->handler.task,
-                     parent->type->is_isolate ? RUN_QUEUE_NEW : RUN_QUEUE_WOKEN);
+    scheduler_submit(&parent->broker->scheduler, &isolate->actor.task,
+                     parent->ops->is_isolate ? RUN_QUEUE_NEW : RUN_QUEUE_WOKEN);
     return 0;
 }

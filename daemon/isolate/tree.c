@@ -4,131 +4,131 @@
 
 #include <stdlib.h>
 
-struct provider *family_provider(struct handler *handler) {
-    struct family *family = handler->type->is_isolate ? isolate_of(handler)->family : NULL;
-    return family ? family->provider : NULL;
+struct provider *tree_provider(struct actor *actor) {
+    struct tree *tree = actor->ops->is_isolate ? isolate_of(actor)->tree : NULL;
+    return tree ? tree->provider : NULL;
 }
 
-static size_t family_cost(const struct family *family) {
-    return sizeof *family + strlen(family->path) + 1 + message_cost(family->message);
+static size_t tree_cost(const struct tree *tree) {
+    return sizeof *tree + strlen(tree->path) + 1 + message_cost(tree->message);
 }
 
-static void add(struct family *family, struct isolate *isolate) {
-    isolate->family = family;
-    list_move(&family->members, &isolate->family_link);
+static void add(struct tree *tree, struct isolate *isolate) {
+    isolate->tree = tree;
+    list_move(&tree->members, &isolate->tree_link);
 }
 
-int family_found(struct isolate *head, const struct spawn *spawn, struct fault *fault) {
+int tree_found(struct isolate *root, const struct spawn *spawn, struct fault *fault) {
     size_t path_size = strlen(spawn->path) + 1;
-    struct family *family = malloc(sizeof *family + path_size);
+    struct tree *tree = malloc(sizeof *tree + path_size);
     struct message *message = message_new(spawn->message, NULL, 0);
-    if (!family || !message) {
-        free(family);
+    if (!tree || !message) {
+        free(tree);
         message_free(message);
         return fault_no_memory(fault);
     }
-    *family = (struct family){.head = head, .message = message};
-    memcpy(family->path, spawn->path, path_size);
-    list_init(&family->members);
-    account_charge(head->handler.account, family_cost(family));
-    add(family, head);
-    head->is_head = true;
+    *tree = (struct tree){.root = root, .message = message};
+    memcpy(tree->path, spawn->path, path_size);
+    list_init(&tree->members);
+    account_charge(root->actor.account, tree_cost(tree));
+    add(tree, root);
+    root->is_root = true;
     return 0;
 }
 
-void family_enlist(struct isolate *isolate, struct isolate *parent, const struct spawn *spawn) {
-    struct family *family = isolate->family;
-    if (spawn->keeper) {
-        family->keeper = spawn->keeper;
-        family->provider = spawn->keeper->provider;
-        spawn->keeper->head = isolate;
+void tree_enlist(struct isolate *isolate, struct isolate *parent, const struct spawn *spawn) {
+    struct tree *tree = isolate->tree;
+    if (spawn->supervision) {
+        tree->supervision = spawn->supervision;
+        tree->provider = spawn->supervision->provider;
+        spawn->supervision->root = isolate;
     } else if (spawn->reload) {
         reload_welcome(spawn->reload, isolate);
-    } else if (!isolate->is_head && parent && parent->family) {
-        add(parent->family, isolate);
+    } else if (!isolate->is_root && parent && parent->tree) {
+        add(parent->tree, isolate);
     }
 }
 
-void family_note_start(struct isolate *head) {
-    struct keeper *keeper = head->family->keeper;
-    if (keeper && keeper->head == head)
-        keeper->on_start(keeper);
+void tree_note_start(struct isolate *root) {
+    struct supervision *supervision = root->tree->supervision;
+    if (supervision && supervision->root == root)
+        supervision->on_start(supervision);
 }
 
-void family_note_stop(struct isolate *head) {
-    struct family *family = head->family;
-    if (family->reload)
-        reload_abort(family->reload, ISO_E_CLOSED, "it was told to stop");
-    if (family->keeper)
-        family->keeper->on_stop(family->keeper);
+void tree_note_stop(struct isolate *root) {
+    struct tree *tree = root->tree;
+    if (tree->reload)
+        reload_abort(tree->reload, ISO_E_CLOSED, "it was told to stop");
+    if (tree->supervision)
+        tree->supervision->on_stop(tree->supervision);
 }
 
-void family_doom(struct family *family) {
-    family->provider = NULL;
-    list_each (link, &family->members)
-        isolate_doom(container_of(link, struct isolate, family_link));
+void tree_queue_kill(struct tree *tree) {
+    tree->provider = NULL;
+    list_each (link, &tree->members)
+        isolate_queue_kill(container_of(link, struct isolate, tree_link));
 }
 
 /* Those who are stopping too, as all are when the daemon does, get to finish. */
-static void end_descendants(struct family *family, enum end_reason reason) {
-    list_each (link, &family->members) {
-        struct isolate *member = container_of(link, struct isolate, family_link);
+static void end_descendants(struct tree *tree, enum end_reason reason) {
+    list_each (link, &tree->members) {
+        struct isolate *member = container_of(link, struct isolate, tree_link);
         if (reason != END_STOPPED || !relaxed_load(&member->stop_is_ordered))
-            isolate_doom(member);
+            isolate_queue_kill(member);
     }
 }
 
-void family_note_end(struct isolate *head, enum end_reason reason, const char *error) {
-    struct family *family = head->family;
-    family->head = NULL;
-    if (family->reload)
-        reload_note_end(family->reload, head, reason, error);
-    struct keeper *keeper = family->keeper;
-    if (!keeper)
+void tree_note_end(struct isolate *root, enum end_reason reason, const char *error) {
+    struct tree *tree = root->tree;
+    tree->root = NULL;
+    if (tree->reload)
+        reload_note_end(tree->reload, root, reason, error);
+    struct supervision *supervision = tree->supervision;
+    if (!supervision)
         return;
-    family->keeper = NULL;
-    family->provider = NULL;
-    end_descendants(family, reason);
-    keeper->head = NULL;
-    keeper->on_end(keeper, head, reason, error);
+    tree->supervision = NULL;
+    tree->provider = NULL;
+    end_descendants(tree, reason);
+    supervision->root = NULL;
+    supervision->on_end(supervision, root, reason, error);
 }
 
-/* The old head keeps a family of its own, since its runner may still read it. */
-void family_succeed(struct isolate *old, struct isolate *successor) {
-    struct family *from = old->family, *to = successor->family;
+/* The old root keeps a tree of its own, since its runner may still read it. */
+void tree_succeed(struct isolate *old, struct isolate *successor) {
+    struct tree *from = old->tree, *to = successor->tree;
     list_each (link, &from->members) {
-        struct isolate *member = container_of(link, struct isolate, family_link);
+        struct isolate *member = container_of(link, struct isolate, tree_link);
         if (member != old)
             add(to, member);
     }
-    list_each (link, &old->handler.linked_children)
-        list_move(&successor->handler.linked_children, link);
+    list_each (link, &old->actor.linked_children)
+        list_move(&successor->actor.linked_children, link);
     if (!list_is_empty(&old->parent_link))
         list_append(&old->parent_link, &successor->parent_link);
-    if ((to->keeper = from->keeper))
-        to->keeper->head = successor;
-    from->keeper = NULL;
+    if ((to->supervision = from->supervision))
+        to->supervision->root = successor;
+    from->supervision = NULL;
     from->provider = NULL;
 }
 
-void family_drop_snapshot(struct isolate *head) {
-    struct message *snapshot = head->family->snapshot;
+void tree_drop_snapshot(struct isolate *root) {
+    struct message *snapshot = root->tree->snapshot;
     if (!snapshot)
         return;
-    account_refund(head->handler.account, message_cost(snapshot));
+    account_refund(root->actor.account, message_cost(snapshot));
     message_free(snapshot);
-    head->family->snapshot = NULL;
+    root->tree->snapshot = NULL;
 }
 
-void family_leave(struct isolate *isolate) {
-    struct family *family = isolate->family;
-    if (isolate->is_head)
-        family_drop_snapshot(isolate);
-    list_remove(&isolate->family_link);
-    isolate->family = NULL;
-    if (!family || !list_is_empty(&family->members))
+void tree_leave(struct isolate *isolate) {
+    struct tree *tree = isolate->tree;
+    if (isolate->is_root)
+        tree_drop_snapshot(isolate);
+    list_remove(&isolate->tree_link);
+    isolate->tree = NULL;
+    if (!tree || !list_is_empty(&tree->members))
         return;
-    account_refund(isolate->handler.account, family_cost(family));
-    message_free(family->message);
-    free(family);
+    account_refund(isolate->actor.account, tree_cost(tree));
+    message_free(tree->message);
+    free(tree);
 }

@@ -288,7 +288,7 @@ static const struct class box_class = {.noun = "a closure",
                                        .metamethods = (const luaL_Reg[]){{"__gc", box_collect}, {0}}};
 
 static struct closure *closure_new(const struct packer *packer, size_t modules_at) {
-    struct account *account = &state_isolate(packer->L)->handler.broker->account;
+    struct account *account = &state_isolate(packer->L)->actor.broker->account;
     size_t size = packer->out->size, cost = sizeof(struct closure) + size + packer->shared_size;
     struct fault fault;
     if (!account_has_room(account, cost)) {
@@ -314,7 +314,7 @@ void closure_pack(lua_State *L, int index, const char *function) {
     lua_pushglobaltable(L);
     struct packer packer = {.L = L,
                             .out = scratch_take(SCRATCH_VALUE),
-                            .limit = state_isolate(L)->handler.broker->limits.message_size,
+                            .limit = state_isolate(L)->actor.broker->limits.message_size,
                             .function = function,
                             .seen = top + 1,
                             .needed = top + 2,
@@ -333,18 +333,18 @@ struct closure *closure_take(lua_State *L, int index) {
     struct box *box = lua_touserdata(L, index);
     struct closure *closure = box->closure;
     box->closure = NULL;
-    value_retain_blobs(closure_value(closure)); /* only now, since this is what hands over its sockets */
+    value_retain(closure_value(closure)); /* only now, since this is what hands over its sockets */
     return closure;
 }
 
 void closure_refuse(struct closure *closure) {
     if (closure)
-        value_tell_parcels(closure_value(closure), PARCEL_REFUSED);
+        value_notify_attachments(closure_value(closure), ATTACHMENT_REFUSED);
 }
 
 void closure_free(struct closure *closure) {
     if (!closure)
         return;
-    value_release_blobs(closure_value(closure));
+    value_release(closure_value(closure));
     discard(closure);
 }

@@ -48,7 +48,7 @@ static void come_back(lua_State *L, lua_State *thread, const struct resumer *res
     script->resumer = resumer->outer;
     script_switch(script, L);
     /* Hooks stay off in a coroutine that the hook has ended, so nothing may go on to close it. */
-    if (relaxed_load(&script->state.interrupted) && script_attend(script, L) == DEMAND_END)
+    if (relaxed_load(&script->state.interrupted) && script_attend(script, L) == INTERRUPT_END)
         script_leave(L);
     state_hold(thread, script->pause != PAUSE_NONE);
 }

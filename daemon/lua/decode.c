@@ -54,8 +54,8 @@ static inline __attribute__((always_inline)) void push_token(struct decoder *dec
     case TOKEN_EXT:
         if ((blob = blob_of_token(token)))
             bytes_push_blob(L, blob);
-        else if (parcel_of_token(token))
-            socket_value_receive(L, parcel_of_token(token));
+        else if (attachment_of_token(token))
+            socket_value_receive(L, attachment_of_token(token));
         else
             scalars_push_ext(L, token->ext_type, token->bytes, token->size);
         break;

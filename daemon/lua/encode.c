@@ -42,7 +42,7 @@ static inline void need_room(const struct encoder *encoder, uint64_t size) {
 static bool write_socket(struct buffer *out, const struct socket_value *socket, size_t *shared_size) {
     if (!socket || !socket_value_is_open(socket))
         return false;
-    *shared_size += write_parcel(out, &socket->handle->parcel);
+    *shared_size += write_attachment(out, &socket->handle->attachment);
     return true;
 }
 
@@ -203,7 +203,7 @@ static void encode_table(struct encoder *encoder, int table, const struct trail 
 static struct encoder begin(lua_State *L, const char *what) {
     return (struct encoder){.L = L,
                             .out = scratch_take(SCRATCH_VALUE),
-                            .limit = state_isolate(L)->handler.broker->limits.message_size,
+                            .limit = state_isolate(L)->actor.broker->limits.message_size,
                             .what = what};
 }
 

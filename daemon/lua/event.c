@@ -91,7 +91,7 @@ void event_note_received(struct script *script, struct event *event, const struc
 }
 
 static void count_suspended(struct script *script, struct event *event, bool is_counted) {
-    struct handler *handler = &script->state.isolate->handler;
+    struct actor *handler = &script->state.isolate->actor;
     event->is_counted = is_counted;
     script->suspended_handlers += is_counted ? 1 : -1;
     handler->saturated = script->suspended_handlers >= handler->broker->limits.events;
@@ -101,7 +101,7 @@ void event_release_message(struct script *script, struct event *event, bool even
     event_note_received(script, event, NULL);
     if (!event->message || (event->message->call && !even_a_call))
         return;
-    handler_finish(&script->state.isolate->handler, event->message);
+    actor_finish_message(&script->state.isolate->actor, event->message);
     event->message = NULL;
     event->awaits_result = false;
 }
@@ -110,7 +110,7 @@ static void end(struct script *script, struct event *event) {
     if (event->on_end)
         event->on_end(script, event);
     if (event->message)
-        handler_finish(&script->state.isolate->handler, event->message);
+        actor_finish_message(&script->state.isolate->actor, event->message);
     if (event->is_counted)
         count_suspended(script, event, false);
     event_note_received(script, event, NULL);
@@ -167,11 +167,11 @@ static void finish_mail(struct script *script) {
     if (!mail)
         return;
     if (mail->kind == MAIL_MESSAGE)
-        handler_finish(&script->state.isolate->handler, container_of(mail, struct message, mail));
+        actor_finish_message(&script->state.isolate->actor, container_of(mail, struct message, mail));
     else if (mail->kind == MAIL_RESULT)
         request_finish(container_of(mail, struct request, mail));
     else
-        admission_free(container_of(mail, struct admission, mail));
+        blocked_send_free(container_of(mail, struct blocked_send, mail));
 }
 
 /* Runs the event until it pauses or ends. */
@@ -267,7 +267,7 @@ enum step event_run(struct script *script, struct event *event, struct mail *mai
         if (!script->microtask_count)
             break;
         /* An overrun is left to the hook in the next microtask, where there are frames to show. */
-        if (relaxed_load(&script->state.interrupted) && isolate_demand(isolate) == DEMAND_YIELD)
+        if (relaxed_load(&script->state.interrupted) && isolate_check_interrupt(isolate) == INTERRUPT_YIELD)
             return STEP_SLICED;
     }
     if (script->stop_is_done)

@@ -73,8 +73,8 @@ static inline struct request *event_result(lua_State *L) {
     return container_of(script_of(L)->mail, struct request, mail);
 }
 
-static inline struct admission *event_admission(lua_State *L) {
-    return container_of(script_of(L)->mail, struct admission, mail);
+static inline struct blocked_send *event_admission(lua_State *L) {
+    return container_of(script_of(L)->mail, struct blocked_send, mail);
 }
 
 /* Suspends until event_unpark. The event is collected if nothing refers to it, unless it has a message. */

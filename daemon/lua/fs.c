@@ -73,7 +73,7 @@ static int charge(lua_State *L, size_t size, struct fault *fault) {
     if (isolate_memory_charge(isolate, size))
         return 0;
     if (size <= isolate->memory_limit - relaxed_load(&isolate->memory))
-        return account_refuse(&isolate->handler.broker->account, fault);
+        return account_refuse(&isolate->actor.broker->account, fault);
     return fault_set(
         fault, ISO_E_TOO_LARGE,
         "%zu bytes do not fit in what is left of the isolate's memory (isolate_memory, %zu bytes)", size,

@@ -48,11 +48,11 @@ struct disk *disk_new(void) {
 }
 
 static struct disk *disk_of(const struct fs_queue *queue) {
-    return queue->isolate->handler.broker->disk;
+    return queue->isolate->actor.broker->disk;
 }
 
 static struct account *account_of(const struct fs_queue *queue) {
-    return &queue->isolate->handler.broker->account;
+    return &queue->isolate->actor.broker->account;
 }
 
 static struct fs_job *job_at(struct list *link) {
@@ -64,7 +64,7 @@ struct fs_queue *fs_queue_new(struct isolate *isolate) {
     if (!queue)
         return NULL;
     *queue = (struct fs_queue){.isolate = isolate};
-    handler_retain(&isolate->handler);
+    actor_retain(&isolate->actor);
     list_init(&queue->jobs);
     list_init(&queue->finished);
     return queue;
@@ -116,7 +116,7 @@ void fs_job_finish(struct fs_job *job) {
 static void free_if_done(struct fs_queue *queue) {
     if (!queue->is_abandoned || !list_is_empty(&queue->jobs))
         return;
-    handler_release(&queue->isolate->handler);
+    actor_release(&queue->isolate->actor);
     free(queue);
 }
 
@@ -148,7 +148,7 @@ static void schedule(struct fs_queue *queue) {
         return;
     disk->runners_in_use |= UINT64_C(1) << index;
     disk->runners[index] = (struct runner){{.run = run_jobs}, disk};
-    scheduler_submit(&queue->isolate->handler.broker->scheduler, &disk->runners[index].task, RUN_QUEUE_WOKEN);
+    scheduler_submit(&queue->isolate->actor.broker->scheduler, &disk->runners[index].task, RUN_QUEUE_WOKEN);
 }
 
 static void conclude(struct fs_job *job) {
@@ -209,7 +209,7 @@ static bool precedes(const struct fs_queue *other, const struct fs_queue *queue)
     struct isolate *isolate = other->isolate;
     return other != queue && !other->is_covered &&
            (isolate_has_ended(isolate) || relaxed_load(&isolate->reload_step) == RELOAD_FROZEN) &&
-           strcmp(isolate->handler.name, queue->isolate->handler.name) == 0;
+           strcmp(isolate->actor.name, queue->isolate->actor.name) == 0;
 }
 
 static void block(struct fs_job *job, struct fs_job *blocker) {
@@ -258,7 +258,7 @@ static int enqueue(struct fs_queue *queue, struct fs_job *job, struct fault *fau
 }
 
 int fs_queue_submit(struct fs_queue *queue, struct fs_job *job, struct fault *fault) {
-    int error = request_new(&queue->isolate->handler, REQUEST_WORK, NULL, 0, &job->request, fault);
+    int error = request_new(&queue->isolate->actor, REQUEST_WORK, NULL, 0, &job->request, fault);
     if (error)
         return error;
     request_begin(job->request, NEVER);

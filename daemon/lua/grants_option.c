@@ -79,7 +79,7 @@ struct grants *grants_option_expect(lua_State *L, const char *function) {
     struct fault fault;
     if (grants_read(value.data, value.size, &wanted, &fault) ||
         narrow(wanted, group_path(state_group(L)), parent->grants ? parent->grants : &none, &fault) ||
-        grants_charge(wanted, &parent->handler.broker->account, &fault)) {
+        grants_charge(wanted, &parent->actor.broker->account, &fault)) {
         grants_release(wanted);
         raise_refusal(L, function, &fault);
     }

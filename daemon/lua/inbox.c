@@ -21,13 +21,13 @@ struct inbox {
 enum { HANDLER_VALUE = 1, PORT_VALUE, VALUE_COUNT = PORT_VALUE };
 
 static void update_gate(struct inbox *inbox) {
-    enum gate gate = GATE_HOLD;
+    enum port_mode gate = PORT_ON_HOLD;
     if (!list_is_empty(&inbox->receivers))
-        gate = GATE_RECEIVE;
+        gate = PORT_TO_RECEIVE;
     else if (inbox->has_handler && !inbox->busy)
-        gate = GATE_HANDLER;
-    if (gate != inbox->port->gate)
-        port_set_gate(inbox->port, gate);
+        gate = PORT_TO_HANDLER;
+    if (gate != inbox->port->mode)
+        port_set_mode(inbox->port, gate);
 }
 
 static struct inbox *expect_inbox(lua_State *L, int index, const char *function, const char *argument) {
@@ -208,7 +208,7 @@ int inbox_sender(lua_State *L) {
         lua_pushnil(L);
         return 1;
     }
-    lua_pushinteger(L, (lua_Integer)event->sender.handler);
+    lua_pushinteger(L, (lua_Integer)event->sender.id);
     if (identity_is_remote(event->sender)) {
         lua_pushnil(L);
         lua_pushnil(L);

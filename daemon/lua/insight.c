@@ -25,8 +25,8 @@ static bool find_script_frame(lua_State *L, lua_Debug *frame) {
     return false;
 }
 
-static struct place place_at(const char *file, int line) {
-    struct place place = {0};
+static struct source_location place_at(const char *file, int line) {
+    struct source_location place = {0};
     if (file)
         snprintf(place.text, sizeof place.text, "%.300s:%d", file, line);
     return place;
@@ -36,10 +36,10 @@ static const char *file_of(const lua_Debug *frame) {
     return frame->source[0] == '@' ? frame->source + 1 : frame->short_src;
 }
 
-static struct place place_in(lua_State *thread) {
+static struct source_location place_in(lua_State *thread) {
     lua_Debug frame;
     return thread && find_script_frame(thread, &frame) ? place_at(file_of(&frame), frame.currentline)
-                                                       : (struct place){0};
+                                                       : (struct source_location){0};
 }
 
 struct site insight_calling_site(lua_State *L) {
@@ -86,7 +86,7 @@ static void write_stack(struct buffer *out, const char *state, const struct even
     write_text(out, state);
     write_text(out, "sender");
     if (event->has_sender)
-        write_uint(out, event->sender.handler);
+        write_uint(out, event->sender.id);
     else
         write_nil(out);
     write_text(out, "frames");
@@ -157,23 +157,23 @@ static size_t write_stacks(struct isolate *isolate, struct buffer *out, size_t m
     return stacks.count;
 }
 
-static struct place locate_event(struct isolate *isolate) {
+static struct source_location locate_event(struct isolate *isolate) {
     const struct script *script = isolate->context;
     return place_in(relaxed_load(&script->running));
 }
 
-static struct place locate_port(struct isolate *isolate, const struct port *port) {
+static struct source_location locate_port(struct isolate *isolate, const struct port *port) {
     (void)isolate;
     struct site site = inbox_site(port);
     return place_at(site.file, site.line);
 }
 
 /* Where an event sleeps, or where a timer's function is. */
-static struct place locate_timer(struct isolate *isolate, const struct request *timer) {
+static struct source_location locate_timer(struct isolate *isolate, const struct request *timer) {
     lua_State *L = ((struct script *)isolate->context)->main;
     struct object *waiter = pointer_of(timer->tag);
     if (!waiter)
-        return (struct place){0};
+        return (struct source_location){0};
     if (waiter->class == &event_class)
         return place_in(container_of(waiter, struct event, object)->thread);
     int top = lua_gettop(L);
@@ -182,7 +182,7 @@ static struct place locate_timer(struct isolate *isolate, const struct request *
                     lua_getiuservalue(L, -1, 1) == LUA_TFUNCTION && lua_getinfo(L, ">S", &function) &&
                     is_scripts_own(&function);
     lua_settop(L, top);
-    return is_known ? place_at(file_of(&function), function.linedefined) : (struct place){0};
+    return is_known ? place_at(file_of(&function), function.linedefined) : (struct source_location){0};
 }
 
-const struct insight lua_insight = {locate_event, locate_port, locate_timer, write_stacks};
+const struct introspection lua_insight = {locate_event, locate_port, locate_timer, write_stacks};

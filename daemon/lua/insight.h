@@ -6,7 +6,7 @@
 
 #include <lua.h>
 
-extern const struct insight lua_insight;
+extern const struct introspection lua_insight;
 
 /* A line of a script's file, which outlives the function that it was in. */
 struct site {

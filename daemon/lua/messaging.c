@@ -42,11 +42,11 @@ static int post(lua_State *L, const struct wording *wording, struct address to, 
     struct send send = {.to = to, .timeout_ms = TIMEOUT_DEFAULT};
     if (lua_gettop(L) > 2)
         read_send_options(L, wording, &send);
-    send.room = may_wait && script_can_yield(L) ? ROOM_WAIT : ROOM_NO_WAIT;
+    send.if_full = may_wait && script_can_yield(L) ? IF_FULL_WAIT : IF_FULL_FAIL;
     send.value = values_encode(L, 2, wording->message);
-    struct admission *waiting;
+    struct blocked_send *waiting;
     struct fault fault;
-    int error = post_send(script_handler(L), &send, &waiting, &fault);
+    int error = send_post(script_handler(L), &send, &waiting, &fault);
     if (error == ISO_E_INVALID)
         raise_refusal(L, wording->function, &fault);
     return !error && waiting ? event_wait_for_room(L, finish_send) : push_verdict(L, error);
@@ -89,14 +89,14 @@ static int finish_port_call(lua_State *L, int status, lua_KContext context) {
 }
 
 static int call(lua_State *L, const struct wording *wording, struct address to, lua_KFunction then) {
-    struct send send = {.to = to, .room = ROOM_WAIT};
+    struct send send = {.to = to, .if_full = IF_FULL_WAIT};
     send.timeout_ms = expect_timeout(L, 3, wording->function, wording->last_argument, TIMEOUT_DEFAULT);
     event_expect_yield(L, wording->function);
     send.value = values_encode(L, 2, wording->message);
     struct request *request;
-    struct admission *waiting;
+    struct blocked_send *waiting;
     struct fault fault;
-    if (call_send(script_handler(L), &send, &request, &waiting, &fault)) {
+    if (send_call(script_handler(L), &send, &request, &waiting, &fault)) {
         script_leave_if_ended(L);
         lua_pushfstring(L, "%s: %s", wording->function, fault.text);
         error_wrap(L, fault.code);

@@ -33,8 +33,8 @@ void socket_value_charge(lua_State *L) {
     }
 }
 
-void socket_value_receive(lua_State *L, struct parcel *parcel) {
-    struct socket_handle *sent = container_of(parcel, struct socket_handle, parcel);
+void socket_value_receive(lua_State *L, struct attachment *attachment) {
+    struct socket_handle *sent = container_of(attachment, struct socket_handle, attachment);
     struct socket_handle *handle = driver_of(L)->claim(state_isolate(L), sent);
     if (!handle) {
         socket_value_new(L, sent->kind);
@@ -43,7 +43,7 @@ void socket_value_receive(lua_State *L, struct parcel *parcel) {
     struct socket_value *value =
         object_intern(L, &socket_classes[sent->kind], (uintptr_t)handle, sizeof *value, 0);
     if (!value->handle) {
-        parcel_retain(&handle->parcel);
+        attachment_retain(&handle->attachment);
         value->handle = handle;
     }
     socket_value_charge(L);
@@ -219,7 +219,7 @@ static int collect(lua_State *L) {
         return 0;
     if (value->is_spent)
         driver_of(L)->close(value->handle);
-    parcel_release(&value->handle->parcel);
+    attachment_release(&value->handle->attachment);
     value->handle = NULL;
     return 0;
 }

@@ -21,7 +21,7 @@ bool socket_value_is_open(const struct socket_value *value);
 struct socket_value *socket_value_new(lua_State *L, enum socket_kind kind);
 
 /* Pushes the socket that a message has brought. */
-void socket_value_receive(lua_State *L, struct parcel *parcel);
+void socket_value_receive(lua_State *L, struct attachment *attachment);
 
 /* Charges the isolate for what its sockets have come to hold. */
 void socket_value_charge(lua_State *L);

@@ -9,7 +9,7 @@ static int finish_line(lua_State *L, int status, lua_KContext context) {
     (void)status, (void)context;
     if (event_admission(L)->error) {
         struct fault fault;
-        admission_explain(event_admission(L), &fault);
+        blocked_send_explain(event_admission(L), &fault);
         raise_refusal(L, "print", &fault);
     }
     return 0;
@@ -18,7 +18,7 @@ static int finish_line(lua_State *L, int status, lua_KContext context) {
 int print_line(lua_State *L) {
     size_t size;
     const char *line = expect_string(L, 1, "parent:print", "argument 2 (line)", &size);
-    struct admission *waiting = NULL;
+    struct blocked_send *waiting = NULL;
     struct fault fault;
     if (console_print(state_isolate(L), line, size, script_can_yield(L), &waiting, &fault))
         raise_refusal(L, "print", &fault);

@@ -95,7 +95,7 @@ static enum step handle(struct isolate *isolate, struct mail *mail) {
     struct script *script = isolate->context;
     if (mail->kind == MAIL_MESSAGE)
         return inbox_deliver(script, container_of(mail, struct message, mail));
-    if (mail->kind == MAIL_ADMISSION) {
+    if (mail->kind == MAIL_BLOCKED_SEND) {
         /* After a call there is no current event: it is suspended until its result. */
         script->waits_for_room = false;
         return event_run(script, script->current, mail);
@@ -116,7 +116,7 @@ static enum step resume(struct isolate *isolate) {
  * something is still to come that could move the script on. */
 static bool delays_stop(struct isolate *isolate) {
     struct script *script = isolate->context;
-    return isolate->handler.awaited && (script->backlog_receivers || inbox_has_backlog(script));
+    return isolate->actor.awaited && (script->backlog_receivers || inbox_has_backlog(script));
 }
 
 static bool delays_reload(struct isolate *isolate) {
@@ -189,7 +189,7 @@ static void destroy(struct isolate *isolate) {
 
 static const struct runtime lua_runtime = {
     .name = "lua",
-    .insight = &lua_insight,
+    .introspection = &lua_insight,
     .can_suspend = true,
     .load = load,
     .start = start,
@@ -204,7 +204,7 @@ static const struct runtime lua_runtime = {
     .destroy = destroy,
 };
 
-int runtime_spawn(struct handler *parent, struct group *group, struct closure *closure, struct spawn *spawn,
+int runtime_spawn(struct actor *parent, struct group *group, struct closure *closure, struct spawn *spawn,
                   struct spawned *out, struct fault *fault) {
     struct script *script = malloc(sizeof *script);
     if (!script) {
@@ -227,7 +227,7 @@ int runtime_spawn(struct handler *parent, struct group *group, struct closure *c
     return error;
 }
 
-static int launch(struct handler *parent, const struct program *program, struct spawn *spawn,
+static int launch(struct actor *parent, const struct program *program, struct spawn *spawn,
                   struct spawned *out, struct fault *fault) {
     struct group *group;
     int error =

@@ -7,7 +7,7 @@ struct closure;
 
 /* Starts an isolate that runs `closure`, or the group's script if that is NULL. Takes both, even on an error.
  */
-int runtime_spawn(struct handler *parent, struct group *group, struct closure *closure, struct spawn *spawn,
+int runtime_spawn(struct actor *parent, struct group *group, struct closure *closure, struct spawn *spawn,
                   struct spawned *out, struct fault *fault);
 
 int runtime_on_stop(lua_State *L); /* iso.on_stop */

@@ -55,8 +55,8 @@ static inline struct script *script_of(lua_State *L) {
     return container_of(state_of(L), struct script, state);
 }
 
-static inline struct handler *script_handler(lua_State *L) {
-    return &state_isolate(L)->handler;
+static inline struct actor *script_handler(lua_State *L) {
+    return &state_isolate(L)->actor;
 }
 
 static inline bool script_can_yield(lua_State *L) {
@@ -74,8 +74,8 @@ void script_switch(struct script *script, lua_State *thread);
 /* In a signal handler: has the running coroutine call script_attend soon. */
 void script_take_signal(struct script *script);
 
-/* Ends the isolate if it is past its memory or its time. Never DEMAND_OVERRUN, and never raises. */
-enum demand script_attend(struct script *script, lua_State *L);
+/* Ends the isolate if it is past its memory or its time. Never INTERRUPT_OVERRUN, and never raises. */
+enum interrupt script_attend(struct script *script, lua_State *L);
 
 /* Ends the isolate, unless it has ended, for the memory that it was lent or refused. */
 void script_fail_for_memory(struct script *script, lua_State *L);

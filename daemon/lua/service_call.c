@@ -25,7 +25,7 @@ static int push_result(lua_State *L) {
 /* Leaves the value on the stack unless it is pending. Nothing raises while the buffers are held. */
 static int invoke(lua_State *L, const char *method, size_t size, struct value params,
                   struct request **pending, struct fault *fault) {
-    struct handler *caller = script_handler(L);
+    struct actor *caller = script_handler(L);
     scoped_buffer request = {0};
     scoped_buffer result = {0};
     write_str(&request, method, size);

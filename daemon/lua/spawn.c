@@ -142,11 +142,11 @@ int spawn_run(lua_State *L) {
 int spawn_exit(lua_State *L) {
     if (!lua_isnoneornil(L, 1) || !lua_isnoneornil(L, 2)) {
         struct send send = {.to = expect_address(L, 1, "iso.exit", "argument 1 (port)"),
-                            .room = ROOM_OVERFLOW};
+                            .if_full = IF_FULL_OVERFLOW};
         send.value = values_encode(L, 2, "iso.exit: the message");
-        struct admission *waiting;
+        struct blocked_send *waiting;
         struct fault fault;
-        int error = post_send(script_handler(L), &send, &waiting, &fault);
+        int error = send_post(script_handler(L), &send, &waiting, &fault);
         /* The script's own mistakes. Any other refusal is counted and logged, and the isolate still ends. */
         if (error == ISO_E_INVALID || error == ISO_E_TOO_LARGE)
             raise_refusal(L, "iso.exit", &fault);

@@ -227,20 +227,20 @@ void script_fail_for_memory(struct script *script, lua_State *L) {
     fail(script, L, &fault, is_mostly_stack(script, L) ? " in a stack overflow" : "");
 }
 
-enum demand script_attend(struct script *script, lua_State *L) {
+enum interrupt script_attend(struct script *script, lua_State *L) {
     struct isolate *isolate = script->state.isolate;
     if (is_in_debt(script) && !isolate_has_ended(isolate) && !settle_debt(script, L))
         script_fail_for_memory(script, L);
 
     relaxed_store(&script->state.interrupted, false);
-    enum demand demand = isolate_demand(isolate);
-    if (demand == DEMAND_OVERRUN) {
+    enum interrupt demand = isolate_check_interrupt(isolate);
+    if (demand == INTERRUPT_OVERRUN) {
         struct fault fault;
         isolate_explain_overrun(isolate, &fault);
         fail(script, L, &fault, "");
-        demand = DEMAND_END;
+        demand = INTERRUPT_END;
     }
-    if (demand == DEMAND_END)
+    if (demand == INTERRUPT_END)
         interrupt(script);
     return demand;
 }
@@ -257,15 +257,15 @@ void script_leave(lua_State *L) {
 static void hook(lua_State *L, lua_Debug *where) {
     (void)where;
     struct script *script = script_of(L);
-    enum demand demand = script_attend(script, L);
-    if (demand == DEMAND_NOTHING) {
+    enum interrupt demand = script_attend(script, L);
+    if (demand == INTERRUPT_NONE) {
         disarm(L);
     } else if (script_can_yield(L)) {
         /* Lua skips the next hook in a function that a hook yielded from: let that be a needless one. */
         set_count(L, 1);
         script->pause = PAUSE_SLICED;
         lua_yield(L, 0);
-    } else if (demand == DEMAND_END) {
+    } else if (demand == INTERRUPT_END) {
         script_leave(L);
     } else {
         set_count(L, PATIENT_COUNT);
@@ -274,7 +274,7 @@ static void hook(lua_State *L, lua_Debug *where) {
 
 void state_check_interrupt(lua_State *L) {
     struct script *script = script_of(L);
-    if (relaxed_load(&script->running) && script_attend(script, L) == DEMAND_END)
+    if (relaxed_load(&script->running) && script_attend(script, L) == INTERRUPT_END)
         script_leave(L);
 }
 

@@ -83,7 +83,7 @@ static int json_decode(lua_State *L) {
     struct buffer *message = scratch_take(SCRATCH_VALUE);
     struct json_stream stream;
     struct fault fault;
-    json_stream_init(&stream, next_piece, &input, input.isolate->handler.broker->limits.message_size);
+    json_stream_init(&stream, next_piece, &input, input.isolate->actor.broker->limits.message_size);
     int result = json_stream_next(&stream, message, &fault);
     if (result == 0)
         result = fault_set(&fault, ISO_E_INVALID, "the text holds no value");

@@ -150,14 +150,14 @@ static void run_message(isom_self *self, struct message *message) {
                         .name = message->name_size ? message_name(message) : NULL,
                         .name_size = message->name_size,
                         .call = message->call ? ++self->last_ticket : 0,
-                        .sender = message->sender.handler,
+                        .sender = message->sender.id,
                         .uid = identity_is_remote(message->sender) ? -1 : (int64_t)message->sender.uid,
                         .pid = identity_is_remote(message->sender) ? -1 : (int64_t)message->sender.pid};
     begin(message, event.call, true);
     invoke(self, *(struct callback *)pointer_of(message->port->context), &event, message_value(message));
     if (message->call)
         call_reply(self_handler(self), call_detach(message), VALUE_NIL);
-    handler_finish(self_handler(self), message);
+    actor_finish_message(self_handler(self), message);
 }
 
 /* The event keeps a sentence of its own, since the handler's next failure replaces the last error. */
@@ -192,23 +192,23 @@ static void run_result(isom_self *self, struct request *request) {
     request_finish(request);
 }
 
-static void run_refusal(isom_self *self, const struct admission *admission) {
-    isom_event event = {.port = admission->port,
-                        .name = admission->name_size ? admission->name : NULL,
-                        .name_size = admission->name_size};
+static void run_refusal(isom_self *self, const struct blocked_send *blocked) {
+    isom_event event = {.port = blocked->port,
+                        .name = blocked->name_size ? blocked->name : NULL,
+                        .name_size = blocked->name_size};
     begin(NULL, 0, false);
     struct fault fault;
-    admission_explain(admission, &fault);
+    blocked_send_explain(blocked, &fault);
     show_failure(&event, &fault);
     invoke(self, self->on_refused, &event, VALUE_NIL);
 }
 
 /* A refused call ends with its error, and needs no event here. */
-static void run_admission(isom_self *self, struct admission *admission) {
-    self->set_aside_bytes -= admission->frame_size;
-    if (admission->error && !admission->is_call && self->on_refused.function && !isom_has_ended(self))
-        run_refusal(self, admission);
-    admission_free(admission);
+static void run_admission(isom_self *self, struct blocked_send *blocked) {
+    self->set_aside_bytes -= blocked->frame_size;
+    if (blocked->error && !blocked->is_call && self->on_refused.function && !isom_has_ended(self))
+        run_refusal(self, blocked);
+    blocked_send_free(blocked);
 }
 
 void event_run_mail(isom_self *self, struct mail *mail) {
@@ -217,6 +217,6 @@ void event_run_mail(isom_self *self, struct mail *mail) {
     else if (mail->kind == MAIL_RESULT)
         run_result(self, container_of(mail, struct request, mail));
     else
-        run_admission(self, container_of(mail, struct admission, mail));
+        run_admission(self, container_of(mail, struct blocked_send, mail));
     conclude(self);
 }

@@ -88,7 +88,7 @@ int isom_lookup(isom_self *self, const char *name, iso_port *out) {
 }
 
 /* The answer comes as an event even if it is known at once. */
-static int start_lookup(struct handler *owner, const char *name, int64_t timeout_ms, struct request **out) {
+static int start_lookup(struct actor *owner, const char *name, int64_t timeout_ms, struct request **out) {
     uint64_t port;
     int error = name_lookup(owner, name, strlen(name), timeout_ms, &port, out, &running.fault);
     if (error == ISO_E_NOT_FOUND)
@@ -103,7 +103,7 @@ static int start_lookup(struct handler *owner, const char *name, int64_t timeout
 
 int isom_await_name(isom_self *self, const char *name, int timeout_ms, isom_handler *handler, void *context,
                     isom_ticket *out) {
-    struct handler *owner = self_handler(self);
+    struct actor *owner = self_handler(self);
     int error = check_handler(handler);
     if (error || (error = check_timeout(timeout_ms)))
         return error;

@@ -70,7 +70,7 @@ static const struct runtime native_runtime = {
     .destroy = destroy,
 };
 
-int native_spawn(struct handler *parent, struct module *module, isom_handler *entry, struct spawn *spawn,
+int native_spawn(struct actor *parent, struct module *module, isom_handler *entry, struct spawn *spawn,
                  struct spawned *out, struct fault *fault) {
     isom_self *self = malloc(sizeof *self);
     if (!self) {
@@ -87,7 +87,7 @@ int native_spawn(struct handler *parent, struct module *module, isom_handler *en
     return error;
 }
 
-static int launch(struct handler *parent, const struct program *program, struct spawn *spawn,
+static int launch(struct actor *parent, const struct program *program, struct spawn *spawn,
                   struct spawned *out, struct fault *fault) {
     if (program->source)
         return fault_set(fault, ISO_E_INVALID,

@@ -4,5 +4,5 @@
 #include "daemon/native/self.h"
 
 /* Takes a reference to `module`, even on an error. With `entry` NULL, the new isolate loads the module. */
-int native_spawn(struct handler *parent, struct module *module, isom_handler *entry, struct spawn *spawn,
+int native_spawn(struct actor *parent, struct module *module, isom_handler *entry, struct spawn *spawn,
                  struct spawned *out, struct fault *fault);

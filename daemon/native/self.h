@@ -38,8 +38,8 @@ struct running {
 
 extern _Thread_local struct running running;
 
-static inline struct handler *self_handler(const isom_self *self) {
-    return &self->isolate->handler;
+static inline struct actor *self_handler(const isom_self *self) {
+    return &self->isolate->actor;
 }
 
 /* What a module passed as a message. Unchecked, it could forge a blob. */

@@ -1,5 +1,5 @@
 /* A module's posts, calls and prints. C cannot be suspended, so where Lua would wait for room the event goes
- * on, and core holds the isolate afterwards until every admission is back. */
+ * on, and core holds the isolate afterwards until every blocked is back. */
 #include "daemon/isolate/console.h"
 #include "daemon/native/ticket.h"
 
@@ -20,7 +20,7 @@ static int refuse_to_set_aside(const isom_self *self) {
 }
 
 /* The receiver may have taken the message already, so its cost is worked out from its size. */
-static int note_outcome(isom_self *self, int error, struct admission *waiting, size_t size) {
+static int note_outcome(isom_self *self, int error, struct blocked_send *waiting, size_t size) {
     if (error)
         return error == ISO_E_FULL && !may_set_aside(self) ? refuse_to_set_aside(self) : error;
     if (waiting) {
@@ -34,7 +34,7 @@ static int prepare(isom_self *self, isom_address to, const void *data, size_t si
                    struct send *send) {
     *send = (struct send){.to = {to.port, to.name, to.name ? strlen(to.name) : 0},
                           .timeout_ms = timeout_ms,
-                          .room = may_set_aside(self) ? ROOM_WAIT : ROOM_NO_WAIT};
+                          .if_full = may_set_aside(self) ? IF_FULL_WAIT : IF_FULL_FAIL};
     int error = check_timeout(timeout_ms);
     return error ? error : accept_value(data, size, &send->value);
 }
@@ -51,8 +51,8 @@ int isom_post_with(isom_self *self, isom_address to, const void *data, size_t si
         return error;
     send.bounce = bounce;
     send.optional = flags & ISOM_OPTIONAL;
-    struct admission *waiting;
-    error = post_send(self_handler(self), &send, &waiting, &running.fault);
+    struct blocked_send *waiting;
+    error = send_post(self_handler(self), &send, &waiting, &running.fault);
     return note_outcome(self, error, waiting, send.value.size);
 }
 
@@ -75,8 +75,8 @@ int isom_call(isom_self *self, isom_address to, const void *data, size_t size, i
         return ISO_E_LIMIT;
     ticket->is_owed = running.is_owed;
     struct request *request;
-    struct admission *waiting;
-    error = call_send(self_handler(self), &send, &request, &waiting, &running.fault);
+    struct blocked_send *waiting;
+    error = send_call(self_handler(self), &send, &request, &waiting, &running.fault);
     if (error)
         isom_free(self, ticket);
     else
@@ -95,7 +95,7 @@ int isom_print(isom_self *self, const char *format, ...) {
     va_end(arguments);
     if (size < 0)
         return fault_no_memory(&running.fault);
-    struct admission *waiting;
+    struct blocked_send *waiting;
     int error = console_print(self->isolate, line, (size_t)size, true, &waiting, &running.fault);
     free(line);
     return note_outcome(self, error, waiting, (size_t)size);

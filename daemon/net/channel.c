@@ -10,7 +10,7 @@ static struct account *account_of(struct channel *channel) {
     return channel->wire.owner->account;
 }
 
-bool channel_init(struct channel *channel, struct network *network, int socket, struct handler *owner) {
+bool channel_init(struct channel *channel, struct network *network, int socket, struct actor *owner) {
     *channel = (struct channel){.lookout = &network->lookout, .watched.owner = owner};
     list_init(&channel->watched.link);
     return wire_init(&channel->wire, network->base, socket, owner);

@@ -22,7 +22,7 @@ struct channel {
 };
 
 /* As wire_init. */
-bool channel_init(struct channel *channel, struct network *network, int socket, struct handler *owner);
+bool channel_init(struct channel *channel, struct network *network, int socket, struct actor *owner);
 void channel_deinit(struct channel *channel);
 
 /* Makes the rings, and passes their descriptor with the next write. */
@@ -48,6 +48,6 @@ bool channel_has_input(struct channel *channel);
 
 bool channel_has_hung_up(struct channel *channel);
 
-/* Last in a turn: sees to it that the owner is poked when there is room, and if it wants that, input. False
- * if there is already. */
+/* Last in a turn: sees to it that the owner is wake_pending when there is room, and if it wants that, input.
+ * False if there is already. */
 bool channel_rest(struct channel *channel, bool wants_input);

@@ -21,7 +21,7 @@ enum {
 };
 
 static void book(struct connection *connection, size_t size) {
-    account_update(connection->client.handler.account, connection->booked, size);
+    account_update(connection->client.actor.account, connection->booked, size);
     connection->booked = size;
 }
 
@@ -50,12 +50,12 @@ static void shrink_buffers(struct connection *connection) {
 }
 
 static void end(struct connection *connection) {
-    struct handler *handler = &connection->client.handler;
+    struct actor *actor = &connection->client.actor;
     struct network *network = connection->network;
     if (connection->awaits_hello)
-        timer_cancel(&handler->broker->timers, &connection->hello_timer);
+        timer_cancel(&actor->broker->timers, &connection->hello_timer);
     stall_deinit(&connection->stall);
-    flow_deinit(&connection->flow, handler);
+    flow_deinit(&connection->flow, actor);
     outbound_abandon(connection);
     client_end(&connection->client);
     /* Only now, so that whoever sees the socket close finds the client's names free. */
@@ -63,9 +63,9 @@ static void end(struct connection *connection) {
     owed_deinit(&connection->owed);
     buffer_deinit(&connection->input);
     book(connection, 0);
-    account_refund(&handler->broker->account, sizeof *connection);
-    quota_refund(handler->account, connection->allowance);
-    handler_retire(handler);
+    account_refund(&actor->broker->account, sizeof *connection);
+    quota_refund(actor->account, connection->allowance);
+    actor_destroy(actor);
     atomic_fetch_sub_explicit(&network->connections, 1, memory_order_release); /* for the loop's end */
 }
 
@@ -84,7 +84,7 @@ static void heed_end(struct connection *connection) {
 
 /* False if the turn is over. The connection may then be another thread's, or freed. */
 static bool run_round(struct connection *connection, bool is_last) {
-    struct handler *handler = &connection->client.handler;
+    struct actor *actor = &connection->client.actor;
     struct output *output = &connection->output;
     access_refresh(&connection->client);
     outbound_take_mail(connection);
@@ -96,13 +96,13 @@ static bool run_round(struct connection *connection, bool is_last) {
         end(connection);
         return false;
     }
-    if (account_is_quota(handler->account))
+    if (account_is_quota(actor->account))
         shrink_buffers(connection);
     connection_book(connection);
     if (!output_is_empty(output))
         stall_observe(&connection->stall, output);
     if (inbound == INBOUND_MORE || is_last) {
-        scheduler_requeue(&handler->broker->scheduler, &handler->task);
+        scheduler_requeue(&actor->broker->scheduler, &actor->task);
         return false;
     }
     if (!connection->input.size)
@@ -113,28 +113,28 @@ static bool run_round(struct connection *connection, bool is_last) {
 }
 
 static void run(struct task *task) {
-    struct connection *connection = connection_of(container_of(task, struct handler, task));
+    struct connection *connection = connection_of(container_of(task, struct actor, task));
     for (unsigned round = 1; run_round(connection, round == ROUNDS_PER_TURN); round++) {
     }
 }
 
-static void free_connection(struct handler *handler) {
-    struct connection *connection = connection_of(handler);
+static void free_connection(struct actor *actor) {
+    struct connection *connection = connection_of(actor);
     if (connection->allowance) {
-        quota_refund(handler->account, sizeof *connection);
-        account_release(handler->account);
+        quota_refund(actor->account, sizeof *connection);
+        account_release(actor->account);
     }
     access_forget(&connection->client);
     free(connection);
 }
 
-static const struct handler_type client_type = {.noun = "client", .run = run, .free = free_connection};
+static const struct actor_ops client_type = {.noun = "client", .run = run, .free = free_connection};
 
 static void on_hello_timeout(struct timer *timer, uint64_t now) {
     (void)now;
     struct connection *connection = container_of(timer, struct connection, hello_timer);
     relaxed_store(&connection->hello_is_late, true);
-    handler_poke(&connection->client.handler);
+    actor_wake(&connection->client.actor);
 }
 
 static int read_groups(int socket, struct credentials *credentials, struct fault *fault) {
@@ -156,7 +156,7 @@ static int read_groups(int socket, struct credentials *credentials, struct fault
 
 /* The struct is charged until it is freed: a post that waits for room keeps it long after the end. */
 static int charge_share(struct connection *connection, size_t group_count, struct fault *fault) {
-    struct account *share = connection->client.handler.account;
+    struct account *share = connection->client.actor.account;
     size_t allowance = ALLOWANCE + group_count * sizeof(gid_t);
     if (!account_is_quota(share))
         return 0;
@@ -169,11 +169,11 @@ static int charge_share(struct connection *connection, size_t group_count, struc
 }
 
 static int admit(struct connection *connection, int socket, const struct ucred *peer, struct fault *fault) {
-    struct handler *handler = &connection->client.handler;
+    struct actor *actor = &connection->client.actor;
     connection->awaits_hello = true;
     connection->hello_timer.on_expiry = on_hello_timeout;
-    timer_arm(&handler->broker->timers, &connection->hello_timer, clock_now() + HELLO_SECONDS * SECOND);
-    if (!channel_init(&connection->channel, connection->network, socket, handler))
+    timer_arm(&actor->broker->timers, &connection->hello_timer, clock_now() + HELLO_SECONDS * SECOND);
+    if (!channel_init(&connection->channel, connection->network, socket, actor))
         return fault_no_memory(fault);
     struct credentials credentials = {.uid = peer->uid, .gid = peer->gid};
     int error = read_groups(socket, &credentials, fault);
@@ -195,21 +195,21 @@ void connection_start(struct network *network, int socket) {
         close(socket);
         return;
     }
-    struct handler *handler = &connection->client.handler;
-    handler_init(handler, broker, &client_type, peer.uid, (uint32_t)peer.pid);
+    struct actor *actor = &connection->client.actor;
+    actor_init(actor, broker, &client_type, peer.uid, (uint32_t)peer.pid);
     account_charge(&broker->account, sizeof *connection);
     relaxed_add(&network->connections, 1);
     relaxed_store(&connection->client.transport, "socket");
     connection->network = network;
     flow_init(&connection->flow);
-    stall_init(&connection->stall, handler);
+    stall_init(&connection->stall, actor);
     struct fault fault;
     if (admit(connection, socket, &peer, &fault))
         result_fatal(connection, &fault);
-    scheduler_submit(&broker->scheduler, &handler->task, RUN_QUEUE_WOKEN);
+    scheduler_submit(&broker->scheduler, &actor->task, RUN_QUEUE_WOKEN);
 }
 
 void connection_dismiss(struct connection *connection) {
     relaxed_store(&connection->is_dismissed, true);
-    handler_poke(&connection->client.handler);
+    actor_wake(&connection->client.actor);
 }

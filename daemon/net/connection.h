@@ -1,4 +1,4 @@
-/* A connected client. It is a handler like any other, whose turn reads frames and writes its mail. The turn
+/* A connected client. It is an actor like any other, whose turn reads frames and writes its mail. The turn
  * is an errand: the loop runs it when the socket is ready, and a worker when it has posted to the client.
  * So one thread at a time is in here, and nothing needs a lock of its own. */
 #pragma once
@@ -38,8 +38,8 @@ struct connection {
     atomic_bool hello_is_late, is_dismissed; /* raised by the loop, before a poke */
 };
 
-static inline struct connection *connection_of(struct handler *handler) {
-    return container_of(handler, struct connection, client.handler);
+static inline struct connection *connection_of(struct actor *actor) {
+    return container_of(actor, struct connection, client.actor);
 }
 
 /* Brings the account up to date with its buffers. */

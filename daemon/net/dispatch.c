@@ -48,7 +48,7 @@ static int read_address(struct reader *reader, struct address *to, struct fault 
     return 0;
 }
 
-static int read_options(struct handler *sender, struct frame *frame, struct send *send, struct fault *fault) {
+static int read_options(struct actor *sender, struct frame *frame, struct send *send, struct fault *fault) {
     static const struct signature post = {"a post", 0, PARAM(timeout_ms) | PARAM(bounce) | PARAM(optional)},
                                   call = {"a call", 0, PARAM(timeout_ms) | PARAM(bounce) | PARAM(optional)};
     if (reader_take_nil(&frame->rest))
@@ -75,12 +75,12 @@ static void refuse_send(struct connection *connection, const struct frame *frame
 }
 
 static void take_send(struct connection *connection, struct frame *frame) {
-    struct handler *sender = &connection->client.handler;
+    struct actor *sender = &connection->client.actor;
     struct buffer *out = &connection->output.bytes;
     bool is_call = frame->kind == FRAME_CALL;
     connection->posts += !is_call;
     struct send send = {.timeout_ms = TIMEOUT_DEFAULT};
-    struct admission *waiting = NULL;
+    struct blocked_send *waiting = NULL;
     struct request *call = NULL;
     struct fault fault;
     int error = check_shape(frame, &fault);
@@ -92,12 +92,12 @@ static void take_send(struct connection *connection, struct frame *frame) {
     if (!error)
         error = read_rest_as_message(frame, &send.value, &fault);
     if (error)
-        post_count_refusal(sender, &fault);
+        record_refusal(sender, &fault);
     else
         error = access_check_send(&connection->client, &send.to, &fault);
     if (!error)
-        error = is_call ? call_send(sender, &send, &call, &waiting, &fault)
-                        : post_send(sender, &send, &waiting, &fault);
+        error = is_call ? send_call(sender, &send, &call, &waiting, &fault)
+                        : send_post(sender, &send, &waiting, &fault);
 
     if (call)
         call->tag = frame->id;
@@ -138,14 +138,14 @@ static int read_complaint(struct reader *reader, struct complaint *complaint, st
     return complaint->data.data ? validate_message(complaint->data.data, complaint->data.size, fault) : 0;
 }
 
-static void fail_with_text(struct handler *callee, struct request *call, const char *text,
+static void fail_with_text(struct actor *callee, struct request *call, const char *text,
                            const struct value *data) {
     call_fail(callee, call, text, strlen(text), data);
 }
 
 /* Its id is one of the daemon's, so a bad answer cannot be refused under it: the caller hears instead. */
 static void take_answer(struct connection *connection, struct frame *frame) {
-    struct handler *callee = &connection->client.handler;
+    struct actor *callee = &connection->client.actor;
     struct request *call = owed_take(&connection->owed, frame->id);
     if (!call)
         return;
@@ -231,7 +231,7 @@ bool dispatch_is_owed_answer(struct connection *connection, struct reader head) 
 }
 
 void dispatch_refusal(struct connection *connection, struct reader head, struct fault *fault) {
-    struct handler *client = &connection->client.handler;
+    struct actor *client = &connection->client.actor;
     struct frame frame = {.rest = head};
     if (!read_head(&frame) || connection->awaits_hello) {
         result_fatal(connection, fault);
@@ -239,7 +239,7 @@ void dispatch_refusal(struct connection *connection, struct reader head, struct 
         struct address to;
         bool has_address = !read_address(&frame.rest, &to, &(struct fault){0});
         connection->posts += frame.kind == FRAME_POST;
-        post_count_refusal(client, fault);
+        record_refusal(client, fault);
         refuse_send(connection, &frame, has_address ? &to : NULL, fault);
     } else if (frame.kind == FRAME_RESULT) {
         struct request *call = owed_take(&connection->owed, frame.id);

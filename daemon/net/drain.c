@@ -1,4 +1,4 @@
-/* A handler that rests has no runner, and gets none while its lock is held. So the loop may then look at what
+/* An actor that rests has no runner, and gets none while its lock is held. So the loop may then look at what
  * is otherwise the runner's. */
 #include "daemon/net/drain.h"
 
@@ -10,8 +10,8 @@
 
 enum { MOST_NAMED = 50 };
 
-static struct handler *handler_at(struct table_entry *entry) {
-    return container_of(entry, struct handler, entry);
+static struct actor *actor_at(struct table_entry *entry) {
+    return container_of(entry, struct actor, entry);
 }
 
 static const char *plural(uint64_t count) {
@@ -20,16 +20,16 @@ static const char *plural(uint64_t count) {
 
 /* 0 for the daemon's own notices, which nobody sent. */
 static size_t count_message(struct drain *drain, const struct message *message) {
-    if (!message->sender.handler)
+    if (!message->sender.id)
         return 0;
     drain->dead_letters += !message->is_call;
     return 1;
 }
 
 /* With the registry and its lock held. */
-static size_t count_queued(struct drain *drain, struct handler *handler) {
+static size_t count_queued(struct drain *drain, struct actor *actor) {
     size_t count = 0;
-    list_each (link, &handler->ports) {
+    list_each (link, &actor->ports) {
         const struct port *port = container_of(link, struct port, owner_link);
         for (const struct message *message = port->first; message; message = message->next_for_port)
             count += count_message(drain, message);
@@ -37,14 +37,14 @@ static size_t count_queued(struct drain *drain, struct handler *handler) {
     return count;
 }
 
-static void report(struct drain *drain, struct handler *handler, size_t count, const char *cause) {
+static void report(struct drain *drain, struct actor *actor, size_t count, const char *cause) {
     if (++drain->losers > MOST_NAMED)
         drain->unnamed += count;
     else if (count)
         log_warning("stopping: %zu message%s undelivered to %s, which %s", count, plural(count),
-                    handler_title(handler).text, cause);
+                    actor_title(actor).text, cause);
     else
-        log_warning("stopping: killed %s, which %s", handler_title(handler).text, cause);
+        log_warning("stopping: killed %s, which %s", actor_title(actor).text, cause);
 }
 
 void drain_begin(struct drain *drain, struct broker *broker) {
@@ -52,27 +52,27 @@ void drain_begin(struct drain *drain, struct broker *broker) {
     lock_scope(&broker->registry);
     table_each (entry, &broker->clients, 0) {
         /* The loop may not have heard of it yet. */
-        relaxed_store(&connection_of(handler_at(entry))->channel.wire.has_input, true);
-        handler_poke(handler_at(entry));
+        relaxed_store(&connection_of(actor_at(entry))->channel.wire.has_input, true);
+        actor_wake(actor_at(entry));
     }
 }
 
-static bool is_resting(struct handler *handler) {
-    lock_scope(&handler->lock);
-    return !handler->scheduled;
+static bool is_resting(struct actor *actor) {
+    lock_scope(&actor->lock);
+    return !actor->scheduled;
 }
 
 bool drain_has_read_clients(struct drain *drain) {
     lock_scope(&drain->broker->registry);
     table_each (entry, &drain->broker->clients, drain->next_reader) {
         drain->next_reader = entry->hash;
-        if (!is_resting(handler_at(entry)))
+        if (!is_resting(actor_at(entry)))
             return false;
     }
     return true;
 }
 
-static bool is_at_work(struct handler *isolate) {
+static bool is_at_work(struct actor *isolate) {
     lock_scope(&isolate->lock);
     return !relaxed_load(&isolate_of(isolate)->paused) && isolate->mailbox.used &&
            (isolate->scheduled || !list_is_empty(&isolate->started));
@@ -81,9 +81,9 @@ static bool is_at_work(struct handler *isolate) {
 /* With the registry held. False if any is at work. */
 static bool sum_received(struct broker *broker, uint64_t *sum) {
     table_each (entry, &broker->isolates, 0) {
-        if (is_at_work(handler_at(entry)))
+        if (is_at_work(actor_at(entry)))
             return false;
-        *sum += relaxed_load(&handler_at(entry)->received);
+        *sum += relaxed_load(&actor_at(entry)->received);
     }
     return true;
 }
@@ -101,7 +101,7 @@ bool drain_has_quiet_isolates(struct drain *drain) {
 static bool isolates_would_strand(struct hub *hub) {
     list_each (link, &hub->members) {
         const struct member *member = container_of(link, struct member, hub_link);
-        if (!member->concurrency || !member->port->owner->type->is_isolate)
+        if (!member->concurrency || !member->port->owner->ops->is_isolate)
             return false;
     }
     return true;
@@ -127,31 +127,31 @@ static void drop_stranded(struct drain *drain, bool (*would_strand)(struct hub *
         struct hub *hub = name_hub(container_of(entry, struct name, entry));
         if (!hub)
             continue;
-        lock_acquire(&hub->handler.lock);
-        size_t count = hub->port->first && would_strand(hub) ? count_queued(drain, &hub->handler) : 0;
-        lock_release(&hub->handler.lock);
+        lock_acquire(&hub->actor.lock);
+        size_t count = hub->port->first && would_strand(hub) ? count_queued(drain, &hub->actor) : 0;
+        lock_release(&hub->actor.lock);
         if (!count)
             continue;
         hub_set_terms(hub, &(struct hub_terms){.error = ISO_E_CLOSED, .cause = "the daemon is stopping"});
-        report(drain, &hub->handler, count, "had no holder ready");
+        report(drain, &hub->actor, count, "had no holder ready");
     }
 }
 
 static void kill_isolates(struct drain *drain, bool only_paused) {
     lock_scope(&drain->broker->registry);
     table_each (entry, &drain->broker->isolates, 0) {
-        struct handler *handler = handler_at(entry);
-        bool is_paused = relaxed_load(&isolate_of(handler)->paused);
+        struct actor *actor = actor_at(entry);
+        bool is_paused = relaxed_load(&isolate_of(actor)->paused);
         if (only_paused && !is_paused)
             continue;
-        lock_acquire(&handler->lock);
-        size_t count = count_queued(drain, handler);
-        lock_release(&handler->lock);
+        lock_acquire(&actor->lock);
+        size_t count = count_queued(drain, actor);
+        lock_release(&actor->lock);
         if (count || !is_paused)
-            report(drain, handler, count, is_paused ? "was paused" : "did not finish in time");
-        isolate_doom(isolate_of(handler));
+            report(drain, actor, count, is_paused ? "was paused" : "did not finish in time");
+        isolate_queue_kill(isolate_of(actor));
     }
-    isolate_end_doomed(drain->broker);
+    isolate_run_kill_queue(drain->broker);
 }
 
 void drain_stop_isolates(struct drain *drain, struct supervisor *supervisor) {
@@ -172,7 +172,7 @@ void drain_kill_isolates(struct drain *drain) {
 }
 
 /* One that sends without a pause never rests, but its mailbox is charged until the last byte is written. */
-static bool is_flushed(struct handler *client) {
+static bool is_flushed(struct actor *client) {
     lock_scope(&client->lock);
     if (client->scheduled)
         return !client->mailbox.used;
@@ -182,7 +182,7 @@ static bool is_flushed(struct handler *client) {
 bool drain_dismiss_flushed_clients(struct drain *drain) {
     lock_scope(&drain->broker->registry);
     table_each (entry, &drain->broker->clients, 0) {
-        struct handler *client = handler_at(entry);
+        struct actor *client = actor_at(entry);
         if (is_flushed(client))
             connection_dismiss(connection_of(client));
     }
@@ -190,7 +190,7 @@ bool drain_dismiss_flushed_clients(struct drain *drain) {
 }
 
 /* With the registry held. Gives up on its output too, so that the count stays true. */
-static size_t count_unwritten(struct drain *drain, struct handler *client) {
+static size_t count_unwritten(struct drain *drain, struct actor *client) {
     struct output *output = &connection_of(client)->output;
     lock_scope(&client->lock);
     size_t count = count_queued(drain, client);
@@ -206,12 +206,12 @@ void drain_dismiss_clients(struct drain *drain) {
     drop_stranded(drain, dismissal_would_strand);
     lock_scope(&drain->broker->registry);
     table_each (entry, &drain->broker->clients, 0) {
-        size_t count = count_unwritten(drain, handler_at(entry));
+        size_t count = count_unwritten(drain, actor_at(entry));
         if (count)
-            report(drain, handler_at(entry), count, "did not read in time");
+            report(drain, actor_at(entry), count, "did not read in time");
     }
     table_each (entry, &drain->broker->clients, 0)
-        connection_dismiss(connection_of(handler_at(entry)));
+        connection_dismiss(connection_of(actor_at(entry)));
 }
 
 void drain_end(struct drain *drain) {

@@ -8,7 +8,7 @@ struct drain {
     struct broker *broker;
     uint64_t next_reader;  /* the hash of the first client whose input may be unread */
     uint64_t dead_letters; /* the broker's count at the start, and all that `losers` added to it */
-    size_t losers;         /* handlers that were ended with messages or work left */
+    size_t losers;         /* actors that were ended with messages or work left */
     size_t unnamed;        /* their messages, once the log has named enough of them */
 };
 

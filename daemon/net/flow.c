@@ -15,28 +15,28 @@ void flow_init(struct flow *flow) {
     list_init(&flow->syncs);
 }
 
-void flow_deinit(struct flow *flow, struct handler *client) {
+void flow_deinit(struct flow *flow, struct actor *client) {
     /* The admissions are core's, and go on without their sender. */
     list_init(&flow->set_aside);
     for (uint64_t id; flow_release_sync(flow, client, &id);) {
     }
 }
 
-void flow_set_aside(struct flow *flow, struct admission *admission, size_t frame_size) {
+void flow_set_aside(struct flow *flow, struct blocked_send *blocked, size_t frame_size) {
     flow->is_overrun = flow->waiting_bytes > FLOW_WINDOW;
     flow->waiting_bytes += frame_size;
-    admission->frame_size = (uint32_t)frame_size;
-    admission->sequence = ++flow->sequence;
-    list_append(&flow->set_aside, &admission->sender_link);
+    blocked->frame_size = (uint32_t)frame_size;
+    blocked->sequence = ++flow->sequence;
+    list_append(&flow->set_aside, &blocked->sender_link);
 }
 
-void flow_settle(struct flow *flow, struct admission *admission) {
-    list_remove(&admission->sender_link);
-    flow->waiting_bytes -= admission->frame_size;
+void flow_settle(struct flow *flow, struct blocked_send *blocked) {
+    list_remove(&blocked->sender_link);
+    flow->waiting_bytes -= blocked->frame_size;
     flow->is_overrun &= flow->waiting_bytes > FLOW_WINDOW;
 }
 
-int flow_hold_sync(struct flow *flow, struct handler *client, uint64_t id, struct fault *fault) {
+int flow_hold_sync(struct flow *flow, struct actor *client, uint64_t id, struct fault *fault) {
     struct sync *sync = malloc(sizeof *sync);
     int error = sync ? slot_reserve(client, fault) : fault_no_memory(fault);
     if (error) {
@@ -48,11 +48,11 @@ int flow_hold_sync(struct flow *flow, struct handler *client, uint64_t id, struc
     return 0;
 }
 
-bool flow_release_sync(struct flow *flow, struct handler *client, uint64_t *id) {
+bool flow_release_sync(struct flow *flow, struct actor *client, uint64_t *id) {
     if (list_is_empty(&flow->syncs))
         return false;
     if (!flow_is_settled(flow) &&
-        container_of(flow->set_aside.next, struct admission, sender_link)->sequence <=
+        container_of(flow->set_aside.next, struct blocked_send, sender_link)->sequence <=
             container_of(flow->syncs.next, struct sync, link)->sequence)
         return false;
     struct sync *sync = container_of(list_pop(&flow->syncs), struct sync, link);

@@ -14,17 +14,17 @@ struct flow {
 };
 
 void flow_init(struct flow *flow);
-void flow_deinit(struct flow *flow, struct handler *client);
+void flow_deinit(struct flow *flow, struct actor *client);
 
-void flow_set_aside(struct flow *flow, struct admission *admission, size_t frame_size);
-void flow_settle(struct flow *flow, struct admission *admission);
+void flow_set_aside(struct flow *flow, struct blocked_send *blocked, size_t frame_size);
+void flow_settle(struct flow *flow, struct blocked_send *blocked);
 
 static inline bool flow_is_settled(const struct flow *flow) {
     return list_is_empty(&flow->set_aside);
 }
 
 /* Holds a sync until all that waits now is settled. It counts among the client's requests. */
-int flow_hold_sync(struct flow *flow, struct handler *client, uint64_t id, struct fault *fault);
+int flow_hold_sync(struct flow *flow, struct actor *client, uint64_t id, struct fault *fault);
 
 /* Takes the oldest sync if it may be answered now. */
-bool flow_release_sync(struct flow *flow, struct handler *client, uint64_t *id);
+bool flow_release_sync(struct flow *flow, struct actor *client, uint64_t *id);

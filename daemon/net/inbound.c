@@ -14,20 +14,19 @@ enum { MOST_GROWTH = 32 };
 
 /* Deliveries do not count here, or a client that is busy writing a reply could be stopped for good. */
 static bool has_answers_past_share(struct connection *connection) {
-    struct account *account = connection->client.handler.account;
+    struct account *account = connection->client.actor.account;
     return connection->output.written < connection->answers_end &&
            connection->unread_answers >= SMALL_BATCH && !account_has_room(account, SMALL_BATCH);
 }
 
 static bool has_too_much_unread(struct connection *connection) {
-    struct handler *handler = &connection->client.handler;
+    struct actor *actor = &connection->client.actor;
     if (!connection->channel.is_full)
         return false;
     if (has_answers_past_share(connection))
         return true;
-    lock_scope(&handler->lock);
-    return (connection->output.bytes.size + handler->mailbox.used) / 2 >=
-           handler->broker->limits.mailbox_size;
+    lock_scope(&actor->lock);
+    return (connection->output.bytes.size + actor->mailbox.used) / 2 >= actor->broker->limits.mailbox_size;
 }
 
 /* A client that is held back must still be seen to leave. What it has sent by then is bounded. */
@@ -46,7 +45,7 @@ static size_t next_frame_size(struct connection *connection) {
     if (connection->input.size - connection->input_start < FRAME_PREFIX_SIZE)
         return FRAME_PREFIX_SIZE;
     uint32_t length = frame_length(connection->input.data + connection->input_start);
-    uint64_t limit = connection->client.handler.broker->limits.message_size;
+    uint64_t limit = connection->client.actor.broker->limits.message_size;
     /* A frame that is within what the client was told costs only itself, whatever the limit is now. */
     if (length <= limit + FRAME_ENVELOPE_LIMIT ||
         length <= connection->promised_message_size + FRAME_ENVELOPE_LIMIT)
@@ -96,19 +95,19 @@ static struct reader body_of_next(const struct connection *connection, size_t si
 /* Answers may overdraw the user's share by one message between them: a client at its limit can still reply.
  */
 static int check_room_for_rest(struct connection *connection, size_t size, struct fault *fault) {
-    struct handler *handler = &connection->client.handler;
-    uint64_t limit = handler->broker->limits.message_size;
+    struct actor *actor = &connection->client.actor;
+    uint64_t limit = actor->broker->limits.message_size;
     size_t rest = size - unhandled(connection);
     if (size - FRAME_PREFIX_SIZE > limit + FRAME_ENVELOPE_LIMIT)
         return fault_set(fault, ISO_E_TOO_LARGE,
                          "a frame of %zu bytes is past the limit message_size (%" PRIu64 " bytes)",
                          size - FRAME_PREFIX_SIZE, limit);
     connection_book(connection);
-    if (account_is_quota(handler->account) &&
+    if (account_is_quota(actor->account) &&
         dispatch_is_owed_answer(connection, body_of_next(connection, unhandled(connection))) &&
-        quota_can_overdraw(handler->account, rest, limit + FRAME_ENVELOPE_LIMIT))
+        quota_can_overdraw(actor->account, rest, limit + FRAME_ENVELOPE_LIMIT))
         return 0;
-    return account_check(handler->account, rest, fault);
+    return account_check(actor->account, rest, fault);
 }
 
 /* With the head of a large frame in hand: charges the share for all of it, or refuses it unread. */
@@ -125,7 +124,7 @@ static void reserve_or_refuse(struct connection *connection, size_t size) {
 
 /* Without a share nothing is reserved, but frames that are never finished must not pass the limit memory. */
 static bool must_reserve(struct connection *connection, size_t size) {
-    struct account *account = connection->client.handler.account;
+    struct account *account = connection->client.actor.account;
     return !connection->reserved && unhandled(connection) >= SMALL_BATCH &&
            (account_is_quota(account) || !account_has_room(account, size - unhandled(connection)));
 }
@@ -148,7 +147,7 @@ static size_t handle_next(struct connection *connection, size_t size) {
 }
 
 static enum inbound serve_batch(struct connection *connection, size_t batch) {
-    bool has_share = account_is_quota(connection->client.handler.account);
+    bool has_share = account_is_quota(connection->client.actor.account);
     for (size_t work = 0; work < batch;) {
         size_t size = connection->unwanted ? 1 : next_frame_size(connection);
         if (!size)
@@ -170,7 +169,7 @@ static enum inbound serve_batch(struct connection *connection, size_t batch) {
 static enum inbound serve_within_share(struct connection *connection) {
     struct output *output = &connection->output;
     uint64_t before = output_end(output);
-    bool has_plenty = account_can_spare(connection->client.handler.account, 3 * (size_t)INPUT_BATCH);
+    bool has_plenty = account_can_spare(connection->client.actor.account, 3 * (size_t)INPUT_BATCH);
     enum inbound inbound = serve_batch(connection, has_plenty ? INPUT_BATCH : SMALL_BATCH);
     if (output->written >= connection->answers_end)
         connection->unread_answers = 0;
@@ -184,6 +183,6 @@ static enum inbound serve_within_share(struct connection *connection) {
 enum inbound inbound_serve(struct connection *connection) {
     if (connection->is_over || is_held_back(connection))
         return INBOUND_STOPPED;
-    return account_is_quota(connection->client.handler.account) ? serve_within_share(connection)
-                                                                : serve_batch(connection, INPUT_BATCH);
+    return account_is_quota(connection->client.actor.account) ? serve_within_share(connection)
+                                                              : serve_batch(connection, INPUT_BATCH);
 }

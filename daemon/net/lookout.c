@@ -9,7 +9,7 @@ static void drop(struct lookout *lookout, struct watched_ring *watched) {
     lookout->count--;
 }
 
-/* With the lock held. True if the ring had input, and its owner is poked. */
+/* With the lock held. True if the ring had input, and its owner is wake_pending. */
 static bool check(struct lookout *lookout, struct watched_ring *watched, bool for_the_last_time) {
     if (for_the_last_time)
         ring_request_wakeup(&watched->ring);
@@ -17,7 +17,7 @@ static bool check(struct lookout *lookout, struct watched_ring *watched, bool fo
     if (has_input || for_the_last_time)
         drop(lookout, watched);
     if (has_input)
-        handler_poke(watched->owner);
+        actor_wake(watched->owner);
     return has_input;
 }
 

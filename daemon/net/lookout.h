@@ -11,7 +11,7 @@
 #include "proto/spin_budget.h"
 
 struct lookout {
-    struct lock lock; /* comes before a handler's */
+    struct lock lock; /* comes before an actor's */
     struct list watched;
     size_t count;
     bool is_posted;           /* the task is queued or running */
@@ -23,7 +23,7 @@ struct lookout {
 
 struct watched_ring {
     struct list link;
-    struct handler *owner;
+    struct actor *owner;
     struct ring ring; /* a copy, since the owner's runner moves the original */
     uint64_t since;
 };
@@ -33,7 +33,7 @@ void lookout_init(struct lookout *lookout, struct scheduler *scheduler);
 /* With no ring watched. False if its task has yet to end. */
 bool lookout_deinit(struct lookout *lookout);
 
-/* Has the owner poked when `ring` has input, or else asks for its bell later. False if it will not. */
+/* Has the owner wake_pending when `ring` has input, or else asks for its bell later. False if it will not. */
 bool lookout_watch(struct lookout *lookout, struct watched_ring *watched, const struct ring *ring,
                    uint64_t now);
 

@@ -16,7 +16,7 @@ static __attribute__((flatten)) uint8_t *put_head(uint8_t *at, const struct mess
     msgpack_pack_uint64(packer, message->to);
     msgpack_pack_uint64(packer, call);
     msgpack_pack_array(packer, 3);
-    msgpack_pack_uint64(packer, message->sender.handler);
+    msgpack_pack_uint64(packer, message->sender.id);
     if (identity_is_remote(message->sender)) {
         msgpack_pack_nil(packer);
         msgpack_pack_nil(packer);
@@ -40,19 +40,19 @@ static __attribute__((flatten)) uint8_t *put_head(uint8_t *at, const struct mess
     return mempcpy(at, message_name(message), name_size);
 }
 
-static void refuse_for_memory(struct handler *handler, struct message *message) {
+static void refuse_for_memory(struct actor *actor, struct message *message) {
     struct fault fault;
     fault_format(&fault, ISO_E_LIMIT, "the daemon is out of memory");
-    call_refuse(handler, call_detach(message), &fault, false);
-    handler_finish(handler, message);
+    call_refuse(actor, call_detach(message), &fault, false);
+    actor_finish_message(actor, message);
 }
 
 static void write_delivery(struct connection *connection, struct message *message) {
-    struct handler *handler = &connection->client.handler;
+    struct actor *actor = &connection->client.actor;
     struct buffer *out = &connection->output.bytes;
-    uint64_t call = message->call ? owed_add(&connection->owed, handler, message) : 0;
+    uint64_t call = message->call ? owed_add(&connection->owed, actor, message) : 0;
     if (message->call) {
-        refuse_for_memory(handler, message);
+        refuse_for_memory(actor, message);
         return;
     }
     size_t start = out->size;
@@ -93,10 +93,10 @@ static void write_result(struct connection *connection, struct request *request)
 }
 
 /* A call that is refused ends through its request instead. */
-static void write_receipt(struct buffer *out, const struct admission *post) {
+static void write_receipt(struct buffer *out, const struct blocked_send *post) {
     if (post->error) {
         struct fault fault;
-        admission_explain(post, &fault);
+        blocked_send_explain(post, &fault);
         struct address to = {post->port, post->name_size ? post->name : NULL, post->name_size};
         result_failure(out, post->tag, &(struct failure){.code = fault.code, .text = fault.text, .to = &to},
                        post->tag ? 0 : post->ordinal);
@@ -105,21 +105,21 @@ static void write_receipt(struct buffer *out, const struct admission *post) {
     }
 }
 
-static void settle(struct connection *connection, struct admission *admission) {
-    if (!admission->is_call)
-        write_receipt(&connection->output.bytes, admission);
-    flow_settle(&connection->flow, admission);
-    admission_free(admission);
-    for (uint64_t id; flow_release_sync(&connection->flow, &connection->client.handler, &id);)
+static void settle(struct connection *connection, struct blocked_send *blocked) {
+    if (!blocked->is_call)
+        write_receipt(&connection->output.bytes, blocked);
+    flow_settle(&connection->flow, blocked);
+    blocked_send_free(blocked);
+    for (uint64_t id; flow_release_sync(&connection->flow, &connection->client.actor, &id);)
         result_nil(&connection->output.bytes, id);
 }
 
-static enum take take(struct connection *connection, bool rest) {
+static enum take_result take(struct connection *connection, bool rest) {
     struct mail *mail;
     /* The switch to the ring needs a moment when all is written. */
     bool has_room = output_takes_more(&connection->output) && !channel_owes_switch(&connection->channel);
-    enum reach reach = has_room ? REACH_ALL : REACH_CONTROL;
-    enum take taken = handler_take(&connection->client.handler, reach, rest, &mail);
+    enum mail_filter reach = has_room ? ALL_MAIL : CONTROL_MAIL_ONLY;
+    enum take_result taken = actor_take_mail(&connection->client.actor, reach, rest, &mail);
     if (taken != TAKE_MAIL)
         return taken;
     if (mail->kind == MAIL_MESSAGE)
@@ -127,7 +127,7 @@ static enum take take(struct connection *connection, bool rest) {
     else if (mail->kind == MAIL_RESULT)
         write_result(connection, container_of(mail, struct request, mail));
     else
-        settle(connection, container_of(mail, struct admission, mail));
+        settle(connection, container_of(mail, struct blocked_send, mail));
     return taken;
 }
 
@@ -141,19 +141,19 @@ bool outbound_rest(struct connection *connection) {
 }
 
 void outbound_flush(struct connection *connection) {
-    struct handler *handler = &connection->client.handler;
+    struct actor *actor = &connection->client.actor;
     struct output *output = &connection->output;
     if (output->bytes.failed)
-        log_rate_limited(&handler->broker->refusal_log,
-                         "disconnected %s: limit: out of memory for its output", handler_title(handler).text);
+        log_rate_limited(&actor->broker->refusal_log, "disconnected %s: limit: out of memory for its output",
+                         actor_title(actor).text);
     output_flush(output, &connection->channel);
     if (channel_owes_switch(&connection->channel) && output_is_empty(output))
         channel_switch_output(&connection->channel);
-    list_each (link, &handler->started) {
+    list_each (link, &actor->started) {
         struct message *message = container_of(link, struct message, mail.link);
         if (message->context > output->written)
             break;
-        handler_finish(handler, message);
+        actor_finish_message(actor, message);
     }
     if (connection->lender && !output->loan.size) {
         request_finish(connection->lender);
@@ -162,8 +162,8 @@ void outbound_flush(struct connection *connection) {
 }
 
 void outbound_abandon(struct connection *connection) {
-    struct handler *handler = &connection->client.handler;
+    struct actor *actor = &connection->client.actor;
     output_lose(&connection->output);
-    list_each (link, &handler->started)
-        handler_abandon(handler, container_of(link, struct message, mail.link));
+    list_each (link, &actor->started)
+        actor_abandon_message(actor, container_of(link, struct message, mail.link));
 }

@@ -20,7 +20,7 @@ static struct request *remove_entry(struct owed *owed, struct table_entry *entry
 }
 
 /* A client that never answers would otherwise hold every call that ever timed out on it. */
-static void sweep(struct owed *owed, struct handler *client) {
+static void sweep(struct owed *owed, struct actor *client) {
     for (struct table_entry *entry = table_seek(&owed->table, 0), *next; entry; entry = next) {
         next = table_next(&owed->table, entry);
         if (call_has_ended(container_of(entry, struct owed_call, entry)->call))
@@ -29,7 +29,7 @@ static void sweep(struct owed *owed, struct handler *client) {
     owed->count_after_sweep = owed->table.count;
 }
 
-uint64_t owed_add(struct owed *owed, struct handler *client, struct message *message) {
+uint64_t owed_add(struct owed *owed, struct actor *client, struct message *message) {
     if (owed->table.count > 2 * owed->count_after_sweep + SWEEP_SLACK)
         sweep(owed, client);
     struct owed_call *node = malloc(sizeof *node);

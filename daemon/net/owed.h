@@ -11,7 +11,7 @@ struct owed {
 };
 
 /* Takes the message's call, and gives its id. 0 if out of memory, with the call still in the message. */
-uint64_t owed_add(struct owed *owed, struct handler *client, struct message *message);
+uint64_t owed_add(struct owed *owed, struct actor *client, struct message *message);
 
 /* The call, which must now be answered, or NULL. */
 struct request *owed_take(struct owed *owed, uint64_t id);

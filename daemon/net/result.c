@@ -55,13 +55,13 @@ void result_failure(struct buffer *out, uint64_t id, const struct failure *failu
 }
 
 void result_fatal(struct connection *connection, const struct fault *fault) {
-    struct handler *handler = &connection->client.handler;
+    struct actor *actor = &connection->client.actor;
     if (connection->is_over)
         return;
     connection->is_over = true;
     result_failure(&connection->output.bytes, 0,
                    &(struct failure){.code = fault->code, .text = fault->text, .is_fatal = true}, 0);
     if (fault->code != ISO_E_DISCONNECTED)
-        log_rate_limited(&handler->broker->refusal_log, "disconnected %s: %s: %s",
-                         handler_title(handler).text, error_name(fault->code), fault->text);
+        log_rate_limited(&actor->broker->refusal_log, "disconnected %s: %s: %s", actor_title(actor).text,
+                         error_name(fault->code), fault->text);
 }

@@ -30,7 +30,7 @@ static int hello(struct invocation *invocation) {
     connection->promised_message_size = limits->message_size;
     write_map(out, 7);
     put_number(out, "version", PROTOCOL_VERSION);
-    put_number(out, "id", invocation->caller->identity.handler);
+    put_number(out, "id", invocation->caller->identity.id);
     put_number(out, "message_size", connection->promised_message_size);
     put_number(out, "mailbox_size", limits->mailbox_size);
     put_number(out, "window", FLOW_WINDOW);
@@ -76,7 +76,7 @@ int session_request(struct connection *connection, uint64_t id, struct reader *r
     if (out->failed)
         return fault_no_memory(fault);
     struct request_frame frame = {
-        .invocation = {connection->network->service, &connection->client.handler, .out = out, .fault = fault},
+        .invocation = {connection->network->service, &connection->client.actor, .out = out, .fault = fault},
         .id = id};
     int error = service_invoke(&frame.invocation, session_methods, request);
     if (frame.invocation.pending)

@@ -157,7 +157,7 @@ void socket_describe(struct socket_handle *handle, struct socket_facts *facts);
 
 /* Fails with EMFILE while there are only those left that are kept for the daemon's clients. */
 int sockets_check_room(struct sockets *sockets);
-int socket_open_descriptor(struct socket *self, int family);
+int socket_open_descriptor(struct socket *self, int tree);
 int socket_watch(struct socket *socket, int descriptor); /* takes it, even if that fails */
 void socket_close_descriptor(struct socket *socket);
 

@@ -107,7 +107,7 @@ int socket_bind(struct isolate *isolate, enum socket_kind kind, struct endpoint 
     int error = check_place(isolate, kind, at, fault);
     if (error || (at && (*out = socket_inherit(isolate, kind, at))))
         return error;
-    struct socket *socket = socket_new(sockets_of(isolate->handler.broker), kind);
+    struct socket *socket = socket_new(sockets_of(isolate->actor.broker), kind);
     if (!socket)
         return fault_no_memory(fault);
     if (!(error = open_at(socket, at ? at : &anywhere, fault)))

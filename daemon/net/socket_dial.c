@@ -35,7 +35,7 @@ int socket_dial(struct isolate *isolate, enum socket_kind kind, struct endpoint 
     if (kind == SOCKET_DATAGRAM)
         endpoint_make_numeric(to);
     struct dial *dial = calloc(1, sizeof *dial);
-    struct socket *socket = dial ? socket_new(sockets_of(isolate->handler.broker), kind) : NULL;
+    struct socket *socket = dial ? socket_new(sockets_of(isolate->actor.broker), kind) : NULL;
     if (!socket) {
         free(dial);
         return fault_no_memory(fault);

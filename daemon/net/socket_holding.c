@@ -67,13 +67,13 @@ static void set_holder(struct socket *socket, struct socket_set *holder) {
 }
 
 static struct socket_handle *retain(struct socket_handle *handle) {
-    parcel_retain(&handle->parcel);
+    attachment_retain(&handle->attachment);
     return handle;
 }
 
 static void release(struct socket_handle *handle) {
     if (handle)
-        parcel_release(&handle->parcel);
+        attachment_release(&handle->attachment);
 }
 
 /* With `handle` NULL, it is closed. */
@@ -135,32 +135,32 @@ static void end_loan(struct socket *socket) {
 
 static void free_handle(struct socket_handle *handle) {
     socket_release(handle->socket);
-    handler_release(&handle->holder->isolate->handler);
+    actor_release(&handle->holder->isolate->actor);
     free(handle);
 }
 
 /* Takes the driver's lock itself. */
-static void hear(struct parcel *parcel, enum parcel_news news) {
-    struct socket_handle *handle = container_of(parcel, struct socket_handle, parcel);
+static void hear(struct attachment *attachment, enum attachment_event news) {
+    struct socket_handle *handle = container_of(attachment, struct socket_handle, attachment);
     struct socket *socket = handle->socket;
-    if (news == PARCEL_UNUSED) {
+    if (news == ATTACHMENT_UNUSED) {
         free_handle(handle);
         return;
     }
     lock_scope(&socket->sockets->lock);
-    if (news == PARCEL_DROPPED) {
+    if (news == ATTACHMENT_DROPPED) {
         release(handle->heir);
         handle->heir = NULL;
     }
     if (socket->handle != handle)
         return;
-    if (news == PARCEL_SENT)
+    if (news == ATTACHMENT_SENT)
         take_from_holder(socket);
-    else if (news == PARCEL_LENT && socket->holder)
+    else if (news == ATTACHMENT_LENT && socket->holder)
         lend(socket);
-    else if (news == PARCEL_REFUSED && !socket->holder && !handle->holder->is_closed)
+    else if (news == ATTACHMENT_REFUSED && !socket->holder && !handle->holder->is_closed)
         hand_to(socket, handle);
-    else if (news == PARCEL_DROPPED && !socket->holder)
+    else if (news == ATTACHMENT_DROPPED && !socket->holder)
         socket_dismiss(socket, false);
 }
 
@@ -169,10 +169,12 @@ static struct socket_handle *hand_to_new(struct socket *socket, struct socket_se
     struct socket_handle *handle = set && !set->is_closed ? malloc(sizeof *handle) : NULL;
     if (!handle)
         return NULL;
-    *handle = (struct socket_handle){
-        .parcel = {.references = 1, .hear = hear}, .kind = socket->kind, .socket = socket, .holder = set};
+    *handle = (struct socket_handle){.attachment = {.references = 1, .on_event = hear},
+                                     .kind = socket->kind,
+                                     .socket = socket,
+                                     .holder = set};
     relaxed_add(&socket->references, 1);
-    handler_retain(&set->isolate->handler);
+    actor_retain(&set->isolate->actor);
     hand_to(socket, handle);
     return handle;
 }
@@ -218,18 +220,18 @@ static struct socket *find_bound(struct list *list, enum socket_kind kind, const
 
 struct socket_handle *socket_inherit(struct isolate *isolate, enum socket_kind kind,
                                      const struct endpoint *at) {
-    struct sockets *sockets = sockets_of(isolate->handler.broker);
+    struct sockets *sockets = sockets_of(isolate->actor.broker);
     struct socket_set *set = socket_set_of(isolate);
     lock_scope(&sockets->broker->registry);
-    struct reload *reload = isolate->family ? isolate->family->reload : NULL;
-    bool succeeds = reload && reload->successor && reload->successor->family == isolate->family;
+    struct reload *reload = isolate->tree ? isolate->tree->reload : NULL;
+    bool succeeds = reload && reload->successor && reload->successor->tree == isolate->tree;
     struct socket_set *old = succeeds ? reload->old->sockets : NULL;
     lock_acquire(&sockets->lock);
     struct socket *socket = old ? find_bound(&old->held, kind, at, 0) : NULL;
     if (socket)
         lend(socket);
     else
-        socket = find_bound(&sockets->orphans, kind, at, isolate->handler.identity.handler);
+        socket = find_bound(&sockets->orphans, kind, at, isolate->actor.identity.id);
     struct socket_handle *handle = socket ? hand_to_new(socket, set) : NULL;
     lock_release(&sockets->lock);
     return handle;
@@ -242,7 +244,7 @@ void socket_close(struct socket_handle *handle) {
 }
 
 static struct sockets *driver_of(const struct socket_set *set) {
-    return sockets_of(set->isolate->handler.broker);
+    return sockets_of(set->isolate->actor.broker);
 }
 
 void socket_wake_all(struct socket_set *set) {
@@ -284,7 +286,7 @@ void socket_bequeath(struct socket_set *set, struct isolate *successor) {
         if (!socket->binding || socket->lender || sockets->is_stopped)
             continue;
         take_from_holder(socket);
-        socket->binding->heir = successor->handler.identity.handler;
+        socket->binding->heir = successor->actor.identity.id;
         socket->closed_at = clock_now();
         list_append(&sockets->orphans, &socket->link);
         sockets_sweep_soon(sockets);
@@ -297,7 +299,7 @@ void socket_close_all(struct socket_set *set, enum end_reason reason) {
     list_each (link, &set->lent) {
         struct socket *socket = container_of(link, struct socket, loan_link);
         end_loan(socket);
-        if (!socket->holder && !relaxed_load(&socket->handle->parcel.copies))
+        if (!socket->holder && !relaxed_load(&socket->handle->attachment.copies))
             socket_dismiss(socket, false);
     }
     list_each (link, &set->held)

@@ -80,14 +80,14 @@ int socket_watch(struct socket *socket, int descriptor) {
     return -1;
 }
 
-int socket_open_descriptor(struct socket *self, int family) {
+int socket_open_descriptor(struct socket *self, int tree) {
     int type = self->kind == SOCKET_DATAGRAM ? SOCK_DGRAM : SOCK_STREAM;
     int descriptor =
-        sockets_check_room(self->sockets) ? -1 : socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+        sockets_check_room(self->sockets) ? -1 : socket(tree, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (descriptor < 0)
         return -1;
     /* Accepted connections inherit these. */
-    if (type == SOCK_STREAM && family != AF_UNIX) {
+    if (type == SOCK_STREAM && tree != AF_UNIX) {
         setsockopt(descriptor, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
         setsockopt(descriptor, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
     }

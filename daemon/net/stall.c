@@ -10,10 +10,10 @@ static void ring(struct timer *timer, uint64_t now) {
     (void)now;
     struct stall *stall = container_of(timer, struct stall, timer);
     relaxed_store(&stall->has_rung, true);
-    handler_poke(stall->client);
+    actor_wake(stall->client);
 }
 
-void stall_init(struct stall *stall, struct handler *client) {
+void stall_init(struct stall *stall, struct actor *client) {
     *stall = (struct stall){.timer.on_expiry = ring, .client = client};
 }
 
@@ -22,7 +22,7 @@ void stall_deinit(struct stall *stall) {
         timer_cancel(&stall->client->broker->timers, &stall->timer);
 }
 
-static bool log_if_half_full(struct handler *client) {
+static bool log_if_half_full(struct actor *client) {
     struct broker *broker = client->broker;
     lock_acquire(&client->lock);
     size_t queued = client->mailbox.used;
@@ -32,7 +32,7 @@ static bool log_if_half_full(struct handler *client) {
     log_rate_limited(&broker->error_log,
                      "%s of uid %" PRIu32 " has stopped reading, with %zu bytes queued for it"
                      " (limit mailbox_size, %" PRIu64 " bytes)",
-                     handler_title(client).text, client->identity.uid, queued, broker->limits.mailbox_size);
+                     actor_title(client).text, client->identity.uid, queued, broker->limits.mailbox_size);
     return true;
 }
 

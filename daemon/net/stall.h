@@ -6,13 +6,13 @@
 
 struct stall {
     struct timer timer;
-    struct handler *client;
+    struct actor *client;
     uint64_t written; /* by the output, when the timer was set */
     bool is_set, is_logged;
     atomic_bool has_rung; /* raised by the loop, before a poke */
 };
 
-void stall_init(struct stall *stall, struct handler *client);
+void stall_init(struct stall *stall, struct actor *client);
 void stall_deinit(struct stall *stall);
 
 /* After a flush that left something unwritten. */

@@ -9,10 +9,10 @@ static void on_ready(evutil_socket_t socket, short what, void *argument) {
     (void)socket;
     struct wire *wire = argument;
     relaxed_store(what & EV_READ ? &wire->has_input : &wire->has_room, true);
-    handler_poke(wire->owner);
+    actor_wake(wire->owner);
 }
 
-bool wire_init(struct wire *wire, struct event_base *base, int socket, struct handler *owner) {
+bool wire_init(struct wire *wire, struct event_base *base, int socket, struct actor *owner) {
     /* Edge-triggered, so that the loop stays asleep while another thread reads, or while nobody may. */
     *wire = (struct wire){.socket = socket,
                           .enclosure = -1,

@@ -10,13 +10,13 @@
 struct wire {
     int socket;
     int enclosure; /* a descriptor to pass with the next write, and then close; or -1 */
-    struct handler *owner;
+    struct actor *owner;
     struct event *readable, *writable;
     atomic_bool has_input, has_room; /* false only once an attempt has found none; the poke orders them */
 };
 
 /* Takes the socket, even if it fails for lack of memory. wire_deinit follows either way. */
-bool wire_init(struct wire *wire, struct event_base *base, int socket, struct handler *owner);
+bool wire_init(struct wire *wire, struct event_base *base, int socket, struct actor *owner);
 void wire_deinit(struct wire *wire);
 
 /* Each gives the number of bytes moved, 0 if none can be just now, or -1 if none ever will. What the peer

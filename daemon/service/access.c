@@ -49,8 +49,8 @@ static const struct {
     {"metrics", NEED_INSPECT},       {"nodes", NEED_INSPECT},
 };
 
-static struct client *client_of(struct handler *handler) {
-    return container_of(handler, struct client, handler);
+static struct client *client_of(struct actor *actor) {
+    return container_of(actor, struct client, actor);
 }
 
 struct access *access_new(struct broker *broker) {
@@ -72,12 +72,12 @@ void access_free(struct access *access) {
 static void gather_permit_holders(struct broker *broker, struct buffer *holders) {
     lock_scope(&broker->registry);
     table_each (entry, &broker->clients, 0) {
-        struct handler *handler = container_of(entry, struct handler, entry);
-        if (!client_of(handler)->permit)
+        struct actor *actor = container_of(entry, struct actor, entry);
+        if (!client_of(actor)->permit)
             continue;
-        handler_poke(handler);
-        if (buffer_reserve(holders, sizeof(struct handler *)))
-            buffer_append(holders, &(struct handler *){handler_retain(handler)}, sizeof(struct handler *));
+        actor_wake(actor);
+        if (buffer_reserve(holders, sizeof(struct actor *)))
+            buffer_append(holders, &(struct actor *){actor_retain(actor)}, sizeof(struct actor *));
     }
 }
 
@@ -94,12 +94,12 @@ void access_apply(struct access *access, struct config *config) {
      * what is posted between the end of the reload and its next turn. */
     scoped_buffer holders = {0};
     gather_permit_holders(access->broker, &holders);
-    for (size_t index = 0; index < holders.size / sizeof(struct handler *); index++) {
-        struct handler *handler = ((struct handler **)(void *)holders.data)[index];
-        struct rights *rights = rights_new(config, &client_of(handler)->permit->credentials);
-        revoke_names(handler, rights, &access->log);
+    for (size_t index = 0; index < holders.size / sizeof(struct actor *); index++) {
+        struct actor *actor = ((struct actor **)(void *)holders.data)[index];
+        struct rights *rights = rights_new(config, &client_of(actor)->permit->credentials);
+        revoke_names(actor, rights, &access->log);
         rights_free(rights);
-        handler_release(handler);
+        actor_release(actor);
     }
 }
 
@@ -111,7 +111,7 @@ static void take_up_rules(struct permit *permit) {
     permit->generation = relaxed_load(&access->generation);
 }
 
-static void exempt_if_administrator(struct handler *client) {
+static void exempt_if_administrator(struct actor *client) {
     relaxed_store(&client->account->is_exempt, access_is_administrator(client));
 }
 
@@ -137,12 +137,12 @@ int access_admit(struct access *access, struct client *client, int socket, struc
     *permit = (struct permit){.access = access, .credentials = *credentials};
     client->permit = permit;
     if (is_unmapped || !find_first_rights(permit, fault)) {
-        observe_denial(&client->handler, NULL, 0, fault);
+        observe_denial(&client->actor, NULL, 0, fault);
         return ISO_E_DENIED;
     }
     int error = client_take_share(client, fault);
     if (!error)
-        exempt_if_administrator(&client->handler);
+        exempt_if_administrator(&client->actor);
     return error;
 }
 
@@ -158,23 +158,23 @@ void access_refresh_permit(struct client *client) {
     struct permit *permit = client->permit;
     /* A client that was turned away has no share, and is only waiting to be told. */
     if (permit->generation == relaxed_load(&permit->access->generation) ||
-        !account_is_quota(client->handler.account))
+        !account_is_quota(client->actor.account))
         return;
     take_up_rules(permit);
-    exempt_if_administrator(&client->handler);
-    revoke_names(&client->handler, permit->rights, &permit->access->log);
-    revoke_lookups(&client->handler, permit->rights);
+    exempt_if_administrator(&client->actor);
+    revoke_names(&client->actor, permit->rights, &permit->access->log);
+    revoke_lookups(&client->actor, permit->rights);
 }
 
 /* `subject` is the name if the right is for one, and else what was tried. The answer depends on the rules
  * alone, so it cannot tell whether a name exists. */
 static int deny(struct client *client, enum right right, const char *subject, size_t size,
                 struct fault *fault) {
-    struct handler *handler = &client->handler;
-    uint32_t uid = handler->identity.uid;
+    struct actor *actor = &client->actor;
+    uint32_t uid = actor->identity.uid;
     bool is_for_name = right == RIGHT_SEND || right == RIGHT_OWN || right == RIGHT_SUBSCRIBE;
     if (is_for_name && (right == RIGHT_SEND ? name_check_address : name_check)(subject, size, fault)) {
-        observe_denial(handler, NULL, 0, fault);
+        observe_denial(actor, NULL, 0, fault);
         return fault->code;
     }
     if (right == RIGHT_ANY)
@@ -185,8 +185,8 @@ static int deny(struct client *client, enum right right, const char *subject, si
         fault_format(fault, ISO_E_DENIED,
                      "uid %" PRIu32 " lacks the right %s for %s\"%.*s\"; an access rule can grant it", uid,
                      right_name(right), is_for_name ? "" : "the method ", (int)size, subject);
-    observe_denial(handler, is_for_name ? subject : NULL, size, fault);
-    log_rate_limited(&client->permit->access->log, "denied %s: %s", handler_title(handler).text, fault->text);
+    observe_denial(actor, is_for_name ? subject : NULL, size, fault);
+    log_rate_limited(&client->permit->access->log, "denied %s: %s", actor_title(actor).text, fault->text);
     return ISO_E_DENIED;
 }
 
@@ -210,13 +210,13 @@ static enum need need_of(const char *method) {
     return NEED_ADMIN;
 }
 
-static bool has_grant(struct handler *isolate, enum need need) {
+static bool has_grant(struct actor *isolate, enum need need) {
     const struct grants *grants = isolate_of(isolate)->grants;
     return grants && (grants->admin || (need == NEED_INSPECT && grants->inspect));
 }
 
 /* A runtime keeps its own record of an isolate's ports, so the methods that change those are not for it. */
-static int check_isolate(struct handler *isolate, const char *method, const union params *params,
+static int check_isolate(struct actor *isolate, const char *method, const union params *params,
                          struct fault *fault) {
     enum need need = need_of(method);
     if (need < NEED_INSPECT || param_is_given(&params->console))
@@ -229,9 +229,9 @@ static int check_isolate(struct handler *isolate, const char *method, const unio
                      need == NEED_INSPECT ? "inspect" : "admin");
 }
 
-int access_check_method(struct handler *caller, const char *method, const union params *params,
+int access_check_method(struct actor *caller, const char *method, const union params *params,
                         struct fault *fault) {
-    if (caller->type->is_isolate)
+    if (caller->ops->is_isolate)
         return check_isolate(caller, method, params, fault);
     struct client *client = client_of(caller);
     if (!client->permit)
@@ -260,14 +260,14 @@ int access_check_method(struct handler *caller, const char *method, const union 
     }
 }
 
-bool access_is_administrator(struct handler *client) {
-    if (client->type->is_isolate)
+bool access_is_administrator(struct actor *client) {
+    if (client->ops->is_isolate)
         return has_grant(client, NEED_ADMIN);
     const struct permit *permit = client_of(client)->permit;
     return !permit || rights_allow(permit->rights, RIGHT_ADMIN, NULL, 0);
 }
 
-bool access_may_send(struct handler *client, const char *name, size_t size) {
-    const struct permit *permit = client->type->is_isolate ? NULL : client_of(client)->permit;
+bool access_may_send(struct actor *client, const char *name, size_t size) {
+    const struct permit *permit = client->ops->is_isolate ? NULL : client_of(client)->permit;
     return !permit || rights_allow(permit->rights, RIGHT_SEND, name, size);
 }

@@ -18,7 +18,7 @@ void access_free(struct access *access);
 /* Any thread, with no lock held: the configuration's rules hold from now on, for connected clients too. */
 void access_apply(struct access *access, struct config *config);
 
-/* After handler_init, and before the client holds anything. `credentials` are those of the peer of `socket`,
+/* After actor_init, and before the client holds anything. `credentials` are those of the peer of `socket`,
  * and their `groups` are taken. If it fails, the client must be ended without a hearing. */
 int access_admit(struct access *access, struct client *client, int socket, struct credentials *credentials,
                  struct fault *fault);
@@ -43,9 +43,9 @@ static inline int access_check_send(struct client *client, const struct address 
     return client->permit ? access_check_address(client, to, fault) : 0;
 }
 
-int access_check_method(struct handler *caller, const char *method, const union params *params,
+int access_check_method(struct actor *caller, const char *method, const union params *params,
                         struct fault *fault);
 
 /* For methods. These take no lock, and log nothing. */
-bool access_is_administrator(struct handler *client);
-bool access_may_send(struct handler *client, const char *name, size_t size);
+bool access_is_administrator(struct actor *client);
+bool access_may_send(struct actor *client, const char *name, size_t size);

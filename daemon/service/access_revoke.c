@@ -20,7 +20,7 @@ static void forfeit_unless_allowed(const struct rights *rights, enum right right
     buffer_append(forfeits, &forfeit, sizeof forfeit);
 }
 
-static void find_forfeits(struct handler *client, const struct rights *rights, struct buffer *forfeits) {
+static void find_forfeits(struct actor *client, const struct rights *rights, struct buffer *forfeits) {
     lock_scope(&client->broker->registry);
     list_each (port_link, &client->ports) {
         struct port *port = container_of(port_link, struct port, owner_link);
@@ -35,12 +35,12 @@ static void find_forfeits(struct handler *client, const struct rights *rights, s
     }
 }
 
-static struct handler_title title_of(struct handler *client) {
+static struct actor_title title_of(struct actor *client) {
     lock_scope(&client->broker->registry);
-    return handler_title(client);
+    return actor_title(client);
 }
 
-void revoke_names(struct handler *client, const struct rights *rights, struct log_limiter *gate) {
+void revoke_names(struct actor *client, const struct rights *rights, struct log_limiter *gate) {
     scoped_buffer forfeits = {0};
     find_forfeits(client, rights, &forfeits);
     for (size_t at = 0; at < forfeits.size; at += sizeof(struct forfeit)) {
@@ -54,7 +54,7 @@ void revoke_names(struct handler *client, const struct rights *rights, struct lo
     }
 }
 
-void revoke_lookups(struct handler *client, const struct rights *rights) {
+void revoke_lookups(struct actor *client, const struct rights *rights) {
     scoped_buffer lookups = {0}; /* only the runner frees a request, so these stay good */
     lock_acquire(&client->lock);
     list_each (link, &client->pending) {

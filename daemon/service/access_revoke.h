@@ -5,7 +5,7 @@
 #include "daemon/service/access_rights.h"
 
 /* Any thread: its names, its places in pools and its subscriptions. Each is logged through `gate`. */
-void revoke_names(struct handler *client, const struct rights *rights, struct log_limiter *gate);
+void revoke_names(struct actor *client, const struct rights *rights, struct log_limiter *gate);
 
 /* Its runner: lookups that still wait, which would give it a port's id. They end with ISO_E_DENIED. */
-void revoke_lookups(struct handler *client, const struct rights *rights);
+void revoke_lookups(struct actor *client, const struct rights *rights);

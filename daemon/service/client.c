@@ -7,20 +7,20 @@
 #include <sys/resource.h>
 
 int client_take_share(struct client *client, struct fault *fault) {
-    struct handler *handler = &client->handler;
-    struct broker *broker = handler->broker;
-    struct account *share = quota_new(&broker->account, &broker->limits.user_memory, handler->identity.uid);
+    struct actor *actor = &client->actor;
+    struct broker *broker = actor->broker;
+    struct account *share = quota_new(&broker->account, &broker->limits.user_memory, actor->identity.uid);
     if (!share)
         return fault_no_memory(fault);
-    handler->account = share;
-    quota_set_title(share, handler_title(handler).text);
+    actor->account = share;
+    quota_set_title(share, actor_title(actor).text);
     return 0;
 }
 
 /* A quarter of the places is left for administrators, and no user gets more than half of the rest. A place
  * takes two descriptors, since a client may leave that of its rings waiting to be sent. */
-static int check_user_places(struct handler *handler, struct fault *fault) {
-    struct broker *broker = handler->broker;
+static int check_user_places(struct actor *actor, struct fault *fault) {
+    struct broker *broker = actor->broker;
     struct rlimit descriptors = {RLIM_INFINITY, RLIM_INFINITY};
     getrlimit(RLIMIT_NOFILE, &descriptors);
     uint64_t clients = broker->limits.clients;
@@ -28,15 +28,15 @@ static int check_user_places(struct handler *handler, struct fault *fault) {
     uint64_t for_all = (lacks_descriptors ? descriptors.rlim_cur / 2 : clients) * 3 / 4,
              for_one = (for_all + 1) / 2;
     const char *limit = lacks_descriptors ? "the daemon's limit on open files" : "the limit clients";
-    if (handler->account->parent->clients >= for_one)
+    if (actor->account->parent->clients >= for_one)
         return fault_set(fault, ISO_E_LIMIT,
                          "uid %" PRIu32 " has one user's part of %s (%" PRIu64
                          " connections); disconnect some or raise it",
-                         handler->identity.uid, limit, for_one);
+                         actor->identity.uid, limit, for_one);
     if (broker->account.clients >= for_all)
         return fault_set(fault, ISO_E_LIMIT,
                          "uid %" PRIu32 " cannot connect: what is left of %s is kept for administrators",
-                         handler->identity.uid, limit);
+                         actor->identity.uid, limit);
     return 0;
 }
 
@@ -47,49 +47,49 @@ static void count_in_shares(struct account *share, uint32_t change) {
 }
 
 int client_enlist(struct client *client, struct fault *fault) {
-    struct handler *handler = &client->handler;
-    struct broker *broker = handler->broker;
+    struct actor *actor = &client->actor;
+    struct broker *broker = actor->broker;
     lock_scope(&broker->registry);
     if (broker->clients.count >= broker->limits.clients)
         return fault_set(fault, ISO_E_LIMIT,
                          "the daemon is at the limit clients (%" PRIu64 "); disconnect some or raise it",
                          broker->limits.clients);
-    bool is_limited = account_is_quota(handler->account) && !relaxed_load(&handler->account->is_exempt);
-    int error = is_limited ? check_user_places(handler, fault) : 0;
+    bool is_limited = account_is_quota(actor->account) && !relaxed_load(&actor->account->is_exempt);
+    int error = is_limited ? check_user_places(actor, fault) : 0;
     if (error)
         return error;
-    table_add(&broker->clients, &handler->entry, hash_id(handler->identity.handler));
-    count_in_shares(handler->account, 1);
+    table_add(&broker->clients, &actor->entry, hash_id(actor->identity.id));
+    count_in_shares(actor->account, 1);
     return 0;
 }
 
 void client_set_name(struct client *client, const char *name, size_t size) {
-    lock_scope(&client->handler.broker->registry);
-    client->handler.name = utf8_copy(name, size, NAME_LIMIT);
-    if (account_is_quota(client->handler.account))
-        quota_set_title(client->handler.account, handler_title(&client->handler).text);
+    lock_scope(&client->actor.broker->registry);
+    client->actor.name = utf8_copy(name, size, NAME_LIMIT);
+    if (account_is_quota(client->actor.account))
+        quota_set_title(client->actor.account, actor_title(&client->actor).text);
 }
 
 void client_close_port(struct port *port) {
     struct broker *broker = port->owner->broker;
     lock_acquire(&broker->registry);
     console_close_port(port);
-    isolate_end_doomed(broker);
+    isolate_run_kill_queue(broker);
     lock_release(&broker->registry);
     port_close(port);
 }
 
 void client_end(struct client *client) {
-    struct handler *handler = &client->handler;
-    struct broker *broker = handler->broker;
+    struct actor *actor = &client->actor;
+    struct broker *broker = actor->broker;
     lock_scope(&broker->registry);
-    if (table_find(&broker->clients, hash_id(handler->identity.handler))) {
-        table_remove(&broker->clients, &handler->entry);
-        count_in_shares(handler->account, -1U);
+    if (table_find(&broker->clients, hash_id(actor->identity.id))) {
+        table_remove(&broker->clients, &actor->entry);
+        count_in_shares(actor->account, -1U);
     }
-    list_each (link, &handler->ports)
+    list_each (link, &actor->ports)
         console_close_port(container_of(link, struct port, owner_link));
-    isolate_doom_children(handler);
-    handler_close(handler, "disconnected");
-    isolate_end_doomed(broker);
+    isolate_queue_kill_children(actor);
+    actor_close(actor, "disconnected");
+    isolate_run_kill_queue(broker);
 }

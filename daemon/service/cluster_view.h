@@ -20,7 +20,7 @@ struct node_figures {
     char name[NODE_LIMIT + 1];
     const char *state;
     bool is_self;
-    uint64_t id;         /* of the handler that is the sender of what comes from it */
+    uint64_t id;         /* of the actor that is the sender of what comes from it */
     uint64_t round_trip; /* 0 if it is not known */
     uint64_t counts[NODE_COUNTS];
     char server[SERVER_ADDRESS_LIMIT + 1], note[sizeof((struct fault){0}).text]; /* each may be empty */

@@ -11,7 +11,7 @@
 
 enum { FIRST_MESSAGES = 10, LARGEST_EXCERPTED = 16 << 10, EXCERPT_SIZE = 200, ERROR_SIZE = 512 };
 
-static void write_place(struct buffer *out, struct place place) {
+static void write_place(struct buffer *out, struct source_location place) {
     utf8_repair(place.text, strlen(place.text));
     write_text(out, place.text[0] ? place.text : NULL);
 }
@@ -49,9 +49,9 @@ static void write_port_row(struct buffer *out, const struct description *descrip
     write_text(tally_key(&row, "label"), port->label[0] ? port->label : NULL);
     write_port_names(tally_key(&row, "names"), port);
     write_place(tally_key(&row, "opened_at"),
-                description->insight && !port->is_control
-                    ? description->insight->locate_port(isolate_of(port->owner), port)
-                    : (struct place){0});
+                description->introspection && !port->is_control
+                    ? description->introspection->locate_port(isolate_of(port->owner), port)
+                    : (struct source_location){0});
     lock_acquire(&port->owner->lock);
     write_uint(tally_key(&row, "queued"), port->queued);
     write_uint(tally_key(&row, "received"), port->received);
@@ -64,20 +64,20 @@ void describe_port(struct description *description, struct port *port) {
 }
 
 /* The oldest, which usually have the names, and the newest, which show a leak. */
-static void describe_ports(struct description *description, struct handler *handler) {
+static void describe_ports(struct description *description, struct actor *actor) {
     struct tally ports = {0};
-    struct list *link = handler->ports.previous;
-    for (; link != &handler->ports && ports.count < MOST_DESCRIBED; link = link->previous) {
+    struct list *link = actor->ports.previous;
+    for (; link != &actor->ports && ports.count < MOST_DESCRIBED; link = link->previous) {
         struct port *port = container_of(link, struct port, owner_link);
         if (!port->is_control && !port->is_standing)
             write_port_row(tally_next(&ports), description, port);
-        if (ports.count == MOST_DESCRIBED / 2 && handler->port_count > MOST_DESCRIBED) {
-            link = &handler->ports;
+        if (ports.count == MOST_DESCRIBED / 2 && actor->port_count > MOST_DESCRIBED) {
+            link = &actor->ports;
             for (size_t step = 0; step <= MOST_DESCRIBED / 2; step++)
                 link = link->next;
         }
     }
-    write_uint(tally_key(&description->map, "port_count"), handler->port_count);
+    write_uint(tally_key(&description->map, "port_count"), actor->port_count);
     write_tallied_array(tally_key(&description->map, "ports"), &ports);
 }
 
@@ -107,7 +107,7 @@ static void write_message_row(struct buffer *out, const struct description *desc
     else
         write_nil(tally_key(&row, "to"));
     write_text(tally_key(&row, "kind"), message->is_call ? "call" : "post");
-    write_uint(tally_key(&row, "sender"), message->sender.handler);
+    write_uint(tally_key(&row, "sender"), message->sender.id);
     write_uint(tally_key(&row, "size"), (uint64_t)message->size + message->shared_size);
     if (description->shows_secrets)
         write_excerpt(tally_key(&row, "excerpt"), message);
@@ -117,12 +117,12 @@ static void write_message_row(struct buffer *out, const struct description *desc
 }
 
 /* Those that the queue has passed over are the oldest, and only their ports still know them. */
-static void describe_queue(struct description *description, struct handler *handler) {
+static void describe_queue(struct description *description, struct actor *actor) {
     struct tally queue = {0};
-    struct mailbox *mailbox = &handler->mailbox;
-    lock_scope(&handler->lock);
-    for (struct list *link = handler->ports.previous;
-         link != &handler->ports && queue.count < mailbox->queued && queue.count < FIRST_MESSAGES;
+    struct mailbox *mailbox = &actor->mailbox;
+    lock_scope(&actor->lock);
+    for (struct list *link = actor->ports.previous;
+         link != &actor->ports && queue.count < mailbox->queued && queue.count < FIRST_MESSAGES;
          link = link->previous)
         for (const struct message *message = container_of(link, struct port, owner_link)->first;
              message && message->passed_over && queue.count < FIRST_MESSAGES;
@@ -136,7 +136,7 @@ static void describe_queue(struct description *description, struct handler *hand
             write_message_row(tally_next(&queue), description, container_of(link, struct message, mail.link));
     write_uint(tally_key(&description->map, "queued"), mailbox->queued);
     write_uint(tally_key(&description->map, "queued_bytes"), mailbox->used);
-    write_uint(tally_key(&description->map, "mailbox_size"), handler->broker->limits.mailbox_size);
+    write_uint(tally_key(&description->map, "mailbox_size"), actor->broker->limits.mailbox_size);
     write_tallied_array(tally_key(&description->map, "queue"), &queue);
 }
 
@@ -144,8 +144,8 @@ static void describe_timers(struct description *description, struct isolate *iso
     struct tally timers = {0};
     size_t count = 0;
     uint64_t now = clock_now();
-    lock_scope(&isolate->handler.lock);
-    list_each (link, &isolate->handler.pending) {
+    lock_scope(&isolate->actor.lock);
+    list_each (link, &isolate->actor.pending) {
         const struct request *timer = container_of(link, struct request, mail.link);
         if (timer->kind != REQUEST_TIMER || ++count > MOST_DESCRIBED)
             continue;
@@ -154,8 +154,8 @@ static void describe_timers(struct description *description, struct isolate *iso
         write_text(out, "due_ms");
         write_uint(out, timer->deadline.key > now ? (timer->deadline.key - now) / MILLISECOND : 0);
         write_text(out, "at");
-        write_place(out, description->insight ? description->insight->locate_timer(isolate, timer)
-                                              : (struct place){0});
+        write_place(out, description->introspection ? description->introspection->locate_timer(isolate, timer)
+                                                    : (struct source_location){0});
     }
     write_uint(tally_key(&description->map, "timer_count"), count);
     write_tallied_array(tally_key(&description->map, "timers"), &timers);
@@ -185,24 +185,24 @@ static void describe_sockets(struct description *description, struct isolate *is
 }
 
 static void write_parent(struct buffer *out, struct isolate *isolate) {
-    const struct handler *parent = broker_find_handler(isolate->handler.broker, isolate->parent);
+    const struct actor *parent = broker_find_actor(isolate->actor.broker, isolate->parent);
     write_text(out, parent ? parent->name : NULL);
 }
 
 /* One that was woken only to be described is not running. */
 static const char *state_of(const struct description *description, struct isolate *isolate) {
     const char *state = isolate_state(isolate);
-    bool has_work = relaxed_load(&isolate->event_began) || handler_has_mail(&isolate->handler);
-    return description->insight && !has_work && strcmp(state, "running") == 0 ? "idle" : state;
+    bool has_work = relaxed_load(&isolate->event_began) || actor_has_mail(&isolate->actor);
+    return description->introspection && !has_work && strcmp(state, "running") == 0 ? "idle" : state;
 }
 
 static void describe_isolate(struct description *description, struct isolate *isolate) {
     struct tally *map = &description->map;
-    const struct family *family = isolate->is_head ? isolate->family : NULL;
-    const struct instance *instance = family && family->keeper ? instance_of(family->keeper) : NULL;
+    const struct tree *tree = isolate->is_root ? isolate->tree : NULL;
+    const struct instance *instance = tree && tree->supervision ? instance_of(tree->supervision) : NULL;
     write_text(tally_key(map, "state"), state_of(description, isolate));
     write_text(tally_key(map, "runtime"), isolate->runtime->name);
-    write_text(tally_key(map, "path"), family ? family->path : NULL);
+    write_text(tally_key(map, "path"), tree ? tree->path : NULL);
     write_bool(tally_key(map, "configured"), instance != NULL);
     write_uint(tally_key(map, "group"), isolate->group);
     write_uint(tally_key(map, "parent"), isolate->parent);
@@ -228,32 +228,32 @@ void describe_instance(struct description *description, const struct instance *i
     describe_error(description, instance->cause);
 }
 
-void describe_handler(struct description *description, struct handler *handler) {
+void describe_handler(struct description *description, struct actor *actor) {
     struct tally *map = &description->map;
-    tally_handler(map, handler);
-    if (!handler->type->is_hub) {
-        if (!identity_is_remote(handler->identity))
-            write_uint(tally_key(map, "uid"), handler->identity.uid);
-        write_uint(tally_key(map, "received"), relaxed_load(&handler->received));
-        write_uint(tally_key(map, "sent"), relaxed_load(&handler->sent));
-        describe_ports(description, handler);
+    tally_actor(map, actor);
+    if (!actor->ops->is_hub) {
+        if (!identity_is_remote(actor->identity))
+            write_uint(tally_key(map, "uid"), actor->identity.uid);
+        write_uint(tally_key(map, "received"), relaxed_load(&actor->received));
+        write_uint(tally_key(map, "sent"), relaxed_load(&actor->sent));
+        describe_ports(description, actor);
     }
-    if (handler->type->is_isolate) {
-        describe_isolate(description, isolate_of(handler));
-    } else if (!handler->type->is_hub && !identity_is_remote(handler->identity)) {
-        write_uint(tally_key(map, "pid"), handler->identity.pid);
+    if (actor->ops->is_isolate) {
+        describe_isolate(description, isolate_of(actor));
+    } else if (!actor->ops->is_hub && !identity_is_remote(actor->identity)) {
+        write_uint(tally_key(map, "pid"), actor->identity.pid);
         write_text(tally_key(map, "transport"),
-                   relaxed_load(&container_of(handler, struct client, handler)->transport));
+                   relaxed_load(&container_of(actor, struct client, actor)->transport));
     }
-    describe_queue(description, handler);
-    tally_waits(map, handler);
+    describe_queue(description, actor);
+    tally_waits(map, actor);
 }
 
 static void write_holder(struct buffer *out, const struct port *port, const struct member *member) {
     struct tally row = {0};
-    tally_handler(&row, port->owner);
+    tally_actor(&row, port->owner);
     if (member) {
-        lock_scope(&member->hub->handler.lock);
+        lock_scope(&member->hub->actor.lock);
         write_uint(tally_key(&row, "work"), member->work);
         write_uint(tally_key(&row, "concurrency"), member->concurrency);
         write_uint(tally_key(&row, "missed"), member->missed);
@@ -281,7 +281,7 @@ void describe_name(struct description *description, struct name *name) {
     for (struct list *link = name->waiters.next; link != &name->waiters && seekers.count < MOST_DESCRIBED;
          link = link->next) {
         struct tally row = {0};
-        tally_handler(&row, container_of(link, struct request, link)->owner);
+        tally_actor(&row, container_of(link, struct request, link)->owner);
         write_tallied_map(tally_next(&seekers), &row);
     }
     write_tallied_array(tally_key(&map, "looked_up_by"), &seekers);

@@ -12,7 +12,7 @@ enum { RUNNER_PATIENCE_MS = 1000 };
 
 /* What was asked for. It holds no pointer, since the registry is let go of before a visit. */
 struct subject {
-    struct visit visit;
+    struct inspection visit;
     struct request *request;
     bool shows_secrets;
     uint64_t port; /* or 0 */
@@ -34,7 +34,7 @@ static void describe_subject(struct description *description, struct broker *bro
 
 static void describe_stacks(struct description *description, struct isolate *isolate) {
     struct tally stacks = {0};
-    size_t count = description->insight->write_stacks(isolate, &stacks.bytes, MOST_DESCRIBED);
+    size_t count = description->introspection->write_stacks(isolate, &stacks.bytes, MOST_DESCRIBED);
     stacks.count = count < MOST_DESCRIBED ? count : MOST_DESCRIBED;
     write_uint(tally_key(&description->map, "stack_count"), count);
     write_tallied_array(tally_key(&description->map, "stacks"), &stacks);
@@ -43,22 +43,22 @@ static void describe_stacks(struct description *description, struct isolate *iso
 /* False if it has ended. */
 static bool describe_on_runner(struct description *description, struct isolate *isolate,
                                const struct subject *subject) {
-    struct broker *broker = isolate->handler.broker;
+    struct broker *broker = isolate->actor.broker;
     if (isolate_has_ended(isolate))
         return false;
     describe_stacks(description, isolate);
     lock_scope(&broker->registry);
     if (isolate_has_ended(isolate))
         return false;
-    describe_handler(description, &isolate->handler);
+    describe_handler(description, &isolate->actor);
     describe_subject(description, broker, subject);
     return true;
 }
 
-static void visit(struct visit *visit, struct isolate *isolate) {
+static void visit(struct inspection *visit, struct isolate *isolate) {
     struct subject *subject = container_of(visit, struct subject, visit);
     struct description description = {.shows_secrets = subject->shows_secrets,
-                                      .insight = isolate->runtime->insight};
+                                      .introspection = isolate->runtime->introspection};
     bool lives = describe_on_runner(&description, isolate, subject);
     scoped_buffer out = {0};
     write_tallied_map(&out, &description.map);
@@ -75,12 +75,12 @@ static void visit(struct visit *visit, struct isolate *isolate) {
 
 /* With the registry held. False if it has to be described from outside. */
 static bool ask_runner(struct isolate *isolate, const struct subject *subject) {
-    struct subject *copy = subject->request && isolate->runtime->insight ? malloc(sizeof *copy) : NULL;
+    struct subject *copy = subject->request && isolate->runtime->introspection ? malloc(sizeof *copy) : NULL;
     if (!copy)
         return false;
     *copy = *subject;
     copy->visit.run = visit;
-    if (!visit_request(isolate, &copy->visit)) {
+    if (!inspection_request(isolate, &copy->visit)) {
         free(copy);
         return false;
     }
@@ -90,16 +90,16 @@ static bool ask_runner(struct isolate *isolate, const struct subject *subject) {
 
 /* What is found. A name that is only waited for has neither. */
 struct found {
-    struct handler *handler;
+    struct actor *actor;
     const struct instance *instance;
 };
 
 static struct found entry_or_hub(struct entry *entry, struct hub *hub) {
     struct instance *instance = &entry->instances[0];
     if (hub && entry->spec->instances > 1 && entry_has_isolates(entry))
-        return (struct found){&hub->handler, NULL};
-    return instance->keeper.head ? (struct found){&instance->keeper.head->handler, NULL}
-                                 : (struct found){NULL, instance};
+        return (struct found){&hub->actor, NULL};
+    return instance->supervision.root ? (struct found){&instance->supervision.root->actor, NULL}
+                                      : (struct found){NULL, instance};
 }
 
 static struct found holder_of(struct name *name, struct subject *subject) {
@@ -107,8 +107,8 @@ static struct found holder_of(struct name *name, struct subject *subject) {
     struct port *port = relaxed_load(&name->port);
     subject->name_size = name->size;
     memcpy(subject->name, name->text, name->size);
-    if (hub && hub->kind == NAME_SINGLE && hub_sole_taker(hub))
-        return (struct found){hub_sole_taker(hub), NULL};
+    if (hub && hub->kind == NAME_SINGLE && hub_only_receiver(hub))
+        return (struct found){hub_only_receiver(hub), NULL};
     if (hub && hub->provider && list_is_empty(&hub->members))
         return entry_or_hub(container_of(hub->provider, struct entry, provider), hub);
     return (struct found){port ? port->owner : NULL, NULL};
@@ -117,33 +117,33 @@ static struct found holder_of(struct name *name, struct subject *subject) {
 static int find_by_number(struct invocation *invocation, struct subject *subject, struct found *out) {
     struct broker *broker = invocation->caller->broker;
     uint64_t id = invocation->params.id.uint;
-    struct handler *handler = broker_find_handler(broker, id);
+    struct actor *actor = broker_find_actor(broker, id);
     struct port *port = NULL;
-    if (handler)
-        out->handler = handler;
+    if (actor)
+        out->actor = actor;
     else if (!(port = port_map_find(&broker->ports, id)))
         return fault_set(invocation->fault, ISO_E_NOT_FOUND, "no isolate, client or port has the id %" PRIu64,
                          id);
-    else if (port->is_standing && !handler_is_route(port->owner))
+    else if (port->is_standing && !actor_is_route(port->owner))
         *out = holder_of(hub_of(port->owner)->name, subject);
     else
-        out->handler = port->owner;
+        out->actor = port->owner;
     subject->port = port && !port->is_standing && !port->is_control ? id : 0;
     return 0;
 }
 
 /* The viewer is meant only if no other client has the name: every command is called "isoport". */
-static int find_client(struct handler *viewer, const struct token *name, struct handler **out,
+static int find_client(struct actor *viewer, const struct token *name, struct actor **out,
                        struct fault *fault) {
     table_each (entry, &viewer->broker->clients, 0) {
-        struct handler *client = container_of(entry, struct handler, entry);
+        struct actor *client = container_of(entry, struct actor, entry);
         if (!client->name || !token_equals(name, client->name) || (client == viewer && *out))
             continue;
         if (*out && *out != viewer)
             return fault_set(fault, ISO_E_INVALID,
                              "several clients are named \"%s\", among them %" PRIu64 " and %" PRIu64
                              "; give an id",
-                             client->name, (*out)->identity.handler, client->identity.handler);
+                             client->name, (*out)->identity.id, client->identity.id);
         *out = client;
     }
     return 0;
@@ -155,22 +155,22 @@ static int find_by_text(struct invocation *invocation, struct subject *subject, 
     struct name *name = name_find(&broker->names, (const char *)text->bytes, text->size);
     if (name)
         *out = holder_of(name, subject);
-    if (out->handler || out->instance)
+    if (out->actor || out->instance)
         return 0;
     struct entry *entry =
         entry_find(supervisor_roster(invocation->service->supervisor), (const char *)text->bytes, text->size);
     struct isolate *isolate;
     int error = invocation_isolate(invocation, &isolate);
     if (!error)
-        out->handler = &isolate->handler;
+        out->actor = &isolate->actor;
     if (error != ISO_E_NOT_FOUND)
         return error;
     if (entry) {
         *out = entry_or_hub(entry, NULL);
         return 0;
     }
-    error = find_client(invocation->caller, text, &out->handler, invocation->fault);
-    if (error || out->handler || name)
+    error = find_client(invocation->caller, text, &out->actor, invocation->fault);
+    if (error || out->actor || name)
         return error;
     return fault_set(invocation->fault, ISO_E_NOT_FOUND, "no name, isolate or client is called \"%.*s\"",
                      TOKEN_EXCERPT(text));
@@ -184,13 +184,13 @@ static int find_and_describe(struct invocation *invocation, struct subject *subj
                                                        : find_by_text(invocation, subject, &found);
     if (error)
         return error;
-    if (found.handler && found.handler->type->is_isolate && ask_runner(isolate_of(found.handler), subject)) {
+    if (found.actor && found.actor->ops->is_isolate && ask_runner(isolate_of(found.actor), subject)) {
         invocation->pending = subject->request;
         return 0;
     }
     struct description description = {.shows_secrets = subject->shows_secrets};
-    if (found.handler)
-        describe_handler(&description, found.handler);
+    if (found.actor)
+        describe_handler(&description, found.actor);
     else if (found.instance)
         describe_instance(&description, found.instance);
     describe_subject(&description, broker, subject);

@@ -117,14 +117,14 @@ static void update(struct entry *entry, bool has_just_failed) {
     if (!entry_is_settled(entry) && list_is_empty(&entry->agenda_link))
         list_append(&entry->roster->agenda, &entry->agenda_link);
     if (entry->is_retiring)
-        handler_poke(entry->roster->runner);
+        actor_wake(entry->roster->runner);
 }
 
 static void make_due(struct instance *instance, uint64_t delay, bool is_restart) {
     set_state(instance, INSTANCE_DUE, true);
     instance->time = clock_now() + delay;
     instance->is_restart = is_restart;
-    handler_poke(instance->entry->roster->runner);
+    actor_wake(instance->entry->roster->runner);
 }
 
 static void set_cause(struct instance *instance, const char *cause) {
@@ -193,27 +193,28 @@ static void conclude(struct instance *instance, const char *failure, bool has_se
     update(instance->entry, instance->state == INSTANCE_FAILED);
 }
 
-static void on_end(struct keeper *keeper, struct isolate *head, enum end_reason reason, const char *error) {
-    struct instance *instance = instance_of(keeper);
+static void on_end(struct supervision *supervision, struct isolate *head, enum end_reason reason,
+                   const char *error) {
+    struct instance *instance = instance_of(supervision);
     if (reason == END_KILLED && instance->state == INSTANCE_RUNNING) {
         error = "it was killed";
-        log_rate_limited(&instance->entry->roster->log, "%s was killed", handler_title(&head->handler).text);
+        log_rate_limited(&instance->entry->roster->log, "%s was killed", actor_title(&head->actor).text);
     }
-    bool has_served = relaxed_load(&head->handler.has_served);
-    instance->entry->was_reached |= has_served || relaxed_load(&head->handler.was_reached);
+    bool has_served = relaxed_load(&head->actor.has_finished_named);
+    instance->entry->was_reached |= has_served || relaxed_load(&head->actor.has_taken_named);
     conclude(instance, error, has_served, reason == END_KILLED);
 }
 
-static void on_start(struct keeper *keeper) {
-    struct instance *instance = instance_of(keeper);
+static void on_start(struct supervision *supervision) {
+    struct instance *instance = instance_of(supervision);
     if (instance->state != INSTANCE_RUNNING)
         return;
     set_state(instance, INSTANCE_RUNNING, false);
     update(instance->entry, false);
 }
 
-static void on_stop(struct keeper *keeper) {
-    struct instance *instance = instance_of(keeper);
+static void on_stop(struct supervision *supervision) {
+    struct instance *instance = instance_of(supervision);
     if (instance->state != INSTANCE_RUNNING)
         return;
     set_state(instance, INSTANCE_STOPPING, false);
@@ -262,8 +263,8 @@ struct entry *entry_new(struct roster *roster, struct config *config, const stru
     list_init(&entry->agenda_link);
     list_init(&entry->waits);
     instance_each (instance, entry)
-        *instance =
-            (struct instance){.keeper = {&entry->provider, NULL, on_start, on_stop, on_end}, .entry = entry};
+        *instance = (struct instance){.supervision = {&entry->provider, NULL, on_start, on_stop, on_end},
+                                      .entry = entry};
     return entry;
 }
 
@@ -329,14 +330,14 @@ void entry_install(struct entry *entry) {
             log_error("the name \"%s\" could not be reserved for the isolate %s: %s",
                       spec->provides.items[index], spec->name, fault.text);
     instance_each (instance, entry) {
-        /* An id that no handler has, so that one cursor pages through both. */
+        /* An id that no actor has, so that one cursor pages through both. */
         table_add(&entry->roster->instances, &instance->listed,
                   hash_id(relaxed_add(&broker->last_id, 1) + 1));
         if (!spec->starts_on_demand)
             make_due(instance, 0, false);
     }
     update(entry, false);
-    handler_poke(entry->roster->runner); /* it is to wait only for those that are retiring now */
+    actor_wake(entry->roster->runner); /* it is to wait only for those that are retiring now */
 }
 
 void entry_adopt(struct entry *entry, struct config *config, const struct config_isolate *spec) {
@@ -357,8 +358,8 @@ void entry_stop(struct entry *entry) {
     }
     update(entry, false);
     instance_each (instance, entry)
-        if (instance->keeper.head)
-            control_order_stop(instance->keeper.head);
+        if (instance->supervision.root)
+            control_order_stop(instance->supervision.root);
 }
 
 void entry_retire(struct entry *entry) {

@@ -17,7 +17,7 @@ enum instance_state {
 };
 
 struct instance {
-    struct keeper keeper;
+    struct supervision supervision;
     struct entry *entry;
     struct table_entry listed; /* in the roster's `instances` */
     enum instance_state state;
@@ -32,7 +32,7 @@ struct instance {
 
 /* What all entries share. */
 struct roster {
-    struct handler *runner; /* poked when there is something to start, kill or free */
+    struct actor *runner; /* wake_pending when there is something to start, kill or free */
     struct list entries;
     struct list agenda;      /* the entries that the runner has to look at; it alone takes one off */
     struct table configured; /* the entries, by name, until they are retired */
@@ -57,8 +57,8 @@ struct entry {
     struct instance instances[];
 };
 
-static inline struct instance *instance_of(struct keeper *keeper) {
-    return container_of(keeper, struct instance, keeper);
+static inline struct instance *instance_of(struct supervision *supervision) {
+    return container_of(supervision, struct instance, supervision);
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): it declares `instance`
@@ -84,11 +84,12 @@ void entry_install(struct entry *entry);
 /* Moves it to an equal spec, so that no earlier configuration stays in memory for its sake. */
 void entry_adopt(struct entry *entry, struct config *config, const struct config_isolate *spec);
 
-/* Lets go of the names that no other entry has taken over, and stops it. isolate_end_doomed must follow. */
+/* Lets go of the names that no other entry has taken over, and stops it. isolate_run_kill_queue must follow.
+ */
 void entry_retire(struct entry *entry);
 
 void entry_start(struct entry *entry);
-void entry_stop(struct entry *entry); /* isolate_end_doomed must follow */
+void entry_stop(struct entry *entry); /* isolate_run_kill_queue must follow */
 void entry_summon(struct entry *entry);
 bool entry_has_isolates(const struct entry *entry);
 

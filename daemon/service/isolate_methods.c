@@ -86,17 +86,17 @@ static int find_by_name(struct broker *broker, const struct token *name, struct 
                         struct fault *fault) {
     *out = NULL;
     table_each (entry, &broker->isolates, 0) {
-        struct handler *handler = container_of(entry, struct handler, entry);
+        struct actor *actor = container_of(entry, struct actor, entry);
         /* Until it has taken over, a successor is not the one that people mean. */
-        if (!token_equals(name, handler->name) ||
-            relaxed_load(&isolate_of(handler)->reload_step) == RELOAD_SUCCEEDING)
+        if (!token_equals(name, actor->name) ||
+            relaxed_load(&isolate_of(actor)->reload_step) == RELOAD_SUCCEEDING)
             continue;
         if (*out)
             return fault_set(fault, ISO_E_INVALID,
                              "several isolates are named \"%s\", among them %" PRIu64 " and %" PRIu64
                              "; give an id",
-                             handler->name, (*out)->handler.identity.handler, handler->identity.handler);
-        *out = isolate_of(handler);
+                             actor->name, (*out)->actor.identity.id, actor->identity.id);
+        *out = isolate_of(actor);
     }
     return *out ? 0 : fault_set(fault, ISO_E_NOT_FOUND, "no isolate is named \"%.*s\"", TOKEN_EXCERPT(name));
 }

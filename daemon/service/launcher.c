@@ -7,7 +7,7 @@ const struct launcher *launcher_for(const struct launcher *const *launchers, con
     return *launchers;
 }
 
-int launch_program(const struct launcher *const *launchers, struct handler *parent,
+int launch_program(const struct launcher *const *launchers, struct actor *parent,
                    const struct program *program, struct spawn *spawn, struct spawned *out,
                    struct fault *fault) {
     spawn->path = program->path;

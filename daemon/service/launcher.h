@@ -15,7 +15,7 @@ struct launcher {
     const char *runtime_name;
     /* Fills in spawn->runtime and spawn->context, and calls isolate_spawn. This may be the loop's thread, so
      * reading and compiling wait for the runtime's `load`. */
-    int (*launch)(struct handler *parent, const struct program *program, struct spawn *spawn,
+    int (*launch)(struct actor *parent, const struct program *program, struct spawn *spawn,
                   struct spawned *out, struct fault *fault);
     /* Optional. Finds what would keep the file from loading, as far as it can without running any of it.
      * It gives up with ISO_E_TIMEOUT once clock_of_thread has reached `deadline`. */
@@ -24,7 +24,7 @@ struct launcher {
 
 const struct launcher *launcher_for(const struct launcher *const *launchers, const char *path);
 
-/* Starts the head of a new family, with whichever of the launchers takes its path. */
-int launch_program(const struct launcher *const *launchers, struct handler *parent,
+/* Starts the head of a new tree, with whichever of the launchers takes its path. */
+int launch_program(const struct launcher *const *launchers, struct actor *parent,
                    const struct program *program, struct spawn *spawn, struct spawned *out,
                    struct fault *fault);

@@ -28,7 +28,7 @@ static void put_stuck(struct buffer *out, struct broker *broker) {
     write_array(out, count);
     for (size_t index = 0; index < count; index++) {
         struct isolate *isolate = isolate_find(broker, ids[index]);
-        write_text(out, isolate ? isolate->handler.name : "(ended)");
+        write_text(out, isolate ? isolate->actor.name : "(ended)");
     }
 }
 

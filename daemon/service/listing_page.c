@@ -229,7 +229,7 @@ static void write_result(const struct page *page, bool has_more, struct buffer *
 }
 
 int listing_write_page(struct invocation *invocation, const struct listing *listing) {
-    struct handler *viewer = invocation->caller;
+    struct actor *viewer = invocation->caller;
     uint64_t message_size = viewer->broker->limits.message_size;
     struct kept kept[PAGE_STEPS];
     struct page page = {

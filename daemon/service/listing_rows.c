@@ -48,7 +48,7 @@ static enum found step_ports(struct walk *walk, struct row *row) {
     lock_scope(&port->owner->lock);
     *row = (struct row){
         .cells = {id,
-                  cell_number(port->owner->identity.handler),
+                  cell_number(port->owner->identity.id),
                   cell_text(port->owner->name),
                   cell_text(port->label[0] ? port->label : NULL),
                   {0},
@@ -98,7 +98,7 @@ static enum found step_names(struct walk *walk, struct row *row) {
     lock_scope(&port->owner->lock);
     *row = (struct row){
         .cells = {cell_text(name->text),
-                  cell_text(handler_is_route(port->owner) ? "remote" : name_kinds[kind]),
+                  cell_text(actor_is_route(port->owner) ? "remote" : name_kinds[kind]),
                   {0},
                   cell_number(port->queued)},
         .port = port,
@@ -161,14 +161,14 @@ static const struct key client_keys[] = {
     {0},
 };
 
-static void read_handler(struct cell *cells, struct handler *handler) {
-    cells[ID] = cell_number(handler->identity.handler);
-    cells[NAME] = cell_text(handler->name);
-    cells[RECEIVED] = cell_number(relaxed_load(&handler->received));
-    cells[SENT] = cell_number(relaxed_load(&handler->sent));
-    lock_scope(&handler->lock);
-    cells[QUEUED] = cell_number(handler->mailbox.queued);
-    cells[QUEUED_BYTES] = cell_number(handler->mailbox.used);
+static void read_handler(struct cell *cells, struct actor *actor) {
+    cells[ID] = cell_number(actor->identity.id);
+    cells[NAME] = cell_text(actor->name);
+    cells[RECEIVED] = cell_number(relaxed_load(&actor->received));
+    cells[SENT] = cell_number(relaxed_load(&actor->sent));
+    lock_scope(&actor->lock);
+    cells[QUEUED] = cell_number(actor->mailbox.queued);
+    cells[QUEUED_BYTES] = cell_number(actor->mailbox.used);
 }
 
 static void read_supervision(struct cell *cells, const struct walk *walk, const char *path,
@@ -182,15 +182,15 @@ static void read_supervision(struct cell *cells, const struct walk *walk, const 
 }
 
 static void read_isolate(struct cell *cells, const struct walk *walk, struct isolate *isolate) {
-    const struct family *family = isolate->is_head ? isolate->family : NULL;
+    const struct tree *tree = isolate->is_root ? isolate->tree : NULL;
     cells[GROUP] = cell_number(isolate->group);
     cells[RUNTIME] = cell_text(isolate->runtime->name);
     cells[MEMORY] = cell_number(relaxed_load(&isolate->memory));
     cells[CPU_MS] = cell_number(relaxed_load(&isolate->cpu_time) / MILLISECOND);
     cells[STATE] = cell_text(isolate_state(isolate));
-    read_handler(cells, &isolate->handler);
-    read_supervision(cells, walk, family ? family->path : NULL,
-                     family && family->keeper ? instance_of(family->keeper) : NULL);
+    read_handler(cells, &isolate->actor);
+    read_supervision(cells, walk, tree ? tree->path : NULL,
+                     tree && tree->supervision ? instance_of(tree->supervision) : NULL);
 }
 
 static void read_absent_instance(struct cell *cells, const struct walk *walk,
@@ -212,7 +212,7 @@ static enum found step_isolates(struct walk *walk, struct row *row) {
     struct table_entry *entry = step(&supervisor_roster(walk->service->supervisor)->instances, &walk->cursor);
     if (entry && (!isolate || entry->hash < isolate->hash)) {
         const struct instance *instance = container_of(entry, struct instance, listed);
-        if (instance->keeper.head || instance->entry->is_retiring)
+        if (instance->supervision.root || instance->entry->is_retiring)
             return FOUND_OTHER;
         read_absent_instance(row->cells, walk, instance);
         return FOUND_ROW;
@@ -220,7 +220,7 @@ static enum found step_isolates(struct walk *walk, struct row *row) {
     if (!isolate)
         return FOUND_END;
     walk->cursor = past_isolate;
-    read_isolate(row->cells, walk, container_of(isolate, struct isolate, handler.entry));
+    read_isolate(row->cells, walk, container_of(isolate, struct isolate, actor.entry));
     return FOUND_ROW;
 }
 
@@ -230,10 +230,10 @@ static enum found step_clients(struct walk *walk, struct row *row) {
     struct table_entry *entry = step(&walk->viewer->broker->clients, &walk->cursor);
     if (!entry)
         return FOUND_END;
-    struct client *client = container_of(entry, struct client, handler.entry);
-    read_handler(row->cells, &client->handler);
-    row->cells[PID] = cell_number(client->handler.identity.pid);
-    row->cells[UID] = cell_number(client->handler.identity.uid);
+    struct client *client = container_of(entry, struct client, actor.entry);
+    read_handler(row->cells, &client->actor);
+    row->cells[PID] = cell_number(client->actor.identity.pid);
+    row->cells[UID] = cell_number(client->actor.identity.uid);
     row->cells[TRANSPORT] = cell_text(relaxed_load(&client->transport));
     return FOUND_ROW;
 }

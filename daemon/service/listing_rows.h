@@ -11,7 +11,7 @@ enum { ROW_MOST_KEYS = 16 };
 /* A viewer's way through a listing. */
 struct walk {
     const struct service *service;
-    struct handler *viewer;
+    struct actor *viewer;
     bool is_administrator;
     uint64_t cursor;
     size_t steps; /* how many things it has looked at, shown or not */

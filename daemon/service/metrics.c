@@ -133,10 +133,10 @@ struct row {
     uint64_t figures[FIGURE_COUNT];
 };
 
-static void add_queue(struct row *row, struct handler *handler) {
-    lock_scope(&handler->lock);
-    row->figures[QUEUED] += handler->mailbox.queued;
-    row->figures[QUEUED_BYTES] += handler->mailbox.used;
+static void add_queue(struct row *row, struct actor *actor) {
+    lock_scope(&actor->lock);
+    row->figures[QUEUED] += actor->mailbox.queued;
+    row->figures[QUEUED_BYTES] += actor->mailbox.used;
 }
 
 static struct row row_of(struct entry *entry, const struct career *career) {
@@ -147,16 +147,16 @@ static struct row row_of(struct entry *entry, const struct career *career) {
                        [SENT] = counts.sent,
                        [CPU] = counts.cpu_time}};
     instance_each (instance, entry) {
-        struct isolate *head = instance->keeper.head;
+        struct isolate *head = instance->supervision.root;
         if (!head)
             continue;
         row.figures[RUNNING]++;
         row.figures[MEMORY] += relaxed_load(&head->memory);
-        add_queue(&row, &head->handler);
+        add_queue(&row, &head->actor);
     }
     for (size_t index = 0; index < entry->spec->provides.count; index++)
         if (entry->hubs[index])
-            add_queue(&row, &entry->hubs[index]->handler);
+            add_queue(&row, &entry->hubs[index]->actor);
     return row;
 }
 

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 struct reloader {
-    struct handler handler;
+    struct actor actor;
     const struct service *service;
     struct request *request;
     struct buffer source;
@@ -25,36 +25,36 @@ struct reloader {
     struct fault fault;
 };
 
-static struct reloader *reloader_of(struct handler *handler) {
-    return container_of(handler, struct reloader, handler);
+static struct reloader *reloader_of(struct actor *actor) {
+    return container_of(actor, struct reloader, actor);
 }
 
 /* With the registry held, which it lets go of meanwhile. */
 static void spawn_successor(struct reloader *reloader) {
-    struct broker *broker = reloader->handler.broker;
+    struct broker *broker = reloader->actor.broker;
     struct isolate *old = reloader->reload.old;
-    struct message *message = message_new(message_value(old->family->message), NULL, 0);
+    struct message *message = message_new(message_value(old->tree->message), NULL, 0);
     char path[PATH_MAX];
-    strncpy(path, old->family->path, sizeof path - 1)[sizeof path - 1] = '\0';
-    struct spawn options = {.name = old->handler.name,
+    strncpy(path, old->tree->path, sizeof path - 1)[sizeof path - 1] = '\0';
+    struct spawn options = {.name = old->actor.name,
                             .message = message ? message_value(message) : VALUE_NIL,
                             .errors_are_fatal = old->errors_are_fatal,
                             .memory = old->memory_limit,
                             .grants = old->grants,
                             .reload = &reloader->reload};
-    handler_retain(&old->handler);
+    actor_retain(&old->actor);
     lock_release(&broker->registry);
 
     struct program program = {path, reloader->has_source ? reloader->source.data : NULL,
                               reloader->source.size};
     struct spawned spawned = {0};
     struct fault fault;
-    int error = message ? launch_program(reloader->service->launchers, &reloader->handler, &program, &options,
+    int error = message ? launch_program(reloader->service->launchers, &reloader->actor, &program, &options,
                                          &spawned, &fault)
                         : fault_no_memory(&fault);
     reloader->successor_id = spawned.handle.id;
     message_free(message);
-    handler_release(&old->handler);
+    actor_release(&old->actor);
 
     lock_acquire(&broker->registry);
     if (error && reloader->reload.old)
@@ -65,9 +65,9 @@ static void begin_next(struct reloader *reloader) {
     uint64_t id;
     memcpy(&id, reloader->ids.data, sizeof id);
     buffer_consume(&reloader->ids, sizeof id);
-    struct broker *broker = reloader->handler.broker;
+    struct broker *broker = reloader->actor.broker;
     struct isolate *old = isolate_find(broker, id);
-    if (!old || reload_begin(&reloader->reload, &reloader->handler, old, &reloader->fault))
+    if (!old || reload_begin(&reloader->reload, &reloader->actor, old, &reloader->fault))
         return;
     reloader->is_under_way = true;
     reloader->deadline = deadline_after(clock_now(), reloader->timeout_ms);
@@ -84,11 +84,11 @@ static void note_outcome(struct reloader *reloader) {
 
 /* False when there is nothing left to do. */
 static bool attend(struct reloader *reloader) {
-    struct broker *broker = reloader->handler.broker;
+    struct broker *broker = reloader->actor.broker;
     lock_scope(&broker->registry);
     for (;;) {
         if (!reloader->is_under_way && (reloader->fault.code || !reloader->ids.size)) {
-            handler_close(&reloader->handler, "closed");
+            actor_close(&reloader->actor, "closed");
             return false;
         }
         if (!reloader->is_under_way)
@@ -126,34 +126,34 @@ static void report(struct reloader *reloader) {
 }
 
 static void run(struct task *task) {
-    struct handler *handler = container_of(task, struct handler, task);
-    struct reloader *reloader = reloader_of(handler);
+    struct actor *actor = container_of(task, struct actor, task);
+    struct reloader *reloader = reloader_of(actor);
     struct mail *mail;
     while (attend(reloader))
-        if (handler_take(handler, REACH_ALL, true, &mail) == TAKE_EMPTY)
+        if (actor_take_mail(actor, ALL_MAIL, true, &mail) == TAKE_EMPTY)
             return;
     if (reloader->request) {
         report(reloader);
         request_release(reloader->request);
     }
-    timer_cancel(&handler->broker->timers, &reloader->timer);
-    handler_retire(handler);
+    timer_cancel(&actor->broker->timers, &reloader->timer);
+    actor_destroy(actor);
 }
 
 static void ring(struct timer *timer, uint64_t now) {
     (void)now;
-    handler_poke(&container_of(timer, struct reloader, timer)->handler);
+    actor_wake(&container_of(timer, struct reloader, timer)->actor);
 }
 
-static void free_reloader(struct handler *handler) {
-    struct reloader *reloader = reloader_of(handler);
+static void free_reloader(struct actor *actor) {
+    struct reloader *reloader = reloader_of(actor);
     buffer_deinit(&reloader->source);
     buffer_deinit(&reloader->ids);
     buffer_deinit(&reloader->successors);
     free(reloader);
 }
 
-static const struct handler_type reloader_type = {
+static const struct actor_ops reloader_type = {
     .noun = "daemon", .run = run, .free = free_reloader, .is_internal = true};
 
 struct reloader *reloader_new(const struct service *service, const void *source, size_t source_size,
@@ -164,7 +164,7 @@ struct reloader *reloader_new(const struct service *service, const void *source,
     *reloader = (struct reloader){
         .service = service, .has_source = source != NULL, .timeout_ms = timeout_ms, .timer.on_expiry = ring};
     struct broker *broker = service->broker;
-    handler_init(&reloader->handler, broker, &reloader_type, broker->identity.uid, broker->identity.pid);
+    actor_init(&reloader->actor, broker, &reloader_type, broker->identity.uid, broker->identity.pid);
     /* With a byte to spare, so that an empty source is still one. */
     if (source && buffer_reserve(&reloader->source, source_size + 1))
         buffer_append(&reloader->source, source, source_size);
@@ -179,5 +179,5 @@ void reloader_start(struct reloader *reloader, struct request *request) {
     reloader->request = request ? request_retain(request) : NULL;
     if (!request || reloader->ids.failed || reloader->source.failed)
         (void)fault_no_memory(&reloader->fault);
-    scheduler_submit(&reloader->handler.broker->scheduler, &reloader->handler.task, RUN_QUEUE_WOKEN);
+    scheduler_submit(&reloader->actor.broker->scheduler, &reloader->actor.task, RUN_QUEUE_WOKEN);
 }

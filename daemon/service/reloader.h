@@ -1,4 +1,4 @@
-/* Drives the live reload of one isolate, or of a pool's instances one after another. It is a handler of its
+/* Drives the live reload of one isolate, or of a pool's instances one after another. It is an actor of its
  * own, so it goes on whether or not whoever asked for it stays. */
 #pragma once
 

@@ -23,7 +23,7 @@ struct service {
 
 struct invocation {
     const struct service *service;
-    struct handler *caller;
+    struct actor *caller;
     union params params;
     struct buffer *out;      /* for the value; nothing written means nil */
     struct request *pending; /* set instead, if the value comes later */

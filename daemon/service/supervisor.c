@@ -1,4 +1,4 @@
-/* The supervisor is a handler, because only a handler's runner can spawn. Its entries are under the registry,
+/* The supervisor is an actor, because only an actor's runner can spawn. Its entries are under the registry,
  * and are changed by whoever ends an isolate; its own turn does what needs the registry let go of. */
 #include "daemon/service/supervisor.h"
 
@@ -9,14 +9,14 @@
 #include <stdlib.h>
 
 struct supervisor {
-    struct handler handler;
+    struct actor actor;
     const struct service *service;
     struct roster roster;
     struct timer timer;
 };
 
-static struct supervisor *supervisor_of(struct handler *handler) {
-    return container_of(handler, struct supervisor, handler);
+static struct supervisor *supervisor_of(struct actor *actor) {
+    return container_of(actor, struct supervisor, actor);
 }
 
 struct roster *supervisor_roster(struct supervisor *supervisor) {
@@ -31,11 +31,11 @@ static bool tend_retirees(struct supervisor *supervisor, uint64_t now, uint64_t 
         if (!entry->is_retiring)
             continue;
         instance_each (instance, entry) {
-            if (instance->keeper.head && instance->time <= now) {
+            if (instance->supervision.root && instance->time <= now) {
                 log_error("%s did not stop in time, and is killed",
-                          handler_title(&instance->keeper.head->handler).text);
-                isolate_end_locked(instance->keeper.head, END_KILLED);
-            } else if (instance->keeper.head && instance->time < *next) {
+                          actor_title(&instance->supervision.root->actor).text);
+                isolate_end_locked(instance->supervision.root, END_KILLED);
+            } else if (instance->supervision.root && instance->time < *next) {
                 *next = instance->time;
             }
         }
@@ -49,7 +49,7 @@ static bool tend_retirees(struct supervisor *supervisor, uint64_t now, uint64_t 
 
 /* Only this turn takes entries off the agenda, so a walk of it holds good while the registry is let go of. */
 static void spawn(struct supervisor *supervisor, struct instance *instance) {
-    struct broker *broker = supervisor->handler.broker;
+    struct broker *broker = supervisor->actor.broker;
     const struct config_isolate *spec = instance->entry->spec;
     struct config *config = config_retain(instance->entry->config); /* the entry may move to another */
     instance_begin(instance);
@@ -60,18 +60,18 @@ static void spawn(struct supervisor *supervisor, struct instance *instance) {
                             .errors_are_fatal = true,
                             .memory = spec->memory,
                             .grants = spec->grants,
-                            .keeper = &instance->keeper};
+                            .supervision = &instance->supervision};
     struct fault fault;
-    int error = launch_program(supervisor->service->launchers, &supervisor->handler,
+    int error = launch_program(supervisor->service->launchers, &supervisor->actor,
                                &(struct program){.path = spec->path}, &options, &(struct spawned){0}, &fault);
     config_release(config);
 
     lock_acquire(&broker->registry);
     if (error) {
         instance_fail_to_spawn(instance, fault.text);
-    } else if (instance->state == INSTANCE_STOPPING && instance->keeper.head) {
-        control_order_stop(instance->keeper.head);
-        isolate_end_doomed(broker);
+    } else if (instance->state == INSTANCE_STOPPING && instance->supervision.root) {
+        control_order_stop(instance->supervision.root);
+        isolate_run_kill_queue(broker);
     }
 }
 
@@ -87,7 +87,7 @@ static void start_due(struct supervisor *supervisor, struct entry *entry, uint64
 }
 
 static void attend(struct supervisor *supervisor) {
-    struct broker *broker = supervisor->handler.broker;
+    struct broker *broker = supervisor->actor.broker;
     lock_scope(&broker->registry);
     uint64_t now = clock_now(), next = NEVER;
     /* What they hold, such as other names, has to be free before their successors ask for it. */
@@ -109,18 +109,18 @@ static void attend(struct supervisor *supervisor) {
 
 /* True once it is closed and has no entry left. */
 static bool is_finished(struct supervisor *supervisor) {
-    lock_scope(&supervisor->handler.broker->registry);
-    return handler_is_closed(&supervisor->handler) && list_is_empty(&supervisor->roster.entries);
+    lock_scope(&supervisor->actor.broker->registry);
+    return actor_is_closed(&supervisor->actor) && list_is_empty(&supervisor->roster.entries);
 }
 
 static void run(struct task *task) {
-    struct handler *handler = container_of(task, struct handler, task);
+    struct actor *actor = container_of(task, struct actor, task);
     struct mail *mail;
-    while (handler_take(handler, REACH_ALL, true, &mail) != TAKE_EMPTY) {
-        attend(supervisor_of(handler));
-        if (is_finished(supervisor_of(handler))) {
-            timer_cancel(&handler->broker->timers, &supervisor_of(handler)->timer);
-            handler_retire(handler);
+    while (actor_take_mail(actor, ALL_MAIL, true, &mail) != TAKE_EMPTY) {
+        attend(supervisor_of(actor));
+        if (is_finished(supervisor_of(actor))) {
+            timer_cancel(&actor->broker->timers, &supervisor_of(actor)->timer);
+            actor_destroy(actor);
             return;
         }
     }
@@ -128,14 +128,14 @@ static void run(struct task *task) {
 
 static void ring(struct timer *timer, uint64_t now) {
     (void)now;
-    handler_poke(&container_of(timer, struct supervisor, timer)->handler);
+    actor_wake(&container_of(timer, struct supervisor, timer)->actor);
 }
 
-static void free_supervisor(struct handler *handler) {
-    free(supervisor_of(handler));
+static void free_supervisor(struct actor *actor) {
+    free(supervisor_of(actor));
 }
 
-static const struct handler_type supervisor_type = {
+static const struct actor_ops supervisor_type = {
     .noun = "daemon", .run = run, .free = free_supervisor, .is_internal = true};
 
 struct supervisor *supervisor_new(const struct service *service) {
@@ -143,18 +143,18 @@ struct supervisor *supervisor_new(const struct service *service) {
     if (!supervisor)
         return NULL;
     struct broker *broker = service->broker;
-    *supervisor = (struct supervisor){
-        .service = service, .roster.runner = &supervisor->handler, .timer.on_expiry = ring};
+    *supervisor =
+        (struct supervisor){.service = service, .roster.runner = &supervisor->actor, .timer.on_expiry = ring};
     list_init(&supervisor->roster.entries);
     list_init(&supervisor->roster.agenda);
-    handler_init(&supervisor->handler, broker, &supervisor_type, broker->identity.uid, broker->identity.pid);
-    run(&supervisor->handler.task); /* to come to rest */
+    actor_init(&supervisor->actor, broker, &supervisor_type, broker->identity.uid, broker->identity.pid);
+    run(&supervisor->actor.task); /* to come to rest */
     return supervisor;
 }
 
 /* Until a new configuration is applied, `is_retiring` marks the entries that it does not keep. */
-static bool is_leaving(struct handler *holder) {
-    struct provider *provider = family_provider(holder);
+static bool is_leaving(struct actor *holder) {
+    struct provider *provider = tree_provider(holder);
     return provider && container_of(provider, struct entry, provider)->is_retiring;
 }
 
@@ -163,7 +163,7 @@ static struct entry *entry_for(struct roster *roster, const struct config_isolat
 }
 
 bool supervisor_has(struct supervisor *supervisor, const struct config_isolate *spec) {
-    lock_scope(&supervisor->handler.broker->registry);
+    lock_scope(&supervisor->actor.broker->registry);
     const struct entry *entry = entry_for(&supervisor->roster, spec);
     return entry && config_isolate_equals(spec, entry->spec);
 }
@@ -210,7 +210,7 @@ static int prepare(struct roster *roster, struct config *config, struct list *ad
 int supervisor_apply(struct supervisor *supervisor, struct config *config, entry_change_listener *listener,
                      void *context, struct fault *fault) {
     struct roster *roster = &supervisor->roster;
-    struct broker *broker = supervisor->handler.broker;
+    struct broker *broker = supervisor->actor.broker;
     lock_scope(&broker->registry);
     if (roster->is_halted)
         return fault_set(fault, ISO_E_CLOSED, "the daemon is stopping");
@@ -242,38 +242,38 @@ int supervisor_apply(struct supervisor *supervisor, struct config *config, entry
     }
     for (size_t index = 0; !error && index < config->isolate_count; index++)
         entry_adopt(entry_for(roster, &config->isolates[index]), config, &config->isolates[index]);
-    isolate_end_doomed(broker);
+    isolate_run_kill_queue(broker);
     return error;
 }
 
 void supervisor_begin(struct supervisor *supervisor) {
-    lock_scope(&supervisor->handler.broker->registry);
+    lock_scope(&supervisor->actor.broker->registry);
     supervisor->roster.has_begun = true;
     if (!list_is_empty(&supervisor->roster.entries))
-        handler_poke(&supervisor->handler);
+        actor_wake(&supervisor->actor);
 }
 
 void supervisor_halt(struct supervisor *supervisor) {
-    struct broker *broker = supervisor->handler.broker;
+    struct broker *broker = supervisor->actor.broker;
     lock_scope(&broker->registry);
     supervisor->roster.is_halted = true;
     list_each (link, &supervisor->roster.entries)
         if (!container_of(link, struct entry, link)->is_retiring)
             entry_stop(container_of(link, struct entry, link));
-    isolate_end_doomed(broker);
+    isolate_run_kill_queue(broker);
 }
 
 void supervisor_free(struct supervisor *supervisor) {
     if (!supervisor)
         return;
-    struct broker *broker = supervisor->handler.broker;
+    struct broker *broker = supervisor->actor.broker;
     lock_scope(&broker->registry);
     supervisor->roster.is_halted = true;
     list_each (link, &supervisor->roster.entries)
         if (!container_of(link, struct entry, link)->is_retiring)
             entry_retire(container_of(link, struct entry, link));
-    isolate_end_doomed(broker);
+    isolate_run_kill_queue(broker);
     /* Its turn frees it, once the broker has killed what is left. */
-    handler_close(&supervisor->handler, "closed");
-    handler_poke(&supervisor->handler);
+    actor_close(&supervisor->actor, "closed");
+    actor_wake(&supervisor->actor);
 }

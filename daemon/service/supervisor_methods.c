@@ -23,11 +23,11 @@ static int find_entry(struct invocation *invocation, struct entry **out) {
     int error = invocation_isolate(invocation, &isolate);
     if (error)
         return error;
-    struct keeper *keeper = isolate->is_head ? isolate->family->keeper : NULL;
-    if (!keeper || instance_of(keeper)->entry->is_retiring)
+    struct supervision *supervision = isolate->is_root ? isolate->tree->supervision : NULL;
+    if (!supervision || instance_of(supervision)->entry->is_retiring)
         return fault_set(invocation->fault, ISO_E_NOT_FOUND, "%s is not configured",
-                         handler_title(&isolate->handler).text);
-    *out = instance_of(keeper)->entry;
+                         actor_title(&isolate->actor).text);
+    *out = instance_of(supervision)->entry;
     return 0;
 }
 
@@ -44,7 +44,7 @@ static int order(struct invocation *invocation, struct request *request, bool is
         entry_start(entry);
     else
         entry_stop(entry);
-    isolate_end_doomed(broker);
+    isolate_run_kill_queue(broker);
     return entry_await(entry, request, is_start, invocation->fault);
 }
 
@@ -73,8 +73,8 @@ static int add_instances(struct invocation *invocation, struct entry *entry, str
     bool is_down = true;
     instance_each (instance, entry) {
         is_down &= instance->state >= INSTANCE_STOPPING;
-        if (instance->state == INSTANCE_RUNNING && instance->keeper.head)
-            reloader_add(reloader, instance->keeper.head->handler.identity.handler);
+        if (instance->state == INSTANCE_RUNNING && instance->supervision.root)
+            reloader_add(reloader, instance->supervision.root->actor.identity.id);
     }
     if (!is_down)
         return 0;
@@ -91,7 +91,7 @@ static int add_targets(struct invocation *invocation, struct reloader *reloader)
     struct isolate *isolate;
     int error = invocation_isolate(invocation, &isolate);
     if (!error)
-        reloader_add(reloader, isolate->handler.identity.handler);
+        reloader_add(reloader, isolate->actor.identity.id);
     return error;
 }
 

@@ -1,4 +1,4 @@
-/* Traces, the history and the metrics. */
+/* Traces, the event_log and the metrics. */
 #include "daemon/service/access.h"
 #include "daemon/service/metrics.h"
 
@@ -29,8 +29,8 @@ static int stop_trace(struct invocation *invocation) {
 }
 
 static int events(struct invocation *invocation) {
-    history_write(&invocation->caller->broker->history, invocation->out,
-                  access_is_administrator(invocation->caller));
+    event_log_write(&invocation->caller->broker->event_log, invocation->out,
+                    access_is_administrator(invocation->caller));
     return 0;
 }
 

@@ -8,7 +8,7 @@
 enum { MOST_WAITS = 20, MOST_LOOKED_AT = 256, LONGEST_CYCLE = 64, SEARCH_BUDGET = 100000 };
 
 struct wait {
-    struct handler *other; /* NULL for a name that nobody holds, or a child */
+    struct actor *other; /* NULL for a name that nobody holds, or a child */
     const char *why;
     char name[NAME_LIMIT + 1]; /* that was addressed */
     size_t count;
@@ -19,7 +19,7 @@ struct waits {
     size_t count;
 };
 
-static void note(struct waits *waits, struct handler *other, const char *why, const char *name) {
+static void note(struct waits *waits, struct actor *other, const char *why, const char *name) {
     struct wait *wait = waits->rows;
     while (wait < waits->rows + waits->count &&
            !(wait->other == other && wait->why == why && strcmp(wait->name, name) == 0))
@@ -58,13 +58,13 @@ static bool is_the_call(struct request *call, void *wanted) {
 }
 
 /* A call to a hub waits on the member that has it; or while it has none, on the only one there is. */
-static struct handler *find_callee(struct request *call, long *budget) {
+static struct actor *find_callee(struct request *call, long *budget) {
     struct port *port = port_map_find(&call->owner->broker->ports, call->port);
     if (!port || !port->is_standing)
         return port ? port->owner : NULL;
     struct hub *hub = hub_of(port->owner);
-    if (hub_sole_taker(hub))
-        return hub_sole_taker(hub);
+    if (hub_only_receiver(hub))
+        return hub_only_receiver(hub);
     for (struct list *link = hub->members.next; link != &hub->members && (*budget)-- > 0; link = link->next) {
         struct port *member = container_of(link, struct member, hub_link)->port;
         lock_scope(&member->owner->lock);
@@ -75,23 +75,23 @@ static struct handler *find_callee(struct request *call, long *budget) {
     return port->owner;
 }
 
-static void find_awaited(struct handler *handler, struct waits *waits, long *budget) {
-    struct handler *full = relaxed_load(&handler->waits_on);
-    if (full && full->type->is_hub && hub_sole_taker(hub_of(full)))
-        note(waits, hub_sole_taker(hub_of(full)), for_room, full->name);
+static void find_awaited(struct actor *actor, struct waits *waits, long *budget) {
+    struct actor *full = relaxed_load(&actor->blocked_on);
+    if (full && full->ops->is_hub && hub_only_receiver(hub_of(full)))
+        note(waits, hub_only_receiver(hub_of(full)), for_room, full->name);
     else if (full)
         note(waits, full, for_room, "");
 
     struct request *requests[MOST_LOOKED_AT];
     size_t count = 0;
-    lock_acquire(&handler->lock);
-    for (struct list *link = handler->pending.next;
-         link != &handler->pending && count < MOST_LOOKED_AT && (*budget)-- > 0; link = link->next) {
+    lock_acquire(&actor->lock);
+    for (struct list *link = actor->pending.next;
+         link != &actor->pending && count < MOST_LOOKED_AT && (*budget)-- > 0; link = link->next) {
         struct request *request = container_of(link, struct request, mail.link);
         if (request->kind == REQUEST_CALL || request->kind == REQUEST_LOOKUP || request->kind == REQUEST_RUN)
             requests[count++] = request_retain(request);
     }
-    lock_release(&handler->lock);
+    lock_release(&actor->lock);
     for (struct request **each = requests; each < requests + count; each++) {
         if ((*each)->kind == REQUEST_CALL)
             note(waits, find_callee(*each, budget), for_answer, (*each)->name);
@@ -103,55 +103,54 @@ static void find_awaited(struct handler *handler, struct waits *waits, long *bud
 
 /* A call that has not ended has a caller that has not retired, which the registry then keeps. */
 static bool note_caller(struct request *call, void *waits) {
-    if (!call_has_ended(call) && !handler_is_closed(call->owner))
+    if (!call_has_ended(call) && !actor_is_closed(call->owner))
         note(waits, call->owner, for_answer, call->name);
     return false;
 }
 
-static void note_line(struct handler *handler, struct waits *waits, long *budget) {
-    struct list *line = &handler->mailbox.waiting;
+static void note_line(struct actor *actor, struct waits *waits, long *budget) {
+    struct list *line = &actor->mailbox.blocked;
     for (struct list *link = line->next; link != line && (*budget)-- > 0; link = link->next) {
-        struct admission *admission = container_of(link, struct admission, mail.link);
-        if (!handler_is_closed(admission->sender))
-            note(waits, admission->sender, for_room, admission->name);
+        struct blocked_send *blocked = container_of(link, struct blocked_send, mail.link);
+        if (!actor_is_closed(blocked->sender))
+            note(waits, blocked->sender, for_room, blocked->name);
     }
 }
 
-static void find_waiters(struct handler *handler, struct waits *waits, long *budget) {
-    lock_acquire(&handler->lock);
-    visit_listed(&handler->calls, note_caller, waits, budget);
-    note_line(handler, waits, budget);
-    lock_release(&handler->lock);
-    for (struct list *at = handler->ports.previous; at != &handler->ports && (*budget)-- > 0;
-         at = at->previous) {
+static void find_waiters(struct actor *actor, struct waits *waits, long *budget) {
+    lock_acquire(&actor->lock);
+    visit_listed(&actor->calls, note_caller, waits, budget);
+    note_line(actor, waits, budget);
+    lock_release(&actor->lock);
+    for (struct list *at = actor->ports.previous; at != &actor->ports && (*budget)-- > 0; at = at->previous) {
         struct port *port = container_of(at, struct port, owner_link);
-        lock_acquire(&handler->lock);
+        lock_acquire(&actor->lock);
         visit_calls(port, note_caller, waits, budget);
-        lock_release(&handler->lock);
+        lock_release(&actor->lock);
         for (struct list *link = port->memberships.next; link != &port->memberships && (*budget)-- > 0;
              link = link->next) {
             struct hub *hub = container_of(link, struct member, port_link)->hub;
-            lock_scope(&hub->handler.lock);
+            lock_scope(&hub->actor.lock);
             visit_calls(hub->port, note_caller, waits, budget);
-            note_line(&hub->handler, waits, budget);
+            note_line(&hub->actor, waits, budget);
         }
     }
 }
 
-void tally_handler(struct tally *map, const struct handler *handler) {
-    if (handler && !handler->type->is_hub)
-        write_uint(tally_key(map, "id"), handler->identity.handler);
+void tally_actor(struct tally *map, const struct actor *actor) {
+    if (actor && !actor->ops->is_hub)
+        write_uint(tally_key(map, "id"), actor->identity.id);
     else
         write_nil(tally_key(map, "id"));
-    write_text(tally_key(map, "kind"), handler ? handler_kind(handler) : NULL);
-    write_text(tally_key(map, "name"), handler ? handler->name : NULL);
+    write_text(tally_key(map, "kind"), actor ? actor_kind(actor) : NULL);
+    write_text(tally_key(map, "name"), actor ? actor->name : NULL);
 }
 
 static void write_waits(struct buffer *out, const struct waits *waits) {
     write_array(out, waits->count);
     for (const struct wait *wait = waits->rows; wait < waits->rows + waits->count; wait++) {
         struct tally row = {0};
-        tally_handler(&row, wait->other);
+        tally_actor(&row, wait->other);
         write_text(tally_key(&row, "for"), wait->why);
         write_text(tally_key(&row, "to"), wait->name[0] ? wait->name : NULL);
         write_uint(tally_key(&row, "count"), wait->count);
@@ -159,30 +158,30 @@ static void write_waits(struct buffer *out, const struct waits *waits) {
     }
 }
 
-/* Depth first. `path` ends with the handler in hand, and `next` is which of each one's waits comes next. */
+/* Depth first. `path` ends with the actor in hand, and `next` is which of each one's waits comes next. */
 struct search {
     struct {
-        struct handler *handler, *awaited[MOST_WAITS];
+        struct actor *actor, *awaited[MOST_WAITS];
         size_t count, next;
     } path[LONGEST_CYCLE];
     size_t depth;
-    struct handler *done[MOST_LOOKED_AT];
+    struct actor *done[MOST_LOOKED_AT];
     size_t done_count;
     long budget;
 };
 
-static void descend(struct search *search, struct handler *handler) {
+static void descend(struct search *search, struct actor *actor) {
     for (size_t index = 0; index < search->done_count; index++)
-        if (search->done[index] == handler)
+        if (search->done[index] == actor)
             return;
     if (search->depth == LONGEST_CYCLE || search->done_count == MOST_LOOKED_AT)
         return;
-    search->done[search->done_count++] = handler;
+    search->done[search->done_count++] = actor;
     struct waits waits;
     waits.count = 0;
-    find_awaited(handler, &waits, &search->budget);
+    find_awaited(actor, &waits, &search->budget);
     typeof(search->path[0]) *step = &search->path[search->depth++];
-    step->handler = handler;
+    step->actor = actor;
     step->count = step->next = 0;
     for (const struct wait *wait = waits.rows; wait < waits.rows + waits.count; wait++)
         if (wait->other)
@@ -190,39 +189,39 @@ static void descend(struct search *search, struct handler *handler) {
 }
 
 /* Where in the path the first cycle starts, which then runs to its end; or the path is left empty. */
-static size_t find_cycle(struct search *search, struct handler *start) {
+static size_t find_cycle(struct search *search, struct actor *start) {
     for (descend(search, start); search->depth;) {
         typeof(search->path[0]) *step = &search->path[search->depth - 1];
         if (step->next == step->count) {
             search->depth--;
             continue;
         }
-        struct handler *awaited = step->awaited[step->next++];
+        struct actor *awaited = step->awaited[step->next++];
         for (size_t index = 0; index < search->depth; index++)
-            if (search->path[index].handler == awaited)
+            if (search->path[index].actor == awaited)
                 return index;
         descend(search, awaited);
     }
     return 0;
 }
 
-static void write_cycle(struct buffer *out, struct handler *handler) {
+static void write_cycle(struct buffer *out, struct actor *actor) {
     struct search search = {.budget = SEARCH_BUDGET};
-    size_t first = find_cycle(&search, handler);
+    size_t first = find_cycle(&search, actor);
     write_array(out, search.depth - first);
     for (size_t index = first; index < search.depth; index++) {
         struct tally row = {0};
-        tally_handler(&row, search.path[index].handler);
+        tally_actor(&row, search.path[index].actor);
         write_tallied_map(out, &row);
     }
 }
 
-void tally_waits(struct tally *map, struct handler *handler) {
+void tally_waits(struct tally *map, struct actor *actor) {
     struct waits waits = {0};
-    find_awaited(handler, &waits, &(long){SEARCH_BUDGET});
+    find_awaited(actor, &waits, &(long){SEARCH_BUDGET});
     write_waits(tally_key(map, "waits_on"), &waits);
     waits.count = 0;
-    find_waiters(handler, &waits, &(long){SEARCH_BUDGET / 10});
+    find_waiters(actor, &waits, &(long){SEARCH_BUDGET / 10});
     write_waits(tally_key(map, "waited_on_by"), &waits);
-    write_cycle(tally_key(map, "cycle"), handler);
+    write_cycle(tally_key(map, "cycle"), actor);
 }

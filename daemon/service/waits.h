@@ -6,12 +6,12 @@
 #include "daemon/service/tally.h"
 
 /* "isolate", "client", or for a hub "name". */
-static inline const char *handler_kind(const struct handler *handler) {
-    return handler->type->noun;
+static inline const char *actor_kind(const struct actor *actor) {
+    return actor->ops->noun;
 }
 
 /* Adds `id`, `kind` and `name`. */
-void tally_handler(struct tally *map, const struct handler *handler);
+void tally_actor(struct tally *map, const struct actor *actor);
 
-/* Adds `waits_on`, `waited_on_by` and `cycle`. */
-void tally_waits(struct tally *map, struct handler *handler);
+/* Adds `blocked_on`, `waited_on_by` and `cycle`. */
+void tally_waits(struct tally *map, struct actor *actor);

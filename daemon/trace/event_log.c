@@ -16,64 +16,64 @@ struct record {
     struct fields public, full;
 };
 
-void history_init(struct history *history) {
-    *history = (struct history){.key = {random_bits(), random_bits()}};
-    list_init(&history->all);
+void event_log_init(struct event_log *event_log) {
+    *event_log = (struct event_log){.key = {random_bits(), random_bits()}};
+    list_init(&event_log->all);
     for (enum shelf shelf = 0; shelf < SHELF_COUNT; shelf++)
-        list_init(&history->shelves[shelf]);
+        list_init(&event_log->shelves[shelf]);
 }
 
-static void drop_oldest(struct history *history, enum shelf shelf) {
-    struct record *record = container_of(list_pop(&history->shelves[shelf]), struct record, shelf_link);
-    history->counts[shelf]--;
+static void drop_oldest(struct event_log *event_log, enum shelf shelf) {
+    struct record *record = container_of(list_pop(&event_log->shelves[shelf]), struct record, shelf_link);
+    event_log->counts[shelf]--;
     list_remove(&record->link);
-    table_remove(&history->records, &record->entry);
+    table_remove(&event_log->records, &record->entry);
     buffer_deinit(&record->bytes);
     free(record);
 }
 
-void history_deinit(struct history *history) {
+void event_log_deinit(struct event_log *event_log) {
     for (enum shelf shelf = 0; shelf < SHELF_COUNT; shelf++)
-        while (history->counts[shelf])
-            drop_oldest(history, shelf);
+        while (event_log->counts[shelf])
+            drop_oldest(event_log, shelf);
 }
 
-static enum shelf shelf_to_thin(const struct history *history) {
+static enum shelf shelf_to_thin(const struct event_log *event_log) {
     enum shelf fullest = SHELF_EXITS;
-    if (history->counts[SHELF_EXITS] <= EXITS_KEPT)
+    if (event_log->counts[SHELF_EXITS] <= EXITS_KEPT)
         for (enum shelf shelf = 0; shelf < SHELF_COUNT; shelf++)
-            fullest = history->counts[shelf] > history->counts[fullest] ? shelf : fullest;
+            fullest = event_log->counts[shelf] > event_log->counts[fullest] ? shelf : fullest;
     return fullest;
 }
 
-static uint64_t hash_text(const struct history *history, const char *text) {
-    return text ? siphash(history->key, text, strlen(text)) : 0;
+static uint64_t hash_text(const struct event_log *event_log, const char *text) {
+    return text ? siphash(event_log->key, text, strlen(text)) : 0;
 }
 
 /* Equal for repeats. A program that is run again and again is one sender, so ids do not count; but every
  * isolate that is killed or fails has a record of its own. */
-static uint64_t likeness(const struct history *history, enum shelf shelf,
-                         const struct occurrence *occurrence) {
-    uint64_t parts[] = {shelf,
-                        shelf == SHELF_KILLS || shelf == SHELF_FAILURES ? occurrence->to.identity.handler : 0,
-                        occurrence->from.identity.uid,
-                        occurrence->port,
-                        occurrence->is_call,
-                        occurrence->name_size ? siphash(history->key, occurrence->name, occurrence->name_size)
-                                              : 0,
-                        hash_text(history, occurrence->from.name),
-                        hash_text(history, occurrence->to.name),
-                        hash_text(history, occurrence->cause ? occurrence->cause : occurrence->reason)};
-    return siphash(history->key, parts, sizeof parts);
+static uint64_t likeness(const struct event_log *event_log, enum shelf shelf,
+                         const struct trace_event *occurrence) {
+    uint64_t parts[] = {
+        shelf,
+        shelf == SHELF_KILLS || shelf == SHELF_FAILURES ? occurrence->to.identity.id : 0,
+        occurrence->from.identity.uid,
+        occurrence->port,
+        occurrence->is_call,
+        occurrence->name_size ? siphash(event_log->key, occurrence->name, occurrence->name_size) : 0,
+        hash_text(event_log, occurrence->from.name),
+        hash_text(event_log, occurrence->to.name),
+        hash_text(event_log, occurrence->cause ? occurrence->cause : occurrence->reason)};
+    return siphash(event_log->key, parts, sizeof parts);
 }
 
-static struct fields describe(struct buffer *out, const struct occurrence *occurrence, enum detail detail) {
+static struct fields describe(struct buffer *out, const struct trace_event *occurrence, enum detail detail) {
     struct fields fields = {.out = out, .start = out->size};
-    occurrence_write(&fields, occurrence, detail);
+    trace_event_write(&fields, occurrence, detail);
     return fields;
 }
 
-static struct record *record_new(const struct occurrence *occurrence, uint64_t now) {
+static struct record *record_new(const struct trace_event *occurrence, uint64_t now) {
     struct record *record = malloc(sizeof *record);
     if (!record)
         return NULL;
@@ -89,30 +89,30 @@ static struct record *record_new(const struct occurrence *occurrence, uint64_t n
     return NULL;
 }
 
-void history_add(struct history *history, enum shelf shelf, const struct occurrence *occurrence) {
-    uint64_t hash = likeness(history, shelf, occurrence);
-    lock_scope(&history->lock);
+void event_log_add(struct event_log *event_log, enum shelf shelf, const struct trace_event *occurrence) {
+    uint64_t hash = likeness(event_log, shelf, occurrence);
+    lock_scope(&event_log->lock);
     uint64_t now = clock_read(CLOCK_REALTIME);
-    struct table_entry *entry = table_find(&history->records, hash);
+    struct table_entry *entry = table_find(&event_log->records, hash);
     struct record *record = entry ? container_of(entry, struct record, entry) : record_new(occurrence, now);
     if (!record)
         return;
     if (!entry) {
-        if (history->records.count == HISTORY_LIMIT)
-            drop_oldest(history, shelf_to_thin(history));
-        table_add(&history->records, &record->entry, hash);
-        history->counts[shelf]++;
+        if (event_log->records.count == HISTORY_LIMIT)
+            drop_oldest(event_log, shelf_to_thin(event_log));
+        table_add(&event_log->records, &record->entry, hash);
+        event_log->counts[shelf]++;
     }
     record->count++;
     record->time = now;
-    list_move(&history->all, &record->link);
-    list_move(&history->shelves[shelf], &record->shelf_link);
+    list_move(&event_log->all, &record->link);
+    list_move(&event_log->shelves[shelf], &record->shelf_link);
 }
 
-void history_write(struct history *history, struct buffer *out, bool is_for_administrator) {
-    lock_scope(&history->lock);
-    write_array(out, history->records.count);
-    list_each (link, &history->all) {
+void event_log_write(struct event_log *event_log, struct buffer *out, bool is_for_administrator) {
+    lock_scope(&event_log->lock);
+    write_array(out, event_log->records.count);
+    list_each (link, &event_log->all) {
         const struct record *record = container_of(link, struct record, link);
         const struct fields *shown = is_for_administrator ? &record->full : &record->public;
         size_t end = is_for_administrator ? record->bytes.size : record->full.start;

@@ -8,7 +8,7 @@ enum { HISTORY_LIMIT = 1000 };
 
 enum shelf { SHELF_EXITS, SHELF_KILLS, SHELF_FAILURES, SHELF_REFUSALS, SHELF_DEAD_LETTERS, SHELF_COUNT };
 
-struct history {
+struct event_log {
     struct lock lock; /* a leaf */
     struct list all;  /* oldest first, as are the shelves */
     struct list shelves[SHELF_COUNT];
@@ -17,10 +17,10 @@ struct history {
     uint64_t key[2];
 };
 
-void history_init(struct history *history);
-void history_deinit(struct history *history);
+void event_log_init(struct event_log *event_log);
+void event_log_deinit(struct event_log *event_log);
 
-void history_add(struct history *history, enum shelf shelf, const struct occurrence *occurrence);
+void event_log_add(struct event_log *event_log, enum shelf shelf, const struct trace_event *occurrence);
 
 /* Appends an array of maps, oldest first. */
-void history_write(struct history *history, struct buffer *out, bool is_for_administrator);
+void event_log_write(struct event_log *event_log, struct buffer *out, bool is_for_administrator);

@@ -2,41 +2,40 @@
 
 #include "daemon/actor/broker.h"
 
-static void fill(struct acquaintance *place, uint64_t id, const char *noun, const char *name) {
+static void fill(struct cached_sender *place, uint64_t id, const char *noun, const char *name) {
     place->id = id;
     place->noun = noun;
     *(char *)mempcpy(place->name, name, strnlen(name, NAME_LIMIT)) = '\0';
 }
 
-void acquaintance_make(struct handler *handler) {
-    struct acquaintances *all = &handler->broker->acquaintances;
-    uint64_t id = handler->identity.handler;
+void sender_cache_make(struct actor *actor) {
+    struct sender_cache *all = &actor->broker->sender_cache;
+    uint64_t id = actor->identity.id;
     lock_scope(&all->lock);
     if (all->places[id % ACQUAINTANCE_COUNT].id != id)
-        fill(&all->places[id % ACQUAINTANCE_COUNT], id, handler->type->noun,
-             handler->name ? handler->name : "");
+        fill(&all->places[id % ACQUAINTANCE_COUNT], id, actor->ops->noun, actor->name ? actor->name : "");
 }
 
-void acquaintance_look_up(struct broker *broker, uint64_t id) {
-    struct handler *handler = broker_find_handler(broker, id);
-    if (handler)
-        acquaintance_make(handler);
+void sender_cache_look_up(struct broker *broker, uint64_t id) {
+    struct actor *actor = broker_find_actor(broker, id);
+    if (actor)
+        sender_cache_make(actor);
 }
 
-bool acquaintance_recall(struct broker *broker, struct identity identity, struct acquaintance *copy,
-                         struct party *out) {
-    const char *noun = !identity.handler                      ? "daemon"
+bool sender_cache_recall(struct broker *broker, struct identity identity, struct cached_sender *copy,
+                         struct actor_info *out) {
+    const char *noun = !identity.id                           ? "daemon"
                        : identity.pid == broker->identity.pid ? "isolate"
                        : identity_is_remote(identity)         ? "node"
                                                               : "client";
-    *out = (struct party){noun, NULL, identity};
-    if (!identity.handler)
+    *out = (struct actor_info){noun, NULL, identity};
+    if (!identity.id)
         return true;
-    lock_scope(&broker->acquaintances.lock);
-    const struct acquaintance *place = &broker->acquaintances.places[identity.handler % ACQUAINTANCE_COUNT];
-    if (place->id != identity.handler)
+    lock_scope(&broker->sender_cache.lock);
+    const struct cached_sender *place = &broker->sender_cache.places[identity.id % ACQUAINTANCE_COUNT];
+    if (place->id != identity.id)
         return false;
     fill(copy, place->id, place->noun, place->name);
-    *out = (struct party){copy->noun, *copy->name ? copy->name : NULL, identity};
+    *out = (struct actor_info){copy->noun, *copy->name ? copy->name : NULL, identity};
     return true;
 }

@@ -7,22 +7,22 @@
 
 enum { ACQUAINTANCE_COUNT = 128 };
 
-struct acquaintance {
+struct cached_sender {
     uint64_t id;
     const char *noun;
     char name[NAME_LIMIT + 1];
 };
 
-struct acquaintances {
+struct sender_cache {
     struct lock lock; /* a leaf */
-    struct acquaintance places[ACQUAINTANCE_COUNT];
+    struct cached_sender places[ACQUAINTANCE_COUNT];
 };
 
-void acquaintance_make(struct handler *handler);
+void sender_cache_make(struct actor *actor);
 
-/* With the registry held: makes one of the handler with this id, if it lives. */
-void acquaintance_look_up(struct broker *broker, uint64_t id);
+/* With the registry held: makes one of the actor with this id, if it lives. */
+void sender_cache_look_up(struct broker *broker, uint64_t id);
 
 /* Describes a sender, with `copy` as the room for its name. False if no more is known than `identity`. */
-bool acquaintance_recall(struct broker *broker, struct identity identity, struct acquaintance *copy,
-                         struct party *out);
+bool sender_cache_recall(struct broker *broker, struct identity identity, struct cached_sender *copy,
+                         struct actor_info *out);

@@ -11,7 +11,7 @@ enum { BUFFER_LIMIT = 16 << 20, EDGE_COST = 128 };
 #define WAKE_DELAY (5 * MILLISECOND) /* so that a reader gets batches */
 
 struct tracer {
-    struct handler *owner;
+    struct actor *owner;
     enum trace_form form;
     struct trace_filter filter;
     uint64_t clock_offset;  /* from monotonic time to the calendar's */
@@ -73,7 +73,7 @@ static void end_wait(struct request *wait) {
     request_release(wait);
 }
 
-/* An timer does this because those who append may hold a handler's lock, and ending a request takes one. */
+/* An timer does this because those who append may hold an actor's lock, and ending a request takes one. */
 static void wake_readers(struct timer *timer, uint64_t now) {
     (void)now;
     struct tracing *tracing = container_of(timer, struct tracing, wake);
@@ -101,7 +101,7 @@ static void wake_soon(struct broker *broker, const struct tracer *tracer) {
 }
 
 /* Where the owner's tracer is, or for NULL a free place. NULL if there is none. */
-static struct tracer **place_of(struct tracing *tracing, const struct handler *owner) {
+static struct tracer **place_of(struct tracing *tracing, const struct actor *owner) {
     for (struct tracer **place = tracing->tracers; place < tracing->tracers + TRACER_LIMIT; place++)
         if ((*place ? (*place)->owner : NULL) == owner)
             return place;
@@ -125,10 +125,10 @@ static int enlist(struct tracer *tracer, struct fault *fault) {
     struct tracing *tracing = &broker->tracing;
     lock_scope(&tracing->lock);
     /* A close sets this before it calls trace_stop, which takes the lock. */
-    if (handler_is_closed(tracer->owner))
-        return fault_set(fault, ISO_E_CLOSED, "%s has ended", handler_title(tracer->owner).text);
+    if (actor_is_closed(tracer->owner))
+        return fault_set(fault, ISO_E_CLOSED, "%s has ended", actor_title(tracer->owner).text);
     if (place_of(tracing, tracer->owner))
-        return fault_set(fault, ISO_E_EXISTS, "%s has a trace already", handler_title(tracer->owner).text);
+        return fault_set(fault, ISO_E_EXISTS, "%s has a trace already", actor_title(tracer->owner).text);
     struct tracer **place = place_of(tracing, NULL);
     if (!place)
         return fault_set(fault, ISO_E_LIMIT, "%d traces are running, which is the most; end one",
@@ -148,7 +148,7 @@ static void tracer_free(struct tracer *tracer) {
     free(tracer);
 }
 
-int trace_start(struct handler *owner, enum trace_form form, struct value filter, struct fault *fault) {
+int trace_start(struct actor *owner, enum trace_form form, struct value filter, struct fault *fault) {
     struct tracer *tracer = malloc(sizeof *tracer);
     if (!tracer)
         return fault_no_memory(fault);
@@ -160,7 +160,7 @@ int trace_start(struct handler *owner, enum trace_form form, struct value filter
     return error;
 }
 
-void trace_stop(struct handler *owner) {
+void trace_stop(struct actor *owner) {
     struct tracing *tracing = &owner->broker->tracing;
     lock_acquire(&tracing->lock);
     struct tracer **place = place_of(tracing, owner), *tracer = place ? *place : NULL;
@@ -173,11 +173,11 @@ void trace_stop(struct handler *owner) {
         tracer_free(tracer);
 }
 
-static int find_own(struct handler *owner, struct tracer **out, struct fault *fault) {
+static int find_own(struct actor *owner, struct tracer **out, struct fault *fault) {
     struct tracer **place = place_of(&owner->broker->tracing, owner);
     if (!place)
         return fault_set(fault, ISO_E_NOT_FOUND, "%s has no trace; the method trace starts one",
-                         handler_title(owner).text);
+                         actor_title(owner).text);
     *out = *place;
     return 0;
 }
@@ -195,7 +195,7 @@ static void write_edges(struct buffer *out, struct backlog *backlog) {
     }
 }
 
-static int take_backlog(struct handler *owner, struct backlog *backlog, struct fault *fault) {
+static int take_backlog(struct actor *owner, struct backlog *backlog, struct fault *fault) {
     struct tracer *tracer = NULL;
     lock_scope(&owner->broker->tracing.lock);
     int error = find_own(owner, &tracer, fault);
@@ -206,7 +206,7 @@ static int take_backlog(struct handler *owner, struct backlog *backlog, struct f
     return 0;
 }
 
-int trace_read(struct handler *owner, struct buffer *out, struct fault *fault) {
+int trace_read(struct actor *owner, struct buffer *out, struct fault *fault) {
     struct backlog backlog = {0};
     int error = take_backlog(owner, &backlog, fault);
     if (error)
@@ -238,7 +238,7 @@ static int leave_wait(struct request *wait, struct fault *fault) {
     return 0;
 }
 
-int trace_wait(struct handler *owner, struct request **out, struct fault *fault) {
+int trace_wait(struct actor *owner, struct request **out, struct fault *fault) {
     struct request *wait = NULL;
     int error = request_new(owner, REQUEST_WORK, NULL, 0, &wait, fault);
     if (error)
@@ -259,7 +259,7 @@ uint32_t trace_next_serial(struct broker *broker) {
 
 static bool follows_member(const struct trace_filter *filter, struct hub *hub) {
     list_each (link, &hub->members) {
-        struct party member = party_of(container_of(link, struct member, hub_link)->port->owner);
+        struct actor_info member = actor_info_of(container_of(link, struct member, hub_link)->port->owner);
         if (trace_filter_has_party(filter, &member))
             return true;
     }
@@ -288,10 +288,10 @@ uint16_t trace_followers(struct port *port) {
 }
 
 static bool wants(const struct tracing *tracing, struct tracer *const *place,
-                  const struct occurrence *occurrence) {
+                  const struct trace_event *occurrence) {
     const struct tracer *tracer = *place;
-    uint64_t own = tracer->owner->identity.handler;
-    if (occurrence->from.identity.handler == own || occurrence->to.identity.handler == own)
+    uint64_t own = tracer->owner->identity.id;
+    if (occurrence->from.identity.id == own || occurrence->to.identity.id == own)
         return false;
     struct trace_mark mark = occurrence->mark;
     bool is_current = !mark.serial || mark.serial - tracer->serial_before - 1 < UINT32_MAX / 2;
@@ -304,18 +304,18 @@ static bool has_room(const struct backlog *backlog) {
     return !backlog->missed && backlog_cost(backlog) < BUFFER_LIMIT;
 }
 
-static bool append_event(struct tracer *tracer, const struct occurrence *occurrence) {
+static bool append_event(struct tracer *tracer, const struct trace_event *occurrence) {
     struct fields fields = fields_begin(&tracer->backlog.bytes);
     fields_add_number(&fields, "time_ns", clock_now() + tracer->clock_offset);
-    occurrence_write(&fields, occurrence, tracer->form == TRACE_MESSAGES ? DETAIL_WHOLE : DETAIL_EXCERPT);
+    trace_event_write(&fields, occurrence, tracer->form == TRACE_MESSAGES ? DETAIL_WHOLE : DETAIL_EXCERPT);
     fields_end(&fields);
     tracer->backlog.count += !fields.out->failed;
     return !fields.out->failed;
 }
 
-static struct edge *add_edge(struct backlog *backlog, uint64_t hash, const struct occurrence *occurrence) {
+static struct edge *add_edge(struct backlog *backlog, uint64_t hash, const struct trace_event *occurrence) {
     struct fields fields = {.out = &backlog->bytes, .start = backlog->bytes.size};
-    occurrence_write_parties(&fields, occurrence);
+    trace_event_write_parties(&fields, occurrence);
     struct edge *edge = backlog->bytes.failed ? NULL : malloc(sizeof *edge);
     if (!edge)
         return NULL;
@@ -326,9 +326,9 @@ static struct edge *add_edge(struct backlog *backlog, uint64_t hash, const struc
     return edge;
 }
 
-static bool count_on_edge(struct tracer *tracer, const struct occurrence *occurrence) {
+static bool count_on_edge(struct tracer *tracer, const struct trace_event *occurrence) {
     const uint64_t *key = tracer->owner->broker->names.key;
-    uint64_t ends[] = {occurrence->from.identity.handler, occurrence->to.identity.handler,
+    uint64_t ends[] = {occurrence->from.identity.id, occurrence->to.identity.id,
                        occurrence->name_size ? siphash(key, occurrence->name, occurrence->name_size) : 0};
     uint64_t hash = siphash(key, ends, sizeof ends);
     struct table_entry *entry = table_find(&tracer->backlog.edges, hash);
@@ -343,7 +343,7 @@ static bool count_on_edge(struct tracer *tracer, const struct occurrence *occurr
     return edge != NULL;
 }
 
-static void offer(struct broker *broker, const struct occurrence *occurrence, bool is_traffic) {
+static void offer(struct broker *broker, const struct trace_event *occurrence, bool is_traffic) {
     lock_scope(&broker->tracing.lock);
     tracer_each(place, &broker->tracing) {
         struct tracer *tracer = *place;
@@ -360,11 +360,11 @@ static void offer(struct broker *broker, const struct occurrence *occurrence, bo
     }
 }
 
-void trace_tell(struct broker *broker, const struct occurrence *occurrence) {
+void trace_tell(struct broker *broker, const struct trace_event *occurrence) {
     offer(broker, occurrence, false);
 }
 
-void trace_count(struct broker *broker, const struct occurrence *occurrence) {
+void trace_count(struct broker *broker, const struct trace_event *occurrence) {
     offer(broker, occurrence, true);
 }
 

@@ -16,7 +16,7 @@ enum trace_form {
 };
 
 struct tracing {
-    struct lock lock; /* after any handler's; before the timers' and the account's */
+    struct lock lock; /* after any actor's; before the timers' and the account's */
     struct tracer *tracers[TRACER_LIMIT];
     uint32_t last_serial;
     struct table takes; /* when each message that is being handled was taken */
@@ -25,18 +25,18 @@ struct tracing {
     atomic_bool has_filters; /* a hint without the lock */
 };
 
-/* For the owner's runner, with no lock held. A handler has one trace at most, which ends when it closes. */
+/* For the owner's runner, with no lock held. An actor has one trace at most, which ends when it closes. */
 
-int trace_start(struct handler *owner, enum trace_form form, struct value filter, struct fault *fault);
+int trace_start(struct actor *owner, enum trace_form form, struct value filter, struct fault *fault);
 
 /* Appends {"events": [...], "missed": count}, with all since the last time. The missed came after them. */
-int trace_read(struct handler *owner, struct buffer *out, struct fault *fault);
+int trace_read(struct actor *owner, struct buffer *out, struct fault *fault);
 
 /* A request that ends soon after there is something to read. */
-int trace_wait(struct handler *owner, struct request **out, struct fault *fault);
+int trace_wait(struct actor *owner, struct request **out, struct fault *fault);
 
-/* Any thread, with no handler's lock held. */
-void trace_stop(struct handler *owner);
+/* Any thread, with no actor's lock held. */
+void trace_stop(struct actor *owner);
 
 /* For observe.c, under any lock but where it says. */
 
@@ -47,10 +47,10 @@ uint32_t trace_next_serial(struct broker *broker);
  * one of those who get its messages. */
 uint16_t trace_followers(struct port *port);
 
-void trace_tell(struct broker *broker, const struct occurrence *occurrence);
+void trace_tell(struct broker *broker, const struct trace_event *occurrence);
 
 /* For the tracers of traffic: a message has reached a mailbox, or was refused. */
-void trace_count(struct broker *broker, const struct occurrence *occurrence);
+void trace_count(struct broker *broker, const struct trace_event *occurrence);
 
 void trace_note_take(struct broker *broker, const struct message *message);
 

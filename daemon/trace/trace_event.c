@@ -10,16 +10,16 @@ enum { EXCERPT_SIZE = 320, CAUSE_LIMIT = 1000 };
 static const struct {
     const char *name, *from, *to;
 } words[] = {
-    [OCCURRED_OPENED] = {"opened", NULL, "owner"},
-    [OCCURRED_CLOSED] = {"closed", NULL, "owner"},
-    [OCCURRED_STARTED] = {"started", "parent", "isolate"},
-    [OCCURRED_ENDED] = {"ended", NULL, "isolate"},
-    [OCCURRED_POSTED] = {"posted", "sender", "receiver"},
-    [OCCURRED_HANDLED] = {"handled", "sender", "receiver"},
-    [OCCURRED_REPLIED] = {"replied", "sender", "receiver"},
-    [OCCURRED_TIMED_OUT] = {"timed_out", "sender", "receiver"},
-    [OCCURRED_REFUSED] = {"refused", "sender", "receiver"},
-    [OCCURRED_DEAD_LETTER] = {"dead_letter", "sender", "receiver"},
+    [TRACE_EVENT_OPENED] = {"opened", NULL, "owner"},
+    [TRACE_EVENT_CLOSED] = {"closed", NULL, "owner"},
+    [TRACE_EVENT_STARTED] = {"started", "parent", "isolate"},
+    [TRACE_EVENT_ENDED] = {"ended", NULL, "isolate"},
+    [TRACE_EVENT_POSTED] = {"posted", "sender", "receiver"},
+    [TRACE_EVENT_HANDLED] = {"handled", "sender", "receiver"},
+    [TRACE_EVENT_REPLIED] = {"replied", "sender", "receiver"},
+    [TRACE_EVENT_TIMED_OUT] = {"timed_out", "sender", "receiver"},
+    [TRACE_EVENT_REFUSED] = {"refused", "sender", "receiver"},
+    [TRACE_EVENT_DEAD_LETTER] = {"dead_letter", "sender", "receiver"},
 };
 
 /* msgpack-c writes only the shortest form, which leaves no room to fill in a count afterwards. */
@@ -58,11 +58,11 @@ static void add_text(struct fields *fields, const char *key, const char *text) {
         write_text(add_key(fields, key), text);
 }
 
-static void add_party(struct fields *fields, const char *key, const struct party *party) {
+static void add_party(struct fields *fields, const char *key, const struct actor_info *party) {
     if (!party->noun)
         return;
     struct fields inner = fields_begin(add_key(fields, key));
-    fields_add_number(&inner, "id", party->identity.handler);
+    fields_add_number(&inner, "id", party->identity.id);
     add_text(&inner, "kind", party->noun);
     add_text(&inner, "name", party->name);
     if (!identity_is_remote(party->identity)) {
@@ -72,7 +72,7 @@ static void add_party(struct fields *fields, const char *key, const struct party
     fields_end(&inner);
 }
 
-void occurrence_write_parties(struct fields *fields, const struct occurrence *occurrence) {
+void trace_event_write_parties(struct fields *fields, const struct trace_event *occurrence) {
     add_party(fields, words[occurrence->kind].from, &occurrence->from);
     add_party(fields, words[occurrence->kind].to, &occurrence->to);
     /* What is no name may be anything, such as a port id that was sent as text. It is in the cause. */
@@ -103,7 +103,7 @@ static void abridge(struct buffer *out, struct reader *reader, size_t end) {
         write_str(out, token.bytes, utf8_valid_prefix(token.bytes, kept));
     } else if (blob || token.type == TOKEN_BIN) {
         write_bin(out, blob ? blob->bytes : token.bytes, kept);
-    } else if (parcel_of_token(&token)) {
+    } else if (attachment_of_token(&token)) {
         value_flatten(out, (struct value){start, (uint32_t)(reader->at - start), 1});
     } else if (token.type == TOKEN_EXT) {
         write_ext(out, token.ext_type, token.bytes, kept);
@@ -133,9 +133,9 @@ static void add_cause(struct fields *fields, const char *cause, enum detail deta
     write_str(add_key(fields, "cause"), cause, utf8_valid_prefix(cause, strnlen(cause, CAUSE_LIMIT)));
 }
 
-void occurrence_write(struct fields *fields, const struct occurrence *occurrence, enum detail detail) {
+void trace_event_write(struct fields *fields, const struct trace_event *occurrence, enum detail detail) {
     add_text(fields, "event", words[occurrence->kind].name);
-    occurrence_write_parties(fields, occurrence);
+    trace_event_write_parties(fields, occurrence);
     if (occurrence->port && detail != DETAIL_PUBLIC)
         fields_add_number(fields, "port", occurrence->port);
     if (occurrence->mark.serial)

@@ -1,37 +1,37 @@
-/* Something that has happened, as a trace and the history tell it. The manual calls it an event, a word that
- * the code keeps for what an isolate runs. It is a view: it owns nothing that it points to. */
+/* Something that has happened, as a trace and the event_log tell it. The manual calls it an event, a word
+ * that the code keeps for what an isolate runs. It is a view: it owns nothing that it points to. */
 #pragma once
 
 #include "daemon/actor/actor.h"
 
-enum occurrence_kind {
-    OCCURRED_OPENED,
-    OCCURRED_CLOSED,
-    OCCURRED_STARTED,
-    OCCURRED_ENDED,
-    OCCURRED_POSTED,
-    OCCURRED_HANDLED,
-    OCCURRED_REPLIED,
-    OCCURRED_TIMED_OUT,
-    OCCURRED_REFUSED,
-    OCCURRED_DEAD_LETTER,
+enum trace_event_kind {
+    TRACE_EVENT_OPENED,
+    TRACE_EVENT_CLOSED,
+    TRACE_EVENT_STARTED,
+    TRACE_EVENT_ENDED,
+    TRACE_EVENT_POSTED,
+    TRACE_EVENT_HANDLED,
+    TRACE_EVENT_REPLIED,
+    TRACE_EVENT_TIMED_OUT,
+    TRACE_EVENT_REFUSED,
+    TRACE_EVENT_DEAD_LETTER,
 };
 
-struct party {
+struct actor_info {
     const char *noun; /* NULL if there is no such party */
     const char *name; /* may be NULL */
     struct identity identity;
 };
 
-static inline struct party party_of(const struct handler *handler) {
-    return (struct party){handler->type->noun, handler->name, handler->identity};
+static inline struct actor_info actor_info_of(const struct actor *actor) {
+    return (struct actor_info){actor->ops->noun, actor->name, actor->identity};
 }
 
 /* What is 0 or NULL does not apply. */
-struct occurrence {
-    enum occurrence_kind kind;
-    struct party from, to; /* a port's owner and an isolate are `to`; a parent is `from` */
-    const char *name;      /* that was addressed, or that a port held */
+struct trace_event {
+    enum trace_event_kind kind;
+    struct actor_info from, to; /* a port's owner and an isolate are `to`; a parent is `from` */
+    const char *name;           /* that was addressed, or that a port held */
     size_t name_size;
     uint64_t port;
     struct trace_mark mark;
@@ -60,7 +60,7 @@ void fields_add_number(struct fields *fields, const char *key, uint64_t number);
 void fields_end(const struct fields *fields);
 
 /* Adds who, and under which name. */
-void occurrence_write_parties(struct fields *fields, const struct occurrence *occurrence);
+void trace_event_write_parties(struct fields *fields, const struct trace_event *occurrence);
 
 /* Adds all of it. */
-void occurrence_write(struct fields *fields, const struct occurrence *occurrence, enum detail detail);
+void trace_event_write(struct fields *fields, const struct trace_event *occurrence, enum detail detail);

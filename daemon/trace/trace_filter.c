@@ -45,11 +45,11 @@ static bool has_id(const struct trace_filter *filter, uint64_t id) {
     return false;
 }
 
-bool trace_filter_has_party(const struct trace_filter *filter, const struct party *party) {
-    return has_id(filter, party->identity.handler) || trace_filter_has_name(filter, party->name);
+bool trace_filter_has_party(const struct trace_filter *filter, const struct actor_info *party) {
+    return has_id(filter, party->identity.id) || trace_filter_has_name(filter, party->name);
 }
 
-bool trace_filter_passes(const struct trace_filter *filter, const struct occurrence *occurrence) {
+bool trace_filter_passes(const struct trace_filter *filter, const struct trace_event *occurrence) {
     if (!filter->id_count && !filter->pattern_count)
         return true;
     if (trace_filter_has_party(filter, &occurrence->from) ||

@@ -85,7 +85,7 @@ ssize_t __wrap_write(int descriptor, const void *bytes, size_t size) {
 }
 
 /* An empty source stands for one that does not compile. */
-static int launch_fixed(struct handler *parent, const struct program *program, struct spawn *spawn,
+static int launch_fixed(struct actor *parent, const struct program *program, struct spawn *spawn,
                         struct spawned *out, struct fault *fault) {
     const char *source = program->source && !program->source_size ? "?" : script;
     spawn->path = "/fixed.lua"; /* never opened, since the source is given and requires no file */
