@@ -11,8 +11,26 @@ struct list {
 
 #define container_of(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
-/* The body may remove `item`, but no other. */
-// NOLINTBEGIN(bugprone-macro-parentheses): it declares `item`
+/* Declares an empty list. */
+#define DEFINE_LIST(name) struct list name = {&(name), &(name)}
+
+/* The struct that holds `link` at `offset`, or NULL if `link` is the list's head. */
+static inline void *list_item_at(const struct list *head, struct list *link, size_t offset) {
+    return link == head ? NULL : (char *)link - offset;
+}
+
+/* The first or last item of a list of `type`, which is linked through `field`. NULL if the list is empty. */
+#define list_first(head, type, field) ((type *)list_item_at(head, (head)->next, offsetof(type, field)))
+#define list_last(head, type, field) ((type *)list_item_at(head, (head)->previous, offsetof(type, field)))
+
+/* These declare `item` as a pointer to each `type` in turn. The body may remove `item`, but no other item. */
+// NOLINTBEGIN(bugprone-macro-parentheses): they declare variables
+#define list_walk(item, head, type, field, step)                                                     \
+    for (type *item = list_item_at(head, (head)->step, offsetof(type, field)), *item##_after = NULL; \
+         item && (item##_after = list_item_at(head, item->field.step, offsetof(type, field)), true); \
+         item = item##_after)
+#define list_for_each(item, head, type, field) list_walk(item, head, type, field, next)
+#define list_for_each_reverse(item, head, type, field) list_walk(item, head, type, field, previous)
 #define list_each(item, head)                                                         \
     for (struct list *item = (head)->next, *item##_next = item->next; item != (head); \
          item = item##_next, item##_next = item->next)
@@ -66,16 +84,15 @@ static inline struct list *list_pop(struct list *head) {
     return item;
 }
 
-/* A circle is a list without a head, for where a pointer is all that there is room for: to its oldest item,
- * or NULL. */
-static inline void circle_join(struct list **oldest, struct list *item) {
+/* A headless list is a pointer to its oldest item, or NULL. It takes half the space of a head. */
+static inline void headless_list_append(struct list **oldest, struct list *item) {
     if (*oldest)
         list_append(*oldest, item);
     else
         *oldest = item;
 }
 
-static inline void circle_leave(struct list **oldest, struct list *item) {
+static inline void headless_list_remove(struct list **oldest, struct list *item) {
     if (*oldest == item)
         *oldest = list_is_empty(item) ? NULL : item->next;
     list_remove(item);

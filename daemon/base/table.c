@@ -49,6 +49,17 @@ void table_remove(struct table *table, struct table_entry *entry) {
         resize(table, table->bits > 5 ? table->bits - 2 : 0);
 }
 
+void table_clear(struct table *table, void (*release)(struct table_entry *entry)) {
+    struct table_entry **buckets = table_bucket(table, 0);
+    for (size_t index = 0; index < bucket_count(table); index++)
+        for (struct table_entry *entry = buckets[index], *next; entry; entry = next) {
+            next = entry->next;
+            release(entry);
+        }
+    free(table->buckets);
+    *table = (struct table){0};
+}
+
 struct table_entry *table_seek(struct table *table, uint64_t hash) {
     struct table_entry **end = table_bucket(table, UINT64_MAX) + 1;
     for (struct table_entry **bucket = table_bucket(table, hash); bucket < end; bucket++)

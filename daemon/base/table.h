@@ -36,15 +36,38 @@ static inline struct table_entry *table_find(struct table *table, uint64_t hash)
     return entry && entry->hash == hash ? entry : NULL;
 }
 
+static inline struct table_entry *table_next_match(const struct table_entry *entry) {
+    return entry->next && entry->next->hash == entry->hash ? entry->next : NULL;
+}
+
 void table_add(struct table *table, struct table_entry *entry, uint64_t hash);
 void table_remove(struct table *table, struct table_entry *entry);
+
+/* Empties the table, and calls `release` for each entry. `release` must not use the table. */
+void table_clear(struct table *table, void (*release)(struct table_entry *entry));
 
 /* The entry with the lowest hash from `hash` up, or NULL. */
 struct table_entry *table_seek(struct table *table, uint64_t hash);
 struct table_entry *table_next(struct table *table, const struct table_entry *entry);
 
-/* Walks from hash `from`. The body must not change the table. */
-// NOLINTBEGIN(bugprone-macro-parentheses): it declares `entry`
+/* The struct that holds `entry` at `offset`, or NULL if `entry` is NULL. */
+static inline void *table_item_at(struct table_entry *entry, size_t offset) {
+    return entry ? (char *)entry - offset : NULL;
+}
+
+/* The first `type` with this hash, or NULL. `field` is its table_entry. */
+#define table_get(table, hash, type, field) \
+    ((type *)table_item_at(table_find(table, hash), offsetof(type, field)))
+
+/* These declare `item` as a pointer to each `type` in turn: all of them in the order of their hashes, or
+ * those with one hash. The body must not change the table. */
+// NOLINTBEGIN(bugprone-macro-parentheses): they declare variables
+#define table_for_each(item, table, type, field)                                        \
+    for (type *item = table_item_at(table_seek(table, 0), offsetof(type, field)); item; \
+         item = table_item_at(table_next(table, &item->field), offsetof(type, field)))
+#define table_for_each_match(item, table, hash, type, field)     \
+    for (type *item = table_get(table, hash, type, field); item; \
+         item = table_item_at(table_next_match(&item->field), offsetof(type, field)))
 #define table_each(entry, table, from) \
     for (struct table_entry *entry = table_seek(table, from); entry; entry = table_next(table, entry))
 // NOLINTEND(bugprone-macro-parentheses)

@@ -45,7 +45,7 @@ static void account(struct blocked_send *blocked, bool joins) {
 void admission_line_up(struct blocked_send *blocked) {
     struct actor *receiver = blocked->receiver;
     list_append(&receiver->mailbox.blocked, &blocked->mail.link);
-    circle_join(&blocked->message->port->waiting, &blocked->port_link);
+    headless_list_append(&blocked->message->port->waiting, &blocked->port_link);
     pqueue_insert(&receiver->mailbox.waiting_deadlines, &blocked->deadline, blocked->deadline.key);
     account(blocked, true);
     actor_arm_timer(receiver, blocked->deadline.key);
@@ -53,7 +53,7 @@ void admission_line_up(struct blocked_send *blocked) {
 
 static void settle(struct blocked_send *blocked, int error, struct list *settled) {
     struct actor *receiver = blocked->receiver, *expected = receiver;
-    circle_leave(&blocked->message->port->waiting, &blocked->port_link);
+    headless_list_remove(&blocked->message->port->waiting, &blocked->port_link);
     pqueue_remove(&receiver->mailbox.waiting_deadlines, &blocked->deadline);
     account(blocked, false);
     if (blocked->sender->ops->is_isolate)
