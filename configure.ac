@@ -72,6 +72,10 @@ AS_IF([test "$with_nats" != no], [ISO_LIBRARY([NATS], [libnats >= 3.4], [
 AS_IF([test -n "$NATS_MODULE"], [AC_DEFINE([HAVE_NATS], [1], [Whether libnats is used.])])
 AM_CONDITIONAL([HAVE_NATS], [test -n "$NATS_MODULE"])
 
+AC_ARG_ENABLE([assertions], [AS_HELP_STRING([--enable-assertions],
+    [check the order of locks and other invariants at run time, as test builds do (default: off)])])
+AS_IF([test "$enable_assertions" != yes], [AC_SUBST([ASSERT_CPPFLAGS], [-DNDEBUG])])
+
 dnl A message crosses a dozen small files, so the daemon is optimised as a whole. gcc's vectoriser is kept
 dnl from pairing up fields that were just stored one by one, which stalls the processor.
 whole_program='-flto=auto -fno-plt -fno-tree-slp-vectorize'

@@ -29,6 +29,12 @@ static void trim(struct timer *timer, uint64_t now) {
 
 void account_init(struct account *account, const _Atomic uint64_t *limit, struct timer_queue *timers) {
     *account = (struct account){.limit = limit, .timers = timers, .trim.on_expiry = trim};
+    lock_init(&account->shares_lock, LOCK_LEAF);
+}
+
+void account_deinit(struct account *account) {
+    assert(!account->users.count);
+    timer_cancel(account->timers, &account->trim);
 }
 
 /* Returns the daemon's account, which it leaves alone. */

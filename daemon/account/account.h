@@ -34,6 +34,7 @@ struct account {
 };
 
 void account_init(struct account *account, const _Atomic uint64_t *limit, struct timer_queue *timers);
+void account_deinit(struct account *account);
 
 /* A new client's share, with one reference, within the share of `uid`. NULL if out of memory. */
 struct account *quota_new(struct account *daemon, const _Atomic uint64_t *user_limit, uint32_t uid);

@@ -22,7 +22,7 @@ struct sheet {
 
 _Thread_local _Atomic uint64_t *thread_counters;
 
-static struct lock sheets_lock; /* a leaf */
+static struct lock sheets_lock = LOCK_INITIALIZER(LOCK_LEAF);
 static struct sheet first_sheet;
 static pthread_key_t owner;
 static pthread_once_t made_owner = PTHREAD_ONCE_INIT;

@@ -50,7 +50,7 @@ struct quantity {
 extern const char *const limit_keys[LIMIT_COUNT + 1];
 extern const struct quantity limit_quantities[LIMIT_COUNT];
 
-enum { MOST_WORKERS = 1024, DEFAULT_WORKER_IDLE_MS = 5000 };
+enum { MOST_WORKERS = 1024 };
 extern const struct quantity worker_count_quantity;
 
 /* A size comes out as at most LARGEST_SIZE, so every limit on bytes fits in a size_t. */

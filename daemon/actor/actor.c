@@ -45,7 +45,7 @@ void actor_init(struct actor *actor, struct broker *broker, const struct actor_o
         .identity = {id, uid, pid},
         .task = {.run = type->run, .id = id, .is_inline = !type->is_isolate && !type->is_internal},
         .timer.on_expiry = ring};
-    lock_init(&actor->lock);
+    lock_init(&actor->lock, type->is_hub ? LOCK_PROXY : LOCK_ACTOR);
     mailbox_init(&actor->mailbox);
     list_init(&actor->pending);
     list_init(&actor->calls);

@@ -18,8 +18,9 @@ int broker_new(const struct limits *limits, unsigned max_workers, struct broker 
         free(broker);
         return fault->code;
     }
-    lock_init(&broker->registry);
-    lock_init(&broker->script_path_lock);
+    lock_init(&broker->registry, LOCK_REGISTRY);
+    lock_init(&broker->tracing.lock, LOCK_TRACING);
+    lock_init(&broker->sender_cache.lock, LOCK_LEAF);
     list_init(&broker->kill_queue);
     port_map_init(&broker->ports);
     names_init(&broker->names);
@@ -35,18 +36,6 @@ struct actor *broker_find_actor(struct broker *broker, uint64_t id) {
     if (!entry)
         entry = table_find(&broker->clients, hash_id(id));
     return entry ? container_of(entry, struct actor, entry) : NULL;
-}
-
-void broker_swap_script_path(struct broker *broker, struct buffer *folders) {
-    lock_scope(&broker->script_path_lock);
-    struct buffer before = broker->script_path;
-    broker->script_path = *folders;
-    *folders = before;
-}
-
-void broker_append_script_path(struct broker *broker, struct buffer *folders) {
-    lock_scope(&broker->script_path_lock);
-    buffer_append(folders, broker->script_path.data, broker->script_path.size);
 }
 
 bool broker_free(struct broker *broker, uint64_t deadline) {
@@ -65,9 +54,10 @@ bool broker_free(struct broker *broker, uint64_t deadline) {
     uint64_t leaked = relaxed_load(&broker->account.total);
     if (leaked)
         log_error("%lld accounted bytes were never given back; this is a bug", (long long)leaked);
-    buffer_deinit(&broker->script_path);
+
     event_log_deinit(&broker->event_log);
     careers_deinit(&broker->careers);
+    account_deinit(&broker->account);
     scheduler_deinit(&broker->scheduler);
     timer_queue_deinit(&broker->timers);
     free(broker);

@@ -29,10 +29,6 @@ struct broker {
     struct careers careers;
     struct list kill_queue; /* isolates whose end is under way; a list, since each may take others with it */
 
-    /* Folders to find scripts in, each followed by a NUL. */
-    struct lock script_path_lock; /* a leaf */
-    struct buffer script_path;
-
     struct port_map ports;
     struct names names;
     _Alignas(64) struct account account;
@@ -52,10 +48,6 @@ int broker_new(const struct limits *limits, unsigned max_workers, struct broker 
 
 /* With the registry held: the living isolate or client with this id, or NULL. */
 struct actor *broker_find_actor(struct broker *broker, uint64_t id);
-
-/* Any thread. The first exchanges the buffers, so it cannot fail. */
-void broker_swap_script_path(struct broker *broker, struct buffer *folders);
-void broker_append_script_path(struct broker *broker, struct buffer *folders);
 
 /* With every client retired: kills the isolates and frees the broker. If a worker is still stuck at the
  * deadline it frees nothing and returns false, and the process can only exit. */

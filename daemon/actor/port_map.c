@@ -21,7 +21,7 @@ static uint64_t hash_at(uint64_t place) {
 void port_map_init(struct port_map *map) {
     *map = (struct port_map){.key = {random_bits(), random_bits()}};
     for (size_t index = 0; index < SHARD_COUNT; index++)
-        lock_init(&map->shards[index].lock);
+        lock_init(&map->shards[index].lock, LOCK_PORT_MAP);
 }
 
 static struct port *find_at(struct port_map *map, uint64_t place, uint64_t id) {

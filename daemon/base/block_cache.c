@@ -11,7 +11,7 @@ static struct shelf {
     _Alignas(64) struct lock lock;
     atomic_size_t count; /* a hint without the lock */
     struct spare *batches[DEPOT_BATCHES];
-} depot[BLOCK_CACHE_CLASSES];
+} depot[BLOCK_CACHE_CLASSES] = {[0 ... BLOCK_CACHE_CLASSES - 1] = {.lock = LOCK_INITIALIZER(LOCK_LEAF)}};
 
 static void free_all(struct spare *spare) {
     for (struct spare *next; spare; spare = next) {

@@ -43,7 +43,7 @@ void lock_wait(struct lock *lock) {
     for (unsigned round = 0; round < SPIN_ROUNDS; round++) {
         for (unsigned pause = 0; pause < (unsigned)FIRST_PAUSES << round; pause++)
             relax();
-        if (relaxed_load(&lock->state) == LOCK_FREE && lock_try(lock))
+        if (relaxed_load(&lock->state) == LOCK_FREE && lock_take_if_free(lock))
             return;
     }
     while (atomic_exchange_explicit(&lock->state, LOCK_CONTENDED, memory_order_acquire) != LOCK_FREE)

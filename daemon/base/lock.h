@@ -1,52 +1,77 @@
-/* Locks, and the one order in which they are taken:
- *
- *   settings > broker.registry > names.lock, a port map shard > a hub > another actor > pool > timers
- *   a hub > the socket driver > one socket > an actor, or the driver's table
- *   the file queues > pool
- *   settings > the listener > timers
- *   settings > the bridge > broker.registry; the link's io > its outbox
- *
- * The lookout's lock comes before an actor's. Those of the recycler, the account, the script path, the
- * resolver and the access rules come last of all. No thread holds two hubs' locks, or two other actors'.
- * Releasing a reference is safe under any lock; freeing a message that a hub has passed on takes that hub's,
- * and one that holds a socket the driver's. */
+/* A mutex and a condition variable, on bare futexes. docs/architecture.md compares them with pthread's. */
 #pragma once
 
+#include "daemon/base/atomic.h"
 #include "daemon/base/clock.h"
+#include "daemon/base/lock_order.h"
 
-#include <stdatomic.h>
-#include <stdbool.h>
-
-/* A bare futex, whose common path is inline: a message takes three locks on its way, and every isolate holds
- * one. Zeroed, it is free. */
-struct lock {
-    atomic_uint state;
-};
+/* These tell ThreadSanitizer that a struct lock is a mutex, so that it checks the order of locks too. */
+#if defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+#define HAS_THREAD_SANITIZER 1
+#endif
+#endif
+#if defined(__SANITIZE_THREAD__) || defined(HAS_THREAD_SANITIZER)
+#include <sanitizer/tsan_interface.h>
+#define TSAN_MUTEX(event, ...) ((void)__tsan_mutex_##event(__VA_ARGS__))
+#else
+#define TSAN_MUTEX(event, ...) ((void)0)
+#endif
 
 enum { LOCK_FREE, LOCK_HELD, LOCK_CONTENDED };
 
+struct lock {
+    atomic_uint state;
+#ifndef NDEBUG
+    enum lock_rank rank;
+#endif
+};
+
+#ifdef NDEBUG
+#define LOCK_INITIALIZER(its_rank) \
+    { LOCK_FREE }
+#else
+#define LOCK_INITIALIZER(its_rank) \
+    { LOCK_FREE, its_rank }
+#endif
+#define lock_init(mutex, rank) (*(mutex) = (struct lock)LOCK_INITIALIZER(rank))
+
+/* The slow paths. */
 void lock_wait(struct lock *lock);
 void lock_wake(struct lock *lock);
 
-static inline void lock_init(struct lock *lock) {
-    atomic_init(&lock->state, LOCK_FREE);
-}
-
-/* Acquire and release: each holder sees what the last one wrote. */
-static inline bool lock_try(struct lock *lock) {
+/* Acquire and release: each holder sees what the last holder wrote. */
+static inline bool lock_take_if_free(struct lock *lock) {
     return atomic_compare_exchange_strong_explicit(&lock->state, &(unsigned){LOCK_FREE}, LOCK_HELD,
                                                    memory_order_acquire, memory_order_relaxed);
 }
 
+/* It never waits, so it may take a lock out of order. */
+static inline bool lock_try(struct lock *lock) {
+    TSAN_MUTEX(pre_lock, lock, __tsan_mutex_try_lock);
+    bool is_taken = lock_take_if_free(lock);
+    TSAN_MUTEX(post_lock, lock, __tsan_mutex_try_lock | (is_taken ? 0 : __tsan_mutex_try_lock_failed), 0);
+    if (is_taken)
+        lock_order_add(lock, lock->rank);
+    return is_taken;
+}
+
 static inline struct lock *lock_acquire(struct lock *lock) {
-    if (!lock_try(lock))
+    lock_order_check(lock->rank);
+    TSAN_MUTEX(pre_lock, lock, 0);
+    if (!lock_take_if_free(lock))
         lock_wait(lock);
+    TSAN_MUTEX(post_lock, lock, 0, 0);
+    lock_order_add(lock, lock->rank);
     return lock;
 }
 
 static inline void lock_release(struct lock *lock) {
+    lock_order_remove(lock);
+    TSAN_MUTEX(pre_unlock, lock, 0);
     if (atomic_exchange_explicit(&lock->state, LOCK_FREE, memory_order_release) == LOCK_CONTENDED)
         lock_wake(lock);
+    TSAN_MUTEX(post_unlock, lock, 0);
 }
 
 static inline void lock_release_scoped(struct lock **lock) {
@@ -57,34 +82,11 @@ static inline void lock_release_scoped(struct lock **lock) {
 #define lock_scope(held) \
     __attribute__((cleanup(lock_release_scoped), unused)) struct lock *scope_lock = lock_acquire(held)
 
-/* For one thread to wait on, under a lock. Zeroed, it is ready. */
+/* A condition variable for one waiting thread. A zeroed one is ready for use. */
 struct condition {
     atomic_uint count;
 };
 
-/* Lets go of the lock meanwhile, and may return early. False at the deadline. */
+/* Releases the lock while it waits, and may return early. Returns false at the deadline. */
 bool condition_wait(struct condition *condition, struct lock *lock, uint64_t deadline);
 void condition_signal(struct condition *condition);
-
-/* Counters and limits have 64 bits on every target, and one that crossed a cache line could be read half
- * written. */
-_Static_assert(sizeof(struct {
-                   char before;
-                   _Atomic uint64_t counter;
-               }) == 16,
-               "the compiler must align 64-bit atomics in a struct; on i386, use gcc 11.1 or later");
-
-/* For counters and hints: values that publish no other memory, so need no ordering. */
-#define relaxed_load(variable) atomic_load_explicit(variable, memory_order_relaxed)
-#define relaxed_store(variable, value) atomic_store_explicit(variable, value, memory_order_relaxed)
-#define relaxed_add(variable, value) atomic_fetch_add_explicit(variable, value, memory_order_relaxed)
-
-/* For a counter that one thread at a time writes. */
-static inline void single_writer_increment(_Atomic uint64_t *counter) {
-    relaxed_store(counter, relaxed_load(counter) + 1);
-}
-
-/* True if that was the last reference. acq_rel: whoever frees must see every other holder's writes. */
-static inline bool reference_drop(atomic_uint *references) {
-    return atomic_fetch_sub_explicit(references, 1, memory_order_acq_rel) == 1;
-}

@@ -16,7 +16,7 @@
 enum { STALL_PATIENCE_MS = 100, TEXT_LIMIT = 3000, BOUNDED_BURST = 20, BOUNDED_PER_SECOND = 2 };
 
 /* Standard error belongs to the process, and so does this. */
-static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
+static struct lock output_lock = LOCK_INITIALIZER(LOCK_LOG);
 static unsigned lost_lines;
 static pthread_once_t looked_for_journal = PTHREAD_ONCE_INIT;
 static bool is_journal;
@@ -60,13 +60,12 @@ static void emit(enum log_priority priority, unsigned left_out, const char *form
     if (left_out)
         buffer_append(&line, note, snprintf(note, sizeof note, " [after %u like it, not logged]", left_out));
 
-    pthread_mutex_lock(&writing);
+    lock_scope(&output_lock);
     if (lost_lines)
         buffer_append(&line, note,
                       snprintf(note, sizeof note, " [after %u lost to a stalled log]", lost_lines));
     buffer_append_text(&line, "\n");
     lost_lines = write_if_ready(line.data, line.size) ? 0 : lost_lines + 1;
-    pthread_mutex_unlock(&writing);
 }
 
 void log_error(const char *format, ...) {

@@ -247,6 +247,7 @@ int cluster_start(struct service *service, struct fault *fault) {
                         .timer.on_expiry = ring,
                         .receipts_due = NEVER};
     snprintf(bridge->self.from.node, sizeof bridge->self.from.node, "%s", config->cluster.node);
+    lock_init(&bridge->lock, LOCK_BRIDGE);
     list_init(&bridge->peers);
     list_init(&bridge->stirred);
     service->cluster = &bridge->view;

@@ -456,6 +456,9 @@ struct link *link_new(const struct config_cluster *config, const struct subject 
                           .socket = -1,
                           .adapter.socket = -1,
                           .resubscribe_time = NEVER};
+    lock_init(&link->lock, LOCK_LEAF);
+    lock_init(&link->io, LOCK_NATS_IO);
+    lock_init(&link->outbox.lock, LOCK_LEAF);
     dial_init(&link->dial, config);
     memcpy(link->inlets, inlets, sizeof link->inlets);
     return link;

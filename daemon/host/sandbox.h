@@ -2,7 +2,8 @@
  * sandbox or a file's permissions refuse something. Any thread may call these, and they keep errno. */
 #pragma once
 
-#include "daemon/isolate/grants.h"
+#include "daemon/base/text_list.h"
+#include "proto/fault.h"
 #include "proto/socket_path.h"
 
 #include <stdbool.h>

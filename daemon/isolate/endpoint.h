@@ -1,7 +1,7 @@
 /* A socket's address as users write it, and what the addresses in a grant cover (docs/sockets.md). */
 #pragma once
 
-#include "daemon/isolate/grants.h"
+#include "daemon/base/text_list.h"
 #include "proto/fault.h"
 
 enum { ANY_PORT = -1 };

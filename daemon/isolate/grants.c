@@ -16,22 +16,16 @@ struct grants *grants_retain(struct grants *grants) {
     return grants;
 }
 
-static void free_list(struct text_list *list) {
-    for (size_t index = 0; index < list->count; index++)
-        free(list->items[index]);
-    free(list->items);
-}
-
 void grants_release(struct grants *grants) {
     if (!grants || !reference_drop(&grants->references))
         return;
     if (grants->account)
         account_refund(grants->account, grants->charge);
-    free_list(&grants->listen);
-    free_list(&grants->connect);
-    free_list(&grants->files);
-    free_list(&grants->moved_from);
-    free_list(&grants->moved_to);
+    text_list_deinit(&grants->listen);
+    text_list_deinit(&grants->connect);
+    text_list_deinit(&grants->files);
+    text_list_deinit(&grants->moved_from);
+    text_list_deinit(&grants->moved_to);
     free(grants);
 }
 
@@ -62,23 +56,16 @@ static struct grants *grants_new(void) {
     return grants;
 }
 
-static bool copy_list(struct text_list *to, const struct text_list *from) {
-    if (from->count && !(to->items = calloc(from->count, sizeof *to->items)))
-        return false;
-    while (to->count < from->count && (to->items[to->count] = strdup(from->items[to->count])))
-        to->count++;
-    return to->count == from->count;
-}
-
 bool grants_copy_moves(struct grants *grants, const struct grants *source) {
-    return copy_list(&grants->moved_from, &source->moved_from) &&
-           copy_list(&grants->moved_to, &source->moved_to);
+    return text_list_copy(&grants->moved_from, &source->moved_from) &&
+           text_list_copy(&grants->moved_to, &source->moved_to);
 }
 
 struct grants *grants_copy(const struct grants *grants) {
     struct grants *copy = grants_new();
-    if (!copy || !copy_list(&copy->listen, &grants->listen) || !copy_list(&copy->connect, &grants->connect) ||
-        !copy_list(&copy->files, &grants->files) || !grants_copy_moves(copy, grants)) {
+    if (!copy || !text_list_copy(&copy->listen, &grants->listen) ||
+        !text_list_copy(&copy->connect, &grants->connect) || !text_list_copy(&copy->files, &grants->files) ||
+        !grants_copy_moves(copy, grants)) {
         grants_release(copy);
         return NULL;
     }

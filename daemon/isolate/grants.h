@@ -2,16 +2,10 @@
  * nothing. */
 #pragma once
 
+#include "daemon/base/text_list.h"
 #include "proto/fault.h"
 
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stddef.h>
-
-struct text_list {
-    char **items;
-    size_t count;
-};
 
 struct grants {
     atomic_uint references;

@@ -41,7 +41,7 @@ struct disk *disk_new(void) {
     struct disk *disk = malloc(sizeof *disk);
     if (!disk)
         return NULL;
-    *disk = (struct disk){.reloads = 1};
+    *disk = (struct disk){.lock = LOCK_INITIALIZER(LOCK_FILE_QUEUES), .reloads = 1};
     list_init(&disk->busy);
     list_init(&disk->ready);
     return disk;

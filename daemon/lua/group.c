@@ -59,7 +59,7 @@ int group_new(struct broker *broker, const char *path, const void *source, size_
     if (!group)
         return fault_no_memory(fault);
     *group = (struct group){.references = 1, .broker = broker, .has_source = source != NULL};
-    lock_init(&group->lock);
+    lock_init(&group->lock, LOCK_LEAF);
     memcpy(group->path, path, path_size);
     if (source)
         buffer_append(&group->source, source, source_size);

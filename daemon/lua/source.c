@@ -2,6 +2,7 @@
 
 #include "daemon/host/sandbox.h"
 #include "daemon/lua/state.h"
+#include "daemon/service/settings.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -77,7 +78,7 @@ int source_find(struct broker *broker, const char *script, const char *const *pa
     size_t size = (size_t)(strrchr(script, '/') - script);
     buffer_append(&folders, script, size ? size : 1);
     buffer_append(&folders, "", 1);
-    broker_append_script_path(broker, &folders);
+    settings_append_script_path(broker->service->settings, &folders);
     if (folders.failed)
         return fault_no_memory(fault);
     /* A client's script often lies in a folder that the daemon may not enter, and script_path still serves.

@@ -127,6 +127,7 @@ void listener_accept_the_last(struct listener *listener) {
 int listener_open(struct listener *listener, struct network *network, struct fault *fault) {
     *listener =
         (struct listener){.network = network, .retry.on_expiry = on_retry, .catch_up.on_expiry = on_catch_up};
+    lock_init(&listener->lock, LOCK_LISTENER);
     int inherited, error = systemd_take_socket(&inherited, fault);
     if (!error)
         error = inherited >= 0 ? socket_file_inherit(&listener->file, inherited, fault)

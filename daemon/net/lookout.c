@@ -70,7 +70,7 @@ static void on_tick(void *context) {
 
 void lookout_init(struct lookout *lookout, struct scheduler *scheduler) {
     *lookout = (struct lookout){.task.run = keep_watch, .scheduler = scheduler};
-    lock_init(&lookout->lock);
+    lock_init(&lookout->lock, LOCK_RING_POLLER);
     list_init(&lookout->watched);
     scheduler->on_tick = on_tick;
     scheduler->tick_context = lookout;

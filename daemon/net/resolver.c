@@ -26,7 +26,7 @@ static struct {
     struct lock lock;
     struct list questions;
     unsigned thread_count;
-} resolver = {.questions = {&resolver.questions, &resolver.questions}};
+} resolver = {.lock = LOCK_INITIALIZER(LOCK_LEAF), .questions = {&resolver.questions, &resolver.questions}};
 
 static void discard(struct question *question) {
     close(question->descriptor);

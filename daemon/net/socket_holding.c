@@ -14,6 +14,7 @@ struct socket *socket_new(struct sockets *sockets, enum socket_kind kind) {
     if (!socket)
         return NULL;
     *socket = (struct socket){.sockets = sockets, .kind = kind, .references = 1, .descriptor = -1};
+    lock_init(&socket->lock, LOCK_SOCKET);
     list_init(&socket->link);
     list_init(&socket->loan_link);
     list_init(&socket->waiters);

@@ -34,6 +34,8 @@ int sockets_start(struct broker *broker, struct fault *fault) {
                                 .broker = broker,
                                 .epoll = epoll_create1(EPOLL_CLOEXEC),
                                 .sweep.on_expiry = sockets_sweep};
+    lock_init(&sockets->lock, LOCK_SOCKET_DRIVER);
+    lock_init(&sockets->table_lock, LOCK_LEAF);
     list_init(&sockets->lingering);
     list_init(&sockets->orphans);
     broker->socket_driver = &sockets->driver;

@@ -1,4 +1,4 @@
-#include "daemon/account/limits.h"
+
 #include "daemon/sched/worker.h"
 
 #include <sys/eventfd.h>
@@ -20,7 +20,7 @@ bool scheduler_init(struct scheduler *scheduler, struct timer_queue *timers, uns
                                     .idle_limit = DEFAULT_WORKER_IDLE_MS * MILLISECOND,
                                     .timers = timers,
                                     .tick.on_expiry = scheduler_tick};
-    lock_init(&scheduler->lock);
+    lock_init(&scheduler->lock, LOCK_SCHEDULER);
     list_init(&scheduler->workers);
     list_init(&scheduler->idle);
     scheduler->inline_task_descriptor = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
@@ -28,6 +28,8 @@ bool scheduler_init(struct scheduler *scheduler, struct timer_queue *timers, uns
 }
 
 void scheduler_deinit(struct scheduler *scheduler) {
+    assert(!scheduler->queued && !scheduler->inline_tasks.first && list_is_empty(&scheduler->workers));
+    timer_cancel(scheduler->timers, &scheduler->tick);
     close(scheduler->inline_task_descriptor);
 }
 
@@ -38,11 +40,13 @@ static void append(struct task_queue *queue, struct task *task) {
 }
 
 void scheduler_enqueue(struct scheduler *scheduler, struct task *task) {
+    assert(lock_is_held(&scheduler->lock));
     append(&scheduler->lanes[task->lane], task);
     scheduler->queued++;
 }
 
 struct task *scheduler_dequeue(struct scheduler *scheduler) {
+    assert(lock_is_held(&scheduler->lock));
     struct task_queue *chosen = NULL;
     for (struct task_queue *lane = scheduler->lanes; lane < scheduler->lanes + RUN_QUEUE_COUNT; lane++)
         if (lane->first && (!chosen || lane->ticks_waited >= STARVATION_TICKS))
@@ -62,6 +66,7 @@ static void wake_idle_worker(struct scheduler *scheduler) {
 }
 
 void scheduler_dispatch(struct scheduler *scheduler) {
+    assert(lock_is_held(&scheduler->lock));
     if (scheduler->queued)
         scheduler_start_ticking(scheduler);
     for (; scheduler->waking < scheduler->queued; scheduler->waking++) {

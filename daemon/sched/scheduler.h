@@ -15,6 +15,7 @@
 #include <signal.h>
 
 enum {
+    DEFAULT_WORKER_IDLE_MS = 5000,
     PREEMPT_SIGNAL = SIGURG, /* sent to a worker whose slice is over, again and again until it yields */
     STUCK_WORKER_LIMIT = 128 /* stuck or blocked workers that do not count against the maximum */
 };

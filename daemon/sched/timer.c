@@ -11,12 +11,13 @@ enum { RINGS_AT_ONCE = 1024 };
 
 bool timer_queue_init(struct timer_queue *timers) {
     *timers = (struct timer_queue){.armed = NEVER};
-    lock_init(&timers->lock);
+    lock_init(&timers->lock, LOCK_TIMERS);
     timers->descriptor = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
     return timers->descriptor >= 0;
 }
 
 void timer_queue_deinit(struct timer_queue *timers) {
+    assert(!timers->heap.first);
     close(timers->descriptor);
 }
 
@@ -56,6 +57,7 @@ void timer_arm(struct timer_queue *timers, struct timer *timer, uint64_t time) {
 }
 
 void timer_cancel(struct timer_queue *timers, struct timer *timer) {
+    assert(holds_no_lock_from(LOCK_REGISTRY));
     lock_scope(&timers->lock);
     while (timers->ringing == timer) {
         lock_release(&timers->lock);

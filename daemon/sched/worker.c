@@ -56,6 +56,7 @@ static struct task *run_slice(struct worker *worker, struct task *task) {
         if (task->is_interruptible != worker->is_interruptible)
             set_interruptible(worker, task->is_interruptible);
         task->run(task);
+        assert(holds_no_lock_from(LOCK_SETTINGS));
         task = follow_up(worker);
     } while (task && !worker->again && !relaxed_load(&worker->slice_is_over));
     return task;

@@ -57,7 +57,7 @@ struct access *access_new(struct broker *broker) {
     struct access *access = malloc(sizeof *access);
     if (!access)
         return NULL;
-    *access = (struct access){.broker = broker};
+    *access = (struct access){.broker = broker, .lock = LOCK_INITIALIZER(LOCK_LEAF)};
     user_namespace_read(&access->namespace);
     return access;
 }

@@ -3,6 +3,7 @@
 #include "daemon/base/lock.h"
 #include "daemon/base/log.h"
 #include "daemon/host/cgroup.h"
+#include "daemon/sched/scheduler.h"
 #include "daemon/service/config_keys.h"
 
 #include <dirent.h>
@@ -99,13 +100,6 @@ void config_release(struct config *config) {
     free(config->isolates);
     free(config->rules);
     free(config);
-}
-
-bool text_list_equals(const struct text_list *a, const struct text_list *b) {
-    bool is_equal = a->count == b->count;
-    for (size_t index = 0; is_equal && index < a->count; index++)
-        is_equal = strcmp(a->items[index], b->items[index]) == 0;
-    return is_equal;
 }
 
 static bool grants_equal(const struct grants *a, const struct grants *b) {

@@ -87,4 +87,3 @@ void config_release(struct config *config); /* or NULL */
 bool config_isolate_equals(const struct config_isolate *a, const struct config_isolate *b);
 
 bool config_rules_equal(const struct config *a, const struct config *b);
-bool text_list_equals(const struct text_list *a, const struct text_list *b);

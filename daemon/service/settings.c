@@ -36,7 +36,8 @@ static uint64_t limit_of(const struct flags *flags, const struct config *config,
 
 int settings_init(struct settings *settings, const struct flags *flags, struct fault *fault) {
     *settings = (struct settings){.flags = flags};
-    lock_init(&settings->lock);
+    lock_init(&settings->lock, LOCK_SETTINGS);
+    lock_init(&settings->script_path_lock, LOCK_LEAF);
     int error = config_load(*flags->config_path ? flags->config_path : NULL, CONFIG_AT_START,
                             &settings->config, fault);
     if (error)
@@ -48,6 +49,7 @@ int settings_init(struct settings *settings, const struct flags *flags, struct f
 }
 
 void settings_deinit(struct settings *settings) {
+    buffer_deinit(&settings->script_path);
     config_release(settings->config);
     config_release(settings->first);
 }
@@ -162,7 +164,16 @@ static void tune_broker(struct change *change) {
         relaxed_store(&broker->limits.all[index], limit_of(flags, config, index));
     scheduler_configure(&broker->scheduler, workers_of(flags, config), config->worker_idle_ms * MILLISECOND,
                         broker->limits.event_time * MILLISECOND);
-    broker_swap_script_path(broker, &change->script_path);
+    struct settings *settings = change->service->settings;
+    lock_scope(&settings->script_path_lock);
+    struct buffer before = settings->script_path;
+    settings->script_path = change->script_path;
+    change->script_path = before;
+}
+
+void settings_append_script_path(struct settings *settings, struct buffer *folders) {
+    lock_scope(&settings->script_path_lock);
+    buffer_append(folders, settings->script_path.data, settings->script_path.size);
 }
 
 int settings_start(const struct service *service, struct fault *fault) {

@@ -24,7 +24,13 @@ struct settings {
     struct lock lock;           /* held through a reload, and taken before any other */
     struct config *config;
     struct config *first; /* retained: what a reload cannot change stays as this has it */
+
+    struct lock script_path_lock;
+    struct buffer script_path; /* the folders to find scripts in, each followed by a NUL */
 };
+
+/* Appends the script path to `folders`. Any thread may call it. */
+void settings_append_script_path(struct settings *settings, struct buffer *folders);
 
 /* Reads the configuration, if there is one. `flags` must outlast the settings. */
 int settings_init(struct settings *settings, const struct flags *flags, struct fault *fault);

@@ -18,6 +18,7 @@ struct record {
 
 void event_log_init(struct event_log *event_log) {
     *event_log = (struct event_log){.key = {random_bits(), random_bits()}};
+    lock_init(&event_log->lock, LOCK_LEAF);
     list_init(&event_log->all);
     for (enum shelf shelf = 0; shelf < SHELF_COUNT; shelf++)
         list_init(&event_log->shelves[shelf]);

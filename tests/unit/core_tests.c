@@ -69,7 +69,7 @@ static void run_threads(void *(*function)(void *)) {
         pthread_join(threads[index], NULL);
 }
 
-static struct lock lock;
+static struct lock lock = LOCK_INITIALIZER(LOCK_LEAF);
 static volatile size_t counter;
 
 static void *count_under_the_lock(void *unused) {

@@ -1,7 +1,7 @@
 check_PROGRAMS += tests/unit/core_tests
 TESTS += tests/unit/core_tests
 tests_unit_core_tests_SOURCES = tests/unit/core_tests.c tests/unit/runner.h \
-	daemon/base/pqueue.c daemon/base/lock.c daemon/base/block_cache.c daemon/base/table.c
+	daemon/base/pqueue.c daemon/base/lock.c daemon/base/lock_order.c daemon/base/block_cache.c daemon/base/table.c
 tests_unit_core_tests_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS)
 tests_unit_core_tests_LDADD = $(CHECK_LIBS)
 
