@@ -10,6 +10,7 @@
 #include "daemon/options.h"
 #include "daemon/service/access.h"
 #include "daemon/service/config_check.h"
+#include "daemon/service/core.h"
 #include "daemon/service/supervisor.h"
 #include "proto/utf8.h"
 
@@ -77,7 +78,7 @@ static int serve(struct settings *settings) {
         .socket_path = settings->socket_path, .launchers = launchers, .settings = settings};
     struct fault fault;
     prepare_process(settings->flags->default_workers);
-    if (broker_new(&settings->config->limits, settings->flags->default_workers, &service.broker, &fault))
+    if (core_new(&settings->config->limits, settings->flags->default_workers, &service.broker, &fault))
         return fail_to_start(&fault, EXIT_FAILURE);
     service.broker->service = &service;
     service.access = access_new(service.broker);
@@ -103,7 +104,7 @@ static int serve(struct settings *settings) {
     access_free(service.access);
     if (sockets)
         sockets_stop(service.broker);
-    if (!broker_free(service.broker, clock_now() + SECOND))
+    if (!core_free(service.broker, clock_now() + SECOND))
         exit_without_teardown(service.broker, status); /* a worker is still at work */
     sockets_free(sockets);
     free(disk);

@@ -1,9 +1,8 @@
-/* An actor is whatever owns ports: an isolate, a client, a hub or another node. Any thread may send to it.
- * One thread at a time runs it, its *runner*, and only the runner takes mail, opens and closes ports, sends
- * and makes requests.
+/* An actor is anything that owns ports: an isolate, a client's connection, a pool, a topic or another node.
  *
- * It ends in two steps. Any thread may *close* it, and it is then gone as far as others can tell, even if its
- * runner is stuck. Its runner then *retires* it, which frees what the runner may still have pointed to. */
+ * Any thread may send to an actor. Only one thread at a time runs it, and that thread is its *runner*. Only
+ * the runner takes mail, opens and closes ports, sends, and makes requests, so much of the state needs no
+ * lock. */
 #pragma once
 
 #include "daemon/actor/mailbox.h"
@@ -11,128 +10,158 @@
 #include "daemon/sched/scheduler.h"
 
 struct actor;
+struct send_attempt;
 
-struct actor_ops {
-    const char *noun; /* such as "isolate" */
-    void (*run)(struct task *task);
-    void (*free)(struct actor *actor);
-    bool is_isolate, is_hub;
-    bool is_internal; /* the daemon's own: a worker runs it, so that it can still retire after the loop has
-                         ended */
+enum actor_state {
+    ACTOR_OPEN,
+    ACTOR_DEFERRING, /* blocked sends wait for the actor to accept or refuse each of them, and not for room */
+    ACTOR_REFUSING,  /* it takes no new messages, for example because it is stopping */
+    ACTOR_CLOSED,    /* others can no longer reach it, though its runner may still be running */
+    ACTOR_DESTROYED, /* its runner has freed its mail, and only references keep the struct */
 };
 
-/* What senders write, what the runner writes and what both only read are each a cache line apart. */
+/* A byte limit, and how much of it is in use. */
+struct capacity {
+    uint64_t used, limit;
+};
+
+/* Such as `isolate 7 (counter.lua)` or `client 3 (isoport, pid 812)`, for errors and the log. */
+struct actor_title {
+    char text[160];
+};
+
+/* What differs between the kinds of actor. The lower layers know an actor only through this table. */
+struct actor_ops {
+    const char *noun;                  /* the kind, as users see it, such as "isolate" */
+    void (*run)(struct task *task);    /* one turn on a thread; the scheduler calls it */
+    void (*free)(struct actor *actor); /* when the last reference has gone */
+
+    /* The other operations are optional. These four are called with the actor's lock held. */
+
+    /* Decides about a new message, and returns 0, ADMIT_LATER or an error. The default is admit_to_mailbox.
+     */
+    int (*admit)(const struct send_attempt *attempt, struct fault *fault);
+    /* A message or a blocked send has arrived. This must release the lock. The default schedules the actor.
+     */
+    void (*on_enqueue)(struct actor *actor);
+    /* The limit that a blocked send has to fit within. The default is the mailbox's. */
+    struct capacity (*capacity)(struct actor *actor);
+    /* Sets and returns the error for a send to `port` that fails because the state is not ACTOR_OPEN. */
+    int (*explain_refusal)(const struct port *port, struct fault *fault);
+
+    /* Any thread may call this. The default gives the noun, the id and the name. */
+    struct actor_title (*describe)(const struct actor *actor);
+
+    /* With the registry held: the actor that has to make progress before this one can, or NULL. It serves to
+     * find deadlocks. The default is the field `blocked_on`. */
+    struct actor *(*waits_for)(struct actor *actor);
+    /* With the registry held: which reserved or held names it may register (daemon/dispatch/registration.h).
+     */
+    struct name_privileges (*name_privileges)(struct actor *actor);
+
+    bool runs_inline;    /* its turn never blocks, so any thread may run it (daemon/sched/scheduler.h) */
+    bool is_proxy;       /* it has one port, and holds messages only until it can forward them */
+    bool has_no_backlog; /* it forwards every message at once, so its mailbox is never reported as full */
+    bool is_process;     /* it represents a process on this machine */
+    bool is_daemon;      /* it acts for the daemon, so an isolate that it spawns has no parent */
+    bool stalls_when_blocked; /* it takes no message while one of its sends is blocked, so it can deadlock */
+    bool calls_outlive_ports; /* it can still answer a call after it has closed the port that was called */
+};
+
+/* What an address leads to. `name` is NULL if the address was a port id. */
+struct destination {
+    struct port *port;
+    struct name *name;
+};
+
+enum { ADDRESS_CACHE_SIZE = 4 };
+
+/* What senders write, what the runner writes, and what both only read are each a cache line apart. */
 struct actor {
     struct lock lock;
+
     /* Under the lock. */
     struct mailbox mailbox;
-    bool scheduled;    /* queued in the pool, or running */
+    bool scheduled;    /* it is queued in the scheduler, or running */
     bool wake_pending; /* something other than mail needs the runner's attention */
-    bool control_only; /* resting where normal mail cannot be taken, so that it need not wake */
-    bool stopping;     /* refuses new messages */
-    bool retired;
-    struct list pending; /* outstanding requests */
-    struct pqueue timeouts;
-    uint64_t timer_due;
-    struct list calls, ended_calls; /* given to this actor, and not answered */
-    struct list stalled_members;    /* its own, whose hubs wait for room in its mailbox */
+    bool
+        control_only; /* it went idle while it could take only control mail, so other mail need not wake it */
+    struct list requests;    /* its own requests that have not ended */
+    struct pqueue timeouts;  /* the deadlines of those requests */
+    uint64_t timer_due;      /* when `timer` expires, or NEVER */
+    struct list calls;       /* calls that it has taken and not answered */
+    struct list ended_calls; /* such calls that a close has ended; the runner may still point to them */
+    struct list stalled_memberships; /* its memberships whose sources wait for room in this mailbox */
 
-    /* The runner's. */
-    struct list started; /* messages taken and not finished, oldest first */
-    struct list results; /* likewise, requests */
-    size_t credit;       /* the cost of finished mail, refunded at the next take */
-    uint32_t awaited;    /* requests and timers whose results have not been finished */
-    uint32_t set_aside;  /* admissions that have not been taken */
+    /* Only the runner writes these. */
+    struct list in_progress; /* messages that it has taken and not finished, oldest first */
+    struct list results;     /* results that it has taken and not finished */
+    size_t bytes_to_refund;  /* the cost of finished mail; the mailbox gets it back at the next take */
+    uint32_t awaited;        /* its requests and timers whose results it has not finished */
+    uint32_t blocked_sends;  /* its sends that have blocked, and whose outcome it has not taken */
     uint32_t keep_alive_ports;
-    bool is_holding; /* some of its ports are held */
-    atomic_bool has_taken_named,
-        has_finished_named;          /* it has taken, and finished, a message that was sent to a name */
-    bool saturated;                  /* start no new actor; results and `receive` go on */
-    _Atomic uint64_t received, sent; /* messages, for listings */
-    struct port *recent_port;        /* the last sent to, retained to spare a lookup */
-    struct name *recent_name;        /* likewise */
+    bool has_paused_ports;
+    bool is_saturated; /* it can start no new handler, but it still takes results */
+    atomic_bool has_taken_named, has_finished_named;      /* any message that was sent to a name */
+    _Atomic uint64_t received, sent;                      /* counts of messages, for listings */
+    struct destination address_cache[ADDRESS_CACHE_SIZE]; /* retained; the most recently used is first */
 
     /* Under the registry. */
-    uint32_t port_count, name_count;
-    size_t notification_bytes; /* of notices for its ports that are not delivered yet */
-    struct table_entry entry;
-    struct list ports, linked_children;
+    uint32_t port_count, name_count, membership_count;
+    size_t notification_bytes;   /* of the notifications that are prepared for it and not yet sent */
+    struct table_entry entry;    /* in the broker's `isolates` or `clients` */
+    struct list ports;           /* newest first */
+    struct list linked_children; /* the isolates that are killed when it ends */
 
-    atomic_bool closed; /* set under the lock and the registry */
+    _Atomic uint8_t state;       /* an enum actor_state; written under the lock, and only a hint without it */
+    bool cancels_sends_on_close; /* a blocked send has not returned to its code, so it ends with the actor */
     atomic_uint references;
-    atomic_uint slots;                  /* against the `requests` limit */
-    uint32_t membership_count;          /* of hubs; under the registry */
-    _Atomic(struct actor *) blocked_on; /* whose mailbox an isolate waits for; followed under the registry */
+    atomic_uint slots;                  /* see daemon/delivery/request.h */
+    _Atomic(struct actor *) blocked_on; /* while it stalls: the receiver of its blocked send */
     struct broker *broker;
-    struct account *account; /* the broker's, or a share, which it owns, set before it holds anything */
+    struct account *account; /* the broker's, or a quota that it owns; set before it holds any memory */
     const struct actor_ops *ops;
     struct identity identity;
     char *name; /* UTF-8, or NULL; set under the registry */
     struct task task;
-    struct timer timer;
+    struct timer timer; /* for the earliest deadline of its requests and of the sends blocked on it */
 };
-
-/* Gives it an id and one reference, which retiring drops. It starts out scheduled, with the caller as its
- * runner. Nobody else can find it until it is in one of the broker's tables. */
-void actor_init(struct actor *actor, struct broker *broker, const struct actor_ops *type, uint32_t uid,
-                uint32_t pid);
 
 static inline struct actor *actor_retain(struct actor *actor) {
     relaxed_add(&actor->references, 1);
     return actor;
 }
 
+/* Safe under any lock. */
 void actor_release(struct actor *actor);
 
-static inline bool actor_is_closed(struct actor *actor) {
-    /* A hint without the lock, exact with it. */
-    return relaxed_load(&actor->closed);
+static inline enum actor_state actor_state(const struct actor *actor) {
+    return relaxed_load(&actor->state);
 }
 
-/* For a runtime that keeps addresses in core's `tag` and `context` fields. */
+static inline bool actor_is_closed(const struct actor *actor) {
+    return actor_state(actor) >= ACTOR_CLOSED;
+}
+
+static inline void actor_set_state(struct actor *actor, enum actor_state state) {
+    assert(lock_is_held(&actor->lock));
+    assert(!actor_is_closed(actor) || state == ACTOR_DESTROYED);
+    relaxed_store(&actor->state, state);
+}
+
+/* For a runtime that keeps pointers in the `tag` and `context` fields of requests, ports and messages. */
 static inline void *pointer_of(uint64_t tag) {
     return (void *)(uintptr_t)tag; // NOLINT(performance-no-int-to-ptr)
 }
 
-/* `isolate 7 (counter.lua)` or `client 3 (isoport, pid 812)`, for errors and the log. */
-struct actor_title {
-    char text[160];
-};
 struct actor_title actor_title(const struct actor *actor);
 
-/* Any thread: has the runner look at the actor again. */
+/* Makes the actor run, even if it has no mail. Any thread may call it. */
 void actor_wake(struct actor *actor);
 
-/* With the lock held, after queueing mail. Unlocks, and schedules the actor if it needs it. */
-void actor_schedule_and_unlock(struct actor *actor, enum mail_filter needed);
+/* Call this with the lock held, after adding mail of the given kind. It releases the lock, and schedules the
+ * actor if that is idle and can take the mail. */
+void actor_schedule_and_unlock(struct actor *actor, enum mail_filter added);
 
-/* With the lock held: has the actor's deadlines looked at by `time`. */
+/* With the lock held: makes the actor's timer expire no later than `time`. */
 void actor_arm_timer(struct actor *actor, uint64_t time);
-
-enum take_result { TAKE_MAIL, TAKE_WOKEN, TAKE_EMPTY };
-
-/* Runner: takes the next mail within reach, unless the actor was wake_pending since the last take. With
- * `rest`, TAKE_EMPTY ends the turn: another thread may be running the actor already, or may have freed it. */
-enum take_result actor_take_mail(struct actor *actor, enum mail_filter reach, bool rest, struct mail **mail);
-
-/* Runner: whether the queues hold anything. */
-bool actor_has_mail(struct actor *actor);
-
-/* Runner: whether any of that is a message, rather than a result. */
-bool actor_has_messages(struct actor *actor);
-
-/* Runner: the message's event has ended. Frees it and its room, and fails its call if that is unanswered. */
-void actor_finish_message(struct actor *actor, struct message *message);
-
-/* Runner: frees the room of a message that it took, and leaves the message for the caller to free. */
-void actor_detach_message(struct actor *actor, struct message *message);
-
-/* Runner: a message that it took will never be handled after all, and is a dead letter. */
-void actor_abandon_message(struct actor *actor, struct message *message);
-
-/* Any thread, with the registry held: closes its ports and names, ends the calls that it owes, and tells
- * its watchers `reason`, in that order. */
-void actor_close(struct actor *actor, const char *reason);
-
-/* Runner, after the close, with no lock held: frees its ports, mail and requests, and drops its reference. */
-void actor_destroy(struct actor *actor);

@@ -1,54 +1,77 @@
-/* Everything that one daemon's actors share. */
+/* Everything that the actors of one daemon share. */
 #pragma once
 
 #include "daemon/account/counters.h"
 #include "daemon/account/limits.h"
-#include "daemon/actor/cluster_hooks.h"
 #include "daemon/actor/name.h"
+#include "daemon/actor/observer.h"
 #include "daemon/actor/port.h"
-#include "daemon/base/log.h"
-#include "daemon/isolate/restart_stats.h"
-#include "daemon/trace/event_log.h"
-#include "daemon/trace/sender_cache.h"
-#include "daemon/trace/trace.h"
+#include "daemon/actor/port_map.h"
 
 struct broker {
     struct limits limits;
-    struct identity identity; /* on the daemon's own notices */
+    struct identity identity; /* the sender of the daemon's own messages */
     uint64_t started;
-    atomic_bool is_traced;               /* a hint; here, among what every sender reads and none writes */
-    struct socket_driver *socket_driver; /* set before the first isolate starts */
-    struct disk *disk;                   /* likewise; the file queues, opaque to core */
-    struct cluster_hooks *abroad;        /* likewise; NULL without a cluster */
-    const struct service *service;       /* opaque to core; for the runtimes */
+    atomic_bool has_tracers; /* a hint; it is here among the fields that every sender reads and none writes */
+    const struct observer *observer;
 
-    /* Guards who exists and who is tied to whom: the opening and closing of ports, names, watches and the
-     * life cycle of actors. Sending does not take it, unless an isolate has to wait. */
+    /* The higher layers keep their state behind these. Each is set before the first actor starts. */
+    struct tracing *tracing;
+    struct event_log *event_log;
+    struct sender_cache *sender_cache;
+    struct socket_driver *socket_driver;
+    struct disk *disk;
+    struct cluster_hooks *cluster; /* NULL without a cluster */
+    const struct service *service;
+
+    /* The registry is the lock for what exists and how it is connected: actors, ports, names, memberships and
+     * watches. A send takes it only if an isolate has to block. Use it through registry_lock. */
     _Alignas(64) struct lock registry;
-    struct table isolates, clients, watches, members_by_port, members_by_owner;
-    struct careers careers;
-    struct list kill_queue; /* isolates whose end is under way; a list, since each may take others with it */
+    struct table isolates, clients; /* of actors, by id */
+    struct table watches;
+    struct list kill_queue;                       /* isolates that end before the registry is released */
+    void (*before_unlock)(struct broker *broker); /* NULL unless there is such work left to do */
 
     struct port_map ports;
-    struct names names;
+    struct name_table names;
     _Alignas(64) struct account account;
     _Alignas(64) struct timer_queue timers;
     _Alignas(64) struct scheduler scheduler;
 
     _Atomic uint64_t last_id;                                        /* of actors */
-    _Atomic uint64_t dead_letters, refused, refusals[OUTCOME_COUNT]; /* the last by code, negated */
+    _Atomic uint64_t dead_letters, refused, refusals[OUTCOME_COUNT]; /* refusals[-code] counts each error */
     struct log_limiter refusal_log, error_log, print_log, uncaught_log, crowding_log;
-
-    _Alignas(64) struct tracing tracing;
-    struct event_log event_log;
-    struct sender_cache sender_cache;
 };
 
-int broker_new(const struct limits *limits, unsigned max_workers, struct broker **out, struct fault *fault);
+int broker_init(struct broker *broker, const struct limits *limits, unsigned max_workers,
+                const struct observer *observer, struct fault *fault);
+
+/* Call this when every actor is closed and the event loop has ended. It waits for the actors' last turns, and
+ * frees the broker's resources. If a worker is still busy at the deadline, it frees nothing and returns
+ * false, and the process can only exit. */
+bool broker_deinit(struct broker *broker, uint64_t deadline);
 
 /* With the registry held: the living isolate or client with this id, or NULL. */
 struct actor *broker_find_actor(struct broker *broker, uint64_t id);
 
-/* With every client retired: kills the isolates and frees the broker. If a worker is still stuck at the
- * deadline it frees nothing and returns false, and the process can only exit. */
-bool broker_free(struct broker *broker, uint64_t deadline);
+static inline struct broker *registry_lock(struct broker *broker) {
+    lock_acquire(&broker->registry);
+    return broker;
+}
+
+static inline void registry_unlock(struct broker *broker) {
+    if (broker->before_unlock)
+        broker->before_unlock(broker);
+    assert(list_is_empty(&broker->kill_queue));
+    lock_release(&broker->registry);
+}
+
+static inline void registry_unlock_scoped(struct broker **broker) {
+    registry_unlock(*broker);
+}
+
+/* Holds the registry until the end of the enclosing block. */
+#define registry_scope(of) \
+    __attribute__((cleanup(registry_unlock_scoped), unused)) struct broker *scope_registry = registry_lock(of)
+
+#define registry_is_held(broker) lock_is_held(&(broker)->registry)

@@ -1,11 +1,11 @@
 isoportd_SOURCES += \
 	daemon/actor/actor.c daemon/actor/actor.h \
 	daemon/actor/broker.c daemon/actor/broker.h \
-	daemon/actor/cluster_hooks.h \
 	daemon/actor/mailbox.c daemon/actor/mailbox.h \
+	daemon/actor/membership.h \
 	daemon/actor/message.c daemon/actor/message.h \
 	daemon/actor/name.c daemon/actor/name.h \
 	daemon/actor/observer.h \
 	daemon/actor/port.c daemon/actor/port.h \
-	daemon/actor/port_map.c \
+	daemon/actor/port_map.c daemon/actor/port_map.h \
 	daemon/actor/value.c daemon/actor/value.h

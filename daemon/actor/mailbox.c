@@ -22,11 +22,11 @@ void mailbox_push(struct mailbox *mailbox, struct account *account, struct messa
     mailbox_charge(mailbox, account, message_cost(message));
 }
 
-void mailbox_push_first(struct mailbox *mailbox, struct account *account, struct message *message,
+void mailbox_push_front(struct mailbox *mailbox, struct account *account, struct message *message,
                         struct port *port) {
     message->port = port;
     message->to = port->id;
-    message->passed_over = false;
+    message->was_skipped = false;
     message->next_for_port = port->first;
     if (!port->first)
         port->last = message;
@@ -50,38 +50,39 @@ struct message *mailbox_pop_for_port(struct mailbox *mailbox, struct port *port)
     return message;
 }
 
-void mailbox_revisit(struct mailbox *mailbox, struct port *port) {
+void mailbox_requeue_skipped(struct mailbox *mailbox, struct port *port) {
     struct message *oldest = port->first;
-    if (!oldest || !oldest->passed_over || port->mode == PORT_ON_HOLD)
+    if (!oldest || !oldest->was_skipped || port->mode == PORT_ON_HOLD)
         return;
-    /* One that was deferred already has its place, unless somebody is now waiting to receive it. */
+    /* A message on the deferred list keeps its place there, unless code is now waiting to receive it. */
     if (port->mode == PORT_TO_HANDLER && !list_is_empty(&oldest->mail.link))
         return;
     list_remove(&oldest->mail.link);
     list_prepend(&mailbox->normal, &oldest->mail.link);
 }
 
-struct mail *mailbox_pop(struct mailbox *mailbox, enum mail_filter reach, bool saturated, bool holding) {
+struct mail *mailbox_pop(struct mailbox *mailbox, enum mail_filter filter, bool is_saturated,
+                         bool has_paused_ports) {
     struct list *link = list_pop(&mailbox->control);
-    if (link || reach == CONTROL_MAIL_ONLY)
+    if (link || filter == CONTROL_MAIL_ONLY)
         return link ? container_of(link, struct mail, link) : NULL;
-    while ((!saturated && !holding && (link = list_pop(&mailbox->deferred))) ||
+    while ((!is_saturated && !has_paused_ports && (link = list_pop(&mailbox->deferred))) ||
            (link = list_pop(&mailbox->normal))) {
         struct mail *mail = container_of(link, struct mail, link);
         if (mail->kind != MAIL_MESSAGE)
             return mail;
         struct message *message = container_of(mail, struct message, mail);
         struct port *port = message->port;
-        bool deferred = (saturated && port->mode == PORT_TO_HANDLER) || port->is_held;
+        bool deferred = (is_saturated && port->mode == PORT_TO_HANDLER) || port->is_paused;
         if (deferred || port->mode == PORT_ON_HOLD || port->first != message) {
-            message->passed_over = true;
+            message->was_skipped = true;
             if (deferred)
                 list_append(&mailbox->deferred, link);
             continue;
         }
         mailbox_pop_for_port(mailbox, port);
         port->received++;
-        mailbox_revisit(mailbox, port);
+        mailbox_requeue_skipped(mailbox, port);
         return mail;
     }
     return NULL;

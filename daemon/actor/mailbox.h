@@ -1,23 +1,24 @@
-/* An actor's inbox: a control queue and a normal queue under one byte budget, and the line of senders who
- * wait for room. It is only a data structure: the actor's lock guards it, and it wakes nobody.
+/* The queues of one actor. This is only a data structure: the actor's lock guards it, and it wakes nobody.
+ * daemon/delivery/admission.h decides what may enter.
  *
- * A queued message is also on its port's own list. So closing a port finds its messages at once, and a
- * message that its port cannot take yet leaves the queue but keeps its place, and its charge. */
+ * A queued message is also on a list of its port. So closing a port finds its messages at once, and a message
+ * that its port cannot take yet can leave the queue without losing its place among that port's messages. */
 #pragma once
 
-#include "daemon/account/account.h"
 #include "daemon/actor/message.h"
 #include "daemon/base/pqueue.h"
 
 struct mailbox {
-    struct list control, normal;
-    struct list deferred; /* in order: what came up while the actor was saturated or holding */
-    struct list blocked;  /* admissions, in turn */
-    size_t used, waiting_bytes;
-    uint32_t queued; /* messages */
-    bool fail_fast;  /* a sender gave up, and it has not been half empty since */
-    bool is_crowded; /* the log was told, and no message has found it a quarter full or less since */
-    struct pqueue waiting_deadlines;
+    struct list control;  /* the actor's own blocked sends that have ended; these are taken first */
+    struct list normal;   /* messages and results, in the order of their arrival */
+    struct list deferred; /* messages that were skipped because the actor was saturated or the port paused */
+    struct list blocked;  /* the wait queue: other actors' sends that wait for room here, oldest first */
+    size_t used;          /* bytes, against mailbox_size. Mail counts until the actor has finished with it */
+    size_t blocked_bytes;
+    uint32_t queued; /* how many messages wait to be taken */
+    bool fail_fast;  /* a blocked send timed out, so new sends do not wait until the mailbox is half empty */
+    bool is_crowded; /* the log has said that it is nearly full, and it has not drained since */
+    struct pqueue blocked_deadlines;
 };
 
 enum mail_filter { CONTROL_MAIL_ONLY, ALL_MAIL };
@@ -30,27 +31,30 @@ static inline void mailbox_charge(struct mailbox *mailbox, struct account *accou
 }
 
 static inline void mailbox_refund(struct mailbox *mailbox, struct account *account, size_t size) {
+    assert(size <= mailbox->used);
     account_update(account, mailbox->used, mailbox->used - size);
     mailbox->used -= size;
 }
 
-/* Queues and charges a message for message->port. The caller has checked for room. arrival.h, which counts
- * it, is the way in. */
+/* Queues the message for message->port, and charges for it. */
 void mailbox_push(struct mailbox *mailbox, struct account *account, struct message *message);
 
-/* Likewise for one that was accepted elsewhere: it goes to `port`, ahead of all. */
-void mailbox_push_first(struct mailbox *mailbox, struct account *account, struct message *message,
+/* Queues a message that another mailbox accepted earlier, for `port` and ahead of all others, and charges for
+ * it. */
+void mailbox_push_front(struct mailbox *mailbox, struct account *account, struct message *message,
                         struct port *port);
 
-/* The next mail within reach, control first, or NULL. A message stays charged. While `saturated`, only
- * ports whose gate is PORT_TO_RECEIVE get messages. While `holding`, those that are held get none. */
-struct mail *mailbox_pop(struct mailbox *mailbox, enum mail_filter reach, bool saturated, bool holding);
+/* Takes the next mail that passes the filter, or returns NULL. It stays charged. While the actor
+ * `is_saturated`, only ports in the mode PORT_TO_RECEIVE get messages. A paused port gets none. */
+struct mail *mailbox_pop(struct mailbox *mailbox, enum mail_filter filter, bool is_saturated,
+                         bool has_paused_ports);
 
-/* Moves the messages in the queues to `taken`, each behind its port's older ones. They stay charged. */
-void mailbox_take_in_order(struct mailbox *mailbox, struct list *taken);
-
-/* Takes out the port's oldest message, wherever it waits, or returns NULL. It stays charged. */
+/* Takes the port's oldest message, wherever it waits, or returns NULL. It stays charged. */
 struct message *mailbox_pop_for_port(struct mailbox *mailbox, struct port *port);
 
-/* Puts the port's oldest message first in the queue, if the queue has passed it over. */
-void mailbox_revisit(struct mailbox *mailbox, struct port *port);
+/* Moves the messages in the queues to `taken`, and keeps the order of each port's messages. They stay
+ * charged. */
+void mailbox_take_in_order(struct mailbox *mailbox, struct list *taken);
+
+/* If the port's oldest message was skipped and may now be taken, puts it at the front of the queue. */
+void mailbox_requeue_skipped(struct mailbox *mailbox, struct port *port);

@@ -1,50 +1,83 @@
 #include "daemon/actor/message.h"
 
+#include "daemon/actor/membership.h"
 #include "daemon/base/block_cache.h"
-#include "daemon/dispatch/hub.h"
 
-struct message *message_new(struct value value, const char *name, size_t name_size) {
-    struct message *message = block_cache_alloc(sizeof *message + value.size + name_size);
+enum { LARGEST_COPIED_PAYLOAD = 256 }; /* for less than this, a copy costs no more than a shared count */
+
+/* `body` is the payload, or a pointer to it. */
+static struct message *create(struct value value, const void *body, size_t body_size, const char *name,
+                              size_t name_size) {
+    struct message *message = block_cache_alloc(sizeof *message + name_size + body_size);
     if (!message)
         return NULL;
     *message = (struct message){.mail.kind = MAIL_MESSAGE,
                                 .size = value.size,
                                 .shared_size = value.shared_size,
                                 .name_size = (uint8_t)name_size};
-    memcpy(message->data, value.data, value.size);
     if (name_size)
-        memcpy(message->data + value.size, name, name_size);
+        memcpy(message->data, name, name_size);
+    memcpy(message->data + name_size, body, body_size);
     if (value.shared_size)
         value_retain(value);
     return message;
 }
 
-/* Enough for the blocked that it may wait in, or the request of a call that has timed out. */
+struct message *message_new(struct value value, const char *name, size_t name_size) {
+    return create(value, value.data, value.size, name, name_size);
+}
+
+struct message *message_copy(const struct message *original, struct blob **payload) {
+    struct value value = message_value(original);
+    if (value.size <= LARGEST_COPIED_PAYLOAD)
+        return message_new(value, message_name(original), original->name_size);
+    if (!*payload) {
+        if (!(*payload = blob_new(value.size)))
+            return NULL;
+        memcpy((*payload)->bytes, value.data, value.size);
+    }
+    struct message *copy =
+        create(value, payload, sizeof(struct blob *), message_name(original), original->name_size);
+    if (copy) {
+        copy->has_shared_payload = true;
+        blob_retain(*payload);
+    }
+    return copy;
+}
+
+/* The extra bytes cover the struct blocked_send that it may wait in, or the request of a call that timed out.
+ */
 static size_t cost_to_sender(const struct message *message) {
     return message_cost(message) + 256 + message->name_size;
 }
 
-void message_charge_to(struct message *message, struct account *share) {
-    message->payer = account_retain(share);
-    quota_charge(share, cost_to_sender(message));
+void message_charge_to(struct message *message, struct account *quota) {
+    message->payer = account_retain(quota);
+    quota_charge(quota, cost_to_sender(message));
 }
 
-/* Out of line, so that what every message needs stays small enough to be inlined. */
-static __attribute__((noinline)) void release_extras(struct message *message) {
-    if (message->member)
-        hub_finish_work(message->member, (struct work_done){1, message->is_call, message_cost(message)});
+/* This is out of line, so that the common case of message_free is small enough to be inlined. */
+static __attribute__((noinline)) void free_with_references(struct message *message) {
+    if (message->membership)
+        message->membership->ops->on_finished(message->membership,
+                                              (struct work_done){1, message->is_call, message_cost(message)});
     if (message->payer) {
         quota_refund(message->payer, cost_to_sender(message));
         account_release(message->payer);
     }
     if (message->shared_size)
         value_release(message_value(message));
+    if (message->has_shared_payload)
+        blob_release(message_shared_payload(message));
+    size_t body_size = message->has_shared_payload ? sizeof(struct blob *) : message->size;
+    block_cache_free(message, sizeof *message + message->name_size + body_size);
 }
 
 void message_free(struct message *message) {
     if (!message)
         return;
-    if (message->member || message->payer || message->shared_size)
-        release_extras(message);
-    block_cache_free(message, sizeof *message + message->size + message->name_size);
+    if (message->membership || message->payer || message->shared_size || message->has_shared_payload)
+        free_with_references(message);
+    else
+        block_cache_free(message, sizeof *message + message->name_size + message->size);
 }

@@ -1,4 +1,4 @@
-/* What a mailbox holds. Every kind of mail starts with `struct mail`. */
+/* Messages, and the header that they share with the other things that a mailbox holds. */
 #pragma once
 
 #include "daemon/account/account.h"
@@ -6,76 +6,98 @@
 #include "proto/list.h"
 
 enum mail_kind {
-    MAIL_MESSAGE,      /* struct message: a post, a call or a notice, for one of the actor's ports */
+    MAIL_MESSAGE,      /* struct message: a post, a call or a notification, for one of the actor's ports */
     MAIL_RESULT,       /* struct request: one of the actor's own requests has ended */
-    MAIL_BLOCKED_SEND, /* struct blocked_send: a send that waited for room is accepted or refused */
+    MAIL_BLOCKED_SEND, /* struct blocked_send: one of the actor's sends is accepted or refused after a wait */
 };
 
-/* What a message, and its call, are given if they are sent during a trace. Packed, it fits in what would be
- * the padding of `struct mail`. */
+/* Set on a message, and on its call, if it is sent while a trace runs. It is packed so that it fits in what
+ * would be the padding of struct mail. */
 struct __attribute__((packed, aligned(2))) trace_mark {
-    uint16_t followers; /* a bit for each tracer that follows whom its port stands for */
-    uint32_t serial;
+    uint16_t followers; /* a bit for each tracer whose filter matched the port's names or members */
+    uint32_t serial;    /* the message's number in the trace */
 };
 
+/* Mail is anything that waits in a mailbox. Each kind of mail starts with this header. */
 struct mail {
     struct list link;
     enum mail_kind kind : 8;
     struct trace_mark mark;
 };
 
-/* Who sent a message. Handler 0 is the daemon itself. */
+/* Who an actor is, and so who sent a message. */
 struct identity {
-    uint64_t id;
+    uint64_t id; /* 0 for the daemon itself */
     uint32_t uid, pid;
 };
 
-/* The uid and pid of what stands for another machine. The kernel gives it to no user or process. */
+/* The uid and pid of an actor that represents another machine. The kernel gives this value to nobody. */
 #define NO_CREDENTIAL UINT32_MAX
 
 static inline bool identity_is_remote(struct identity identity) {
     return identity.uid == NO_CREDENTIAL;
 }
 
+/* The envelope of a post, a call or a notification. The encoded value, its payload, is either inline or
+ * shared with other messages. */
 struct message {
     struct mail mail;
-    struct port *port; /* once taken, valid only until its owner closes that port */
+    struct port *port; /* the destination; once the message is taken, valid only until that port is closed */
     union {
-        struct message *next_for_port; /* while queued */
-        uint64_t context;              /* once taken: the receiver's to use */
+        struct message *next_for_port; /* while the message is queued */
+        uint64_t context;              /* once it is taken: for the receiver to use */
     };
-    struct request *call;  /* NULL for a post, and once answered */
-    struct account *payer; /* NULL, or the sender's share, retained */
-    struct member
-        *member; /* of a pool or a provided name: whose work it is until it is freed or, if a call, taken */
+    struct request *call;  /* NULL for a post, and after call_detach */
+    struct account *payer; /* the sender's quota, retained; NULL if the sender has none */
+    /* The membership through which it was forwarded, or NULL. The membership is told when the message is
+     * freed. When a call is taken, this pointer moves to its request. */
+    struct membership *membership;
     struct identity sender;
-    uint64_t to, bounce; /* port ids */
-    uint32_t size, shared_size;
-    uint32_t missed; /* of a topic: how many the receiver had no room for, just before this one */
+    uint64_t to, bounce;        /* port ids: the destination, and where to return a dead letter, or 0 */
+    uint32_t size, shared_size; /* as in struct value */
+    uint32_t missed;            /* how many messages of a topic the receiver missed just before this one */
     uint8_t name_size;
-    bool is_call;        /* still, once `call` is detached */
-    bool holds_slot : 1; /* a notice, counted among the receiver's requests */
-    bool is_relayed : 1; /* of a topic: it was posted on another node, which tells the others itself */
-    bool passed_over;    /* the queue reached it while its port could not take it */
-    uint8_t data[];      /* the value, then the name that it was addressed to */
+    bool is_call;                /* stays true after call_detach */
+    bool holds_slot : 1;         /* it is a notification, and has one of the receiver's slots */
+    bool is_local_only : 1;      /* it must not be forwarded to another node, which has it already */
+    bool has_shared_payload : 1; /* `data` holds a pointer to a blob in place of the payload */
+    bool was_skipped;            /* it reached the front of the queue while its port could not take it */
+    uint8_t data[];              /* the name that it was addressed to, if any, then the payload */
 };
 
-/* Copies the value and retains its blobs. NULL if out of memory. */
+/* Copies the value, and retains the blobs and attachments in it. Returns NULL if out of memory. */
 struct message *message_new(struct value value, const char *name, size_t name_size);
+
+/* Makes a message with the value and the name of `original`, for fan-out. A small payload is copied. A large
+ * one is put in `*payload` by the first call, and all the copies share that. The caller starts with NULL
+ * there, and releases the blob after the last copy. Returns NULL if out of memory. */
+struct message *message_copy(const struct message *original, struct blob **payload);
+
+/* Accepts NULL. It may take the locks of proxies and actors, so a caller that holds one may free only a
+ * message that has no membership and no attachment. */
 void message_free(struct message *message);
 
-/* Holds it against a share until it is freed, wherever it waits, and whether or not its sender lives. */
-void message_charge_to(struct message *message, struct account *share);
-
-static inline struct value message_value(const struct message *message) {
-    return (struct value){message->data, message->size, message->shared_size};
-}
+/* Counts the message against its sender's quota until it is freed, even if the sender goes first. */
+void message_charge_to(struct message *message, struct account *quota);
 
 static inline const char *message_name(const struct message *message) {
-    return (const char *)message->data + message->size;
+    return (const char *)message->data;
 }
 
-/* What it costs a mailbox. */
+static inline struct blob *message_shared_payload(const struct message *message) {
+    struct blob *payload;
+    memcpy(&payload, message->data + message->name_size, sizeof(struct blob *));
+    return payload;
+}
+
+static inline struct value message_value(const struct message *message) {
+    const uint8_t *bytes = message->data + message->name_size;
+    if (__builtin_expect(message->has_shared_payload, false))
+        bytes = message_shared_payload(message)->bytes;
+    return (struct value){bytes, message->size, message->shared_size};
+}
+
+/* The bytes that it takes of a mailbox's limit. Whatever it shares with other messages counts in full. */
 static inline size_t message_cost(const struct message *message) {
     return sizeof *message + message->size + message->shared_size + message->name_size;
 }

@@ -1,56 +1,56 @@
-/* The name server. A name is held by one port, and goes when that port closes. For a pool, a topic or a
- * provided name, that is the port of a hub. */
+/* The table of names. One port holds a name at a time. The name of a pool or a topic is held by a proxy's
+ * port. */
 #pragma once
 
-#include "daemon/delivery/request.h"
+#include "daemon/base/lock.h"
+#include "daemon/base/table.h"
+#include "proto/fault.h"
+#include "proto/list.h"
+
+#include <pthread.h>
 
 enum { NAME_LIMIT = 255, NODE_LIMIT = 63 };
 
-enum name_kind { NAME_SINGLE, NAME_POOL, NAME_TOPIC, NAME_KIND_COUNT };
+struct broker;
 
+/* A name is in the table while a port holds it, a lookup waits for it, or it is pinned. */
 struct name {
     struct table_entry entry;
     atomic_uint references;
-    _Atomic(struct port *) port; /* NULL while it is only waited for; without a lock, only to compare */
-    struct list port_link, waiters;
-    bool is_open; /* between name_open and name_close */
+    _Atomic(struct port *) port; /* the holder, or NULL; without a lock it may only be compared */
+    struct list port_link;
+    struct list waiters; /* lookups, as struct request */
+    bool is_pinned;
     uint8_t size;
     char text[]; /* ends in a NUL */
 };
 
-/* Changed under the registry and the write lock, so either lets one read it. */
-struct names {
+/* A change takes both the registry and the write lock, so the registry or the read lock is enough for
+ * reading. */
+struct name_table {
     pthread_rwlock_t lock;
     struct table table;
-    size_t held;
-    uint64_t key[2]; /* secret, so that nobody can choose names that collide */
+    size_t held;     /* how many of the names have a holder */
+    uint64_t key[2]; /* for the hash; secret, so that nobody can choose names that collide */
 };
 
-void names_init(struct names *names);
+void name_table_init(struct name_table *names);
 
-/* ISO_E_INVALID, with the rule that it breaks, unless `text` can be a name. */
+/* Returns ISO_E_INVALID, with the rule that `text` breaks, unless it can be a name. */
 int name_check(const char *text, size_t size, struct fault *fault);
+
+/* Like name_check, but also accepts `name@node`, which as a whole must be no longer than a name. */
+int name_check_address(const char *text, size_t size, struct fault *fault);
 
 #define NODE_NAME_RULE "a node's name is 1 to 63 letters, digits, hyphens and underscores"
 bool node_name_is_valid(const char *text, size_t size);
 
-/* `name@node`, which as a whole is no longer than a name. */
-struct remote_name {
-    const char *text;
-    size_t size, name_size;
-    char node[NODE_LIMIT + 1];
-};
+/* These set an error, and return its code. */
+int name_invalid(const char *text, size_t size, const char *broken_rule, struct fault *fault);
+int name_not_found(const char *text, size_t size, struct fault *fault);
 
-/* As name_check, but it may be `name@node` too. */
-int name_check_address(const char *text, size_t size, struct fault *fault);
-
-/* For a sender, with no lock held, where name_acquire has found nothing: says why, unless it is `name@node`
- * and can be sent to. */
-__attribute__((cold)) int name_acquire_abroad(struct broker *broker, const char *text, size_t size,
-                                              struct name **name, struct port **port, struct fault *fault);
-
-/* Any thread: the name and the port that holds it, both retained, or NULL. */
-struct name *name_acquire(struct names *names, const char *text, size_t size, struct port **port);
+/* Returns the name and sets `*port` to its holder, both retained, or returns NULL. Any thread may call it. */
+struct name *name_acquire(struct name_table *names, const char *text, size_t size, struct port **port);
 void name_release(struct name *name);
 
 static inline struct name *name_retain(struct name *name) {
@@ -58,32 +58,13 @@ static inline struct name *name_retain(struct name *name) {
     return name;
 }
 
-int name_not_found(const char *text, size_t size, struct fault *fault);
+/* The rest need the registry. */
 
-/* For a runner. If the name is held, sets `*port_id`. If not, and `wait_ms` is 0, ISO_E_NOT_FOUND. Otherwise
- * sets `*wait` to a request, which ends with the id in its `port`, or with ISO_E_TIMEOUT. The other output is
- * zeroed. For a name on another node it is always a request, which may also end with ISO_E_NOT_FOUND or
- * ISO_E_UNREACHABLE. */
-int name_lookup(struct actor *actor, const char *text, size_t size, int64_t wait_ms, uint64_t *port_id,
-                struct request **wait, struct fault *fault);
+struct name *name_find(struct name_table *names, const char *text, size_t size);
 
-/* Whether a lookup would have to ask another node. */
-bool name_is_remote(const struct broker *broker, const char *text, size_t size);
+/* Finds or adds the name, and keeps it in the table until name_unpin even if nobody holds it. */
+int name_pin(struct broker *broker, const char *text, size_t size, struct name **out, struct fault *fault);
+void name_unpin(struct broker *broker, struct name *name);
 
-/* For the rest of core. */
-void name_stop_waiting(struct request *lookup); /* with no lock held */
-
-/* The rest needs the registry. */
-
-struct name *name_find(struct names *names, const char *text, size_t size);
-struct hub *name_hub(const struct name *name); /* or NULL, as for a remote name, whose hub is the bridge's */
-
-/* Finds or makes the name, which then lasts until name_close even if nobody holds it. */
-int name_open(struct broker *broker, const char *text, size_t size, struct name **out, struct fault *fault);
-void name_close(struct broker *broker, struct name *name);
-
-/* Gives the name to `port`, or to nobody; a name that nobody holds or waits for is freed. */
+/* Makes `port`, which may be NULL, the name's holder. A name that is no longer in use leaves the table. */
 void name_assign(struct broker *broker, struct name *name, struct port *port);
-
-/* Ends the lookups that wait for a name which is now held. */
-void name_tell_waiters(struct name *name);

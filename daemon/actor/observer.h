@@ -1,56 +1,60 @@
-/* Where core reports what happens, to the tracers, the event_log and the counts. The first group is on the
- * path of every message, so its callers ask is_traced first, which is all that tracing costs while it is off.
- */
+/* The trace points. The lower layers report what happens through this table, which daemon/trace fills in. */
 #pragma once
 
-#include "daemon/actor/broker.h"
-#include "daemon/delivery/send.h"
+#include "daemon/actor/message.h"
 
-static inline bool is_traced(struct broker *broker) {
-    return __builtin_expect(relaxed_load(&broker->is_traced), false);
-}
+struct actor;
+struct broker;
 
-#define OBSERVER __attribute__((cold)) void
-
-/* With no lock held. */
-OBSERVER observe_send(struct actor *sender, struct message *message); /* before it is offered */
-OBSERVER observe_finish(struct actor *receiver, const struct message *message);
-OBSERVER observe_reply(struct actor *callee, const struct request *call, const char *text, size_t text_size,
-                       const struct value *value);
-
-/* With the actor's lock held. `sender` may be NULL. */
-OBSERVER observe_post(struct actor *sender, const struct message *message);
-OBSERVER observe_passing_on(const struct message *message); /* from a hub to a member */
-OBSERVER observe_take(struct actor *receiver, const struct message *message);
-OBSERVER observe_timeout(const struct request *call);
-
-/* With the topic's lock held. The event_log gets only the first of a run, which spares the publisher. */
-OBSERVER observe_miss(struct actor *member, const struct message *message, bool is_first);
-
-/* With the registry held. */
-OBSERVER observe_open(struct port *port);
-OBSERVER observe_close(struct port *port, const char *reason); /* while it still has its names */
-
-/* These are always called. */
-
-/* With the registry held. */
-void observe_start(struct actor *isolate, struct actor *parent);
-void observe_end(struct actor *isolate, enum shelf shelf, const char *reason, const char *cause);
-void observe_departure(struct actor *actor);
-void observe_dead_letter(struct actor *receiver, const struct message *message, const char *cause);
-
-/* What is known of something that was refused. What is 0 or NULL is not. */
+/* What is known of a send or another operation that was refused. A field that is 0 or NULL is unknown. */
 struct refused {
-    struct address to;
+    uint64_t port;
+    const char *name;
+    size_t name_size;
     struct actor *receiver;
     struct value value;
     struct trace_mark mark;
     bool is_call;
 };
 
-/* Under any lock. Counts it too. `sender` is NULL for the daemon, and `refused` may be NULL. */
-void observe_refusal(struct broker *broker, struct actor *sender, const struct refused *refused,
-                     const struct fault *fault);
+struct observer {
+    /* The first group is called through TRACE, and so only while a trace runs. */
 
-/* Likewise, for the access rules. `name` may be NULL. */
-void observe_denial(struct actor *client, const char *name, size_t name_size, const struct fault *fault);
+    /* With no actor's lock held, and without the registry. */
+    void (*on_send)(struct actor *sender, struct message *message); /* before the receiver is asked */
+    void (*on_finish)(struct actor *receiver, const struct message *message);
+    void (*on_abandon)(struct actor *receiver, const struct message *message);
+    void (*on_reply)(struct actor *callee, const struct request *call, const char *text, size_t text_size,
+                     const struct value *value);
+
+    /* With the lock of the actor whose mail it is. */
+    void (*on_accept)(struct actor *sender, const struct message *message); /* `sender` may be NULL */
+    void (*on_forward)(const struct message *message);
+    void (*on_take)(struct actor *receiver, const struct message *message);
+    void (*on_timeout)(const struct request *call);
+
+    /* With the registry held. */
+    void (*on_port_open)(struct port *port);
+    void (*on_port_close)(struct port *port, const char *reason); /* while the port still has its names */
+    void (*on_isolate_start)(struct actor *isolate, struct actor *parent);
+
+    /* The second group is always called, since the event log records these. */
+
+    /* With the registry held. */
+    void (*on_isolate_end)(struct actor *isolate, const char *reason, const char *cause);
+    void (*before_close)(struct actor *actor, const char *reason);
+    void (*after_close)(struct actor *actor); /* the state is ACTOR_CLOSED, but the ports are still there */
+    void (*on_dead_letter)(struct actor *receiver, const struct message *message, const char *cause);
+
+    /* With the topic's lock held: a subscriber had no room. Unless a trace runs, only the first of a series
+     * of misses is reported. */
+    void (*on_miss)(struct actor *subscriber, const struct message *message, bool is_first);
+
+    /* `sender` is NULL for the daemon itself. */
+    void (*on_refusal)(struct broker *broker, struct actor *sender, const struct refused *refused,
+                       const struct fault *fault);
+};
+
+/* While no trace runs, this test is all that a trace point costs. */
+#define is_traced(broker) __builtin_expect(relaxed_load(&(broker)->has_tracers), false)
+#define TRACE(broker, event, ...) (is_traced(broker) ? (broker)->observer->event(__VA_ARGS__) : (void)0)

@@ -9,6 +9,7 @@
 #include "daemon/cluster/report.h"
 #include "daemon/cluster/route.h"
 #include "daemon/cluster/topic.h"
+#include "daemon/delivery/lifecycle.h"
 #include "daemon/service/config_cluster.h"
 #include "daemon/service/settings.h"
 
@@ -44,8 +45,8 @@ int bridge_init_actor(struct bridge *bridge, struct actor *actor, const struct a
 }
 
 void bridge_close_actor(struct actor *actor) {
-    lock_scope(&actor->broker->registry);
-    actor_close(actor, "closed");
+    registry_scope(actor->broker);
+    actor_close(actor, "closed", ISO_E_CLOSED, "its receiver disconnected");
     actor_wake(actor);
 }
 
@@ -256,7 +257,7 @@ int cluster_start(struct service *service, struct fault *fault) {
     int error = gateway_open(bridge, fault);
     if (error)
         return error;
-    bridge->broker->abroad = &bridge->abroad;
+    bridge->broker->cluster = &bridge->abroad;
     apply(&bridge->view, config);
     timer_arm(&bridge->broker->timers, &bridge->timer, clock_now());
     return 0;
@@ -314,7 +315,7 @@ bool cluster_stop(struct service *service, uint64_t deadline) {
     uint64_t soon = clock_now() + FAREWELL_TIME;
     if (!link_stop(bridge->link, soon) || !wait_until(bridge, has_retired, deadline))
         return false;
-    lock_scope(&bridge->broker->registry);
+    registry_scope(bridge->broker);
     name_set_clear(bridge->broker, &bridge->changed_topics);
     name_set_clear(bridge->broker, &bridge->announced_topics);
     if (bridge->gateway)

@@ -14,6 +14,7 @@
 
 #include "daemon/actor/broker.h"
 #include "daemon/cluster/link.h"
+#include "daemon/delivery/address.h"
 #include "daemon/service/cluster_view.h"
 
 enum {

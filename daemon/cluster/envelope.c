@@ -1,5 +1,6 @@
 #include "daemon/cluster/envelope.h"
 
+#include "daemon/actor/value.h"
 #include "proto/frame.h"
 #include "proto/utf8.h"
 

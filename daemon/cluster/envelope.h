@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/actor/name.h"
+#include "daemon/actor/value.h"
 #include "proto/fault.h"
 
 enum {

@@ -1,5 +1,7 @@
 #include "daemon/cluster/gateway.h"
 
+#include "daemon/delivery/receive.h"
+#include "daemon/delivery/refusal.h"
 #include "daemon/delivery/send.h"
 #include "proto/json.h"
 #include "proto/validate.h"
@@ -182,7 +184,7 @@ void gateway_receive(struct bridge *bridge, const struct arrival *arrival) {
     if ((error = subject_parse(&to, arrival->subject + prefix_size, &fault)) ||
         (error = bridge_check_export(bridge, to.name, to.size, &fault)) ||
         (error = read_value(arrival, to.format, &room, &send.value, &fault))) {
-        record_refusal(bridge->gateway, &fault);
+        record_refusal(bridge->gateway, &(struct refused){0}, &fault);
     } else {
         send.to = (struct address){.name = to.name, .name_size = to.size};
         error = reply ? call_for(bridge, &send, to.format, reply, &fault)
@@ -232,7 +234,8 @@ static void free_gateway(struct actor *actor) {
 }
 
 int gateway_open(struct bridge *bridge, struct fault *fault) {
-    static const struct actor_ops type = {.noun = "gateway", .run = run, .free = free_gateway};
+    static const struct actor_ops type = {
+        .noun = "gateway", .run = run, .free = free_gateway, .runs_inline = true};
     struct gateway *gateway = malloc(sizeof *gateway);
     if (!gateway)
         return fault_no_memory(fault);
@@ -245,9 +248,9 @@ int gateway_open(struct bridge *bridge, struct fault *fault) {
 }
 
 void gateway_close(struct bridge *bridge) {
-    lock_acquire(&bridge->broker->registry); /* topic_note_change has only that */
+    registry_lock(bridge->broker); /* topic_note_change has only that */
     bridge->gateway_port = NULL;
-    lock_release(&bridge->broker->registry);
+    registry_unlock(bridge->broker);
     if (bridge->gateway)
         bridge_close_actor(bridge->gateway);
 }

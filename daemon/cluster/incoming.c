@@ -2,6 +2,8 @@
 
 #include "daemon/cluster/outgoing.h"
 #include "daemon/cluster/topic.h"
+#include "daemon/delivery/lookup.h"
+#include "daemon/delivery/refusal.h"
 #include "daemon/delivery/send.h"
 #include "daemon/delivery/watch.h"
 #include "proto/validate.h"
@@ -26,14 +28,9 @@ static void write_error(struct peer *peer, enum record_kind kind, uint64_t seria
 /* Who can be reached */
 
 static bool is_exported(struct peer *peer, uint64_t port_id) {
-    struct port *recent = peer->actor.recent_port;
-    if (recent && recent->id == port_id)
-        return recent->is_exported;
-    struct port *port = port_map_acquire(&peer->actor.broker->ports, port_id);
-    bool is_known = port && port->is_exported;
-    if (port)
-        port_release(port);
-    return is_known;
+    struct destination to;
+    return !address_resolve(&peer->actor, &(struct address){.port = port_id}, &to, &(struct fault){0}) &&
+           to.port->is_exported;
 }
 
 static int read_address(struct peer *peer, const struct record *record, struct address *to,
@@ -50,7 +47,7 @@ static uint64_t read_bounce(struct peer *peer, uint64_t port_id) {
     if (!port)
         return 0;
     struct route *route = route_of(port->owner);
-    bool is_its_own = route && route->member && route->peer == peer && !route->name_size;
+    bool is_its_own = route && route->is_open && route->peer == peer && !route->name_size;
     port_release(port);
     return is_its_own ? port_id : 0;
 }
@@ -71,7 +68,7 @@ static int deliver(struct peer *peer, const struct record *record, struct blocke
                         .if_full = may_wait ? IF_FULL_WAIT : IF_FULL_FAIL};
     int error = read_address(peer, record, &send.to, fault);
     if (error) {
-        record_refusal(actor, fault);
+        record_refusal(actor, &(struct refused){0}, fault);
         return error;
     }
     if (record->kind == RECORD_POST) {
@@ -91,7 +88,7 @@ static void take_message(struct peer *peer, const struct record *record, const s
     peer->taken_serial = record->serial;
     peer->traffic.received++;
     if (flaw)
-        record_refusal(&peer->actor, flaw);
+        record_refusal(&peer->actor, &(struct refused){0}, flaw);
     else if (record->kind == RECORD_PUBLISH)
         topic_deliver(peer, record);
     else if (deliver(peer, record, &waiting, &fault))
@@ -177,7 +174,7 @@ void incoming_cancel_all(struct peer *peer) {
     struct actor *actor = &peer->actor;
     for (;;) {
         lock_acquire(&actor->lock);
-        struct list *first = list_is_empty(&actor->pending) ? NULL : actor->pending.next;
+        struct list *first = list_is_empty(&actor->requests) ? NULL : actor->requests.next;
         lock_release(&actor->lock);
         if (!first)
             return;

@@ -2,6 +2,7 @@
 
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/dead_letter.h"
+#include "daemon/delivery/receive.h"
 #include "daemon/delivery/send.h"
 
 #include <stdlib.h>
@@ -78,7 +79,7 @@ void outgoing_introduce(struct peer *peer, uint64_t port_id) {
     struct route *route = route_of(port->owner);
     const char *home = NULL;
     if (route) {
-        home = route->member && !route->name_size && route->peer != peer ? route->peer->far.node : NULL;
+        home = route->is_open && !route->name_size && route->peer != peer ? route->peer->far.node : NULL;
     } else if (!port->is_control && !identity_is_remote(port->owner->identity)) {
         port->is_exported = true;
         home = peer->bridge->self.from.node;
@@ -100,7 +101,7 @@ void outgoing_introduce_all(struct peer *peer, struct value value) {
 /* Messages */
 
 static struct route *route_behind(const struct message *message) {
-    return message->member ? route_of(&message->member->hub->actor) : NULL;
+    return message->membership ? route_of(message->membership->source->owner) : NULL;
 }
 
 /* Of one that has left the peer's mailbox. A call ends by its answer, and a topic's copy has no bounce. */
@@ -109,8 +110,8 @@ static void lose(struct peer *peer, struct message *message, const struct fault 
     peer->traffic.lost += !message->is_call;
     if (route)
         message->to = route->hub.port->id;
-    lock_scope(&peer->actor.broker->registry);
-    dead_letter_as(route ? &route->hub.actor : &peer->actor, message, fault->code, fault->text);
+    registry_scope(peer->actor.broker);
+    dead_letter(route ? &route->hub.actor : &peer->actor, message, fault->code, fault->text);
 }
 
 static void settle(struct peer *peer, struct message *message, const struct fault *fault) {
@@ -122,7 +123,7 @@ static void settle(struct peer *peer, struct message *message, const struct faul
 }
 
 static void send_notice(struct peer *peer, const struct message *notice) {
-    struct reader reader = reader_of(notice->data, notice->size);
+    struct reader reader = reader_of(message_value(notice).data, notice->size);
     struct token map, key, port, reason;
     if (reader_next(&reader, &map) && reader_next(&reader, &key) &&
         reader_expect(&reader, &port, TOKEN_PORT) && reader_next(&reader, &key) &&
@@ -138,14 +139,14 @@ static struct request *detach_call(struct peer *peer, struct message *message) {
     struct request *call = call_detach(message);
     if (call) {
         lock_scope(&peer->actor.lock);
-        message->member = call->member;
-        call->member = NULL;
+        message->membership = call->membership;
+        call->membership = NULL;
     }
     return call;
 }
 
 static int check_sendable(struct peer *peer, const struct message *message, struct fault *fault) {
-    if (!message->member && (!message->name_size || message->is_call))
+    if (!message->membership && (!message->name_size || message->is_call))
         return fault_set(fault, ISO_E_INVALID, "that port is the bridge's own; send to NAME@%s",
                          peer->far.node);
     if (peer->state != PEER_UP)
@@ -215,17 +216,17 @@ static struct message *pop_unsettled(struct peer *peer, uint64_t serial) {
 /* A route is told once of a whole run of its messages, so that it lets in and wakes its senders once. */
 void outgoing_heed_accepted(struct peer *peer, uint64_t serial) {
     for (struct message *message = pop_unsettled(peer, serial); message;) {
-        struct member *member = message->member;
+        struct membership *membership = message->membership;
         struct work_done done = {0};
-        for (; message && message->member == member; message = pop_unsettled(peer, serial)) {
+        for (; message && message->membership == membership; message = pop_unsettled(peer, serial)) {
             done.messages++;
             done.calls += message->is_call;
-            done.cost += message_cost(message);
-            message->member = NULL;
+            done.bytes += message_cost(message);
+            message->membership = NULL;
             settle(peer, message, NULL);
         }
-        if (member)
-            hub_finish_work(member, done);
+        if (membership)
+            membership->ops->on_finished(membership, done);
     }
 }
 
@@ -240,7 +241,7 @@ bool outgoing_heed_held(struct peer *peer, uint64_t serial) {
     if (!message)
         return false;
     /* Only a route's window bounds what is held. */
-    struct pending *pending = message->member ? malloc(sizeof *pending) : NULL;
+    struct pending *pending = message->membership ? malloc(sizeof *pending) : NULL;
     if (!pending) {
         settle(peer, message, NULL);
         return true;
@@ -318,7 +319,7 @@ void outgoing_ask_again(struct peer *peer) {
 void outgoing_drop_ended_lookups(struct peer *peer) {
     if (peer->state == PEER_DOWN)
         list_each (link, &peer->pending)
-            if (call_has_ended(pending_at(link)->lookup))
+            if (request_has_ended(pending_at(link)->lookup))
                 stop_awaiting(peer, pending_at(link));
 }
 
@@ -357,7 +358,7 @@ void outgoing_heed_answer(struct peer *peer, const struct record *record, const 
         call_fail(&peer->actor, pending->call, record->text, record->text_size,
                   record->value.data && !flaw ? &record->value : NULL);
         stop_awaiting(peer, pending);
-    } else if (pending->lookup && record->error == ISO_E_TIMEOUT && !call_has_ended(pending->lookup)) {
+    } else if (pending->lookup && record->error == ISO_E_TIMEOUT && !request_has_ended(pending->lookup)) {
         ask(peer, pending);
     } else {
         explain(peer, record, &fault);

@@ -7,6 +7,8 @@
 #include "daemon/cluster/route.h"
 #include "daemon/cluster/topic.h"
 #include "daemon/delivery/blocked_send.h"
+#include "daemon/delivery/receive.h"
+#include "daemon/delivery/request.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -61,7 +63,8 @@ static void free_peer(struct actor *actor) {
     free(container_of(actor, struct peer, actor));
 }
 
-static const struct actor_ops peer_type = {.noun = "node", .run = run, .free = free_peer};
+static const struct actor_ops peer_type = {
+    .noun = "node", .run = run, .free = free_peer, .runs_inline = true};
 
 /* Coming and going */
 

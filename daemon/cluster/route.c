@@ -1,125 +1,105 @@
 #include "daemon/cluster/route.h"
 
 #include "daemon/cluster/outgoing.h"
+#include "daemon/delivery/address.h"
 #include "daemon/delivery/blocked_send.h"
 #include "daemon/delivery/watch.h"
 #include "daemon/dispatch/member.h"
+#include "daemon/dispatch/pool.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
-enum { ROUTE_WINDOW = 2 << 20, ROUTE_COST = sizeof(struct route) + sizeof(struct member) };
+enum { ROUTE_WINDOW = 2 << 20 };
 
-/* A port's route stands for this, so that its messages are addressed to no name. */
-static struct name *no_name(void) {
-    static union {
-        struct name name;
-        char with_its_text[sizeof(struct name) + 1];
-    } empty = {.name.references = 1};
-    return &empty.name;
+/* A sender that can block waits for the window, and not for the mailbox. If it left messages queued here, its
+ * replies and its later sends by other routes would overtake them. */
+static struct capacity capacity(struct actor *actor) {
+    const struct member *member = list_first(&hub_of(actor)->members, struct member, hub_link);
+    if (!member)
+        return (struct capacity){actor->mailbox.used, actor->broker->limits.mailbox_size};
+    return (struct capacity){actor->mailbox.used + member->bytes_in_flight, hub_of(actor)->window};
 }
 
-/* As with any hub, its only turn is its last. */
-static void retire(struct task *task) {
-    struct actor *actor = container_of(task, struct actor, task);
-    account_refund(actor->account, ROUTE_COST);
-    actor_destroy(actor);
+/* While the route asks the node whether it has the name, a post blocks, so that it can still be refused. A
+ * post that cannot block goes ahead, and so does a call, unless that would overtake its sender's blocked
+ * sends. */
+static int admit_while_asking(const struct send_attempt *attempt, struct actor *actor, size_t cost) {
+    bool needs_answer = attempt->can_block && !attempt->message->is_call;
+    bool would_overtake =
+        attempt->sender && attempt->sender->blocked_sends && !list_is_empty(&actor->mailbox.blocked);
+    bool fits = check_room(actor, ADMISSION_OUT_OF_TURN, cost) == ROOM_OK;
+    return fits && !needs_answer && !would_overtake ? 0 : ADMIT_LATER;
 }
 
-static void free_route(struct actor *actor) {
-    struct route *route = route_of(actor);
-    name_release(route->hub.name);
-    free(route->hub.refusal);
-    free(route);
+static int admit(const struct send_attempt *attempt, struct fault *fault) {
+    struct actor *actor = attempt->message->port->owner;
+    size_t cost = message_cost(attempt->message);
+    if (actor_state(actor) == ACTOR_DEFERRING)
+        return admit_while_asking(attempt, actor, cost);
+    int answer = admit_to_mailbox(attempt, fault);
+    return !answer && attempt->can_block && check_room(actor, ADMISSION_UNBLOCKED, cost) != ROOM_OK
+               ? ADMIT_LATER
+               : answer;
 }
 
-static const struct actor_ops route_type = {
-    .noun = "route", .run = retire, .free = free_route, .is_hub = true, .is_internal = true};
+static int explain(const struct port *port, struct fault *fault) {
+    if (actor_state(port->owner) != ACTOR_DEFERRING)
+        return hub_explain_refusal(port, fault);
+    return fault_set(fault, ISO_E_UNREACHABLE, "the node of \"%s\" did not answer in time",
+                     port->owner->name);
+}
+
+static const struct hub_ops route_ops = {.actor = {HUB_ACTOR_OPS, .noun = "route", .admit = admit,
+                                                   .capacity = capacity, .explain_refusal = explain},
+                                         .size = sizeof(struct route),
+                                         .dispatch_one = pool_dispatch_one};
 
 struct route *route_of(struct actor *actor) {
-    return actor->ops == &route_type ? container_of(actor, struct route, hub.actor) : NULL;
+    return actor->ops == &route_ops.actor ? container_of(actor, struct route, hub.actor) : NULL;
 }
 
 static struct route *route_at(struct list *link) {
     return container_of(link, struct route, link);
 }
 
-static struct lock *registry_of(struct peer *peer) {
-    return &peer->actor.broker->registry;
-}
-
 /* The rest of this part needs the registry. */
 
 static void set_refusal(struct route *route, const struct fault *fault) {
     struct hub *hub = &route->hub;
-    struct list settled;
-    list_init(&settled);
-    char *refusal = strdup(fault->text);
+    DEFINE_LIST(ended);
     lock_acquire(&hub->actor.lock);
-    free(hub->refusal);
-    hub->refusal = refusal;
-    hub->fate = fault->code;
-    hub->is_unconfirmed = false;
-    hub->actor.stopping = true;
-    admission_refuse_port(hub->port, &settled);
-    lock_release(&hub->actor.lock);
-    admission_report(&settled);
+    hub_set_refusal(hub, fault->code, fault->text);
+    blocked_sends_refuse(hub->port, fault->code, fault->text, &ended);
+    hub_update_and_unlock(hub);
+    blocked_sends_report(&ended);
 }
 
-static void set_open(struct route *route, bool is_unconfirmed) {
+static void set_open(struct route *route, bool is_asking) {
     lock_acquire(&route->hub.actor.lock);
-    route->hub.is_unconfirmed = route->hub.actor.stopping = is_unconfirmed;
-    hub_dispatch_and_unlock(&route->hub);
-}
-
-static void close_hub(struct hub *hub, const char *reason) {
-    actor_close(&hub->actor, reason);
-    scheduler_submit(&hub->actor.broker->scheduler, &hub->actor.task, RUN_QUEUE_WOKEN);
+    hub_set_refusal(&route->hub, 0, NULL);
+    route->hub.is_deferring = is_asking;
+    hub_update_and_unlock(&route->hub);
 }
 
 static void close_route(struct route *route, const struct fault *fault, const char *reason) {
     struct hub *hub = &route->hub;
     struct peer *peer = route->peer;
-    struct member *member = route->member;
     list_remove(&route->link);
     peer->route_count--;
     peer->port_route_count -= !route->name_size;
-    route->member = NULL;
+    route->is_open = false;
     if (route->name_size && relaxed_load(&hub->name->port)) /* first, so that senders look again */
         name_assign(hub->actor.broker, hub->name, NULL);
     set_refusal(route, fault);
-
-    lock_acquire(&hub->actor.lock);
-    bool is_spent = member_unlink(member, hub->actor.account);
-    peer->traffic.lost += hub->port->queued;
-    lock_release(&hub->actor.lock);
-    if (is_spent) {
-        port_release(hub->port);
-        free(member);
-    }
-    close_hub(hub, reason);
+    member_remove(member_find(hub, peer->port));
+    peer->traffic.lost += port_backlog(hub->port);
+    hub_close(hub, reason);
 }
 
-static void seat(struct route *route, struct member *member) {
-    struct hub *hub = &route->hub;
-    struct peer *peer = route->peer;
-    member_init(member, hub);
-    member->port = peer->port;
-    member->window = (size_t)MIN(ROUTE_WINDOW, hub->actor.broker->limits.mailbox_size / 4);
-    member->is_taking = true;
-    route->member = member;
-    list_append(route->name_size ? &peer->name_routes : &peer->port_routes, &route->link);
-    peer->route_count++;
-    peer->port_route_count += !route->name_size;
-    lock_acquire(&hub->actor.lock);
-    list_append(&hub->members, &member->hub_link);
-    hub_rank(member);
-    hub_dispatch_and_unlock(hub);
-}
-
-/* For a name that is open, or else for the port `id`. */
+/* For a pinned name, or else for the port `id`. */
 static int open_route(struct peer *peer, struct name *name, uint64_t id, struct route **out,
                       struct fault *fault) {
     struct broker *broker = peer->actor.broker;
@@ -131,30 +111,22 @@ static int open_route(struct peer *peer, struct name *name, uint64_t id, struct 
             peer->bridge->self.from.node, peer->far.node, broker->limits.ports);
     char title[NAME_LIMIT + 1];
     snprintf(title, sizeof title, "%s%s", name ? name->text : "a port@", name ? "" : peer->far.node);
-    struct route *route = malloc(sizeof *route);
-    struct member *member = malloc(sizeof *member);
-    char *copy = strdup(title);
-    if (!route || !member || !copy) {
-        free(route);
-        free(member);
-        free(copy);
-        return fault_no_memory(fault);
-    }
-    *route = (struct route){.hub = {.name = name_retain(name ? name : no_name()), .is_route = true},
-                            .peer = peer,
-                            .name_size = name ? (uint8_t)strcspn(name->text, "@") : 0};
-    struct hub *hub = &route->hub;
-    actor_init(&hub->actor, broker, &route_type, broker->identity.uid, broker->identity.pid);
-    hub->actor.name = copy;
-    list_init(&hub->members);
-    account_charge(hub->actor.account, ROUTE_COST);
-    int error = port_open_standing(&hub->actor, id, &hub->port, fault);
-    if (error) {
-        free(member);
-        close_hub(hub, "closed");
+    struct hub *hub;
+    int error = hub_open(broker, &route_ops, name, title, id, &hub, fault);
+    if (error)
+        return error;
+    struct route *route = container_of(hub, struct route, hub);
+    route->peer = peer;
+    route->name_size = name ? (uint8_t)strcspn(name->text, "@") : 0;
+    hub->window = (size_t)MIN(ROUTE_WINDOW, broker->limits.mailbox_size / 4);
+    if ((error = member_add(hub, peer->port, 0, fault))) {
+        hub_close(hub, "closed");
         return error;
     }
-    seat(route, member);
+    route->is_open = true;
+    list_append(name ? &peer->name_routes : &peer->port_routes, &route->link);
+    peer->route_count++;
+    peer->port_route_count += !name;
     *out = route;
     return 0;
 }
@@ -170,16 +142,16 @@ static void close_as_closed(struct route *route, const char *reason) {
 static int open_name_route(struct peer *peer, const struct remote_name *wanted, struct route **out,
                            struct fault *fault) {
     struct broker *broker = peer->actor.broker;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     struct name *name;
-    int error = name_open(broker, wanted->text, wanted->size, &name, fault);
+    int error = name_pin(broker, wanted->text, wanted->size, &name, fault);
     if (error)
         return error;
     if (!(error = open_route(peer, name, 0, out, fault))) {
         set_open(*out, true);
         name_assign(broker, name, (*out)->hub.port);
     }
-    name_close(broker, name);
+    name_unpin(broker, name);
     return error;
 }
 
@@ -200,11 +172,11 @@ int route_for_name(struct bridge *bridge, const struct remote_name *wanted, stru
 }
 
 void route_doubt(struct route *route) {
-    if (!route->name_size || !route->member || route->is_asking || route->peer->state == PEER_DOWN)
+    if (!route->name_size || !route->is_open || route->is_asking || route->peer->state == PEER_DOWN)
         return;
     struct fault fault;
     int error = outgoing_confirm(route, &fault);
-    lock_scope(registry_of(route->peer));
+    registry_scope(route->peer->actor.broker);
     route->is_asking = !error;
     set_open(route, !error); /* if it cannot ask, a post for an absent name bounces */
 }
@@ -212,9 +184,9 @@ void route_doubt(struct route *route) {
 void route_confirm(struct route *route, uint64_t holder, const struct fault *fault) {
     route->is_asking = false;
     route->holder = holder;
-    if (!route->member || route->peer->state == PEER_DOWN)
+    if (!route->is_open || route->peer->state == PEER_DOWN)
         return;
-    lock_scope(registry_of(route->peer));
+    registry_scope(route->peer->actor.broker);
     if (!holder && fault->code == ISO_E_NOT_FOUND)
         close_route(route, fault, "closed");
     else
@@ -223,24 +195,28 @@ void route_confirm(struct route *route, uint64_t holder, const struct fault *fau
 
 static bool stop_if_empty(struct route *route) {
     struct hub *hub = &route->hub;
-    lock_scope(&hub->actor.lock);
-    hub->actor.stopping = !route->member->work && !hub->port->first && !hub->port->waiting;
-    hub->fate = hub->actor.stopping ? ISO_E_CLOSED : hub->fate;
-    return hub->actor.stopping;
+    struct fault fault;
+    lock_acquire(&hub->actor.lock);
+    bool is_empty =
+        !member_find(hub, route->peer->port)->in_flight && !hub->port->first && !hub->port->blocked;
+    if (is_empty)
+        hub_set_refusal(hub, port_not_open(hub->port->id, &fault), fault.text);
+    hub_update_and_unlock(hub);
+    return is_empty;
 }
 
 /* The name goes before the route stops, so that a sender who is turned away makes a new one. */
 static void close_if_empty(struct route *route) {
     struct broker *broker = route->hub.actor.broker;
     struct name *name = route->hub.name;
-    lock_scope(&broker->registry);
-    name->is_open = true;
+    registry_scope(broker);
+    name->is_pinned = true;
     name_assign(broker, name, NULL);
     if (stop_if_empty(route))
         close_as_closed(route, "closed");
     else
         name_assign(broker, name, route->hub.port);
-    name_close(broker, name);
+    name_unpin(broker, name);
 }
 
 void route_close_idle(struct peer *peer) {
@@ -268,7 +244,7 @@ int route_add_port(struct bridge *bridge, const char *node, uint64_t id, struct 
     int error = peer_open(bridge, node, false, &peer, fault);
     if (error)
         return error;
-    lock_scope(&bridge->broker->registry);
+    registry_scope(bridge->broker);
     if (port_map_find(&bridge->broker->ports, id) || (error = open_route(peer, NULL, id, &route, fault)))
         return error;
     if (peer->state == PEER_DOWN) {
@@ -280,7 +256,7 @@ int route_add_port(struct bridge *bridge, const char *node, uint64_t id, struct 
 }
 
 static void close_port_route(struct peer *peer, uint64_t id, const char *reason) {
-    lock_scope(registry_of(peer));
+    registry_scope(peer->actor.broker);
     struct port *port = port_map_find(&peer->actor.broker->ports, id);
     struct route *route = port ? route_of(port->owner) : NULL;
     if (route && route->peer == peer && !route->name_size)
@@ -298,7 +274,7 @@ void route_note_gone(struct peer *peer, uint64_t id, const char *reason) {
 /* Sessions */
 
 void route_resume_all(struct peer *peer) {
-    lock_scope(registry_of(peer));
+    registry_scope(peer->actor.broker);
     list_each (link, &peer->port_routes) {
         ask_to_watch(route_at(link));
         set_open(route_at(link), false);
@@ -306,7 +282,7 @@ void route_resume_all(struct peer *peer) {
 }
 
 void route_refuse_all(struct peer *peer, const struct fault *fault) {
-    lock_scope(registry_of(peer));
+    registry_scope(peer->actor.broker);
     list_each (link, &peer->name_routes)
         set_refusal(route_at(link), fault);
     list_each (link, &peer->port_routes)
@@ -314,15 +290,15 @@ void route_refuse_all(struct peer *peer, const struct fault *fault) {
 }
 
 void route_announce_loss(struct peer *peer, const struct fault *fault) {
-    lock_scope(registry_of(peer));
+    registry_scope(peer->actor.broker);
     list_each (link, &peer->name_routes)
         close_route(route_at(link), fault, error_name(ISO_E_UNREACHABLE));
     list_each (link, &peer->port_routes)
-        watch_tell_watchers(route_at(link)->hub.port, error_name(ISO_E_UNREACHABLE));
+        watch_notify_all(route_at(link)->hub.port, error_name(ISO_E_UNREACHABLE));
 }
 
 void route_close_all(struct peer *peer) {
-    lock_scope(registry_of(peer));
+    registry_scope(peer->actor.broker);
     list_each (link, &peer->port_routes)
         close_as_closed(route_at(link), error_name(ISO_E_UNREACHABLE));
 }

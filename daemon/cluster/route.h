@@ -6,12 +6,13 @@
 #pragma once
 
 #include "daemon/cluster/peer.h"
+#include "daemon/delivery/address.h"
 #include "daemon/dispatch/hub.h"
 
 struct route {
     struct hub hub;
     struct peer *peer;
-    struct member *member; /* NULL once it is closed */
+    bool is_open;
     struct list link;
 
     /* A name's. */

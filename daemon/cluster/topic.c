@@ -2,7 +2,9 @@
 
 #include "daemon/cluster/name_set.h"
 #include "daemon/delivery/send.h"
+#include "daemon/dispatch/member.h"
 #include "daemon/dispatch/registration.h"
+#include "daemon/dispatch/topic.h"
 
 #include <inttypes.h>
 #include <sys/param.h>
@@ -18,7 +20,7 @@ void topic_note_change(struct bridge *bridge, const struct name *name) {
 static struct hub *find_topic(struct broker *broker, const char *text, size_t size) {
     struct name *name = name_find(&broker->names, text, size);
     struct hub *hub = name ? name_hub(name) : NULL;
-    return hub && hub->is_topic ? hub : NULL;
+    return hub && hub->kind == NAME_TOPIC ? hub : NULL;
 }
 
 struct audience {
@@ -27,7 +29,7 @@ struct audience {
 
 static struct audience find_audience(struct bridge *bridge, const char *text, size_t size) {
     struct audience audience = {0};
-    lock_scope(&bridge->broker->registry);
+    registry_scope(bridge->broker);
     struct hub *hub = find_topic(bridge->broker, text, size);
     if (!hub)
         return audience;
@@ -41,7 +43,7 @@ static struct audience find_audience(struct bridge *bridge, const char *text, si
 }
 
 static bool is_member(struct port *port, const char *text, size_t size) {
-    lock_scope(&port->owner->broker->registry);
+    registry_scope(port->owner->broker);
     struct hub *hub = find_topic(port->owner->broker, text, size);
     return hub && member_find(hub, port);
 }
@@ -103,10 +105,10 @@ static void seat_peer_in_all(struct peer *peer, bool is_wanted) {
 }
 
 void topic_attend(struct bridge *bridge) {
-    lock_acquire(&bridge->broker->registry);
+    registry_lock(bridge->broker);
     struct table changed = bridge->changed_topics;
     bridge->changed_topics = (struct table){0};
-    lock_release(&bridge->broker->registry);
+    registry_unlock(bridge->broker);
     table_each (entry, &changed, 0)
         review(bridge, listed_name_of(entry)->text, listed_name_of(entry)->size);
     name_set_clear(bridge->broker, &changed);
@@ -114,13 +116,13 @@ void topic_attend(struct bridge *bridge) {
 
 static void note_all(struct bridge *bridge) {
     const struct text_list *topics = &bridge->latest->cluster.topics;
-    lock_scope(&bridge->broker->registry);
+    registry_scope(bridge->broker);
     for (size_t index = 0; index < topics->count; index++)
         name_set_put(bridge->broker, &bridge->changed_topics, topics->items[index],
                      strlen(topics->items[index]), true);
     table_each (entry, &bridge->broker->names.table, 0) {
         struct name *name = container_of(entry, struct name, entry);
-        if (name_hub(name) && name_hub(name)->is_topic)
+        if (name_hub(name) && name_hub(name)->kind == NAME_TOPIC)
             name_set_put(bridge->broker, &bridge->changed_topics, name->text, name->size, true);
     }
 }
@@ -181,9 +183,9 @@ void topic_deliver(struct peer *peer, const struct record *record) {
                             : NULL;
     if (!name)
         return;
-    if (port->is_standing && hub_of(port->owner)->is_topic) {
+    if (actor_is_topic(port->owner)) {
         struct send send = {
-            .to.port = port->id, .value = record->value, .is_relayed = true, .if_full = IF_FULL_FAIL};
+            .to.port = port->id, .value = record->value, .is_local_only = true, .if_full = IF_FULL_FAIL};
         struct fault fault;
         if (record->number)
             add_missed(hub_of(port->owner), record->number);

@@ -1,16 +1,18 @@
-/* A message that waits for room. It stands in line at its receiver's mailbox, and later messages line up
- * behind it, which keeps every sender's order. Once it is accepted or refused, the blocked goes back to the
- * sender as control mail. It outlives a sender that goes first, so what was posted is still delivered. */
+/* A blocked send is a message that its receiver could not take yet. It waits in the receiver's wait queue,
+ * and later messages wait behind it, which keeps the order of each sender's messages. Once it is accepted or
+ * refused, the struct goes to the sender's mailbox as control mail, and so tells the sender of the outcome.
+ * No thread sleeps meanwhile: the sender's runtime or connection decides what else the sender may do. */
 #pragma once
 
-#include "daemon/actor/actor.h"
+#include "daemon/delivery/admission.h"
 
 struct blocked_send {
-    struct mail mail;
-    int error; /* once taken: 0 if the message was accepted */
+    struct mail mail; /* in the receiver's wait queue, and afterwards in the sender's control queue */
+    int error;        /* the outcome: 0 if the message was accepted */
     bool is_call, has_own_timeout, is_optional;
+    char *reason; /* NULL, or the receiver's own words for the error */
 
-    struct message *message;
+    struct message *message;         /* NULL once the outcome is with the sender */
     struct actor *sender, *receiver; /* retained */
     struct list port_link;
     struct pqueue_node deadline;
@@ -22,28 +24,42 @@ struct blocked_send {
     uint32_t frame_size;
 
     uint8_t name_size;
-    char name[]; /* ends in a NUL */
+    char name[]; /* the name that was addressed, if any; ends in a NUL */
 };
 
-/* For an blocked with an error. */
-void blocked_send_explain(const struct blocked_send *blocked, struct fault *fault);
+/* Returns NULL if out of memory. */
+struct blocked_send *blocked_send_new(const struct send_attempt *attempt);
 
-/* The sender's runner, once it has taken the blocked. */
+/* For the sender's runner, once it has taken the outcome from its mailbox. The first is for an error. */
+void blocked_send_explain(const struct blocked_send *blocked, struct fault *fault);
 void blocked_send_free(struct blocked_send *blocked);
 
-/* For the rest of core. The first four need the receiver's lock, and move what they decide to `settled`. */
-void admission_fill_room(struct actor *receiver, struct list *settled);
-void admission_refuse_port(struct port *port, struct list *settled);
-void admission_accept_named(struct actor *receiver, struct list *settled); /* room or not */
-void admission_expire_due(struct actor *receiver, uint64_t now, struct list *settled);
+/* What an optional post does not count as an error. A name whose port closes during the send is absent too.
+ */
+static inline bool is_absent_error(int error) {
+    return error == ISO_E_NOT_FOUND || error == ISO_E_CLOSED;
+}
 
-/* With no actor's lock held: sends each back to its sender. */
-void admission_report(struct list *settled);
+/* These need the receiver's lock. Senders cannot be told under that lock, so each function moves the sends
+ * that it ends to the list `ended`, for blocked_sends_report. */
 
-struct blocked_send *admission_new(struct actor *sender, struct message *message, uint64_t deadline);
+/* Appends it to its receiver's wait queue. */
+void blocked_send_wait(struct blocked_send *blocked);
 
-/* With the receiver's lock held. */
-void admission_line_up(struct blocked_send *blocked);
+/* Ends one send. If `error` is 0, its message goes into the mailbox. `reason` may be NULL. */
+void blocked_send_end(struct blocked_send *blocked, int error, const char *reason, struct list *ended);
 
-/* Why a mailbox turned a message away. */
-void admission_explain_full(const struct actor *receiver, const char *detail, struct fault *fault);
+/* Accepts the oldest sends for as long as they fit. */
+void blocked_sends_retry(struct actor *receiver, struct list *ended);
+
+/* Accepts every send that was addressed to a name, whether or not it fits. */
+void blocked_sends_accept_named(struct actor *receiver, struct list *ended);
+
+/* Refuses every send to the port. */
+void blocked_sends_refuse(struct port *port, int error, const char *reason, struct list *ended);
+
+/* Refuses the sends whose deadlines have passed. */
+void blocked_sends_expire(struct actor *receiver, uint64_t now, struct list *ended);
+
+/* With no actor's lock held: gives each send on the list to its sender, and empties the list. */
+void blocked_sends_report(struct list *ended);

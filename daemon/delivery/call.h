@@ -1,43 +1,43 @@
-/* The callee's side of a call, for its runner. A call that was taken from the mailbox is answered once, and
- * the pointer is then gone. Answering one that has timed out, or whose caller has left, is harmless. */
+/* The callee's side of a call. The callee's runner answers each call that it has taken exactly once, and the
+ * pointer is invalid afterwards. It is harmless to answer a call that has timed out, or whose caller has
+ * gone. */
 #pragma once
 
 #include "daemon/delivery/request.h"
 
-/* Takes the call out of a message, to be answered now or after the message is finished. NULL for a post. */
+/* Takes the call out of a message, so that it can be answered after the message is finished. NULL for a post.
+ */
 static inline struct request *call_detach(struct message *message) {
     struct request *call = message->call;
     message->call = NULL;
     return call;
 }
 
-/* A value past `message_size` ends the call with ISO_E_TOO_LARGE instead. */
+/* Answers with a value. A value past message_size ends the call with ISO_E_TOO_LARGE instead. */
 void call_reply(struct actor *callee, struct request *call, struct value value);
 
-/* Ends it with ISO_E_FAILED. `text` is any bytes; `data` is NULL, or the callee's own value. */
+/* Answers with ISO_E_FAILED. `text` may be any bytes. `data` is NULL, or a value that goes with the error. */
 void call_fail(struct actor *callee, struct request *call, const char *text, size_t text_size,
                const struct value *data);
 
-/* For one who passes calls on: ends it with what went wrong further along. */
+/* For a callee that relays calls: answers with an error that happened further along. */
 void call_refuse(struct actor *callee, struct request *call, const struct fault *fault, bool was_delivered);
 
-/* Whether nobody waits for the answer any more. */
-bool call_has_ended(struct request *call);
+/* Ends any request as call_reply would, or as call_fail would if `text` is not NULL. */
+void request_end_with_result(struct request *request, const char *text, size_t text_size,
+                             const struct value *value);
 
-/* For the rest of core. */
+/* Whether the call has timed out. If its caller has only cancelled it or gone, it is still delivered. */
+bool call_has_expired(const struct request *call);
 
-/* Whether it has timed out. One whose caller has only left was sent all the same. */
-bool call_has_expired(struct request *call);
-
-/* Ends any request with a value, or if `text` is not NULL with ISO_E_FAILED. */
-void call_settle(struct request *request, const char *text, size_t text_size, const struct value *value);
-
-/* With the callee's lock held: marks a message's call delivered. False if it expired in the queue. */
+/* With the callee's lock held: records that the callee has taken the message's call. Returns false instead if
+ * the call expired in the queue. */
 bool call_deliver(struct actor *callee, struct message *message);
 
-/* An isolate's runner: whether a caller still waits for its answer. If so, the isolate is wake_pending should
- * that call time out or lose its caller. */
-bool call_holds_up(struct actor *callee);
+/* For the callee's runner: whether a caller still waits for one of its answers. If so, the callee is woken
+ * when that call times out or is cancelled. */
+bool call_has_waiting_caller(struct actor *callee);
 
-/* With no actor's lock held: ends with ISO_E_CLOSED every call on one of the callee's lists. */
+/* With no actor's lock held: ends with ISO_E_CLOSED every call on `calls`, a list of the callee or of its
+ * port. */
 void call_close_all(struct actor *callee, struct list *calls);

@@ -1,107 +1,109 @@
 #include "daemon/delivery/notification.h"
 
-#include "daemon/delivery/enqueue.h"
-#include "daemon/dispatch/hub.h"
+#include "daemon/delivery/send.h"
 
 enum { SLOT_ROOM = 256 };
 
-/* A slot is small. A larger response is held to the bound on replies, or one script's pings could take all of
- * the daemon's memory. */
-static int check_room(struct actor *owner, size_t size, struct fault *fault) {
-    if (size <= SLOT_ROOM)
-        return 0;
-    lock_scope(&owner->lock);
-    if (owner->mailbox.used + owner->notification_bytes + size < 2 * owner->broker->limits.mailbox_size)
-        return 0;
+/* A slot covers only a small value. A larger one must fit as a reply would, or the pings of one script could
+ * take all of the daemon's memory. */
+static int check_size(struct actor *listener, size_t size, struct fault *fault) {
+    lock_scope(&listener->lock);
+    enum admission_class class = size <= SLOT_ROOM ? ADMISSION_RESERVED : ADMISSION_OVERFLOW;
+    enum room room = check_room(listener, class, listener->notification_bytes + size);
+    if (room != ROOM_MAILBOX_FULL)
+        return room == ROOM_OK ? 0 : explain_over_quota(listener, fault);
     return fault_set(fault, ISO_E_FULL,
                      "the response would fill the mailbox of %s to twice the limit mailbox_size; "
                      "one of up to %d bytes always fits",
-                     actor_title(owner).text, SLOT_ROOM);
-}
-
-/* A notice is booked until it is in the mailbox. */
-static void book(struct message *notice) {
-    struct actor *owner = notice->port->owner;
-    notice->context = message_cost(notice);
-    owner->notification_bytes += notice->context;
-    account_charge(owner->account, notice->context);
-}
-
-static void unbook(struct message *notice) {
-    struct actor *owner = notice->port->owner;
-    owner->notification_bytes -= notice->context;
-    account_refund(owner->account, notice->context);
+                     actor_title(listener).text, SLOT_ROOM);
 }
 
 int notification_new(struct port *listener, struct value value, struct message **out, struct fault *fault) {
-    struct broker *broker = listener->owner->broker;
-    int error = check_message_size(broker, value, "response", fault);
-    if (!error)
-        error = check_room(listener->owner, value.size + value.shared_size, fault);
-    if (!error)
-        error = slot_reserve(listener->owner, fault);
-    if (error)
+    struct actor *owner = listener->owner;
+    assert(registry_is_held(owner->broker));
+    int error = check_message_size(owner->broker, value, "response", fault);
+    if (error || (error = check_size(owner, value.size + value.shared_size, fault)) ||
+        (error = slot_reserve(owner, fault)))
         return error;
-    struct message *notice = message_new(value, NULL, 0);
-    if (!notice) {
-        slot_release(listener->owner);
+    struct message *notification = *out = message_new(value, NULL, 0);
+    if (!notification) {
+        slot_release(owner);
         return fault_no_memory(fault);
     }
-    notice->port = port_retain(listener);
-    notice->to = listener->id;
-    notice->sender = broker->identity;
-    notice->holds_slot = true;
-    book(notice);
-    *out = notice;
+    notification->port = port_retain(listener);
+    notification->to = listener->id;
+    notification->sender = owner->broker->identity;
+    notification->holds_slot = true;
+    notification->context =
+        message_cost(notification); /* the listener pays this until it is in the mailbox */
+    owner->notification_bytes += notification->context;
+    account_charge(owner->account, notification->context);
     return 0;
 }
 
-void notification_discard(struct message *notice) {
-    struct actor *owner = notice->port->owner;
-    unbook(notice);
-    slot_release(owner);
-    /* A stop hook may have been waiting for it. `stopping` is set under the registry too. */
-    if (owner->stopping && !actor_is_closed(owner))
-        actor_wake(owner);
-    port_release(notice->port);
-    message_free(notice);
+static void refund(struct message *notification) {
+    struct actor *owner = notification->port->owner;
+    assert(registry_is_held(owner->broker));
+    owner->notification_bytes -= notification->context;
+    account_refund(owner->account, notification->context);
 }
 
-void notification_deliver(struct message *notice) {
-    struct port *port = notice->port;
+void notification_discard(struct message *notification) {
+    struct actor *owner = notification->port->owner;
+    refund(notification);
+    slot_release(owner);
+    if (actor_state(owner) == ACTOR_REFUSING) /* it is stopping, and may have been waiting only for this */
+        actor_wake(owner);
+    port_release(notification->port);
+    message_free(notification);
+}
+
+void notification_deliver(struct message *notification) {
+    struct port *port = notification->port;
     struct actor *owner = port->owner;
+    /* A proxy's slot cannot go with the message to a member. So it ends here, and the queue needs another
+     * bound. */
+    bool keeps_slot = !owner->ops->is_proxy;
     lock_acquire(&owner->lock);
-    /* A hub keeps no slot for it, so its queue needs another bound. */
     if (relaxed_load(&port->closed) ||
-        (port->is_standing && owner->mailbox.used / 2 >= owner->broker->limits.mailbox_size)) {
+        check_room(owner, keeps_slot ? ADMISSION_RESERVED : ADMISSION_OVERFLOW, 0) != ROOM_OK) {
         lock_release(&owner->lock);
-        notification_discard(notice);
+        notification_discard(notification);
         return;
     }
-    unbook(notice);
-    if (port->is_standing) {
-        /* The slot was the hub's, and cannot go on to a member. */
-        notice->holds_slot = false;
+    refund(notification);
+    notification->holds_slot = keeps_slot;
+    if (!keeps_slot)
         slot_release(owner);
-        arrival_accept(owner, NULL, notice);
-        hub_dispatch_and_unlock(hub_of(owner));
-        port_release(port);
-        return;
-    }
-    /* Its port may hold it back, and a stop hook has then nothing to wait for. */
-    owner->wake_pending |= owner->stopping;
-    arrival_accept(owner, NULL, notice);
-    actor_schedule_and_unlock(owner, ALL_MAIL);
+    /* An actor that is stopping must see that nothing more is to come, even if the port is on hold. */
+    owner->wake_pending |= actor_state(owner) == ACTOR_REFUSING;
+    enqueue_new(NULL, notification);
+    notify_and_unlock(owner);
     port_release(port);
 }
 
-void notification_deliver_instead(struct message *notice, struct value value) {
-    memcpy(notice->data, value.data, value.size);
-    notice->size = (uint32_t)value.size;
-    notification_deliver(notice);
+void notification_deliver_instead(struct message *notification, struct value value) {
+    if (value.size <= notification->size) {
+        memcpy(notification->data, value.data, value.size);
+        notification->size = value.size;
+        notification_deliver(notification);
+        return;
+    }
+    struct message *larger = message_new(value, NULL, 0);
+    if (!larger) {
+        notification_discard(notification);
+        return;
+    }
+    larger->port = notification->port; /* it takes over the reference, the slot and the charge */
+    larger->to = notification->to;
+    larger->sender = notification->sender;
+    larger->holds_slot = true;
+    larger->context = notification->context;
+    message_free(notification);
+    notification_deliver(larger);
 }
 
 struct value notification_placeholder(void) {
-    static const uint8_t bin[NOTICE_PLACEHOLDER_SIZE] = {0xc4, NOTICE_PLACEHOLDER_SIZE - 2};
+    static const uint8_t bin[NOTIFICATION_PLACEHOLDER_SIZE] = {0xc4, NOTIFICATION_PLACEHOLDER_SIZE - 2};
     return (struct value){bin, sizeof bin, 0};
 }

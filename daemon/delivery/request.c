@@ -1,7 +1,7 @@
 #include "daemon/delivery/request.h"
 
-#include "daemon/actor/observer.h"
 #include "daemon/base/block_cache.h"
+#include "daemon/delivery/admission.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -31,12 +31,7 @@ void slot_release(struct actor *actor) {
 }
 
 static bool takes_slot(enum request_kind kind) {
-    return kind != REQUEST_TIMER && kind != REQUEST_IDLE;
-}
-
-/* A name that is only waited for is nobody's, so each who waits has it against their share. */
-static size_t cost_of_waiting(const struct request *lookup) {
-    return sizeof(struct name) + 2 * (size_t)lookup->name_size;
+    return kind != REQUEST_TIMER && kind != REQUEST_INTERNAL;
 }
 
 int request_new(struct actor *owner, enum request_kind kind, const char *name, size_t name_size,
@@ -61,9 +56,7 @@ int request_new(struct actor *owner, enum request_kind kind, const char *name, s
     if (name_size)
         memcpy(request->name, name, name_size);
     request->name[name_size] = '\0';
-    owner->awaited += kind != REQUEST_IDLE;
-    if (kind == REQUEST_LOOKUP)
-        quota_charge(owner->account, cost_of_waiting(request));
+    owner->awaited += kind != REQUEST_INTERNAL;
     *out = request;
     return 0;
 }
@@ -78,26 +71,23 @@ void request_release(struct request *request) {
 void request_begin(struct request *request, uint64_t time) {
     struct actor *owner = request->owner;
     lock_scope(&owner->lock);
-    list_append(&owner->pending, &request->mail.link);
+    list_append(&owner->requests, &request->mail.link);
     if (time == NEVER)
         return;
     pqueue_insert(&owner->timeouts, &request->deadline, time);
     actor_arm_timer(owner, time);
 }
 
-/* With the owner's lock held. Takes it out of wherever it waits. The state is
- * atomic only because a callee marks it too, under another lock; it publishes nothing. */
+/* Takes the request out of whichever list it is in. The state is atomic only because a callee marks it too,
+ * under another lock. It publishes no other memory. */
 static void mark_ended(struct request *request) {
+    assert(lock_is_held(&request->owner->lock));
     pqueue_remove(&request->owner->timeouts, &request->deadline);
     list_remove(&request->mail.link);
     atomic_fetch_or_explicit(&request->state, REQUEST_ENDED, memory_order_relaxed);
 }
 
-static bool has_ended(struct request *request) {
-    return relaxed_load(&request->state) & REQUEST_ENDED;
-}
-
-static void queue_ending(struct request *request, int error) {
+static void queue_result(struct request *request, int error) {
     mark_ended(request);
     request->error = error;
     if (request->kind == REQUEST_CALL)
@@ -107,25 +97,23 @@ static void queue_ending(struct request *request, int error) {
 
 void request_end(struct request *request, int error, struct message *value, char *text) {
     struct actor *owner = request->owner;
-    struct broker *broker = owner->broker;
     size_t charge = (value ? message_cost(value) : 0) + (text ? strlen(text) : 0);
     lock_acquire(&owner->lock);
-    if (has_ended(request)) {
+    if (request_has_ended(request)) {
         lock_release(&owner->lock);
-    } else if (charge && owner->mailbox.used + charge >= 2 * broker->limits.mailbox_size) {
-        queue_ending(request, ISO_E_FULL);
-        actor_schedule_and_unlock(owner, ALL_MAIL);
-    } else if (charge && account_is_quota(owner->account) && !account_has_room(owner->account, charge)) {
-        queue_ending(request, ISO_E_LIMIT);
-        actor_schedule_and_unlock(owner, ALL_MAIL);
     } else {
-        request->value = value;
-        request->text = text;
-        request->charge = charge;
-        mailbox_charge(&owner->mailbox, owner->account, charge);
-        queue_ending(request, error);
+        /* The request has a slot, but its value and text need room. Without that, it ends with an error. */
+        enum room room = check_room(owner, charge ? ADMISSION_OVERFLOW : ADMISSION_RESERVED, charge);
+        if (room == ROOM_OK) {
+            request->value = value;
+            request->text = text;
+            request->charge = charge;
+            mailbox_charge(&owner->mailbox, owner->account, charge);
+        }
+        queue_result(request, room == ROOM_OK ? error : room == ROOM_OVER_QUOTA ? ISO_E_LIMIT : ISO_E_FULL);
         actor_schedule_and_unlock(owner, ALL_MAIL);
-        return;
+        if (room == ROOM_OK)
+            return;
     }
     message_free(value);
     free(text);
@@ -134,22 +122,21 @@ void request_end(struct request *request, int error, struct message *value, char
 void request_end_with_port(struct request *request, uint64_t port) {
     struct actor *owner = request->owner;
     lock_acquire(&owner->lock);
-    if (!has_ended(request)) {
+    if (!request_has_ended(request)) {
         request->port = port;
-        queue_ending(request, 0);
+        queue_result(request, 0);
     }
     actor_schedule_and_unlock(owner, ALL_MAIL);
 }
 
-/* With the owner's lock held, for a request that is about to end unanswered. A callee ends its calls before
- * it goes, which takes that lock, so it is still there to be retained. */
-static struct actor *retain_held_up(struct request *request) {
-    bool holds_up = request->kind == REQUEST_CALL && request->held_up && !has_ended(request);
-    return holds_up ? actor_retain(request->held_up) : NULL;
+/* With the owner's lock held, for a request that is about to end unanswered: the callee that waits for that,
+ * retained, or NULL. A callee ends its calls under this lock before it goes, so it still exists. */
+static struct actor *retain_callee_to_wake(struct request *request) {
+    bool has_one = request->kind == REQUEST_CALL && request->callee_to_wake && !request_has_ended(request);
+    return has_one ? actor_retain(request->callee_to_wake) : NULL;
 }
 
-/* With no actor's lock held, once the call has ended. */
-static void let_go_on(struct actor *callee) {
+static void wake_and_release(struct actor *callee) {
     actor_wake(callee);
     actor_release(callee);
 }
@@ -162,14 +149,14 @@ void request_expire_due(struct actor *owner, uint64_t now) {
     }
     while (pqueue_min_key(&owner->timeouts) <= now) {
         struct request *request = container_of(owner->timeouts.first, struct request, deadline);
-        bool found_no_room = relaxed_load(&request->state) & REQUEST_SET_ASIDE;
-        struct actor *callee = retain_held_up(request);
-        queue_ending(request, !takes_slot(request->kind) ? 0 : found_no_room ? ISO_E_FULL : ISO_E_TIMEOUT);
-        if (request->kind == REQUEST_CALL && is_traced(owner->broker))
-            observe_timeout(request);
+        bool found_no_room = relaxed_load(&request->state) & REQUEST_BLOCKED;
+        struct actor *callee = retain_callee_to_wake(request);
+        queue_result(request, !takes_slot(request->kind) ? 0 : found_no_room ? ISO_E_FULL : ISO_E_TIMEOUT);
+        if (request->kind == REQUEST_CALL)
+            TRACE(owner->broker, on_timeout, request);
         if (callee) {
             lock_release(&owner->lock);
-            let_go_on(callee);
+            wake_and_release(callee);
             lock_acquire(&owner->lock);
         }
     }
@@ -178,25 +165,23 @@ void request_expire_due(struct actor *owner, uint64_t now) {
 
 static __attribute__((noinline)) void cancel(struct request *request) {
     lock_acquire(&request->owner->lock);
-    struct actor *callee = retain_held_up(request);
+    struct actor *callee = retain_callee_to_wake(request);
     mark_ended(request);
     lock_release(&request->owner->lock);
     if (callee)
-        let_go_on(callee);
+        wake_and_release(callee);
 }
 
 void request_finish(struct request *request) {
     struct actor *owner = request->owner;
-    if (request->kind == REQUEST_LOOKUP) {
-        name_stop_waiting(request);
-        quota_refund(owner->account, cost_of_waiting(request));
-    }
+    if (request->on_finish)
+        request->on_finish(request);
     if (request->is_taken)
         list_remove(&request->mail.link);
     else
         cancel(request);
-    owner->credit += request->charge;
-    owner->awaited -= request->kind != REQUEST_IDLE;
+    owner->bytes_to_refund += request->charge;
+    owner->awaited -= request->kind != REQUEST_INTERNAL;
     if (takes_slot(request->kind))
         slot_release(owner);
     message_free(request->value);
@@ -213,19 +198,15 @@ int request_timer(struct actor *owner, uint64_t time, struct request **out, stru
         request_begin(*out, time);
         return 0;
     }
-    /* The loop may be late with timers that are due already, and those come first. */
+    /* Timers that are due already must come first, even if the event loop has not got to them yet. */
     request_expire_due(owner, clock_now());
     request_end(*out, 0, NULL, NULL);
     return 0;
 }
 
-bool request_was_delivered(struct request *request) {
-    return relaxed_load(&request->state) & REQUEST_DELIVERED;
-}
-
 static void explain_call(const struct request *call, struct fault *fault) {
     const struct limits *limits = &call->owner->broker->limits;
-    bool delivered = relaxed_load(&call->state) & REQUEST_DELIVERED;
+    bool delivered = request_was_delivered(call);
     char callee[NAME_LIMIT + 3];
     if (call->name_size)
         snprintf(callee, sizeof callee, "\"%s\"", call->name);

@@ -1,58 +1,74 @@
-/* Something that an actor waits for: a call, a lookup, a timer or a spawn. It ends exactly once, and then
- * is itself the mail that says so, which is why an ending is never refused for room.
- *
- * The owner's runner sets `tag` to whatever finds its way back to the waiter. The pointer is good until the
- * runner calls request_finish, or retires the owner. */
+/* A request is something that an actor waits for: a call, a lookup, a timer or a spawn. It ends exactly once.
+ * The struct itself then goes into its owner's mailbox as the result, so a result needs no new memory and is
+ * never refused. A pointer to a request is valid until the owner's runner calls request_finish or
+ * actor_destroy. */
 #pragma once
 
-#include "daemon/actor/actor.h"
+#include "daemon/actor/broker.h"
 
 enum request_kind {
     REQUEST_CALL,
     REQUEST_LOOKUP,
     REQUEST_SPAWN, /* ends when an isolate has loaded, or started */
     REQUEST_RUN,   /* ends with an isolate's outcome */
-    REQUEST_WORK,  /* done for it elsewhere, such as reading a file; a failure brings its own text */
+    REQUEST_WORK,  /* work that is done elsewhere, such as reading a file; a failure brings its own text */
     REQUEST_TIMER,
-    REQUEST_IDLE, /* core's own: an isolate may have been idle long enough to tidy up */
+    REQUEST_INTERNAL, /* a timer that the runtime never sees, and that does not count as awaited */
+};
+
+enum request_state {
+    REQUEST_ENDED = 1,
+    REQUEST_DELIVERED = 2, /* the callee has taken the call */
+    REQUEST_BLOCKED = 4,   /* the call's message is a blocked send, with the default timeout */
 };
 
 struct request {
-    struct mail mail; /* linked in the owner's `pending`, then in its queue */
-    uint64_t tag;
+    struct mail mail; /* in the owner's `requests` until it ends, and then in the owner's mailbox */
+    uint64_t tag;     /* for the owner's runner, to find the code that waits for the result */
     enum request_kind kind;
 
-    /* The ending, for the owner to read once it has taken the mail. */
+    /* The result. The owner reads it once it has taken the mail. */
     int error;
     struct message *value; /* the reply, or with an error the callee's data; may be NULL */
     char *text;            /* the callee's error message; may be NULL */
     uint64_t port;         /* the port that was called or found */
 
     bool is_taken;
-    size_t charge;       /* of the ending, in the owner's mailbox */
+    size_t charge;       /* the bytes that the result takes in the owner's mailbox */
     struct actor *owner; /* retained */
-    atomic_uint references, state;
+    atomic_uint references;
+    atomic_uint state; /* bits of enum request_state */
     struct pqueue_node deadline;
     int64_t timeout_ms;
-    uint64_t began;        /* of a call, by the coarse clock */
-    struct list link;      /* among a callee's calls, or a name's waiters */
-    struct member *member; /* whose work a call is, once taken; under the callee's lock */
+    uint64_t began;                             /* of a call, by the coarse clock */
+    struct list link;                           /* in the callee's `calls`, or in a name's `waiters` */
+    void (*on_finish)(struct request *request); /* optional; request_finish calls it first */
+    struct membership
+        *membership; /* moved from a call's message when that is taken; under the callee's lock */
     union {
-        struct name *awaited_name; /* a lookup's; under the registry */
-        struct actor *held_up;     /* a call's callee, if that waits for it to end; under the owner's lock */
+        struct name *awaited_name;    /* of a lookup; under the registry */
+        struct actor *callee_to_wake; /* of a call, if it ends unanswered; under the owner's lock */
     };
     uint8_t name_size;
-    char name[]; /* what was called or looked up, if it was by name; ends in a NUL */
+    char name[]; /* the name that was called or looked up, if any; ends in a NUL */
 };
 
-enum request_state {
-    REQUEST_ENDED = 1,
-    REQUEST_DELIVERED = 2, /* a call that its callee has taken */
-    REQUEST_SET_ASIDE = 4, /* a call that waits for room under `send_timeout` */
-};
+/* For the owner's runner. */
 
-/* Runner: frees a result that it has taken, or cancels a request at any point before that, so that its
- * result never comes. */
+/* Makes a request that has not begun. */
+int request_new(struct actor *owner, enum request_kind kind, const char *name, size_t name_size,
+                struct request **out, struct fault *fault);
+
+/* From now on the request can end. It times out at `time`, which may be NEVER. */
+void request_begin(struct request *request, uint64_t time);
+
+/* Begins a request that ends without error at `time`, and never earlier. Timers end in the order of their
+ * times, then of their making. One for time 0 ends at once. A timer takes no slot, so the caller accounts for
+ * it. */
+int request_timer(struct actor *owner, uint64_t time, struct request **out, struct fault *fault);
+
+/* Frees a result that the runner has taken. Before that, it cancels the request, whose result then never
+ * comes. */
 void request_finish(struct request *request);
 
 /* The reply, or nil. */
@@ -60,35 +76,27 @@ static inline struct value request_value(const struct request *request) {
     return request->value ? message_value(request->value) : VALUE_NIL;
 }
 
-/* For a result with an error: its code and a sentence. A callee's own, uncut, is in `text`. */
+/* Gives the code and a sentence for a result that is an error. The callee's own text, uncut, is in `text`. */
 void request_explain(const struct request *request, struct fault *fault);
 
-/* Whether the callee of a call that has ended ever saw it. */
-bool request_was_delivered(struct request *request);
+/* For any thread that has a reference, and holds no actor's lock. */
 
-/* Runner: a request that ends without error at `time`, and never earlier. Timers end by time, then in the
- * order of their making; one for time 0 is queued at once. It takes no slot: the caller accounts for it. */
-int request_timer(struct actor *owner, uint64_t time, struct request **out, struct fault *fault);
-
-/* For the rest of core. */
-
-/* Runner: not yet outstanding. */
-int request_new(struct actor *owner, enum request_kind kind, const char *name, size_t name_size,
-                struct request **out, struct fault *fault);
-
-/* Runner: makes it outstanding, to time out at `time`. */
-void request_begin(struct request *request, uint64_t time);
-
-/* Any thread that holds a reference, and no actor's lock. Takes `value` and `text`, which may be NULL.
- * Does nothing more if the request has ended already. */
+/* These do nothing if the request has ended already. The first frees `value` and `text`, which may be NULL.
+ */
 void request_end(struct request *request, int error, struct message *value, char *text);
-
 void request_end_with_port(struct request *request, uint64_t port);
+
+/* Ends those of the owner's requests whose deadlines have passed. */
 void request_expire_due(struct actor *owner, uint64_t now);
 
-/* A slot is a place in the actor's mailbox that is promised in advance, against the `requests` limit. */
-int slot_reserve(struct actor *actor, struct fault *fault);
-void slot_release(struct actor *actor);
+static inline bool request_has_ended(const struct request *request) {
+    return relaxed_load(&request->state) & REQUEST_ENDED;
+}
+
+/* Whether the callee of a call that has ended ever saw it. */
+static inline bool request_was_delivered(const struct request *call) {
+    return relaxed_load(&call->state) & REQUEST_DELIVERED;
+}
 
 static inline struct request *request_retain(struct request *request) {
     relaxed_add(&request->references, 1);
@@ -96,3 +104,8 @@ static inline struct request *request_retain(struct request *request) {
 }
 
 void request_release(struct request *request);
+
+/* A slot is a place in an actor's mailbox that is reserved for a result or a notification that comes later.
+ * An actor has at most as many slots as the limit `requests`. Any thread may call these. */
+int slot_reserve(struct actor *actor, struct fault *fault);
+void slot_release(struct actor *actor);

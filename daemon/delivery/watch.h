@@ -1,30 +1,30 @@
-/* Who is to be told of what: watchers of ports, and listeners for isolates' exits and errors. Each holds a
- * slot in its listener's mailbox from the start, so that the news is never refused. */
+/* A watch ties a listener's port to a subject port. It notifies the listener when the subject closes. On an
+ * isolate's control port, a watch can also be a listener for that isolate's exit or errors. */
 #pragma once
 
 #include "daemon/actor/port.h"
 
-/* Runner: `listener`, one of its own ports, gets {"closed": port, "reason": text} once, when the port with
- * this id closes, or at once if there is none. Watching twice is the same as once. */
+/* For the listener's runner. The listener gets {"closed": port, "reason": text} once, when the port with this
+ * id closes, or at once if there is no such port. Watching twice is the same as watching once. */
 int watch_add(struct port *listener, uint64_t port_id, struct fault *fault);
 void watch_remove(struct port *listener, uint64_t port_id);
 
-/* For the rest of core, with the registry held. */
+/* The rest need the registry. */
 
 enum watch_kind { WATCH_CLOSE, WATCH_EXIT, WATCH_ERROR };
 
-/* Replaces any watch of this kind between the two. `response` is what WATCH_EXIT sends. */
+/* Replaces any watch of this kind between the two ports. `response` is the value that WATCH_EXIT sends. */
 int watch_set(enum watch_kind kind, struct port *subject, struct port *listener, struct value response,
               struct fault *fault);
 void watch_clear(enum watch_kind kind, struct port *subject, struct port *listener);
 
-/* Tells the port's watchers, and forgets them and what the port itself listened for. */
-void watch_announce_close(struct port *port, const char *reason);
+/* Notifies the listeners of the watches on a port, and ends those watches. */
+void watch_notify_all(struct port *subject, const char *reason);
 
-/* Likewise, but the port goes on listening: it is out of reach, and may come back. */
-void watch_tell_watchers(struct port *port, const char *reason);
+/* These end watches without notifying anybody: those on a port, and those whose listener it is. */
+void watch_clear_on_subject(struct port *subject);
+void watch_clear_of_listener(struct port *listener);
 
-void watch_forget(struct port *port); /* its watchers, without telling them */
-
-/* Sends `report` to the error listeners on a control port. The last report uses up their slots. */
-void watch_announce_error(struct port *control, struct value report, bool is_last);
+/* Sends `report` to the error listeners of a control port. The last report uses their slots, and ends the
+ * watches. */
+void watch_report_error(struct port *control, struct value report, bool is_last);

@@ -1,114 +1,125 @@
-/* A hub stands for a name that is more than one port's: a pool, a topic, or a name that a configured isolate
- * provides. It is an actor with one port, so a send to it is bounded, waits and is refused like any other.
+/* A hub is an actor with one port that forwards its messages to other ports, its *members*. Pools, topics,
+ * provided names and routes to other nodes are hubs. A send to a hub is admitted, blocked or refused like any
+ * other.
  *
- * It has no runner. Whoever queues a message, adds a member or finishes a member's work passes on what can be
- * passed on, in order, under the hub's lock. So senders only ever wait here, and not at a member, and what a
- * member has not started can come back when it dies. */
+ * A hub has no turns on a thread. Whoever queues a message, adds a member or finishes a member's work also
+ * dispatches: under the hub's lock, it forwards the oldest messages for as long as the members can take them.
+ * So senders block only at the hub, and never at a member. */
 #pragma once
 
 #include "daemon/actor/broker.h"
-#include "daemon/actor/name.h"
-#include "daemon/actor/port.h"
+#include "daemon/actor/membership.h"
 
-/* Whom a name is reserved for. */
-struct provider {
-    const char *name;
-    struct actor *supervisor;
-    atomic_bool is_wanted; /* raised before a poke of the supervisor, when a summoning hub has a message */
-};
+enum name_kind { NAME_SINGLE, NAME_POOL, NAME_TOPIC, NAME_KIND_COUNT };
 
-/* Changed under the registry and the hub's lock, but for the heap and `summons`, which the lock guards. */
+/* The fields change under both the registry and the hub's lock, unless a comment says otherwise. */
 struct hub {
     struct actor actor;
     struct port *port;
-    struct name *name; /* retained */
-    enum name_kind kind;
-    bool is_topic; /* never changes, so senders read it without a lock */
+    struct name *name;   /* retained; NULL for a route to a remote port */
+    enum name_kind kind; /* a provided name with one holder is NAME_SINGLE */
     struct list members;
-    struct pqueue takers; /* the members that are not stopping, least loaded first */
-    struct provider *provider;
-    char *refusal; /* why a provided name takes no messages, or NULL */
-    bool summons;
-
-    /* A route stands for a name or a port on another node, and its one member is that node's actor. */
-    bool is_route;       /* never changes */
-    bool is_unconfirmed; /* it is `stopping` only until the node says whether it has the name */
-    int fate;            /* otherwise, the error that goes with `refusal` */
+    struct table members_by_port, members_by_owner; /* under the registry */
+    struct pqueue by_load;     /* the members that take new messages, least loaded first; under the lock */
+    size_t window;             /* the most bytes that one member may have in flight, or 0 for no limit */
+    struct provider *provider; /* NULL unless the name is provided (daemon/dispatch/provider.h) */
+    bool activates_provider;   /* the next message that has to wait wakes the supervisor; under the lock */
+    bool is_deferring;         /* its state is to be ACTOR_DEFERRING */
+    int refusal_code;          /* the error that new messages get, or 0 */
+    char *refusal_text;
 };
 
 struct member {
-    struct hub *hub;   /* kept by a reference to its port */
-    struct port *port; /* NULL once it has left; it is freed with its last work */
-    struct list hub_link, port_link;
-    struct list stalled_link; /* under its owner's lock */
-
-    /* The index's. */
+    struct membership membership;
+    struct hub *hub;
+    struct port *port; /* NULL once it has left; the struct then lasts until nothing is in flight */
+    struct list hub_link;
     struct table_entry by_port, by_owner;
-    struct list sibling_link;
+    struct list sibling_link; /* links the members of this hub that have one owner */
 
-    /* Under the hub's lock. */
+    /* Under the hub's lock. A message is in flight from when it is forwarded until the member finishes it. */
     struct pqueue_node load;
-    uint32_t concurrency; /* 0 for no limit */
-    uint32_t work, calls; /* messages given to it and not finished; the calls among them */
-    uint32_t missed;
-    struct account *payer; /* its owner's, retained, if it left with work: it keeps the hub until that ends */
-    size_t window, work_bytes; /* a route's member is given only so much at once; 0 for any other */
-    bool is_taking;
+    uint32_t concurrency; /* the most calls in flight, or 0 for no limit */
+    uint32_t in_flight, calls_in_flight;
+    uint32_t missed; /* messages of a topic that it had no room for, since the last one that it got */
+    size_t bytes_in_flight;
+    struct account *payer; /* its owner's account, retained, if it left with messages in flight */
+    bool is_accepting;     /* false once its owner is stopping */
 };
 
-static inline struct hub *hub_of(struct actor *actor) {
+/* A kind of hub. */
+struct hub_ops {
+    struct actor_ops actor; /* begins with HUB_ACTOR_OPS */
+    size_t size;            /* of the struct that has the hub as its first field */
+
+    /* With the hub's lock held: forwards or drops the oldest message. Returns false if that has to wait. */
+    bool (*dispatch_one)(struct hub *hub);
+
+    /* Optional, with the registry held: a port of `owner` has joined or is leaving. */
+    void (*on_members_change)(struct hub *hub, const struct actor *owner);
+
+    bool members_hold_name; /* the members have registered the name, so it counts among their names */
+};
+
+/* The operations that all hubs share. */
+void hub_run(struct task *task);
+void hub_free(struct actor *actor);
+void hub_dispatch_and_unlock(struct actor *actor);
+struct actor_title hub_describe(const struct actor *actor);
+struct actor *hub_only_receiver(struct actor *actor); /* the owner of its only member, or NULL */
+#define HUB_ACTOR_OPS                                                                          \
+    .is_proxy = true, .run = hub_run, .free = hub_free, .on_enqueue = hub_dispatch_and_unlock, \
+    .describe = hub_describe, .waits_for = hub_only_receiver
+
+int hub_explain_refusal(const struct port *port, struct fault *fault);
+
+static inline bool actor_is_hub(const struct actor *actor) {
+    return actor->ops->run == hub_run;
+}
+
+static inline struct hub *hub_of(const struct actor *actor) {
+    assert(actor_is_hub(actor));
     return container_of(actor, struct hub, actor);
 }
 
-static inline bool actor_is_route(const struct actor *actor) {
-    return actor->ops->is_hub && container_of(actor, const struct hub, actor)->is_route;
+static inline const struct hub_ops *hub_ops(const struct hub *hub) {
+    return container_of(hub->actor.ops, const struct hub_ops, actor);
 }
 
-/* With the receiver's lock held: what a sender who can wait has to fit into. A route has such a sender wait
- * for its window, since its later sends by other routes, and its replies, would pass what it left queued. */
-struct room {
-    uint64_t used, size;
-};
-
-static inline struct room room_for_waiters(struct actor *receiver) {
-    if (!actor_is_route(receiver) || list_is_empty(&hub_of(receiver)->members))
-        return (struct room){receiver->mailbox.used, receiver->broker->limits.mailbox_size};
-    struct member *member = container_of(hub_of(receiver)->members.next, struct member, hub_link);
-    return (struct room){receiver->mailbox.used + member->work_bytes, member->window};
+/* The actor as a hub, if it is one whose members have registered its name. Otherwise NULL. */
+static inline struct hub *local_hub_of(const struct actor *actor) {
+    return actor_is_hub(actor) && hub_ops(hub_of(actor))->members_hold_name ? hub_of(actor) : NULL;
 }
 
-/* An empty one takes any message: a window may be smaller than one, and a reload can shrink a mailbox. */
-static inline bool room_takes(struct room room, size_t cost) {
-    return !room.used || room.used + cost <= room.size;
-}
-
-/* With the hub's lock held, after queueing a message. */
-void hub_dispatch_and_unlock(struct hub *hub);
-
-struct work_done {
-    uint32_t messages, calls; /* the second are among the first */
-    size_t cost;              /* counts for a window */
-};
-
-/* With no actor's lock held: posts' events have ended, or calls are answered. */
-void hub_finish_work(struct member *member, struct work_done done);
-
-/* With the owner's lock held, which it may let go of for a moment: its mailbox has gained room. */
-void hub_offer_room(struct actor *owner);
-
-/* Why a send found the hub `stopping`. */
-int hub_refuse(struct hub *hub, struct fault *fault);
-
-/* With the registry held: takes from a dead actor's backlog what a provided name should get back. */
-void hub_take_back(struct list *backlog);
-
-/* For member.c, with the hub's lock held: has the heap follow a change in the member. */
-void hub_rank(struct member *member);
-
-/* Likewise: passes the whole queue to this member, room or not. */
-void hub_empty_into(struct member *member);
-
-/* What a member costs whoever pays for it, beyond itself. Any member may be the one that keeps the hub. */
+/* What a hub counts against the quota of each member, since any of them may be the one that keeps it open. */
 static inline size_t hub_cost(const struct hub *hub) {
-    return sizeof *hub + sizeof(struct port) + sizeof(struct name) + 2 * (size_t)hub->name->size;
+    return sizeof *hub + sizeof(struct port) + sizeof(struct name) +
+           (hub->name ? 2 * (size_t)hub->name->size : 0);
 }
+
+/* With the hub's lock held: takes the oldest message out of its mailbox. */
+struct message *hub_pop(struct hub *hub);
+
+/* The rest need the registry. */
+
+/* The hub of a pool, a topic or a provided name, or NULL. */
+struct hub *name_hub(const struct name *name);
+
+/* Makes a hub with no members. `name` may be NULL, and the caller assigns it to the hub's port. `title` is
+ * the actor's name. `port_id` is 0 for a random id. */
+int hub_open(struct broker *broker, const struct hub_ops *ops, struct name *name, const char *title,
+             uint64_t port_id, struct hub **out, struct fault *fault);
+
+/* Closes a hub that has no members. It is not freed while the registry is held. */
+void hub_close(struct hub *hub, const char *reason);
+
+/* Closes the hub if it has neither a member nor a provider. */
+void hub_close_if_unused(struct hub *hub);
+
+/* These two need the hub's lock as well. */
+
+/* From the next hub_update_and_unlock, new messages are refused with this error. A code of 0 ends that. */
+void hub_set_refusal(struct hub *hub, int code, const char *text);
+
+/* Call this after any change. It sets the state, dispatches, and ends the lookups that wait for the name. */
+void hub_update_and_unlock(struct hub *hub);

@@ -1,229 +1,233 @@
 #include "daemon/dispatch/member.h"
 
-#include "daemon/actor/broker.h"
-#include "daemon/delivery/dead_letter.h"
-#include "daemon/delivery/send.h"
+#include "daemon/delivery/admission.h"
 
 #include <stdlib.h>
 
-/* A hub's only turn is its last: retiring takes locks that whoever closes it holds. */
-static void retire(struct task *task) {
-    struct actor *actor = container_of(task, struct actor, task);
-    account_refund(actor->account, sizeof(struct hub));
-    actor_destroy(actor);
+/* Finding members. Only an owner's oldest member is in `members_by_owner`, or all of them would share one
+ * chain. */
+
+struct member *member_find(struct hub *hub, struct port *port) {
+    table_for_each_match (member, &hub->members_by_port, port->entry.hash, struct member, by_port)
+        if (member->port == port)
+            return member;
+    return NULL;
 }
 
-/* Without memory for the reason it must still refuse, or senders would wait for nobody. */
-static void set_refusal(struct hub *hub, const char *reason) {
-    static char unexplained[] = "the name takes no messages, and there was no memory to say why";
-    if (hub->refusal != unexplained)
-        free(hub->refusal);
-    hub->refusal = reason ? strdup(reason) : NULL;
-    if (reason && !hub->refusal)
-        hub->refusal = unexplained;
+struct member *member_find_owned(struct hub *hub, const struct actor *owner) {
+    return table_get(&hub->members_by_owner, hash_id(owner->identity.id), struct member, by_owner);
 }
 
-static void free_hub(struct actor *actor) {
-    struct hub *hub = hub_of(actor);
-    name_release(hub->name);
-    set_refusal(hub, NULL);
-    free(hub);
-}
-
-static const struct actor_ops hub_type = {
-    .noun = "name", .run = retire, .free = free_hub, .is_hub = true, .is_internal = true};
-
-static void close_hub(struct hub *hub) {
-    actor_close(&hub->actor, "closed");
-    scheduler_submit(&hub->actor.broker->scheduler, &hub->actor.task, RUN_QUEUE_WOKEN);
-}
-
-int hub_open(struct broker *broker, struct name *name, enum name_kind kind, struct hub **out,
-             struct fault *fault) {
-    struct hub *hub = malloc(sizeof *hub);
-    char *title = strdup(name->text);
-    if (!hub || !title) {
-        free(hub);
-        free(title);
-        return fault_no_memory(fault);
-    }
-    *hub = (struct hub){.name = name_retain(name), .kind = kind, .is_topic = kind == NAME_TOPIC};
-    actor_init(&hub->actor, broker, &hub_type, broker->identity.uid, broker->identity.pid);
-    hub->actor.name = title;
-    list_init(&hub->members);
-    account_charge(hub->actor.account, sizeof *hub);
-    int error = port_open_standing(&hub->actor, 0, &hub->port, fault);
-    if (error) {
-        close_hub(hub);
-        return error;
-    }
-    name_assign(broker, name, hub->port);
-    *out = hub;
-    return 0;
-}
-
-/* With the hub's lock held, after any change. */
-static void settle_and_unlock(struct hub *hub) {
-    hub->actor.stopping = hub->provider ? hub->refusal != NULL : !hub->takers.first;
-    hub_dispatch_and_unlock(hub);
-    if (!hub->provider && list_is_empty(&hub->members))
-        close_hub(hub);
-    else if (!hub->refusal)
-        name_tell_waiters(hub->name);
-}
-
-void hub_set_provider(struct hub *hub, struct provider *provider, enum name_kind kind) {
-    lock_acquire(&hub->actor.lock);
-    hub->provider = provider;
-    hub->kind = kind;
-    hub->summons = false;
-    set_refusal(hub, NULL);
-    settle_and_unlock(hub);
-}
-
-static void turn_away(struct actor *hub, struct message *message, const struct hub_terms *terms) {
-    if (message->call)
-        request_end(message->call, terms->error, NULL, strdup(terms->cause));
-    dead_letter(hub, message, terms->cause);
-}
-
-void hub_set_terms(struct hub *hub, const struct hub_terms *terms) {
-    struct actor *actor = &hub->actor;
-    struct list dropped, settled;
-    list_init(&dropped);
-    list_init(&settled);
-    lock_acquire(&actor->lock);
-    set_refusal(hub, terms->refusal);
-    hub->summons = terms->summons;
-    if (terms->error) {
-        port_take_backlog(hub->port, &dropped);
-        admission_refuse_port(hub->port, &settled);
-    }
-    settle_and_unlock(hub);
-    list_each (link, &dropped)
-        turn_away(actor, container_of(link, struct message, mail.link), terms);
-    admission_report(&settled);
-}
-
-struct actor *hub_only_receiver(struct hub *hub) {
-    bool has_one = !list_is_empty(&hub->members) && hub->members.next == hub->members.previous;
-    return has_one ? container_of(hub->members.next, struct member, hub_link)->port->owner : NULL;
-}
-
-static void tell_other_nodes(const struct hub *hub, const struct actor *owner) {
-    struct cluster_hooks *abroad = owner->broker->abroad;
-    if (abroad && hub->is_topic && !identity_is_remote(owner->identity))
-        abroad->note_topic(abroad, hub->name);
-}
-
+/* Ties the member to a port in all that the registry guards. */
 static void attach(struct member *member, struct port *port) {
-    tell_other_nodes(member->hub, port->owner);
-    list_append(&port->memberships, &member->port_link);
-    member_index_add(member, port);
-    port->owner->name_count++;
-    port->owner->membership_count++;
-    account_charge(port->owner->account, sizeof *member);
-    quota_charge(port->owner->account, hub_cost(member->hub));
+    struct hub *hub = member->hub;
+    struct actor *owner = port->owner;
+    assert(registry_is_held(owner->broker));
+    struct member *oldest = member_find_owned(hub, owner);
+    table_add(&hub->members_by_port, &member->by_port, port->entry.hash);
+    if (oldest)
+        list_append(&oldest->sibling_link, &member->sibling_link);
+    else
+        table_add(&hub->members_by_owner, &member->by_owner, hash_id(owner->identity.id));
+    account_charge(owner->account, sizeof *member);
+    quota_charge(owner->account, hub_cost(hub));
+    if (hub_ops(hub)->members_hold_name) {
+        list_append(&port->memberships, &member->membership.port_link);
+        owner->name_count++;
+        owner->membership_count++;
+    }
+    if (hub_ops(hub)->on_members_change)
+        hub_ops(hub)->on_members_change(hub, owner);
 }
 
 static void detach(struct member *member) {
+    struct hub *hub = member->hub;
     struct actor *owner = member->port->owner;
-    tell_other_nodes(member->hub, owner);
-    list_remove(&member->port_link);
-    member_index_remove(member);
-    owner->name_count--;
-    owner->membership_count--;
+    assert(registry_is_held(owner->broker));
+    table_remove(&hub->members_by_port, &member->by_port);
+    if (member_find_owned(hub, owner) == member) {
+        struct member *next = list_first(&member->sibling_link, struct member, sibling_link);
+        table_remove(&hub->members_by_owner, &member->by_owner);
+        if (next)
+            table_add(&hub->members_by_owner, &next->by_owner, member->by_owner.hash);
+    }
+    list_remove(&member->sibling_link);
     account_refund(owner->account, sizeof *member);
-    quota_refund(owner->account, hub_cost(member->hub));
+    quota_refund(owner->account, hub_cost(hub));
+    if (hub_ops(hub)->members_hold_name) {
+        list_remove(&member->membership.port_link);
+        owner->name_count--;
+        owner->membership_count--;
+    }
+    if (hub_ops(hub)->on_members_change)
+        hub_ops(hub)->on_members_change(hub, owner);
 }
 
-/* With the hub's lock held. */
-static void unseat(struct member *member) {
-    lock_scope(&member->port->owner->lock);
-    list_remove(&member->stalled_link);
-    member->port = NULL;
+/* Messages in flight */
+
+/* Among equal loads the priority queue gives the member that was inserted first, so idle members take turns.
+ */
+static void update_load(struct member *member) {
+    struct pqueue *by_load = &member->hub->by_load;
+    assert(lock_is_held(&member->hub->actor.lock));
+    pqueue_remove(by_load, &member->load);
+    bool is_at_concurrency = member->concurrency && member->calls_in_flight >= member->concurrency;
+    if (member->is_accepting)
+        pqueue_insert(by_load, &member->load,
+                      member->in_flight + (is_at_concurrency ? LOAD_AT_CONCURRENCY : 0));
 }
 
-static void seat_and_unlock(struct member *member, struct port *port, uint32_t concurrency) {
+void member_forward_and_unlock(struct member *member) {
+    struct message *message = hub_pop(member->hub);
+    message->membership = &member->membership;
+    member->in_flight++;
+    member->bytes_in_flight += message_cost(message);
+    member->calls_in_flight += message->is_call;
+    enqueue_forwarded(member->port, message);
+    notify_and_unlock(member->port->owner);
+    update_load(member);
+}
+
+/* With the hub's lock held. Returns true if the member has left and this was its last work, so it must be
+ * freed. */
+static bool subtract_work(struct member *member, struct work_done done) {
+    assert(done.messages <= member->in_flight && done.calls <= member->calls_in_flight);
+    member->in_flight -= done.messages;
+    member->bytes_in_flight -= done.bytes;
+    member->calls_in_flight -= done.calls;
+    update_load(member);
+    return !member->port && !member->in_flight;
+}
+
+static void free_member(struct member *member) {
+    if (member->payer) {
+        account_refund(member->payer, sizeof *member + hub_cost(member->hub));
+        account_release(member->payer);
+    }
+    port_release(member->membership.source);
+    free(member);
+}
+
+static void on_finished(struct membership *membership, struct work_done done) {
+    struct hub *hub = member_of(membership)->hub;
+    lock_acquire(&hub->actor.lock);
+    bool must_free = subtract_work(member_of(membership), done);
+    if (hub->port->first || hub->port->blocked || hub->actor.mailbox.fail_fast) {
+        /* Once the lock is released, another thread may free the member, and with it the hub. */
+        struct port *port = port_retain(hub->port);
+        hub_dispatch_and_unlock(&hub->actor);
+        port_release(port);
+    } else {
+        lock_release(&hub->actor.lock);
+    }
+    if (must_free)
+        free_member(member_of(membership));
+}
+
+/* A provided name keeps what its holder never started, for the next holder. The messages go to the front of
+ * the hub's queue, newest first and under one hold of the lock, so that they keep their order. */
+static bool take_back(struct membership *membership, struct list *backlog) {
+    struct hub *hub = member_of(membership)->hub;
+    if (!hub->provider)
+        return false;
+    lock_acquire(&hub->actor.lock);
+    list_for_each_reverse (message, backlog, struct message, mail.link) {
+        struct member *member = message->membership ? member_of(message->membership) : NULL;
+        if (!member || member->hub != hub)
+            continue;
+        list_remove(&message->mail.link);
+        message->membership = NULL;
+        if (subtract_work(member, (struct work_done){1, message->is_call, message_cost(message)}))
+            free_member(member); /* the hub stays, since it has a provider */
+        mailbox_push_front(&hub->actor.mailbox, hub->actor.account, message, hub->port);
+    }
+    hub_dispatch_and_unlock(&hub->actor);
+    return true;
+}
+
+/* Joining and leaving */
+
+/* With the hub's lock held: sets the port that the member's messages go to, which may be NULL. */
+static void bind_port(struct member *member, struct port *port, uint32_t concurrency) {
+    if (member->port) {
+        lock_scope(&member->port->owner->lock);
+        list_remove(&member->membership.stalled_link);
+    }
     member->port = port;
     member->concurrency = concurrency;
-    member->is_taking = !port->owner->stopping;
-    hub_rank(member);
-    settle_and_unlock(member->hub);
+    member->is_accepting = port && actor_state(port->owner) == ACTOR_OPEN;
+    update_load(member);
 }
 
-void member_init(struct member *member, struct hub *hub) {
-    *member = (struct member){.hub = hub};
-    list_init(&member->hub_link);
-    list_init(&member->port_link);
-    list_init(&member->stalled_link);
-    list_init(&member->sibling_link);
-    port_retain(hub->port);
+static void on_port_close(struct membership *membership) {
+    member_leave(member_of(membership));
 }
 
-bool member_unlink(struct member *member, struct account *payer) {
-    list_remove(&member->hub_link);
-    unseat(member);
-    member->is_taking = false;
-    hub_rank(member);
-    if (!member->work)
-        return true;
-    member->payer = account_retain(payer);
-    account_charge(payer, sizeof *member + hub_cost(member->hub));
-    return false;
-}
-
-int member_join(struct hub *hub, struct port *port, uint32_t concurrency, struct fault *fault) {
+int member_add(struct hub *hub, struct port *port, uint32_t concurrency, struct fault *fault) {
+    static const struct membership_ops ops = {on_finished, on_port_close, take_back};
     int error = account_check(port->owner->account, sizeof(struct member) + hub_cost(hub), fault);
-    struct member *member = error ? NULL : malloc(sizeof *member);
-    if (!member) {
-        if (!hub->provider && list_is_empty(&hub->members))
-            close_hub(hub);
-        return error ? error : fault_no_memory(fault);
-    }
-    member_init(member, hub);
+    if (error)
+        return error;
+    struct member *member = malloc(sizeof *member);
+    if (!member)
+        return fault_no_memory(fault);
+    *member = (struct member){.membership = {.ops = &ops, .source = port_retain(hub->port)}, .hub = hub};
+    list_init(&member->membership.stalled_link);
+    list_init(&member->sibling_link);
     attach(member, port);
     lock_acquire(&hub->actor.lock);
     list_append(&hub->members, &member->hub_link);
-    seat_and_unlock(member, port, concurrency);
+    bind_port(member, port, concurrency);
+    hub_update_and_unlock(hub);
     return 0;
+}
+
+void member_remove(struct member *member) {
+    struct hub *hub = member->hub;
+    struct account *account = member->port->owner->account;
+    detach(member);
+    lock_acquire(&hub->actor.lock);
+    list_remove(&member->hub_link);
+    bind_port(member, NULL, 0);
+    bool must_free = !member->in_flight;
+    if (!must_free) { /* its owner goes on paying for it, and for the hub that it keeps in memory */
+        member->payer = account_retain(account);
+        account_charge(account, sizeof *member + hub_cost(hub));
+    }
+    hub_update_and_unlock(hub);
+    if (must_free)
+        free_member(member);
+}
+
+void member_leave(struct member *member) {
+    struct hub *hub = member->hub;
+    member_remove(member);
+    hub_close_if_unused(hub);
 }
 
 void member_redirect(struct member *member, struct port *port, uint32_t concurrency) {
     detach(member);
     attach(member, port);
     lock_acquire(&member->hub->actor.lock);
-    unseat(member);
-    seat_and_unlock(member, port, concurrency);
+    bind_port(member, port, concurrency);
+    hub_update_and_unlock(member->hub);
 }
 
-void member_leave(struct member *member) {
+static void stop(struct member *member) {
     struct hub *hub = member->hub;
-    struct port *port = hub->port;
-    struct account *account = member->port->owner->account;
-    detach(member);
     lock_acquire(&hub->actor.lock);
-    bool is_spent = member_unlink(member, account);
-    settle_and_unlock(hub);
-    if (is_spent) {
-        port_release(port);
-        free(member);
+    member->is_accepting = false;
+    update_load(member);
+    /* The last member to stop gets all that the hub has accepted, whether or not it has room. */
+    while (!hub->by_load.first && !member->concurrency && hub->port->first) {
+        lock_acquire(&member->port->owner->lock);
+        member_forward_and_unlock(member);
     }
+    hub_update_and_unlock(hub);
 }
 
-static void withdraw(struct member *member) {
-    struct hub *hub = member->hub;
-    lock_acquire(&hub->actor.lock);
-    member->is_taking = false;
-    hub_rank(member);
-    /* What the hub has accepted is the backlog of the last to go. */
-    if (!hub->takers.first && !member->concurrency)
-        hub_empty_into(member);
-    settle_and_unlock(hub);
-}
-
-void member_withdraw_all(struct actor *owner) {
-    list_each (port_link, &owner->ports)
-        list_each (link, &container_of(port_link, struct port, owner_link)->memberships)
-            withdraw(container_of(link, struct member, port_link));
+void members_stop(struct actor *owner) {
+    list_for_each (port, &owner->ports, struct port, owner_link)
+        list_for_each (member, &port->memberships, struct member, membership.port_link)
+            stop(member);
 }

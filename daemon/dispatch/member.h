@@ -1,40 +1,39 @@
-/* Hubs and their members come and go here. All of it needs the registry, and no actor's lock. */
+/* The life cycle of a hub's members, and the count of what each has in flight. */
 #pragma once
 
-#include "daemon/dispatch/member_index.h"
+#include "daemon/dispatch/hub.h"
 
-/* Gives a name that nobody holds to a new hub. It closes when it has neither a member nor a provider. */
-int hub_open(struct broker *broker, struct name *name, enum name_kind kind, struct hub **out,
-             struct fault *fault);
+/* These need the registry, and no actor's lock. */
 
-/* NULL ends the reservation. */
-void hub_set_provider(struct hub *hub, struct provider *provider, enum name_kind kind);
+/* Adds the port to the hub. `concurrency` is the most calls that it may have in flight, or 0 for no limit. */
+int member_add(struct hub *hub, struct port *port, uint32_t concurrency, struct fault *fault);
 
-/* What a provided name does with messages while nobody holds it. By default they wait. */
-struct hub_terms {
-    const char *refusal; /* new ones are refused, in these words */
-    bool summons;        /* the first one pokes the supervisor */
-    int error;           /* if not 0, those that wait now end with it, in the words of `cause` */
-    const char *cause;
-};
-void hub_set_terms(struct hub *hub, const struct hub_terms *terms);
+/* The member gets no more messages. It is freed now, or when the last of its messages in flight is finished.
+ */
+void member_remove(struct member *member);
 
-/* The actor that gets all of the hub's messages, or NULL if there are none or several. */
-struct actor *hub_only_receiver(struct hub *hub);
-
-/* Initialises a member that is in no list yet, and takes its reference to the hub's port. */
-void member_init(struct member *member, struct hub *hub);
-
-/* Takes the member out of its hub's lists and its owner's, so that it gets no more messages. Unlike the rest,
- * this needs the hub's lock. Returns true if the member has no work: the caller then releases the hub's port
- * and frees the member. Otherwise `payer` is charged for it, and it is freed when its last work ends. */
-bool member_unlink(struct member *member, struct account *payer);
-
-int member_join(struct hub *hub, struct port *port, uint32_t concurrency, struct fault *fault);
+/* member_remove, followed by hub_close_if_unused. */
 void member_leave(struct member *member);
 
-/* Another isolate's port takes the member's place, with no gap. */
+/* Another port takes the member's place, and no message finds the hub without either of them. */
 void member_redirect(struct member *member, struct port *port, uint32_t concurrency);
 
-/* The isolate is stopping, so its ports are given nothing new. */
-void member_withdraw_all(struct actor *owner);
+struct member *member_find(struct hub *hub, struct port *port);
+
+/* The owner's oldest member of the hub, or NULL. */
+struct member *member_find_owned(struct hub *hub, const struct actor *owner);
+
+/* The owner is stopping, so its ports get no new messages from their hubs. */
+void members_stop(struct actor *owner);
+
+/* With the locks of the hub and of the member's owner held: moves the hub's oldest message to the member's
+ * mailbox, where it is in flight. This releases the owner's lock. */
+void member_forward_and_unlock(struct member *member);
+
+/* A member's key in hub->by_load is the number of its messages in flight, plus this if it may take no more
+ * calls. */
+#define LOAD_AT_CONCURRENCY (UINT64_C(1) << 32)
+
+static inline struct member *member_of(struct membership *membership) {
+    return container_of(membership, struct member, membership);
+}

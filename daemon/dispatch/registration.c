@@ -1,7 +1,10 @@
 #include "daemon/dispatch/registration.h"
 
+#include "daemon/delivery/lookup.h"
+#include "daemon/dispatch/member.h"
 #include "daemon/dispatch/name_transfer.h"
-#include "daemon/isolate/tree.h"
+#include "daemon/dispatch/pool.h"
+#include "daemon/dispatch/topic.h"
 
 #include <inttypes.h>
 
@@ -20,10 +23,26 @@ static int refuse_as_held(const struct name *name, const struct port *holder, st
                      actor_title(holder->owner).text);
 }
 
-/* The instances of a configured isolate form a pool, whichever of the two kinds each asks for. */
+static struct name_privileges privileges_of(struct actor *actor) {
+    return actor->ops->name_privileges ? actor->ops->name_privileges(actor) : (struct name_privileges){0};
+}
+
+/* Gives the name to a new hub, which has no members yet. */
+static int open_hub(struct broker *broker, struct name *name, enum name_kind kind, struct hub **out,
+                    struct fault *fault) {
+    int error =
+        hub_open(broker, kind == NAME_TOPIC ? &topic_ops : &pool_ops, name, name->text, 0, out, fault);
+    if (error)
+        return error;
+    (*out)->kind = kind;
+    name_assign(broker, name, (*out)->port);
+    return 0;
+}
+
+/* The instances of a configured isolate form a pool, whether each asks for a single name or for a pool. */
 static int check_kind(struct hub *hub, struct port *port, enum name_kind kind, struct fault *fault) {
     const char *name = hub->name->text;
-    if (hub->provider && hub->provider != tree_provider(port->owner))
+    if (hub->provider && hub->provider != privileges_of(port->owner).provider)
         return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is reserved for the configured isolate %s",
                          name, hub->provider->name);
     if (hub->provider && kind == NAME_TOPIC)
@@ -42,37 +61,38 @@ static int join(struct hub *hub, struct port *port, const struct registration *w
         return error;
     if (member_find(hub, port))
         return refuse_as_held(hub->name, port, fault);
-    struct name_transfer *name_transfer = name_transfer_to(port->owner);
-    if (name_transfer && member_find_owned(hub, name_transfer->from))
-        return name_transfer_claim(name_transfer, hub->name, port, wanted->concurrency, fault);
+    struct name_transfer *transfer = privileges_of(port->owner).transfer;
+    if (transfer && member_find_owned(hub, transfer->from))
+        return name_transfer_claim(transfer, hub->name, port, wanted->concurrency, fault);
     if (hub->kind == NAME_SINGLE && wanted->kind == NAME_SINGLE && !list_is_empty(&hub->members))
-        return refuse_as_held(hub->name, container_of(hub->members.next, struct member, hub_link)->port,
-                              fault);
+        return refuse_as_held(hub->name, list_first(&hub->members, struct member, hub_link)->port, fault);
     if (hub->kind == NAME_SINGLE && wanted->kind == NAME_POOL)
         hub_set_provider(hub, hub->provider, NAME_POOL);
-    return member_join(hub, port, wanted->concurrency, fault);
+    return member_add(hub, port, wanted->concurrency, fault);
 }
 
-static int take(struct name *name, struct port *port, const struct registration *wanted,
-                struct fault *fault) {
+static int assign_or_join(struct name *name, struct port *port, const struct registration *wanted,
+                          struct fault *fault) {
     struct broker *broker = port->owner->broker;
     struct port *holder = relaxed_load(&name->port);
     struct hub *hub = name_hub(name);
     if (hub)
         return join(hub, port, wanted, fault);
     if (holder) {
-        struct name_transfer *name_transfer = name_transfer_to(port->owner);
-        return name_transfer && name_transfer->from == holder->owner && wanted->kind == NAME_SINGLE
-                   ? name_transfer_claim(name_transfer, name, port, 0, fault)
+        struct name_transfer *transfer = privileges_of(port->owner).transfer;
+        return transfer && transfer->from == holder->owner && wanted->kind == NAME_SINGLE
+                   ? name_transfer_claim(transfer, name, port, 0, fault)
                    : refuse_as_held(name, holder, fault);
     }
     if (wanted->kind == NAME_SINGLE) {
         name_assign(broker, name, port);
-        name_tell_waiters(name);
+        name_end_lookups(name);
         return 0;
     }
-    int error = hub_open(broker, name, wanted->kind, &hub, fault);
-    return error ? error : member_join(hub, port, wanted->concurrency, fault);
+    int error = open_hub(broker, name, wanted->kind, &hub, fault);
+    if (!error && (error = member_add(hub, port, wanted->concurrency, fault)))
+        hub_close(hub, "closed");
+    return error;
 }
 
 int name_register(struct port *port, const struct registration *registration, struct fault *fault) {
@@ -81,7 +101,7 @@ int name_register(struct port *port, const struct registration *registration, st
     int error = name_check(registration->name, registration->name_size, fault);
     if (error)
         return error;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     if (relaxed_load(&port->closed))
         return port_not_open(port->id, fault);
     if (owner->name_count >= broker->limits.ports)
@@ -91,10 +111,10 @@ int name_register(struct port *port, const struct registration *registration, st
                          actor_title(owner).text, broker->limits.ports);
     struct name *name;
     if ((error = account_check(owner->account, sizeof *name + registration->name_size, fault)) ||
-        (error = name_open(broker, registration->name, registration->name_size, &name, fault)))
+        (error = name_pin(broker, registration->name, registration->name_size, &name, fault)))
         return error;
-    error = take(name, port, registration, fault);
-    name_close(broker, name);
+    error = assign_or_join(name, port, registration, fault);
+    name_unpin(broker, name);
     return error;
 }
 
@@ -118,7 +138,7 @@ static int leave(struct actor *actor, struct hub *hub, uint64_t port_id, bool is
         if (!(member = port ? member_find(hub, port) : NULL))
             return not_held_by_port(hub->name, fault);
     } else if (hub->kind == NAME_SINGLE && !list_is_empty(&hub->members)) {
-        member = container_of(hub->members.next, struct member, hub_link);
+        member = list_first(&hub->members, struct member, hub_link);
     } else if (!(member = member_find_owned(hub, actor))) {
         return fault_set(fault, ISO_E_NOT_FOUND, "no port of yours has the name \"%s\"", hub->name->text);
     }
@@ -135,13 +155,13 @@ int name_unregister(struct actor *actor, const char *text, size_t size, uint64_t
     int error = name_check(text, size, fault);
     if (error)
         return error;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     struct name *name = name_find(&broker->names, text, size);
     struct port *holder = name ? relaxed_load(&name->port) : NULL;
     if (!holder)
         return name_not_found(text, size, fault);
-    struct name_transfer *name_transfer = name_transfer_to(actor);
-    if (name_transfer && name_transfer_drop_claims(name_transfer, name, port_id))
+    struct name_transfer *transfer = privileges_of(actor).transfer;
+    if (transfer && name_transfer_drop_claims(transfer, name, port_id))
         return 0;
     if (name_hub(name))
         return leave(actor, name_hub(name), port_id, is_administrator, fault);
@@ -150,13 +170,6 @@ int name_unregister(struct actor *actor, const char *text, size_t size, uint64_t
     if (!(error = check_holder(actor, name, holder, is_administrator, fault)))
         name_assign(broker, name, NULL);
     return error;
-}
-
-void name_drop_all(struct port *port) {
-    list_each (link, &port->names)
-        name_assign(port->owner->broker, container_of(link, struct name, port_link), NULL);
-    list_each (link, &port->memberships)
-        member_leave(container_of(link, struct member, port_link));
 }
 
 int name_check_reservable(struct broker *broker, const char *text, bool (*gives_way)(struct actor *holder),
@@ -168,30 +181,28 @@ int name_check_reservable(struct broker *broker, const char *text, bool (*gives_
     struct hub *hub = name_hub(name);
     if (!hub)
         return gives_way(holder->owner) ? 0 : refuse_as_held(name, holder, fault);
-    list_each (link, &hub->members) {
-        holder = container_of(link, struct member, hub_link)->port;
-        if (!hub->provider && !gives_way(holder->owner))
-            return refuse_as_held(name, holder, fault);
-    }
+    list_for_each (member, &hub->members, struct member, hub_link)
+        if (!hub->provider && !gives_way(member->port->owner))
+            return refuse_as_held(name, member->port, fault);
     return 0;
 }
 
 int name_reserve(struct broker *broker, const char *text, struct provider *provider, enum name_kind kind,
                  struct hub **out, struct fault *fault) {
     struct name *name;
-    int error = name_open(broker, text, strlen(text), &name, fault);
+    int error = name_pin(broker, text, strlen(text), &name, fault);
     if (error)
         return error;
     struct hub *hub = name_hub(name);
     if (hub && hub->kind == NAME_TOPIC) {
-        list_each (link, &hub->members)
-            member_leave(container_of(link, struct member, hub_link));
+        list_for_each (member, &hub->members, struct member, hub_link)
+            member_leave(member);
         hub = NULL;
     }
-    if (hub || !(error = hub_open(broker, name, kind, &hub, fault))) {
+    if (hub || !(error = open_hub(broker, name, kind, &hub, fault))) {
         hub_set_provider(hub, provider, kind);
         *out = hub;
     }
-    name_close(broker, name);
+    name_unpin(broker, name);
     return error;
 }

@@ -1,38 +1,45 @@
-/* Who gets a name, and who loses it. */
+/* The rules for who gets a name, and who loses it. */
 #pragma once
 
-#include "daemon/dispatch/member.h"
+#include "daemon/dispatch/provider.h"
 
 struct registration {
     const char *name;
     size_t name_size;
     enum name_kind kind;
-    uint32_t concurrency; /* of a pool's member: its most unanswered calls, or 0 for no limit */
+    uint32_t
+        concurrency; /* for a pool: the most unanswered calls that this member takes, or 0 for no limit */
+};
+
+/* What lets an actor register a name that is not free. Either field may be NULL. */
+struct name_privileges {
+    struct provider *provider;      /* it may hold the names that are reserved for this provider */
+    struct name_transfer *transfer; /* it may claim the names of the actor that it is going to replace */
 };
 
 /* "single", "pool" and "topic". */
 extern const char *const name_kinds[NAME_KIND_COUNT];
 
-/* False if the text is none of those. */
+/* Returns false if the text is none of those. */
 bool name_kind_parse(const char *text, size_t size, enum name_kind *kind);
 
-/* For the runner whose port it is. ISO_E_EXISTS if the name is another's or of another kind, or if this port
- * has it already. */
+/* For the runner of the port's owner. Returns ISO_E_EXISTS if another actor has the name, if the name is of
+ * another kind, or if this port has it already. */
 int name_register(struct port *port, const struct registration *registration, struct fault *fault);
 
-/* For a runner. Without a `port_id`, a pool or a topic loses all of the actor's own ports. ISO_E_NOT_FOUND
- * if there is nothing to give up; ISO_E_DENIED if it is another's, but for an administrator. */
+/* For the actor's runner. If `port_id` is 0, all of the actor's ports leave a pool or a topic. Returns
+ * ISO_E_NOT_FOUND if there is nothing to give up. Only an administrator may take a name from another actor.
+ */
 int name_unregister(struct actor *actor, const char *text, size_t size, uint64_t port_id,
                     bool is_administrator, struct fault *fault);
 
-/* The rest needs the registry. */
+/* The rest need the registry. */
 
-void name_drop_all(struct port *port);
-
-/* ISO_E_EXISTS if reserving the name would take it from a holder that does not give way. */
+/* Returns ISO_E_EXISTS if reserving the name would take it from a holder for which `gives_way` is false. */
 int name_check_reservable(struct broker *broker, const char *text, bool (*gives_way)(struct actor *holder),
                           struct fault *fault);
 
-/* Takes the name from any holder. The hub lasts until hub_set_provider ends the reservation. */
+/* Makes it a provided name, whoever holds it now. The hub lasts until hub_set_provider ends the reservation.
+ */
 int name_reserve(struct broker *broker, const char *text, struct provider *provider, enum name_kind kind,
                  struct hub **out, struct fault *fault);

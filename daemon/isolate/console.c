@@ -88,7 +88,7 @@ void console_report_error(struct isolate *isolate, const char *text, const char 
     write_text(&report, isolate->actor.name);
     if (!report.failed)
         send_from_daemon(isolate->actor.broker, isolate->actor.identity, isolate->console_port,
-                         value_of_buffer(&report), IF_FULL_OVERFLOW);
+                         value_of_buffer(&report), ADMISSION_OVERFLOW);
 }
 
 /* Errors have gates of their own, and a fatal one needs only the daemon's: so a flood of prints, or of one

@@ -60,13 +60,13 @@ int control_add_token(struct isolate *isolate, uint64_t token, struct fault *fau
 }
 
 int control_pause(struct control_target target, uint64_t token, struct fault *fault) {
-    lock_scope(&target.broker->registry);
+    registry_scope(target.broker);
     struct isolate *isolate = find(target, RIGHT_PAUSE);
     return isolate ? control_add_token(isolate, token, fault) : 0;
 }
 
 void control_resume(struct control_target target, uint64_t token) {
-    lock_scope(&target.broker->registry);
+    registry_scope(target.broker);
     struct isolate *isolate = find(target, RIGHT_PAUSE);
     uint32_t index = isolate ? token_index(isolate, token) : 0;
     if (!isolate || index == isolate->token_count)
@@ -76,7 +76,7 @@ void control_resume(struct control_target target, uint64_t token) {
 }
 
 void control_resume_all(struct control_target target) {
-    lock_scope(&target.broker->registry);
+    registry_scope(target.broker);
     struct isolate *isolate = find(target, RIGHT_PAUSE);
     if (isolate)
         set_token_count(isolate, 0);
@@ -101,7 +101,7 @@ static int add_order(struct isolate *isolate, struct message *response, struct f
 }
 
 void control_obey_orders(struct isolate *isolate) {
-    lock_scope(&isolate->actor.broker->registry);
+    registry_scope(isolate->actor.broker);
     if (relaxed_load(&isolate->paused))
         return;
     relaxed_store(&isolate->has_orders, false);
@@ -128,7 +128,7 @@ void control_drop_orders(struct isolate *isolate) {
 }
 
 int control_kill(struct control_target target, enum priority priority, struct fault *fault) {
-    lock_scope(&target.broker->registry);
+    registry_scope(target.broker);
     struct isolate *isolate = find(target, RIGHT_TERMINATE);
     if (isolate && priority == PRIORITY_BEFORE_NEXT_EVENT)
         return add_order(isolate, NULL, fault);
@@ -139,9 +139,10 @@ int control_kill(struct control_target target, enum priority priority, struct fa
 
 void control_order_stop(struct isolate *isolate) {
     /* First, so that what hubs still give it is in its queue before it can find that empty. */
-    member_withdraw_all(&isolate->actor);
+    members_stop(&isolate->actor);
     lock_acquire(&isolate->actor.lock);
-    isolate->actor.stopping = isolate->actor.wake_pending = true;
+    actor_set_state(&isolate->actor, ACTOR_REFUSING);
+    isolate->actor.wake_pending = true;
     relaxed_store(&isolate->stop_is_ordered, true);
     actor_schedule_and_unlock(&isolate->actor, CONTROL_MAIL_ONLY);
     if (isolate->is_root)
@@ -149,15 +150,14 @@ void control_order_stop(struct isolate *isolate) {
 }
 
 void control_stop(struct control_target target) {
-    lock_scope(&target.broker->registry);
+    registry_scope(target.broker);
     struct isolate *isolate = find(target, RIGHT_TERMINATE);
     if (isolate)
         control_order_stop(isolate);
-    isolate_run_kill_queue(target.broker);
 }
 
 void control_stop_all(struct broker *broker) {
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     table_each (entry, &broker->isolates, 0) {
         struct isolate *isolate = container_of(entry, struct isolate, actor.entry);
         if (relaxed_load(&isolate->paused))
@@ -165,11 +165,10 @@ void control_stop_all(struct broker *broker) {
         else
             control_order_stop(isolate);
     }
-    isolate_run_kill_queue(broker);
 }
 
 void control_set_errors_fatal(struct control_target target, bool fatal) {
-    lock_scope(&target.broker->registry);
+    registry_scope(target.broker);
     struct isolate *isolate = find(target, RIGHT_TERMINATE);
     if (isolate)
         isolate->errors_are_fatal = fatal;
@@ -177,7 +176,7 @@ void control_set_errors_fatal(struct control_target target, bool fatal) {
 
 int control_ping(struct control_target target, uint64_t listener, struct value response,
                  enum priority priority, struct fault *fault) {
-    lock_scope(&target.broker->registry);
+    registry_scope(target.broker);
     struct isolate *isolate = find(target, RIGHT_NONE);
     struct port *port = find_listener(target, listener);
     if (!isolate || !port)
@@ -194,7 +193,7 @@ int control_ping(struct control_target target, uint64_t listener, struct value r
 
 int control_add_exit_listener(struct control_target target, uint64_t listener, struct value response,
                               struct fault *fault) {
-    lock_scope(&target.broker->registry);
+    registry_scope(target.broker);
     struct isolate *isolate = find(target, RIGHT_NONE);
     struct port *port = find_listener(target, listener);
     if (!port)
@@ -209,14 +208,14 @@ int control_add_exit_listener(struct control_target target, uint64_t listener, s
 }
 
 int control_add_error_listener(struct control_target target, uint64_t listener, struct fault *fault) {
-    lock_scope(&target.broker->registry);
+    registry_scope(target.broker);
     struct isolate *isolate = find(target, RIGHT_NONE);
     struct port *port = find_listener(target, listener);
     return isolate && port ? watch_set(WATCH_ERROR, isolate->control, port, VALUE_NIL, fault) : 0;
 }
 
 static void remove_listener(struct control_target target, enum watch_kind kind, uint64_t listener) {
-    lock_scope(&target.broker->registry);
+    registry_scope(target.broker);
     struct isolate *isolate = find(target, RIGHT_NONE);
     struct port *port = find_listener(target, listener);
     if (isolate && port)

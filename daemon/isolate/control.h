@@ -40,7 +40,7 @@ void control_remove_error_listener(struct control_target target, uint64_t listen
 /* For the daemon's own end: stops every isolate, and kills those that are paused and so could not. */
 void control_stop_all(struct broker *broker);
 
-/* With the registry held, and isolate_run_kill_queue to follow. */
+/* With the registry held. */
 void control_order_stop(struct isolate *isolate);
 
 /* For the rest of core. */

@@ -15,10 +15,10 @@ bool inspection_request(struct isolate *isolate, struct inspection *visit) {
 }
 
 void inspections_run(struct isolate *isolate) {
-    struct lock *registry = lock_acquire(&isolate->actor.broker->registry);
+    registry_lock(isolate->actor.broker);
     struct inspection *visit = relaxed_load(&isolate->visits);
     relaxed_store(&isolate->visits, NULL);
-    lock_release(registry);
+    registry_unlock(isolate->actor.broker);
     for (struct inspection *next; visit; visit = next) {
         next = visit->next;
         visit->run(visit, isolate);

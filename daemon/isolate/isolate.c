@@ -1,8 +1,8 @@
 /* What an isolate reports, and its end. */
 #include "daemon/isolate/isolate.h"
 
-#include "daemon/actor/observer.h"
 #include "daemon/delivery/call.h"
+#include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/watch.h"
 #include "daemon/isolate/console.h"
 #include "daemon/isolate/control.h"
@@ -58,7 +58,7 @@ static void report_failure(struct request *report, int error, const char *text) 
 }
 
 void isolate_report_progress(struct isolate *isolate) {
-    lock_scope(&isolate->actor.broker->registry);
+    registry_scope(isolate->actor.broker);
     struct request *report = take_report(isolate);
     if (report)
         report_handle(isolate, report);
@@ -82,15 +82,6 @@ static void report_end(struct isolate *isolate, enum end_reason reason) {
     report_failure(report, ISO_E_CLOSED, text);
 }
 
-static void note_end(struct isolate *isolate, enum end_reason reason, const char *cause) {
-    enum shelf shelf = reason == END_FAILED   ? SHELF_FAILURES
-                       : reason == END_KILLED ? SHELF_KILLS
-                                              : SHELF_EXITS;
-    observe_end(&isolate->actor, shelf, reason_names[reason], cause);
-    if (isolate->is_root)
-        career_note_end(isolate);
-}
-
 /* `cause` is the error if it failed, and otherwise NULL or more about the reason. */
 static void end_one(struct isolate *isolate, enum end_reason reason, const char *cause) {
     struct actor *actor = &isolate->actor;
@@ -98,11 +89,11 @@ static void end_one(struct isolate *isolate, enum end_reason reason, const char 
     if (isolate_has_ended(isolate))
         return;
     table_remove(&actor->broker->isolates, &actor->entry);
-    note_end(isolate, reason, cause);
+    actor->broker->observer->on_isolate_end(actor, reason_names[reason], cause);
     control_drop_orders(isolate);
     if (isolate->sockets)
         socket_driver_of(isolate)->close_all(isolate->sockets, reason);
-    actor_close(actor, reason_names[reason]);
+    actor_close(actor, reason_names[reason], ISO_E_CLOSED, "its receiver ended");
     report_end(isolate, reason);
     isolate_queue_kill_children(actor);
     console_leave(isolate, reason_names[reason]);
@@ -112,7 +103,10 @@ static void end_one(struct isolate *isolate, enum end_reason reason, const char 
 }
 
 void isolate_queue_kill(struct isolate *isolate) {
-    list_move(&isolate->actor.broker->kill_queue, &isolate->parent_link);
+    struct broker *broker = isolate->actor.broker;
+    assert(registry_is_held(broker));
+    list_move(&broker->kill_queue, &isolate->parent_link);
+    broker->before_unlock = isolate_run_kill_queue;
 }
 
 void isolate_queue_kill_children(struct actor *parent) {
@@ -124,6 +118,7 @@ void isolate_run_kill_queue(struct broker *broker) {
     while (!list_is_empty(&broker->kill_queue))
         end_one(container_of(broker->kill_queue.next, struct isolate, parent_link), END_KILLED,
                 "along with its parent, its console or its family");
+    broker->before_unlock = NULL;
 }
 
 void isolate_end_locked(struct isolate *isolate, enum end_reason reason) {
@@ -133,7 +128,7 @@ void isolate_end_locked(struct isolate *isolate, enum end_reason reason) {
 }
 
 void isolate_end(struct isolate *isolate, enum end_reason reason) {
-    lock_scope(&isolate->actor.broker->registry);
+    registry_scope(isolate->actor.broker);
     isolate_end_locked(isolate, reason);
 }
 
@@ -150,7 +145,7 @@ static void announce_error(struct isolate *isolate, const char *text, const char
     write_text(&pair, text);
     write_text(&pair, traceback);
     if (!pair.failed)
-        watch_announce_error(isolate->control, value_of_buffer(&pair), is_fatal);
+        watch_report_error(isolate->control, value_of_buffer(&pair), is_fatal);
 }
 
 /* With the registry held. The spawner hears last, so that the isolate's names are free by then. */
@@ -167,13 +162,13 @@ void isolate_report_error(struct isolate *isolate, const struct uncaught *error)
     char *text = presentable(broker, error->text, error->text_size);
     char *traceback = presentable(broker, error->traceback, error->traceback_size);
     const char *shown = text ? text : "out of memory", *frames = traceback ? traceback : "";
-    lock_acquire(&broker->registry);
+    registry_lock(broker);
     bool is_fatal = error->always_fatal || isolate->errors_are_fatal;
-    lock_release(&broker->registry);
+    registry_unlock(broker);
     /* Without the registry, since the log's reader may be slow. */
     if (!isolate_has_ended(isolate))
         console_log_error(isolate, shown, frames, is_fatal);
-    lock_acquire(&broker->registry);
+    registry_lock(broker);
     if (!isolate_has_ended(isolate)) {
         announce_error(isolate, shown, frames, is_fatal);
         free(isolate->last_error);
@@ -181,7 +176,7 @@ void isolate_report_error(struct isolate *isolate, const struct uncaught *error)
         if (is_fatal)
             fail(isolate, isolate->report_when == REPORT_OUTCOME ? ISO_E_CLOSED : ISO_E_FAILED, shown);
     }
-    lock_release(&broker->registry);
+    registry_unlock(broker);
     free(text);
     free(traceback);
 }
@@ -197,7 +192,7 @@ void isolate_report_load_error(struct isolate *isolate, const struct fault *faul
         isolate_report_fault(isolate, fault);
         return;
     }
-    lock_scope(&isolate->actor.broker->registry);
+    registry_scope(isolate->actor.broker);
     fail(isolate, fault->code, fault->text);
 }
 
@@ -205,12 +200,12 @@ void isolate_conclude(struct isolate *isolate, const char *text, size_t text_siz
                       const struct value *value) {
     struct value result = value ? *value : VALUE_NIL;
     value_retain(result); /* so that a socket in it does not close with the isolate */
-    lock_acquire(&isolate->actor.broker->registry);
+    registry_lock(isolate->actor.broker);
     struct request *report = take_report(isolate);
     isolate_end_locked(isolate, END_EXITED);
-    lock_release(&isolate->actor.broker->registry);
+    registry_unlock(isolate->actor.broker);
     if (report) {
-        call_settle(report, text, text_size, value);
+        request_end_with_result(report, text, text_size, value);
         request_release(report);
     }
     value_release(result);
@@ -227,10 +222,10 @@ void isolate_drop_entry_message(struct isolate *isolate) {
 void isolate_retire(struct isolate *isolate) {
     struct broker *broker = isolate->actor.broker;
     /* Whoever killed it may still be walking its ports and calls. */
-    lock_acquire(&broker->registry);
+    registry_lock(broker);
     free(isolate->tokens);
     tree_leave(isolate);
-    lock_release(&broker->registry);
+    registry_unlock(broker);
     if (isolate->runtime)
         isolate->runtime->destroy(isolate);
     isolate_drop_entry_message(isolate);

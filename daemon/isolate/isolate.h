@@ -136,7 +136,14 @@ struct spawned {
 /* The parent's runner. On an error, `context` is still the caller's. */
 int isolate_spawn(struct actor *parent, const struct spawn *spawn, struct spawned *out, struct fault *fault);
 
+extern const struct actor_ops isolate_ops;
+
+static inline bool actor_is_isolate(const struct actor *actor) {
+    return actor->ops == &isolate_ops;
+}
+
 static inline struct isolate *isolate_of(struct actor *actor) {
+    assert(actor_is_isolate(actor));
     return container_of(actor, struct isolate, actor);
 }
 
@@ -179,7 +186,7 @@ void isolate_conclude(struct isolate *isolate, const char *text, size_t text_siz
 
 /* For the rest of core. */
 void isolate_end_locked(struct isolate *isolate, enum end_reason reason); /* with the registry held */
-void isolate_queue_kill(struct isolate *isolate); /* likewise: kills it at the next isolate_run_kill_queue */
+void isolate_queue_kill(struct isolate *isolate); /* likewise: it is killed before the registry is released */
 void isolate_queue_kill_children(struct actor *parent);
 void isolate_run_kill_queue(struct broker *broker);
 void isolate_report_load_error(struct isolate *isolate, const struct fault *fault);

@@ -1,6 +1,7 @@
 #include "daemon/isolate/reload.h"
 
 #include "daemon/delivery/call.h"
+#include "daemon/delivery/receive.h"
 #include "daemon/isolate/socket.h"
 
 #include <inttypes.h>
@@ -89,11 +90,6 @@ void reload_note_end(struct reload *reload, struct isolate *isolate, enum end_re
                      reason == END_EXITED ? "the new code ended at once" : "its successor was ended");
 }
 
-static void abort_now(struct reload *reload, int error, const char *why) {
-    reload_abort(reload, error, why);
-    isolate_run_kill_queue(reload->driver->broker);
-}
-
 void reload_give_up(struct reload *reload, int64_t waited_ms) {
     const struct name *missing =
         reload->successor ? name_transfer_find_missing(&reload->name_transfer) : NULL;
@@ -108,7 +104,7 @@ void reload_give_up(struct reload *reload, int64_t waited_ms) {
                  : step_of(reload->old) == RELOAD_SNAPSHOTTING ? "its reload hook did not return"
                                                                : "the new code did not start",
                  waited_ms);
-    abort_now(reload, ISO_E_TIMEOUT, why);
+    reload_abort(reload, ISO_E_TIMEOUT, why);
 }
 
 static void freeze(struct reload *reload) {
@@ -118,42 +114,42 @@ static void freeze(struct reload *reload) {
 
 void reload_give_snapshot(struct isolate *isolate, struct value snapshot) {
     struct broker *broker = isolate->actor.broker;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     if (step_of(isolate) != RELOAD_SNAPSHOTTING)
         return;
     struct reload *reload = isolate->tree->reload;
     struct fault fault;
     value_notify_attachments(snapshot, ATTACHMENT_LENT);
     if (check_message_size(broker, snapshot, "snapshot", &fault))
-        abort_now(reload, fault.code, fault.text);
+        reload_abort(reload, fault.code, fault.text);
     else if ((reload->snapshot = message_new(snapshot, NULL, 0)))
         freeze(reload);
     else
-        abort_now(reload, ISO_E_LIMIT, "out of memory");
+        reload_abort(reload, ISO_E_LIMIT, "out of memory");
 }
 
 void reload_fail_snapshot(struct isolate *isolate, const char *text, size_t size) {
     struct fault fault;
     fault_format(&fault, ISO_E_FAILED, "its reload hook failed: %.*s",
                  (int)(size < sizeof fault.text ? size : sizeof fault.text), text);
-    lock_scope(&isolate->actor.broker->registry);
+    registry_scope(isolate->actor.broker);
     if (step_of(isolate) == RELOAD_SNAPSHOTTING)
-        abort_now(isolate->tree->reload, fault.code, fault.text);
+        reload_abort(isolate->tree->reload, fault.code, fault.text);
 }
 
 /* Other ports go on, since what has started may be waiting for them. */
 static void hold_named_ports(struct actor *actor, bool holds) {
-    actor->is_holding = holds;
+    actor->has_paused_ports = holds;
     lock_scope(&actor->lock);
     list_each (link, &actor->ports) {
         struct port *port = container_of(link, struct port, owner_link);
-        port->is_held = holds && !(list_is_empty(&port->names) && list_is_empty(&port->memberships));
-        mailbox_revisit(&actor->mailbox, port);
+        port->is_paused = holds && !(list_is_empty(&port->names) && list_is_empty(&port->memberships));
+        mailbox_requeue_skipped(&actor->mailbox, port);
     }
 }
 
 static bool has_drained(struct isolate *isolate) {
-    return list_is_empty(&isolate->actor.started) && !call_holds_up(&isolate->actor) &&
+    return list_is_empty(&isolate->actor.in_progress) && !call_has_waiting_caller(&isolate->actor) &&
            !(isolate->runtime->delays_reload && isolate->runtime->delays_reload(isolate));
 }
 
@@ -179,13 +175,13 @@ static void try_to_take_over(struct reload *reload) {
     } else if (expects_nothing(successor)) {
         char why[NAME_LIMIT + 64];
         snprintf(why, sizeof why, "the new code did not register \"%s\"", missing->text);
-        abort_now(reload, ISO_E_FAILED, why);
+        reload_abort(reload, ISO_E_FAILED, why);
     }
 }
 
 enum reload_turn reload_advance(struct isolate *isolate) {
     struct actor *actor = &isolate->actor;
-    lock_scope(&actor->broker->registry);
+    registry_scope(actor->broker);
     enum reload_step step = step_of(isolate);
     if (step == RELOAD_SUCCEEDING) {
         try_to_take_over(isolate->tree->reload);
@@ -193,7 +189,7 @@ enum reload_turn reload_advance(struct isolate *isolate) {
     }
     if (isolate->sockets && step != RELOAD_FROZEN)
         socket_driver_of(isolate)->take_back(isolate->sockets);
-    if (actor->is_holding != (step != RELOAD_NONE))
+    if (actor->has_paused_ports != (step != RELOAD_NONE))
         hold_named_ports(actor, step != RELOAD_NONE);
     if (step != RELOAD_DRAINING || !has_drained(isolate))
         return step == RELOAD_FROZEN ? TURN_FREEZE : TURN_GO_ON;

@@ -31,7 +31,7 @@ int reload_begin(struct reload *reload, struct actor *driver, struct isolate *ol
 bool reload_wants_successor(const struct reload *reload);
 void reload_give_up(struct reload *reload, int64_t waited_ms);
 
-/* With the registry held, and isolate_run_kill_queue to follow. */
+/* With the registry held. */
 void reload_abort(struct reload *reload, int error, const char *why);
 
 /* For a runtime: how its `snapshot` event has ended. */

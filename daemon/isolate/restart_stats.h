@@ -1,38 +1,27 @@
-/* What has been counted for a configured isolate's name, over all its instances and all their lives. It lasts
- * as long as the daemon, so that no count goes backwards. Everything here needs the registry. */
+/* The counts of a configured isolate, summed over all its instances and their restarts. They last as long as
+ * the supervisor, so that no count goes backwards. Everything here needs the registry. */
 #pragma once
 
-#include "daemon/base/table.h"
-#include "proto/list.h"
+#include "daemon/isolate/isolate.h"
 
-struct broker;
-struct isolate;
-
-struct career_counts {
+struct isolate_counts {
     uint64_t received, sent, cpu_time;
 };
 
-struct career {
+struct restart_stats {
     struct table_entry entry;
-    struct career_counts past; /* of those that have ended */
-    struct list lives;
+    struct isolate_counts ended; /* the sums over the instances that have ended */
+    struct list running;         /* of struct tree, whose roots are the instances that have not */
     uint64_t restarts;
     char name[];
 };
 
-struct careers {
-    struct table by_name, lives;
-};
+/* Finds or adds the counts for this name in `all`. Returns NULL if out of memory. */
+struct restart_stats *restart_stats_get(struct broker *broker, struct table *all, const char *name);
+void restart_stats_clear(struct table *all);
 
-/* Made if need be; NULL if out of memory. */
-struct career *career_of(struct broker *broker, const char *name);
+struct isolate_counts restart_stats_total(const struct restart_stats *stats);
 
-/* With those that live. */
-struct career_counts career_total(const struct career *career);
-
-/* For the root of a tree. Each does nothing unless it is a configured isolate, or its successor. */
-void career_note_start(struct isolate *root);
-void career_note_end(struct isolate *root);
-
-/* When every isolate has ended. */
-void careers_deinit(struct careers *careers);
+/* These start and stop counting the root of a tree. `stats` may be NULL. */
+void restart_stats_attach(struct tree *tree, struct restart_stats *stats);
+void restart_stats_detach(struct tree *tree);

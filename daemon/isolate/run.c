@@ -1,6 +1,7 @@
 #include "daemon/isolate/run.h"
 
 #include "daemon/delivery/call.h"
+#include "daemon/delivery/receive.h"
 #include "daemon/isolate/control.h"
 #include "daemon/isolate/introspection.h"
 #include "daemon/isolate/memory.h"
@@ -64,11 +65,11 @@ void isolate_explain_overrun(const struct isolate *isolate, struct fault *fault)
 /* On the loop, for an isolate whose runtime does not come back. */
 static void on_stuck(struct scheduler *scheduler, uint64_t id, uint64_t duration) {
     struct broker *broker = container_of(scheduler, struct broker, scheduler);
-    lock_acquire(&broker->registry);
+    registry_lock(broker);
     struct isolate *isolate = isolate_find(broker, id);
     if (isolate)
         actor_retain(&isolate->actor);
-    lock_release(&broker->registry);
+    registry_unlock(broker);
     if (!isolate)
         return;
     if (has_overrun(isolate, OVERRUN_GRACE)) {
@@ -82,7 +83,7 @@ static void on_stuck(struct scheduler *scheduler, uint64_t id, uint64_t duration
     actor_release(&isolate->actor);
 }
 
-void turn_init(struct broker *broker) {
+void isolates_init(struct broker *broker) {
     sigaction(PREEMPT_SIGNAL, &(struct sigaction){.sa_handler = on_preempt_signal, .sa_flags = SA_RESTART},
               NULL);
     broker->scheduler.on_stuck = on_stuck;
@@ -115,7 +116,7 @@ static void enter_step(struct isolate *isolate, bool is_new_event) {
 static void leave_step(struct isolate *isolate, enum step step) {
     relaxed_store(&interruptible, NULL);
     relaxed_store(&isolate->event_began, 0);
-    relaxed_store(&isolate->is_waiting, isolate->actor.set_aside > 0);
+    relaxed_store(&isolate->is_waiting, isolate->actor.blocked_sends > 0);
     uint64_t now = clock_coarse(), spent = now - isolate->last_active;
     isolate->last_active = isolate->last_event = now;
     isolate->event_time += spent;
@@ -153,7 +154,7 @@ static void start(struct isolate *isolate) {
 static void set_idle_timer(struct isolate *isolate) {
     struct request *timer = NULL;
     struct fault fault;
-    if (request_new(&isolate->actor, REQUEST_IDLE, NULL, 0, &timer, &fault))
+    if (request_new(&isolate->actor, REQUEST_INTERNAL, NULL, 0, &timer, &fault))
         return;
     isolate->idle_timer_is_set = true;
     request_begin(timer, isolate->last_event + IDLE_BEFORE_TIDY);
@@ -175,7 +176,7 @@ static void tidy_if_idle(struct isolate *isolate, struct request *timer) {
 static bool hook_awaits_notice(struct isolate *isolate) {
     if (relaxed_load(&isolate->phase) != PHASE_LAST_EVENT || !isolate->runtime->can_suspend)
         return false;
-    lock_scope(&isolate->actor.broker->registry);
+    registry_scope(isolate->actor.broker);
     return isolate->actor.notification_bytes > 0;
 }
 
@@ -187,8 +188,8 @@ static bool is_nearly_done(struct isolate *isolate) {
     /* With its ports refusing, only something awaited could still move an unfinished event on. */
     if (!actor->awaited)
         return !hook_awaits_notice(isolate);
-    return relaxed_load(&isolate->phase) != PHASE_LAST_EVENT && list_is_empty(&actor->started) &&
-           !call_holds_up(actor) &&
+    return relaxed_load(&isolate->phase) != PHASE_LAST_EVENT && list_is_empty(&actor->in_progress) &&
+           !call_has_waiting_caller(actor) &&
            !(isolate->runtime->delays_stop && isolate->runtime->delays_stop(isolate));
 }
 
@@ -208,7 +209,7 @@ static void wind_down(struct isolate *isolate) {
  * that are ahead of a marker. */
 static void queue_stop_marker(struct isolate *isolate) {
     struct fault fault;
-    if (!request_new(&isolate->actor, REQUEST_IDLE, NULL, 0, &isolate->stop_marker, &fault))
+    if (!request_new(&isolate->actor, REQUEST_INTERNAL, NULL, 0, &isolate->stop_marker, &fault))
         request_end(isolate->stop_marker, 0, NULL, NULL);
 }
 
@@ -225,7 +226,7 @@ static void handle(struct isolate *isolate, struct mail *mail) {
         reach_stop_marker(isolate);
         return;
     }
-    if (result && result->kind == REQUEST_IDLE) {
+    if (result && result->kind == REQUEST_INTERNAL) {
         tidy_if_idle(isolate, result);
         return;
     }
@@ -237,7 +238,7 @@ static void handle(struct isolate *isolate, struct mail *mail) {
 static bool advance(struct isolate *isolate) {
     struct actor *actor = &isolate->actor;
     /* Whoever changes these pokes the actor afterwards, so a stale value costs one more round at most. */
-    bool is_held = actor->set_aside || relaxed_load(&isolate->paused);
+    bool is_held = actor->blocked_sends || relaxed_load(&isolate->paused);
     if (!is_held && relaxed_load(&isolate->has_orders)) {
         control_obey_orders(isolate);
         return true;
@@ -246,7 +247,7 @@ static bool advance(struct isolate *isolate) {
         start(isolate);
         return true;
     }
-    if (!is_held && (relaxed_load(&isolate->reload_step) || actor->is_holding)) {
+    if (!is_held && (relaxed_load(&isolate->reload_step) || actor->has_paused_ports)) {
         enum reload_turn turn = reload_advance(isolate);
         if (turn == TURN_SNAPSHOT) {
             enter_step(isolate, true);
@@ -257,7 +258,7 @@ static bool advance(struct isolate *isolate) {
     }
     if (isolate->sockets)
         socket_set_attend(isolate->sockets);
-    bool may_end = !is_held && !actor->is_holding && is_nearly_done(isolate);
+    bool may_end = !is_held && !actor->has_paused_ports && is_nearly_done(isolate);
     if (isolate->wants_tidy && !isolate->idle_timer_is_set && !may_end)
         set_idle_timer(isolate);
     if (may_end && actor->awaited && !isolate->stop_marker) /* only a stop ends one that awaits something */

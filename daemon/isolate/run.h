@@ -18,5 +18,5 @@ void isolate_explain_overrun(const struct isolate *isolate, struct fault *fault)
 const char *isolate_state(struct isolate *isolate);
 
 /* For the rest of core. */
-void turn_init(struct broker *broker);
+void isolates_init(struct broker *broker);
 void isolate_run(struct task *task);

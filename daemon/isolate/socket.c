@@ -8,7 +8,7 @@
 struct socket_set *socket_set_of(struct isolate *isolate) {
     if (isolate->sockets)
         return isolate->sockets;
-    lock_scope(&isolate->actor.broker->registry);
+    registry_scope(isolate->actor.broker);
     struct socket_set *set = isolate_has_ended(isolate) ? NULL : calloc(1, sizeof *set);
     if (!set)
         return NULL;

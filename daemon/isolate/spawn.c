@@ -1,7 +1,8 @@
 /* An isolate's birth. */
-#include "daemon/actor/observer.h"
 #include "daemon/base/random.h"
+#include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/watch.h"
+#include "daemon/dispatch/registration.h"
 #include "daemon/isolate/console.h"
 #include "daemon/isolate/control.h"
 #include "daemon/isolate/reload.h"
@@ -19,11 +20,22 @@ static void free_isolate(struct actor *actor) {
     free(isolate_of(actor));
 }
 
-static const struct actor_ops isolate_type = {
-    .noun = "isolate", .run = isolate_run, .free = free_isolate, .is_isolate = true};
+static struct name_privileges name_privileges(struct actor *actor) {
+    struct isolate *isolate = isolate_of(actor);
+    bool is_successor = relaxed_load(&isolate->reload_step) == RELOAD_SUCCEEDING;
+    return (struct name_privileges){tree_provider(actor),
+                                    is_successor ? &isolate->tree->reload->name_transfer : NULL};
+}
+
+const struct actor_ops isolate_ops = {.noun = "isolate",
+                                      .run = isolate_run,
+                                      .free = free_isolate,
+                                      .name_privileges = name_privileges,
+                                      .stalls_when_blocked = true,
+                                      .calls_outlive_ports = true};
 
 static size_t memory_limit_for(struct actor *parent, size_t wanted) {
-    if (!parent->ops->is_isolate)
+    if (!actor_is_isolate(parent))
         return wanted ? wanted : parent->broker->limits.isolate_memory;
     size_t most = isolate_of(parent)->memory_limit;
     return wanted && wanted < most ? wanted : most;
@@ -42,17 +54,18 @@ static struct isolate *create(struct actor *parent, const struct spawn *spawn) {
     *isolate = (struct isolate){
         .runtime = spawn->runtime,
         .context = spawn->context,
-        .parent = parent->ops->is_internal ? 0 : parent->identity.id,
+        .parent = parent->ops->is_daemon ? 0 : parent->identity.id,
         .pause_capability = random_id(),
         .terminate_capability = random_id(),
         .memory_limit = memory_limit_for(parent, size_saturate(spawn->memory)),
         .report_when = spawn->paused && spawn->report == REPORT_STARTED ? REPORT_LOADED : spawn->report,
         .entry_message = message,
         .errors_are_fatal = spawn->errors_are_fatal};
-    actor_init(&isolate->actor, parent->broker, &isolate_type, parent->identity.uid,
+    actor_init(&isolate->actor, parent->broker, &isolate_ops, parent->identity.uid,
                parent->broker->identity.pid);
     isolate->actor.task.is_interruptible = spawn->runtime->interrupt != NULL;
-    bool inherits = !spawn->grants && parent->ops->is_isolate;
+    isolate->actor.cancels_sends_on_close = spawn->runtime->can_suspend;
+    bool inherits = !spawn->grants && actor_is_isolate(parent);
     isolate->grants = grants_retain(inherits ? isolate_of(parent)->grants : spawn->grants);
     utf8_repair(name, strlen(name));
     isolate->actor.name = name;
@@ -89,7 +102,7 @@ static int apply_options(struct isolate *isolate, const struct spawn *spawn, str
 static int enlist(struct actor *parent, struct isolate *isolate, const struct spawn *spawn,
                   struct request *report, struct fault *fault) {
     struct broker *broker = parent->broker;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     if (actor_is_closed(parent))
         return fault_set(fault, ISO_E_CLOSED, "%s has ended", actor_title(parent).text);
     if (broker->isolates.count >= broker->limits.isolates + (spawn->reload != NULL))
@@ -99,18 +112,17 @@ static int enlist(struct actor *parent, struct isolate *isolate, const struct sp
     if (spawn->reload && !reload_wants_successor(spawn->reload))
         return fault_set(fault, ISO_E_CLOSED, "the reload is over");
     int error = spawn->path ? tree_found(isolate, spawn, fault) : 0;
-    if (error || (error = port_open_control(&isolate->actor, &isolate->control, fault)))
+    if (error || (error = port_open_internal(&isolate->actor, 0, true, &isolate->control, fault)))
         return error;
     isolate->control_port = isolate->control->id;
-    error = apply_options(isolate, spawn, fault);
-    if (error) {
-        watch_forget(isolate->control); /* it never lived, so nobody hears of its end */
-        actor_close(&isolate->actor, "failed");
+    if ((error = apply_options(isolate, spawn, fault))) {
+        watch_clear_on_subject(isolate->control); /* it never lived, so nobody hears of its end */
+        actor_close(&isolate->actor, "failed", ISO_E_CLOSED, "its receiver ended");
         return error;
     }
-    if (!spawn->console && parent->ops->is_isolate)
+    if (!spawn->console && actor_is_isolate(parent))
         console_inherit(isolate, isolate_of(parent));
-    tree_enlist(isolate, parent->ops->is_isolate ? isolate_of(parent) : NULL, spawn);
+    tree_enlist(isolate, actor_is_isolate(parent) ? isolate_of(parent) : NULL, spawn);
     if (spawn->linked)
         list_append(&parent->linked_children, &isolate->parent_link);
     if (report) {
@@ -118,9 +130,7 @@ static int enlist(struct actor *parent, struct isolate *isolate, const struct sp
         isolate->report = request_retain(report);
     }
     table_add(&broker->isolates, &isolate->actor.entry, hash_id(isolate->actor.identity.id));
-    if (isolate->is_root)
-        career_note_start(isolate);
-    observe_start(&isolate->actor, parent);
+    TRACE(broker, on_isolate_start, &isolate->actor, parent);
     return 0;
 }
 
@@ -141,6 +151,7 @@ int isolate_spawn(struct actor *parent, const struct spawn *spawn, struct spawne
             request_finish(report);
         if (isolate) {
             isolate->runtime = NULL; /* the context goes back to the caller */
+
             isolate_retire(isolate);
         }
         return error;
@@ -148,6 +159,6 @@ int isolate_spawn(struct actor *parent, const struct spawn *spawn, struct spawne
     *out = (struct spawned){isolate_handle(isolate), report};
     /* A script can make isolates faster than they start, and that must not hold up those that serve. */
     scheduler_submit(&parent->broker->scheduler, &isolate->actor.task,
-                     parent->ops->is_isolate ? RUN_QUEUE_NEW : RUN_QUEUE_WOKEN);
+                     actor_is_isolate(parent) ? RUN_QUEUE_NEW : RUN_QUEUE_WOKEN);
     return 0;
 }

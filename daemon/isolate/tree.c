@@ -1,11 +1,12 @@
 #include "daemon/isolate/tree.h"
 
 #include "daemon/isolate/reload.h"
+#include "daemon/isolate/restart_stats.h"
 
 #include <stdlib.h>
 
 struct provider *tree_provider(struct actor *actor) {
-    struct tree *tree = actor->ops->is_isolate ? isolate_of(actor)->tree : NULL;
+    struct tree *tree = actor_is_isolate(actor) ? isolate_of(actor)->tree : NULL;
     return tree ? tree->provider : NULL;
 }
 
@@ -42,8 +43,10 @@ void tree_enlist(struct isolate *isolate, struct isolate *parent, const struct s
         tree->supervision = spawn->supervision;
         tree->provider = spawn->supervision->provider;
         spawn->supervision->root = isolate;
+        restart_stats_attach(tree, spawn->supervision->stats);
     } else if (spawn->reload) {
         reload_welcome(spawn->reload, isolate);
+        restart_stats_attach(tree, tree->provider ? spawn->reload->old->tree->stats : NULL);
     } else if (!isolate->is_root && parent && parent->tree) {
         add(parent->tree, isolate);
     }
@@ -80,6 +83,7 @@ static void end_descendants(struct tree *tree, enum end_reason reason) {
 
 void tree_note_end(struct isolate *root, enum end_reason reason, const char *error) {
     struct tree *tree = root->tree;
+    restart_stats_detach(tree);
     tree->root = NULL;
     if (tree->reload)
         reload_note_end(tree->reload, root, reason, error);

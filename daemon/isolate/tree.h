@@ -2,11 +2,13 @@
  * its descendants. It remembers how to start the root again. Everything here needs the registry. */
 #pragma once
 
+#include "daemon/dispatch/provider.h"
 #include "daemon/isolate/isolate.h"
 
 /* The supervisor's side of a configured isolate. Its descendants end with it. */
 struct supervision {
     struct provider *provider;
+    struct restart_stats *stats;                       /* may be NULL */
     struct isolate *root;                              /* NULL from the call of on_end */
     void (*on_start)(struct supervision *supervision); /* the entry has returned, or first suspended */
     void (*on_stop)(struct supervision *supervision);  /* it has been told to stop */
@@ -21,6 +23,9 @@ struct tree {
     struct supervision *supervision;
     struct provider *provider; /* as the supervision's; a successor has it before it has the supervision */
     struct reload *reload;     /* that replaces the root, or brings it */
+
+    struct restart_stats *stats; /* where the root is counted, or NULL */
+    struct list stats_link;
 
     /* These never change. The root's runner may read them without the registry. */
     struct message *message;

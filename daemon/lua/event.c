@@ -1,5 +1,6 @@
 #include "daemon/lua/event.h"
 
+#include "daemon/delivery/receive.h"
 #include "daemon/lua/errors.h"
 #include "daemon/lua/failure.h"
 #include "daemon/lua/traceback.h"
@@ -94,7 +95,7 @@ static void count_suspended(struct script *script, struct event *event, bool is_
     struct actor *handler = &script->state.isolate->actor;
     event->is_counted = is_counted;
     script->suspended_handlers += is_counted ? 1 : -1;
-    handler->saturated = script->suspended_handlers >= handler->broker->limits.events;
+    handler->is_saturated = script->suspended_handlers >= handler->broker->limits.events;
 }
 
 void event_release_message(struct script *script, struct event *event, bool even_a_call) {

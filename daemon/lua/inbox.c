@@ -1,6 +1,7 @@
 #include "daemon/lua/inbox.h"
 
 #include "daemon/delivery/call.h"
+#include "daemon/delivery/lifecycle.h"
 #include "daemon/lua/arguments.h"
 #include "daemon/lua/async.h"
 #include "daemon/lua/event.h"

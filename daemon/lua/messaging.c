@@ -1,5 +1,6 @@
 #include "daemon/lua/messaging.h"
 
+#include "daemon/delivery/lookup.h"
 #include "daemon/delivery/watch.h"
 #include "daemon/dispatch/registration.h"
 #include "daemon/lua/arguments.h"

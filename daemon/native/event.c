@@ -1,6 +1,7 @@
 #include "daemon/native/event.h"
 
 #include "daemon/delivery/call.h"
+#include "daemon/delivery/receive.h"
 #include "daemon/isolate/reload.h"
 #include "daemon/native/ticket.h"
 
@@ -44,7 +45,7 @@ static void report_held_error(isom_self *self) {
 /* An error waits for what is set aside, or `isoport run` would end before it had all the output. */
 static void report_in_turn(isom_self *self, const char *text) {
     report_held_error(self);
-    if (!self_handler(self)->set_aside || !(self->held_error = strdup(text)))
+    if (!self_handler(self)->blocked_sends || !(self->held_error = strdup(text)))
         report(self, text);
 }
 
@@ -95,7 +96,7 @@ static void invoke(isom_self *self, struct callback callback, isom_event *event,
 
 /* What had to wait until nothing is set aside. */
 static void conclude(isom_self *self) {
-    if (self_handler(self)->set_aside)
+    if (self_handler(self)->blocked_sends)
         return;
     report_held_error(self);
     if (self->is_exiting)

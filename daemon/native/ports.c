@@ -1,4 +1,6 @@
 /* A module's ports, names and watches. A port's context is its callback, on the isolate's heap. */
+#include "daemon/delivery/lifecycle.h"
+#include "daemon/delivery/lookup.h"
 #include "daemon/delivery/watch.h"
 #include "daemon/dispatch/registration.h"
 #include "daemon/native/ticket.h"

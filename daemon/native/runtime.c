@@ -104,7 +104,7 @@ bool isom_has_ended(isom_self *self) {
 }
 
 bool isom_should_yield(isom_self *self) {
-    return self_handler(self)->set_aside || scheduler_slice_is_over() || isom_has_ended(self);
+    return self_handler(self)->blocked_sends || scheduler_slice_is_over() || isom_has_ended(self);
 }
 
 void isom_will_block(isom_self *self) {

@@ -1,5 +1,6 @@
 /* A module's posts, calls and prints. C cannot be suspended, so where Lua would wait for room the event goes
  * on, and core holds the isolate afterwards until every blocked is back. */
+#include "daemon/delivery/lifecycle.h"
 #include "daemon/isolate/console.h"
 #include "daemon/native/ticket.h"
 

@@ -1,5 +1,6 @@
 #include "daemon/net/connection.h"
 
+#include "daemon/delivery/lifecycle.h"
 #include "daemon/net/inbound.h"
 #include "daemon/net/outbound.h"
 #include "daemon/net/result.h"
@@ -128,7 +129,8 @@ static void free_connection(struct actor *actor) {
     free(connection);
 }
 
-static const struct actor_ops client_type = {.noun = "client", .run = run, .free = free_connection};
+static const struct actor_ops client_type = {
+    .noun = "client", .run = run, .free = free_connection, .runs_inline = true, .is_process = true};
 
 static void on_hello_timeout(struct timer *timer, uint64_t now) {
     (void)now;

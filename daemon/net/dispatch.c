@@ -1,6 +1,8 @@
 #include "daemon/net/dispatch.h"
 
 #include "daemon/delivery/call.h"
+#include "daemon/delivery/lifecycle.h"
+#include "daemon/delivery/refusal.h"
 #include "daemon/net/result.h"
 #include "daemon/net/session.h"
 #include "daemon/service/access.h"
@@ -92,7 +94,7 @@ static void take_send(struct connection *connection, struct frame *frame) {
     if (!error)
         error = read_rest_as_message(frame, &send.value, &fault);
     if (error)
-        record_refusal(sender, &fault);
+        record_refusal(sender, &(struct refused){0}, &fault);
     else
         error = access_check_send(&connection->client, &send.to, &fault);
     if (!error)
@@ -239,7 +241,7 @@ void dispatch_refusal(struct connection *connection, struct reader head, struct 
         struct address to;
         bool has_address = !read_address(&frame.rest, &to, &(struct fault){0});
         connection->posts += frame.kind == FRAME_POST;
-        record_refusal(client, fault);
+        record_refusal(client, &(struct refused){0}, fault);
         refuse_send(connection, &frame, has_address ? &to : NULL, fault);
     } else if (frame.kind == FRAME_RESULT) {
         struct request *call = owed_take(&connection->owed, frame.id);

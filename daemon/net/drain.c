@@ -3,6 +3,7 @@
 #include "daemon/net/drain.h"
 
 #include "daemon/dispatch/member.h"
+#include "daemon/dispatch/provider.h"
 #include "daemon/isolate/control.h"
 #include "daemon/net/connection.h"
 
@@ -49,7 +50,7 @@ static void report(struct drain *drain, struct actor *actor, size_t count, const
 
 void drain_begin(struct drain *drain, struct broker *broker) {
     *drain = (struct drain){.broker = broker, .dead_letters = relaxed_load(&broker->dead_letters)};
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     table_each (entry, &broker->clients, 0) {
         /* The loop may not have heard of it yet. */
         relaxed_store(&connection_of(actor_at(entry))->channel.wire.has_input, true);
@@ -63,7 +64,7 @@ static bool is_resting(struct actor *actor) {
 }
 
 bool drain_has_read_clients(struct drain *drain) {
-    lock_scope(&drain->broker->registry);
+    registry_scope(drain->broker);
     table_each (entry, &drain->broker->clients, drain->next_reader) {
         drain->next_reader = entry->hash;
         if (!is_resting(actor_at(entry)))
@@ -75,7 +76,7 @@ bool drain_has_read_clients(struct drain *drain) {
 static bool is_at_work(struct actor *isolate) {
     lock_scope(&isolate->lock);
     return !relaxed_load(&isolate_of(isolate)->paused) && isolate->mailbox.used &&
-           (isolate->scheduled || !list_is_empty(&isolate->started));
+           (isolate->scheduled || !list_is_empty(&isolate->in_progress));
 }
 
 /* With the registry held. False if any is at work. */
@@ -91,7 +92,7 @@ static bool sum_received(struct broker *broker, uint64_t *sum) {
 /* Twice, since a message may go to one that has been looked at from one that has not. */
 bool drain_has_quiet_isolates(struct drain *drain) {
     uint64_t first = 0, second = 0;
-    lock_scope(&drain->broker->registry);
+    registry_scope(drain->broker);
     return sum_received(drain->broker, &first) && sum_received(drain->broker, &second) && first == second;
 }
 
@@ -101,7 +102,7 @@ bool drain_has_quiet_isolates(struct drain *drain) {
 static bool isolates_would_strand(struct hub *hub) {
     list_each (link, &hub->members) {
         const struct member *member = container_of(link, struct member, hub_link);
-        if (!member->concurrency || !member->port->owner->ops->is_isolate)
+        if (!member->concurrency || !actor_is_isolate(member->port->owner))
             return false;
     }
     return true;
@@ -122,7 +123,7 @@ static bool dismissal_would_strand(struct hub *hub) {
 
 /* For what waits in the queues of pools and provided names. */
 static void drop_stranded(struct drain *drain, bool (*would_strand)(struct hub *hub)) {
-    lock_scope(&drain->broker->registry);
+    registry_scope(drain->broker);
     table_each (entry, &drain->broker->names.table, 0) {
         struct hub *hub = name_hub(container_of(entry, struct name, entry));
         if (!hub)
@@ -132,13 +133,14 @@ static void drop_stranded(struct drain *drain, bool (*would_strand)(struct hub *
         lock_release(&hub->actor.lock);
         if (!count)
             continue;
-        hub_set_terms(hub, &(struct hub_terms){.error = ISO_E_CLOSED, .cause = "the daemon is stopping"});
+        hub_set_absence_policy(
+            hub, &(struct absence_policy){.error = ISO_E_CLOSED, .cause = "the daemon is stopping"});
         report(drain, &hub->actor, count, "had no holder ready");
     }
 }
 
 static void kill_isolates(struct drain *drain, bool only_paused) {
-    lock_scope(&drain->broker->registry);
+    registry_scope(drain->broker);
     table_each (entry, &drain->broker->isolates, 0) {
         struct actor *actor = actor_at(entry);
         bool is_paused = relaxed_load(&isolate_of(actor)->paused);
@@ -151,7 +153,6 @@ static void kill_isolates(struct drain *drain, bool only_paused) {
             report(drain, actor, count, is_paused ? "was paused" : "did not finish in time");
         isolate_queue_kill(isolate_of(actor));
     }
-    isolate_run_kill_queue(drain->broker);
 }
 
 void drain_stop_isolates(struct drain *drain, struct supervisor *supervisor) {
@@ -162,7 +163,7 @@ void drain_stop_isolates(struct drain *drain, struct supervisor *supervisor) {
 }
 
 bool drain_has_isolates(struct drain *drain) {
-    lock_scope(&drain->broker->registry);
+    registry_scope(drain->broker);
     return drain->broker->isolates.count;
 }
 
@@ -180,7 +181,7 @@ static bool is_flushed(struct actor *client) {
 }
 
 bool drain_dismiss_flushed_clients(struct drain *drain) {
-    lock_scope(&drain->broker->registry);
+    registry_scope(drain->broker);
     table_each (entry, &drain->broker->clients, 0) {
         struct actor *client = actor_at(entry);
         if (is_flushed(client))
@@ -196,7 +197,7 @@ static size_t count_unwritten(struct drain *drain, struct actor *client) {
     size_t count = count_queued(drain, client);
     if (client->scheduled || output_is_empty(output))
         return count;
-    list_each (link, &client->started)
+    list_each (link, &client->in_progress)
         count += count_message(drain, container_of(link, struct message, mail.link));
     output_lose(output);
     return count;
@@ -204,7 +205,7 @@ static size_t count_unwritten(struct drain *drain, struct actor *client) {
 
 void drain_dismiss_clients(struct drain *drain) {
     drop_stranded(drain, dismissal_would_strand);
-    lock_scope(&drain->broker->registry);
+    registry_scope(drain->broker);
     table_each (entry, &drain->broker->clients, 0) {
         size_t count = count_unwritten(drain, actor_at(entry));
         if (count)

@@ -1,6 +1,7 @@
 #include "daemon/net/outbound.h"
 
 #include "daemon/delivery/call.h"
+#include "daemon/delivery/receive.h"
 #include "daemon/net/result.h"
 #include "proto/frame.h"
 
@@ -149,7 +150,7 @@ void outbound_flush(struct connection *connection) {
     output_flush(output, &connection->channel);
     if (channel_owes_switch(&connection->channel) && output_is_empty(output))
         channel_switch_output(&connection->channel);
-    list_each (link, &actor->started) {
+    list_each (link, &actor->in_progress) {
         struct message *message = container_of(link, struct message, mail.link);
         if (message->context > output->written)
             break;
@@ -164,6 +165,6 @@ void outbound_flush(struct connection *connection) {
 void outbound_abandon(struct connection *connection) {
     struct actor *actor = &connection->client.actor;
     output_lose(&connection->output);
-    list_each (link, &actor->started)
+    list_each (link, &actor->in_progress)
         actor_abandon_message(actor, container_of(link, struct message, mail.link));
 }

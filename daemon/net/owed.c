@@ -23,7 +23,7 @@ static struct request *remove_entry(struct owed *owed, struct table_entry *entry
 static void sweep(struct owed *owed, struct actor *client) {
     for (struct table_entry *entry = table_seek(&owed->table, 0), *next; entry; entry = next) {
         next = table_next(&owed->table, entry);
-        if (call_has_ended(container_of(entry, struct owed_call, entry)->call))
+        if (request_has_ended(container_of(entry, struct owed_call, entry)->call))
             call_reply(client, remove_entry(owed, entry), VALUE_NIL);
     }
     owed->count_after_sweep = owed->table.count;

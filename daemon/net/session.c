@@ -47,7 +47,7 @@ static int sync_sends(struct invocation *invocation) {
 }
 
 static int throttle(struct invocation *invocation) {
-    invocation->caller->saturated = invocation->params.on.boolean;
+    invocation->caller->is_saturated = invocation->params.on.boolean;
     return 0;
 }
 

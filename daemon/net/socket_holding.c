@@ -223,7 +223,7 @@ struct socket_handle *socket_inherit(struct isolate *isolate, enum socket_kind k
                                      const struct endpoint *at) {
     struct sockets *sockets = sockets_of(isolate->actor.broker);
     struct socket_set *set = socket_set_of(isolate);
-    lock_scope(&sockets->broker->registry);
+    registry_scope(sockets->broker);
     struct reload *reload = isolate->tree ? isolate->tree->reload : NULL;
     bool succeeds = reload && reload->successor && reload->successor->tree == isolate->tree;
     struct socket_set *old = succeeds ? reload->old->sockets : NULL;

@@ -1,6 +1,6 @@
 #include "daemon/service/access.h"
 
-#include "daemon/actor/observer.h"
+#include "daemon/delivery/refusal.h"
 #include "daemon/isolate/isolate.h"
 #include "daemon/service/access_revoke.h"
 #include "daemon/service/user_namespace.h"
@@ -70,7 +70,7 @@ void access_free(struct access *access) {
 
 /* Retains each, and pokes it, so that its runner refreshes its permit. */
 static void gather_permit_holders(struct broker *broker, struct buffer *holders) {
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     table_each (entry, &broker->clients, 0) {
         struct actor *actor = container_of(entry, struct actor, entry);
         if (!client_of(actor)->permit)
@@ -137,7 +137,7 @@ int access_admit(struct access *access, struct client *client, int socket, struc
     *permit = (struct permit){.access = access, .credentials = *credentials};
     client->permit = permit;
     if (is_unmapped || !find_first_rights(permit, fault)) {
-        observe_denial(&client->actor, NULL, 0, fault);
+        record_refusal(&client->actor, &(struct refused){0}, fault);
         return ISO_E_DENIED;
     }
     int error = client_take_share(client, fault);
@@ -174,7 +174,7 @@ static int deny(struct client *client, enum right right, const char *subject, si
     uint32_t uid = actor->identity.uid;
     bool is_for_name = right == RIGHT_SEND || right == RIGHT_OWN || right == RIGHT_SUBSCRIBE;
     if (is_for_name && (right == RIGHT_SEND ? name_check_address : name_check)(subject, size, fault)) {
-        observe_denial(actor, NULL, 0, fault);
+        record_refusal(actor, &(struct refused){0}, fault);
         return fault->code;
     }
     if (right == RIGHT_ANY)
@@ -185,7 +185,7 @@ static int deny(struct client *client, enum right right, const char *subject, si
         fault_format(fault, ISO_E_DENIED,
                      "uid %" PRIu32 " lacks the right %s for %s\"%.*s\"; an access rule can grant it", uid,
                      right_name(right), is_for_name ? "" : "the method ", (int)size, subject);
-    observe_denial(actor, is_for_name ? subject : NULL, size, fault);
+    record_refusal(actor, &(struct refused){.name = is_for_name ? subject : NULL, .name_size = size}, fault);
     log_rate_limited(&client->permit->access->log, "denied %s: %s", actor_title(actor).text, fault->text);
     return ISO_E_DENIED;
 }
@@ -231,7 +231,7 @@ static int check_isolate(struct actor *isolate, const char *method, const union 
 
 int access_check_method(struct actor *caller, const char *method, const union params *params,
                         struct fault *fault) {
-    if (caller->ops->is_isolate)
+    if (actor_is_isolate(caller))
         return check_isolate(caller, method, params, fault);
     struct client *client = client_of(caller);
     if (!client->permit)
@@ -261,13 +261,13 @@ int access_check_method(struct actor *caller, const char *method, const union pa
 }
 
 bool access_is_administrator(struct actor *client) {
-    if (client->ops->is_isolate)
+    if (actor_is_isolate(client))
         return has_grant(client, NEED_ADMIN);
     const struct permit *permit = client_of(client)->permit;
     return !permit || rights_allow(permit->rights, RIGHT_ADMIN, NULL, 0);
 }
 
 bool access_may_send(struct actor *client, const char *name, size_t size) {
-    const struct permit *permit = client->ops->is_isolate ? NULL : client_of(client)->permit;
+    const struct permit *permit = actor_is_isolate(client) ? NULL : client_of(client)->permit;
     return !permit || rights_allow(permit->rights, RIGHT_SEND, name, size);
 }

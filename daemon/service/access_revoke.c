@@ -1,6 +1,8 @@
 #include "daemon/service/access_revoke.h"
 
+#include "daemon/delivery/request.h"
 #include "daemon/dispatch/registration.h"
+#include "daemon/dispatch/topic.h"
 
 #include <inttypes.h>
 
@@ -21,22 +23,22 @@ static void forfeit_unless_allowed(const struct rights *rights, enum right right
 }
 
 static void find_forfeits(struct actor *client, const struct rights *rights, struct buffer *forfeits) {
-    lock_scope(&client->broker->registry);
+    registry_scope(client->broker);
     list_each (port_link, &client->ports) {
         struct port *port = container_of(port_link, struct port, owner_link);
         list_each (link, &port->names)
             forfeit_unless_allowed(rights, RIGHT_OWN, container_of(link, struct name, port_link), port,
                                    forfeits);
         list_each (link, &port->memberships) {
-            const struct hub *hub = container_of(link, struct member, port_link)->hub;
-            forfeit_unless_allowed(rights, hub->is_topic ? RIGHT_SUBSCRIBE : RIGHT_OWN, hub->name, port,
-                                   forfeits);
+            const struct hub *hub = container_of(link, struct member, membership.port_link)->hub;
+            forfeit_unless_allowed(rights, actor_is_topic(&hub->actor) ? RIGHT_SUBSCRIBE : RIGHT_OWN,
+                                   hub->name, port, forfeits);
         }
     }
 }
 
 static struct actor_title title_of(struct actor *client) {
-    lock_scope(&client->broker->registry);
+    registry_scope(client->broker);
     return actor_title(client);
 }
 
@@ -57,7 +59,7 @@ void revoke_names(struct actor *client, const struct rights *rights, struct log_
 void revoke_lookups(struct actor *client, const struct rights *rights) {
     scoped_buffer lookups = {0}; /* only the runner frees a request, so these stay good */
     lock_acquire(&client->lock);
-    list_each (link, &client->pending) {
+    list_each (link, &client->requests) {
         struct request *request = container_of(link, struct request, mail.link);
         if (request->kind == REQUEST_LOOKUP &&
             !rights_allow(rights, RIGHT_SEND, request->name, request->name_size))

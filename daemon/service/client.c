@@ -1,5 +1,6 @@
 #include "daemon/service/client.h"
 
+#include "daemon/delivery/lifecycle.h"
 #include "daemon/isolate/console.h"
 #include "proto/utf8.h"
 
@@ -49,7 +50,7 @@ static void count_in_shares(struct account *share, uint32_t change) {
 int client_enlist(struct client *client, struct fault *fault) {
     struct actor *actor = &client->actor;
     struct broker *broker = actor->broker;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     if (broker->clients.count >= broker->limits.clients)
         return fault_set(fault, ISO_E_LIMIT,
                          "the daemon is at the limit clients (%" PRIu64 "); disconnect some or raise it",
@@ -64,7 +65,7 @@ int client_enlist(struct client *client, struct fault *fault) {
 }
 
 void client_set_name(struct client *client, const char *name, size_t size) {
-    lock_scope(&client->actor.broker->registry);
+    registry_scope(client->actor.broker);
     client->actor.name = utf8_copy(name, size, NAME_LIMIT);
     if (account_is_quota(client->actor.account))
         quota_set_title(client->actor.account, actor_title(&client->actor).text);
@@ -72,17 +73,16 @@ void client_set_name(struct client *client, const char *name, size_t size) {
 
 void client_close_port(struct port *port) {
     struct broker *broker = port->owner->broker;
-    lock_acquire(&broker->registry);
+    registry_lock(broker);
     console_close_port(port);
-    isolate_run_kill_queue(broker);
-    lock_release(&broker->registry);
+    registry_unlock(broker);
     port_close(port);
 }
 
 void client_end(struct client *client) {
     struct actor *actor = &client->actor;
     struct broker *broker = actor->broker;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     if (table_find(&broker->clients, hash_id(actor->identity.id))) {
         table_remove(&broker->clients, &actor->entry);
         count_in_shares(actor->account, -1U);
@@ -90,6 +90,5 @@ void client_end(struct client *client) {
     list_each (link, &actor->ports)
         console_close_port(container_of(link, struct port, owner_link));
     isolate_queue_kill_children(actor);
-    actor_close(actor, "disconnected");
-    isolate_run_kill_queue(broker);
+    actor_close(actor, "disconnected", ISO_E_CLOSED, "its receiver disconnected");
 }

@@ -1,6 +1,7 @@
 #include "daemon/service/description.h"
 
 #include "daemon/base/redact.h"
+#include "daemon/delivery/receive.h"
 #include "daemon/dispatch/registration.h"
 #include "daemon/isolate/run.h"
 #include "daemon/isolate/socket.h"
@@ -39,7 +40,8 @@ static void write_port_names(struct buffer *out, struct port *port) {
         write_text(tally_next(&names), container_of(link, struct name, port_link)->text);
     for (struct list *link = port->memberships.next;
          link != &port->memberships && names.count < MOST_DESCRIBED; link = link->next)
-        write_text(tally_next(&names), container_of(link, struct member, port_link)->hub->name->text);
+        write_text(tally_next(&names),
+                   container_of(link, struct member, membership.port_link)->hub->name->text);
     write_tallied_array(out, &names);
 }
 
@@ -69,7 +71,7 @@ static void describe_ports(struct description *description, struct actor *actor)
     struct list *link = actor->ports.previous;
     for (; link != &actor->ports && ports.count < MOST_DESCRIBED; link = link->previous) {
         struct port *port = container_of(link, struct port, owner_link);
-        if (!port->is_control && !port->is_standing)
+        if (port_is_ordinary(port))
             write_port_row(tally_next(&ports), description, port);
         if (ports.count == MOST_DESCRIBED / 2 && actor->port_count > MOST_DESCRIBED) {
             link = &actor->ports;
@@ -125,14 +127,14 @@ static void describe_queue(struct description *description, struct actor *actor)
          link != &actor->ports && queue.count < mailbox->queued && queue.count < FIRST_MESSAGES;
          link = link->previous)
         for (const struct message *message = container_of(link, struct port, owner_link)->first;
-             message && message->passed_over && queue.count < FIRST_MESSAGES;
+             message && message->was_skipped && queue.count < FIRST_MESSAGES;
              message = message->next_for_port)
             write_message_row(tally_next(&queue), description, message);
     for (struct list *link = mailbox->normal.next;
          link != &mailbox->normal && queue.count < mailbox->queued && queue.count < FIRST_MESSAGES;
          link = link->next)
         if (container_of(link, struct mail, link)->kind == MAIL_MESSAGE &&
-            !container_of(link, struct message, mail.link)->passed_over)
+            !container_of(link, struct message, mail.link)->was_skipped)
             write_message_row(tally_next(&queue), description, container_of(link, struct message, mail.link));
     write_uint(tally_key(&description->map, "queued"), mailbox->queued);
     write_uint(tally_key(&description->map, "queued_bytes"), mailbox->used);
@@ -145,7 +147,7 @@ static void describe_timers(struct description *description, struct isolate *iso
     size_t count = 0;
     uint64_t now = clock_now();
     lock_scope(&isolate->actor.lock);
-    list_each (link, &isolate->actor.pending) {
+    list_each (link, &isolate->actor.requests) {
         const struct request *timer = container_of(link, struct request, mail.link);
         if (timer->kind != REQUEST_TIMER || ++count > MOST_DESCRIBED)
             continue;
@@ -231,16 +233,16 @@ void describe_instance(struct description *description, const struct instance *i
 void describe_handler(struct description *description, struct actor *actor) {
     struct tally *map = &description->map;
     tally_actor(map, actor);
-    if (!actor->ops->is_hub) {
+    if (!actor_is_hub(actor)) {
         if (!identity_is_remote(actor->identity))
             write_uint(tally_key(map, "uid"), actor->identity.uid);
         write_uint(tally_key(map, "received"), relaxed_load(&actor->received));
         write_uint(tally_key(map, "sent"), relaxed_load(&actor->sent));
         describe_ports(description, actor);
     }
-    if (actor->ops->is_isolate) {
+    if (actor_is_isolate(actor)) {
         describe_isolate(description, isolate_of(actor));
-    } else if (!actor->ops->is_hub && !identity_is_remote(actor->identity)) {
+    } else if (actor->ops->is_process) {
         write_uint(tally_key(map, "pid"), actor->identity.pid);
         write_text(tally_key(map, "transport"),
                    relaxed_load(&container_of(actor, struct client, actor)->transport));
@@ -254,7 +256,7 @@ static void write_holder(struct buffer *out, const struct port *port, const stru
     tally_actor(&row, port->owner);
     if (member) {
         lock_scope(&member->hub->actor.lock);
-        write_uint(tally_key(&row, "work"), member->work);
+        write_uint(tally_key(&row, "work"), member->in_flight);
         write_uint(tally_key(&row, "concurrency"), member->concurrency);
         write_uint(tally_key(&row, "missed"), member->missed);
     }

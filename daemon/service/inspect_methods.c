@@ -47,7 +47,7 @@ static bool describe_on_runner(struct description *description, struct isolate *
     if (isolate_has_ended(isolate))
         return false;
     describe_stacks(description, isolate);
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     if (isolate_has_ended(isolate))
         return false;
     describe_handler(description, &isolate->actor);
@@ -68,7 +68,7 @@ static void visit(struct inspection *visit, struct isolate *isolate) {
     else if (out.failed)
         request_end(subject->request, ISO_E_LIMIT, NULL, NULL);
     else
-        call_settle(subject->request, NULL, 0, &value);
+        request_end_with_result(subject->request, NULL, 0, &value);
     request_release(subject->request);
     free(subject);
 }
@@ -107,8 +107,8 @@ static struct found holder_of(struct name *name, struct subject *subject) {
     struct port *port = relaxed_load(&name->port);
     subject->name_size = name->size;
     memcpy(subject->name, name->text, name->size);
-    if (hub && hub->kind == NAME_SINGLE && hub_only_receiver(hub))
-        return (struct found){hub_only_receiver(hub), NULL};
+    if (hub && hub->kind == NAME_SINGLE && hub_only_receiver(&hub->actor))
+        return (struct found){hub_only_receiver(&hub->actor), NULL};
     if (hub && hub->provider && list_is_empty(&hub->members))
         return entry_or_hub(container_of(hub->provider, struct entry, provider), hub);
     return (struct found){port ? port->owner : NULL, NULL};
@@ -124,11 +124,11 @@ static int find_by_number(struct invocation *invocation, struct subject *subject
     else if (!(port = port_map_find(&broker->ports, id)))
         return fault_set(invocation->fault, ISO_E_NOT_FOUND, "no isolate, client or port has the id %" PRIu64,
                          id);
-    else if (port->is_standing && !actor_is_route(port->owner))
+    else if (local_hub_of(port->owner))
         *out = holder_of(hub_of(port->owner)->name, subject);
     else
         out->actor = port->owner;
-    subject->port = port && !port->is_standing && !port->is_control ? id : 0;
+    subject->port = port && port_is_ordinary(port) ? id : 0;
     return 0;
 }
 
@@ -178,13 +178,13 @@ static int find_by_text(struct invocation *invocation, struct subject *subject, 
 
 static int find_and_describe(struct invocation *invocation, struct subject *subject) {
     struct broker *broker = invocation->caller->broker;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     struct found found = {0};
     int error = param_is_given(&invocation->params.id) ? find_by_number(invocation, subject, &found)
                                                        : find_by_text(invocation, subject, &found);
     if (error)
         return error;
-    if (found.actor && found.actor->ops->is_isolate && ask_runner(isolate_of(found.actor), subject)) {
+    if (found.actor && actor_is_isolate(found.actor) && ask_runner(isolate_of(found.actor), subject)) {
         invocation->pending = subject->request;
         return 0;
     }

@@ -103,13 +103,13 @@ static void update(struct entry *entry, bool has_just_failed) {
     struct fault absence;
     explain_absence(entry, find_failed(entry), &absence);
     bool drops = !is_coming && (summons ? has_just_failed : !entry_has_isolates(entry));
-    struct hub_terms terms = {.refusal = is_coming || summons ? NULL : absence.text,
-                              .summons = summons && !is_coming,
-                              .error = drops ? absence.code : 0,
-                              .cause = absence.text};
+    struct absence_policy terms = {.refusal = is_coming || summons ? NULL : absence.text,
+                                   .activates = summons && !is_coming,
+                                   .error = drops ? absence.code : 0,
+                                   .cause = absence.text};
     for (size_t index = 0; index < entry->spec->provides.count; index++)
         if (entry->hubs[index])
-            hub_set_terms(entry->hubs[index], &terms);
+            hub_set_absence_policy(entry->hubs[index], &terms);
     if (!entry->starting)
         end_waits(entry, true, 0, NULL);
     if (!entry->in_state[INSTANCE_STOPPING])
@@ -227,9 +227,11 @@ void instance_begin(struct instance *instance) {
     set_state(instance, INSTANCE_RUNNING, true);
     instance->time = clock_now();
     instance->restarts += instance->is_restart;
-    struct career *career = career_of(instance->entry->roster->runner->broker, instance->entry->spec->name);
-    if (career)
-        career->restarts += instance->is_restart;
+    struct roster *roster = instance->entry->roster;
+    struct restart_stats *stats = instance->supervision.stats =
+        restart_stats_get(roster->runner->broker, &roster->stats, instance->entry->spec->name);
+    if (stats)
+        stats->restarts += instance->is_restart;
 }
 
 void instance_fail_to_spawn(struct instance *instance, const char *cause) {
@@ -263,8 +265,8 @@ struct entry *entry_new(struct roster *roster, struct config *config, const stru
     list_init(&entry->agenda_link);
     list_init(&entry->waits);
     instance_each (instance, entry)
-        *instance = (struct instance){.supervision = {&entry->provider, NULL, on_start, on_stop, on_end},
-                                      .entry = entry};
+        *instance = (struct instance){
+            .supervision = {&entry->provider, NULL, NULL, on_start, on_stop, on_end}, .entry = entry};
     return entry;
 }
 

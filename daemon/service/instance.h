@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/dispatch/member.h"
+#include "daemon/isolate/restart_stats.h"
 #include "daemon/isolate/tree.h"
 #include "daemon/service/config.h"
 
@@ -37,6 +38,7 @@ struct roster {
     struct list agenda;      /* the entries that the runner has to look at; it alone takes one off */
     struct table configured; /* the entries, by name, until they are retired */
     struct table instances;
+    struct table stats; /* of struct restart_stats; kept even after their entries are removed */
     struct log_limiter log;
     bool has_begun, is_halted;
 };
@@ -84,12 +86,11 @@ void entry_install(struct entry *entry);
 /* Moves it to an equal spec, so that no earlier configuration stays in memory for its sake. */
 void entry_adopt(struct entry *entry, struct config *config, const struct config_isolate *spec);
 
-/* Lets go of the names that no other entry has taken over, and stops it. isolate_run_kill_queue must follow.
- */
+/* Lets go of the names that no other entry has taken over, and stops it. */
 void entry_retire(struct entry *entry);
 
 void entry_start(struct entry *entry);
-void entry_stop(struct entry *entry); /* isolate_run_kill_queue must follow */
+void entry_stop(struct entry *entry);
 void entry_summon(struct entry *entry);
 bool entry_has_isolates(const struct entry *entry);
 

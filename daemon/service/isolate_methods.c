@@ -123,7 +123,7 @@ int invocation_isolate(struct invocation *invocation, struct isolate **out) {
 }
 
 static int find_handle(struct invocation *invocation) {
-    lock_scope(&invocation->caller->broker->registry);
+    registry_scope(invocation->caller->broker);
     struct isolate *isolate;
     int error = invocation_isolate(invocation, &isolate);
     if (error)

@@ -48,7 +48,7 @@ static void put_workers(struct buffer *out, struct scheduler *scheduler) {
 static int status(struct invocation *invocation) {
     struct broker *broker = invocation->caller->broker;
     struct buffer *out = invocation->out;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     write_map(out, 15);
     put_text(out, "socket", invocation->service->socket_path);
     put_text(out, "version", PACKAGE_VERSION);

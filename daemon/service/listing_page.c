@@ -204,7 +204,7 @@ static bool is_full(const struct page *page) {
 
 /* False if the listing has ended. */
 static bool fill(struct page *page) {
-    lock_scope(&page->walk.viewer->broker->registry);
+    registry_scope(page->walk.viewer->broker);
     for (struct row row; !is_full(page); page->walk.steps++) {
         enum found found = page->listing->step(&page->walk, &row);
         if (found == FOUND_END)

@@ -42,7 +42,7 @@ static const struct key port_keys[] = {
 
 static enum found step_ports(struct walk *walk, struct row *row) {
     struct port *port = port_map_next(&walk->viewer->broker->ports, &walk->cursor);
-    if (!port || port->is_control || port->is_standing)
+    if (!port || !port_is_ordinary(port))
         return port ? FOUND_OTHER : FOUND_END;
     struct cell id = port_id(walk, port);
     lock_scope(&port->owner->lock);
@@ -70,7 +70,7 @@ static bool next_name(struct walk *walk, const struct row *row, struct item_plac
         return false;
     *item = cell_text(place->is_in_second_list
                           ? container_of(place->link, struct name, port_link)->text
-                          : container_of(place->link, struct member, port_link)->hub->name->text);
+                          : container_of(place->link, struct member, membership.port_link)->hub->name->text);
     return true;
 }
 
@@ -94,11 +94,12 @@ static enum found step_names(struct walk *walk, struct row *row) {
     struct port *port = relaxed_load(&name->port);
     if (!port)
         return FOUND_OTHER;
-    enum name_kind kind = port->is_standing ? hub_of(port->owner)->kind : NAME_SINGLE;
+    struct hub *hub = name_hub(name);
+    bool is_remote = !hub && actor_is_hub(port->owner);
     lock_scope(&port->owner->lock);
     *row = (struct row){
         .cells = {cell_text(name->text),
-                  cell_text(actor_is_route(port->owner) ? "remote" : name_kinds[kind]),
+                  cell_text(is_remote ? "remote" : name_kinds[hub ? hub->kind : NAME_SINGLE]),
                   {0},
                   cell_number(port->queued)},
         .port = port,
@@ -110,7 +111,7 @@ static enum found step_names(struct walk *walk, struct row *row) {
 static bool next_holder(struct walk *walk, const struct row *row, struct item_place *place,
                         struct cell *item) {
     struct port *port = row->port;
-    if (!port->is_standing) {
+    if (!actor_is_hub(port->owner)) {
         if (place->link)
             return false;
         place->link = &port->names;

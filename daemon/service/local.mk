@@ -12,6 +12,7 @@ isoportd_SOURCES += \
 	daemon/service/config_folders.c daemon/service/config_folders.h \
 	daemon/service/config_keys.c daemon/service/config_keys.h \
 	daemon/service/config_node.c daemon/service/config_node.h \
+	daemon/service/core.c daemon/service/core.h \
 	daemon/service/description.c daemon/service/description.h \
 	daemon/service/inspect_methods.c \
 	daemon/service/instance.c daemon/service/instance.h \

@@ -139,10 +139,10 @@ static void add_queue(struct row *row, struct actor *actor) {
     row->figures[QUEUED_BYTES] += actor->mailbox.used;
 }
 
-static struct row row_of(struct entry *entry, const struct career *career) {
-    struct career_counts counts = career_total(career);
-    struct row row = {career->name,
-                      {[RESTARTS] = career->restarts,
+static struct row row_of(struct entry *entry, const struct restart_stats *stats) {
+    struct isolate_counts counts = restart_stats_total(stats);
+    struct row row = {stats->name,
+                      {[RESTARTS] = stats->restarts,
                        [RECEIVED] = counts.received,
                        [SENT] = counts.sent,
                        [CPU] = counts.cpu_time}};
@@ -162,20 +162,21 @@ static struct row row_of(struct entry *entry, const struct career *career) {
 
 static void take_census(const struct service *service, struct buffer *out, struct buffer *rows) {
     struct broker *broker = service->broker;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     single(out, "isolates", "Isolates that live.", broker->isolates.count);
     single(out, "clients", "Connected processes.", broker->clients.count);
     single(out, "ports", "Open ports.", broker->ports.count);
     single(out, "names", "Names that are held.", broker->names.held);
     list_each (link, &supervisor_roster(service->supervisor)->entries) {
         struct entry *entry = container_of(link, struct entry, link);
-        struct career *career = entry->is_retiring ? NULL : career_of(broker, entry->spec->name);
-        if (career)
-            buffer_append(rows, (struct row[]){row_of(entry, career)}, sizeof(struct row));
+        struct restart_stats *stats =
+            entry->is_retiring ? NULL : restart_stats_get(broker, &entry->roster->stats, entry->spec->name);
+        if (stats)
+            buffer_append(rows, (struct row[]){row_of(entry, stats)}, sizeof(struct row));
     }
     uint64_t restarts = 0;
-    table_each (entry, &broker->careers.by_name, 0)
-        restarts += container_of(entry, struct career, entry)->restarts;
+    table_each (entry, &supervisor_roster(service->supervisor)->stats, 0)
+        restarts += container_of(entry, struct restart_stats, entry)->restarts;
     single(out, "restarts_total", "Restarts of configured isolates.", restarts);
 }
 

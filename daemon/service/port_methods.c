@@ -1,4 +1,6 @@
 /* Ports, names and watches. */
+#include "daemon/delivery/lifecycle.h"
+#include "daemon/delivery/lookup.h"
 #include "daemon/delivery/watch.h"
 #include "daemon/dispatch/registration.h"
 #include "daemon/service/access.h"

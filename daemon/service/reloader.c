@@ -1,6 +1,8 @@
 #include "daemon/service/reloader.h"
 
 #include "daemon/delivery/call.h"
+#include "daemon/delivery/lifecycle.h"
+#include "daemon/delivery/receive.h"
 #include "daemon/isolate/reload.h"
 
 #include <inttypes.h>
@@ -43,7 +45,7 @@ static void spawn_successor(struct reloader *reloader) {
                             .grants = old->grants,
                             .reload = &reloader->reload};
     actor_retain(&old->actor);
-    lock_release(&broker->registry);
+    registry_unlock(broker);
 
     struct program program = {path, reloader->has_source ? reloader->source.data : NULL,
                               reloader->source.size};
@@ -56,7 +58,7 @@ static void spawn_successor(struct reloader *reloader) {
     message_free(message);
     actor_release(&old->actor);
 
-    lock_acquire(&broker->registry);
+    registry_lock(broker);
     if (error && reloader->reload.old)
         reload_abort(&reloader->reload, error, fault.text);
 }
@@ -85,10 +87,10 @@ static void note_outcome(struct reloader *reloader) {
 /* False when there is nothing left to do. */
 static bool attend(struct reloader *reloader) {
     struct broker *broker = reloader->actor.broker;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     for (;;) {
         if (!reloader->is_under_way && (reloader->fault.code || !reloader->ids.size)) {
-            actor_close(&reloader->actor, "closed");
+            actor_close(&reloader->actor, "closed", ISO_E_CLOSED, "its receiver ended");
             return false;
         }
         if (!reloader->is_under_way)
@@ -122,7 +124,7 @@ static void report(struct reloader *reloader) {
     write_array(&ids, reloader->successor_count);
     buffer_append(&ids, reloader->successors.data, reloader->successors.size);
     struct value value = ids.failed || reloader->successors.failed ? VALUE_NIL : value_of_buffer(&ids);
-    call_settle(reloader->request, NULL, 0, &value);
+    request_end_with_result(reloader->request, NULL, 0, &value);
 }
 
 static void run(struct task *task) {
@@ -154,7 +156,7 @@ static void free_reloader(struct actor *actor) {
 }
 
 static const struct actor_ops reloader_type = {
-    .noun = "daemon", .run = run, .free = free_reloader, .is_internal = true};
+    .noun = "daemon", .run = run, .free = free_reloader, .is_daemon = true};
 
 struct reloader *reloader_new(const struct service *service, const void *source, size_t source_size,
                               int64_t timeout_ms) {

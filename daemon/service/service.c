@@ -1,5 +1,6 @@
 #include "daemon/service/service.h"
 
+#include "daemon/delivery/lifecycle.h"
 #include "daemon/service/access.h"
 
 static const struct method *find(const struct method *own_methods, const struct token *name) {

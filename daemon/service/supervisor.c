@@ -2,6 +2,8 @@
  * and are changed by whoever ends an isolate; its own turn does what needs the registry let go of. */
 #include "daemon/service/supervisor.h"
 
+#include "daemon/delivery/lifecycle.h"
+#include "daemon/delivery/receive.h"
 #include "daemon/dispatch/registration.h"
 #include "daemon/isolate/control.h"
 #include "daemon/service/instance.h"
@@ -53,7 +55,7 @@ static void spawn(struct supervisor *supervisor, struct instance *instance) {
     const struct config_isolate *spec = instance->entry->spec;
     struct config *config = config_retain(instance->entry->config); /* the entry may move to another */
     instance_begin(instance);
-    lock_release(&broker->registry);
+    registry_unlock(broker);
 
     struct spawn options = {.name = spec->name,
                             .message = spec->message.size ? value_of_buffer(&spec->message) : VALUE_NIL,
@@ -66,7 +68,7 @@ static void spawn(struct supervisor *supervisor, struct instance *instance) {
                                &(struct program){.path = spec->path}, &options, &(struct spawned){0}, &fault);
     config_release(config);
 
-    lock_acquire(&broker->registry);
+    registry_lock(broker);
     if (error) {
         instance_fail_to_spawn(instance, fault.text);
     } else if (instance->state == INSTANCE_STOPPING && instance->supervision.root) {
@@ -88,7 +90,7 @@ static void start_due(struct supervisor *supervisor, struct entry *entry, uint64
 
 static void attend(struct supervisor *supervisor) {
     struct broker *broker = supervisor->actor.broker;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     uint64_t now = clock_now(), next = NEVER;
     /* What they hold, such as other names, has to be free before their successors ask for it. */
     bool has_retirees = tend_retirees(supervisor, now, &next);
@@ -109,7 +111,7 @@ static void attend(struct supervisor *supervisor) {
 
 /* True once it is closed and has no entry left. */
 static bool is_finished(struct supervisor *supervisor) {
-    lock_scope(&supervisor->actor.broker->registry);
+    registry_scope(supervisor->actor.broker);
     return actor_is_closed(&supervisor->actor) && list_is_empty(&supervisor->roster.entries);
 }
 
@@ -132,11 +134,12 @@ static void ring(struct timer *timer, uint64_t now) {
 }
 
 static void free_supervisor(struct actor *actor) {
+    restart_stats_clear(&supervisor_of(actor)->roster.stats);
     free(supervisor_of(actor));
 }
 
 static const struct actor_ops supervisor_type = {
-    .noun = "daemon", .run = run, .free = free_supervisor, .is_internal = true};
+    .noun = "daemon", .run = run, .free = free_supervisor, .is_daemon = true};
 
 struct supervisor *supervisor_new(const struct service *service) {
     struct supervisor *supervisor = malloc(sizeof *supervisor);
@@ -163,7 +166,7 @@ static struct entry *entry_for(struct roster *roster, const struct config_isolat
 }
 
 bool supervisor_has(struct supervisor *supervisor, const struct config_isolate *spec) {
-    lock_scope(&supervisor->actor.broker->registry);
+    registry_scope(supervisor->actor.broker);
     const struct entry *entry = entry_for(&supervisor->roster, spec);
     return entry && config_isolate_equals(spec, entry->spec);
 }
@@ -211,7 +214,7 @@ int supervisor_apply(struct supervisor *supervisor, struct config *config, entry
                      void *context, struct fault *fault) {
     struct roster *roster = &supervisor->roster;
     struct broker *broker = supervisor->actor.broker;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     if (roster->is_halted)
         return fault_set(fault, ISO_E_CLOSED, "the daemon is stopping");
     struct list leaving, added;
@@ -242,12 +245,11 @@ int supervisor_apply(struct supervisor *supervisor, struct config *config, entry
     }
     for (size_t index = 0; !error && index < config->isolate_count; index++)
         entry_adopt(entry_for(roster, &config->isolates[index]), config, &config->isolates[index]);
-    isolate_run_kill_queue(broker);
     return error;
 }
 
 void supervisor_begin(struct supervisor *supervisor) {
-    lock_scope(&supervisor->actor.broker->registry);
+    registry_scope(supervisor->actor.broker);
     supervisor->roster.has_begun = true;
     if (!list_is_empty(&supervisor->roster.entries))
         actor_wake(&supervisor->actor);
@@ -255,25 +257,24 @@ void supervisor_begin(struct supervisor *supervisor) {
 
 void supervisor_halt(struct supervisor *supervisor) {
     struct broker *broker = supervisor->actor.broker;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     supervisor->roster.is_halted = true;
     list_each (link, &supervisor->roster.entries)
         if (!container_of(link, struct entry, link)->is_retiring)
             entry_stop(container_of(link, struct entry, link));
-    isolate_run_kill_queue(broker);
 }
 
 void supervisor_free(struct supervisor *supervisor) {
     if (!supervisor)
         return;
     struct broker *broker = supervisor->actor.broker;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     supervisor->roster.is_halted = true;
     list_each (link, &supervisor->roster.entries)
         if (!container_of(link, struct entry, link)->is_retiring)
             entry_retire(container_of(link, struct entry, link));
     isolate_run_kill_queue(broker);
     /* Its turn frees it, once the broker has killed what is left. */
-    actor_close(&supervisor->actor, "closed");
+    actor_close(&supervisor->actor, "closed", ISO_E_CLOSED, "its receiver ended");
     actor_wake(&supervisor->actor);
 }

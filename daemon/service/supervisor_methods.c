@@ -33,7 +33,7 @@ static int find_entry(struct invocation *invocation, struct entry **out) {
 
 static int order(struct invocation *invocation, struct request *request, bool is_start) {
     struct broker *broker = invocation->caller->broker;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     struct entry *entry;
     int error = find_entry(invocation, &entry);
     if (error)
@@ -84,7 +84,7 @@ static int add_instances(struct invocation *invocation, struct entry *entry, str
 }
 
 static int add_targets(struct invocation *invocation, struct reloader *reloader) {
-    lock_scope(&invocation->caller->broker->registry);
+    registry_scope(invocation->caller->broker);
     struct entry *entry = named_entry(invocation);
     if (entry)
         return add_instances(invocation, entry, reloader);

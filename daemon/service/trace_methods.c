@@ -1,6 +1,8 @@
 /* Traces, the event_log and the metrics. */
 #include "daemon/service/access.h"
 #include "daemon/service/metrics.h"
+#include "daemon/trace/event_log.h"
+#include "daemon/trace/trace.h"
 
 static int start_trace(struct invocation *invocation) {
     static const char *const kinds[] = {
@@ -29,7 +31,7 @@ static int stop_trace(struct invocation *invocation) {
 }
 
 static int events(struct invocation *invocation) {
-    event_log_write(&invocation->caller->broker->event_log, invocation->out,
+    event_log_write(invocation->caller->broker->event_log, invocation->out,
                     access_is_administrator(invocation->caller));
     return 0;
 }

@@ -60,11 +60,11 @@ static bool is_the_call(struct request *call, void *wanted) {
 /* A call to a hub waits on the member that has it; or while it has none, on the only one there is. */
 static struct actor *find_callee(struct request *call, long *budget) {
     struct port *port = port_map_find(&call->owner->broker->ports, call->port);
-    if (!port || !port->is_standing)
+    if (!port || !actor_is_hub(port->owner))
         return port ? port->owner : NULL;
     struct hub *hub = hub_of(port->owner);
-    if (hub_only_receiver(hub))
-        return hub_only_receiver(hub);
+    if (hub_only_receiver(&hub->actor))
+        return hub_only_receiver(&hub->actor);
     for (struct list *link = hub->members.next; link != &hub->members && (*budget)-- > 0; link = link->next) {
         struct port *member = container_of(link, struct member, hub_link)->port;
         lock_scope(&member->owner->lock);
@@ -77,16 +77,16 @@ static struct actor *find_callee(struct request *call, long *budget) {
 
 static void find_awaited(struct actor *actor, struct waits *waits, long *budget) {
     struct actor *full = relaxed_load(&actor->blocked_on);
-    if (full && full->ops->is_hub && hub_only_receiver(hub_of(full)))
-        note(waits, hub_only_receiver(hub_of(full)), for_room, full->name);
+    if (full && actor_is_hub(full) && hub_only_receiver(full))
+        note(waits, hub_only_receiver(full), for_room, full->name);
     else if (full)
         note(waits, full, for_room, "");
 
     struct request *requests[MOST_LOOKED_AT];
     size_t count = 0;
     lock_acquire(&actor->lock);
-    for (struct list *link = actor->pending.next;
-         link != &actor->pending && count < MOST_LOOKED_AT && (*budget)-- > 0; link = link->next) {
+    for (struct list *link = actor->requests.next;
+         link != &actor->requests && count < MOST_LOOKED_AT && (*budget)-- > 0; link = link->next) {
         struct request *request = container_of(link, struct request, mail.link);
         if (request->kind == REQUEST_CALL || request->kind == REQUEST_LOOKUP || request->kind == REQUEST_RUN)
             requests[count++] = request_retain(request);
@@ -103,7 +103,7 @@ static void find_awaited(struct actor *actor, struct waits *waits, long *budget)
 
 /* A call that has not ended has a caller that has not retired, which the registry then keeps. */
 static bool note_caller(struct request *call, void *waits) {
-    if (!call_has_ended(call) && !actor_is_closed(call->owner))
+    if (!request_has_ended(call) && !actor_is_closed(call->owner))
         note(waits, call->owner, for_answer, call->name);
     return false;
 }
@@ -129,7 +129,7 @@ static void find_waiters(struct actor *actor, struct waits *waits, long *budget)
         lock_release(&actor->lock);
         for (struct list *link = port->memberships.next; link != &port->memberships && (*budget)-- > 0;
              link = link->next) {
-            struct hub *hub = container_of(link, struct member, port_link)->hub;
+            struct hub *hub = container_of(link, struct member, membership.port_link)->hub;
             lock_scope(&hub->actor.lock);
             visit_calls(hub->port, note_caller, waits, budget);
             note_line(&hub->actor, waits, budget);
@@ -138,7 +138,7 @@ static void find_waiters(struct actor *actor, struct waits *waits, long *budget)
 }
 
 void tally_actor(struct tally *map, const struct actor *actor) {
-    if (actor && !actor->ops->is_hub)
+    if (actor && !actor_is_hub(actor))
         write_uint(tally_key(map, "id"), actor->identity.id);
     else
         write_nil(tally_key(map, "id"));

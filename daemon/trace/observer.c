@@ -1,4 +1,8 @@
-#include "daemon/actor/observer.h"
+/* Turns what the trace points report into events, for the tracers and the event log. */
+#include "daemon/delivery/request.h"
+#include "daemon/trace/event_log.h"
+#include "daemon/trace/sender_cache.h"
+#include "daemon/trace/trace.h"
 
 #include "daemon/dispatch/hub.h"
 #include "proto/utf8.h"
@@ -9,7 +13,7 @@ enum { CAUSE_LIMIT = 1000 };
 
 /* Past a hub, it is known which member got the message, and those who follow the others are done with it. */
 static struct trace_mark mark_at(const struct actor *actor, struct trace_mark mark, size_t name_size) {
-    return name_size && !actor->ops->is_hub ? (struct trace_mark){.serial = mark.serial} : mark;
+    return name_size && !actor->ops->is_proxy ? (struct trace_mark){.serial = mark.serial} : mark;
 }
 
 static struct trace_event about(enum trace_event_kind kind, const struct actor *receiver,
@@ -26,17 +30,18 @@ static struct trace_event about(enum trace_event_kind kind, const struct actor *
 
 /* A port's names and a hub's members are the registry's, which cannot be taken under an actor's lock. So
  * who follows a message for their sake is decided here, and goes with it. */
-void observe_send(struct actor *sender, struct message *message) {
+static void on_send(struct actor *sender, struct message *message) {
     struct broker *broker = sender->broker;
     sender_cache_make(sender);
     message->mail.mark.serial = trace_next_serial(broker);
-    if ((message->name_size && !message->port->is_standing) || !relaxed_load(&broker->tracing.has_filters))
+    if ((message->name_size && !message->port->owner->ops->is_proxy) ||
+        !relaxed_load(&broker->tracing->has_filters))
         return;
-    lock_scope(&broker->registry);
+    registry_scope(broker);
     message->mail.mark.followers = trace_followers(message->port);
 }
 
-void observe_post(struct actor *sender, const struct message *message) {
+static void on_accept(struct actor *sender, const struct message *message) {
     struct actor *receiver = message->port->owner;
     struct trace_event posted = about(TRACE_EVENT_POSTED, receiver, message);
     struct cached_sender copy;
@@ -45,11 +50,11 @@ void observe_post(struct actor *sender, const struct message *message) {
     else
         sender_cache_recall(receiver->broker, message->sender, &copy, &posted.from);
     trace_tell(receiver->broker, &posted);
-    if (!receiver->ops->is_hub)
+    if (!receiver->ops->is_proxy)
         trace_count(receiver->broker, &posted);
 }
 
-void observe_passing_on(const struct message *message) {
+static void on_forward(const struct message *message) {
     struct actor *member = message->port->owner;
     struct trace_event posted = about(TRACE_EVENT_POSTED, member, message);
     struct cached_sender copy;
@@ -57,7 +62,7 @@ void observe_passing_on(const struct message *message) {
     trace_count(member->broker, &posted);
 }
 
-void observe_take(struct actor *receiver, const struct message *message) {
+static void on_take(struct actor *receiver, const struct message *message) {
     trace_note_take(receiver->broker, message);
 }
 
@@ -73,14 +78,14 @@ static void look_into(struct broker *broker, const struct message *message, stru
         occurrence->mark.followers = trace_followers(port);
 }
 
-void observe_finish(struct actor *receiver, const struct message *message) {
+static void on_finish(struct actor *receiver, const struct message *message) {
     struct broker *broker = receiver->broker;
     struct trace_event handled = about(TRACE_EVENT_HANDLED, receiver, message);
     struct cached_sender copy;
     handled.duration = trace_since_take(broker, message);
     handled.cause = actor_is_closed(receiver) ? "its receiver ended meanwhile" : NULL;
     if (!sender_cache_recall(broker, message->sender, &copy, &handled.from) || !handled.mark.serial) {
-        lock_scope(&broker->registry);
+        registry_scope(broker);
         look_into(broker, message, &copy, &handled);
     }
     trace_tell(broker, &handled);
@@ -98,8 +103,8 @@ static struct trace_event about_call(enum trace_event_kind kind, const struct re
                                 .duration = clock_now() - began};
 }
 
-void observe_reply(struct actor *callee, const struct request *call, const char *text, size_t text_size,
-                   const struct value *value) {
+static void on_reply(struct actor *callee, const struct request *call, const char *text, size_t text_size,
+                     const struct value *value) {
     struct trace_event replied = about_call(TRACE_EVENT_REPLIED, call);
     char *cause = text ? utf8_copy(text, text_size, CAUSE_LIMIT) : NULL;
     replied.mark = mark_at(callee, replied.mark, call->name_size);
@@ -114,7 +119,7 @@ void observe_reply(struct actor *callee, const struct request *call, const char 
     free(cause);
 }
 
-void observe_timeout(const struct request *call) {
+static void on_timeout(const struct request *call) {
     struct trace_event timed_out = about_call(TRACE_EVENT_TIMED_OUT, call);
     struct fault fault;
     request_explain(call, &fault);
@@ -124,13 +129,13 @@ void observe_timeout(const struct request *call) {
 }
 
 static void tell_of_port(enum trace_event_kind kind, struct port *port, const char *reason) {
-    if (port->is_control || port->is_standing)
+    if (!port_is_ordinary(port))
         return;
-    const struct name *name = !list_is_empty(&port->names)
-                                  ? container_of(port->names.next, struct name, port_link)
-                              : !list_is_empty(&port->memberships)
-                                  ? container_of(port->memberships.next, struct member, port_link)->hub->name
-                                  : NULL;
+    const struct name *name =
+        !list_is_empty(&port->names) ? container_of(port->names.next, struct name, port_link)
+        : !list_is_empty(&port->memberships)
+            ? container_of(port->memberships.next, struct member, membership.port_link)->hub->name
+            : NULL;
     trace_tell(port->owner->broker, &(struct trace_event){.kind = kind,
                                                           .to = actor_info_of(port->owner),
                                                           .name = name ? name->text : NULL,
@@ -141,19 +146,17 @@ static void tell_of_port(enum trace_event_kind kind, struct port *port, const ch
                                                           .reason = reason});
 }
 
-void observe_open(struct port *port) {
+static void on_port_open(struct port *port) {
     tell_of_port(TRACE_EVENT_OPENED, port, NULL);
 }
 
-void observe_close(struct port *port, const char *reason) {
+static void on_port_close(struct port *port, const char *reason) {
     tell_of_port(TRACE_EVENT_CLOSED, port, reason);
 }
 
-void observe_start(struct actor *isolate, struct actor *parent) {
-    if (!is_traced(isolate->broker))
-        return;
+static void on_isolate_start(struct actor *isolate, struct actor *parent) {
     struct trace_event started = {.kind = TRACE_EVENT_STARTED, .to = actor_info_of(isolate)};
-    if (!parent->ops->is_internal)
+    if (!parent->ops->is_daemon)
         started.from = actor_info_of(parent);
     trace_tell(isolate->broker, &started);
 }
@@ -162,10 +165,13 @@ static void keep_and_tell(struct broker *broker, enum shelf shelf, struct trace_
     if (is_traced(broker))
         trace_tell(broker, occurrence);
     occurrence->mark = (struct trace_mark){0};
-    event_log_add(&broker->event_log, shelf, occurrence);
+    event_log_add(broker->event_log, shelf, occurrence);
 }
 
-void observe_end(struct actor *isolate, enum shelf shelf, const char *reason, const char *cause) {
+static void on_isolate_end(struct actor *isolate, const char *reason, const char *cause) {
+    enum shelf shelf = strcmp(reason, "failed") == 0   ? SHELF_FAILURES
+                       : strcmp(reason, "killed") == 0 ? SHELF_KILLS
+                                                       : SHELF_EXITS;
     struct broker *broker = isolate->broker;
     struct trace_event ended = {
         .kind = TRACE_EVENT_ENDED, .to = actor_info_of(isolate), .reason = reason, .cause = cause};
@@ -176,12 +182,19 @@ void observe_end(struct actor *isolate, enum shelf shelf, const char *reason, co
     keep_and_tell(broker, shelf, &ended);
 }
 
-void observe_departure(struct actor *actor) {
+static void before_close(struct actor *actor, const char *reason) {
     if (relaxed_load(&actor->sent))
         sender_cache_make(actor);
+    if (is_traced(actor->broker))
+        list_for_each (port, &actor->ports, struct port, owner_link)
+            on_port_close(port, reason);
 }
 
-void observe_dead_letter(struct actor *receiver, const struct message *message, const char *cause) {
+static void on_abandon(struct actor *receiver, const struct message *message) {
+    trace_since_take(receiver->broker, message);
+}
+
+static void on_dead_letter(struct actor *receiver, const struct message *message, const char *cause) {
     struct trace_event lost = about(TRACE_EVENT_DEAD_LETTER, receiver, message);
     struct cached_sender copy;
     lost.cause = cause;
@@ -189,7 +202,7 @@ void observe_dead_letter(struct actor *receiver, const struct message *message, 
     keep_and_tell(receiver->broker, SHELF_DEAD_LETTERS, &lost);
 }
 
-void observe_miss(struct actor *member, const struct message *message, bool is_first) {
+static void on_miss(struct actor *member, const struct message *message, bool is_first) {
     struct broker *broker = member->broker;
     struct trace_event miss = about(TRACE_EVENT_REFUSED, member, message);
     struct cached_sender copy;
@@ -204,30 +217,43 @@ void observe_miss(struct actor *member, const struct message *message, bool is_f
         trace_tell(broker, &miss);
 }
 
-void observe_denial(struct actor *client, const char *name, size_t name_size, const struct fault *fault) {
-    observe_refusal(client->broker, client, &(struct refused){.to = {0, name, name_size}}, fault);
-}
+static void on_refusal(struct broker *broker, struct actor *sender, const struct refused *refused,
+                       const struct fault *fault) {
 
-void observe_refusal(struct broker *broker, struct actor *sender, const struct refused *refused,
-                     const struct fault *fault) {
-    relaxed_add(&broker->refused, 1);
-    relaxed_add(&broker->refusals[-fault->code], 1);
-    struct trace_event refusal = {.kind = TRACE_EVENT_REFUSED,
-                                  .from = sender ? actor_info_of(sender)
-                                                 : (struct actor_info){"daemon", NULL, broker->identity},
-                                  .code = fault->code,
-                                  .cause = fault->text};
-    if (refused) {
-        refusal.name = refused->to.name;
-        refusal.name_size = refusal.name && refused->to.name_size <= NAME_LIMIT ? refused->to.name_size : 0;
-        refusal.port = refused->to.port;
-        refusal.mark = refused->mark;
-        refusal.is_call = refused->is_call;
-        refusal.value = refused->value;
-        if (refused->receiver)
-            refusal.to = actor_info_of(refused->receiver);
-    }
+    struct trace_event refusal = {
+        .kind = TRACE_EVENT_REFUSED,
+        .from = sender ? actor_info_of(sender) : (struct actor_info){"daemon", NULL, broker->identity},
+        .name = refused->name,
+        .name_size = refused->name && refused->name_size <= NAME_LIMIT ? refused->name_size : 0,
+        .port = refused->port,
+        .mark = refused->mark,
+        .is_call = refused->is_call,
+        .code = fault->code,
+        .cause = fault->text,
+        .value = refused->value};
+    if (refused->receiver)
+        refusal.to = actor_info_of(refused->receiver);
     if (is_traced(broker))
         trace_count(broker, &refusal);
     keep_and_tell(broker, SHELF_REFUSALS, &refusal);
 }
+
+const struct observer trace_observer = {
+    .on_send = on_send,
+    .on_finish = on_finish,
+    .on_abandon = on_abandon,
+    .on_reply = on_reply,
+    .on_accept = on_accept,
+    .on_forward = on_forward,
+    .on_take = on_take,
+    .on_timeout = on_timeout,
+    .on_port_open = on_port_open,
+    .on_port_close = on_port_close,
+    .on_isolate_start = on_isolate_start,
+    .on_isolate_end = on_isolate_end,
+    .before_close = before_close,
+    .on_dead_letter = on_dead_letter,
+    .on_miss = on_miss,
+    .on_refusal = on_refusal,
+    .after_close = trace_stop,
+};

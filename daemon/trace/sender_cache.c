@@ -8,8 +8,12 @@ static void fill(struct cached_sender *place, uint64_t id, const char *noun, con
     *(char *)mempcpy(place->name, name, strnlen(name, NAME_LIMIT)) = '\0';
 }
 
+void sender_cache_init(struct sender_cache *cache) {
+    *cache = (struct sender_cache){.lock = LOCK_INITIALIZER(LOCK_LEAF)};
+}
+
 void sender_cache_make(struct actor *actor) {
-    struct sender_cache *all = &actor->broker->sender_cache;
+    struct sender_cache *all = actor->broker->sender_cache;
     uint64_t id = actor->identity.id;
     lock_scope(&all->lock);
     if (all->places[id % ACQUAINTANCE_COUNT].id != id)
@@ -31,8 +35,8 @@ bool sender_cache_recall(struct broker *broker, struct identity identity, struct
     *out = (struct actor_info){noun, NULL, identity};
     if (!identity.id)
         return true;
-    lock_scope(&broker->sender_cache.lock);
-    const struct cached_sender *place = &broker->sender_cache.places[identity.id % ACQUAINTANCE_COUNT];
+    lock_scope(&broker->sender_cache->lock);
+    const struct cached_sender *place = &broker->sender_cache->places[identity.id % ACQUAINTANCE_COUNT];
     if (place->id != identity.id)
         return false;
     fill(copy, place->id, place->noun, place->name);

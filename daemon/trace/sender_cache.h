@@ -18,6 +18,7 @@ struct sender_cache {
     struct cached_sender places[ACQUAINTANCE_COUNT];
 };
 
+void sender_cache_init(struct sender_cache *cache);
 void sender_cache_make(struct actor *actor);
 
 /* With the registry held: makes one of the actor with this id, if it lives. */

@@ -2,7 +2,7 @@
 
 #include "daemon/actor/broker.h"
 #include "daemon/base/siphash.h"
-#include "daemon/dispatch/hub.h"
+#include "daemon/dispatch/provider.h"
 #include "proto/writer.h"
 
 #include <stdlib.h>
@@ -81,7 +81,7 @@ static void wake_readers(struct timer *timer, uint64_t now) {
     size_t count = 0;
     lock_acquire(&tracing->lock);
     tracing->wake_is_set = false;
-    tracer_each(place, tracing) {
+    tracer_each (place, tracing) {
         if (has_news(*place)) {
             waits[count++] = (*place)->wait;
             (*place)->wait = NULL;
@@ -92,8 +92,12 @@ static void wake_readers(struct timer *timer, uint64_t now) {
         end_wait(waits[--count]);
 }
 
+void tracing_init(struct tracing *tracing) {
+    *tracing = (struct tracing){.lock = LOCK_INITIALIZER(LOCK_TRACING), .wake.on_expiry = wake_readers};
+}
+
 static void wake_soon(struct broker *broker, const struct tracer *tracer) {
-    struct tracing *tracing = &broker->tracing;
+    struct tracing *tracing = broker->tracing;
     if (!tracer->wait || tracing->wake_is_set)
         return;
     tracing->wake_is_set = true;
@@ -110,19 +114,19 @@ static struct tracer **place_of(struct tracing *tracing, const struct actor *own
 
 static void take_stock(struct broker *broker) {
     bool has_any = false, has_filters = false;
-    tracer_each(place, &broker->tracing) {
+    tracer_each (place, broker->tracing) {
         has_any = true;
         has_filters |= (*place)->filter.pattern_count || (*place)->filter.id_count;
     }
-    relaxed_store(&broker->is_traced, has_any);
-    relaxed_store(&broker->tracing.has_filters, has_filters);
+    relaxed_store(&broker->has_tracers, has_any);
+    relaxed_store(&broker->tracing->has_filters, has_filters);
     if (!has_any)
-        free_all(&broker->tracing.takes);
+        free_all(&broker->tracing->takes);
 }
 
 static int enlist(struct tracer *tracer, struct fault *fault) {
     struct broker *broker = tracer->owner->broker;
-    struct tracing *tracing = &broker->tracing;
+    struct tracing *tracing = broker->tracing;
     lock_scope(&tracing->lock);
     /* A close sets this before it calls trace_stop, which takes the lock. */
     if (actor_is_closed(tracer->owner))
@@ -133,8 +137,7 @@ static int enlist(struct tracer *tracer, struct fault *fault) {
     if (!place)
         return fault_set(fault, ISO_E_LIMIT, "%d traces are running, which is the most; end one",
                          TRACER_LIMIT);
-    if (!tracing->wake.on_expiry)
-        tracing->wake.on_expiry = wake_readers;
+
     tracer->serial_before = tracing->last_serial;
     *place = tracer;
     take_stock(broker);
@@ -161,7 +164,7 @@ int trace_start(struct actor *owner, enum trace_form form, struct value filter, 
 }
 
 void trace_stop(struct actor *owner) {
-    struct tracing *tracing = &owner->broker->tracing;
+    struct tracing *tracing = owner->broker->tracing;
     lock_acquire(&tracing->lock);
     struct tracer **place = place_of(tracing, owner), *tracer = place ? *place : NULL;
     if (tracer) {
@@ -174,7 +177,7 @@ void trace_stop(struct actor *owner) {
 }
 
 static int find_own(struct actor *owner, struct tracer **out, struct fault *fault) {
-    struct tracer **place = place_of(&owner->broker->tracing, owner);
+    struct tracer **place = place_of(owner->broker->tracing, owner);
     if (!place)
         return fault_set(fault, ISO_E_NOT_FOUND, "%s has no trace; the method trace starts one",
                          actor_title(owner).text);
@@ -197,7 +200,7 @@ static void write_edges(struct buffer *out, struct backlog *backlog) {
 
 static int take_backlog(struct actor *owner, struct backlog *backlog, struct fault *fault) {
     struct tracer *tracer = NULL;
-    lock_scope(&owner->broker->tracing.lock);
+    lock_scope(&owner->broker->tracing->lock);
     int error = find_own(owner, &tracer, fault);
     if (error)
         return error;
@@ -226,7 +229,7 @@ int trace_read(struct actor *owner, struct buffer *out, struct fault *fault) {
 
 static int leave_wait(struct request *wait, struct fault *fault) {
     struct tracer *tracer = NULL;
-    lock_scope(&wait->owner->broker->tracing.lock);
+    lock_scope(&wait->owner->broker->tracing->lock);
     int error = find_own(wait->owner, &tracer, fault);
     if (error)
         return error;
@@ -252,9 +255,9 @@ int trace_wait(struct actor *owner, struct request **out, struct fault *fault) {
 }
 
 uint32_t trace_next_serial(struct broker *broker) {
-    lock_scope(&broker->tracing.lock);
-    broker->tracing.last_serial += broker->tracing.last_serial == UINT32_MAX ? 2 : 1;
-    return broker->tracing.last_serial;
+    lock_scope(&broker->tracing->lock);
+    broker->tracing->last_serial += broker->tracing->last_serial == UINT32_MAX ? 2 : 1;
+    return broker->tracing->last_serial;
 }
 
 static bool follows_member(const struct trace_filter *filter, struct hub *hub) {
@@ -267,23 +270,24 @@ static bool follows_member(const struct trace_filter *filter, struct hub *hub) {
 }
 
 static bool follows_port(const struct trace_filter *filter, struct port *port) {
-    if (port->is_standing)
+    if (actor_is_hub(port->owner))
         return follows_member(filter, hub_of(port->owner));
     list_each (link, &port->names)
         if (trace_filter_has_name(filter, container_of(link, struct name, port_link)->text))
             return true;
     list_each (link, &port->memberships)
-        if (trace_filter_has_name(filter, container_of(link, struct member, port_link)->hub->name->text))
+        if (trace_filter_has_name(filter,
+                                  container_of(link, struct member, membership.port_link)->hub->name->text))
             return true;
     return false;
 }
 
 uint16_t trace_followers(struct port *port) {
-    struct tracing *tracing = &port->owner->broker->tracing;
+    struct tracing *tracing = port->owner->broker->tracing;
     unsigned followers = 0;
     lock_scope(&tracing->lock);
-    tracer_each(place, tracing) followers |= (unsigned)follows_port(&(*place)->filter, port)
-                                             << (place - tracing->tracers);
+    tracer_each (place, tracing)
+        followers |= (unsigned)follows_port(&(*place)->filter, port) << (place - tracing->tracers);
     return (uint16_t)followers;
 }
 
@@ -344,11 +348,11 @@ static bool count_on_edge(struct tracer *tracer, const struct trace_event *occur
 }
 
 static void offer(struct broker *broker, const struct trace_event *occurrence, bool is_traffic) {
-    lock_scope(&broker->tracing.lock);
-    tracer_each(place, &broker->tracing) {
+    lock_scope(&broker->tracing->lock);
+    tracer_each (place, broker->tracing) {
         struct tracer *tracer = *place;
         struct backlog *backlog = &tracer->backlog;
-        if ((tracer->form == TRACE_TRAFFIC) != is_traffic || !wants(&broker->tracing, place, occurrence))
+        if ((tracer->form == TRACE_TRAFFIC) != is_traffic || !wants(broker->tracing, place, occurrence))
             continue;
         size_t size = backlog->bytes.size, cost = backlog_cost(backlog);
         if (!has_room(backlog) || !(is_traffic ? count_on_edge : append_event)(tracer, occurrence)) {
@@ -370,23 +374,23 @@ void trace_count(struct broker *broker, const struct trace_event *occurrence) {
 
 void trace_note_take(struct broker *broker, const struct message *message) {
     bool is_wanted = false;
-    lock_scope(&broker->tracing.lock);
-    tracer_each(place, &broker->tracing) is_wanted |=
-        (*place)->form != TRACE_TRAFFIC && has_room(&(*place)->backlog);
+    lock_scope(&broker->tracing->lock);
+    tracer_each (place, broker->tracing)
+        is_wanted |= (*place)->form != TRACE_TRAFFIC && has_room(&(*place)->backlog);
     struct take_time *take = is_wanted ? malloc(sizeof *take) : NULL;
     if (!take)
         return;
     take->time = clock_now();
-    table_add(&broker->tracing.takes, &take->entry, hash_id((uintptr_t)message));
+    table_add(&broker->tracing->takes, &take->entry, hash_id((uintptr_t)message));
 }
 
 uint64_t trace_since_take(struct broker *broker, const struct message *message) {
-    lock_scope(&broker->tracing.lock);
-    struct table_entry *entry = table_find(&broker->tracing.takes, hash_id((uintptr_t)message));
+    lock_scope(&broker->tracing->lock);
+    struct table_entry *entry = table_find(&broker->tracing->takes, hash_id((uintptr_t)message));
     if (!entry)
         return 0;
     uint64_t duration = clock_now() - container_of(entry, struct take_time, entry)->time;
-    table_remove(&broker->tracing.takes, entry);
+    table_remove(&broker->tracing->takes, entry);
     free(entry);
     return duration ? duration : 1;
 }

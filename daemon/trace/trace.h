@@ -25,6 +25,10 @@ struct tracing {
     atomic_bool has_filters; /* a hint without the lock */
 };
 
+extern const struct observer trace_observer;
+
+void tracing_init(struct tracing *tracing);
+
 /* For the owner's runner, with no lock held. An actor has one trace at most, which ends when it closes. */
 
 int trace_start(struct actor *owner, enum trace_form form, struct value filter, struct fault *fault);

@@ -7,6 +7,7 @@
 #include "daemon/net/drain.h"
 #include "daemon/sched/worker.h"
 #include "daemon/service/access.h"
+#include "daemon/service/core.h"
 #include "proto/utf8.h"
 
 #include <event2/thread.h>
@@ -128,7 +129,7 @@ void rig_start(struct rig *rig, const char *more_config) {
     configure(rig, more_config);
     *service = (struct service){
         .socket_path = rig->settings.socket_path, .launchers = launchers, .settings = &rig->settings};
-    require(broker_new(&rig->settings.config->limits, 1, &service->broker, &fault) == 0);
+    require(core_new(&rig->settings.config->limits, 1, &service->broker, &fault) == 0);
     service->broker->service = service;
     service->access = access_new(service->broker);
     service->supervisor = supervisor_new(service);
@@ -194,7 +195,7 @@ void rig_stop(struct rig *rig) {
     require(cluster_stop(service, deadline));
     supervisor_free(service->supervisor);
     access_free(service->access);
-    require(broker_free(service->broker, deadline));
+    require(core_free(service->broker, deadline));
     cluster_free(service);
     settings_deinit(&rig->settings);
     require(!(open_descriptors() & ~rig->descriptors));

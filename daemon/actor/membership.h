@@ -1,0 +1,34 @@
+/* A port's place in a pool, a topic or any other receiver that forwards its messages. This is the part that
+ * the lower layers need: they call back through it, and so know nothing of how that receiver works. */
+#pragma once
+
+#include "proto/list.h"
+
+#include <stdint.h>
+
+/* Forwarded messages that the member no longer works on. */
+struct work_done {
+    uint32_t messages;
+    uint32_t calls; /* how many of those messages were calls */
+    size_t bytes;   /* their message_cost, for a member that is limited in bytes */
+};
+
+struct membership {
+    const struct membership_ops *ops;
+    struct port *source;      /* the port whose messages are forwarded; retained */
+    struct list port_link;    /* in the member port's `memberships`; under the registry */
+    struct list stalled_link; /* in the member actor's `stalled_memberships`; under that actor's lock */
+};
+
+/* No actor's lock is held when these are called. */
+struct membership_ops {
+    /* The member has finished posts, answered calls or dropped messages that were forwarded to it. */
+    void (*on_finished)(struct membership *membership, struct work_done done);
+
+    /* With the registry held: the member's port is closing, so the membership must end. */
+    void (*on_port_close)(struct membership *membership);
+
+    /* With the registry held: the member's actor has closed with `backlog` unread. Either takes all of the
+     * source's messages out of that list and returns true, or leaves them to become dead letters. */
+    bool (*take_back)(struct membership *membership, struct list *backlog);
+};

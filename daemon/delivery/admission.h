@@ -1,0 +1,126 @@
+/* Admission: whether mail may enter a mailbox, and how it enters. Everything here needs the receiver's lock.
+ */
+#pragma once
+
+#include "daemon/actor/broker.h"
+
+/* How much of a mailbox some mail may use. */
+enum admission_class {
+    ADMISSION_NORMAL,      /* up to mailbox_size, and never ahead of a blocked send */
+    ADMISSION_OUT_OF_TURN, /* up to mailbox_size, and ahead of blocked sends that do not wait for room */
+    ADMISSION_UNBLOCKED,   /* the oldest blocked send: up to the receiver's capacity */
+    ADMISSION_OVERFLOW,    /* mail whose sender can never wait, such as a reply: up to twice mailbox_size */
+    ADMISSION_RESERVED,    /* mail that is bounded in some other way, such as by a slot: it always fits */
+};
+
+enum room { ROOM_OK, ROOM_MAILBOX_FULL, ROOM_OVER_QUOTA };
+
+static inline struct capacity actor_capacity(struct actor *actor) {
+    return actor->ops->capacity ? actor->ops->capacity(actor)
+                                : (struct capacity){actor->mailbox.used, actor->broker->limits.mailbox_size};
+}
+
+/* The one rule for whether `cost` more bytes fit. */
+static inline enum room check_room(struct actor *receiver, enum admission_class class, size_t cost) {
+    assert(lock_is_held(&receiver->lock));
+    if (class == ADMISSION_RESERVED)
+        return ROOM_OK;
+    /* A blocked send passed the quota before it blocked, and now only takes room that was freed. It always
+     * fits in an empty receiver, whose capacity may be less than one message, or may have shrunk meanwhile.
+     */
+    if (class == ADMISSION_UNBLOCKED) {
+        struct capacity capacity = actor_capacity(receiver);
+        return !capacity.used || capacity.used + cost <= capacity.limit ? ROOM_OK : ROOM_MAILBOX_FULL;
+    }
+    if (account_is_quota(receiver->account) && !account_has_room(receiver->account, cost))
+        return ROOM_OVER_QUOTA;
+    uint64_t needed = (uint64_t)receiver->mailbox.used + cost, limit = receiver->broker->limits.mailbox_size;
+    bool fits = class == ADMISSION_OVERFLOW ? needed / 2 < limit
+                                            : needed <= limit && (class == ADMISSION_OUT_OF_TURN ||
+                                                                  list_is_empty(&receiver->mailbox.blocked));
+    return fits ? ROOM_OK : ROOM_MAILBOX_FULL;
+}
+
+/* A new message, as it is offered to its receiver. */
+struct send_attempt {
+    struct actor *sender; /* NULL for the daemon itself */
+    struct message *message;
+    enum admission_class class; /* normal or overflow */
+    bool can_block;
+    bool has_own_timeout; /* the sender gave a timeout, so send_timeout does not apply */
+    bool is_by_name;
+    bool is_optional; /* it is no error if nobody holds the name */
+    int64_t timeout_ms;
+    uint64_t began; /* 0 until the clock has been read */
+};
+
+/* A receiver's answer that it cannot take the message yet. The send then blocks, or fails if it cannot. */
+enum { ADMIT_LATER = 1 };
+
+/* These three set an error, and return its code. */
+
+/* For a port that is closed, or whose owner is not in the state ACTOR_OPEN. */
+__attribute__((cold)) int explain_refusal(const struct port *port, struct fault *fault);
+__attribute__((cold)) int explain_over_quota(const struct actor *receiver, struct fault *fault);
+/* This one needs no lock. `detail` ends the sentence. */
+__attribute__((cold)) int explain_full(const struct actor *receiver, const char *detail, struct fault *fault);
+
+/* The default for actor_ops.admit. Returns 0 if the message may be queued now, ADMIT_LATER, or an error. */
+static inline int admit_to_mailbox(const struct send_attempt *attempt, struct fault *fault) {
+    const struct port *port = attempt->message->port;
+    struct actor *receiver = port->owner;
+    if (relaxed_load(&port->closed) || actor_state(receiver) != ACTOR_OPEN)
+        return explain_refusal(port, fault);
+    enum admission_class class = attempt->class == ADMISSION_OVERFLOW ? ADMISSION_OVERFLOW : ADMISSION_NORMAL;
+    enum room room = check_room(receiver, class, message_cost(attempt->message));
+    if (room == ROOM_OVER_QUOTA)
+        return explain_over_quota(receiver, fault);
+    if (receiver->mailbox.fail_fast && !attempt->has_own_timeout && class == ADMISSION_NORMAL)
+        return explain_full(
+            receiver, ", and has refused a sender after send_timeout; it takes more when it is half empty",
+            fault);
+    return room == ROOM_OK ? 0 : ADMIT_LATER;
+}
+
+/* The error that a send to the port would get because its owner is in the state ACTOR_REFUSING, or else 0.
+ * Unlike the rest, this takes the lock itself. */
+int check_refusing(struct port *port, struct fault *fault);
+
+/* Warns in the log once when a mailbox fills up. */
+__attribute__((cold)) void warn_if_crowded(struct actor *sender, const struct message *message);
+
+static inline __attribute__((always_inline)) void push_and_warn(struct actor *sender,
+                                                                struct message *message) {
+    struct actor *receiver = message->port->owner;
+    struct mailbox *mailbox = &receiver->mailbox;
+    assert(lock_is_held(&receiver->lock) && !relaxed_load(&message->port->closed));
+    mailbox_push(mailbox, receiver->account, message);
+    if (mailbox->is_crowded || mailbox->used > relaxed_load(&receiver->broker->limits.mailbox_size) / 4 * 3)
+        warn_if_crowded(sender, message);
+}
+
+/* Queues, counts and traces a new message that was admitted. `sender` may be NULL. */
+static inline __attribute__((always_inline)) void enqueue_new(struct actor *sender, struct message *message) {
+    _Atomic uint64_t *counters = this_thread_counters();
+    counter_add_in(counters, COUNTER_MESSAGES, 1);
+    counter_add_in(counters, COUNTER_BYTES, (uint64_t)message->size + message->shared_size);
+    TRACE(message->port->owner->broker, on_accept, sender, message);
+    push_and_warn(sender, message);
+}
+
+/* Queues for `port` a message that a proxy accepted earlier, and has now forwarded. */
+static inline void enqueue_forwarded(struct port *port, struct message *message) {
+    message->port = port;
+    message->to = port->id;
+    counter_add(COUNTER_REQUEUED, 1);
+    TRACE(port->owner->broker, on_forward, message);
+    push_and_warn(NULL, message);
+}
+
+/* Tells the receiver of what was queued for it, and releases its lock. */
+static inline void notify_and_unlock(struct actor *receiver) {
+    if (receiver->ops->on_enqueue)
+        receiver->ops->on_enqueue(receiver);
+    else
+        actor_schedule_and_unlock(receiver, ALL_MAIL);
+}

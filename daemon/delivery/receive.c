@@ -1,0 +1,134 @@
+#include "daemon/delivery/receive.h"
+
+#include "daemon/actor/membership.h"
+#include "daemon/delivery/blocked_send.h"
+#include "daemon/delivery/call.h"
+#include "daemon/delivery/dead_letter.h"
+
+/* Lets the proxies that found this mailbox full try again. It releases the actor's lock meanwhile.
+ *
+ * While the mailbox stays nearly full, a proxy tries again anyway, each time that one of its messages is
+ * finished. But the room of the last such message comes back only after that try, and the next may be hours
+ * away. */
+static void resume_stalled_sources(struct actor *actor) {
+    if (actor->mailbox.queued && actor->mailbox.used > actor->broker->limits.mailbox_size / 2)
+        return;
+    DEFINE_LIST(stalled); /* a source that stalls again joins the actor's list, and not this one */
+    list_for_each (membership, &actor->stalled_memberships, struct membership, stalled_link)
+        list_move(&stalled, &membership->stalled_link);
+    for (struct list *link; (link = list_pop(&stalled));) {
+        struct port *source = port_retain(container_of(link, struct membership, stalled_link)->source);
+        lock_release(&actor->lock);
+        lock_acquire(&source->owner->lock);
+        notify_and_unlock(source->owner);
+        port_release(source);
+        lock_acquire(&actor->lock);
+    }
+}
+
+/* Gives the room of finished mail back, and lets in what waits for it. It may release the actor's lock
+ * meanwhile. */
+static void refund_room(struct actor *actor) {
+    struct mailbox *mailbox = &actor->mailbox;
+    mailbox_refund(mailbox, actor->account, actor->bytes_to_refund);
+    actor->bytes_to_refund = 0;
+    if (!list_is_empty(&actor->stalled_memberships))
+        resume_stalled_sources(actor);
+    if (!mailbox->fail_fast && list_is_empty(&mailbox->blocked))
+        return;
+    DEFINE_LIST(ended);
+    blocked_sends_retry(actor, &ended);
+    if (list_is_empty(&ended))
+        return;
+    lock_release(&actor->lock);
+    blocked_sends_report(&ended);
+    lock_acquire(&actor->lock);
+}
+
+/* Records that the runner has the mail. If it is a call that expired in the queue, this frees it instead,
+ * which releases the actor's lock meanwhile, and returns false. */
+static bool mark_taken(struct actor *actor, struct mail *mail) {
+    if (mail->kind == MAIL_BLOCKED_SEND) {
+        actor->blocked_sends--;
+        return true;
+    }
+    if (mail->kind == MAIL_RESULT) {
+        container_of(mail, struct request, mail)->is_taken = true;
+        list_append(&actor->results, &mail->link);
+        return true;
+    }
+    struct message *message = container_of(mail, struct message, mail);
+    if (message->call && !call_deliver(actor, message)) {
+        actor->bytes_to_refund += message_cost(message);
+        request_release(message->call);
+        lock_release(&actor->lock);
+        message_free(message);
+        lock_acquire(&actor->lock);
+        return false;
+    }
+    single_writer_increment(&actor->received);
+    TRACE(actor->broker, on_take, actor, message);
+    if (message->name_size)
+        relaxed_store(&actor->has_taken_named, true);
+    list_append(&actor->in_progress, &mail->link);
+    return true;
+}
+
+enum take_result actor_take_mail(struct actor *actor, enum mail_filter filter, bool go_idle,
+                                 struct mail **mail) {
+    lock_scope(&actor->lock);
+    do {
+        if (actor->bytes_to_refund)
+            refund_room(actor);
+        if (actor->wake_pending) {
+            actor->wake_pending = false;
+            return TAKE_WOKEN;
+        }
+        *mail = mailbox_pop(&actor->mailbox, filter, actor->is_saturated, actor->has_paused_ports);
+    } while (*mail && !mark_taken(actor, *mail));
+    if (*mail)
+        return TAKE_MAIL;
+    actor->scheduled &= !go_idle;
+    actor->control_only = filter == CONTROL_MAIL_ONLY;
+    return TAKE_EMPTY;
+}
+
+bool actor_has_mail(struct actor *actor) {
+    lock_scope(&actor->lock);
+    const struct mailbox *mailbox = &actor->mailbox;
+    return !list_is_empty(&mailbox->control) || !list_is_empty(&mailbox->normal) ||
+           !list_is_empty(&mailbox->deferred) || !list_is_empty(&mailbox->blocked);
+}
+
+bool actor_has_messages(struct actor *actor) {
+    lock_scope(&actor->lock);
+    list_for_each (mail, &actor->mailbox.normal, struct mail, link)
+        if (mail->kind == MAIL_MESSAGE)
+            return true;
+    return !list_is_empty(&actor->mailbox.deferred);
+}
+
+void actor_detach_message(struct actor *actor, struct message *message) {
+    list_remove(&message->mail.link);
+    actor->bytes_to_refund += message_cost(message);
+    if (message->holds_slot)
+        slot_release(actor);
+}
+
+void actor_finish_message(struct actor *actor, struct message *message) {
+    static const char unanswered[] = "the call was received, but never answered";
+    if (message->call)
+        call_fail(actor, call_detach(message), unanswered, sizeof unanswered - 1, NULL);
+    if (message->name_size && !actor_is_closed(actor))
+        relaxed_store(&actor->has_finished_named, true);
+    TRACE(actor->broker, on_finish, actor, message);
+    actor_detach_message(actor, message);
+    message_free(message);
+}
+
+void actor_abandon_message(struct actor *actor, struct message *message) {
+    actor_detach_message(actor, message);
+    TRACE(actor->broker, on_abandon, actor, message);
+    registry_scope(actor->broker);
+    dead_letter(actor, message, ISO_E_CLOSED, "its receiver disconnected");
+}

@@ -1,0 +1,58 @@
+#include "daemon/dispatch/pool.h"
+
+#include "daemon/delivery/admission.h"
+#include "daemon/delivery/call.h"
+#include "daemon/dispatch/member.h"
+#include "daemon/dispatch/provider.h"
+
+/* With the lock of the member's owner held. A member with nothing in flight takes a message even if its
+ * mailbox is full of other mail, so that the pool always makes progress. Its user may go past the quota by
+ * one message. */
+static bool can_take(const struct member *member, size_t cost) {
+    struct actor *owner = member->port->owner;
+    if (check_room(owner, ADMISSION_NORMAL, cost) == ROOM_OK)
+        return true;
+    return !member->in_flight &&
+           (!account_is_quota(owner->account) ||
+            quota_can_overdraw(owner->account, cost, owner->broker->limits.message_size));
+}
+
+static bool forward_to_least_loaded(struct hub *hub, const struct message *message) {
+    struct pqueue_node *least = hub->by_load.first;
+    if (!least || (message->is_call && least->key >= LOAD_AT_CONCURRENCY))
+        return false;
+    struct member *member = container_of(least, struct member, load);
+    size_t cost = message_cost(message);
+    if (hub->window && member->in_flight && member->bytes_in_flight + cost > hub->window)
+        return false;
+    struct actor *owner = member->port->owner;
+    lock_acquire(&owner->lock);
+    if (can_take(member, cost)) {
+        member_forward_and_unlock(member);
+        return true;
+    }
+    /* The owner has the hub dispatch again when its mailbox has room. */
+    list_move(&owner->stalled_memberships, &member->membership.stalled_link);
+    lock_release(&owner->lock);
+    return false;
+}
+
+bool pool_dispatch_one(struct hub *hub) {
+    struct message *message = hub->port->first;
+    if (message->call && call_has_expired(message->call)) {
+        request_release(message->call);
+        message_free(hub_pop(hub));
+        return true;
+    }
+    if (forward_to_least_loaded(hub, message))
+        return true;
+    if (hub->activates_provider)
+        provider_activate(hub);
+    return false;
+}
+
+const struct hub_ops pool_ops = {
+    .actor = {HUB_ACTOR_OPS, .noun = "name", .explain_refusal = hub_explain_refusal},
+    .size = sizeof(struct hub),
+    .dispatch_one = pool_dispatch_one,
+    .members_hold_name = true};

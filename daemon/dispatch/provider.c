@@ -1,0 +1,41 @@
+#include "daemon/dispatch/provider.h"
+
+#include "daemon/delivery/blocked_send.h"
+#include "daemon/delivery/dead_letter.h"
+#include "daemon/delivery/lifecycle.h"
+#include "daemon/delivery/request.h"
+
+void hub_set_provider(struct hub *hub, struct provider *provider, enum name_kind kind) {
+    lock_acquire(&hub->actor.lock);
+    hub->provider = provider;
+    hub->kind = kind;
+    hub->activates_provider = false;
+    hub_set_refusal(hub, 0, NULL);
+    hub_update_and_unlock(hub);
+    hub_close_if_unused(hub);
+}
+
+void hub_set_absence_policy(struct hub *hub, const struct absence_policy *policy) {
+    DEFINE_LIST(dropped);
+    DEFINE_LIST(ended);
+    lock_acquire(&hub->actor.lock);
+    hub_set_refusal(hub, policy->refusal ? ISO_E_NOT_FOUND : 0, policy->refusal);
+    hub->activates_provider = policy->activates;
+    if (policy->error) {
+        port_take_backlog(hub->port, &dropped);
+        blocked_sends_refuse(hub->port, ISO_E_CLOSED, NULL, &ended);
+    }
+    hub_update_and_unlock(hub);
+    list_for_each (message, &dropped, struct message, mail.link) {
+        if (message->call)
+            request_end(message->call, policy->error, NULL, strdup(policy->cause));
+        dead_letter(&hub->actor, message, ISO_E_CLOSED, policy->cause);
+    }
+    blocked_sends_report(&ended);
+}
+
+void provider_activate(struct hub *hub) {
+    hub->activates_provider = false;
+    relaxed_store(&hub->provider->is_wanted, true); /* the lock that actor_wake takes publishes this */
+    actor_wake(hub->provider->supervisor);
+}

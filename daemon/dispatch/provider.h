@@ -1,0 +1,29 @@
+/* A provided name is one that the configuration reserves for an isolate. Its hub is a pool that stays open
+ * without members, so messages wait there while that isolate starts or restarts. */
+#pragma once
+
+#include "daemon/dispatch/hub.h"
+
+/* The configured isolate that a name is reserved for. */
+struct provider {
+    const char *name;
+    struct actor *supervisor;
+    atomic_bool is_wanted; /* a message waits for it to start; set before the supervisor is woken */
+};
+
+/* What a provided name does with messages while nobody holds it. If this is zeroed, they wait. */
+struct absence_policy {
+    const char *refusal; /* if not NULL, new messages are refused with ISO_E_NOT_FOUND and this text */
+    bool activates;      /* the first message wakes the supervisor */
+    int error; /* if not 0, the messages that wait now are dropped, and calls among them get this error */
+    const char *cause; /* the text of that error */
+};
+
+/* These two need the registry. */
+
+/* A provider of NULL ends the reservation, and closes the hub unless it has members. */
+void hub_set_provider(struct hub *hub, struct provider *provider, enum name_kind kind);
+void hub_set_absence_policy(struct hub *hub, const struct absence_policy *policy);
+
+/* With the hub's lock held: tells the supervisor that a message waits. */
+void provider_activate(struct hub *hub);

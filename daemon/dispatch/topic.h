@@ -1,0 +1,12 @@
+/* A topic gives every member a copy of each post. It never waits for a member: one that has no room misses
+ * the message, and is told how many it missed with the next one that it gets. */
+#pragma once
+
+#include "daemon/dispatch/hub.h"
+
+extern const struct hub_ops topic_ops;
+
+/* This needs no lock, since a topic stays one for life. */
+static inline bool actor_is_topic(const struct actor *actor) {
+    return actor->ops == &topic_ops.actor;
+}
