@@ -52,7 +52,7 @@ class Architecture(harness.SystemTest):
 
     def test_every_path_on_the_page_exists(self):
         paths = re.findall(r"`(\w+/[\w./-]+)`", self.page)
-        self.assertIn("daemon/core/post.c", paths)
+        self.assertIn("daemon/delivery/send.c", paths)
         self.assertEqual([path for path in paths if not (SOURCE / path).exists()], [])
 
     def test_each_step_of_the_call_names_functions_of_its_file(self):
@@ -65,14 +65,31 @@ class Architecture(harness.SystemTest):
     def test_includes_point_one_way(self):
         self.assertEqual(self.run_program(SOURCE / "scripts/check-includes").stdout, "")
 
-    def test_an_include_that_points_the_wrong_way_is_found(self):
-        wrong = {"proto/a.h": '"daemon/core/port.h"', "client/lib/a.c": '"client/cli/inspect/table.h"',
-                 "client/cli/a.c": '"client/lib/client.h"', "daemon/core/a.c": '"daemon/service/service.h"',
-                 "daemon/core/b.c": "<lua.h>", "daemon/service/a.c": '"daemon/net/wire.h"',
-                 "daemon/lua/a.c": '"daemon/net/wire.h"', "daemon/net/a.c": '"../lua/state.h"'}
-        for path, header in wrong.items():
+    def check_includes(self, files, *options):
+        for path, text in files.items():
             (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
-            self.write_file(path, f'#include "proto/fault.h"\n#include {header}\n')
-        check = self.run_program(SOURCE / "scripts/check-includes", self.folder)
+            self.write_file(path, text)
+        return self.run_program(SOURCE / "scripts/check-includes", *options, self.folder)
+
+    def test_an_include_that_points_the_wrong_way_is_found(self):
+        wrong = {"proto/a.h": '"daemon/actor/port.h"', "client/lib/a.c": '"client/cli/inspect/table.h"',
+                 "client/cli/a.c": '"client/lib/client.h"', "client/cli/base/a.c": '"client/cli/top/a.h"',
+                 "daemon/delivery/a.c": '"daemon/dispatch/hub.h"', "daemon/isolate/a.c": '"daemon/service/service.h"',
+                 "daemon/actor/b.c": "<lua.h>", "daemon/service/a.c": '"daemon/cluster/peer.h"',
+                 "daemon/lua/a.c": '"daemon/cluster/peer.h"', "daemon/native/a.c": '"../lua/state.h"'}
+        check = self.check_includes({path: f'#include "proto/fault.h"\n#include {header}\n'
+                                     for path, header in wrong.items()})
         self.assertEqual(check.returncode, 1)
         self.assertCountEqual([line.split(":#")[0] for line in check.lines], [f"{path}:2" for path in wrong])
+
+    def test_a_cycle_is_listed_and_past_eight_modules_is_a_fault(self):
+        for size, options, status in (8, ["--cycles"], 0), (9, [], 1):
+            ring = {f"proto/m{index}.c": f'#include "proto/m{(index + 1) % size}.h"\n' for index in range(size)}
+            check = self.check_includes(ring, *options)
+            modules = " ".join(f"proto/m{index}" for index in range(size))
+            self.assertEqual((check.returncode, check.lines), (status, [f"a cycle of {size} modules: {modules}"]))
+
+    def test_a_crowded_folder_and_an_unlisted_one_are_found(self):
+        check = self.check_includes({f"proto/m{index}.c": "" for index in range(41)} | {"daemon/new/a.c": ""})
+        self.assertEqual((check.returncode, [line.split(":")[0] for line in check.lines]),
+                         (1, ["daemon/new/a.c", "proto"]))
