@@ -100,14 +100,14 @@ static void take_message(struct peer *peer, const struct record *record, const s
         return;
     waiting->tag = record->serial;
     waiting->sequence = peer->session;
-    waiting->frame_size = (uint32_t)(record->value.size + record->text_size + WAITING_OVERHEAD);
-    peer->waiting_bytes += waiting->frame_size;
+    waiting->sender_cost = (uint32_t)(record->value.size + record->text_size + WAITING_OVERHEAD);
+    peer->waiting_bytes += waiting->sender_cost;
     peer_write(peer, &(struct record){.kind = RECORD_HELD, .serial = record->serial});
 }
 
 void incoming_settle(struct peer *peer, struct blocked_send *blocked) {
     struct fault fault;
-    peer->waiting_bytes -= blocked->frame_size;
+    peer->waiting_bytes -= blocked->sender_cost;
     if (blocked->sequence == peer->session && blocked->error && !blocked->is_call) {
         blocked_send_explain(blocked, &fault);
         write_error(peer, RECORD_SETTLED, blocked->tag, &fault);

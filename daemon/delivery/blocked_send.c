@@ -67,7 +67,7 @@ void blocked_send_end(struct blocked_send *blocked, int error, const char *reaso
     if (blocked->sender->ops->stalls_when_blocked)
         atomic_compare_exchange_strong(&blocked->sender->blocked_on, &expected, NULL);
     list_move(ended, &blocked->mail.link);
-    blocked->error = error;
+    blocked->error = (int16_t)error;
     if (error) {
         blocked->reason = reason && error != ISO_E_CLOSED ? strdup(reason) : NULL;
         return;

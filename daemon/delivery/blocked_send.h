@@ -8,9 +8,11 @@
 
 struct blocked_send {
     struct mail mail; /* in the receiver's wait queue, and afterwards in the sender's control queue */
-    int error;        /* the outcome: 0 if the message was accepted */
-    bool is_call, has_own_timeout, is_optional;
-    char *reason; /* NULL, or the receiver's own words for the error */
+    int16_t error;    /* the outcome: 0 if the message was accepted */
+    uint8_t name_size;
+    bool is_call : 1, has_own_timeout : 1, is_optional : 1;
+    uint32_t sender_cost; /* for the sender's runner: what it counts against its own limit on blocked sends */
+    char *reason;         /* NULL, or the receiver's own words for the error */
 
     struct message *message;         /* NULL once the outcome is with the sender */
     struct actor *sender, *receiver; /* retained */
@@ -18,12 +20,10 @@ struct blocked_send {
     struct pqueue_node deadline;
     uint64_t port;
 
-    /* For the sender's runner to use. */
+    /* For the sender's runner, to find its own record of the send. */
     uint64_t tag, ordinal, sequence;
     struct list sender_link;
-    uint32_t frame_size;
 
-    uint8_t name_size;
     char name[]; /* the name that was addressed, if any; ends in a NUL */
 };
 

@@ -206,7 +206,7 @@ static void run_refusal(isom_self *self, const struct blocked_send *blocked) {
 
 /* A refused call ends with its error, and needs no event here. */
 static void run_admission(isom_self *self, struct blocked_send *blocked) {
-    self->set_aside_bytes -= blocked->frame_size;
+    self->set_aside_bytes -= blocked->sender_cost;
     if (blocked->error && !blocked->is_call && self->on_refused.function && !isom_has_ended(self))
         run_refusal(self, blocked);
     blocked_send_free(blocked);

@@ -25,8 +25,8 @@ static int note_outcome(isom_self *self, int error, struct blocked_send *waiting
     if (error)
         return error == ISO_E_FULL && !may_set_aside(self) ? refuse_to_set_aside(self) : error;
     if (waiting) {
-        waiting->frame_size = (uint32_t)(sizeof *waiting + sizeof(struct message) + size);
-        self->set_aside_bytes += waiting->frame_size;
+        waiting->sender_cost = (uint32_t)(sizeof *waiting + sizeof(struct message) + size);
+        self->set_aside_bytes += waiting->sender_cost;
     }
     return 0;
 }

@@ -25,14 +25,14 @@ void flow_deinit(struct flow *flow, struct actor *client) {
 void flow_set_aside(struct flow *flow, struct blocked_send *blocked, size_t frame_size) {
     flow->is_overrun = flow->waiting_bytes > FLOW_WINDOW;
     flow->waiting_bytes += frame_size;
-    blocked->frame_size = (uint32_t)frame_size;
+    blocked->sender_cost = (uint32_t)frame_size;
     blocked->sequence = ++flow->sequence;
     list_append(&flow->set_aside, &blocked->sender_link);
 }
 
 void flow_settle(struct flow *flow, struct blocked_send *blocked) {
     list_remove(&blocked->sender_link);
-    flow->waiting_bytes -= blocked->frame_size;
+    flow->waiting_bytes -= blocked->sender_cost;
     flow->is_overrun &= flow->waiting_bytes > FLOW_WINDOW;
 }
 
