@@ -73,7 +73,7 @@ class Architecture(harness.SystemTest):
 
     def test_an_include_that_points_the_wrong_way_is_found(self):
         wrong = {"proto/a.h": '"daemon/actor/port.h"', "client/lib/a.c": '"client/cli/inspect/table.h"',
-                 "client/cli/a.c": '"client/lib/client.h"', "client/cli/base/a.c": '"client/cli/top/a.h"',
+                 "client/cli/a.c": '"client/lib/session/client.h"', "client/cli/base/a.c": '"client/cli/top/a.h"',
                  "daemon/delivery/a.c": '"daemon/dispatch/hub.h"', "daemon/isolate/a.c": '"daemon/service/service.h"',
                  "daemon/actor/b.c": "<lua.h>", "daemon/service/a.c": '"daemon/cluster/peer.h"',
                  "daemon/lua/a.c": '"daemon/cluster/peer.h"', "daemon/native/a.c": '"../lua/state.h"'}
