@@ -26,10 +26,13 @@ def lua(rig: Rig, workload: str, count: int) -> Hosted:
     return Hosted(lua_workload(rig, workload, count), links.isoport(rig).broker_pid)
 
 
-def native(rig: Rig, workload: str, count: int) -> Hosted:
+def native_workload(rig: Rig, workload: str, count: int) -> list[Word]:
     argument = json.dumps({"workload": workload, "count": count})
-    return Hosted([rig.build / "isoport", "run", rig.program("actors.so"), argument],
-                  links.isoport(rig).broker_pid)
+    return [rig.build / "isoport", "run", rig.program("actors.so"), argument]
+
+
+def native(rig: Rig, workload: str, count: int) -> Hosted:
+    return Hosted(native_workload(rig, workload, count), links.isoport(rig).broker_pid)
 
 
 def dart(rig: Rig, workload: str, count: int) -> Hosted:

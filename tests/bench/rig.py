@@ -50,11 +50,14 @@ PEERS = {
 }
 
 
-def make_programs(build: Path, peers: list[str]) -> None:
-    targets = ["isoport", "idle-clients", "socket", "actors.so",
-               *(PEERS[peer].make_target for peer in peers)]
-    subprocess.run(["make", "-s", "-C", str(build), *(f"tests/bench/{name}" for name in targets if name)],
+def make(build: Path, programs: list[str]) -> None:
+    subprocess.run(["make", "-s", "-C", str(build), *(f"tests/bench/{name}" for name in programs)],
                    stdout=subprocess.DEVNULL, check=True)
+
+
+def make_programs(build: Path, peers: list[str]) -> None:
+    make(build, ["isoport", "idle-clients", "socket", "actors.so",
+                 *filter(None, (PEERS[peer].make_target for peer in peers))])
 
 
 class Rig(ExitStack):

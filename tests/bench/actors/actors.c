@@ -9,7 +9,7 @@
 #include <inttypes.h>
 #include <time.h>
 
-enum { RING = 503 };
+enum { RING = 503, BURST = 100 };
 static const char body[] = "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx";
 
 /* Room on the stack for any message here, so that it never grows. */
@@ -90,6 +90,12 @@ static int sink(isom_self *self, const isom_event *event, void *context) {
     return error || child->expected < child->count ? error : post_number(self, child->to, child->expected);
 }
 
+static int burst_sink(isom_self *self, const isom_event *event, void *context) {
+    struct child *child = context;
+    int error = verify(self, event, ++child->expected);
+    return error || child->expected % BURST ? error : post_number(self, child->to, child->expected);
+}
+
 static int pass_token(isom_self *self, const isom_event *event, void *context) {
     struct child *child = context;
     uint64_t hops = child->expected;
@@ -122,6 +128,11 @@ static int start_echo(isom_self *self, const isom_event *event, void *context) {
 static int start_sink(isom_self *self, const isom_event *event, void *context) {
     (void)context;
     return listen_with(self, event, sink);
+}
+
+static int start_burst_sink(isom_self *self, const isom_event *event, void *context) {
+    (void)context;
+    return listen_with(self, event, burst_sink);
 }
 
 static int start_link(isom_self *self, const isom_event *event, void *context) {
@@ -228,6 +239,31 @@ static int stream(isom_self *self, struct run *run, const isom_event *event) {
     return spawn_child(self, run, start_sink, (struct child){run->inbox, 0, run->count}, begin_stream);
 }
 
+static int send_burst(isom_self *self, struct run *run) {
+    int error = 0;
+    for (int index = 0; !error && index < BURST; index++)
+        error = post_record(self, run->peer, ++run->done);
+    return error;
+}
+
+static int end_burst(isom_self *self, struct run *run, const isom_event *event) {
+    int error = verify_number(self, event, run->done);
+    if (error)
+        return error;
+    return run->done < run->count * BURST ? send_burst(self, run) : finish(self, run);
+}
+
+static int begin_bursts(isom_self *self, struct run *run, const isom_event *event) {
+    meet_child(run, event, end_burst);
+    return send_burst(self, run);
+}
+
+/* A stream of `count` bursts, each sent once the sink has confirmed the last, for counting instructions. */
+static int bursts(isom_self *self, struct run *run, const isom_event *event) {
+    (void)event;
+    return spawn_child(self, run, start_burst_sink, (struct child){.to = run->inbox}, begin_bursts);
+}
+
 static int end_lap(isom_self *self, struct run *run, const isom_event *event) {
     run->done += RING;
     int error = verify_number(self, event, run->done);
@@ -276,8 +312,8 @@ static int start(isom_self *self, const isom_event *event, void *context) {
     static const struct {
         const char *name;
         step *first;
-    } workloads[] = {
-        {"round_trip", round_trip}, {"stream", stream}, {"ring", ring}, {"spawn", spawn}, {"idle", idle}};
+    } workloads[] = {{"round_trip", round_trip}, {"stream", stream}, {"bursts", bursts}, {"ring", ring},
+                     {"spawn", spawn},           {"idle", idle}};
     struct token fields[2];
     read_fields(event, 2, (const char *const[]){"workload", "count"}, fields);
     struct run *run = isom_alloc(self, sizeof *run);

@@ -4,6 +4,7 @@
 local iso = require "isoport"
 
 local RING = 503
+local BURST = 100
 local BODY = ("x"):rep(40)
 
 local function verify(message, id)
@@ -25,6 +26,15 @@ local function sink(start)
     seen = seen + 1
     verify(message, seen)
     if seen == count then parent:send(seen) end
+  end))
+end
+
+local function burst_sink(start)
+  local parent, seen = start.parent, 0
+  parent:send(iso.port(function(message)
+    seen = seen + 1
+    verify(message, seen)
+    if seen % BURST == 0 then parent:send(seen) end
   end))
 end
 
@@ -87,6 +97,19 @@ function timed.stream(inbox, count)
   end
   assert(inbox:receive() == count)
   return (iso.now() - began) / count
+end
+
+-- A stream of `count` bursts, each sent once the sink has confirmed the last, for counting instructions.
+function timed.bursts(inbox, count)
+  local to = start(burst_sink, inbox, {})
+  local message = {id = 0, op = "put", body = BODY}
+  local began = iso.now()
+  for id = 1, count * BURST do
+    message.id = id
+    assert(to:send(message))
+    if id % BURST == 0 then assert(inbox:receive() == id) end
+  end
+  return (iso.now() - began) / (count * BURST)
 end
 
 function timed.ring(inbox, count)
