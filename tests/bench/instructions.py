@@ -151,7 +151,8 @@ def count_daemon(rig: Rig, build: Path, workload: Workload, rounds: int) -> Rows
         dump = output.with_suffix(f".{dumps}")
         wait_until(lambda: is_asleep(pid) and dump.exists() and total(dump.read_bytes()) is not None,
                    "callgrind wrote no counts")
-        profile = dump.read_bytes()
+        # The summary includes earlier dumps. Without it, callgrind_annotate's percentages are of the totals.
+        profile = re.sub(rb"\nsummary: \d+", b"", dump.read_bytes())
         return operations, total(profile) or 0, profile
 
     short = rig.scaled(workload.length // 5)
