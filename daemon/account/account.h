@@ -18,7 +18,7 @@ struct account {
     _Atomic uint64_t total, peak;
     const _Atomic uint64_t *limit; /* among the broker's limits, so that it follows a reload */
     struct account *parent;        /* NULL in the daemon's own; retained */
-    uint32_t clients;              /* under the registry: those connected, of all with a share in this one */
+    uint32_t client_count;         /* under the registry: those connected, of all with a share in this one */
     struct log_limiter hoarder_log;
 
     /* In a share. */
@@ -58,7 +58,7 @@ void quota_charge(struct account *share, size_t size);
 void quota_refund(struct account *share, size_t size);
 
 /* As account_has_room, for one who can do without: it logs nothing. */
-bool account_can_spare(struct account *account, size_t size);
+bool account_has_room_quietly(struct account *account, size_t size);
 
 /* Whether `size` more would leave it, and all that it is within, at least half empty. */
 bool account_stays_half_empty(struct account *account, size_t size);

@@ -28,11 +28,11 @@ struct blob *blob_of_token(const struct token *token);
 
 /* Something that a message moves rather than copies: a socket. It too is referred to by a reserved ext. */
 enum attachment_event {
-    ATTACHMENT_SENT,    /* a first message has it; on the sender's runner */
-    ATTACHMENT_REFUSED, /* that message was not accepted, so it is the sender's again */
-    ATTACHMENT_LENT,    /* it is about to go into a reload's snapshot */
-    ATTACHMENT_DROPPED, /* the last message that had it is freed */
-    ATTACHMENT_UNUSED,  /* its last reference is gone */
+    ATTACHMENT_SENT,        /* a first message has it; on the sender's runner */
+    ATTACHMENT_REFUSED,     /* that message was not accepted, so it is the sender's again */
+    ATTACHMENT_IN_SNAPSHOT, /* it is about to go into a reload's snapshot */
+    ATTACHMENT_DROPPED,     /* the last message that had it is freed */
+    ATTACHMENT_UNUSED,      /* its last reference is gone */
 };
 
 struct attachment {

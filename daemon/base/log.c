@@ -102,7 +102,7 @@ bool log_limiter_allows(struct log_limiter *gate, unsigned burst, unsigned per_s
     return true;
 }
 
-void log_allowed(struct log_limiter *gate, enum log_priority priority, const char *format, ...) {
+void log_with_drop_count(struct log_limiter *gate, enum log_priority priority, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     emit(priority, atomic_exchange(&gate->dropped, 0), format, arguments);

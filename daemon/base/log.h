@@ -28,7 +28,7 @@ struct log_limiter {
 bool log_limiter_allows(struct log_limiter *gate, unsigned burst, unsigned per_second);
 
 /* A line that the gate has admitted. It says how many were left out before it. */
-void log_allowed(struct log_limiter *gate, enum log_priority priority, const char *format, ...)
+void log_with_drop_count(struct log_limiter *gate, enum log_priority priority, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 /* A warning, for trouble that others can repeat at will. Both of the above, at a low rate. */

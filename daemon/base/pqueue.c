@@ -2,13 +2,13 @@
 
 #include <stddef.h>
 
-static void attach(struct pqueue_node **anchor, struct pqueue_node *deadline) {
-    *anchor = deadline;
+static void attach(struct pqueue_node **pprev, struct pqueue_node *deadline) {
+    *pprev = deadline;
     if (deadline)
-        deadline->anchor = anchor;
+        deadline->pprev = pprev;
 }
 
-/* Joins two trees, either of which may be NULL. The result's sibling and anchor are left to the caller. */
+/* Joins two trees, either of which may be NULL. The result's sibling and pprev are left to the caller. */
 static struct pqueue_node *meld(struct pqueue_node *a, struct pqueue_node *b) {
     if (!a || !b)
         return a ? a : b;
@@ -48,9 +48,9 @@ void pqueue_insert(struct pqueue *heap, struct pqueue_node *deadline, uint64_t k
 }
 
 void pqueue_remove(struct pqueue *heap, struct pqueue_node *deadline) {
-    if (!deadline->anchor)
+    if (!deadline->pprev)
         return;
-    attach(deadline->anchor, deadline->sibling);
-    deadline->anchor = NULL;
+    attach(deadline->pprev, deadline->sibling);
+    deadline->pprev = NULL;
     join_root(heap, meld_siblings(deadline->child));
 }

@@ -9,7 +9,7 @@
 struct pqueue_node {
     uint64_t key, sequence;
     struct pqueue_node *child, *sibling;
-    struct pqueue_node **anchor; /* the pointer that points here; NULL outside a heap */
+    struct pqueue_node **pprev; /* the pointer that points here; NULL outside a heap */
 };
 
 struct pqueue {

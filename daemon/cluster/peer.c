@@ -164,7 +164,7 @@ void peer_end_session(struct peer *peer, const char *why, enum log_priority prio
     struct fault fault;
     refuse(bridge, peer->far.node, why, &fault);
     if (peer->state == PEER_UP && !bridge->is_stopping && log_limiter_allows(&bridge->log, 20, 2)) {
-        log_allowed(&bridge->log, priority, "%s", fault.text);
+        log_with_drop_count(&bridge->log, priority, "%s", fault.text);
         peer->was_missed = true;
     }
     peer->state = PEER_DOWN;

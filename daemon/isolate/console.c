@@ -98,9 +98,9 @@ void console_log_error(struct isolate *isolate, const char *text, const char *tr
     if ((!is_fatal && !log_limiter_allows(own, ISOLATE_LOG_BURST, ISOLATE_LOG_PER_SECOND)) ||
         !log_limiter_allows(shared, DAEMON_LOG_BURST, DAEMON_LOG_PER_SECOND))
         return;
-    log_allowed(relaxed_load(&own->dropped) ? own : shared, LOG_AS_ERROR, "%s %s: %s%s%s",
-                actor_title(&isolate->actor).text, is_fatal ? "failed" : "had an error", text,
-                *traceback ? "\n" : "", traceback);
+    log_with_drop_count(relaxed_load(&own->dropped) ? own : shared, LOG_AS_ERROR, "%s %s: %s%s%s",
+                        actor_title(&isolate->actor).text, is_fatal ? "failed" : "had an error", text,
+                        *traceback ? "\n" : "", traceback);
 }
 
 static void print_to_log(struct isolate *isolate, const char *line, size_t size) {
@@ -118,7 +118,7 @@ static void print_to_log(struct isolate *isolate, const char *line, size_t size)
     utf8_escape(&text, line, size < LOGGED_LINE_LIMIT ? size : LOGGED_LINE_LIMIT, "\t");
     buffer_append(&text, "", 1);
     if (!text.failed)
-        log_allowed(own, LOG_AS_INFO, "%s: %s", isolate->actor.name, (const char *)text.data);
+        log_with_drop_count(own, LOG_AS_INFO, "%s: %s", isolate->actor.name, (const char *)text.data);
 }
 
 int console_print(struct isolate *isolate, const char *line, size_t size, bool can_wait,

@@ -119,7 +119,7 @@ void reload_give_snapshot(struct isolate *isolate, struct value snapshot) {
         return;
     struct reload *reload = isolate->tree->reload;
     struct fault fault;
-    value_notify_attachments(snapshot, ATTACHMENT_LENT);
+    value_notify_attachments(snapshot, ATTACHMENT_IN_SNAPSHOT);
     if (check_message_size(broker, snapshot, "snapshot", &fault))
         reload_abort(reload, fault.code, fault.text);
     else if ((reload->snapshot = message_new(snapshot, NULL, 0)))

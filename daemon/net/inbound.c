@@ -169,7 +169,7 @@ static enum inbound serve_batch(struct connection *connection, size_t batch) {
 static enum inbound serve_within_share(struct connection *connection) {
     struct output *output = &connection->output;
     uint64_t before = output_end(output);
-    bool has_plenty = account_can_spare(connection->client.actor.account, 3 * (size_t)INPUT_BATCH);
+    bool has_plenty = account_has_room_quietly(connection->client.actor.account, 3 * (size_t)INPUT_BATCH);
     enum inbound inbound = serve_batch(connection, has_plenty ? INPUT_BATCH : SMALL_BATCH);
     if (output->written >= connection->answers_end)
         connection->unread_answers = 0;

@@ -49,7 +49,7 @@ static enum sight look(struct lookout *lookout, uint64_t began, bool may_go_on) 
 static void keep_watch(struct task *task) {
     struct lookout *lookout = container_of(task, struct lookout, task);
     uint64_t began = clock_now();
-    for (enum sight sight; (sight = look(lookout, began, scheduler_can_spare_worker())) != SIGHT_END;) {
+    for (enum sight sight; (sight = look(lookout, began, scheduler_is_otherwise_idle())) != SIGHT_END;) {
         if (sight == SIGHT_NOTHING) {
             sched_yield(); /* the client may need this very processor */
             continue;
@@ -72,12 +72,12 @@ void lookout_init(struct lookout *lookout, struct scheduler *scheduler) {
     *lookout = (struct lookout){.task.run = keep_watch, .scheduler = scheduler};
     lock_init(&lookout->lock, LOCK_RING_POLLER);
     list_init(&lookout->watched);
-    scheduler->on_tick = on_tick;
-    scheduler->tick_context = lookout;
+    scheduler->on_monitor = on_tick;
+    scheduler->monitor_context = lookout;
 }
 
 bool lookout_deinit(struct lookout *lookout) {
-    lookout->scheduler->on_tick = NULL;
+    lookout->scheduler->on_monitor = NULL;
     lock_scope(&lookout->lock);
     return !lookout->is_posted;
 }

@@ -15,7 +15,7 @@
 static void explain_private_socket(const char *path, mode_t mode) {
     static struct log_limiter gate;
     if (sandbox_state_folder() && !(mode & (S_IWGRP | S_IWOTH)) && log_limiter_allows(&gate, 10, 1))
-        log_allowed(
+        log_with_drop_count(
             &gate, LOG_AS_NOTICE,
             "only root and the daemon's user can connect to %s; if others need to, " PUBLIC_SOCKET_ADVICE,
             path);

@@ -157,7 +157,7 @@ static void hear(struct attachment *attachment, enum attachment_event news) {
         return;
     if (news == ATTACHMENT_SENT)
         take_from_holder(socket);
-    else if (news == ATTACHMENT_LENT && socket->holder)
+    else if (news == ATTACHMENT_IN_SNAPSHOT && socket->holder)
         lend(socket);
     else if (news == ATTACHMENT_REFUSED && !socket->holder && !handle->holder->is_closed)
         hand_to(socket, handle);

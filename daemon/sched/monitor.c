@@ -105,8 +105,8 @@ void scheduler_tick(struct timer *timer, uint64_t now) {
         timer_arm(scheduler->timers, &scheduler->tick, now + REPORT_INTERVAL);
     lock_release(&scheduler->lock);
 
-    if (scheduler->on_tick)
-        scheduler->on_tick(scheduler->tick_context);
+    if (scheduler->on_monitor)
+        scheduler->on_monitor(scheduler->monitor_context);
     for (size_t index = 0; index < stuck_count; index++)
         scheduler->on_stuck(scheduler, stuck[index].id, stuck[index].duration);
 }

@@ -135,7 +135,7 @@ void scheduler_submit(struct scheduler *scheduler, struct task *task, enum run_q
 bool scheduler_submit_if_idle(struct scheduler *scheduler, struct task *task) {
     struct worker *worker = this_worker;
     task->lane = RUN_QUEUE_WOKEN;
-    if (worker && !relaxed_load(&worker->next) && scheduler_can_spare_worker()) {
+    if (worker && !relaxed_load(&worker->next) && scheduler_is_otherwise_idle()) {
         scheduler_submit(scheduler, task, RUN_QUEUE_WOKEN);
         return true;
     }
@@ -149,7 +149,7 @@ bool scheduler_submit_if_idle(struct scheduler *scheduler, struct task *task) {
     return true;
 }
 
-bool scheduler_can_spare_worker(void) {
+bool scheduler_is_otherwise_idle(void) {
     struct worker *worker = this_worker;
     return !worker->again && !relaxed_load(&worker->slice_is_over) &&
            !relaxed_load(&worker->scheduler->is_short_handed);

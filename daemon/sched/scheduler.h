@@ -58,8 +58,8 @@ struct scheduler {
      * if it had said that it would block. */
     void (*on_stuck)(struct scheduler *scheduler, uint64_t task_id, uint64_t duration);
     /* Optional. Called on the loop at each tick, with no lock held. */
-    void (*on_tick)(void *context);
-    void *tick_context;
+    void (*on_monitor)(void *context);
+    void *monitor_context;
 };
 
 /* False if there is no descriptor to be had, with errno set. */
@@ -93,10 +93,11 @@ bool scheduler_slice_is_over(void);
 void scheduler_expect_block(void);
 
 /* For a task that is only worth a worker who has nothing else to do. False, and not submitted, if there is
- * none. The task keeps asking scheduler_can_spare_worker, and runs what it makes ready by scheduler_run_next.
+ * none. The task keeps asking scheduler_is_otherwise_idle, and runs what it makes ready by
+ * scheduler_run_next.
  */
 bool scheduler_submit_if_idle(struct scheduler *scheduler, struct task *task);
-bool scheduler_can_spare_worker(void);
+bool scheduler_is_otherwise_idle(void);
 void scheduler_run_next(void);
 
 /* The loop brackets each callback with these, so that it runs the errands that it makes ready. */

@@ -48,7 +48,7 @@ void timer_queue_run_due(struct timer_queue *timers) {
 
 void timer_arm(struct timer_queue *timers, struct timer *timer, uint64_t time) {
     lock_scope(&timers->lock);
-    if (time == NEVER || (timer->deadline.anchor && timer->deadline.key <= time))
+    if (time == NEVER || (timer->deadline.pprev && timer->deadline.key <= time))
         return;
     pqueue_remove(&timers->heap, &timer->deadline);
     pqueue_insert(&timers->heap, &timer->deadline, time);

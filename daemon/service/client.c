@@ -29,12 +29,12 @@ static int check_user_places(struct actor *actor, struct fault *fault) {
     uint64_t for_all = (lacks_descriptors ? descriptors.rlim_cur / 2 : clients) * 3 / 4,
              for_one = (for_all + 1) / 2;
     const char *limit = lacks_descriptors ? "the daemon's limit on open files" : "the limit clients";
-    if (actor->account->parent->clients >= for_one)
+    if (actor->account->parent->client_count >= for_one)
         return fault_set(fault, ISO_E_LIMIT,
                          "uid %" PRIu32 " has one user's part of %s (%" PRIu64
                          " connections); disconnect some or raise it",
                          actor->identity.uid, limit, for_one);
-    if (broker->account.clients >= for_all)
+    if (broker->account.client_count >= for_all)
         return fault_set(fault, ISO_E_LIMIT,
                          "uid %" PRIu32 " cannot connect: what is left of %s is kept for administrators",
                          actor->identity.uid, limit);
@@ -44,7 +44,7 @@ static int check_user_places(struct actor *actor, struct fault *fault) {
 static void count_in_shares(struct account *share, uint32_t change) {
     if (account_is_quota(share))
         for (struct account *account = share->parent; account; account = account->parent)
-            account->clients += change;
+            account->client_count += change;
 }
 
 int client_enlist(struct client *client, struct fault *fault) {

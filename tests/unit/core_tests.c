@@ -51,7 +51,7 @@ START_TEST(deadlines_come_by_time_then_by_age_whatever_is_removed) {
     }
     size_t expected = 0, count = 0;
     for (size_t index = 0; index < MANY; index++)
-        expected += deadlines[index].anchor != NULL;
+        expected += deadlines[index].pprev != NULL;
     for (struct pqueue_node *last = NULL, *first; (first = heap.first); last = first, count++) {
         pqueue_remove(&heap, first);
         ck_assert(!last || last->key < first->key || (last->key == first->key && last < first));
