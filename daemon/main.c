@@ -1,6 +1,5 @@
 /* isoportd: wires the parts together. */
 #include "daemon/cluster/cluster.h"
-#include "daemon/lua/fs_queue.h"
 #include "daemon/lua/launcher.h"
 #include "daemon/native/launcher.h"
 #include "daemon/net/server.h"
@@ -83,9 +82,9 @@ static int serve(struct settings *settings) {
     service.broker->service = &service;
     service.access = access_new(service.broker);
     service.supervisor = supervisor_new(&service);
-    struct disk *disk = service.broker->disk = disk_new();
-    int error = service.access && service.supervisor && disk ? sockets_start(service.broker, &fault)
-                                                             : fault_no_memory(&fault);
+    struct fs_scheduler *fs = service.broker->fs_scheduler = fs_scheduler_new();
+    int error = service.access && service.supervisor && fs ? sockets_start(service.broker, &fault)
+                                                           : fault_no_memory(&fault);
     struct socket_driver *sockets = service.broker->socket_driver;
     if (!error)
         error = cluster_start(&service, &fault);
@@ -107,7 +106,7 @@ static int serve(struct settings *settings) {
     if (!core_free(service.broker, clock_now() + SECOND))
         exit_without_teardown(service.broker, status); /* a worker is still at work */
     sockets_free(sockets);
-    free(disk);
+    free(fs);
     cluster_free(&service);
     return status;
 }

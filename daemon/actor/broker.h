@@ -20,7 +20,7 @@ struct broker {
     struct event_log *event_log;
     struct sender_cache *sender_cache;
     struct socket_driver *socket_driver;
-    struct disk *disk;
+    struct fs_scheduler *fs_scheduler;
     struct cluster_hooks *cluster; /* NULL without a cluster */
     const struct service *service;
 

@@ -1,61 +1,62 @@
 isoportd_SOURCES += \
-	daemon/lua/api.c \
-	daemon/lua/arguments.c daemon/lua/arguments.h \
-	daemon/lua/async.c daemon/lua/async.h \
-	daemon/lua/bytes.c daemon/lua/bytes.h \
-	daemon/lua/closure.h \
-	daemon/lua/closure_format.h \
-	daemon/lua/closure_pack.c \
-	daemon/lua/closure_unpack.c \
-	daemon/lua/coroutine.c daemon/lua/coroutine.h \
-	daemon/lua/collisions.c daemon/lua/collisions.h \
-	daemon/lua/decode.c \
-	daemon/lua/encode.c \
-	daemon/lua/errors.c daemon/lua/errors.h \
-	daemon/lua/event.c daemon/lua/event.h \
-	daemon/lua/failure.c daemon/lua/failure.h \
-	daemon/lua/fs.c daemon/lua/fs.h \
-	daemon/lua/fs_operation.h \
-	daemon/lua/fs_place.c daemon/lua/fs_place.h \
-	daemon/lua/fs_queue.c daemon/lua/fs_queue.h \
-	daemon/lua/fs_read.c daemon/lua/fs_read.h \
-	daemon/lua/fs_write.c daemon/lua/fs_write.h \
-	daemon/lua/grants_option.c daemon/lua/grants_option.h \
-	daemon/lua/group.c daemon/lua/group.h \
-	daemon/lua/handle.c daemon/lua/handle.h \
-	daemon/lua/inbox.c daemon/lua/inbox.h \
-	daemon/lua/insight.c daemon/lua/insight.h \
 	daemon/lua/launcher.h \
-	daemon/lua/library.c daemon/lua/library.h \
-	daemon/lua/library_load.c \
-	daemon/lua/library_parts.h \
-	daemon/lua/library_sort.c \
-	daemon/lua/library_stock.c \
-	daemon/lua/library_string.c \
-	daemon/lua/library_table.c \
-	daemon/lua/messaging.c daemon/lua/messaging.h \
-	daemon/lua/modules.c daemon/lua/modules.h \
-	daemon/lua/net.c daemon/lua/net.h \
-	daemon/lua/net_operation.c \
-	daemon/lua/net_value.h \
-	daemon/lua/object.c daemon/lua/object.h \
-	daemon/lua/pattern.c daemon/lua/pattern.h \
-	daemon/lua/print.c daemon/lua/print.h \
-	daemon/lua/reload_hook.c daemon/lua/reload_hook.h \
-	daemon/lua/reply.c daemon/lua/reply.h \
-	daemon/lua/runtime.c daemon/lua/runtime.h \
-	daemon/lua/scalars.c daemon/lua/scalars.h \
-	daemon/lua/scratch.c daemon/lua/scratch.h \
-	daemon/lua/script.h \
-	daemon/lua/service_call.c daemon/lua/service_call.h \
-	daemon/lua/shape.c daemon/lua/shape.h \
-	daemon/lua/source.c daemon/lua/source.h \
-	daemon/lua/spawn.c daemon/lua/spawn.h \
-	daemon/lua/state.c daemon/lua/state.h \
-	daemon/lua/timer.c daemon/lua/timer.h \
-	daemon/lua/traceback.c daemon/lua/traceback.h \
-	daemon/lua/trail.c daemon/lua/trail.h \
-	daemon/lua/values.c daemon/lua/values.h
+	daemon/lua/api/api.c \
+	daemon/lua/api/grants_option.c daemon/lua/api/grants_option.h \
+	daemon/lua/api/handle.c daemon/lua/api/handle.h \
+	daemon/lua/api/messaging.c daemon/lua/api/messaging.h \
+	daemon/lua/api/service_call.c daemon/lua/api/service_call.h \
+	daemon/lua/api/spawn.c daemon/lua/api/spawn.h \
+	daemon/lua/api/values.c \
+	daemon/lua/codec/arguments.c daemon/lua/codec/arguments.h \
+	daemon/lua/codec/bytes.c daemon/lua/codec/bytes.h \
+	daemon/lua/codec/closure.h \
+	daemon/lua/codec/closure_format.h \
+	daemon/lua/codec/closure_pack.c \
+	daemon/lua/codec/closure_unpack.c \
+	daemon/lua/codec/codec.h \
+	daemon/lua/codec/collisions.c daemon/lua/codec/collisions.h \
+	daemon/lua/codec/decode.c \
+	daemon/lua/codec/encode.c \
+	daemon/lua/codec/scalars.c daemon/lua/codec/scalars.h \
+	daemon/lua/codec/socket_value.h \
+	daemon/lua/codec/value_path.c daemon/lua/codec/value_path.h \
+	daemon/lua/event/async.c daemon/lua/event/async.h \
+	daemon/lua/event/coroutine.c daemon/lua/event/coroutine.h \
+	daemon/lua/event/event.c daemon/lua/event/event.h \
+	daemon/lua/event/failure.c daemon/lua/event/failure.h \
+	daemon/lua/event/own_port.c daemon/lua/event/own_port.h \
+	daemon/lua/event/print.c daemon/lua/event/print.h \
+	daemon/lua/event/reply.c daemon/lua/event/reply.h \
+	daemon/lua/event/timer.c daemon/lua/event/timer.h \
+	daemon/lua/io/fs.c daemon/lua/io/fs.h \
+	daemon/lua/io/fs_operation.h \
+	daemon/lua/io/fs_path.c daemon/lua/io/fs_path.h \
+	daemon/lua/io/fs_queue.c daemon/lua/io/fs_queue.h \
+	daemon/lua/io/fs_read.c daemon/lua/io/fs_read.h \
+	daemon/lua/io/fs_write.c daemon/lua/io/fs_write.h \
+	daemon/lua/io/net.c daemon/lua/io/net.h \
+	daemon/lua/io/net_operation.c \
+	daemon/lua/runtime/hooks.c daemon/lua/runtime/hooks.h \
+	daemon/lua/runtime/introspection.c daemon/lua/runtime/introspection.h \
+	daemon/lua/runtime/runtime.c daemon/lua/runtime/runtime.h \
+	daemon/lua/stdlib/globals.c \
+	daemon/lua/stdlib/library.h \
+	daemon/lua/stdlib/library_parts.h \
+	daemon/lua/stdlib/load.c \
+	daemon/lua/stdlib/modules.c daemon/lua/stdlib/modules.h \
+	daemon/lua/stdlib/pattern.c daemon/lua/stdlib/pattern.h \
+	daemon/lua/stdlib/sort.c \
+	daemon/lua/stdlib/stock.c \
+	daemon/lua/stdlib/string.c \
+	daemon/lua/stdlib/table.c \
+	daemon/lua/vm/errors.c daemon/lua/vm/errors.h \
+	daemon/lua/vm/group.c daemon/lua/vm/group.h \
+	daemon/lua/vm/object.c daemon/lua/vm/object.h \
+	daemon/lua/vm/scratch.c daemon/lua/vm/scratch.h \
+	daemon/lua/vm/script.c daemon/lua/vm/script.h \
+	daemon/lua/vm/source.c daemon/lua/vm/source.h \
+	daemon/lua/vm/table_kind.c daemon/lua/vm/table_kind.h \
+	daemon/lua/vm/traceback.c daemon/lua/vm/traceback.h
 
 luametadir = $(pkgdatadir)/lua
 dist_luameta_DATA = daemon/lua/meta/isoport.lua
@@ -63,14 +64,14 @@ luamodulemetadir = $(luametadir)/isoport
 dist_luamodulemeta_DATA = daemon/lua/meta/isoport/fs.lua daemon/lua/meta/isoport/net.lua
 
 # The parts that are written in Lua are compiled in: NAME.lua becomes the C string NAME_source.
-lua_units = daemon/lua/futures.lua daemon/lua/zones.lua
-nodist_isoportd_SOURCES = daemon/lua/units.c
-CLEANFILES += daemon/lua/units.c
-EXTRA_DIST += $(lua_units) tests/conformance
+lua_embedded = daemon/lua/event/futures.lua daemon/lua/event/zones.lua
+nodist_isoportd_SOURCES = daemon/lua/embedded.c
+CLEANFILES += daemon/lua/embedded.c
+EXTRA_DIST += $(lua_embedded) tests/conformance
 
-daemon/lua/units.c: $(lua_units)
-	$(AM_V_GEN)$(MKDIR_P) $(@D) && for unit in $(lua_units); do \
-		echo "const char $$(basename $$unit .lua)_source[] ="; \
-		sed 's/[\\"?]/\\&/g; s/.*/"&\\n"/' $(srcdir)/$$unit || exit; \
+daemon/lua/embedded.c: $(lua_embedded)
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && for file in $(lua_embedded); do \
+		echo "const char $$(basename $$file .lua)_source[] ="; \
+		sed 's/[\\"?]/\\&/g; s/.*/"&\\n"/' $(srcdir)/$$file || exit; \
 		echo ';'; \
 	done >$@.new && mv $@.new $@

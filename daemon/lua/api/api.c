@@ -1,0 +1,109 @@
+/* What the runtime adds to a script's sandbox. The `isoport` module starts empty, and each field is put in
+ * when it is first read, since most isolates use a handful. */
+#include "daemon/lua/api/handle.h"
+#include "daemon/lua/api/messaging.h"
+#include "daemon/lua/api/service_call.h"
+#include "daemon/lua/api/spawn.h"
+#include "daemon/lua/codec/codec.h"
+#include "daemon/lua/event/async.h"
+#include "daemon/lua/event/coroutine.h"
+#include "daemon/lua/event/own_port.h"
+#include "daemon/lua/event/print.h"
+#include "daemon/lua/event/timer.h"
+#include "daemon/lua/io/fs.h"
+#include "daemon/lua/io/net.h"
+#include "daemon/lua/runtime/hooks.h"
+#include "daemon/lua/runtime/runtime.h"
+#include "daemon/lua/stdlib/library.h"
+
+static const luaL_Reg functions[] = {
+    {"port", own_port_open},
+    {"send", messaging_send},
+    {"try_send", messaging_try_send},
+    {"call", messaging_call},
+    {"sender", own_port_sender},
+    {"missed", own_port_missed},
+    {"register", messaging_register},
+    {"unregister", messaging_unregister},
+    {"lookup", messaging_lookup},
+    {"watch", messaging_watch},
+    {"unwatch", messaging_unwatch},
+
+    {"spawn", spawn_function},
+    {"spawn_file", spawn_file},
+    {"run", spawn_run},
+    {"exit", spawn_exit},
+    {"current", handle_current},
+    {"isolate", handle_isolate},
+    {"capability", handle_capability},
+    {"on_stop", runtime_on_stop},
+    {"on_reload", reload_hook_set},
+
+    {"service", service_call},
+
+    {"timer", timer_once},
+    {"periodic", timer_periodic},
+    {"sleep", timer_sleep},
+    {"now", timer_now},
+    {"time", timer_time},
+    {"microtask", async_microtask},
+    {"future", async_future},
+    {"delayed", async_delayed},
+    {"completer", async_completer},
+    {"all", async_all},
+    {"any", async_any},
+    {"run_zoned", async_run_zoned},
+    {"zone", async_zone},
+    {NULL, NULL},
+};
+
+static bool push_field(lua_State *L, const char *name) {
+    for (const luaL_Reg *function = functions; function->name; function++) {
+        if (strcmp(function->name, name) == 0) {
+            lua_pushcfunction(L, function->func);
+            return true;
+        }
+    }
+    return values_push_field(L, name);
+}
+
+static int index_module(lua_State *L) {
+    if (lua_type(L, 2) != LUA_TSTRING || !push_field(L, lua_tostring(L, 2)))
+        return 0;
+    lua_pushvalue(L, 2);
+    lua_pushvalue(L, -2);
+    lua_rawset(L, 1);
+    return 1;
+}
+
+static void touch_field(lua_State *L, const char *name) {
+    lua_getfield(L, 1, name);
+    lua_pop(L, 1);
+}
+
+static int iterate_module(lua_State *L) {
+    for (const luaL_Reg *function = functions; function->name; function++)
+        touch_field(L, function->name);
+    for (const char *const *name = values_field_names; *name; name++)
+        touch_field(L, *name);
+    lua_pushcfunction(L, stock_function("_G", "next"));
+    lua_pushvalue(L, 1);
+    return 2;
+}
+
+static int open_module(lua_State *L) {
+    static const luaL_Reg metamethods[] = {
+        {"__index", index_module}, {"__pairs", iterate_module}, {NULL, NULL}};
+    lua_newtable(L);
+    lua_createtable(L, 0, 3);
+    luaL_setfuncs(L, metamethods, 0);
+    lua_pushboolean(L, false);
+    lua_setfield(L, -2, "__metatable");
+    lua_setmetatable(L, -2);
+    return 1;
+}
+
+const luaL_Reg api_globals[] = {{"print", print_values}, {NULL, NULL}};
+const luaL_Reg api_modules[] = {{"isoport", open_module},           {"isoport.fs", fs_open},
+                                {"isoport.json", values_open_json}, {"isoport.net", net_open},
+                                {"coroutine", coroutine_open},      {NULL, NULL}};

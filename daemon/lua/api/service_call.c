@@ -1,0 +1,58 @@
+#include "daemon/lua/api/service_call.h"
+
+#include "daemon/lua/codec/arguments.h"
+#include "daemon/lua/event/event.h"
+#include "daemon/lua/event/failure.h"
+#include "daemon/service/service.h"
+
+static int finish(lua_State *L, int status, lua_KContext context) {
+    (void)status, (void)context;
+    struct request *request = event_result(L);
+    if (request->error) {
+        failure_push(L, request, "iso.service");
+        return lua_error(L);
+    }
+    codec_decode(L, request_value(request));
+    return 1;
+}
+
+static int push_result(lua_State *L) {
+    const struct buffer *result = lua_touserdata(L, 1);
+    codec_decode(L, result->size ? value_of_buffer(result) : VALUE_NIL);
+    return 1;
+}
+
+/* Leaves the value on the stack unless it is pending. Nothing raises while the buffers are held. */
+static int invoke(lua_State *L, const char *method, size_t size, struct value params,
+                  struct request **pending, struct fault *fault) {
+    struct actor *caller = script_actor(L);
+    scoped_buffer request = {0};
+    scoped_buffer result = {0};
+    write_str(&request, method, size);
+    buffer_append(&request, params.data, params.size);
+    if (request.failed)
+        return fault_no_memory(fault);
+    struct invocation invocation = {
+        .service = caller->broker->service, .caller = caller, .out = &result, .fault = fault};
+    struct reader reader = reader_of(request.data, request.size);
+    int error = service_invoke(&invocation, (const struct method[]){{{0}, NULL}}, &reader);
+    if (error || (*pending = invocation.pending))
+        return error;
+    lua_pushcfunction(L, push_result);
+    lua_pushlightuserdata(L, &result);
+    return result.failed || lua_pcall(L, 1, 1, 0) != LUA_OK ? fault_no_memory(fault) : 0;
+}
+
+int service_call(lua_State *L) {
+    size_t size;
+    const char *method = expect_string(L, 1, "iso.service", "argument 1 (method)", &size);
+    event_check_can_suspend(L, "iso.service");
+    struct value params = codec_encode_flat(L, 2, "iso.service: the params");
+    struct request *pending = NULL;
+    struct fault fault;
+    int error = invoke(L, method, size, params, &pending, &fault);
+    script_unwind_if_ended(L); /* it may have been told to kill itself */
+    if (error)
+        raise_fault(L, "iso.service", &fault);
+    return pending ? event_await(L, pending, finish) : 1;
+}

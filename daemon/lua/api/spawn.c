@@ -1,0 +1,156 @@
+#include "daemon/lua/api/spawn.h"
+
+#include "daemon/host/path.h"
+#include "daemon/lua/api/grants_option.h"
+#include "daemon/lua/api/handle.h"
+#include "daemon/lua/codec/arguments.h"
+#include "daemon/lua/codec/closure.h"
+#include "daemon/lua/event/event.h"
+#include "daemon/lua/event/failure.h"
+#include "daemon/lua/launcher.h"
+#include "daemon/lua/runtime/runtime.h"
+#include "daemon/lua/stdlib/modules.h"
+#include "daemon/lua/vm/group.h"
+#include "daemon/service/service.h"
+#include "proto/units.h"
+
+static uint64_t expect_memory(lua_State *L, const char *function) {
+    int is_whole = 0;
+    lua_Integer bytes = lua_type(L, -1) == LUA_TNUMBER ? lua_tointegerx(L, -1, &is_whole) : 0;
+    uint64_t size = is_whole && bytes > 0 ? (uint64_t)bytes : 0;
+    struct fault fault;
+    if (lua_type(L, -1) == LUA_TSTRING && units_parse_size(lua_tostring(L, -1), &size, &fault))
+        size = 0;
+    if (!size)
+        error_raise(L, ISO_E_INVALID,
+                    "%s: option 'memory' must be a number of bytes above 0, or a size such as \"16MiB\"",
+                    function);
+    return size;
+}
+
+/* The options are at index 3. A name and grants stay on the stack. */
+static struct spawn expect_spawn(lua_State *L, const char *function) {
+    static const char *const keys[] = {"name",   "paused", "errors_are_fatal", "on_exit", "on_error",
+                                       "memory", "linked", "grants",           NULL};
+    struct spawn spawn = {.errors_are_fatal = true};
+    lua_settop(L, 3);
+    if (!expect_options(L, 3, function, "argument 3 (options)", keys))
+        return spawn;
+    read_boolean_option(L, 3, function, "paused", &spawn.paused);
+    read_boolean_option(L, 3, function, "errors_are_fatal", &spawn.errors_are_fatal);
+    read_boolean_option(L, 3, function, "linked", &spawn.linked);
+    read_port_option(L, 3, function, "on_exit", &spawn.on_exit);
+    read_port_option(L, 3, function, "on_error", &spawn.on_error);
+    if (push_option(L, 3, "memory"))
+        spawn.memory = expect_memory(L, function);
+    if (push_option(L, 3, "grants"))
+        spawn.grants = grants_option_expect(L, function);
+    size_t size;
+    if (push_option(L, 3, "name"))
+        spawn.name = expect_string(L, -1, function, "option 'name'", &size);
+    return spawn;
+}
+
+/* "counter.lua:12", for the function at index 1. */
+static const char *push_default_name(lua_State *L) {
+    lua_Debug function;
+    lua_pushvalue(L, 1);
+    lua_getinfo(L, ">S", &function);
+    const char *file = function.source[0] == '@' ? path_file_name(function.source + 1) : function.short_src;
+    if (function.linedefined <= 0)
+        return lua_pushstring(L, file);
+    return lua_pushfstring(L, "%s:%d", file, function.linedefined);
+}
+
+/* Starts the function in the box on top of the stack. */
+static struct spawned spawn_closure(lua_State *L, const char *function, struct spawn *spawn) {
+    struct spawned spawned;
+    struct fault fault;
+    spawn->same_group = true;
+    if (runtime_spawn(script_actor(L), group_retain(script_of(L)->group), closure_take(L, -1), spawn,
+                      &spawned, &fault))
+        raise_fault(L, function, &fault);
+    return spawned;
+}
+
+int spawn_function(lua_State *L) {
+    expect_function(L, 1, "iso.spawn", "argument 1 (fn)");
+    struct spawn spawn = expect_spawn(L, "iso.spawn");
+    if (!spawn.name)
+        spawn.name = push_default_name(L);
+    closure_pack(L, 1, "iso.spawn");
+    spawn.message = codec_encode(L, 2, "iso.spawn: the message");
+    struct spawned spawned = spawn_closure(L, "iso.spawn", &spawn);
+    handle_push(L, &spawned.handle);
+    return 1;
+}
+
+/* The handle is on top. */
+static int finish_file(lua_State *L, int status, lua_KContext context) {
+    (void)status, (void)context;
+    if (!event_result(L)->error)
+        return 1;
+    failure_push(L, event_result(L), "iso.spawn_file");
+    return lua_error(L);
+}
+
+int spawn_file(lua_State *L) {
+    const char *function = "iso.spawn_file";
+    size_t size;
+    expect_string(L, 1, function, "argument 1 (path)", &size);
+    struct spawn spawn = expect_spawn(L, function);
+    event_check_can_suspend(L, function);
+    const char *path = modules_resolve_script(L, 1, function);
+    if (!spawn.name)
+        spawn.name = path_file_name(path);
+    spawn.report = REPORT_LOADED;
+    spawn.message = codec_encode(L, 2, "iso.spawn_file: the message");
+
+    const struct launcher *launcher = launcher_for(script_actor(L)->broker->service->launchers, path);
+    const struct grants *grants = script_isolate(L)->grants;
+    if (launcher != &script_launcher && !(grants && grants->admin))
+        error_raise(L, ISO_E_DENIED, "%s: %.300s is a module, and loading one needs the grant admin",
+                    function, path);
+    struct spawned spawned;
+    struct fault fault;
+    if (launcher->launch(script_actor(L), &(struct program){.path = path}, &spawn, &spawned, &fault))
+        raise_fault(L, function, &fault);
+    handle_push(L, &spawned.handle); /* only memory can fail, which ends the request with the isolate */
+    return event_await(L, spawned.request, finish_file);
+}
+
+static int finish_run(lua_State *L, int status, lua_KContext context) {
+    (void)status, (void)context;
+    struct request *request = event_result(L);
+    if (!request->error)
+        return codec_decode_list(L, request_value(request));
+    failure_push(L, request, "iso.run");
+    return lua_error(L);
+}
+
+int spawn_run(lua_State *L) {
+    expect_function(L, 1, "iso.run", "argument 1 (fn)");
+    event_check_can_suspend(L, "iso.run");
+    int argument_count = lua_gettop(L) - 1;
+    struct spawn spawn = {
+        .name = push_default_name(L), .errors_are_fatal = true, .linked = true, .report = REPORT_OUTCOME};
+    closure_pack(L, 1, "iso.run");
+    spawn.message = codec_encode_list(L, 2, argument_count, "iso.run: the argument list");
+    return event_await(L, spawn_closure(L, "iso.run", &spawn).request, finish_run);
+}
+
+int spawn_exit(lua_State *L) {
+    if (!lua_isnoneornil(L, 1) || !lua_isnoneornil(L, 2)) {
+        struct send send = {.to = expect_address(L, 1, "iso.exit", "argument 1 (port)"),
+                            .if_full = IF_FULL_OVERFLOW};
+        send.value = codec_encode(L, 2, "iso.exit: the message");
+        struct blocked_send *blocked;
+        struct fault fault;
+        int error = send_post(script_actor(L), &send, &blocked, &fault);
+        /* The script's own mistakes. Any other refusal is counted and logged, and the isolate still ends. */
+        if (error == ISO_E_INVALID || error == ISO_E_TOO_LARGE)
+            raise_fault(L, "iso.exit", &fault);
+    }
+    isolate_end(script_isolate(L), END_EXITED);
+    script_unwind(L);
+}

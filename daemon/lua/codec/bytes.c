@@ -1,0 +1,184 @@
+#include "daemon/lua/codec/bytes.h"
+
+#include "daemon/isolate/memory.h"
+#include "daemon/lua/vm/errors.h"
+#include "daemon/lua/vm/script.h"
+
+/* Below this, copying costs less than a finaliser and a shared count. */
+enum { MIN_BLOB_SIZE = 4096 };
+
+/* How many blobs like the latest may go uncollected, however small the heap. */
+enum { UNCOLLECTED_BLOBS = 4 };
+
+struct small_bytes {
+    struct object object;
+    size_t size;
+    uint8_t data[];
+};
+
+/* Interned by the blob's address, so that a state pays once for a blob, however often it arrives. Its user
+ * value is a holder. It cannot have the finaliser itself: a script can still find a finalised object among
+ * the keys of a weak table. */
+struct large_bytes {
+    struct interned interned;
+    const struct blob *blob;
+};
+
+struct holder {
+    struct object object;
+    struct blob *blob; /* NULL until it is charged for */
+};
+
+static const struct object_class small_class, large_class;
+
+static int holder_collect(lua_State *L) {
+    struct holder *holder = lua_touserdata(L, 1);
+    if (holder->blob) {
+        isolate_memory_refund(script_isolate(L), holder->blob->size);
+        blob_release(holder->blob);
+    }
+    return 0;
+}
+
+static const struct object_class holder_class = {
+    .noun = "a holder", .metamethods = (const luaL_Reg[]){{"__gc", holder_collect}, {0}}};
+
+bool bytes_of(const struct object *object, struct bytes_view *bytes) {
+    if (object && object->class == &small_class) {
+        const struct small_bytes *small = (const void *)object;
+        *bytes = (struct bytes_view){small->data, small->size, NULL};
+        return true;
+    }
+    if (object && object->class == &large_class) {
+        const struct blob *blob = ((const struct large_bytes *)object)->blob;
+        *bytes = (struct bytes_view){blob->bytes, blob->size, blob};
+        return true;
+    }
+    return false;
+}
+
+/* The collector cannot see a blob's size, and would leave dead ones until the memory limit. So this collects
+ * whenever the isolate's memory has doubled, which costs a large blob no more than a small one. */
+static void pace_collector(lua_State *L, size_t size) {
+    static const char after_collection_key;
+    const struct isolate *isolate = script_isolate(L);
+    lua_rawgetp(L, LUA_REGISTRYINDEX, &after_collection_key);
+    uint64_t after_collection = (uint64_t)lua_tointeger(L, -1);
+    lua_pop(L, 1);
+    if (relaxed_load(&isolate->memory) <= 2 * after_collection + UNCOLLECTED_BLOBS * (uint64_t)size)
+        return;
+    lua_gc(L, LUA_GCCOLLECT);
+    lua_pushinteger(L, (lua_Integer)relaxed_load(&isolate->memory));
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &after_collection_key);
+}
+
+/* Pushes a holder, charged for `size` bytes. Its caller gives it the blob before anything can raise. */
+static struct holder *push_holder(lua_State *L, size_t size) {
+    struct holder *holder = object_new(L, &holder_class, sizeof *holder, 0);
+    pace_collector(L, size);
+    script_charge(L, size);
+    return holder;
+}
+
+static struct large_bytes *push_large(lua_State *L, const struct blob *blob) {
+    return object_intern(L, &large_class, (uintptr_t)blob, sizeof(struct large_bytes), 1);
+}
+
+void bytes_push_blob(lua_State *L, struct blob *blob) {
+    struct large_bytes *large = push_large(L, blob);
+    if (large->blob)
+        return;
+    struct holder *holder = push_holder(L, blob->size);
+    large->blob = holder->blob = blob_retain(blob);
+    lua_setiuservalue(L, -2, 1);
+}
+
+static void push_new_blob(lua_State *L, const void *data, size_t size) {
+    struct holder *holder = push_holder(L, size);
+    holder->blob = blob_new(size);
+    if (!holder->blob) {
+        isolate_memory_refund(script_isolate(L), size);
+        error_raise(L, ISO_E_LIMIT, "out of memory for %zu bytes", size);
+    }
+    memcpy(holder->blob->bytes, data, size);
+    push_large(L, holder->blob)->blob = holder->blob;
+    lua_insert(L, -2);
+    lua_setiuservalue(L, -2, 1);
+}
+
+void bytes_push(lua_State *L, const void *data, size_t size) {
+    if (size >= MIN_BLOB_SIZE) {
+        push_new_blob(L, data, size);
+        return;
+    }
+    struct small_bytes *small = object_new(L, &small_class, sizeof *small + size, 0);
+    small->size = size;
+    memcpy(small->data, data, size);
+}
+
+struct bytes_view bytes_expect_text(lua_State *L, int index, const char *function, const char *argument) {
+    struct bytes_view bytes = {0};
+    if (lua_type(L, index) == LUA_TSTRING)
+        bytes.data = (const uint8_t *)lua_tolstring(L, index, &bytes.size);
+    else if (!bytes_of(object_at(L, index), &bytes))
+        error_expected(L, index, function, argument, "a string or bytes");
+    return bytes;
+}
+
+int bytes_construct(lua_State *L) {
+    struct bytes_view text = bytes_expect_text(L, 1, "iso.bytes", "argument 1");
+    lua_settop(L, 1);
+    if (!object_at(L, 1))
+        bytes_push(L, text.data, text.size);
+    return 1;
+}
+
+static struct bytes_view expect_self(lua_State *L, const char *function) {
+    struct bytes_view bytes;
+    if (!bytes_of(object_at(L, 1), &bytes))
+        error_expected(L, 1, function, "self (call it with a colon)", "bytes");
+    return bytes;
+}
+
+static int bytes_length(lua_State *L) {
+    lua_pushinteger(L, (lua_Integer)expect_self(L, "#").size);
+    return 1;
+}
+
+static int bytes_tostring(lua_State *L) {
+    struct bytes_view bytes = expect_self(L, "tostring");
+    lua_pushlstring(L, (const char *)bytes.data, bytes.size);
+    return 1;
+}
+
+static int bytes_equal(lua_State *L) {
+    struct bytes_view left, right;
+    lua_pushboolean(L, bytes_of(object_at(L, 1), &left) && bytes_of(object_at(L, 2), &right) &&
+                           left.size == right.size && memcmp(left.data, right.data, left.size) == 0);
+    return 1;
+}
+
+static int bytes_sub(lua_State *L) {
+    struct bytes_view bytes = expect_self(L, "bytes:sub");
+    lua_Integer size = (lua_Integer)bytes.size;
+    lua_Integer first = expect_integer(L, 2, "bytes:sub", "argument 1 (first)");
+    lua_Integer last = lua_isnoneornil(L, 3) ? -1 : expect_integer(L, 3, "bytes:sub", "argument 2 (last)");
+    first = first > 0 ? first : first == 0 || first < -size ? 1 : size + first + 1;
+    last = last > size ? size : last >= 0 ? last : size + last + 1;
+    if (first > last)
+        bytes_push(L, "", 0);
+    else if (last - first + 1 == size)
+        lua_settop(L, 1);
+    else
+        bytes_push(L, bytes.data + first - 1, (size_t)(last - first + 1));
+    return 1;
+}
+
+static const luaL_Reg methods[] = {{"sub", bytes_sub}, {0}};
+static const luaL_Reg metamethods[] = {
+    {"__len", bytes_length}, {"__tostring", bytes_tostring}, {"__eq", bytes_equal}, {0}};
+
+static const struct object_class small_class = {
+    .noun = "bytes", .metamethods = metamethods, .methods = methods};
+static const struct object_class large_class = {
+    .noun = "bytes", .metamethods = metamethods, .methods = methods};

@@ -1,0 +1,325 @@
+#include "daemon/lua/event/event.h"
+
+#include "daemon/delivery/receive.h"
+#include "daemon/lua/event/failure.h"
+#include "daemon/lua/vm/errors.h"
+#include "daemon/lua/vm/traceback.h"
+
+enum { THREAD_VALUE = 1, ZONE_VALUE, TRACEBACK_VALUE, VALUE_COUNT = TRACEBACK_VALUE };
+enum { MAX_FREE_EVENTS = 32 };
+
+const struct object_class event_class = {.noun = "a suspended event"};
+
+const char parked_events_key;
+static const char microtasks_key;
+
+void event_push(lua_State *L, struct script_event *event) {
+    lua_rawgetp(L, LUA_REGISTRYINDEX, event);
+}
+
+static void unanchor(struct script_state *script, const void *key) {
+    lua_pushnil(script->main);
+    lua_rawsetp(script->main, LUA_REGISTRYINDEX, key);
+}
+
+static void set_value(lua_State *L, struct script_event *event, int slot) {
+    event_push(L, event);
+    lua_insert(L, -2);
+    lua_setiuservalue(L, -2, slot);
+    lua_pop(L, 1);
+}
+
+static void push_value(lua_State *L, struct script_event *event, int slot) {
+    event_push(L, event);
+    lua_getiuservalue(L, -1, slot);
+    lua_remove(L, -2);
+}
+
+void event_push_zone(lua_State *L) {
+    if (event_of(L)->is_in_zone)
+        push_value(L, event_of(L), ZONE_VALUE);
+    else
+        lua_pushnil(L);
+}
+
+void event_set_zone(lua_State *L) {
+    event_of(L)->is_in_zone = lua_toboolean(L, -1);
+    set_value(L, event_of(L), ZONE_VALUE);
+}
+
+static int add_free_event(lua_State *L) {
+    struct script_state *script = script_of(L);
+    struct script_event *event = lua_newuserdatauv(L, sizeof *event, VALUE_COUNT);
+    *event = (struct script_event){.object.class = &event_class, .coroutine = lua_newthread(L)};
+    coroutine_set_reserved(event->coroutine, true);
+    lua_setiuservalue(L, -2, THREAD_VALUE);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, event);
+    list_append(&script->free_events, &event->link);
+    script->free_event_count++;
+    return 0;
+}
+
+struct script_event *event_create(struct script_state *script, lua_CFunction function) {
+    if (!script->free_event_count) {
+        lua_pushcfunction(script->main, add_free_event);
+        if (lua_pcall(script->main, 0, 0, 0) != LUA_OK) {
+            script_fail_out_of_memory(script, script->main);
+            return NULL;
+        }
+    }
+    struct script_event *event = container_of(script->free_events.next, struct script_event, link);
+    list_remove(&event->link);
+    script->free_event_count--;
+    memset(&event->function, 0, sizeof *event - offsetof(struct script_event, function));
+    event->function = function;
+    return event;
+}
+
+void event_trim_caches(struct script_state *script) {
+    for (; script->free_event_count; script->free_event_count--)
+        unanchor(script, container_of(list_pop(&script->free_events), struct script_event, link));
+    if (lua_rawgetp(script->main, LUA_REGISTRYINDEX, &microtasks_key) != LUA_TNIL && !script->microtask_count)
+        unanchor(script, &microtasks_key);
+    lua_pop(script->main, 1);
+}
+
+void event_note_received(struct script_state *script, struct script_event *event,
+                         const struct message *message) {
+    bool is_backlog = message && relaxed_load(&script->isolate->stop_is_ordered);
+    bool is_for_name = message && message->name_size;
+    script->events_delaying_stop += is_backlog - event->delays_stop;
+    script->events_delaying_reload += is_for_name - event->delays_reload;
+    event->delays_stop = is_backlog;
+    event->delays_reload = is_for_name;
+}
+
+static void count_suspended(struct script_state *script, struct script_event *event,
+                            bool counts_as_suspended) {
+    struct actor *actor = &script->isolate->actor;
+    event->counts_as_suspended = counts_as_suspended;
+    script->suspended_handlers += counts_as_suspended ? 1 : -1;
+    actor->is_saturated = script->suspended_handlers >= actor->broker->limits.events;
+}
+
+void event_release_message(struct script_state *script, struct script_event *event, bool fails_call) {
+    event_note_received(script, event, NULL);
+    if (!event->message || (event->message->call && !fails_call))
+        return;
+    actor_finish_message(&script->isolate->actor, event->message);
+    event->message = NULL;
+    event->awaits_result = false;
+}
+
+static void end_event(struct script_state *script, struct script_event *event) {
+    if (event->on_end)
+        event->on_end(script, event);
+    if (event->message)
+        actor_finish_message(&script->isolate->actor, event->message);
+    if (event->counts_as_suspended)
+        count_suspended(script, event, false);
+    event_note_received(script, event, NULL);
+
+    if (script->free_event_count < MAX_FREE_EVENTS) {
+        list_prepend(&script->free_events, &event->link);
+        script->free_event_count++;
+    } else {
+        unanchor(script, event);
+    }
+}
+
+static bool has_caller(const struct script_event *event) {
+    return event->is_run_entry || (event->message && event->message->call);
+}
+
+static int save_traceback(lua_State *L) {
+    if (!has_caller(event_of(L))) {
+        traceback_push(L);
+        set_value(L, event_of(L), TRACEBACK_VALUE);
+    }
+    return 1;
+}
+
+static int finish_body(lua_State *L, int status, lua_KContext context) {
+    (void)context;
+    if (status == LUA_OK || status == LUA_YIELD)
+        return 0;
+    script_checkpoint(L);
+    struct script_event *event = event_of(L);
+    int error = lua_gettop(L);
+    if (event->is_run_entry) {
+        failure_end_run(L, error);
+    } else if (has_caller(event)) {
+        failure_reply(L, error, &event->message->call);
+    } else {
+        push_value(L, event, TRACEBACK_VALUE);
+        lua_pushnil(L);
+        set_value(L, event, TRACEBACK_VALUE);
+        failure_report(L, error, error + 1);
+    }
+    return 0;
+}
+
+static int body(lua_State *L) {
+    lua_pushcfunction(L, save_traceback);
+    lua_pushcfunction(L, event_of(L)->function);
+    return finish_body(L, lua_pcallk(L, 0, 0, 1, 0, finish_body), 0);
+}
+
+static void finish_mail(struct script_state *script) {
+    struct mail *mail = script->mail;
+    script->mail = NULL;
+    if (!mail)
+        return;
+    if (mail->kind == MAIL_MESSAGE)
+        actor_finish_message(&script->isolate->actor, container_of(mail, struct message, mail));
+    else if (mail->kind == MAIL_RESULT)
+        request_finish(container_of(mail, struct request, mail));
+    else
+        blocked_send_free(container_of(mail, struct blocked_send, mail));
+}
+
+/* Runs the event until it pauses or ends. */
+static void resume(struct script_state *script, struct script_event *event) {
+    lua_State *coroutine = event->coroutine;
+    if (lua_status(coroutine) == LUA_OK)
+        lua_pushcfunction(coroutine, body);
+    script->current = event;
+    script->yield_reason = YIELD_NONE;
+    script->stack_base = __builtin_frame_address(0);
+    script_set_running(script, coroutine);
+    int result_count;
+    int status = lua_resume(coroutine, NULL, 0, &result_count);
+    relaxed_store(&script->running, NULL);
+    finish_mail(script);
+
+    /* The body catches the script's errors, so this is the end of the isolate or of its memory. */
+    if (status != LUA_OK && status != LUA_YIELD)
+        script_fail_out_of_memory(script, coroutine);
+    else if (script->excess_bytes || script->failed_size)
+        script_handle_interrupt(script, script->main);
+    if (isolate_has_ended(script->isolate) || script->yield_reason == YIELD_SLICED ||
+        script->yield_reason == YIELD_BLOCKED_SEND)
+        return;
+
+    script->current = NULL;
+    if (status == LUA_OK)
+        end_event(script, event);
+    else if (event->message && !event->counts_as_suspended)
+        count_suspended(script, event, true);
+    else if (!event->message && event->is_parked)
+        unanchor(script, event);
+}
+
+void event_queue(lua_State *L, enum queue_end end) {
+    struct script_state *script = script_of(L);
+    if (lua_rawgetp(L, LUA_REGISTRYINDEX, &microtasks_key) == LUA_TNIL) {
+        lua_pop(L, 1);
+        lua_newtable(L);
+        lua_pushvalue(L, -1);
+        lua_rawsetp(L, LUA_REGISTRYINDEX, &microtasks_key);
+    }
+    lua_insert(L, -2);
+    if (!script->microtask_count)
+        script->first_microtask = 1;
+    else if (end == QUEUE_FIRST)
+        script->first_microtask--;
+    lua_rawseti(L, -2, script->first_microtask + (end == QUEUE_FIRST ? 0 : script->microtask_count));
+    script->microtask_count++;
+    lua_pop(L, 1);
+}
+
+int event_return_nothing(lua_State *L, int status, lua_KContext context) {
+    (void)L, (void)status, (void)context;
+    return 0;
+}
+
+static int run_microtask(lua_State *L) {
+    lua_xmove(script_of(L)->main, L, 1);
+    lua_callk(L, 0, 0, 0, event_return_nothing);
+    return 0;
+}
+
+/* A function stays on the main stack, for its event to take. */
+static struct script_event *take_microtask(struct script_state *script) {
+    lua_State *L = script->main;
+    lua_rawgetp(L, LUA_REGISTRYINDEX, &microtasks_key);
+    lua_rawgeti(L, -1, script->first_microtask);
+    lua_pushnil(L);
+    lua_rawseti(L, -3, script->first_microtask++);
+    lua_remove(L, -2);
+    script->microtask_count--;
+    struct script_event *event = lua_touserdata(L, -1);
+    if (!event)
+        return event_create(script, run_microtask);
+    lua_pop(L, 1);
+    return event;
+}
+
+enum step event_run(struct script_state *script, struct script_event *event, struct mail *mail) {
+    struct isolate *isolate = script->isolate;
+    isolate->wants_tidy = true; /* even an event that allocates nothing can let go of something */
+    script->mail = mail;
+    if (!event)
+        finish_mail(script);
+    for (;; event = take_microtask(script)) {
+        if (event)
+            resume(script, event);
+        if (isolate_has_ended(isolate) || script->has_blocked_send)
+            return STEP_DONE;
+        if (script->current)
+            return STEP_SLICED;
+        if (!script->microtask_count)
+            break;
+        /* An overrun is left to the hook in the next microtask, where there are frames to show. */
+        if (relaxed_load(&script->interrupted) && isolate_check_interrupt(isolate) == INTERRUPT_YIELD)
+            return STEP_SLICED;
+    }
+    if (script->stop_is_done)
+        isolate_end(isolate, END_STOPPED);
+    return STEP_DONE;
+}
+
+void event_check_can_suspend(lua_State *L, const char *function) {
+    if (!script_can_yield(L))
+        error_raise(L, ISO_E_INVALID,
+                    "%s cannot suspend inside a function that C calls, such as a sort comparator, a gsub "
+                    "callback or __tostring; call it before or after",
+                    function);
+}
+
+int event_suspend(lua_State *L, lua_KFunction then) {
+    script_of(L)->yield_reason = YIELD_SUSPENDED;
+    return lua_yieldk(L, 0, 0, then);
+}
+
+int event_await(lua_State *L, struct request *request, lua_KFunction then) {
+    request->tag = (uintptr_t)event_of(L);
+    return event_suspend(L, then);
+}
+
+int event_await_blocked_send(lua_State *L, lua_KFunction then) {
+    script_of(L)->has_blocked_send = true;
+    script_of(L)->yield_reason = YIELD_BLOCKED_SEND;
+    return lua_yieldk(L, 0, 0, then);
+}
+
+int event_park(lua_State *L) {
+    if (!event_of(L)->message) {
+        object_push_weak_table(L, &parked_events_key, "k");
+        event_push(L, event_of(L));
+        lua_pushboolean(L, true);
+        lua_rawset(L, -3);
+    }
+    event_of(L)->is_parked = true;
+    return event_suspend(L, event_return_nothing);
+}
+
+bool event_unpark(lua_State *L) {
+    struct script_event *event = object_test(L, -1, &event_class);
+    if (!event || !event->is_parked)
+        return false;
+    event->is_parked = false;
+    lua_pushvalue(L, -1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, event);
+    return true;
+}

@@ -1,0 +1,126 @@
+#include "daemon/lua/event/failure.h"
+
+#include "daemon/delivery/call.h"
+#include "daemon/lua/codec/codec.h"
+#include "daemon/lua/vm/script.h"
+#include "proto/writer.h"
+
+static int convert_to_text(lua_State *L) {
+    luaL_tolstring(L, 1, NULL);
+    return 1;
+}
+
+static const char *push_text(lua_State *L, int error, size_t *size) {
+    lua_pushcfunction(L, convert_to_text);
+    lua_pushvalue(L, error);
+    if (lua_pcall(L, 1, 1, 0) != LUA_OK) {
+        script_checkpoint(L);
+        lua_pushliteral(L, "an error whose __tostring fails");
+    }
+    return lua_tolstring(L, -1, size);
+}
+
+/* A caller learns more from a plain table's `message` than from its address. */
+const char *failure_push_text(lua_State *L, int error, size_t *size) {
+    if (lua_istable(L, error) && luaL_getmetafield(L, error, "__tostring") == LUA_TNIL) {
+        lua_pushliteral(L, "message");
+        if (lua_rawget(L, error) == LUA_TSTRING)
+            return lua_tolstring(L, -1, size);
+    }
+    return push_text(L, error, size);
+}
+
+static int encode_data(lua_State *L) {
+    struct value *data = lua_touserdata(L, 1);
+    *data = codec_encode(L, 2, "the error");
+    return 0;
+}
+
+/* [error, whether it is an error value] */
+static int encode_outcome(lua_State *L) {
+    struct value *data = lua_touserdata(L, 1);
+    lua_pushboolean(L, error_test(L, 2));
+    *data = codec_encode_list(L, 2, 2, "the error");
+    return 0;
+}
+
+static bool try_to_encode(lua_State *L, int error, lua_CFunction encode, struct value *data) {
+    lua_pushcfunction(L, encode);
+    lua_pushlightuserdata(L, data);
+    lua_pushvalue(L, error);
+    return lua_pcall(L, 2, 0, 0) == LUA_OK;
+}
+
+void failure_report(lua_State *L, int error, int traceback) {
+    struct uncaught uncaught = {.traceback = ""};
+    if (lua_type(L, traceback) == LUA_TSTRING)
+        uncaught.traceback = lua_tolstring(L, traceback, &uncaught.traceback_size);
+    uncaught.text = push_text(L, error, &uncaught.text_size);
+    script_unwind_if_ended(L);
+    isolate_report_error(script_isolate(L), &uncaught);
+    script_unwind_if_ended(L);
+}
+
+void failure_reply(lua_State *L, int error, struct request **call) {
+    size_t size;
+    const char *text = failure_push_text(L, error, &size);
+    struct value data;
+    bool has_data = try_to_encode(L, error, encode_data, &data);
+    if (*call) /* __tostring can have answered it */
+        call_fail(script_actor(L), *call, text, size, has_data ? &data : NULL);
+    *call = NULL;
+}
+
+void failure_end_run(lua_State *L, int error) {
+    size_t size;
+    const char *text = failure_push_text(L, error, &size);
+    struct value data;
+    if (lua_type(L, error) != LUA_TSTRING) {
+        bool has_data = try_to_encode(L, error, encode_outcome, &data);
+        isolate_conclude(script_isolate(L), text, size, has_data ? &data : NULL);
+        return;
+    }
+    /* As a bin, since it need not be UTF-8. */
+    scoped_buffer bytes = {0};
+    write_bin(&bytes, text, size);
+    data = value_of_buffer(&bytes);
+    isolate_conclude(script_isolate(L), text, size, bytes.failed ? NULL : &data);
+}
+
+static void push_outcome(lua_State *L, struct value data) {
+    struct reader reader = reader_of(data.data, data.size);
+    struct token token;
+    if (reader_expect(&reader, &token, TOKEN_BIN)) {
+        lua_pushlstring(L, (const char *)token.bytes, token.size);
+        return;
+    }
+    codec_decode_list(L, data);
+    bool is_error_value = lua_toboolean(L, -1);
+    lua_pop(L, 1);
+    if (is_error_value)
+        error_adopt(L);
+}
+
+void failure_push(lua_State *L, struct request *request, const char *function) {
+    bool is_callees = request->error == ISO_E_FAILED && request->text;
+    if (is_callees && request->kind == REQUEST_RUN && request->value) {
+        push_outcome(L, request_value(request));
+        return;
+    }
+    if (is_callees) {
+        lua_pushstring(L, request->text);
+    } else {
+        struct fault fault;
+        request_explain(request, &fault);
+        lua_pushfstring(L, "%s: %s", function, fault.text);
+    }
+    error_wrap(L, request->error);
+    if (request->value) {
+        codec_decode(L, request_value(request));
+        lua_setfield(L, -2, "data");
+    }
+    if (request->kind == REQUEST_CALL) {
+        lua_pushboolean(L, request_was_delivered(request));
+        lua_setfield(L, -2, "delivered");
+    }
+}

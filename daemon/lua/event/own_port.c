@@ -1,0 +1,290 @@
+#include "daemon/lua/event/own_port.h"
+
+#include "daemon/delivery/call.h"
+#include "daemon/delivery/lifecycle.h"
+#include "daemon/lua/codec/arguments.h"
+#include "daemon/lua/event/async.h"
+#include "daemon/lua/event/event.h"
+#include "daemon/lua/event/reply.h"
+#include "proto/utf8.h"
+
+/* A userdata, in the registry under its own address while the port is open. */
+struct own_port {
+    struct port *port;
+    struct list link;
+    struct list receivers;
+    struct script_event *serial_event; /* of a serial port: the handler that has not ended */
+    const char *file;                  /* with `line`, where it was opened */
+    int line;
+    bool has_handler, is_serial, is_received_from;
+};
+
+enum { HANDLER_VALUE = 1, PORT_VALUE, VALUE_COUNT = PORT_VALUE };
+
+static void update_mode(struct own_port *own) {
+    enum port_mode mode = PORT_ON_HOLD;
+    if (!list_is_empty(&own->receivers))
+        mode = PORT_TO_RECEIVE;
+    else if (own->has_handler && !own->serial_event)
+        mode = PORT_TO_HANDLER;
+    if (mode != own->port->mode)
+        port_set_mode(own->port, mode);
+}
+
+static struct own_port *expect_own_port(lua_State *L, int index, const char *function, const char *argument) {
+    const struct port_value *value = object_expect(L, index, &port_class, function, argument);
+    if (value->owned)
+        return value->owned;
+    struct port *port;
+    struct fault fault;
+    if (!port_find_own(script_actor(L), value->interned.id, &port, &fault))
+        fault_format(&fault, ISO_E_DENIED, "a control port takes no messages");
+    raise_fault(L, function, &fault);
+}
+
+struct port *own_port_expect(lua_State *L, int index, const char *function, const char *argument) {
+    return expect_own_port(L, index, function, argument)->port;
+}
+
+struct call_site own_port_site(const struct port *port) {
+    const struct own_port *own = pointer_of(port->context);
+    return own ? (struct call_site){own->file, own->line} : (struct call_site){0};
+}
+
+static void set_handler(lua_State *L, struct own_port *own, int handler) {
+    lua_rawgetp(L, LUA_REGISTRYINDEX, own);
+    lua_pushvalue(L, handler);
+    lua_setiuservalue(L, -2, HANDLER_VALUE);
+    lua_pop(L, 1);
+    own->has_handler = true;
+}
+
+static const char *expect_label(lua_State *L) {
+    size_t size;
+    const char *label = expect_string(L, -1, "iso.port", "option 'label'", &size);
+    if (size > PORT_LABEL_LIMIT || strlen(label) != size || !utf8_is_valid(label, size))
+        error_raise(L, ISO_E_INVALID, "iso.port: option 'label' must be UTF-8 text of at most %d bytes",
+                    PORT_LABEL_LIMIT);
+    return label;
+}
+
+int own_port_open(lua_State *L) {
+    static const char *const keys[] = {"label", "keep_alive", "serial", NULL};
+    lua_settop(L, 2);
+    bool has_handler = !lua_isnil(L, 1), keep_alive = true, is_serial = false;
+    if (has_handler)
+        expect_function(L, 1, "iso.port", "argument 1 (handler)");
+    const char *label = NULL;
+    if (expect_options(L, 2, "iso.port", "argument 2 (options)", keys)) {
+        read_boolean_option(L, 2, "iso.port", "keep_alive", &keep_alive);
+        read_boolean_option(L, 2, "iso.port", "serial", &is_serial);
+        if (push_option(L, 2, "label"))
+            label = expect_label(L);
+    }
+    if (has_handler)
+        async_bind(L, 1);
+
+    struct own_port *own = lua_newuserdatauv(L, sizeof *own, VALUE_COUNT);
+    struct call_site site = call_site_of(L);
+    *own = (struct own_port){.file = site.file, .line = site.line, .is_serial = is_serial};
+    list_init(&own->receivers);
+    struct fault fault;
+    if (port_open(script_actor(L), label, keep_alive, &own->port, &fault))
+        raise_fault(L, "iso.port", &fault);
+    /* From here only memory can fail, which ends the isolate and so closes the port. */
+    own->port->context = (uintptr_t)own;
+    lua_pushvalue(L, -1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, own);
+    list_append(&script_of(L)->own_ports, &own->link);
+    scalars_push_port(L, own->port->id)->owned = own;
+    lua_pushvalue(L, -1);
+    lua_setiuservalue(L, -3, PORT_VALUE);
+    if (has_handler)
+        set_handler(L, own, 1);
+    update_mode(own);
+    return 1;
+}
+
+int own_port_listen(lua_State *L) {
+    expect_port(L, 1, "port:listen", "self");
+    expect_function(L, 2, "port:listen", "argument 1 (handler)");
+    async_bind(L, 2); /* first, since a zone's hook could close the port */
+    struct own_port *own = expect_own_port(L, 1, "port:listen", "self");
+    set_handler(L, own, 2);
+    update_mode(own);
+    return 0;
+}
+
+static void stop_receiving(struct script_event *event) {
+    list_remove(&event->link);
+    event->receiving_from = NULL;
+    if (event->timeout)
+        request_finish(event->timeout);
+    event->timeout = NULL;
+}
+
+int own_port_close(lua_State *L) {
+    struct port_value *value = object_expect(L, 1, &port_class, "port:close", "self");
+    struct port *port;
+    struct fault fault;
+    if (!value->owned && port_find_own(script_actor(L), value->interned.id, &port, &fault) == ISO_E_CLOSED)
+        return 0;
+    struct own_port *own = expect_own_port(L, 1, "port:close", "self");
+    list_each (item, &own->receivers) {
+        struct script_event *event = container_of(item, struct script_event, link);
+        stop_receiving(event);
+        event_push(L, event);
+        event_queue(L, QUEUE_LAST);
+    }
+    if (own->serial_event)
+        own->serial_event->serial_port = NULL;
+    value->owned = NULL;
+    list_remove(&own->link);
+    port_close(own->port);
+    lua_pushnil(L);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, own);
+    script_unwind_if_ended(L); /* it can have been a console */
+    return 0;
+}
+
+static void push_message(lua_State *L, const struct message *message) {
+    struct script_event *event = event_of(L);
+    event->sender = message->sender;
+    event->has_sender = true;
+    event->missed = message->missed;
+    codec_decode(L, message_value(message));
+}
+
+static int finish_receive(lua_State *L, int status, lua_KContext context) {
+    (void)status, (void)context;
+    struct script_state *script = script_of(L);
+    struct script_event *event = script->current;
+    if (!script->mail)
+        error_raise(L, ISO_E_CLOSED, "port:receive: the port was closed while waiting");
+    if (script->mail->kind == MAIL_RESULT) {
+        struct own_port *own = event->receiving_from;
+        event->timeout = NULL; /* it is the mail, and is finished as such */
+        stop_receiving(event);
+        update_mode(own);
+        error_raise(L, ISO_E_TIMEOUT, "port:receive: no message came within %g ms", lua_tonumber(L, 2));
+    }
+    struct message *message = container_of(script->mail, struct message, mail);
+    event_note_received(script, event, message);
+    push_message(L, message);
+    if (!message->call)
+        return 1;
+    reply_push(L, message);
+    return 2;
+}
+
+int own_port_receive(lua_State *L) {
+    struct own_port *own = expect_own_port(L, 1, "port:receive", "self");
+    int64_t timeout = expect_timeout(L, 2, "port:receive", "argument 1 (timeout)", TIMEOUT_FOREVER);
+    if (own->has_handler)
+        error_raise(L, ISO_E_INVALID, "port:receive: this port has a handler, which gets all its messages");
+    event_check_can_suspend(L, "port:receive");
+
+    struct script_event *event = event_of(L);
+    event->receiving_from = own;
+    own->is_received_from = true;
+    list_append(&own->receivers, &event->link);
+    event_note_received(script_of(L), event, NULL);
+    update_mode(own);
+    if (timeout == TIMEOUT_FOREVER)
+        return event_suspend(L, finish_receive);
+
+    struct fault fault;
+    if (request_timer(script_actor(L), timeout ? deadline_after(clock_now(), timeout) : 0, &event->timeout,
+                      &fault)) {
+        stop_receiving(event);
+        update_mode(own);
+        raise_fault(L, "port:receive", &fault);
+    }
+    return event_await(L, event->timeout, finish_receive);
+}
+
+int own_port_sender(lua_State *L) {
+    const struct script_event *event = event_of(L);
+    if (!event->has_sender) {
+        lua_pushnil(L);
+        return 1;
+    }
+    lua_pushinteger(L, (lua_Integer)event->sender.id);
+    if (identity_is_remote(event->sender)) {
+        lua_pushnil(L);
+        lua_pushnil(L);
+    } else {
+        lua_pushinteger(L, event->sender.uid);
+        lua_pushinteger(L, event->sender.pid);
+    }
+    return 3;
+}
+
+int own_port_missed(lua_State *L) {
+    lua_pushinteger(L, event_of(L)->missed);
+    return 1;
+}
+
+static int send_reply(lua_State *L, int status, lua_KContext context) {
+    (void)status, (void)context;
+    struct message *message = event_of(L)->message;
+    if (message->call) {
+        script_checkpoint(L);
+        struct value reply = codec_encode(L, -1, "the reply");
+        call_reply(script_actor(L), call_detach(message), reply);
+    }
+    return 0;
+}
+
+static int finish_handler(lua_State *L, int status, lua_KContext context) {
+    (void)status, (void)context;
+    return event_of(L)->awaits_result ? async_resolve(L, send_reply) : 0;
+}
+
+static int run_handler(lua_State *L) {
+    const struct message *message = event_of(L)->message;
+    lua_rawgetp(L, LUA_REGISTRYINDEX, pointer_of(message->port->context));
+    lua_getiuservalue(L, 1, HANDLER_VALUE);
+    push_message(L, message);
+    lua_callk(L, 1, 1, 0, finish_handler);
+    return finish_handler(L, LUA_OK, 0);
+}
+
+static void release_serial(struct script_state *script, struct script_event *event) {
+    (void)script;
+    if (event->serial_port) {
+        event->serial_port->serial_event = NULL;
+        update_mode(event->serial_port);
+    }
+}
+
+enum step own_port_deliver(struct script_state *script, struct message *message) {
+    struct own_port *own = pointer_of(message->port->context);
+    if (!list_is_empty(&own->receivers)) {
+        struct script_event *receiver = container_of(own->receivers.next, struct script_event, link);
+        stop_receiving(receiver);
+        update_mode(own);
+        return event_run(script, receiver, &message->mail);
+    }
+    struct script_event *event = event_create(script, run_handler);
+    if (!event)
+        return STEP_DONE;
+    event->message = message;
+    event->awaits_result = message->call || own->is_serial;
+    if (own->is_serial) {
+        event->serial_port = own;
+        event->on_end = release_serial;
+        own->serial_event = event;
+        update_mode(own);
+    }
+    return event_run(script, event, NULL);
+}
+
+bool own_port_has_backlog(struct script_state *script) {
+    list_each (item, &script->own_ports) {
+        struct own_port *own = container_of(item, struct own_port, link);
+        if (own->is_received_from && port_backlog(own->port))
+            return true;
+    }
+    return false;
+}

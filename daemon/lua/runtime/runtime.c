@@ -1,0 +1,238 @@
+#include "daemon/lua/runtime/runtime.h"
+
+#include "daemon/host/sandbox.h"
+#include "daemon/isolate/reload.h"
+#include "daemon/lua/codec/closure.h"
+#include "daemon/lua/codec/codec.h"
+#include "daemon/lua/event/async.h"
+#include "daemon/lua/event/event.h"
+#include "daemon/lua/event/own_port.h"
+#include "daemon/lua/event/timer.h"
+#include "daemon/lua/launcher.h"
+#include "daemon/lua/runtime/hooks.h"
+#include "daemon/lua/runtime/introspection.h"
+#include "daemon/lua/stdlib/library.h"
+#include "daemon/lua/vm/group.h"
+#include "daemon/lua/vm/source.h"
+
+#include <stdlib.h>
+
+static const char stop_hook_key;
+
+/* Returns the entry function, or nothing and fills in the fault. */
+static int set_up(lua_State *L) {
+    struct script_state *script = script_of(L);
+    library_open(L);
+    if (script->closure)
+        closure_push(L, script->closure);
+    else if (group_load_script(script->group, L, lua_touserdata(L, 1)))
+        return 0;
+    return 1;
+}
+
+static int check_folders(const struct grants *grants, struct fault *fault) {
+    int error = sandbox_refuse_private_tmp(&grants->files, fault);
+    return error || !grants->files_need_check ? error : sandbox_check_folders(&grants->files, fault);
+}
+
+static int load(struct isolate *isolate, struct fault *fault) {
+    struct script_state *script = isolate->context;
+    script->isolate = isolate;
+    int error = script->closure || !isolate->grants ? 0 : check_folders(isolate->grants, fault);
+    if (!error)
+        error = script_open(script, set_up, fault, fault);
+    if (error)
+        return error;
+    return lua_gettop(script->main) ? 0 : fault->code;
+}
+
+static int return_run_results(lua_State *L, int status, lua_KContext context) {
+    (void)status, (void)context;
+    script_checkpoint(L);
+    struct value results = codec_encode_list(L, 1, lua_gettop(L), "iso.run: the result");
+    isolate_conclude(script_isolate(L), NULL, 0, &results);
+    return 0;
+}
+
+static int finish_run_entry(lua_State *L, int status, lua_KContext context) {
+    luaL_checkstack(L, LUA_MINSTACK, "too many results");
+    return lua_gettop(L) == 1 ? async_resolve(L, return_run_results) : return_run_results(L, status, context);
+}
+
+static int run_entry(lua_State *L) {
+    struct script_state *script = script_of(L);
+    lua_xmove(script->main, L, 1);
+    if (script->is_run) {
+        lua_callk(L, codec_decode_list(L, script->entry_message), LUA_MULTRET, 0, finish_run_entry);
+        return finish_run_entry(L, LUA_OK, 0);
+    }
+    codec_decode(L, script->entry_message);
+    const struct message *snapshot = reload_snapshot(script_isolate(L));
+    if (snapshot)
+        codec_decode(L, message_value(snapshot));
+    lua_callk(L, snapshot ? 2 : 1, 0, 0, event_return_nothing);
+    return 0;
+}
+
+static void end_entry(struct script_state *script, struct script_event *event) {
+    (void)event;
+    closure_free(script->closure);
+    script->closure = NULL;
+}
+
+static enum step start(struct isolate *isolate, struct value message) {
+    struct script_state *script = isolate->context;
+    struct script_event *event = event_create(script, run_entry);
+    if (!event)
+        return STEP_DONE;
+    event->is_run_entry = script->is_run;
+    event->on_end = end_entry;
+    script->entry_message = message;
+    return event_run(script, event, NULL);
+}
+
+static enum step handle(struct isolate *isolate, struct mail *mail) {
+    struct script_state *script = isolate->context;
+    if (mail->kind == MAIL_MESSAGE)
+        return own_port_deliver(script, container_of(mail, struct message, mail));
+    if (mail->kind == MAIL_BLOCKED_SEND) {
+        /* After a call there is no current event: it is suspended until its result. */
+        script->has_blocked_send = false;
+        return event_run(script, script->current, mail);
+    }
+    struct request *request = container_of(mail, struct request, mail);
+    struct object *waiter = pointer_of(request->tag);
+    if (waiter->class != &event_class)
+        return timer_fire(script, request);
+    return event_run(script, container_of(waiter, struct script_event, object), mail);
+}
+
+static enum step resume(struct isolate *isolate) {
+    struct script_state *script = isolate->context;
+    return event_run(script, script->current, NULL);
+}
+
+/* Core knows when handlers are done. What is taken with `receive` is waited for here, for as long as
+ * something is still to come that could move the script on. */
+static bool delays_stop(struct isolate *isolate) {
+    struct script_state *script = isolate->context;
+    return isolate->actor.awaited && (script->events_delaying_stop || own_port_has_backlog(script));
+}
+
+static bool delays_reload(struct isolate *isolate) {
+    const struct script_state *script = isolate->context;
+    return script->events_delaying_reload > 0;
+}
+
+int runtime_on_stop(lua_State *L) {
+    if (!lua_isnil(L, 1)) {
+        expect_function(L, 1, "iso.on_stop", "argument 1 (fn)");
+        async_bind(L, 1);
+    }
+    lua_settop(L, 1);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &stop_hook_key);
+    return 0;
+}
+
+static int finish_stop_hook(lua_State *L, int status, lua_KContext context) {
+    (void)status, (void)context;
+    return async_resolve(L, event_return_nothing);
+}
+
+static int run_stop_hook(lua_State *L) {
+    if (lua_rawgetp(L, LUA_REGISTRYINDEX, &stop_hook_key) == LUA_TNIL)
+        return 0;
+    lua_callk(L, 0, 1, 0, finish_stop_hook);
+    return finish_stop_hook(L, LUA_OK, 0);
+}
+
+static void end_stop_hook(struct script_state *script, struct script_event *event) {
+    (void)event;
+    script->stop_is_done = true;
+}
+
+static enum step stop(struct isolate *isolate) {
+    struct script_state *script = isolate->context;
+    struct script_event *event = event_create(script, run_stop_hook);
+    if (!event)
+        return STEP_DONE;
+    event->awaits_result = true;
+    event->on_end = end_stop_hook;
+    return event_run(script, event, NULL);
+}
+
+static void tidy(struct isolate *isolate) {
+    struct script_state *script = isolate->context;
+    event_trim_caches(script);
+    /* A cycle only halves the string table, and frees what had a finalizer in the cycle after. */
+    size_t before;
+    do {
+        before = relaxed_load(&isolate->memory);
+        lua_gc(script->main, LUA_GCCOLLECT);
+    } while (before > relaxed_load(&isolate->memory) + 4096);
+}
+
+static void interrupt(struct isolate *isolate) {
+    script_on_signal(isolate->context);
+}
+
+static void script_free(struct script_state *script) {
+    script_close(script);
+    closure_free(script->closure);
+    group_release(script->group);
+    free(script);
+}
+
+static void destroy(struct isolate *isolate) {
+    script_free(isolate->context);
+}
+
+static const struct runtime lua_runtime = {
+    .name = "lua",
+    .introspection = &script_introspection,
+    .can_suspend = true,
+    .load = load,
+    .start = start,
+    .handle = handle,
+    .resume = resume,
+    .delays_stop = delays_stop,
+    .stop = stop,
+    .delays_reload = delays_reload,
+    .snapshot = reload_hook_run,
+    .tidy = tidy,
+    .interrupt = interrupt,
+    .destroy = destroy,
+};
+
+int runtime_spawn(struct actor *parent, struct script_group *group, struct closure *closure,
+                  struct spawn *spawn, struct spawned *out, struct fault *fault) {
+    struct script_state *script = malloc(sizeof *script);
+    if (!script) {
+        closure_refuse(closure);
+        closure_free(closure);
+        group_release(group);
+        return fault_no_memory(fault);
+    }
+    *script =
+        (struct script_state){.group = group, .closure = closure, .is_run = spawn->report == REPORT_OUTCOME};
+    list_init(&script->free_events);
+    list_init(&script->own_ports);
+    spawn->runtime = &lua_runtime;
+    spawn->context = script;
+    int error = isolate_spawn(parent, spawn, out, fault);
+    if (error) {
+        closure_refuse(closure);
+        script_free(script);
+    }
+    return error;
+}
+
+static int launch(struct actor *parent, const struct program *program, struct spawn *spawn,
+                  struct spawned *out, struct fault *fault) {
+    struct script_group *group;
+    int error =
+        group_new(parent->broker, program->path, program->source, program->source_size, &group, fault);
+    return error ? error : runtime_spawn(parent, group, NULL, spawn, out, fault);
+}
+
+const struct launcher script_launcher = {.runtime_name = "lua", .launch = launch, .check = source_check};

@@ -1,0 +1,152 @@
+#include "daemon/lua/vm/errors.h"
+
+#include "daemon/lua/vm/object.h"
+#include "daemon/lua/vm/table_kind.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static const char metatable_key;
+
+static int error_tostring(lua_State *L) {
+    lua_getfield(L, 1, "code");
+    lua_getfield(L, 1, "message");
+    luaL_tolstring(L, 2, NULL);
+    lua_pushliteral(L, ": ");
+    luaL_tolstring(L, 3, NULL);
+    lua_concat(L, 3);
+    return 1;
+}
+
+static int error_concat(lua_State *L) {
+    for (int index = 1; index <= 2; index++) {
+        if (error_test(L, index))
+            luaL_tolstring(L, index, NULL);
+        else
+            lua_pushvalue(L, index);
+    }
+    lua_concat(L, 2);
+    return 1;
+}
+
+void error_adopt(lua_State *L) {
+    static const luaL_Reg metamethods[] = {{"__tostring", error_tostring}, {"__concat", error_concat}, {0}};
+    luaL_checkstack(L, 3, NULL);
+    if (lua_rawgetp(L, LUA_REGISTRYINDEX, &metatable_key) == LUA_TNIL) {
+        lua_pop(L, 1);
+        lua_createtable(L, 0, 3);
+        luaL_setfuncs(L, metamethods, 0);
+        lua_pushliteral(L, "error");
+        lua_setfield(L, -2, "__metatable");
+        lua_pushvalue(L, -1);
+        lua_rawsetp(L, LUA_REGISTRYINDEX, &metatable_key);
+    }
+    lua_setmetatable(L, -2);
+}
+
+void error_wrap(lua_State *L, int code) {
+    luaL_checkstack(L, 2, NULL);
+    lua_createtable(L, 0, 2);
+    lua_insert(L, -2);
+    lua_setfield(L, -2, "message");
+    lua_pushstring(L, error_name(code));
+    lua_setfield(L, -2, "code");
+    error_adopt(L);
+}
+
+bool error_test(lua_State *L, int index) {
+    if (!lua_istable(L, index) || !lua_getmetatable(L, index))
+        return false;
+    lua_rawgetp(L, LUA_REGISTRYINDEX, &metatable_key);
+    bool is_error = lua_rawequal(L, -1, -2);
+    lua_pop(L, 2);
+    return is_error;
+}
+
+static _Noreturn void push_and_raise(lua_State *L, const struct fault *fault) {
+    luaL_checkstack(L, 1, NULL);
+    lua_pushstring(L, fault->text);
+    error_wrap(L, fault->code);
+    lua_error(L);
+    __builtin_unreachable();
+}
+
+void error_raise(lua_State *L, int code, const char *format, ...) {
+    struct fault fault;
+    char text[sizeof fault.text];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    fault_format(&fault, code, "%s", text);
+    push_and_raise(L, &fault);
+}
+
+const char *error_describe(lua_State *L, int index) {
+    switch (lua_type(L, index)) {
+    case LUA_TNONE:
+        return "nothing";
+    case LUA_TNIL:
+        return "nil";
+    case LUA_TBOOLEAN:
+        return "a boolean";
+    case LUA_TNUMBER:
+        return "a number";
+    case LUA_TSTRING:
+        return "a string";
+    case LUA_TTABLE:
+        return "a table";
+    case LUA_TFUNCTION:
+        return "a function";
+    case LUA_TTHREAD:
+        return "a coroutine";
+    case LUA_TUSERDATA:
+        return object_at(L, index)->class->noun;
+    default:
+        return null_test(L, index) ? "iso.null" : "a userdata";
+    }
+}
+
+void error_expected(lua_State *L, int index, const char *function, const char *argument,
+                    const char *expected) {
+    /* "Must be an integer, not 1.5" says more than "not a number". */
+    const char *given =
+        lua_type(L, index) == LUA_TNUMBER ? luaL_tolstring(L, index, NULL) : error_describe(L, index);
+    error_raise(L, ISO_E_INVALID, "%s: %s must be %s, not %s", function, argument, expected, given);
+}
+
+const char *expect_string(lua_State *L, int index, const char *function, const char *argument, size_t *size) {
+    if (lua_type(L, index) != LUA_TSTRING)
+        error_expected(L, index, function, argument, "a string");
+    return lua_tolstring(L, index, size);
+}
+
+lua_Number expect_number(lua_State *L, int index, const char *function, const char *argument) {
+    if (lua_type(L, index) != LUA_TNUMBER)
+        error_expected(L, index, function, argument, "a number");
+    return lua_tonumber(L, index);
+}
+
+lua_Integer expect_integer(lua_State *L, int index, const char *function, const char *argument) {
+    int is_whole;
+    lua_Integer integer = lua_tointegerx(L, index, &is_whole);
+    if (!is_whole || lua_type(L, index) != LUA_TNUMBER)
+        error_expected(L, index, function, argument, "an integer");
+    return integer;
+}
+
+bool expect_boolean(lua_State *L, int index, const char *function, const char *argument) {
+    if (!lua_isboolean(L, index))
+        error_expected(L, index, function, argument, "a boolean");
+    return lua_toboolean(L, index);
+}
+
+void expect_function(lua_State *L, int index, const char *function, const char *argument) {
+    if (!lua_isfunction(L, index))
+        error_expected(L, index, function, argument, "a function");
+}
+
+void expect_table(lua_State *L, int index, const char *function, const char *argument) {
+    if (!lua_istable(L, index))
+        error_expected(L, index, function, argument, "a table");
+}
