@@ -21,7 +21,8 @@ static inline struct capacity actor_capacity(struct actor *actor) {
 }
 
 /* The one rule for whether `cost` more bytes fit. */
-static inline enum room check_room(struct actor *receiver, enum admission_class class, size_t cost) {
+static inline __attribute__((always_inline)) enum room check_room(struct actor *receiver,
+                                                                  enum admission_class class, size_t cost) {
     assert(lock_is_held(&receiver->lock));
     if (class == ADMISSION_RESERVED)
         return ROOM_OK;
@@ -66,7 +67,8 @@ __attribute__((cold)) int explain_over_quota(const struct actor *receiver, struc
 __attribute__((cold)) int explain_full(const struct actor *receiver, const char *detail, struct fault *fault);
 
 /* The default for actor_ops.admit. Returns 0 if the message may be queued now, ADMIT_LATER, or an error. */
-static inline int admit_to_mailbox(const struct send_attempt *attempt, struct fault *fault) {
+static inline __attribute__((always_inline)) int admit_to_mailbox(const struct send_attempt *attempt,
+                                                                  struct fault *fault) {
     const struct port *port = attempt->message->port;
     struct actor *receiver = port->owner;
     if (relaxed_load(&port->closed) || actor_state(receiver) != ACTOR_OPEN)

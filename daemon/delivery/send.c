@@ -114,7 +114,8 @@ static __attribute__((cold)) bool follow_name(const struct send_attempt *attempt
 }
 
 /* If this returns an error, the message is still the caller's. */
-static int deliver(const struct send_attempt *attempt, struct blocked_send **blocked, struct fault *fault) {
+static inline __attribute__((always_inline)) int deliver(const struct send_attempt *attempt,
+                                                         struct blocked_send **blocked, struct fault *fault) {
     int error;
     do {
         error = offer(attempt, NULL, fault);
@@ -140,6 +141,7 @@ static inline struct message *build_message(struct identity sender, struct desti
 
 static inline __attribute__((always_inline)) int prepare(struct actor *sender, const struct send *send,
                                                          struct send_attempt *attempt, struct fault *fault) {
+    attempt->message = NULL;
     struct destination to;
     bool has_quota = account_is_quota(sender->account);
     int error = check_message_size(sender->broker, send->value, "message", fault);
@@ -188,7 +190,7 @@ static __attribute__((cold)) int fail(struct actor *sender, const struct send *s
 
 int send_post(struct actor *sender, const struct send *send, struct blocked_send **blocked,
               struct fault *fault) {
-    struct send_attempt attempt = {0};
+    struct send_attempt attempt;
     *blocked = NULL;
     if (prepare(sender, send, &attempt, fault) || deliver(&attempt, blocked, fault))
         return fail(sender, send, attempt.message, false, fault);
@@ -223,7 +225,7 @@ static int deliver_call(struct send_attempt *attempt, struct request **out, stru
 
 int send_call(struct actor *sender, const struct send *send, struct request **call,
               struct blocked_send **blocked, struct fault *fault) {
-    struct send_attempt attempt = {0};
+    struct send_attempt attempt;
     *blocked = NULL;
     if (!prepare(sender, send, &attempt, fault) && !deliver_call(&attempt, call, blocked, fault))
         return 0;
