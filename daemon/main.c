@@ -7,10 +7,10 @@
 #include "daemon/net/sockets.h"
 #include "daemon/net/turn_away.h"
 #include "daemon/options.h"
-#include "daemon/service/access.h"
-#include "daemon/service/config_check.h"
-#include "daemon/service/core.h"
-#include "daemon/service/supervisor.h"
+#include "daemon/service/access/access.h"
+#include "daemon/service/broker_setup.h"
+#include "daemon/service/settings/check.h"
+#include "daemon/service/supervisor/supervisor.h"
 #include "proto/utf8.h"
 
 #include <malloc.h>
@@ -77,7 +77,7 @@ static int serve(struct settings *settings) {
         .socket_path = settings->socket_path, .launchers = launchers, .settings = settings};
     struct fault fault;
     prepare_process(settings->flags->default_workers);
-    if (core_new(&settings->config->limits, settings->flags->default_workers, &service.broker, &fault))
+    if (broker_new(&settings->config->limits, settings->flags->default_workers, &service.broker, &fault))
         return fail_to_start(&fault, EXIT_FAILURE);
     service.broker->service = &service;
     service.access = access_new(service.broker);
@@ -103,7 +103,7 @@ static int serve(struct settings *settings) {
     access_free(service.access);
     if (sockets)
         sockets_stop(service.broker);
-    if (!core_free(service.broker, clock_now() + SECOND))
+    if (!broker_free(service.broker, clock_now() + SECOND))
         exit_without_teardown(service.broker, status); /* a worker is still at work */
     sockets_free(sockets);
     free(fs);

@@ -1,7 +1,7 @@
 /* isoportd's command line. */
 #pragma once
 
-#include "daemon/service/settings.h"
+#include "daemon/service/settings/settings.h"
 
 struct options {
     struct flags flags;

@@ -10,8 +10,8 @@
 #include "daemon/cluster/route.h"
 #include "daemon/cluster/topic.h"
 #include "daemon/delivery/lifecycle.h"
-#include "daemon/service/config_cluster.h"
-#include "daemon/service/settings.h"
+#include "daemon/service/config/cluster.h"
+#include "daemon/service/settings/settings.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -207,7 +207,7 @@ static void note_topic(struct cluster_hooks *abroad, const struct name *name) {
     topic_note_change(container_of(abroad, struct bridge, abroad), name);
 }
 
-static void apply(struct cluster_view *view, struct config *config) {
+static void apply(struct cluster_ops *view, struct config *config) {
     struct bridge *bridge = container_of(view, struct bridge, view);
     lock_acquire(&bridge->lock);
     config_release(bridge->latest);

@@ -15,7 +15,7 @@
 #include "daemon/actor/broker.h"
 #include "daemon/cluster/link.h"
 #include "daemon/delivery/address.h"
-#include "daemon/service/cluster_view.h"
+#include "daemon/service/cluster_ops.h"
 
 enum {
     BEATS_OF_SILENCE = 6, /* in the configuration's `timeout`. Counting beats forgives a stall of our own */
@@ -32,7 +32,7 @@ struct bridge {
     struct broker *broker;
     struct config *config, *latest; /* retained: that of the start, and the one whose `export` holds */
     struct cluster_hooks abroad;
-    struct cluster_view view;
+    struct cluster_ops view;
     bool is_stopping;
     unsigned actor_count; /* that have yet to retire */
 

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "daemon/base/lock.h"
-#include "daemon/service/config.h"
+#include "daemon/service/config/config.h"
 
 #include <nats/nats.h>
 #include <pthread.h>

@@ -8,7 +8,7 @@
 #include "daemon/cluster/permission.h"
 #include "daemon/cluster/publication.h"
 #include "daemon/sched/scheduler.h"
-#include "daemon/service/config.h"
+#include "daemon/service/config/config.h"
 
 enum { SMALLEST_PAYLOAD = 512 };
 

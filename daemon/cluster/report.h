@@ -1,6 +1,6 @@
 /* What the bridge shows of itself. These take its lock. */
 #pragma once
 
-#include "daemon/service/cluster_view.h"
+#include "daemon/service/cluster_ops.h"
 
-void report_nodes(struct cluster_view *view, struct buffer *figures);
+void report_nodes(struct cluster_ops *view, struct buffer *figures);

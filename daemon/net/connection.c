@@ -4,7 +4,7 @@
 #include "daemon/net/inbound.h"
 #include "daemon/net/outbound.h"
 #include "daemon/net/result.h"
-#include "daemon/service/access.h"
+#include "daemon/service/access/access.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -58,7 +58,7 @@ static void end(struct connection *connection) {
     stall_deinit(&connection->stall);
     flow_deinit(&connection->flow, actor);
     outbound_abandon(connection);
-    client_end(&connection->client);
+    client_close(&connection->client);
     /* Only now, so that whoever sees the socket close finds the client's names free. */
     channel_deinit(&connection->channel);
     owed_deinit(&connection->owed);
@@ -125,7 +125,7 @@ static void free_connection(struct actor *actor) {
         quota_refund(actor->account, sizeof *connection);
         account_release(actor->account);
     }
-    access_forget(&connection->client);
+    access_deinit_client(&connection->client);
     free(connection);
 }
 
@@ -180,11 +180,11 @@ static int admit(struct connection *connection, int socket, const struct ucred *
     struct credentials credentials = {.uid = peer->uid, .gid = peer->gid};
     int error = read_groups(socket, &credentials, fault);
     if (!error)
-        error = access_admit(connection->network->service->access, &connection->client, socket, &credentials,
-                             fault);
+        error = access_check_connect(connection->network->service->access, &connection->client, socket,
+                                     &credentials, fault);
     if (!error)
         error = charge_share(connection, credentials.group_count, fault);
-    return error ? error : client_enlist(&connection->client, fault);
+    return error ? error : client_add(&connection->client, fault);
 }
 
 void connection_start(struct network *network, int socket) {

@@ -5,7 +5,7 @@
 #include "daemon/delivery/refusal.h"
 #include "daemon/net/result.h"
 #include "daemon/net/session.h"
-#include "daemon/service/access.h"
+#include "daemon/service/access/access.h"
 #include "proto/frame.h"
 #include "proto/validate.h"
 

@@ -2,7 +2,7 @@
  * the steps and keeps their deadlines. */
 #pragma once
 
-#include "daemon/service/supervisor.h"
+#include "daemon/service/supervisor/supervisor.h"
 
 struct drain {
     struct broker *broker;

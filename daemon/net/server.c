@@ -5,7 +5,7 @@
 #include "daemon/net/signals.h"
 #include "daemon/net/sockets.h"
 #include "daemon/net/systemd.h"
-#include "daemon/service/settings.h"
+#include "daemon/service/settings/settings.h"
 
 #include <event2/thread.h>
 #include <sys/param.h>
@@ -61,7 +61,7 @@ static void on_reload_signal(evutil_socket_t unused, short what, void *argument)
     if (server->stop_signals)
         return;
     systemd_tell(SYSTEMD_RELOADING);
-    settings_reload_and_log(server->network.service);
+    settings_reload(server->network.service, NULL, &(struct fault){0});
     systemd_tell(SYSTEMD_READY);
 }
 

@@ -1,6 +1,7 @@
 #include "daemon/net/session.h"
 
 #include "daemon/net/result.h"
+#include "daemon/service/methods/methods.h"
 #include "proto/frame.h"
 
 #include <inttypes.h>
@@ -58,11 +59,11 @@ static int share_memory(struct invocation *invocation) {
 }
 
 static const struct method session_methods[] = {
-    {{"hello", PARAM(version), PARAM(name)}, hello},
-    {{"sync", 0, 0}, sync_sends},
-    {{"throttle", PARAM(on), 0}, throttle},
-    {{"share_memory", 0, 0}, share_memory},
-    {{0}, NULL},
+    {{"hello", PARAM(version), PARAM(name)}, hello, NEED_ANY_RULE},
+    {{"sync", 0, 0}, sync_sends, NEED_NOTHING},
+    {{"throttle", PARAM(on), 0}, throttle, NEED_NOTHING},
+    {{"share_memory", 0, 0}, share_memory, NEED_ANY_RULE},
+    {.invoke = NULL},
 };
 
 bool session_is_hello(uint64_t frame_kind, struct reader request) {

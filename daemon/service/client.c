@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <sys/resource.h>
 
-int client_take_share(struct client *client, struct fault *fault) {
+int client_open_quota(struct client *client, struct fault *fault) {
     struct actor *actor = &client->actor;
     struct broker *broker = actor->broker;
     struct account *share = quota_new(&broker->account, &broker->limits.user_memory, actor->identity.uid);
@@ -47,7 +47,7 @@ static void count_in_shares(struct account *share, uint32_t change) {
             account->client_count += change;
 }
 
-int client_enlist(struct client *client, struct fault *fault) {
+int client_add(struct client *client, struct fault *fault) {
     struct actor *actor = &client->actor;
     struct broker *broker = actor->broker;
     registry_scope(broker);
@@ -79,7 +79,7 @@ void client_close_port(struct port *port) {
     port_close(port);
 }
 
-void client_end(struct client *client) {
+void client_close(struct client *client) {
     struct actor *actor = &client->actor;
     struct broker *broker = actor->broker;
     registry_scope(broker);

@@ -13,10 +13,10 @@ struct client {
 /* All for its runner. */
 
 /* After actor_init, and before it holds anything: holds it to `user_memory`. */
-int client_take_share(struct client *client, struct fault *fault);
+int client_open_quota(struct client *client, struct fault *fault);
 
 /* Lists it, unless the daemon is at the limit `clients`, or it has a share and that has its part of them. */
-int client_enlist(struct client *client, struct fault *fault);
+int client_add(struct client *client, struct fault *fault);
 
 /* `name` is any bytes. */
 void client_set_name(struct client *client, const char *name, size_t size);
@@ -25,4 +25,4 @@ void client_set_name(struct client *client, const char *name, size_t size);
 void client_close_port(struct port *port);
 
 /* Closes its ports and ends the isolates that are tied to it. actor_destroy comes next. */
-void client_end(struct client *client);
+void client_close(struct client *client);

@@ -1,38 +1,39 @@
 isoportd_SOURCES += \
-	daemon/service/access.c daemon/service/access.h \
-	daemon/service/access_revoke.c daemon/service/access_revoke.h \
-	daemon/service/access_rights.c daemon/service/access_rights.h \
+	daemon/service/broker_setup.c daemon/service/broker_setup.h \
 	daemon/service/client.c daemon/service/client.h \
-	daemon/service/cluster_methods.c \
-	daemon/service/cluster_view.h \
-	daemon/service/config.c daemon/service/config.h \
-	daemon/service/config_check.c daemon/service/config_check.h \
-	daemon/service/config_cluster.c daemon/service/config_cluster.h \
-	daemon/service/config_file.c daemon/service/config_file.h \
-	daemon/service/config_folders.c daemon/service/config_folders.h \
-	daemon/service/config_keys.c daemon/service/config_keys.h \
-	daemon/service/config_node.c daemon/service/config_node.h \
-	daemon/service/core.c daemon/service/core.h \
-	daemon/service/description.c daemon/service/description.h \
-	daemon/service/inspect_methods.c \
-	daemon/service/instance.c daemon/service/instance.h \
-	daemon/service/isolate_methods.c daemon/service/isolate_methods.h \
+	daemon/service/cluster_ops.h \
 	daemon/service/launcher.c daemon/service/launcher.h \
-	daemon/service/listing_methods.c \
-	daemon/service/listing_page.c daemon/service/listing_page.h \
-	daemon/service/listing_rows.c daemon/service/listing_rows.h \
-	daemon/service/metrics.c daemon/service/metrics.h \
 	daemon/service/params.c daemon/service/params.h \
-	daemon/service/port_methods.c \
-	daemon/service/reloader.c daemon/service/reloader.h \
-	daemon/service/service.c daemon/service/service.h \
-	daemon/service/settings.c daemon/service/settings.h \
-	daemon/service/settings_report.c daemon/service/settings_report.h \
-	daemon/service/supervisor.c daemon/service/supervisor.h \
-	daemon/service/supervisor_methods.c \
-	daemon/service/system_unit.c daemon/service/system_unit.h \
-	daemon/service/tally.h \
-	daemon/service/time_zone.c daemon/service/time_zone.h \
-	daemon/service/trace_methods.c \
-	daemon/service/user_namespace.c daemon/service/user_namespace.h \
-	daemon/service/waits.c daemon/service/waits.h
+	daemon/service/service.h \
+	daemon/service/access/access.c daemon/service/access/access.h \
+	daemon/service/access/revoke.c daemon/service/access/revoke.h \
+	daemon/service/access/rights.c daemon/service/access/rights.h \
+	daemon/service/access/user_namespace.c daemon/service/access/user_namespace.h \
+	daemon/service/config/cluster.c daemon/service/config/cluster.h \
+	daemon/service/config/config.c daemon/service/config/config.h \
+	daemon/service/config/field.c daemon/service/config/field.h \
+	daemon/service/config/file.c daemon/service/config/file.h \
+	daemon/service/config/folders.c daemon/service/config/folders.h \
+	daemon/service/config/keys.c daemon/service/config/keys.h \
+	daemon/service/inspect/builder.h \
+	daemon/service/inspect/describe.c daemon/service/inspect/describe.h \
+	daemon/service/inspect/listing.c daemon/service/inspect/listing.h \
+	daemon/service/inspect/listing_rows.c daemon/service/inspect/listing_rows.h \
+	daemon/service/inspect/metrics.c daemon/service/inspect/metrics.h \
+	daemon/service/inspect/wait_graph.c daemon/service/inspect/wait_graph.h \
+	daemon/service/methods/inspect.c \
+	daemon/service/methods/isolates.c \
+	daemon/service/methods/listings.c \
+	daemon/service/methods/methods.c daemon/service/methods/methods.h \
+	daemon/service/methods/nodes.c \
+	daemon/service/methods/ports.c \
+	daemon/service/methods/supervisor.c \
+	daemon/service/methods/trace.c \
+	daemon/service/settings/check.c daemon/service/settings/check.h \
+	daemon/service/settings/report.c daemon/service/settings/report.h \
+	daemon/service/settings/settings.c daemon/service/settings/settings.h \
+	daemon/service/settings/system_unit.c daemon/service/settings/system_unit.h \
+	daemon/service/settings/time_zone.c daemon/service/settings/time_zone.h \
+	daemon/service/supervisor/entry.c daemon/service/supervisor/entry.h \
+	daemon/service/supervisor/reloader.c daemon/service/supervisor/reloader.h \
+	daemon/service/supervisor/supervisor.c daemon/service/supervisor/supervisor.h

@@ -15,7 +15,7 @@ struct service {
     struct access *access;
     struct settings *settings;
     struct supervisor *supervisor;
-    struct cluster_view *cluster; /* NULL without one */
+    struct cluster_ops *cluster; /* NULL without one */
     /* For a reload, from any thread: makes a deleted socket file again. NULL until the daemon listens. */
     void (*restore_socket)(struct listener *listener);
     struct listener *listener;
@@ -30,21 +30,24 @@ struct invocation {
     struct fault *fault;
 };
 
+/* What a client needs in order to call a method. An isolate can call only the first two kinds, and needs the
+ * grant `admin` or `inspect` for them. */
+enum method_need {
+    NEED_ADMIN,
+    NEED_INSPECT,
+    NEED_NOTHING,  /* the method only winds down, which even a client that has lost all its rules may do */
+    NEED_ANY_RULE, /* some access rule matches the client */
+    NEED_SEND,     /* the right `send` for the param `name` */
+    NEED_TO_JOIN,  /* the right `subscribe` for that name if the param `kind` is "topic", and otherwise `own`
+                    */
+    NEED_TO_LEAVE, /* either of those two rights */
+};
+
 struct method {
     struct signature signature;
     int (*invoke)(struct invocation *invocation);
+    enum method_need need;
 };
-
-/* The parts of the table. Each ends with a zeroed row. */
-extern const struct method port_methods[], isolate_methods[], listing_methods[], settings_methods[],
-    supervisor_methods[], inspect_methods[], trace_methods[], cluster_methods[];
-
-/* Reads a method's name and its params, which must be all that `request` holds, and runs it if the caller has
- * the right. `own_methods` are the rows that the caller's transport adds to the table. */
-int service_invoke(struct invocation *invocation, const struct method *own_methods, struct reader *request);
-
-/* For methods: the caller's own port that a param names, or NULL if the param is absent. */
-int invocation_port(struct invocation *invocation, const struct token *param, struct port **out);
 
 /* For methods: one pair of a map. */
 static inline void put_number(struct buffer *out, const char *key, uint64_t number) {

@@ -1,6 +1,6 @@
 /* Runs each target over its seeds and some mutations of them, and checks that the seeds still reach what they
  * are meant to. The mutations are the same every time. */
-#include "daemon/service/service.h"
+#include "daemon/service/methods/methods.h"
 #include "tests/fuzz/seeds.h"
 #include "tests/unit/random_value.h"
 #include "tests/unit/runner.h"
@@ -67,12 +67,9 @@ static char *transcript_of(const struct target *target) {
 
 #ifndef WITHOUT_RIG
 START_TEST(every_method_succeeds_in_some_seed) {
-    const struct method *const parts[] = {port_methods,     isolate_methods,    listing_methods,
-                                          settings_methods, supervisor_methods, inspect_methods,
-                                          trace_methods,    cluster_methods};
     char *text = transcript_of(&frames_target), line[64];
-    for (size_t part = 0; part < sizeof parts / sizeof(const struct method *); part++)
-        for (const struct method *method = parts[part]; method->invoke; method++) {
+    for (const struct method *const *table = method_tables; *table; table++)
+        for (const struct method *method = *table; method->invoke; method++) {
             snprintf(line, sizeof line, "\n%s: ", method->signature.name);
             ck_assert_msg(strstr(text, line), "seeds/frames.txt needs a good %s", method->signature.name);
         }

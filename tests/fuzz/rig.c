@@ -6,8 +6,8 @@
 #include "daemon/net/connection.h"
 #include "daemon/net/drain.h"
 #include "daemon/sched/worker.h"
-#include "daemon/service/access.h"
-#include "daemon/service/core.h"
+#include "daemon/service/access/access.h"
+#include "daemon/service/broker_setup.h"
 #include "proto/utf8.h"
 
 #include <event2/thread.h>
@@ -129,7 +129,7 @@ void rig_start(struct rig *rig, const char *more_config) {
     configure(rig, more_config);
     *service = (struct service){
         .socket_path = rig->settings.socket_path, .launchers = launchers, .settings = &rig->settings};
-    require(core_new(&rig->settings.config->limits, 1, &service->broker, &fault) == 0);
+    require(broker_new(&rig->settings.config->limits, 1, &service->broker, &fault) == 0);
     service->broker->service = service;
     service->access = access_new(service->broker);
     service->supervisor = supervisor_new(service);
@@ -195,7 +195,7 @@ void rig_stop(struct rig *rig) {
     require(cluster_stop(service, deadline));
     supervisor_free(service->supervisor);
     access_free(service->access);
-    require(core_free(service->broker, deadline));
+    require(broker_free(service->broker, deadline));
     cluster_free(service);
     settings_deinit(&rig->settings);
     require(!(open_descriptors() & ~rig->descriptors));

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "daemon/net/network.h"
-#include "daemon/service/settings.h"
+#include "daemon/service/settings/settings.h"
 #include "tests/fuzz/fuzz.h"
 
 struct rig {

@@ -1,7 +1,7 @@
 /* The configuration. An input is the main file; what follows a line of dashes is a file in conf.d. Loading
  * opens no path that a file names. */
 #include "daemon/actor/name.h"
-#include "daemon/service/config_cluster.h"
+#include "daemon/service/config/cluster.h"
 #include "proto/validate.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -82,7 +82,7 @@ static void require_no_change(const struct config *before, const struct config *
     for (size_t index = 0; index < LIMIT_COUNT; index++)
         require(before->limits.all[index] == after->limits.all[index]);
     require(text_list_equals(&before->script_path, &after->script_path));
-    require(config_cluster_joins_alike(&before->cluster, &after->cluster));
+    require(config_cluster_connection_equals(&before->cluster, &after->cluster));
 }
 
 static int load(const void *text, size_t size, struct config **out, struct fault *fault) {

@@ -3,7 +3,7 @@
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/event/event.h"
 #include "daemon/lua/event/failure.h"
-#include "daemon/service/service.h"
+#include "daemon/service/methods/methods.h"
 
 static int finish(lua_State *L, int status, lua_KContext context) {
     (void)status, (void)context;
@@ -35,7 +35,7 @@ static int invoke(lua_State *L, const char *method, size_t size, struct value pa
     struct invocation invocation = {
         .service = caller->broker->service, .caller = caller, .out = &result, .fault = fault};
     struct reader reader = reader_of(request.data, request.size);
-    int error = service_invoke(&invocation, (const struct method[]){{{0}, NULL}}, &reader);
+    int error = service_invoke(&invocation, NULL, &reader);
     if (error || (*pending = invocation.pending))
         return error;
     lua_pushcfunction(L, push_result);

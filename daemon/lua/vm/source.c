@@ -2,7 +2,7 @@
 
 #include "daemon/host/sandbox.h"
 #include "daemon/lua/vm/script.h"
-#include "daemon/service/settings.h"
+#include "daemon/service/settings/settings.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,0 +1,44 @@
+#include "daemon/service/broker_setup.h"
+
+#include "daemon/isolate/run.h"
+#include "daemon/trace/event_log.h"
+#include "daemon/trace/sender_cache.h"
+#include "daemon/trace/trace.h"
+
+#include <stdlib.h>
+
+struct core {
+    struct broker broker;
+    struct tracing tracing;
+    struct event_log event_log;
+    struct sender_cache sender_cache;
+};
+
+int broker_new(const struct limits *limits, unsigned max_workers, struct broker **out, struct fault *fault) {
+    struct core *core = aligned_alloc(_Alignof(struct core), sizeof *core);
+    int error = core ? broker_init(&core->broker, limits, max_workers, &trace_observer, fault)
+                     : fault_no_memory(fault);
+    if (error) {
+        free(core);
+        return error;
+    }
+    tracing_init(core->broker.tracing = &core->tracing);
+    event_log_init(core->broker.event_log = &core->event_log);
+    sender_cache_init(core->broker.sender_cache = &core->sender_cache);
+    isolates_init(&core->broker);
+    *out = &core->broker;
+    return 0;
+}
+
+bool broker_free(struct broker *broker, uint64_t deadline) {
+    registry_lock(broker);
+    table_for_each (isolate, &broker->isolates, struct isolate, actor.entry)
+        isolate_queue_kill(isolate);
+    registry_unlock(broker);
+    timer_cancel(&broker->timers, &broker->tracing->wake);
+    if (!broker_deinit(broker, deadline))
+        return false;
+    event_log_deinit(broker->event_log);
+    free(container_of(broker, struct core, broker));
+    return true;
+}

@@ -1,0 +1,96 @@
+/* Ports, names and watches. */
+#include "daemon/delivery/lifecycle.h"
+#include "daemon/delivery/lookup.h"
+#include "daemon/delivery/watch.h"
+#include "daemon/dispatch/registration.h"
+#include "daemon/service/access/access.h"
+#include "daemon/service/client.h"
+#include "daemon/service/methods/methods.h"
+#include "daemon/service/service.h"
+#include "proto/writer.h"
+
+static int open_port(struct invocation *invocation) {
+    char label[PORT_LABEL_LIMIT + 1];
+    struct port *port;
+    int error = param_copy(&invocation->params.label, "label", label, sizeof label, invocation->fault);
+    if (!error)
+        error = port_open(invocation->caller, label, false, &port, invocation->fault);
+    if (!error)
+        write_uint(invocation->out, port->id);
+    return error;
+}
+
+static int close_port(struct invocation *invocation) {
+    struct port *port;
+    int error = invocation_port(invocation, &invocation->params.port, &port);
+    if (!error)
+        client_close_port(port);
+    return error;
+}
+
+static int read_registration(const union params *params, struct registration *out, struct fault *fault) {
+    const struct token *kind = &params->kind, *concurrency = &params->concurrency;
+    *out = (struct registration){(const char *)params->name.bytes, params->name.size, NAME_SINGLE,
+                                 (uint32_t)concurrency->uint};
+    if (param_is_given(kind) && !name_kind_parse((const char *)kind->bytes, kind->size, &out->kind))
+        return fault_set(fault, ISO_E_INVALID,
+                         "register: the kind must be single, pool or topic, not \"%.*s\"",
+                         TOKEN_EXCERPT(kind));
+    if (param_is_given(concurrency) && out->kind != NAME_POOL)
+        return fault_set(fault, ISO_E_INVALID, "register: only a pool's member has a concurrency");
+    if (param_is_given(concurrency) && (!concurrency->uint || concurrency->uint > INT32_MAX))
+        return fault_set(fault, ISO_E_INVALID, "register: the concurrency must be from 1 to %d", INT32_MAX);
+    return 0;
+}
+
+static int register_name(struct invocation *invocation) {
+    struct registration registration;
+    struct port *port;
+    int error = read_registration(&invocation->params, &registration, invocation->fault);
+    if (!error)
+        error = invocation_port(invocation, &invocation->params.port, &port);
+    return error ? error : name_register(port, &registration, invocation->fault);
+}
+
+static int unregister_name(struct invocation *invocation) {
+    const struct token *name = &invocation->params.name;
+    return name_unregister(invocation->caller, (const char *)name->bytes, name->size,
+                           invocation->params.port.uint, access_is_administrator(invocation->caller),
+                           invocation->fault);
+}
+
+static int lookup(struct invocation *invocation) {
+    const struct token *name = &invocation->params.name;
+    uint64_t port_id;
+    int error = name_lookup(invocation->caller, (const char *)name->bytes, name->size,
+                            param_timeout(&invocation->params.wait_ms, 0), &port_id, &invocation->pending,
+                            invocation->fault);
+    if (!error && port_id)
+        write_uint(invocation->out, port_id);
+    return error;
+}
+
+static int watch(struct invocation *invocation) {
+    struct port *listener;
+    int error = invocation_port(invocation, &invocation->params.listener, &listener);
+    return error ? error : watch_add(listener, invocation->params.port.uint, invocation->fault);
+}
+
+static int unwatch(struct invocation *invocation) {
+    struct port *listener;
+    int error = invocation_port(invocation, &invocation->params.listener, &listener);
+    if (!error)
+        watch_remove(listener, invocation->params.port.uint);
+    return error;
+}
+
+const struct method port_methods[] = {
+    {{"open", 0, PARAM(label)}, open_port, NEED_ANY_RULE},
+    {{"close", PARAM(port), 0}, close_port, NEED_NOTHING},
+    {{"register", PARAM(name) | PARAM(port), PARAM(kind) | PARAM(concurrency)}, register_name, NEED_TO_JOIN},
+    {{"unregister", PARAM(name), PARAM(port)}, unregister_name, NEED_TO_LEAVE},
+    {{"lookup", PARAM(name), PARAM(wait_ms)}, lookup, NEED_SEND},
+    {{"watch", PARAM(port) | PARAM(listener), 0}, watch, NEED_ANY_RULE},
+    {{"unwatch", PARAM(port) | PARAM(listener), 0}, unwatch, NEED_NOTHING},
+    {.invoke = NULL},
+};

@@ -1,0 +1,48 @@
+/* The configuration in force, and its reloading. */
+#pragma once
+
+#include "daemon/service/config/config.h"
+#include "daemon/service/service.h"
+
+#include <limits.h>
+
+/* What the command line and the environment chose, which wins over the file, and what they fall back on. */
+struct flags {
+    char config_path[PATH_MAX]; /* absolute, or empty */
+    const char *socket;         /* or NULL */
+    uint64_t max_workers;       /* or 0 */
+    struct limits limits;
+    bool has_limit[LIMIT_COUNT];
+
+    char default_socket[PATH_MAX];
+    unsigned default_workers;
+};
+
+struct settings {
+    const struct flags *flags;
+    char socket_path[PATH_MAX]; /* for good */
+    struct lock lock;           /* held through a reload, and taken before any other */
+    struct config *config;
+    struct config *first; /* retained: what a reload cannot change stays as this has it */
+
+    struct lock script_path_lock;
+    struct buffer script_path; /* the folders to find scripts in, each followed by a NUL */
+};
+
+/* Appends the script path to `folders`. Any thread may call it. */
+void settings_append_script_path(struct settings *settings, struct buffer *folders);
+
+/* Reads the configuration, if there is one. `flags` must outlast the settings. */
+int settings_init(struct settings *settings, const struct flags *flags, struct fault *fault);
+void settings_deinit(struct settings *settings);
+
+/* Looks for what would not stop the daemon, but would make a configured isolate fail to start. */
+int settings_check(const struct settings *settings, const struct launcher *const *launchers,
+                   struct fault *fault);
+
+/* Once, before the service listens: puts its settings in force, and starts its isolates. */
+int settings_start(const struct service *service, struct fault *fault);
+
+/* Reloads the configuration, and logs what changed or why the reload failed. Unless `out` is NULL, it also
+ * appends the changes to `out`, as a msgpack map. */
+int settings_reload(const struct service *service, struct buffer *out, struct fault *fault);
