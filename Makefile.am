@@ -30,7 +30,8 @@ include daemon/dispatch/local.mk
 include daemon/isolate/local.mk
 include daemon/trace/local.mk
 include daemon/service/local.mk
-include daemon/net/local.mk
+include daemon/sockets/local.mk
+include daemon/server/local.mk
 include daemon/lua/local.mk
 include daemon/native/local.mk
 include daemon/cluster/local.mk

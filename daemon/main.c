@@ -2,15 +2,15 @@
 #include "daemon/cluster/cluster.h"
 #include "daemon/lua/launcher.h"
 #include "daemon/native/launcher.h"
-#include "daemon/net/server.h"
-#include "daemon/net/signals.h"
-#include "daemon/net/sockets.h"
-#include "daemon/net/turn_away.h"
 #include "daemon/options.h"
+#include "daemon/server/listener.h"
+#include "daemon/server/server.h"
+#include "daemon/server/signals.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/broker_setup.h"
 #include "daemon/service/settings/check.h"
 #include "daemon/service/supervisor/supervisor.h"
+#include "daemon/sockets/driver.h"
 #include "proto/utf8.h"
 
 #include <malloc.h>
@@ -30,7 +30,7 @@ static int fail(const struct fault *fault, int status) {
 
 static int fail_to_start(const struct fault *fault, int status) {
     fail(fault, status);
-    turn_away_waiting_clients();
+    listener_refuse_backlog();
     return status;
 }
 

@@ -170,7 +170,7 @@ static void try_to_take_over(struct reload *reload) {
         finish(reload);
         tree_note_start(successor);
         if (old->sockets)
-            socket_driver_of(old)->bequeath(old->sockets, successor);
+            socket_driver_of(old)->keep_for_successor(old->sockets, successor);
         isolate_end_locked(old, END_EXITED);
     } else if (expects_nothing(successor)) {
         char why[NAME_LIMIT + 64];
@@ -188,7 +188,7 @@ enum reload_turn reload_advance(struct isolate *isolate) {
         return TURN_GO_ON;
     }
     if (isolate->sockets && step != RELOAD_FROZEN)
-        socket_driver_of(isolate)->take_back(isolate->sockets);
+        socket_driver_of(isolate)->reclaim_lent(isolate->sockets);
     if (actor->has_paused_ports != (step != RELOAD_NONE))
         hold_named_ports(actor, step != RELOAD_NONE);
     if (step != RELOAD_DRAINING || !has_drained(isolate))

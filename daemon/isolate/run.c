@@ -257,7 +257,7 @@ static bool advance(struct isolate *isolate) {
         is_held = turn == TURN_FREEZE;
     }
     if (isolate->sockets)
-        socket_set_attend(isolate->sockets);
+        socket_set_update(isolate->sockets);
     bool may_end = !is_held && !actor->has_paused_ports && is_nearly_done(isolate);
     if (isolate->wants_tidy && !isolate->idle_timer_is_set && !may_end)
         set_idle_timer(isolate);

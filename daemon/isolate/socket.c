@@ -18,7 +18,7 @@ struct socket_set *socket_set_of(struct isolate *isolate) {
     return isolate->sockets = set;
 }
 
-size_t socket_set_settle(struct socket_set *set) {
+size_t socket_set_reconcile(struct socket_set *set) {
     size_t weight = relaxed_load(&set->weight);
     if (weight > set->charged)
         return weight - set->charged;
@@ -27,9 +27,9 @@ size_t socket_set_settle(struct socket_set *set) {
     return 0;
 }
 
-void socket_set_attend(struct socket_set *set) {
+void socket_set_update(struct socket_set *set) {
     struct isolate *isolate = set->isolate;
-    socket_set_settle(set);
+    socket_set_reconcile(set);
     /* A socket keeps its isolate alive as a port does. */
     unsigned count = relaxed_load(&set->count);
     isolate->actor.keep_alive_ports += count - set->counted;

@@ -1,6 +1,6 @@
 /* Isolates' sockets, as core and the runtimes see them. A driver from the layer above does the work.
  *
- * A socket has one holder at a time, and a *handle* stands for one holder's time with it: whoever receives
+ * A socket has one owner at a time, and a *handle* stands for one owner's time with it: whoever receives
  * the socket gets a new handle, and the sender's is dead from then on. Nothing here blocks. */
 #pragma once
 
@@ -29,8 +29,8 @@ struct socket_set {
 struct socket_handle {
     struct attachment attachment;
     enum socket_kind kind;
-    struct socket *socket;     /* the driver's; retained */
-    struct socket_set *holder; /* its isolate is retained */
+    struct socket *socket;    /* the driver's; retained */
+    struct socket_set *owner; /* its isolate is retained */
     struct socket_handle
         *heir; /* the receiver's, retained while a message has this one; under the driver's lock */
 };
@@ -70,13 +70,13 @@ struct socket_outcome {
 
 enum { SOCKET_WAITS = 1 };
 
-struct socket_facts {
+struct socket_info {
     enum socket_kind kind;
     bool is_open;
     struct endpoint_text address, remote; /* empty if there is none */
 };
 
-/* Handles that these give have a reference for the caller. The first group is for the holder's runner. */
+/* Handles that these give have a reference for the caller. The first group is for the owner's runner. */
 struct socket_driver {
     /* Both check the isolate's grants. A datagram socket may be bound to NULL, which is any port. What `dial`
      * gives is of no use until a SOCKET_CONNECT has succeeded. */
@@ -97,14 +97,14 @@ struct socket_driver {
 
     int (*shut_down)(struct socket_handle *handle, struct fault *fault);
     void (*close)(struct socket_handle *handle);
-    void (*describe)(struct socket_handle *handle, struct socket_facts *facts);
+    void (*describe)(struct socket_handle *handle, struct socket_info *info);
     void (*wake_all)(struct socket_set *set);
 
     /* With the registry held. */
     /* Describes up to `most` of its sockets, and returns how many. */
-    size_t (*survey)(struct socket_set *set, struct socket_facts *facts, size_t most);
-    void (*take_back)(struct socket_set *set); /* what it lent for a reload that has failed */
-    void (*bequeath)(struct socket_set *set, struct isolate *successor);
+    size_t (*describe_all)(struct socket_set *set, struct socket_info *info, size_t most);
+    void (*reclaim_lent)(struct socket_set *set); /* what it lent for a reload that has failed */
+    void (*keep_for_successor)(struct socket_set *set, struct isolate *successor);
     void (*close_all)(struct socket_set *set, enum end_reason reason);
 };
 
@@ -116,7 +116,7 @@ static inline const struct socket_driver *socket_driver_of(const struct isolate 
 struct socket_set *socket_set_of(struct isolate *isolate);
 
 /* Runner: refunds what is no longer held, and returns how much more is held than is charged. */
-size_t socket_set_settle(struct socket_set *set);
+size_t socket_set_reconcile(struct socket_set *set);
 
 /* For the rest of core. Runner, between events. */
-void socket_set_attend(struct socket_set *set);
+void socket_set_update(struct socket_set *set);

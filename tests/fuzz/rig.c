@@ -3,9 +3,9 @@
 #include "daemon/base/random.h"
 #include "daemon/cluster/cluster.h"
 #include "daemon/lua/launcher.h"
-#include "daemon/net/connection.h"
-#include "daemon/net/drain.h"
 #include "daemon/sched/worker.h"
+#include "daemon/server/connection.h"
+#include "daemon/server/shutdown.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/broker_setup.h"
 #include "proto/utf8.h"
@@ -134,9 +134,9 @@ void rig_start(struct rig *rig, const char *more_config) {
     service->access = access_new(service->broker);
     service->supervisor = supervisor_new(service);
     require(cluster_start(service, &fault) == 0 && settings_start(service, &fault) == 0);
-    rig->network.service = service;
-    rig->network.base = event_base_new();
-    lookout_init(&rig->network.lookout, &service->broker->scheduler);
+    rig->loop.service = service;
+    rig->loop.base = event_base_new();
+    ring_poller_init(&rig->loop.poller, &service->broker->scheduler);
     supervisor_begin(service->supervisor);
     rig_settle(rig);
 }
@@ -149,7 +149,7 @@ int rig_connect(struct rig *rig, bool is_guest) {
     int ends[2];
     require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) == 0);
     connects_guest = is_guest;
-    connection_start(&rig->network, ends[0]);
+    connection_start(&rig->loop, ends[0]);
     return ends[1];
 }
 
@@ -165,7 +165,7 @@ void rig_settle(struct rig *rig) {
     struct broker *broker = rig->service.broker;
     for (uint64_t deadline = clock_now() + PATIENCE;; usleep(20)) {
         scheduler_enter_loop();
-        event_base_loop(rig->network.base, EVLOOP_NONBLOCK);
+        event_base_loop(rig->loop.base, EVLOOP_NONBLOCK);
         timer_queue_run_due(&broker->timers);
         scheduler_collect_inline_tasks(&broker->scheduler);
         scheduler_leave_loop(&broker->scheduler);
@@ -177,21 +177,21 @@ void rig_settle(struct rig *rig) {
 
 void rig_stop(struct rig *rig) {
     struct service *service = &rig->service;
-    struct drain drain;
+    struct shutdown stop;
     uint64_t deadline = clock_now() + PATIENCE;
     do {
         rig_settle(rig);
         require(clock_now() < deadline);
-    } while (rig->network.connections);
-    drain_begin(&drain, service->broker);
-    drain_stop_isolates(&drain, service->supervisor);
+    } while (rig->loop.connections);
+    shutdown_begin(&stop, service->broker);
+    shutdown_stop_isolates(&stop, service->supervisor);
     rig_settle(rig);
-    drain_kill_isolates(&drain);
-    drain_dismiss_clients(&drain);
+    shutdown_kill_isolates(&stop);
+    shutdown_disconnect_clients(&stop);
     rig_settle(rig);
-    drain_end(&drain);
-    require(lookout_deinit(&rig->network.lookout));
-    event_base_free(rig->network.base);
+    shutdown_end(&stop);
+    require(ring_poller_deinit(&rig->loop.poller));
+    event_base_free(rig->loop.base);
     require(cluster_stop(service, deadline));
     supervisor_free(service->supervisor);
     access_free(service->access);

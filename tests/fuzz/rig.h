@@ -5,7 +5,7 @@
  * without grants. */
 #pragma once
 
-#include "daemon/net/network.h"
+#include "daemon/server/event_loop.h"
 #include "daemon/service/settings/settings.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -13,7 +13,7 @@ struct rig {
     struct flags flags;
     struct settings settings;
     struct service service;
-    struct network network;
+    struct event_loop loop;
     uint64_t descriptors; /* those that were open before, as bits */
 };
 

@@ -130,7 +130,7 @@ inline begin_turn(handler) {
     d_step { assert(scheduled[handler] && !is_running[handler]); is_running[handler] = true }
 }
 
-/* run, in daemon/net/connection.c, which may ask for another turn by pool_requeue. */
+/* run, in daemon/server/connection.c, which may ask for another turn by pool_requeue. */
 inline pool_run_errands() {
     d_step { take = has_errand[me]; has_errand[me] = false }
     if

@@ -1,6 +1,6 @@
 /* The shared-memory transport: a client, its connection in the daemon, and the lookout. Bytes go one way, the
  * other or both, and all must arrive. Each inline mirrors the C function of its name, in proto/ring.[ch],
- * client/lib/transport/{shm,transport}.c and daemon/net/{channel,connection,lookout}.c.
+ * client/lib/transport/{shm,transport}.c and daemon/server/{channel,connection,ring_poller}.c.
  *
  * A store to the shared header waits in a store buffer, where only its own side sees it, until a fence or any
  * later moment. A seq_cst store is a store and a fence. No wait has a timeout, which would hide a lost wake-up. */
@@ -217,7 +217,7 @@ proctype client(byte unsent, unread; bool has_event_loop) {
     od
 }
 
-/* ---- daemon/net ---- */
+/* ---- daemon/server ---- */
 
 /* The next holder sees what this one stored. The client need not, but nobody relies on that. */
 inline unlock_lookout() {

@@ -1,5 +1,5 @@
 /* From a byte in a client's socket, be it a frame or a bell, to the round of the connection that reads it. The
- * socket is watched by edge, so a byte that is left behind gives no second event. It mirrors daemon/net/wire.c and
+ * socket is watched by edge, so a byte that is left behind gives no second event. It mirrors daemon/server/wire.c and
  * run_round in connection.c. The flag is lowered by an atomic exchange, so no store buffer is modelled. */
 #include "flaws.inc"
 

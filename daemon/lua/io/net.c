@@ -26,7 +26,7 @@ struct socket_value *socket_value_new(lua_State *L, enum socket_kind kind) {
 
 void socket_value_charge(lua_State *L) {
     struct socket_set *set = script_isolate(L)->sockets;
-    size_t owed = set ? socket_set_settle(set) : 0;
+    size_t owed = set ? socket_set_reconcile(set) : 0;
     if (owed) {
         script_charge(L, owed);
         set->charged += owed;
@@ -224,10 +224,10 @@ static int collect(lua_State *L) {
     return 0;
 }
 
-static struct socket_facts facts_of(const struct socket_value *value) {
-    struct socket_facts facts = {0};
+static struct socket_info facts_of(const struct socket_value *value) {
+    struct socket_info facts = {0};
     if (value->handle)
-        socket_driver_of(value->handle->holder->isolate)->describe(value->handle, &facts);
+        socket_driver_of(value->handle->owner->isolate)->describe(value->handle, &facts);
     return facts;
 }
 
@@ -237,7 +237,7 @@ bool socket_value_is_open(const struct socket_value *value) {
 
 static int to_string(lua_State *L) {
     const struct socket_value *value = lua_touserdata(L, 1);
-    struct socket_facts facts = facts_of(value);
+    struct socket_info facts = facts_of(value);
     lua_pushfstring(L, "%s: %s%s", class_name(value->interned.object.class),
                     *facts.remote.text ? facts.remote.text : facts.address.text,
                     facts.is_open ? "" : " (closed)");

@@ -172,12 +172,12 @@ static void describe_sockets(struct description *description, struct isolate *is
     static const char *const kinds[] = {
         [SOCKET_LISTENER] = "listener", [SOCKET_STREAM] = "connection", [SOCKET_DATAGRAM] = "udp"};
     struct socket_set *set = isolate->sockets;
-    struct socket_facts facts[MOST_DESCRIBED];
-    size_t count = set ? socket_driver_of(isolate)->survey(set, facts, MOST_DESCRIBED) : 0;
+    struct socket_info facts[MOST_DESCRIBED];
+    size_t count = set ? socket_driver_of(isolate)->describe_all(set, facts, MOST_DESCRIBED) : 0;
     write_uint(tally_key(&description->map, "socket_count"), set ? relaxed_load(&set->count) : 0);
     struct buffer *out = tally_key(&description->map, "sockets");
     write_array(out, count);
-    for (const struct socket_facts *each = facts; each < facts + count; each++) {
+    for (const struct socket_info *each = facts; each < facts + count; each++) {
         struct tally row = {0};
         write_text(tally_key(&row, "kind"), kinds[each->kind]);
         write_address(tally_key(&row, "address"), each->address);

@@ -1,0 +1,256 @@
+#include "daemon/server/frames.h"
+
+#include "daemon/delivery/call.h"
+#include "daemon/delivery/lifecycle.h"
+#include "daemon/delivery/refusal.h"
+#include "daemon/server/methods.h"
+#include "daemon/server/result.h"
+#include "daemon/service/access/access.h"
+#include "proto/frame.h"
+#include "proto/validate.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { WORK_OF_REQUEST = 512 };
+
+struct frame {
+    uint64_t kind, id;
+    uint32_t element_count;
+    size_t size;
+    struct reader rest;
+};
+
+static int check_shape(const struct frame *frame, struct fault *fault) {
+    if (frame->kind < FRAME_REQUEST || frame->kind > FRAME_CALL)
+        return fault_set(fault, ISO_E_INVALID, "a client sends frames of kind 1 to 4, not %" PRIu64,
+                         frame->kind);
+    uint32_t expected = frame_element_count((enum frame_kind)frame->kind);
+    if (frame->element_count != expected)
+        return fault_set(fault, ISO_E_INVALID,
+                         "a frame of kind %" PRIu64 " has %" PRIu32 " elements, not %" PRIu32, frame->kind,
+                         expected, frame->element_count);
+    return 0;
+}
+
+static int read_rest_as_message(struct frame *frame, struct value *value, struct fault *fault) {
+    *value = value_of(frame->rest.at, reader_left(&frame->rest));
+    return validate_message(value->data, value->size, fault);
+}
+
+static int read_address(struct reader *reader, struct address *to, struct fault *fault) {
+    struct token token;
+    bool is_whole = reader_next(reader, &token);
+    if (is_whole && token.type == TOKEN_STR)
+        *to = (struct address){.name = (const char *)token.bytes, .name_size = token.size};
+    else if (is_whole && (token.type == TOKEN_UINT || token.type == TOKEN_PORT))
+        *to = (struct address){.port = token.uint};
+    else
+        return fault_set(fault, ISO_E_INVALID, "`to` must be a name, a port id or a port value");
+    return 0;
+}
+
+static int read_options(struct actor *sender, struct frame *frame, struct send *send, struct fault *fault) {
+    static const struct signature post = {"a post", 0, PARAM(timeout_ms) | PARAM(bounce) | PARAM(optional)},
+                                  call = {"a call", 0, PARAM(timeout_ms) | PARAM(bounce) | PARAM(optional)};
+    if (reader_take_nil(&frame->rest))
+        return 0;
+    union params options;
+    int error =
+        params_read(&frame->rest, frame->kind == FRAME_POST ? &post : &call, "option", &options, fault);
+    if (error)
+        return error;
+    send->timeout_ms = param_timeout(&options.timeout_ms, TIMEOUT_DEFAULT);
+    send->optional = param_flag(&options.optional, false);
+    send->bounce = options.bounce.uint;
+    return param_is_given(&options.bounce)
+               ? port_find_own(sender, send->bounce, &(struct port *){NULL}, fault)
+               : 0;
+}
+
+static void refuse_send(struct connection *connection, const struct frame *frame, const struct address *to,
+                        const struct fault *fault) {
+    bool is_call = frame->kind == FRAME_CALL;
+    struct failure failure = {fault->code, fault->text, to, .is_undelivered = is_call};
+    result_failure(&connection->output.bytes, frame->id, &failure,
+                   is_call || frame->id ? 0 : connection->posts);
+}
+
+static void take_send(struct connection *connection, struct frame *frame) {
+    struct actor *sender = &connection->client.actor;
+    struct buffer *out = &connection->output.bytes;
+    bool is_call = frame->kind == FRAME_CALL;
+    connection->posts += !is_call;
+    struct send send = {.timeout_ms = TIMEOUT_DEFAULT};
+    struct blocked_send *waiting = NULL;
+    struct request *call = NULL;
+    struct fault fault;
+    int error = check_shape(frame, &fault);
+    if (!error)
+        error = read_address(&frame->rest, &send.to, &fault);
+    bool has_address = !error;
+    if (!error)
+        error = read_options(sender, frame, &send, &fault);
+    if (!error)
+        error = read_rest_as_message(frame, &send.value, &fault);
+    if (error)
+        record_refusal(sender, &(struct refused){0}, &fault);
+    else
+        error = access_check_send(&connection->client, &send.to, &fault);
+    if (!error)
+        error = is_call ? send_call(sender, &send, &call, &waiting, &fault)
+                        : send_post(sender, &send, &waiting, &fault);
+
+    if (call)
+        call->tag = frame->id;
+    if (error) {
+        refuse_send(connection, frame, has_address ? &send.to : NULL, &fault);
+    } else if (waiting) {
+        waiting->tag = frame->id;
+        waiting->ordinal = connection->posts;
+        flow_set_aside(&connection->flow, waiting, frame->size);
+    } else if (frame->id && !is_call) {
+        result_nil(out, frame->id);
+    }
+}
+
+/* A callee's error. Keys that we do not know, `code` among them, are passed over. */
+struct complaint {
+    bool is_made;
+    struct token text;
+    struct value data;
+};
+
+static int read_complaint(struct reader *reader, struct complaint *complaint, struct fault *fault) {
+    struct token map;
+    if (!reader_next(reader, &map) || (map.type != TOKEN_NIL && map.type != TOKEN_MAP))
+        return fault_set(fault, ISO_E_INVALID, "its error must be a map or nil");
+    complaint->is_made = map.type == TOKEN_MAP;
+    for (uint32_t pair = 0; pair < map.size; pair++) {
+        struct token key;
+        bool has_key = reader_expect(reader, &key, TOKEN_STR);
+        struct reader value = *reader;
+        if (!has_key || !reader_skip(reader))
+            return fault_set(fault, ISO_E_INVALID, "its error is malformed");
+        if (token_equals(&key, "message"))
+            reader_next(&value, &complaint->text);
+        else if (token_equals(&key, "data"))
+            complaint->data = value_of(value.at, (size_t)(reader->at - value.at));
+    }
+    return complaint->data.data ? validate_message(complaint->data.data, complaint->data.size, fault) : 0;
+}
+
+static void fail_with_text(struct actor *callee, struct request *call, const char *text,
+                           const struct value *data) {
+    call_fail(callee, call, text, strlen(text), data);
+}
+
+/* Its id is one of the daemon's, so a bad answer cannot be refused under it: the caller hears instead. */
+static void take_answer(struct connection *connection, struct frame *frame) {
+    struct actor *callee = &connection->client.actor;
+    struct request *call = owed_take(&connection->owed, frame->id);
+    if (!call)
+        return;
+    struct complaint complaint = {0};
+    struct value reply;
+    struct fault fault;
+    if (check_shape(frame, &fault) || read_complaint(&frame->rest, &complaint, &fault) ||
+        read_rest_as_message(frame, &reply, &fault)) {
+        char text[sizeof fault.text + 64];
+        snprintf(text, sizeof text, "the callee's answer is invalid: %s", fault.text);
+        fail_with_text(callee, call, text, NULL);
+        return;
+    }
+    const struct value *data = complaint.data.data ? &complaint.data : NULL;
+    if (!complaint.is_made)
+        call_reply(callee, call, reply);
+    else if (complaint.text.type == TOKEN_STR)
+        call_fail(callee, call, (const char *)complaint.text.bytes, complaint.text.size, data);
+    else
+        fail_with_text(callee, call, "the callee failed, and did not say why", data);
+}
+
+static void take_request(struct connection *connection, struct frame *frame) {
+    struct fault fault;
+    int error = check_shape(frame, &fault);
+    if (!error)
+        error = session_request(connection, frame->id, &frame->rest, &fault);
+    if (error && connection->awaits_hello)
+        result_fatal(connection, &fault);
+    else if (error)
+        result_failure(&connection->output.bytes, frame->id,
+                       &(struct failure){.code = error, .text = fault.text}, 0);
+}
+
+static void switch_input(struct connection *connection) {
+    connection->channel.reads_ring = true;
+    connection->input.size = connection->input_start; /* the rest were bells */
+    relaxed_store(&connection->client.transport, "shm");
+}
+
+static bool read_head(struct frame *frame) {
+    struct token array, kind, id;
+    if (!reader_expect(&frame->rest, &array, TOKEN_ARRAY) || array.size < 2 ||
+        !reader_expect(&frame->rest, &kind, TOKEN_UINT) || !reader_expect(&frame->rest, &id, TOKEN_UINT))
+        return false;
+    frame->element_count = array.size;
+    frame->kind = kind.uint;
+    frame->id = id.uint;
+    return true;
+}
+
+static void refuse_connection(struct connection *connection, const char *why) {
+    struct fault fault;
+    fault_format(&fault, ISO_E_INVALID, "%s", why);
+    result_fatal(connection, &fault);
+}
+
+size_t dispatch_frame(struct connection *connection, struct reader body) {
+    struct frame frame = {.size = FRAME_PREFIX_SIZE + reader_left(&body), .rest = body};
+    size_t output_before = connection->output.bytes.size, work = 0;
+    if (!read_head(&frame)) {
+        refuse_connection(connection, "a frame must be a msgpack array that starts with a kind and an id");
+    } else if (connection->awaits_hello && !session_is_hello(frame.kind, frame.rest)) {
+        refuse_connection(connection, "the first frame must be a request for hello");
+    } else if (frame.kind == FRAME_POST || frame.kind == FRAME_CALL) {
+        take_send(connection, &frame);
+    } else if (frame.kind == FRAME_RESULT) {
+        take_answer(connection, &frame);
+    } else if (frame.kind == FRAME_SWITCH && connection->channel.rings.memory &&
+               !connection->channel.reads_ring) {
+        switch_input(connection);
+    } else {
+        take_request(connection, &frame);
+        work = WORK_OF_REQUEST;
+    }
+    return work + connection->output.bytes.size - output_before;
+}
+
+bool dispatch_is_owed_answer(struct connection *connection, struct reader head) {
+    struct frame frame = {.rest = head};
+    return read_head(&frame) && frame.kind == FRAME_RESULT &&
+           table_find(&connection->owed.table, hash_id(frame.id));
+}
+
+void dispatch_refusal(struct connection *connection, struct reader head, struct fault *fault) {
+    struct actor *client = &connection->client.actor;
+    struct frame frame = {.rest = head};
+    if (!read_head(&frame) || connection->awaits_hello) {
+        result_fatal(connection, fault);
+    } else if (frame.kind == FRAME_POST || frame.kind == FRAME_CALL) {
+        struct address to;
+        bool has_address = !read_address(&frame.rest, &to, &(struct fault){0});
+        connection->posts += frame.kind == FRAME_POST;
+        record_refusal(client, &(struct refused){0}, fault);
+        refuse_send(connection, &frame, has_address ? &to : NULL, fault);
+    } else if (frame.kind == FRAME_RESULT) {
+        struct request *call = owed_take(&connection->owed, frame.id);
+        char text[sizeof fault->text + 64];
+        snprintf(text, sizeof text, "the callee's answer was refused: %s", fault->text);
+        if (call)
+            fail_with_text(client, call, text, NULL);
+    } else {
+        result_failure(&connection->output.bytes, frame.id,
+                       &(struct failure){.code = fault->code, .text = fault->text}, 0);
+    }
+}

@@ -1,0 +1,93 @@
+#include "daemon/server/methods.h"
+
+#include "daemon/server/result.h"
+#include "daemon/service/methods/methods.h"
+#include "proto/frame.h"
+
+#include <inttypes.h>
+
+struct request_frame {
+    struct invocation invocation;
+    uint64_t id;
+    bool is_held; /* a sync that is answered later */
+};
+
+static int hello(struct invocation *invocation) {
+    struct connection *connection = connection_of(invocation->caller);
+    const union params *params = &invocation->params;
+    if (!connection->awaits_hello)
+        return fault_set(invocation->fault, ISO_E_INVALID, "this connection has said hello already");
+    if (params->version.uint != PROTOCOL_VERSION)
+        return fault_set(invocation->fault, ISO_E_INVALID,
+                         "hello: this daemon speaks version %d of the protocol, not %" PRIu64,
+                         PROTOCOL_VERSION, params->version.uint);
+    if (param_is_given(&params->name))
+        client_set_name(&connection->client, (const char *)params->name.bytes, params->name.size);
+    timer_cancel(&invocation->caller->broker->timers, &connection->hello_timer);
+    connection->awaits_hello = false;
+
+    const struct limits *limits = &invocation->caller->broker->limits;
+    struct buffer *out = invocation->out;
+    connection->promised_message_size = limits->message_size;
+    write_map(out, 7);
+    put_number(out, "version", PROTOCOL_VERSION);
+    put_number(out, "id", invocation->caller->identity.id);
+    put_number(out, "message_size", connection->promised_message_size);
+    put_number(out, "mailbox_size", limits->mailbox_size);
+    put_number(out, "window", FLOW_WINDOW);
+    put_number(out, "send_timeout_ms", limits->send_timeout);
+    put_number(out, "call_timeout_ms", limits->call_timeout);
+    return 0;
+}
+
+static int sync_sends(struct invocation *invocation) {
+    struct request_frame *frame = container_of(invocation, struct request_frame, invocation);
+    struct flow *flow = &connection_of(invocation->caller)->flow;
+    frame->is_held = !flow_is_settled(flow);
+    return frame->is_held ? flow_hold_sync(flow, invocation->caller, frame->id, invocation->fault) : 0;
+}
+
+static int throttle(struct invocation *invocation) {
+    invocation->caller->is_saturated = invocation->params.on.boolean;
+    return 0;
+}
+
+static int share_memory(struct invocation *invocation) {
+    write_map(invocation->out, 1);
+    put_number(invocation->out, "ring_size", CHANNEL_RING_SIZE);
+    return channel_offer_rings(&connection_of(invocation->caller)->channel, invocation->fault);
+}
+
+static const struct method session_methods[] = {
+    {{"hello", PARAM(version), PARAM(name)}, hello, NEED_ANY_RULE},
+    {{"sync", 0, 0}, sync_sends, NEED_NOTHING},
+    {{"throttle", PARAM(on), 0}, throttle, NEED_NOTHING},
+    {{"share_memory", 0, 0}, share_memory, NEED_ANY_RULE},
+    {.invoke = NULL},
+};
+
+bool session_is_hello(uint64_t frame_kind, struct reader request) {
+    struct token method;
+    return frame_kind == FRAME_REQUEST && reader_next(&request, &method) && token_equals(&method, "hello");
+}
+
+int session_request(struct connection *connection, uint64_t id, struct reader *request, struct fault *fault) {
+    struct buffer *out = &connection->output.bytes;
+    size_t start = result_begin(out, id), value_start = out->size;
+    if (out->failed)
+        return fault_no_memory(fault);
+    struct request_frame frame = {
+        .invocation = {connection->loop->service, &connection->client.actor, .out = out, .fault = fault},
+        .id = id};
+    int error = service_invoke(&frame.invocation, session_methods, request);
+    if (frame.invocation.pending)
+        frame.invocation.pending->tag = id;
+    if (error || frame.invocation.pending || frame.is_held) {
+        buffer_truncate(out, start);
+        return error;
+    }
+    if (out->size == value_start)
+        write_nil(out);
+    frame_end(out, start, 0);
+    return 0;
+}

@@ -1,0 +1,170 @@
+#include "daemon/server/outbound.h"
+
+#include "daemon/delivery/call.h"
+#include "daemon/delivery/receive.h"
+#include "daemon/server/result.h"
+#include "proto/frame.h"
+
+enum { LONGEST_HEAD = 80 + NAME_LIMIT };
+
+/* All of a delivery but its length and its message. Every message comes this way, so room is made once and
+ * not for each field. Returns the end. */
+static __attribute__((flatten)) uint8_t *put_head(uint8_t *at, const struct message *message, uint64_t call) {
+    at += FRAME_PREFIX_SIZE;
+    msgpack_packer *packer = CURSOR_PACKER(&at);
+    msgpack_pack_array(packer, frame_element_count(FRAME_DELIVERY));
+    msgpack_pack_uint8(packer, FRAME_DELIVERY);
+    msgpack_pack_uint64(packer, message->to);
+    msgpack_pack_uint64(packer, call);
+    msgpack_pack_array(packer, 3);
+    msgpack_pack_uint64(packer, message->sender.id);
+    if (identity_is_remote(message->sender)) {
+        msgpack_pack_nil(packer);
+        msgpack_pack_nil(packer);
+    } else {
+        msgpack_pack_uint32(packer, message->sender.uid);
+        msgpack_pack_uint32(packer, message->sender.pid);
+    }
+    if (!message->name_size) {
+        msgpack_pack_nil(packer);
+        return at;
+    }
+    msgpack_pack_map(packer, message->missed ? 2 : 1);
+    if (message->missed) {
+        msgpack_pack_str_with_body(packer, "missed", strlen("missed"));
+        msgpack_pack_uint32(packer, message->missed);
+    }
+    msgpack_pack_str_with_body(packer, "name", strlen("name"));
+    msgpack_pack_str(packer, message->name_size);
+    size_t name_size = message->name_size;
+    __asm__("" : "+r"(name_size)); /* gcc copies what it knows to be short with a slow string instruction */
+    return mempcpy(at, message_name(message), name_size);
+}
+
+static void refuse_for_memory(struct actor *actor, struct message *message) {
+    struct fault fault;
+    fault_format(&fault, ISO_E_LIMIT, "the daemon is out of memory");
+    call_refuse(actor, call_detach(message), &fault, false);
+    actor_finish_message(actor, message);
+}
+
+static void write_delivery(struct connection *connection, struct message *message) {
+    struct actor *actor = &connection->client.actor;
+    struct buffer *out = &connection->output.bytes;
+    uint64_t call = message->call ? owed_add(&connection->owed, actor, message) : 0;
+    if (message->call) {
+        refuse_for_memory(actor, message);
+        return;
+    }
+    size_t start = out->size;
+    if (buffer_reserve(out, LONGEST_HEAD))
+        out->size = (size_t)(put_head(out->data + start, message, call) - out->data);
+    output_end_with(&connection->output, start, message_value(message));
+    message->context = out->failed ? UINT64_MAX : output_end(&connection->output);
+}
+
+static void write_failed_request(struct buffer *out, struct request *request) {
+    struct fault fault;
+    request_explain(request, &fault);
+    struct value data = request_value(request);
+    struct address to = {request->port, request->name_size ? request->name : NULL, request->name_size};
+    bool is_call = request->kind == REQUEST_CALL;
+    struct failure failure = {.code = request->error,
+                              .text = request->text ? request->text : fault.text,
+                              .to = is_call ? &to : NULL,
+                              .data = request->value ? &data : NULL,
+                              .is_undelivered = is_call && !request_was_delivered(request)};
+    result_failure(out, request->tag, &failure, 0);
+}
+
+static void write_result(struct connection *connection, struct request *request) {
+    struct buffer *out = &connection->output.bytes;
+    if (request->error) {
+        write_failed_request(out, request);
+    } else if (request->kind == REQUEST_LOOKUP) {
+        size_t start = result_begin(out, request->tag);
+        write_uint(out, request->port);
+        frame_end(out, start, 0);
+    } else if (output_end_with(&connection->output, result_begin(out, request->tag),
+                               request_value(request))) {
+        connection->lender = request;
+        return;
+    }
+    request_finish(request);
+}
+
+/* A call that is refused ends through its request instead. */
+static void write_receipt(struct buffer *out, const struct blocked_send *post) {
+    if (post->error) {
+        struct fault fault;
+        blocked_send_explain(post, &fault);
+        struct address to = {post->port, post->name_size ? post->name : NULL, post->name_size};
+        result_failure(out, post->tag, &(struct failure){.code = fault.code, .text = fault.text, .to = &to},
+                       post->tag ? 0 : post->ordinal);
+    } else if (post->tag) {
+        result_nil(out, post->tag);
+    }
+}
+
+static void settle(struct connection *connection, struct blocked_send *blocked) {
+    if (!blocked->is_call)
+        write_receipt(&connection->output.bytes, blocked);
+    flow_settle(&connection->flow, blocked);
+    blocked_send_free(blocked);
+    for (uint64_t id; flow_release_sync(&connection->flow, &connection->client.actor, &id);)
+        result_nil(&connection->output.bytes, id);
+}
+
+static enum take_result take(struct connection *connection, bool rest) {
+    struct mail *mail;
+    /* The switch to the ring needs a moment when all is written. */
+    bool has_room = output_takes_more(&connection->output) && !channel_owes_switch(&connection->channel);
+    enum mail_filter reach = has_room ? ALL_MAIL : CONTROL_MAIL_ONLY;
+    enum take_result taken = actor_take_mail(&connection->client.actor, reach, rest, &mail);
+    if (taken != TAKE_MAIL)
+        return taken;
+    if (mail->kind == MAIL_MESSAGE)
+        write_delivery(connection, container_of(mail, struct message, mail));
+    else if (mail->kind == MAIL_RESULT)
+        write_result(connection, container_of(mail, struct request, mail));
+    else
+        settle(connection, container_of(mail, struct blocked_send, mail));
+    return taken;
+}
+
+void outbound_take_mail(struct connection *connection) {
+    while (take(connection, false) != TAKE_EMPTY) {
+    }
+}
+
+bool outbound_rest(struct connection *connection) {
+    return take(connection, true) == TAKE_EMPTY;
+}
+
+void outbound_flush(struct connection *connection) {
+    struct actor *actor = &connection->client.actor;
+    struct output *output = &connection->output;
+    if (output->bytes.failed)
+        log_rate_limited(&actor->broker->refusal_log, "disconnected %s: limit: out of memory for its output",
+                         actor_title(actor).text);
+    output_flush(output, &connection->channel);
+    if (channel_owes_switch(&connection->channel) && output_is_empty(output))
+        channel_switch_output(&connection->channel);
+    list_each (link, &actor->in_progress) {
+        struct message *message = container_of(link, struct message, mail.link);
+        if (message->context > output->written)
+            break;
+        actor_finish_message(actor, message);
+    }
+    if (connection->lender && !output->loan.size) {
+        request_finish(connection->lender);
+        connection->lender = NULL;
+    }
+}
+
+void outbound_abandon(struct connection *connection) {
+    struct actor *actor = &connection->client.actor;
+    output_lose(&connection->output);
+    list_each (link, &actor->in_progress)
+        actor_abandon_message(actor, container_of(link, struct message, mail.link));
+}

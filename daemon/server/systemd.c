@@ -1,0 +1,62 @@
+#include "daemon/server/systemd.h"
+
+#include "daemon/base/clock.h"
+
+#include "config.h"
+
+#ifdef HAVE_SYSTEMD
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <systemd/sd-daemon.h>
+
+int systemd_take_socket(int *socket, struct fault *fault) {
+    int count = sd_listen_fds(0);
+    *socket = -1;
+    if (count < 0)
+        return fault_set(fault, ISO_E_INVALID, "cannot take the socket that LISTEN_FDS announces: %s",
+                         strerror(-count));
+    if (count > 1)
+        return fault_set(fault, ISO_E_INVALID,
+                         "%d sockets were passed in; the socket unit must have one ListenStream=PATH", count);
+    if (count && sd_is_socket_unix(SD_LISTEN_FDS_START, SOCK_STREAM, 1, NULL, 0) <= 0)
+        return fault_set(fault, ISO_E_INVALID,
+                         "what was passed in is not a listening Unix stream socket; the socket unit must "
+                         "have ListenStream=PATH and Accept=no");
+    if (count)
+        *socket = SD_LISTEN_FDS_START;
+    return 0;
+}
+
+uint64_t systemd_watchdog_microseconds(void) {
+    uint64_t timeout;
+    return sd_watchdog_enabled(0, &timeout) > 0 ? (timeout + 1) / 2 : 0;
+}
+
+void systemd_tell(enum systemd_news news) {
+    static const char *const texts[] = {
+        [SYSTEMD_READY] = "READY=1", [SYSTEMD_STOPPING] = "STOPPING=1", [SYSTEMD_ALIVE] = "WATCHDOG=1"};
+    if (news == SYSTEMD_RELOADING) /* Type=notify-reload matches the time against that of its signal */
+        sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now() / 1000);
+    else
+        sd_notify(0, texts[news]);
+}
+
+#else
+
+int systemd_take_socket(int *socket, struct fault *fault) {
+    (void)fault;
+    *socket = -1;
+    return 0;
+}
+
+uint64_t systemd_watchdog_microseconds(void) {
+    return 0;
+}
+
+void systemd_tell(enum systemd_news news) {
+    (void)news;
+}
+
+#endif
