@@ -9,21 +9,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-_Thread_local struct running running;
+_Thread_local struct event_state this_event;
 
 int isom_fail(isom_self *self, const char *format, ...) {
     (void)self;
-    char text[sizeof running.fault.text]; /* an argument may be the last error itself */
+    char text[sizeof this_event.fault.text]; /* an argument may be the last error itself */
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    return fault_set(&running.fault, ISO_E_FAILED, "%s", text);
+    return fault_set(&this_event.fault, ISO_E_FAILED, "%s", text);
 }
 
 const char *isom_last_error(isom_self *self) {
     (void)self;
-    return running.fault.code ? running.fault.text : "";
+    return this_event.fault.code ? this_event.fault.text : "";
 }
 
 const char *isom_strerror(int code) {
@@ -34,52 +34,52 @@ static void report(isom_self *self, const char *text) {
     isolate_report_error(self->isolate, &(struct uncaught){text, "", strlen(text), 0, false});
 }
 
-static void report_held_error(isom_self *self) {
-    if (!self->held_error)
+static void report_pending_error(isom_self *self) {
+    if (!self->pending_error)
         return;
-    report(self, self->held_error);
-    free(self->held_error);
-    self->held_error = NULL;
+    report(self, self->pending_error);
+    free(self->pending_error);
+    self->pending_error = NULL;
 }
 
-/* An error waits for what is set aside, or `isoport run` would end before it had all the output. */
-static void report_in_turn(isom_self *self, const char *text) {
-    report_held_error(self);
-    if (!self_handler(self)->blocked_sends || !(self->held_error = strdup(text)))
+/* The report must not overtake blocked prints, or `isoport run` would end before it had all the output. */
+static void report_after_blocked_sends(isom_self *self, const char *text) {
+    report_pending_error(self);
+    if (!self_actor(self)->blocked_sends || !(self->pending_error = strdup(text)))
         report(self, text);
 }
 
-static __attribute__((cold)) void take_error(isom_self *self, int error) {
-    char text[sizeof running.fault.text + 16];
-    if (error != running.fault.code)
+static __attribute__((cold)) void handle_error(isom_self *self, int error) {
+    char text[sizeof this_event.fault.text + 16];
+    if (error != this_event.fault.code)
         snprintf(text, sizeof text, "a handler returned %d (%s); use isom_fail to say why", error,
                  error_name(error));
     else if (error == ISO_E_FAILED)
-        snprintf(text, sizeof text, "%s", running.fault.text);
+        snprintf(text, sizeof text, "%s", this_event.fault.text);
     else
-        snprintf(text, sizeof text, "%s: %s", error_name(error), running.fault.text);
-    if (running.message && running.message->call)
-        call_fail(self_handler(self), call_detach(running.message), text, strlen(text), NULL);
-    else if (running.snapshot)
+        snprintf(text, sizeof text, "%s: %s", error_name(error), this_event.fault.text);
+    if (this_event.message && this_event.message->call)
+        call_fail(self_actor(self), call_detach(this_event.message), text, strlen(text), NULL);
+    else if (this_event.snapshot)
         reload_fail_snapshot(self->isolate, text, strlen(text));
     else
-        report_in_turn(self, text);
+        report_after_blocked_sends(self, text);
 }
 
-static void begin(struct message *message, isom_ticket call, bool is_owed) {
-    running.message = message;
-    running.call = call;
-    running.is_owed = is_owed;
-    running.fault.code = 0;
+static void begin_event(struct message *message, isom_ticket call, bool serves_message) {
+    this_event.message = message;
+    this_event.call = call;
+    this_event.serves_message = serves_message;
+    this_event.fault.code = 0;
 }
 
-/* A module sees plain msgpack, so blobs are spelled out for it. */
+/* A module gets plain msgpack, so each reference to a blob is replaced by the blob's bytes. */
 static __attribute__((noinline)) int invoke_flattened(isom_self *self, struct callback callback,
                                                       isom_event *event, struct value value) {
     scoped_buffer plain = {0};
     value_flatten(&plain, value);
     if (plain.failed)
-        return fault_no_memory(&running.fault);
+        return fault_no_memory(&this_event.fault);
     event->data = plain.data;
     event->size = plain.size;
     return callback.function(self, event, callback.context);
@@ -91,58 +91,59 @@ static void invoke(isom_self *self, struct callback callback, isom_event *event,
     int error = value.shared_size ? invoke_flattened(self, callback, event, value)
                                   : callback.function(self, event, callback.context);
     if (error)
-        take_error(self, error);
+        handle_error(self, error);
 }
 
-/* What had to wait until nothing is set aside. */
-static void conclude(isom_self *self) {
-    if (self_handler(self)->blocked_sends)
+/* Reports a pending error and carries out isom_exit, unless both still have to wait for blocked sends. */
+static void end_event(isom_self *self) {
+    if (self_actor(self)->blocked_sends)
         return;
-    report_held_error(self);
+    report_pending_error(self);
     if (self->is_exiting)
         isolate_end(self->isolate, END_EXITED);
 }
 
-void event_run_hook(isom_self *self, struct callback callback, struct value message) {
-    begin(NULL, 0, false);
-    invoke(self, callback, &(isom_event){0}, message);
-    conclude(self);
+void event_run_hook(isom_self *self, struct callback callback) {
+    begin_event(NULL, 0, false);
+    invoke(self, callback, &(isom_event){0}, VALUE_NIL);
+    end_event(self);
 }
 
 void event_run_entry(isom_self *self, struct value message) {
-    const struct message *left = reload_snapshot(self->isolate);
+    const struct message *saved = reload_snapshot(self->isolate);
     scoped_buffer snapshot = {0};
-    if (left)
-        value_flatten(&snapshot, message_value(left));
-    begin(NULL, 0, false);
+    if (saved)
+        value_flatten(&snapshot, message_value(saved));
+    begin_event(NULL, 0, false);
     if (snapshot.failed)
-        take_error(self, fault_no_memory(&running.fault));
+        handle_error(self, fault_no_memory(&this_event.fault));
     else
         invoke(self, (struct callback){self->entry, NULL},
                &(isom_event){.snapshot = snapshot.data, .snapshot_size = snapshot.size}, message);
-    conclude(self);
+    end_event(self);
 }
 
 void event_run_reload_hook(isom_self *self) {
     scoped_buffer snapshot = {0};
-    running.snapshot = &snapshot;
+    this_event.snapshot = &snapshot;
     if (self->on_reload.function)
-        event_run_hook(self, self->on_reload, VALUE_NIL);
-    running.snapshot = NULL;
-    /* After a failure, the reload no longer asks for it. */
+        event_run_hook(self, self->on_reload);
+    this_event.snapshot = NULL;
+    /* If the hook has failed, the reload ignores this. */
     reload_give_snapshot(self->isolate, snapshot.size ? value_of_buffer(&snapshot) : VALUE_NIL);
 }
 
 int isom_snapshot(isom_self *self, const void *data, size_t size) {
     (void)self;
     struct value value;
-    int error = running.snapshot ? accept_value(data, size, &value)
-                                 : refuse_argument("only the handler from isom_on_reload gives a snapshot");
+    int error = this_event.snapshot
+                    ? check_value(data, size, &value)
+                    : refuse_argument("only the handler from isom_on_reload gives a snapshot");
     if (error)
         return error;
-    buffer_truncate(running.snapshot, 0);
-    buffer_append(running.snapshot, value.data, value.size);
-    return running.snapshot->failed ? fault_no_memory(&running.fault) : 0;
+    buffer_truncate(this_event.snapshot, 0);
+    buffer_append(this_event.snapshot, value.data, value.size);
+    return this_event.snapshot->failed ? fault_no_memory(&this_event.fault) : 0;
 }
 
 static void run_message(isom_self *self, struct message *message) {
@@ -154,18 +155,18 @@ static void run_message(isom_self *self, struct message *message) {
                         .sender = message->sender.id,
                         .uid = identity_is_remote(message->sender) ? -1 : (int64_t)message->sender.uid,
                         .pid = identity_is_remote(message->sender) ? -1 : (int64_t)message->sender.pid};
-    begin(message, event.call, true);
+    begin_event(message, event.call, true);
     invoke(self, *(struct callback *)pointer_of(message->port->context), &event, message_value(message));
     if (message->call)
-        call_reply(self_handler(self), call_detach(message), VALUE_NIL);
-    actor_finish_message(self_handler(self), message);
+        call_reply(self_actor(self), call_detach(message), VALUE_NIL);
+    actor_finish_message(self_actor(self), message);
 }
 
-/* The event keeps a sentence of its own, since the handler's next failure replaces the last error. */
-static void show_failure(isom_event *event, const struct fault *fault) {
+/* The event points to `fault` and not to the last error, which the handler's next failure would replace. */
+static void set_failure(isom_event *event, const struct fault *fault) {
     event->status = fault->code;
     event->error = fault->text;
-    running.fault = *fault;
+    this_event.fault = *fault;
 }
 
 static void run_result(isom_self *self, struct request *request) {
@@ -176,18 +177,18 @@ static void run_result(isom_self *self, struct request *request) {
                         .name_size = request->name_size,
                         .ticket = ticket->number,
                         .delivered = request_was_delivered(request)};
-    begin(NULL, 0, ticket->is_owed);
+    begin_event(NULL, 0, ticket->serves_message);
     struct fault fault;
     if (request->error) {
         request_explain(request, &fault);
         if (request->kind == REQUEST_LOOKUP && fault.code == ISO_E_NOT_FOUND)
-            fault.code = ISO_E_TIMEOUT; /* another node's answer, given as start_lookup gives this one's */
-        show_failure(&event, &fault);
+            fault.code = ISO_E_TIMEOUT; /* a remote name then fails as a local one does in start_lookup */
+        set_failure(&event, &fault);
         if (request->text)
-            event.error = request->text; /* uncut */
+            event.error = request->text; /* unlike fault.text, it is not truncated */
     }
-    if (ticket_redeem(self, ticket))
-        isolate_report_fault(self->isolate, &running.fault);
+    if (ticket_complete(self, ticket))
+        isolate_report_fault(self->isolate, &this_event.fault);
     else
         invoke(self, callback, &event, request_value(request));
     request_finish(request);
@@ -197,16 +198,16 @@ static void run_refusal(isom_self *self, const struct blocked_send *blocked) {
     isom_event event = {.port = blocked->port,
                         .name = blocked->name_size ? blocked->name : NULL,
                         .name_size = blocked->name_size};
-    begin(NULL, 0, false);
+    begin_event(NULL, 0, false);
     struct fault fault;
     blocked_send_explain(blocked, &fault);
-    show_failure(&event, &fault);
+    set_failure(&event, &fault);
     invoke(self, self->on_refused, &event, VALUE_NIL);
 }
 
-/* A refused call ends with its error, and needs no event here. */
-static void run_admission(isom_self *self, struct blocked_send *blocked) {
-    self->set_aside_bytes -= blocked->sender_cost;
+/* Only a refused post causes an event here. A refused call gets its error as its result. */
+static void run_blocked_send(isom_self *self, struct blocked_send *blocked) {
+    self->blocked_bytes -= blocked->sender_cost;
     if (blocked->error && !blocked->is_call && self->on_refused.function && !isom_has_ended(self))
         run_refusal(self, blocked);
     blocked_send_free(blocked);
@@ -218,6 +219,6 @@ void event_run_mail(isom_self *self, struct mail *mail) {
     else if (mail->kind == MAIL_RESULT)
         run_result(self, container_of(mail, struct request, mail));
     else
-        run_admission(self, container_of(mail, struct blocked_send, mail));
-    conclude(self);
+        run_blocked_send(self, container_of(mail, struct blocked_send, mail));
+    end_event(self);
 }

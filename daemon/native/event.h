@@ -1,12 +1,9 @@
-/* Runs a module's handlers: what each is shown, and what becomes of its error. */
+/* Runs a module's handlers: builds the isom_event for each, and deals with the error that it returns. */
 #pragma once
 
 #include "daemon/native/self.h"
 
-/* The entry, or the stop hook. */
-void event_run_hook(isom_self *self, struct callback callback, struct value message);
-
-/* Finishes the mail too. */
-void event_run_mail(isom_self *self, struct mail *mail);
 void event_run_entry(isom_self *self, struct value message);
-void event_run_reload_hook(isom_self *self);
+void event_run_mail(isom_self *self, struct mail *mail);        /* also finishes the mail */
+void event_run_hook(isom_self *self, struct callback callback); /* with an empty event */
+void event_run_reload_hook(isom_self *self);                    /* also gives the snapshot to the reload */

@@ -4,7 +4,7 @@
  *
  * Events    An isolate runs one handler at a time, to its end, on any thread. Call these functions only from
  *           a handler, with the `self` that it was given. None of them waits, or runs another handler.
- * Errors    A function returns 0 or a negative ISO_E_* code, and isom_last_error gives the whole sentence.
+ * Errors    A function returns 0 or a negative ISO_E_* code, and isom_last_error describes the error.
  * Memory    Arguments are only borrowed for the call. Any `out` may be NULL.
  * Messages  A message is one msgpack value, as `data` and `size`. NULL stands for nil.
  * Trust     A module runs inside the daemon, with all its rights. If it crashes, so does the daemon. */
@@ -24,13 +24,13 @@
 #endif
 #define ISOM_PRINTF __attribute__((format(printf, 2, 3)))
 
-/* The interface only grows, and this with it. A daemon runs modules of its own version and of all before. */
+/* This rises when the interface grows. A daemon runs modules built for its own version or an earlier one. */
 #define ISOM_VERSION 1
 
 typedef struct isom_self isom_self; /* the running isolate */
 typedef uint64_t iso_port;          /* never 0 */
 typedef uint64_t iso_capability;    /* never 0 */
-typedef uint64_t isom_ticket;       /* a call, lookup or timer of one isolate's; never 0, and never reused */
+typedef uint64_t isom_ticket;       /* an isolate's call, lookup or timer; never 0, and never reused */
 
 /* A timeout is milliseconds, or one of these. The default is the daemon's `send_timeout` for a post, and its
  * `call_timeout` for a call or a lookup. */
@@ -42,21 +42,21 @@ enum { ISOM_FOREVER = -1, ISOM_DEFAULT = -2 };
 typedef struct {
     const void *data; /* the message, the entry's argument, a reply or a callee's error data; else nil */
     size_t size;
-    iso_port port;    /* where a message came in; the port that was called, was found or refused a post */
+    iso_port port;    /* the port that got the message, was called, was found, or refused a post */
     const char *name; /* the name that was used for that port, without a NUL; or NULL */
     size_t name_size;
 
     isom_ticket call; /* of a message: the call to answer, or 0 for a post */
-    uint64_t sender;  /* of a message: a handler id, or 0 for the daemon's own notices */
+    uint64_t sender;  /* of a message: the sender's handler id, or 0 for a notification from the daemon */
     int64_t uid, pid; /* the sender's; both -1 if it is on another machine */
 
     isom_ticket ticket; /* the isolate's own call, lookup or timer that this event is for */
     int status;         /* 0, or why that call or lookup failed, or that post was refused */
-    const char *error;  /* with a status: the sentence */
+    const char *error;  /* if `status` is not 0: a description of the error */
     bool delivered;     /* of a call that has ended: false if the callee never saw it */
 
-    uint32_t missed;      /* of a topic's message: how many there was no room for, just before it */
-    const void *snapshot; /* of the entry, after a live reload: what the old isolate left; else NULL */
+    uint32_t missed;      /* of a topic's message: how many just before it were dropped for lack of room */
+    const void *snapshot; /* of the entry, after a live reload: what isom_snapshot saved; else NULL */
     size_t snapshot_size;
 } isom_event;
 
@@ -78,21 +78,20 @@ ISOM_API const isom_module isoport_module;
 
 /* For `return isom_fail(self, ...)`: sets the last error, and gives ISO_E_FAILED. */
 ISOM_API int isom_fail(isom_self *self, const char *format, ...) ISOM_PRINTF;
-/* Why this event's last failed function failed; valid until the next function. */
+/* Describes the last error in this event. The text is valid until the next call of an isom_ function. */
 ISOM_API const char *isom_last_error(isom_self *self);
 /* The code's name, such as "not_found". */
 ISOM_API const char *isom_strerror(int code);
-/* One line, for `isoport run` or else the daemon's log. */
+/* Prints one line, to `isoport run` or else to the daemon's log. */
 ISOM_API int isom_print(isom_self *self, const char *format, ...) ISOM_PRINTF;
 
-/* ---- Memory. It counts against the isolate's limit, and what is left is freed when the isolate ends. ----
- */
+/* ---- Memory. It counts against the isolate's limit, and is freed when the isolate ends. ---- */
 
-/* Zeroed, and aligned as by malloc. NULL past the limit, with ISO_E_LIMIT as the last error. */
+/* Returns zeroed memory, aligned as by malloc. Past the limit it returns NULL, with the error ISO_E_LIMIT. */
 ISOM_API void *isom_alloc(isom_self *self, size_t size);
-/* Takes NULL. What it adds is zeroed. After a failure, the old block is as it was. */
+/* `pointer` may be NULL. The added bytes are zeroed. After a failure, the old block is unchanged. */
 ISOM_API void *isom_realloc(isom_self *self, void *pointer, size_t size);
-/* Takes NULL. */
+/* `pointer` may be NULL. */
 ISOM_API void isom_free(isom_self *self, void *pointer);
 
 /* ---- Ports and names ---- */
@@ -110,12 +109,12 @@ ISOM_API int isom_register(isom_self *self, const char *name, iso_port port);
 /* `concurrency` is the most calls that this member has unanswered, or 0 for no limit. */
 ISOM_API int isom_join_pool(isom_self *self, const char *name, iso_port port, uint32_t concurrency);
 ISOM_API int isom_subscribe(isom_self *self, const char *name, iso_port port);
-/* Takes a name of any kind from all of this isolate's ports, or from one. */
+/* These remove a name of any kind: the first from all of this isolate's ports, the second from `port`. */
 ISOM_API int isom_unregister(isom_self *self, const char *name);
 ISOM_API int isom_leave(isom_self *self, const char *name, iso_port port);
-/* It cannot wait, so NAME@NODE is for isom_await_name. */
+/* This cannot wait for another node, so use isom_await_name for NAME@NODE. */
 ISOM_API int isom_lookup(isom_self *self, const char *name, iso_port *out);
-/* `handler` gets the port once the name is held, or else ISO_E_TIMEOUT. */
+/* `handler` gets the port as soon as one holds the name, or else the status ISO_E_TIMEOUT. */
 ISOM_API int isom_await_name(isom_self *self, const char *name, int timeout_ms, isom_handler *handler,
                              void *context, isom_ticket *out);
 
@@ -136,7 +135,7 @@ ISOM_API iso_capability isom_unpack_capability(const void *data, size_t size);
  * is over, the isolate waits until each is accepted or refused. When `mailbox_size` bytes are set aside,
  * further ones that find no room fail with ISO_E_FULL. */
 
-/* The name if it is not NULL, and otherwise the port. */
+/* A message goes to `name` if that is not NULL, and otherwise to `port`. */
 typedef struct {
     iso_port port;
     const char *name;
@@ -159,16 +158,16 @@ ISOM_API int isom_post(isom_self *self, isom_address to, const void *data, size_
  * this isolate's or 0 for none, gets {"to": port, "reason": code, "message": value}. */
 ISOM_API int isom_post_with(isom_self *self, isom_address to, const void *data, size_t size, unsigned flags,
                             int timeout_ms, iso_port bounce);
-/* `handler` hears of each post that was set aside and then refused. The daemon counts it in any case. */
+/* `handler` runs for each post that was set aside and then refused. The daemon counts those in any case. */
 ISOM_API void isom_on_refused(isom_self *self, isom_handler *handler, void *context);
 
-/* Unless this fails or the call is cancelled, `handler` gets its end exactly once. */
+/* Unless this fails or the call is cancelled, `handler` gets the reply or the error exactly once. */
 ISOM_API int isom_call(isom_self *self, isom_address to, const void *data, size_t size, int timeout_ms,
                        isom_handler *handler, void *context, isom_ticket *out);
 
 /* ---- Answering. With a `call` of 0, as for a post, these do nothing. ---- */
 
-/* After ISO_E_INVALID for the value, the call is still open. A call that is neither answered nor deferred
+/* If the value is invalid, the call stays open. A call that is neither answered nor deferred
  * gets nil when its handler returns 0. */
 ISOM_API int isom_reply(isom_self *self, isom_ticket call, const void *data, size_t size);
 /* The caller gets ISO_E_FAILED with `text`, and with `data` unless that is NULL. */
@@ -185,7 +184,7 @@ ISOM_API int isom_timer(isom_self *self, int64_t delay_ms, isom_handler *handler
 /* The period is 1 or more. It does not drift, and skips the ticks that it has missed. */
 ISOM_API int isom_periodic(isom_self *self, int64_t period_ms, isom_handler *handler, void *context,
                            isom_ticket *out);
-/* The handler of this timer, call or lookup will not run again. False if it would not have anyway. */
+/* The handler of this timer, call or lookup will not run again. Returns false if it had ended already. */
 ISOM_API bool isom_cancel(isom_self *self, isom_ticket ticket);
 
 /* ---- Sharing the workers. Nothing interrupts a handler. ---- */
@@ -193,22 +192,21 @@ ISOM_API bool isom_cancel(isom_self *self, isom_ticket ticket);
 /* Whether a long job should return now, and go on from a timer of 0: its time slice is over, a send was set
  * aside, or the isolate has ended. Cheap enough to ask for each message. */
 ISOM_API bool isom_should_yield(isom_self *self);
-/* Whether it has been killed or has called isom_exit. No handler follows this one. */
+/* Whether the isolate has been killed or has called isom_exit. If so, no other handler will run. */
 ISOM_API bool isom_has_ended(isom_self *self);
-/* The rest of this event may block, so another worker takes over the daemon's other work. */
+/* Announces that the rest of this event may block, so that another thread takes over the daemon's work. */
 ISOM_API void isom_will_block(isom_self *self);
 
 /* ---- Ending. An isolate also exits when it has no port, call, lookup or timer left. ---- */
 
-/* Ends it once this handler has returned, and nothing is set aside. */
+/* Ends the isolate once this handler has returned, and nothing is set aside. */
 ISOM_API void isom_exit(isom_self *self);
-/* After a stop, when the backlog is done, what is still pending is cancelled and `handler` runs. The isolate
- * ends when the calls and timers that start from there have. */
+/* After a stop, once the queued messages are handled, the remaining calls, lookups and timers are cancelled
+ * and `handler` runs. The isolate ends when the calls and timers that `handler` starts have ended. */
 ISOM_API void isom_on_stop(isom_self *self, isom_handler *handler, void *context);
-/* Before a live reload, `handler` runs and may give the new code a snapshot. Its error calls the reload off.
- */
+/* `handler` runs before a live reload, and may call isom_snapshot. If it fails, the reload is cancelled. */
 ISOM_API void isom_on_reload(isom_self *self, isom_handler *handler, void *context);
-/* For that handler. */
+/* Saves a message for the new code's entry. Only the handler from isom_on_reload may call this. */
 ISOM_API int isom_snapshot(isom_self *self, const void *data, size_t size);
 /* `cleanup` runs last, however the isolate ends, to close what it holds. It may call none of these functions,
  * but the isolate's memory is still there. */
@@ -233,8 +231,8 @@ enum {
 /* Start from ISOM_SPAWN_OPTIONS_INIT, whose `size` lets later versions add fields. */
 typedef struct {
     size_t size;
-    const char *name;  /* for listings and the log; NULL: this isolate's */
-    uint64_t memory;   /* its limit in bytes; 0, and the most: this isolate's */
+    const char *name;  /* for listings and the log; NULL for this isolate's name */
+    uint64_t memory;   /* its limit in bytes; this isolate's limit is the default (0) and the maximum */
     iso_port on_exit;  /* gets nil when it has ended */
     iso_port on_error; /* gets [error, traceback] for each uncaught error */
     unsigned flags;    /* ISOM_SPAWN_* */
@@ -247,19 +245,19 @@ typedef struct {
 ISOM_API int isom_spawn(isom_self *self, isom_handler *entry, const void *data, size_t size,
                         const isom_spawn_options *options, isom_isolate *out);
 ISOM_API isom_isolate isom_current(isom_self *self);
-/* A new, unguessable one, such as for a pause token. */
+/* Returns a new, unguessable capability, for example to use as a pause token. */
 ISOM_API iso_capability isom_capability(isom_self *self);
 
 typedef enum { ISOM_BEFORE_NEXT_EVENT, ISOM_IMMEDIATE } isom_priority;
 
-/* An isolate is paused while it holds any token. To resume with 0 takes back every token. */
+/* An isolate is paused while it holds any token. isom_resume with a token of 0 removes every token. */
 ISOM_API int isom_pause(isom_self *self, const isom_isolate *isolate, iso_capability token);
 ISOM_API int isom_resume(isom_self *self, const isom_isolate *isolate, iso_capability token);
 ISOM_API int isom_kill(isom_self *self, const isom_isolate *isolate, isom_priority priority);
 ISOM_API int isom_stop(isom_self *self, const isom_isolate *isolate);
 ISOM_API int isom_set_errors_fatal(isom_self *self, const isom_isolate *isolate, bool fatal);
 
-/* A listener is anyone's port. The first two send it the message that is given here. */
+/* `listener` may be anyone's port. A ping or an exit sends it the message that is given as `data`. */
 ISOM_API int isom_ping(isom_self *self, const isom_isolate *isolate, iso_port listener, const void *data,
                        size_t size, isom_priority priority);
 ISOM_API int isom_add_exit_listener(isom_self *self, const isom_isolate *isolate, iso_port listener,

@@ -1,4 +1,4 @@
-/* The native runtime, as the rest of the daemon sees it. */
+/* Offers the native runtime to the `spawn` method. The rest of the daemon includes only this header. */
 #pragma once
 
 #include "daemon/service/launcher.h"

@@ -1,5 +1,5 @@
-/* A module is loaded from a private copy in a memfd. Given the path itself, dlopen would hand back the old
- * code for as long as anyone runs it, and a file that is overwritten would change under running isolates. */
+/* A module is loaded from a private copy in a memfd. Given the path itself, dlopen would return the old code
+ * for as long as any isolate runs it, and overwriting the file would change the code of running isolates. */
 #include "daemon/native/module.h"
 
 #include "daemon/host/path.h"
@@ -26,22 +26,22 @@ typedef Elf32_Ehdr elf_header;
 typedef Elf32_Phdr elf_segment;
 #endif
 
-struct module {
+struct native_module {
     atomic_uint references;
     struct account *account;
-    int copy;           /* open while the code is loaded, so that no other module gets its name; or -1 */
+    int copy;           /* the memfd, or -1; it stays open while loaded, so that `copy_name` stays unique */
     size_t size;        /* of the copy, and charged to the account */
     char copy_name[48]; /* /proc/PID/fd/N */
     void *library;
     char path[];
 };
 
-struct module *module_new(struct account *account, const char *path) {
+struct native_module *module_new(struct account *account, const char *path) {
     size_t path_size = strlen(path) + 1;
-    struct module *module = malloc(sizeof *module + path_size);
+    struct native_module *module = malloc(sizeof *module + path_size);
     if (!module)
         return NULL;
-    *module = (struct module){.references = 1, .account = account, .copy = -1};
+    *module = (struct native_module){.references = 1, .account = account, .copy = -1};
     memcpy(module->path, path, path_size);
     return module;
 }
@@ -60,11 +60,11 @@ static int refuse_for_errno(const char *path, struct fault *fault) {
                      sandbox_advise_on_code(path, errno).text);
 }
 
-/* dlopen maps what the headers promise, and dies of SIGBUS if the file is shorter. */
-static bool is_whole(int file, const elf_header *header, size_t size) {
+/* dlopen maps the segments that the headers list, and dies of SIGBUS if the file is shorter than that. */
+static bool is_complete(int file, const elf_header *header, size_t size) {
     elf_segment segment;
     if (header->e_phentsize != sizeof segment)
-        return true; /* not for this machine, which dlopen explains */
+        return true; /* it is for another architecture, and dlopen will say so */
     for (size_t index = 0; index < header->e_phnum; index++) {
         off_t place = (off_t)(header->e_phoff + index * sizeof segment);
         if (pread(file, &segment, sizeof segment, place) != sizeof segment || segment.p_filesz > size ||
@@ -84,12 +84,12 @@ static int check_file(const char *path, int file, size_t *size, struct fault *fa
         return refuse(path, ISO_E_INVALID, "it is not a shared library; build it with cc -shared -fPIC",
                       fault);
     *size = size_saturate((uint64_t)status.st_size);
-    return is_whole(file, &header, *size)
+    return is_complete(file, &header, *size)
                ? 0
                : refuse(path, ISO_E_INVALID, "the file is cut short; is it still being written?", fault);
 }
 
-/* A descriptor, or an error. */
+/* Returns a descriptor, or a negative error code. */
 static int open_checked(const char *path, size_t *size, struct fault *fault) {
     int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY); /* it may be a FIFO */
     if (file < 0)
@@ -109,7 +109,7 @@ int module_check(const char *path, uint64_t deadline, struct fault *fault) {
     return 0;
 }
 
-static int copy_from(struct module *module, int file, size_t size, struct fault *fault) {
+static int copy_from(struct native_module *module, int file, size_t size, struct fault *fault) {
     if (!account_has_room(module->account, size))
         return account_refuse(module->account, fault);
     char label[64];
@@ -126,7 +126,7 @@ static int copy_from(struct module *module, int file, size_t size, struct fault 
                       : check_file(module->path, module->copy, &size, fault);
 }
 
-static int make_copy(struct module *module, struct fault *fault) {
+static int make_copy(struct native_module *module, struct fault *fault) {
     size_t size = 0;
     int file = open_checked(module->path, &size, fault);
     if (file < 0)
@@ -136,8 +136,8 @@ static int make_copy(struct module *module, struct fault *fault) {
     return error;
 }
 
-static int open_library(struct module *module, struct fault *fault) {
-    /* By number, since to a debugger /proc/self is the debugger. */
+static int open_library(struct native_module *module, struct fault *fault) {
+    /* The path has the pid, because a debugger that opened /proc/self would get its own descriptors. */
     char process[16] = "";
     if (readlink("/proc/self", process, sizeof process - 1) < 0)
         return refuse(module->path, ISO_E_INVALID, "modules need /proc, which is not mounted", fault);
@@ -154,7 +154,7 @@ static int open_library(struct module *module, struct fault *fault) {
     return refuse(module->path, ISO_E_INVALID, reason, fault);
 }
 
-static int find_entry(const struct module *module, isom_handler **entry, struct fault *fault) {
+static int find_entry(const struct native_module *module, isom_handler **entry, struct fault *fault) {
     const isom_module *declared = dlsym(module->library, "isoport_module");
     if (!declared)
         return refuse(module->path, ISO_E_INVALID,
@@ -171,20 +171,20 @@ static int find_entry(const struct module *module, isom_handler **entry, struct 
     return *entry ? 0 : refuse(module->path, ISO_E_INVALID, "the entry in its ISOM_MODULE is NULL", fault);
 }
 
-int module_load(struct module *module, isom_handler **entry, struct fault *fault) {
+int module_load(struct native_module *module, isom_handler **entry, struct fault *fault) {
     int error = make_copy(module, fault);
     if (!error)
         error = open_library(module, fault);
     return error ? error : find_entry(module, entry, fault);
 }
 
-struct module *module_retain(struct module *module) {
+struct native_module *module_retain(struct native_module *module) {
     relaxed_add(&module->references, 1);
     return module;
 }
 
-/* False for a library that cannot be unloaded, as is common with C++. */
-static bool unload(struct module *module) {
+/* Returns false if the library stays loaded, as is common with C++. */
+static bool unload(struct native_module *module) {
     dlclose(module->library);
     void *remains = dlopen(module->copy_name, RTLD_NOW | RTLD_NOLOAD);
     if (remains)
@@ -192,7 +192,7 @@ static bool unload(struct module *module) {
     return !remains;
 }
 
-void module_release(struct module *module) {
+void module_release(struct native_module *module) {
     if (!reference_drop(&module->references))
         return;
     if (module->copy >= 0 && (!module->library || unload(module)))

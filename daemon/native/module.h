@@ -1,18 +1,18 @@
-/* A module's code, shared by the isolate that a client spawned and its descendants. */
+/* A module's loaded code. The isolate that a client spawned shares it with all its descendants. */
 #pragma once
 
 #include "daemon/account/account.h"
 #include "daemon/native/isoport-module.h"
 
-/* Only notes the path. NULL if out of memory. */
-struct module *module_new(struct account *account, const char *path);
+/* Records the path, and does not touch the file. Returns NULL if out of memory. */
+struct native_module *module_new(struct account *account, const char *path);
 
-/* Whether the file is a whole library. What only loading would show is left, since that runs its code. */
+/* Checks that the file is a complete ELF file. It does not load the file, since that would run its code. */
 int module_check(const char *path, uint64_t deadline, struct fault *fault);
 
-/* Once, before it is shared. This reads the file and runs its constructors. */
-int module_load(struct module *module, isom_handler **entry, struct fault *fault);
+/* Copies and loads the file, which runs its constructors. Call it once, before the module is shared. */
+int module_load(struct native_module *module, isom_handler **entry, struct fault *fault);
 
-/* Any thread. The last release unloads it. */
-struct module *module_retain(struct module *module);
-void module_release(struct module *module);
+/* Any thread may call these. The last release unloads the module. */
+struct native_module *module_retain(struct native_module *module);
+void module_release(struct native_module *module);

@@ -1,4 +1,4 @@
-/* A module's ports, names and watches. A port's context is its callback, on the isolate's heap. */
+/* A module's ports, names and watches. A port's `context` points to a struct callback from isom_alloc. */
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/lookup.h"
 #include "daemon/delivery/watch.h"
@@ -18,7 +18,7 @@ int isom_open_with(isom_self *self, isom_handler *handler, void *context, const 
     if (!callback)
         return ISO_E_LIMIT;
     struct port *port;
-    error = port_open(self_handler(self), label, !(flags & ISOM_NO_KEEP_ALIVE), &port, &running.fault);
+    error = port_open(self_actor(self), label, !(flags & ISOM_NO_KEEP_ALIVE), &port, &this_event.fault);
     if (error) {
         isom_free(self, callback);
         return error;
@@ -36,7 +36,7 @@ int isom_open(isom_self *self, isom_handler *handler, void *context, iso_port *o
 
 int isom_close(isom_self *self, iso_port port) {
     struct port *own;
-    int error = port_find_own(self_handler(self), port, &own, &running.fault);
+    int error = port_find_own(self_actor(self), port, &own, &this_event.fault);
     if (error)
         return error;
     isom_free(self, pointer_of(own->context));
@@ -44,7 +44,7 @@ int isom_close(isom_self *self, iso_port port) {
     return 0;
 }
 
-/* Core refuses the empty name, and says what a name may be. */
+/* The lower layers refuse the empty name, with an error that says what a name may be. */
 static const char *or_empty(const char *name) {
     return name ? name : "";
 }
@@ -52,11 +52,11 @@ static const char *or_empty(const char *name) {
 static int register_as(isom_self *self, const char *name, iso_port port, enum name_kind kind,
                        uint32_t concurrency) {
     struct port *own;
-    int error = port_find_own(self_handler(self), port, &own, &running.fault);
+    int error = port_find_own(self_actor(self), port, &own, &this_event.fault);
     name = or_empty(name);
     return error ? error
                  : name_register(own, &(struct registration){name, strlen(name), kind, concurrency},
-                                 &running.fault);
+                                 &this_event.fault);
 }
 
 int isom_register(isom_self *self, const char *name, iso_port port) {
@@ -73,7 +73,7 @@ int isom_subscribe(isom_self *self, const char *name, iso_port port) {
 
 int isom_leave(isom_self *self, const char *name, iso_port port) {
     name = or_empty(name);
-    return name_unregister(self_handler(self), name, strlen(name), port, false, &running.fault);
+    return name_unregister(self_actor(self), name, strlen(name), port, false, &this_event.fault);
 }
 
 int isom_unregister(isom_self *self, const char *name) {
@@ -82,21 +82,21 @@ int isom_unregister(isom_self *self, const char *name) {
 
 int isom_lookup(isom_self *self, const char *name, iso_port *out) {
     name = or_empty(name);
-    if (name_is_remote(self_handler(self)->broker, name, strlen(name)))
-        return fault_set(&running.fault, ISO_E_INVALID,
+    if (name_is_remote(self_actor(self)->broker, name, strlen(name)))
+        return fault_set(&this_event.fault, ISO_E_INVALID,
                          "isom_lookup cannot wait for another node; use isom_await_name for \"%s\"", name);
-    return name_lookup(self_handler(self), name, strlen(name), 0, out ? out : &(iso_port){0},
-                       &(struct request *){NULL}, &running.fault);
+    return name_lookup(self_actor(self), name, strlen(name), 0, out ? out : &(iso_port){0},
+                       &(struct request *){NULL}, &this_event.fault);
 }
 
-/* The answer comes as an event even if it is known at once. */
+/* Always makes a request, so that the answer comes as an event even if it is known at once. */
 static int start_lookup(struct actor *owner, const char *name, int64_t timeout_ms, struct request **out) {
     uint64_t port;
-    int error = name_lookup(owner, name, strlen(name), timeout_ms, &port, out, &running.fault);
+    int error = name_lookup(owner, name, strlen(name), timeout_ms, &port, out, &this_event.fault);
     if (error == ISO_E_NOT_FOUND)
         error = 0;
     if (error || *out ||
-        (error = request_new(owner, REQUEST_LOOKUP, name, strlen(name), out, &running.fault)))
+        (error = request_new(owner, REQUEST_LOOKUP, name, strlen(name), out, &this_event.fault)))
         return error;
     (*out)->port = port;
     request_end(*out, port ? 0 : ISO_E_TIMEOUT, NULL, NULL);
@@ -105,7 +105,7 @@ static int start_lookup(struct actor *owner, const char *name, int64_t timeout_m
 
 int isom_await_name(isom_self *self, const char *name, int timeout_ms, isom_handler *handler, void *context,
                     isom_ticket *out) {
-    struct actor *owner = self_handler(self);
+    struct actor *owner = self_actor(self);
     int error = check_handler(handler);
     if (error || (error = check_timeout(timeout_ms)))
         return error;
@@ -124,13 +124,13 @@ int isom_await_name(isom_self *self, const char *name, int timeout_ms, isom_hand
 
 int isom_watch(isom_self *self, iso_port port, iso_port listener) {
     struct port *own;
-    int error = port_find_own(self_handler(self), listener, &own, &running.fault);
-    return error ? error : watch_add(own, port, &running.fault);
+    int error = port_find_own(self_actor(self), listener, &own, &this_event.fault);
+    return error ? error : watch_add(own, port, &this_event.fault);
 }
 
 int isom_unwatch(isom_self *self, iso_port port, iso_port listener) {
     struct port *own;
-    int error = port_find_own(self_handler(self), listener, &own, &running.fault);
+    int error = port_find_own(self_actor(self), listener, &own, &this_event.fault);
     if (!error)
         watch_remove(own, port);
     return error;

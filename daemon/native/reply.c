@@ -1,11 +1,11 @@
-/* Answering calls. The present event's call stays in its message, so only a deferred one costs a ticket. */
+/* Answering calls. The current event's call stays in its message, so only a deferred call needs a ticket. */
 #include "daemon/delivery/call.h"
 #include "daemon/native/ticket.h"
 
 #include <inttypes.h>
 
-static bool is_present(isom_ticket call) {
-    return call == running.call && running.message->call;
+static bool is_current(isom_ticket call) {
+    return call == this_event.call && this_event.message->call;
 }
 
 static int refuse_call(isom_ticket call) {
@@ -17,14 +17,14 @@ static struct ticket *find_deferred(isom_self *self, isom_ticket call) {
     return ticket && !ticket->callback.function ? ticket : NULL;
 }
 
-/* Checks the answer first, so that a bad one leaves the call open. */
+/* Validates the value first, so that an invalid value leaves the call open. */
 static int take_call(isom_self *self, isom_ticket call, const void *data, size_t size, struct value *value,
                      struct request **out) {
-    int error = accept_value(data, size, value);
+    int error = check_value(data, size, value);
     if (error)
         return error;
-    if (is_present(call)) {
-        *out = call_detach(running.message);
+    if (is_current(call)) {
+        *out = call_detach(this_event.message);
         return 0;
     }
     struct ticket *ticket = find_deferred(self, call);
@@ -42,7 +42,7 @@ int isom_reply(isom_self *self, isom_ticket call, const void *data, size_t size)
     struct request *request;
     int error = take_call(self, call, data, size, &value, &request);
     if (!error)
-        call_reply(self_handler(self), request, value);
+        call_reply(self_actor(self), request, value);
     return error;
 }
 
@@ -55,20 +55,20 @@ int isom_reply_error(isom_self *self, isom_ticket call, const char *text, const 
     struct request *request;
     int error = take_call(self, call, data, size, &value, &request);
     if (!error)
-        call_fail(self_handler(self), request, text, strlen(text), data ? &value : NULL);
+        call_fail(self_actor(self), request, text, strlen(text), data ? &value : NULL);
     return error;
 }
 
 int isom_defer(isom_self *self, isom_ticket call) {
     if (!call || find_deferred(self, call))
         return 0;
-    if (!is_present(call))
+    if (!is_current(call))
         return refuse_call(call);
     struct ticket *ticket = ticket_new(self, (struct callback){0});
     if (!ticket)
         return ISO_E_LIMIT;
     ticket->number = call;
-    ticket->request = call_detach(running.message);
+    ticket->request = call_detach(this_event.message);
     ticket_add(self, ticket);
     return 0;
 }

@@ -24,17 +24,17 @@ static enum step handle(struct isolate *isolate, struct mail *mail) {
     return STEP_DONE;
 }
 
-static bool awaits_owed_calls(struct isolate *isolate) {
+static bool has_message_calls(struct isolate *isolate) {
     const isom_self *self = isolate->context;
-    return self->owed_calls > 0;
+    return self->message_calls > 0;
 }
 
-/* Core ends the isolate once nothing is awaited, which is then only what the hook starts. */
+/* The isolate ends once it awaits nothing. After the cancellation, it awaits only what the hook starts. */
 static enum step stop(struct isolate *isolate) {
     isom_self *self = isolate->context;
     ticket_cancel_all(self);
     if (self->on_stop.function)
-        event_run_hook(self, self->on_stop, VALUE_NIL);
+        event_run_hook(self, self->on_stop);
     return STEP_DONE;
 }
 
@@ -46,10 +46,10 @@ static enum step snapshot(struct isolate *isolate) {
 static void self_free(isom_self *self) {
     if (self->cleanup)
         self->cleanup(self->cleanup_context);
-    ticket_forget_all(self);
+    free(self->tickets.buckets); /* the tickets are allocations, and actor_destroy frees their requests */
     memory_free_all(self);
     module_release(self->module);
-    free(self->held_error);
+    free(self->pending_error);
     free(self);
 }
 
@@ -57,20 +57,20 @@ static void destroy(struct isolate *isolate) {
     self_free(isolate->context);
 }
 
-/* A handler is never sliced, so there is no `resume` and no `interrupt`. */
+/* A handler is never preempted, so there is no `resume` and no `interrupt`. */
 static const struct runtime native_runtime = {
     .name = "native",
     .load = load,
     .start = start,
     .handle = handle,
-    .delays_stop = awaits_owed_calls,
+    .delays_stop = has_message_calls,
     .stop = stop,
-    .delays_reload = awaits_owed_calls,
+    .delays_reload = has_message_calls,
     .snapshot = snapshot,
     .destroy = destroy,
 };
 
-int native_spawn(struct actor *parent, struct module *module, isom_handler *entry, struct spawn *spawn,
+int native_spawn(struct actor *parent, struct native_module *module, isom_handler *entry, struct spawn *spawn,
                  struct spawned *out, struct fault *fault) {
     isom_self *self = malloc(sizeof *self);
     if (!self) {
@@ -78,7 +78,7 @@ int native_spawn(struct actor *parent, struct module *module, isom_handler *entr
         return fault_no_memory(fault);
     }
     *self = (isom_self){.module = module, .entry = entry};
-    list_init(&self->blocks);
+    list_init(&self->allocations);
     spawn->runtime = &native_runtime;
     spawn->context = self;
     int error = isolate_spawn(parent, spawn, out, fault);
@@ -92,7 +92,7 @@ static int launch(struct actor *parent, const struct program *program, struct sp
     if (program->source)
         return fault_set(fault, ISO_E_INVALID,
                          "spawn: a module is loaded from its path, and takes no source");
-    struct module *module = module_new(&parent->broker->account, program->path);
+    struct native_module *module = module_new(&parent->broker->account, program->path);
     return module ? native_spawn(parent, module, NULL, spawn, out, fault) : fault_no_memory(fault);
 }
 
@@ -104,7 +104,7 @@ bool isom_has_ended(isom_self *self) {
 }
 
 bool isom_should_yield(isom_self *self) {
-    return self_handler(self)->blocked_sends || scheduler_slice_is_over() || isom_has_ended(self);
+    return self_actor(self)->blocked_sends || scheduler_slice_is_over() || isom_has_ended(self);
 }
 
 void isom_will_block(isom_self *self) {

@@ -1,8 +1,8 @@
-/* A native isolate's life cycle. */
+/* The runtime of native isolates, which run a module's C code. */
 #pragma once
 
 #include "daemon/native/self.h"
 
-/* Takes a reference to `module`, even on an error. With `entry` NULL, the new isolate loads the module. */
-int native_spawn(struct actor *parent, struct module *module, isom_handler *entry, struct spawn *spawn,
+/* Consumes a reference to `module`, even on failure. If `entry` is NULL, the new isolate loads the module. */
+int native_spawn(struct actor *parent, struct native_module *module, isom_handler *entry, struct spawn *spawn,
                  struct spawned *out, struct fault *fault);

@@ -1,4 +1,4 @@
-/* A native isolate, and the event that a thread is running for it. All of it is the runner's. */
+/* The state of a native isolate, and of the event that a thread runs for it. Only its runner uses either. */
 #pragma once
 
 #include "daemon/isolate/isolate.h"
@@ -12,43 +12,44 @@ struct callback {
 
 struct isom_self {
     struct isolate *isolate;
-    struct module *module;
+    struct native_module *module;
     isom_handler *entry;
     struct callback on_stop, on_reload, on_refused;
     void (*cleanup)(void *context);
     void *cleanup_context;
-    struct list blocks; /* from isom_alloc */
+    struct list allocations; /* from isom_alloc */
     struct table tickets;
     isom_ticket last_ticket;
-    size_t set_aside_bytes;
-    char *held_error;    /* an uncaught one, which must not overtake what is set aside */
-    uint32_t owed_calls; /* tickets with `is_owed` */
+    size_t blocked_bytes;   /* of its blocked sends, which the module's interface calls "set aside" */
+    char *pending_error;    /* an uncaught error, to be reported once no send is blocked */
+    uint32_t message_calls; /* how many of its tickets have `serves_message` */
     bool is_exiting;
 };
 
-/* Only one event runs on a thread at a time, so an idle isolate need not have room for this. */
-struct running {
-    struct message *message; /* NULL unless the event is one */
-    isom_ticket call;
-    /* It is a message, or follows from one through calls: a stop or a reload waits for the calls it makes. */
-    bool is_owed;
+/* A thread runs one event at a time, so this is thread-local and takes no space in an idle isolate. */
+struct event_state {
+    struct message *message; /* NULL unless the event is a message */
+    isom_ticket call;        /* the number of that message's call, or 0 */
+    /* The event is a message, or the result of a call that such an event made. A stop or a reload waits for
+     * the calls that it makes. */
+    bool serves_message;
     struct buffer *snapshot; /* NULL unless the event is the reload hook */
     struct fault fault;      /* the last error */
 };
 
-extern _Thread_local struct running running;
+extern _Thread_local struct event_state this_event;
 
-static inline struct actor *self_handler(const isom_self *self) {
+static inline struct actor *self_actor(const isom_self *self) {
     return &self->isolate->actor;
 }
 
-/* What a module passed as a message. Unchecked, it could forge a blob. */
-static inline int accept_value(const void *data, size_t size, struct value *out) {
+/* Validates a message from a module. Otherwise the module could forge a pointer to a blob (actor/value.h). */
+static inline int check_value(const void *data, size_t size, struct value *out) {
     *out = data ? value_of(data, size) : VALUE_NIL;
-    return data ? validate_message(data, size, &running.fault) : 0;
+    return data ? validate_message(data, size, &this_event.fault) : 0;
 }
 
-#define refuse_argument(...) fault_set(&running.fault, ISO_E_INVALID, __VA_ARGS__)
+#define refuse_argument(...) fault_set(&this_event.fault, ISO_E_INVALID, __VA_ARGS__)
 
 static inline int check_handler(isom_handler *handler) {
     return handler ? 0 : refuse_argument("the handler is NULL");
@@ -65,4 +66,4 @@ static inline int check_timeout(int timeout_ms) {
 }
 
 _Static_assert((int)ISOM_FOREVER == TIMEOUT_FOREVER && (int)ISOM_DEFAULT == TIMEOUT_DEFAULT,
-               "timeouts go to core as they are");
+               "timeouts go to the lower layers unchanged");

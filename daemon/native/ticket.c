@@ -3,9 +3,8 @@
 #include "daemon/native/memory.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
-/* Nothing else bounds the number of timers, so a ticket pays for its request too. */
+/* Nothing else bounds the number of timers, so a ticket's request counts against the memory limit too. */
 struct ticket *ticket_new(isom_self *self, struct callback callback) {
     struct ticket *ticket = memory_alloc(self, sizeof *ticket, sizeof(struct request));
     if (ticket)
@@ -14,7 +13,7 @@ struct ticket *ticket_new(isom_self *self, struct callback callback) {
 }
 
 void ticket_add(isom_self *self, struct ticket *ticket) {
-    self->owed_calls += ticket->is_owed;
+    self->message_calls += ticket->serves_message;
     table_add(&self->tickets, &ticket->entry, hash_id(ticket->number));
 }
 
@@ -28,22 +27,21 @@ void ticket_issue(isom_self *self, struct ticket *ticket, struct request *reques
 }
 
 struct ticket *ticket_find(isom_self *self, isom_ticket number) {
-    struct table_entry *entry = table_find(&self->tickets, hash_id(number));
-    return entry ? container_of(entry, struct ticket, entry) : NULL;
+    return table_get(&self->tickets, hash_id(number), struct ticket, entry);
 }
 
 void ticket_free(isom_self *self, struct ticket *ticket) {
-    self->owed_calls -= ticket->is_owed;
+    self->message_calls -= ticket->serves_message;
     table_remove(&self->tickets, &ticket->entry);
     isom_free(self, ticket);
 }
 
-int ticket_redeem(isom_self *self, struct ticket *ticket) {
+int ticket_complete(isom_self *self, struct ticket *ticket) {
     int error = 0;
     if (ticket->period) {
         uint64_t now = clock_now(), late = (now - ticket->request->deadline.key) % ticket->period;
         error =
-            request_timer(self_handler(self), now - late + ticket->period, &ticket->request, &running.fault);
+            request_timer(self_actor(self), now - late + ticket->period, &ticket->request, &this_event.fault);
     }
     if (ticket->period && !error)
         ticket->request->tag = (uintptr_t)ticket;
@@ -69,10 +67,6 @@ void ticket_cancel_all(isom_self *self) {
     }
 }
 
-void ticket_forget_all(isom_self *self) {
-    free(self->tickets.buckets); /* the tickets go with the heap */
-}
-
 static int start_timer(isom_self *self, int64_t delay_ms, bool is_periodic, struct callback callback,
                        isom_ticket *out) {
     int error = check_handler(callback.function);
@@ -82,8 +76,8 @@ static int start_timer(isom_self *self, int64_t delay_ms, bool is_periodic, stru
     if (!ticket)
         return ISO_E_LIMIT;
     struct request *request;
-    error = request_timer(self_handler(self), delay_ms > 0 ? deadline_after(clock_now(), delay_ms) : 0,
-                          &request, &running.fault);
+    error = request_timer(self_actor(self), delay_ms > 0 ? deadline_after(clock_now(), delay_ms) : 0,
+                          &request, &this_event.fault);
     if (error) {
         isom_free(self, ticket);
         return error;

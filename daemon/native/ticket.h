@@ -1,5 +1,5 @@
-/* What a module knows by a number: its timers, calls and lookups, and the calls that it has deferred. A
- * number and not a pointer, so that cancelling late or answering twice is harmless. */
+/* A ticket is the number by which a module refers to one of its timers, calls, lookups or deferred calls. It
+ * is a number and not a pointer, so that cancelling late or answering twice is harmless. */
 #pragma once
 
 #include "daemon/native/self.h"
@@ -7,28 +7,24 @@
 struct ticket {
     struct table_entry entry;
     isom_ticket number;
-    struct request *request;  /* the isolate's own, whose tag points here; or a deferred call */
+    struct request *request;  /* the isolate's own request, whose `tag` points here; or the deferred call */
     struct callback callback; /* zeroed for a deferred call */
-    uint64_t period;          /* of a periodic timer */
-    bool is_owed;             /* see `struct running` */
+    uint64_t period;          /* of a periodic timer, in nanoseconds; otherwise 0 */
+    bool serves_message;      /* for a call: as in the struct event_state of the event that made it */
 };
 
-/* Not yet in the table: go on with ticket_issue, or isom_free. NULL past the isolate's memory limit. */
+/* Returns NULL past the isolate's memory limit. Then call ticket_issue, ticket_add or isom_free. */
 struct ticket *ticket_new(isom_self *self, struct callback callback);
 
-/* For a request of the isolate's own. `out` may be NULL. */
+/* Gives the ticket a new number, ties it to one of the isolate's requests, and adds it. `out` may be NULL. */
 void ticket_issue(isom_self *self, struct ticket *ticket, struct request *request, isom_ticket *out);
 
-/* Under the number that it has. */
-void ticket_add(isom_self *self, struct ticket *ticket);
-
+void ticket_add(isom_self *self, struct ticket *ticket); /* to self->tickets, under the number that it has */
 struct ticket *ticket_find(isom_self *self, isom_ticket number);
+void ticket_free(isom_self *self, struct ticket *ticket); /* does not touch its request */
 
-/* Leaves its request alone. */
-void ticket_free(isom_self *self, struct ticket *ticket);
+/* Call this on taking the ticket's result. It restarts a periodic timer, and frees any other ticket. */
+int ticket_complete(isom_self *self, struct ticket *ticket);
 
-/* Its request has ended and is taken: frees it, or if it is periodic sets it again. */
-int ticket_redeem(isom_self *self, struct ticket *ticket);
-
-void ticket_cancel_all(isom_self *self); /* but for deferred calls */
-void ticket_forget_all(isom_self *self); /* at the end, when core frees the requests */
+/* Cancels every timer, call and lookup. Deferred calls stay. */
+void ticket_cancel_all(isom_self *self);
