@@ -1,5 +1,8 @@
 #include "daemon/cluster/gateway.h"
 
+#include "daemon/cluster/presence.h"
+#include "daemon/cluster/relay/topic.h"
+#include "daemon/cluster/session.h"
 #include "daemon/delivery/receive.h"
 #include "daemon/delivery/refusal.h"
 #include "daemon/delivery/send.h"
@@ -9,25 +12,21 @@
 
 #include <stdlib.h>
 
-/* The backlog is small, since the peers' heartbeats queue behind it. */
+/* The gateway stops publishing at BACKLOG_LIMIT bytes in the outbox, since heartbeats queue behind those. */
 enum { BACKLOG_LIMIT = 1 << 20, LONGEST_REPLY_SUBJECT = 255 };
 
 struct gateway {
     struct actor actor;
     struct bridge *bridge;
-    struct list callers;
+    struct list calls;
 };
 
-/* The tag of a call. */
-struct caller {
+/* A call that the gateway has made for a client. The request's `tag` points to it. */
+struct plain_call {
     struct list link;
     enum format format;
-    char subject[];
+    char subject[]; /* the client's reply subject */
 };
-
-static struct gateway *gateway_of(struct bridge *bridge) {
-    return container_of(bridge->gateway, struct gateway, actor);
-}
 
 /* To NATS */
 
@@ -47,10 +46,10 @@ static int publish(struct bridge *bridge, const char *subject, enum format forma
                          size, bridge->max_payload);
     struct publication publication = {
         .subject = subject, .error = error, .body = reader_of(body->data, body->size), .format = format};
-    if (!bridge->is_connected || !link_publish(bridge->link, &publication))
+    if (!bridge->is_connected || !link_publish(bridge->nats, &publication))
         return fault_set(fault, ISO_E_UNREACHABLE, "there is no connection to NATS");
-    bridge->plain.sent++;
-    bridge->plain.sent_bytes += size;
+    bridge->plain_traffic.sent++;
+    bridge->plain_traffic.sent_bytes += size;
     return 0;
 }
 
@@ -74,7 +73,7 @@ static int publish_error(struct bridge *bridge, const char *subject, enum format
 
 static void refuse(struct bridge *bridge, const char *subject, enum format format,
                    const struct fault *fault) {
-    bridge->plain.lost +=
+    bridge->plain_traffic.lost +=
         publish_error(bridge, subject, format, fault->code, fault->text, NULL, &(struct fault){0}) != 0;
 }
 
@@ -86,21 +85,21 @@ static void refuse_reply(struct bridge *bridge, const char *subject, enum format
 }
 
 static void lose_topic_message(struct bridge *bridge, const char *subject, const struct fault *fault) {
-    bridge->plain.lost++;
+    bridge->plain_traffic.lost++;
     if (fault->code == ISO_E_TOO_LARGE)
         log_rate_limited(&bridge->log, "a message is left out of %s: %s", subject, fault->text);
 }
 
-void gateway_note_unsent(struct bridge *bridge, const struct publication *publication,
-                         const struct fault *fault) {
+void gateway_on_publish_failed(struct bridge *bridge, const struct publication *publication,
+                               const struct fault *fault) {
     if (subject_starts_with(publication->subject, SUBJECT_TOPICS))
         lose_topic_message(bridge, publication->subject, fault);
     else
         refuse_reply(bridge, publication->subject, publication->format, fault);
 }
 
-static void answer(struct bridge *bridge, struct request *call) {
-    struct caller *caller = pointer_of(call->tag);
+static void publish_result(struct bridge *bridge, struct request *call) {
+    struct plain_call *caller = pointer_of(call->tag);
     struct fault fault, explanation;
     if (call->error)
         request_explain(call, &explanation);
@@ -114,9 +113,9 @@ static void answer(struct bridge *bridge, struct request *call) {
 }
 
 static void publish_topic(struct bridge *bridge, struct message *message) {
-    bridge->plain.lost += message->missed;
+    bridge->plain_traffic.lost += message->missed;
     for (enum format format = 0; format < FORMAT_COUNT && message->name_size; format++) {
-        struct subject subject = subject_of_topic(format, message_name(message), message->name_size);
+        struct nats_subject subject = subject_of_topic(format, message_name(message), message->name_size);
         struct fault fault;
         if (publish(bridge, subject.text, format, NULL, message_value(message), &fault))
             lose_topic_message(bridge, subject.text, &fault);
@@ -126,10 +125,10 @@ static void publish_topic(struct bridge *bridge, struct message *message) {
 
 /* From NATS */
 
-static int call_for(struct bridge *bridge, const struct send *send, enum format format, const char *reply,
-                    struct fault *fault) {
+static int start_call(struct bridge *bridge, const struct send *send, enum format format, const char *reply,
+                      struct fault *fault) {
     size_t size = strlen(reply) + 1;
-    struct caller *caller = malloc(sizeof *caller + size);
+    struct plain_call *caller = malloc(sizeof *caller + size);
     struct request *call;
     if (!caller)
         return fault_no_memory(fault);
@@ -140,54 +139,54 @@ static int call_for(struct bridge *bridge, const struct send *send, enum format 
     }
     caller->format = format;
     memcpy(caller->subject, reply, size);
-    list_append(&gateway_of(bridge)->callers, &caller->link);
+    list_append(&container_of(bridge->gateway, struct gateway, actor)->calls, &caller->link);
     call->tag = (uintptr_t)caller;
     return 0;
 }
 
-/* An empty payload is nil. */
-static int read_value(const struct arrival *arrival, enum format format, struct buffer *room,
+/* An empty payload is nil. JSON is converted into `decoded`, and the value then points there. */
+static int read_value(const struct nats_message *message, enum format format, struct buffer *decoded,
                       struct value *out, struct fault *fault) {
-    *out = arrival->size ? value_of(arrival->data, arrival->size) : VALUE_NIL;
-    if (format == FORMAT_MSGPACK || !arrival->size)
+    *out = message->size ? value_of(message->data, message->size) : VALUE_NIL;
+    if (format == FORMAT_MSGPACK || !message->size)
         return validate_message(out->data, out->size, fault);
-    int error = json_to_message(room, arrival->data, arrival->size, fault);
-    *out = value_of_buffer(room);
+    int error = json_to_message(decoded, message->data, message->size, fault);
+    *out = value_of_buffer(decoded);
     return error;
 }
 
-/* An answer must not be taken for a daemon's own traffic, nor break the line that libnats puts it in. */
-static bool is_fit_for_reply(const char *subject) {
+/* A reply must not be mistaken for traffic between daemons, nor its subject break a NATS protocol line. */
+static bool is_valid_reply_subject(const char *subject) {
     size_t size = 0;
     while (subject[size] > ' ' && subject[size] <= '~')
         size++;
     return !subject[size] && size <= LONGEST_REPLY_SUBJECT && !subject_starts_with(subject, SUBJECT_ROOT);
 }
 
-void gateway_receive(struct bridge *bridge, const struct arrival *arrival) {
-    const char *reply = arrival->reply && *arrival->reply ? arrival->reply : NULL;
+void gateway_receive(struct bridge *bridge, const struct nats_message *message) {
+    const char *reply = message->reply && *message->reply ? message->reply : NULL;
     size_t prefix_size = strlen(SUBJECT_NAMES ".") + strlen(bridge->self.from.node);
-    if (bridge->self.stance != STANCE_PRESENT || strlen(arrival->subject) < prefix_size)
+    if (bridge->self.status != STATUS_ACTIVE || strlen(message->subject) < prefix_size)
         return;
-    if (reply && !is_fit_for_reply(reply)) {
+    if (reply && !is_valid_reply_subject(reply)) {
         log_rate_limited(&bridge->log, "ignored a call from a NATS client: it cannot be answered on %.80s",
                          reply);
         return;
     }
-    bridge->plain.received++;
-    bridge->plain.received_bytes += arrival->size;
-    scoped_buffer room = {0};
+    bridge->plain_traffic.received++;
+    bridge->plain_traffic.received_bytes += message->size;
+    scoped_buffer decoded = {0};
     struct plain_address to;
     struct send send = {.timeout_ms = TIMEOUT_DEFAULT, .if_full = IF_FULL_FAIL};
     struct fault fault;
     int error;
-    if ((error = subject_parse(&to, arrival->subject + prefix_size, &fault)) ||
+    if ((error = subject_parse(&to, message->subject + prefix_size, &fault)) ||
         (error = bridge_check_export(bridge, to.name, to.size, &fault)) ||
-        (error = read_value(arrival, to.format, &room, &send.value, &fault))) {
+        (error = read_value(message, to.format, &decoded, &send.value, &fault))) {
         record_refusal(bridge->gateway, &(struct refused){0}, &fault);
     } else {
         send.to = (struct address){.name = to.name, .name_size = to.size};
-        error = reply ? call_for(bridge, &send, to.format, reply, &fault)
+        error = reply ? start_call(bridge, &send, to.format, reply, &fault)
                       : send_post(bridge->gateway, &send, &(struct blocked_send *){NULL}, &fault);
     }
     if (error && reply)
@@ -196,21 +195,24 @@ void gateway_receive(struct bridge *bridge, const struct arrival *arrival) {
 
 /* The actor */
 
-/* False if it has more. */
+/* Returns true if the gateway has gone idle, and false if it has used up its turn. */
 static bool take_some_mail(struct bridge *bridge) {
     struct mail *mail;
-    for (unsigned count = 0; count < MAIL_AT_ONCE; count++) {
-        bool can_publish = !bridge_awaits_max_payload(bridge) && link_has_room(bridge->link, BACKLOG_LIMIT);
-        enum mail_filter reach = can_publish ? ALL_MAIL : CONTROL_MAIL_ONLY;
-        enum take_result taken = actor_take_mail(bridge->gateway, reach, true, &mail);
+    for (unsigned count = 0; count < MAIL_PER_TURN; count++) {
+        bool awaits_max_payload = bridge->is_connected && !bridge->max_payload;
+        bool can_publish = !awaits_max_payload && link_has_room(bridge->nats, BACKLOG_LIMIT);
+        enum mail_filter filter = can_publish ? ALL_MAIL : CONTROL_MAIL_ONLY;
+        enum take_result taken = actor_take_mail(bridge->gateway, filter, true, &mail);
         if (taken == TAKE_EMPTY)
             return true;
-        if (taken == TAKE_WOKEN)
-            bridge_attend(bridge);
-        else if (mail->kind == MAIL_RESULT)
-            answer(bridge, container_of(mail, struct request, mail));
-        else
+        if (taken == TAKE_WOKEN) {
+            topic_sync_changed(bridge);
+            presence_on_timer(bridge);
+        } else if (mail->kind == MAIL_RESULT) {
+            publish_result(bridge, container_of(mail, struct request, mail));
+        } else {
             publish_topic(bridge, container_of(mail, struct message, mail));
+        }
     }
     return false;
 }
@@ -220,13 +222,13 @@ static void run(struct task *task) {
     struct bridge *bridge = gateway->bridge;
     lock_acquire(&bridge->lock);
     if (actor_is_closed(&gateway->actor)) {
-        list_each (link, &gateway->callers)
-            free(container_of(link, struct caller, link));
-        bridge_retire_actor(bridge, &gateway->actor);
+        list_for_each (call, &gateway->calls, struct plain_call, link)
+            free(call);
+        bridge_destroy_actor(bridge, &gateway->actor);
     } else if (!take_some_mail(bridge)) {
         scheduler_requeue(&bridge->broker->scheduler, task);
     }
-    bridge_unlock(bridge);
+    flush_and_unlock(bridge);
 }
 
 static void free_gateway(struct actor *actor) {
@@ -234,21 +236,21 @@ static void free_gateway(struct actor *actor) {
 }
 
 int gateway_open(struct bridge *bridge, struct fault *fault) {
-    static const struct actor_ops type = {
+    static const struct actor_ops ops = {
         .noun = "gateway", .run = run, .free = free_gateway, .runs_inline = true};
     struct gateway *gateway = malloc(sizeof *gateway);
     if (!gateway)
         return fault_no_memory(fault);
     gateway->bridge = bridge;
-    list_init(&gateway->callers);
+    list_init(&gateway->calls);
     int error =
-        bridge_init_actor(bridge, &gateway->actor, &type, "NATS clients", &bridge->gateway_port, fault);
+        bridge_init_actor(bridge, &gateway->actor, &ops, "NATS clients", &bridge->gateway_port, fault);
     bridge->gateway = actor_retain(&gateway->actor);
     return error;
 }
 
 void gateway_close(struct bridge *bridge) {
-    registry_lock(bridge->broker); /* topic_note_change has only that */
+    registry_lock(bridge->broker); /* topic_mark_changed reads the field with only this lock */
     bridge->gateway_port = NULL;
     registry_unlock(bridge->broker);
     if (bridge->gateway)

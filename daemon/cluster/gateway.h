@@ -1,15 +1,15 @@
-/* The actor that stands for plain NATS clients: it posts and calls for them, and publishes the exported
- * topics. Its turn is also when the bridge looks at the time. All of this needs the bridge's lock. */
+/* The gateway is the actor that represents plain NATS clients. It posts and calls for them, and publishes the
+ * exported topics. Its turns also do the bridge's periodic work. These functions need the bridge's lock. */
 #pragma once
 
-#include "daemon/cluster/bridge.h"
+#include "daemon/cluster/state/bridge.h"
 
-/* Sets bridge->gateway, with a reference for the bridge, and bridge->gateway_port until it is closed. */
+/* Sets bridge->gateway, which it retains, and bridge->gateway_port. */
 int gateway_open(struct bridge *bridge, struct fault *fault);
 void gateway_close(struct bridge *bridge);
 
-void gateway_receive(struct bridge *bridge, const struct arrival *arrival);
+void gateway_receive(struct bridge *bridge, const struct nats_message *message);
 
-/* For an answer or a topic's message that the link took and could not send. */
-void gateway_note_unsent(struct bridge *bridge, const struct publication *publication,
-                         const struct fault *fault);
+/* For a reply or a topic's message that link_publish took, and that could not be sent. */
+void gateway_on_publish_failed(struct bridge *bridge, const struct publication *publication,
+                               const struct fault *fault);

@@ -2,25 +2,26 @@ isoportd_SOURCES += daemon/cluster/cluster.h
 
 if HAVE_NATS
 isoportd_SOURCES += \
-	daemon/cluster/adapter.c daemon/cluster/adapter.h \
-	daemon/cluster/bridge.c daemon/cluster/bridge.h \
-	daemon/cluster/dial.c daemon/cluster/dial.h \
-	daemon/cluster/envelope.c daemon/cluster/envelope.h \
+	daemon/cluster/cluster.c \
 	daemon/cluster/gateway.c daemon/cluster/gateway.h \
-	daemon/cluster/incoming.c daemon/cluster/incoming.h \
-	daemon/cluster/link.c daemon/cluster/link.h \
-	daemon/cluster/name_set.c daemon/cluster/name_set.h \
-	daemon/cluster/outbox.c daemon/cluster/outbox.h \
-	daemon/cluster/outgoing.c daemon/cluster/outgoing.h \
-	daemon/cluster/peer.c daemon/cluster/peer.h \
-	daemon/cluster/permission.c daemon/cluster/permission.h \
 	daemon/cluster/presence.c daemon/cluster/presence.h \
-	daemon/cluster/publication.h \
 	daemon/cluster/report.c daemon/cluster/report.h \
-	daemon/cluster/route.c daemon/cluster/route.h \
-	daemon/cluster/stream.c daemon/cluster/stream.h \
-	daemon/cluster/subject.c daemon/cluster/subject.h \
-	daemon/cluster/topic.c daemon/cluster/topic.h
+	daemon/cluster/session.c daemon/cluster/session.h \
+	daemon/cluster/nats/adapter.c daemon/cluster/nats/adapter.h \
+	daemon/cluster/nats/dialer.c daemon/cluster/nats/dialer.h \
+	daemon/cluster/nats/link.c daemon/cluster/nats/link.h \
+	daemon/cluster/nats/outbox.c daemon/cluster/nats/outbox.h \
+	daemon/cluster/nats/permission.c daemon/cluster/nats/permission.h \
+	daemon/cluster/nats/publication.h \
+	daemon/cluster/relay/incoming.c daemon/cluster/relay/incoming.h \
+	daemon/cluster/relay/outgoing.c daemon/cluster/relay/outgoing.h \
+	daemon/cluster/relay/route.c daemon/cluster/relay/route.h \
+	daemon/cluster/relay/topic.c daemon/cluster/relay/topic.h \
+	daemon/cluster/state/bridge.c daemon/cluster/state/bridge.h \
+	daemon/cluster/state/peer.c daemon/cluster/state/peer.h \
+	daemon/cluster/wire/codec.c daemon/cluster/wire/codec.h \
+	daemon/cluster/wire/stream.c daemon/cluster/wire/stream.h \
+	daemon/cluster/wire/subject.c daemon/cluster/wire/subject.h
 isoportd_CFLAGS += $(NATS_CFLAGS)
 isoportd_LDADD += $(NATS_LIBS)
 else

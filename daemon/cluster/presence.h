@@ -1,15 +1,20 @@
-/* Who is there: hellos, heartbeats, the start of sessions, and two daemons with one name. There is no
- * agreement among nodes; each goes by what it hears. All of this needs the bridge's lock. */
+/* Tracks which nodes are present: hellos, heartbeats, restarts, and two daemons with one name. The nodes
+ * reach no consensus, and each decides from what it hears. These functions need the bridge's lock. */
 #pragma once
 
-#include "daemon/cluster/bridge.h"
+#include "daemon/cluster/state/bridge.h"
 
-void presence_beat(struct bridge *bridge);
-void presence_resume(struct bridge *bridge); /* on a new connection to NATS */
-void presence_receive(struct bridge *bridge, const struct arrival *arrival);
+/* Sends the acknowledgements and the heartbeat if they are due, and arms the bridge's timer again. */
+void presence_on_timer(struct bridge *bridge);
 
-/* Pings the peer that has this subject. The peer then reports the gap, and the stream is sent again from
- * there. */
-void presence_note_unsent_packet(struct bridge *bridge, const char *subject);
+/* Sends a hello and the pings, and gives up on a server or a node that has been silent for too long. */
+void presence_heartbeat(struct bridge *bridge);
 
-void presence_leave(struct bridge *bridge); /* ends every session, and forgets every peer */
+/* Sends a hello and the pings on a new connection to NATS. */
+void presence_on_connected(struct bridge *bridge);
+
+/* Handles a message on SUBJECT_HELLO. Returns false if it is not a valid hello. */
+bool presence_receive(struct bridge *bridge, const struct nats_message *message);
+
+/* Tells the other nodes that this one leaves, ends every session, and forgets every peer. */
+void presence_leave(struct bridge *bridge);

@@ -1,6 +1,6 @@
-/* What the bridge shows of itself. These take its lock. */
+/* The rows of `isoport nodes`. */
 #pragma once
 
 #include "daemon/service/cluster_ops.h"
 
-void report_nodes(struct cluster_ops *view, struct buffer *figures);
+void report_nodes(struct cluster_ops *ops, struct buffer *rows); /* takes the bridge's lock */

@@ -14,7 +14,7 @@
 const struct target *const targets[] = {
     &validator_target, &from_json_target, &to_json_target, &config_target, &ring_target,
 #ifdef HAVE_NATS
-    &envelope_target,
+    &codec_target,
 #endif
 #ifndef WITHOUT_RIG
     &frames_target,

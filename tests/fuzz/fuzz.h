@@ -18,7 +18,7 @@ struct target {
 };
 
 extern const struct target validator_target, from_json_target, to_json_target, config_target, ring_target,
-    frames_target, envelope_target, bridge_target;
+    frames_target, codec_target, bridge_target;
 
 extern const struct target *const targets[];
 extern const size_t target_count;

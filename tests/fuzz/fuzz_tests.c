@@ -8,7 +8,7 @@
 #include "config.h"
 
 #ifdef HAVE_NATS
-#include "tests/fuzz/envelope_checks.h"
+#include "tests/fuzz/codec_checks.h"
 #endif
 
 #include <fcntl.h>
@@ -104,7 +104,7 @@ static uint64_t any_number(uint64_t *random) {
     return next_random(random) >> shift;
 }
 
-START_TEST(any_envelope_reads_back_the_same) {
+START_TEST(any_hello_packet_or_record_reads_back_the_same) {
     uint64_t random = 0xe17e109e;
     for (unsigned round = 0; round < 1000; round++) {
         scoped_buffer value = {0};
@@ -113,16 +113,16 @@ START_TEST(any_envelope_reads_back_the_same) {
         /* The first is the largest that can be. */
         for (size_t index = 0; index < sizeof numbers / sizeof *numbers; index++)
             numbers[index] = round ? any_number(&random) : UINT64_MAX;
-        struct origin from = {.incarnation = numbers[0] | 1};
+        struct daemon_id from = {.incarnation = numbers[0] | 1};
         memset(from.node, 'n', NODE_LIMIT - round % NODE_LIMIT);
         write_random_value(&value, &random, 1);
-        require_hello_survives(&(struct hello){from, numbers[1], round % (STANCE_LEAVING + 1), numbers[2]});
+        require_hello_survives(&(struct hello){from, numbers[1], round % (STATUS_LEAVING + 1), numbers[2]});
         require_packet_survives(&(struct packet){from, numbers[0] | 2, numbers[1], numbers[2], numbers[3],
                                                  numbers[4], numbers[5], numbers[6], numbers[7],
                                                  reader_of(value.data, value.size)});
-        require_record_survives(&(struct record){RECORD_POST + round % RECORD_TOPIC, -(int)(numbers[0] % 13),
-                                                 numbers[1], numbers[2], numbers[3], from.node,
-                                                 round % strlen(from.node), value_of_buffer(&value)});
+        require_record_survives(&(struct wire_record){
+            RECORD_POST + round % RECORD_TOPIC, -(int)(numbers[0] % 13), numbers[1], numbers[2], numbers[3],
+            from.node, round % strlen(from.node), value_of_buffer(&value)});
         for (size_t index = 0; index < sizeof name; index++)
             name[index] = (char)(round % 2 ? ".%>a2"[next_random(&random) % 5] : (char)next_random(&random));
         require_name_survives(round / 2 % FORMAT_COUNT, name, NAME_LIMIT - round % NAME_LIMIT);
@@ -142,7 +142,7 @@ int main(void) {
     tcase_add_test(tests, the_seeds_have_the_bridge_send_every_kind_of_record);
 #endif
 #ifdef HAVE_NATS
-    tcase_add_test(tests, any_envelope_reads_back_the_same);
+    tcase_add_test(tests, any_hello_packet_or_record_reads_back_the_same);
 #endif
     return run_suite("fuzz", (TCase *[]){tests, NULL});
 }

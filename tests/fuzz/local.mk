@@ -8,7 +8,7 @@ fuzz_sources = \
 	tests/fuzz/target_values.c \
 	tests/unit/random_value.c tests/unit/second_opinion.c
 if HAVE_NATS
-fuzz_sources += tests/fuzz/envelope_checks.c tests/fuzz/envelope_checks.h tests/fuzz/target_envelope.c
+fuzz_sources += tests/fuzz/codec_checks.c tests/fuzz/codec_checks.h tests/fuzz/target_codec.c
 endif
 fuzz_cflags = $(AM_CFLAGS) $(CJSON_CFLAGS) $(EVENT_CFLAGS) -DSEED_FOLDER='"$(abs_top_srcdir)/tests/fuzz/seeds"'
 fuzz_ldflags = -Wl,--wrap=getgrnam_r,--wrap=getpwnam_r
@@ -22,7 +22,7 @@ fuzz_cflags += -DWITHOUT_RIG
 fuzz_ldflags += -flto=auto
 else
 fuzz_objects_but_random = $(fuzz_objects_but_main:daemon/base/isoportd-random.o=)
-fuzz_objects = $(fuzz_objects_but_random:daemon/cluster/isoportd-link.o=)
+fuzz_objects = $(fuzz_objects_but_random:daemon/cluster/nats/isoportd-link.o=)
 fuzz_ldflags += -Wl,--wrap=getsockopt,--wrap=write
 fuzz_sources += \
 	tests/fuzz/clients.c tests/fuzz/clients.h \

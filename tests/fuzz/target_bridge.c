@@ -5,46 +5,46 @@
  *     "packets"    to the daemon's own subject
  *     "hellos"     to the subject of hellos
  *     "plain"      [the subject's tail, the reply subject, the payload], from a NATS client
- *     "beat"       is one beat of the bridge's clock
+ *     "beat"       is one heartbeat
  */
 #include "daemon/cluster/presence.h"
-#include "daemon/cluster/stream.h"
+#include "daemon/cluster/session.h"
 #include "proto/frame.h"
 #include "proto/json.h"
 #include "proto/validate.h"
 #include "tests/fuzz/clients.h"
-#include "tests/fuzz/envelope_checks.h"
+#include "tests/fuzz/codec_checks.h"
 
 enum { MAX_PAYLOAD = 1024, FAR_SESSION = 9 };
 enum outlet { TO_RECORDS, TO_PACKETS, TO_HELLOS, TO_PLAIN, TO_CLIENTS };
 
-static const struct origin far = {"far", 7};
+static const struct daemon_id far = {"far", 7};
 
-/* Under the bridge's lock, or while the rig is settled. */
-static struct link {
+/* Under the bridge's lock, or while the rig is settled. The bridge's struct nats_link points to it. */
+static struct fake_link {
     struct link_listener *listener;
-    struct subject own;
+    struct nats_subject own;
     uint64_t session, sent; /* the daemon's half of the session's id; how much far has sent in it */
     struct stream stream;   /* from the daemon to far */
 } the_link;
 
-static struct bridge *bridge_of(struct link *link) {
+static struct bridge *bridge_of(struct fake_link *link) {
     return container_of(link->listener, struct bridge, listener);
 }
 
 /* What the daemon publishes must be what another would accept. */
 
-static void check_records(struct link *link, struct packet *packet) {
+static void check_records(struct fake_link *link, struct packet *packet) {
     struct reader bytes;
-    struct record record;
+    struct wire_record record;
     if (packet->session != link->session) {
         stream_reset(&link->stream);
         link->session = packet->session;
         link->sent = 0;
     }
     packet->received = 0; /* far keeps nothing to be acknowledged */
-    require(stream_heed(&link->stream, packet));
-    while (stream_next(&link->stream, &packet->bytes, UINT32_MAX, &bytes)) {
+    require(stream_receive(&link->stream, packet));
+    while (stream_next_record(&link->stream, &packet->bytes, UINT32_MAX, &bytes)) {
         tell("record", bytes.at, reader_left(&bytes));
         require(record_parse(&record, bytes.at, reader_left(&bytes)));
         require(!record.value.data ||
@@ -68,13 +68,14 @@ static void check_plain(const char *subject, const struct buffer *payload) {
         require(is_json || is_msgpack);
 }
 
-bool link_publish(struct link *link, const struct publication *publication) {
+bool link_publish(struct nats_link *link, const struct publication *publication) {
+    struct fake_link *fake = (struct fake_link *)link;
     const char *subject = publication->subject;
     scoped_buffer payload = {0};
     struct packet packet;
     buffer_append(&payload, publication->head.at, reader_left(&publication->head));
     buffer_append(&payload, publication->body.at, reader_left(&publication->body));
-    if (!bridge_of(link)->is_connected)
+    if (!bridge_of(fake)->is_connected)
         return false;
     require(payload.size <= MAX_PAYLOAD && !strpbrk(subject, " \t\r\n"));
     if (starts_with(subject, SUBJECT_ROOT))
@@ -84,62 +85,63 @@ bool link_publish(struct link *link, const struct publication *publication) {
     } else if (starts_with(subject, SUBJECT_ROOT "node.")) {
         require(packet_parse(&packet, payload.data, payload.size));
         if (strcmp(subject, subject_of_daemon(&far).text) == 0)
-            check_records(link, &packet);
+            check_records(fake, &packet);
     } else {
         check_plain(subject, &payload);
     }
     return true;
 }
 
-/* The rest of daemon/cluster/link.h */
+/* The rest of daemon/cluster/nats/link.h */
 
-struct link *link_new(const struct config_cluster *config, const struct subject inlets[static INLET_COUNT],
-                      struct scheduler *scheduler, struct link_listener *listener) {
+struct nats_link *link_new(const struct config_cluster *config,
+                           const struct nats_subject subjects[static SUBSCRIPTION_COUNT],
+                           struct scheduler *scheduler, struct link_listener *listener) {
     (void)config, (void)scheduler;
-    the_link = (struct link){.listener = listener, .own = inlets[INLET_PACKETS]};
-    return &the_link;
+    the_link = (struct fake_link){.listener = listener, .own = subjects[SUBSCRIPTION_PACKETS]};
+    return (struct nats_link *)&the_link;
 }
 
-bool link_start(struct link *link) {
+bool link_start(struct nats_link *link) {
     return link;
 }
 
-bool link_stop(struct link *link, uint64_t deadline) {
+bool link_stop(struct nats_link *link, uint64_t deadline) {
     (void)deadline;
     return link;
 }
 
-void link_free(struct link *link) {
-    stream_reset(&link->stream);
+void link_free(struct nats_link *link) {
+    stream_reset(&((struct fake_link *)link)->stream);
 }
 
-bool link_has_room(struct link *link, size_t limit) {
+bool link_has_room(struct nats_link *link, size_t limit) {
     (void)limit;
     return link;
 }
 
-void link_flush(struct link *link) {
+void link_flush(struct nats_link *link) {
     (void)link;
 }
 
-bool link_is_sending_backlog(struct link *link) {
+bool link_is_sending_backlog(struct nats_link *link) {
     (void)link;
     return false;
 }
 
-void link_check_deadline(struct link *link) {
+void link_check_deadline(struct nats_link *link) {
     (void)link;
 }
 
-void link_cut(struct link *link) {
+void link_abort_connection(struct nats_link *link) {
     (void)link;
 }
 
 /* What arrives */
 
-static void arrive(enum inlet inlet, const char *subject, const char *reply, struct reader payload) {
-    struct arrival arrival = {inlet, subject, reply, payload.at, reader_left(&payload)};
-    the_link.listener->received(the_link.listener, &arrival, 1);
+static void arrive(enum subscription kind, const char *subject, const char *reply, struct reader payload) {
+    struct nats_message message = {kind, subject, reply, payload.at, reader_left(&payload)};
+    the_link.listener->received(the_link.listener, &message, 1);
 }
 
 static void send_packet(uint64_t echo, const struct buffer *records) {
@@ -149,7 +151,7 @@ static void send_packet(uint64_t echo, const struct buffer *records) {
                                        .received = the_link.stream.received, .ping = records->size % 4});
     buffer_append(&bytes, records->data, records->size);
     the_link.sent += records->size;
-    arrive(INLET_PACKETS, the_link.own.text, NULL, reader_of(bytes.data, bytes.size));
+    arrive(SUBSCRIPTION_PACKETS, the_link.own.text, NULL, reader_of(bytes.data, bytes.size));
 }
 
 static void send_record(struct reader record) {
@@ -169,15 +171,15 @@ static void send_plain(struct reader step) {
              (const char *)tail.bytes);
     snprintf(reply_subject, sizeof reply_subject, "%.*s", (int)reply.size, (const char *)reply.bytes);
     bool is_text = reader_expect(&(struct reader){step.at, step.end}, &text, TOKEN_STR);
-    arrive(INLET_PLAIN, subject, reply_subject,
+    arrive(SUBSCRIPTION_PLAIN, subject, reply_subject,
            is_text ? reader_of(text.bytes, text.size) : step_bytes(step));
 }
 
 static void beat(void) {
     struct bridge *bridge = bridge_of(&the_link);
     lock_acquire(&bridge->lock);
-    presence_beat(bridge);
-    bridge_unlock(bridge);
+    presence_heartbeat(bridge);
+    flush_and_unlock(bridge);
 }
 
 static void take_step(struct clients *clients, struct reader step, enum outlet *outlet) {
@@ -199,9 +201,9 @@ static void take_step(struct clients *clients, struct reader step, enum outlet *
     else if (*outlet == TO_RECORDS)
         send_record(step_bytes(step));
     else if (*outlet == TO_PACKETS)
-        arrive(INLET_PACKETS, the_link.own.text, NULL, step_bytes(step));
+        arrive(SUBSCRIPTION_PACKETS, the_link.own.text, NULL, step_bytes(step));
     else if (*outlet == TO_HELLOS)
-        arrive(INLET_HELLOS, SUBJECT_HELLO, NULL, step_bytes(step));
+        arrive(SUBSCRIPTION_HELLOS, SUBJECT_HELLO, NULL, step_bytes(step));
     else
         send_plain(step);
     clients_listen(clients);

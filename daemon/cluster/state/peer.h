@@ -1,0 +1,76 @@
+/* A peer is the actor that represents another node. It holds the state of the session (session.h). */
+#pragma once
+
+#include "daemon/cluster/state/bridge.h"
+#include "daemon/cluster/wire/stream.h"
+
+enum peer_state {
+    PEER_JOINING, /* there has been no session yet, and messages for the node wait for one */
+    PEER_UP,
+    PEER_DOWN,
+};
+
+struct peer_node {
+    struct actor actor;
+    struct port *port; /* gets the messages for the node, and the notifications of the node's watches */
+    struct bridge *bridge;
+    struct table_entry entry;
+    struct list link, flush_link; /* in the bridge's `peers` and `to_flush` */
+
+    struct daemon_id remote; /* its incarnation is 0 until the node is heard from */
+    enum peer_state state;
+    bool was_logged_down;
+    uint64_t session, remote_session; /* the two halves of the session's id */
+    uint64_t silent_heartbeats, round_trip;
+    uint64_t new_incarnation, new_incarnation_since; /* from a hello that does not match `remote` */
+    unsigned duplicate_ttl; /* set whenever a daemon with this node's name says that it is on standby */
+    unsigned offer_ttl;     /* how long the latest offer of a session may still be answered */
+    struct traffic traffic;
+
+    struct stream stream;
+    uint64_t acked_offset, reported_gaps; /* the `received` and `gaps` of the last packet that was sent */
+    uint64_t ping, pong;                  /* for the next packet */
+    bool must_send_packet;                /* even if the stream has no new bytes */
+    size_t charged_bytes;                 /* what the buffers and `unconfirmed_bytes` are charged as */
+
+    /* From this node to that one. A message is *in transit* until the node first says anything about it. */
+    struct list name_routes, port_routes;
+    size_t route_count, port_route_count;
+    uint64_t last_serial;
+    struct list in_transit;                     /* oldest first; each message's `context` is its serial */
+    size_t in_transit_bytes, unconfirmed_bytes; /* the second also counts the messages in `blocked` */
+    struct table blocked, unanswered;           /* of struct pending (relay/outgoing.c), by serial */
+    struct list pending;                        /* the entries of both tables, oldest first */
+    bool is_stalled;                            /* it takes only control mail until the node catches up */
+
+    /* From that node to this one. */
+    uint64_t received_serial, acked_serial; /* of the last message, and of the last RECORD_ACCEPTED */
+    size_t blocked_bytes;                   /* of the node's messages that wait for room here */
+    bool had_no_room_for_port;              /* a RECORD_PORT failed, so the next value must be refused */
+    struct table topics;                    /* the names of the topics that have subscribers on the node */
+    bool has_unjoined_topics;               /* it could not join one of them here, and will try again */
+};
+
+struct peer_node *peer_find(struct bridge *bridge, const char *node);
+
+/* Finds or creates the peer. Unless the node `was_heard` from, this fails at half of the limit on peers. */
+int peer_open(struct bridge *bridge, const char *node, bool was_heard, struct peer_node **out,
+              struct fault *fault);
+
+/* peer_open for a daemon that has sent a hello or a packet. On failure it logs, and returns NULL. */
+struct peer_node *peer_open_heard(struct bridge *bridge, const struct daemon_id *from);
+
+/* peer_open for a send or a lookup. Unless the caller `will_wait`, a node that is down is unreachable. */
+int peer_open_for_send(struct bridge *bridge, const char *node, bool will_wait, struct peer_node **out,
+                       struct fault *fault);
+
+/* Sets and returns ISO_E_UNREACHABLE. `why` follows "it", as in "is down", unless the cause is local. */
+int peer_explain_unreachable(const struct bridge *bridge, const char *node, const char *why,
+                             struct fault *fault);
+
+/* Makes flush_and_unlock (session.h) send whatever the peer has to send. */
+void peer_request_flush(struct peer_node *peer);
+
+/* Each of these requests a flush. The first appends a record to the stream, if the peer is up. */
+void peer_write(struct peer_node *peer, const struct wire_record *record);
+void peer_ping(struct peer_node *peer);

@@ -1,0 +1,76 @@
+/* Encodes and parses what daemons send to each other: hellos, packets and records (docs/cluster.md). The
+ * parsers allocate nothing and are safe on any bytes. Their results point into their input. */
+#pragma once
+
+#include "daemon/actor/name.h"
+#include "daemon/actor/value.h"
+
+enum {
+    WIRE_VERSION = 1,
+    PACKET_HEAD_LIMIT = 160,
+    RECORD_PREFIX_SIZE = 4,   /* the length that precedes each record in a stream */
+    RECORD_HEAD_LIMIT = 4096, /* the bytes that a record may hold besides its value */
+};
+
+struct daemon_id {
+    char node[NODE_LIMIT + 1];
+    uint64_t incarnation; /* random, and new each time the daemon starts */
+};
+
+/* A daemon is on standby while an older daemon has the same node name. */
+enum daemon_status { STATUS_ACTIVE, STATUS_STANDBY, STATUS_LEAVING };
+
+/* The heartbeat that a daemon broadcasts. NATS delivers it to every daemon, including the sender. */
+struct hello {
+    struct daemon_id from;
+    uint64_t start_time; /* by the wall clock; of two daemons with one name, the older keeps the name */
+    uint64_t status;     /* an enum daemon_status */
+    uint64_t timestamp;  /* by the sender's monotonic clock, so that the sender can time the round trip */
+};
+
+/* A packet goes to one daemon. It carries the next bytes of the stream to that daemon, if there are any. */
+struct packet {
+    struct daemon_id from;
+    uint64_t session, echo;  /* the two halves of the session's id: the sender's, and the receiver's */
+    uint64_t offset;         /* of `bytes` in the stream */
+    uint64_t gaps_handled;   /* the receiver's count of gaps when the sender last rewound the stream */
+    uint64_t received, gaps; /* the bytes received and the gaps seen in the opposite stream */
+    uint64_t ping, pong;     /* each 0 or a time; the receiver returns a `ping` as its next `pong` */
+    struct reader bytes;
+};
+
+/* Each comment lists the fields that the kind uses. A message is addressed to the name in `text`, or else to
+ * `port`. The sender numbers its messages and lookups in `serial`, and each response repeats that number. */
+enum record_kind {
+    RECORD_POST = 1, /* serial; text or port; number: the port for a bounce, or 0; value */
+    RECORD_CALL,     /* serial; text or port; number: the timeout in milliseconds, or 0 for none; value */
+    RECORD_PUBLISH,  /* serial; text: a topic; number: how many messages were missed before this one; value */
+    RECORD_ACCEPTED, /* serial: this message and all before it were accepted, unless reported otherwise */
+    RECORD_BLOCKED,  /* serial: this message waits for room in a mailbox, and RECORD_OUTCOME will follow */
+    RECORD_OUTCOME,  /* serial: this message was accepted after a wait, or refused with error and text */
+    RECORD_LOOKUP,   /* serial; text: a name; number: the milliseconds to wait for it */
+    RECORD_REPLY,    /* serial; value for a call, or port for a lookup */
+    RECORD_FAILURE,  /* serial; error; text; number: 1 if the callee took the call; an optional value */
+    RECORD_PORT,     /* port: an id that a later record contains; text: the node that the port is on */
+    RECORD_WATCH,    /* port: asks for RECORD_CLOSED when this port closes */
+    RECORD_CLOSED,   /* port; text: the reason */
+    RECORD_TOPIC,    /* text: a topic; number: 1 if it has subscribers on the sender, or 0 if no longer */
+};
+
+/* A stream is a sequence of records. */
+struct wire_record {
+    enum record_kind kind;
+    int error;
+    uint64_t serial, port, number;
+    const char *text; /* UTF-8 */
+    size_t text_size;
+    struct value value; /* `data` is NULL if there is no value. record_parse does not validate it */
+};
+
+bool hello_parse(struct hello *out, const void *data, size_t size);
+bool packet_parse(struct packet *out, const void *data, size_t size);
+bool record_parse(struct wire_record *out, const void *data, size_t size); /* without the length prefix */
+
+void hello_write(struct buffer *out, const struct hello *hello);
+void packet_write_head(struct buffer *out, const struct packet *packet);
+void record_write(struct buffer *out, const struct wire_record *record); /* with the length prefix */
