@@ -184,7 +184,7 @@ ISOM_API int isom_timer(isom_self *self, int64_t delay_ms, isom_handler *handler
 /* The period is 1 or more. It does not drift, and skips the ticks that it has missed. */
 ISOM_API int isom_periodic(isom_self *self, int64_t period_ms, isom_handler *handler, void *context,
                            isom_ticket *out);
-/* The handler of this timer, call or lookup will not run again. Returns false if it had ended already. */
+/* The handler of this timer, call or lookup will not run again. Returns false if no run was to come. */
 ISOM_API bool isom_cancel(isom_self *self, isom_ticket ticket);
 
 /* ---- Sharing the workers. Nothing interrupts a handler. ---- */
