@@ -1,11 +1,12 @@
 isoportd_SOURCES += \
 	daemon/lua/launcher.h \
 	daemon/lua/api/api.c \
+	daemon/lua/api/functions.h \
 	daemon/lua/api/grants_option.c daemon/lua/api/grants_option.h \
 	daemon/lua/api/handle.c daemon/lua/api/handle.h \
-	daemon/lua/api/messaging.c daemon/lua/api/messaging.h \
-	daemon/lua/api/service_call.c daemon/lua/api/service_call.h \
-	daemon/lua/api/spawn.c daemon/lua/api/spawn.h \
+	daemon/lua/api/messaging.c \
+	daemon/lua/api/service_call.c \
+	daemon/lua/api/spawn.c \
 	daemon/lua/api/values.c \
 	daemon/lua/codec/arguments.c daemon/lua/codec/arguments.h \
 	daemon/lua/codec/bytes.c daemon/lua/codec/bytes.h \
@@ -18,7 +19,7 @@ isoportd_SOURCES += \
 	daemon/lua/codec/decode.c \
 	daemon/lua/codec/encode.c \
 	daemon/lua/codec/scalars.c daemon/lua/codec/scalars.h \
-	daemon/lua/codec/socket_value.h \
+	daemon/lua/codec/socket_value.c daemon/lua/codec/socket_value.h \
 	daemon/lua/codec/value_path.c daemon/lua/codec/value_path.h \
 	daemon/lua/event/async.c daemon/lua/event/async.h \
 	daemon/lua/event/coroutine.c daemon/lua/event/coroutine.h \
@@ -26,14 +27,12 @@ isoportd_SOURCES += \
 	daemon/lua/event/failure.c daemon/lua/event/failure.h \
 	daemon/lua/event/own_port.c daemon/lua/event/own_port.h \
 	daemon/lua/event/print.c daemon/lua/event/print.h \
-	daemon/lua/event/reply.c daemon/lua/event/reply.h \
 	daemon/lua/event/timer.c daemon/lua/event/timer.h \
 	daemon/lua/io/fs.c daemon/lua/io/fs.h \
-	daemon/lua/io/fs_operation.h \
 	daemon/lua/io/fs_path.c daemon/lua/io/fs_path.h \
 	daemon/lua/io/fs_queue.c daemon/lua/io/fs_queue.h \
-	daemon/lua/io/fs_read.c daemon/lua/io/fs_read.h \
-	daemon/lua/io/fs_write.c daemon/lua/io/fs_write.h \
+	daemon/lua/io/fs_read.c \
+	daemon/lua/io/fs_write.c \
 	daemon/lua/io/net.c daemon/lua/io/net.h \
 	daemon/lua/io/net_operation.c \
 	daemon/lua/runtime/hooks.c daemon/lua/runtime/hooks.h \
@@ -41,7 +40,6 @@ isoportd_SOURCES += \
 	daemon/lua/runtime/runtime.c daemon/lua/runtime/runtime.h \
 	daemon/lua/stdlib/globals.c \
 	daemon/lua/stdlib/library.h \
-	daemon/lua/stdlib/library_parts.h \
 	daemon/lua/stdlib/load.c \
 	daemon/lua/stdlib/modules.c daemon/lua/stdlib/modules.h \
 	daemon/lua/stdlib/pattern.c daemon/lua/stdlib/pattern.h \

@@ -1,10 +1,9 @@
 /* What the runtime adds to a script's sandbox. The `isoport` module starts empty, and each field is put in
  * when it is first read, since most isolates use a handful. */
+#include "daemon/lua/api/functions.h"
 #include "daemon/lua/api/handle.h"
-#include "daemon/lua/api/messaging.h"
-#include "daemon/lua/api/service_call.h"
-#include "daemon/lua/api/spawn.h"
-#include "daemon/lua/codec/codec.h"
+#include "daemon/lua/codec/bytes.h"
+#include "daemon/lua/codec/scalars.h"
 #include "daemon/lua/event/async.h"
 #include "daemon/lua/event/coroutine.h"
 #include "daemon/lua/event/own_port.h"
@@ -13,8 +12,9 @@
 #include "daemon/lua/io/fs.h"
 #include "daemon/lua/io/net.h"
 #include "daemon/lua/runtime/hooks.h"
-#include "daemon/lua/runtime/runtime.h"
 #include "daemon/lua/stdlib/library.h"
+#include "daemon/lua/stdlib/modules.h"
+#include "daemon/lua/vm/table_kind.h"
 
 static const luaL_Reg functions[] = {
     {"port", own_port_open},
@@ -36,8 +36,8 @@ static const luaL_Reg functions[] = {
     {"current", handle_current},
     {"isolate", handle_isolate},
     {"capability", handle_capability},
-    {"on_stop", runtime_on_stop},
-    {"on_reload", reload_hook_set},
+    {"on_stop", hooks_on_stop},
+    {"on_reload", hooks_on_reload},
 
     {"service", service_call},
 
@@ -54,17 +54,25 @@ static const luaL_Reg functions[] = {
     {"any", async_any},
     {"run_zoned", async_run_zoned},
     {"zone", async_zone},
+
+    {"array", values_array},
+    {"map", values_map},
+    {"type", values_type},
+    {"bytes", bytes_construct},
+    {"ext", scalars_construct_ext},
+    {"uint64", scalars_construct_uint},
     {NULL, NULL},
 };
 
 static bool push_field(lua_State *L, const char *name) {
-    for (const luaL_Reg *function = functions; function->name; function++) {
-        if (strcmp(function->name, name) == 0) {
-            lua_pushcfunction(L, function->func);
-            return true;
-        }
-    }
-    return values_push_field(L, name);
+    const luaL_Reg *function = library_find(functions, name);
+    if (function)
+        lua_pushcfunction(L, function->func);
+    else if (strcmp(name, "null") == 0)
+        null_push(L);
+    else
+        return strcmp(name, "json") == 0 && modules_push_builtin(L, "isoport.json");
+    return true;
 }
 
 static int index_module(lua_State *L) {
@@ -84,8 +92,8 @@ static void touch_field(lua_State *L, const char *name) {
 static int iterate_module(lua_State *L) {
     for (const luaL_Reg *function = functions; function->name; function++)
         touch_field(L, function->name);
-    for (const char *const *name = values_field_names; *name; name++)
-        touch_field(L, *name);
+    touch_field(L, "null");
+    touch_field(L, "json");
     lua_pushcfunction(L, stock_function("_G", "next"));
     lua_pushvalue(L, 1);
     return 2;

@@ -8,18 +8,10 @@
 
 #include <stdlib.h>
 
-struct holder {
-    struct object object;
-    struct grants *grants;
-};
-
-static int holder_collect(lua_State *L) {
-    grants_release(((struct holder *)lua_touserdata(L, 1))->grants);
-    return 0;
+static void release_grants(lua_State *L, void *grants) {
+    (void)L;
+    grants_release(grants);
 }
-
-static const struct object_class holder_class = {
-    .noun = "a holder", .metamethods = (const luaL_Reg[]){{"__gc", holder_collect}, {0}}};
 
 static int deny(const char *kind, const char *value, struct fault *fault) {
     return fault_set(fault, ISO_E_DENIED, "a child cannot be granted %s%s%.300s, which this isolate lacks",
@@ -72,7 +64,7 @@ struct grants *grants_option_expect(lua_State *L, const char *function) {
     static const struct grants none;
     int option = lua_gettop(L);
     expect_table(L, option, function, "option 'grants'");
-    struct holder *holder = object_new(L, &holder_class, sizeof *holder, 0);
+    struct gc_guard *guard = gc_guard_push(L, release_grants);
     struct value value = codec_encode_flat(L, option, lua_pushfstring(L, "%s: option 'grants'", function));
     struct isolate *parent = script_isolate(L);
     struct grants *wanted = NULL;
@@ -83,7 +75,7 @@ struct grants *grants_option_expect(lua_State *L, const char *function) {
         grants_release(wanted);
         raise_fault(L, function, &fault);
     }
-    holder->grants = wanted;
+    guard->resource = wanted;
     /* The collector sees only the small holder, and would let long lists pile up. */
     if (wanted->charge >= 1024)
         lua_gc(L, LUA_GCSTEP, (int)(wanted->charge / 1024));

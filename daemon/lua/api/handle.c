@@ -29,8 +29,7 @@ static enum priority expect_priority(lua_State *L, int index, const char *functi
                                      enum priority absent) {
     if (lua_isnoneornil(L, index))
         return absent;
-    size_t size;
-    const char *priority = expect_string(L, index, function, argument, &size);
+    const char *priority = expect_string(L, index, function, argument, NULL);
     if (strcmp(priority, "immediate") == 0)
         return PRIORITY_IMMEDIATE;
     if (strcmp(priority, "before_next_event") == 0)

@@ -1,11 +1,10 @@
-#include "daemon/lua/api/messaging.h"
-
+/* What a script can do with any port or name: send, call, register, look up and watch. */
 #include "daemon/delivery/lookup.h"
 #include "daemon/delivery/watch.h"
 #include "daemon/dispatch/registration.h"
+#include "daemon/lua/api/functions.h"
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/event/event.h"
-#include "daemon/lua/event/failure.h"
 #include "daemon/lua/event/own_port.h"
 
 /* How errors speak of a function that is also a port's method. */
@@ -22,8 +21,7 @@ static int push_send_result(lua_State *L, int error) {
     return 2;
 }
 
-static int finish_send(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
+static int finish_send(lua_State *L, CONTINUATION_ARGS) {
     return push_send_result(L, event_blocked_send(L)->error);
 }
 
@@ -70,24 +68,12 @@ static int port_send(lua_State *L) {
     return post(L, &wording, (struct address){.port = expect_port(L, 1, wording.function, "self")}, true);
 }
 
-static int finish_call(lua_State *L, const char *function) {
-    struct request *request = event_result(L);
-    if (request->error) {
-        failure_push(L, request, function);
-        return lua_error(L);
-    }
-    codec_decode(L, request_value(request));
-    return 1;
+static int finish_iso_call(lua_State *L, CONTINUATION_ARGS) {
+    return event_return_result(L, "iso.call");
 }
 
-static int finish_iso_call(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
-    return finish_call(L, "iso.call");
-}
-
-static int finish_port_call(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
-    return finish_call(L, "port:call");
+static int finish_port_call(lua_State *L, CONTINUATION_ARGS) {
+    return event_return_result(L, "port:call");
 }
 
 static int call(lua_State *L, const struct error_wording *wording, struct address to, lua_KFunction then) {
@@ -179,8 +165,7 @@ static int push_port_or_nil(lua_State *L, uint64_t id) {
     return 1;
 }
 
-static int finish_lookup(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
+static int finish_lookup(lua_State *L, CONTINUATION_ARGS) {
     const struct request *request = event_result(L);
     if (request->error && request->error != ISO_E_NOT_FOUND && request->error != ISO_E_TIMEOUT) {
         struct fault fault;
@@ -223,7 +208,7 @@ int messaging_unwatch(lua_State *L) {
     uint64_t port = expect_port(L, 1, "iso.unwatch", "argument 1 (port)");
     const struct port_value *listener =
         object_expect(L, 2, &port_class, "iso.unwatch", "argument 2 (listener)");
-    if (listener->owned) /* any other watches nothing for this isolate */
+    if (listener->own) /* any other watches nothing for this isolate */
         watch_remove(own_port_expect(L, 2, "iso.unwatch", "argument 2 (listener)"), port);
     return 0;
 }

@@ -1,19 +1,11 @@
-#include "daemon/lua/api/service_call.h"
-
+/* iso.service, which calls the daemon's own methods for a script that has the grant. */
+#include "daemon/lua/api/functions.h"
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/event/event.h"
-#include "daemon/lua/event/failure.h"
 #include "daemon/service/methods/methods.h"
 
-static int finish(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
-    struct request *request = event_result(L);
-    if (request->error) {
-        failure_push(L, request, "iso.service");
-        return lua_error(L);
-    }
-    codec_decode(L, request_value(request));
-    return 1;
+static int finish(lua_State *L, CONTINUATION_ARGS) {
+    return event_return_result(L, "iso.service");
 }
 
 static int push_result(lua_State *L) {

@@ -1,6 +1,6 @@
-#include "daemon/lua/api/spawn.h"
-
+/* iso.spawn, iso.spawn_file and iso.run, which start isolates, and iso.exit, which ends this one. */
 #include "daemon/host/path.h"
+#include "daemon/lua/api/functions.h"
 #include "daemon/lua/api/grants_option.h"
 #include "daemon/lua/api/handle.h"
 #include "daemon/lua/codec/arguments.h"
@@ -9,10 +9,11 @@
 #include "daemon/lua/event/failure.h"
 #include "daemon/lua/launcher.h"
 #include "daemon/lua/runtime/runtime.h"
-#include "daemon/lua/stdlib/modules.h"
 #include "daemon/lua/vm/group.h"
 #include "daemon/service/service.h"
 #include "proto/units.h"
+
+#include <limits.h>
 
 static uint64_t expect_memory(lua_State *L, const char *function) {
     int is_whole = 0;
@@ -45,9 +46,8 @@ static struct spawn expect_spawn(lua_State *L, const char *function) {
         spawn.memory = expect_memory(L, function);
     if (push_option(L, 3, "grants"))
         spawn.grants = grants_option_expect(L, function);
-    size_t size;
     if (push_option(L, 3, "name"))
-        spawn.name = expect_string(L, -1, function, "option 'name'", &size);
+        spawn.name = expect_string(L, -1, function, "option 'name'", NULL);
     return spawn;
 }
 
@@ -85,22 +85,24 @@ int spawn_function(lua_State *L) {
     return 1;
 }
 
-/* The handle is on top. */
-static int finish_file(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
-    if (!event_result(L)->error)
-        return 1;
-    failure_push(L, event_result(L), "iso.spawn_file");
-    return lua_error(L);
+/* The child's handle is already on top of the stack. */
+static int finish_file(lua_State *L, CONTINUATION_ARGS) {
+    failure_raise_if_any(L, event_result(L), "iso.spawn_file");
+    return 1;
 }
 
 int spawn_file(lua_State *L) {
     const char *function = "iso.spawn_file";
     size_t size;
-    expect_string(L, 1, function, "argument 1 (path)", &size);
+    const char *given = expect_string(L, 1, function, "argument 1 (path)", &size);
     struct spawn spawn = expect_spawn(L, function);
     event_check_can_suspend(L, function);
-    const char *path = modules_resolve_script(L, 1, function);
+    if (size == 0 || strlen(given) != size)
+        error_raise(L, ISO_E_INVALID, "%s: argument 1 (path) is empty or has a NUL byte", function);
+    char path[PATH_MAX];
+    struct fault fault;
+    if (group_resolve(script_of(L)->group, given, path, &fault) < 0)
+        error_raise(L, fault.code, "%s: %s", function, fault.text);
     if (!spawn.name)
         spawn.name = path_file_name(path);
     spawn.report = REPORT_LOADED;
@@ -112,20 +114,15 @@ int spawn_file(lua_State *L) {
         error_raise(L, ISO_E_DENIED, "%s: %.300s is a module, and loading one needs the grant admin",
                     function, path);
     struct spawned spawned;
-    struct fault fault;
     if (launcher->launch(script_actor(L), &(struct program){.path = path}, &spawn, &spawned, &fault))
         raise_fault(L, function, &fault);
     handle_push(L, &spawned.handle); /* only memory can fail, which ends the request with the isolate */
     return event_await(L, spawned.request, finish_file);
 }
 
-static int finish_run(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
-    struct request *request = event_result(L);
-    if (!request->error)
-        return codec_decode_list(L, request_value(request));
-    failure_push(L, request, "iso.run");
-    return lua_error(L);
+static int finish_run(lua_State *L, CONTINUATION_ARGS) {
+    failure_raise_if_any(L, event_result(L), "iso.run");
+    return codec_decode_list(L, request_value(event_result(L)));
 }
 
 int spawn_run(lua_State *L) {

@@ -1,9 +1,7 @@
 /* The part of the `isoport` module that makes and tells values. */
-#include "daemon/lua/codec/codec.h"
-
+#include "daemon/lua/api/functions.h"
 #include "daemon/lua/codec/bytes.h"
-#include "daemon/lua/codec/scalars.h"
-#include "daemon/lua/stdlib/modules.h"
+#include "daemon/lua/codec/codec.h"
 #include "daemon/lua/vm/scratch.h"
 #include "daemon/lua/vm/script.h"
 #include "daemon/lua/vm/table_kind.h"
@@ -23,15 +21,15 @@ static int declare_kind(lua_State *L, const char *function, enum table_kind kind
     return 1;
 }
 
-static int iso_array(lua_State *L) {
+int values_array(lua_State *L) {
     return declare_kind(L, "iso.array", TABLE_ARRAY);
 }
 
-static int iso_map(lua_State *L) {
+int values_map(lua_State *L) {
     return declare_kind(L, "iso.map", TABLE_MAP);
 }
 
-static int iso_type(lua_State *L) {
+int values_type(lua_State *L) {
     lua_settop(L, 1);
     const char *name = luaL_typename(L, 1);
     if (error_test(L, 1)) {
@@ -101,25 +99,4 @@ int values_open_json(lua_State *L) {
     static const luaL_Reg functions[] = {{"encode", json_encode}, {"decode", json_decode}, {0}};
     luaL_newlib(L, functions);
     return 1;
-}
-
-const char *const values_field_names[] = {"null",   "array", "map",  "bytes", "ext",
-                                          "uint64", "type",  "json", NULL};
-
-bool values_push_field(lua_State *L, const char *name) {
-    static const luaL_Reg functions[] = {
-        {"array", iso_array},           {"map", iso_map},   {"bytes", bytes_construct},
-        {"ext", scalars_construct_ext}, {"type", iso_type}, {"uint64", scalars_construct_uint},
-    };
-    for (size_t index = 0; index < sizeof functions / sizeof *functions; index++) {
-        if (strcmp(name, functions[index].name) == 0) {
-            lua_pushcfunction(L, functions[index].func);
-            return true;
-        }
-    }
-    if (strcmp(name, "null") == 0) {
-        null_push(L);
-        return true;
-    }
-    return strcmp(name, "json") == 0 && modules_push_builtin(L, "isoport.json");
 }

@@ -3,6 +3,7 @@
 
 #include "daemon/delivery/send.h"
 #include "daemon/lua/codec/codec.h"
+#include "daemon/lua/codec/scalars.h"
 
 /* Raises a refusal of core's, in the name of `function`. */
 _Noreturn void raise_fault(lua_State *L, const char *function, const struct fault *fault);

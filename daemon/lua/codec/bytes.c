@@ -17,31 +17,20 @@ struct small_bytes {
 };
 
 /* Interned by the blob's address, so that a state pays once for a blob, however often it arrives. Its user
- * value is a holder. It cannot have the finaliser itself: a script can still find a finalised object among
+ * value is a guard. It cannot have the finaliser itself: a script can still find a finalised object among
  * the keys of a weak table. */
 struct large_bytes {
     struct interned interned;
     const struct blob *blob;
 };
 
-struct holder {
-    struct object object;
-    struct blob *blob; /* NULL until it is charged for */
-};
-
 static const struct object_class small_class, large_class;
 
-static int holder_collect(lua_State *L) {
-    struct holder *holder = lua_touserdata(L, 1);
-    if (holder->blob) {
-        isolate_memory_refund(script_isolate(L), holder->blob->size);
-        blob_release(holder->blob);
-    }
-    return 0;
+static void release_blob(lua_State *L, void *resource) {
+    struct blob *blob = resource;
+    isolate_memory_refund(script_isolate(L), blob->size);
+    blob_release(blob);
 }
-
-static const struct object_class holder_class = {
-    .noun = "a holder", .metamethods = (const luaL_Reg[]){{"__gc", holder_collect}, {0}}};
 
 bool bytes_of(const struct object *object, struct bytes_view *bytes) {
     if (object && object->class == &small_class) {
@@ -72,12 +61,12 @@ static void pace_collector(lua_State *L, size_t size) {
     lua_rawsetp(L, LUA_REGISTRYINDEX, &after_collection_key);
 }
 
-/* Pushes a holder, charged for `size` bytes. Its caller gives it the blob before anything can raise. */
-static struct holder *push_holder(lua_State *L, size_t size) {
-    struct holder *holder = object_new(L, &holder_class, sizeof *holder, 0);
+/* Pushes a guard, charged for `size` bytes. Its caller gives it the blob before anything can raise. */
+static struct gc_guard *push_charged_guard(lua_State *L, size_t size) {
+    struct gc_guard *guard = gc_guard_push(L, release_blob);
     pace_collector(L, size);
     script_charge(L, size);
-    return holder;
+    return guard;
 }
 
 static struct large_bytes *push_large(lua_State *L, const struct blob *blob) {
@@ -88,20 +77,20 @@ void bytes_push_blob(lua_State *L, struct blob *blob) {
     struct large_bytes *large = push_large(L, blob);
     if (large->blob)
         return;
-    struct holder *holder = push_holder(L, blob->size);
-    large->blob = holder->blob = blob_retain(blob);
+    struct gc_guard *guard = push_charged_guard(L, blob->size);
+    large->blob = guard->resource = blob_retain(blob);
     lua_setiuservalue(L, -2, 1);
 }
 
 static void push_new_blob(lua_State *L, const void *data, size_t size) {
-    struct holder *holder = push_holder(L, size);
-    holder->blob = blob_new(size);
-    if (!holder->blob) {
+    struct gc_guard *guard = push_charged_guard(L, size);
+    struct blob *blob = guard->resource = blob_new(size);
+    if (!blob) {
         isolate_memory_refund(script_isolate(L), size);
         error_raise(L, ISO_E_LIMIT, "out of memory for %zu bytes", size);
     }
-    memcpy(holder->blob->bytes, data, size);
-    push_large(L, holder->blob)->blob = holder->blob;
+    memcpy(blob->bytes, data, size);
+    push_large(L, blob)->blob = blob;
     lua_insert(L, -2);
     lua_setiuservalue(L, -2, 1);
 }

@@ -267,25 +267,15 @@ static void push_module_names(lua_State *L) {
     lua_pop(L, 1);
 }
 
-struct box {
-    struct object object;
-    struct closure *closure;
-};
-
 static void refund_and_free(struct closure *closure) {
     account_refund(closure->account, sizeof *closure + closure->size + closure->shared_size);
     free(closure);
 }
 
-static int box_collect(lua_State *L) {
-    const struct box *box = lua_touserdata(L, 1);
-    if (box->closure)
-        refund_and_free(box->closure);
-    return 0;
+static void release_untaken(lua_State *L, void *closure) {
+    (void)L;
+    refund_and_free(closure);
 }
-
-static const struct object_class box_class = {.noun = "a closure",
-                                              .metamethods = (const luaL_Reg[]){{"__gc", box_collect}, {0}}};
 
 static struct closure *closure_new(const struct packer *packer, size_t modules_at) {
     struct account *account = &script_isolate(packer->L)->actor.broker->account;
@@ -307,7 +297,7 @@ static struct closure *closure_new(const struct packer *packer, size_t modules_a
 void closure_pack(lua_State *L, int index, const char *function) {
     index = lua_absindex(L, index);
     luaL_checkstack(L, STACK_SLOTS_PER_LEVEL, NULL);
-    struct box *box = object_new(L, &box_class, sizeof *box, 0);
+    struct gc_guard *guard = gc_guard_push(L, release_untaken);
     int top = lua_gettop(L);
     push_module_names(L);
     lua_newtable(L);
@@ -325,14 +315,14 @@ void closure_pack(lua_State *L, int index, const char *function) {
     for (lua_pushnil(L); lua_next(L, packer.needed); lua_pop(L, 1), count++)
         write_string_at(&packer, -2);
     close_header(&packer, contents, count);
-    box->closure = closure_new(&packer, modules_at);
+    guard->resource = closure_new(&packer, modules_at);
     lua_settop(L, top);
 }
 
 struct closure *closure_take(lua_State *L, int index) {
-    struct box *box = lua_touserdata(L, index);
-    struct closure *closure = box->closure;
-    box->closure = NULL;
+    struct gc_guard *guard = lua_touserdata(L, index);
+    struct closure *closure = guard->resource;
+    guard->resource = NULL;
     value_retain(closure_value(closure)); /* only now, since this is what hands over its sockets */
     return closure;
 }

@@ -166,11 +166,6 @@ static void push_root(lua_State *L, const struct closure *closure) {
     lua_replace(L, -2);
 }
 
-static int give_results(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
-    return lua_gettop(L);
-}
-
 /* Requires the modules whose names are from offset `at` on, any of which may suspend; then calls the root. */
 static int require_rest(lua_State *L, int status, lua_KContext at) {
     const struct closure *closure = lua_touserdata(L, lua_upvalueindex(1));
@@ -183,8 +178,8 @@ static int require_rest(lua_State *L, int status, lua_KContext at) {
     }
     push_root(L, closure);
     lua_insert(L, 1);
-    lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, give_results);
-    return give_results(L, status, 0);
+    lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, continue_return_all);
+    return continue_return_all(L, status, 0);
 }
 
 static int require_then_call(lua_State *L) {

@@ -29,25 +29,3 @@ int codec_decode_list(lua_State *L, struct value value);
  * iso.null. */
 bool codec_write_object(struct buffer *out, const struct object *object, size_t *shared_size);
 void codec_decode_next(lua_State *L, struct reader *reader);
-
-struct port_value {
-    struct interned interned;
-    void *owned; /* the engine's; NULL in a new value */
-};
-enum { PORT_USER_VALUES = 1 }; /* the engine's too */
-
-/* The engine defines this, with the port's methods, its `id` field and __tostring. It needs no `write`. */
-extern const struct object_class port_class;
-extern const struct object_class capability_class; /* of a struct interned */
-
-/* Equal ids give the same Lua value, for as long as anything refers to it: anchor a port that is owned. */
-struct port_value *scalars_push_port(lua_State *L, uint64_t id);
-void scalars_push_capability(lua_State *L, uint64_t capability);
-
-/* For the `isoport` module's __index: pushes its field `name` and returns true if that is one of
- * values_field_names (null, array, map, bytes, ext, uint64, type, json), which ends with NULL. */
-bool values_push_field(lua_State *L, const char *name);
-extern const char *const values_field_names[];
-
-/* Opens iso.json, which is also the built-in module "isoport.json". */
-int values_open_json(lua_State *L);

@@ -2,6 +2,7 @@
  */
 #include "daemon/lua/codec/bytes.h"
 #include "daemon/lua/codec/codec.h"
+#include "daemon/lua/codec/scalars.h"
 #include "daemon/lua/codec/socket_value.h"
 #include "daemon/lua/codec/value_path.h"
 #include "daemon/lua/vm/scratch.h"
@@ -42,7 +43,7 @@ static inline void check_size(const struct encoder *encoder, uint64_t size) {
 }
 
 static bool write_socket(struct buffer *out, const struct socket_value *socket, size_t *shared_size) {
-    if (!socket || !socket_value_is_open(socket))
+    if (!socket || !socket_value_describe(socket).is_open)
         return false;
     *shared_size += write_attachment(out, &socket->handle->attachment);
     return true;

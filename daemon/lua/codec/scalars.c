@@ -1,7 +1,7 @@
 #include "daemon/lua/codec/scalars.h"
 
 #include "daemon/lua/codec/bytes.h"
-#include "daemon/lua/codec/codec.h"
+#include "daemon/lua/vm/errors.h"
 #include "proto/writer.h"
 
 #include <errno.h>
@@ -25,7 +25,7 @@ void scalars_push_capability(lua_State *L, uint64_t capability) {
 }
 
 struct port_value *scalars_push_port(lua_State *L, uint64_t id) {
-    return object_intern(L, &port_class, id, sizeof(struct port_value), PORT_USER_VALUES);
+    return object_intern(L, &port_class, id, sizeof(struct port_value), 0);
 }
 
 static void uint_write(struct buffer *out, const struct object *object) {

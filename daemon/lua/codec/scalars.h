@@ -1,9 +1,19 @@
 /* The msgpack values that Lua has no type for, besides bin: an integer past INT64_MAX, and ext. */
 #pragma once
 
-#include <lua.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "daemon/lua/vm/object.h"
+
+struct port_value {
+    struct interned interned;
+    struct own_port *own; /* NULL unless this isolate owns the port, and the port is open */
+};
+
+extern const struct object_class port_class; /* defined with its methods in daemon/lua/api/messaging.c */
+extern const struct object_class capability_class; /* its objects are a struct interned */
+
+/* Equal ids give the same Lua value while anything refers to it, so an own_port keeps a reference. */
+struct port_value *scalars_push_port(lua_State *L, uint64_t id);
+void scalars_push_capability(lua_State *L, uint64_t capability);
 
 /* An ordinary integer where that can hold it. */
 void scalars_push_uint(lua_State *L, uint64_t value);

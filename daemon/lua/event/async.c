@@ -66,11 +66,6 @@ int async_resolve(lua_State *L, lua_KFunction then) {
     return then(L, LUA_OK, 0);
 }
 
-static int return_everything(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
-    return lua_gettop(L);
-}
-
 /* What the embedded_modules get as `native`. */
 
 static int primitive_get_zone(lua_State *L) {
@@ -114,7 +109,7 @@ static int primitive_is_call(lua_State *L) {
 /* (result): gives a handler's result, having awaited it if its event would. */
 static int primitive_await_result(lua_State *L) {
     lua_settop(L, 1);
-    return event_of(L)->awaits_result ? async_resolve(L, return_everything) : 1;
+    return event_of(L)->awaits_result ? async_resolve(L, continue_return_all) : 1;
 }
 
 static int primitive_is_future(lua_State *L) {
@@ -152,18 +147,16 @@ static int primitive_invalid(lua_State *L) {
 
 /* (spec, function, argument) */
 static int primitive_expect_spec_keys(lua_State *L) {
-    static const char *const keys[] = {
-        "values",
-        "on_error",
-        "print",
-        "create_timer",
-        "create_periodic",
-        "schedule_microtask",
-        "register_callback",
-        "run",
-        "fork",
-        NULL,
-    };
+    static const char *const keys[] = {"values",
+                                       "on_error",
+                                       "print",
+                                       "create_timer",
+                                       "create_periodic",
+                                       "schedule_microtask",
+                                       "register_callback",
+                                       "run",
+                                       "fork",
+                                       NULL};
     expect_options(L, 1, lua_tostring(L, 2), lua_tostring(L, 3), keys);
     return 0;
 }
@@ -192,18 +185,16 @@ static void push_primitives(lua_State *L) {
         {"traceback", primitive_traceback},
         {NULL, NULL},
     };
-    static const char *const stock[] = {"ipairs", "next", "setmetatable", "type", "xpcall", NULL};
+    static const char *const stock[] = {"ipairs", "next", "setmetatable", "type",
+                                        "xpcall", "pack", "unpack",       NULL};
     luaL_newlib(L, primitives);
     table_kind_push_local_mark(L);
     lua_setfield(L, -2, "local_mark");
     for (const char *const *name = stock; *name; name++) {
-        lua_pushcfunction(L, stock_function("_G", *name));
+        lua_CFunction global = stock_function("_G", *name);
+        lua_pushcfunction(L, global ? global : stock_function("table", *name));
         lua_setfield(L, -2, *name);
     }
-    lua_pushcfunction(L, stock_function("table", "unpack"));
-    lua_setfield(L, -2, "unpack");
-    lua_pushcfunction(L, stock_function("table", "pack"));
-    lua_setfield(L, -2, "pack");
 }
 
 static void push_embedded(lua_State *L, enum embedded_module module) {
@@ -224,7 +215,7 @@ static void push_embedded(lua_State *L, enum embedded_module module) {
 int async_forward(lua_State *L, enum embedded_module module, const char *name) {
     push_export(L, module, name);
     lua_insert(L, 1);
-    lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, return_everything);
+    lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, continue_return_all);
     return lua_gettop(L);
 }
 

@@ -1,8 +1,8 @@
 #include "daemon/lua/event/event.h"
 
 #include "daemon/delivery/receive.h"
+#include "daemon/lua/codec/codec.h"
 #include "daemon/lua/event/failure.h"
-#include "daemon/lua/vm/errors.h"
 #include "daemon/lua/vm/traceback.h"
 
 enum { THREAD_VALUE = 1, ZONE_VALUE, TRACEBACK_VALUE, VALUE_COUNT = TRACEBACK_VALUE };
@@ -139,8 +139,7 @@ static int save_traceback(lua_State *L) {
     return 1;
 }
 
-static int finish_body(lua_State *L, int status, lua_KContext context) {
-    (void)context;
+static int finish_body(lua_State *L, CONTINUATION_ARGS) {
     if (status == LUA_OK || status == LUA_YIELD)
         return 0;
     script_checkpoint(L);
@@ -228,14 +227,9 @@ void event_queue(lua_State *L, enum queue_end end) {
     lua_pop(L, 1);
 }
 
-int event_return_nothing(lua_State *L, int status, lua_KContext context) {
-    (void)L, (void)status, (void)context;
-    return 0;
-}
-
 static int run_microtask(lua_State *L) {
     lua_xmove(script_of(L)->main, L, 1);
-    lua_callk(L, 0, 0, 0, event_return_nothing);
+    lua_callk(L, 0, 0, 0, continue_return_nothing);
     return 0;
 }
 
@@ -297,6 +291,13 @@ int event_await(lua_State *L, struct request *request, lua_KFunction then) {
     return event_suspend(L, then);
 }
 
+int event_return_result(lua_State *L, const char *function) {
+    struct request *request = event_result(L);
+    failure_raise_if_any(L, request, function);
+    codec_decode(L, request_value(request));
+    return 1;
+}
+
 int event_await_blocked_send(lua_State *L, lua_KFunction then) {
     script_of(L)->has_blocked_send = true;
     script_of(L)->yield_reason = YIELD_BLOCKED_SEND;
@@ -311,7 +312,7 @@ int event_park(lua_State *L) {
         lua_rawset(L, -3);
     }
     event_of(L)->is_parked = true;
-    return event_suspend(L, event_return_nothing);
+    return event_suspend(L, continue_return_nothing);
 }
 
 bool event_unpark(lua_State *L) {

@@ -70,8 +70,6 @@ int event_suspend(lua_State *L, lua_KFunction then);
 int event_await(lua_State *L, struct request *request, lua_KFunction then);
 int event_await_blocked_send(lua_State *L, lua_KFunction then);
 
-int event_return_nothing(lua_State *L, int status, lua_KContext context);
-
 /* In `then`: what it waited for. */
 static inline struct request *event_result(lua_State *L) {
     return container_of(script_of(L)->mail, struct request, mail);
@@ -80,6 +78,9 @@ static inline struct request *event_result(lua_State *L) {
 static inline struct blocked_send *event_blocked_send(lua_State *L) {
     return container_of(script_of(L)->mail, struct blocked_send, mail);
 }
+
+/* For the continuation of event_await: returns the request's value, or raises its error. */
+int event_return_result(lua_State *L, const char *function);
 
 /* Suspends until event_unpark. The event is collected if nothing refers to it, unless it has a message. */
 int event_park(lua_State *L);

@@ -37,7 +37,7 @@ static int encode_data(lua_State *L) {
 }
 
 /* [error, whether it is an error value] */
-static int encode_outcome(lua_State *L) {
+static int encode_run_error(lua_State *L) {
     struct value *data = lua_touserdata(L, 1);
     lua_pushboolean(L, error_test(L, 2));
     *data = codec_encode_list(L, 2, 2, "the error");
@@ -76,7 +76,7 @@ void failure_end_run(lua_State *L, int error) {
     const char *text = failure_push_text(L, error, &size);
     struct value data;
     if (lua_type(L, error) != LUA_TSTRING) {
-        bool has_data = try_to_encode(L, error, encode_outcome, &data);
+        bool has_data = try_to_encode(L, error, encode_run_error, &data);
         isolate_conclude(script_isolate(L), text, size, has_data ? &data : NULL);
         return;
     }
@@ -87,7 +87,7 @@ void failure_end_run(lua_State *L, int error) {
     isolate_conclude(script_isolate(L), text, size, bytes.failed ? NULL : &data);
 }
 
-static void push_outcome(lua_State *L, struct value data) {
+static void push_run_error(lua_State *L, struct value data) {
     struct reader reader = reader_of(data.data, data.size);
     struct token token;
     if (reader_expect(&reader, &token, TOKEN_BIN)) {
@@ -101,13 +101,15 @@ static void push_outcome(lua_State *L, struct value data) {
         error_adopt(L);
 }
 
-void failure_push(lua_State *L, struct request *request, const char *function) {
-    bool is_callees = request->error == ISO_E_FAILED && request->text;
-    if (is_callees && request->kind == REQUEST_RUN && request->value) {
-        push_outcome(L, request_value(request));
+void failure_raise_if_any(lua_State *L, struct request *request, const char *function) {
+    if (!request->error)
         return;
+    bool is_from_callee = request->error == ISO_E_FAILED && request->text;
+    if (is_from_callee && request->kind == REQUEST_RUN && request->value) {
+        push_run_error(L, request_value(request));
+        lua_error(L);
     }
-    if (is_callees) {
+    if (is_from_callee) {
         lua_pushstring(L, request->text);
     } else {
         struct fault fault;
@@ -123,4 +125,5 @@ void failure_push(lua_State *L, struct request *request, const char *function) {
         lua_pushboolean(L, request_was_delivered(request));
         lua_setfield(L, -2, "delivered");
     }
+    lua_error(L);
 }

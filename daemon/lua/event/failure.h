@@ -16,7 +16,7 @@ void failure_reply(lua_State *L, int error, struct request **call);
 void failure_end_run(lua_State *L, int error);
 
 /* The other side of those two: pushes the error to raise for a request that has ended with one. */
-void failure_push(lua_State *L, struct request *request, const char *function);
+void failure_raise_if_any(lua_State *L, struct request *request, const char *function);
 
 /* Pushes what a caller is told of the error at that index. */
 const char *failure_push_text(lua_State *L, int error, size_t *size);

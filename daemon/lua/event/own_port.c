@@ -5,7 +5,7 @@
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/event/async.h"
 #include "daemon/lua/event/event.h"
-#include "daemon/lua/event/reply.h"
+#include "daemon/lua/event/failure.h"
 #include "proto/utf8.h"
 
 /* A userdata, in the registry under its own address while the port is open. */
@@ -14,8 +14,7 @@ struct own_port {
     struct list link;
     struct list receivers;
     struct script_event *serial_event; /* of a serial port: the handler that has not ended */
-    const char *file;                  /* with `line`, where it was opened */
-    int line;
+    struct call_site opened_at;
     bool has_handler, is_serial, is_received_from;
 };
 
@@ -33,8 +32,8 @@ static void update_mode(struct own_port *own) {
 
 static struct own_port *expect_own_port(lua_State *L, int index, const char *function, const char *argument) {
     const struct port_value *value = object_expect(L, index, &port_class, function, argument);
-    if (value->owned)
-        return value->owned;
+    if (value->own)
+        return value->own;
     struct port *port;
     struct fault fault;
     if (!port_find_own(script_actor(L), value->interned.id, &port, &fault))
@@ -48,7 +47,7 @@ struct port *own_port_expect(lua_State *L, int index, const char *function, cons
 
 struct call_site own_port_site(const struct port *port) {
     const struct own_port *own = pointer_of(port->context);
-    return own ? (struct call_site){own->file, own->line} : (struct call_site){0};
+    return own ? own->opened_at : (struct call_site){0};
 }
 
 static void set_handler(lua_State *L, struct own_port *own, int handler) {
@@ -85,8 +84,7 @@ int own_port_open(lua_State *L) {
         async_bind(L, 1);
 
     struct own_port *own = lua_newuserdatauv(L, sizeof *own, VALUE_COUNT);
-    struct call_site site = call_site_of(L);
-    *own = (struct own_port){.file = site.file, .line = site.line, .is_serial = is_serial};
+    *own = (struct own_port){.opened_at = call_site_of(L), .is_serial = is_serial};
     list_init(&own->receivers);
     struct fault fault;
     if (port_open(script_actor(L), label, keep_alive, &own->port, &fault))
@@ -96,7 +94,7 @@ int own_port_open(lua_State *L) {
     lua_pushvalue(L, -1);
     lua_rawsetp(L, LUA_REGISTRYINDEX, own);
     list_append(&script_of(L)->own_ports, &own->link);
-    scalars_push_port(L, own->port->id)->owned = own;
+    scalars_push_port(L, own->port->id)->own = own;
     lua_pushvalue(L, -1);
     lua_setiuservalue(L, -3, PORT_VALUE);
     if (has_handler)
@@ -127,18 +125,17 @@ int own_port_close(lua_State *L) {
     struct port_value *value = object_expect(L, 1, &port_class, "port:close", "self");
     struct port *port;
     struct fault fault;
-    if (!value->owned && port_find_own(script_actor(L), value->interned.id, &port, &fault) == ISO_E_CLOSED)
+    if (!value->own && port_find_own(script_actor(L), value->interned.id, &port, &fault) == ISO_E_CLOSED)
         return 0;
     struct own_port *own = expect_own_port(L, 1, "port:close", "self");
-    list_each (item, &own->receivers) {
-        struct script_event *event = container_of(item, struct script_event, link);
+    list_for_each (event, &own->receivers, struct script_event, link) {
         stop_receiving(event);
         event_push(L, event);
         event_queue(L, QUEUE_LAST);
     }
     if (own->serial_event)
         own->serial_event->serial_port = NULL;
-    value->owned = NULL;
+    value->own = NULL;
     list_remove(&own->link);
     port_close(own->port);
     lua_pushnil(L);
@@ -155,8 +152,49 @@ static void push_message(lua_State *L, const struct message *message) {
     codec_decode(L, message_value(message));
 }
 
-static int finish_receive(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
+/* The upvalue of the reply function that `receive` returns for a call. Collecting it unused fails the call.
+ */
+struct reply {
+    struct object object;
+    struct request *call; /* NULL once answered */
+};
+
+static int collect_reply(lua_State *L) {
+    static const char text[] = "the callee received the call and dropped its reply function";
+    struct reply *reply = lua_touserdata(L, 1);
+    /* When the isolate ends, core ends and frees its calls. */
+    if (reply->call && !isolate_has_ended(script_isolate(L)))
+        call_fail(script_actor(L), reply->call, text, sizeof text - 1, NULL);
+    return 0;
+}
+
+static const struct object_class reply_class = {
+    .noun = "a reply function",
+    .metamethods = (const luaL_Reg[]){{"__gc", collect_reply}, {NULL, NULL}},
+};
+
+static int call_reply_function(lua_State *L) {
+    struct reply *reply = lua_touserdata(L, lua_upvalueindex(1));
+    if (!reply->call)
+        error_raise(L, ISO_E_INVALID, "reply: this call has been answered already");
+    if (lua_isnil(L, 1) && !lua_isnoneornil(L, 2)) {
+        failure_reply(L, 2, &reply->call);
+    } else {
+        struct value value = codec_encode(L, 1, "reply: the value");
+        call_reply(script_actor(L), reply->call, value);
+        reply->call = NULL;
+    }
+    return 0;
+}
+
+/* Takes the call out of the message, and pushes the function that replies to it. */
+static void push_reply_function(lua_State *L, struct message *message) {
+    struct reply *reply = object_new(L, &reply_class, sizeof *reply, 0);
+    reply->call = call_detach(message);
+    lua_pushcclosure(L, call_reply_function, 1);
+}
+
+static int finish_receive(lua_State *L, CONTINUATION_ARGS) {
     struct script_state *script = script_of(L);
     struct script_event *event = script->current;
     if (!script->mail)
@@ -173,7 +211,7 @@ static int finish_receive(lua_State *L, int status, lua_KContext context) {
     push_message(L, message);
     if (!message->call)
         return 1;
-    reply_push(L, message);
+    push_reply_function(L, message);
     return 2;
 }
 
@@ -225,8 +263,7 @@ int own_port_missed(lua_State *L) {
     return 1;
 }
 
-static int send_reply(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
+static int send_reply(lua_State *L, CONTINUATION_ARGS) {
     struct message *message = event_of(L)->message;
     if (message->call) {
         script_checkpoint(L);
@@ -236,8 +273,7 @@ static int send_reply(lua_State *L, int status, lua_KContext context) {
     return 0;
 }
 
-static int finish_handler(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
+static int finish_handler(lua_State *L, CONTINUATION_ARGS) {
     return event_of(L)->awaits_result ? async_resolve(L, send_reply) : 0;
 }
 
@@ -281,10 +317,8 @@ enum step own_port_deliver(struct script_state *script, struct message *message)
 }
 
 bool own_port_has_backlog(struct script_state *script) {
-    list_each (item, &script->own_ports) {
-        struct own_port *own = container_of(item, struct own_port, link);
+    list_for_each (own, &script->own_ports, struct own_port, link)
         if (own->is_received_from && port_backlog(own->port))
             return true;
-    }
     return false;
 }

@@ -5,8 +5,7 @@
 #include "daemon/lua/event/async.h"
 #include "daemon/lua/event/event.h"
 
-static int finish_line(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
+static int finish_line(lua_State *L, CONTINUATION_ARGS) {
     if (event_blocked_send(L)->error) {
         struct fault fault;
         blocked_send_explain(event_blocked_send(L), &fault);

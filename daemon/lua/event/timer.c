@@ -87,8 +87,7 @@ int timer_periodic(lua_State *L) {
 
 /* A timer is armed before its callback, which may fail or suspend. One with no period is thereby queued at
  * once, and belongs behind what the callback has queued. */
-static int finish_callback(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
+static int finish_callback(lua_State *L, CONTINUATION_ARGS) {
     struct script_timer *timer = lua_touserdata(L, 1);
     if (timer->request && !timer->period) {
         request_finish(timer->request);
@@ -128,7 +127,7 @@ int timer_sleep(lua_State *L) {
     struct fault fault;
     if (request_timer(script_actor(L), delay ? clock_now() + delay : 0, &request, &fault))
         raise_fault(L, "iso.sleep", &fault);
-    return event_await(L, request, event_return_nothing);
+    return event_await(L, request, continue_return_nothing);
 }
 
 int timer_now(lua_State *L) {

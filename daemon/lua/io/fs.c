@@ -4,8 +4,6 @@
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/codec/bytes.h"
 #include "daemon/lua/event/event.h"
-#include "daemon/lua/io/fs_read.h"
-#include "daemon/lua/io/fs_write.h"
 #include "daemon/lua/vm/group.h"
 #include "daemon/lua/vm/table_kind.h"
 
@@ -19,35 +17,25 @@ struct fs_function {
     enum last_link last_link;
 };
 
-/* In the registry from the isolate's first operation, so that the queue hears of its end. */
-struct queue_holder {
-    struct object object;
-    struct fs_queue *queue;
-};
-
-static int abandon_queue(lua_State *L) {
-    struct queue_holder *holder = lua_touserdata(L, 1);
-    if (holder->queue)
-        fs_queue_abandon(holder->queue);
-    return 0;
+static void abandon_queue(lua_State *L, void *queue) {
+    (void)L;
+    fs_queue_abandon(queue);
 }
 
-static const struct object_class holder_class = {
-    .noun = "a file queue", .metamethods = (const luaL_Reg[]){{"__gc", abandon_queue}, {0}}};
-
+/* Creates the queue on first use. Its guard stays in the Lua registry until the isolate's state is closed. */
 static struct fs_queue *queue_of(lua_State *L) {
     static const char queue_key;
     if (lua_rawgetp(L, LUA_REGISTRYINDEX, &queue_key) == LUA_TNIL) {
         lua_pop(L, 1);
-        object_new(L, &holder_class, sizeof(struct queue_holder), 0);
+        gc_guard_push(L, abandon_queue);
         lua_pushvalue(L, -1);
         lua_rawsetp(L, LUA_REGISTRYINDEX, &queue_key);
     }
-    struct queue_holder *holder = lua_touserdata(L, -1);
+    struct gc_guard *guard = lua_touserdata(L, -1);
     lua_pop(L, 1);
-    if (!holder->queue && !(holder->queue = fs_queue_new(script_isolate(L))))
+    if (!guard->resource && !(guard->resource = fs_queue_new(script_isolate(L))))
         error_raise(L, ISO_E_LIMIT, "out of memory");
-    return holder->queue;
+    return guard->resource;
 }
 
 /* Pushes the absolute path. */
@@ -68,10 +56,7 @@ static const char *push_path(lua_State *L, int index, const char *function) {
 /* Unlike script_charge, this leaves the isolate alive: it did not choose the size of a file. */
 static int try_charge(lua_State *L, size_t size, struct fault *fault) {
     struct isolate *isolate = script_isolate(L);
-    if (isolate_memory_charge(isolate, size))
-        return 0;
-    lua_gc(L, LUA_GCCOLLECT);
-    if (isolate_memory_charge(isolate, size))
+    if (script_try_charge(L, size))
         return 0;
     if (size <= isolate->memory_limit - relaxed_load(&isolate->memory))
         return account_refuse(&isolate->actor.broker->account, fault);
@@ -89,8 +74,7 @@ static _Noreturn void raise_for_path(lua_State *L, const struct fs_function *fun
 /* The stack while an operation is under way. */
 enum { GIVEN_PATH = 1, DATA, PATH, OPERATION };
 
-static int finish(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
+static int finish(lua_State *L, CONTINUATION_ARGS) {
     struct fs_operation *operation = lua_touserdata(L, OPERATION);
     const struct fs_function *function = operation->function;
     const struct buffer *result = &operation->job.result;

@@ -57,10 +57,6 @@ static struct account *account_of(const struct fs_queue *queue) {
     return &queue->isolate->actor.broker->account;
 }
 
-static struct fs_job *job_at(struct list *link) {
-    return container_of(link, struct fs_job, link);
-}
-
 struct fs_queue *fs_queue_new(struct isolate *isolate) {
     struct fs_queue *queue = malloc(sizeof *queue);
     if (!queue)
@@ -118,6 +114,7 @@ void fs_job_finish(struct fs_job *job) {
 static void free_if_done(struct fs_queue *queue) {
     if (!queue->is_abandoned || !list_is_empty(&queue->jobs))
         return;
+    assert(!queue->is_scheduled && !relaxed_load(&queue->reserved));
     actor_release(&queue->isolate->actor);
     free(queue);
 }
@@ -125,16 +122,18 @@ static void free_if_done(struct fs_queue *queue) {
 void fs_queue_abandon(struct fs_queue *queue) {
     lock_scope(&scheduler_of(queue)->lock);
     queue->is_abandoned = true;
-    list_each (link, &queue->finished)
-        free_job(job_at(link));
+    list_for_each (job, &queue->finished, struct fs_job, link)
+        free_job(job);
     /* The isolate has paid for these until now. */
-    list_each (link, &queue->jobs)
-        account_charge(account_of(queue), job_at(link)->size);
+    list_for_each (job, &queue->jobs, struct fs_job, link)
+        account_charge(account_of(queue), job->size);
     free_if_done(queue);
 }
 
 static bool make_ready(struct fs_queue *queue) {
-    if (queue->is_scheduled || list_is_empty(&queue->jobs) || job_at(queue->jobs.next)->blockers)
+    assert(lock_is_held(&scheduler_of(queue)->lock));
+    const struct fs_job *first = list_first(&queue->jobs, struct fs_job, link);
+    if (queue->is_scheduled || !first || first->blockers)
         return false;
     queue->is_scheduled = true;
     list_append(&scheduler_of(queue)->ready, &queue->ready_link);
@@ -174,6 +173,7 @@ static void complete_job(struct fs_job *job) {
 
 /* With the lock held, which it lets go of meanwhile. */
 static void run_job(struct fs_scheduler *scheduler, struct fs_job *job) {
+    assert(lock_is_held(&scheduler->lock));
     struct request *request = job->request;
     struct fault fault;
     lock_release(&scheduler->lock);
@@ -192,7 +192,8 @@ static void run_jobs(struct task *task) {
     scheduler_expect_block();
     lock_scope(&scheduler->lock);
     for (struct list *link; (link = list_pop(&scheduler->ready));) {
-        struct fs_job *job = job_at(container_of(link, struct fs_queue, ready_link)->jobs.next);
+        struct fs_queue *queue = container_of(link, struct fs_queue, ready_link);
+        struct fs_job *job = container_of(queue->jobs.next, struct fs_job, link);
         if (job->run)
             run_job(scheduler, job);
         else
@@ -202,6 +203,7 @@ static void run_jobs(struct task *task) {
 }
 
 static void append(struct fs_queue *queue, struct fs_job *job) {
+    assert(lock_is_held(&scheduler_of(queue)->lock));
     if (list_is_empty(&queue->jobs))
         list_append(&scheduler_of(queue)->busy, &queue->busy_link);
     job->queue = queue;
@@ -223,8 +225,7 @@ static void add_dependency(struct fs_job *job, struct fs_job *blocker) {
 /* The first predecessor waits for all the others, so that many successors do not each wait for many. */
 static bool wait_for_predecessors(struct fs_queue *queue, struct fs_job *job) {
     struct fs_job *first = NULL;
-    list_each (link, &scheduler_of(queue)->busy) {
-        struct fs_queue *other = container_of(link, struct fs_queue, busy_link);
+    list_for_each (other, &scheduler_of(queue)->busy, struct fs_queue, busy_link) {
         if (!precedes(other, queue))
             continue;
         struct fs_job *marker = calloc(1, sizeof *marker);

@@ -1,4 +1,5 @@
-#include "daemon/lua/io/fs_read.h"
+/* The operations of isoport.fs that only read. */
+#include "daemon/lua/io/fs.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
-#include "daemon/lua/io/fs_write.h"
+/* The operations of isoport.fs that change files. */
+#include "daemon/lua/io/fs.h"
 
 #include "daemon/base/siphash.h"
-#include "daemon/lua/io/fs_read.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,52 +2,9 @@
 
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/codec/bytes.h"
-#include "daemon/lua/codec/socket_value.h"
 #include "daemon/lua/event/event.h"
 
 enum { MAX_LINE_LENGTH = 65536, CONNECT_TIMEOUT_MS = 30000 };
-
-static const struct object_class socket_classes[SOCKET_DATAGRAM + 1]; /* by enum socket_kind */
-
-static const struct socket_driver *driver_of(lua_State *L) {
-    return socket_driver_of(script_isolate(L));
-}
-
-struct socket_value *socket_value_of(const struct object *object) {
-    for (int kind = SOCKET_LISTENER; object && kind <= SOCKET_DATAGRAM; kind++)
-        if (object->class == &socket_classes[kind])
-            return container_of(object, struct socket_value, interned.object);
-    return NULL;
-}
-
-struct socket_value *socket_value_new(lua_State *L, enum socket_kind kind) {
-    return object_new(L, &socket_classes[kind], sizeof(struct socket_value), 0);
-}
-
-void socket_value_charge(lua_State *L) {
-    struct socket_set *set = script_isolate(L)->sockets;
-    size_t owed = set ? socket_set_reconcile(set) : 0;
-    if (owed) {
-        script_charge(L, owed);
-        set->charged += owed;
-    }
-}
-
-void socket_value_receive(lua_State *L, struct attachment *attachment) {
-    struct socket_handle *sent = container_of(attachment, struct socket_handle, attachment);
-    struct socket_handle *handle = driver_of(L)->claim(script_isolate(L), sent);
-    if (!handle) {
-        socket_value_new(L, sent->kind);
-        return;
-    }
-    struct socket_value *value =
-        object_intern(L, &socket_classes[sent->kind], (uintptr_t)handle, sizeof *value, 0);
-    if (!value->handle) {
-        attachment_retain(&handle->attachment);
-        value->handle = handle;
-    }
-    socket_value_charge(L);
-}
 
 static struct socket_value *expect_self(lua_State *L, enum socket_kind kind, const char *function) {
     struct socket_value *value =
@@ -96,7 +53,7 @@ static int dial(lua_State *L, const char *function, enum socket_kind kind) {
     struct fault fault;
     if (driver_of(L)->dial(script_isolate(L), kind, &to, &value->handle, &fault))
         raise_fault(L, function, &fault);
-    return socket_value_perform(L, function, (struct socket_operation){.verb = SOCKET_CONNECT}, timeout);
+    return net_perform(L, function, (struct socket_operation){.verb = SOCKET_CONNECT}, timeout);
 }
 
 static int net_connect(lua_State *L) {
@@ -110,9 +67,8 @@ static int net_connect_udp(lua_State *L) {
 static int perform(lua_State *L, const char *function, struct socket_operation operation, int timeout_index) {
     static const char *const arguments[] = {
         [2] = "argument 1 (timeout)", "argument 2 (timeout)", "argument 3 (timeout)"};
-    return socket_value_perform(
-        L, function, operation,
-        expect_timeout(L, timeout_index, function, arguments[timeout_index], TIMEOUT_FOREVER));
+    return net_perform(L, function, operation,
+                       expect_timeout(L, timeout_index, function, arguments[timeout_index], TIMEOUT_FOREVER));
 }
 
 static int server_accept(lua_State *L) {
@@ -224,20 +180,9 @@ static int collect(lua_State *L) {
     return 0;
 }
 
-static struct socket_info facts_of(const struct socket_value *value) {
-    struct socket_info facts = {0};
-    if (value->handle)
-        socket_driver_of(value->handle->owner->isolate)->describe(value->handle, &facts);
-    return facts;
-}
-
-bool socket_value_is_open(const struct socket_value *value) {
-    return facts_of(value).is_open;
-}
-
 static int to_string(lua_State *L) {
     const struct socket_value *value = lua_touserdata(L, 1);
-    struct socket_info facts = facts_of(value);
+    struct socket_info facts = socket_value_describe(value);
     lua_pushfstring(L, "%s: %s%s", class_name(value->interned.object.class),
                     *facts.remote.text ? facts.remote.text : facts.address.text,
                     facts.is_open ? "" : " (closed)");
@@ -261,13 +206,13 @@ static void push_port(lua_State *L, struct endpoint_text address) {
 static bool push_field(lua_State *L, struct object *object, const char *name) {
     const struct socket_value *value = socket_value_of(object);
     if (strcmp(name, "address") == 0)
-        push_address(L, facts_of(value).address);
+        push_address(L, socket_value_describe(value).address);
     else if (strcmp(name, "port") == 0)
-        push_port(L, facts_of(value).address);
+        push_port(L, socket_value_describe(value).address);
     else if (strcmp(name, "remote_address") == 0)
-        push_address(L, facts_of(value).remote);
+        push_address(L, socket_value_describe(value).remote);
     else if (strcmp(name, "closed") == 0)
-        lua_pushboolean(L, !facts_of(value).is_open);
+        lua_pushboolean(L, !socket_value_describe(value).is_open);
     else if (strcmp(name, "partial") == 0)
         lua_pushboolean(L, value->is_partial);
     else
@@ -288,7 +233,7 @@ static const luaL_Reg peer_methods[] = {{"read", peer_read},
 static const luaL_Reg udp_methods[] = {
     {"receive", udp_receive}, {"send", udp_send}, {"close", close_socket}, {0}};
 
-static const struct object_class socket_classes[SOCKET_DATAGRAM + 1] = {
+const struct object_class socket_classes[SOCKET_DATAGRAM + 1] = {
     [SOCKET_LISTENER] = {"a listener", metamethods, server_methods, .push_field = push_field},
     [SOCKET_STREAM] = {"a connection", metamethods, peer_methods, .push_field = push_field},
     [SOCKET_DATAGRAM] = {"a UDP socket", metamethods, udp_methods, .push_field = push_field},

@@ -1,7 +1,7 @@
 /* How an event waits for a socket. */
 #include "daemon/lua/codec/arguments.h"
-#include "daemon/lua/codec/socket_value.h"
 #include "daemon/lua/event/event.h"
+#include "daemon/lua/io/net.h"
 #include "daemon/lua/vm/scratch.h"
 
 #include <inttypes.h>
@@ -19,10 +19,6 @@ struct pending_operation {
     int64_t timeout_ms;
     uint64_t deadline;
 };
-
-static const struct socket_driver *driver_of(lua_State *L) {
-    return socket_driver_of(script_isolate(L));
-}
 
 static _Noreturn void fail(lua_State *L, const struct pending_operation *pending, const struct fault *fault) {
     struct socket_value *value = lua_touserdata(L, 1);
@@ -92,13 +88,7 @@ static bool release_event(lua_State *L) {
 }
 
 static int suspend_forever(lua_State *L) {
-    return event_suspend(L, event_return_nothing);
-}
-
-/* They are all that is on the stack. */
-static int give_results(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
-    return lua_gettop(L);
+    return event_suspend(L, continue_return_nothing);
 }
 
 static int finish(lua_State *L, int count) {
@@ -114,7 +104,7 @@ static int finish(lua_State *L, int count) {
         return count;
     lua_rotate(L, 1, count);
     lua_settop(L, count);
-    return event_await(L, timer, give_results);
+    return event_await(L, timer, continue_return_all);
 }
 
 static uint64_t earlier(uint64_t one, uint64_t other) {
@@ -123,8 +113,7 @@ static uint64_t earlier(uint64_t one, uint64_t other) {
 
 static int attempt(lua_State *L);
 
-static int resume(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
+static int resume(lua_State *L, CONTINUATION_ARGS) {
     return attempt(L);
 }
 
@@ -162,8 +151,7 @@ static int attempt(lua_State *L) {
     return suspend(L, pending, outcome.retry_at ? earlier(until, outcome.retry_at) : until);
 }
 
-int socket_value_perform(lua_State *L, const char *function, struct socket_operation operation,
-                         int64_t timeout_ms) {
+int net_perform(lua_State *L, const char *function, struct socket_operation operation, int64_t timeout_ms) {
     event_check_can_suspend(L, function);
     operation.handle = ((struct socket_value *)lua_touserdata(L, 1))->handle;
     if (operation.verb == SOCKET_ACCEPT)

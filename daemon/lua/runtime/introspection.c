@@ -17,32 +17,34 @@ static struct source_location location_at(const char *file, int line) {
     return location;
 }
 
-static struct source_location location_in(lua_State *thread) {
+static struct source_location location_in(lua_State *coroutine) {
     lua_Debug frame;
-    return thread && find_script_frame(thread, &frame) ? location_at(frame_file(&frame), frame.currentline)
-                                                       : (struct source_location){0};
+    return coroutine && find_script_frame(coroutine, &frame)
+               ? location_at(frame_file(&frame), frame.currentline)
+               : (struct source_location){0};
 }
 
 /* The script's own coroutine that a yield of ours has passed through, if any: `resume` has it as argument 1.
  */
-static lua_State *resumed_by(lua_State *thread) {
+static lua_State *resumed_by(lua_State *coroutine) {
     lua_Debug frame;
-    if (!lua_getstack(thread, 0, &frame) || !lua_getinfo(thread, "S", &frame) || frame.what[0] != 'C' ||
-        !lua_getlocal(thread, &frame, 1))
+    if (!lua_getstack(coroutine, 0, &frame) || !lua_getinfo(coroutine, "S", &frame) || frame.what[0] != 'C' ||
+        !lua_getlocal(coroutine, &frame, 1))
         return NULL;
-    lua_State *inner = lua_tothread(thread, -1);
-    lua_pop(thread, 1);
-    return inner && inner != thread && lua_status(inner) == LUA_YIELD ? inner : NULL;
+    lua_State *inner = lua_tothread(coroutine, -1);
+    lua_pop(coroutine, 1);
+    return inner && inner != coroutine && lua_status(inner) == LUA_YIELD ? inner : NULL;
 }
 
-static void take_suspended(struct traceback *traceback, lua_State *thread) {
+static void take_suspended(struct traceback *traceback, lua_State *coroutine) {
     struct resumer chain[MAX_NESTING], *outer = NULL;
     lua_State *inner;
-    for (size_t depth = 0; depth < MAX_NESTING && (inner = resumed_by(thread)); depth++, thread = inner) {
-        chain[depth] = (struct resumer){.thread = thread, .outer = outer};
+    for (size_t depth = 0; depth < MAX_NESTING && (inner = resumed_by(coroutine));
+         depth++, coroutine = inner) {
+        chain[depth] = (struct resumer){.coroutine = coroutine, .outer = outer};
         outer = &chain[depth];
     }
-    traceback_take(traceback, thread, outer);
+    traceback_take(traceback, coroutine, outer);
 }
 
 static void write_stack(struct buffer *out, const char *state, const struct script_event *event,

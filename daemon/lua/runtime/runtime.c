@@ -17,8 +17,6 @@
 
 #include <stdlib.h>
 
-static const char stop_hook_key;
-
 /* Returns the entry function, or nothing and fills in the fault. */
 static int set_up(lua_State *L) {
     struct script_state *script = script_of(L);
@@ -46,8 +44,7 @@ static int load(struct isolate *isolate, struct fault *fault) {
     return lua_gettop(script->main) ? 0 : fault->code;
 }
 
-static int return_run_results(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
+static int return_run_results(lua_State *L, CONTINUATION_ARGS) {
     script_checkpoint(L);
     struct value results = codec_encode_list(L, 1, lua_gettop(L), "iso.run: the result");
     isolate_conclude(script_isolate(L), NULL, 0, &results);
@@ -70,7 +67,7 @@ static int run_entry(lua_State *L) {
     const struct message *snapshot = reload_snapshot(script_isolate(L));
     if (snapshot)
         codec_decode(L, message_value(snapshot));
-    lua_callk(L, snapshot ? 2 : 1, 0, 0, event_return_nothing);
+    lua_callk(L, snapshot ? 2 : 1, 0, 0, continue_return_nothing);
     return 0;
 }
 
@@ -124,43 +121,6 @@ static bool delays_reload(struct isolate *isolate) {
     return script->events_delaying_reload > 0;
 }
 
-int runtime_on_stop(lua_State *L) {
-    if (!lua_isnil(L, 1)) {
-        expect_function(L, 1, "iso.on_stop", "argument 1 (fn)");
-        async_bind(L, 1);
-    }
-    lua_settop(L, 1);
-    lua_rawsetp(L, LUA_REGISTRYINDEX, &stop_hook_key);
-    return 0;
-}
-
-static int finish_stop_hook(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
-    return async_resolve(L, event_return_nothing);
-}
-
-static int run_stop_hook(lua_State *L) {
-    if (lua_rawgetp(L, LUA_REGISTRYINDEX, &stop_hook_key) == LUA_TNIL)
-        return 0;
-    lua_callk(L, 0, 1, 0, finish_stop_hook);
-    return finish_stop_hook(L, LUA_OK, 0);
-}
-
-static void end_stop_hook(struct script_state *script, struct script_event *event) {
-    (void)event;
-    script->stop_is_done = true;
-}
-
-static enum step stop(struct isolate *isolate) {
-    struct script_state *script = isolate->context;
-    struct script_event *event = event_create(script, run_stop_hook);
-    if (!event)
-        return STEP_DONE;
-    event->awaits_result = true;
-    event->on_end = end_stop_hook;
-    return event_run(script, event, NULL);
-}
-
 static void tidy(struct isolate *isolate) {
     struct script_state *script = isolate->context;
     event_trim_caches(script);
@@ -196,9 +156,9 @@ static const struct runtime lua_runtime = {
     .handle = handle,
     .resume = resume,
     .delays_stop = delays_stop,
-    .stop = stop,
+    .stop = hooks_run_stop,
     .delays_reload = delays_reload,
-    .snapshot = reload_hook_run,
+    .snapshot = hooks_run_reload,
     .tidy = tidy,
     .interrupt = interrupt,
     .destroy = destroy,

@@ -9,5 +9,3 @@ struct closure;
  */
 int runtime_spawn(struct actor *parent, struct script_group *group, struct closure *closure,
                   struct spawn *spawn, struct spawned *out, struct fault *fault);
-
-int runtime_on_stop(lua_State *L); /* iso.on_stop */

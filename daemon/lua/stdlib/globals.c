@@ -5,7 +5,6 @@
 #include "daemon/lua/stdlib/library.h"
 
 #include "daemon/base/random.h"
-#include "daemon/lua/stdlib/library_parts.h"
 #include "daemon/lua/stdlib/modules.h"
 #include "daemon/lua/vm/errors.h"
 #include "daemon/lua/vm/script.h"

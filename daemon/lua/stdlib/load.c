@@ -1,5 +1,5 @@
 /* `load`, for text only: Lua trusts bytecode, and a bad chunk would corrupt the daemon. */
-#include "daemon/lua/stdlib/library_parts.h"
+#include "daemon/lua/stdlib/library.h"
 #include "daemon/lua/vm/script.h"
 #include "daemon/lua/vm/source.h"
 

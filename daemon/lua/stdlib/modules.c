@@ -5,8 +5,6 @@
 #include "daemon/lua/vm/group.h"
 #include "daemon/lua/vm/script.h"
 
-#include <limits.h>
-
 enum { MAX_NAME_LENGTH = 255 };
 enum { NAME = 1, LOADED, LOADERS }; /* require's stack */
 
@@ -100,8 +98,7 @@ static void push_body(lua_State *L, const char *name, const char *stem) {
         error_raise(L, result, "require '%s': %s", name, fault.text);
 }
 
-static int finish_loading(lua_State *L, int status, lua_KContext context) {
-    (void)status, (void)context;
+static int finish_loading(lua_State *L, CONTINUATION_ARGS) {
     const char *name = lua_tostring(L, NAME);
     lua_pushnil(L);
     lua_setfield(L, LOADERS, name);
@@ -130,19 +127,4 @@ int modules_require(lua_State *L) {
     lua_pushvalue(L, NAME);
     lua_callk(L, 1, 1, 0, finish_loading);
     return finish_loading(L, LUA_OK, 0);
-}
-
-const char *modules_resolve_script(lua_State *L, int index, const char *function) {
-    index = lua_absindex(L, index);
-    size_t size;
-    const char *path = expect_string(L, index, function, "argument 1 (path)", &size);
-    if (size == 0 || strlen(path) != size)
-        error_raise(L, ISO_E_INVALID, "%s: argument 1 (path) is empty or has a NUL byte", function);
-    char resolved[PATH_MAX];
-    struct fault fault;
-    if (group_resolve(script_of(L)->group, path, resolved, &fault) < 0)
-        error_raise(L, fault.code, "%s: %s", function, fault.text);
-    const char *result = lua_pushstring(L, resolved);
-    lua_replace(L, index);
-    return result;
 }

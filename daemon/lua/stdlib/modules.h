@@ -15,7 +15,3 @@ bool modules_is_builtin(const char *name);
 
 /* Pushes the table of the modules that this state has loaded, by name. Scripts cannot reach it. */
 void modules_push_loaded(lua_State *L);
-
-/* For iso.spawn_file: replaces the path at `index`, a string, with the absolute one to give group_new.
- * Raises `invalid`, `not_found` or `denied`, naming `function`. */
-const char *modules_resolve_script(lua_State *L, int index, const char *function);

@@ -36,45 +36,33 @@ static _Noreturn __attribute__((cold)) void raise_pattern_error(const struct mat
 
 /* For what follows a %: a class's letter, whose capital is its complement, or a character for itself. */
 static inline bool escape_has(unsigned char escape, unsigned char character) {
-    int has;
+    bool is_lowercase = escape >= 'a';
     switch (escape | 0x20) {
     case 'a':
-        has = isalpha(character);
-        break;
+        return (bool)isalpha(character) == is_lowercase;
     case 'c':
-        has = iscntrl(character);
-        break;
+        return (bool)iscntrl(character) == is_lowercase;
     case 'd':
-        has = isdigit(character);
-        break;
+        return (bool)isdigit(character) == is_lowercase;
     case 'g':
-        has = isgraph(character);
-        break;
+        return (bool)isgraph(character) == is_lowercase;
     case 'l':
-        has = islower(character);
-        break;
+        return (bool)islower(character) == is_lowercase;
     case 'p':
-        has = ispunct(character);
-        break;
+        return (bool)ispunct(character) == is_lowercase;
     case 's':
-        has = isspace(character);
-        break;
+        return (bool)isspace(character) == is_lowercase;
     case 'u':
-        has = isupper(character);
-        break;
+        return (bool)isupper(character) == is_lowercase;
     case 'w':
-        has = isalnum(character);
-        break;
+        return (bool)isalnum(character) == is_lowercase;
     case 'x':
-        has = isxdigit(character);
-        break;
+        return (bool)isxdigit(character) == is_lowercase;
     case 'z':
-        has = character == '\0';
-        break;
+        return (character == '\0') == is_lowercase;
     default:
         return escape == character;
     }
-    return (has != 0) == (escape >= 'a');
 }
 
 /* `set` is at the opening bracket, and `end` is past the closing one. */

@@ -1,6 +1,6 @@
 /* table.sort: quicksort on the median of three, with a checkpoint at each comparison. */
 #include "daemon/base/random.h"
-#include "daemon/lua/stdlib/library_parts.h"
+#include "daemon/lua/stdlib/library.h"
 #include "daemon/lua/vm/script.h"
 
 #include <limits.h>

@@ -1,7 +1,6 @@
 /* Lua gives its functions out only by opening a whole library. They are collected once, from a state that is
  * then thrown away, so that an isolate can take them one at a time. */
 #include "daemon/lua/stdlib/library.h"
-#include "daemon/lua/stdlib/library_parts.h"
 
 #include <lualib.h>
 #include <stdio.h>

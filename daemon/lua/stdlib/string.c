@@ -1,5 +1,5 @@
 /* The functions of `string` whose work can outgrow their input: those that search, and rep. */
-#include "daemon/lua/stdlib/library_parts.h"
+#include "daemon/lua/stdlib/library.h"
 #include "daemon/lua/stdlib/modules.h"
 #include "daemon/lua/stdlib/pattern.h"
 #include "daemon/lua/vm/script.h"

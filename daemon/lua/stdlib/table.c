@@ -1,5 +1,5 @@
 /* The functions of `table` whose range a script chooses, by an argument or with __len. */
-#include "daemon/lua/stdlib/library_parts.h"
+#include "daemon/lua/stdlib/library.h"
 #include "daemon/lua/vm/script.h"
 
 #include <limits.h>

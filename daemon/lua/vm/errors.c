@@ -63,14 +63,6 @@ bool error_test(lua_State *L, int index) {
     return is_error;
 }
 
-static _Noreturn void push_and_raise(lua_State *L, const struct fault *fault) {
-    luaL_checkstack(L, 1, NULL);
-    lua_pushstring(L, fault->text);
-    error_wrap(L, fault->code);
-    lua_error(L);
-    __builtin_unreachable();
-}
-
 void error_raise(lua_State *L, int code, const char *format, ...) {
     struct fault fault;
     char text[sizeof fault.text];
@@ -79,32 +71,26 @@ void error_raise(lua_State *L, int code, const char *format, ...) {
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     fault_format(&fault, code, "%s", text);
-    push_and_raise(L, &fault);
+    luaL_checkstack(L, 1, NULL);
+    lua_pushstring(L, fault.text);
+    error_wrap(L, fault.code);
+    lua_error(L);
+    __builtin_unreachable();
 }
 
 const char *error_describe(lua_State *L, int index) {
-    switch (lua_type(L, index)) {
-    case LUA_TNONE:
-        return "nothing";
-    case LUA_TNIL:
-        return "nil";
-    case LUA_TBOOLEAN:
-        return "a boolean";
-    case LUA_TNUMBER:
-        return "a number";
-    case LUA_TSTRING:
-        return "a string";
-    case LUA_TTABLE:
-        return "a table";
-    case LUA_TFUNCTION:
-        return "a function";
-    case LUA_TTHREAD:
-        return "a coroutine";
-    case LUA_TUSERDATA:
+    static const char *const nouns[LUA_NUMTYPES] = {[LUA_TNIL] = "nil",
+                                                    [LUA_TBOOLEAN] = "a boolean",
+                                                    [LUA_TLIGHTUSERDATA] = "a userdata",
+                                                    [LUA_TNUMBER] = "a number",
+                                                    [LUA_TSTRING] = "a string",
+                                                    [LUA_TTABLE] = "a table",
+                                                    [LUA_TFUNCTION] = "a function",
+                                                    [LUA_TTHREAD] = "a coroutine"};
+    int type = lua_type(L, index);
+    if (type == LUA_TUSERDATA)
         return object_at(L, index)->class->noun;
-    default:
-        return null_test(L, index) ? "iso.null" : "a userdata";
-    }
+    return type == LUA_TNONE ? "nothing" : null_test(L, index) ? "iso.null" : nouns[type];
 }
 
 void error_expected(lua_State *L, int index, const char *function, const char *argument,

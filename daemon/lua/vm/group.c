@@ -121,14 +121,14 @@ const char *group_path(const struct script_group *group) {
 static int compile_path(lua_State *L, const char *path, struct fault *fault) {
     scoped_buffer text = {0};
     int result = source_read(path, &text, fault);
-    return result < 0 ? result : source_compile_file(L, &text, path, fault);
+    return result < 0 ? result : source_compile_file(L, &text, path, 0, fault);
 }
 
 /* The script's own code is not kept: a function that is spawned carries what it needs of it. */
 int group_load_script(struct script_group *group, lua_State *L, struct fault *fault) {
     if (!group->has_source)
         return compile_path(L, group->path, fault);
-    int result = source_compile_file(L, &group->source, group->path, fault);
+    int result = source_compile_file(L, &group->source, group->path, 0, fault);
     account_refund(&group->broker->account, group->source.capacity);
     buffer_deinit(&group->source);
     return result;
@@ -138,7 +138,8 @@ int group_resolve(const struct script_group *group, const char *path, char *reso
     return source_find(group->broker, group->path, (const char *[]){path, NULL}, resolved, fault);
 }
 
-static struct compiled_module *find_locked(const struct script_group *group, const char *stem) {
+static struct compiled_module *find_locked(struct script_group *group, const char *stem) {
+    assert(lock_is_held(&group->lock));
     struct compiled_module *module = group->modules;
     while (module && strcmp(module->stem, stem) != 0)
         module = module->next;
@@ -167,18 +168,12 @@ static struct compiled_module *publish(struct script_group *group, struct compil
     return module;
 }
 
-static int resolve_module(const struct script_group *group, const char *stem, char *path,
-                          struct fault *fault) {
-    char file[PATH_MAX], init[PATH_MAX];
-    snprintf(file, sizeof file, "%s.lua", stem);
-    snprintf(init, sizeof init, "%s/init.lua", stem);
-    return source_find(group->broker, group->path, (const char *[]){file, init, NULL}, path, fault);
-}
-
 static int compile_module(struct script_group *group, lua_State *L, const char *stem,
                           struct compiled_module **out, struct fault *fault) {
-    char path[PATH_MAX];
-    int result = resolve_module(group, stem, path, fault);
+    char file[PATH_MAX], init[PATH_MAX], path[PATH_MAX];
+    snprintf(file, sizeof file, "%s.lua", stem);
+    snprintf(init, sizeof init, "%s/init.lua", stem);
+    int result = source_find(group->broker, group->path, (const char *[]){file, init, NULL}, path, fault);
     if (result < 0 || (result = compile_path(L, path, fault)) < 0)
         return result;
     size_t stem_size = strlen(stem) + 1;

@@ -73,15 +73,10 @@ void object_push_weak_table(lua_State *L, const void *key, const char *mode) {
     lua_rawsetp(L, LUA_REGISTRYINDEX, key);
 }
 
-/* The class's objects by id. */
-static void push_interned(lua_State *L, const struct object_class *class) {
-    object_push_weak_table(L, &class->methods, "v");
-}
-
 void *object_intern(lua_State *L, const struct object_class *class, uint64_t id, size_t size,
                     int user_values) {
     luaL_checkstack(L, 3, NULL);
-    push_interned(L, class);
+    object_push_weak_table(L, &class->methods, "v"); /* maps ids to this class's objects */
     /* A sender chooses the ids, and could have them share one chain. An odd factor keeps them distinct. */
     uint64_t key = id * (script_actor(L)->broker->names.key[0] | 1);
     if (lua_rawgeti(L, -1, (lua_Integer)key) == LUA_TNIL) {
@@ -93,4 +88,19 @@ void *object_intern(lua_State *L, const struct object_class *class, uint64_t id,
     }
     lua_replace(L, -2);
     return lua_touserdata(L, -1);
+}
+
+static int collect_guard(lua_State *L) {
+    const struct gc_guard *guard = lua_touserdata(L, 1);
+    if (guard->resource)
+        guard->release(L, guard->resource);
+    return 0;
+}
+
+struct gc_guard *gc_guard_push(lua_State *L, void (*release)(lua_State *L, void *resource)) {
+    static const luaL_Reg metamethods[] = {{"__gc", collect_guard}, {0}};
+    static const struct object_class guard_class = {.noun = "a guard", .metamethods = metamethods};
+    struct gc_guard *guard = object_new(L, &guard_class, sizeof *guard, 0);
+    guard->release = release;
+    return guard;
 }

@@ -56,3 +56,12 @@ struct interned {
 /* Pushes it, made as by object_new if the state has none. It is collected like any other value. */
 void *object_intern(lua_State *L, const struct object_class *class, uint64_t id, size_t size,
                     int user_values);
+
+/* Owns a resource outside the Lua heap, so that a Lua error cannot leak it. When the guard is collected, it
+ * calls `release` unless `resource` is NULL. */
+struct gc_guard {
+    struct object object;
+    void *resource;
+    void (*release)(lua_State *L, void *resource);
+};
+struct gc_guard *gc_guard_push(lua_State *L, void (*release)(lua_State *L, void *resource));

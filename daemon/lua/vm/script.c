@@ -60,8 +60,8 @@ void script_on_signal(struct script_state *script) {
         interrupt(script);
 }
 
-void script_set_running(struct script_state *script, lua_State *thread) {
-    relaxed_store(&script->running, thread);
+void script_set_running(struct script_state *script, lua_State *coroutine) {
+    relaxed_store(&script->running, coroutine);
     if (relaxed_load(&script->interrupted))
         interrupt(script);
 }
@@ -281,11 +281,15 @@ void script_checkpoint_slow(lua_State *L) {
         script_unwind(L);
 }
 
-void script_charge(lua_State *L, size_t size) {
+bool script_try_charge(lua_State *L, size_t size) {
     if (isolate_memory_charge(script_isolate(L), size))
-        return;
+        return true;
     lua_gc(L, LUA_GCCOLLECT);
-    if (isolate_memory_charge(script_isolate(L), size))
+    return isolate_memory_charge(script_isolate(L), size);
+}
+
+void script_charge(lua_State *L, size_t size) {
+    if (script_try_charge(L, size))
         return;
     struct fault fault;
     isolate_memory_explain_limit(script_isolate(L), size, &fault);
@@ -321,4 +325,12 @@ void script_close(struct script_state *script) {
     /* Core refunds the whole heap at once. */
     lua_setallocf(script->main, reallocate, script);
     lua_close(script->main);
+}
+
+int continue_return_nothing(__attribute__((unused)) lua_State *L, CONTINUATION_ARGS) {
+    return 0;
+}
+
+int continue_return_all(lua_State *L, CONTINUATION_ARGS) {
+    return lua_gettop(L);
 }

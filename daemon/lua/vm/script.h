@@ -15,7 +15,7 @@ enum yield_reason {
 
 /* On the C stack, for each coroutine that is in the middle of resuming or closing another. */
 struct resumer {
-    lua_State *thread;
+    lua_State *coroutine;
     struct resumer *outer;
     bool blocks_yield; /* a yield would not get past this one, or past one further out */
 };
@@ -70,8 +70,8 @@ static inline struct script_state *script_of(lua_State *L) {
     return (struct script_state *)(void *)(*coroutine_extra_space(L) - coroutine_is_reserved(L));
 }
 
-static inline void coroutine_set_reserved(lua_State *L, bool held) {
-    *coroutine_extra_space(L) = (char *)script_of(L) + held;
+static inline void coroutine_set_reserved(lua_State *L, bool is_reserved) {
+    *coroutine_extra_space(L) = (char *)script_of(L) + is_reserved;
 }
 
 static inline struct isolate *script_isolate(lua_State *L) {
@@ -92,7 +92,7 @@ int script_open(struct script_state *script, lua_CFunction set_up, void *argumen
 void script_close(struct script_state *script);
 
 /* Says which coroutine runs from now on, or NULL for none. */
-void script_set_running(struct script_state *script, lua_State *thread);
+void script_set_running(struct script_state *script, lua_State *coroutine);
 
 /* In a signal handler: has the running coroutine call script_handle_interrupt soon. */
 void script_on_signal(struct script_state *script);
@@ -123,3 +123,12 @@ static inline void script_checkpoint(lua_State *L) {
 /* For memory that the isolate holds outside the Lua heap. Where that would pass its limit even after a full
  * collection, this ends the isolate and does not return. Give it back with isolate_memory_refund. */
 void script_charge(lua_State *L, size_t size);
+bool script_try_charge(lua_State *L, size_t size); /* returns false instead of ending the isolate */
+
+/* A C function that yields continues in a *continuation*, a lua_KFunction. Most ignore these two arguments.
+ */
+#define CONTINUATION_ARGS __attribute__((unused)) int status, __attribute__((unused)) lua_KContext context
+
+/* Continuations that return no value, and every value on the stack. */
+int continue_return_nothing(lua_State *L, CONTINUATION_ARGS);
+int continue_return_all(lua_State *L, CONTINUATION_ARGS);

@@ -1,5 +1,6 @@
 #include "daemon/lua/vm/source.h"
 
+#include "daemon/host/path.h"
 #include "daemon/host/sandbox.h"
 #include "daemon/lua/vm/script.h"
 #include "daemon/service/settings/settings.h"
@@ -38,13 +39,9 @@ static const char *next_folder(const struct buffer *folders, const char *folder)
 
 static bool is_under_any(const char *path, const struct buffer *folders) {
     char real[PATH_MAX];
-    for (const char *folder = NULL; (folder = next_folder(folders, folder));) {
-        if (!realpath(folder, real))
-            continue;
-        size_t size = strlen(real);
-        if (size == 1 || (strncmp(path, real, size) == 0 && (path[size] == '/' || path[size] == '\0')))
+    for (const char *folder = NULL; (folder = next_folder(folders, folder));)
+        if (realpath(folder, real) && path_under(path, real))
             return true;
-    }
     return false;
 }
 
@@ -156,7 +153,7 @@ static const char *syntax_hint(const char *reason) {
                                             : "";
 }
 
-static int compile_file(lua_State *L, const struct buffer *text, const char *path, uint64_t deadline,
+int source_compile_file(lua_State *L, const struct buffer *text, const char *path, uint64_t deadline,
                         struct fault *fault) {
     const char *at = text->size ? (const char *)text->data : "", *end = at + text->size;
     if (end - at >= 3 && memcmp(at, "\xef\xbb\xbf", 3) == 0)
@@ -189,10 +186,6 @@ static int compile_file(lua_State *L, const struct buffer *text, const char *pat
     return result;
 }
 
-int source_compile_file(lua_State *L, const struct buffer *text, const char *path, struct fault *fault) {
-    return compile_file(L, text, path, 0, fault);
-}
-
 static int fail_timeout(const char *path, struct fault *fault) {
     return fault_set(fault, ISO_E_TIMEOUT, "there was no time to compile %s", path);
 }
@@ -209,7 +202,7 @@ int source_check(const char *path, uint64_t deadline, struct fault *fault) {
         return fault_no_memory(fault);
     struct script_state never_interrupted = {0};
     *coroutine_extra_space(L) = (char *)&never_interrupted;
-    result = compile_file(L, &text, path, deadline, fault);
+    result = source_compile_file(L, &text, path, deadline, fault);
     bool is_late = clock_of_thread() >= deadline;
     lua_close(L);
     return is_late ? fail_timeout(path, fault) : result;

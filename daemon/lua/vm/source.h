@@ -30,7 +30,8 @@ int source_compile(lua_State *L, struct source_text text, const char *chunk_name
 
 /* The same for a file's text, which may start with a byte order mark and a #! line. Pushes the function, or
  * nothing. */
-int source_compile_file(lua_State *L, const struct buffer *text, const char *path, struct fault *fault);
+int source_compile_file(lua_State *L, const struct buffer *text, const char *path, uint64_t deadline,
+                        struct fault *fault);
 
 /* Reads and compiles a file, outside any isolate. It is a launcher's `check`. */
 int source_check(const char *path, uint64_t deadline, struct fault *fault);

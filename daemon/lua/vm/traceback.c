@@ -55,8 +55,7 @@ static void append_frame(struct traceback *traceback, lua_State *L, int level) {
     lua_Debug frame, caller;
     if (!read_frame(L, level, &frame) || frame.what[0] == 'C' || is_runtime_lua(&frame))
         return;
-    const char *file = frame.source[0] == '@' ? frame.source + 1 : frame.short_src;
-    append(traceback, "\n\t%s:%d: in ", file, frame.currentline);
+    append(traceback, "\n\t%s:%d: in ", frame_file(&frame), frame.currentline);
     /* A function's name is whatever its caller calls it. */
     if (frame.what[0] == 'm')
         append(traceback, "main chunk");
@@ -103,7 +102,7 @@ static void append_frames(struct traceback *traceback, lua_State *L) {
 static void append_stacks(struct traceback *traceback, lua_State *L, const struct resumer *resumer) {
     append_frames(traceback, L);
     for (; resumer; resumer = resumer->outer)
-        append_frames(traceback, resumer->thread);
+        append_frames(traceback, resumer->coroutine);
 }
 
 void traceback_take(struct traceback *traceback, lua_State *L, const struct resumer *resumer) {
