@@ -5,5 +5,5 @@
 
 extern const struct launcher script_launcher;
 
-/* What a broker's queues share. NULL if out of memory. It is for `free` once the broker has been freed. */
+/* Makes the state that all isolates' file queues share, or returns NULL. Free it after the broker. */
 struct fs_scheduler *fs_scheduler_new(void);

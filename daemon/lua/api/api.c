@@ -1,5 +1,5 @@
-/* What the runtime adds to a script's sandbox. The `isoport` module starts empty, and each field is put in
- * when it is first read, since most isolates use a handful. */
+/* The globals and modules that isoport adds to Lua. The `isoport` module starts empty, and each field is
+ * defined when it is first read, since most isolates use only a few. */
 #include "daemon/lua/api/functions.h"
 #include "daemon/lua/api/handle.h"
 #include "daemon/lua/codec/bytes.h"

@@ -30,7 +30,7 @@ static int check_addresses(const char *kind, const struct text_list *wanted, con
     return 0;
 }
 
-/* The child gets what the folder is now, so that no link in it, now or later, leads beyond the parent's. */
+/* Resolves the folder now, so that no symbolic link, now or later, leads outside the parent's grants. */
 static int pin_folder(char **folder, const char *script, const struct grants *held, struct fault *fault) {
     char path[PATH_MAX];
     struct resolved_path resolved;
@@ -76,7 +76,7 @@ struct grants *grants_option_expect(lua_State *L, const char *function) {
         raise_fault(L, function, &fault);
     }
     guard->resource = wanted;
-    /* The collector sees only the small holder, and would let long lists pile up. */
+    /* The collector sees only the small guard, so tell it the real size, or long lists would pile up. */
     if (wanted->charge >= 1024)
         lua_gc(L, LUA_GCSTEP, (int)(wanted->charge / 1024));
     lua_settop(L, option + 1);

@@ -16,7 +16,7 @@ static uint64_t read_id(lua_State *L, const char *key, const struct object_class
     return id;
 }
 
-/* The handle at index 1, with the capability under `key`, which is NULL if none is needed. */
+/* Reads the handle at index 1, and its capability under `key`. `key` is NULL if none is needed. */
 static struct control_target expect_target(lua_State *L, const char *function, const char *key) {
     uint64_t control_port = lua_istable(L, 1) ? read_id(L, "control_port", &port_class) : 0;
     if (!control_port)
@@ -181,7 +181,7 @@ int handle_current(lua_State *L) {
 }
 
 int handle_isolate(lua_State *L) {
-    /* With every field of a handle, so that one which came in a message can be given as it is. */
+    /* Every field of a handle is allowed, so a handle that came in a message can be passed unchanged. */
     static const char *const keys[] = {pause_key, terminate_key, "id", "control_port", NULL};
     const char *function = "iso.isolate";
     struct isolate_handle handle = {.control_port = expect_port(L, 1, function, "argument 1 (control_port)")};

@@ -1,9 +1,9 @@
-/* Handles: plain tables of what it takes to control an isolate, with methods. */
+/* An isolate's handle: a plain table of its id, control port and capabilities, with control methods. */
 #pragma once
 
 #include "daemon/lua/vm/script.h"
 
-/* Leaves out the fields that are 0. */
+/* Pushes a handle, without the fields that are 0. */
 void handle_push(lua_State *L, const struct isolate_handle *handle);
 
 int handle_current(lua_State *L);    /* iso.current */

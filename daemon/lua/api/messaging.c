@@ -7,7 +7,7 @@
 #include "daemon/lua/event/event.h"
 #include "daemon/lua/event/own_port.h"
 
-/* How errors speak of a function that is also a port's method. */
+/* The words for errors, which differ between a function such as iso.send and a method such as port:send. */
 struct error_wording {
     const char *function, *message, *last_argument;
 };
@@ -36,7 +36,7 @@ static void read_send_options(lua_State *L, const struct error_wording *wording,
         send->bounce = own_port_expect(L, -1, wording->function, "option 'bounce'")->id;
 }
 
-/* The message is at index 2, and the options at 3. */
+/* Sends the message at index 2, with the options at 3. If the send blocks, it continues in finish_send. */
 static int post(lua_State *L, const struct error_wording *wording, struct address to, bool may_wait) {
     struct send send = {.to = to, .timeout_ms = TIMEOUT_DEFAULT};
     if (lua_gettop(L) > 2)
@@ -208,7 +208,7 @@ int messaging_unwatch(lua_State *L) {
     uint64_t port = expect_port(L, 1, "iso.unwatch", "argument 1 (port)");
     const struct port_value *listener =
         object_expect(L, 2, &port_class, "iso.unwatch", "argument 2 (listener)");
-    if (listener->own) /* any other watches nothing for this isolate */
+    if (listener->own) /* a port that this isolate does not own has none of its watches */
         watch_remove(own_port_expect(L, 2, "iso.unwatch", "argument 2 (listener)"), port);
     return 0;
 }

@@ -14,7 +14,7 @@ static int push_result(lua_State *L) {
     return 1;
 }
 
-/* Leaves the value on the stack unless it is pending. Nothing raises while the buffers are held. */
+/* Pushes the result, unless it sets `*pending`. It never raises, since that would leak the buffers. */
 static int invoke(lua_State *L, const char *method, size_t size, struct value params,
                   struct request **pending, struct fault *fault) {
     struct actor *caller = script_actor(L);
@@ -43,7 +43,7 @@ int service_call(lua_State *L) {
     struct request *pending = NULL;
     struct fault fault;
     int error = invoke(L, method, size, params, &pending, &fault);
-    script_unwind_if_ended(L); /* it may have been told to kill itself */
+    script_unwind_if_ended(L); /* the method may have killed this isolate */
     if (error)
         raise_fault(L, "iso.service", &fault);
     return pending ? event_await(L, pending, finish) : 1;

@@ -29,7 +29,7 @@ static uint64_t expect_memory(lua_State *L, const char *function) {
     return size;
 }
 
-/* The options are at index 3. A name and grants stay on the stack. */
+/* Reads the options at index 3. The result points to a name and grants that it leaves on the stack. */
 static struct spawn expect_spawn(lua_State *L, const char *function) {
     static const char *const keys[] = {"name",   "paused", "errors_are_fatal", "on_exit", "on_error",
                                        "memory", "linked", "grants",           NULL};
@@ -51,7 +51,7 @@ static struct spawn expect_spawn(lua_State *L, const char *function) {
     return spawn;
 }
 
-/* "counter.lua:12", for the function at index 1. */
+/* Pushes where the function at index 1 is defined, such as "counter.lua:12". */
 static const char *push_default_name(lua_State *L) {
     lua_Debug function;
     lua_pushvalue(L, 1);
@@ -62,7 +62,7 @@ static const char *push_default_name(lua_State *L) {
     return lua_pushfstring(L, "%s:%d", file, function.linedefined);
 }
 
-/* Starts the function in the box on top of the stack. */
+/* Spawns the closure that closure_pack has left on top of the stack. */
 static struct spawned spawn_closure(lua_State *L, const char *function, struct spawn *spawn) {
     struct spawned spawned;
     struct fault fault;
@@ -116,7 +116,7 @@ int spawn_file(lua_State *L) {
     struct spawned spawned;
     if (launcher->launch(script_actor(L), &(struct program){.path = path}, &spawn, &spawned, &fault))
         raise_fault(L, function, &fault);
-    handle_push(L, &spawned.handle); /* only memory can fail, which ends the request with the isolate */
+    handle_push(L, &spawned.handle); /* can fail only for memory, which ends isolate and request */
     return event_await(L, spawned.request, finish_file);
 }
 
@@ -144,7 +144,7 @@ int spawn_exit(lua_State *L) {
         struct blocked_send *blocked;
         struct fault fault;
         int error = send_post(script_actor(L), &send, &blocked, &fault);
-        /* The script's own mistakes. Any other refusal is counted and logged, and the isolate still ends. */
+        /* The script's own mistakes raise. Any other refusal is counted and logged, and the isolate exits. */
         if (error == ISO_E_INVALID || error == ISO_E_TOO_LARGE)
             raise_fault(L, "iso.exit", &fault);
     }

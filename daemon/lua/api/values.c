@@ -1,4 +1,4 @@
-/* The part of the `isoport` module that makes and tells values. */
+/* iso.array, iso.map, iso.type and the module "isoport.json". */
 #include "daemon/lua/api/functions.h"
 #include "daemon/lua/codec/bytes.h"
 #include "daemon/lua/codec/codec.h"
@@ -63,7 +63,7 @@ struct json_input {
     struct isolate *isolate;
 };
 
-/* In pieces, so that a kill need not wait for the end of a long text. */
+/* Feeds the JSON parser in pieces, so that a kill need not wait for the end of a long text. */
 static ssize_t next_piece(void *context, const char **text, struct fault *fault) {
     struct json_input *input = context;
     if (isolate_has_ended(input->isolate))

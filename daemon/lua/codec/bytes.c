@@ -4,10 +4,10 @@
 #include "daemon/lua/vm/errors.h"
 #include "daemon/lua/vm/script.h"
 
-/* Below this, copying costs less than a finaliser and a shared count. */
+/* Below this size, copying costs less than a finaliser and an atomic reference count. */
 enum { MIN_BLOB_SIZE = 4096 };
 
-/* How many blobs like the latest may go uncollected, however small the heap. */
+/* However small the heap, this many blobs of the newest one's size may accumulate before a collection. */
 enum { UNCOLLECTED_BLOBS = 4 };
 
 struct small_bytes {
@@ -16,9 +16,9 @@ struct small_bytes {
     uint8_t data[];
 };
 
-/* Interned by the blob's address, so that a state pays once for a blob, however often it arrives. Its user
- * value is a guard. It cannot have the finaliser itself: a script can still find a finalised object among
- * the keys of a weak table. */
+/* Interned by the blob's address, so an isolate is charged once however often the blob arrives. Its user
+ * value is the gc_guard that owns the blob. This object cannot have the finaliser itself, because a script
+ * can still reach a finalised object through the keys of a weak table. */
 struct large_bytes {
     struct interned interned;
     const struct blob *blob;
@@ -46,8 +46,8 @@ bool bytes_of(const struct object *object, struct bytes_view *bytes) {
     return false;
 }
 
-/* The collector cannot see a blob's size, and would leave dead ones until the memory limit. So this collects
- * whenever the isolate's memory has doubled, which costs a large blob no more than a small one. */
+/* Lua's collector cannot see a blob's size, and would leave dead blobs until the memory limit. So this
+ * collects whenever the isolate's memory has doubled, which keeps the cost per blob independent of size. */
 static void pace_collector(lua_State *L, size_t size) {
     static const char after_collection_key;
     const struct isolate *isolate = script_isolate(L);
@@ -61,7 +61,7 @@ static void pace_collector(lua_State *L, size_t size) {
     lua_rawsetp(L, LUA_REGISTRYINDEX, &after_collection_key);
 }
 
-/* Pushes a guard, charged for `size` bytes. Its caller gives it the blob before anything can raise. */
+/* Charges `size` bytes and pushes a guard. The caller must give it the blob before anything can raise. */
 static struct gc_guard *push_charged_guard(lua_State *L, size_t size) {
     struct gc_guard *guard = gc_guard_push(L, release_blob);
     pace_collector(L, size);

@@ -1,5 +1,5 @@
-/* iso.bytes: msgpack's bin. Small ones live in the Lua heap. A large one is a blob, which isolates share, and
- * for which each holder is charged. */
+/* iso.bytes, which is msgpack's bin type. A small value lives in the Lua heap. A large value is a blob, which
+ * isolates share without copying. Each isolate that holds a blob is charged for all of it. */
 #pragma once
 
 #include "daemon/actor/value.h"
@@ -11,13 +11,13 @@ struct bytes_view {
     const struct blob *blob; /* or NULL */
 };
 
-/* False for any other object, and for NULL. */
+/* Fills in `bytes`, or returns false if `object` is NULL or of another class. */
 bool bytes_of(const struct object *object, struct bytes_view *bytes);
 
 void bytes_push(lua_State *L, const void *data, size_t size);
-void bytes_push_blob(lua_State *L, struct blob *blob); /* retains it */
+void bytes_push_blob(lua_State *L, struct blob *blob); /* retains the blob */
 
-/* The text of a string or of bytes; otherwise raises as error_expected does. */
+/* Returns the content of a string or of an iso.bytes. For any other value it calls error_expected. */
 struct bytes_view bytes_expect_text(lua_State *L, int index, const char *function, const char *argument);
 
 int bytes_construct(lua_State *L);

@@ -7,23 +7,23 @@
 #include "daemon/actor/value.h"
 
 enum closure_node {
-    NODE_FUNCTION,   /* its bytecode, then a node for each upvalue */
-    NODE_SHARED,     /* for an upvalue that an earlier function has too: its number, and which upvalue */
-    NODE_TABLE,      /* its kind, its metatable's node or nil, then key and value nodes */
-    NODE_ERROR,      /* the same, for an error value */
+    NODE_FUNCTION,   /* followed by its bytecode, and a node for each upvalue */
+    NODE_SHARED,     /* an upvalue shared with an earlier function: that function's number, and the index */
+    NODE_TABLE,      /* its table_kind, its metatable's node or nil, then nodes for keys and values */
+    NODE_ERROR,      /* as NODE_TABLE, for an error value */
     NODE_REPEAT,     /* the number of an earlier table or function */
-    NODE_GLOBALS,    /* nothing */
+    NODE_GLOBALS,    /* the table of globals; nothing follows */
     NODE_MODULE,     /* its name */
-    NODE_FIELD,      /* a built-in module's name, and its field's */
+    NODE_FIELD,      /* the names of a built-in module and of its field */
     NODE_C_FUNCTION, /* its address, as bin */
     NODE_PLAIN_DATA, /* an object's bytes */
-    NODE_MESSAGE,    /* any other object, or null, as a message has it */
+    NODE_MESSAGE,    /* any other object, or null, encoded as in a message */
 };
 
 struct closure {
     struct account *account;
     size_t size, shared_size;
-    size_t modules_at; /* where their names begin; `size` if there are none */
+    size_t modules_at; /* the offset of the modules' names; `size` if there are none */
     uint8_t data[];
 };
 

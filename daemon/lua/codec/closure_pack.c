@@ -14,7 +14,7 @@
 
 enum {
     STACK_SLOTS_PER_LEVEL = 10,
-    MAX_DEPTH = 500,    /* functions and tables together, which bounds the C stack here and in the child */
+    MAX_DEPTH = 500,    /* of nested functions and tables; it bounds the C stack in parent and child */
     MAX_UPVALUES = 256, /* Lua's own limit, rounded up */
     MSGPACK_ARRAY32 = 0xdd,
     MSGPACK_BIN32 = 0xc6,
@@ -25,8 +25,9 @@ struct packer {
     struct buffer *out;
     size_t shared_size, limit;
     const char *function;
-    /* Stack indices. `seen` gives the number of a table or function, a module's name, and the first holder
-     * of an upvalue. `needed` is the set of the script's modules that were met. */
+    /* Stack indices of tables. `seen` maps a table or function to its number, a module to its name, and an
+     * upvalue to the first function that has it. `needed` is the set of the script's modules that were
+     * reached. */
     int seen, needed, globals;
     lua_Integer count;
     int depth;
@@ -56,7 +57,7 @@ static void begin_node(struct packer *packer, enum closure_node kind, size_t fie
     write_uint(packer->out, kind);
 }
 
-/* A header whose count comes later. Returns where its contents begin. */
+/* Writes a msgpack header whose count close_header fills in. Returns the offset of the contents. */
 static size_t open_header(struct packer *packer, uint8_t form) {
     buffer_append(packer->out, (uint8_t[5]){form}, 5);
     return packer->out->size;
@@ -109,7 +110,7 @@ static void pack_lua_function(struct packer *packer, int index, int upvalues, co
     }
 }
 
-/* Leaves the stack to its caller. */
+/* Packs the function by name if it is a field of a built-in module. The caller restores the stack. */
 static bool pack_builtin_field(struct packer *packer, int index) {
     lua_State *L = packer->L;
     modules_push_loaded(L);
@@ -172,13 +173,13 @@ static void pack_table(struct packer *packer, int table, const struct value_path
         pack(packer, key, &inside);
         inside.step = STEP_INTO_FIELD;
         if (is_index_key(L, key))
-            inside.table = NULL; /* Class.__index = Class */
+            inside.table = NULL; /* allows the common cycle Class.__index = Class */
         pack(packer, key + 1, &inside);
     }
     close_header(packer, contents, count);
 }
 
-/* A table or a function: what has an identity to keep. */
+/* Packs a table or a function. One that is reached twice is packed once, and so keeps its identity. */
 static void pack_reference(struct packer *packer, int index, const struct value_path *path) {
     lua_State *L = packer->L;
     if (lua_rawequal(L, index, packer->globals)) {
@@ -323,7 +324,7 @@ struct closure *closure_take(lua_State *L, int index) {
     struct gc_guard *guard = lua_touserdata(L, index);
     struct closure *closure = guard->resource;
     guard->resource = NULL;
-    value_retain(closure_value(closure)); /* only now, since this is what hands over its sockets */
+    value_retain(closure_value(closure)); /* not earlier, because retaining hands over its sockets */
     return closure;
 }
 

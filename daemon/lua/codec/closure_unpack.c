@@ -10,7 +10,7 @@ enum { STACK_SLOTS_PER_LEVEL = 10 };
 struct unpacker {
     lua_State *L;
     struct reader reader;
-    int numbered; /* the stack index of the tables and functions so far */
+    int numbered; /* the stack index of a list of the tables and functions unpacked so far */
     lua_Integer count;
 };
 
@@ -31,7 +31,7 @@ static void assign_number(struct unpacker *unpacker) {
 
 static void unpack(struct unpacker *unpacker);
 
-/* Takes a NODE_SHARED's header, if one comes next. */
+/* Consumes the header of a NODE_SHARED, if that comes next. */
 static bool next_is_shared(struct unpacker *unpacker) {
     struct reader before = unpacker->reader;
     if (next_token(unpacker).type == TOKEN_ARRAY && next_integer(unpacker) == NODE_SHARED)
@@ -58,7 +58,7 @@ static void unpack_function(struct unpacker *unpacker, int upvalues) {
     }
 }
 
-/* A metatable that is a module was not copied, and may have gained __gc as it ran afresh. */
+/* A metatable that is a module was not copied but loaded again, so it may have gained a __gc. */
 static void set_metatable(lua_State *L, int table) {
     lua_pushliteral(L, "__gc");
     bool has_finaliser = lua_rawget(L, -2) != LUA_TNIL;
@@ -87,7 +87,7 @@ static void unpack_table(struct unpacker *unpacker, uint32_t pairs) {
     }
 }
 
-/* Any of the script's own has been required by now. */
+/* This cannot yield: require_rest has already loaded every module that is not built in. */
 static void unpack_module(struct unpacker *unpacker) {
     lua_State *L = unpacker->L;
     lua_pushcfunction(L, modules_require);
@@ -166,7 +166,7 @@ static void push_root(lua_State *L, const struct closure *closure) {
     lua_replace(L, -2);
 }
 
-/* Requires the modules whose names are from offset `at` on, any of which may suspend; then calls the root. */
+/* Requires the modules named from offset `at` on, any of which may suspend. Then calls the root function. */
 static int require_rest(lua_State *L, int status, lua_KContext at) {
     const struct closure *closure = lua_touserdata(L, lua_upvalueindex(1));
     struct reader names = reader_of(closure->data + at, closure->size - (size_t)at);

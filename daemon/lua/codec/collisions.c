@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* What Lua 5.4 divides to find a number's chain. Of a float it takes 31 bits, and the exponent. */
+/* Computes Lua 5.4's hash of a numeric key. A float's is 31 bits of its fraction, plus its exponent. */
 static bool hash_number(const struct token *key, uint64_t *hash) {
     if (key->type == TOKEN_FLOAT && isfinite(key->real)) {
         int exponent;
@@ -29,7 +29,7 @@ uint64_t collisions_count(struct reader reader, uint32_t pairs) {
         uint64_t hash;
         if (reader_next(&at_key, &key) && hash_number(&key, &hash)) {
             if (!lengths && !(lengths = calloc(chains, sizeof *lengths)))
-                return 0; /* nor will there be memory for the table, which is larger */
+                return 0; /* the table is larger, so allocating that will fail too */
             collisions += lengths[hash % chains]++;
         }
         reader_skip(&reader);

@@ -1,4 +1,4 @@
-/* msgpack to Lua values. The input is valid: it was checked where it entered the daemon, or written here. */
+/* Decodes msgpack into Lua values. All input has been validated, or was encoded by the daemon itself. */
 #include "daemon/lua/codec/bytes.h"
 #include "daemon/lua/codec/codec.h"
 #include "daemon/lua/codec/collisions.h"
@@ -16,8 +16,8 @@ enum { STACK_SLOTS_PER_LEVEL = 8 };
 struct decoder {
     lua_State *L;
     struct reader reader;
-    /* Inside a map that became pairs, every map does. A map is found out part-way and read again, and
-     * without this rule thirty of them, nested, would be read 2^30 times. */
+    /* Inside a map that is decoded as TABLE_PAIRS, every map is. A key that does not fit is found part-way,
+     * and the map is then read again, so without this rule 30 nested maps could be read 2^30 times. */
     bool in_pairs;
     uint32_t collisions;
 };
@@ -118,14 +118,14 @@ static void push_pairs(struct decoder *decoder, uint32_t pairs) {
     decoder->in_pairs = was_in_pairs;
 }
 
-/* One of 64 bits. Equal keys get the same one, so most keys are known to be new without a lookup. */
+/* Hashes a key to one of 64 bits. If that bit has not been seen, the key is new, and needs no lookup. */
 static uint64_t key_bit(const struct token *key) {
     if (key->type != TOKEN_STR || key->size == 0)
         return 1;
     return (uint64_t)1 << ((key->size * 7 + key->bytes[0] * 3 + key->bytes[key->size - 1]) & 63);
 }
 
-/* Whether the table under the key, which is on top, can take it as it is. */
+/* Whether the key on top of the stack is new to the table below it, and would be stored unchanged. */
 static bool key_fits(lua_State *L, const struct token *key, uint64_t *bits_seen) {
     lua_Integer whole;
     if (key->type == TOKEN_FLOAT &&
@@ -142,7 +142,7 @@ static bool key_fits(lua_State *L, const struct token *key, uint64_t *bits_seen)
     return is_new;
 }
 
-/* False, with nothing pushed, at the first key that does not fit. */
+/* Decodes a map as an ordinary table. If a key does not fit, it pushes nothing and returns false. */
 static bool push_table(struct decoder *decoder, uint32_t pairs) {
     lua_State *L = decoder->L;
     uint64_t bits_seen = 0;

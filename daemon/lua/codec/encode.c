@@ -1,5 +1,4 @@
-/* Lua values to msgpack. It reads tables raw, so no script code runs, and the scratch buffer stays its own.
- */
+/* Encodes Lua values as msgpack. It reads tables raw, so no script code can reuse the scratch buffer. */
 #include "daemon/lua/codec/bytes.h"
 #include "daemon/lua/codec/codec.h"
 #include "daemon/lua/codec/scalars.h"
@@ -32,7 +31,7 @@ static _Noreturn __attribute__((cold, noinline)) void raise_unsendable(const str
                 value_path_text(encoder->L, path).text, advice);
 }
 
-/* Asked at every value, because a few tables that share their children can stand for terabytes. */
+/* This runs for every value, because a few tables that share their children can expand to terabytes. */
 static inline void check_size(const struct encoder *encoder, uint64_t size) {
     if (encoder->out->size + encoder->shared_size + size > encoder->limit)
         error_raise(encoder->L, ISO_E_TOO_LARGE,
@@ -76,7 +75,7 @@ static __attribute__((noinline)) void encode_object(struct encoder *encoder, int
                          socket_value_of(object) && !encoder->is_flat ? " once it is closed or handed over"
                                                                       : "");
     check_size(encoder, 0);
-    /* One that is sent as a map counts as a level. */
+    /* An object that is sent as a map or an array counts as a level of nesting. */
     struct reader written = reader_of(encoder->out->data + start, encoder->out->size - start);
     struct token token;
     const char *problem;
@@ -121,7 +120,7 @@ static inline __attribute__((always_inline)) void encode(struct encoder *encoder
     check_size(encoder, 0);
 }
 
-/* A table does not know how many pairs it has, so the header is written last, over one byte kept for it. */
+/* Writes a map's header over the one byte reserved for it, since the count is known only at the end. */
 static void finish_map(struct encoder *encoder, size_t start, size_t pairs) {
     struct buffer *out = encoder->out;
     if (pairs <= MAX_FIXMAP_PAIRS) {

@@ -17,7 +17,7 @@ static void capability_write(struct buffer *out, const struct object *object) {
     write_capability(out, id_of(object));
 }
 
-/* It prints as an address, so that a log does not give it away. */
+/* It has no __tostring, so that printing a capability does not reveal its secret. */
 const struct object_class capability_class = {.noun = "a capability", .write = capability_write};
 
 void scalars_push_capability(lua_State *L, uint64_t capability) {

@@ -1,4 +1,4 @@
-/* The msgpack values that Lua has no type for, besides bin: an integer past INT64_MAX, and ext. */
+/* Lua objects for message values that Lua has no type for: ports, capabilities, uint64 and ext. */
 #pragma once
 
 #include "daemon/lua/vm/object.h"
@@ -15,7 +15,7 @@ extern const struct object_class capability_class; /* its objects are a struct i
 struct port_value *scalars_push_port(lua_State *L, uint64_t id);
 void scalars_push_capability(lua_State *L, uint64_t capability);
 
-/* An ordinary integer where that can hold it. */
+/* Pushes an ordinary Lua integer if the value is at most INT64_MAX, and otherwise a uint64 object. */
 void scalars_push_uint(lua_State *L, uint64_t value);
 void scalars_push_ext(lua_State *L, int8_t type, const void *data, size_t size);
 

@@ -1,16 +1,16 @@
-/* A socket as a Lua value, and its operations. */
+/* A socket as a Lua value, which a message can carry. */
 #pragma once
 
 #include "daemon/isolate/socket.h"
 #include "daemon/lua/vm/object.h"
 #include "daemon/lua/vm/script.h"
 
-/* Interned by its handle's address, unless it was opened here. */
+/* A socket that was received is interned by its handle's address. One that this isolate opened is not. */
 struct socket_value {
     struct interned interned;
     struct socket_handle *handle; /* NULL once it is collected */
-    bool closes_when_collected;   /* it has ended or failed, so it closes if the script forgets it */
-    bool is_partial;              /* its last line had no end */
+    bool closes_when_collected;   /* it has reached its end or failed, so the script need not close it */
+    bool is_partial;              /* the last line that was read had no newline */
 };
 
 /* One class for each enum socket_kind. They are defined with their methods in daemon/lua/io/net.c. */
@@ -20,16 +20,16 @@ static inline const struct socket_driver *driver_of(lua_State *L) {
     return socket_driver_of(script_isolate(L));
 }
 
-/* NULL for any other object, and for NULL. */
+/* Returns NULL if `object` is NULL or is not a socket. */
 struct socket_value *socket_value_of(const struct object *object);
 
 struct socket_info socket_value_describe(const struct socket_value *value);
 
-/* Pushes a value that has no handle yet. It takes over the reference of the one that it is given. */
+/* Pushes a value with no handle. The caller sets `handle`, and the value then owns that reference. */
 struct socket_value *socket_value_new(lua_State *L, enum socket_kind kind);
 
-/* Pushes the socket that a message has brought. */
+/* Pushes the socket that arrived as a message's attachment. */
 void socket_value_receive(lua_State *L, struct attachment *attachment);
 
-/* Charges the isolate for what its sockets have come to hold. */
+/* Charges the isolate for any growth in its sockets' memory, as script_charge does. */
 void socket_value_charge(lua_State *L);

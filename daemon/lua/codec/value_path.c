@@ -37,7 +37,7 @@ static void write_key(lua_State *L, int key, char *at, size_t room, bool is_firs
     }
 }
 
-/* Writes the steps before this one first. Returns how many there are, with this one. */
+/* Writes the path from the root up to this step, and returns the number of steps. */
 static int write_steps(lua_State *L, const struct value_path *path, int steps_after,
                        struct value_path_text *out) {
     if (!path)

@@ -1,5 +1,5 @@
-/* The way from the root of a value to the part that is being copied, kept on the C stack. It finds cycles,
- * and lets an error say where. The root's path is NULL. */
+/* The path from the root of a value to the part that is being copied, as a list on the C stack. It serves to
+ * find cycles, and to say in an error where the problem is. The root's path is NULL. */
 #pragma once
 
 #include <lua.h>
@@ -14,19 +14,19 @@ enum value_path_step {
 
 struct value_path {
     const struct value_path *parent;
-    const void *table; /* that the step goes into; NULL for a step by which a cycle may close */
+    const void *table; /* the table that this step looks into; NULL if a cycle may pass through this step */
     enum value_path_step step;
     union {
-        int key;              /* STEP_INTO_FIELD: where its key is on the stack */
+        int key;              /* STEP_INTO_FIELD: the key's stack index */
         lua_Integer position; /* STEP_INTO_ELEMENT */
         const char *name;     /* STEP_INTO_UPVALUE */
     };
 };
 
-/* "a cycle" or "nested more than 30 deep" if `table` may not stand at the end of the path; else NULL. */
+/* Returns NULL if `table` may appear at the end of the path, and otherwise the problem, such as "a cycle". */
 const char *value_path_check(const struct value_path *path, const void *table);
 
-/* `items[2].name`, or `helper -> config.path`. A long one loses its middle. */
+/* Formats a path, such as `items[2].name` or `helper -> config.path`. A long path loses its middle. */
 struct value_path_text {
     char text[320];
 };

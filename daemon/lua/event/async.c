@@ -15,7 +15,7 @@
 /* The build makes these from the .lua files. */
 extern const char zones_source[], futures_source[];
 
-/* A module's table is in the registry under the address of its row. */
+/* Once loaded, a module's table is in the Lua registry, under the address of its entry here. */
 static const struct {
     const char *chunk_name, *source;
 } embedded_modules[] = {
@@ -23,7 +23,7 @@ static const struct {
     [EMBEDDED_FUTURES] = {RUNTIME_CHUNK ".futures", futures_source},
 };
 
-/* Whichever isolate needs it first compiles it for all. Acquire and release: the code is whole when seen. */
+/* The first isolate to need a module compiles it, and shares the bytecode through an atomic pointer. */
 static void load_embedded(lua_State *L, enum embedded_module module) {
     static _Atomic(struct buffer *) compiled[sizeof embedded_modules / sizeof *embedded_modules];
     struct buffer *code = atomic_load_explicit(&compiled[module], memory_order_acquire);
@@ -66,7 +66,7 @@ int async_resolve(lua_State *L, lua_KFunction then) {
     return then(L, LUA_OK, 0);
 }
 
-/* What the embedded_modules get as `native`. */
+/* The primitives, which the embedded modules get in their table `runtime`. */
 
 static int primitive_get_zone(lua_State *L) {
     event_push_zone(L);
@@ -86,7 +86,7 @@ static int primitive_microtask(lua_State *L) {
     return 0;
 }
 
-/* (listener): a function or a parked event runs next, ahead of the other microtasks. */
+/* Takes a function or a parked event, and queues it ahead of the other microtasks. */
 static int primitive_notify(lua_State *L) {
     lua_settop(L, 1);
     if (lua_isfunction(L, 1) || event_unpark(L))
@@ -106,7 +106,7 @@ static int primitive_is_call(lua_State *L) {
     return 1;
 }
 
-/* (result): gives a handler's result, having awaited it if its event would. */
+/* Takes a handler's result and returns it. A future is awaited first, if the event awaits its result. */
 static int primitive_await_result(lua_State *L) {
     lua_settop(L, 1);
     return event_of(L)->awaits_result ? async_resolve(L, continue_return_all) : 1;
@@ -128,24 +128,23 @@ static int primitive_traceback(lua_State *L) {
     return 1;
 }
 
-/* (error, traceback) */
+/* Takes (error, traceback). */
 static int primitive_report(lua_State *L) {
     lua_settop(L, 2);
     failure_report(L, 1, 2);
     return 0;
 }
 
-/* (value, function, argument, expected) */
+/* Takes (value, function, argument, expected). */
 static int primitive_expected(lua_State *L) {
     error_expected(L, 1, lua_tostring(L, 2), lua_tostring(L, 3), lua_tostring(L, 4));
 }
 
-/* (message) */
 static int primitive_invalid(lua_State *L) {
     error_raise(L, ISO_E_INVALID, "%s", lua_tostring(L, 1));
 }
 
-/* (spec, function, argument) */
+/* Takes (spec, function, argument). */
 static int primitive_expect_spec_keys(lua_State *L) {
     static const char *const keys[] = {"values",
                                        "on_error",
@@ -161,7 +160,7 @@ static int primitive_expect_spec_keys(lua_State *L) {
     return 0;
 }
 
-/* The embedded_modules use no global, since a script may have changed any. */
+/* The embedded modules get stock functions here too, because a script may have changed any global. */
 static void push_primitives(lua_State *L) {
     static const luaL_Reg primitives[] = {
         {"await_result", primitive_await_result},

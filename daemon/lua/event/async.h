@@ -1,18 +1,18 @@
-/* The bridge to zones.lua and futures.lua. Each is loaded when a script first needs it. */
+/* The C side of zones.lua and futures.lua, which are embedded in the daemon and loaded on first use. */
 #pragma once
 
 #include <lua.h>
 
 enum embedded_module { EMBEDDED_ZONES, EMBEDDED_FUTURES };
 
-/* For a C function to return: calls the module's function `name` with the whole stack as its arguments. */
+/* Calls the module's function `name` with the whole stack as arguments. It can yield, so `return` it. */
 int async_forward(lua_State *L, enum embedded_module module, const char *name);
 
-/* Ties the handler at the absolute `index` to the zone that the event is in. That may run a zone's hook. */
+/* Binds the handler at the absolute `index` to the event's zone, in place. That may run a zone's hook. */
 void async_bind(lua_State *L, int index);
 
-/* For a C function to return: if the value on top is a future, awaits it and puts its value there. Either
- * way it goes on in `then`. */
+/* If the value on top of the stack is a future, awaits it and replaces it with its value. In either case it
+ * continues in `then`. It can yield, so `return` it. */
 int async_resolve(lua_State *L, lua_KFunction then);
 
 /* The functions of the `isoport` module that have these names. */

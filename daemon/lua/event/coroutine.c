@@ -1,13 +1,13 @@
-/* A yield goes to the nearest resume. So when the runtime slices or suspends an event that is inside one of
- * the script's coroutines, `resume` passes the yield outward, and goes back in when the event goes on. The
- * coroutines in between are held meanwhile: to other events they are "normal", and cannot be resumed. */
+/* A yield goes only to the nearest resume. So when the runtime slices or suspends an event inside one of the
+ * script's coroutines, our `resume` yields in turn, and resumes that coroutine when the event continues.
+ * Meanwhile the coroutine is reserved: other events see it as "normal", and cannot resume it. */
 #include "daemon/lua/event/coroutine.h"
 
 #include "daemon/lua/event/event.h"
 #include "daemon/lua/vm/object.h"
 
-/* Lua counts C calls to bound the C stack, but closing a coroutine starts that count again. What is left of a
- * worker's 2 MiB past this is enough for one whole count. */
+/* Lua bounds the C stack by counting nested C calls, but closing a coroutine restarts that count. So we
+ * refuse to close past this depth, which leaves enough of a worker's 2 MiB for one full count. */
 enum { CLOSE_STACK_LIMIT = 512 << 10 };
 
 enum resume_style { STYLE_RESUME, STYLE_WRAP };
@@ -48,7 +48,7 @@ static void leave(lua_State *L, lua_State *coroutine, const struct resumer *resu
     struct script_state *script = script_of(L);
     script->resumer = resumer->outer;
     script_set_running(script, L);
-    /* Hooks stay off in a coroutine that the hook has ended, so nothing may go on to close it. */
+    /* Hooks stay off in a coroutine that the hook has unwound, so its __close handlers must never run. */
     if (relaxed_load(&script->interrupted) && script_handle_interrupt(script, L) == INTERRUPT_END)
         script_unwind(L);
     coroutine_set_reserved(coroutine, script->yield_reason != YIELD_NONE);
@@ -66,7 +66,7 @@ static int close_coroutine(lua_State *coroutine, lua_State *from) {
 #endif
 }
 
-/* Runs its pending __close handlers. An error, if this returns one, is on top of its stack. */
+/* Closes the coroutine, which runs its __close handlers. On failure, the error is on top of its stack. */
 static int reset(lua_State *L, lua_State *coroutine) {
     if (script_of(L)->stack_base - (const char *)__builtin_frame_address(0) > CLOSE_STACK_LIMIT)
         luaL_error(L, "C stack overflow");
@@ -77,13 +77,13 @@ static int reset(lua_State *L, lua_State *coroutine) {
     return status;
 }
 
-/* A coroutine that yields from inside zone:run leaves that zone, and is in it again when it is resumed. This
- * table has the zone of each such coroutine, false for the root. */
+/* A coroutine that yields inside zone:run leaves that zone, and enters it again when resumed. This pushes the
+ * table that maps each such coroutine to its zone, or to false for the root. */
 static void push_zones(lua_State *L) {
     object_push_weak_table(L, &zones_key, "k");
 }
 
-/* For these two, the stack holds the coroutine and then its resumer's zone. */
+/* For enter_zone and leave_zone, the stack holds the coroutine and then its resumer's zone. */
 static void enter_zone(lua_State *L) {
     push_zones(L);
     lua_pushvalue(L, 1);
@@ -109,7 +109,7 @@ static void leave_zone(lua_State *L) {
     lua_settop(L, 2);
 }
 
-/* With the error on top. */
+/* Reports the error on top of the stack: coroutine.resume returns it, and a wrapped function raises it. */
 static int fail(lua_State *L, enum resume_style style) {
     if (style == STYLE_RESUME) {
         lua_pushboolean(L, false);
@@ -142,7 +142,7 @@ static int run_coroutine(lua_State *L, enum resume_style style, int argument_cou
         return lua_yieldk(L, 0, style, continue_coroutine);
 
     bool has_failed = status != LUA_OK && status != LUA_YIELD;
-    /* Where the resume itself was refused, the coroutine is as it was. */
+    /* If lua_resume refused to start, the coroutine has not changed, and must not be closed. */
     if (has_failed && style == STYLE_WRAP && lua_status(coroutine) == status)
         reset(L, coroutine);
     if (script_of(L)->has_zones)
@@ -180,7 +180,7 @@ static int resume(lua_State *L, enum resume_style style) {
     event_push_zone(L);
     if (script_of(L)->has_zones)
         enter_zone(L);
-    /* A refused lua_resume makes its message with no protection, so there must be memory for that. */
+    /* If lua_resume refuses, it allocates its message unprotected, so first check that there is memory. */
     script_checkpoint(L);
     return run_coroutine(L, style, argument_count);
 }
@@ -230,7 +230,7 @@ static int coroutine_status(lua_State *L) {
     return 1;
 }
 
-/* To its own code, an event is the main thread. */
+/* To the script, an event's own coroutine looks like Lua's main thread. */
 
 static int coroutine_yield(lua_State *L) {
     if (is_event(L, L))

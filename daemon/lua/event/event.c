@@ -17,6 +17,7 @@ void event_push(lua_State *L, struct script_event *event) {
     lua_rawgetp(L, LUA_REGISTRYINDEX, event);
 }
 
+/* An event is anchored in the Lua registry under its own address, so that it is not collected. */
 static void unanchor(struct script_state *script, const void *key) {
     lua_pushnil(script->main);
     lua_rawsetp(script->main, LUA_REGISTRYINDEX, key);
@@ -158,6 +159,7 @@ static int finish_body(lua_State *L, CONTINUATION_ARGS) {
     return 0;
 }
 
+/* The outermost function of every event's coroutine. finish_body delivers an uncaught error. */
 static int body(lua_State *L) {
     lua_pushcfunction(L, save_traceback);
     lua_pushcfunction(L, event_of(L)->function);
@@ -177,7 +179,7 @@ static void finish_mail(struct script_state *script) {
         blocked_send_free(container_of(mail, struct blocked_send, mail));
 }
 
-/* Runs the event until it pauses or ends. */
+/* Runs the event until it yields or ends. */
 static void resume(struct script_state *script, struct script_event *event) {
     lua_State *coroutine = event->coroutine;
     if (lua_status(coroutine) == LUA_OK)
@@ -191,11 +193,12 @@ static void resume(struct script_state *script, struct script_event *event) {
     relaxed_store(&script->running, NULL);
     finish_mail(script);
 
-    /* The body catches the script's errors, so this is the end of the isolate or of its memory. */
+    /* `body` catches the script's errors, so an error here means the isolate has ended or has no memory. */
     if (status != LUA_OK && status != LUA_YIELD)
         script_fail_out_of_memory(script, coroutine);
     else if (script->excess_bytes || script->failed_size)
         script_handle_interrupt(script, script->main);
+    /* A sliced or blocked event stays `current`, so that it is the next to resume. */
     if (isolate_has_ended(script->isolate) || script->yield_reason == YIELD_SLICED ||
         script->yield_reason == YIELD_BLOCKED_SEND)
         return;
@@ -233,7 +236,7 @@ static int run_microtask(lua_State *L) {
     return 0;
 }
 
-/* A function stays on the main stack, for its event to take. */
+/* Returns the next microtask's event. A queued function stays on the main stack, for run_microtask. */
 static struct script_event *take_microtask(struct script_state *script) {
     lua_State *L = script->main;
     lua_rawgetp(L, LUA_REGISTRYINDEX, &microtasks_key);
@@ -251,7 +254,7 @@ static struct script_event *take_microtask(struct script_state *script) {
 
 enum step event_run(struct script_state *script, struct script_event *event, struct mail *mail) {
     struct isolate *isolate = script->isolate;
-    isolate->wants_tidy = true; /* even an event that allocates nothing can let go of something */
+    isolate->wants_tidy = true; /* even an event that allocates nothing can create garbage */
     script->mail = mail;
     if (!event)
         finish_mail(script);
@@ -264,7 +267,7 @@ enum step event_run(struct script_state *script, struct script_event *event, str
             return STEP_SLICED;
         if (!script->microtask_count)
             break;
-        /* An overrun is left to the hook in the next microtask, where there are frames to show. */
+        /* An overrun of `event_time` is left to the next microtask's hook, which can take a traceback. */
         if (relaxed_load(&script->interrupted) && isolate_check_interrupt(isolate) == INTERRUPT_YIELD)
             return STEP_SLICED;
     }

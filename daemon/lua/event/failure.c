@@ -20,7 +20,7 @@ static const char *push_text(lua_State *L, int error, size_t *size) {
     return lua_tolstring(L, -1, size);
 }
 
-/* A caller learns more from a plain table's `message` than from its address. */
+/* For a table without __tostring, its `message` field says more than its address would. */
 const char *failure_push_text(lua_State *L, int error, size_t *size) {
     if (lua_istable(L, error) && luaL_getmetafield(L, error, "__tostring") == LUA_TNIL) {
         lua_pushliteral(L, "message");
@@ -36,7 +36,7 @@ static int encode_data(lua_State *L) {
     return 0;
 }
 
-/* [error, whether it is an error value] */
+/* Encodes the array [error, whether it is an error value], which push_run_error decodes. */
 static int encode_run_error(lua_State *L) {
     struct value *data = lua_touserdata(L, 1);
     lua_pushboolean(L, error_test(L, 2));
@@ -66,7 +66,7 @@ void failure_reply(lua_State *L, int error, struct request **call) {
     const char *text = failure_push_text(L, error, &size);
     struct value data;
     bool has_data = try_to_encode(L, error, encode_data, &data);
-    if (*call) /* __tostring can have answered it */
+    if (*call) /* the error's __tostring may have answered the call */
         call_fail(script_actor(L), *call, text, size, has_data ? &data : NULL);
     *call = NULL;
 }
@@ -80,7 +80,7 @@ void failure_end_run(lua_State *L, int error) {
         isolate_conclude(script_isolate(L), text, size, has_data ? &data : NULL);
         return;
     }
-    /* As a bin, since it need not be UTF-8. */
+    /* A string goes as a msgpack bin, since it need not be UTF-8. */
     scoped_buffer bytes = {0};
     write_bin(&bytes, text, size);
     data = value_of_buffer(&bytes);

@@ -1,8 +1,8 @@
--- Futures, in Dart's order: when one completes, its listeners run next, depth first and ahead of any waiting
--- microtask. Each listener gets an event of its own, so one that suspends holds up no other.
+-- Futures, with Dart's order of execution: when a future completes, its listeners run next, depth first and
+-- ahead of any queued microtask. Each listener runs as its own event, so one that suspends delays no other.
 --
--- A future has `listeners` until it completes, and then `ok`, `value` and, after an error, `traceback`.
--- One that waits for another has none of these, but that other as its `forward`.
+-- A pending future has `listeners`. A completed future has `ok`, `value` and, after an error, `traceback`.
+-- A future that was resolved with a pending future has none of these, and points to that one with `forward`.
 local runtime, zones = ...
 local ipairs, setmetatable = runtime.ipairs, runtime.setmetatable
 local is_future, notify = runtime.is_future, runtime.notify
@@ -26,7 +26,7 @@ local function follow(future)
   return future
 end
 
--- An error never leaves the reach of the `on_error` under which it arose.
+-- An error never reaches a listener whose zone has a different `on_error`. It is reported as uncaught.
 local function call_listener(listener, source)
   if source.ok or listener.zone.owners.on_error == source.zone.owners.on_error then
     return listener.react(source)
@@ -48,7 +48,7 @@ local function copy_outcome(future, source)
   set_outcome(future, source.ok, source.value, source.traceback)
 end
 
--- Has `react(source)` called with the completed future, never before the present event ends or suspends.
+-- Calls `react(source)` once the future has completed, and never before the current event ends or suspends.
 local function listen(future, zone, react)
   local source, listener = follow(future), { zone = zone, react = react }
   if source.listeners then
@@ -58,8 +58,8 @@ local function listen(future, zone, react)
   end
 end
 
--- Takes what `try_call` returns. A value that is a future is waited for. That one gets the listeners and
--- refers to nothing earlier, so a loop of futures that each return the next runs in constant memory.
+-- Completes `future` with the results of `try_call`. If the value is a pending future, the listeners move to
+-- it. It has no reference back, so a loop of futures that each return the next runs in constant memory.
 local function resolve(future, ok, value, traceback)
   if not ok then return set_outcome(future, false, value, traceback) end
   if not is_future(value) then return set_outcome(future, true, value) end
@@ -74,7 +74,7 @@ local function resolve(future, ok, value, traceback)
   future.listeners, future.forward = nil, forward
 end
 
--- The future that `react(future, source, call)` completes once `source` has. `call` attempts `fn`.
+-- Returns a new future, which `react(future, source, call)` completes after `source`. `call` tries `fn`.
 local function chain(source, name, fn, react)
   expect_future(source, name)
   zones.expect_function(fn, name, "argument 1 (fn)")
@@ -123,7 +123,7 @@ function Future:await()
     outcome = source
     notify(event)
   end)
-  self = nil -- luacheck: ignore (it would keep every future that it comes to follow)
+  self = nil -- luacheck: ignore (it would keep its whole chain of `forward` futures alive)
   while not outcome do runtime.park() end
   if outcome.ok then return outcome.value end
   runtime.raise_again(outcome.value, outcome.traceback)
@@ -154,7 +154,8 @@ local function complete(completer, name, ok, value, traceback)
   if completer.completed then runtime.invalid(name .. ": the future has been completed already") end
   completer.completed = true
   local future = completer.future
-  -- A future is followed at once, lest it fail unheard. Whatever would call_listener a listener or a zone waits.
+  -- If the value is a future, forward to it at once, or its failure could be reported as uncaught. Anything
+  -- that would call a listener or a zone's `on_error` is left to a microtask.
   local forward = ok and is_future(value) and follow(value)
   if forward and forward ~= future and (forward.listeners or forward.ok and #future.listeners == 0) then
     return resolve(future, true, forward)
@@ -174,7 +175,7 @@ function futures.completer()
   return setmetatable({ future = new_future(), completed = false }, completer_metatable)
 end
 
--- Calls `fn(index, outcome)` as each of the list completes. What is no future has completed as itself.
+-- Calls `fn(index, outcome)` as each future in the list completes. Any other value counts as completed.
 local function listen_to_each(future, list, fn)
   for index = 1, #list do
     local source = list[index]

@@ -8,18 +8,19 @@
 #include "daemon/lua/event/failure.h"
 #include "proto/utf8.h"
 
-/* A userdata, in the registry under its own address while the port is open. */
+/* A userdata, anchored in the Lua registry under its own address while the port is open. */
 struct own_port {
     struct port *port;
     struct list link;
     struct list receivers;
-    struct script_event *serial_event; /* of a serial port: the handler that has not ended */
+    struct script_event *serial_event; /* for a serial port: the event of the handler that has not ended */
     struct call_site opened_at;
     bool has_handler, is_serial, is_received_from;
 };
 
 enum { HANDLER_VALUE = 1, PORT_VALUE, VALUE_COUNT = PORT_VALUE };
 
+/* Tells the mailbox whether the script can take this port's next message now. */
 static void update_mode(struct own_port *own) {
     enum port_mode mode = PORT_ON_HOLD;
     if (!list_is_empty(&own->receivers))
@@ -89,7 +90,7 @@ int own_port_open(lua_State *L) {
     struct fault fault;
     if (port_open(script_actor(L), label, keep_alive, &own->port, &fault))
         raise_fault(L, "iso.port", &fault);
-    /* From here only memory can fail, which ends the isolate and so closes the port. */
+    /* From here on only an allocation can fail. That ends the isolate, which closes the port. */
     own->port->context = (uintptr_t)own;
     lua_pushvalue(L, -1);
     lua_rawsetp(L, LUA_REGISTRYINDEX, own);
@@ -140,7 +141,7 @@ int own_port_close(lua_State *L) {
     port_close(own->port);
     lua_pushnil(L);
     lua_rawsetp(L, LUA_REGISTRYINDEX, own);
-    script_unwind_if_ended(L); /* it can have been a console */
+    script_unwind_if_ended(L); /* closing a console's port can kill this isolate */
     return 0;
 }
 
@@ -162,7 +163,7 @@ struct reply {
 static int collect_reply(lua_State *L) {
     static const char text[] = "the callee received the call and dropped its reply function";
     struct reply *reply = lua_touserdata(L, 1);
-    /* When the isolate ends, core ends and frees its calls. */
+    /* When the isolate ends, the lower layers end and free its calls. */
     if (reply->call && !isolate_has_ended(script_isolate(L)))
         call_fail(script_actor(L), reply->call, text, sizeof text - 1, NULL);
     return 0;
@@ -201,7 +202,7 @@ static int finish_receive(lua_State *L, CONTINUATION_ARGS) {
         error_raise(L, ISO_E_CLOSED, "port:receive: the port was closed while waiting");
     if (script->mail->kind == MAIL_RESULT) {
         struct own_port *own = event->receiving_from;
-        event->timeout = NULL; /* it is the mail, and is finished as such */
+        event->timeout = NULL; /* the timer is script->mail, which event_run finishes */
         stop_receiving(event);
         update_mode(own);
         error_raise(L, ISO_E_TIMEOUT, "port:receive: no message came within %g ms", lua_tonumber(L, 2));
@@ -277,6 +278,7 @@ static int finish_handler(lua_State *L, CONTINUATION_ARGS) {
     return event_of(L)->awaits_result ? async_resolve(L, send_reply) : 0;
 }
 
+/* An event's function: decodes the message and calls the handler. send_reply then answers a call. */
 static int run_handler(lua_State *L) {
     const struct message *message = event_of(L)->message;
     lua_rawgetp(L, LUA_REGISTRYINDEX, pointer_of(message->port->context));

@@ -1,4 +1,4 @@
-/* The ports that a script owns: opening and closing them, and handing their messages to its code. */
+/* The ports that a script owns: opening and closing them, and delivering their messages to its code. */
 #pragma once
 
 #include "daemon/lua/vm/script.h"
@@ -11,13 +11,13 @@ int own_port_close(lua_State *L);   /* port:close */
 int own_port_missed(lua_State *L);
 int own_port_sender(lua_State *L); /* iso.sender */
 
-/* The script's own open port at `index`. Raises `invalid`, `denied` or `closed`. */
+/* Returns the script's own open port at `index`, or raises `invalid`, `denied` or `closed`. */
 struct port *own_port_expect(lua_State *L, int index, const char *function, const char *argument);
 
-/* Where the script opened one of its ports. */
+/* Returns the line at which the script opened the port. */
 struct call_site own_port_site(const struct port *port);
 
-/* A step: gives the message to the event that waits for it, or to a new one. */
+/* Performs a step: resumes an event that waits in `receive`, or else runs the handler in a new event. */
 enum step own_port_deliver(struct script_state *script, struct message *message);
 
 /* Whether messages wait at a port that the script reads with `receive`. */

@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-/* Its user value is its function. While active it is in the registry, under its own address. */
+/* Its user value is the callback. While active, it is anchored in the Lua registry under its own address. */
 struct script_timer {
     struct object object;
     struct request *request; /* NULL unless it is active */
@@ -85,8 +85,8 @@ int timer_periodic(lua_State *L) {
     return event_of(L)->is_in_zone ? async_forward(L, EMBEDDED_ZONES, "periodic") : start(L, delay, true);
 }
 
-/* A timer is armed before its callback, which may fail or suspend. One with no period is thereby queued at
- * once, and belongs behind what the callback has queued. */
+/* A periodic timer is armed before its callback runs, since that may fail or suspend. With a period of 0 it
+ * then expires at once, so it is armed again here, to come after whatever the callback has queued. */
 static int finish_callback(lua_State *L, CONTINUATION_ARGS) {
     struct script_timer *timer = lua_touserdata(L, 1);
     if (timer->request && !timer->period) {

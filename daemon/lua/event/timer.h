@@ -1,4 +1,4 @@
-/* Timers and clocks. */
+/* A script's timers and clocks. */
 #pragma once
 
 #include "daemon/lua/vm/script.h"
@@ -10,12 +10,12 @@ int timer_sleep(lua_State *L);
 int timer_now(lua_State *L);
 int timer_time(lua_State *L);
 
-/* What the root zone does for the first two. */
+/* The root zone's hooks for iso.timer and iso.periodic, which start the real timer. */
 int timer_start_once(lua_State *L);
 int timer_start_periodic(lua_State *L);
 
-/* Milliseconds at `index`, as nanoseconds. Less than none is none. */
+/* Converts the milliseconds at `index` to nanoseconds. A negative delay counts as 0. */
 uint64_t timer_expect_delay(lua_State *L, int index, const char *function);
 
-/* A step, for a result whose tag is not an event. */
+/* Performs a step: runs the callback of the script's timer that is the request's tag. */
 enum step timer_fire(struct script_state *script, struct request *request);

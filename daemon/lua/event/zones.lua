@@ -1,5 +1,6 @@
--- Zones. The runtime only knows which zone an event is in, and comes here for a print, timer, microtask or
--- handler when that is not the root.
+-- Zones, as in Dart: a zone has values, an error handler, and hooks that intercept print, timers, microtasks
+-- and callbacks. The C code records only an event's zone, and calls this module if that is not the root.
+-- `runtime` is the table of primitives from async.c.
 local runtime = ...
 local next, setmetatable, type, xpcall = runtime.next, runtime.setmetatable, runtime.type, runtime.xpcall
 local pack, unpack = runtime.pack, runtime.unpack
@@ -13,13 +14,13 @@ local HOOKS = { "print", "create_timer", "create_periodic", "schedule_microtask"
 local Zone = {}
 local zone_metatable = { runtime.local_mark, __index = Zone, __name = "zone", __metatable = false }
 
--- What a hook gets as `parent`: its methods go on with the hooks of `self.zone`.
+-- A hook's `parent` argument. Its methods pass the call on to the hooks of `self.zone`.
 local Delegate = {}
 local delegate_metatable =
   { runtime.local_mark, __index = Delegate, __name = "zone delegate", __metatable = false }
 
--- A zone's `owners` has, for each hook and for `on_error`, the nearest zone that sets it. The root's hooks
--- are what happens in the end.
+-- A zone's `owners` maps each hook's name, and `on_error`, to the nearest enclosing zone that sets it. The
+-- root's hooks do the real work, such as starting a timer.
 local root = setmetatable({ values = {}, spec = {}, owners = {} }, zone_metatable)
 local is_zone = setmetatable({ [root] = true }, { __mode = "k" })
 
@@ -55,7 +56,7 @@ end
 local restorer_metatable = { __close = function(restorer) set_zone(restorer[1]) end }
 
 local function enter(zone, fn, ...)
-  -- Closed rather than caught, so that an error keeps its traceback.
+  -- A <close> variable restores the zone. Catching an error with pcall would lose its traceback.
   local _ <close> = setmetatable({ (get_zone()) }, restorer_metatable)
   set_zone(zone ~= root and zone or nil)
   return fn(...)
@@ -81,7 +82,7 @@ local function add_traceback(ok, ...)
   return false, (...), traceback
 end
 
--- Like pcall, but an error is followed by its traceback.
+-- Like pcall, but on failure it also returns the traceback.
 local function try_call(fn, ...)
   return add_traceback(xpcall(fn, keep_traceback, ...))
 end
@@ -98,7 +99,7 @@ local function report_failure(zone, ok, ...)
   report(zone, ...)
 end
 
--- Calls `fn`, and makes its error an uncaught one of the zone.
+-- Calls `fn`, and reports any error to the zone as uncaught.
 local function guard(zone, fn, ...)
   return report_failure(zone, try_call(fn, ...))
 end
@@ -115,7 +116,7 @@ local function bind(zone, fn)
   return function(...) return guard(zone, run, zone, fn, ...) end
 end
 
--- The callback is bound already, but a hook may have wrapped it in code of its own.
+-- The callback is already bound to the zone, but a hook's wrapper around it must run in the zone too.
 local function wrap_in_zone(zone, fn)
   if zone == root or type(fn) ~= "function" then return fn end
   return function(...) return guard(zone, enter, zone, fn, ...) end
@@ -232,7 +233,7 @@ function zones.bind_handler(fn)
   fn = register(zone, fn)
   local function handle(...) return runtime.await_result(fn(...)) end
   return function(...)
-    -- A call's error belongs to its caller.
+    -- The error of a call's handler goes to the caller, and not to the zone.
     if runtime.is_call() then return run(zone, handle, ...) end
     guard(zone, run, zone, handle, ...)
   end

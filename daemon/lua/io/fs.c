@@ -38,7 +38,7 @@ static struct fs_queue *queue_of(lua_State *L) {
     return guard->resource;
 }
 
-/* Pushes the absolute path. */
+/* Checks the path argument at `index`, and pushes it as an absolute path. */
 static const char *push_path(lua_State *L, int index, const char *function) {
     size_t size;
     const char *given = expect_string(L, index, function, "argument 1 (path)", &size);
@@ -53,7 +53,7 @@ static const char *push_path(lua_State *L, int index, const char *function) {
     return lua_pushstring(L, path);
 }
 
-/* Unlike script_charge, this leaves the isolate alive: it did not choose the size of a file. */
+/* Unlike script_charge, this does not end the isolate, since a script does not choose the size of a file. */
 static int try_charge(lua_State *L, size_t size, struct fault *fault) {
     struct isolate *isolate = script_isolate(L);
     if (script_try_charge(L, size))
@@ -71,7 +71,7 @@ static _Noreturn void raise_for_path(lua_State *L, const struct fs_function *fun
     error_raise(L, fault->code, "%s: %.300s: %s", function->name, path, fault->text);
 }
 
-/* The stack while an operation is under way. */
+/* Stack indices while an operation is in progress. */
 enum { GIVEN_PATH = 1, DATA, PATH, OPERATION };
 
 static int finish(lua_State *L, CONTINUATION_ARGS) {
@@ -83,7 +83,7 @@ static int finish(lua_State *L, CONTINUATION_ARGS) {
     if (event_result(L)->error) {
         request_explain(event_result(L), &fault);
     } else if (function->push && !try_charge(L, result->size, &fault)) {
-        isolate_memory_refund(script_isolate(L), result->size); /* it was only to see that there is room */
+        isolate_memory_refund(script_isolate(L), result->size); /* the charge only checked for room */
         function->push(L, result);
     }
     fs_job_finish(&operation->job);
@@ -97,7 +97,7 @@ static int run(struct fs_job *job, struct fault *fault) {
     const struct fs_function *function = operation->function;
     struct isolate *isolate = fs_job_isolate(job);
     if (function->push && isolate_has_ended(isolate))
-        return 0; /* nobody is left to hear the answer */
+        return 0; /* a read has no effect, and nobody awaits its result */
     struct resolved_path resolved;
     int error = fs_path_resolve(&resolved, isolate->grants, operation->path, function->last_link, fault);
     if (!error && (function->takes_data || function->act == fs_read) &&
@@ -181,7 +181,7 @@ static void push_stat(lua_State *L, const struct buffer *result) {
     lua_setfield(L, -2, "modified");
 }
 
-/* Plain C functions, without upvalues, so that a spawned function can capture them. */
+/* Each gets a C function without upvalues, so that a spawned function can capture it. */
 #define FS_FUNCTIONS(X)                    \
     X(read, .push = push_content)          \
     X(list, .push = push_names)            \

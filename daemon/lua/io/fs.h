@@ -9,18 +9,18 @@
 
 int fs_open(lua_State *L);
 
-/* Of the files that `replace` and `write` make for a moment, and that `list` leaves out. */
+/* Starts the names of the temporary files that `replace` and `write` make. `list` leaves those out. */
 #define TEMPORARY_PREFIX ".isoport-tmp-"
 
 struct fs_operation {
     struct fs_job job;
     const struct fs_function *function;
-    const char *path; /* absolute; after the data */
+    const char *path; /* absolute; stored after the data */
     size_t data_size;
     char data[];
 };
 
-/* A fault gives only the reason; the caller adds the function and the path. */
+/* Runs an operation, and may block. A fault has only the reason; fs.c adds the function and the path. */
 typedef int fs_action(struct fs_operation *operation, const struct resolved_path *resolved,
                       struct fault *fault);
 

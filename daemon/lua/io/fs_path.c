@@ -1,5 +1,5 @@
-/* A path is first resolved here, links and all, and compared with the grants. It is then opened one name at a
- * time, with no link followed, so a race can only make an operation fail.
+/* A path is first resolved, following symbolic links, and compared with the grants. It is then opened one
+ * component at a time without following links, so a race can only make an operation fail.
  *
  * openat2 could do the second step in one call, but seccomp filters cannot read its arguments, so sandboxes
  * refuse it: systemd's RestrictSUIDSGID= makes it fail with ENOSYS. */
@@ -15,7 +15,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { MAX_LINKS = 40 }; /* as the kernel */
+enum { MAX_LINKS = 40 }; /* the kernel's limit */
 
 static int code_of_errno(int number) {
     switch (number) {
@@ -24,7 +24,7 @@ static int code_of_errno(int number) {
     case EACCES:
     case EPERM:
     case EROFS:
-    case ELOOP: /* a link has appeared */
+    case ELOOP: /* a symbolic link has appeared since the path was resolved */
         return ISO_E_DENIED;
     case EEXIST:
         return ISO_E_EXISTS;
@@ -50,7 +50,7 @@ int fs_explain_errno(struct fault *fault) {
     return fault_set(fault, code, "%m%s", sandbox_advise_on_files(errno).text);
 }
 
-/* Rewrites `path` if it leads into a moved folder, by the innermost one. False if the result is too long. */
+/* Redirects `path` by the innermost moved folder that contains it. Fails if the result is too long. */
 static bool follow_moves(char path[static PATH_MAX], const struct grants *grants) {
     char normal[PATH_MAX];
     snprintf(normal, sizeof normal, "%s", path);
@@ -108,7 +108,7 @@ static bool descend(struct resolved_path *resolved, const char *name, size_t siz
     return true;
 }
 
-/* As realpath, but what cannot be looked at is taken as written. Returns 0 or an errno. */
+/* Like realpath, but a component that is missing or unreadable is taken as written. Returns 0 or an errno. */
 static int resolve(struct resolved_path *resolved, const char *path, enum last_link last) {
     char rest[PATH_MAX], target[PATH_MAX];
     truncate_to(resolved, 0);
@@ -140,7 +140,7 @@ static bool is_under(struct resolved_path *resolved, const char *folder) {
     return rest;
 }
 
-/* A folder that is a prefix of the resolved has no link in it, so most need no resolving. */
+/* A granted folder that is a prefix of a resolved path contains no link, so it rarely needs resolving. */
 static bool is_granted(struct resolved_path *resolved, const struct grants *grants) {
     size_t outermost = SIZE_MAX;
     for (size_t index = 0; index < grants->files.count; index++)

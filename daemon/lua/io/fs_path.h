@@ -1,4 +1,4 @@
-/* Where a path leads, and whether that is in a granted folder. All of this may block. */
+/* Resolves paths, and checks that they are in a granted folder. Functions that touch files may block. */
 #pragma once
 
 #include "daemon/isolate/grants.h"
@@ -7,33 +7,33 @@
 #include <unistd.h>
 
 struct resolved_path {
-    char path[PATH_MAX]; /* absolute, with no link, `.` or `..`; empty for the root */
+    char path[PATH_MAX]; /* absolute, with no symbolic link, `.` or `..`; empty for the root */
     size_t size;
-    size_t granted_size; /* of the start of `path` that is the granted folder */
+    size_t granted_size; /* the length of the prefix of `path` that is the granted folder */
 };
 
-/* Makes `given` absolute: a relative path starts at the folder of `script`, and follows a folder that
- * `grants`, which may be NULL, has moved. This function touches no file. */
+/* Makes `given` absolute, without touching any file. A relative path starts at the folder of `script`, and is
+ * redirected if it leads into a folder that `grants` lists as moved. `grants` may be NULL. */
 int fs_path_make_absolute(char path[static PATH_MAX], const char *script, const struct grants *grants,
                           const char *given, struct fault *fault);
 
-/* Whether its spelling says so: it ends in a slash, `.` or `..`. `path` is absolute. */
+/* Whether the absolute path ends in a slash, `.` or `..`, and so can only name a folder. */
 bool fs_path_must_be_folder(const char *path);
 
 enum last_link { FOLLOW_LAST_LINK, KEEP_LAST_LINK };
 
-/* `path` is absolute, and need not exist. Outside the grants it is ISO_E_DENIED whether or not it does. */
+/* Resolves an absolute path, which need not exist. Outside the grants it always gives ISO_E_DENIED. */
 int fs_path_resolve(struct resolved_path *resolved, const struct grants *grants, const char *path,
                     enum last_link last, struct fault *fault);
 
-/* As open, for the folder that the first `size` bytes of the resolved name. A link that has appeared since
- * fs_path_resolve is not followed. */
+/* Like open, for the folder that the first `size` bytes of the path name. It fails at any symbolic link that
+ * has appeared since fs_path_resolve. */
 int fs_path_open_folder(const struct resolved_path *resolved, size_t size, int flags);
 
-/* Likewise for the folder that holds it, in which it has `*name`. */
+/* Like fs_path_open_folder, for the parent folder. It sets `*name` to the path's last component. */
 int fs_path_open_parent(const struct resolved_path *resolved, int flags, const char **name);
 
-/* Explains errno, with the nearest of our codes. */
+/* Sets the fault from errno, with the nearest ISO_E_ code, and returns that code. */
 int fs_explain_errno(struct fault *fault);
 
 static inline void close_scoped(const int *descriptor) {

@@ -1,10 +1,9 @@
-/* Jobs run on the pool's workers, which say that they will add_dependency and so do not count against its
- * maximum.
+/* Jobs run on the scheduler's workers, which declare that they will block, and so do not count against the
+ * maximum number of workers.
  *
- * A restart or a reload makes a new isolate of the same name, whose jobs must come after the old one's. So
- * before an isolate's first job, an empty job is put at the end of each such predecessor's queue, and the
- * first job is blocked until those have been reached. A job only ever waits for older ones: there is no
- * cycle. */
+ * A restart or a reload makes a new isolate of the same name, whose jobs must come after the old isolate's.
+ * So before an isolate's first job, an empty marker job is appended to each such predecessor's queue, and the
+ * first job waits for those markers. A job only ever waits for older jobs, so there can be no cycle. */
 #include "daemon/lua/io/fs_queue.h"
 
 #include "daemon/isolate/reload.h"
@@ -16,40 +15,41 @@ enum { MAX_TASKS = 32 };
 
 struct fs_queue {
     struct isolate *isolate; /* retained */
-    _Atomic size_t reserved; /* by all its jobs */
+    _Atomic size_t reserved; /* bytes, for the results of all its jobs */
 
-    /* Under the scheduler's lock. */
+    /* Under the fs_scheduler's lock. */
     struct list jobs, finished;
-    struct list busy_link;  /* while it has jobs */
-    struct list ready_link; /* while the first of them waits for a self */
+    struct list busy_link;  /* in `busy`, while it has jobs */
+    struct list ready_link; /* in `ready`, while its first job waits for a task */
     uint64_t seen_reloads;
     bool is_scheduled; /* ready or running */
     bool is_abandoned;
-    bool is_covered; /* another queue of its name ends after it, so a successor need only wait for that */
+    bool is_covered; /* another queue of its name waits for this one, so successors need wait only for that */
 };
 
+/* What all queues share. Up to MAX_TASKS tasks take turns at the queues that are ready. */
 struct fs_scheduler {
     struct lock lock;
     struct list busy, ready;
-    uint64_t reloads; /* moves when new code that may yet be rejected makes a job */
+    uint64_t reloads; /* counts the jobs submitted by new code whose reload may still fail */
     struct fs_task {
         struct task task;
-        struct fs_scheduler *scheduler;
+        struct fs_scheduler *fs;
     } tasks[MAX_TASKS];
     uint64_t tasks_in_use; /* a bit for each */
 };
 
 struct fs_scheduler *fs_scheduler_new(void) {
-    struct fs_scheduler *scheduler = malloc(sizeof *scheduler);
-    if (!scheduler)
+    struct fs_scheduler *fs = malloc(sizeof *fs);
+    if (!fs)
         return NULL;
-    *scheduler = (struct fs_scheduler){.lock = LOCK_INITIALIZER(LOCK_FILE_QUEUES), .reloads = 1};
-    list_init(&scheduler->busy);
-    list_init(&scheduler->ready);
-    return scheduler;
+    *fs = (struct fs_scheduler){.lock = LOCK_INITIALIZER(LOCK_FILE_QUEUES), .reloads = 1};
+    list_init(&fs->busy);
+    list_init(&fs->ready);
+    return fs;
 }
 
-static struct fs_scheduler *scheduler_of(const struct fs_queue *queue) {
+static struct fs_scheduler *fs_scheduler_of(const struct fs_queue *queue) {
     return queue->isolate->actor.broker->fs_scheduler;
 }
 
@@ -104,10 +104,10 @@ static void free_job(struct fs_job *job) {
 }
 
 void fs_job_finish(struct fs_job *job) {
-    struct fs_scheduler *scheduler = scheduler_of(job->queue);
-    lock_acquire(&scheduler->lock);
+    struct fs_scheduler *fs = fs_scheduler_of(job->queue);
+    lock_acquire(&fs->lock);
     list_remove(&job->link);
-    lock_release(&scheduler->lock);
+    lock_release(&fs->lock);
     free_job(job);
 }
 
@@ -120,37 +120,36 @@ static void free_if_done(struct fs_queue *queue) {
 }
 
 void fs_queue_abandon(struct fs_queue *queue) {
-    lock_scope(&scheduler_of(queue)->lock);
+    lock_scope(&fs_scheduler_of(queue)->lock);
     queue->is_abandoned = true;
     list_for_each (job, &queue->finished, struct fs_job, link)
         free_job(job);
-    /* The isolate has paid for these until now. */
+    /* Until now these jobs were charged to the isolate. */
     list_for_each (job, &queue->jobs, struct fs_job, link)
         account_charge(account_of(queue), job->size);
     free_if_done(queue);
 }
 
 static bool make_ready(struct fs_queue *queue) {
-    assert(lock_is_held(&scheduler_of(queue)->lock));
+    assert(lock_is_held(&fs_scheduler_of(queue)->lock));
     const struct fs_job *first = list_first(&queue->jobs, struct fs_job, link);
     if (queue->is_scheduled || !first || first->blockers)
         return false;
     queue->is_scheduled = true;
-    list_append(&scheduler_of(queue)->ready, &queue->ready_link);
+    list_append(&fs_scheduler_of(queue)->ready, &queue->ready_link);
     return true;
 }
 
 static void run_jobs(struct task *task);
 
 static void schedule(struct fs_queue *queue) {
-    struct fs_scheduler *scheduler = scheduler_of(queue);
-    int index = __builtin_ctzll(~scheduler->tasks_in_use);
+    struct fs_scheduler *fs = fs_scheduler_of(queue);
+    int index = __builtin_ctzll(~fs->tasks_in_use);
     if (!make_ready(queue) || index == MAX_TASKS)
         return;
-    scheduler->tasks_in_use |= UINT64_C(1) << index;
-    scheduler->tasks[index] = (struct fs_task){{.run = run_jobs}, scheduler};
-    scheduler_submit(&queue->isolate->actor.broker->scheduler, &scheduler->tasks[index].task,
-                     RUN_QUEUE_WOKEN);
+    fs->tasks_in_use |= UINT64_C(1) << index;
+    fs->tasks[index] = (struct fs_task){{.run = run_jobs}, fs};
+    scheduler_submit(&queue->isolate->actor.broker->scheduler, &fs->tasks[index].task, RUN_QUEUE_WOKEN);
 }
 
 static void complete_job(struct fs_job *job) {
@@ -171,41 +170,41 @@ static void complete_job(struct fs_job *job) {
     free_if_done(queue);
 }
 
-/* With the lock held, which it lets go of meanwhile. */
-static void run_job(struct fs_scheduler *scheduler, struct fs_job *job) {
-    assert(lock_is_held(&scheduler->lock));
+/* It releases the lock while the job runs. */
+static void run_job(struct fs_scheduler *fs, struct fs_job *job) {
+    assert(lock_is_held(&fs->lock));
     struct request *request = job->request;
     struct fault fault;
-    lock_release(&scheduler->lock);
+    lock_release(&fs->lock);
     int error = job->run(job, &fault);
-    lock_acquire(&scheduler->lock);
+    lock_acquire(&fs->lock);
     complete_job(job);
-    lock_release(&scheduler->lock);
+    lock_release(&fs->lock);
     request_end(request, error, NULL, error ? strdup(fault.text) : NULL);
     request_release(request);
-    lock_acquire(&scheduler->lock);
+    lock_acquire(&fs->lock);
 }
 
 static void run_jobs(struct task *task) {
     struct fs_task *self = container_of(task, struct fs_task, task);
-    struct fs_scheduler *scheduler = self->scheduler;
+    struct fs_scheduler *fs = self->fs;
     scheduler_expect_block();
-    lock_scope(&scheduler->lock);
-    for (struct list *link; (link = list_pop(&scheduler->ready));) {
+    lock_scope(&fs->lock);
+    for (struct list *link; (link = list_pop(&fs->ready));) {
         struct fs_queue *queue = container_of(link, struct fs_queue, ready_link);
         struct fs_job *job = container_of(queue->jobs.next, struct fs_job, link);
         if (job->run)
-            run_job(scheduler, job);
+            run_job(fs, job);
         else
             complete_job(job);
     }
-    scheduler->tasks_in_use &= ~(UINT64_C(1) << (self - scheduler->tasks));
+    fs->tasks_in_use &= ~(UINT64_C(1) << (self - fs->tasks));
 }
 
 static void append(struct fs_queue *queue, struct fs_job *job) {
-    assert(lock_is_held(&scheduler_of(queue)->lock));
+    assert(lock_is_held(&fs_scheduler_of(queue)->lock));
     if (list_is_empty(&queue->jobs))
-        list_append(&scheduler_of(queue)->busy, &queue->busy_link);
+        list_append(&fs_scheduler_of(queue)->busy, &queue->busy_link);
     job->queue = queue;
     list_append(&queue->jobs, &job->link);
 }
@@ -222,10 +221,10 @@ static void add_dependency(struct fs_job *job, struct fs_job *blocker) {
     job->blockers++;
 }
 
-/* The first predecessor waits for all the others, so that many successors do not each wait for many. */
+/* The first predecessor's marker waits for all the others, so later successors wait for only one queue. */
 static bool wait_for_predecessors(struct fs_queue *queue, struct fs_job *job) {
     struct fs_job *first = NULL;
-    list_for_each (other, &scheduler_of(queue)->busy, struct fs_queue, busy_link) {
+    list_for_each (other, &fs_scheduler_of(queue)->busy, struct fs_queue, busy_link) {
         if (!precedes(other, queue))
             continue;
         struct fs_job *marker = calloc(1, sizeof *marker);
@@ -244,16 +243,16 @@ static bool wait_for_predecessors(struct fs_queue *queue, struct fs_job *job) {
 }
 
 static int enqueue(struct fs_queue *queue, struct fs_job *job, struct fault *fault) {
-    struct fs_scheduler *scheduler = scheduler_of(queue);
-    lock_scope(&scheduler->lock);
-    /* Its successor may have looked for predecessors already. */
+    struct fs_scheduler *fs = fs_scheduler_of(queue);
+    lock_scope(&fs->lock);
+    /* An ended isolate may add no job, because its successor may already have looked for predecessors. */
     if (isolate_has_ended(queue->isolate))
         return fault_set(fault, ISO_E_CLOSED, "the isolate has ended");
-    /* After a reload that failed, the old code is the successor of the new. */
-    if (queue->seen_reloads != scheduler->reloads && !wait_for_predecessors(queue, job))
+    /* This repeats after a reload, because if that failed, the old code must wait for the new code's jobs. */
+    if (queue->seen_reloads != fs->reloads && !wait_for_predecessors(queue, job))
         return fault_no_memory(fault);
-    scheduler->reloads += relaxed_load(&queue->isolate->reload_step) == RELOAD_SUCCEEDING;
-    queue->seen_reloads = scheduler->reloads;
+    fs->reloads += relaxed_load(&queue->isolate->reload_step) == RELOAD_SUCCEEDING;
+    queue->seen_reloads = fs->reloads;
     queue->is_covered = false;
     request_retain(job->request);
     append(queue, job);

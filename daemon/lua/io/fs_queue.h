@@ -1,40 +1,40 @@
-/* An isolate's file operations, which workers carry out one at a time, in order, even after it has ended.
- * These functions are for the isolate's runner. */
+/* A queue of one isolate's file operations. Workers run them one at a time and in order, even after the
+ * isolate has ended. The functions are for the isolate's runner, unless they say otherwise. */
 #pragma once
 
 #include "daemon/isolate/isolate.h"
 
 struct fs_queue;
 
-/* From malloc, and zeroed but for `run` and `size`. */
+/* The caller allocates it with malloc, sets `run` and `size`, and zeroes the rest. */
 struct fs_job {
     int (*run)(struct fs_job *job, struct fault *fault); /* on a worker that may block */
     size_t size;                                         /* of the allocation */
     struct buffer result;                                /* grown by fs_job_reserve */
     struct request *request;                             /* ends when `run` has returned */
 
-    /* The queue's. */
+    /* Private to fs_queue.c. */
     struct fs_queue *queue;
     struct list link;
     size_t reserved;
-    unsigned blockers;       /* jobs in other queues that come first */
-    struct fs_job *unblocks; /* or NULL */
+    unsigned blockers;       /* how many jobs in other queues must complete first */
+    struct fs_job *unblocks; /* NULL, or the job whose `blockers` counts this one */
 };
 
 struct fs_queue *fs_queue_new(struct isolate *isolate); /* NULL if out of memory */
 
-/* The isolate has ended. What it had asked for is still done, and then the queue frees itself. */
+/* For when the isolate has ended. The queued jobs still run, and then the queue frees itself. */
 void fs_queue_abandon(struct fs_queue *queue);
 
-/* Takes the job, unless it fails. */
+/* On success, the queue owns the job. */
 int fs_queue_submit(struct fs_queue *queue, struct fs_job *job, struct fault *fault);
 
 /* Frees a job whose request has ended. */
 void fs_job_finish(struct fs_job *job);
 
-/* For `run`. The isolate may have ended: only its grants and limits are of use. */
+/* For `run`. The isolate may have ended, so use only its grants and limits. */
 struct isolate *fs_job_isolate(const struct fs_job *job);
 
-/* For `run`: makes `result` hold `capacity` bytes. The results that an isolate has not taken yet stay
- * within its memory limit. */
+/* For `run`: grows `result` to `capacity` bytes. Together, the results that an isolate has not taken yet may
+ * not exceed its memory limit. */
 int fs_job_reserve(struct fs_job *job, uint64_t capacity, struct fault *fault);

@@ -23,7 +23,7 @@ int fs_open_regular(const struct resolved_path *resolved, int flags, struct stat
     int error = fstatat(folder, name, info, AT_SYMLINK_NOFOLLOW) == 0 ? fs_expect_regular(info, fault) : 0;
     if (error)
         return error;
-    /* It may have been replaced since. */
+    /* The file may have been replaced since fstatat, so it is checked again once open. */
     int file = openat(folder, name, flags | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0666);
     if (file < 0)
         return fs_explain_errno(fault);
@@ -42,7 +42,7 @@ int fs_read(struct fs_operation *operation, const struct resolved_path *resolved
     scoped_descriptor file = fs_open_regular(resolved, O_RDONLY, &info, fault);
     if (file < 0)
         return file;
-    /* The size is only a guess: the file may be growing, or be the kernel's. One byte more finds the end. */
+    /* The size is only a hint: the file may be growing, or be in /proc. The extra byte detects the end. */
     int error = fs_job_reserve(&operation->job, (uint64_t)info.st_size + 1, fault);
     for (struct buffer *out = &operation->job.result; !error;) {
         ssize_t size = read(file, out->data + out->size, out->capacity - out->size);

@@ -29,7 +29,7 @@ int fs_append(struct fs_operation *operation, const struct resolved_path *resolv
     return write_all(file, operation) ? 0 : fs_explain_errno(fault);
 }
 
-/* A temporary file is whoever's holds its lock while it still has its name. */
+/* A temporary file belongs to whoever holds its flock. The name must still lead to the locked file. */
 static bool try_lock(int folder, const char *name, int file) {
     struct stat held, named;
     return flock(file, LOCK_EX | LOCK_NB) == 0 && fstat(file, &held) == 0 &&
@@ -42,14 +42,14 @@ static void remove_if_left_behind(int folder, const char *name) {
         unlinkat(folder, name, 0);
 }
 
-/* Its name follows from the target's, so that what a killed daemon left is gone after the next replace. */
+/* The name is derived from the target's, so the next write removes a file that a killed daemon left. */
 static int create_temporary(int folder, const char *target, mode_t mode, char name[static TEMPORARY_SIZE]) {
     uint64_t hash = siphash((const uint64_t[2]){0}, target, strlen(target));
     for (unsigned number = 0; number < MAX_TEMPORARIES; number++) {
         snprintf(name, TEMPORARY_SIZE, TEMPORARY_PREFIX "%016" PRIx64 "-%u", hash, number);
         remove_if_left_behind(folder, name);
         int file = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-        /* Where there are no locks, nobody can take it away either. */
+        /* On a file system without locks, nobody else can lock and remove the file either. */
         if (file < 0 ? errno != EEXIST : (errno = 0, try_lock(folder, name, file) || errno == ENOLCK))
             return file;
         close_scoped(&file);
@@ -59,7 +59,7 @@ static int create_temporary(int folder, const char *target, mode_t mode, char na
 }
 
 static bool copy_owner_and_mode(int file, const struct stat *old) {
-    /* Only a privileged daemon may give a file away, and that is no reason to fail. */
+    /* Only a privileged daemon may change a file's owner, so a failure here is ignored. */
     if (fchown(file, old->st_uid, old->st_gid) < 0)
         (void)!fchown(file, (uid_t)-1, old->st_gid);
     return fchmod(file, old->st_mode & 0777) == 0;
@@ -109,7 +109,7 @@ int fs_remove(struct fs_operation *operation, const struct resolved_path *resolv
     return 0;
 }
 
-/* Durably, or a file that is replaced in it would not be. */
+/* It syncs the parent, because otherwise a durable fs.replace in the new folder could be lost in a crash. */
 static int make_folder(const struct resolved_path *resolved, size_t size, struct fault *fault) {
     scoped_descriptor existing = fs_path_open_folder(resolved, size, O_PATH);
     if (existing >= 0 || errno != ENOENT)

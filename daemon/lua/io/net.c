@@ -76,7 +76,7 @@ static int server_accept(lua_State *L) {
     return perform(L, "server:accept", (struct socket_operation){.verb = SOCKET_ACCEPT}, 2);
 }
 
-/* A size may come from the peer, and what is read is for a moment both in a buffer and in a string. */
+/* A peer may dictate the size, and the data is briefly both in a buffer and in a Lua string. */
 static size_t max_read_size(lua_State *L) {
     return script_isolate(L)->memory_limit / 4;
 }

@@ -1,4 +1,4 @@
-/* How an event waits for a socket. */
+/* Runs a socket operation, and suspends the event while the socket is not ready. */
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/event/event.h"
 #include "daemon/lua/io/net.h"
@@ -6,13 +6,13 @@
 
 #include <inttypes.h>
 
-/* An event that serves a connection may never end. A stop or a reload waits this long for one. */
+/* An event that serves a connection may never end, so a stop or a reload waits only this long for it. */
 #define GRACE SECOND
 
-/* A peer that is always ready must leave the isolate's other events their timer. */
+/* After this many operations without a wait, the event suspends anyway, so that other events can run. */
 enum { MAX_READY_OPERATIONS = 64 };
 
-/* On top of the stack. */
+/* A userdata that stays on top of the Lua stack until the operation ends. */
 struct pending_operation {
     struct socket_operation operation;
     const char *function;
@@ -66,7 +66,7 @@ static int push_results(lua_State *L, enum socket_verb verb, const struct socket
     return verb == SOCKET_RECEIVE ? 2 : 1;
 }
 
-/* When the stop or the reload that is under way no longer waits for this event, or NEVER. */
+/* Returns when the stop or reload in progress gives up waiting for this event, or NEVER if there is none. */
 static uint64_t grace_deadline(lua_State *L) {
     const struct isolate *isolate = script_isolate(L);
     struct script_event *event = event_of(L);
@@ -80,7 +80,7 @@ static uint64_t grace_deadline(lua_State *L) {
     return event->grace_deadline;
 }
 
-/* Past that time: lets it go ahead. True if it is a stop, which the event must not hold up again. */
+/* Lets the stop or reload proceed without this event. Returns true for a stop, which abandons the event. */
 static bool release_event(lua_State *L) {
     bool is_stop = relaxed_load(&script_isolate(L)->stop_is_ordered);
     event_release_message(script_of(L), event_of(L), is_stop);
@@ -120,7 +120,7 @@ static int resume(lua_State *L, CONTINUATION_ARGS) {
 static int suspend(lua_State *L, struct pending_operation *pending, uint64_t until) {
     struct request *request = NULL;
     struct fault fault;
-    socket_value_charge(L); /* first: it can end the isolate, which frees only requests that have begun */
+    socket_value_charge(L); /* first: it can end the isolate, which frees only begun requests */
     if (request_new(script_actor(L), REQUEST_WORK, NULL, 0, &request, &fault)) {
         driver_of(L)->cancel(&pending->operation);
         fail(L, pending, &fault);
@@ -155,7 +155,7 @@ int net_perform(lua_State *L, const char *function, struct socket_operation oper
     event_check_can_suspend(L, function);
     operation.handle = ((struct socket_value *)lua_touserdata(L, 1))->handle;
     if (operation.verb == SOCKET_ACCEPT)
-        socket_value_new(L, SOCKET_STREAM); /* first, so that nothing can raise once there is a connection */
+        socket_value_new(L, SOCKET_STREAM); /* first, so that nothing can raise after the accept */
     struct pending_operation *pending = lua_newuserdatauv(L, sizeof *pending, 0);
     *pending = (struct pending_operation){operation, function, timeout_ms,
                                           timeout_ms < 0 ? NEVER : deadline_after(clock_now(), timeout_ms)};

@@ -52,7 +52,7 @@ enum step hooks_run_stop(struct isolate *isolate) {
     return event_run(script, event, NULL);
 }
 
-/* A hook that outlasted its reload must not answer for the next one. */
+/* A hook that is still running after its reload was abandoned must not give a later reload its snapshot. */
 static bool is_awaited(lua_State *L) {
     return script_of(L)->snapshot_event == event_of(L);
 }
@@ -75,7 +75,7 @@ static int call_reload_hook(lua_State *L) {
     return await_snapshot(L, LUA_OK, 0);
 }
 
-/* Its error only ends the reload: the old code has to go on. */
+/* An error in the reload hook fails only the reload, since the old code has to keep running. */
 static int finish_reload_hook(lua_State *L, CONTINUATION_ARGS) {
     if (status == LUA_OK || status == LUA_YIELD)
         return 0;

@@ -24,8 +24,7 @@ static struct source_location location_in(lua_State *coroutine) {
                : (struct source_location){0};
 }
 
-/* The script's own coroutine that a yield of ours has passed through, if any: `resume` has it as argument 1.
- */
+/* Returns the script's coroutine that this one was resuming when it yielded (argument 1), or NULL. */
 static lua_State *resumed_by(lua_State *coroutine) {
     lua_Debug frame;
     if (!lua_getstack(coroutine, 0, &frame) || !lua_getinfo(coroutine, "S", &frame) || frame.what[0] != 'C' ||
@@ -101,7 +100,7 @@ static void add_current(struct stacks *stacks) {
                 script->current, &traceback);
 }
 
-/* The registry has other userdata too, but only an event is of the size and the class. */
+/* Not every userdata in the Lua registry is an object, so this checks the size before the class. */
 static struct script_event *event_at(lua_State *L, int index) {
     return lua_type(L, index) == LUA_TUSERDATA && lua_rawlen(L, index) == sizeof(struct script_event)
                ? object_test(L, index, &event_class)
@@ -137,7 +136,7 @@ static struct source_location locate_port(struct isolate *isolate, const struct 
     return location_at(site.file, site.line);
 }
 
-/* Where an event sleeps, or where a timer's function is. */
+/* Returns where the timer's event is suspended, or where the timer's callback is defined. */
 static struct source_location locate_timer(struct isolate *isolate, const struct request *timer) {
     lua_State *L = ((struct script_state *)isolate->context)->main;
     struct object *waiter = pointer_of(timer->tag);

@@ -17,7 +17,7 @@
 
 #include <stdlib.h>
 
-/* Returns the entry function, or nothing and fills in the fault. */
+/* Takes a fault as light userdata. Returns the entry function, or fills in the fault and returns nothing. */
 static int set_up(lua_State *L) {
     struct script_state *script = script_of(L);
     library_open(L);
@@ -88,12 +88,13 @@ static enum step start(struct isolate *isolate, struct value message) {
     return event_run(script, event, NULL);
 }
 
+/* Routes one piece of mail: a message, the outcome of a blocked send, or a request that has ended. */
 static enum step handle(struct isolate *isolate, struct mail *mail) {
     struct script_state *script = isolate->context;
     if (mail->kind == MAIL_MESSAGE)
         return own_port_deliver(script, container_of(mail, struct message, mail));
     if (mail->kind == MAIL_BLOCKED_SEND) {
-        /* After a call there is no current event: it is suspended until its result. */
+        /* If the send was a call, `current` is NULL, and the event stays suspended until the reply. */
         script->has_blocked_send = false;
         return event_run(script, script->current, mail);
     }
@@ -109,8 +110,8 @@ static enum step resume(struct isolate *isolate) {
     return event_run(script, script->current, NULL);
 }
 
-/* Core knows when handlers are done. What is taken with `receive` is waited for here, for as long as
- * something is still to come that could move the script on. */
+/* The isolate layer waits for handlers itself. This makes a stop wait also for messages that the script takes
+ * with `receive`, but only while it awaits a result or a timer, without which it could never continue. */
 static bool delays_stop(struct isolate *isolate) {
     struct script_state *script = isolate->context;
     return isolate->actor.awaited && (script->events_delaying_stop || own_port_has_backlog(script));
@@ -124,7 +125,7 @@ static bool delays_reload(struct isolate *isolate) {
 static void tidy(struct isolate *isolate) {
     struct script_state *script = isolate->context;
     event_trim_caches(script);
-    /* A cycle only halves the string table, and frees what had a finalizer in the cycle after. */
+    /* One collection only halves Lua's string table, and an object with a finaliser takes two to free. */
     size_t before;
     do {
         before = relaxed_load(&isolate->memory);

@@ -1,11 +1,10 @@
-/* Lua as one of core's runtimes: an isolate's first and last events, and where its mail goes. */
+/* Implements struct runtime for Lua. The isolate layer enters daemon/lua through these operations. */
 #pragma once
 
 #include "daemon/lua/vm/script.h"
 
 struct closure;
 
-/* Starts an isolate that runs `closure`, or the group's script if that is NULL. Takes both, even on an error.
- */
+/* Spawns an isolate that runs `closure`, or the group's script if that is NULL. It always takes over both. */
 int runtime_spawn(struct actor *parent, struct script_group *group, struct closure *closure,
                   struct spawn *spawn, struct spawned *out, struct fault *fault);

@@ -1,7 +1,7 @@
-/* The globals start empty, with a metatable that puts each standard one in when it is first read. A script
- * cannot tell: a name that it has read or assigned is never put in again, and whatever would look past the
- * metatable (next, pairs, rawget, rawset, getmetatable, setmetatable) first puts in the rest and removes it.
- */
+/* The table of globals starts empty, and its metatable defines each standard global when it is first read. A
+ * script cannot tell. A name that it has read or assigned is never defined again, and each function that
+ * bypasses metatables (next, pairs, rawget, rawset, getmetatable, setmetatable) first defines all the rest
+ * and removes the metatable. */
 #include "daemon/lua/stdlib/library.h"
 
 #include "daemon/base/random.h"
@@ -19,7 +19,7 @@ static int base_getmetatable(lua_State *L), base_setmetatable(lua_State *L);
 static int base_next(lua_State *L), base_pairs(lua_State *L);
 static int base_rawget(lua_State *L), base_rawset(lua_State *L);
 
-/* Every global. Without a function here it is the engine's, a module, or Lua's own. */
+/* Every standard global. NULL means that it is in api_globals, a stock function, a module or a constant. */
 static const luaL_Reg globals[] = {
     {"require", modules_require},
     {"getmetatable", base_getmetatable},
@@ -70,13 +70,13 @@ static uint64_t bit_of(const luaL_Reg *global) {
     return (uint64_t)1 << (global - globals);
 }
 
-/* The row for the key at index 2, or NULL. */
+/* Returns the entry of `globals` for the key at index 2, or NULL. */
 static const luaL_Reg *find_global(lua_State *L) {
     const luaL_Reg *global = lua_type(L, 2) == LUA_TSTRING ? library_find(globals, lua_tostring(L, 2)) : NULL;
     return global && strlen(global->name) == lua_rawlen(L, 2) ? global : NULL;
 }
 
-/* (globals, key, value) */
+/* The __newindex of the globals, which takes (globals, key, value). */
 static int assign_global(lua_State *L) {
     const luaL_Reg *global = find_global(L);
     lua_pushvalue(L, 2);
@@ -105,7 +105,7 @@ static __attribute__((cold, noinline)) void define_all_globals(lua_State *L) {
     script_of(L)->lazy_globals = NULL;
 }
 
-/* If the table at index 1 is the globals, makes them the ordinary table that they pass for. */
+/* If the table at index 1 is the lazy table of globals, turns it into an ordinary table. */
 static inline void define_all_if_globals(lua_State *L) {
     if (lua_topointer(L, 1) == script_of(L)->lazy_globals)
         define_all_globals(L);
@@ -187,7 +187,7 @@ static int base_setmetatable(lua_State *L) {
         if (luaL_getmetafield(L, 1, "__metatable") != LUA_TNIL && !table_kind_is_mark(L, -1))
             return luaL_error(L, "cannot change a protected metatable");
     }
-    /* Lua runs a finaliser with hooks off, so nothing could stop it. It looks for one only now. */
+    /* Lua runs a finaliser with hooks off, so nothing could stop it. Lua ignores a __gc added later. */
     if (type == LUA_TTABLE) {
         lua_pushliteral(L, "__gc");
         if (lua_rawget(L, 2) != LUA_TNIL)
@@ -199,13 +199,13 @@ static int base_setmetatable(lua_State *L) {
     return 1;
 }
 
-/* Lua's own choice of seed is the second and an address, which isolates often have in common. */
+/* Lua's default seed is the time in seconds and an address, and isolates often have both in common. */
 static int math_randomseed(lua_State *L) {
     if (lua_isnone(L, 1)) {
         lua_pushinteger(L, (lua_Integer)random_bits());
         lua_pushinteger(L, (lua_Integer)random_bits());
     }
-    /* This closure has the stock one's upvalue: the generator. */
+    /* This closure's first upvalue is the generator, which is where the stock function expects it. */
     return lua_tocfunction(L, lua_upvalueindex(2))(L);
 }
 

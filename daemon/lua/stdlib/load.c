@@ -5,7 +5,7 @@
 
 enum { CHUNK = 1, NAME, MODE, ENVIRONMENT, PIECE };
 
-/* Calls the script's reader. Its piece stays on the stack while it is compiled. */
+/* Calls the script's reader function. The piece stays on the stack while it is compiled. */
 static const char *call_reader(lua_State *L, size_t *size) {
     luaL_checkstack(L, 2, "too many nested functions");
     lua_pushvalue(L, CHUNK);

@@ -6,7 +6,7 @@
 #include "daemon/lua/vm/script.h"
 
 enum { MAX_NAME_LENGTH = 255 };
-enum { NAME = 1, LOADED, LOADERS }; /* require's stack */
+enum { NAME = 1, LOADED, LOADERS }; /* stack indices in `require` */
 
 static const luaL_Reg *find_builtin(const char *name) {
     const luaL_Reg *found = library_find(api_modules, name);
@@ -17,7 +17,7 @@ bool modules_is_builtin(const char *name) {
     return find_builtin(name) != NULL;
 }
 
-/* Lua's own key, because its error messages look there for the names of functions. */
+/* It uses Lua's own registry key, because Lua's error messages look there for the names of functions. */
 void modules_push_loaded(lua_State *L) {
     luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
 }
@@ -31,9 +31,9 @@ bool modules_push_builtin(lua_State *L, const char *name) {
     return builtin != NULL;
 }
 
-/* Pushes the names that `thread` is in the middle of requiring, from `name` inwards, as "a -> b -> ". False,
- * with nothing pushed, if `name` is not among them. The call stack is the record, so that a module whose
- * body raised leaves nothing to undo. */
+/* Pushes the names that `thread` is in the middle of requiring, from `name` inwards, as "a -> b -> ". If
+ * `name` is not among them, it pushes nothing and returns false. It reads the call stack and keeps no list,
+ * so a module whose body raises leaves nothing to undo. */
 static bool push_chain(lua_State *L, lua_State *thread, const char *name) {
     lua_Debug frame;
     if (lua_status(thread) > LUA_YIELD || !lua_checkstack(thread, 2))
@@ -57,7 +57,7 @@ static bool push_chain(lua_State *L, lua_State *thread, const char *name) {
     return false;
 }
 
-/* Pushes the table of the coroutine that last began each module, and enters this one. */
+/* Records this coroutine as the module's loader, in a table that it pushes. Raises if one is active. */
 static void begin_loading(lua_State *L, const char *name) {
     luaL_getsubtable(L, LUA_REGISTRYINDEX, "loaders");
     lua_getfield(L, LOADERS, name);
@@ -76,7 +76,7 @@ static void begin_loading(lua_State *L, const char *name) {
     lua_settop(L, LOADERS);
 }
 
-/* "shapes/circle" for "shapes.circle". */
+/* Turns a module's name into a path without the extension: "shapes.circle" into "shapes/circle". */
 static void make_stem(lua_State *L, const char *name, size_t size, char *stem) {
     bool is_valid = size <= MAX_NAME_LENGTH && strlen(name) == size;
     for (size_t at = 0; is_valid && at <= size; at++) {

@@ -1,15 +1,14 @@
-/* `require`: built-in modules, and Lua files under the script's folder or script_path. Each state runs a
- * module once. */
+/* `require`, for built-in modules and for Lua files under the script's folder or script_path. */
 #pragma once
 
 #include <lua.h>
 #include <stdbool.h>
 
-/* The Lua function. A module's body may yield. */
+/* The global `require`. It runs each module once in a Lua state. A module's body may yield. */
 int modules_require(lua_State *L);
 
-/* Pushes a built-in module ("isoport", "string", ...), opening it if this is its first use. False, with
- * nothing pushed, for any other name. Can raise. */
+/* Pushes a built-in module, such as "isoport" or "string", and opens it on first use, which can raise. For
+ * any other name it pushes nothing and returns false. */
 bool modules_push_builtin(lua_State *L, const char *name);
 bool modules_is_builtin(const char *name);
 

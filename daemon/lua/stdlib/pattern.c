@@ -1,30 +1,30 @@
-/* A backtracking matcher. Wherever it could have gone another way, or has something to undo, it leaves a
- * point on a stack; at a mismatch it takes up the latest point. */
+/* A backtracking matcher. Wherever it has an alternative to try or a capture to undo, it pushes a choice
+ * point on a stack. At a mismatch it goes back to the latest choice point. */
 #include "daemon/lua/stdlib/pattern.h"
 
 #include "daemon/lua/vm/script.h"
 
 #include <ctype.h>
 
-/* Where Lua finds a pattern too complex. */
+/* The depth at which Lua's own matcher reports "pattern too complex". */
 enum { MAX_CHOICE_POINTS = 199 };
 
 enum choice_kind { CHOICE_OPENED, CHOICE_CLOSED, CHOICE_GREEDY, CHOICE_LAZY };
 
 struct choice_point {
     enum choice_kind kind;
-    int capture;      /* CHOICE_CLOSED */
+    int capture;      /* CHOICE_CLOSED: the capture to reopen */
     const char *at;   /* where the repetition ends for now */
-    const char *rest; /* the pattern after it */
+    const char *rest; /* the pattern after the repetition */
     union {
-        const char *floor; /* CHOICE_GREEDY: how far back it may end */
+        const char *floor; /* CHOICE_GREEDY: the earliest that the repetition may end */
         const char *item;  /* CHOICE_LAZY: what is repeated */
     };
 };
 
 struct match_state {
     struct matcher *matcher;
-    const char *at, *item; /* in the subject, and in the pattern */
+    const char *at, *item; /* the positions in the subject and in the pattern */
     struct choice_point *top, *points;
 };
 
@@ -34,7 +34,7 @@ static _Noreturn __attribute__((cold)) void raise_pattern_error(const struct mat
     __builtin_unreachable();
 }
 
-/* For what follows a %: a class's letter, whose capital is its complement, or a character for itself. */
+/* Whether %`escape` matches the character. A capital letter is the complement of its class. */
 static inline bool escape_has(unsigned char escape, unsigned char character) {
     bool is_lowercase = escape >= 'a';
     switch (escape | 0x20) {
@@ -91,7 +91,7 @@ static const char *end_of_set(const struct matcher *matcher, const char *set) {
     raise_pattern_error(matcher, "malformed pattern (missing ']')");
 }
 
-/* An item stands for one character: it is a character, a dot, an escape or a set. */
+/* An *item* of a pattern matches one character. It is a literal, a dot, an escape or a set. */
 static inline const char *end_of_item(const struct matcher *matcher, const char *item) {
     if (*item == '[')
         return end_of_set(matcher, item);
@@ -113,7 +113,7 @@ static inline __attribute__((always_inline)) bool item_fits(const struct matcher
     return *item == *at || *item == '.';
 }
 
-/* The first place from `at` on where whether the item fits is not `fitting`, or the subject's end. */
+/* Advances `at` for as long as the result of item_fits equals `fitting`, up to the subject's end. */
 static const char *skip_while(const struct matcher *matcher, const char *item, const char *end,
                               const char *at, bool fitting) {
     if (*item == '.')
@@ -129,7 +129,7 @@ static inline void push_choice(struct match_state *state, struct choice_point po
     *state->top++ = point;
 }
 
-/* Each step takes what the pattern has next, and returns false at a mismatch. */
+/* Each step_ function matches the next element of the pattern, and returns false at a mismatch. */
 
 static inline bool step_item(struct match_state *state) {
     const char *item = state->item, *end = end_of_item(state->matcher, item), *at = state->at;
@@ -243,7 +243,7 @@ static inline bool step(struct match_state *state) {
     return step_item(state);
 }
 
-/* False when no way is left. */
+/* Returns false if no alternative is left. */
 static inline bool backtrack(struct match_state *state) {
     struct matcher *matcher = state->matcher;
     for (; state->top > state->points; state->top--) {
@@ -257,7 +257,7 @@ static inline bool backtrack(struct match_state *state) {
                        : item_fits(matcher, point->item, point->rest - 1, point->at)) {
             state->at = point->at += point->kind == CHOICE_GREEDY ? -1 : 1;
             state->item = point->rest;
-            /* An optional item that is left out costs Lua no level. */
+            /* Lua's matcher does not recurse for a skipped `?` item, so that must not count as depth. */
             state->top -= point->rest[-1] == '?';
             return true;
         }
@@ -277,7 +277,7 @@ const char *pattern_match(struct matcher *matcher, const char *at) {
     return state.at;
 }
 
-/* The end of the pattern's first item, if every match starts with that item; or NULL. */
+/* Returns the end of the pattern's first item if every match must start with that item, or else NULL. */
 static const char *end_of_leading_item(const struct matcher *matcher) {
     const char *item = matcher->pattern;
     if (item == matcher->pattern_end || *item == '(' || *item == ')' || *item == '$' ||

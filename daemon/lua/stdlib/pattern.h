@@ -1,5 +1,5 @@
-/* Lua 5.4's patterns, with a checkpoint at every step, so that one that backtracks for years can be killed.
- * As in Lua, a pattern is read as it is matched: a fault in it is raised only if a match gets that far. */
+/* Lua 5.4's patterns, with a checkpoint at every step, so that runaway backtracking can be killed. As in Lua,
+ * a pattern is parsed while it is matched, so an error in it is raised only if a match gets that far. */
 #pragma once
 
 #include <lua.h>
@@ -10,20 +10,20 @@ enum { CAPTURE_OPEN = -1, CAPTURE_POSITION = -2 };
 
 struct capture {
     const char *start;
-    ptrdiff_t size; /* or one of the two above */
+    ptrdiff_t size; /* or CAPTURE_OPEN or CAPTURE_POSITION */
 };
 
 /* Both texts are Lua strings, so a NUL follows each. */
 struct matcher {
     lua_State *L;
     const char *subject, *subject_end;
-    const char *pattern, *pattern_end; /* without the anchor, which is the caller's business */
+    const char *pattern, *pattern_end; /* without a leading ^, which the caller handles */
     int capture_count;
     struct capture captures[MAX_CAPTURES];
 };
 
-/* Where the match that starts at `at` ends, or NULL if there is none. */
+/* Returns the end of the match that starts at `at`, or NULL if there is none. */
 const char *pattern_match(struct matcher *matcher, const char *at) __attribute__((nonnull));
 
-/* Where the first match from `*at` on ends, with `*at` moved to its start; or NULL. */
+/* Finds the first match at or after `*at`. Moves `*at` to its start and returns its end, or returns NULL. */
 const char *pattern_search(struct matcher *matcher, const char **at);

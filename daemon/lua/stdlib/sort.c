@@ -5,10 +5,10 @@
 
 #include <limits.h>
 
-/* The stack. */
+/* Stack indices. */
 enum { LIST = 1, ORDER, PIVOT, LEFT, RIGHT };
 
-/* A split this uneven means that the input defeats the median, so pivots are drawn by lot from then on. */
+/* A split this uneven means that the input defeats the median, so pivots are random from then on. */
 enum { IMBALANCE_RATIO = 128 };
 
 struct sorter {
@@ -30,13 +30,13 @@ static inline bool comes_before(const struct sorter *sorter, int first, int seco
     return result;
 }
 
-/* Pops the elements that came from `left` and `right`, each into the other's place. */
+/* Pops the elements that were read from `left` and `right`, and stores each at the other's position. */
 static void store_swapped(lua_State *L, lua_Integer left, lua_Integer right) {
     lua_seti(L, LIST, left);
     lua_seti(L, LIST, right);
 }
 
-/* True if it had to swap them. */
+/* Puts the two elements in order, and returns whether it swapped them. */
 static bool order_pair(const struct sorter *sorter, lua_Integer left, lua_Integer right) {
     lua_State *L = sorter->L;
     lua_geti(L, LIST, left);

@@ -1,5 +1,5 @@
-/* Lua gives its functions out only by opening a whole library. They are collected once, from a state that is
- * then thrown away, so that an isolate can take them one at a time. */
+/* Lua exposes its library functions only by opening a whole library. This file collects them once, from a
+ * temporary Lua state, so that an isolate can take them one at a time. */
 #include "daemon/lua/stdlib/library.h"
 
 #include <lualib.h>
@@ -26,8 +26,7 @@ static struct stock_library {
     char names[MAX_FUNCTIONS][NAME_SIZE];
 } stock_libraries[sizeof openers / sizeof *openers - 1];
 
-/* These read each of their arguments in one C loop, and a million arguments can all be the same long string.
- */
+/* These read all their arguments in one C loop, and a million arguments can be the same long string. */
 #define CAPPED_FUNCTIONS(X) \
     X(string, format) X(string, pack) X(string, char) X(utf8, char) X(math, max) X(math, min)
 

@@ -1,4 +1,4 @@
-/* The functions of `string` whose work can outgrow their input: those that search, and rep. */
+/* Interruptible versions of the `string` functions whose work can outgrow their input: searches, and rep. */
 #include "daemon/lua/stdlib/library.h"
 #include "daemon/lua/stdlib/modules.h"
 #include "daemon/lua/stdlib/pattern.h"
@@ -9,7 +9,7 @@
 
 enum { SUBJECT = 1, PATTERN, REPLACEMENT };
 
-/* How much a plain search covers between checkpoints, and how often it tries memchr there. */
+/* The bytes that a plain search covers between checkpoints, and how often it tries memchr before memmem. */
 enum { STRIDE = 64 << 10, FALSE_STARTS = 16 };
 
 static void init_matcher(struct matcher *matcher, lua_State *L, int subject, int pattern) {
@@ -27,7 +27,7 @@ static bool take_anchor(struct matcher *matcher) {
     return is_anchored;
 }
 
-/* Where argument 3 says to start; NULL if that is past the end. */
+/* Returns where argument 3 says to start, or NULL if that is past the end. */
 static const char *start_position(const struct matcher *matcher) {
     lua_Integer size = matcher->subject_end - matcher->subject, position = luaL_optinteger(matcher->L, 3, 1);
     if (position > 0)
@@ -35,7 +35,7 @@ static const char *start_position(const struct matcher *matcher) {
     return position == 0 || position < -size ? matcher->subject : matcher->subject_end + position;
 }
 
-/* Without captures, the whole match counts as the first. */
+/* If the pattern has no captures, the whole match counts as the first capture. */
 static struct capture capture_at(const struct matcher *matcher, int index, const char *start,
                                  const char *end) {
     if (index >= matcher->capture_count) {
@@ -84,7 +84,7 @@ static const char *find_text(const char *at, const char *end, const char *text, 
     return memmem(at, (size_t)(end - at), text, size);
 }
 
-/* As pattern_search, for a pattern that is plain text. */
+/* Like pattern_search, for a pattern that is plain text. */
 static const char *search_plain(struct matcher *matcher, const char **at) {
     size_t size = (size_t)(matcher->pattern_end - matcher->pattern), stride = STRIDE + size;
     matcher->capture_count = 0;
@@ -129,7 +129,7 @@ static int string_match(lua_State *L) {
     return end ? push_captures(&matcher, start, end) : return_failure(L);
 }
 
-/* As pattern_search, but an empty match where the last one ended does not count. */
+/* Like pattern_search, but it skips an empty match at the end of the previous match. */
 static const char *search_after(struct matcher *matcher, const char **at, const char *last_end) {
     const char *end = pattern_search(matcher, at);
     if (!end || end != last_end)
@@ -140,7 +140,7 @@ static const char *search_after(struct matcher *matcher, const char **at, const 
     return pattern_search(matcher, at);
 }
 
-/* The iterator's third upvalue. The first two keep its strings alive. */
+/* The third upvalue of gmatch's iterator. The first two keep the subject and the pattern alive. */
 struct iteration {
     const char *at, *last_end;
     struct matcher matcher;
@@ -249,7 +249,7 @@ static int string_gsub(lua_State *L) {
     return 2;
 }
 
-/* By doubling, so that its time follows the size of the result, which memory bounds, and not the count. */
+/* It copies by doubling, so its time depends on the result's size, which is limited, and not on the count. */
 static int string_rep(lua_State *L) {
     size_t text_size, separator_size, size;
     const char *text = luaL_checklstring(L, 1, &text_size);
@@ -281,7 +281,7 @@ int library_open_string(lua_State *L) {
         {"find", string_find},   {"gmatch", string_gmatch}, {"gsub", string_gsub},
         {"match", string_match}, {"rep", string_rep},       {NULL, NULL},
     };
-    luaopen_string(L); /* which gives strings their real metatable */
+    luaopen_string(L); /* this also gives strings their real metatable */
     luaL_setfuncs(L, functions, 0);
     stock_cap_arguments(L, "string");
     return 1;
@@ -295,7 +295,7 @@ static int index_string(lua_State *L) {
 }
 
 void library_defer_string(lua_State *L) {
-    lua_pushliteral(L, "__index"); /* any string will do, and Lua has this one already */
+    lua_pushliteral(L, "__index"); /* any string will do, and this one needs no allocation */
     lua_createtable(L, 0, 9);
     luaL_setfuncs(L, stock_functions("metatable"), 0);
     lua_pushcfunction(L, index_string);

@@ -1,4 +1,4 @@
-/* The functions of `table` whose range a script chooses, by an argument or with __len. */
+/* Interruptible versions of the `table` functions that loop over a range of the script's choosing. */
 #include "daemon/lua/stdlib/library.h"
 #include "daemon/lua/vm/script.h"
 

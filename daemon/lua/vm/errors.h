@@ -7,10 +7,10 @@
 #include <lua.h>
 #include <stdbool.h>
 
-/* Pops a message string and pushes the error value. Add `data` and the like with lua_setfield. */
+/* Replaces the message on top of the stack with an error value. Callers may add fields, such as `data`. */
 void error_wrap(lua_State *L, int code);
 
-/* Makes the table on top, which has `code` and `message` already, an error value. */
+/* Turns the table on top of the stack, which already has `code` and `message`, into an error value. */
 void error_adopt(lua_State *L);
 
 bool error_test(lua_State *L, int index);
@@ -23,10 +23,10 @@ _Noreturn void error_raise(lua_State *L, int code, const char *format, ...)
 _Noreturn void error_expected(lua_State *L, int index, const char *function, const char *argument,
                               const char *expected) __attribute__((cold));
 
-/* "a string", "nil", "a port", "nothing" for a missing argument. */
+/* Describes a value for an error: "a string", "nil", "a port", or "nothing" for a missing argument. */
 const char *error_describe(lua_State *L, int index);
 
-/* Each takes exactly its type, with no coercion, and otherwise calls error_expected. */
+/* Each checks for exactly its type, with no coercion, and otherwise calls error_expected. */
 const char *expect_string(lua_State *L, int index, const char *function, const char *argument, size_t *size);
 lua_Number expect_number(lua_State *L, int index, const char *function, const char *argument);
 lua_Integer expect_integer(lua_State *L, int index, const char *function, const char *argument);

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Never changed or removed once it is listed, so it is read without the lock. */
+/* Once in the group's list, a module is never changed or removed, so its code is read without the lock. */
 struct compiled_module {
     struct compiled_module *next;
     struct buffer code;
@@ -24,7 +24,7 @@ enum { MAX_FILE_NAMES = 256 };
 struct script_group {
     atomic_uint references;
     struct broker *broker;
-    struct lock lock; /* a leaf: guards both lists */
+    struct lock lock; /* guards both lists */
     struct compiled_module *modules;
     struct file_name *file_names;
     struct buffer source; /* until the first isolate has compiled it */
@@ -124,7 +124,7 @@ static int compile_path(lua_State *L, const char *path, struct fault *fault) {
     return result < 0 ? result : source_compile_file(L, &text, path, 0, fault);
 }
 
-/* The script's own code is not kept: a function that is spawned carries what it needs of it. */
+/* The script's bytecode is not cached, because a spawned function carries its own. */
 int group_load_script(struct script_group *group, lua_State *L, struct fault *fault) {
     if (!group->has_source)
         return compile_path(L, group->path, fault);
@@ -151,7 +151,7 @@ static struct compiled_module *find(struct script_group *group, const char *stem
     return find_locked(group, stem);
 }
 
-/* Takes `module`. If two isolates compiled the file at once the first wins, so that all run the same code. */
+/* Takes ownership of `module`. If two isolates compile a file at once, both run the code of the first. */
 static struct compiled_module *publish(struct script_group *group, struct compiled_module *module) {
     lock_acquire(&group->lock);
     struct compiled_module *earlier = find_locked(group, module->stem);

@@ -59,7 +59,7 @@ void *object_expect(lua_State *L, int index, const struct object_class *class, c
     return object;
 }
 
-/* The table is its own metatable, which saves one. */
+/* The table is its own metatable, which saves an allocation. */
 void object_push_weak_table(lua_State *L, const void *key, const char *mode) {
     if (lua_rawgetp(L, LUA_REGISTRYINDEX, key) != LUA_TNIL)
         return;
@@ -77,7 +77,7 @@ void *object_intern(lua_State *L, const struct object_class *class, uint64_t id,
                     int user_values) {
     luaL_checkstack(L, 3, NULL);
     object_push_weak_table(L, &class->methods, "v"); /* maps ids to this class's objects */
-    /* A sender chooses the ids, and could have them share one chain. An odd factor keeps them distinct. */
+    /* A sender could choose ids that collide in Lua's hash. A secret odd factor reversibly mixes them. */
     uint64_t key = id * (script_actor(L)->broker->names.key[0] | 1);
     if (lua_rawgeti(L, -1, (lua_Integer)key) == LUA_TNIL) {
         lua_pop(L, 1);

@@ -1,6 +1,5 @@
-/* Every full userdata that a script can see is an object: it starts with a pointer to its class, so telling
- * its type takes no lookup. A class's metatable is built when a state first needs it, and is out of a
- * script's reach. */
+/* An object is a full userdata that scripts can see. It starts with a pointer to its class, so a type check
+ * needs no lookup. A Lua state builds a class's metatable on first use, and hides it from scripts. */
 #pragma once
 
 #include "proto/buffer.h"
@@ -14,13 +13,13 @@ struct object {
 struct object_class {
     const char *noun;            /* with its article, for errors: "a port" */
     const luaL_Reg *metamethods; /* or NULL */
-    const luaL_Reg *methods;     /* or NULL; found after fields, without a table for each state */
+    const luaL_Reg *methods;     /* or NULL; searched after the fields, so no Lua table is needed */
     /* Optional. Pushes the field `name` of the object, which is at index 1, or returns false. */
     bool (*push_field)(lua_State *L, struct object *object, const char *name);
     /* Optional: without it the object cannot be sent. Appends one msgpack value, nested one level at most. */
     void (*write)(struct buffer *out, const struct object *object);
-    /* Optional. How an upvalue reaches a spawned function: the object's bytes are copied as they are. For
-     * objects that hold no pointer and no user value. Others arrive as they would in a message. */
+    /* If set, an upvalue of this class reaches a spawned function as a copy of its bytes, so it must hold no
+     * pointer and no user value. Other objects are copied as they would be in a message. */
     bool is_plain_data;
 };
 
@@ -44,16 +43,16 @@ static inline void *object_test(lua_State *L, int index, const struct object_cla
 void *object_expect(lua_State *L, int index, const struct object_class *class, const char *function,
                     const char *argument);
 
-/* Pushes the registry's table under `key`, which is made on first use with this `__mode`. */
+/* Pushes the weak table under `key` in the Lua registry, creating it with this `__mode` on first use. */
 void object_push_weak_table(lua_State *L, const void *key, const char *mode);
 
-/* An object that stands for a number. Within a state, one class and one id give one Lua value. */
+/* An object that represents an id. Within a Lua state, the same class and id give the same Lua value. */
 struct interned {
     struct object object;
     uint64_t id;
 };
 
-/* Pushes it, made as by object_new if the state has none. It is collected like any other value. */
+/* Pushes the interned object, and creates it like object_new if there is none. It can be collected. */
 void *object_intern(lua_State *L, const struct object_class *class, uint64_t id, size_t size,
                     int user_values);
 

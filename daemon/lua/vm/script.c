@@ -1,10 +1,10 @@
-/* Containment. A script runs with no hook, which would halve its speed. Whatever wants its attention arms a
- * count hook on the running coroutine: a signal at the end of a slice or after a kill, or the allocator.
+/* Keeps a script within its limits. A Lua hook would halve the script's speed, so normally none is set. To
+ * interrupt the script, the allocator or a signal handler (at the end of a time slice, or after a kill) sets
+ * a count hook on the running coroutine.
  *
- * Memory past the limit is lent rather than refused, up to as much again, and the hook settles the debt
- * before the next instruction: it collects, and ends the isolate if that is not enough. A refusal would not
- * do, since `pcall` catches it, its traceback is lost, and Lua's string buffers report_fatal without
- * collecting first. */
+ * An allocation past the memory limit succeeds, up to twice the limit. Before the next instruction the hook
+ * collects garbage, and ends the isolate if it is still over. Failing the allocation would not do: `pcall`
+ * catches that error, its traceback is lost, and Lua's string buffers fail without collecting first. */
 #include "daemon/lua/vm/script.h"
 #include "daemon/base/block_cache.h"
 #include "daemon/isolate/memory.h"
@@ -12,21 +12,14 @@
 
 #include <stdlib.h>
 
-#if defined(__has_feature) && !defined(__SANITIZE_THREAD__)
-#if __has_feature(thread_sanitizer)
-#define __SANITIZE_THREAD__ 1
-#endif
-#endif
-
-/* Instructions between looks for a place to yield. */
+/* The instructions between calls of the hook, while it waits for a point where the script can yield. */
 enum { POLL_INSTRUCTIONS = 1000 };
 
-/* Lua can miss a hook that a signal sets, so now and then it is set again. Not each time: that walks the
- * whole stack, which for a deep one takes longer than the gap between signals, and the script would never
- * move. */
+/* Lua can miss a hook that a signal handler sets, so every eighth signal sets it again. lua_sethook walks the
+ * whole stack, so doing that at every signal would leave a deeply recursive script no time to run. */
 enum { SIGNALS_PER_REPEAT = 8 };
 
-enum { FRAME_SIZE = 128 }; /* about: a call's record and a few slots */
+enum { FRAME_SIZE = 128 }; /* a rough size in bytes of one Lua call frame, with its slots */
 
 static void hook(lua_State *L, lua_Debug *where);
 
@@ -36,15 +29,15 @@ static void set_hook(lua_State *L, int count) {
 }
 
 static void remove_hook(lua_State *L) {
-#if defined(__SANITIZE_THREAD__)
-    /* ThreadSanitizer holds a signal back until instrumented code runs, and a loop in liblua runs none. */
+#if defined(__SANITIZE_THREAD__) || defined(HAS_THREAD_SANITIZER)
+    /* ThreadSanitizer delays a signal until instrumented code runs, and a loop in liblua runs none. */
     set_hook(L, POLL_INSTRUCTIONS);
 #else
     lua_sethook(L, NULL, 0, 0);
 #endif
 }
 
-/* Has the running coroutine call script_handle_interrupt before its next instruction. */
+/* Makes the running coroutine call script_handle_interrupt before its next instruction. */
 static void interrupt(struct script_state *script) {
     relaxed_store(&script->interrupted, true);
     lua_State *running = relaxed_load(&script->running);
@@ -66,13 +59,13 @@ void script_set_running(struct script_state *script, lua_State *coroutine) {
         interrupt(script);
 }
 
-/* An allocation that Lua was not given. Its error runs no message handler, so the traceback is taken here. */
+/* Lua runs no message handler for a memory error, so the allocator records the traceback itself. */
 struct allocation_failure {
     struct fault fault;
     struct traceback traceback;
 };
 
-/* A block that is being resized may be the very stack that a traceback would read. */
+/* It takes no traceback during a resize, since the block may be the stack that the traceback would read. */
 static void record_failure(struct script_state *script, size_t size, bool is_new_block,
                            const struct fault *fault) {
     bool is_first = !script->failed_size;
@@ -97,7 +90,7 @@ static __attribute__((cold)) bool allow_excess(struct script_state *script, size
         record_failure(script, size, is_new_block, &fault);
         return false;
     }
-    if (size == script->failed_size) /* Lua has collected, and this is its second try */
+    if (size == script->failed_size) /* Lua has collected garbage, and is retrying the failed allocation */
         script->failed_size = 0;
     if (!script->excess_bytes)
         interrupt(script);
@@ -149,12 +142,12 @@ static __attribute__((noinline)) void *reallocate_slow(struct script_state *scri
     return grown;
 }
 
-/* Nearly every call makes or frees a small object, with room to spare, and needs no further call. */
+/* The allocator. Its fast path is for a small object that is made or freed well within the limit. */
 static void *reallocate_within_limit(void *context, void *block, size_t old_size, size_t size) {
     struct script_state *script = context;
     struct isolate *isolate = script->isolate;
     if (!block)
-        old_size = 0; /* Lua passes the object's type */
+        old_size = 0; /* for a new block, Lua passes the object's type here */
     if (is_over_limit(script))
         return reallocate_slow(script, block, old_size, size);
     if (!size) {
@@ -166,8 +159,8 @@ static void *reallocate_within_limit(void *context, void *block, size_t old_size
     return block_cache_alloc(size);
 }
 
-/* A new state starts with some fifty tiny strings, which it keeps for life. Side by side they take a third
- * less room, and no time. */
+/* The allocator during lua_newstate, which makes about fifty tiny strings that are never freed. Packed into
+ * `initial_strings`, they take a third less memory and no calls of malloc. */
 static void *reallocate_initial(void *context, void *block, size_t old_size, size_t size) {
     struct script_state *script = context;
     size_t used = script->initial_strings_size, room = (size + sizeof(void *) - 1) & -sizeof(void *);
@@ -248,8 +241,8 @@ enum interrupt script_handle_interrupt(struct script_state *script, lua_State *L
     return action;
 }
 
-/* Lua takes this very string for a memory error, which skips message handlers: one that ran inside the hook
- * would have hooks off, and could loop for ever. Whoever catches it meets the hook again at once. */
+/* Lua treats this exact string as a memory error, and skips message handlers. One that ran inside the hook
+ * would have hooks off, and could loop for ever. If `pcall` catches the error, the hook fires again. */
 void script_unwind(lua_State *L) {
     interrupt(script_of(L));
     lua_pushliteral(L, "not enough memory");
@@ -264,7 +257,7 @@ static void hook(lua_State *L, lua_Debug *where) {
     if (action == INTERRUPT_NONE) {
         remove_hook(L);
     } else if (script_can_yield(L)) {
-        /* Lua skips the next hook in a function that a hook yielded from: let that be a needless one. */
+        /* After a yield from a hook, Lua skips that function's next hook. A count of 1 makes it harmless. */
         set_hook(L, 1);
         script->yield_reason = YIELD_SLICED;
         lua_yield(L, 0);
@@ -314,7 +307,7 @@ int script_open(struct script_state *script, lua_CFunction set_up, void *argumen
     }
     if (status != LUA_OK)
         return fault_set(fault, ISO_E_FAILED, "the Lua state could not be set up");
-    remove_hook(L); /* new coroutines inherit this */
+    remove_hook(L); /* new coroutines inherit the main thread's hook */
     return 0;
 }
 
@@ -322,7 +315,7 @@ void script_close(struct script_state *script) {
     free(script->allocation_failure);
     if (!script->main)
         return;
-    /* Core refunds the whole heap at once. */
+    /* The isolate layer refunds the whole heap at once, so these frees need no accounting. */
     lua_setallocf(script->main, reallocate, script);
     lua_close(script->main);
 }

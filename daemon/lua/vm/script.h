@@ -1,4 +1,7 @@
-/* One Lua isolate: its state, and how that is kept within its memory and its time. For its runner only. */
+/* The state of one Lua isolate, and its limits on memory and time. Only the isolate's runner uses it.
+ *
+ * In daemon/lua, a function that *raises* throws a Lua error, so it must run inside a protected call. A
+ * *step* is one call from the isolate layer into the runtime (see struct runtime). */
 #pragma once
 
 #include "daemon/isolate/run.h"
@@ -7,57 +10,57 @@
 
 /* Why the running event's coroutine yielded. */
 enum yield_reason {
-    YIELD_NONE,         /* it did not, or this is a script's own yield */
-    YIELD_SLICED,       /* it goes on before anything else of this isolate's */
-    YIELD_BLOCKED_SEND, /* likewise, once its message has found room */
-    YIELD_SUSPENDED,    /* other events may run */
+    YIELD_NONE,         /* it has not yielded, or the script itself called coroutine.yield */
+    YIELD_SLICED,       /* its time slice has ended; it resumes before any other event of this isolate */
+    YIELD_BLOCKED_SEND, /* its send has blocked; no other event runs until the outcome arrives */
+    YIELD_SUSPENDED,    /* it waits for a result or a message, and other events may run */
 };
 
-/* On the C stack, for each coroutine that is in the middle of resuming or closing another. */
+/* A coroutine that is in the middle of resuming or closing another. These form a list on the C stack. */
 struct resumer {
     lua_State *coroutine;
     struct resumer *outer;
-    bool blocks_yield; /* a yield would not get past this one, or past one further out */
+    bool blocks_yield; /* a yield cannot pass this resumer, or an outer one */
 };
 
 struct script_state {
     struct isolate *isolate;
     struct script_group *group;
-    const void *lazy_globals;         /* the globals, until all are put in; see library.c */
-    uint64_t defined_globals;         /* a bit for each that is no longer to be put in */
-    atomic_bool interrupted;          /* set by a signal on this same thread, so it needs no ordering */
-    lua_State *main;                  /* runs no script code */
-    _Atomic(lua_State *) running;     /* for the signal handler on this same thread, so without ordering */
-    unsigned signal_count;            /* that handler's own */
-    struct resumer *resumer;          /* the innermost */
-    const char *stack_base;           /* of the C stack, where the event was resumed */
-    size_t excess_bytes, failed_size; /* bytes lent past the limit; an allocation that was not */
-    struct allocation_failure *allocation_failure; /* more about that one, or NULL */
+    const void *lazy_globals;         /* the table of globals, until all are defined (stdlib/globals.c) */
+    uint64_t defined_globals;         /* a bit for each standard global that has been read or assigned */
+    atomic_bool interrupted;          /* set by a signal handler on this thread, so it needs no ordering */
+    lua_State *main;                  /* the main Lua thread, which runs no script code */
+    _Atomic(lua_State *) running;     /* the running coroutine, which that signal handler reads */
+    unsigned signal_count;            /* only the signal handler uses it */
+    struct resumer *resumer;          /* the innermost, or NULL */
+    const char *stack_base;           /* the C stack's address where the current event was resumed */
+    size_t excess_bytes, failed_size; /* bytes allocated past the limit; the size of a failed allocation */
+    struct allocation_failure *allocation_failure; /* details of that failure, or NULL */
 
-    /* The entry. */
-    struct closure *closure; /* NULL for the group's own script */
+    /* The entry function, which the first event runs. */
+    struct closure *closure; /* NULL if the entry is the group's script file */
     struct value entry_message;
     bool is_run; /* spawned by iso.run */
 
-    uint16_t initial_strings_size; /* here, where there is room to spare */
+    uint16_t initial_strings_size; /* bytes used of `initial_strings`; here, it fills padding */
 
-    /* Events. */
+    /* Events; see daemon/lua/event/event.h. */
     bool has_blocked_send, stop_is_done, has_zones, has_futures;
     enum yield_reason yield_reason;
-    struct script_event *current;        /* running, sliced, or waiting for room */
-    struct mail *mail;                   /* what it was resumed for, until it next pauses or ends */
-    struct script_event *snapshot_event; /* the last to run the reload hook; only to compare */
+    struct script_event *current;        /* the event that is running, sliced or blocked in a send */
+    struct mail *mail;                   /* what `current` was resumed for, until it next yields or ends */
+    struct script_event *snapshot_event; /* the last event to run the reload hook; never dereferenced */
     struct list free_events;
     uint32_t free_event_count, suspended_handlers, events_delaying_stop, events_delaying_reload;
     lua_Integer first_microtask, microtask_count;
 
     struct list own_ports;
 
-    _Alignas(void *) char initial_strings[1608]; /* as many as Lua 5.4 has; any more go to malloc */
+    _Alignas(void *) char initial_strings[1608]; /* fits a new Lua 5.4 state's strings; more go to malloc */
 };
 
-/* A coroutine's extra space points to its state, or one byte further while the runtime holds the coroutine
- * and no script may resume or close it. */
+/* A coroutine's extra space points to its script_state. The low bit is set while the coroutine is *reserved*:
+ * the runtime is using it, so the script may not resume or close it. */
 static inline char **coroutine_extra_space(lua_State *L) {
     return lua_getextraspace(L);
 }
@@ -87,23 +90,23 @@ static inline bool script_can_yield(lua_State *L) {
     return lua_isyieldable(L) && !(resumer && resumer->blocks_yield);
 }
 
-/* Makes the Lua state, and calls `set_up` in it under protection. Its results stay on the main stack. */
+/* Creates the Lua state, and runs `set_up` in a protected call. Its results stay on the main stack. */
 int script_open(struct script_state *script, lua_CFunction set_up, void *argument, struct fault *fault);
 void script_close(struct script_state *script);
 
-/* Says which coroutine runs from now on, or NULL for none. */
+/* Records which coroutine runs from now on, so that an interrupt can set a hook on it. */
 void script_set_running(struct script_state *script, lua_State *coroutine);
 
-/* In a signal handler: has the running coroutine call script_handle_interrupt soon. */
+/* For a signal handler: makes the running coroutine call script_handle_interrupt soon. */
 void script_on_signal(struct script_state *script);
 
-/* Ends the isolate if it is past its memory or its time. Never INTERRUPT_OVERRUN, and never raises. */
+/* Ends the isolate if it is over its limit on memory or time. Never raises, or returns INTERRUPT_OVERRUN. */
 enum interrupt script_handle_interrupt(struct script_state *script, lua_State *L);
 
-/* Ends the isolate, unless it has ended, for the memory that it was lent or refused. */
+/* Ends the isolate with an error about its excess memory or failed allocation, unless it has ended. */
 void script_fail_out_of_memory(struct script_state *script, lua_State *L);
 
-/* The isolate has ended: unwinds, and no more of its code runs. */
+/* For an isolate that has ended: unwinds the Lua stack, so that no more script code runs. */
 _Noreturn void script_unwind(lua_State *L);
 
 static inline void script_unwind_if_ended(lua_State *L) {
@@ -113,15 +116,15 @@ static inline void script_unwind_if_ended(lua_State *L) {
 
 void script_checkpoint_slow(lua_State *L);
 
-/* For a C loop that no hook reaches: one load and a branch. It does not return if the isolate has been killed
- * or is past `event_time`, so the caller may hold nothing that an error would leak. */
+/* Lets a long loop in C, which no Lua hook can reach, be interrupted. It costs one load and a branch. It
+ * raises if the isolate has been killed or is past `event_time`, so hold nothing that would leak. */
 static inline void script_checkpoint(lua_State *L) {
     if (__builtin_expect(relaxed_load(&script_of(L)->interrupted), 0))
         script_checkpoint_slow(L);
 }
 
-/* For memory that the isolate holds outside the Lua heap. Where that would pass its limit even after a full
- * collection, this ends the isolate and does not return. Give it back with isolate_memory_refund. */
+/* Charges the isolate for memory outside the Lua heap; isolate_memory_refund undoes that. If the charge would
+ * pass the limit even after a full collection, this ends the isolate and does not return. */
 void script_charge(lua_State *L, size_t size);
 bool script_try_charge(lua_State *L, size_t size); /* returns false instead of ending the isolate */
 

@@ -21,7 +21,6 @@ int source_refuse_size(const char *path, struct fault *fault) {
                      path, SOURCE_SIZE_LIMIT >> 20);
 }
 
-/* Explains the errno of a failure to reach `path`. */
 static int refuse_path(const char *path, int number, struct fault *fault) {
     int code = number == ENOENT || number == ENOTDIR                      ? ISO_E_NOT_FOUND
                : number == EACCES || number == EPERM                      ? ISO_E_DENIED
@@ -31,7 +30,7 @@ static int refuse_path(const char *path, int number, struct fault *fault) {
                      sandbox_advise_on_code(path, number).text);
 }
 
-/* `folders` holds each with a NUL after it. */
+/* Iterates over `folders`, in which a NUL follows each folder. Start with NULL. */
 static const char *next_folder(const struct buffer *folders, const char *folder) {
     const char *first = (const char *)folders->data, *next = folder ? folder + strlen(folder) + 1 : first;
     return next < first + folders->size ? next : NULL;
@@ -78,8 +77,7 @@ int source_find(struct broker *broker, const char *script, const char *const *pa
     settings_append_script_path(broker->service->settings, &folders);
     if (folders.failed)
         return fault_no_memory(fault);
-    /* A client's script often lies in a folder that the daemon may not enter, and script_path still serves.
-     */
+    /* The daemon often may not enter a client script's folder, so the search continues after a denial. */
     struct fault denial = {0};
     for (const char *folder = NULL; (folder = next_folder(&folders, folder));)
         for (const char *const *path = paths; *path; path++) {
@@ -119,7 +117,7 @@ int source_read(const char *path, struct buffer *out, struct fault *fault) {
         return refuse_path(path, errno, fault);
     if (!S_ISREG(info.st_mode))
         return fault_set(fault, ISO_E_INVALID, "%s is not a regular file", path);
-    /* O_NONBLOCK, in case it has been replaced since. */
+    /* O_NONBLOCK, in case a FIFO has replaced the file since the stat. */
     int file = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
     if (file < 0)
         return refuse_path(path, errno, fault);
@@ -147,7 +145,7 @@ int source_compile(lua_State *L, struct source_text text, const char *chunk_name
     return lua_load(L, next_piece, &text, chunk_name, "t");
 }
 
-/* Lua names a byte that it did not expect by its number, and 239 starts a byte order mark. */
+/* Lua reports an unexpected byte by its number, and 239 is the first byte of a byte order mark. */
 static const char *syntax_hint(const char *reason) {
     return strstr(reason, "near '<\\239>'") ? "; if that is the byte order mark of a joined file, remove it"
                                             : "";

@@ -3,8 +3,8 @@
 #include <lauxlib.h>
 #include <stdint.h>
 
-/* A kind's address here is its metatable's key in the registry, and its mark. The metatable has the mark as
- * its first element, which is quick to find, and as __metatable. */
+/* The address `&keys[kind]` is the kind's mark, and the key of its metatable in the Lua registry. The
+ * metatable has the mark both at index 1, which is quick to look up, and as __metatable. */
 static char keys[TABLE_LOCAL + 1];
 
 enum table_kind table_kind_of(lua_State *L, int table) {

@@ -6,7 +6,7 @@
 
 enum { INNER_LEVELS = 24, OUTER_LEVELS = 12, NEAREST_LEVELS = 16 };
 
-/* Each look at an outer frame walks all the others, so past this depth only the inner ones are shown. */
+/* Reading an outer frame walks all the inner frames, so past this depth only inner frames are shown. */
 enum { COUNTED_LEVELS = 20000 };
 
 static __attribute__((format(printf, 2, 3))) void append(struct traceback *traceback, const char *format,
@@ -56,7 +56,7 @@ static void append_frame(struct traceback *traceback, lua_State *L, int level) {
     if (!read_frame(L, level, &frame) || frame.what[0] == 'C' || is_runtime_lua(&frame))
         return;
     append(traceback, "\n\t%s:%d: in ", frame_file(&frame), frame.currentline);
-    /* A function's name is whatever its caller calls it. */
+    /* Lua names a function after its caller's variable, which misleads if the caller is the runtime. */
     if (frame.what[0] == 'm')
         append(traceback, "main chunk");
     else if (frame.name && read_frame(L, level + 1, &caller) && !is_runtime_lua(&caller))
@@ -65,7 +65,7 @@ static void append_frame(struct traceback *traceback, lua_State *L, int level) {
         append(traceback, "the function at line %d", frame.linedefined);
 }
 
-/* lua_getstack walks the stack, so counting one by one would be quadratic. */
+/* A binary search: lua_getstack walks the stack, so counting level by level would be quadratic. */
 static int count_levels(lua_State *L) {
     lua_Debug frame;
     int low = 0, high = 1;
@@ -117,8 +117,8 @@ int traceback_raise_again(lua_State *L) {
     return lua_error(L);
 }
 
-/* If the error in hand comes from traceback_raise_again, appends the traceback that it was given. That call
- * is just below the message handler, which is either this function's caller or the one before. */
+/* If traceback_raise_again raised the current error, appends the traceback that it was given. Its frame is
+ * just below the message handler's, which is at level 0 or 1. */
 static void append_origin(struct traceback *traceback, lua_State *L) {
     lua_Debug frame;
     int top = lua_gettop(L);
