@@ -1,15 +1,14 @@
 /* /proc/self/cgroup gives the process's cgroup in each hierarchy, as a path from the root of its cgroup
  * namespace. /proc/self/mountinfo gives the folders at which hierarchies are mounted, and the cgroup at the
- * top of each mount, which in a container is seldom the root. Nothing else in /proc is read, because
- * systemd's ProcSubset=pid hides the rest. */
+ * root of each mount, which in a container is seldom the hierarchy's root. Nothing else in /proc is read,
+ * because systemd's ProcSubset=pid hides the rest. */
 #include "daemon/host/cgroup.h"
 
+#include "daemon/host/mountinfo.h"
 #include "daemon/host/path.h"
 
 #include <inttypes.h>
 #include <limits.h>
-#include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -106,7 +105,7 @@ static bool list_has(const char *list, const char *word) {
 static bool find_own_cgroup(const struct hierarchy *hierarchy, char cgroup[PATH_MAX]) {
     FILE *file = fopen("/proc/self/cgroup", "re");
     if (!file) {
-        /* A container without /proc may still have its own cgroup at the top of the standard mount. */
+        /* A container without /proc may still have its own cgroup at the root of the standard mount. */
         snprintf(cgroup, PATH_MAX, "/");
         return true;
     }
@@ -126,74 +125,37 @@ static bool find_own_cgroup(const struct hierarchy *hierarchy, char cgroup[PATH_
     return is_found;
 }
 
-/* mountinfo writes a space, a tab, a newline or a backslash in a path as three octal digits: \040. */
-static char *unescape(char *path) {
-    char *out = path;
-    for (const char *in = path; *in; in++) {
-        if (*in == '\\' && strspn(in + 1, "01234567") >= 3) {
-            *out++ = (char)((in[1] - '0') << 6 | (in[2] - '0') << 3 | (in[3] - '0'));
-            in += 3;
-        } else {
-            *out++ = *in;
-        }
-    }
-    *out = '\0';
-    return path;
+static bool is_of_hierarchy(const struct mount_entry *mount, const struct hierarchy *hierarchy) {
+    if (!hierarchy->controller)
+        return strcmp(mount->type, "cgroup2") == 0;
+    return strcmp(mount->type, "cgroup") == 0 && list_has(mount->super_options, hierarchy->controller);
 }
 
-struct mount {
-    const char *top;    /* the cgroup that it shows at `folder` */
-    const char *folder; /* the mount point */
-};
-
-/* Gives false unless the line of mountinfo is for this hierarchy. The line is cut up, and `mount` points into
- * it. Its fields are: ID PARENT DEVICE ROOT FOLDER OPTIONS [TAG...] - TYPE SOURCE SUPER_OPTIONS. */
-static bool parse_mount(char *line, const struct hierarchy *hierarchy, struct mount *mount) {
-    enum { ROOT = 3, FOLDER = 4 };
-    char *tail = strstr(line, " - ");
-    if (!tail)
-        return false;
-    *tail = '\0';
-    tail += strlen(" - ");
-    const char *type = strsep(&tail, " ");
-    strsep(&tail, " ");
-    const char *options = strsep(&tail, " \n");
-    if (!options || strcmp(type, hierarchy->controller ? "cgroup" : "cgroup2") != 0 ||
-        (hierarchy->controller && !list_has(options, hierarchy->controller)))
-        return false;
-    char *fields[FOLDER + 1];
-    for (size_t index = 0; index <= FOLDER; index++)
-        fields[index] = strsep(&line, " ");
-    if (!fields[FOLDER])
-        return false;
-    *mount = (struct mount){.top = unescape(fields[ROOT]), .folder = unescape(fields[FOLDER])};
-    return true;
-}
-
-/* The path, below the mount's folder, of `cgroup` or else of its nearest ancestor that can be found there.
- * NULL if the mount shows only unrelated cgroups. */
-static const char *path_in_mount(const struct mount *mount, const char *cgroup) {
-    const char *below = path_under(cgroup, mount->top);
+/* Returns the path, below the mount point, of `cgroup` or else of its nearest ancestor that can be found
+ * there. Returns NULL if the mount shows only unrelated cgroups. */
+static const char *path_in_mount(const struct mount_entry *mount, const char *cgroup) {
+    const char *below = path_under(cgroup, mount->root);
     if (below)
         return path_under(below, "/..") ? NULL : below;
-    /* A mount from outside the cgroup namespace has a top such as "/../..". That cgroup is an ancestor, but
-     * the names of the ones in between are hidden. */
-    const char *top = mount->top;
-    while (top && *top)
-        top = path_under(top, "/..");
-    return top;
+    /* A mount from outside the cgroup namespace has a root such as "/../..". That cgroup is an ancestor, but
+     * the names of the cgroups in between are hidden. */
+    const char *root = mount->root;
+    while (root && *root)
+        root = path_under(root, "/..");
+    return root;
 }
 
-static uint64_t lowest_in_mount(const struct mount *mount, const char *cgroup, limit_reader *read_limit) {
+static uint64_t lowest_in_mount(const struct mount_entry *mount, const char *cgroup,
+                                limit_reader *read_limit) {
     const char *below = path_in_mount(mount, cgroup);
     char folder[PATH_MAX];
-    if (!below || snprintf(folder, sizeof folder, "%s%s", mount->folder, below) >= PATH_MAX)
+    if (!below || snprintf(folder, sizeof folder, "%s%s", mount->mount_point, below) >= PATH_MAX)
         return CGROUP_UNLIMITED;
     uint64_t lowest = CGROUP_UNLIMITED;
     for (;;) {
         uint64_t limit = read_limit(folder);
         lowest = MIN(lowest, limit);
-        char *slash = strrchr(folder + strlen(mount->folder), '/');
+        char *slash = strrchr(folder + strlen(mount->mount_point), '/');
         if (!slash)
             return lowest;
         *slash = '\0';
@@ -206,29 +168,24 @@ static uint64_t lowest_in_hierarchy(const struct hierarchy *hierarchy) {
         return CGROUP_UNLIMITED;
     /* The standard folder is read even if mountinfo does not list it, as happens in a chroot, and where a
      * container's runtime shows the limits through another kind of file system. */
-    char standard_top[PATH_MAX] = "/";
+    char standard_root[PATH_MAX] = "/";
     char standard_folder[PATH_MAX];
     if (!realpath(hierarchy->standard_mount, standard_folder)) /* "cpu" is often a link to "cpu,cpuacct" */
         *standard_folder = '\0';
     uint64_t lowest = CGROUP_UNLIMITED;
-    FILE *file = fopen("/proc/self/mountinfo", "re");
-    char *line = NULL;
-    for (size_t capacity = 0; file && getline(&line, &capacity, file) > 0;) {
-        struct mount mount;
-        if (!parse_mount(line, hierarchy, &mount))
+    struct mount_entry mount;
+    for (struct mountinfo reader = {0}; mountinfo_next(&reader, &mount);) {
+        if (!is_of_hierarchy(&mount, hierarchy))
             continue;
-        if (strcmp(mount.folder, standard_folder) == 0) {
-            /* Of several mounts on one folder, the last one listed hides the others. */
-            snprintf(standard_top, sizeof standard_top, "%s", mount.top);
+        if (strcmp(mount.mount_point, standard_folder) == 0) {
+            /* Of several mounts on one folder, the last that is listed hides the others. */
+            snprintf(standard_root, sizeof standard_root, "%s", mount.root);
             continue;
         }
         uint64_t limit = lowest_in_mount(&mount, cgroup, hierarchy->read_limit);
         lowest = MIN(lowest, limit);
     }
-    free(line);
-    if (file)
-        fclose(file);
-    struct mount standard = {.top = standard_top, .folder = hierarchy->standard_mount};
+    struct mount_entry standard = {.root = standard_root, .mount_point = hierarchy->standard_mount};
     uint64_t limit = lowest_in_mount(&standard, cgroup, hierarchy->read_limit);
     return MIN(lowest, limit);
 }

@@ -1,11 +1,11 @@
 #include "daemon/host/sandbox.h"
 
+#include "daemon/host/mountinfo.h"
 #include "daemon/host/path.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,23 +15,18 @@ const char *sandbox_state_folder(void) {
     return folder && *folder ? folder : NULL;
 }
 
-/* systemd mounts a folder named systemd-private-* on /tmp, and BindPaths= can mount a shared one under that.
- * So the answer is that of the innermost mount that holds the path. */
-static bool is_on_private_mount(const char *path, FILE *mounts) {
+/* systemd mounts a folder named systemd-private-* on /tmp, and BindPaths= can mount a shared folder under
+ * that. So the innermost mount that holds the path decides. */
+static bool is_on_private_mount(const char *path) {
     bool is_private = false;
-    size_t innermost = 0, capacity = 0;
-    char *line = NULL;
-    while (getline(&line, &capacity, mounts) > 0) {
-        enum { SOURCE_FOLDER = 3, MOUNT_POINT, FIELD_COUNT };
-        char *fields[FIELD_COUNT], *rest = line;
-        for (size_t index = 0; index < FIELD_COUNT; index++)
-            fields[index] = strsep(&rest, " ");
-        if (!rest || !path_under(path, fields[MOUNT_POINT]) || strlen(fields[MOUNT_POINT]) < innermost)
+    size_t innermost = 0;
+    struct mount_entry mount;
+    for (struct mountinfo reader = {0}; mountinfo_next(&reader, &mount);) {
+        if (!path_under(path, mount.mount_point) || strlen(mount.mount_point) < innermost)
             continue;
-        innermost = strlen(fields[MOUNT_POINT]);
-        is_private = strstr(fields[SOURCE_FOLDER], "/systemd-private-") != NULL;
+        innermost = strlen(mount.mount_point);
+        is_private = strstr(mount.root, "/systemd-private-") != NULL;
     }
-    free(line);
     return is_private;
 }
 
@@ -40,10 +35,7 @@ bool sandbox_is_private_tmp(const char *path) {
     char normal[PATH_MAX];
     snprintf(normal, sizeof normal, "%s", path);
     path_normalize(normal);
-    FILE *mounts = path_is_temporary(normal) ? fopen("/proc/self/mountinfo", "re") : NULL;
-    bool is_private = mounts && is_on_private_mount(normal, mounts);
-    if (mounts)
-        fclose(mounts);
+    bool is_private = path_is_temporary(normal) && is_on_private_mount(normal);
     errno = saved;
     return is_private;
 }

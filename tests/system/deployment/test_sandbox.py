@@ -194,6 +194,18 @@ class Mounts(ConfigTest):
         with self.refused("denied", "isolates.appender", "PrivateTmp="):
             self.reload(appender("/var/tmp/data"))
 
+    def test_a_shared_folder_mounted_in_the_private_tmp_can_be_granted_whatever_its_name(self):
+        self.write_lua(APPENDER, "etc/appender.lua")
+        shared = self.folder / "shared"
+        shared.mkdir()
+        for name in ("shared", "shared data"):
+            (self.private / name).mkdir()
+            folder = f"/var/tmp/{name}"
+            bind = ["sh", "-ec", 'mount --bind "$1" "$2" && shift 2 && exec "$@"', "sh", shared, folder]
+            path = self.write_config(appender(folder))
+            result = self.run_program(*self.sandbox, *bind, ISOPORTD, "--config", path, "--check")
+            self.assertEqual((result.returncode, result.stderr), (0, ""), name)
+
     def test_a_socket_that_cannot_be_shared_says_where_to_listen(self):
         for path, cause in [("/var/tmp/a.sock", "PrivateTmp="), (self.read_only / "a.sock", "Read-only")]:
             self.assertRegex(self.listen(path).stderr, f"denied: .*{cause}.*listen in /run/isoport/public")
