@@ -1,5 +1,5 @@
 /* An intrusive, circular, doubly linked list. Unlike sys/queue.h, an item leaves its list without knowing
- * which one that is, which is what lets mail move between queues. An unlinked item points to itself. */
+ * which list that is, so an item can move between lists freely. An unlinked item points to itself. */
 #pragma once
 
 #include <stdbool.h>

@@ -13,45 +13,45 @@ const uint64_t latency_bounds[LATENCY_BUCKETS] = {
     100 * MILLISECOND,  250 * MILLISECOND, SECOND / 2,       SECOND,
     2500 * MILLISECOND, 5 * SECOND,        10 * SECOND,      NEVER};
 
-/* Never freed: a thread that ends leaves its sheet, with its counts, to the next. */
-struct sheet {
-    _Alignas(64) _Atomic uint64_t meters[COUNTER_COUNT];
-    struct sheet *next;
+/* A set is never freed. A thread that exits leaves its set, with the counts in it, to the next new thread. */
+struct counter_set {
+    _Alignas(64) _Atomic uint64_t counters[COUNTER_COUNT];
+    struct counter_set *next;
     bool is_taken;
 };
 
 _Thread_local _Atomic uint64_t *thread_counters;
 
-static struct lock sheets_lock = LOCK_INITIALIZER(LOCK_LEAF);
-static struct sheet first_sheet;
-static pthread_key_t owner;
-static pthread_once_t made_owner = PTHREAD_ONCE_INIT;
+static struct lock sets_lock = LOCK_INITIALIZER(LOCK_LEAF);
+static struct counter_set first_set;
+static pthread_key_t exit_key; /* its destructor runs when a thread exits */
+static pthread_once_t exit_key_once = PTHREAD_ONCE_INIT;
 
-static void leave_sheet(void *sheet) {
-    lock_scope(&sheets_lock);
-    ((struct sheet *)sheet)->is_taken = false;
+static void release_set(void *set) {
+    lock_scope(&sets_lock);
+    ((struct counter_set *)set)->is_taken = false;
     thread_counters = NULL;
 }
 
-static void make_owner(void) {
-    pthread_key_create(&owner, leave_sheet);
+static void create_exit_key(void) {
+    pthread_key_create(&exit_key, release_set);
 }
 
 _Atomic uint64_t *counters_claim(void) {
-    pthread_once(&made_owner, make_owner);
-    lock_scope(&sheets_lock);
-    struct sheet *sheet = &first_sheet;
-    for (; sheet->is_taken; sheet = sheet->next) {
-        if (sheet->next)
+    pthread_once(&exit_key_once, create_exit_key);
+    lock_scope(&sets_lock);
+    struct counter_set *set = &first_set;
+    for (; set->is_taken; set = set->next) {
+        if (set->next)
             continue;
-        sheet->next = aligned_alloc(_Alignof(struct sheet), sizeof *sheet);
-        if (!sheet->next)
-            return sheet->meters; /* shared for once, which at worst loses a count */
-        *sheet->next = (struct sheet){0};
+        set->next = aligned_alloc(_Alignof(struct counter_set), sizeof *set);
+        if (!set->next)
+            return set->counters; /* use another thread's set this once, which at worst loses a count */
+        *set->next = (struct counter_set){0};
     }
-    sheet->is_taken = true;
-    pthread_setspecific(owner, sheet);
-    return thread_counters = sheet->meters;
+    set->is_taken = true;
+    pthread_setspecific(exit_key, set);
+    return thread_counters = set->counters;
 }
 
 void counters_record_call(uint64_t began, int error) {
@@ -65,10 +65,10 @@ void counters_record_call(uint64_t began, int error) {
 }
 
 void counters_sum(uint64_t sums[static COUNTER_COUNT]) {
-    lock_scope(&sheets_lock);
-    for (unsigned meter = 0; meter < COUNTER_COUNT; meter++) {
-        sums[meter] = 0;
-        for (struct sheet *sheet = &first_sheet; sheet; sheet = sheet->next)
-            sums[meter] += relaxed_load(&sheet->meters[meter]);
+    lock_scope(&sets_lock);
+    for (unsigned counter = 0; counter < COUNTER_COUNT; counter++) {
+        sums[counter] = 0;
+        for (struct counter_set *set = &first_set; set; set = set->next)
+            sums[counter] += relaxed_load(&set->counters[counter]);
     }
 }

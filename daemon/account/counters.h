@@ -1,23 +1,23 @@
-/* The counts that change with every message. Each thread has its own, so counting shares no cache line and
- * needs no locked instruction; a reader adds them up. Threads belong to the process, and so do these. */
+/* Counters that change with every message. Each thread has its own set, so counting shares no cache line and
+ * needs no locked instruction. A reader adds the sets up. */
 #pragma once
 
 #include "daemon/base/lock.h"
 
-enum { LATENCY_BUCKETS = 12, OUTCOME_COUNT = 13 /* 0, and each error negated */ };
+enum { LATENCY_BUCKETS = 12, OUTCOME_COUNT = 13 /* success, and each error code */ };
 
-/* The upper bound of each bucket. The last is NEVER. */
+/* The upper bound of each bucket in the histogram of calls' durations. The last is NEVER. */
 extern const uint64_t latency_bounds[LATENCY_BUCKETS];
 
 enum counter {
     COUNTER_MESSAGES,
     COUNTER_BYTES,
-    COUNTER_REQUEUED, /* put in a queue again, by a hub or a reload */
-    COUNTER_DEQUEUED,
+    COUNTER_REQUEUED, /* messages that a pool, a topic or a reload put in another mailbox */
+    COUNTER_DEQUEUED, /* messages that have left a mailbox */
     COUNTER_TOPIC_MISSES,
-    COUNTER_CALL_TIME,
-    COUNTER_LATENCY,
-    COUNTER_OUTCOME = COUNTER_LATENCY + LATENCY_BUCKETS,
+    COUNTER_CALL_TIME,                                   /* nanoseconds */
+    COUNTER_LATENCY,                                     /* the first bucket */
+    COUNTER_OUTCOME = COUNTER_LATENCY + LATENCY_BUCKETS, /* plus the negated error code of a call */
     COUNTER_COUNT = COUNTER_OUTCOME + OUTCOME_COUNT,
 };
 
@@ -28,15 +28,15 @@ static inline _Atomic uint64_t *this_thread_counters(void) {
     return thread_counters ? thread_counters : counters_claim();
 }
 
-static inline void counter_add_in(_Atomic uint64_t *meters, unsigned meter, uint64_t amount) {
-    relaxed_store(&meters[meter], relaxed_load(&meters[meter]) + amount);
+static inline void counter_add_in(_Atomic uint64_t *counters, unsigned counter, uint64_t amount) {
+    relaxed_store(&counters[counter], relaxed_load(&counters[counter]) + amount);
 }
 
-static inline void counter_add(unsigned meter, uint64_t amount) {
-    counter_add_in(this_thread_counters(), meter, amount);
+static inline void counter_add(unsigned counter, uint64_t amount) {
+    counter_add_in(this_thread_counters(), counter, amount);
 }
 
-/* A call that began at `began`, by the coarse clock, has ended with `error` or 0. */
+/* Counts a call that has ended with `error` or 0. `began` is from clock_coarse. */
 void counters_record_call(uint64_t began, int error);
 
 void counters_sum(uint64_t sums[static COUNTER_COUNT]);

@@ -34,7 +34,7 @@ int quantity_parse(const struct quantity *quantity, const char *text, uint64_t *
     return 0;
 }
 
-/* Half, because the daemon does not account for all that it uses, and may share its cgroup with others. */
+/* Half of the memory, since the daemon does not account for all that it uses, and may share its cgroup. */
 static uint64_t default_memory(void) {
     uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     uint64_t cgroup = cgroup_memory_limit();

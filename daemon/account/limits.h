@@ -28,7 +28,7 @@ enum {
         LIMIT_COUNT
 };
 
-/* A reload changes them under running threads, each by itself. */
+/* A reload changes the limits one at a time, while other threads read them. */
 struct limits {
     union {
         struct {
@@ -40,20 +40,20 @@ struct limits {
     };
 };
 
-/* A setting that is a number: how it is written, and its range. */
+/* How to parse a numeric setting, and the range that it must be in. */
 struct quantity {
     int (*parse)(const char *text, uint64_t *value, struct fault *fault);
     uint64_t least, most;
 };
 
-/* Both by index. The keys end with NULL. */
+/* These are indexed by LIMIT_INDEX_<key>. The keys end with NULL. */
 extern const char *const limit_keys[LIMIT_COUNT + 1];
 extern const struct quantity limit_quantities[LIMIT_COUNT];
 
 enum { MOST_WORKERS = 1024 };
 extern const struct quantity worker_count_quantity;
 
-/* A size comes out as at most LARGEST_SIZE, so every limit on bytes fits in a size_t. */
+/* This clamps a size to LARGEST_SIZE, so every limit on bytes fits in a size_t. */
 int quantity_parse(const struct quantity *quantity, const char *text, uint64_t *value, struct fault *fault);
 
 void limits_init(struct limits *limits);

@@ -1,11 +1,11 @@
 #include "daemon/actor/value.h"
 
-#include "daemon/base/lock.h"
+#include "daemon/base/atomic.h"
 #include "proto/writer.h"
 
 #include <stdlib.h>
 
-enum { EXT_BLOB = EXT_FIRST_RESERVED, EXT_ATTACHMENT, REFERENCE_SIZE = 2 + sizeof(struct blob *) };
+enum { EXT_BLOB = EXT_FIRST_RESERVED, EXT_ATTACHMENT, POINTER_EXT_SIZE = 2 + sizeof(struct blob *) };
 
 struct blob *blob_new(size_t size) {
     struct blob *blob = malloc(sizeof *blob + size);
@@ -29,7 +29,7 @@ void blob_release(struct blob *blob) {
 size_t write_blob(struct buffer *out, const struct blob *blob) {
     write_ext(out, EXT_BLOB, &blob, sizeof(struct blob *));
     size_t bin_header = blob->size > UINT16_MAX ? 5 : blob->size > UINT8_MAX ? 3 : 2;
-    return bin_header + blob->size - REFERENCE_SIZE;
+    return bin_header + blob->size - POINTER_EXT_SIZE;
 }
 
 struct blob *blob_of_token(const struct token *token) {
@@ -48,11 +48,11 @@ void attachment_release(struct attachment *attachment) {
         attachment->on_event(attachment, ATTACHMENT_UNUSED);
 }
 
-static const char attachment_stand_in[] = "(a socket, left behind)";
+static const char attachment_placeholder[] = "(a socket, left behind)";
 
 size_t write_attachment(struct buffer *out, const struct attachment *attachment) {
     write_ext(out, EXT_ATTACHMENT, &attachment, sizeof(struct attachment *));
-    return 1 + strlen(attachment_stand_in) - REFERENCE_SIZE;
+    return 1 + strlen(attachment_placeholder) - POINTER_EXT_SIZE;
 }
 
 struct attachment *attachment_of_token(const struct token *token) {
@@ -62,66 +62,66 @@ struct attachment *attachment_of_token(const struct token *token) {
     return attachment;
 }
 
-/* Goes from one reference to the next, each of which is a blob or a attachment. */
-struct walk {
+/* Iterates over the pointers in a value. For each, either `blob` or `attachment` is set. */
+struct pointer_iterator {
     struct reader reader;
-    const uint8_t *start;
+    const uint8_t *start; /* of the ext that holds the pointer */
     struct blob *blob;
     struct attachment *attachment;
 };
 
-static struct walk walk_of(struct value value) {
-    return (struct walk){.reader = reader_of(value.data, value.shared_size ? value.size : 0)};
+static struct pointer_iterator pointers_in(struct value value) {
+    return (struct pointer_iterator){.reader = reader_of(value.data, value.shared_size ? value.size : 0)};
 }
 
-static bool walk_on(struct walk *walk) {
-    for (struct token token; walk->start = walk->reader.at, reader_next(&walk->reader, &token);) {
-        walk->blob = blob_of_token(&token);
-        walk->attachment = attachment_of_token(&token);
-        if (walk->blob || walk->attachment)
+static bool next_pointer(struct pointer_iterator *found) {
+    for (struct token token; found->start = found->reader.at, reader_next(&found->reader, &token);) {
+        found->blob = blob_of_token(&token);
+        found->attachment = attachment_of_token(&token);
+        if (found->blob || found->attachment)
             return true;
     }
     return false;
 }
 
 __attribute__((noinline)) void value_retain(struct value value) {
-    for (struct walk walk = walk_of(value); walk_on(&walk);) {
-        if (walk.blob) {
-            blob_retain(walk.blob);
+    for (struct pointer_iterator found = pointers_in(value); next_pointer(&found);) {
+        if (found.blob) {
+            blob_retain(found.blob);
             continue;
         }
-        attachment_retain(walk.attachment);
-        if (relaxed_add(&walk.attachment->copies, 1) == 0)
-            walk.attachment->on_event(walk.attachment, ATTACHMENT_SENT);
+        attachment_retain(found.attachment);
+        if (relaxed_add(&found.attachment->copies, 1) == 0)
+            found.attachment->on_event(found.attachment, ATTACHMENT_SENT);
     }
 }
 
 void value_release(struct value value) {
-    for (struct walk walk = walk_of(value); walk_on(&walk);) {
-        if (walk.blob) {
-            blob_release(walk.blob);
+    for (struct pointer_iterator found = pointers_in(value); next_pointer(&found);) {
+        if (found.blob) {
+            blob_release(found.blob);
             continue;
         }
-        if (reference_drop(&walk.attachment->copies))
-            walk.attachment->on_event(walk.attachment, ATTACHMENT_DROPPED);
-        attachment_release(walk.attachment);
+        if (reference_drop(&found.attachment->copies))
+            found.attachment->on_event(found.attachment, ATTACHMENT_DROPPED);
+        attachment_release(found.attachment);
     }
 }
 
-void value_notify_attachments(struct value value, enum attachment_event news) {
-    for (struct walk walk = walk_of(value); walk_on(&walk);)
-        if (walk.attachment)
-            walk.attachment->on_event(walk.attachment, news);
+void value_notify_attachments(struct value value, enum attachment_event event) {
+    for (struct pointer_iterator found = pointers_in(value); next_pointer(&found);)
+        if (found.attachment)
+            found.attachment->on_event(found.attachment, event);
 }
 
 void value_flatten(struct buffer *out, struct value value) {
     const uint8_t *copied = value.data, *end = copied + value.size;
-    for (struct walk walk = walk_of(value); walk_on(&walk); copied = walk.reader.at) {
-        buffer_append(out, copied, (size_t)(walk.start - copied));
-        if (walk.blob)
-            write_bin(out, walk.blob->bytes, walk.blob->size);
+    for (struct pointer_iterator found = pointers_in(value); next_pointer(&found); copied = found.reader.at) {
+        buffer_append(out, copied, (size_t)(found.start - copied));
+        if (found.blob)
+            write_bin(out, found.blob->bytes, found.blob->size);
         else
-            write_text(out, attachment_stand_in);
+            write_text(out, attachment_placeholder);
     }
     buffer_append(out, copied, (size_t)(end - copied));
 }

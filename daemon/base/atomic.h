@@ -5,8 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Counters and limits have 64 bits on every target. One that crossed a cache line could be read half written.
- */
+/* A 64-bit counter or limit that crossed a cache line could be read half written. */
 _Static_assert(sizeof(struct {
                    char before;
                    _Atomic uint64_t counter;
@@ -23,7 +22,7 @@ static inline void single_writer_increment(_Atomic uint64_t *counter) {
     relaxed_store(counter, relaxed_load(counter) + 1);
 }
 
-/* True if that was the last reference. acq_rel: whoever frees must see every other holder's writes. */
+/* Returns true for the last reference. It is acq_rel, so the thread that frees sees the others' writes. */
 static inline bool reference_drop(atomic_uint *references) {
     return atomic_fetch_sub_explicit(references, 1, memory_order_acq_rel) == 1;
 }

@@ -2,36 +2,36 @@
 
 #include "daemon/base/lock.h"
 
-enum { DEPOT_BATCHES = 8, MISSES_PER_GROWTH = 512, GROWTH = 96 << 10 };
+enum { MOST_SHARED_BATCHES = 8, MISSES_PER_GROWTH = 512, GROWTH = 96 << 10 };
 
-_Thread_local struct spares thread_spares[BLOCK_CACHE_CLASSES];
+_Thread_local struct free_list thread_free_lists[BLOCK_CACHE_CLASSES];
 
-/* One for the process, as malloc is. Its locks come last of all. */
-static struct shelf {
+/* For each size class, the full lists that any thread may take. */
+static struct batch_stack {
     _Alignas(64) struct lock lock;
-    atomic_size_t count; /* a hint without the lock */
-    struct spare *batches[DEPOT_BATCHES];
-} depot[BLOCK_CACHE_CLASSES] = {[0 ... BLOCK_CACHE_CLASSES - 1] = {.lock = LOCK_INITIALIZER(LOCK_LEAF)}};
+    atomic_size_t count; /* only a hint without the lock */
+    struct free_block *batches[MOST_SHARED_BATCHES];
+} shared[BLOCK_CACHE_CLASSES] = {[0 ... BLOCK_CACHE_CLASSES - 1] = {.lock = LOCK_INITIALIZER(LOCK_LEAF)}};
 
-static void free_all(struct spare *spare) {
-    for (struct spare *next; spare; spare = next) {
-        next = spare->next;
-        free(spare);
+static void free_blocks(struct free_block *block) {
+    for (struct free_block *next; block; block = next) {
+        next = block->next;
+        free(block);
     }
 }
 
-static struct spare *take_batch(struct shelf *shelf) {
-    if (!relaxed_load(&shelf->count))
+static struct free_block *pop_batch(struct batch_stack *stack) {
+    if (!relaxed_load(&stack->count))
         return NULL;
-    lock_scope(&shelf->lock);
-    return relaxed_load(&shelf->count) ? shelf->batches[relaxed_add(&shelf->count, -1) - 1] : NULL;
+    lock_scope(&stack->lock);
+    return relaxed_load(&stack->count) ? stack->batches[relaxed_add(&stack->count, -1) - 1] : NULL;
 }
 
-static bool shelve(struct shelf *shelf, struct spare *batch) {
-    lock_scope(&shelf->lock);
-    if (relaxed_load(&shelf->count) == DEPOT_BATCHES)
+static bool push_batch(struct batch_stack *stack, struct free_block *batch) {
+    lock_scope(&stack->lock);
+    if (relaxed_load(&stack->count) == MOST_SHARED_BATCHES)
         return false;
-    shelf->batches[relaxed_add(&shelf->count, 1)] = batch;
+    stack->batches[relaxed_add(&stack->count, 1)] = batch;
     return true;
 }
 
@@ -45,31 +45,31 @@ static void grow_heap_ahead(void) {
 }
 
 void *block_cache_refill(size_t size) {
-    size_t class = block_cache_class(size);
-    struct spare *batch = take_batch(&depot[class]);
+    size_t size_class = block_cache_class(size);
+    struct free_block *batch = pop_batch(&shared[size_class]);
     if (!batch) {
         grow_heap_ahead();
         return malloc(block_cache_round_size(size));
     }
-    thread_spares[class] = (struct spares){batch->next, BLOCK_CACHE_BATCH - 1};
+    thread_free_lists[size_class] = (struct free_list){batch->next, BLOCK_CACHE_BATCH - 1};
     return batch;
 }
 
-void block_cache_pass_on(size_t class) {
-    if (!shelve(&depot[class], thread_spares[class].first))
-        free_all(thread_spares[class].first);
-    thread_spares[class] = (struct spares){0};
+void block_cache_spill(size_t size_class) {
+    if (!push_batch(&shared[size_class], thread_free_lists[size_class].first))
+        free_blocks(thread_free_lists[size_class].first);
+    thread_free_lists[size_class] = (struct free_list){0};
 }
 
 void block_cache_flush_thread(void) {
-    for (size_t class = 0; class < BLOCK_CACHE_CLASSES; class ++) {
-        free_all(thread_spares[class].first);
-        thread_spares[class] = (struct spares){0};
+    for (size_t size_class = 0; size_class < BLOCK_CACHE_CLASSES; size_class++) {
+        free_blocks(thread_free_lists[size_class].first);
+        thread_free_lists[size_class] = (struct free_list){0};
     }
 }
 
 void block_cache_flush_shared(void) {
-    for (size_t class = 0; class < BLOCK_CACHE_CLASSES; class ++)
-        for (struct spare *batch; (batch = take_batch(&depot[class]));)
-            free_all(batch);
+    for (size_t size_class = 0; size_class < BLOCK_CACHE_CLASSES; size_class++)
+        for (struct free_block *batch; (batch = pop_batch(&shared[size_class]));)
+            free_blocks(batch);
 }

@@ -1,14 +1,15 @@
-/* Small blocks, such as messages and Lua's objects, are freed and made again by the million. malloc keeps
- * only seven of a size at hand, and takes a lock for a block that crosses threads. So each thread keeps its
- * own lists, and passes whole batches to others through a depot. Every block is still one of malloc's: it may
- * be given to free, and once the lists are emptied malloc_trim gives the memory back, which the packaged
- * allocators do not do for a thread that sleeps. */
+/* A cache of small free blocks in front of malloc, for messages, requests and Lua's objects.
+ *
+ * glibc's malloc caches only seven blocks of each size for each thread, and takes a lock to free a block that
+ * another thread allocated. Here each thread has a free list for each size class, and passes a full list to
+ * the other threads as one batch. Every block still comes from malloc. So a block may be passed to free or
+ * realloc, and malloc_trim can return the memory to the system once the lists are flushed. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdlib.h>
 
-/* Sanitizers must see every block's life. */
+/* The cache is off under AddressSanitizer, which must see every malloc and free. */
 #if defined(__has_feature)
 #if __has_feature(address_sanitizer)
 #define BLOCK_CACHE_IS_OFF 1
@@ -24,64 +25,64 @@ enum { BLOCK_CACHE_SIZE_LIMIT = 504 };
 enum { BLOCK_CACHE_STEP = 16, BLOCK_CACHE_OFFSET = BLOCK_CACHE_STEP - sizeof(size_t) };
 enum { BLOCK_CACHE_CLASSES = 32, BLOCK_CACHE_BATCH = 256 };
 
-struct spare {
-    struct spare *next;
+struct free_block {
+    struct free_block *next;
 };
 
-struct spares {
-    struct spare *first;
+struct free_list {
+    struct free_block *first;
     size_t count;
 };
 
-extern _Thread_local struct spares thread_spares[BLOCK_CACHE_CLASSES];
+extern _Thread_local struct free_list thread_free_lists[BLOCK_CACHE_CLASSES];
 
 static inline size_t block_cache_class(size_t size) {
     return (size + BLOCK_CACHE_STEP - BLOCK_CACHE_OFFSET - 1) / BLOCK_CACHE_STEP;
 }
 
-/* What to ask malloc or realloc for, if the block is to be recycled. */
+/* The size to ask malloc or realloc for, if the block will be passed to block_cache_free. */
 static inline size_t block_cache_round_size(size_t size) {
     return size > BLOCK_CACHE_SIZE_LIMIT ? size
                                          : block_cache_class(size) * BLOCK_CACHE_STEP + BLOCK_CACHE_OFFSET;
 }
 
+/* The slow paths, for when this thread's list is empty and when it is full. */
 __attribute__((noinline)) void *block_cache_refill(size_t size);
-__attribute__((noinline)) void block_cache_pass_on(size_t class);
+__attribute__((noinline)) void block_cache_spill(size_t size_class);
 
-/* Whether a take would need no call. */
+/* Whether block_cache_alloc would find a block on this thread's list. */
 static inline bool block_cache_has(size_t size) {
-    return size <= BLOCK_CACHE_SIZE_LIMIT && thread_spares[block_cache_class(size)].first;
+    return size <= BLOCK_CACHE_SIZE_LIMIT && thread_free_lists[block_cache_class(size)].first;
 }
 
-/* As malloc. */
 static inline void *block_cache_alloc(size_t size) {
     if (size > BLOCK_CACHE_SIZE_LIMIT)
         return malloc(size);
-    struct spares *spares = &thread_spares[block_cache_class(size)];
-    struct spare *spare = spares->first;
-    if (!spare)
+    struct free_list *list = &thread_free_lists[block_cache_class(size)];
+    struct free_block *block = list->first;
+    if (!block)
         return block_cache_refill(size);
-    spares->first = spare->next;
-    spares->count--;
-    __builtin_prefetch(spare->next, 1); /* another processor may have had it last */
-    return spare;
+    list->first = block->next;
+    list->count--;
+    __builtin_prefetch(block->next, 1); /* it may still be in another processor's cache */
+    return block;
 }
 
-/* As free, but not for NULL. `size` is no more than what was asked for, and not 0. */
-static inline void block_cache_free(void *block, size_t size) {
+/* `memory` must not be NULL. `size` is at least 1, and at most the size that was allocated. */
+static inline void block_cache_free(void *memory, size_t size) {
     if (size > BLOCK_CACHE_SIZE_LIMIT) {
-        free(block);
+        free(memory);
         return;
     }
-    struct spares *spares = &thread_spares[block_cache_class(size)];
-    if (spares->count == BLOCK_CACHE_BATCH)
-        block_cache_pass_on(block_cache_class(size));
-    struct spare *spare = block;
-    spare->next = spares->first;
-    spares->first = spare;
-    spares->count++;
+    struct free_list *list = &thread_free_lists[block_cache_class(size)];
+    if (list->count == BLOCK_CACHE_BATCH)
+        block_cache_spill(block_cache_class(size));
+    struct free_block *block = memory;
+    block->next = list->first;
+    list->first = block;
+    list->count++;
 }
 
-/* Each gives what it holds back to malloc. A thread must do so before it ends. */
+/* These free this thread's lists, and the shared batches. A thread must flush its lists before it exits. */
 void block_cache_flush_thread(void);
 void block_cache_flush_shared(void);

@@ -21,17 +21,17 @@ static inline uint64_t clock_now(void) {
     return clock_read(CLOCK_MONOTONIC);
 }
 
-/* Up to a scheduler tick behind, and several times cheaper. */
+/* Several times cheaper than clock_now, but up to one of the kernel's ticks behind. */
 static inline uint64_t clock_coarse(void) {
     return clock_read(CLOCK_MONOTONIC_COARSE);
 }
 
-/* The CPU time that this thread has used, which a busy machine does not stretch. It costs a system call. */
+/* The CPU time that this thread has used. Reading it costs a system call. */
 static inline uint64_t clock_of_thread(void) {
     return clock_read(CLOCK_THREAD_CPUTIME_ID);
 }
 
-/* A negative timeout, or one of centuries, never ends. */
+/* Returns NEVER for a timeout that is negative, or so long that it would overflow. */
 static inline uint64_t deadline_after(uint64_t now, int64_t milliseconds) {
     return (uint64_t)milliseconds > INT64_MAX / MILLISECOND ? NEVER
                                                             : now + (uint64_t)milliseconds * MILLISECOND;

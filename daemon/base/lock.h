@@ -18,7 +18,7 @@
 #define TSAN_MUTEX(event, ...) ((void)0)
 #endif
 
-enum { LOCK_FREE, LOCK_HELD, LOCK_CONTENDED };
+enum { LOCK_FREE, LOCK_HELD, LOCK_CONTENDED /* it is held, and a thread may be asleep on it */ };
 
 struct lock {
     atomic_uint state;
@@ -46,7 +46,7 @@ static inline bool lock_take_if_free(struct lock *lock) {
                                                    memory_order_acquire, memory_order_relaxed);
 }
 
-/* It never waits, so it may take a lock out of order. */
+/* This never waits, so it may take a lock out of order. */
 static inline bool lock_try(struct lock *lock) {
     TSAN_MUTEX(pre_lock, lock, __tsan_mutex_try_lock);
     bool is_taken = lock_take_if_free(lock);
@@ -82,9 +82,9 @@ static inline void lock_release_scoped(struct lock **lock) {
 #define lock_scope(held) \
     __attribute__((cleanup(lock_release_scoped), unused)) struct lock *scope_lock = lock_acquire(held)
 
-/* A condition variable for one waiting thread. A zeroed one is ready for use. */
+/* A condition variable for one waiting thread. A zeroed condition is ready for use. */
 struct condition {
-    atomic_uint count;
+    atomic_uint signal_count;
 };
 
 /* Releases the lock while it waits, and may return early. Returns false at the deadline. */

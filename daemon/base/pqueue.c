@@ -2,24 +2,24 @@
 
 #include <stddef.h>
 
-static void attach(struct pqueue_node **pprev, struct pqueue_node *deadline) {
-    *pprev = deadline;
-    if (deadline)
-        deadline->pprev = pprev;
+static void link_at(struct pqueue_node **pprev, struct pqueue_node *node) {
+    *pprev = node;
+    if (node)
+        node->pprev = pprev;
 }
 
-/* Joins two trees, either of which may be NULL. The result's sibling and pprev are left to the caller. */
+/* Melds two trees, either of which may be NULL. The result's sibling and pprev are left to the caller. */
 static struct pqueue_node *meld(struct pqueue_node *a, struct pqueue_node *b) {
     if (!a || !b)
         return a ? a : b;
     bool a_is_first = a->key < b->key || (a->key == b->key && a->sequence < b->sequence);
     struct pqueue_node *parent = a_is_first ? a : b, *child = a_is_first ? b : a;
-    attach(&child->sibling, parent->child);
-    attach(&parent->child, child);
+    link_at(&child->sibling, parent->child);
+    link_at(&parent->child, child);
     return parent;
 }
 
-/* Pairs them up from the front, then joins the pairs from the back: that keeps the cost logarithmic. */
+/* Melds the siblings in pairs from the front, then the pairs from the back, for a logarithmic cost. */
 static struct pqueue_node *meld_siblings(struct pqueue_node *first) {
     struct pqueue_node *pairs = NULL, *root = NULL;
     while (first) {
@@ -36,21 +36,21 @@ static struct pqueue_node *meld_siblings(struct pqueue_node *first) {
     return root;
 }
 
-static void join_root(struct pqueue *heap, struct pqueue_node *tree) {
-    attach(&heap->first, meld(heap->first, tree));
-    if (heap->first)
-        heap->first->sibling = NULL;
+static void join_root(struct pqueue *queue, struct pqueue_node *tree) {
+    link_at(&queue->first, meld(queue->first, tree));
+    if (queue->first)
+        queue->first->sibling = NULL;
 }
 
-void pqueue_insert(struct pqueue *heap, struct pqueue_node *deadline, uint64_t key) {
-    *deadline = (struct pqueue_node){.key = key, .sequence = heap->sequence++};
-    join_root(heap, deadline);
+void pqueue_insert(struct pqueue *queue, struct pqueue_node *node, uint64_t key) {
+    *node = (struct pqueue_node){.key = key, .sequence = queue->sequence++};
+    join_root(queue, node);
 }
 
-void pqueue_remove(struct pqueue *heap, struct pqueue_node *deadline) {
-    if (!deadline->pprev)
+void pqueue_remove(struct pqueue *queue, struct pqueue_node *node) {
+    if (!node->pprev)
         return;
-    attach(deadline->pprev, deadline->sibling);
-    deadline->pprev = NULL;
-    join_root(heap, meld_siblings(deadline->child));
+    link_at(node->pprev, node->sibling);
+    node->pprev = NULL;
+    join_root(queue, meld_siblings(node->child));
 }

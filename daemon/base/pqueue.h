@@ -1,5 +1,5 @@
-/* An intrusive heap of deadlines, not locked: the earliest first, and among equals the first added.
- * It is a pairing heap, which allocates nothing, so arming a timer cannot fail. A zeroed heap is empty. */
+/* An intrusive priority queue, not locked. The lowest key is first, and equal keys keep the order in which
+ * they were inserted. It is a pairing heap, which never allocates. A zeroed queue is empty. */
 #pragma once
 
 #include "daemon/base/clock.h"
@@ -9,7 +9,7 @@
 struct pqueue_node {
     uint64_t key, sequence;
     struct pqueue_node *child, *sibling;
-    struct pqueue_node **pprev; /* the pointer that points here; NULL outside a heap */
+    struct pqueue_node **pprev; /* the pointer that points here; NULL while the node is in no queue */
 };
 
 struct pqueue {
@@ -17,11 +17,11 @@ struct pqueue {
     uint64_t sequence;
 };
 
-void pqueue_insert(struct pqueue *heap, struct pqueue_node *deadline, uint64_t key);
+void pqueue_insert(struct pqueue *queue, struct pqueue_node *node, uint64_t key);
 
-/* Does nothing if `deadline` is in no heap. */
-void pqueue_remove(struct pqueue *heap, struct pqueue_node *deadline);
+/* Does nothing if `node` is in no queue. */
+void pqueue_remove(struct pqueue *queue, struct pqueue_node *node);
 
-static inline uint64_t pqueue_min_key(const struct pqueue *heap) {
-    return heap->first ? heap->first->key : NEVER;
+static inline uint64_t pqueue_min_key(const struct pqueue *queue) {
+    return queue->first ? queue->first->key : NEVER;
 }

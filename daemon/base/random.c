@@ -14,7 +14,7 @@ uint64_t random_bits(void) {
         if (getrandom(batch, sizeof batch, 0) == sizeof batch)
             left = BATCH;
         else if (errno != EINTR)
-            abort(); /* a kernel without it; guessable ids would be worse */
+            abort(); /* the kernel lacks getrandom, and guessable ids would be worse than a crash */
     }
     return batch[--left];
 }

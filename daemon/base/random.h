@@ -1,9 +1,9 @@
-/* Unguessable numbers, from the kernel's generator. Any thread. */
+/* Unguessable numbers, from the kernel's generator. Any thread may call these. */
 #pragma once
 
 #include <stdint.h>
 
 uint64_t random_bits(void);
 
-/* From 1 to 2^53 - 1, so that it survives JSON readers that only have doubles. */
+/* A number from 1 to 2^53 - 1, so that it survives JSON readers that only have doubles. */
 uint64_t random_id(void);

@@ -6,9 +6,9 @@
 
 enum { SECRET_DIGITS = 10 };
 
-void redact(char *out, size_t room, const char *text) {
+void redact(char *out, size_t capacity, const char *text) {
     size_t size = 0;
-    while (*text && size + 1 < room) {
+    while (*text && size + 1 < capacity) {
         size_t digits = *text >= '0' && *text <= '9' ? strspn(text, "0123456789") : 0;
         out[size++] = (char)(digits >= SECRET_DIGITS ? '#' : *text);
         text += digits >= SECRET_DIGITS ? digits : 1;

@@ -1,7 +1,7 @@
-/* An error's sentence may quote a port id or a capability, which only an administrator may be shown. */
+/* Hides secrets in the text of an error. It may quote a port id, which only an administrator may see. */
 #pragma once
 
 #include <stddef.h>
 
-/* Copies `text` with # for each long number, cut at a whole character to fit `room`, which is not 0. */
-void redact(char *out, size_t room, const char *text);
+/* Copies `text`, with # in place of each long number. It cuts at a whole character. `capacity` is not 0. */
+void redact(char *out, size_t capacity, const char *text);

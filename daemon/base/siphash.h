@@ -1,4 +1,4 @@
-/* SipHash-1-3: a keyed hash, for tables whose keys others choose. */
+/* SipHash-1-3: a keyed hash, for tables whose keys come from clients or scripts. */
 #pragma once
 
 #include <stddef.h>

@@ -2,21 +2,21 @@
 
 #include <stdlib.h>
 
-enum { ONLY_BUCKET_HOLDS = 4 };
+enum { ONLY_BUCKET_LIMIT = 4 };
 
 static size_t bucket_count(const struct table *table) {
     return (size_t)1 << table->bits;
 }
 
 static void insert(struct table *table, struct table_entry *entry) {
-    struct table_entry **place = table_bucket(table, entry->hash);
-    while (*place && (*place)->hash < entry->hash)
-        place = &(*place)->next;
-    entry->next = *place;
-    *place = entry;
+    struct table_entry **link = table_bucket(table, entry->hash);
+    while (*link && (*link)->hash < entry->hash)
+        link = &(*link)->next;
+    entry->next = *link;
+    *link = entry;
 }
 
-/* Without memory the table keeps its size, and is only slower. */
+/* If memory runs out, the table keeps its size, and is only slower. */
 static void resize(struct table *table, unsigned bits) {
     struct table resized = {.count = table->count, .bits = bits};
     if (bits && !(resized.buckets = calloc(bucket_count(&resized), sizeof(struct table_entry *))))
@@ -32,7 +32,7 @@ static void resize(struct table *table, unsigned bits) {
 }
 
 void table_add(struct table *table, struct table_entry *entry, uint64_t hash) {
-    if (table->count >= ONLY_BUCKET_HOLDS && table->count >= bucket_count(table))
+    if (table->count >= ONLY_BUCKET_LIMIT && table->count >= bucket_count(table))
         resize(table, table->bits ? table->bits + 1 : 4);
     entry->hash = hash;
     insert(table, entry);
@@ -40,10 +40,10 @@ void table_add(struct table *table, struct table_entry *entry, uint64_t hash) {
 }
 
 void table_remove(struct table *table, struct table_entry *entry) {
-    struct table_entry **place = table_bucket(table, entry->hash);
-    while (*place != entry)
-        place = &(*place)->next;
-    *place = entry->next;
+    struct table_entry **link = table_bucket(table, entry->hash);
+    while (*link != entry)
+        link = &(*link)->next;
+    *link = entry->next;
     table->count--;
     if (table->bits && table->count < bucket_count(table) / 8)
         resize(table, table->bits > 5 ? table->bits - 2 : 0);

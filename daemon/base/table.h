@@ -1,6 +1,6 @@
-/* An intrusive hash table, not locked. The owner supplies well-mixed hashes and compares keys.
- * Buckets follow the hash's high bits, so a walk in hash order can stop and resume across any resize: that
- * is what pages a listing. A zeroed table is empty, and adding to one cannot fail. */
+/* An intrusive hash table, not locked. The owner supplies well-mixed hashes, and compares the keys.
+ * The high bits of a hash choose its bucket, so a loop in hash order can stop and resume across any resize.
+ * Paged listings rely on that. A zeroed table is empty, and adding an entry cannot fail. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,13 +13,13 @@ struct table_entry {
 };
 
 struct table {
-    struct table_entry **buckets; /* NULL while `only_bucket` serves */
+    struct table_entry **buckets; /* NULL while the table is so small that it uses `only_bucket` */
     struct table_entry *only_bucket;
     size_t count;
-    unsigned bits;
+    unsigned bits; /* log2 of the number of buckets */
 };
 
-/* A bijection, so equal hashes mean equal ids. */
+/* This is a bijection, so equal hashes mean equal ids. */
 static inline uint64_t hash_id(uint64_t id) {
     return id * UINT64_C(0x9e3779b97f4a7c15);
 }

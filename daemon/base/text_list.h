@@ -1,4 +1,4 @@
-/* An array of C strings, which it owns. A zeroed list is empty. */
+/* An array that owns the C strings in it. A zeroed list is empty. */
 #pragma once
 
 #include <stdbool.h>
