@@ -1,96 +1,94 @@
-/* The scheduler's tick, which runs on the loop while any worker is busy. Workers read no clock and arm no
- * timer: the tick compares what it sees with what it saw last time. */
+/* The monitor (see scheduler.h). Workers read no clock and arm no timer for their turns. Instead each check
+ * compares a worker's state with what the last check saw. */
 #include "daemon/sched/worker.h"
 
-#define SHARED_SLICE (4 * MILLISECOND) /* while only other busy isolates wait */
-#define STUCK_AFTER (25 * MILLISECOND) /* past the end of its slice */
-#define REPORT_INTERVAL (25 * MILLISECOND)
+#define CHECK_INTERVAL MILLISECOND
+#define SHARED_SLICE (4 * MILLISECOND)     /* the length of a slice while only RUN_QUEUE_BUSY has tasks */
+#define STUCK_AFTER (25 * MILLISECOND)     /* counted from the end of the slice */
+#define REPORT_INTERVAL (25 * MILLISECOND) /* between calls of on_stuck for one worker */
 
-enum { TICKS_TO_MISS_A_WORKER = 2 }; /* on_tick compares one tick with the last */
+enum { CHECKS_WHILE_BLOCKED = 2 }; /* on_monitor needs two checks to see that a task has stopped running */
 
 struct stuck_task {
     uint64_t id, duration;
 };
 
-void scheduler_start_ticking(struct scheduler *scheduler) {
-    if (scheduler->ticking)
+void monitor_start(struct scheduler *scheduler) {
+    assert(lock_is_held(&scheduler->lock));
+    if (scheduler->is_monitoring)
         return;
-    scheduler->ticking = true;
-    timer_arm(scheduler->timers, &scheduler->tick, clock_now() + TICK_INTERVAL);
+    scheduler->is_monitoring = true;
+    timer_arm(scheduler->timers, &scheduler->monitor, clock_now() + CHECK_INTERVAL);
 }
 
-/* Acquire: pairs with the worker's release of the same slots. */
-static void take_over(struct scheduler *scheduler, struct worker *worker) {
-    struct task *next = atomic_exchange_explicit(&worker->next, NULL, memory_order_acquire);
-    if (next)
-        scheduler_enqueue(scheduler, next);
-    scheduler_adopt_inline_tasks(atomic_exchange_explicit(&worker->inline_tasks, NULL, memory_order_acquire));
-}
-
-static void watch_turn(struct scheduler *scheduler, struct worker *worker) {
-    uint64_t turns = relaxed_load(&worker->turns);
-    if (worker->slice_began && turns == worker->seen_turns) {
+/* If the worker is in the same turn as at the last check, takes away the tasks that wait for that turn to
+ * end. The acquire pairs with the release in push_inline_task. */
+static void check_turn(struct worker *worker) {
+    uint64_t turn_count = relaxed_load(&worker->turn_count);
+    if (worker->slice_began && turn_count == worker->seen_turn_count) {
         relaxed_store(&worker->turn_is_long, true);
-        take_over(scheduler, worker);
+        worker_queue_run_next(worker);
+        scheduler_adopt_inline_tasks(
+            atomic_exchange_explicit(&worker->inline_tasks, NULL, memory_order_acquire));
     }
-    worker->seen_turns = turns;
+    worker->seen_turn_count = turn_count;
 }
 
 static bool slice_should_end(const struct scheduler *scheduler, uint64_t age) {
     if (scheduler->queued <= scheduler->waking)
         return age >= scheduler->longest_slice;
-    return scheduler->lanes[RUN_QUEUE_WOKEN].first || scheduler->lanes[RUN_QUEUE_NEW].first ||
+    return scheduler->run_queues[RUN_QUEUE_WOKEN].first || scheduler->run_queues[RUN_QUEUE_NEW].first ||
            age >= SHARED_SLICE || age >= scheduler->longest_slice;
 }
 
-static void watch_slice(struct scheduler *scheduler, struct worker *worker, uint64_t now) {
+static void check_slice(struct scheduler *scheduler, struct worker *worker, uint64_t now) {
     if (!worker->slice_began) {
         worker->slice_began = now;
         return;
     }
-    if (!worker->over_since) {
+    if (!worker->slice_ended) {
         if (!slice_should_end(scheduler, now - worker->slice_began))
             return;
-        worker->over_since = now;
+        worker->slice_ended = now;
         relaxed_store(&worker->slice_is_over, true);
     }
     if (worker->is_interruptible) {
         pthread_kill(worker->thread, PREEMPT_SIGNAL);
         worker->was_signalled = true;
     }
-    if (now - worker->over_since >= STUCK_AFTER)
-        worker_replace(worker);
+    if (now - worker->slice_ended >= STUCK_AFTER)
+        worker_mark_stuck(worker);
 }
 
 static bool is_overdue(const struct worker *worker, uint64_t now) {
-    return worker->is_busy && worker->over_since && now >= worker->over_since + STUCK_AFTER;
+    return worker->is_busy && worker->slice_ended && now >= worker->slice_ended + STUCK_AFTER;
 }
 
-/* A module may block for hours, and the daemon is idle meanwhile. */
-static bool needs_next_tick(struct worker *worker) {
-    worker->ticks_blocked += worker->is_blocked && worker->ticks_blocked < TICKS_TO_MISS_A_WORKER;
-    return worker->ticks_blocked < TICKS_TO_MISS_A_WORKER;
+/* A task may block for hours, and the monitor must not keep an idle daemon awake meanwhile. */
+static bool needs_another_check(struct worker *worker) {
+    worker->checks_while_blocked += worker->is_blocked && worker->checks_while_blocked < CHECKS_WHILE_BLOCKED;
+    return worker->checks_while_blocked < CHECKS_WHILE_BLOCKED;
 }
 
-void scheduler_tick(struct timer *timer, uint64_t now) {
-    struct scheduler *scheduler = container_of(timer, struct scheduler, tick);
+void monitor_check(struct timer *timer, uint64_t now) {
+    struct scheduler *scheduler = container_of(timer, struct scheduler, monitor);
     struct stuck_task stuck[STUCK_WORKER_LIMIT];
     size_t stuck_count = 0;
     bool has_blocked = false;
 
     lock_acquire(&scheduler->lock);
-    for (struct task_queue *lane = scheduler->lanes; lane < scheduler->lanes + RUN_QUEUE_COUNT; lane++)
-        lane->ticks_waited += lane->first != NULL;
-    scheduler->ticking = scheduler->queued > 0;
-    list_each (link, &scheduler->workers) {
-        struct worker *worker = container_of(link, struct worker, link);
+    for (struct task_queue *queue = scheduler->run_queues; queue < scheduler->run_queues + RUN_QUEUE_COUNT;
+         queue++)
+        queue->checks_waited += queue->first != NULL;
+    scheduler->is_monitoring = scheduler->queued > 0;
+    list_for_each (worker, &scheduler->workers, struct worker, link) {
         if (!worker->is_busy)
             continue;
-        scheduler->ticking |= needs_next_tick(worker);
+        scheduler->is_monitoring |= needs_another_check(worker);
         has_blocked |= worker->is_blocked;
-        watch_turn(scheduler, worker);
-        scheduler_dispatch(scheduler);
-        watch_slice(scheduler, worker, now);
+        check_turn(worker);
+        scheduler_find_workers(scheduler);
+        check_slice(scheduler, worker, now);
         if (is_overdue(worker, now) && now >= worker->last_reported + REPORT_INTERVAL &&
             stuck_count < STUCK_WORKER_LIMIT) {
             worker->last_reported = now;
@@ -98,11 +96,11 @@ void scheduler_tick(struct timer *timer, uint64_t now) {
                                                        worker->is_blocked ? 0 : now - worker->slice_began};
         }
     }
-    scheduler_dispatch(scheduler);
-    if (scheduler->ticking)
-        timer_arm(scheduler->timers, &scheduler->tick, now + TICK_INTERVAL);
+    scheduler_find_workers(scheduler);
+    if (scheduler->is_monitoring)
+        timer_arm(scheduler->timers, &scheduler->monitor, now + CHECK_INTERVAL);
     else if (has_blocked && scheduler->reports_blocked)
-        timer_arm(scheduler->timers, &scheduler->tick, now + REPORT_INTERVAL);
+        timer_arm(scheduler->timers, &scheduler->monitor, now + REPORT_INTERVAL);
     lock_release(&scheduler->lock);
 
     if (scheduler->on_monitor)
@@ -115,10 +113,8 @@ size_t scheduler_stuck_tasks(struct scheduler *scheduler, uint64_t ids[static ST
     uint64_t now = clock_now();
     size_t count = 0;
     lock_scope(&scheduler->lock);
-    list_each (link, &scheduler->workers) {
-        struct worker *worker = container_of(link, struct worker, link);
+    list_for_each (worker, &scheduler->workers, struct worker, link)
         if (is_overdue(worker, now) && !worker->is_blocked && count < STUCK_WORKER_LIMIT)
             ids[count++] = relaxed_load(&worker->task_id);
-    }
     return count;
 }

@@ -1,4 +1,3 @@
-
 #include "daemon/sched/worker.h"
 
 #include <sys/eventfd.h>
@@ -7,19 +6,19 @@
 #define LONGEST_SLICE (20 * MILLISECOND)
 
 enum {
-    STARVATION_TICKS = 4, /* after this long, a lower lane goes first for once */
-    ERRAND_ROUNDS = 4,    /* errands that keep waking each other then queue for the loop */
+    STARVATION_CHECKS = 4, /* after this many checks, a less urgent run queue goes first for one task */
+    INLINE_ROUNDS = 4, /* after this many, inline tasks that keep waking each other go to the event loop */
 };
 
 static _Thread_local bool in_loop_callback;
-static _Thread_local _Atomic(struct task *) loop_errands;
+static _Thread_local _Atomic(struct task *) loop_inline_tasks;
 
 bool scheduler_init(struct scheduler *scheduler, struct timer_queue *timers, unsigned max_workers) {
     *scheduler = (struct scheduler){.max_workers = max_workers,
                                     .longest_slice = LONGEST_SLICE,
                                     .idle_limit = DEFAULT_WORKER_IDLE_MS * MILLISECOND,
                                     .timers = timers,
-                                    .tick.on_expiry = scheduler_tick};
+                                    .monitor.on_expiry = monitor_check};
     lock_init(&scheduler->lock, LOCK_SCHEDULER);
     list_init(&scheduler->workers);
     list_init(&scheduler->idle);
@@ -29,7 +28,7 @@ bool scheduler_init(struct scheduler *scheduler, struct timer_queue *timers, uns
 
 void scheduler_deinit(struct scheduler *scheduler) {
     assert(!scheduler->queued && !scheduler->inline_tasks.first && list_is_empty(&scheduler->workers));
-    timer_cancel(scheduler->timers, &scheduler->tick);
+    timer_cancel(scheduler->timers, &scheduler->monitor);
     close(scheduler->inline_task_descriptor);
 }
 
@@ -41,21 +40,22 @@ static void append(struct task_queue *queue, struct task *task) {
 
 void scheduler_enqueue(struct scheduler *scheduler, struct task *task) {
     assert(lock_is_held(&scheduler->lock));
-    append(&scheduler->lanes[task->lane], task);
+    append(&scheduler->run_queues[task->run_queue], task);
     scheduler->queued++;
 }
 
 struct task *scheduler_dequeue(struct scheduler *scheduler) {
     assert(lock_is_held(&scheduler->lock));
     struct task_queue *chosen = NULL;
-    for (struct task_queue *lane = scheduler->lanes; lane < scheduler->lanes + RUN_QUEUE_COUNT; lane++)
-        if (lane->first && (!chosen || lane->ticks_waited >= STARVATION_TICKS))
-            chosen = lane;
+    for (struct task_queue *queue = scheduler->run_queues; queue < scheduler->run_queues + RUN_QUEUE_COUNT;
+         queue++)
+        if (queue->first && (!chosen || queue->checks_waited >= STARVATION_CHECKS))
+            chosen = queue;
     if (!chosen)
         return NULL;
     struct task *task = chosen->first;
     chosen->first = task->next;
-    chosen->ticks_waited = 0;
+    chosen->checks_waited = 0;
     scheduler->queued--;
     return task;
 }
@@ -65,18 +65,18 @@ static void wake_idle_worker(struct scheduler *scheduler) {
     condition_signal(&worker->wake);
 }
 
-void scheduler_dispatch(struct scheduler *scheduler) {
+void scheduler_find_workers(struct scheduler *scheduler) {
     assert(lock_is_held(&scheduler->lock));
     if (scheduler->queued)
-        scheduler_start_ticking(scheduler);
+        monitor_start(scheduler);
     for (; scheduler->waking < scheduler->queued; scheduler->waking++) {
         if (!list_is_empty(&scheduler->idle))
             wake_idle_worker(scheduler);
         else if (scheduler->worker_count >= scheduler->max_workers + scheduler->stuck_count ||
                  !worker_start(scheduler))
-            break; /* the tick tries again */
+            break; /* the monitor tries again */
     }
-    relaxed_store(&scheduler->is_short_handed, scheduler->waking < scheduler->queued);
+    relaxed_store(&scheduler->lacks_workers, scheduler->waking < scheduler->queued);
 }
 
 void scheduler_configure(struct scheduler *scheduler, unsigned max_workers, uint64_t idle_limit,
@@ -84,49 +84,49 @@ void scheduler_configure(struct scheduler *scheduler, unsigned max_workers, uint
     lock_scope(&scheduler->lock);
     scheduler->max_workers = max_workers;
     scheduler->idle_limit = idle_limit;
-    /* A task looks at the time when its slice ends. */
+    /* A task compares its running time with the limit only when its slice ends. */
     scheduler->longest_slice = turn_limit && turn_limit / 2 < LONGEST_SLICE ? turn_limit / 2 : LONGEST_SLICE;
     scheduler->reports_blocked = turn_limit > 0;
     if (scheduler->stuck_count)
-        scheduler_start_ticking(scheduler);
-    list_each (link, &scheduler->idle)
-        condition_signal(&container_of(link, struct worker, idle_link)->wake);
-    scheduler_dispatch(scheduler);
+        monitor_start(scheduler);
+    list_for_each (worker, &scheduler->idle, struct worker, idle_link)
+        condition_signal(&worker->wake);
+    scheduler_find_workers(scheduler);
 }
 
-static void queue_and_dispatch(struct scheduler *scheduler, struct task *task) {
+static void queue_for_workers(struct scheduler *scheduler, struct task *task) {
     lock_scope(&scheduler->lock);
     scheduler_enqueue(scheduler, task);
-    scheduler_dispatch(scheduler);
+    scheduler_find_workers(scheduler);
 }
 
-static void queue_for_loop(struct scheduler *scheduler, struct task *errand) {
+static void queue_for_loop(struct scheduler *scheduler, struct task *task) {
     lock_scope(&scheduler->lock);
     if (!scheduler->inline_tasks.first)
         eventfd_write(scheduler->inline_task_descriptor, 1);
-    append(&scheduler->inline_tasks, errand);
+    append(&scheduler->inline_tasks, task);
 }
 
-/* Only its own thread pushes; the tick may empty it. Release: the tick's thread must see the task whole. */
-static void push_errand(_Atomic(struct task *) *stack, struct task *errand) {
-    errand->next = relaxed_load(stack);
-    while (!atomic_compare_exchange_weak_explicit(stack, &errand->next, errand, memory_order_release,
+/* Only the stack's own thread pushes, but the monitor may empty it. The release publishes the task. */
+static void push_inline_task(_Atomic(struct task *) *stack, struct task *task) {
+    task->next = relaxed_load(stack);
+    while (!atomic_compare_exchange_weak_explicit(stack, &task->next, task, memory_order_release,
                                                   memory_order_relaxed)) {
     }
 }
 
-void scheduler_submit(struct scheduler *scheduler, struct task *task, enum run_queue lane) {
-    /* A blocked worker keeps nothing, since the tick may not come to take it over. */
+void scheduler_submit(struct scheduler *scheduler, struct task *task, enum run_queue run_queue) {
+    /* A blocked worker keeps no task for itself, since the monitor may not run to take it away. */
     struct worker *worker = this_worker && !this_worker->is_blocked ? this_worker : NULL;
-    task->lane = lane;
+    task->run_queue = run_queue;
     if (!task->is_inline) {
-        /* acq_rel: the slot passes a task between this worker and the tick. */
+        /* This is acq_rel, since the slot passes a task between this worker and the monitor. */
         if (worker)
-            task = atomic_exchange_explicit(&worker->next, task, memory_order_acq_rel);
+            task = atomic_exchange_explicit(&worker->run_next, task, memory_order_acq_rel);
         if (task)
-            queue_and_dispatch(scheduler, task);
+            queue_for_workers(scheduler, task);
     } else if (worker || in_loop_callback) {
-        push_errand(worker ? &worker->inline_tasks : &loop_errands, task);
+        push_inline_task(worker ? &worker->inline_tasks : &loop_inline_tasks, task);
     } else {
         queue_for_loop(scheduler, task);
     }
@@ -134,8 +134,8 @@ void scheduler_submit(struct scheduler *scheduler, struct task *task, enum run_q
 
 bool scheduler_submit_if_idle(struct scheduler *scheduler, struct task *task) {
     struct worker *worker = this_worker;
-    task->lane = RUN_QUEUE_WOKEN;
-    if (worker && !relaxed_load(&worker->next) && scheduler_is_otherwise_idle()) {
+    task->run_queue = RUN_QUEUE_WOKEN;
+    if (worker && !relaxed_load(&worker->run_next) && scheduler_is_otherwise_idle()) {
         scheduler_submit(scheduler, task, RUN_QUEUE_WOKEN);
         return true;
     }
@@ -145,14 +145,14 @@ bool scheduler_submit_if_idle(struct scheduler *scheduler, struct task *task) {
          scheduler->worker_count >= scheduler->max_workers + scheduler->stuck_count))
         return false;
     scheduler_enqueue(scheduler, task);
-    scheduler_dispatch(scheduler);
+    scheduler_find_workers(scheduler);
     return true;
 }
 
 bool scheduler_is_otherwise_idle(void) {
     struct worker *worker = this_worker;
-    return !worker->again && !relaxed_load(&worker->slice_is_over) &&
-           !relaxed_load(&worker->scheduler->is_short_handed);
+    return !worker->requeued && !relaxed_load(&worker->slice_is_over) &&
+           !relaxed_load(&worker->scheduler->lacks_workers);
 }
 
 void scheduler_requeue(struct scheduler *scheduler, struct task *task) {
@@ -160,9 +160,9 @@ void scheduler_requeue(struct scheduler *scheduler, struct task *task) {
         queue_for_loop(scheduler, task);
         return;
     }
-    /* One that only came last in a slice has not used it up. */
-    task->lane = relaxed_load(&this_worker->turn_is_long) ? RUN_QUEUE_BUSY : RUN_QUEUE_WOKEN;
-    this_worker->again = task;
+    /* A task with a short turn only happened to be last in the slice, and so keeps its priority. */
+    task->run_queue = relaxed_load(&this_worker->turn_is_long) ? RUN_QUEUE_BUSY : RUN_QUEUE_WOKEN;
+    this_worker->requeued = task;
 }
 
 bool scheduler_slice_is_over(void) {
@@ -171,21 +171,21 @@ bool scheduler_slice_is_over(void) {
 
 void scheduler_run_inline_tasks(struct scheduler *scheduler, _Atomic(struct task *) *stack) {
     for (unsigned round = 0; relaxed_load(stack); round++) {
-        struct task *errand = atomic_exchange_explicit(stack, NULL, memory_order_acquire);
-        for (struct task *next; errand; errand = next) {
-            next = errand->next;
-            if (round < ERRAND_ROUNDS)
-                errand->run(errand);
+        struct task *task = atomic_exchange_explicit(stack, NULL, memory_order_acquire);
+        for (struct task *next; task; task = next) {
+            next = task->next;
+            if (round < INLINE_ROUNDS)
+                task->run(task);
             else
-                queue_for_loop(scheduler, errand);
+                queue_for_loop(scheduler, task);
         }
     }
 }
 
-void scheduler_adopt_inline_tasks(struct task *errands) {
-    for (struct task *next; errands; errands = next) {
-        next = errands->next;
-        push_errand(&loop_errands, errands);
+void scheduler_adopt_inline_tasks(struct task *tasks) {
+    for (struct task *next; tasks; tasks = next) {
+        next = tasks->next;
+        push_inline_task(&loop_inline_tasks, tasks);
     }
 }
 
@@ -194,7 +194,7 @@ void scheduler_enter_loop(void) {
 }
 
 void scheduler_leave_loop(struct scheduler *scheduler) {
-    scheduler_run_inline_tasks(scheduler, &loop_errands);
+    scheduler_run_inline_tasks(scheduler, &loop_inline_tasks);
     in_loop_callback = false;
 }
 
@@ -205,15 +205,15 @@ void scheduler_collect_inline_tasks(struct scheduler *scheduler) {
     scheduler->inline_tasks.first = NULL;
 }
 
-static void join_last_retired(struct scheduler *scheduler) {
-    if (scheduler->has_retired)
-        pthread_join(scheduler->last_retired, NULL);
-    scheduler->has_retired = false;
+static void join_last_exited(struct scheduler *scheduler) {
+    if (scheduler->has_exited)
+        pthread_join(scheduler->last_exited, NULL);
+    scheduler->has_exited = false;
 }
 
 void scheduler_abandon(struct scheduler *scheduler) {
     lock_acquire(&scheduler->lock);
-    join_last_retired(scheduler);
+    join_last_exited(scheduler);
 }
 
 bool scheduler_stop(struct scheduler *scheduler, uint64_t deadline) {
@@ -222,11 +222,11 @@ bool scheduler_stop(struct scheduler *scheduler, uint64_t deadline) {
     for (; !list_is_empty(&scheduler->idle); scheduler->waking++)
         wake_idle_worker(scheduler);
     while (scheduler->worker_count)
-        if (!condition_wait(&scheduler->all_retired, &scheduler->lock, deadline))
+        if (!condition_wait(&scheduler->all_exited, &scheduler->lock, deadline))
             return false;
-    join_last_retired(scheduler);
+    join_last_exited(scheduler);
     if (!scheduler->queued)
         return true;
-    scheduler_dispatch(scheduler); /* no worker could be started for it */
+    scheduler_find_workers(scheduler); /* tasks remain because no worker could be started, so try again */
     return false;
 }

@@ -1,11 +1,21 @@
-/* The thread scheduler. Its one invariant: a task is submitted by whoever marked it scheduled, so it is
- * queued or running in one place at a time.
+/* The scheduler: a pool of *worker* threads that run tasks.
  *
- * Waking a thread costs far more than handling a message, so a task stays with the thread that made it
- * ready. A worker runs the last isolate that it woke as soon as its present turn ends. An errand, which is a
- * task that never blocks or runs a user's code, is run by any thread, the loop included, once that thread is
- * through with what it was doing; so writes are batched. While any worker is busy, a tick on the loop takes
- * such tasks over from workers that are slow to get to them, ends time slices, and replaces stuck workers. */
+ * A *task* is something that can be run, such as an actor. A *turn* is one call of its `run` function. Only
+ * the thread that marked a task as scheduled submits it, so a task is never queued or running in two places.
+ *
+ * Waking a thread costs far more than handling a message, so a task stays with the thread that made it ready.
+ * A task that a worker submits goes into that worker's *run-next slot*, and runs there when the current turn
+ * ends. If the slot was full, the older task moves to the *run queues*, which all workers share. A *slice* is
+ * a worker's time on one task from the run queues, and on those that follow it through the run-next slot.
+ *
+ * An *inline task*, such as a client's connection, never blocks and runs no user's code. So the thread that
+ * submits it also runs it: a worker after the current turn, or the event loop after the current callback. The
+ * delay lets a connection write many messages at once. Any other thread hands the task to the event loop.
+ *
+ * The *monitor* is a timer on the event loop, which checks the workers every millisecond while any is busy.
+ * It takes the run-next slot and the inline tasks away from a worker whose turn is long. It ends a slice that
+ * has lasted too long, or that keeps other tasks waiting. If a task then ignores the end of its slice, its
+ * worker is *stuck*, and no longer counts against `max_workers`, so that another can start. */
 #pragma once
 
 #include "daemon/sched/timer.h"
@@ -16,96 +26,100 @@
 
 enum {
     DEFAULT_WORKER_IDLE_MS = 5000,
-    PREEMPT_SIGNAL = SIGURG, /* sent to a worker whose slice is over, again and again until it yields */
-    STUCK_WORKER_LIMIT = 128 /* stuck or blocked workers that do not count against the maximum */
+    PREEMPT_SIGNAL = SIGURG, /* sent to a worker whose slice is over, at each check until its task yields */
+    STUCK_WORKER_LIMIT = 128 /* how many stuck or blocked workers may be replaced */
 };
 
-/* Queues, most urgent first. */
-enum run_queue { RUN_QUEUE_WOKEN, RUN_QUEUE_NEW, RUN_QUEUE_BUSY, RUN_QUEUE_COUNT };
+/* The run queues, most urgent first. */
+enum run_queue {
+    RUN_QUEUE_WOKEN, /* tasks that were idle until now, or whose last turn was short */
+    RUN_QUEUE_NEW,   /* isolates that another isolate has just spawned */
+    RUN_QUEUE_BUSY,  /* tasks that have more to do after a long turn */
+    RUN_QUEUE_COUNT,
+};
 
 struct task {
     struct task *next;
     void (*run)(struct task *task);
-    uint64_t id;
+    uint64_t id; /* identifies the task if it is stuck */
     bool is_inline;
-    bool
-        is_interruptible; /* any other is never sent PREEMPT_SIGNAL, which would cut its system calls short */
-    uint8_t lane;
+    bool is_interruptible; /* it may be sent PREEMPT_SIGNAL, which can cut a system call short */
+    uint8_t run_queue;     /* an enum run_queue */
 };
 
 struct task_queue {
     struct task *first, *last;
-    unsigned ticks_waited;
+    unsigned checks_waited; /* how many of the monitor's checks have found tasks here since one was taken */
 };
 
 struct scheduler {
     struct lock lock;
-    struct task_queue lanes[RUN_QUEUE_COUNT], inline_tasks;
-    struct list workers, idle; /* idle: the most recently used first, so that the others retire */
+    struct task_queue run_queues[RUN_QUEUE_COUNT];
+    struct task_queue inline_tasks; /* those that wait for the event loop */
+    struct list workers, idle;      /* the idle worker that ran last is first, so that the others time out */
     unsigned worker_count, stuck_count, max_workers;
-    size_t queued, waking; /* tasks in the lanes, and workers on their way to them */
+    size_t queued, waking; /* tasks in the run queues, and workers that were woken or started to take them */
     uint64_t longest_slice, idle_limit;
-    bool ticking, stopping;
-    bool reports_blocked;        /* on_stuck wants to hear of blocked tasks too */
-    atomic_bool is_short_handed; /* tasks wait that no worker is on its way to; a hint without the lock */
-    pthread_t last_retired;
-    bool has_retired;
-    struct condition all_retired;
+    bool is_monitoring, stopping;
+    bool reports_blocked;      /* on_stuck is also called for tasks that called scheduler_expect_block */
+    atomic_bool lacks_workers; /* `queued` exceeds `waking`; this is a hint, for use without the lock */
+    pthread_t last_exited;     /* if `has_exited`: the one worker thread that has not been joined yet */
+    bool has_exited;
+    struct condition all_exited;
     struct timer_queue *timers;
-    struct timer tick;
-    int inline_task_descriptor; /* readable when errands wait for the loop */
-    /* Called on the loop, now and then, for a task that has ignored the end of its slice. The duration is 0
-     * if it had said that it would block. */
+    struct timer monitor;
+    int inline_task_descriptor; /* an eventfd, readable while `inline_tasks` is not empty */
+    /* The monitor calls these with no lock held. It calls on_stuck repeatedly for a stuck task, with the age
+     * of its slice, or with 0 if the task called scheduler_expect_block. */
     void (*on_stuck)(struct scheduler *scheduler, uint64_t task_id, uint64_t duration);
-    /* Optional. Called on the loop at each tick, with no lock held. */
-    void (*on_monitor)(void *context);
+    void (*on_monitor)(void *context); /* optional; called after every check */
     void *monitor_context;
 };
 
-/* False if there is no descriptor to be had, with errno set. */
+/* Returns false, with errno set, if it cannot make a descriptor. */
 bool scheduler_init(struct scheduler *scheduler, struct timer_queue *timers, unsigned max_workers);
+void scheduler_deinit(struct scheduler *scheduler);
 
-/* From any thread. A worker retires when it has been idle for `idle_limit`, or is one too many and has ended
- * its slice. `turn_limit`, or 0, is how long a turn may last before its task or on_stuck must notice. */
+/* Any thread may call this. A worker exits after `idle_limit` without work, or at the end of its slice if
+ * there are too many workers. If `turn_limit` is not 0, a slice ends within half of that time, and on_stuck
+ * hears of blocked tasks too, so that the caller can enforce such a limit. Times are in nanoseconds. */
 void scheduler_configure(struct scheduler *scheduler, unsigned max_workers, uint64_t idle_limit,
                          uint64_t turn_limit);
 
-/* Lets the workers run what is queued, and retire. False if some have not by the deadline; it may be called
- * again, and the tick should be rung in between. */
+/* Lets the workers run what is queued, and waits for them to exit. Returns false if some remain at the
+ * deadline. The caller may then run the timers that are due, so that the monitor runs, and call it again. */
 bool scheduler_stop(struct scheduler *scheduler, uint64_t deadline);
 
-/* For a process that exits though workers remain. It keeps the lock, so that none ends with nobody to join
- * it. */
+/* Call this before the process exits while workers remain. It keeps the lock for good, so that no worker can
+ * end with nobody left to join it. */
 void scheduler_abandon(struct scheduler *scheduler);
-void scheduler_deinit(struct scheduler *scheduler);
 
-/* From any thread, for a task that has become ready. */
-void scheduler_submit(struct scheduler *scheduler, struct task *task, enum run_queue lane);
+/* Submits a task that has become ready. Any thread may call it. */
+void scheduler_submit(struct scheduler *scheduler, struct task *task, enum run_queue run_queue);
 
-/* From a task's own `run`: it has more to do, after the others. */
-void scheduler_requeue(struct scheduler *scheduler, struct task *task);
-
-/* From a running task: whether it should give up its worker. */
-bool scheduler_slice_is_over(void);
-
-/* From a running task that holds no lock: until its turn ends, its worker does not count against the
- * maximum, and keeps no tick going. Its slice is over, and what it makes ready does not wait for it. */
-void scheduler_expect_block(void);
-
-/* For a task that is only worth a worker who has nothing else to do. False, and not submitted, if there is
- * none. The task keeps asking scheduler_is_otherwise_idle, and runs what it makes ready by
- * scheduler_run_next.
- */
+/* Submits a task, such as a poller, that should only use a worker that has nothing else to do. Returns false
+ * if there is no such worker. The task must return once scheduler_is_otherwise_idle is false. Until then it
+ * calls scheduler_run_next to run the tasks that it has submitted. */
 bool scheduler_submit_if_idle(struct scheduler *scheduler, struct task *task);
 bool scheduler_is_otherwise_idle(void);
 void scheduler_run_next(void);
 
-/* The loop brackets each callback with these, so that it runs the errands that it makes ready. */
+/* A running task that has more to do calls this and returns. It gets another turn after the waiting tasks. */
+void scheduler_requeue(struct scheduler *scheduler, struct task *task);
+
+/* Whether the running task should end its turn, to give up its worker. */
+bool scheduler_slice_is_over(void);
+
+/* A running task that holds no lock calls this before it blocks. That ends the slice. For the rest of the
+ * turn the worker counts as stuck, keeps no task for itself, and does not keep the monitor running. */
+void scheduler_expect_block(void);
+
+/* The event loop calls these around each callback. Leaving runs the inline tasks that were submitted. */
 void scheduler_enter_loop(void);
 void scheduler_leave_loop(struct scheduler *scheduler);
 
-/* On the loop, when `inline_task_descriptor` is readable. */
+/* The event loop calls this between those two, when `inline_task_descriptor` is readable. */
 void scheduler_collect_inline_tasks(struct scheduler *scheduler);
 
-/* Stores the ids of the tasks on stuck workers, and returns how many. */
+/* Stores the ids of the stuck tasks that did not call scheduler_expect_block, and returns how many. */
 size_t scheduler_stuck_tasks(struct scheduler *scheduler, uint64_t ids[static STUCK_WORKER_LIMIT]);

@@ -6,24 +6,26 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-/* So that a storm of timers leaves the loop time for sockets. */
-enum { RINGS_AT_ONCE = 1024 };
+/* This leaves the event loop time for sockets, however many timers are due. */
+enum { MOST_EXPIRIES_AT_ONCE = 1024 };
 
 bool timer_queue_init(struct timer_queue *timers) {
-    *timers = (struct timer_queue){.armed = NEVER};
+    *timers = (struct timer_queue){.descriptor_due = NEVER};
     lock_init(&timers->lock, LOCK_TIMERS);
     timers->descriptor = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
     return timers->descriptor >= 0;
 }
 
 void timer_queue_deinit(struct timer_queue *timers) {
-    assert(!timers->heap.first);
+    assert(!timers->armed.first);
     close(timers->descriptor);
 }
 
-/* Setting the timer also makes the descriptor unreadable again, so it is never read. */
-static void arm(struct timer_queue *timers) {
-    uint64_t time = timers->armed = pqueue_min_key(&timers->heap);
+/* Setting a timerfd also makes it unreadable again, so nothing reads it. A time of 0 would disarm it, which
+ * the `| 1` prevents. */
+static void set_descriptor(struct timer_queue *timers) {
+    assert(lock_is_held(&timers->lock));
+    uint64_t time = timers->descriptor_due = pqueue_min_key(&timers->armed);
     struct itimerspec setting = {0};
     if (time != NEVER)
         setting.it_value = (struct timespec){(time_t)(time / SECOND), (long)(time % SECOND) | 1};
@@ -33,38 +35,38 @@ static void arm(struct timer_queue *timers) {
 void timer_queue_run_due(struct timer_queue *timers) {
     uint64_t now = clock_now();
     lock_scope(&timers->lock);
-    timers->armed = 0; /* whatever is set meanwhile is armed once, below */
-    for (int count = 0; count < RINGS_AT_ONCE && pqueue_min_key(&timers->heap) <= now; count++) {
-        struct timer *timer = container_of(timers->heap.first, struct timer, deadline);
-        pqueue_remove(&timers->heap, &timer->deadline);
-        timers->ringing = timer;
+    timers->descriptor_due = 0; /* so that timer_arm and timer_cancel leave the descriptor alone meanwhile */
+    for (int count = 0; count < MOST_EXPIRIES_AT_ONCE && pqueue_min_key(&timers->armed) <= now; count++) {
+        struct timer *timer = container_of(timers->armed.first, struct timer, deadline);
+        pqueue_remove(&timers->armed, &timer->deadline);
+        timers->expiring = timer;
         lock_release(&timers->lock);
         timer->on_expiry(timer, now);
         lock_acquire(&timers->lock);
-        timers->ringing = NULL;
+        timers->expiring = NULL;
     }
-    arm(timers);
+    set_descriptor(timers);
 }
 
 void timer_arm(struct timer_queue *timers, struct timer *timer, uint64_t time) {
     lock_scope(&timers->lock);
     if (time == NEVER || (timer->deadline.pprev && timer->deadline.key <= time))
         return;
-    pqueue_remove(&timers->heap, &timer->deadline);
-    pqueue_insert(&timers->heap, &timer->deadline, time);
-    if (time < timers->armed)
-        arm(timers);
+    pqueue_remove(&timers->armed, &timer->deadline);
+    pqueue_insert(&timers->armed, &timer->deadline, time);
+    if (time < timers->descriptor_due)
+        set_descriptor(timers);
 }
 
 void timer_cancel(struct timer_queue *timers, struct timer *timer) {
     assert(holds_no_lock_from(LOCK_REGISTRY));
     lock_scope(&timers->lock);
-    while (timers->ringing == timer) {
+    while (timers->expiring == timer) {
         lock_release(&timers->lock);
         sched_yield();
         lock_acquire(&timers->lock);
     }
-    pqueue_remove(&timers->heap, &timer->deadline);
-    if (timers->armed && timers->armed != pqueue_min_key(&timers->heap))
-        arm(timers);
+    pqueue_remove(&timers->armed, &timer->deadline);
+    if (timers->descriptor_due && timers->descriptor_due != pqueue_min_key(&timers->armed))
+        set_descriptor(timers);
 }
