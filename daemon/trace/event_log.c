@@ -6,44 +6,46 @@
 
 #include <stdlib.h>
 
-enum { EXITS_KEPT = 50 }; /* when there is no room for all */
+enum { EXITS_KEPT = 50 }; /* a full log drops ordinary exits first, down to this many */
 
-struct record {
+struct logged_event {
     struct table_entry entry;
-    struct list link, shelf_link;
+    struct list link, category_link;
     uint64_t first_time, time, count;
-    struct buffer bytes; /* the fields of the first of its kind, for the public and then in full */
-    struct fields public, full;
+    struct buffer bytes; /* the fields of the first occurrence: those of `public`, then those of `full` */
+    struct map_builder public, full;
 };
 
 void event_log_init(struct event_log *event_log) {
     *event_log = (struct event_log){.key = {random_bits(), random_bits()}};
     lock_init(&event_log->lock, LOCK_LEAF);
     list_init(&event_log->all);
-    for (enum shelf shelf = 0; shelf < SHELF_COUNT; shelf++)
-        list_init(&event_log->shelves[shelf]);
+    for (enum event_category category = 0; category < CATEGORY_COUNT; category++)
+        list_init(&event_log->by_category[category]);
 }
 
-static void drop_oldest(struct event_log *event_log, enum shelf shelf) {
-    struct record *record = container_of(list_pop(&event_log->shelves[shelf]), struct record, shelf_link);
-    event_log->counts[shelf]--;
-    list_remove(&record->link);
-    table_remove(&event_log->records, &record->entry);
-    buffer_deinit(&record->bytes);
-    free(record);
+static void drop_oldest(struct event_log *event_log, enum event_category category) {
+    struct logged_event *logged =
+        container_of(list_pop(&event_log->by_category[category]), struct logged_event, category_link);
+    event_log->counts[category]--;
+    list_remove(&logged->link);
+    table_remove(&event_log->records, &logged->entry);
+    buffer_deinit(&logged->bytes);
+    free(logged);
 }
 
 void event_log_deinit(struct event_log *event_log) {
-    for (enum shelf shelf = 0; shelf < SHELF_COUNT; shelf++)
-        while (event_log->counts[shelf])
-            drop_oldest(event_log, shelf);
+    for (enum event_category category = 0; category < CATEGORY_COUNT; category++)
+        while (event_log->counts[category])
+            drop_oldest(event_log, category);
+    assert(list_is_empty(&event_log->all) && !event_log->records.count);
 }
 
-static enum shelf shelf_to_thin(const struct event_log *event_log) {
-    enum shelf fullest = SHELF_EXITS;
-    if (event_log->counts[SHELF_EXITS] <= EXITS_KEPT)
-        for (enum shelf shelf = 0; shelf < SHELF_COUNT; shelf++)
-            fullest = event_log->counts[shelf] > event_log->counts[fullest] ? shelf : fullest;
+static enum event_category category_to_evict(const struct event_log *event_log) {
+    enum event_category fullest = CATEGORY_EXITS;
+    if (event_log->counts[CATEGORY_EXITS] <= EXITS_KEPT)
+        for (enum event_category category = 0; category < CATEGORY_COUNT; category++)
+            fullest = event_log->counts[category] > event_log->counts[fullest] ? category : fullest;
     return fullest;
 }
 
@@ -51,78 +53,78 @@ static uint64_t hash_text(const struct event_log *event_log, const char *text) {
     return text ? siphash(event_log->key, text, strlen(text)) : 0;
 }
 
-/* Equal for repeats. A program that is run again and again is one sender, so ids do not count; but every
- * isolate that is killed or fails has a record of its own. */
-static uint64_t likeness(const struct event_log *event_log, enum shelf shelf,
-                         const struct trace_event *occurrence) {
-    uint64_t parts[] = {
-        shelf,
-        shelf == SHELF_KILLS || shelf == SHELF_FAILURES ? occurrence->to.identity.id : 0,
-        occurrence->from.identity.uid,
-        occurrence->port,
-        occurrence->is_call,
-        occurrence->name_size ? siphash(event_log->key, occurrence->name, occurrence->name_size) : 0,
-        hash_text(event_log, occurrence->from.name),
-        hash_text(event_log, occurrence->to.name),
-        hash_text(event_log, occurrence->cause ? occurrence->cause : occurrence->reason)};
+/* Events with the same hash count as repeats. Ids are left out, so that a program that is run many times is
+ * one sender. But each isolate that is killed or fails is logged separately. */
+static uint64_t repeat_hash(const struct event_log *event_log, enum event_category category,
+                            const struct trace_event *event) {
+    bool is_separate = category == CATEGORY_KILLS || category == CATEGORY_FAILURES;
+    uint64_t parts[] = {category,
+                        is_separate ? event->to.identity.id : 0,
+                        event->from.identity.uid,
+                        event->port,
+                        event->is_call,
+                        event->name_size ? siphash(event_log->key, event->name, event->name_size) : 0,
+                        hash_text(event_log, event->from.name),
+                        hash_text(event_log, event->to.name),
+                        hash_text(event_log, event->cause ? event->cause : event->reason)};
     return siphash(event_log->key, parts, sizeof parts);
 }
 
-static struct fields describe(struct buffer *out, const struct trace_event *occurrence, enum detail detail) {
-    struct fields fields = {.out = out, .start = out->size};
-    trace_event_write(&fields, occurrence, detail);
-    return fields;
+static struct map_builder describe(struct buffer *out, const struct trace_event *event,
+                                   enum trace_detail detail) {
+    struct map_builder map = {.out = out, .start = out->size};
+    trace_event_write(&map, event, detail);
+    return map;
 }
 
-static struct record *record_new(const struct trace_event *occurrence, uint64_t now) {
-    struct record *record = malloc(sizeof *record);
-    if (!record)
+static struct logged_event *logged_event_new(const struct trace_event *event, uint64_t now) {
+    struct logged_event *logged = malloc(sizeof *logged);
+    if (!logged)
         return NULL;
-    *record = (struct record){.first_time = now};
-    list_init(&record->link);
-    list_init(&record->shelf_link);
-    record->public = describe(&record->bytes, occurrence, DETAIL_PUBLIC);
-    record->full = describe(&record->bytes, occurrence, DETAIL_EXCERPT);
-    if (!record->bytes.failed)
-        return record;
-    buffer_deinit(&record->bytes);
-    free(record);
+    *logged = (struct logged_event){.first_time = now};
+    list_init(&logged->link);
+    list_init(&logged->category_link);
+    logged->public = describe(&logged->bytes, event, DETAIL_PUBLIC);
+    logged->full = describe(&logged->bytes, event, DETAIL_EXCERPT);
+    if (!logged->bytes.failed)
+        return logged;
+    buffer_deinit(&logged->bytes);
+    free(logged);
     return NULL;
 }
 
-void event_log_add(struct event_log *event_log, enum shelf shelf, const struct trace_event *occurrence) {
-    uint64_t hash = likeness(event_log, shelf, occurrence);
+void event_log_add(struct event_log *event_log, enum event_category category,
+                   const struct trace_event *event) {
+    uint64_t hash = repeat_hash(event_log, category, event);
     lock_scope(&event_log->lock);
     uint64_t now = clock_read(CLOCK_REALTIME);
-    struct table_entry *entry = table_find(&event_log->records, hash);
-    struct record *record = entry ? container_of(entry, struct record, entry) : record_new(occurrence, now);
-    if (!record)
-        return;
-    if (!entry) {
-        if (event_log->records.count == HISTORY_LIMIT)
-            drop_oldest(event_log, shelf_to_thin(event_log));
-        table_add(&event_log->records, &record->entry, hash);
-        event_log->counts[shelf]++;
+    struct logged_event *logged = table_get(&event_log->records, hash, struct logged_event, entry);
+    if (!logged) {
+        if (!(logged = logged_event_new(event, now)))
+            return;
+        if (event_log->records.count == EVENT_LOG_LIMIT)
+            drop_oldest(event_log, category_to_evict(event_log));
+        table_add(&event_log->records, &logged->entry, hash);
+        event_log->counts[category]++;
     }
-    record->count++;
-    record->time = now;
-    list_move(&event_log->all, &record->link);
-    list_move(&event_log->shelves[shelf], &record->shelf_link);
+    logged->count++;
+    logged->time = now;
+    list_move(&event_log->all, &logged->link);
+    list_move(&event_log->by_category[category], &logged->category_link);
 }
 
 void event_log_write(struct event_log *event_log, struct buffer *out, bool is_for_administrator) {
     lock_scope(&event_log->lock);
     write_array(out, event_log->records.count);
-    list_each (link, &event_log->all) {
-        const struct record *record = container_of(link, struct record, link);
-        const struct fields *shown = is_for_administrator ? &record->full : &record->public;
-        size_t end = is_for_administrator ? record->bytes.size : record->full.start;
-        struct fields fields = fields_begin(out);
-        fields_add_number(&fields, "time_ns", record->time);
-        fields_add_number(&fields, "first_time_ns", record->first_time);
-        fields_add_number(&fields, "count", record->count);
-        buffer_append(out, record->bytes.data + shown->start, end - shown->start);
-        fields.count += shown->count;
-        fields_end(&fields);
+    list_for_each (logged, &event_log->all, struct logged_event, link) {
+        const struct map_builder *shown = is_for_administrator ? &logged->full : &logged->public;
+        size_t end = is_for_administrator ? logged->bytes.size : logged->full.start;
+        struct map_builder map = map_builder_begin(out);
+        map_builder_add_number(&map, "time_ns", logged->time);
+        map_builder_add_number(&map, "first_time_ns", logged->first_time);
+        map_builder_add_number(&map, "count", logged->count);
+        buffer_append(out, logged->bytes.data + shown->start, end - shown->start);
+        map.count += shown->count;
+        map_builder_end(&map);
     }
 }

@@ -1,23 +1,20 @@
-/* Turns what the trace points report into events, for the tracers and the event log. */
-#include "daemon/delivery/request.h"
+/* Turns calls from the trace points (daemon/actor/observer.h) into events for tracers and the event log. */
+#include "daemon/dispatch/hub.h"
 #include "daemon/trace/event_log.h"
 #include "daemon/trace/sender_cache.h"
 #include "daemon/trace/trace.h"
-
-#include "daemon/dispatch/hub.h"
 #include "proto/utf8.h"
 
 #include <stdlib.h>
 
-enum { CAUSE_LIMIT = 1000 };
-
-/* Past a hub, it is known which member got the message, and those who follow the others are done with it. */
+/* The followers of a message to a pool or topic include the tracers of every member. This drops them once the
+ * message is at one member, so that only the filters that match that member or the name still see it. */
 static struct trace_mark mark_at(const struct actor *actor, struct trace_mark mark, size_t name_size) {
     return name_size && !actor->ops->is_proxy ? (struct trace_mark){.serial = mark.serial} : mark;
 }
 
-static struct trace_event about(enum trace_event_kind kind, const struct actor *receiver,
-                                const struct message *message) {
+static struct trace_event event_for_message(enum trace_event_kind kind, const struct actor *receiver,
+                                            const struct message *message) {
     return (struct trace_event){.kind = kind,
                                 .to = actor_info_of(receiver),
                                 .name = message_name(message),
@@ -28,11 +25,11 @@ static struct trace_event about(enum trace_event_kind kind, const struct actor *
                                 .value = message_value(message)};
 }
 
-/* A port's names and a hub's members are the registry's, which cannot be taken under an actor's lock. So
- * who follows a message for their sake is decided here, and goes with it. */
+/* Marks the message with a serial and its followers (see trace.h). A message that goes by name straight to
+ * its receiver needs no followers, since a filter can match the name that it carries. */
 static void on_send(struct actor *sender, struct message *message) {
     struct broker *broker = sender->broker;
-    sender_cache_make(sender);
+    sender_cache_add(sender);
     message->mail.mark.serial = trace_next_serial(broker);
     if ((message->name_size && !message->port->owner->ops->is_proxy) ||
         !relaxed_load(&broker->tracing->has_filters))
@@ -43,55 +40,55 @@ static void on_send(struct actor *sender, struct message *message) {
 
 static void on_accept(struct actor *sender, const struct message *message) {
     struct actor *receiver = message->port->owner;
-    struct trace_event posted = about(TRACE_EVENT_POSTED, receiver, message);
+    struct trace_event posted = event_for_message(TRACE_EVENT_POSTED, receiver, message);
     struct cached_sender copy;
     if (sender)
         posted.from = actor_info_of(sender);
     else
-        sender_cache_recall(receiver->broker, message->sender, &copy, &posted.from);
-    trace_tell(receiver->broker, &posted);
+        sender_cache_describe(receiver->broker, message->sender, &copy, &posted.from);
+    trace_record(receiver->broker, &posted);
     if (!receiver->ops->is_proxy)
-        trace_count(receiver->broker, &posted);
+        trace_count_traffic(receiver->broker, &posted);
 }
 
 static void on_forward(const struct message *message) {
     struct actor *member = message->port->owner;
-    struct trace_event posted = about(TRACE_EVENT_POSTED, member, message);
+    struct trace_event posted = event_for_message(TRACE_EVENT_POSTED, member, message);
     struct cached_sender copy;
-    sender_cache_recall(member->broker, message->sender, &copy, &posted.from);
-    trace_count(member->broker, &posted);
+    sender_cache_describe(member->broker, message->sender, &copy, &posted.from);
+    trace_count_traffic(member->broker, &posted);
 }
 
 static void on_take(struct actor *receiver, const struct message *message) {
-    trace_note_take(receiver->broker, message);
+    trace_start_stopwatch(receiver->broker, message);
 }
 
-/* With the registry held, for a message that may be older than the trace. */
-static void look_into(struct broker *broker, const struct message *message, struct cached_sender *copy,
-                      struct trace_event *occurrence) {
-    sender_cache_look_up(broker, message->sender.id);
-    sender_cache_recall(broker, message->sender, copy, &occurrence->from);
+/* With the registry held: does the work of on_send, for a message that may be older than the trace. */
+static void resolve_sender_and_followers(struct broker *broker, const struct message *message,
+                                         struct cached_sender *copy, struct trace_event *event) {
+    sender_cache_add_by_id(broker, message->sender.id);
+    sender_cache_describe(broker, message->sender, copy, &event->from);
     struct port *port = message->mail.mark.serial || message->name_size || !is_traced(broker)
                             ? NULL
                             : port_map_find(&broker->ports, message->to);
     if (port)
-        occurrence->mark.followers = trace_followers(port);
+        event->mark.followers = trace_followers(port);
 }
 
 static void on_finish(struct actor *receiver, const struct message *message) {
     struct broker *broker = receiver->broker;
-    struct trace_event handled = about(TRACE_EVENT_HANDLED, receiver, message);
+    struct trace_event handled = event_for_message(TRACE_EVENT_HANDLED, receiver, message);
     struct cached_sender copy;
-    handled.duration = trace_since_take(broker, message);
+    handled.duration = trace_stop_stopwatch(broker, message);
     handled.cause = actor_is_closed(receiver) ? "its receiver ended meanwhile" : NULL;
-    if (!sender_cache_recall(broker, message->sender, &copy, &handled.from) || !handled.mark.serial) {
+    if (!sender_cache_describe(broker, message->sender, &copy, &handled.from) || !handled.mark.serial) {
         registry_scope(broker);
-        look_into(broker, message, &copy, &handled);
+        resolve_sender_and_followers(broker, message, &copy, &handled);
     }
-    trace_tell(broker, &handled);
+    trace_record(broker, &handled);
 }
 
-static struct trace_event about_call(enum trace_event_kind kind, const struct request *call) {
+static struct trace_event event_for_call(enum trace_event_kind kind, const struct request *call) {
     uint64_t began = call->deadline.key == NEVER
                          ? call->began
                          : call->deadline.key - (uint64_t)call->timeout_ms * MILLISECOND;
@@ -105,7 +102,7 @@ static struct trace_event about_call(enum trace_event_kind kind, const struct re
 
 static void on_reply(struct actor *callee, const struct request *call, const char *text, size_t text_size,
                      const struct value *value) {
-    struct trace_event replied = about_call(TRACE_EVENT_REPLIED, call);
+    struct trace_event replied = event_for_call(TRACE_EVENT_REPLIED, call);
     char *cause = text ? utf8_copy(text, text_size, CAUSE_LIMIT) : NULL;
     replied.mark = mark_at(callee, replied.mark, call->name_size);
     replied.from = actor_info_of(callee);
@@ -115,111 +112,110 @@ static void on_reply(struct actor *callee, const struct request *call, const cha
     replied.reason = relaxed_load(&call->state) & REQUEST_ENDED ? "too late" : NULL;
     if (value)
         replied.value = *value;
-    trace_tell(callee->broker, &replied);
+    trace_record(callee->broker, &replied);
     free(cause);
 }
 
 static void on_timeout(const struct request *call) {
-    struct trace_event timed_out = about_call(TRACE_EVENT_TIMED_OUT, call);
+    struct trace_event timed_out = event_for_call(TRACE_EVENT_TIMED_OUT, call);
     struct fault fault;
     request_explain(call, &fault);
     timed_out.from = actor_info_of(call->owner);
     timed_out.cause = fault.text;
-    trace_tell(call->owner->broker, &timed_out);
+    trace_record(call->owner->broker, &timed_out);
 }
 
-static void tell_of_port(enum trace_event_kind kind, struct port *port, const char *reason) {
+static void record_port_event(enum trace_event_kind kind, struct port *port, const char *reason) {
     if (!port_is_ordinary(port))
         return;
-    const struct name *name =
-        !list_is_empty(&port->names) ? container_of(port->names.next, struct name, port_link)
-        : !list_is_empty(&port->memberships)
-            ? container_of(port->memberships.next, struct member, membership.port_link)->hub->name
-            : NULL;
-    trace_tell(port->owner->broker, &(struct trace_event){.kind = kind,
-                                                          .to = actor_info_of(port->owner),
-                                                          .name = name ? name->text : NULL,
-                                                          .name_size = name ? name->size : 0,
-                                                          .port = port->id,
-                                                          .mark.followers = trace_followers(port),
-                                                          .label = *port->label ? port->label : NULL,
-                                                          .reason = reason});
+    const struct name *name = list_first(&port->names, struct name, port_link);
+    const struct member *member = list_first(&port->memberships, struct member, membership.port_link);
+    if (!name && member)
+        name = member->hub->name;
+    trace_record(port->owner->broker, &(struct trace_event){.kind = kind,
+                                                            .to = actor_info_of(port->owner),
+                                                            .name = name ? name->text : NULL,
+                                                            .name_size = name ? name->size : 0,
+                                                            .port = port->id,
+                                                            .mark.followers = trace_followers(port),
+                                                            .label = *port->label ? port->label : NULL,
+                                                            .reason = reason});
 }
 
 static void on_port_open(struct port *port) {
-    tell_of_port(TRACE_EVENT_OPENED, port, NULL);
+    record_port_event(TRACE_EVENT_OPENED, port, NULL);
 }
 
 static void on_port_close(struct port *port, const char *reason) {
-    tell_of_port(TRACE_EVENT_CLOSED, port, reason);
+    record_port_event(TRACE_EVENT_CLOSED, port, reason);
 }
 
 static void on_isolate_start(struct actor *isolate, struct actor *parent) {
     struct trace_event started = {.kind = TRACE_EVENT_STARTED, .to = actor_info_of(isolate)};
     if (!parent->ops->is_daemon)
         started.from = actor_info_of(parent);
-    trace_tell(isolate->broker, &started);
+    trace_record(isolate->broker, &started);
 }
 
-static void keep_and_tell(struct broker *broker, enum shelf shelf, struct trace_event *occurrence) {
+static void record_and_log(struct broker *broker, enum event_category category, struct trace_event *event) {
     if (is_traced(broker))
-        trace_tell(broker, occurrence);
-    occurrence->mark = (struct trace_mark){0};
-    event_log_add(broker->event_log, shelf, occurrence);
+        trace_record(broker, event);
+    event->mark = (struct trace_mark){0};
+    event_log_add(broker->event_log, category, event);
 }
 
 static void on_isolate_end(struct actor *isolate, const char *reason, const char *cause) {
-    enum shelf shelf = strcmp(reason, "failed") == 0   ? SHELF_FAILURES
-                       : strcmp(reason, "killed") == 0 ? SHELF_KILLS
-                                                       : SHELF_EXITS;
+    enum event_category category = strcmp(reason, "failed") == 0   ? CATEGORY_FAILURES
+                                   : strcmp(reason, "killed") == 0 ? CATEGORY_KILLS
+                                                                   : CATEGORY_EXITS;
     struct broker *broker = isolate->broker;
     struct trace_event ended = {
         .kind = TRACE_EVENT_ENDED, .to = actor_info_of(isolate), .reason = reason, .cause = cause};
-    /* Who follows a name wants to know why its holder went. */
+    /* A tracer that follows one of the isolate's ports also sees why the isolate ended. */
     if (is_traced(broker))
-        list_each (link, &isolate->ports)
-            ended.mark.followers |= trace_followers(container_of(link, struct port, owner_link));
-    keep_and_tell(broker, shelf, &ended);
+        list_for_each (port, &isolate->ports, struct port, owner_link)
+            ended.mark.followers |= trace_followers(port);
+    record_and_log(broker, category, &ended);
 }
 
+/* The actor's messages may still be in mailboxes, so this keeps its name for events about them. */
 static void before_close(struct actor *actor, const char *reason) {
     if (relaxed_load(&actor->sent))
-        sender_cache_make(actor);
+        sender_cache_add(actor);
     if (is_traced(actor->broker))
         list_for_each (port, &actor->ports, struct port, owner_link)
             on_port_close(port, reason);
 }
 
 static void on_abandon(struct actor *receiver, const struct message *message) {
-    trace_since_take(receiver->broker, message);
+    trace_stop_stopwatch(receiver->broker, message);
 }
 
 static void on_dead_letter(struct actor *receiver, const struct message *message, const char *cause) {
-    struct trace_event lost = about(TRACE_EVENT_DEAD_LETTER, receiver, message);
+    struct trace_event lost = event_for_message(TRACE_EVENT_DEAD_LETTER, receiver, message);
     struct cached_sender copy;
     lost.cause = cause;
-    look_into(receiver->broker, message, &copy, &lost);
-    keep_and_tell(receiver->broker, SHELF_DEAD_LETTERS, &lost);
+    resolve_sender_and_followers(receiver->broker, message, &copy, &lost);
+    record_and_log(receiver->broker, CATEGORY_DEAD_LETTERS, &lost);
 }
 
 static void on_miss(struct actor *member, const struct message *message, bool is_first) {
     struct broker *broker = member->broker;
-    struct trace_event miss = about(TRACE_EVENT_REFUSED, member, message);
+    struct trace_event miss = event_for_message(TRACE_EVENT_REFUSED, member, message);
     struct cached_sender copy;
-    sender_cache_recall(broker, message->sender, &copy, &miss.from);
+    sender_cache_describe(broker, message->sender, &copy, &miss.from);
     miss.code = ISO_E_FULL;
     miss.cause = "this member of the topic has no room, and misses its messages until it has";
     if (is_traced(broker))
-        trace_count(broker, &miss);
+        trace_count_traffic(broker, &miss);
     if (is_first)
-        keep_and_tell(broker, SHELF_REFUSALS, &miss);
+        record_and_log(broker, CATEGORY_REFUSALS, &miss);
     else
-        trace_tell(broker, &miss);
+        trace_record(broker, &miss);
 }
 
 static void on_refusal(struct broker *broker, struct actor *sender, const struct refused *refused,
                        const struct fault *fault) {
-
     struct trace_event refusal = {
         .kind = TRACE_EVENT_REFUSED,
         .from = sender ? actor_info_of(sender) : (struct actor_info){"daemon", NULL, broker->identity},
@@ -234,8 +230,8 @@ static void on_refusal(struct broker *broker, struct actor *sender, const struct
     if (refused->receiver)
         refusal.to = actor_info_of(refused->receiver);
     if (is_traced(broker))
-        trace_count(broker, &refusal);
-    keep_and_tell(broker, SHELF_REFUSALS, &refusal);
+        trace_count_traffic(broker, &refusal);
+    record_and_log(broker, CATEGORY_REFUSALS, &refusal);
 }
 
 const struct observer trace_observer = {

@@ -1,11 +1,11 @@
-/* A message has only its sender's id. These are the names for some ids: of those who have sent during a
- * trace, and of those who have sent and gone. A newcomer takes the place of whoever had it. */
+/* A direct-mapped cache from an actor's id to its kind and name, since a message has only its sender's id.
+ * It holds actors that sent during a trace, and senders that have closed, whose messages may outlive them. */
 #pragma once
 
 #include "daemon/actor/name.h"
 #include "daemon/trace/trace_event.h"
 
-enum { ACQUAINTANCE_COUNT = 128 };
+enum { SENDER_CACHE_SIZE = 128 };
 
 struct cached_sender {
     uint64_t id;
@@ -14,16 +14,17 @@ struct cached_sender {
 };
 
 struct sender_cache {
-    struct lock lock; /* a leaf */
-    struct cached_sender places[ACQUAINTANCE_COUNT];
+    struct lock lock;
+    struct cached_sender entries[SENDER_CACHE_SIZE];
 };
 
 void sender_cache_init(struct sender_cache *cache);
-void sender_cache_make(struct actor *actor);
+void sender_cache_add(struct actor *actor);
 
-/* With the registry held: makes one of the actor with this id, if it lives. */
-void sender_cache_look_up(struct broker *broker, uint64_t id);
+/* With the registry held: adds the actor with this id, if that is still alive. */
+void sender_cache_add_by_id(struct broker *broker, uint64_t id);
 
-/* Describes a sender, with `copy` as the room for its name. False if no more is known than `identity`. */
-bool sender_cache_recall(struct broker *broker, struct identity identity, struct cached_sender *copy,
-                         struct actor_info *out);
+/* Fills `out`, whose name then points into `copy`. Returns false if the sender is not in the cache. `out`
+ * then has no name, and a kind that is inferred from `identity`. */
+bool sender_cache_describe(struct broker *broker, struct identity identity, struct cached_sender *copy,
+                           struct actor_info *out);

@@ -1,62 +1,64 @@
-/* Tracers. Each has a bounded buffer that any thread appends to, and that its owner empties by asking. What
- * does not fit is counted, so nobody waits for a tracer; and since nothing is sent to one, a trace makes no
- * traffic for another to see. */
+/* Traces. A *tracer* is one running trace: the actor that owns it, a filter, and a bounded buffer of trace
+ * events. Any thread appends to the buffer, and the owner empties it with trace_read. Events that do not fit
+ * are only counted, so no thread waits for a tracer. No message is sent to a tracer, so one trace makes no
+ * traffic for another to see.
+ *
+ * A tracer *follows* a port if its filter matches one of the port's names, or a member of the pool or topic
+ * behind the port. Finding that out needs the registry, which most trace points cannot take. So it is done
+ * when a message is sent, and the message carries the answer in its struct trace_mark. */
 #pragma once
 
-#include "daemon/actor/port.h"
 #include "daemon/delivery/request.h"
 #include "daemon/trace/trace_filter.h"
 
-enum { TRACER_LIMIT = 16 }; /* each has a bit in a trace_mark */
+enum { TRACER_LIMIT = 16 }; /* each has a bit in a trace_mark's `followers` */
 
 enum trace_form {
-    TRACE_EXCERPTS,
-    TRACE_MESSAGES,
-    TRACE_TRAFFIC, /* only how much went from whom to whom */
+    TRACE_EXCERPTS, /* events, with the start of each message */
+    TRACE_MESSAGES, /* events, with whole messages */
+    TRACE_TRAFFIC,  /* only totals for each sender, receiver and name */
 };
 
 struct tracing {
-    struct lock lock; /* after any actor's; before the timers' and the account's */
-    struct tracer *tracers[TRACER_LIMIT];
+    struct lock lock;
+    struct list tracers;
     uint32_t last_serial;
-    struct table takes; /* when each message that is being handled was taken */
-    struct timer wake;
-    bool wake_is_set;
-    atomic_bool has_filters; /* a hint without the lock */
+    struct table stopwatches; /* for the messages that are being handled, by their addresses */
+    struct timer wake;        /* ends the trace_wait of each tracer that has something to read */
+    bool wake_is_armed;
+    atomic_bool has_filters; /* some tracer has a filter; only a hint without the lock */
 };
 
 extern const struct observer trace_observer;
 
 void tracing_init(struct tracing *tracing);
 
-/* For the owner's runner, with no lock held. An actor has one trace at most, which ends when it closes. */
-
+/* The owner's runner calls the next three, with no lock held. An actor has one trace at most. */
 int trace_start(struct actor *owner, enum trace_form form, struct value filter, struct fault *fault);
 
-/* Appends {"events": [...], "missed": count}, with all since the last time. The missed came after them. */
+/* Appends {"missed": count, "events": [...]}, and empties the buffer. The missed events came last. */
 int trace_read(struct actor *owner, struct buffer *out, struct fault *fault);
 
-/* A request that ends soon after there is something to read. */
+/* Starts a request that ends soon after there is something to read. */
 int trace_wait(struct actor *owner, struct request **out, struct fault *fault);
 
-/* Any thread, with no actor's lock held. */
+/* Ends the actor's trace, if it has one. Any thread may call it. Closing the actor calls it too. */
 void trace_stop(struct actor *owner);
 
-/* For observe.c, under any lock but where it says. */
+/* The rest is for observer.c, which may hold the lock of an actor. */
 
-/* Numbers a message. */
+/* Returns a number for a message, which is never 0. */
 uint32_t trace_next_serial(struct broker *broker);
 
-/* With the registry held: a bit for each tracer that follows one of the port's names, or for a hub's port
- * one of those who get its messages. */
+/* With the registry held: returns a bit for each tracer that follows the port. */
 uint16_t trace_followers(struct port *port);
 
-void trace_tell(struct broker *broker, const struct trace_event *occurrence);
+/* Appends the event for each tracer that wants it, except those of the form TRACE_TRAFFIC. */
+void trace_record(struct broker *broker, const struct trace_event *event);
 
-/* For the tracers of traffic: a message has reached a mailbox, or was refused. */
-void trace_count(struct broker *broker, const struct trace_event *occurrence);
+/* For each TRACE_TRAFFIC tracer that wants it, counts a message that reached a mailbox or was refused. */
+void trace_count_traffic(struct broker *broker, const struct trace_event *event);
 
-void trace_note_take(struct broker *broker, const struct message *message);
-
-/* How long ago that was, or 0 if it was before the trace. It is then forgotten. */
-uint64_t trace_since_take(struct broker *broker, const struct message *message);
+/* These time the handling of a message. Stopping returns nanoseconds, or 0 if no stopwatch was started. */
+void trace_start_stopwatch(struct broker *broker, const struct message *message);
+uint64_t trace_stop_stopwatch(struct broker *broker, const struct message *message);

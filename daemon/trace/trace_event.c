@@ -5,11 +5,12 @@
 #include "proto/utf8.h"
 #include "proto/writer.h"
 
-enum { EXCERPT_SIZE = 320, CAUSE_LIMIT = 1000 };
+enum { EXCERPT_SIZE = 320 };
 
+/* For each kind, its name and the keys under which `from` and `to` are written. */
 static const struct {
     const char *name, *from, *to;
-} words[] = {
+} kind_names[] = {
     [TRACE_EVENT_OPENED] = {"opened", NULL, "owner"},
     [TRACE_EVENT_CLOSED] = {"closed", NULL, "owner"},
     [TRACE_EVENT_STARTED] = {"started", "parent", "isolate"},
@@ -22,67 +23,66 @@ static const struct {
     [TRACE_EVENT_DEAD_LETTER] = {"dead_letter", "sender", "receiver"},
 };
 
-/* msgpack-c writes only the shortest form, which leaves no room to fill in a count afterwards. */
+/* These msgpack headers have a count of fixed width, so that it can be filled in afterwards. */
 enum { ARRAY_16 = 0xdc, MAP_16 = 0xde, BIN_32 = 0xc6 };
 
-static size_t leave_room(struct buffer *out, uint8_t form, size_t size) {
+static size_t reserve_header(struct buffer *out, uint8_t form, size_t size) {
     buffer_append(out, (uint8_t[5]){form}, 1 + size);
     return out->size;
 }
 
-static void fill_in(struct buffer *out, size_t end, size_t size, size_t number) {
+static void patch_header(struct buffer *out, size_t end, size_t size, size_t number) {
     for (size_t index = 1; index <= size && !out->failed; index++, number >>= 8)
         out->data[end - index] = (uint8_t)number;
 }
 
-struct fields fields_begin(struct buffer *out) {
-    return (struct fields){out, leave_room(out, MAP_16, 2), 0};
+struct map_builder map_builder_begin(struct buffer *out) {
+    return (struct map_builder){out, reserve_header(out, MAP_16, 2), 0};
 }
 
-void fields_end(const struct fields *fields) {
-    fill_in(fields->out, fields->start, 2, fields->count);
+void map_builder_end(const struct map_builder *map) {
+    patch_header(map->out, map->start, 2, map->count);
 }
 
-static struct buffer *add_key(struct fields *fields, const char *key) {
-    fields->count++;
-    write_text(fields->out, key);
-    return fields->out;
+static struct buffer *add_key(struct map_builder *map, const char *key) {
+    map->count++;
+    write_text(map->out, key);
+    return map->out;
 }
 
-void fields_add_number(struct fields *fields, const char *key, uint64_t number) {
-    write_uint(add_key(fields, key), number);
+void map_builder_add_number(struct map_builder *map, const char *key, uint64_t number) {
+    write_uint(add_key(map, key), number);
 }
 
-static void add_text(struct fields *fields, const char *key, const char *text) {
+static void add_text(struct map_builder *map, const char *key, const char *text) {
     if (text)
-        write_text(add_key(fields, key), text);
+        write_text(add_key(map, key), text);
 }
 
-static void add_party(struct fields *fields, const char *key, const struct actor_info *party) {
-    if (!party->noun)
+static void add_actor(struct map_builder *map, const char *key, const struct actor_info *actor) {
+    if (!actor->noun)
         return;
-    struct fields inner = fields_begin(add_key(fields, key));
-    fields_add_number(&inner, "id", party->identity.id);
-    add_text(&inner, "kind", party->noun);
-    add_text(&inner, "name", party->name);
-    if (!identity_is_remote(party->identity)) {
-        fields_add_number(&inner, "uid", party->identity.uid);
-        fields_add_number(&inner, "pid", party->identity.pid);
+    struct map_builder inner = map_builder_begin(add_key(map, key));
+    map_builder_add_number(&inner, "id", actor->identity.id);
+    add_text(&inner, "kind", actor->noun);
+    add_text(&inner, "name", actor->name);
+    if (!identity_is_remote(actor->identity)) {
+        map_builder_add_number(&inner, "uid", actor->identity.uid);
+        map_builder_add_number(&inner, "pid", actor->identity.pid);
     }
-    fields_end(&inner);
+    map_builder_end(&inner);
 }
 
-void trace_event_write_parties(struct fields *fields, const struct trace_event *occurrence) {
-    add_party(fields, words[occurrence->kind].from, &occurrence->from);
-    add_party(fields, words[occurrence->kind].to, &occurrence->to);
-    /* What is no name may be anything, such as a port id that was sent as text. It is in the cause. */
-    if (occurrence->name_size &&
-        (!occurrence->code || !name_check(occurrence->name, occurrence->name_size, &(struct fault){0})))
-        write_str(add_key(fields, "name"), occurrence->name, occurrence->name_size);
+void trace_event_write_ends(struct map_builder *map, const struct trace_event *event) {
+    add_actor(map, kind_names[event->kind].from, &event->from);
+    add_actor(map, kind_names[event->kind].to, &event->to);
+    /* An invalid name may be a secret, such as a port id as text, so only the cause quotes it. */
+    if (event->name_size && (!event->code || !name_check(event->name, event->name_size, &(struct fault){0})))
+        write_str(add_key(map, "name"), event->name, event->name_size);
 }
 
-/* Copies one value, but stops inside it once `out` has reached `end`. What it writes is still a value. */
-static void abridge(struct buffer *out, struct reader *reader, size_t end) {
+/* Copies one value, but leaves out the rest once `out` has reached `end`. The copy is still valid msgpack. */
+static void write_excerpt(struct buffer *out, struct reader *reader, size_t end) {
     const uint8_t *start = reader->at;
     struct token token;
     if (out->size >= end || out->failed || !reader_next(reader, &token)) {
@@ -92,13 +92,13 @@ static void abridge(struct buffer *out, struct reader *reader, size_t end) {
     const struct blob *blob = blob_of_token(&token);
     size_t size = blob ? blob->size : token.size, kept = size < EXCERPT_SIZE ? size : EXCERPT_SIZE;
     if (token.type == TOKEN_ARRAY || token.type == TOKEN_MAP) {
-        size_t head = leave_room(out, token.type == TOKEN_MAP ? MAP_16 : ARRAY_16, 2), count = 0;
+        size_t head = reserve_header(out, token.type == TOKEN_MAP ? MAP_16 : ARRAY_16, 2), count = 0;
         for (; count < token.size && out->size < end && !out->failed; count++) {
-            abridge(out, reader, end);
+            write_excerpt(out, reader, end);
             if (token.type == TOKEN_MAP)
-                abridge(out, reader, end);
+                write_excerpt(out, reader, end);
         }
-        fill_in(out, head, 2, count);
+        patch_header(out, head, 2, count);
     } else if (token.type == TOKEN_STR) {
         write_str(out, token.bytes, utf8_valid_prefix(token.bytes, kept));
     } else if (blob || token.type == TOKEN_BIN) {
@@ -112,47 +112,47 @@ static void abridge(struct buffer *out, struct reader *reader, size_t end) {
     }
 }
 
-/* In a bin, since a message may already nest as deeply as a decoder allows. */
-static void add_message(struct fields *fields, struct value value, bool is_whole) {
-    struct buffer *out = add_key(fields, is_whole ? "message" : "excerpt");
-    size_t start = leave_room(out, BIN_32, 4);
+/* The message is wrapped in a bin, since it may already nest as deeply as a decoder allows. */
+static void add_message(struct map_builder *map, struct value value, bool is_whole) {
+    struct buffer *out = add_key(map, is_whole ? "message" : "excerpt");
+    size_t start = reserve_header(out, BIN_32, 4);
     struct reader reader = reader_of(value.data, value.size);
     if (is_whole)
         value_flatten(out, value);
     else
-        abridge(out, &reader, start + EXCERPT_SIZE);
-    fill_in(out, start, 4, out->size - start);
+        write_excerpt(out, &reader, start + EXCERPT_SIZE);
+    patch_header(out, start, 4, out->size - start);
 }
 
-static void add_cause(struct fields *fields, const char *cause, enum detail detail) {
+static void add_cause(struct map_builder *map, const char *cause, enum trace_detail detail) {
     char public[CAUSE_LIMIT + 1];
     if (detail == DETAIL_PUBLIC) {
         redact(public, sizeof public, cause);
         cause = public;
     }
-    write_str(add_key(fields, "cause"), cause, utf8_valid_prefix(cause, strnlen(cause, CAUSE_LIMIT)));
+    write_str(add_key(map, "cause"), cause, utf8_valid_prefix(cause, strnlen(cause, CAUSE_LIMIT)));
 }
 
-void trace_event_write(struct fields *fields, const struct trace_event *occurrence, enum detail detail) {
-    add_text(fields, "event", words[occurrence->kind].name);
-    trace_event_write_parties(fields, occurrence);
-    if (occurrence->port && detail != DETAIL_PUBLIC)
-        fields_add_number(fields, "port", occurrence->port);
-    if (occurrence->mark.serial)
-        fields_add_number(fields, "serial", occurrence->mark.serial);
-    if (occurrence->is_call)
-        write_bool(add_key(fields, "call"), true);
-    if (occurrence->duration)
-        fields_add_number(fields, "duration_ns", occurrence->duration);
-    add_text(fields, "label", occurrence->label);
-    add_text(fields, "reason", occurrence->reason);
-    add_text(fields, "code", occurrence->code ? error_name(occurrence->code) : NULL);
-    if (occurrence->cause)
-        add_cause(fields, occurrence->cause, detail);
-    if (!occurrence->value.size)
+void trace_event_write(struct map_builder *map, const struct trace_event *event, enum trace_detail detail) {
+    add_text(map, "event", kind_names[event->kind].name);
+    trace_event_write_ends(map, event);
+    if (event->port && detail != DETAIL_PUBLIC)
+        map_builder_add_number(map, "port", event->port);
+    if (event->mark.serial)
+        map_builder_add_number(map, "serial", event->mark.serial);
+    if (event->is_call)
+        write_bool(add_key(map, "call"), true);
+    if (event->duration)
+        map_builder_add_number(map, "duration_ns", event->duration);
+    add_text(map, "label", event->label);
+    add_text(map, "reason", event->reason);
+    add_text(map, "code", event->code ? error_name(event->code) : NULL);
+    if (event->cause)
+        add_cause(map, event->cause, detail);
+    if (!event->value.size)
         return;
-    size_t size = (size_t)occurrence->value.size + occurrence->value.shared_size;
-    fields_add_number(fields, "size", size);
+    size_t size = (size_t)event->value.size + event->value.shared_size;
+    map_builder_add_number(map, "size", size);
     if (detail != DETAIL_PUBLIC)
-        add_message(fields, occurrence->value, detail == DETAIL_WHOLE || size <= EXCERPT_SIZE);
+        add_message(map, event->value, detail == DETAIL_WHOLE || size <= EXCERPT_SIZE);
 }

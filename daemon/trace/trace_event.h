@@ -1,8 +1,10 @@
-/* Something that has happened, as a trace and the event_log tell it. The manual calls it an event, a word
- * that the code keeps for what an isolate runs. It is a view: it owns nothing that it points to. */
+/* A *trace event* describes something that has happened, for a trace or the event log. It is unrelated to the
+ * events that an isolate runs. The struct owns nothing that it points to, and is encoded as a msgpack map. */
 #pragma once
 
 #include "daemon/actor/actor.h"
+
+enum { CAUSE_LIMIT = 1000 }; /* the most bytes of `cause` that are encoded */
 
 enum trace_event_kind {
     TRACE_EVENT_OPENED,
@@ -18,7 +20,7 @@ enum trace_event_kind {
 };
 
 struct actor_info {
-    const char *noun; /* NULL if there is no such party */
+    const char *noun; /* its kind, such as "isolate"; NULL if the event has no such actor */
     const char *name; /* may be NULL */
     struct identity identity;
 };
@@ -27,40 +29,40 @@ static inline struct actor_info actor_info_of(const struct actor *actor) {
     return (struct actor_info){actor->ops->noun, actor->name, actor->identity};
 }
 
-/* What is 0 or NULL does not apply. */
+/* A field that is 0 or NULL does not apply. */
 struct trace_event {
     enum trace_event_kind kind;
     struct actor_info from, to; /* a port's owner and an isolate are `to`; a parent is `from` */
-    const char *name;           /* that was addressed, or that a port held */
+    const char *name;           /* the name that was addressed, or that the port held */
     size_t name_size;
     uint64_t port;
     struct trace_mark mark;
     bool is_call;
-    int code;
+    int code; /* an error */
     const char *label, *reason, *cause;
     uint64_t duration;
     struct value value;
 };
 
-enum detail {
-    DETAIL_PUBLIC,  /* no port id, capability or message */
-    DETAIL_EXCERPT, /* the start of a long message */
+enum trace_detail {
+    DETAIL_PUBLIC,  /* for any user: no port id, and nothing of the message's content */
+    DETAIL_EXCERPT, /* only the start of a long message */
     DETAIL_WHOLE,
 };
 
-/* A map that is written before its size is known. */
-struct fields {
+/* Writes a msgpack map whose number of fields is not known at the start. */
+struct map_builder {
     struct buffer *out;
     size_t start;
     uint16_t count;
 };
 
-struct fields fields_begin(struct buffer *out);
-void fields_add_number(struct fields *fields, const char *key, uint64_t number);
-void fields_end(const struct fields *fields);
+struct map_builder map_builder_begin(struct buffer *out);
+void map_builder_add_number(struct map_builder *map, const char *key, uint64_t number);
+void map_builder_end(const struct map_builder *map);
 
-/* Adds who, and under which name. */
-void trace_event_write_parties(struct fields *fields, const struct trace_event *occurrence);
+/* Adds the event's `from`, `to` and `name` to the map. */
+void trace_event_write_ends(struct map_builder *map, const struct trace_event *event);
 
-/* Adds all of it. */
-void trace_event_write(struct fields *fields, const struct trace_event *occurrence, enum detail detail);
+/* Adds the whole event to the map. */
+void trace_event_write(struct map_builder *map, const struct trace_event *event, enum trace_detail detail);

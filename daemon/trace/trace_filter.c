@@ -45,19 +45,19 @@ static bool has_id(const struct trace_filter *filter, uint64_t id) {
     return false;
 }
 
-bool trace_filter_has_party(const struct trace_filter *filter, const struct actor_info *party) {
-    return has_id(filter, party->identity.id) || trace_filter_has_name(filter, party->name);
+bool trace_filter_has_actor(const struct trace_filter *filter, const struct actor_info *actor) {
+    return has_id(filter, actor->identity.id) || trace_filter_has_name(filter, actor->name);
 }
 
-bool trace_filter_passes(const struct trace_filter *filter, const struct trace_event *occurrence) {
+bool trace_filter_passes(const struct trace_filter *filter, const struct trace_event *event) {
     if (!filter->id_count && !filter->pattern_count)
         return true;
-    if (trace_filter_has_party(filter, &occurrence->from) ||
-        trace_filter_has_party(filter, &occurrence->to) || has_id(filter, occurrence->port))
+    if (trace_filter_has_actor(filter, &event->from) || trace_filter_has_actor(filter, &event->to) ||
+        has_id(filter, event->port))
         return true;
-    if (!occurrence->name_size)
+    if (!event->name_size)
         return false;
     char name[NAME_LIMIT + 1];
-    *(char *)mempcpy(name, occurrence->name, occurrence->name_size) = '\0';
+    *(char *)mempcpy(name, event->name, event->name_size) = '\0';
     return trace_filter_has_name(filter, name);
 }

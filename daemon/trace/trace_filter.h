@@ -1,5 +1,5 @@
 /* What one tracer wants to see: ids of actors or ports, and patterns for the names of ports and actors.
- * Zeroed, it lets everything through. */
+ * A zeroed filter passes every event. */
 #pragma once
 
 #include "daemon/trace/trace_event.h"
@@ -17,5 +17,5 @@ int trace_filter_read(struct trace_filter *filter, struct value list, struct fau
 void trace_filter_deinit(struct trace_filter *filter);
 
 bool trace_filter_has_name(const struct trace_filter *filter, const char *name);
-bool trace_filter_has_party(const struct trace_filter *filter, const struct actor_info *party);
-bool trace_filter_passes(const struct trace_filter *filter, const struct trace_event *occurrence);
+bool trace_filter_has_actor(const struct trace_filter *filter, const struct actor_info *actor);
+bool trace_filter_passes(const struct trace_filter *filter, const struct trace_event *event);
