@@ -21,8 +21,7 @@ static const char *append_text(char **cursor, const char *text) {
 static iso_message *gap_message_new(iso_gap summary, const struct session_state *state) {
     size_t text_size = strlen(summary.reason) + 1;
     summary.port_count += list_length(&state->ports);
-    list_each (link, &state->bindings) {
-        const struct port_binding *binding = binding_of(link);
+    list_for_each (binding, &state->bindings, struct port_binding, link) {
         if (binding->refusal && binding->name) {
             summary.lost_name_count++;
             text_size += strlen(binding->name) + 1 + strlen(binding->refusal->text) + 1;
@@ -44,13 +43,10 @@ static iso_message *gap_message_new(iso_gap summary, const struct session_state 
     gap->reason = append_text(&text, summary.reason);
     gap->ports = changes;
     gap->lost_names = lost;
-    list_each (link, &state->ports) {
-        const struct saved_port *port = saved_port_of(link);
+    list_for_each (port, &state->ports, struct saved_port, link)
         *change++ = (iso_port_change){port->id, port->new_id};
-    }
     qsort(changes, summary.port_count, sizeof *changes, compare_changes);
-    list_each (link, &state->bindings) {
-        const struct port_binding *binding = binding_of(link);
+    list_for_each (binding, &state->bindings, struct port_binding, link) {
         if (!binding->refusal || !binding->name)
             continue;
         *lost = (iso_lost_name){.port = binding->port->new_id, .code = binding->refusal->status};
@@ -104,18 +100,15 @@ void restore_begin(iso_client *client) {
 
 static void request_ports(iso_client *client) {
     begin_round(client, GAP_OPENING);
-    list_each (link, &client->reconnect.state.ports) {
-        struct saved_port *port = saved_port_of(link);
+    list_for_each (port, &client->reconnect.state.ports, struct saved_port, link)
         queue_request(client, "open", params_for_open(port->label), port);
-    }
 }
 
 /* If a port was not reopened, its old id is sent, so that the daemon refuses the binding as `closed`. A
  * watched port that died with the old daemon is reported as closed at once. */
 static void request_bindings(iso_client *client) {
     begin_round(client, GAP_BINDING);
-    list_each (link, &client->reconnect.state.bindings) {
-        struct port_binding *binding = binding_of(link);
+    list_for_each (binding, &client->reconnect.state.bindings, struct port_binding, link) {
         iso_port port = binding->port->new_id ? binding->port->new_id : binding->port->id;
         struct param_map params =
             binding->name ? params_for_name(binding->name, port, binding->kind, binding->concurrency)

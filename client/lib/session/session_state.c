@@ -57,8 +57,8 @@ static void free_binding(struct session_state *state, struct port_binding *bindi
 
 /* Frees a port and its bindings. The caller has removed the port from the trees. */
 static void free_port(struct session_state *state, struct saved_port *port) {
-    list_each (link, &port->bindings)
-        free_binding(state, container_of(link, struct port_binding, port_link));
+    list_for_each (binding, &port->bindings, struct port_binding, port_link)
+        free_binding(state, binding);
     list_remove(&port->link);
     free(port->label);
     free(port);
@@ -73,8 +73,8 @@ void session_state_init(struct session_state *state) {
 void session_state_deinit(struct session_state *state) {
     tdestroy(state->port_tree, free_nothing);
     tdestroy(state->new_id_tree, free_nothing);
-    list_each (link, &state->ports)
-        free_port(state, saved_port_of(link));
+    list_for_each (port, &state->ports, struct saved_port, link)
+        free_port(state, port);
 }
 
 bool session_state_add_port(struct session_state *state, iso_port id, const char *label) {
@@ -165,16 +165,13 @@ iso_port session_state_old_id(const struct session_state *state, iso_port new_id
 }
 
 void session_state_commit(struct session_state *state) {
-    list_each (link, &state->bindings) {
-        struct port_binding *binding = binding_of(link);
+    list_for_each (binding, &state->bindings, struct port_binding, link)
         if (binding->refusal)
             free_binding(state, binding);
-    }
     tdestroy(state->port_tree, free_nothing);
     state->port_tree = state->new_id_tree;
     state->new_id_tree = NULL;
-    list_each (link, &state->ports) {
-        struct saved_port *port = saved_port_of(link);
+    list_for_each (port, &state->ports, struct saved_port, link) {
         port->id = port->new_id;
         port->new_id = 0;
         if (!port->id)
@@ -185,10 +182,9 @@ void session_state_commit(struct session_state *state) {
 void session_state_roll_back(struct session_state *state) {
     tdestroy(state->new_id_tree, free_nothing);
     state->new_id_tree = NULL;
-    list_each (link, &state->ports)
-        saved_port_of(link)->new_id = 0;
-    list_each (link, &state->bindings) {
-        struct port_binding *binding = binding_of(link);
+    list_for_each (port, &state->ports, struct saved_port, link)
+        port->new_id = 0;
+    list_for_each (binding, &state->bindings, struct port_binding, link) {
         iso_message_free(binding->refusal);
         binding->refusal = NULL;
     }

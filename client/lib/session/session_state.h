@@ -31,14 +31,6 @@ struct session_state {
     void *new_id_tree; /* while restoring: the ports by their new ids */
 };
 
-static inline struct saved_port *saved_port_of(struct list *link) {
-    return container_of(link, struct saved_port, link);
-}
-
-static inline struct port_binding *binding_of(struct list *link) {
-    return container_of(link, struct port_binding, link);
-}
-
 void session_state_init(struct session_state *state);
 void session_state_deinit(struct session_state *state);
 
