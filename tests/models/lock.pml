@@ -1,5 +1,6 @@
-/* The futex lock of daemon/core/lock.[ch]. Three threads take it twice each: never two at once, and none is left
- * asleep. Every write is an atomic exchange, so none waits in a store buffer. */
+/* The futex lock of daemon/base/lock.[ch]. Each inline mirrors the C function of its name. Three threads take the
+ * lock twice each. No two may hold it at once, and no thread may be left asleep. Every write is an atomic exchange,
+ * so no store buffer is modelled. */
 #include "flaws.inc"
 
 #define THREADS 3
@@ -11,7 +12,7 @@ byte state, holders;
 bool asleep[THREADS];
 
 /* The kernel compares and sleeps in one step, and may return early. */
-inline word_wait() {
+inline futex_wait() {
     atomic { asleep[_pid] = state == CONTENDED }
     if
     :: skip -> !asleep[_pid]
@@ -19,7 +20,7 @@ inline word_wait() {
     fi
 }
 
-inline word_wake() {
+inline futex_wake() {
     atomic {
         if
         :: asleep[0] -> asleep[0] = false
@@ -30,13 +31,13 @@ inline word_wake() {
     }
 }
 
-inline lock_try() {
+inline lock_take_if_free() {
     atomic { seen = state; state = (seen == FREE -> HELD : seen) }
 }
 
 inline lock_wait() {
-    if /* the spinning, of which one round stands for all */
-    :: lock_try()
+    if /* one round of spinning stands for all of them */
+    :: lock_take_if_free()
     :: skip
     fi;
     do
@@ -49,15 +50,23 @@ inline lock_wait() {
             :: LACKS(staying_contended_after_a_wait) -> state = HELD
             :: else
             fi
-        :: else -> word_wait()
+        :: else -> futex_wait()
         fi
     od
+}
+
+inline lock_acquire() {
+    lock_take_if_free();
+    if
+    :: seen != FREE -> lock_wait()
+    :: else
+    fi
 }
 
 inline lock_release() {
     atomic { seen = state; state = FREE }
     if
-    :: seen == CONTENDED -> word_wake()
+    :: seen == CONTENDED -> futex_wake()
     :: else
     fi
 }
@@ -65,11 +74,7 @@ inline lock_release() {
 active [THREADS] proctype thread() {
     byte seen, round;
     for (round : 1 .. 2) {
-        lock_try();
-        if
-        :: seen != FREE -> lock_wait()
-        :: else
-        fi;
+        lock_acquire();
         holders++;
         assert(holders == 1);
         holders--;

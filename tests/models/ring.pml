@@ -22,7 +22,7 @@ byte buffered[8] = NOTHING;
 #define OWN(word) (buffered[word] == NOTHING -> memory[word] : buffered[word])
 
 /* By side. The client's is a byte in its socket. The daemon's is a poke, after which a round begins: wire.pml and
- * pool.pml show how. */
+ * scheduler.pml show how. */
 bool bell[2];
 bool is_watched, lookout_is_locked;
 
