@@ -56,8 +56,8 @@ static const luaL_Reg globals[] = {
 _Static_assert(sizeof globals / sizeof *globals <= 64, "each row has a bit of settled_globals");
 
 static void push_global(lua_State *L, const luaL_Reg *global) {
-    const luaL_Reg *engine = library_find(api_globals, global->name);
-    lua_CFunction function = engine ? engine->func : global->func;
+    const luaL_Reg *replacement = library_find(api_globals, global->name);
+    lua_CFunction function = replacement ? replacement->func : global->func;
     if (function || (function = stock_function("_G", global->name)))
         lua_pushcfunction(L, function);
     else if (strcmp(global->name, "_G") == 0)
