@@ -122,7 +122,7 @@ static int load_and_check(const struct flags *flags) {
         status = check(&settings, &unit);
         settings_deinit(&settings);
     }
-    system_unit_deinit(&unit);
+    buffer_deinit(&unit.properties);
     return status;
 }
 

@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-struct core {
+struct broker_storage {
     struct broker broker;
     struct tracing tracing;
     struct event_log event_log;
@@ -15,18 +15,18 @@ struct core {
 };
 
 int broker_new(const struct limits *limits, unsigned max_workers, struct broker **out, struct fault *fault) {
-    struct core *core = aligned_alloc(_Alignof(struct core), sizeof *core);
-    int error = core ? broker_init(&core->broker, limits, max_workers, &trace_observer, fault)
-                     : fault_no_memory(fault);
+    struct broker_storage *storage = aligned_alloc(_Alignof(struct broker_storage), sizeof *storage);
+    int error = storage ? broker_init(&storage->broker, limits, max_workers, &trace_observer, fault)
+                        : fault_no_memory(fault);
     if (error) {
-        free(core);
+        free(storage);
         return error;
     }
-    tracing_init(core->broker.tracing = &core->tracing);
-    event_log_init(core->broker.event_log = &core->event_log);
-    sender_cache_init(core->broker.sender_cache = &core->sender_cache);
-    isolates_init(&core->broker);
-    *out = &core->broker;
+    tracing_init(storage->broker.tracing = &storage->tracing);
+    event_log_init(storage->broker.event_log = &storage->event_log);
+    sender_cache_init(storage->broker.sender_cache = &storage->sender_cache);
+    isolates_init(&storage->broker);
+    *out = &storage->broker;
     return 0;
 }
 
@@ -39,6 +39,6 @@ bool broker_free(struct broker *broker, uint64_t deadline) {
     if (!broker_deinit(broker, deadline))
         return false;
     event_log_deinit(broker->event_log);
-    free(container_of(broker, struct core, broker));
+    free(container_of(broker, struct broker_storage, broker));
     return true;
 }

@@ -1,4 +1,4 @@
-/* Puts together the layers below the service: the broker, tracing and isolates. */
+/* Creates a broker together with the state of the layers on top of it: tracing and isolates. */
 #pragma once
 
 #include "daemon/actor/broker.h"

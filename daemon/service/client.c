@@ -10,40 +10,40 @@
 int client_open_quota(struct client *client, struct fault *fault) {
     struct actor *actor = &client->actor;
     struct broker *broker = actor->broker;
-    struct account *share = quota_new(&broker->account, &broker->limits.user_memory, actor->identity.uid);
-    if (!share)
+    struct account *quota = quota_new(&broker->account, &broker->limits.user_memory, actor->identity.uid);
+    if (!quota)
         return fault_no_memory(fault);
-    actor->account = share;
-    quota_set_title(share, actor_title(actor).text);
+    actor->account = quota;
+    quota_set_title(quota, actor_title(actor).text);
     return 0;
 }
 
-/* A quarter of the places is left for administrators, and no user gets more than half of the rest. A place
- * takes two descriptors, since a client may leave that of its rings waiting to be sent. */
-static int check_user_places(struct actor *actor, struct fault *fault) {
+/* A quarter of the connections is kept for administrators, and no user gets more than half of the rest. A
+ * connection counts as two descriptors, since that of its shared memory may be waiting to be sent. */
+static int check_user_connections(struct actor *actor, struct fault *fault) {
     struct broker *broker = actor->broker;
     struct rlimit descriptors = {RLIM_INFINITY, RLIM_INFINITY};
     getrlimit(RLIMIT_NOFILE, &descriptors);
     uint64_t clients = broker->limits.clients;
     bool lacks_descriptors = descriptors.rlim_cur / 2 < clients;
-    uint64_t for_all = (lacks_descriptors ? descriptors.rlim_cur / 2 : clients) * 3 / 4,
-             for_one = (for_all + 1) / 2;
+    uint64_t max_for_all_users = (lacks_descriptors ? descriptors.rlim_cur / 2 : clients) * 3 / 4,
+             max_per_user = (max_for_all_users + 1) / 2;
     const char *limit = lacks_descriptors ? "the daemon's limit on open files" : "the limit clients";
-    if (actor->account->parent->client_count >= for_one)
+    if (actor->account->parent->client_count >= max_per_user)
         return fault_set(fault, ISO_E_LIMIT,
                          "uid %" PRIu32 " has one user's part of %s (%" PRIu64
                          " connections); disconnect some or raise it",
-                         actor->identity.uid, limit, for_one);
-    if (broker->account.client_count >= for_all)
+                         actor->identity.uid, limit, max_per_user);
+    if (broker->account.client_count >= max_for_all_users)
         return fault_set(fault, ISO_E_LIMIT,
                          "uid %" PRIu32 " cannot connect: what is left of %s is kept for administrators",
                          actor->identity.uid, limit);
     return 0;
 }
 
-static void count_in_shares(struct account *share, uint32_t change) {
-    if (account_is_quota(share))
-        for (struct account *account = share->parent; account; account = account->parent)
+static void adjust_client_counts(struct account *quota, uint32_t change) {
+    if (account_is_quota(quota))
+        for (struct account *account = quota->parent; account; account = account->parent)
             account->client_count += change;
 }
 
@@ -56,11 +56,11 @@ int client_add(struct client *client, struct fault *fault) {
                          "the daemon is at the limit clients (%" PRIu64 "); disconnect some or raise it",
                          broker->limits.clients);
     bool is_limited = account_is_quota(actor->account) && !relaxed_load(&actor->account->is_exempt);
-    int error = is_limited ? check_user_places(actor, fault) : 0;
+    int error = is_limited ? check_user_connections(actor, fault) : 0;
     if (error)
         return error;
     table_add(&broker->clients, &actor->entry, hash_id(actor->identity.id));
-    count_in_shares(actor->account, 1);
+    adjust_client_counts(actor->account, 1);
     return 0;
 }
 
@@ -85,10 +85,10 @@ void client_close(struct client *client) {
     registry_scope(broker);
     if (table_find(&broker->clients, hash_id(actor->identity.id))) {
         table_remove(&broker->clients, &actor->entry);
-        count_in_shares(actor->account, -1U);
+        adjust_client_counts(actor->account, -1U);
     }
-    list_each (link, &actor->ports)
-        console_close_port(container_of(link, struct port, owner_link));
+    list_for_each (port, &actor->ports, struct port, owner_link)
+        console_close_port(port);
     isolate_queue_kill_children(actor);
     actor_close(actor, "disconnected", ISO_E_CLOSED, "its receiver disconnected");
 }

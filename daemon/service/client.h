@@ -1,28 +1,26 @@
-/* A client: an actor that stands for another process. Core owns its coming and going, and knows nothing of
- * how its messages travel. */
+/* A client is an actor that represents another process. This file lists and closes clients, and knows nothing
+ * of how their messages travel. Only the client's runner calls these functions. */
 #pragma once
 
 #include "daemon/actor/broker.h"
 
 struct client {
     struct actor actor;
-    _Atomic(const char *) transport; /* for listings */
-    struct permit *permit;           /* the access check's own; set before it is listed */
+    _Atomic(const char *) transport; /* its name, for listings */
+    struct authorization *auth;      /* see daemon/service/access/access.h; set before client_add */
 };
 
-/* All for its runner. */
-
-/* After actor_init, and before it holds anything: holds it to `user_memory`. */
+/* Gives the client a quota within its user's. Call it after actor_init, before anything is charged. */
 int client_open_quota(struct client *client, struct fault *fault);
 
-/* Lists it, unless the daemon is at the limit `clients`, or it has a share and that has its part of them. */
+/* Adds the client to the broker's table, unless the daemon or its user has too many connections. */
 int client_add(struct client *client, struct fault *fault);
 
-/* `name` is any bytes. */
+/* `name` may be any bytes. The copy is made valid UTF-8, and cut to NAME_LIMIT. */
 void client_set_name(struct client *client, const char *name, size_t size);
 
-/* As port_close, and ends the isolates whose console the port is. */
+/* Closes the port as port_close does, and also ends the isolates that use it as their console. */
 void client_close_port(struct port *port);
 
-/* Closes its ports and ends the isolates that are tied to it. actor_destroy comes next. */
+/* Closes the client's actor, and kills the isolates that are linked to it. Call actor_destroy next. */
 void client_close(struct client *client);

@@ -1,9 +1,9 @@
-/* How a runtime offers itself to the `spawn` method, so that neither includes the other. */
+/* A launcher starts isolates of one runtime, such as Lua. The service knows the runtimes only through it. */
 #pragma once
 
 #include "daemon/isolate/isolate.h"
 
-/* A program as a client names it. */
+/* A script or a module to run. */
 struct program {
     const char *path;   /* absolute */
     const void *source; /* its text, or NULL to read `path` */
@@ -11,20 +11,28 @@ struct program {
 };
 
 struct launcher {
-    const char *suffix; /* of the paths that it takes; NULL for all that no other does */
+    const char *suffix; /* of the paths that it takes; NULL for all paths that no other launcher takes */
     const char *runtime_name;
-    /* Fills in spawn->runtime and spawn->context, and calls isolate_spawn. This may be the loop's thread, so
-     * reading and compiling wait for the runtime's `load`. */
+    /* Fills in spawn->runtime and spawn->context, and calls isolate_spawn. It may run on the event loop, so
+     * it leaves reading and compiling to the runtime's `load`. */
     int (*launch)(struct actor *parent, const struct program *program, struct spawn *spawn,
                   struct spawned *out, struct fault *fault);
-    /* Optional. Finds what would keep the file from loading, as far as it can without running any of it.
-     * It gives up with ISO_E_TIMEOUT once clock_of_thread has reached `deadline`. */
+    /* Optional. Checks that the file would load, as far as it can without running any of the file's code. It
+     * returns ISO_E_TIMEOUT once clock_of_thread has reached `deadline`. */
     int (*check)(const char *path, uint64_t deadline, struct fault *fault);
 };
 
-const struct launcher *launcher_for(const struct launcher *const *launchers, const char *path);
+static inline const struct launcher *launcher_for(const struct launcher *const *launchers, const char *path) {
+    const char *suffix = strrchr(path, '.');
+    while ((*launchers)->suffix && !(suffix && strcmp(suffix, (*launchers)->suffix) == 0))
+        launchers++;
+    return *launchers;
+}
 
-/* Starts the head of a new tree, with whichever of the launchers takes its path. */
-int launch_program(const struct launcher *const *launchers, struct actor *parent,
-                   const struct program *program, struct spawn *spawn, struct spawned *out,
-                   struct fault *fault);
+/* Starts the root of a new tree, with the launcher that takes the program's path. */
+static inline int launch_program(const struct launcher *const *launchers, struct actor *parent,
+                                 const struct program *program, struct spawn *spawn, struct spawned *out,
+                                 struct fault *fault) {
+    spawn->path = program->path;
+    return launcher_for(launchers, program->path)->launch(parent, program, spawn, out, fault);
+}

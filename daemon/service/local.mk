@@ -1,12 +1,12 @@
 isoportd_SOURCES += \
 	daemon/service/broker_setup.c daemon/service/broker_setup.h \
+	daemon/service/builder.h \
 	daemon/service/client.c daemon/service/client.h \
 	daemon/service/cluster_ops.h \
-	daemon/service/launcher.c daemon/service/launcher.h \
+	daemon/service/launcher.h \
 	daemon/service/params.c daemon/service/params.h \
 	daemon/service/service.h \
 	daemon/service/access/access.c daemon/service/access/access.h \
-	daemon/service/access/revoke.c daemon/service/access/revoke.h \
 	daemon/service/access/rights.c daemon/service/access/rights.h \
 	daemon/service/access/user_namespace.c daemon/service/access/user_namespace.h \
 	daemon/service/config/cluster.c daemon/service/config/cluster.h \
@@ -15,22 +15,21 @@ isoportd_SOURCES += \
 	daemon/service/config/file.c daemon/service/config/file.h \
 	daemon/service/config/folders.c daemon/service/config/folders.h \
 	daemon/service/config/keys.c daemon/service/config/keys.h \
-	daemon/service/inspect/builder.h \
+	daemon/service/config/load.c \
 	daemon/service/inspect/describe.c daemon/service/inspect/describe.h \
 	daemon/service/inspect/listing.c daemon/service/inspect/listing.h \
-	daemon/service/inspect/listing_rows.c daemon/service/inspect/listing_rows.h \
-	daemon/service/inspect/metrics.c daemon/service/inspect/metrics.h \
+	daemon/service/inspect/listing_rows.c \
 	daemon/service/inspect/wait_graph.c daemon/service/inspect/wait_graph.h \
 	daemon/service/methods/inspect.c \
 	daemon/service/methods/isolates.c \
 	daemon/service/methods/listings.c \
 	daemon/service/methods/methods.c daemon/service/methods/methods.h \
+	daemon/service/methods/metrics.c \
 	daemon/service/methods/nodes.c \
 	daemon/service/methods/ports.c \
 	daemon/service/methods/supervisor.c \
 	daemon/service/methods/trace.c \
 	daemon/service/settings/check.c daemon/service/settings/check.h \
-	daemon/service/settings/report.c daemon/service/settings/report.h \
 	daemon/service/settings/settings.c daemon/service/settings/settings.h \
 	daemon/service/settings/system_unit.c daemon/service/settings/system_unit.h \
 	daemon/service/settings/time_zone.c daemon/service/settings/time_zone.h \

@@ -15,7 +15,7 @@ enum param_type {
     PARAM_MESSAGE,
 };
 
-static const char *const expectations[] = {
+static const char *const type_descriptions[] = {
     [PARAM_NUMBER] = "an integer from 0 up",
     [PARAM_FLAG] = "true or false",
     [PARAM_TEXT] = "a str of UTF-8",
@@ -28,7 +28,7 @@ static const char *const expectations[] = {
 static const struct {
     const char *key;
     enum param_type type;
-} known[] = {
+} param_table[] = {
 #define PARAM_ROW(key, type) {#key, type},
     PARAMS(PARAM_ROW)
 #undef PARAM_ROW
@@ -54,19 +54,19 @@ static bool has_type(const struct token *token, enum param_type type) {
     }
 }
 
-/* PARAM_COUNT if it is not one of `keys`. */
+/* Returns PARAM_COUNT if `key` is not in the set `keys`. */
 static unsigned index_of(const struct token *key, uint64_t keys) {
     for (; keys; keys &= keys - 1)
-        if (token_equals(key, known[__builtin_ctzll(keys)].key))
+        if (token_equals(key, param_table[__builtin_ctzll(keys)].key))
             return (unsigned)__builtin_ctzll(keys);
     return PARAM_COUNT;
 }
 
-/* Keeps the value's bytes whole, in a token that spans them. */
+/* Validates a value of any type, and makes `param` a token that spans its undecoded bytes. */
 static int read_message(struct reader *reader, struct token *param, struct fault *fault) {
     const uint8_t *start = reader->at;
     if (!reader_skip(reader))
-        reader->at = reader->end; /* the validator will say where it breaks off */
+        reader->at = reader->end; /* validate_message then reports where the value is cut short */
     *param = (struct token){.type = TOKEN_BIN, .size = (uint32_t)(reader->at - start), .bytes = start};
     return validate_message(start, param->size, fault);
 }
@@ -81,15 +81,15 @@ static int read_pair(struct reader *reader, const struct signature *signature, c
         return fault_set(fault, ISO_E_INVALID, "%s has no %s \"%.*s\"", signature->name, noun,
                          TOKEN_EXCERPT(&key));
     struct token *param = &params->all[index];
-    enum param_type type = known[index].type;
+    enum param_type type = param_table[index].type;
     if (param_is_given(param))
         return fault_set(fault, ISO_E_INVALID, "%s: the %s %s is given twice", signature->name, noun,
-                         known[index].key);
+                         param_table[index].key);
     if (type == PARAM_MESSAGE)
         return reader_take_nil(reader) ? 0 : read_message(reader, param, fault);
     if (!reader_next(reader, param) || (param_is_given(param) && !has_type(param, type)))
         return fault_set(fault, ISO_E_INVALID, "%s: the %s %s must be %s", signature->name, noun,
-                         known[index].key, expectations[type]);
+                         param_table[index].key, type_descriptions[type]);
     if (type == PARAM_TIMEOUT && param->type == TOKEN_UINT && param->uint > INT64_MAX)
         param->uint = INT64_MAX;
     return 0;
@@ -109,7 +109,7 @@ int params_read(struct reader *reader, const struct signature *signature, const 
     for (uint64_t keys = signature->required; keys; keys &= keys - 1)
         if (!param_is_given(&params->all[__builtin_ctzll(keys)]))
             return fault_set(fault, ISO_E_INVALID, "%s needs the %s %s", signature->name, noun,
-                             known[__builtin_ctzll(keys)].key);
+                             param_table[__builtin_ctzll(keys)].key);
     return 0;
 }
 

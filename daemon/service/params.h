@@ -1,5 +1,5 @@
-/* The params of methods and the options of sends. A key has one type wherever it appears, so each method
- * only says which keys it takes, and its code reads values that are already checked. */
+/* Reads the params of methods and the options of sends, in place and without allocating. A key has one type
+ * wherever it appears, so a method only lists the keys that it takes, and gets values that are checked. */
 #pragma once
 
 #include "daemon/actor/value.h"
@@ -52,7 +52,7 @@ enum {
 /* A set of keys: PARAM(name) | PARAM(port). */
 #define PARAM(key) (UINT64_C(1) << PARAM_INDEX_##key)
 
-/* Views into the frame. What is absent is a zeroed token: nil, 0 and false at once. */
+/* The tokens point into the request. An absent param is a zeroed token, which reads as nil, 0 and false. */
 union params {
     struct {
 #define PARAM_FIELD(key, type) struct token key;
@@ -67,7 +67,7 @@ struct signature {
     uint64_t required, optional;
 };
 
-/* Reads one map, or nil for none. `noun` is "param" or "option". */
+/* Reads one map, or nil for no params. `noun` is what errors call a key: "param" or "option". */
 int params_read(struct reader *reader, const struct signature *signature, const char *noun,
                 union params *params, struct fault *fault);
 
@@ -87,8 +87,8 @@ static inline struct value param_message(const struct token *param) {
     return param_is_given(param) ? (struct value){param->bytes, param->size, 0} : VALUE_NIL;
 }
 
-/* A text or a path as a C string in `room` bytes; an absent one is empty. */
+/* Copies a text or a path to a C string of `room` bytes at most. An absent param gives an empty string. */
 int param_copy(const struct token *param, const char *key, char *text, size_t room, struct fault *fault);
 
-/* For an error's format: as much of a text as is worth showing. */
+/* The arguments for "%.*s" that show the start of a text in an error. */
 #define TOKEN_EXCERPT(token) (int)((token)->size < 64 ? (token)->size : 64), (const char *)(token)->bytes

@@ -1,12 +1,11 @@
-/* The daemon's operations, as rows of one method table. A method runs on its caller's runner, which may be
- * the loop, so it never waits: it gives its value at once, or a request that ends with it. */
+/* The service is every operation of the daemon other than a send, such as `open`, `spawn` or `status`. Each
+ * is a *method* (daemon/service/methods/methods.h). A method runs on its caller's runner, which may be the
+ * event loop, so it never waits: it gives either its value, or a request that ends with the value. */
 #pragma once
 
 #include "daemon/service/launcher.h"
 #include "daemon/service/params.h"
 #include "proto/writer.h"
-
-struct listener;
 
 struct service {
     struct broker *broker;
@@ -15,18 +14,19 @@ struct service {
     struct access *access;
     struct settings *settings;
     struct supervisor *supervisor;
-    struct cluster_ops *cluster; /* NULL without one */
-    /* For a reload, from any thread: makes a deleted socket file again. NULL until the daemon listens. */
-    void (*restore_socket)(struct listener *listener);
+    struct cluster_ops *cluster; /* NULL if there is no cluster */
     struct listener *listener;
+    /* Recreates the socket file if it was deleted. Any thread may call it. NULL until the daemon listens. */
+    void (*restore_socket)(struct listener *listener);
 };
 
+/* One call of a method. */
 struct invocation {
     const struct service *service;
     struct actor *caller;
     union params params;
-    struct buffer *out;      /* for the value; nothing written means nil */
-    struct request *pending; /* set instead, if the value comes later */
+    struct buffer *out;      /* receives the value as msgpack; writing nothing means nil */
+    struct request *pending; /* the method sets this instead, if the value comes later */
     struct fault *fault;
 };
 
@@ -38,8 +38,7 @@ enum method_need {
     NEED_NOTHING,  /* the method only winds down, which even a client that has lost all its rules may do */
     NEED_ANY_RULE, /* some access rule matches the client */
     NEED_SEND,     /* the right `send` for the param `name` */
-    NEED_TO_JOIN,  /* the right `subscribe` for that name if the param `kind` is "topic", and otherwise `own`
-                    */
+    NEED_TO_JOIN,  /* `subscribe` for that name if the param `kind` is "topic", and otherwise `own` */
     NEED_TO_LEAVE, /* either of those two rights */
 };
 
@@ -49,7 +48,7 @@ struct method {
     enum method_need need;
 };
 
-/* For methods: one pair of a map. */
+/* These two write one key and its value into a map. */
 static inline void put_number(struct buffer *out, const char *key, uint64_t number) {
     write_text(out, key);
     write_uint(out, number);

@@ -1,8 +1,9 @@
 #include "daemon/service/access/access.h"
 
 #include "daemon/delivery/refusal.h"
+#include "daemon/dispatch/registration.h"
+#include "daemon/dispatch/topic.h"
 #include "daemon/isolate/isolate.h"
-#include "daemon/service/access/revoke.h"
 #include "daemon/service/access/user_namespace.h"
 
 #include <inttypes.h>
@@ -10,20 +11,18 @@
 
 struct access {
     struct broker *broker;
-    struct lock lock;            /* no other is taken under it */
+    struct lock lock;
     struct config *config;       /* under the lock; retained, or NULL */
     _Atomic uint64_t generation; /* counts reloads; a hint without the lock */
     struct log_limiter log;
     struct user_namespace namespace;
 };
 
-struct permit {
+struct authorization {
     struct access *access;
     struct credentials credentials;
-
-    /* The runner's. */
-    struct rights *rights;
-    uint64_t generation;
+    struct rights *rights; /* only the client's runner uses this */
+    uint64_t generation;   /* of the rules that `rights` came from */
 };
 
 static struct client *client_of(struct actor *actor) {
@@ -40,144 +39,205 @@ struct access *access_new(struct broker *broker) {
 }
 
 void access_free(struct access *access) {
-    if (access && access->config)
+    if (access)
         config_release(access->config);
     free(access);
 }
 
-/* Retains each, and pokes it, so that its runner refreshes its permit. */
-static void gather_permit_holders(struct broker *broker, struct buffer *holders) {
+struct lost_name {
+    uint64_t port;
+    enum access_right right;
+    uint8_t size;
+    char name[NAME_LIMIT];
+};
+
+static void add_if_lost(const struct rights *rights, enum access_right right, const struct name *name,
+                        const struct port *port, struct buffer *lost_names) {
+    if (rights_allow(rights, right, name->text, name->size))
+        return;
+    struct lost_name lost = {.port = port->id, .right = right, .size = name->size};
+    memcpy(lost.name, name->text, name->size);
+    buffer_append(lost_names, &lost, sizeof lost);
+}
+
+static void find_lost_names(struct actor *client, const struct rights *rights, struct buffer *lost_names) {
+    registry_scope(client->broker);
+    list_for_each (port, &client->ports, struct port, owner_link) {
+        list_for_each (name, &port->names, struct name, port_link)
+            add_if_lost(rights, RIGHT_OWN, name, port, lost_names);
+        list_for_each (member, &port->memberships, struct member, membership.port_link)
+            add_if_lost(rights, actor_is_topic(&member->hub->actor) ? RIGHT_SUBSCRIBE : RIGHT_OWN,
+                        member->hub->name, port, lost_names);
+    }
+}
+
+static struct actor_title title_of(struct actor *client) {
+    registry_scope(client->broker);
+    return actor_title(client);
+}
+
+/* On any thread: removes the client from the names, pools and topics that `rights` do not allow. */
+static void revoke_names(struct actor *client, const struct rights *rights, struct log_limiter *limiter) {
+    scoped_buffer lost_names = {0};
+    find_lost_names(client, rights, &lost_names);
+    for (size_t at = 0; at < lost_names.size; at += sizeof(struct lost_name)) {
+        const struct lost_name *lost = (void *)(lost_names.data + at);
+        struct fault fault;
+        if (name_unregister(client, lost->name, lost->size, lost->port, false, &fault) == 0)
+            log_rate_limited(
+                limiter, "took \"%.*s\" from %s of uid %" PRIu32 ", which has lost the right %s for it",
+                lost->size, lost->name, title_of(client).text, client->identity.uid, right_name(lost->right));
+    }
+}
+
+/* On the client's runner: ends the lookups that `rights` do not allow, since each would give a port's id. */
+static void revoke_lookups(struct actor *client, const struct rights *rights) {
+    scoped_buffer lookups = {0}; /* only the runner frees a request, so these pointers stay valid */
+    lock_acquire(&client->lock);
+    list_for_each (request, &client->requests, struct request, mail.link)
+        if (request->kind == REQUEST_LOOKUP &&
+            !rights_allow(rights, RIGHT_SEND, request->name, request->name_size))
+            buffer_append(&lookups, &request, sizeof(struct request *));
+    lock_release(&client->lock);
+    for (size_t index = 0; index < lookups.size / sizeof(struct request *); index++) {
+        struct request *lookup = ((struct request **)(void *)lookups.data)[index];
+        struct fault fault;
+        fault_format(&fault, ISO_E_DENIED, "uid %" PRIu32 " has lost the right send for \"%s\"",
+                     client->identity.uid, lookup->name);
+        request_end(lookup, ISO_E_DENIED, NULL, strdup(fault.text));
+    }
+}
+
+/* Retains each restricted client, and wakes it so that its runner calls access_refresh. */
+static void collect_restricted_clients(struct broker *broker, struct buffer *clients) {
     registry_scope(broker);
-    table_each (entry, &broker->clients, 0) {
-        struct actor *actor = container_of(entry, struct actor, entry);
-        if (!client_of(actor)->permit)
+    table_for_each (actor, &broker->clients, struct actor, entry) {
+        if (!client_of(actor)->auth)
             continue;
         actor_wake(actor);
-        if (buffer_reserve(holders, sizeof(struct actor *)))
-            buffer_append(holders, &(struct actor *){actor_retain(actor)}, sizeof(struct actor *));
+        if (buffer_reserve(clients, sizeof(struct actor *)))
+            buffer_append(clients, &(struct actor *){actor_retain(actor)}, sizeof(struct actor *));
     }
 }
 
 void access_apply(struct access *access, struct config *config) {
     lock_acquire(&access->lock);
-    struct config *former = access->config;
+    struct config *previous = access->config;
     access->config = config_retain(config);
     relaxed_add(&access->generation, 1);
     lock_release(&access->lock);
-    if (former)
-        config_release(former);
+    config_release(previous);
 
-    /* Each runner does this too, for a name that it is registering just now. But a subscriber must not get
-     * what is posted between the end of the reload and its next turn. */
-    scoped_buffer holders = {0};
-    gather_permit_holders(access->broker, &holders);
-    for (size_t index = 0; index < holders.size / sizeof(struct actor *); index++) {
-        struct actor *actor = ((struct actor **)(void *)holders.data)[index];
-        struct rights *rights = rights_new(config, &client_of(actor)->permit->credentials);
+    /* Each runner revokes names too, which covers a name that it is registering just now. That is not enough,
+     * since a subscriber must not get what is posted between the end of the reload and its next turn. */
+    scoped_buffer clients = {0};
+    collect_restricted_clients(access->broker, &clients);
+    for (size_t index = 0; index < clients.size / sizeof(struct actor *); index++) {
+        struct actor *actor = ((struct actor **)(void *)clients.data)[index];
+        struct rights *rights = rights_new(config, &client_of(actor)->auth->credentials);
         revoke_names(actor, rights, &access->log);
         rights_free(rights);
         actor_release(actor);
     }
 }
 
-static void take_up_rules(struct permit *permit) {
-    struct access *access = permit->access;
-    rights_free(permit->rights);
+static void update_rights(struct authorization *auth) {
+    struct access *access = auth->access;
+    rights_free(auth->rights);
     lock_scope(&access->lock);
-    permit->rights = rights_new(access->config, &permit->credentials);
-    permit->generation = relaxed_load(&access->generation);
+    auth->rights = rights_new(access->config, &auth->credentials);
+    auth->generation = relaxed_load(&access->generation);
 }
 
-static void exempt_if_administrator(struct actor *client) {
+static void update_exemption(struct actor *client) {
     relaxed_store(&client->account->is_exempt, access_is_administrator(client));
 }
 
-static bool find_first_rights(struct permit *permit, struct fault *fault) {
-    take_up_rules(permit);
-    if (!permit->rights)
-        fault_format(fault, ISO_E_DENIED,
+static int find_first_rights(struct authorization *auth, struct fault *fault) {
+    update_rights(auth);
+    if (auth->rights)
+        return 0;
+    return fault_set(fault, ISO_E_DENIED,
                      "uid %" PRIu32 " may not connect: no access rule is for it or one of its groups",
-                     permit->credentials.uid);
-    return permit->rights;
+                     auth->credentials.uid);
 }
 
 int access_check_connect(struct access *access, struct client *client, int socket,
                          struct credentials *credentials, struct fault *fault) {
     struct broker *broker = access->broker;
     bool is_unmapped = user_namespace_check(&access->namespace, socket, credentials, fault) != 0;
-    bool needs_permit = is_unmapped || (credentials->uid != 0 && credentials->uid != broker->identity.uid);
-    struct permit *permit = needs_permit ? malloc(sizeof *permit) : NULL;
-    if (!permit) {
+    bool is_restricted = is_unmapped || (credentials->uid != 0 && credentials->uid != broker->identity.uid);
+    struct authorization *auth = is_restricted ? malloc(sizeof *auth) : NULL;
+    if (!auth) {
         free(credentials->groups);
-        return needs_permit ? fault_no_memory(fault) : 0;
+        return is_restricted ? fault_no_memory(fault) : 0;
     }
-    *permit = (struct permit){.access = access, .credentials = *credentials};
-    client->permit = permit;
-    if (is_unmapped || !find_first_rights(permit, fault)) {
+    *auth = (struct authorization){.access = access, .credentials = *credentials};
+    client->auth = auth;
+    if (is_unmapped || find_first_rights(auth, fault)) {
         record_refusal(&client->actor, &(struct refused){0}, fault);
         return ISO_E_DENIED;
     }
     int error = client_open_quota(client, fault);
     if (!error)
-        exempt_if_administrator(&client->actor);
+        update_exemption(&client->actor);
     return error;
 }
 
 void access_deinit_client(struct client *client) {
-    if (!client->permit)
+    if (!client->auth)
         return;
-    rights_free(client->permit->rights);
-    free(client->permit->credentials.groups);
-    free(client->permit);
+    rights_free(client->auth->rights);
+    free(client->auth->credentials.groups);
+    free(client->auth);
 }
 
-void access_refresh_permit(struct client *client) {
-    struct permit *permit = client->permit;
-    /* A client that was turned away has no share, and is only waiting to be told. */
-    if (permit->generation == relaxed_load(&permit->access->generation) ||
+void access_refresh_rights(struct client *client) {
+    struct authorization *auth = client->auth;
+    /* A client whose connection was refused has no quota, and only waits to be told so. */
+    if (auth->generation == relaxed_load(&auth->access->generation) ||
         !account_is_quota(client->actor.account))
         return;
-    take_up_rules(permit);
-    exempt_if_administrator(&client->actor);
-    revoke_names(&client->actor, permit->rights, &permit->access->log);
-    revoke_lookups(&client->actor, permit->rights);
+    update_rights(auth);
+    update_exemption(&client->actor);
+    revoke_names(&client->actor, auth->rights, &auth->access->log);
+    revoke_lookups(&client->actor, auth->rights);
 }
 
-/* `subject` is the name if the right is for one, and else what was tried. The answer depends on the rules
- * alone, so it cannot tell whether a name exists. */
-static int deny(struct client *client, enum right right, const char *subject, size_t size,
+/* Records and logs a denial. `target` is the name if the right is for a name, and otherwise the method. The
+ * error depends on the rules alone, so it does not reveal whether a name exists. */
+static int deny(struct client *client, enum access_right right, const char *target, size_t size,
                 struct fault *fault) {
     struct actor *actor = &client->actor;
     uint32_t uid = actor->identity.uid;
     bool is_for_name = right == RIGHT_SEND || right == RIGHT_OWN || right == RIGHT_SUBSCRIBE;
-    if (is_for_name && (right == RIGHT_SEND ? name_check_address : name_check)(subject, size, fault)) {
+    if (is_for_name && (right == RIGHT_SEND ? name_check_address : name_check)(target, size, fault)) {
         record_refusal(actor, &(struct refused){0}, fault);
         return fault->code;
     }
     if (right == RIGHT_ANY)
         fault_format(fault, ISO_E_DENIED,
                      "uid %" PRIu32 " may not %.*s: no access rule is for it or one of its groups any more",
-                     uid, (int)size, subject);
+                     uid, (int)size, target);
     else
         fault_format(fault, ISO_E_DENIED,
                      "uid %" PRIu32 " lacks the right %s for %s\"%.*s\"; an access rule can grant it", uid,
-                     right_name(right), is_for_name ? "" : "the method ", (int)size, subject);
-    record_refusal(actor, &(struct refused){.name = is_for_name ? subject : NULL, .name_size = size}, fault);
-    log_rate_limited(&client->permit->access->log, "denied %s: %s", actor_title(actor).text, fault->text);
+                     right_name(right), is_for_name ? "" : "the method ", (int)size, target);
+    record_refusal(actor, &(struct refused){.name = is_for_name ? target : NULL, .name_size = size}, fault);
+    log_rate_limited(&client->auth->access->log, "denied %s: %s", actor_title(actor).text, fault->text);
     return ISO_E_DENIED;
 }
 
-static int demand(struct client *client, enum right right, const char *subject, size_t size,
-                  struct fault *fault) {
-    return rights_allow(client->permit->rights, right, subject, size)
-               ? 0
-               : deny(client, right, subject, size, fault);
+static int require_right(struct client *client, enum access_right right, const char *target, size_t size,
+                         struct fault *fault) {
+    return rights_allow(client->auth->rights, right, target, size) ? 0
+                                                                   : deny(client, right, target, size, fault);
 }
 
 int access_check_address(struct client *client, const struct address *to, struct fault *fault) {
-    access_refresh_permit(client);
-    return to->name ? demand(client, RIGHT_SEND, to->name, to->name_size, fault)
-                    : demand(client, RIGHT_ANY, "send", strlen("send"), fault);
+    access_refresh_rights(client);
+    return to->name ? require_right(client, RIGHT_SEND, to->name, to->name_size, fault)
+                    : require_right(client, RIGHT_ANY, "send", strlen("send"), fault);
 }
 
 static bool has_grant(struct actor *isolate, enum method_need need) {
@@ -185,7 +245,7 @@ static bool has_grant(struct actor *isolate, enum method_need need) {
     return grants && (grants->admin || (need == NEED_INSPECT && grants->inspect));
 }
 
-/* A runtime keeps its own record of an isolate's ports, so the methods that change those are not for it. */
+/* A runtime keeps its own record of an isolate's ports, so an isolate may not change them through methods. */
 static int check_isolate(struct actor *isolate, const char *method, enum method_need need,
                          const union params *params, struct fault *fault) {
     bool is_for_clients = need != NEED_ADMIN && need != NEED_INSPECT;
@@ -205,40 +265,40 @@ int access_check_method(struct actor *caller, const struct method *method, const
     if (actor_is_isolate(caller))
         return check_isolate(caller, verb, method->need, params, fault);
     struct client *client = client_of(caller);
-    if (!client->permit)
+    if (!client->auth)
         return 0;
-    access_refresh_permit(client);
+    access_refresh_rights(client);
     const char *name = (const char *)params->name.bytes;
     size_t size = params->name.size;
     switch (method->need) {
     case NEED_NOTHING:
         return 0;
     case NEED_ANY_RULE:
-        return demand(client, RIGHT_ANY, verb, strlen(verb), fault);
+        return require_right(client, RIGHT_ANY, verb, strlen(verb), fault);
     case NEED_SEND:
-        return demand(client, RIGHT_SEND, name, size, fault);
+        return require_right(client, RIGHT_SEND, name, size, fault);
     case NEED_TO_JOIN:
-        return demand(client, token_equals(&params->kind, "topic") ? RIGHT_SUBSCRIBE : RIGHT_OWN, name, size,
-                      fault);
+        return require_right(client, token_equals(&params->kind, "topic") ? RIGHT_SUBSCRIBE : RIGHT_OWN, name,
+                             size, fault);
     case NEED_TO_LEAVE:
-        return rights_allow(client->permit->rights, RIGHT_SUBSCRIBE, name, size)
+        return rights_allow(client->auth->rights, RIGHT_SUBSCRIBE, name, size)
                    ? 0
-                   : demand(client, RIGHT_OWN, name, size, fault);
+                   : require_right(client, RIGHT_OWN, name, size, fault);
     case NEED_INSPECT:
-        return demand(client, RIGHT_INSPECT, verb, strlen(verb), fault);
+        return require_right(client, RIGHT_INSPECT, verb, strlen(verb), fault);
     default:
-        return demand(client, RIGHT_ADMIN, verb, strlen(verb), fault);
+        return require_right(client, RIGHT_ADMIN, verb, strlen(verb), fault);
     }
 }
 
-bool access_is_administrator(struct actor *client) {
-    if (actor_is_isolate(client))
-        return has_grant(client, NEED_ADMIN);
-    const struct permit *permit = client_of(client)->permit;
-    return !permit || rights_allow(permit->rights, RIGHT_ADMIN, NULL, 0);
+bool access_is_administrator(struct actor *actor) {
+    if (actor_is_isolate(actor))
+        return has_grant(actor, NEED_ADMIN);
+    const struct authorization *auth = client_of(actor)->auth;
+    return !auth || rights_allow(auth->rights, RIGHT_ADMIN, NULL, 0);
 }
 
-bool access_may_send(struct actor *client, const char *name, size_t size) {
-    const struct permit *permit = actor_is_isolate(client) ? NULL : client_of(client)->permit;
-    return !permit || rights_allow(permit->rights, RIGHT_SEND, name, size);
+bool access_may_send(struct actor *actor, const char *name, size_t size) {
+    const struct authorization *auth = actor_is_isolate(actor) ? NULL : client_of(actor)->auth;
+    return !auth || rights_allow(auth->rights, RIGHT_SEND, name, size);
 }

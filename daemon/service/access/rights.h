@@ -1,4 +1,4 @@
-/* What one configuration's rules give to one process. Once made it never changes. */
+/* The rights that one configuration's access rules give to one process. A struct rights never changes. */
 #pragma once
 
 #include "daemon/service/config/config.h"
@@ -9,27 +9,25 @@
 struct credentials {
     uid_t uid;
     gid_t gid;
-    bool gid_is_unmapped; /* then `gid` is only a stand-in, which matches no rule */
+    bool gid_is_unmapped; /* `gid` is then the kernel's overflow id, and matches no rule */
     size_t group_count;
-    gid_t *groups; /* the supplementary ones */
+    gid_t *groups; /* the supplementary groups */
 };
 
-enum right {
-    RIGHT_ANY,  /* whoever a rule matches has it */
-    RIGHT_SEND, /* this and the next two are for a name */
+enum access_right {
+    RIGHT_ANY,  /* every process that some rule matches has this */
+    RIGHT_SEND, /* this and the next two apply to a name */
     RIGHT_OWN,
     RIGHT_SUBSCRIBE,
     RIGHT_INSPECT,
     RIGHT_ADMIN,
 };
 
-struct rights;
-
-/* The rules that match. NULL, which allows nothing, if there are none or if out of memory. */
+/* Collects the rules that match. Returns NULL, which allows nothing, if none does or if out of memory. */
 struct rights *rights_new(struct config *config, const struct credentials *credentials);
 void rights_free(struct rights *rights);
 
-bool rights_allow(const struct rights *rights, enum right right, const char *name, size_t size);
+bool rights_allow(const struct rights *rights, enum access_right right, const char *name, size_t size);
 
-/* As the configuration spells it. */
-const char *right_name(enum right right);
+/* The right's key in the configuration. */
+const char *right_name(enum access_right right);

@@ -13,14 +13,14 @@
 /* From <linux/nsfs.h>, which a system with musl may lack. */
 #define NS_GET_USERNS _IO(0xb7, 0x1)
 
-/* Linux 6.5 is newer than some C libraries' headers. These two architectures give it another number. */
+/* This came with Linux 6.5, so some C libraries lack it. These two architectures give it another number. */
 #if !defined SO_PEERPIDFD && !defined __hppa__ && !defined __sparc__
 #define SO_PEERPIDFD 77
 #endif
 
 enum { DEFAULT_OVERFLOW_ID = 65534 };
 
-/* systemd's ProcSubset=pid hides these files. */
+/* Falls back on the kernel's default, since systemd's ProcSubset=pid hides the file. */
 static uint32_t read_overflow_id(const char *path) {
     char line[32];
     FILE *file = fopen(path, "re");
@@ -49,7 +49,7 @@ static struct id_map read_id_map(const char *path, const char *overflow_path) {
         total += length;
     }
     fclose(file);
-    map.maps_all = total == UINT32_MAX; /* the last number is no id */
+    map.maps_all = total == UINT32_MAX; /* UINT32_MAX itself is not a valid id */
     return map;
 }
 
@@ -74,8 +74,8 @@ void user_namespace_read(struct user_namespace *namespace) {
     namespace->owns_pid_namespace = owns_pid_namespace();
 }
 
-/* Anyone may read a process's uid_map, unlike its ns/user. That of a process in another namespace reads
- * differently from ours, because the kernel translates it into our ids. */
+/* Anyone may read a process's uid_map, unlike its ns/user. The map of a process in another namespace reads
+ * differently from the daemon's, because the kernel translates it into the reader's ids. */
 static bool has_our_uid_map(pid_t pid) {
     char path[48];
     snprintf(path, sizeof path, "/proc/%jd/uid_map", (intmax_t)pid);
@@ -90,8 +90,8 @@ static bool has_our_uid_map(pid_t pid) {
     return is_same;
 }
 
-/* False also if the kernel cannot tell. */
-static bool connector_is_alive(int socket) {
+/* Also returns false if the kernel cannot tell. */
+static bool peer_is_alive(int socket) {
     bool is_alive = false;
 #ifdef SO_PEERPIDFD
     struct pollfd process = {.events = POLLIN};
@@ -104,35 +104,35 @@ static bool connector_is_alive(int socket) {
     return is_alive;
 }
 
-/* An outsider could connect and exit, in the hope that a process inside is given its pid. So where outsiders
- * have pids, the process that connected must still be alive once its map has been read. */
-static bool is_inside(const struct user_namespace *namespace, int socket) {
+/* A process outside the namespace could connect and exit, hoping that a process inside reuses its pid. So
+ * where outside processes have pids, the peer must still be alive after its map has been read. */
+static bool peer_is_in_namespace(const struct user_namespace *namespace, int socket) {
     struct ucred peer;
     return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 && peer.pid &&
-           has_our_uid_map(peer.pid) && (namespace->owns_pid_namespace || connector_is_alive(socket));
+           has_our_uid_map(peer.pid) && (namespace->owns_pid_namespace || peer_is_alive(socket));
 }
 
-static bool is_doubtful(const struct id_map *map, uint32_t id) {
+static bool may_be_unmapped(const struct id_map *map, uint32_t id) {
     return id == map->overflow && !map->maps_all;
 }
 
-static bool is_real(const struct user_namespace *namespace, const struct id_map *map, uint32_t id,
-                    int socket) {
-    return !is_doubtful(map, id) || (map->maps_overflow && is_inside(namespace, socket));
+static bool is_mapped(const struct user_namespace *namespace, const struct id_map *map, uint32_t id,
+                      int socket) {
+    return !may_be_unmapped(map, id) || (map->maps_overflow && peer_is_in_namespace(namespace, socket));
 }
 
 int user_namespace_check(const struct user_namespace *namespace, int socket, struct credentials *credentials,
                          struct fault *fault) {
-    if (!is_real(namespace, &namespace->users, credentials->uid, socket))
+    if (!is_mapped(namespace, &namespace->users, credentials->uid, socket))
         return fault_set(fault, ISO_E_DENIED,
                          "uid %" PRIu32 " may not connect: it stands for every user that the daemon's user "
                          "namespace does not map; connect as a user that it maps to another uid",
                          credentials->uid);
-    credentials->gid_is_unmapped = !is_real(namespace, &namespace->groups, credentials->gid, socket);
+    credentials->gid_is_unmapped = !is_mapped(namespace, &namespace->groups, credentials->gid, socket);
     /* Even a process inside the namespace keeps the supplementary groups that it had outside. */
     size_t kept = 0;
     for (size_t index = 0; index < credentials->group_count; index++)
-        if (!is_doubtful(&namespace->groups, credentials->groups[index]))
+        if (!may_be_unmapped(&namespace->groups, credentials->groups[index]))
             credentials->groups[kept++] = credentials->groups[index];
     credentials->group_count = kept;
     return 0;

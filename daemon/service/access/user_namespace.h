@@ -1,12 +1,11 @@
-/* Which of a client's ids are real. The kernel reports every user or group that the daemon's user namespace
- * does not map as one overflow id, which is usually 65534, the id of `nobody` and `nogroup`.
+/* Finds which of a client's ids can be trusted. The kernel reports every user or group that the daemon's user
+ * namespace does not map as one overflow id, which is usually 65534, the id of `nobody` and `nogroup`.
  *
- * So a client that shows this id is believed only where it cannot stand for another: if the namespace maps
- * every id, as the host's does, or if it maps this one and the client's process is inside the namespace. */
+ * So the overflow id is trusted only where it cannot stand for another id: if the namespace maps every id, as
+ * the host's does, or if it maps the overflow id and the client's process is inside the namespace. */
 #pragma once
 
 #include "daemon/service/access/rights.h"
-#include "proto/fault.h"
 
 struct id_map {
     uint32_t overflow;
@@ -15,12 +14,12 @@ struct id_map {
 
 struct user_namespace {
     struct id_map users, groups;
-    bool owns_pid_namespace; /* as in a container: no outsider's process has a pid here */
+    bool owns_pid_namespace; /* as in a container: no process outside the namespace has a pid here */
 };
 
 void user_namespace_read(struct user_namespace *namespace);
 
-/* Takes the groups that may be unmapped out of `credentials`, which are those of the peer of `socket`.
- * ISO_E_DENIED if the user may be unmapped. */
+/* Removes the groups that may be unmapped from `credentials`, which are those of the peer of `socket`.
+ * Returns ISO_E_DENIED if the user may be unmapped. */
 int user_namespace_check(const struct user_namespace *namespace, int socket, struct credentials *credentials,
                          struct fault *fault);

@@ -1,79 +1,10 @@
 #include "daemon/service/config/config.h"
 
-#include "daemon/base/lock.h"
+#include "daemon/actor/name.h"
 #include "daemon/base/log.h"
-#include "daemon/host/cgroup.h"
-#include "daemon/sched/scheduler.h"
-#include "daemon/service/config/keys.h"
+#include "proto/glob_match.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <fnmatch.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
-
-static void load_file(struct config_loader *loader, const char *path) {
-    loader->path = config_copy(loader, path);
-    if (loader->error)
-        return;
-    struct config_file file;
-    loader->error = config_file_read(&file, path, loader->fault);
-    if (!loader->error)
-        config_read_keys(&(struct node){
-            .loader = loader, .value = file.tree, .span = (const struct json_span *)file.spans.data});
-    config_file_deinit(&file);
-    loader->config->file_count++;
-}
-
-/* Editors leave hidden files such as .#x.json behind. */
-static int is_drop_in(const struct dirent *entry) {
-    return fnmatch("*.json", entry->d_name, FNM_PERIOD) == 0;
-}
-
-static int compare_names(const struct dirent **a, const struct dirent **b) {
-    return strcmp((*a)->d_name, (*b)->d_name);
-}
-
-static void load_drop_ins(struct config_loader *loader, const char *main_path) {
-    char folder[PATH_MAX + sizeof "conf.d"], path[sizeof folder + NAME_MAX + 1];
-    snprintf(folder, sizeof folder, "%.*sconf.d", (int)(strrchr(main_path, '/') + 1 - main_path), main_path);
-    struct dirent **entries = NULL;
-    int count = scandir(folder, &entries, is_drop_in, compare_names);
-    if (count < 0 && errno != ENOENT)
-        loader->error = config_refuse_path(folder, loader->fault);
-    for (int index = 0; index < count; index++) {
-        snprintf(path, sizeof path, "%s/%s", folder, entries[index]->d_name);
-        load_file(loader, path);
-        free(entries[index]);
-    }
-    free(entries);
-}
-
-int config_load(const char *path, enum config_occasion occasion, struct config **out, struct fault *fault) {
-    struct config *config = malloc(sizeof *config);
-    if (!config)
-        return fault_no_memory(fault);
-    *config = (struct config){.references = 1, .worker_idle_ms = DEFAULT_WORKER_IDLE_MS};
-    limits_init(&config->limits);
-    config->cpu_limit = cgroup_cpu_limit();
-    config->isolates = malloc(sizeof *config->isolates);
-    struct config_loader loader = {.config = config,
-                                   .main_path = path,
-                                   .occasion = occasion,
-                                   .fault = fault,
-                                   .error = config->isolates ? 0 : fault_no_memory(fault)};
-    if (path)
-        load_file(&loader, path);
-    if (path && !loader.error)
-        load_drop_ins(&loader, path);
-    config_loader_deinit(&loader);
-    if (loader.error)
-        config_release(config);
-    else
-        *out = config;
-    return loader.error;
-}
 
 void config_log_warnings(const struct config *config) {
     const char *warnings = (const char *)config->warnings.data;
@@ -93,9 +24,9 @@ void config_release(struct config *config) {
         buffer_deinit(&config->isolates[index].message);
         grants_release(config->isolates[index].grants);
     }
-    for (size_t index = 0; index < config->blocks.size / sizeof(void *); index++)
-        free(((void **)config->blocks.data)[index]);
-    buffer_deinit(&config->blocks);
+    for (size_t index = 0; index < config->allocations.size / sizeof(void *); index++)
+        free(((void **)config->allocations.data)[index]);
+    buffer_deinit(&config->allocations);
     buffer_deinit(&config->warnings);
     free(config->isolates);
     free(config->rules);
@@ -130,4 +61,12 @@ bool config_rules_equal(const struct config *a, const struct config *b) {
     for (size_t index = 0; is_equal && index < a->rule_count; index++)
         is_equal = rule_equals(&a->rules[index], &b->rules[index]);
     return is_equal;
+}
+
+bool config_patterns_match(const struct text_list *patterns, const char *name, size_t size) {
+    /* A text past NAME_LIMIT is not a name, and could be slow to match. */
+    for (size_t index = 0; size <= NAME_LIMIT && index < patterns->count; index++)
+        if (glob_match(patterns->items[index], name, size, GLOB_STAR_EXCLUDES_AT))
+            return true;
+    return false;
 }

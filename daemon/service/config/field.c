@@ -1,5 +1,6 @@
 #include "daemon/service/config/field.h"
 
+#include "daemon/actor/name.h"
 #include "proto/units.h"
 
 #include <ctype.h>
@@ -11,25 +12,21 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-enum { LONGEST_KEY = 32, EXCERPT = 80 };
+enum { MAX_KEY_SIZE = 32, EXCERPT_SIZE = 80 };
 
-struct claim {
+struct seen_name {
     const char *kind, *path;
-    struct json_position place;
+    struct json_position position;
     char name[];
 };
 
-void config_loader_deinit(struct config_loader *loader) {
-    tdestroy(loader->claims, free);
-}
-
 void *config_allocate(struct config_loader *loader, size_t size) {
-    struct buffer *blocks = &loader->config->blocks;
+    struct buffer *allocations = &loader->config->allocations;
     if (loader->error)
         return NULL;
-    void *block = buffer_reserve(blocks, sizeof block) ? calloc(1, size) : NULL;
+    void *block = buffer_reserve(allocations, sizeof block) ? calloc(1, size) : NULL;
     if (block)
-        buffer_append(blocks, &block, sizeof block);
+        buffer_append(allocations, &block, sizeof block);
     else
         loader->error = fault_no_memory(loader->fault);
     return block;
@@ -41,133 +38,121 @@ char *config_copy(struct config_loader *loader, const char *text) {
     return copy ? memcpy(copy, text, size) : NULL;
 }
 
-/* Such as access[2].send[0]. */
-static void append_key_path(struct buffer *out, const struct node *node) {
-    if (!node->parent)
+/* Appends the keys that lead to the field, such as access[2].send[0]. */
+static void append_key_path(struct buffer *out, const struct config_field *field) {
+    if (!field->parent)
         return;
-    append_key_path(out, node->parent);
-    char step[EXCERPT + 2];
-    if (node->value->string)
-        snprintf(step, sizeof step, "%s%.*s", out->size ? "." : "", EXCERPT, node->value->string);
+    append_key_path(out, field->parent);
+    char step[EXCERPT_SIZE + 2];
+    if (field->json->string)
+        snprintf(step, sizeof step, "%s%.*s", out->size ? "." : "", EXCERPT_SIZE, field->json->string);
     else
-        snprintf(step, sizeof step, "[%zu]", node->index);
+        snprintf(step, sizeof step, "[%zu]", field->index);
     buffer_append_text(out, step);
 }
 
-/* Fills `out` with the file, the place, the keys that lead to the node, and the cause. */
-__attribute__((format(printf, 4, 0))) static void describe(struct fault *out, const struct node *node,
-                                                           struct json_position place, const char *format,
-                                                           va_list arguments) {
+__attribute__((format(printf, 4, 0))) static void format_error(struct fault *out,
+                                                               const struct config_field *field,
+                                                               struct json_position position,
+                                                               const char *format, va_list arguments) {
     char cause[sizeof out->text];
     vsnprintf(cause, sizeof cause, format, arguments);
     scoped_buffer keys = {0};
-    append_key_path(&keys, node);
-    fault_format(out, ISO_E_INVALID, "%s, line %" PRIu64 ", column %" PRIu64 ": %.*s%s%s", node->loader->path,
-                 place.line, place.column, (int)keys.size, keys.size ? (const char *)keys.data : "",
-                 keys.size ? ": " : "", cause);
+    append_key_path(&keys, field);
+    fault_format(out, ISO_E_INVALID, "%s, line %" PRIu64 ", column %" PRIu64 ": %.*s%s%s",
+                 field->loader->path, position.line, position.column, (int)keys.size,
+                 keys.size ? (const char *)keys.data : "", keys.size ? ": " : "", cause);
 }
 
-__attribute__((format(printf, 3, 0))) static void fail_at(const struct node *node, struct json_position place,
-                                                          const char *format, va_list arguments) {
-    struct config_loader *loader = node->loader;
-    if (loader->error)
+void field_fail_at(const struct config_field *field, struct json_position position, const char *format, ...) {
+    if (field->loader->error)
         return;
-    describe(loader->fault, node, place, format, arguments);
-    loader->error = ISO_E_INVALID;
+    va_list arguments;
+    va_start(arguments, format);
+    format_error(field->loader->fault, field, position, format, arguments);
+    va_end(arguments);
+    field->loader->error = ISO_E_INVALID;
 }
 
-void node_warn(const struct node *node, const char *format, ...) {
-    struct config_loader *loader = node->loader;
+void field_warn(const struct config_field *field, const char *format, ...) {
+    struct config_loader *loader = field->loader;
     struct fault warning;
     va_list arguments;
     va_start(arguments, format);
-    describe(&warning, node, node->span->position, format, arguments);
+    format_error(&warning, field, field->span->position, format, arguments);
     va_end(arguments);
     buffer_append(&loader->config->warnings, warning.text, strlen(warning.text) + 1);
     if (loader->config->warnings.failed && !loader->error)
         loader->error = fault_no_memory(loader->fault);
 }
 
-void node_fail(const struct node *node, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    fail_at(node, node->span->position, format, arguments);
-    va_end(arguments);
-}
-
-void node_fail_key(const struct node *node, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    fail_at(node, node->span->key_position, format, arguments);
-    va_end(arguments);
-}
-
-static void fail_type(const struct node *node, const char *expected) {
-    const cJSON *value = node->value;
+static void fail_type(const struct config_field *field, const char *expected) {
+    const cJSON *value = field->json;
     if (cJSON_IsObject(value) || cJSON_IsArray(value))
-        node_fail(node, "expected %s, found %s", expected, cJSON_IsObject(value) ? "an object" : "a list");
+        field_fail(field, "expected %s, found %s", expected, cJSON_IsObject(value) ? "an object" : "a list");
     else
-        node_fail(node, "expected %s, found %.*s", expected, (int)MIN(node->span->size, EXCERPT),
-                  node->span->text);
+        field_fail(field, "expected %s, found %.*s", expected, (int)MIN(field->span->size, EXCERPT_SIZE),
+                   field->span->text);
 }
 
-static void check_key(const struct node *node) {
-    if (node->value && node->span->key_has_nul)
-        node_fail_key(node, "a key cannot hold \\u0000");
+static void check_key(const struct config_field *field) {
+    if (field->json && field->span->key_has_nul)
+        field_fail_key(field, "a key cannot hold \\u0000");
 }
 
-struct node node_first(const struct node *node, int type) {
-    if (node_is_given(node) && node->value->type != type)
-        fail_type(node, type == cJSON_Object ? "an object in { }" : "a list in [ ]");
-    if (!node_is_given(node))
-        return (struct node){0};
-    struct node first = {node->loader, node, node->value->child, node->span + 1, 0};
+struct config_field field_first(const struct config_field *field, int type) {
+    if (field_is_given(field) && field->json->type != type)
+        fail_type(field, type == cJSON_Object ? "an object in { }" : "a list in [ ]");
+    if (!field_is_given(field))
+        return (struct config_field){0};
+    struct config_field first = {field->loader, field, field->json->child, field->span + 1, 0};
     check_key(&first);
     return first;
 }
 
-void node_advance(struct node *node) {
-    node->value = node->value->next;
-    node->span += node->span->count;
-    node->index++;
-    check_key(node);
+void field_advance(struct config_field *field) {
+    field->json = field->json->next;
+    field->span += field->span->count;
+    field->index++;
+    check_key(field);
 }
 
-static int compare_claims(const void *left, const void *right) {
-    const struct claim *a = left, *b = right;
+static int compare_seen_names(const void *left, const void *right) {
+    const struct seen_name *a = left, *b = right;
     int order = strcmp(a->kind, b->kind);
     return order ? order : strcmp(a->name, b->name);
 }
 
-void node_claim(const struct node *node, const char *kind, const char *name) {
-    if (!node_is_given(node))
+void field_check_unique(const struct config_field *field, const char *kind, const char *name) {
+    if (!field_is_given(field))
         return;
-    struct config_loader *loader = node->loader;
+    struct config_loader *loader = field->loader;
     size_t size = strlen(name) + 1;
-    struct claim *claim = malloc(sizeof *claim + size), **first = NULL;
-    if (claim) {
-        *claim = (struct claim){kind, loader->path, node->span->key_position};
-        memcpy(claim->name, name, size);
-        first = tsearch(claim, &loader->claims, compare_claims);
+    struct seen_name *seen = malloc(sizeof *seen + size), **first = NULL;
+    if (seen) {
+        *seen = (struct seen_name){kind, loader->path, field->span->key_position};
+        memcpy(seen->name, name, size);
+        first = tsearch(seen, &loader->seen_names, compare_seen_names);
     }
-    if (first && *first == claim)
+    if (first && *first == seen)
         return;
-    free(claim);
+    free(seen);
     if (!first)
         loader->error = fault_no_memory(loader->fault);
     else
-        node_fail_key(node,
-                      "the %s \"%.*s\" is repeated: it is also in %s, line %" PRIu64 ", column %" PRIu64
-                      "; keep one of them",
-                      kind, EXCERPT, name, (*first)->path, (*first)->place.line, (*first)->place.column);
+        field_fail_key(field,
+                       "the %s \"%.*s\" is repeated: it is also in %s, line %" PRIu64 ", column %" PRIu64
+                       "; keep one of them",
+                       kind, EXCERPT_SIZE, name, (*first)->path, (*first)->position.line,
+                       (*first)->position.column);
 }
 
-/* How many letters must be added, dropped or changed, whatever their case. */
+/* The Levenshtein distance, ignoring the case of `given`. */
 static size_t edit_distance(const char *given, const char *key) {
-    size_t size = strnlen(key, LONGEST_KEY), row[LONGEST_KEY + 1];
+    size_t size = strnlen(key, MAX_KEY_SIZE), row[MAX_KEY_SIZE + 1];
     for (size_t column = 0; column <= size; column++)
         row[column] = column;
-    for (size_t at = 0; given[at] && at < EXCERPT; at++) {
+    for (size_t at = 0; given[at] && at < EXCERPT_SIZE; at++) {
         size_t diagonal = row[0]++;
         for (size_t column = 1; column <= size; column++) {
             size_t changed = diagonal + (tolower((uint8_t)given[at]) != key[column - 1]);
@@ -178,7 +163,7 @@ static size_t edit_distance(const char *given, const char *key) {
     return row[size];
 }
 
-static const char *nearest(const char *given, const char *const *keys) {
+static const char *nearest_key(const char *given, const char *const *keys) {
     const char *best = *keys;
     for (; *keys; keys++)
         if (edit_distance(given, *keys) < edit_distance(given, best))
@@ -186,7 +171,7 @@ static const char *nearest(const char *given, const char *const *keys) {
     return best;
 }
 
-/* The index of the final NULL if it is not there. */
+/* Returns the index of `word`, or that of the final NULL if it is not there. */
 static unsigned find_word(const char *word, const char *const *words) {
     unsigned index = 0;
     while (words[index] && strcmp(words[index], word) != 0)
@@ -194,12 +179,12 @@ static unsigned find_word(const char *word, const char *const *words) {
     return index;
 }
 
-struct joined {
+struct choice_list {
     char text[320];
 };
 
-static struct joined join(const char *const *words) {
-    struct joined out = {""};
+static struct choice_list join_choices(const char *const *words) {
+    struct choice_list out = {""};
     for (size_t size = 0; *words && size < sizeof out.text; words++)
         size += (size_t)snprintf(out.text + size, sizeof out.text - size, "%s\"%s\"",
                                  !size      ? ""
@@ -209,92 +194,95 @@ static struct joined join(const char *const *words) {
     return out;
 }
 
-static void fail_unknown_key(const struct node *member, const char *const *keys) {
-    const char *given = member->value->string, *best = nearest(given, keys);
+static void fail_unknown_key(const struct config_field *member, const char *const *keys) {
+    const char *given = member->json->string, *best = nearest_key(given, keys);
     if (edit_distance(given, best) <= strlen(best) / 2)
-        node_fail_key(member, "unknown key; did you mean \"%s\"?", best);
+        field_fail_key(member, "unknown key; did you mean \"%s\"?", best);
     else
-        node_fail_key(member, "unknown key; the nearest is \"%s\", and a key here is %s", best,
-                      join(keys).text);
+        field_fail_key(member, "unknown key; the nearest is \"%s\", and a key here is %s", best,
+                       join_choices(keys).text);
 }
 
-void node_read_members(const struct node *node, const char *const *keys, struct node *members) {
+void field_read_members(const struct config_field *field, const char *const *keys,
+                        struct config_field *members) {
     for (size_t index = 0; keys[index]; index++)
-        members[index] = (struct node){0};
-    for (struct node member = node_first(node, cJSON_Object); node_is_given(&member); node_advance(&member)) {
-        unsigned index = find_word(member.value->string, keys);
+        members[index] = (struct config_field){0};
+    for (struct config_field member = field_first(field, cJSON_Object); field_is_given(&member);
+         field_advance(&member)) {
+        unsigned index = find_word(member.json->string, keys);
         if (!keys[index])
             fail_unknown_key(&member, keys);
-        else if (members[index].value)
-            node_fail_key(&member,
-                          "the key \"%s\" is repeated: it is also at line %" PRIu64 ", column %" PRIu64
-                          "; keep one of them",
-                          keys[index], members[index].span->key_position.line,
-                          members[index].span->key_position.column);
+        else if (members[index].json)
+            field_fail_key(&member,
+                           "the key \"%s\" is repeated: it is also at line %" PRIu64 ", column %" PRIu64
+                           "; keep one of them",
+                           keys[index], members[index].span->key_position.line,
+                           members[index].span->key_position.column);
         else
             members[index] = member;
     }
 }
 
-const char *node_text(const struct node *node) {
-    if (!node_is_given(node))
+const char *field_text(const struct config_field *field) {
+    if (!field_is_given(field))
         return NULL;
-    if (!cJSON_IsString(node->value))
-        fail_type(node, "text in double quotes");
-    else if (node->span->has_nul)
-        node_fail(node, "this text cannot hold \\u0000");
-    else if (!*node->value->valuestring)
-        node_fail(node, "this text cannot be empty");
-    return node_is_given(node) ? node->value->valuestring : NULL;
+    if (!cJSON_IsString(field->json))
+        fail_type(field, "text in double quotes");
+    else if (field->span->has_nul)
+        field_fail(field, "this text cannot hold \\u0000");
+    else if (!*field->json->valuestring)
+        field_fail(field, "this text cannot be empty");
+    return field_is_given(field) ? field->json->valuestring : NULL;
 }
 
-unsigned node_choice(const struct node *node, const char *const *choices, unsigned fallback) {
-    if (!node_is_given(node))
+unsigned field_choice(const struct config_field *field, const char *const *choices, unsigned fallback) {
+    if (!field_is_given(field))
         return fallback;
-    bool is_text = cJSON_IsString(node->value) && !node->span->has_nul;
-    unsigned index = find_word(is_text ? node->value->valuestring : "", choices);
+    bool is_text = cJSON_IsString(field->json) && !field->span->has_nul;
+    unsigned index = find_word(is_text ? field->json->valuestring : "", choices);
     if (choices[index])
         return index;
-    fail_type(node, join(choices).text);
+    fail_type(field, join_choices(choices).text);
     return fallback;
 }
 
-void node_read_flag(const struct node *node, bool *flag) {
-    if (!node_is_given(node))
+void field_read_flag(const struct config_field *field, bool *flag) {
+    if (!field_is_given(field))
         return;
-    if (cJSON_IsBool(node->value))
-        *flag = cJSON_IsTrue(node->value);
+    if (cJSON_IsBool(field->json))
+        *flag = cJSON_IsTrue(field->json);
     else
-        fail_type(node, "true or false");
+        fail_type(field, "true or false");
 }
 
-void node_read_quantity(const struct node *node, const struct quantity *quantity, uint64_t *value) {
-    if (!node_is_given(node))
+void field_read_quantity(const struct config_field *field, const struct quantity *quantity, uint64_t *value) {
+    if (!field_is_given(field))
         return;
-    char number[EXCERPT];
+    char number[EXCERPT_SIZE];
     const char *text = NULL;
-    if (cJSON_IsString(node->value)) {
-        text = node_text(node);
-    } else if (cJSON_IsNumber(node->value) && *node->span->text != '-') {
-        snprintf(number, sizeof number, "%.*s%s", (int)node->span->size, node->span->text,
+    if (cJSON_IsString(field->json)) {
+        text = field_text(field);
+    } else if (cJSON_IsNumber(field->json) && *field->span->text != '-') {
+        snprintf(number, sizeof number, "%.*s%s", (int)field->span->size, field->span->text,
                  quantity->parse == units_parse_duration ? "ms" : "");
         text = number;
     } else {
-        fail_type(node, quantity->parse == units_parse_duration ? "a duration such as \"250ms\" or \"2s\""
-                        : quantity->parse == units_parse_size   ? "a size such as 4096 or \"8MiB\""
-                                                                : "a whole number such as 4");
+        fail_type(field, quantity->parse == units_parse_duration ? "a duration such as \"250ms\" or \"2s\""
+                         : quantity->parse == units_parse_size   ? "a size such as 4096 or \"8MiB\""
+                                                                 : "a whole number such as 4");
     }
     struct fault cause;
     if (text && quantity_parse(quantity, text, value, &cause))
-        node_fail(node, "%s", cause.text);
+        field_fail(field, "%s", cause.text);
 }
 
-char *node_copy_text(const struct node *node) {
-    const char *text = node_text(node);
-    return text ? config_copy(node->loader, text) : NULL;
+char *field_copy_text(const struct config_field *field) {
+    const char *text = field_text(field);
+    return text ? config_copy(field->loader, text) : NULL;
 }
 
-/* Drops "." and spare slashes, so that another spelling is no change. A link decides where ".." leads. */
+/* Drops "." and extra slashes, so that a reload does not take another spelling for a change. It keeps "..",
+ * since a symbolic link may decide where that leads. */
 static void tidy_path(char *path) {
     char *end = path;
     for (const char *at = path; *at; at++) {
@@ -306,32 +294,59 @@ static void tidy_path(char *path) {
     *end = '\0';
 }
 
-char *node_copy_path(const struct node *node) {
-    const char *text = node_text(node);
+char *field_copy_path(const struct config_field *field) {
+    const char *text = field_text(field);
     if (!text)
         return NULL;
-    const char *file = node->loader->path;
+    const char *file = field->loader->path;
     int folder_size = *text == '/' ? 0 : (int)(strrchr(file, '/') + 1 - file);
     char path[PATH_MAX];
     if (snprintf(path, sizeof path, "%.*s%s", folder_size, file, text) >= PATH_MAX) {
-        node_fail(node, "a path must be under %d bytes", PATH_MAX);
+        field_fail(field, "a path must be under %d bytes", PATH_MAX);
         return NULL;
     }
     tidy_path(path);
-    return config_copy(node->loader, path);
+    return config_copy(field->loader, path);
 }
 
-void node_read_list(const struct node *node, char *(*copy)(const struct node *), struct text_list *list) {
-    struct node item = node_first(node, cJSON_Array);
-    if (!node_is_given(&item))
+static char *copy_pattern(const struct config_field *field, bool may_have_node) {
+    char *pattern = field_copy_text(field);
+    if (!pattern)
+        return NULL;
+    /* A pattern is valid if it would be a name with a letter in place of each star. */
+    char sample[NAME_LIMIT + 1];
+    size_t size = strnlen(pattern, sizeof sample);
+    for (size_t at = 0; at < size; at++)
+        sample[at] = pattern[at] == '*' ? 'x' : pattern[at];
+    if ((may_have_node ? name_check_address : name_check)(sample, size, &(struct fault){0}))
+        field_fail(
+            field,
+            "\"%.80s\" is not a name or a pattern, which is up to %d bytes, not all digits, and has no "
+            "white space, control characters or @%s",
+            pattern, NAME_LIMIT, may_have_node ? " but before a node's name" : "");
+    return pattern;
+}
+
+char *field_copy_pattern(const struct config_field *field) {
+    return copy_pattern(field, false);
+}
+
+char *field_copy_address_pattern(const struct config_field *field) {
+    return copy_pattern(field, true);
+}
+
+void field_read_list(const struct config_field *field, char *(*copy)(const struct config_field *),
+                     struct text_list *list) {
+    struct config_field item = field_first(field, cJSON_Array);
+    if (!field_is_given(&item))
         return;
-    size_t count = list->count + (size_t)cJSON_GetArraySize(node->value);
-    char **items = config_allocate(node->loader, count * sizeof *items);
+    size_t count = list->count + (size_t)cJSON_GetArraySize(field->json);
+    char **items = config_allocate(field->loader, count * sizeof *items);
     if (!items)
         return;
     if (list->count)
         memcpy(items, list->items, list->count * sizeof *items);
     list->items = items;
-    for (; node_is_given(&item); node_advance(&item))
+    for (; field_is_given(&item); field_advance(&item))
         items[list->count++] = copy(&item);
 }

@@ -1,72 +1,81 @@
-/* Takes typed values out of the configuration's files, and words what is wrong with them.
+/* Reads typed values from the configuration's files, and formats the errors about them.
  *
- * The first error stands, and from then on every node seems absent. Reading an absent node leaves the result
- * alone, so a caller sets its defaults, reads freely, and checks once, at the end. */
+ * Only the first error is kept, and after it every field seems absent. Reading an absent field leaves the
+ * result unchanged, so a caller sets its defaults, reads all its fields, and checks once at the end. */
 #pragma once
 
 #include "daemon/service/config/config.h"
 #include "daemon/service/config/file.h"
 
-/* The work on one configuration. */
+/* The state of one call of config_load. */
 struct config_loader {
     struct config *config; /* owns whatever is read */
     const char *main_path; /* of the first file */
-    const char *path;      /* of the present file; the configuration owns it */
-    void *claims;          /* a search tree of what may be given only once */
-    enum config_occasion occasion;
+    const char *path;      /* of the file being read; the configuration owns the string */
+    void *seen_names;      /* a tsearch tree, for field_check_unique */
+    enum config_phase phase;
     struct fault *fault;
     int error;
 };
 
-void config_loader_deinit(struct config_loader *loader);
-
-/* Zeroed, and freed with the configuration. NULL after an error. */
+/* These two give memory that is freed with the configuration, or NULL after an error. The first zeroes it. */
 void *config_allocate(struct config_loader *loader, size_t size);
 char *config_copy(struct config_loader *loader, const char *text);
 
-struct node {
+/* One value in a file: a member of an object, an element of a list, or the whole document. */
+struct config_field {
     struct config_loader *loader;
-    const struct node *parent;
-    const cJSON *value; /* NULL if absent */
-    const struct json_span *span;
-    size_t index; /* in its parent */
+    const struct config_field *parent;
+    const cJSON *json;            /* NULL if absent */
+    const struct json_span *span; /* the value's text and position in the file */
+    size_t index;                 /* in its parent */
 };
 
-static inline bool node_is_given(const struct node *node) {
-    return node->value && !node->loader->error;
+static inline bool field_is_given(const struct config_field *field) {
+    return field->json && !field->loader->error;
 }
 
-/* The first element, where `type` is cJSON_Array or cJSON_Object and the node must be one. */
-struct node node_first(const struct node *node, int type);
-void node_advance(struct node *node);
+/* These iterate over a field's elements. `type` is cJSON_Array or cJSON_Object, and any other type fails. */
+struct config_field field_first(const struct config_field *field, int type);
+void field_advance(struct config_field *field);
 
-/* Says where the node is, and then the cause. The second points at its key. */
-void node_fail(const struct node *node, const char *format, ...) __attribute__((format(printf, 2, 3)));
-void node_fail_key(const struct node *node, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Sets the loader's error, with the file, the position and the keys that lead to the field. The two macros
+ * give the position of the field's value and that of its key. */
+void field_fail_at(const struct config_field *field, struct json_position position, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+#define field_fail(field, ...) field_fail_at(field, (field)->span->position, __VA_ARGS__)
+#define field_fail_key(field, ...) field_fail_at(field, (field)->span->key_position, __VA_ARGS__)
 
-/* Adds a warning to the configuration, which says where the node is and then the cause. */
-void node_warn(const struct node *node, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Adds a warning to the configuration, in the same form as an error. */
+void field_warn(const struct config_field *field, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
 
 /* Fails if the `kind` of thing called `name` was given before, in any file. */
-void node_claim(const struct node *node, const char *kind, const char *name);
+void field_check_unique(const struct config_field *field, const char *kind, const char *name);
 
-/* Sorts an object's members into `members`, in the order of `keys`, which ends with NULL. */
-void node_read_members(const struct node *node, const char *const *keys, struct node *members);
+/* Puts each member of an object at its key's index in `keys`, which ends with NULL. Other keys fail. */
+void field_read_members(const struct config_field *field, const char *const *keys,
+                        struct config_field *members);
 
-/* The text lasts as long as its file. NULL if absent. */
-const char *node_text(const struct node *node);
+/* Returns the field's text, which is valid while its file is being read, or NULL if the field is absent. */
+const char *field_text(const struct config_field *field);
 
-/* The index among `choices`, which ends with NULL. */
-unsigned node_choice(const struct node *node, const char *const *choices, unsigned fallback);
+/* Returns the index of the field's text in `choices`, which ends with NULL. */
+unsigned field_choice(const struct config_field *field, const char *const *choices, unsigned fallback);
 
-void node_read_flag(const struct node *node, bool *flag);
+void field_read_flag(const struct config_field *field, bool *flag);
 
-/* Text with a unit, or a number in the smallest unit. */
-void node_read_quantity(const struct node *node, const struct quantity *quantity, uint64_t *value);
+/* Reads a text with a unit, or a plain number of bytes or milliseconds. */
+void field_read_quantity(const struct config_field *field, const struct quantity *quantity, uint64_t *value);
 
-/* Each gives text that the configuration owns, or NULL. A path comes out absolute. */
-char *node_copy_text(const struct node *node);
-char *node_copy_path(const struct node *node);
+/* Each returns a string that the configuration owns, or NULL. A relative path is made absolute. */
+char *field_copy_text(const struct config_field *field);
+char *field_copy_path(const struct config_field *field);
 
-/* Appends to `list`. */
-void node_read_list(const struct node *node, char *(*copy)(const struct node *), struct text_list *list);
+/* These copy a name in which `*` stands for any run of characters. The second allows a suffix @NODE. */
+char *field_copy_pattern(const struct config_field *field);
+char *field_copy_address_pattern(const struct config_field *field);
+
+/* Appends the result of `copy` for each element to `list`. */
+void field_read_list(const struct config_field *field, char *(*copy)(const struct config_field *),
+                     struct text_list *list);

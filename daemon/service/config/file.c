@@ -7,29 +7,29 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { PIECE = 4096 };
+enum { READ_SIZE = 4096 };
 
-int config_refuse_path(const char *path, struct fault *fault) {
+int config_fail_to_read(const char *path, struct fault *fault) {
     int code = errno == ENOENT ? ISO_E_NOT_FOUND : errno == EACCES ? ISO_E_DENIED : ISO_E_INVALID;
     return fault_set(fault, code, "cannot read %s: %m%s", path, sandbox_advise_on_code(path, errno).text);
 }
 
 int config_open_regular(const char *path, struct fault *fault) {
-    struct stat about;
-    if (stat(path, &about) < 0)
-        return config_refuse_path(path, fault);
-    if (!S_ISREG(about.st_mode))
+    struct stat status;
+    if (stat(path, &status) < 0)
+        return config_fail_to_read(path, fault);
+    if (!S_ISREG(status.st_mode))
         return fault_set(fault, ISO_E_INVALID, "%s is %snot a regular file", path,
-                         S_ISDIR(about.st_mode) ? "a folder, " : "");
-    /* O_NONBLOCK, in case it has been replaced since. */
+                         S_ISDIR(status.st_mode) ? "a folder, " : "");
+    /* O_NONBLOCK is in case the file was replaced after the stat. */
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-    return descriptor < 0 ? config_refuse_path(path, fault) : descriptor;
+    return descriptor < 0 ? config_fail_to_read(path, fault) : descriptor;
 }
 
 static int read_text(struct config_file *file, int descriptor, struct fault *fault) {
     struct buffer *text = &file->text;
     while (text->size <= CONFIG_FILE_LIMIT) {
-        if (!buffer_reserve(text, PIECE))
+        if (!buffer_reserve(text, READ_SIZE))
             return fault_no_memory(fault);
         ssize_t size = read(descriptor, text->data + text->size, text->capacity - text->size);
         if (size == 0) {
@@ -39,7 +39,7 @@ static int read_text(struct config_file *file, int descriptor, struct fault *fau
         if (size > 0)
             text->size += (size_t)size;
         else if (errno != EINTR)
-            return config_refuse_path(file->path, fault);
+            return config_fail_to_read(file->path, fault);
     }
     return fault_set(fault, ISO_E_TOO_LARGE,
                      "%s is larger than the %d MiB that a configuration file may be; split it into conf.d",

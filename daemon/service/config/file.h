@@ -1,5 +1,5 @@
-/* One file of the configuration, as a cJSON tree. cJSON accepts much that is not JSON, rounds numbers and
- * keeps no places, so the text goes through json_list_spans first, whose spans make up for all three. */
+/* Reads one file of the configuration into a cJSON tree. cJSON accepts invalid JSON, rounds numbers and keeps
+ * no positions. So json_list_spans first checks the file, and records each value's text and place. */
 #pragma once
 
 #include "proto/json.h"
@@ -14,12 +14,12 @@ struct config_file {
     cJSON *tree;
 };
 
-/* Either way, the file must be deinitialised. */
+/* Call config_file_deinit afterwards, even after an error. */
 int config_file_read(struct config_file *file, const char *path, struct fault *fault);
 void config_file_deinit(struct config_file *file);
 
-/* A descriptor to read, or an error. It opens nothing but a regular file, since anything else could block. */
+/* Returns a descriptor for reading, or an error. It opens only a regular file, since others could block. */
 int config_open_regular(const char *path, struct fault *fault);
 
-/* Explains errno, after a failure to read `path`. */
-int config_refuse_path(const char *path, struct fault *fault);
+/* Sets and returns the error for a failure to read `path`, from errno. */
+int config_fail_to_read(const char *path, struct fault *fault);

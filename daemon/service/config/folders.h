@@ -1,15 +1,15 @@
-/* The folders that the configuration grants.
+/* The folders that the configuration grants to isolates.
  *
- * A relative folder starts at the configuration's file. Under the system unit that is read-only, so the unit
- * names a state folder, and a relative folder inside the configuration's folder moves to the same place in
- * the state folder. The grants record each move, so that the script's relative paths can follow it. */
+ * A relative folder is relative to the configuration file. The system unit makes that file's folder
+ * read-only, and names a writable *state folder*. A relative grant inside the former is then *moved* to the
+ * same place in the state folder. The grants record each move, so that a script's paths follow it. */
 #pragma once
 
 #include "daemon/service/config/field.h"
 
 /* Reads the list `files` into `grants`, whose lists the configuration then owns. `script` is the absolute
  * path of the entry's script or module. */
-void config_read_folders(const struct node *node, const char *script, struct grants *grants);
+void config_read_folders(const struct config_field *field, const char *script, struct grants *grants);
 
-/* Makes the granted folders that are in the state folder, since nobody else would. It logs what fails. */
+/* Creates the granted folders that are in the state folder, since nobody else would. It logs failures. */
 void config_make_state_folders(const struct config *config);

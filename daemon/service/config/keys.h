@@ -3,8 +3,5 @@
 
 #include "daemon/service/config/field.h"
 
-/* Adds what one file says to its loader's configuration. */
-void config_read_keys(const struct node *root);
-
-/* A name on this machine, in which `*` may stand for any run of characters. */
-char *config_copy_pattern(const struct node *node);
+/* Adds the contents of one file to the loader's configuration. */
+void config_read_keys(const struct config_field *root);

@@ -1,21 +1,21 @@
-/* What `inspect` says of an actor, a port, a name or a configured isolate. All of it needs the registry. */
+/* Builds the result of the method `inspect`. Everything here needs the registry. */
 #pragma once
 
 #include "daemon/isolate/introspection.h"
-#include "daemon/service/inspect/builder.h"
+#include "daemon/service/builder.h"
 #include "daemon/service/supervisor/entry.h"
 
-enum { MOST_DESCRIBED = 20 }; /* of each kind of thing that an actor can have many of */
+enum { MAX_DESCRIBED = 20 }; /* the most ports, timers, sockets, holders or stacks that are shown */
 
 struct description {
-    struct tally map;
-    bool shows_secrets;                        /* port ids and messages */
+    struct container_builder map;
+    bool shows_secrets;                        /* port ids, messages and errors that are not redacted */
     const struct introspection *introspection; /* NULL unless this is the isolate's runner */
 };
 
-void describe_handler(struct description *description, struct actor *actor);
+void describe_actor(struct description *description, struct actor *actor);
 
-/* One that has no isolate just now. */
+/* For an instance that has no isolate just now. */
 void describe_instance(struct description *description, const struct instance *instance);
 
 /* These add the keys `port` and `registration`. */

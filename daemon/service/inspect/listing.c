@@ -1,39 +1,36 @@
 #include "daemon/service/inspect/listing.h"
 
-#include "daemon/actor/broker.h"
 #include "daemon/service/access/access.h"
 
 enum { PAGE_STEPS = 256, PAGE_BYTES = 32 << 10, LIST_ITEMS = 1000 };
 
-/* Ends a list that was cut. With its space, it can be no name. */
+/* The last item of a list that was cut short. It holds a space, so it cannot be mistaken for a name. */
 static const char AND_MORE[] = "and more";
 
-/* A row that is written, and what it is sorted by. */
-struct kept {
+/* A row that is on the page, and the cells that it is sorted by. */
+struct page_row {
     struct cell value, tie;
     uint32_t start, size; /* in the page's `written` */
 };
 
-struct page {
-    const struct listing *listing;
-    struct walk walk;
+struct listing_page {
+    const struct listing_ops *listing;
+    struct listing_iterator iterator;
     struct filter filter;
     struct sort_order order;
-    bool is_sorted, has_arrays;
+    bool is_sorted, rows_are_arrays;
     uint64_t limit;
-    size_t enough_bytes;
-    unsigned shown[ROW_MOST_KEYS], shown_count;
-    struct buffer written; /* with the rows that better ones have pushed out */
-    struct buffer items;   /* of a list, until their number is known */
+    size_t byte_limit;
+    unsigned columns[ROW_MAX_KEYS], column_count;
+    struct buffer written; /* the rows as msgpack, including those that were later pushed off the page */
+    struct buffer items;   /* the items of one list, until their number is known */
     size_t count;
-    struct kept *kept; /* in order; each has taken a step */
+    struct page_row *rows; /* in order; PAGE_STEPS at most, since each takes a step */
 };
 
-/* Params */
-
-/* Gives how many strs follow, for a param that is nil, one str or an array of them. */
-static int open_texts(const struct token *param, const char *name, struct reader *texts, uint32_t *count,
-                      struct fault *fault) {
+/* Checks a param that is nil, one str or an array of strs. Gives a reader of the strs, and their number. */
+static int read_text_list(const struct token *param, const char *name, struct reader *texts, uint32_t *count,
+                          struct fault *fault) {
     struct value value = param_message(param);
     struct reader reader = *texts = reader_of(value.data, value.size);
     struct token token;
@@ -51,31 +48,32 @@ static int open_texts(const struct token *param, const char *name, struct reader
     return 0;
 }
 
-static int read_filter(struct page *page, const struct token *param, struct fault *fault) {
+static int read_filter(struct listing_page *page, const struct token *param, struct fault *fault) {
     struct reader texts;
     uint32_t count;
-    int error = open_texts(param, "filter", &texts, &count, fault);
+    int error = read_text_list(param, "filter", &texts, &count, fault);
     for (struct token text; !error && count-- && reader_next(&texts, &text);)
         error = filter_add(&page->filter, page->listing->keys, (const char *)text.bytes, text.size, fault);
     return error;
 }
 
-static int read_response(struct page *page, const struct token *param, struct fault *fault) {
+static int read_response(struct listing_page *page, const struct token *param, struct fault *fault) {
     const struct key *keys = page->listing->keys;
     struct reader texts;
     uint32_t count;
-    int error = open_texts(param, "response", &texts, &count, fault);
-    if (!error && count > ROW_MOST_KEYS)
-        return fault_set(fault, ISO_E_INVALID, "the param response has %d keys at most", ROW_MOST_KEYS);
-    page->has_arrays = count > 0;
+    int error = read_text_list(param, "response", &texts, &count, fault);
+    if (!error && count > ROW_MAX_KEYS)
+        return fault_set(fault, ISO_E_INVALID, "the param response has %d keys at most", ROW_MAX_KEYS);
+    page->rows_are_arrays = count > 0;
     for (struct token text; !error && count-- && reader_next(&texts, &text);)
-        error = key_find(keys, (const char *)text.bytes, text.size, &page->shown[page->shown_count++], fault);
-    for (unsigned key = 0; !page->has_arrays && keys[key].name; key++)
-        page->shown[page->shown_count++] = key;
+        error =
+            key_find(keys, (const char *)text.bytes, text.size, &page->columns[page->column_count++], fault);
+    for (unsigned key = 0; !page->rows_are_arrays && keys[key].name; key++)
+        page->columns[page->column_count++] = key;
     return error;
 }
 
-static int read_params(struct page *page, const union params *params, struct fault *fault) {
+static int read_params(struct listing_page *page, const union params *params, struct fault *fault) {
     page->limit = param_is_given(&params->limit) ? params->limit.uint : UINT64_MAX;
     if (!page->limit)
         return fault_set(fault, ISO_E_INVALID, "the limit must be 1 or more; leave it out for every row");
@@ -87,27 +85,27 @@ static int read_params(struct page *page, const union params *params, struct fau
     return error ? error : read_response(page, &params->response, fault);
 }
 
-/* Filtering */
-
-static bool next_item(struct page *page, const struct row *row, struct item_place *place, struct cell *item) {
-    bool has_item = page->listing->next_item(&page->walk, row, place, item);
-    page->walk.steps += has_item;
+static bool next_item(struct listing_page *page, const struct listing_row *row,
+                      struct item_position *position, struct cell *item) {
+    bool has_item = page->listing->next_item(&page->iterator, row, position, item);
+    page->iterator.steps += has_item;
     return has_item;
 }
 
-/* Goes through the whole list, even one that is shown cut, so that no match is missed. */
-static bool list_matches(struct page *page, const struct row *row, const struct clause *clause) {
-    struct item_place place = {0};
+/* Examines the whole list, even if the page shows only its start, so that no match is missed. */
+static bool list_matches(struct listing_page *page, const struct listing_row *row,
+                         const struct clause *clause) {
+    struct item_position position = {0};
     struct cell item;
     if (!*clause->value)
-        return !next_item(page, row, &place, &item);
-    while (next_item(page, row, &place, &item))
+        return !next_item(page, row, &position, &item);
+    while (next_item(page, row, &position, &item))
         if (clause_matches(clause, item))
             return true;
     return false;
 }
 
-static bool passes_filter(struct page *page, const struct row *row) {
+static bool passes_filter(struct listing_page *page, const struct listing_row *row) {
     for (size_t index = 0; index < page->filter.count; index++) {
         const struct clause *clause = &page->filter.clauses[index];
         bool matches = page->listing->keys[clause->key].is_list
@@ -119,8 +117,6 @@ static bool passes_filter(struct page *page, const struct row *row) {
     return true;
 }
 
-/* Writing */
-
 static void write_cell(struct buffer *out, struct cell cell, enum key_type type) {
     if (cell.type != CELL_NUMBER)
         write_text(out, cell.text);
@@ -130,14 +126,14 @@ static void write_cell(struct buffer *out, struct cell cell, enum key_type type)
         write_uint(out, cell.number);
 }
 
-static void write_list(struct page *page, const struct row *row, enum key_type type) {
+static void write_list(struct listing_page *page, const struct listing_row *row, enum key_type type) {
     struct buffer *items = &page->items;
-    struct item_place place = {0};
+    struct item_position position = {0};
     size_t count = 0;
     bool is_cut = false;
     items->size = 0;
-    for (struct cell item; !is_cut && next_item(page, row, &place, &item); count++) {
-        is_cut = count == LIST_ITEMS || items->size >= page->enough_bytes;
+    for (struct cell item; !is_cut && next_item(page, row, &position, &item); count++) {
+        is_cut = count == LIST_ITEMS || items->size >= page->byte_limit;
         write_cell(items, is_cut ? cell_text(AND_MORE) : item, type);
     }
     write_array(&page->written, count);
@@ -145,35 +141,34 @@ static void write_list(struct page *page, const struct row *row, enum key_type t
     page->written.failed |= items->failed;
 }
 
-static void write_row(struct page *page, const struct row *row) {
+static void write_row(struct listing_page *page, const struct listing_row *row) {
     struct buffer *out = &page->written;
-    if (page->has_arrays)
-        write_array(out, page->shown_count);
+    if (page->rows_are_arrays)
+        write_array(out, page->column_count);
     else
-        write_map(out, page->shown_count);
-    for (unsigned index = 0; index < page->shown_count; index++) {
-        const struct key *key = &page->listing->keys[page->shown[index]];
-        if (!page->has_arrays)
+        write_map(out, page->column_count);
+    for (unsigned index = 0; index < page->column_count; index++) {
+        const struct key *key = &page->listing->keys[page->columns[index]];
+        if (!page->rows_are_arrays)
             write_text(out, key->name);
         if (key->is_list)
             write_list(page, row, key->type);
         else
-            write_cell(out, row->cells[page->shown[index]], key->type);
+            write_cell(out, row->cells[page->columns[index]], key->type);
     }
 }
 
-/* The page */
-
-static bool goes_before(const struct page *page, const struct kept *row, const struct kept *other) {
+static bool sorts_before(const struct listing_page *page, const struct page_row *row,
+                         const struct page_row *other) {
     int order = cell_compare(row->value, other->value, page->order.descending);
     return (order ? order : cell_compare(row->tie, other->tie, false)) < 0;
 }
 
-static size_t place_for(const struct page *page, const struct kept *row) {
+static size_t insertion_index(const struct listing_page *page, const struct page_row *row) {
     size_t low = page->is_sorted ? 0 : page->count, high = page->count;
     while (low < high) {
         size_t middle = (low + high) / 2;
-        if (goes_before(page, row, &page->kept[middle]))
+        if (sorts_before(page, row, &page->rows[middle]))
             high = middle;
         else
             low = middle + 1;
@@ -181,68 +176,68 @@ static size_t place_for(const struct page *page, const struct kept *row) {
     return low;
 }
 
-/* A row is written only if it is among the best so far. */
-static void offer(struct page *page, const struct row *row) {
-    /* A configured isolate that is not running has no id, so its name stands in. */
-    bool has_stand_in = row->cells[0].type == CELL_NIL && row->cells[1].type == CELL_TEXT;
-    struct kept kept = {row->cells[page->order.key], row->cells[has_stand_in],
-                        .start = (uint32_t)page->written.size};
-    size_t place = place_for(page, &kept);
-    if (place == page->limit)
+/* Inserts the row in order, unless `limit` rows sort before it. */
+static void add_row(struct listing_page *page, const struct listing_row *row) {
+    /* A configured isolate that is not running has no id, so its name breaks ties instead. */
+    bool ties_by_name = row->cells[0].type == CELL_NIL && row->cells[1].type == CELL_TEXT;
+    struct page_row added = {row->cells[page->order.key], row->cells[ties_by_name],
+                             .start = (uint32_t)page->written.size};
+    size_t index = insertion_index(page, &added);
+    if (index == page->limit)
         return;
     write_row(page, row);
-    kept.size = (uint32_t)page->written.size - kept.start;
+    added.size = (uint32_t)page->written.size - added.start;
     page->count += page->count < page->limit;
-    memmove(&page->kept[place + 1], &page->kept[place], (page->count - 1 - place) * sizeof kept);
-    page->kept[place] = kept;
+    memmove(&page->rows[index + 1], &page->rows[index], (page->count - 1 - index) * sizeof added);
+    page->rows[index] = added;
 }
 
-static bool is_full(const struct page *page) {
-    return page->walk.steps >= PAGE_STEPS || page->written.size >= page->enough_bytes ||
+static bool is_full(const struct listing_page *page) {
+    return page->iterator.steps >= PAGE_STEPS || page->written.size >= page->byte_limit ||
            (!page->is_sorted && page->count == page->limit);
 }
 
-/* False if the listing has ended. */
-static bool fill(struct page *page) {
-    registry_scope(page->walk.viewer->broker);
-    for (struct row row; !is_full(page); page->walk.steps++) {
-        enum found found = page->listing->step(&page->walk, &row);
-        if (found == FOUND_END)
+/* Returns false if the listing has ended. */
+static bool fill_page(struct listing_page *page) {
+    registry_scope(page->iterator.viewer->broker);
+    for (struct listing_row row; !is_full(page); page->iterator.steps++) {
+        enum step_result result = page->listing->step(&page->iterator, &row);
+        if (result == STEP_END)
             return false;
-        if (found == FOUND_ROW && passes_filter(page, &row))
-            offer(page, &row);
+        if (result == STEP_ROW && passes_filter(page, &row))
+            add_row(page, &row);
     }
     return true;
 }
 
-static void write_result(const struct page *page, bool has_more, struct buffer *out) {
+static void write_result(const struct listing_page *page, bool has_more, struct buffer *out) {
     write_map(out, 2);
     write_text(out, "rows");
     write_array(out, page->count);
     for (size_t index = 0; index < page->count; index++)
-        buffer_append(out, page->written.data + page->kept[index].start, page->kept[index].size);
+        buffer_append(out, page->written.data + page->rows[index].start, page->rows[index].size);
     write_text(out, "next");
     if (has_more)
-        write_uint(out, page->walk.cursor);
+        write_uint(out, page->iterator.cursor);
     else
         write_nil(out);
 }
 
-int listing_write_page(struct invocation *invocation, const struct listing *listing) {
+int listing_write_page(struct invocation *invocation, const struct listing_ops *listing) {
     struct actor *viewer = invocation->caller;
     uint64_t message_size = viewer->broker->limits.message_size;
-    struct kept kept[PAGE_STEPS];
-    struct page page = {
+    struct page_row rows[PAGE_STEPS];
+    struct listing_page page = {
         .listing = listing,
-        .walk = {invocation->service, viewer, access_is_administrator(viewer),
-                 .cursor = invocation->params.cursor.uint},
-        .enough_bytes = message_size < PAGE_BYTES ? message_size : PAGE_BYTES,
-        .kept = kept,
+        .iterator = {invocation->service, viewer, listing->context, access_is_administrator(viewer),
+                     .cursor = invocation->params.cursor.uint},
+        .byte_limit = message_size < PAGE_BYTES ? message_size : PAGE_BYTES,
+        .rows = rows,
     };
     int error = read_params(&page, &invocation->params, invocation->fault);
     if (error)
         return error;
-    bool has_more = fill(&page);
+    bool has_more = fill_page(&page);
     if (page.written.failed)
         error = fault_no_memory(invocation->fault);
     else

@@ -1,37 +1,34 @@
-#include "daemon/service/inspect/listing_rows.h"
-
+/* The rows of the listings of ports, names, isolates and clients. A row holds only what its viewer may see.
+ * Filters and sort orders read nothing but these cells, so they cannot reveal more than the rows do. */
 #include "daemon/dispatch/registration.h"
 #include "daemon/isolate/run.h"
 #include "daemon/service/access/access.h"
-#include "daemon/service/client.h"
+#include "daemon/service/inspect/listing.h"
 #include "daemon/service/supervisor/entry.h"
-#include "daemon/service/supervisor/supervisor.h"
 
-/* A port may have 100,000 names, and then a row for each of them. */
-enum { NAMES_THAT_SHOW_AN_ID = 32 };
+/* Bounds port_id_cell, since a port may have 100,000 names, and a row in `names` for each. */
+enum { MAX_NAMES_CHECKED = 32 };
 
 /* The cursor stops at the highest hash, since 0 would mean the start again. */
-static struct table_entry *step(struct table *table, uint64_t *cursor) {
+static struct table_entry *next_in_table(struct table *table, uint64_t *cursor) {
     struct table_entry *entry = *cursor == UINT64_MAX ? NULL : table_seek(table, *cursor);
     if (entry)
         *cursor = entry->hash == UINT64_MAX ? UINT64_MAX : entry->hash + 1;
     return entry;
 }
 
-/* A port's id is a capability, so it is shown only to those who have it or could look it up. */
-static struct cell port_id(struct walk *walk, struct port *port) {
-    bool is_shown = walk->is_administrator || port->owner == walk->viewer;
+/* A port's id is a capability, so it is shown only to a viewer who has it already or could look it up. */
+static struct cell port_id_cell(struct listing_iterator *iterator, struct port *port) {
+    bool is_shown = iterator->is_administrator || port->owner == iterator->viewer;
     struct list *link = port->names.next;
-    for (size_t tried = 0; !is_shown && link != &port->names && tried < NAMES_THAT_SHOW_AN_ID; tried++) {
+    for (size_t tried = 0; !is_shown && link != &port->names && tried < MAX_NAMES_CHECKED; tried++) {
         const struct name *name = container_of(link, struct name, port_link);
-        is_shown = access_may_send(walk->viewer, name->text, name->size);
+        is_shown = access_may_send(iterator->viewer, name->text, name->size);
         link = link->next;
-        walk->steps++;
+        iterator->steps++;
     }
     return is_shown ? cell_number(port->id) : (struct cell){0};
 }
-
-/* Ports */
 
 static const struct key port_keys[] = {
     {"id", KEY_NUMBER, false},       {"owner", KEY_NUMBER, false},
@@ -40,13 +37,13 @@ static const struct key port_keys[] = {
     {"received", KEY_NUMBER, false}, {0},
 };
 
-static enum found step_ports(struct walk *walk, struct row *row) {
-    struct port *port = port_map_next(&walk->viewer->broker->ports, &walk->cursor);
+static enum step_result step_ports(struct listing_iterator *iterator, struct listing_row *row) {
+    struct port *port = port_map_next(&iterator->viewer->broker->ports, &iterator->cursor);
     if (!port || !port_is_ordinary(port))
-        return port ? FOUND_OTHER : FOUND_END;
-    struct cell id = port_id(walk, port);
+        return port ? STEP_SKIP : STEP_END;
+    struct cell id = port_id_cell(iterator, port);
     lock_scope(&port->owner->lock);
-    *row = (struct row){
+    *row = (struct listing_row){
         .cells = {id,
                   cell_number(port->owner->identity.id),
                   cell_text(port->owner->name),
@@ -56,27 +53,27 @@ static enum found step_ports(struct walk *walk, struct row *row) {
                   cell_number(port->received)},
         .port = port,
     };
-    return FOUND_ROW;
+    return STEP_ROW;
 }
 
-/* Its pools and topics, and then the names that it holds alone. */
-static bool next_name(struct walk *walk, const struct row *row, struct item_place *place, struct cell *item) {
-    (void)walk;
+/* Gives the port's pools and topics, and then the names that it holds alone. */
+static bool next_name(struct listing_iterator *iterator, const struct listing_row *row,
+                      struct item_position *position, struct cell *item) {
+    (void)iterator;
     struct port *port = row->port;
-    place->link = place->link ? place->link->next : port->memberships.next;
-    if (place->link == &port->memberships)
-        *place = (struct item_place){port->names.next, .is_in_second_list = true};
-    if (place->link == &port->names)
+    position->link = position->link ? position->link->next : port->memberships.next;
+    if (position->link == &port->memberships)
+        *position = (struct item_position){port->names.next, .is_in_second_list = true};
+    if (position->link == &port->names)
         return false;
-    *item = cell_text(place->is_in_second_list
-                          ? container_of(place->link, struct name, port_link)->text
-                          : container_of(place->link, struct member, membership.port_link)->hub->name->text);
+    *item =
+        cell_text(position->is_in_second_list
+                      ? container_of(position->link, struct name, port_link)->text
+                      : container_of(position->link, struct member, membership.port_link)->hub->name->text);
     return true;
 }
 
-const struct listing port_listing = {port_keys, step_ports, next_name};
-
-/* Names */
+const struct listing_ops port_listing = {port_keys, step_ports, next_name, NULL};
 
 static const struct key name_keys[] = {
     {"name", KEY_TEXT, false},
@@ -86,18 +83,18 @@ static const struct key name_keys[] = {
     {0},
 };
 
-static enum found step_names(struct walk *walk, struct row *row) {
-    struct table_entry *entry = step(&walk->viewer->broker->names.table, &walk->cursor);
+static enum step_result step_names(struct listing_iterator *iterator, struct listing_row *row) {
+    struct table_entry *entry = next_in_table(&iterator->viewer->broker->names.table, &iterator->cursor);
     if (!entry)
-        return FOUND_END;
+        return STEP_END;
     struct name *name = container_of(entry, struct name, entry);
     struct port *port = relaxed_load(&name->port);
     if (!port)
-        return FOUND_OTHER;
+        return STEP_SKIP;
     struct hub *hub = name_hub(name);
     bool is_remote = !hub && actor_is_hub(port->owner);
     lock_scope(&port->owner->lock);
-    *row = (struct row){
+    *row = (struct listing_row){
         .cells = {cell_text(name->text),
                   cell_text(is_remote ? "remote" : name_kinds[hub ? hub->kind : NAME_SINGLE]),
                   {0},
@@ -105,43 +102,41 @@ static enum found step_names(struct walk *walk, struct row *row) {
         .port = port,
         .name = name,
     };
-    return FOUND_ROW;
+    return STEP_ROW;
 }
 
-static bool next_holder(struct walk *walk, const struct row *row, struct item_place *place,
-                        struct cell *item) {
+static bool next_holder(struct listing_iterator *iterator, const struct listing_row *row,
+                        struct item_position *position, struct cell *item) {
     struct port *port = row->port;
     if (!actor_is_hub(port->owner)) {
-        if (place->link)
+        if (position->link)
             return false;
-        place->link = &port->names;
-        bool may_look_up = access_may_send(walk->viewer, row->name->text, row->name->size);
-        *item = may_look_up ? cell_number(port->id) : port_id(walk, port);
+        position->link = &port->names;
+        bool may_look_up = access_may_send(iterator->viewer, row->name->text, row->name->size);
+        *item = may_look_up ? cell_number(port->id) : port_id_cell(iterator, port);
         return true;
     }
     struct list *members = &hub_of(port->owner)->members;
-    place->link = place->link ? place->link->next : members->next;
-    if (place->link == members)
+    position->link = position->link ? position->link->next : members->next;
+    if (position->link == members)
         return false;
-    *item = port_id(walk, container_of(place->link, struct member, hub_link)->port);
+    *item = port_id_cell(iterator, container_of(position->link, struct member, hub_link)->port);
     return true;
 }
 
-const struct listing name_listing = {name_keys, step_names, next_holder};
+const struct listing_ops name_listing = {name_keys, step_names, next_holder, NULL};
 
-/* Isolates and clients */
+enum { ID, NAME, QUEUED, QUEUED_BYTES, RECEIVED, SENT, ACTOR_KEY_COUNT };
+enum { GROUP = ACTOR_KEY_COUNT, RUNTIME, STATE, MEMORY, CPU_MS, PATH, CONFIGURED, RESTARTS, CAUSE };
+enum { PID = ACTOR_KEY_COUNT, UID, TRANSPORT };
 
-enum { ID, NAME, QUEUED, QUEUED_BYTES, RECEIVED, SENT, HANDLER_KEYS };
-enum { GROUP = HANDLER_KEYS, RUNTIME, STATE, MEMORY, CPU_MS, PATH, CONFIGURED, RESTARTS, CAUSE };
-enum { PID = HANDLER_KEYS, UID, TRANSPORT };
-
-#define KEYS_OF_A_HANDLER                                                                         \
+#define ACTOR_KEYS                                                                                \
     [ID] = {"id", KEY_NUMBER, false}, [NAME] = {"name", KEY_TEXT, false},                         \
     [QUEUED] = {"queued", KEY_NUMBER, false}, [QUEUED_BYTES] = {"queued_bytes", KEY_SIZE, false}, \
     [RECEIVED] = {"received", KEY_NUMBER, false}, [SENT] = {"sent", KEY_NUMBER, false}
 
 static const struct key isolate_keys[] = {
-    KEYS_OF_A_HANDLER,
+    ACTOR_KEYS,
     [GROUP] = {"group", KEY_NUMBER, false},
     [RUNTIME] = {"runtime", KEY_TEXT, false},
     [STATE] = {"state", KEY_TEXT, false},
@@ -155,14 +150,14 @@ static const struct key isolate_keys[] = {
 };
 
 static const struct key client_keys[] = {
-    KEYS_OF_A_HANDLER,
+    ACTOR_KEYS,
     [PID] = {"pid", KEY_NUMBER, false},
     [UID] = {"uid", KEY_NUMBER, false},
     [TRANSPORT] = {"transport", KEY_TEXT, false},
     {0},
 };
 
-static void read_handler(struct cell *cells, struct actor *actor) {
+static void read_actor(struct cell *cells, struct actor *actor) {
     cells[ID] = cell_number(actor->identity.id);
     cells[NAME] = cell_text(actor->name);
     cells[RECEIVED] = cell_number(relaxed_load(&actor->received));
@@ -172,71 +167,71 @@ static void read_handler(struct cell *cells, struct actor *actor) {
     cells[QUEUED_BYTES] = cell_number(actor->mailbox.used);
 }
 
-static void read_supervision(struct cell *cells, const struct walk *walk, const char *path,
+static void read_supervision(struct cell *cells, const struct listing_iterator *iterator, const char *path,
                              const struct instance *instance) {
     cells[PATH] = cell_text(path);
     cells[CONFIGURED] = cell_number(instance != NULL);
     cells[RESTARTS] = cell_number(instance ? instance->restarts : 0);
-    cells[CAUSE] = cell_text(!instance                ? NULL
-                             : walk->is_administrator ? instance->cause
-                                                      : instance->public_cause);
+    cells[CAUSE] = cell_text(!instance                    ? NULL
+                             : iterator->is_administrator ? instance->cause
+                                                          : instance->public_cause);
 }
 
-static void read_isolate(struct cell *cells, const struct walk *walk, struct isolate *isolate) {
+static void read_isolate(struct cell *cells, const struct listing_iterator *iterator,
+                         struct isolate *isolate) {
     const struct tree *tree = isolate->is_root ? isolate->tree : NULL;
     cells[GROUP] = cell_number(isolate->group);
     cells[RUNTIME] = cell_text(isolate->runtime->name);
     cells[MEMORY] = cell_number(relaxed_load(&isolate->memory));
     cells[CPU_MS] = cell_number(relaxed_load(&isolate->cpu_time) / MILLISECOND);
     cells[STATE] = cell_text(isolate_state(isolate));
-    read_handler(cells, &isolate->actor);
-    read_supervision(cells, walk, tree ? tree->path : NULL,
-                     tree && tree->supervision ? instance_of(tree->supervision) : NULL);
+    read_actor(cells, &isolate->actor);
+    read_supervision(cells, iterator, tree ? tree->path : NULL, isolate_instance(isolate));
 }
 
-static void read_absent_instance(struct cell *cells, const struct walk *walk,
+static void read_absent_instance(struct cell *cells, const struct listing_iterator *iterator,
                                  const struct instance *instance) {
     const struct config_isolate *spec = instance->entry->spec;
     cells[ID] = cells[GROUP] = (struct cell){0};
     cells[NAME] = cell_text(spec->name);
-    cells[RUNTIME] = cell_text(launcher_for(walk->service->launchers, spec->path)->runtime_name);
+    cells[RUNTIME] = cell_text(launcher_for(iterator->service->launchers, spec->path)->runtime_name);
     cells[STATE] = cell_text(instance_state_name(instance));
     cells[QUEUED] = cells[QUEUED_BYTES] = cells[RECEIVED] = cells[SENT] = cell_number(0);
     cells[MEMORY] = cells[CPU_MS] = cell_number(0);
-    read_supervision(cells, walk, spec->path, instance);
+    read_supervision(cells, iterator, spec->path, instance);
 }
 
-/* Two tables, merged in the order of their hashes: the isolates, and the instances that have none now. */
-static enum found step_isolates(struct walk *walk, struct row *row) {
-    uint64_t past_isolate = walk->cursor;
-    struct table_entry *isolate = step(&walk->viewer->broker->isolates, &past_isolate);
-    struct table_entry *entry = step(&supervisor_roster(walk->service->supervisor)->instances, &walk->cursor);
+/* Merges two tables in hash order: the isolates, and the instances that have no isolate just now. */
+static enum step_result step_isolates(struct listing_iterator *iterator, struct listing_row *row) {
+    uint64_t past_isolate = iterator->cursor;
+    struct table_entry *isolate = next_in_table(&iterator->viewer->broker->isolates, &past_isolate);
+    struct table_entry *entry = next_in_table(&iterator->service->supervisor->instances, &iterator->cursor);
     if (entry && (!isolate || entry->hash < isolate->hash)) {
-        const struct instance *instance = container_of(entry, struct instance, listed);
-        if (instance->supervision.root || instance->entry->is_retiring)
-            return FOUND_OTHER;
-        read_absent_instance(row->cells, walk, instance);
-        return FOUND_ROW;
+        const struct instance *instance = container_of(entry, struct instance, id_entry);
+        if (instance->supervision.root || instance->entry->is_removed)
+            return STEP_SKIP;
+        read_absent_instance(row->cells, iterator, instance);
+        return STEP_ROW;
     }
     if (!isolate)
-        return FOUND_END;
-    walk->cursor = past_isolate;
-    read_isolate(row->cells, walk, container_of(isolate, struct isolate, actor.entry));
-    return FOUND_ROW;
+        return STEP_END;
+    iterator->cursor = past_isolate;
+    read_isolate(row->cells, iterator, container_of(isolate, struct isolate, actor.entry));
+    return STEP_ROW;
 }
 
-const struct listing isolate_listing = {isolate_keys, step_isolates, NULL};
+const struct listing_ops isolate_listing = {isolate_keys, step_isolates, NULL, NULL};
 
-static enum found step_clients(struct walk *walk, struct row *row) {
-    struct table_entry *entry = step(&walk->viewer->broker->clients, &walk->cursor);
+static enum step_result step_clients(struct listing_iterator *iterator, struct listing_row *row) {
+    struct table_entry *entry = next_in_table(&iterator->viewer->broker->clients, &iterator->cursor);
     if (!entry)
-        return FOUND_END;
+        return STEP_END;
     struct client *client = container_of(entry, struct client, actor.entry);
-    read_handler(row->cells, &client->actor);
+    read_actor(row->cells, &client->actor);
     row->cells[PID] = cell_number(client->actor.identity.pid);
     row->cells[UID] = cell_number(client->actor.identity.uid);
     row->cells[TRANSPORT] = cell_text(relaxed_load(&client->transport));
-    return FOUND_ROW;
+    return STEP_ROW;
 }
 
-const struct listing client_listing = {client_keys, step_clients, NULL};
+const struct listing_ops client_listing = {client_keys, step_clients, NULL, NULL};

@@ -1,17 +1,12 @@
-/* Who waits on whom: for an answer, for room, or for a name. All of it needs the registry, and looks at a
- * bounded number of calls however many there are. */
+/* Finds which actors wait on which: for a reply, for room in a mailbox, or for a name. It all needs the
+ * registry, and examines a bounded number of calls, however many there are. */
 #pragma once
 
 #include "daemon/actor/actor.h"
-#include "daemon/service/inspect/builder.h"
+#include "daemon/service/builder.h"
 
-/* "isolate", "client", or for a hub "name". */
-static inline const char *actor_kind(const struct actor *actor) {
-    return actor->ops->noun;
-}
+/* Adds the keys `id`, `kind` and `name`. `actor` may be NULL. */
+void describe_identity(struct container_builder *map, const struct actor *actor);
 
-/* Adds `id`, `kind` and `name`. */
-void tally_actor(struct tally *map, const struct actor *actor);
-
-/* Adds `blocked_on`, `waited_on_by` and `cycle`. */
-void tally_waits(struct tally *map, struct actor *actor);
+/* Adds the keys `waits_on`, `waited_on_by` and `cycle`. */
+void describe_waits(struct container_builder *map, struct actor *actor);

@@ -1,18 +1,17 @@
-/* `inspect`: finds what is meant, and has it described, by its own runner if that can add to it. */
+/* The method `inspect`. An isolate is described on its own runner if possible, which adds its stacks. */
 #include "daemon/delivery/call.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/inspect/describe.h"
 #include "daemon/service/methods/methods.h"
-#include "daemon/service/supervisor/supervisor.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { RUNNER_PATIENCE_MS = 1000 };
+enum { RUNNER_TIMEOUT_MS = 1000 };
 
-/* What was asked for. It holds no pointer, since the registry is let go of before a visit. */
-struct subject {
-    struct inspection visit;
+/* It refers to the port and the name by value, since the registry is released before the runner answers. */
+struct inspect_query {
+    struct inspection inspection;
     struct request *request;
     bool shows_secrets;
     uint64_t port; /* or 0 */
@@ -20,12 +19,11 @@ struct subject {
     char name[NAME_LIMIT];
 };
 
-/* With the registry held. */
-static void describe_subject(struct description *description, struct broker *broker,
-                             const struct subject *subject) {
-    struct port *port = subject->port ? port_map_find(&broker->ports, subject->port) : NULL;
-    struct name *name =
-        subject->name_size ? name_find(&broker->names, subject->name, subject->name_size) : NULL;
+static void describe_port_and_name(struct description *description, struct broker *broker,
+                                   const struct inspect_query *query) {
+    assert(registry_is_held(broker));
+    struct port *port = query->port ? port_map_find(&broker->ports, query->port) : NULL;
+    struct name *name = query->name_size ? name_find(&broker->names, query->name, query->name_size) : NULL;
     if (port)
         describe_port(description, port);
     if (name)
@@ -33,16 +31,16 @@ static void describe_subject(struct description *description, struct broker *bro
 }
 
 static void describe_stacks(struct description *description, struct isolate *isolate) {
-    struct tally stacks = {0};
-    size_t count = description->introspection->write_stacks(isolate, &stacks.bytes, MOST_DESCRIBED);
-    stacks.count = count < MOST_DESCRIBED ? count : MOST_DESCRIBED;
-    write_uint(tally_key(&description->map, "stack_count"), count);
-    write_tallied_array(tally_key(&description->map, "stacks"), &stacks);
+    struct container_builder stacks = {0};
+    size_t count = description->introspection->write_stacks(isolate, &stacks.bytes, MAX_DESCRIBED);
+    stacks.count = count < MAX_DESCRIBED ? count : MAX_DESCRIBED;
+    write_uint(builder_key(&description->map, "stack_count"), count);
+    builder_write_array(builder_key(&description->map, "stacks"), &stacks);
 }
 
-/* False if it has ended. */
+/* Returns false if the isolate has ended. */
 static bool describe_on_runner(struct description *description, struct isolate *isolate,
-                               const struct subject *subject) {
+                               const struct inspect_query *query) {
     struct broker *broker = isolate->actor.broker;
     if (isolate_has_ended(isolate))
         return false;
@@ -50,71 +48,74 @@ static bool describe_on_runner(struct description *description, struct isolate *
     registry_scope(broker);
     if (isolate_has_ended(isolate))
         return false;
-    describe_handler(description, &isolate->actor);
-    describe_subject(description, broker, subject);
+    describe_actor(description, &isolate->actor);
+    describe_port_and_name(description, broker, query);
     return true;
 }
 
-static void visit(struct inspection *visit, struct isolate *isolate) {
-    struct subject *subject = container_of(visit, struct subject, visit);
-    struct description description = {.shows_secrets = subject->shows_secrets,
+static void run_inspection(struct inspection *inspection, struct isolate *isolate) {
+    struct inspect_query *query = container_of(inspection, struct inspect_query, inspection);
+    struct description description = {.shows_secrets = query->shows_secrets,
                                       .introspection = isolate->runtime->introspection};
-    bool lives = describe_on_runner(&description, isolate, subject);
+    bool is_alive = describe_on_runner(&description, isolate, query);
     scoped_buffer out = {0};
-    write_tallied_map(&out, &description.map);
+    builder_write_map(&out, &description.map);
     struct value value = value_of_buffer(&out);
-    if (!lives)
-        request_end(subject->request, ISO_E_CLOSED, NULL, strdup("the isolate has just ended"));
+    if (!is_alive)
+        request_end(query->request, ISO_E_CLOSED, NULL, strdup("the isolate has just ended"));
     else if (out.failed)
-        request_end(subject->request, ISO_E_LIMIT, NULL, NULL);
+        request_end(query->request, ISO_E_LIMIT, NULL, NULL);
     else
-        request_end_with_result(subject->request, NULL, 0, &value);
-    request_release(subject->request);
-    free(subject);
+        request_end_with_result(query->request, NULL, 0, &value);
+    request_release(query->request);
+    free(query);
 }
 
-/* With the registry held. False if it has to be described from outside. */
-static bool ask_runner(struct isolate *isolate, const struct subject *subject) {
-    struct subject *copy = subject->request && isolate->runtime->introspection ? malloc(sizeof *copy) : NULL;
+/* Asks the isolate's runner for the description. Returns false if the caller has to make it instead. */
+static bool ask_runner(struct isolate *isolate, const struct inspect_query *query) {
+    assert(registry_is_held(isolate->actor.broker));
+    struct inspect_query *copy =
+        query->request && isolate->runtime->introspection ? malloc(sizeof *copy) : NULL;
     if (!copy)
         return false;
-    *copy = *subject;
-    copy->visit.run = visit;
-    if (!inspection_request(isolate, &copy->visit)) {
+    *copy = *query;
+    copy->inspection.run = run_inspection;
+    if (!inspection_request(isolate, &copy->inspection)) {
         free(copy);
         return false;
     }
-    request_begin(request_retain(subject->request), deadline_after(clock_now(), RUNNER_PATIENCE_MS));
+    request_begin(request_retain(query->request), deadline_after(clock_now(), RUNNER_TIMEOUT_MS));
     return true;
 }
 
-/* What is found. A name that is only waited for has neither. */
-struct found {
+/* What to describe. Both fields are NULL for a name that is looked up, but that nobody holds. */
+struct inspect_target {
     struct actor *actor;
     const struct instance *instance;
 };
 
-static struct found entry_or_hub(struct entry *entry, struct hub *hub) {
+static struct inspect_target target_of_entry(struct supervisor_entry *entry, struct hub *hub) {
     struct instance *instance = &entry->instances[0];
     if (hub && entry->spec->instances > 1 && entry_has_isolates(entry))
-        return (struct found){&hub->actor, NULL};
-    return instance->supervision.root ? (struct found){&instance->supervision.root->actor, NULL}
-                                      : (struct found){NULL, instance};
+        return (struct inspect_target){&hub->actor, NULL};
+    return instance->supervision.root ? (struct inspect_target){&instance->supervision.root->actor, NULL}
+                                      : (struct inspect_target){NULL, instance};
 }
 
-static struct found holder_of(struct name *name, struct subject *subject) {
+static struct inspect_target target_of_name(struct name *name, struct inspect_query *query) {
     struct hub *hub = name_hub(name);
     struct port *port = relaxed_load(&name->port);
-    subject->name_size = name->size;
-    memcpy(subject->name, name->text, name->size);
+    query->name_size = name->size;
+    memcpy(query->name, name->text, name->size);
     if (hub && hub->kind == NAME_SINGLE && hub_only_receiver(&hub->actor))
-        return (struct found){hub_only_receiver(&hub->actor), NULL};
+        return (struct inspect_target){hub_only_receiver(&hub->actor), NULL};
     if (hub && hub->provider && list_is_empty(&hub->members))
-        return entry_or_hub(container_of(hub->provider, struct entry, provider), hub);
-    return (struct found){port ? port->owner : NULL, NULL};
+        return target_of_entry(container_of(hub->provider, struct supervisor_entry, provider), hub);
+    return (struct inspect_target){port ? port->owner : NULL, NULL};
 }
 
-static int find_by_number(struct invocation *invocation, struct subject *subject, struct found *out) {
+static int find_by_id(struct invocation *invocation, struct inspect_query *query,
+                      struct inspect_target *out) {
     struct broker *broker = invocation->caller->broker;
     uint64_t id = invocation->params.id.uint;
     struct actor *actor = broker_find_actor(broker, id);
@@ -125,18 +126,17 @@ static int find_by_number(struct invocation *invocation, struct subject *subject
         return fault_set(invocation->fault, ISO_E_NOT_FOUND, "no isolate, client or port has the id %" PRIu64,
                          id);
     else if (local_hub_of(port->owner))
-        *out = holder_of(hub_of(port->owner)->name, subject);
+        *out = target_of_name(hub_of(port->owner)->name, query);
     else
         out->actor = port->owner;
-    subject->port = port && port_is_ordinary(port) ? id : 0;
+    query->port = port && port_is_ordinary(port) ? id : 0;
     return 0;
 }
 
-/* The viewer is meant only if no other client has the name: every command is called "isoport". */
+/* Chooses the viewer itself only if no other client has the name, since every command is called "isoport". */
 static int find_client(struct actor *viewer, const struct token *name, struct actor **out,
                        struct fault *fault) {
-    table_each (entry, &viewer->broker->clients, 0) {
-        struct actor *client = container_of(entry, struct actor, entry);
+    table_for_each (client, &viewer->broker->clients, struct actor, entry) {
         if (!client->name || !token_equals(name, client->name) || (client == viewer && *out))
             continue;
         if (*out && *out != viewer)
@@ -149,16 +149,17 @@ static int find_client(struct actor *viewer, const struct token *name, struct ac
     return 0;
 }
 
-static int find_by_text(struct invocation *invocation, struct subject *subject, struct found *out) {
+static int find_by_name(struct invocation *invocation, struct inspect_query *query,
+                        struct inspect_target *out) {
     struct broker *broker = invocation->caller->broker;
     const struct token *text = &invocation->params.name;
     struct name *name = name_find(&broker->names, (const char *)text->bytes, text->size);
     if (name)
-        *out = holder_of(name, subject);
+        *out = target_of_name(name, query);
     if (out->actor || out->instance)
         return 0;
-    struct entry *entry =
-        entry_find(supervisor_roster(invocation->service->supervisor), (const char *)text->bytes, text->size);
+    struct supervisor_entry *entry =
+        entry_find(invocation->service->supervisor, (const char *)text->bytes, text->size);
     struct isolate *isolate;
     int error = invocation_isolate(invocation, &isolate);
     if (!error)
@@ -166,7 +167,7 @@ static int find_by_text(struct invocation *invocation, struct subject *subject, 
     if (error != ISO_E_NOT_FOUND)
         return error;
     if (entry) {
-        *out = entry_or_hub(entry, NULL);
+        *out = target_of_entry(entry, NULL);
         return 0;
     }
     error = find_client(invocation->caller, text, &out->actor, invocation->fault);
@@ -176,25 +177,25 @@ static int find_by_text(struct invocation *invocation, struct subject *subject, 
                      TOKEN_EXCERPT(text));
 }
 
-static int find_and_describe(struct invocation *invocation, struct subject *subject) {
+static int find_and_describe(struct invocation *invocation, struct inspect_query *query) {
     struct broker *broker = invocation->caller->broker;
     registry_scope(broker);
-    struct found found = {0};
-    int error = param_is_given(&invocation->params.id) ? find_by_number(invocation, subject, &found)
-                                                       : find_by_text(invocation, subject, &found);
+    struct inspect_target target = {0};
+    int error = param_is_given(&invocation->params.id) ? find_by_id(invocation, query, &target)
+                                                       : find_by_name(invocation, query, &target);
     if (error)
         return error;
-    if (found.actor && actor_is_isolate(found.actor) && ask_runner(isolate_of(found.actor), subject)) {
-        invocation->pending = subject->request;
+    if (target.actor && actor_is_isolate(target.actor) && ask_runner(isolate_of(target.actor), query)) {
+        invocation->pending = query->request;
         return 0;
     }
-    struct description description = {.shows_secrets = subject->shows_secrets};
-    if (found.actor)
-        describe_handler(&description, found.actor);
-    else if (found.instance)
-        describe_instance(&description, found.instance);
-    describe_subject(&description, broker, subject);
-    write_tallied_map(invocation->out, &description.map);
+    struct description description = {.shows_secrets = query->shows_secrets};
+    if (target.actor)
+        describe_actor(&description, target.actor);
+    else if (target.instance)
+        describe_instance(&description, target.instance);
+    describe_port_and_name(&description, broker, query);
+    builder_write_map(invocation->out, &description.map);
     return 0;
 }
 
@@ -202,14 +203,14 @@ static int inspect(struct invocation *invocation) {
     const union params *params = &invocation->params;
     if (param_is_given(&params->id) == param_is_given(&params->name))
         return fault_set(invocation->fault, ISO_E_INVALID, "inspect needs either the param id or name");
-    struct subject subject = {.shows_secrets = access_is_administrator(invocation->caller)};
+    struct inspect_query query = {.shows_secrets = access_is_administrator(invocation->caller)};
     int error = param_flag(&params->wait, true) ? request_new(invocation->caller, REQUEST_WORK, NULL, 0,
-                                                              &subject.request, invocation->fault)
+                                                              &query.request, invocation->fault)
                                                 : 0;
     if (!error)
-        error = find_and_describe(invocation, &subject);
-    if (subject.request && !invocation->pending)
-        request_finish(subject.request);
+        error = find_and_describe(invocation, &query);
+    if (query.request && !invocation->pending)
+        request_finish(query.request);
     return error;
 }
 

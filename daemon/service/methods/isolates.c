@@ -1,13 +1,10 @@
-/* Spawning isolates, finding them and controlling them. */
-#include "daemon/service/methods/methods.h"
-
+/* The methods that spawn, find and control isolates. */
 #include "daemon/base/random.h"
 #include "daemon/host/sandbox.h"
 #include "daemon/isolate/control.h"
 #include "daemon/isolate/reload.h"
+#include "daemon/service/methods/methods.h"
 #include "daemon/service/supervisor/entry.h"
-#include "daemon/service/supervisor/supervisor.h"
-#include "proto/writer.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -36,8 +33,8 @@ static int read_grants(struct invocation *invocation, struct grants **out) {
         if ((*out)->files.items[index][0] != '/')
             error = fault_set(fault, ISO_E_INVALID, "grants: a folder must be absolute, not \"%.200s\"",
                               (*out)->files.items[index]);
-    /* The service cannot use most of a caller's folders. A script would learn that only after its spawn had
-     * succeeded, since a file operation suspends it. */
+    /* Under the system unit, the daemon cannot use most of a caller's folders. So check them up front: a file
+     * operation suspends the script, which would learn of the problem only after its spawn had succeeded. */
     if (!error)
         (*out)->files_need_check = sandbox_state_folder() != NULL;
     if (!error)
@@ -81,13 +78,11 @@ static int spawn(struct invocation *invocation) {
     return error;
 }
 
-/* With the registry held. */
 static int find_by_name(struct broker *broker, const struct token *name, struct isolate **out,
                         struct fault *fault) {
     *out = NULL;
-    table_each (entry, &broker->isolates, 0) {
-        struct actor *actor = container_of(entry, struct actor, entry);
-        /* Until it has taken over, a successor is not the one that people mean. */
+    table_for_each (actor, &broker->isolates, struct actor, entry) {
+        /* The successor in a live reload does not answer to the name until it has taken over. */
         if (!token_equals(name, actor->name) ||
             relaxed_load(&isolate_of(actor)->reload_step) == RELOAD_SUCCEEDING)
             continue;
@@ -101,22 +96,22 @@ static int find_by_name(struct broker *broker, const struct token *name, struct 
     return *out ? 0 : fault_set(fault, ISO_E_NOT_FOUND, "no isolate is named \"%.*s\"", TOKEN_EXCERPT(name));
 }
 
-static int find_by_id(struct broker *broker, uint64_t id, struct isolate **out, struct fault *fault) {
-    *out = isolate_find(broker, id);
-    return *out ? 0 : fault_set(fault, ISO_E_NOT_FOUND, "no isolate has the id %" PRIu64, id);
-}
-
 int invocation_isolate(struct invocation *invocation, struct isolate **out) {
     const struct token *id = &invocation->params.id, *name = &invocation->params.name;
     if (param_is_given(id) == param_is_given(name))
         return fault_set(invocation->fault, ISO_E_INVALID,
                          "an isolate is given by either the param id or name");
     struct broker *broker = invocation->caller->broker;
-    if (param_is_given(id))
-        return find_by_id(broker, id->uint, out, invocation->fault);
+    assert(registry_is_held(broker));
+    if (param_is_given(id)) {
+        *out = isolate_find(broker, id->uint);
+        return *out ? 0
+                    : fault_set(invocation->fault, ISO_E_NOT_FOUND, "no isolate has the id %" PRIu64,
+                                id->uint);
+    }
     int error = find_by_name(broker, name, out, invocation->fault);
     if (error == ISO_E_NOT_FOUND &&
-        entry_find(supervisor_roster(invocation->service->supervisor), (const char *)name->bytes, name->size))
+        entry_find(invocation->service->supervisor, (const char *)name->bytes, name->size))
         return fault_set(invocation->fault, error, "the configured isolate \"%.*s\" is not running",
                          TOKEN_EXCERPT(name));
     return error;
@@ -138,7 +133,7 @@ static struct control_target target_of(const struct invocation *invocation) {
                                    invocation->params.capability.uint};
 }
 
-/* `*priority` comes in as the default. */
+/* Leaves `*priority` unchanged if the param is absent. */
 static int read_priority(struct invocation *invocation, enum priority *priority) {
     const struct token *param = &invocation->params.priority;
     if (token_equals(param, "immediate"))
@@ -233,7 +228,7 @@ static int set_errors_fatal(struct invocation *invocation) {
     (PARAM(source) | PARAM(message) | PARAM(name) | PARAM(paused) | PARAM(errors_are_fatal) |          \
      PARAM(memory) | PARAM(on_exit) | PARAM(on_error) | PARAM(linked) | PARAM(wait) | PARAM(console) | \
      PARAM(grants))
-#define LISTENING (PARAM(isolate) | PARAM(listener))
+#define LISTENER_PARAMS (PARAM(isolate) | PARAM(listener))
 
 const struct method isolate_methods[] = {
     {{"spawn", PARAM(path), SPAWN_OPTIONS}, spawn, NEED_ADMIN},
@@ -242,11 +237,11 @@ const struct method isolate_methods[] = {
     {{"resume", PARAM(isolate), PARAM(capability) | PARAM(token)}, resume_isolate, NEED_ADMIN},
     {{"kill", PARAM(isolate), PARAM(capability) | PARAM(priority)}, kill_isolate, NEED_ADMIN},
     {{"stop", 0, PARAM(isolate) | PARAM(capability) | PARAM(name)}, stop_isolate, NEED_ADMIN},
-    {{"ping", LISTENING, PARAM(response) | PARAM(priority)}, ping, NEED_ADMIN},
-    {{"add_exit_listener", LISTENING, PARAM(response)}, add_exit_listener, NEED_ADMIN},
-    {{"remove_exit_listener", LISTENING, 0}, remove_exit_listener, NEED_ADMIN},
-    {{"add_error_listener", LISTENING, 0}, add_error_listener, NEED_ADMIN},
-    {{"remove_error_listener", LISTENING, 0}, remove_error_listener, NEED_ADMIN},
+    {{"ping", LISTENER_PARAMS, PARAM(response) | PARAM(priority)}, ping, NEED_ADMIN},
+    {{"add_exit_listener", LISTENER_PARAMS, PARAM(response)}, add_exit_listener, NEED_ADMIN},
+    {{"remove_exit_listener", LISTENER_PARAMS, 0}, remove_exit_listener, NEED_ADMIN},
+    {{"add_error_listener", LISTENER_PARAMS, 0}, add_error_listener, NEED_ADMIN},
+    {{"remove_error_listener", LISTENER_PARAMS, 0}, remove_error_listener, NEED_ADMIN},
     {{"set_errors_fatal", PARAM(isolate) | PARAM(fatal), PARAM(capability)}, set_errors_fatal, NEED_ADMIN},
     {.invoke = NULL},
 };

@@ -1,5 +1,4 @@
-/* What the daemon shows of itself: its listings, and its status. */
-#include "daemon/isolate/isolate.h"
+/* The methods that list ports, names, isolates and clients, and the method `status`. */
 #include "daemon/service/inspect/listing.h"
 #include "daemon/service/methods/methods.h"
 
@@ -21,7 +20,7 @@ static int list_clients(struct invocation *invocation) {
     return listing_write_page(invocation, &client_listing);
 }
 
-/* With the registry held. One that was killed, and whose thread has not come back, has no name any more. */
+/* Names the isolates that workers are stuck in. An isolate that was killed meanwhile has no name any more. */
 static void put_stuck(struct buffer *out, struct broker *broker) {
     uint64_t ids[STUCK_WORKER_LIMIT];
     size_t count = scheduler_stuck_tasks(&broker->scheduler, ids);

@@ -1,4 +1,4 @@
-/* The listing of nodes. */
+/* The method that lists the nodes of the cluster. */
 #include "daemon/service/cluster_ops.h"
 #include "daemon/service/inspect/listing.h"
 #include "daemon/service/methods/methods.h"
@@ -24,49 +24,41 @@ static const struct key node_keys[] = {
     {0},
 };
 
-/* A page is made under the registry, which comes after the bridge's lock. So it walks a copy. */
-struct snapshot {
-    struct service service;
-    struct buffer figures;
-};
-
-static struct cell text_if_any(const char *text) {
+static struct cell cell_text_or_nil(const char *text) {
     return *text ? cell_text(text) : (struct cell){0};
 }
 
-static enum found step_nodes(struct walk *walk, struct row *row) {
-    const struct buffer *figures = &container_of(walk->service, struct snapshot, service)->figures;
-    for (size_t at = 0; at < figures->size; at += sizeof(struct node_stats)) {
-        const struct node_stats *node = (const void *)(figures->data + at);
-        if (node->id < walk->cursor)
+static enum step_result step_nodes(struct listing_iterator *iterator, struct listing_row *row) {
+    const struct buffer *stats = iterator->context;
+    for (size_t at = 0; at < stats->size; at += sizeof(struct node_stats)) {
+        const struct node_stats *node = (const void *)(stats->data + at);
+        if (node->id < iterator->cursor)
             continue;
-        walk->cursor = node->id + 1;
-        *row = (struct row){.cells = {[NAME] = cell_text(node->name),
-                                      [STATE] = cell_text(node->state),
-                                      [SELF] = cell_number(node->is_self),
-                                      [ID] = cell_number(node->id),
-                                      [SERVER] = text_if_any(node->server),
-                                      [NOTE] = text_if_any(node->note)}};
+        iterator->cursor = node->id + 1;
+        *row = (struct listing_row){.cells = {[NAME] = cell_text(node->name),
+                                              [STATE] = cell_text(node->state),
+                                              [SELF] = cell_number(node->is_self),
+                                              [ID] = cell_number(node->id),
+                                              [SERVER] = cell_text_or_nil(node->server),
+                                              [NOTE] = cell_text_or_nil(node->note)}};
         if (node->round_trip)
             row->cells[RTT_US] = cell_number(node->round_trip / 1000);
         for (enum node_count count = 0; count < NODE_COUNTS; count++)
             row->cells[FIRST_COUNT + count] = cell_number(node->counts[count]);
-        return FOUND_ROW;
+        return STEP_ROW;
     }
-    return FOUND_END;
+    return STEP_END;
 }
 
+/* Lists a copy, since a page is made under the registry, where the cluster's lock cannot be taken. */
 static int list_nodes(struct invocation *invocation) {
-    static const struct listing listing = {node_keys, step_nodes, NULL};
-    struct snapshot snapshot = {.service = *invocation->service};
-    struct invocation on_snapshot = *invocation;
-    on_snapshot.service = &snapshot.service;
-    if (snapshot.service.cluster)
-        snapshot.service.cluster->describe(snapshot.service.cluster, &snapshot.figures);
-    int error = snapshot.figures.failed ? fault_no_memory(invocation->fault)
-                                        : listing_write_page(&on_snapshot, &listing);
-    buffer_deinit(&snapshot.figures);
-    return error;
+    struct cluster_ops *cluster = invocation->service->cluster;
+    scoped_buffer stats = {0};
+    if (cluster)
+        cluster->describe(cluster, &stats);
+    if (stats.failed)
+        return fault_no_memory(invocation->fault);
+    return listing_write_page(invocation, &(struct listing_ops){node_keys, step_nodes, NULL, &stats});
 }
 
 const struct method cluster_methods[] = {

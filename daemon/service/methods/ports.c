@@ -1,13 +1,10 @@
-/* Ports, names and watches. */
+/* The methods for ports, names and watches. */
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/lookup.h"
 #include "daemon/delivery/watch.h"
 #include "daemon/dispatch/registration.h"
 #include "daemon/service/access/access.h"
-#include "daemon/service/client.h"
 #include "daemon/service/methods/methods.h"
-#include "daemon/service/service.h"
-#include "proto/writer.h"
 
 static int open_port(struct invocation *invocation) {
     char label[PORT_LABEL_LIMIT + 1];

@@ -1,21 +1,19 @@
-/* Starting and stopping configured isolates, and reloading any that came from a file. */
-#include "daemon/service/supervisor/supervisor.h"
+/* The methods that start and stop configured isolates, and that reload an isolate or the configuration. */
 #include "daemon/service/methods/methods.h"
 #include "daemon/service/settings/settings.h"
 #include "daemon/service/supervisor/entry.h"
 #include "daemon/service/supervisor/reloader.h"
 
-/* With the registry held: the entry that the params name, or NULL. */
-static struct entry *named_entry(struct invocation *invocation) {
+static struct supervisor_entry *find_entry_by_name(struct invocation *invocation) {
     const struct token *name = &invocation->params.name;
-    struct roster *roster = supervisor_roster(invocation->service->supervisor);
-    return param_is_given(name) ? entry_find(roster, (const char *)name->bytes, name->size) : NULL;
+    struct supervisor *supervisor = invocation->service->supervisor;
+    return param_is_given(name) ? entry_find(supervisor, (const char *)name->bytes, name->size) : NULL;
 }
 
-/* With the registry held. An id stands for its whole entry. */
-static int find_entry(struct invocation *invocation, struct entry **out) {
+/* The id of one instance selects that instance's whole entry. */
+static int find_entry(struct invocation *invocation, struct supervisor_entry **out) {
     const struct token *name = &invocation->params.name;
-    if ((*out = named_entry(invocation)))
+    if ((*out = find_entry_by_name(invocation)))
         return 0;
     if (param_is_given(name))
         return fault_set(invocation->fault, ISO_E_NOT_FOUND,
@@ -24,22 +22,22 @@ static int find_entry(struct invocation *invocation, struct entry **out) {
     int error = invocation_isolate(invocation, &isolate);
     if (error)
         return error;
-    struct supervision *supervision = isolate->is_root ? isolate->tree->supervision : NULL;
-    if (!supervision || instance_of(supervision)->entry->is_retiring)
+    struct instance *instance = isolate_instance(isolate);
+    if (!instance || instance->entry->is_removed)
         return fault_set(invocation->fault, ISO_E_NOT_FOUND, "%s is not configured",
                          actor_title(&isolate->actor).text);
-    *out = instance_of(supervision)->entry;
+    *out = instance->entry;
     return 0;
 }
 
-static int order(struct invocation *invocation, struct request *request, bool is_start) {
+static int start_or_stop(struct invocation *invocation, struct request *request, bool is_start) {
     struct broker *broker = invocation->caller->broker;
     registry_scope(broker);
-    struct entry *entry;
+    struct supervisor_entry *entry;
     int error = find_entry(invocation, &entry);
     if (error)
         return error;
-    if (is_start && entry->roster->is_halted)
+    if (is_start && entry->supervisor->is_halted)
         return fault_set(invocation->fault, ISO_E_CLOSED, "the daemon is stopping");
     if (is_start)
         entry_start(entry);
@@ -49,12 +47,12 @@ static int order(struct invocation *invocation, struct request *request, bool is
     return entry_await(entry, request, is_start, invocation->fault);
 }
 
-static int order_and_wait(struct invocation *invocation, bool is_start) {
+static int start_or_stop_and_wait(struct invocation *invocation, bool is_start) {
     struct request *request = NULL;
     int error = request_new(invocation->caller, REQUEST_WORK, NULL, 0, &request, invocation->fault);
     if (error)
         return error;
-    if ((error = order(invocation, request, is_start)))
+    if ((error = start_or_stop(invocation, request, is_start)))
         request_finish(request);
     else
         invocation->pending = request;
@@ -62,17 +60,18 @@ static int order_and_wait(struct invocation *invocation, bool is_start) {
 }
 
 static int start(struct invocation *invocation) {
-    return order_and_wait(invocation, true);
+    return start_or_stop_and_wait(invocation, true);
 }
 
 int stop_configured(struct invocation *invocation) {
-    return order_and_wait(invocation, false);
+    return start_or_stop_and_wait(invocation, false);
 }
 
-/* One that is about to start needs no reload: it will read its file then. */
-static int add_instances(struct invocation *invocation, struct entry *entry, struct reloader *reloader) {
+/* An instance that is about to start needs no reload, since it reads its file when it starts. */
+static int add_instances(struct invocation *invocation, struct supervisor_entry *entry,
+                         struct reloader *reloader) {
     bool is_down = true;
-    instance_each (instance, entry) {
+    instance_for_each (instance, entry) {
         is_down &= instance->state >= INSTANCE_STOPPING;
         if (instance->state == INSTANCE_RUNNING && instance->supervision.root)
             reloader_add(reloader, instance->supervision.root->actor.identity.id);
@@ -86,7 +85,7 @@ static int add_instances(struct invocation *invocation, struct entry *entry, str
 
 static int add_targets(struct invocation *invocation, struct reloader *reloader) {
     registry_scope(invocation->caller->broker);
-    struct entry *entry = named_entry(invocation);
+    struct supervisor_entry *entry = find_entry_by_name(invocation);
     if (entry)
         return add_instances(invocation, entry, reloader);
     struct isolate *isolate;
@@ -96,9 +95,9 @@ static int add_targets(struct invocation *invocation, struct reloader *reloader)
     return error;
 }
 
-static int reload_isolate(struct invocation *invocation) {
+static int live_reload(struct invocation *invocation) {
     const union params *params = &invocation->params;
-    /* Short of the callers' own patience, so that they see no error if it comes to nothing. */
+    /* The default is below `call_timeout`, so waiting calls do not time out if the reload is abandoned. */
     int64_t timeout_ms = (int64_t)invocation->caller->broker->limits.call_timeout * 4 / 5;
     struct reloader *reloader = reloader_new(invocation->service, params->source.bytes, params->source.size,
                                              param_timeout(&params->timeout_ms, timeout_ms));
@@ -122,7 +121,7 @@ const struct method supervisor_methods[] = {
     {{"reload", 0, 0}, reload_config, NEED_ADMIN},
     {{"start", 0, PARAM(id) | PARAM(name)}, start, NEED_ADMIN},
     {{"reload_isolate", 0, PARAM(id) | PARAM(name) | PARAM(source) | PARAM(timeout_ms)},
-     reload_isolate,
+     live_reload,
      NEED_ADMIN},
     {.invoke = NULL},
 };

@@ -1,7 +1,6 @@
-/* Traces, the event_log and the metrics. */
+/* The methods for traces and for the event log. */
 #include "daemon/trace/trace.h"
 #include "daemon/service/access/access.h"
-#include "daemon/service/inspect/metrics.h"
 #include "daemon/service/methods/methods.h"
 #include "daemon/trace/event_log.h"
 
@@ -37,21 +36,11 @@ static int events(struct invocation *invocation) {
     return 0;
 }
 
-static int metrics(struct invocation *invocation) {
-    scoped_buffer text = {0};
-    metrics_write(invocation->service, &text);
-    if (text.failed)
-        return fault_no_memory(invocation->fault);
-    write_str(invocation->out, text.data, text.size);
-    return 0;
-}
-
 const struct method trace_methods[] = {
     {{"trace", 0, PARAM(filter) | PARAM(kind)}, start_trace, NEED_ADMIN},
     {{"trace_read", 0, 0}, read_trace, NEED_ADMIN},
     {{"trace_wait", 0, 0}, await_trace, NEED_ADMIN},
     {{"untrace", 0, 0}, stop_trace, NEED_ADMIN},
     {{"events", 0, 0}, events, NEED_INSPECT},
-    {{"metrics", 0, 0}, metrics, NEED_INSPECT},
     {.invoke = NULL},
 };

@@ -1,9 +1,18 @@
-/* For `isoportd --check`: whether the daemon can use the folders and addresses that the configuration gives.
- * A start or a reload does not ask, since a folder may still appear before an isolate uses it. */
+/* Checks the files, folders and addresses that a configuration names. */
 #pragma once
 
-#include "daemon/service/config/config.h"
 #include "daemon/service/settings/system_unit.h"
+#include "daemon/service/supervisor/supervisor.h"
 
-/* Fails for the first thing that cannot work, and logs a warning for each that may not. */
+/* Checks that each entry's program would load, and that its grants and message are usable. It skips the
+ * entries that `supervisor`, if any, has already, and stops compiling when clock_of_thread reaches
+ * `deadline`. */
+int config_check_isolates(const struct config *config, uint64_t message_size,
+                          const struct launcher *const *launchers, struct supervisor *supervisor,
+                          uint64_t deadline, struct fault *fault);
+
+int config_check_cluster_files(const struct config_cluster *cluster, struct fault *fault);
+
+/* Fails for the first folder or address that cannot work, and warns of each that may not. Only `--check`
+ * calls this, since in a running daemon a folder may still appear before an isolate uses it. */
 int config_check_resources(const struct config *config, const struct system_unit *unit, struct fault *fault);

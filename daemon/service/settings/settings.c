@@ -1,24 +1,18 @@
 #include "daemon/service/settings/settings.h"
 
-#include "daemon/host/sandbox.h"
 #include "daemon/service/access/access.h"
+#include "daemon/service/builder.h"
 #include "daemon/service/cluster_ops.h"
 #include "daemon/service/config/cluster.h"
-#include "daemon/service/config/file.h"
 #include "daemon/service/config/folders.h"
-#include "daemon/service/settings/report.h"
+#include "daemon/service/settings/check.h"
 #include "daemon/service/settings/time_zone.h"
-#include "daemon/service/supervisor/supervisor.h"
 #include "proto/socket_path.h"
 
-#include <errno.h>
-#include <inttypes.h>
-#include <search.h>
 #include <stdio.h>
 #include <sys/param.h>
-#include <unistd.h>
 
-/* A reload may run on the loop, and Lua takes quadratic time to compile some texts. */
+/* Bounds a reload's compiling, since it may run on the event loop and Lua is quadratic on some texts. */
 #define RELOAD_CHECK_TIME (100 * MILLISECOND)
 
 static const char *socket_of(const struct flags *flags, const struct config *config) {
@@ -43,7 +37,7 @@ int settings_init(struct settings *settings, const struct flags *flags, struct f
     if (error)
         return error;
     snprintf(settings->socket_path, sizeof settings->socket_path, "%s", socket_of(flags, settings->config));
-    settings->first = config_retain(settings->config);
+    settings->initial = config_retain(settings->config);
     config_log_warnings(settings->config);
     return 0;
 }
@@ -51,124 +45,108 @@ int settings_init(struct settings *settings, const struct flags *flags, struct f
 void settings_deinit(struct settings *settings) {
     buffer_deinit(&settings->script_path);
     config_release(settings->config);
-    config_release(settings->first);
-}
-
-/* The path is not shown, in case a secret stands where it should. */
-static int check_cluster_files(const struct config_cluster *cluster, struct fault *fault) {
-    const char *const files[][2] = {{"credentials", cluster->credentials},
-                                    {"tls.ca", cluster->ca},
-                                    {"tls.certificate", cluster->certificate},
-                                    {"tls.key", cluster->key}};
-    for (size_t index = 0; index < sizeof files / sizeof *files; index++)
-        if (files[index][1] && access(files[index][1], R_OK))
-            return fault_set(fault, ISO_E_INVALID, "cluster.%s: cannot read its file: %m%s", files[index][0],
-                             sandbox_advise_on_code(files[index][1], errno).text);
-    return 0;
-}
-
-static int compare_paths(const void *left, const void *right) {
-    return strcmp(left, right);
-}
-
-static void keep_path(void *path) {
-    (void)path;
-}
-
-struct checker {
-    const struct launcher *const *launchers;
-    uint64_t deadline; /* by clock_of_thread */
-    void *paths;       /* a tree of those seen, since thousands of entries may share a file */
-    bool has_given_up;
-};
-
-static int check_program(struct checker *checker, const char *path, struct fault *fault) {
-    if (tfind(path, &checker->paths, compare_paths))
-        return 0;
-    if (!tsearch(path, &checker->paths, compare_paths))
-        return fault_no_memory(fault);
-    int descriptor = config_open_regular(path, fault);
-    if (descriptor < 0)
-        return descriptor;
-    close(descriptor);
-    const struct launcher *launcher = launcher_for(checker->launchers, path);
-    int error = launcher->check ? launcher->check(path, checker->deadline, fault) : 0;
-    if (error != ISO_E_TIMEOUT)
-        return error;
-    if (!checker->has_given_up)
-        log_warning("the reload had no time to compile %s or later scripts; use isoportd --check", path);
-    checker->has_given_up = true;
-    return 0;
-}
-
-/* Passes over the entries that `supervisor`, if any, has already. */
-static int check_isolates(const struct flags *flags, const struct config *config,
-                          const struct launcher *const *launchers, struct supervisor *supervisor,
-                          uint64_t deadline, struct fault *fault) {
-    uint64_t message_size = limit_of(flags, config, LIMIT_INDEX_message_size);
-    struct checker checker = {.launchers = launchers, .deadline = deadline};
-    int error = 0;
-    for (size_t index = 0; !error && index < config->isolate_count; index++) {
-        const struct config_isolate *entry = &config->isolates[index];
-        struct fault cause;
-        if (supervisor && supervisor_has(supervisor, entry))
-            continue;
-        if (check_program(&checker, entry->path, &cause) ||
-            (entry->grants && sandbox_refuse_private_tmp(&entry->grants->files, &cause)))
-            error =
-                fault_set(fault, cause.code, "%s: isolates.%s: %s", entry->origin, entry->name, cause.text);
-        else if (entry->message.size > message_size)
-            error = fault_set(
-                fault, ISO_E_TOO_LARGE,
-                "%s: isolates.%s.message: it takes %zu bytes, and the limit message_size is %" PRIu64,
-                entry->origin, entry->name, entry->message.size, message_size);
-    }
-    tdestroy(checker.paths, keep_path);
-    return error;
+    config_release(settings->initial);
 }
 
 int settings_check(const struct settings *settings, const struct launcher *const *launchers,
                    struct fault *fault) {
-    int error = check_isolates(settings->flags, settings->config, launchers, NULL, NEVER, fault);
+    uint64_t message_size = limit_of(settings->flags, settings->config, LIMIT_INDEX_message_size);
+    int error = config_check_isolates(settings->config, message_size, launchers, NULL, NEVER, fault);
     if (!error)
-        error = check_cluster_files(&settings->config->cluster, fault);
+        error = config_check_cluster_files(&settings->config->cluster, fault);
     return error ? error : socket_address(&(struct sockaddr_un){0}, settings->socket_path, fault);
 }
 
-/* A configuration on its way into force. */
-struct change {
+enum report_heading {
+    RELOAD_ADDED = ENTRY_ADDED,
+    RELOAD_REMOVED = ENTRY_REMOVED,
+    RELOAD_RESTARTED = ENTRY_CHANGED,
+    RELOAD_CHANGED,
+    RELOAD_NEEDS_RESTART,
+    HEADING_COUNT
+};
+
+static const struct {
+    const char *key, *phrase;
+} headings[HEADING_COUNT] = {{"added", "added "},
+                             {"removed", "removed "},
+                             {"restarted", "restarted "},
+                             {"changed", "changed "},
+                             {"needs_restart", "the daemon needs a restart to change "}};
+
+/* What a reload changed: under each heading, the names of isolates or of settings. */
+struct reload_report {
+    struct container_builder lists[HEADING_COUNT];
+};
+
+static void report_add(struct reload_report *report, enum report_heading heading, const char *name) {
+    write_text(builder_next(&report->lists[heading]), name);
+}
+
+static void report_write(struct reload_report *report, struct buffer *out) {
+    write_map(out, HEADING_COUNT);
+    for (size_t heading = 0; heading < HEADING_COUNT; heading++) {
+        write_text(out, headings[heading].key);
+        builder_write_array(out, &report->lists[heading]);
+    }
+}
+
+static void report_log(const struct reload_report *report, const char *path) {
+    scoped_buffer line = {0};
+    for (size_t heading = 0; heading < HEADING_COUNT; heading++) {
+        line.failed |= report->lists[heading].bytes.failed;
+        if (!report->lists[heading].bytes.size)
+            continue;
+        buffer_append_text(&line, line.size ? "; " : "");
+        struct reader words = reader_of(report->lists[heading].bytes.data, report->lists[heading].bytes.size);
+        struct token word;
+        for (const char *before = headings[heading].phrase; reader_next(&words, &word); before = ", ") {
+            buffer_append_text(&line, before);
+            buffer_append(&line, word.bytes, word.size);
+        }
+    }
+    if (line.failed)
+        log_notice("reloaded %s: there is no memory to list the changes", path);
+    else if (line.size)
+        log_notice("reloaded %s: %.*s", path, (int)line.size, (const char *)line.data);
+    else
+        log_notice("reloaded %s: nothing changed", path);
+}
+
+/* A configuration that is being put into effect. */
+struct config_update {
     const struct service *service;
     struct config *config;
     struct buffer script_path;
-    bool has_tuned;
+    bool is_applied_to_broker;
     struct reload_report *report;
 };
 
-static int prepare(struct change *change, struct fault *fault) {
-    const struct text_list *folders = &change->config->script_path;
-    config_make_state_folders(change->config);
+static int prepare_update(struct config_update *update, struct fault *fault) {
+    const struct text_list *folders = &update->config->script_path;
+    config_make_state_folders(update->config);
     for (size_t index = 0; index < folders->count; index++)
-        buffer_append(&change->script_path, folders->items[index], strlen(folders->items[index]) + 1);
-    return change->script_path.failed ? fault_no_memory(fault) : 0;
+        buffer_append(&update->script_path, folders->items[index], strlen(folders->items[index]) + 1);
+    return update->script_path.failed ? fault_no_memory(fault) : 0;
 }
 
-/* The limits, the workers and the script path. The registry may be held. */
-static void tune_broker(struct change *change) {
-    const struct flags *flags = change->service->settings->flags;
-    const struct config *config = change->config;
-    struct broker *broker = change->service->broker;
-    if (change->has_tuned)
+/* Sets the limits, the workers and the script path, once for each update. The registry may be held. */
+static void apply_to_broker(struct config_update *update) {
+    const struct flags *flags = update->service->settings->flags;
+    const struct config *config = update->config;
+    struct broker *broker = update->service->broker;
+    if (update->is_applied_to_broker)
         return;
-    change->has_tuned = true;
+    update->is_applied_to_broker = true;
     for (size_t index = 0; index < LIMIT_COUNT; index++)
         relaxed_store(&broker->limits.all[index], limit_of(flags, config, index));
     scheduler_configure(&broker->scheduler, workers_of(flags, config), config->worker_idle_ms * MILLISECOND,
                         broker->limits.event_time * MILLISECOND);
-    struct settings *settings = change->service->settings;
+    struct settings *settings = update->service->settings;
     lock_scope(&settings->script_path_lock);
     struct buffer before = settings->script_path;
-    settings->script_path = change->script_path;
-    change->script_path = before;
+    settings->script_path = update->script_path;
+    update->script_path = before;
 }
 
 void settings_append_script_path(struct settings *settings, struct buffer *folders) {
@@ -177,24 +155,22 @@ void settings_append_script_path(struct settings *settings, struct buffer *folde
 }
 
 int settings_start(const struct service *service, struct fault *fault) {
-    struct change change = {.service = service, .config = service->settings->config};
-    int error = prepare(&change, fault);
+    struct config_update update = {.service = service, .config = service->settings->config};
+    int error = prepare_update(&update, fault);
     if (!error) {
-        tune_broker(&change);
-        access_apply(service->access, change.config);
-        error = supervisor_apply(service->supervisor, change.config, NULL, NULL, fault);
+        apply_to_broker(&update);
+        access_apply(service->access, update.config);
+        error = supervisor_apply(service->supervisor, update.config, NULL, NULL, fault);
     }
-    buffer_deinit(&change.script_path);
+    buffer_deinit(&update.script_path);
     return error;
 }
 
-static void on_entry_change(void *context, enum entry_change what, const char *name) {
-    static const enum report_heading headings[] = {
-        [ENTRY_ADDED] = RELOAD_ADDED, [ENTRY_REMOVED] = RELOAD_REMOVED, [ENTRY_CHANGED] = RELOAD_RESTARTED};
-    struct change *change = context;
+static void on_entry_change(void *context, enum entry_change change, const char *name) {
+    struct config_update *update = context;
     /* The reload can no longer fail, and the isolates that it starts must find the new settings. */
-    tune_broker(change);
-    reload_report_add(change->report, headings[what], name);
+    apply_to_broker(update);
+    report_add(update->report, (enum report_heading)change, name);
 }
 
 static void report_settings(struct reload_report *report, const struct settings *settings,
@@ -205,56 +181,58 @@ static void report_settings(struct reload_report *report, const struct settings 
         char key[64];
         snprintf(key, sizeof key, "limits.%s", limit_keys[index]);
         if (limit_of(flags, before, index) != limit_of(flags, after, index))
-            reload_report_add(report, RELOAD_CHANGED, key);
+            report_add(report, RELOAD_CHANGED, key);
     }
     if (workers_of(flags, before) != workers_of(flags, after))
-        reload_report_add(report, RELOAD_CHANGED, "workers.max");
+        report_add(report, RELOAD_CHANGED, "workers.max");
     if (before->worker_idle_ms != after->worker_idle_ms)
-        reload_report_add(report, RELOAD_CHANGED, "workers.idle");
+        report_add(report, RELOAD_CHANGED, "workers.idle");
     if (!text_list_equals(&before->script_path, &after->script_path))
-        reload_report_add(report, RELOAD_CHANGED, "script_path");
+        report_add(report, RELOAD_CHANGED, "script_path");
     if (!config_rules_equal(before, after))
-        reload_report_add(report, RELOAD_CHANGED, "access");
+        report_add(report, RELOAD_CHANGED, "access");
     if (strcmp(settings->socket_path, socket_of(flags, after)) != 0)
-        reload_report_add(report, RELOAD_NEEDS_RESTART, "socket");
-    if (settings->first->cluster.node && !text_list_equals(&before->cluster.exports, &after->cluster.exports))
-        reload_report_add(report, RELOAD_CHANGED, "cluster.export");
-    if (settings->first->cluster.node && !text_list_equals(&before->cluster.topics, &after->cluster.topics))
-        reload_report_add(report, RELOAD_CHANGED, "cluster.topics");
-    if (!config_cluster_connection_equals(&settings->first->cluster, &after->cluster))
-        reload_report_add(report, RELOAD_NEEDS_RESTART, "cluster");
+        report_add(report, RELOAD_NEEDS_RESTART, "socket");
+    if (settings->initial->cluster.node &&
+        !text_list_equals(&before->cluster.exports, &after->cluster.exports))
+        report_add(report, RELOAD_CHANGED, "cluster.export");
+    if (settings->initial->cluster.node && !text_list_equals(&before->cluster.topics, &after->cluster.topics))
+        report_add(report, RELOAD_CHANGED, "cluster.topics");
+    if (!config_cluster_connection_equals(&settings->initial->cluster, &after->cluster))
+        report_add(report, RELOAD_NEEDS_RESTART, "cluster");
 }
 
 static int load_and_apply(const struct service *service, struct reload_report *report, struct fault *fault) {
     struct settings *settings = service->settings;
-    struct change change = {.service = service, .report = report};
-    int error = config_load(settings->flags->config_path, CONFIG_AT_RELOAD, &change.config, fault);
+    struct config_update update = {.service = service, .report = report};
+    int error = config_load(settings->flags->config_path, CONFIG_AT_RELOAD, &update.config, fault);
     if (!error)
-        error = check_isolates(settings->flags, change.config, service->launchers, service->supervisor,
-                               clock_of_thread() + RELOAD_CHECK_TIME, fault);
+        error = config_check_isolates(
+            update.config, limit_of(settings->flags, update.config, LIMIT_INDEX_message_size),
+            service->launchers, service->supervisor, clock_of_thread() + RELOAD_CHECK_TIME, fault);
     if (!error)
-        error = prepare(&change, fault);
+        error = prepare_update(&update, fault);
     if (!error)
-        error = supervisor_apply(service->supervisor, change.config, on_entry_change, &change, fault);
+        error = supervisor_apply(service->supervisor, update.config, on_entry_change, &update, fault);
     if (!error) {
-        tune_broker(&change);
-        access_apply(service->access, change.config);
+        apply_to_broker(&update);
+        access_apply(service->access, update.config);
         if (service->cluster)
-            service->cluster->apply(service->cluster, change.config);
-        config_log_warnings(change.config);
-        report_settings(report, settings, change.config);
+            service->cluster->apply(service->cluster, update.config);
+        config_log_warnings(update.config);
+        report_settings(report, settings, update.config);
         config_release(settings->config);
-        settings->config = config_retain(change.config);
+        settings->config = config_retain(update.config);
     }
-    config_release(change.config);
-    buffer_deinit(&change.script_path);
+    config_release(update.config);
+    buffer_deinit(&update.script_path);
     return error;
 }
 
 int settings_reload(const struct service *service, struct buffer *out, struct fault *fault) {
     struct reload_report report = {0};
     lock_scope(&service->settings->lock);
-    /* These follow the host, not the configuration, so a missing or broken one must not hold them up. */
+    /* These two depend on the host, so they are done even if the configuration is missing or broken. */
     time_zone_reload();
     if (service->restore_socket)
         service->restore_socket(service->listener);
@@ -269,9 +247,10 @@ int settings_reload(const struct service *service, struct buffer *out, struct fa
     if (error)
         log_error("the reload failed, and the configuration is unchanged: %s", fault->text);
     else
-        reload_report_log(&report, service->settings->flags->config_path);
+        report_log(&report, service->settings->flags->config_path);
     if (!error && out)
-        reload_report_write(&report, out);
-    reload_report_deinit(&report);
+        report_write(&report, out);
+    for (size_t heading = 0; heading < HEADING_COUNT; heading++)
+        buffer_deinit(&report.lists[heading].bytes);
     return error;
 }

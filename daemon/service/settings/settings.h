@@ -1,4 +1,4 @@
-/* The configuration in force, and its reloading. */
+/* The settings in effect, which combine the configuration with the command line, and their reloading. */
 #pragma once
 
 #include "daemon/service/config/config.h"
@@ -6,7 +6,7 @@
 
 #include <limits.h>
 
-/* What the command line and the environment chose, which wins over the file, and what they fall back on. */
+/* What the command line and the environment set, which overrides the file, and the defaults for both. */
 struct flags {
     char config_path[PATH_MAX]; /* absolute, or empty */
     const char *socket;         /* or NULL */
@@ -20,10 +20,10 @@ struct flags {
 
 struct settings {
     const struct flags *flags;
-    char socket_path[PATH_MAX]; /* for good */
-    struct lock lock;           /* held through a reload, and taken before any other */
+    char socket_path[PATH_MAX]; /* never changes */
+    struct lock lock;           /* held through a reload */
     struct config *config;
-    struct config *first; /* retained: what a reload cannot change stays as this has it */
+    struct config *initial; /* retained; it has the values in effect for what a reload cannot change */
 
     struct lock script_path_lock;
     struct buffer script_path; /* the folders to find scripts in, each followed by a NUL */
@@ -36,11 +36,11 @@ void settings_append_script_path(struct settings *settings, struct buffer *folde
 int settings_init(struct settings *settings, const struct flags *flags, struct fault *fault);
 void settings_deinit(struct settings *settings);
 
-/* Looks for what would not stop the daemon, but would make a configured isolate fail to start. */
+/* For `isoportd --check`: finds what would make a configured isolate, the cluster or the socket fail. */
 int settings_check(const struct settings *settings, const struct launcher *const *launchers,
                    struct fault *fault);
 
-/* Once, before the service listens: puts its settings in force, and starts its isolates. */
+/* Puts the settings into effect, and installs the configured isolates. Call it once, before listening. */
 int settings_start(const struct service *service, struct fault *fault);
 
 /* Reloads the configuration, and logs what changed or why the reload failed. Unless `out` is NULL, it also

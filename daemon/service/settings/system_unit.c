@@ -11,23 +11,23 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MOST_GROUPS = 1024 };
+enum { MAX_GROUPS = 1024 };
 
-/* The words of one property's value. */
-struct words {
+/* Iterates over the words of one property's value. */
+struct word_iterator {
     const char *rest;
     char word[PATH_MAX];
 };
 
-static struct words words_of(const struct system_unit *unit, const char *property) {
+static struct word_iterator words_of(const struct system_unit *unit, const char *property) {
     char start[64];
     snprintf(start, sizeof start, "\n%s=", property);
     const char *line = unit->properties.size ? strstr((const char *)unit->properties.data, start) : NULL;
-    return (struct words){.rest = line ? line + strlen(start) : ""};
+    return (struct word_iterator){.rest = line ? line + strlen(start) : ""};
 }
 
-/* systemctl puts double quotes round a word that has a space. */
-static bool next_word(struct words *words) {
+/* systemctl puts double quotes around a word that has a space. */
+static bool next_word(struct word_iterator *words) {
     words->rest += strspn(words->rest, " ");
     bool is_quoted = *words->rest == '"';
     const char *start = words->rest + is_quoted;
@@ -38,16 +38,16 @@ static bool next_word(struct words *words) {
 }
 
 static bool has_word(const struct system_unit *unit, const char *property, const char *wanted) {
-    for (struct words words = words_of(unit, property); next_word(&words);)
+    for (struct word_iterator words = words_of(unit, property); next_word(&words);)
         if (strcmp(words.word, wanted) == 0)
             return true;
     return false;
 }
 
-/* Whether the path is under a folder that the property lists. Those folders start at `base`. */
+/* Whether the path is under a folder that the property lists. Those folders are relative to `base`. */
 static bool lists_folder_of(const struct system_unit *unit, const char *property, const char *base,
                             const char *path) {
-    for (struct words words = words_of(unit, property); next_word(&words);) {
+    for (struct word_iterator words = words_of(unit, property); next_word(&words);) {
         char folder[2 * PATH_MAX];
         /* A leading - or + only says how systemd treats the folder, and a colon starts its options. */
         const char *name = words.word + strspn(words.word, "-+");
@@ -69,16 +69,16 @@ static void read_properties(struct buffer *out) {
     if (!output)
         return;
     buffer_append_text(out, "\n");
-    char piece[4096];
-    for (size_t size; (size = fread(piece, 1, sizeof piece, output)) > 0;)
-        buffer_append(out, piece, size);
+    char chunk[4096];
+    for (size_t size; (size = fread(chunk, 1, sizeof chunk, output)) > 0;)
+        buffer_append(out, chunk, size);
     buffer_append(out, "", 1);
     pclose(output);
 }
 
 static bool runs_config(const struct system_unit *unit, const char *config_path) {
     static const char joined[] = "--config=";
-    for (struct words words = words_of(unit, "ExecStart"); next_word(&words);) {
+    for (struct word_iterator words = words_of(unit, "ExecStart"); next_word(&words);) {
         if (strcmp(words.word, "--config") == 0)
             return next_word(&words) && path_is_same_file(words.word, config_path);
         if (strncmp(words.word, joined, strlen(joined)) == 0)
@@ -89,7 +89,7 @@ static bool runs_config(const struct system_unit *unit, const char *config_path)
 
 static int adopt_state_folder(const struct system_unit *unit, struct fault *fault) {
     static const char assignment[] = STATE_FOLDER_VARIABLE "=";
-    for (struct words words = words_of(unit, "Environment"); next_word(&words);)
+    for (struct word_iterator words = words_of(unit, "Environment"); next_word(&words);)
         if (strncmp(words.word, assignment, strlen(assignment)) == 0 &&
             setenv(STATE_FOLDER_VARIABLE, words.word + strlen(assignment), true))
             return fault_no_memory(fault);
@@ -100,9 +100,9 @@ static bool is_number(const char *text) {
     return !text[strspn(text, "0123456789")];
 }
 
-/* Appends the groups that the property names to `groups`, which has room for MOST_GROUPS. */
+/* Appends the groups that the property names to `groups`, which has room for MAX_GROUPS. */
 static void add_groups(const struct system_unit *unit, const char *property, gid_t *groups, int *count) {
-    for (struct words words = words_of(unit, property); *count < MOST_GROUPS && next_word(&words);) {
+    for (struct word_iterator words = words_of(unit, property); *count < MAX_GROUPS && next_word(&words);) {
         const struct group *group = getgrnam(words.word);
         if (group || is_number(words.word))
             groups[(*count)++] = group ? group->gr_gid : (gid_t)strtoul(words.word, NULL, 10);
@@ -110,7 +110,7 @@ static void add_groups(const struct system_unit *unit, const char *property, gid
 }
 
 static int adopt_user(struct system_unit *unit, struct fault *fault) {
-    struct words name = words_of(unit, "User");
+    struct word_iterator name = words_of(unit, "User");
     const struct passwd *user = !next_word(&name)      ? getpwuid(0)
                                 : is_number(name.word) ? getpwuid((uid_t)strtoul(name.word, NULL, 10))
                                                        : getpwnam(name.word);
@@ -119,10 +119,10 @@ static int adopt_user(struct system_unit *unit, struct fault *fault) {
         return 0;
     }
     uid_t uid = user->pw_uid;
-    gid_t gid = user->pw_gid, groups[MOST_GROUPS];
-    int count = MOST_GROUPS;
+    gid_t gid = user->pw_gid, groups[MAX_GROUPS];
+    int count = MAX_GROUPS;
     if (getgrouplist(user->pw_name, gid, groups, &count) < 0)
-        count = MOST_GROUPS;
+        count = MAX_GROUPS;
     add_groups(unit, "Group", groups, &count);
     add_groups(unit, "SupplementaryGroups", groups, &count);
     if (setgroups((size_t)count, groups) || setgid(gid) || setuid(uid))
@@ -140,17 +140,13 @@ int system_unit_adopt(struct system_unit *unit, const char *config_path, struct 
     read_properties(&unit->properties);
     if (unit->properties.failed)
         return fault_no_memory(fault);
-    unit->is_checked = runs_config(unit, config_path);
-    if (!unit->is_checked) {
+    unit->is_in_use = runs_config(unit, config_path);
+    if (!unit->is_in_use) {
         buffer_deinit(&unit->properties);
         return 0;
     }
     int error = adopt_state_folder(unit, fault);
     return error ? error : adopt_user(unit, fault);
-}
-
-void system_unit_deinit(struct system_unit *unit) {
-    buffer_deinit(&unit->properties);
 }
 
 bool system_unit_provides(const struct system_unit *unit, const char *path) {

@@ -9,9 +9,9 @@
 
 #define VARIABLE "TZ="
 
-/* Writes a setting of TZ that names the same file as `zone` in other words. False if `zone` is no file, but a
- * rule such as "CET-1". */
-static bool respell(const char *zone, char setting[PATH_MAX]) {
+/* Writes an assignment to TZ that names the same file as `zone` with a different text. Returns false if
+ * `zone` is not a file, but a rule such as "CET-1". */
+static bool respell_zone(const char *zone, char setting[PATH_MAX]) {
     const char *folder = getenv("TZDIR");
     zone += *zone == ':';
     if (*zone == '/')
@@ -29,7 +29,7 @@ static bool respell(const char *zone, char setting[PATH_MAX]) {
 void time_zone_reload(void) {
     static char original[PATH_MAX], respelled[PATH_MAX]; /* written only before they join the environment */
     const char *zone = getenv("TZ");
-    if (zone && !*original && respell(zone, respelled))
+    if (zone && !*original && respell_zone(zone, respelled))
         snprintf(original, sizeof original, VARIABLE "%s", zone);
     if (*original) {
         putenv(respelled);

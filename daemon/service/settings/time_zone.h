@@ -1,5 +1,5 @@
 /* The local time zone, which scripts see through os.date and os.time. */
 #pragma once
 
-/* Reads the zone's file again, if it has changed. One thread at a time; others may keep using local time. */
+/* Rereads the zone's file if it has changed. Calls may not overlap, but other threads may use local time. */
 void time_zone_reload(void);

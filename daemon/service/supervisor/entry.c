@@ -8,127 +8,125 @@
 
 #include <stdlib.h>
 
-/* A life is quick if it is shorter than this and served no message. The waits after quick ones add up to less
- * than the default `call_timeout`, so that callers hear the cause rather than a timeout. */
-#define QUICK_LIFE (10 * SECOND)
+/* A run is a quick failure if it lasts less than this and finishes no message that was sent to a name. The
+ * back-offs add up to less than the default `call_timeout`, so callers get the cause, not a timeout. */
+#define QUICK_FAILURE_TIME (10 * SECOND)
 #define SHORTEST_BACK_OFF (10 * MILLISECOND)
 #define FIRST_BACK_OFF (100 * MILLISECOND)
-#define RETIRE_GRACE (3 * SECOND)
+#define REMOVAL_GRACE (3 * SECOND)
 enum { QUICK_FAILURE_LIMIT = 6, CAUSE_LIMIT = 400 };
 
-struct wait {
+struct entry_waiter {
     struct list link;
     struct request *request;
     bool is_for_start;
 };
 
-static struct broker *broker_of(const struct entry *entry) {
-    return entry->roster->runner->broker;
+static struct broker *broker_of(const struct supervisor_entry *entry) {
+    return entry->supervisor->actor.broker;
 }
 
-static uint64_t hash_name(const struct roster *roster, const char *name, size_t size) {
-    return siphash(roster->runner->broker->names.key, name, size);
+static uint64_t hash_name(const struct supervisor *supervisor, const char *name, size_t size) {
+    return siphash(supervisor->actor.broker->names.key, name, size);
 }
 
 static void set_state(struct instance *instance, enum instance_state state, bool is_starting) {
-    struct entry *entry = instance->entry;
-    entry->in_state[instance->state]--;
-    entry->starting -= instance->is_starting;
+    struct supervisor_entry *entry = instance->entry;
+    assert(registry_is_held(broker_of(entry)));
+    entry->state_counts[instance->state]--;
+    entry->starting_count -= instance->is_starting;
     instance->state = state;
     instance->is_starting = is_starting;
-    entry->in_state[state]++;
-    entry->starting += is_starting;
+    entry->state_counts[state]++;
+    entry->starting_count += is_starting;
 }
 
-static const struct instance *find_failed(struct entry *entry) {
-    if (entry->in_state[INSTANCE_FAILED])
-        instance_each (instance, entry)
+static const struct instance *find_failed(struct supervisor_entry *entry) {
+    if (entry->state_counts[INSTANCE_FAILED])
+        instance_for_each (instance, entry)
             if (instance->state == INSTANCE_FAILED)
                 return instance;
     return NULL;
 }
 
-/* One that is being spawned counts. */
-bool entry_has_isolates(const struct entry *entry) {
-    return entry->in_state[INSTANCE_RUNNING] || entry->in_state[INSTANCE_STOPPING];
+bool entry_has_isolates(const struct supervisor_entry *entry) {
+    return entry->state_counts[INSTANCE_RUNNING] || entry->state_counts[INSTANCE_STOPPING];
 }
 
-static bool can_be_summoned(const struct entry *entry) {
-    return !entry->roster->is_halted && entry->spec->starts_on_demand &&
-           (entry->in_state[INSTANCE_DORMANT] || entry->in_state[INSTANCE_FAILED]);
+static bool can_activate(const struct supervisor_entry *entry) {
+    return !entry->supervisor->is_halted && entry->spec->starts_on_demand &&
+           (entry->state_counts[INSTANCE_DORMANT] || entry->state_counts[INSTANCE_FAILED]);
 }
 
-static bool has_work(const struct entry *entry) {
-    return entry->is_retiring || entry->in_state[INSTANCE_DUE];
+bool entry_is_idle(const struct supervisor_entry *entry) {
+    return !entry->is_removed && !entry->state_counts[INSTANCE_DUE] && !can_activate(entry);
 }
 
-bool entry_is_settled(const struct entry *entry) {
-    return !has_work(entry) && !can_be_summoned(entry);
-}
-
-static void end_waits(struct entry *entry, bool of_start, int error, const char *text) {
-    list_each (link, &entry->waits) {
-        struct wait *wait = container_of(link, struct wait, link);
-        if (wait->is_for_start != of_start)
+static void end_waiters(struct supervisor_entry *entry, bool is_for_start, int error, const char *text) {
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that list_remove unlinks from the head
+    list_for_each (waiter, &entry->waiters, struct entry_waiter, link) {
+        if (waiter->is_for_start != is_for_start)
             continue;
-        request_end(wait->request, error, NULL, error ? strdup(text) : NULL);
-        request_release(wait->request);
-        list_remove(link);
-        free(wait);
+        request_end(waiter->request, error, NULL, error ? strdup(text) : NULL);
+        request_release(waiter->request);
+        list_remove(&waiter->link);
+        free(waiter);
     }
 }
 
-static void explain_failure(struct entry *entry, const char *cause, struct fault *fault) {
+static void explain_failure(struct supervisor_entry *entry, const char *cause, struct fault *fault) {
     fault_format(fault, ISO_E_FAILED, "the isolate %s has failed: %s", entry->spec->name,
                  cause ? cause : "out of memory");
 }
 
-/* For its senders, who may be anyone. */
-static void explain_absence(struct entry *entry, const struct instance *failed, struct fault *fault) {
+/* The error for senders to the entry's names. They may be any user, so the cause is the redacted one. */
+static void explain_absence(struct supervisor_entry *entry, const struct instance *failed,
+                            struct fault *fault) {
     const char *name = entry->spec->name;
     if (failed)
         explain_failure(entry, failed->public_cause, fault);
-    else if (entry->roster->is_halted)
+    else if (entry->supervisor->is_halted)
         fault_format(fault, ISO_E_CLOSED, "the isolate %s has stopped, with the daemon", name);
     else
         fault_format(fault, ISO_E_CLOSED, "the isolate %s is stopped; `isoport start %s` starts it", name,
                      name);
 }
 
-/* After any change of state. `has_just_failed` says that what waits has missed its chance, unless another
- * instance is coming. */
-static void update(struct entry *entry, bool has_just_failed) {
-    bool is_coming = entry->in_state[INSTANCE_RUNNING] || entry->starting;
-    bool summons = can_be_summoned(entry);
+/* Updates the entry's names and waiters, and its place in the `active` list. `has_just_failed` drops the
+ * messages that wait for an on-demand start, unless another instance is running or starting. */
+static void on_state_change(struct supervisor_entry *entry, bool has_just_failed) {
+    assert(registry_is_held(broker_of(entry)));
+    bool will_serve = entry->state_counts[INSTANCE_RUNNING] || entry->starting_count;
+    bool may_activate = can_activate(entry);
     struct fault absence;
     explain_absence(entry, find_failed(entry), &absence);
-    bool drops = !is_coming && (summons ? has_just_failed : !entry_has_isolates(entry));
-    struct absence_policy terms = {.refusal = is_coming || summons ? NULL : absence.text,
-                                   .activates = summons && !is_coming,
-                                   .error = drops ? absence.code : 0,
-                                   .cause = absence.text};
+    bool drops = !will_serve && (may_activate ? has_just_failed : !entry_has_isolates(entry));
+    struct absence_policy policy = {.refusal = will_serve || may_activate ? NULL : absence.text,
+                                    .activates = may_activate && !will_serve,
+                                    .error = drops ? absence.code : 0,
+                                    .cause = absence.text};
     for (size_t index = 0; index < entry->spec->provides.count; index++)
         if (entry->hubs[index])
-            hub_set_absence_policy(entry->hubs[index], &terms);
-    if (!entry->starting)
-        end_waits(entry, true, 0, NULL);
-    if (!entry->in_state[INSTANCE_STOPPING])
-        end_waits(entry, false, 0, NULL);
-    if (!entry_is_settled(entry) && list_is_empty(&entry->agenda_link))
-        list_append(&entry->roster->agenda, &entry->agenda_link);
-    if (entry->is_retiring)
-        actor_wake(entry->roster->runner);
+            hub_set_absence_policy(entry->hubs[index], &policy);
+    if (!entry->starting_count)
+        end_waiters(entry, true, 0, NULL);
+    if (!entry->state_counts[INSTANCE_STOPPING])
+        end_waiters(entry, false, 0, NULL);
+    if (!entry_is_idle(entry) && list_is_empty(&entry->active_link))
+        list_append(&entry->supervisor->active, &entry->active_link);
+    if (entry->is_removed)
+        actor_wake(&entry->supervisor->actor);
 }
 
-static void make_due(struct instance *instance, uint64_t delay, bool is_restart) {
+static void schedule_start(struct instance *instance, uint64_t delay, bool is_restart) {
     set_state(instance, INSTANCE_DUE, true);
     instance->time = clock_now() + delay;
     instance->is_restart = is_restart;
-    actor_wake(instance->entry->roster->runner);
+    actor_wake(&instance->entry->supervisor->actor);
 }
 
 static void set_cause(struct instance *instance, const char *cause) {
-    struct entry *entry = instance->entry;
+    struct supervisor_entry *entry = instance->entry;
     free(instance->cause);
     instance->cause = utf8_copy(cause, strlen(cause), CAUSE_LIMIT);
     char public[CAUSE_LIMIT + 1];
@@ -137,16 +135,16 @@ static void set_cause(struct instance *instance, const char *cause) {
     instance->public_cause = strdup(public);
     struct fault fault;
     explain_failure(entry, instance->cause, &fault);
-    end_waits(entry, true, fault.code, fault.text);
+    end_waiters(entry, true, fault.code, fault.text);
 }
 
 static void restart_or_give_up(struct instance *instance, bool has_failed, bool has_served) {
-    struct entry *entry = instance->entry;
-    bool is_quick = !has_served && clock_now() - instance->time < QUICK_LIFE;
+    struct supervisor_entry *entry = instance->entry;
+    bool is_quick = !has_served && clock_now() - instance->time < QUICK_FAILURE_TIME;
     instance->quick_failures = is_quick ? instance->quick_failures + 1 : 0;
     if (instance->quick_failures < QUICK_FAILURE_LIMIT) {
-        make_due(instance, is_quick ? FIRST_BACK_OFF << (instance->quick_failures - 1) : SHORTEST_BACK_OFF,
-                 true);
+        schedule_start(instance,
+                       is_quick ? FIRST_BACK_OFF << (instance->quick_failures - 1) : SHORTEST_BACK_OFF, true);
         return;
     }
     set_state(instance, INSTANCE_FAILED, false);
@@ -157,7 +155,7 @@ static void restart_or_give_up(struct instance *instance, bool has_failed, bool 
         entry->spec->name, QUICK_FAILURE_LIMIT, entry->spec->name, instance->cause ? instance->cause : "");
 }
 
-static bool keeps_senders_waiting(const struct entry *entry) {
+static bool has_waiting_messages(const struct supervisor_entry *entry) {
     for (size_t index = 0; index < entry->spec->provides.count; index++) {
         struct hub *hub = entry->hubs[index];
         if (hub && list_is_empty(&hub->members) && port_backlog(hub->port))
@@ -166,13 +164,14 @@ static bool keeps_senders_waiting(const struct entry *entry) {
     return false;
 }
 
-/* `failure` is NULL if it exited. */
-static void follow_policy(struct instance *instance, const char *failure, bool has_served, bool was_killed) {
-    const struct entry *entry = instance->entry;
+/* `failure` is NULL if the isolate exited normally. */
+static void apply_restart_policy(struct instance *instance, const char *failure, bool has_served,
+                                 bool was_killed) {
+    const struct supervisor_entry *entry = instance->entry;
     const struct config_isolate *spec = entry->spec;
-    /* Its callers hear of a failed activation at once, and the next one tries again. */
+    /* Callers hear of a failed on-demand start at once, and the next message tries again. */
     bool is_failed_activation =
-        spec->starts_on_demand && !entry->was_reached && !was_killed && keeps_senders_waiting(entry);
+        spec->starts_on_demand && !entry->has_taken_message && !was_killed && has_waiting_messages(entry);
     if (failure || is_failed_activation)
         set_cause(instance, failure ? failure : "it exited before it took a message");
     if (is_failed_activation || (failure && spec->restart == RESTART_NEVER))
@@ -183,26 +182,26 @@ static void follow_policy(struct instance *instance, const char *failure, bool h
         set_state(instance, spec->starts_on_demand ? INSTANCE_DORMANT : INSTANCE_STOPPED, false);
 }
 
-static void conclude(struct instance *instance, const char *failure, bool has_served, bool was_killed) {
+static void on_run_ended(struct instance *instance, const char *failure, bool has_served, bool was_killed) {
     if (instance->state == INSTANCE_RUNNING)
-        follow_policy(instance, failure, has_served, was_killed);
+        apply_restart_policy(instance, failure, has_served, was_killed);
     else if (instance->is_starting)
-        make_due(instance, 0, false);
+        schedule_start(instance, 0, false);
     else
         set_state(instance, INSTANCE_STOPPED, false);
-    update(instance->entry, instance->state == INSTANCE_FAILED);
+    on_state_change(instance->entry, instance->state == INSTANCE_FAILED);
 }
 
-static void on_end(struct supervision *supervision, struct isolate *head, enum end_reason reason,
+static void on_end(struct supervision *supervision, struct isolate *root, enum end_reason reason,
                    const char *error) {
     struct instance *instance = instance_of(supervision);
     if (reason == END_KILLED && instance->state == INSTANCE_RUNNING) {
         error = "it was killed";
-        log_rate_limited(&instance->entry->roster->log, "%s was killed", actor_title(&head->actor).text);
+        log_rate_limited(&instance->entry->supervisor->log, "%s was killed", actor_title(&root->actor).text);
     }
-    bool has_served = relaxed_load(&head->actor.has_finished_named);
-    instance->entry->was_reached |= has_served || relaxed_load(&head->actor.has_taken_named);
-    conclude(instance, error, has_served, reason == END_KILLED);
+    bool has_served = relaxed_load(&root->actor.has_finished_named);
+    instance->entry->has_taken_message |= has_served || relaxed_load(&root->actor.has_taken_named);
+    on_run_ended(instance, error, has_served, reason == END_KILLED);
 }
 
 static void on_start(struct supervision *supervision) {
@@ -210,7 +209,7 @@ static void on_start(struct supervision *supervision) {
     if (instance->state != INSTANCE_RUNNING)
         return;
     set_state(instance, INSTANCE_RUNNING, false);
-    update(instance->entry, false);
+    on_state_change(instance->entry, false);
 }
 
 static void on_stop(struct supervision *supervision) {
@@ -219,25 +218,25 @@ static void on_stop(struct supervision *supervision) {
         return;
     set_state(instance, INSTANCE_STOPPING, false);
     instance->time = NEVER;
-    end_waits(instance->entry, true, ISO_E_CLOSED, "the isolate was stopped before it had started");
-    update(instance->entry, false);
+    end_waiters(instance->entry, true, ISO_E_CLOSED, "the isolate was stopped before it had started");
+    on_state_change(instance->entry, false);
 }
 
-void instance_begin(struct instance *instance) {
+void instance_begin_spawn(struct instance *instance) {
     set_state(instance, INSTANCE_RUNNING, true);
     instance->time = clock_now();
     instance->restarts += instance->is_restart;
-    struct roster *roster = instance->entry->roster;
+    struct supervisor *supervisor = instance->entry->supervisor;
     struct restart_stats *stats = instance->supervision.stats =
-        restart_stats_get(roster->runner->broker, &roster->stats, instance->entry->spec->name);
+        restart_stats_get(supervisor->actor.broker, &supervisor->stats, instance->entry->spec->name);
     if (stats)
         stats->restarts += instance->is_restart;
 }
 
 void instance_fail_to_spawn(struct instance *instance, const char *cause) {
-    log_rate_limited(&instance->entry->roster->log, "the isolate %s could not start: %s",
+    log_rate_limited(&instance->entry->supervisor->log, "the isolate %s could not start: %s",
                      instance->entry->spec->name, cause);
-    conclude(instance, cause, false, false);
+    on_run_ended(instance, cause, false, false);
 }
 
 const char *instance_state_name(const struct instance *instance) {
@@ -246,131 +245,75 @@ const char *instance_state_name(const struct instance *instance) {
     return instance->state == INSTANCE_DUE || instance->state == INSTANCE_RUNNING ? "starting" : "stopped";
 }
 
-struct entry *entry_new(struct roster *roster, struct config *config, const struct config_isolate *spec) {
-    struct entry *entry = calloc(1, sizeof *entry + spec->instances * sizeof(struct instance));
+struct supervisor_entry *entry_new(struct supervisor *supervisor, struct config *config,
+                                   const struct config_isolate *spec) {
+    struct supervisor_entry *entry = calloc(1, sizeof *entry + spec->instances * sizeof(struct instance));
     struct hub **hubs = calloc(spec->provides.count + 1, sizeof(struct hub *));
     if (!entry || !hubs) {
         free(entry);
         free(hubs);
         return NULL;
     }
-    *entry = (struct entry){.roster = roster,
-                            .config = config_retain(config),
-                            .spec = spec,
-                            .provider = {.name = spec->name, .supervisor = roster->runner},
-                            .hubs = hubs,
-                            .awaits_retirees = true,
-                            .in_state[INSTANCE_DORMANT] = spec->instances};
+    *entry = (struct supervisor_entry){.supervisor = supervisor,
+                                       .config = config_retain(config),
+                                       .spec = spec,
+                                       .provider = {.name = spec->name, .supervisor = &supervisor->actor},
+                                       .hubs = hubs,
+                                       .waits_for_removals = true,
+                                       .state_counts[INSTANCE_DORMANT] = spec->instances};
     list_init(&entry->link);
-    list_init(&entry->agenda_link);
-    list_init(&entry->waits);
-    instance_each (instance, entry)
+    list_init(&entry->active_link);
+    list_init(&entry->waiters);
+    instance_for_each (instance, entry)
         *instance = (struct instance){
             .supervision = {&entry->provider, NULL, NULL, on_start, on_stop, on_end}, .entry = entry};
     return entry;
 }
 
-void entry_free(struct entry *entry) {
-    end_waits(entry, true, ISO_E_CLOSED, "the isolate is no longer configured");
-    end_waits(entry, false, 0, NULL);
-    instance_each (instance, entry) {
-        if (instance->listed.hash)
-            table_remove(&entry->roster->instances, &instance->listed);
+void entry_free(struct supervisor_entry *entry) {
+    end_waiters(entry, true, ISO_E_CLOSED, "the isolate is no longer configured");
+    end_waiters(entry, false, 0, NULL);
+    assert(list_is_empty(&entry->waiters));
+    instance_for_each (instance, entry) {
+        assert(!instance->supervision.root);
+        if (instance->id_entry.hash)
+            table_remove(&entry->supervisor->instances, &instance->id_entry);
         free(instance->cause);
         free(instance->public_cause);
     }
     list_remove(&entry->link);
-    list_remove(&entry->agenda_link);
+    list_remove(&entry->active_link);
     config_release(entry->config);
     free(entry->hubs);
     free(entry);
 }
 
-struct entry *entry_find(struct roster *roster, const char *name, size_t size) {
-    uint64_t hash = hash_name(roster, name, size);
-    for (struct table_entry *named = table_find(&roster->configured, hash); named && named->hash == hash;
-         named = named->next) {
-        struct entry *entry = container_of(named, struct entry, named);
+struct supervisor_entry *entry_find(struct supervisor *supervisor, const char *name, size_t size) {
+    assert(registry_is_held(supervisor->actor.broker));
+    table_for_each_match (entry, &supervisor->by_name, hash_name(supervisor, name, size),
+                          struct supervisor_entry, name_entry)
         if (strlen(entry->spec->name) == size && memcmp(entry->spec->name, name, size) == 0)
             return entry;
-    }
     return NULL;
 }
 
-static int reserve(struct entry *entry, size_t index, struct fault *fault) {
+static int reserve_name(struct supervisor_entry *entry, size_t index, struct fault *fault) {
     return name_reserve(broker_of(entry), entry->spec->provides.items[index], &entry->provider,
                         entry->spec->instances > 1 ? NAME_POOL : NAME_SINGLE, &entry->hubs[index], fault);
 }
 
-int entry_reserve_free_names(struct entry *entry, struct fault *fault) {
+int entry_reserve_free_names(struct supervisor_entry *entry, struct fault *fault) {
     int error = 0;
     for (size_t index = 0; !error && index < entry->spec->provides.count; index++) {
         const char *text = entry->spec->provides.items[index];
         const struct name *name = name_find(&broker_of(entry)->names, text, strlen(text));
         if (!name || !relaxed_load(&name->port))
-            error = reserve(entry, index, fault);
+            error = reserve_name(entry, index, fault);
     }
     return error;
 }
 
-void entry_discard(struct entry *entry) {
-    for (size_t index = 0; index < entry->spec->provides.count; index++)
-        if (entry->hubs[index])
-            hub_set_provider(entry->hubs[index], NULL, entry->hubs[index]->kind);
-    entry_free(entry);
-}
-
-void entry_install(struct entry *entry) {
-    const struct config_isolate *spec = entry->spec;
-    struct broker *broker = broker_of(entry);
-    list_append(&entry->roster->entries, &entry->link);
-    table_add(&entry->roster->configured, &entry->named,
-              hash_name(entry->roster, spec->name, strlen(spec->name)));
-    struct fault fault;
-    for (size_t index = 0; index < spec->provides.count; index++)
-        if (!entry->hubs[index] && reserve(entry, index, &fault))
-            log_error("the name \"%s\" could not be reserved for the isolate %s: %s",
-                      spec->provides.items[index], spec->name, fault.text);
-    instance_each (instance, entry) {
-        /* An id that no actor has, so that one cursor pages through both. */
-        table_add(&entry->roster->instances, &instance->listed,
-                  hash_id(relaxed_add(&broker->last_id, 1) + 1));
-        if (!spec->starts_on_demand)
-            make_due(instance, 0, false);
-    }
-    update(entry, false);
-    actor_wake(entry->roster->runner); /* it is to wait only for those that are retiring now */
-}
-
-void entry_adopt(struct entry *entry, struct config *config, const struct config_isolate *spec) {
-    struct config *former = entry->config;
-    entry->config = config_retain(config);
-    entry->spec = spec;
-    entry->provider.name = spec->name;
-    config_release(former);
-}
-
-void entry_stop(struct entry *entry) {
-    end_waits(entry, true, ISO_E_CLOSED, "the isolate was stopped before it had started");
-    /* All states first, so that the names refuse from one moment on. */
-    instance_each (instance, entry) {
-        bool has_isolate = instance->state == INSTANCE_RUNNING || instance->state == INSTANCE_STOPPING;
-        set_state(instance, has_isolate ? INSTANCE_STOPPING : INSTANCE_STOPPED, false);
-        instance->time = entry->is_retiring ? clock_now() + RETIRE_GRACE : NEVER;
-    }
-    update(entry, false);
-    instance_each (instance, entry)
-        if (instance->supervision.root)
-            control_order_stop(instance->supervision.root);
-}
-
-void entry_retire(struct entry *entry) {
-    entry->is_retiring = true;
-    table_remove(&entry->roster->configured, &entry->named);
-    for (size_t index = 0; index < entry->spec->provides.count; index++)
-        if (entry->hubs[index] && entry->hubs[index]->provider != &entry->provider)
-            entry->hubs[index] = NULL;
-    entry_stop(entry);
+static void release_names(struct supervisor_entry *entry) {
     for (size_t index = 0; index < entry->spec->provides.count; index++) {
         if (entry->hubs[index])
             hub_set_provider(entry->hubs[index], NULL, entry->hubs[index]->kind);
@@ -378,38 +321,98 @@ void entry_retire(struct entry *entry) {
     }
 }
 
-void entry_start(struct entry *entry) {
-    entry->was_reached = false;
-    instance_each (instance, entry) {
+void entry_discard(struct supervisor_entry *entry) {
+    release_names(entry);
+    entry_free(entry);
+}
+
+void entry_install(struct supervisor_entry *entry) {
+    const struct config_isolate *spec = entry->spec;
+    struct broker *broker = broker_of(entry);
+    list_append(&entry->supervisor->entries, &entry->link);
+    table_add(&entry->supervisor->by_name, &entry->name_entry,
+              hash_name(entry->supervisor, spec->name, strlen(spec->name)));
+    struct fault fault;
+    for (size_t index = 0; index < spec->provides.count; index++)
+        if (!entry->hubs[index] && reserve_name(entry, index, &fault))
+            log_error("the name \"%s\" could not be reserved for the isolate %s: %s",
+                      spec->provides.items[index], spec->name, fault.text);
+    instance_for_each (instance, entry) {
+        /* Use an id that no actor has, so that one cursor can page through both instances and isolates. */
+        table_add(&entry->supervisor->instances, &instance->id_entry,
+                  hash_id(relaxed_add(&broker->last_id, 1) + 1));
+        if (!spec->starts_on_demand)
+            schedule_start(instance, 0, false);
+    }
+    on_state_change(entry, false);
+    actor_wake(&entry->supervisor->actor); /* to clear `waits_for_removals` before any later reload */
+}
+
+void entry_adopt(struct supervisor_entry *entry, struct config *config, const struct config_isolate *spec) {
+    struct config *previous = entry->config;
+    entry->config = config_retain(config);
+    entry->spec = spec;
+    entry->provider.name = spec->name;
+    config_release(previous);
+}
+
+void entry_stop(struct supervisor_entry *entry) {
+    end_waiters(entry, true, ISO_E_CLOSED, "the isolate was stopped before it had started");
+    /* Set all the states before stopping any isolate, so that the names start to refuse at one moment. */
+    instance_for_each (instance, entry) {
+        bool has_isolate = instance->state == INSTANCE_RUNNING || instance->state == INSTANCE_STOPPING;
+        set_state(instance, has_isolate ? INSTANCE_STOPPING : INSTANCE_STOPPED, false);
+        instance->time = entry->is_removed ? clock_now() + REMOVAL_GRACE : NEVER;
+    }
+    on_state_change(entry, false);
+    instance_for_each (instance, entry)
+        if (instance->supervision.root)
+            control_order_stop(instance->supervision.root);
+}
+
+void entry_remove(struct supervisor_entry *entry) {
+    entry->is_removed = true;
+    table_remove(&entry->supervisor->by_name, &entry->name_entry);
+    for (size_t index = 0; index < entry->spec->provides.count; index++)
+        if (entry->hubs[index] && entry->hubs[index]->provider != &entry->provider)
+            entry->hubs[index] = NULL;
+    entry_stop(entry);
+    release_names(entry);
+}
+
+void entry_start(struct supervisor_entry *entry) {
+    entry->has_taken_message = false;
+    instance_for_each (instance, entry) {
         if (instance->state == INSTANCE_RUNNING)
             continue;
         instance->quick_failures = 0;
         if (instance->state == INSTANCE_STOPPING)
             set_state(instance, INSTANCE_STOPPING, true);
         else
-            make_due(instance, 0, false);
+            schedule_start(instance, 0, false);
     }
-    update(entry, false);
+    on_state_change(entry, false);
 }
 
-void entry_summon(struct entry *entry) {
-    entry->was_reached = false;
-    instance_each (instance, entry) {
+void entry_activate(struct supervisor_entry *entry) {
+    entry->has_taken_message = false;
+    instance_for_each (instance, entry) {
         if (instance->state != INSTANCE_DORMANT && instance->state != INSTANCE_FAILED)
             continue;
         instance->quick_failures = 0;
-        make_due(instance, 0, instance->state == INSTANCE_FAILED);
+        schedule_start(instance, 0, instance->state == INSTANCE_FAILED);
     }
-    update(entry, false);
+    on_state_change(entry, false);
 }
 
-int entry_await(struct entry *entry, struct request *request, bool is_for_start, struct fault *fault) {
-    struct wait *wait = malloc(sizeof *wait);
-    if (!wait)
+int entry_await(struct supervisor_entry *entry, struct request *request, bool is_for_start,
+                struct fault *fault) {
+    struct entry_waiter *waiter = malloc(sizeof *waiter);
+    if (!waiter)
         return fault_no_memory(fault);
-    *wait = (struct wait){.request = request_retain(request), .is_for_start = is_for_start};
-    list_append(&entry->waits, &wait->link);
+    *waiter = (struct entry_waiter){.request = request_retain(request), .is_for_start = is_for_start};
+    list_append(&entry->waiters, &waiter->link);
     request_begin(request, NEVER);
-    update(entry, false);
+    on_state_change(entry, false);
     return 0;
 }

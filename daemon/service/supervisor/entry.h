@@ -1,16 +1,17 @@
-/* A configured isolate's entry, and each of its instances: when one starts, restarts and is given up on, and
- * what that means for those who send to its names. Everything here needs the registry. */
+/* An *entry* is the supervisor's record of one configured isolate, with an *instance* for each copy that is
+ * to run. This file decides when an instance starts, restarts or stays down, and what then happens to
+ * messages for the entry's names. Everything here needs the registry. */
 #pragma once
 
-#include "daemon/dispatch/member.h"
 #include "daemon/isolate/restart_stats.h"
 #include "daemon/isolate/tree.h"
 #include "daemon/service/config/config.h"
+#include "daemon/service/service.h"
 
 enum instance_state {
     INSTANCE_DORMANT, /* starts with the first message */
-    INSTANCE_DUE,
-    INSTANCE_RUNNING,
+    INSTANCE_DUE,     /* starts at `time` */
+    INSTANCE_RUNNING, /* includes being spawned */
     INSTANCE_STOPPING,
     INSTANCE_STOPPED,
     INSTANCE_FAILED,
@@ -19,43 +20,44 @@ enum instance_state {
 
 struct instance {
     struct supervision supervision;
-    struct entry *entry;
-    struct table_entry listed; /* in the roster's `instances` */
+    struct supervisor_entry *entry;
+    struct table_entry id_entry; /* in the supervisor's `instances` */
     enum instance_state state;
     uint64_t time;    /* when it is due, when it started, or when its stop turns into a kill */
-    bool is_starting; /* it is due, or has yet to get through its entry, or is stopping and due next */
-    bool is_restart;
+    bool is_starting; /* it is due, is still in its entry function, or is to start once it has stopped */
+    bool is_restart;  /* its next start counts in `restarts` */
     unsigned quick_failures; /* in a row */
     uint64_t restarts;
     char *cause;        /* of its last failure, or NULL */
-    char *public_cause; /* that, redacted */
+    char *public_cause; /* `cause` redacted, for those who are not administrators */
 };
 
-/* What all entries share. */
-struct roster {
-    struct actor *runner; /* wake_pending when there is something to start, kill or free */
+struct supervisor {
+    struct actor actor; /* woken when there is something to start, kill or free */
+    const struct service *service;
+    struct timer timer;
     struct list entries;
-    struct list agenda;      /* the entries that the runner has to look at; it alone takes one off */
-    struct table configured; /* the entries, by name, until they are retired */
-    struct table instances;
-    struct table stats; /* of struct restart_stats; kept even after their entries are removed */
+    struct list active;     /* the entries that are not idle; only the supervisor's runner takes one off */
+    struct table by_name;   /* the entries that are not removed */
+    struct table instances; /* of all entries, for listings */
+    struct table stats;     /* of struct restart_stats; kept even after their entries are removed */
     struct log_limiter log;
-    bool has_begun, is_halted;
+    bool may_start, is_halted; /* set by supervisor_begin and supervisor_halt */
 };
 
-struct entry {
-    struct list link, agenda_link, leaving_link;
-    struct table_entry named;
-    struct roster *roster;
+struct supervisor_entry {
+    struct list link, active_link, obsolete_link;
+    struct table_entry name_entry;
+    struct supervisor *supervisor;
     struct config *config; /* retained, for `spec` */
     const struct config_isolate *spec;
     struct provider provider;
-    struct hub **hubs; /* one for each name that it provides; NULL where it has none */
-    struct list waits; /* requests for its start or its stop */
-    bool is_retiring;  /* no longer configured, and freed once its instances are gone */
-    bool awaits_retirees;
-    bool was_reached; /* since it was last started or summoned, an instance has ended that took a message */
-    unsigned in_state[INSTANCE_STATE_COUNT], starting; /* counts of its instances */
+    struct hub **hubs;       /* one for each name that it provides; NULL if that is not reserved */
+    struct list waiters;     /* requests that wait for it to start or to stop */
+    bool is_removed;         /* it is no longer configured, and is freed once its isolates have ended */
+    bool waits_for_removals; /* it does not start while removed entries still have isolates */
+    bool has_taken_message;  /* by some instance that has ended since the entry was last started */
+    unsigned state_counts[INSTANCE_STATE_COUNT], starting_count; /* of its instances */
     struct instance instances[];
 };
 
@@ -63,46 +65,56 @@ static inline struct instance *instance_of(struct supervision *supervision) {
     return container_of(supervision, struct instance, supervision);
 }
 
+/* The instance whose root this isolate is, or NULL. */
+static inline struct instance *isolate_instance(const struct isolate *isolate) {
+    return isolate->is_root && isolate->tree && isolate->tree->supervision
+               ? instance_of(isolate->tree->supervision)
+               : NULL;
+}
+
 // NOLINTBEGIN(bugprone-macro-parentheses): it declares `instance`
-#define instance_each(instance, entry)                   \
+#define instance_for_each(instance, entry)               \
     for (struct instance *instance = (entry)->instances; \
          instance < (entry)->instances + (entry)->spec->instances; instance++)
 // NOLINTEND(bugprone-macro-parentheses)
 
-/* In no list yet, and with no names. NULL if out of memory. */
-struct entry *entry_new(struct roster *roster, struct config *config, const struct config_isolate *spec);
-void entry_free(struct entry *entry);
+/* The new entry is in no list, and has no names. Returns NULL if out of memory. */
+struct supervisor_entry *entry_new(struct supervisor *supervisor, struct config *config,
+                                   const struct config_isolate *spec);
+void entry_free(struct supervisor_entry *entry);
 
-/* Before it is installed, while a reload can still fail. entry_discard gives them back, and frees it. */
-int entry_reserve_free_names(struct entry *entry, struct fault *fault);
-void entry_discard(struct entry *entry);
+/* The step before entry_install, which can still fail: reserves those of the entry's names that nobody holds.
+ * entry_discard releases them, and frees the entry. */
+int entry_reserve_free_names(struct supervisor_entry *entry, struct fault *fault);
+void entry_discard(struct supervisor_entry *entry);
 
-/* The one that is configured under this name, or NULL. */
-struct entry *entry_find(struct roster *roster, const char *name, size_t size);
+/* The entry that is configured under this name, or NULL. */
+struct supervisor_entry *entry_find(struct supervisor *supervisor, const char *name, size_t size);
 
-/* Lists it, reserves its names, and makes it due unless it starts on demand. */
-void entry_install(struct entry *entry);
+/* Adds the entry to its supervisor, reserves its other names, and starts it unless it starts on demand. */
+void entry_install(struct supervisor_entry *entry);
 
-/* Moves it to an equal spec, so that no earlier configuration stays in memory for its sake. */
-void entry_adopt(struct entry *entry, struct config *config, const struct config_isolate *spec);
+/* Points the entry at an equal spec in a new configuration, so that the old configuration can be freed. */
+void entry_adopt(struct supervisor_entry *entry, struct config *config, const struct config_isolate *spec);
 
-/* Lets go of the names that no other entry has taken over, and stops it. */
-void entry_retire(struct entry *entry);
+/* Stops an entry that is no longer configured, and releases the names that no new entry has taken over. */
+void entry_remove(struct supervisor_entry *entry);
 
-void entry_start(struct entry *entry);
-void entry_stop(struct entry *entry);
-void entry_summon(struct entry *entry);
-bool entry_has_isolates(const struct entry *entry);
+void entry_start(struct supervisor_entry *entry);
+void entry_stop(struct supervisor_entry *entry);
+void entry_activate(struct supervisor_entry *entry); /* starts it on demand, since a message waits */
+bool entry_has_isolates(const struct supervisor_entry *entry);
 
-/* Whether it has nothing to start, kill or free, and no message could change that. */
-bool entry_is_settled(const struct entry *entry);
+/* Whether there is nothing to start, kill or free for the entry, and no message could change that. */
+bool entry_is_idle(const struct supervisor_entry *entry);
 
-/* Has the request end when the entry has started, or stopped. Takes a reference to it. */
-int entry_await(struct entry *entry, struct request *request, bool is_for_start, struct fault *fault);
+/* Retains and begins the request, and ends it when the entry has started, or has stopped. */
+int entry_await(struct supervisor_entry *entry, struct request *request, bool is_for_start,
+                struct fault *fault);
 
-/* Around a spawn, which is made without the registry. The second is only for one that failed. */
-void instance_begin(struct instance *instance);
+/* A spawn is made without the registry. Call the first before it, and the second if it has failed. */
+void instance_begin_spawn(struct instance *instance);
 void instance_fail_to_spawn(struct instance *instance, const char *cause);
 
-/* The state of one without an isolate, for listings. */
+/* The state that listings show for an instance that has no isolate. */
 const char *instance_state_name(const struct instance *instance);

@@ -4,8 +4,8 @@
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/receive.h"
 #include "daemon/isolate/reload.h"
+#include "daemon/service/builder.h"
 
-#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 
@@ -13,14 +13,12 @@ struct reloader {
     struct actor actor;
     const struct service *service;
     struct request *request;
-    struct buffer source;
-    bool has_source;
+    struct buffer source; /* its data is NULL if the files are to be read */
     int64_t timeout_ms;
-    struct buffer ids;        /* those still to do, as uint64_t */
-    struct buffer successors; /* msgpack */
-    size_t successor_count;
+    struct buffer ids;                   /* of the isolates still to reload, as uint64_t */
+    struct container_builder successors; /* their ids */
 
-    bool is_under_way;
+    bool is_reloading;
     struct reload reload;
     uint64_t successor_id, deadline;
     struct timer timer;
@@ -31,9 +29,10 @@ static struct reloader *reloader_of(struct actor *actor) {
     return container_of(actor, struct reloader, actor);
 }
 
-/* With the registry held, which it lets go of meanwhile. */
+/* Releases the registry during the spawn. */
 static void spawn_successor(struct reloader *reloader) {
     struct broker *broker = reloader->actor.broker;
+    assert(registry_is_held(broker));
     struct isolate *old = reloader->reload.old;
     struct message *message = message_new(message_value(old->tree->message), NULL, 0);
     char path[PATH_MAX];
@@ -47,8 +46,7 @@ static void spawn_successor(struct reloader *reloader) {
     actor_retain(&old->actor);
     registry_unlock(broker);
 
-    struct program program = {path, reloader->has_source ? reloader->source.data : NULL,
-                              reloader->source.size};
+    struct program program = {path, reloader->source.data, reloader->source.size};
     struct spawned spawned = {0};
     struct fault fault;
     int error = message ? launch_program(reloader->service->launchers, &reloader->actor, &program, &options,
@@ -67,36 +65,33 @@ static void begin_next(struct reloader *reloader) {
     uint64_t id;
     memcpy(&id, reloader->ids.data, sizeof id);
     buffer_consume(&reloader->ids, sizeof id);
-    struct broker *broker = reloader->actor.broker;
-    struct isolate *old = isolate_find(broker, id);
+    struct isolate *old = isolate_find(reloader->actor.broker, id);
     if (!old || reload_begin(&reloader->reload, &reloader->actor, old, &reloader->fault))
         return;
-    reloader->is_under_way = true;
+    reloader->is_reloading = true;
     reloader->deadline = deadline_after(clock_now(), reloader->timeout_ms);
 }
 
-static void note_outcome(struct reloader *reloader) {
-    reloader->is_under_way = false;
+static void record_outcome(struct reloader *reloader) {
+    reloader->is_reloading = false;
     reloader->fault = reloader->reload.outcome;
-    if (reloader->fault.code)
-        return;
-    write_uint(&reloader->successors, reloader->successor_id);
-    reloader->successor_count++;
+    if (!reloader->fault.code)
+        write_uint(builder_next(&reloader->successors), reloader->successor_id);
 }
 
-/* False when there is nothing left to do. */
-static bool attend(struct reloader *reloader) {
+/* Takes every step that is possible now. Returns false once the reloader has finished and closed. */
+static bool advance(struct reloader *reloader) {
     struct broker *broker = reloader->actor.broker;
     registry_scope(broker);
     for (;;) {
-        if (!reloader->is_under_way && (reloader->fault.code || !reloader->ids.size)) {
+        if (!reloader->is_reloading && (reloader->fault.code || !reloader->ids.size)) {
             actor_close(&reloader->actor, "closed", ISO_E_CLOSED, "its receiver ended");
             return false;
         }
-        if (!reloader->is_under_way)
+        if (!reloader->is_reloading)
             begin_next(reloader);
         else if (!reloader->reload.old)
-            note_outcome(reloader);
+            record_outcome(reloader);
         else if (clock_now() >= reloader->deadline)
             reload_give_up(&reloader->reload, reloader->timeout_ms);
         else if (reload_wants_successor(&reloader->reload))
@@ -109,21 +104,20 @@ static bool attend(struct reloader *reloader) {
     return true;
 }
 
-static void report(struct reloader *reloader) {
+static void end_request(struct reloader *reloader) {
     struct fault *fault = &reloader->fault;
-    if (fault->code && reloader->successor_count) {
+    if (fault->code && reloader->successors.count) {
         struct fault cause = *fault;
         fault_format(fault, cause.code, "%s; %zu other instances run the new code", cause.text,
-                     reloader->successor_count);
+                     reloader->successors.count);
     }
     if (fault->code) {
         request_end(reloader->request, fault->code, NULL, strdup(fault->text));
         return;
     }
     scoped_buffer ids = {0};
-    write_array(&ids, reloader->successor_count);
-    buffer_append(&ids, reloader->successors.data, reloader->successors.size);
-    struct value value = ids.failed || reloader->successors.failed ? VALUE_NIL : value_of_buffer(&ids);
+    builder_write_array(&ids, &reloader->successors);
+    struct value value = ids.failed ? VALUE_NIL : value_of_buffer(&ids);
     request_end_with_result(reloader->request, NULL, 0, &value);
 }
 
@@ -131,18 +125,18 @@ static void run(struct task *task) {
     struct actor *actor = container_of(task, struct actor, task);
     struct reloader *reloader = reloader_of(actor);
     struct mail *mail;
-    while (attend(reloader))
+    while (advance(reloader))
         if (actor_take_mail(actor, ALL_MAIL, true, &mail) == TAKE_EMPTY)
             return;
     if (reloader->request) {
-        report(reloader);
+        end_request(reloader);
         request_release(reloader->request);
     }
     timer_cancel(&actor->broker->timers, &reloader->timer);
     actor_destroy(actor);
 }
 
-static void ring(struct timer *timer, uint64_t now) {
+static void on_timer(struct timer *timer, uint64_t now) {
     (void)now;
     actor_wake(&container_of(timer, struct reloader, timer)->actor);
 }
@@ -151,11 +145,11 @@ static void free_reloader(struct actor *actor) {
     struct reloader *reloader = reloader_of(actor);
     buffer_deinit(&reloader->source);
     buffer_deinit(&reloader->ids);
-    buffer_deinit(&reloader->successors);
+    buffer_deinit(&reloader->successors.bytes);
     free(reloader);
 }
 
-static const struct actor_ops reloader_type = {
+static const struct actor_ops reloader_ops = {
     .noun = "daemon", .run = run, .free = free_reloader, .is_daemon = true};
 
 struct reloader *reloader_new(const struct service *service, const void *source, size_t source_size,
@@ -163,11 +157,13 @@ struct reloader *reloader_new(const struct service *service, const void *source,
     struct reloader *reloader = malloc(sizeof *reloader);
     if (!reloader)
         return NULL;
-    *reloader = (struct reloader){
-        .service = service, .has_source = source != NULL, .timeout_ms = timeout_ms, .timer.on_expiry = ring};
+    *reloader = (struct reloader){.service = service,
+
+                                  .timeout_ms = timeout_ms,
+                                  .timer.on_expiry = on_timer};
     struct broker *broker = service->broker;
-    actor_init(&reloader->actor, broker, &reloader_type, broker->identity.uid, broker->identity.pid);
-    /* With a byte to spare, so that an empty source is still one. */
+    actor_init(&reloader->actor, broker, &reloader_ops, broker->identity.uid, broker->identity.pid);
+    /* Reserve one extra byte, so that an empty source still has a pointer that is not NULL. */
     if (source && buffer_reserve(&reloader->source, source_size + 1))
         buffer_append(&reloader->source, source, source_size);
     return reloader;

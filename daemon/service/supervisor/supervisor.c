@@ -1,5 +1,5 @@
-/* The supervisor is an actor, because only an actor's runner can spawn. Its entries are under the registry,
- * and are changed by whoever ends an isolate; its own turn does what needs the registry let go of. */
+/* The supervisor is an actor, because only an actor's runner can spawn. Whichever thread ends an isolate
+ * updates its entry, under the registry. The supervisor's turn does the spawns, which release that lock. */
 #include "daemon/service/supervisor/supervisor.h"
 
 #include "daemon/delivery/lifecycle.h"
@@ -10,29 +10,18 @@
 
 #include <stdlib.h>
 
-struct supervisor {
-    struct actor actor;
-    const struct service *service;
-    struct roster roster;
-    struct timer timer;
-};
-
 static struct supervisor *supervisor_of(struct actor *actor) {
     return container_of(actor, struct supervisor, actor);
 }
 
-struct roster *supervisor_roster(struct supervisor *supervisor) {
-    return &supervisor->roster;
-}
-
-/* A stop hook that hangs must not keep the new entry from starting. */
-static bool tend_retirees(struct supervisor *supervisor, uint64_t now, uint64_t *next) {
-    bool has_retirees = false;
-    list_each (link, &supervisor->roster.agenda) {
-        struct entry *entry = container_of(link, struct entry, agenda_link);
-        if (!entry->is_retiring)
+/* Frees the removed entries whose isolates have ended, and returns whether any remain. It kills the isolates
+ * that are past their grace period, since a stop hook that hangs must not keep a new entry from starting. */
+static bool reap_removed_entries(struct supervisor *supervisor, uint64_t now, uint64_t *next) {
+    bool has_removals = false;
+    list_for_each (entry, &supervisor->active, struct supervisor_entry, active_link) {
+        if (!entry->is_removed)
             continue;
-        instance_each (instance, entry) {
+        instance_for_each (instance, entry) {
             if (instance->supervision.root && instance->time <= now) {
                 log_error("%s did not stop in time, and is killed",
                           actor_title(&instance->supervision.root->actor).text);
@@ -42,19 +31,19 @@ static bool tend_retirees(struct supervisor *supervisor, uint64_t now, uint64_t 
             }
         }
         if (entry_has_isolates(entry))
-            has_retirees = true;
+            has_removals = true;
         else
             entry_free(entry);
     }
-    return has_retirees;
+    return has_removals;
 }
 
-/* Only this turn takes entries off the agenda, so a walk of it holds good while the registry is let go of. */
-static void spawn(struct supervisor *supervisor, struct instance *instance) {
+/* Releases the registry during the spawn. A loop over `active` stays valid, since no other thread unlinks. */
+static void spawn_instance(struct supervisor *supervisor, struct instance *instance) {
     struct broker *broker = supervisor->actor.broker;
     const struct config_isolate *spec = instance->entry->spec;
-    struct config *config = config_retain(instance->entry->config); /* the entry may move to another */
-    instance_begin(instance);
+    struct config *config = config_retain(instance->entry->config); /* entry_adopt may release it */
+    instance_begin_spawn(instance);
     registry_unlock(broker);
 
     struct spawn options = {.name = spec->name,
@@ -77,49 +66,48 @@ static void spawn(struct supervisor *supervisor, struct instance *instance) {
     }
 }
 
-static void start_due(struct supervisor *supervisor, struct entry *entry, uint64_t now, uint64_t *next) {
-    instance_each (instance, entry) {
-        if (!entry->in_state[INSTANCE_DUE])
+static void start_due(struct supervisor *supervisor, struct supervisor_entry *entry, uint64_t now,
+                      uint64_t *next) {
+    instance_for_each (instance, entry) {
+        if (!entry->state_counts[INSTANCE_DUE])
             break;
         if (instance->state == INSTANCE_DUE && instance->time <= now)
-            spawn(supervisor, instance);
+            spawn_instance(supervisor, instance);
         else if (instance->state == INSTANCE_DUE && instance->time < *next)
             *next = instance->time;
     }
 }
 
-static void attend(struct supervisor *supervisor) {
+static void process_entries(struct supervisor *supervisor) {
     struct broker *broker = supervisor->actor.broker;
     registry_scope(broker);
     uint64_t now = clock_now(), next = NEVER;
-    /* What they hold, such as other names, has to be free before their successors ask for it. */
-    bool has_retirees = tend_retirees(supervisor, now, &next);
-    list_each (link, &supervisor->roster.agenda) {
-        struct entry *entry = container_of(link, struct entry, agenda_link);
-        if (atomic_exchange(&entry->provider.is_wanted, false) && !entry->is_retiring &&
-            !supervisor->roster.is_halted)
-            entry_summon(entry);
-        entry->awaits_retirees &= has_retirees;
-        if (!entry->awaits_retirees && supervisor->roster.has_begun)
+    /* Removed isolates have to release what they hold, such as names, before their replacements start. */
+    bool has_removals = reap_removed_entries(supervisor, now, &next);
+    list_for_each (entry, &supervisor->active, struct supervisor_entry, active_link) {
+        if (atomic_exchange(&entry->provider.is_wanted, false) && !entry->is_removed &&
+            !supervisor->is_halted)
+            entry_activate(entry);
+        entry->waits_for_removals &= has_removals;
+        if (!entry->waits_for_removals && supervisor->may_start)
             start_due(supervisor, entry, now, &next);
-        if (entry_is_settled(entry))
-            list_remove(link);
+        if (entry_is_idle(entry))
+            list_remove(&entry->active_link);
     }
     if (next != NEVER)
         timer_arm(&broker->timers, &supervisor->timer, next);
 }
 
-/* True once it is closed and has no entry left. */
 static bool is_finished(struct supervisor *supervisor) {
     registry_scope(supervisor->actor.broker);
-    return actor_is_closed(&supervisor->actor) && list_is_empty(&supervisor->roster.entries);
+    return actor_is_closed(&supervisor->actor) && list_is_empty(&supervisor->entries);
 }
 
 static void run(struct task *task) {
     struct actor *actor = container_of(task, struct actor, task);
     struct mail *mail;
     while (actor_take_mail(actor, ALL_MAIL, true, &mail) != TAKE_EMPTY) {
-        attend(supervisor_of(actor));
+        process_entries(supervisor_of(actor));
         if (is_finished(supervisor_of(actor))) {
             timer_cancel(&actor->broker->timers, &supervisor_of(actor)->timer);
             actor_destroy(actor);
@@ -128,17 +116,19 @@ static void run(struct task *task) {
     }
 }
 
-static void ring(struct timer *timer, uint64_t now) {
+static void on_timer(struct timer *timer, uint64_t now) {
     (void)now;
     actor_wake(&container_of(timer, struct supervisor, timer)->actor);
 }
 
 static void free_supervisor(struct actor *actor) {
-    restart_stats_clear(&supervisor_of(actor)->roster.stats);
+    assert(list_is_empty(&supervisor_of(actor)->entries) && list_is_empty(&supervisor_of(actor)->active));
+    assert(!supervisor_of(actor)->by_name.count && !supervisor_of(actor)->instances.count);
+    restart_stats_clear(&supervisor_of(actor)->stats);
     free(supervisor_of(actor));
 }
 
-static const struct actor_ops supervisor_type = {
+static const struct actor_ops supervisor_ops = {
     .noun = "daemon", .run = run, .free = free_supervisor, .is_daemon = true};
 
 struct supervisor *supervisor_new(const struct service *service) {
@@ -146,122 +136,116 @@ struct supervisor *supervisor_new(const struct service *service) {
     if (!supervisor)
         return NULL;
     struct broker *broker = service->broker;
-    *supervisor =
-        (struct supervisor){.service = service, .roster.runner = &supervisor->actor, .timer.on_expiry = ring};
-    list_init(&supervisor->roster.entries);
-    list_init(&supervisor->roster.agenda);
-    actor_init(&supervisor->actor, broker, &supervisor_type, broker->identity.uid, broker->identity.pid);
-    run(&supervisor->actor.task); /* to come to rest */
+    *supervisor = (struct supervisor){.service = service, .timer.on_expiry = on_timer};
+    list_init(&supervisor->entries);
+    list_init(&supervisor->active);
+    actor_init(&supervisor->actor, broker, &supervisor_ops, broker->identity.uid, broker->identity.pid);
+    run(&supervisor->actor.task); /* a new actor counts as scheduled, and this makes it idle */
     return supervisor;
 }
 
-/* Until a new configuration is applied, `is_retiring` marks the entries that it does not keep. */
-static bool is_leaving(struct actor *holder) {
+/* During supervisor_apply, `is_removed` also marks the entries that the new configuration does not keep. */
+static bool is_obsolete(struct actor *holder) {
     struct provider *provider = tree_provider(holder);
-    return provider && container_of(provider, struct entry, provider)->is_retiring;
+    return provider && container_of(provider, struct supervisor_entry, provider)->is_removed;
 }
 
-static struct entry *entry_for(struct roster *roster, const struct config_isolate *spec) {
-    return entry_find(roster, spec->name, strlen(spec->name));
+static struct supervisor_entry *entry_for(struct supervisor *supervisor, const struct config_isolate *spec) {
+    return entry_find(supervisor, spec->name, strlen(spec->name));
 }
 
 bool supervisor_has(struct supervisor *supervisor, const struct config_isolate *spec) {
     registry_scope(supervisor->actor.broker);
-    const struct entry *entry = entry_for(&supervisor->roster, spec);
+    const struct supervisor_entry *entry = entry_for(supervisor, spec);
     return entry && config_isolate_equals(spec, entry->spec);
 }
 
-static void mark_leaving(struct roster *roster, const struct config *config, struct list *leaving) {
-    list_each (link, &roster->entries) {
-        struct entry *entry = container_of(link, struct entry, link);
-        if (!entry->is_retiring)
-            list_append(leaving, &entry->leaving_link);
-        entry->is_retiring = true;
+static void mark_obsolete(struct supervisor *supervisor, const struct config *config, struct list *obsolete) {
+    list_for_each (entry, &supervisor->entries, struct supervisor_entry, link) {
+        if (!entry->is_removed)
+            list_append(obsolete, &entry->obsolete_link);
+        entry->is_removed = true;
     }
     for (size_t index = 0; index < config->isolate_count; index++) {
-        struct entry *entry = entry_for(roster, &config->isolates[index]);
+        struct supervisor_entry *entry = entry_for(supervisor, &config->isolates[index]);
         if (entry && config_isolate_equals(&config->isolates[index], entry->spec)) {
-            entry->is_retiring = false;
-            list_remove(&entry->leaving_link);
+            entry->is_removed = false;
+            list_remove(&entry->obsolete_link);
         }
     }
 }
 
-static int prepare(struct roster *roster, struct config *config, struct list *added, struct fault *fault) {
+static int create_entries(struct supervisor *supervisor, struct config *config, struct list *added,
+                          struct fault *fault) {
     for (const struct config_isolate *spec = config->isolates;
          spec < config->isolates + config->isolate_count; spec++) {
-        const struct entry *present = entry_for(roster, spec);
-        if (present && !present->is_retiring)
+        const struct supervisor_entry *existing = entry_for(supervisor, spec);
+        if (existing && !existing->is_removed)
             continue;
         struct fault held;
         for (size_t index = 0; index < spec->provides.count; index++)
-            if (name_check_reservable(roster->runner->broker, spec->provides.items[index], is_leaving, &held))
+            if (name_check_reservable(supervisor->actor.broker, spec->provides.items[index], is_obsolete,
+                                      &held))
                 return fault_set(fault, ISO_E_EXISTS, "the isolate %s cannot provide its name: %s",
                                  spec->name, held.text);
-        struct entry *entry = entry_new(roster, config, spec);
+        struct supervisor_entry *entry = entry_new(supervisor, config, spec);
         if (!entry)
             return fault_no_memory(fault);
         list_append(added, &entry->link);
     }
     int error = 0;
-    list_each (link, added)
+    list_for_each (entry, added, struct supervisor_entry, link)
         if (!error)
-            error = entry_reserve_free_names(container_of(link, struct entry, link), fault);
+            error = entry_reserve_free_names(entry, fault);
     return error;
 }
 
 int supervisor_apply(struct supervisor *supervisor, struct config *config, entry_change_listener *listener,
                      void *context, struct fault *fault) {
-    struct roster *roster = &supervisor->roster;
-    struct broker *broker = supervisor->actor.broker;
-    registry_scope(broker);
-    if (roster->is_halted)
+    registry_scope(supervisor->actor.broker);
+    if (supervisor->is_halted)
         return fault_set(fault, ISO_E_CLOSED, "the daemon is stopping");
-    struct list leaving, added;
-    list_init(&leaving);
-    list_init(&added);
-    mark_leaving(roster, config, &leaving);
-    int error = prepare(roster, config, &added, fault);
-    list_each (link, &added) {
-        struct entry *entry = container_of(link, struct entry, link);
+    DEFINE_LIST(obsolete);
+    DEFINE_LIST(added);
+    mark_obsolete(supervisor, config, &obsolete);
+    int error = create_entries(supervisor, config, &added, fault);
+    list_for_each (entry, &added, struct supervisor_entry, link) {
         if (error) {
             entry_discard(entry);
             continue;
         }
         if (listener)
-            listener(context, entry_for(roster, entry->spec) ? ENTRY_CHANGED : ENTRY_ADDED,
+            listener(context, entry_for(supervisor, entry->spec) ? ENTRY_CHANGED : ENTRY_ADDED,
                      entry->spec->name);
-        list_remove(link);
-        entry_install(entry); /* first, so that a name which both provide is never free */
+        list_remove(&entry->link);
+        entry_install(entry); /* before the old entry goes, so that a name which both provide is never free */
     }
-    list_each (link, &leaving) {
-        struct entry *entry = container_of(link, struct entry, leaving_link);
-        entry->is_retiring = false;
+    list_for_each (entry, &obsolete, struct supervisor_entry, obsolete_link) {
+        entry->is_removed = false;
         if (error)
             continue;
-        entry_retire(entry);
-        if (listener && !entry_for(roster, entry->spec))
+        entry_remove(entry);
+        if (listener && !entry_for(supervisor, entry->spec))
             listener(context, ENTRY_REMOVED, entry->spec->name);
     }
     for (size_t index = 0; !error && index < config->isolate_count; index++)
-        entry_adopt(entry_for(roster, &config->isolates[index]), config, &config->isolates[index]);
+        entry_adopt(entry_for(supervisor, &config->isolates[index]), config, &config->isolates[index]);
     return error;
 }
 
 void supervisor_begin(struct supervisor *supervisor) {
     registry_scope(supervisor->actor.broker);
-    supervisor->roster.has_begun = true;
-    if (!list_is_empty(&supervisor->roster.entries))
+    supervisor->may_start = true;
+    if (!list_is_empty(&supervisor->entries))
         actor_wake(&supervisor->actor);
 }
 
 void supervisor_halt(struct supervisor *supervisor) {
-    struct broker *broker = supervisor->actor.broker;
-    registry_scope(broker);
-    supervisor->roster.is_halted = true;
-    list_each (link, &supervisor->roster.entries)
-        if (!container_of(link, struct entry, link)->is_retiring)
-            entry_stop(container_of(link, struct entry, link));
+    registry_scope(supervisor->actor.broker);
+    supervisor->is_halted = true;
+    list_for_each (entry, &supervisor->entries, struct supervisor_entry, link)
+        if (!entry->is_removed)
+            entry_stop(entry);
 }
 
 void supervisor_free(struct supervisor *supervisor) {
@@ -269,12 +253,12 @@ void supervisor_free(struct supervisor *supervisor) {
         return;
     struct broker *broker = supervisor->actor.broker;
     registry_scope(broker);
-    supervisor->roster.is_halted = true;
-    list_each (link, &supervisor->roster.entries)
-        if (!container_of(link, struct entry, link)->is_retiring)
-            entry_retire(container_of(link, struct entry, link));
+    supervisor->is_halted = true;
+    list_for_each (entry, &supervisor->entries, struct supervisor_entry, link)
+        if (!entry->is_removed)
+            entry_remove(entry);
     isolate_run_kill_queue(broker);
-    /* Its turn frees it, once the broker has killed what is left. */
+    /* The supervisor's last turn frees it, once broker_free has killed the remaining isolates. */
     actor_close(&supervisor->actor, "closed", ISO_E_CLOSED, "its receiver ended");
     actor_wake(&supervisor->actor);
 }

@@ -1,10 +1,11 @@
-/* Starts the configured isolates, and restarts them. Any thread may call these, with no lock held. */
+/* The supervisor starts the configured isolates and restarts them. Its state is in entry.h. Any thread may
+ * call these functions, without the registry. */
 #pragma once
 
 #include "daemon/service/config/config.h"
 #include "daemon/service/service.h"
 
-/* NULL if out of memory. */
+/* Returns NULL if out of memory. */
 struct supervisor *supervisor_new(const struct service *service);
 
 enum entry_change { ENTRY_ADDED, ENTRY_REMOVED, ENTRY_CHANGED };
@@ -12,22 +13,19 @@ enum entry_change { ENTRY_ADDED, ENTRY_REMOVED, ENTRY_CHANGED };
 /* Called with the registry held, once nothing can fail any more and before anything has started. */
 typedef void entry_change_listener(void *context, enum entry_change change, const char *name);
 
-/* Makes the isolates those of `config`, and tells `listener`, if any, of each entry that differs. When it
- * returns, their names are reserved and callers wait for them. An error changes nothing. One at a time. */
+/* Starts and stops isolates to match `config`, and tells `listener`, if any, of each entry that differs. On
+ * return their names are reserved. An error changes nothing. Only one thread at a time may call it. */
 int supervisor_apply(struct supervisor *supervisor, struct config *config, entry_change_listener *listener,
                      void *context, struct fault *fault);
 
-/* Whether just this entry is in force, so that applying it would start nothing. */
+/* Whether an equal entry is in effect already, so that applying `spec` would start nothing. */
 bool supervisor_has(struct supervisor *supervisor, const struct config_isolate *spec);
 
-/* For methods, which read and change it under the registry. */
-struct roster *supervisor_roster(struct supervisor *supervisor);
-
-/* The daemon has its socket, so it is the only one: isolates start from now on. */
+/* Lets isolates start. Call it once the daemon holds its socket, and so knows that it is the only daemon. */
 void supervisor_begin(struct supervisor *supervisor);
 
-/* The daemon is stopping: nothing starts from now on. */
+/* Stops the configured isolates because the daemon is stopping. None starts afterwards. */
 void supervisor_halt(struct supervisor *supervisor);
 
-/* Last, before the broker is freed. */
+/* Call this before broker_free. */
 void supervisor_free(struct supervisor *supervisor);

@@ -1,0 +1,227 @@
+/* The method `metrics`, which gives the daemon's counts in the text format of Prometheus. Its cost grows with
+ * the number of configured isolates, and not with that of all isolates. */
+#include "daemon/service/methods/methods.h"
+#include "daemon/service/supervisor/entry.h"
+#include "proto/utf8.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+struct metric_info {
+    const char *name, *help; /* a name that ends in _total makes the metric a counter */
+};
+
+static void append_all(struct buffer *out, const char *const *texts) {
+    while (*texts)
+        buffer_append_text(out, *texts++);
+}
+#define APPEND(out, ...) append_all(out, (const char *const[]){__VA_ARGS__, NULL})
+
+static void declare_as(struct buffer *out, struct metric_info metric, const char *type) {
+    APPEND(out, "# HELP isoport_", metric.name, " ", metric.help, "\n# TYPE isoport_", metric.name, " ", type,
+           "\n");
+}
+
+static void declare(struct buffer *out, struct metric_info metric) {
+    declare_as(out, metric, strstr(metric.name, "_total") ? "counter" : "gauge");
+}
+
+struct number_text {
+    char text[32];
+};
+
+/* Uses no floating point, since a locale could change the decimal point. */
+static struct number_text format_seconds(uint64_t nanoseconds) {
+    struct number_text formatted;
+    int size = snprintf(formatted.text, sizeof formatted.text, "%" PRIu64 ".%09" PRIu64, nanoseconds / SECOND,
+                        nanoseconds % SECOND);
+    while (formatted.text[size - 1] == '0')
+        size--;
+    formatted.text[size - (formatted.text[size - 1] == '.')] = '\0';
+    return formatted;
+}
+
+/* The format has no escape for most control characters, so they are first spelled out as in the log. */
+static void append_label(struct buffer *out, const char *label, const char *value) {
+    scoped_buffer escaped = {0};
+    utf8_escape(&escaped, value, strlen(value), "");
+    out->failed |= escaped.failed;
+    APPEND(out, "{", label, "=\"");
+    for (size_t at = 0; at < escaped.size; at++) {
+        if (escaped.data[at] == '"' || escaped.data[at] == '\\')
+            buffer_append_text(out, "\\");
+        buffer_append(out, escaped.data + at, 1);
+    }
+    buffer_append_text(out, "\"}");
+}
+
+/* `label` may be NULL. For a metric in seconds, `number` is in nanoseconds. */
+static void write_sample(struct buffer *out, const char *name, const char *label, const char *value,
+                         uint64_t number) {
+    struct number_text formatted = format_seconds(number);
+    if (!strstr(name, "_seconds") || strstr(name, "_bucket") || strstr(name, "_count"))
+        snprintf(formatted.text, sizeof formatted.text, "%" PRIu64, number);
+    APPEND(out, "isoport_", name);
+    if (label)
+        append_label(out, label, value);
+    APPEND(out, " ", formatted.text, "\n");
+}
+
+static void write_metric(struct buffer *out, const char *name, const char *help, uint64_t number) {
+    declare(out, (struct metric_info){name, help});
+    write_sample(out, name, NULL, NULL, number);
+}
+
+static void write_calls(struct buffer *out, const uint64_t *counters) {
+    declare(out, (struct metric_info){"calls_total", "Calls that have ended, by how."});
+    for (int error = 0; error < OUTCOME_COUNT; error++)
+        write_sample(out, "calls_total", "code", error_name(-error), counters[COUNTER_OUTCOME + error]);
+    declare_as(out,
+               (struct metric_info){"call_duration_seconds", "From a call to its end, by the kernel's tick."},
+               "histogram");
+    uint64_t count = 0;
+    for (size_t bucket = 0; bucket < LATENCY_BUCKETS; bucket++) {
+        struct number_text bound = format_seconds(latency_bounds[bucket]);
+        count += counters[COUNTER_LATENCY + bucket];
+        write_sample(out, "call_duration_seconds_bucket", "le",
+                     latency_bounds[bucket] == NEVER ? "+Inf" : bound.text, count);
+    }
+    write_sample(out, "call_duration_seconds_sum", NULL, NULL, counters[COUNTER_CALL_TIME]);
+    write_sample(out, "call_duration_seconds_count", NULL, NULL, count);
+}
+
+static void write_traffic(struct buffer *out, struct broker *broker) {
+    uint64_t counters[COUNTER_COUNT];
+    counters_sum(counters);
+    write_metric(out, "messages_total", "Posts, calls and notices that were accepted.",
+                 counters[COUNTER_MESSAGES]);
+    write_metric(out, "message_bytes_total", "The size of those, as msgpack.", counters[COUNTER_BYTES]);
+    /* The threads' counters are not read at one instant, so a dequeue can be seen without its enqueue. */
+    uint64_t queued = counters[COUNTER_MESSAGES] + counters[COUNTER_REQUEUED] - counters[COUNTER_DEQUEUED];
+    write_metric(out, "queued_messages", "Messages that wait in all mailboxes and names' queues.",
+                 queued > INT64_MAX ? 0 : queued);
+    write_metric(out, "dead_letters_total", "Accepted posts whose port closed first.",
+                 relaxed_load(&broker->dead_letters));
+    write_metric(out, "topic_misses_total", "Copies that a topic's member had no room for.",
+                 counters[COUNTER_TOPIC_MISSES]);
+    declare(out, (struct metric_info){"refusals_total", "Refused messages, and denials of access."});
+    for (int error = 1; error < OUTCOME_COUNT; error++)
+        write_sample(out, "refusals_total", "code", error_name(-error),
+                     relaxed_load(&broker->refusals[error]));
+    write_calls(out, counters);
+}
+
+static void write_workers(struct buffer *out, struct scheduler *scheduler) {
+    lock_scope(&scheduler->lock);
+    write_metric(out, "workers", "Worker threads.", scheduler->worker_count);
+    write_metric(out, "workers_max", "The most workers that run at once.", scheduler->max_workers);
+    write_metric(out, "workers_stuck", "Workers that are stuck or blocked in an isolate.",
+                 scheduler->stuck_count);
+}
+
+enum isolate_metric {
+    RUNNING,
+    QUEUED,
+    QUEUED_BYTES,
+    MEMORY,
+    RESTARTS,
+    RECEIVED,
+    SENT,
+    CPU,
+    ISOLATE_METRIC_COUNT
+};
+
+static const struct metric_info isolate_metrics[ISOLATE_METRIC_COUNT] = {
+    [RUNNING] = {"isolate_instances", "Instances of a configured isolate that are running."},
+    [QUEUED] = {"isolate_queued_messages", "Messages that wait for it, or at the names that it provides."},
+    [QUEUED_BYTES] = {"isolate_queued_bytes", "What its mailboxes and those names hold."},
+    [MEMORY] = {"isolate_memory_bytes", "What its instances hold against their limit."},
+    [RESTARTS] = {"isolate_restarts_total", "Its restarts."},
+    [RECEIVED] = {"isolate_received_messages_total", "Messages that it has taken."},
+    [SENT] = {"isolate_sent_messages_total", "Messages that it has sent."},
+    [CPU] = {"isolate_cpu_seconds_total", "The time for which it has held a worker."},
+};
+
+struct entry_metrics {
+    const char *name;
+    uint64_t values[ISOLATE_METRIC_COUNT];
+};
+
+static void add_queue(struct entry_metrics *row, struct actor *actor) {
+    lock_scope(&actor->lock);
+    row->values[QUEUED] += actor->mailbox.queued;
+    row->values[QUEUED_BYTES] += actor->mailbox.used;
+}
+
+static struct entry_metrics measure_entry(struct supervisor_entry *entry, const struct restart_stats *stats) {
+    struct isolate_counts counts = restart_stats_total(stats);
+    struct entry_metrics row = {stats->name,
+                                {[RESTARTS] = stats->restarts,
+                                 [RECEIVED] = counts.received,
+                                 [SENT] = counts.sent,
+                                 [CPU] = counts.cpu_time}};
+    instance_for_each (instance, entry) {
+        struct isolate *root = instance->supervision.root;
+        if (!root)
+            continue;
+        row.values[RUNNING]++;
+        row.values[MEMORY] += relaxed_load(&root->memory);
+        add_queue(&row, &root->actor);
+    }
+    for (size_t index = 0; index < entry->spec->provides.count; index++)
+        if (entry->hubs[index])
+            add_queue(&row, &entry->hubs[index]->actor);
+    return row;
+}
+
+/* Writes the counts that need the registry, and appends a struct entry_metrics to `rows` for each entry. */
+static void read_registry(const struct service *service, struct buffer *out, struct buffer *rows) {
+    struct broker *broker = service->broker;
+    registry_scope(broker);
+    write_metric(out, "isolates", "Isolates that live.", broker->isolates.count);
+    write_metric(out, "clients", "Connected processes.", broker->clients.count);
+    write_metric(out, "ports", "Open ports.", broker->ports.count);
+    write_metric(out, "names", "Names that are held.", broker->names.held);
+    list_for_each (entry, &service->supervisor->entries, struct supervisor_entry, link) {
+        struct restart_stats *stats =
+            entry->is_removed ? NULL
+                              : restart_stats_get(broker, &entry->supervisor->stats, entry->spec->name);
+        if (stats)
+            buffer_append(rows, (struct entry_metrics[]){measure_entry(entry, stats)},
+                          sizeof(struct entry_metrics));
+    }
+    uint64_t restarts = 0;
+    table_for_each (stats, &service->supervisor->stats, struct restart_stats, entry)
+        restarts += stats->restarts;
+    write_metric(out, "restarts_total", "Restarts of configured isolates.", restarts);
+}
+
+static int metrics(struct invocation *invocation) {
+    struct broker *broker = invocation->service->broker;
+    scoped_buffer text = {0};
+    scoped_buffer rows = {0};
+    write_traffic(&text, broker);
+    write_workers(&text, &broker->scheduler);
+    write_metric(&text, "memory_bytes", "All that the daemon accounts for.",
+                 relaxed_load(&broker->account.total));
+    write_metric(&text, "memory_limit_bytes", "The limit memory.", broker->limits.memory);
+    write_metric(&text, "uptime_seconds", "The time since the daemon started.",
+                 clock_now() - broker->started);
+    read_registry(invocation->service, &text, &rows);
+    for (enum isolate_metric metric = 0; metric < ISOLATE_METRIC_COUNT && rows.size; metric++) {
+        declare(&text, isolate_metrics[metric]);
+        for (size_t index = 0; index < rows.size / sizeof(struct entry_metrics); index++) {
+            const struct entry_metrics *row = (struct entry_metrics *)(void *)rows.data + index;
+            write_sample(&text, isolate_metrics[metric].name, "isolate", row->name, row->values[metric]);
+        }
+    }
+    if (text.failed || rows.failed)
+        return fault_no_memory(invocation->fault);
+    write_str(invocation->out, text.data, text.size);
+    return 0;
+}
+
+const struct method metrics_methods[] = {
+    {{"metrics", 0, 0}, metrics, NEED_INSPECT},
+    {.invoke = NULL},
+};
