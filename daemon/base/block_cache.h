@@ -3,7 +3,8 @@
  * glibc's malloc caches only seven blocks of each size for each thread, and takes a lock to free a block that
  * another thread allocated. Here each thread has a free list for each size class, and passes a full list to
  * the other threads as one batch. Every block still comes from malloc. So a block may be passed to free or
- * realloc, and malloc_trim can return the memory to the system once the lists are flushed. */
+ * realloc, and malloc_trim can return the memory to the system once the lists are flushed. mimalloc and
+ * jemalloc are about as fast, but keep freed memory much longer. docs/architecture.md has the figures. */
 #pragma once
 
 #include <stdbool.h>
