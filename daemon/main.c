@@ -1,4 +1,4 @@
-/* isoportd: wires the parts together. */
+/* The main function of isoportd. It sets up each part of the daemon, runs the server, and frees the parts. */
 #include "daemon/cluster/cluster.h"
 #include "daemon/lua/launcher.h"
 #include "daemon/native/launcher.h"
@@ -36,7 +36,7 @@ static int fail_to_start(const struct fault *fault, int status) {
 
 static void prepare_process(unsigned processors) {
 #ifdef __GLIBC__
-    /* Or each worker that replaces a stuck one gets a heap of its own, and its top is never given back. */
+    /* Limit the arenas. Each worker that replaces a stuck worker would get a new one, which never shrinks. */
     mallopt(M_ARENA_MAX, (int)processors + 2);
 #else
     (void)processors;
@@ -97,14 +97,14 @@ static int serve(struct settings *settings) {
     int status = error ? fail_to_start(&fault, EXIT_FAILURE) : EXIT_SUCCESS;
     if (!cluster_stop(&service, clock_now() + SECOND)) {
         scheduler_stop(&service.broker->scheduler, clock_now() + SECOND);
-        exit_without_teardown(service.broker, status); /* it is still connecting */
+        exit_without_teardown(service.broker, status); /* the cluster's thread is still connecting */
     }
     supervisor_free(service.supervisor);
     access_free(service.access);
     if (sockets)
         sockets_stop(service.broker);
     if (!broker_free(service.broker, clock_now() + SECOND))
-        exit_without_teardown(service.broker, status); /* a worker is still at work */
+        exit_without_teardown(service.broker, status); /* a worker is still busy */
     sockets_free(sockets);
     free(fs);
     cluster_free(&service);

@@ -41,7 +41,7 @@ static void choose_defaults(struct flags *flags) {
         sched_getaffinity(0, sizeof allowed, &allowed) ? MOST_WORKERS : (unsigned)CPU_COUNT(&allowed);
 }
 
-/* Links are left as they are, so that a reload follows one that has been moved. */
+/* Makes the path absolute. Symbolic links stay unresolved, so that a reload follows a changed link. */
 static int parse_config(struct flags *flags, const char *path, struct fault *fault) {
     char folder[PATH_MAX] = "";
     if (!*path || *flags->config_path)

@@ -10,11 +10,11 @@
 
 #define DIGITS "0123456789"
 
-static bool is_any_in_folder(const char *path) {
+static bool is_folder_wildcard(const char *path) {
     return strcmp(strrchr(path, '/'), "/*") == 0;
 }
 
-/* Each of these gives what is wrong with the text, or NULL. */
+/* Each parse function returns NULL, or a description of what is wrong with the text. */
 
 static const char *parse_path(struct endpoint *out, const char *text) {
     size_t size = strlen(text) + 1;
@@ -87,28 +87,28 @@ static const char *parse(struct endpoint *out, const char *text, size_t size) {
     if (!colon || strchr(colon, ']'))
         return "write HOST:PORT, [IPV6]:PORT or an absolute path";
     *colon = '\0';
-    const char *flaw = parse_host(out, copy.text);
-    return flaw ? flaw : parse_port(out, colon + 1);
+    const char *problem = parse_host(out, copy.text);
+    return problem ? problem : parse_port(out, colon + 1);
 }
 
 static const char *parse_grant(struct endpoint *out, const char *text) {
     return strcmp(text, "*") == 0 ? parse(out, "*:*", 3) : parse(out, text, strlen(text));
 }
 
-static int refuse(const char *text, const char *flaw, struct fault *fault) {
-    return fault_set(fault, ISO_E_INVALID, "\"%.120s\" is not an address: %s", text, flaw);
+static int refuse(const char *text, const char *problem, struct fault *fault) {
+    return fault_set(fault, ISO_E_INVALID, "\"%.120s\" is not an address: %s", text, problem);
 }
 
 int endpoint_parse(struct endpoint *out, const char *text, size_t size, struct fault *fault) {
-    const char *flaw = parse(out, text, size);
-    if (!flaw && (out->kind == ENDPOINT_ANY_HOST || out->port == ANY_PORT))
-        flaw = "* is only for grants; 0.0.0.0 is every IPv4 interface, and port 0 is any free one";
-    return flaw ? refuse(text, flaw, fault) : 0;
+    const char *problem = parse(out, text, size);
+    if (!problem && (out->kind == ENDPOINT_ANY_HOST || out->port == ANY_PORT))
+        problem = "* is only for grants; 0.0.0.0 is every IPv4 interface, and port 0 is any free one";
+    return problem ? refuse(text, problem, fault) : 0;
 }
 
 int net_grant_check(const char *address, struct fault *fault) {
-    const char *flaw = parse_grant(&(struct endpoint){0}, address);
-    return flaw ? refuse(address, flaw, fault) : 0;
+    const char *problem = parse_grant(&(struct endpoint){0}, address);
+    return problem ? refuse(address, problem, fault) : 0;
 }
 
 struct endpoint_text endpoint_text(const struct endpoint *endpoint) {
@@ -132,7 +132,7 @@ bool endpoint_make_numeric(struct endpoint *endpoint) {
 }
 
 static bool covers_path(const char *grant, const char *path) {
-    if (!is_any_in_folder(grant))
+    if (!is_folder_wildcard(grant))
         return strcmp(grant, path) == 0;
     size_t folder_size = strlen(grant) - 1;
     return strncmp(grant, path, folder_size) == 0 && !strchr(path + folder_size, '/');

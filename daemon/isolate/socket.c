@@ -13,24 +13,24 @@ struct socket_set *socket_set_of(struct isolate *isolate) {
     if (!set)
         return NULL;
     set->isolate = isolate;
-    list_init(&set->held);
+    list_init(&set->owned);
     list_init(&set->lent);
     return isolate->sockets = set;
 }
 
 size_t socket_set_reconcile(struct socket_set *set) {
-    size_t weight = relaxed_load(&set->weight);
-    if (weight > set->charged)
-        return weight - set->charged;
-    isolate_memory_refund(set->isolate, set->charged - weight);
-    set->charged = weight;
+    size_t bytes = relaxed_load(&set->bytes);
+    if (bytes > set->charged)
+        return bytes - set->charged;
+    isolate_memory_refund(set->isolate, set->charged - bytes);
+    set->charged = bytes;
     return 0;
 }
 
 void socket_set_update(struct socket_set *set) {
     struct isolate *isolate = set->isolate;
     socket_set_reconcile(set);
-    /* A socket keeps its isolate alive as a port does. */
+    /* An open socket keeps its isolate alive, as an open port does. */
     unsigned count = relaxed_load(&set->count);
     isolate->actor.keep_alive_ports += count - set->counted;
     set->counted = count;

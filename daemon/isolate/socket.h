@@ -1,7 +1,7 @@
-/* Isolates' sockets, as core and the runtimes see them. A driver from the layer above does the work.
- *
- * A socket has one owner at a time, and a *handle* stands for one owner's time with it: whoever receives
- * the socket gets a new handle, and the sender's is dead from then on. Nothing here blocks. */
+/* The interface to isolates' sockets, for this folder and the runtimes. daemon/sockets implements it, and
+ * nothing in it blocks. At most one isolate owns a socket at a time, and uses it through a *handle*. An
+ * isolate that receives the socket in a message gets a new handle, and the sender's handle is dead from then
+ * on. */
 #pragma once
 
 #include "daemon/isolate/endpoint.h"
@@ -9,51 +9,50 @@
 
 enum socket_kind { SOCKET_LISTENER, SOCKET_STREAM, SOCKET_DATAGRAM };
 
-/* What one isolate holds. It is made with the first socket, and freed with the isolate. */
+/* The sockets that one isolate owns. The set is made with the first socket, and freed with the isolate. */
 struct socket_set {
     struct isolate *isolate;
-    _Atomic size_t
-        weight; /* in bytes; the driver's sums, which the runner copies to the isolate's accounts */
+    _Atomic size_t bytes; /* the memory that the sockets use; the driver writes this and `count` */
     atomic_uint count;
 
-    /* The runner's. */
-    size_t charged;
-    unsigned counted;
+    /* Only the runner uses these. */
+    size_t charged;       /* how much of `bytes` is charged to the isolate */
+    unsigned counted;     /* how much of `count` is in the actor's keep_alive_ports */
     bool is_winding_down; /* a stop or a reload waits for the isolate's events */
 
     /* Under the driver's lock. */
-    struct list held, lent;
+    struct list owned, lent; /* `lent` has the sockets that come back if the isolate's reload fails */
     bool is_closed;
 };
 
 struct socket_handle {
     struct attachment attachment;
     enum socket_kind kind;
-    struct socket *socket;    /* the driver's; retained */
-    struct socket_set *owner; /* its isolate is retained */
-    struct socket_handle
-        *heir; /* the receiver's, retained while a message has this one; under the driver's lock */
+    struct socket *socket;          /* retained; only the driver looks inside */
+    struct socket_set *owner;       /* its isolate is retained */
+    struct socket_handle *receiver; /* made by `claim`; retained while a message has this handle */
 };
 
 enum socket_verb {
     SOCKET_CONNECT,
     SOCKET_ACCEPT,
-    SOCKET_READ,      /* `size` bytes, or with 0 what is there */
-    SOCKET_READ_LINE, /* of at most `size` bytes */
+    SOCKET_READ,      /* `size` bytes, or whatever is available if `size` is 0 */
+    SOCKET_READ_LINE, /* a line of at most `size` bytes */
     SOCKET_WRITE,
     SOCKET_RECEIVE,
     SOCKET_SEND,
 };
 
-/* Zeroed but for the first part. While it waits, it and its `data` must stay where they are. */
+/* The caller sets the first group and zeroes the rest. The struct and its `data` must not move while it
+ * waits. */
 struct socket_operation {
     enum socket_verb verb;
     struct socket_handle *handle;
     const uint8_t *data;
     size_t size;
-    struct endpoint *to; /* of a datagram; NULL on a connected socket */
+    struct endpoint *to; /* where a datagram goes; NULL on a connected socket */
 
-    /* The driver's, under the socket's lock. */
+    /* Only the driver uses these, under the socket's lock. */
     struct list link;
     struct request *request;
     size_t progress;
@@ -61,7 +60,7 @@ struct socket_operation {
 };
 
 struct socket_outcome {
-    struct buffer *bytes; /* the caller's, for what is read */
+    struct buffer *bytes; /* the caller provides this, for what is read */
     bool is_end, is_unended_line;
     struct socket_handle *accepted;
     struct endpoint_text sender;
@@ -76,23 +75,23 @@ struct socket_info {
     struct endpoint_text address, remote; /* empty if there is none */
 };
 
-/* Handles that these give have a reference for the caller. The first group is for the owner's runner. */
+/* The owner's runner calls all but the last four. A new handle has a reference for the caller. */
 struct socket_driver {
-    /* Both check the isolate's grants. A datagram socket may be bound to NULL, which is any port. What `dial`
-     * gives is of no use until a SOCKET_CONNECT has succeeded. */
+    /* Both check the isolate's grants. For a datagram socket `at` may be NULL, which binds to any port. A
+     * socket from `dial` cannot be used until a SOCKET_CONNECT operation has succeeded. */
     int (*bind)(struct isolate *isolate, enum socket_kind kind, struct endpoint *at,
                 struct socket_handle **out, struct fault *fault);
     int (*dial)(struct isolate *isolate, enum socket_kind kind, struct endpoint *to,
                 struct socket_handle **out, struct fault *fault);
-    /* For a handle that came in a message. The result is only borrowed, for as long as the message lasts, and
-     * is NULL if another has taken the socket. */
+    /* Takes a socket that came in a message. Returns the isolate's own handle, which is only borrowed for as
+     * long as the message lasts, or NULL if another isolate has taken the socket. */
     struct socket_handle *(*claim)(struct isolate *isolate, struct socket_handle *sent);
 
-    /* 0, an error, or SOCKET_WAITS. After that the caller must `cancel`, or `wait` and then `attempt` again.
-     * The request ends when that is worth while. */
+    /* Returns 0, an error, or SOCKET_WAITS. After SOCKET_WAITS the caller must `cancel`, or else `wait` and
+     * then `attempt` again. The driver ends the request given to `wait` when another attempt may succeed. */
     int (*attempt)(struct socket_operation *operation, struct socket_outcome *outcome, struct fault *fault);
     void (*wait)(struct socket_operation *operation, struct request *request);
-    /* Whether it was a write that had begun, whose rest is then still sent. */
+    /* Returns true for a write that had begun. The rest of its data is still sent. */
     bool (*cancel)(struct socket_operation *operation);
 
     int (*shut_down)(struct socket_handle *handle, struct fault *fault);
@@ -100,11 +99,11 @@ struct socket_driver {
     void (*describe)(struct socket_handle *handle, struct socket_info *info);
     void (*wake_all)(struct socket_set *set);
 
-    /* With the registry held. */
-    /* Describes up to `most` of its sockets, and returns how many. */
-    size_t (*describe_all)(struct socket_set *set, struct socket_info *info, size_t most);
-    void (*reclaim_lent)(struct socket_set *set); /* what it lent for a reload that has failed */
-    void (*keep_for_successor)(struct socket_set *set, struct isolate *successor);
+    /* These need the registry. describe_all returns how many sockets it has described. */
+    size_t (*describe_all)(struct socket_set *set, struct socket_info *info, size_t max_count);
+    void (*reclaim_lent)(struct socket_set *set); /* after a reload has failed */
+    void (*keep_for_successor)(struct socket_set *set,
+                               struct isolate *successor); /* after it has succeeded */
     void (*close_all)(struct socket_set *set, enum end_reason reason);
 };
 
@@ -112,11 +111,12 @@ static inline const struct socket_driver *socket_driver_of(const struct isolate 
     return isolate->actor.broker->socket_driver;
 }
 
-/* Runner, with no lock held. NULL if it has ended, or there is no memory. */
+/* For the runner, with no lock held: finds or makes the set. NULL if the isolate has ended, or out of
+ * memory. */
 struct socket_set *socket_set_of(struct isolate *isolate);
 
-/* Runner: refunds what is no longer held, and returns how much more is held than is charged. */
+/* For the runner: refunds memory that the sockets have freed, and returns how much is still to be charged. */
 size_t socket_set_reconcile(struct socket_set *set);
 
-/* For the rest of core. Runner, between events. */
+/* For the runner, between events: brings the runner's fields of the set up to date. */
 void socket_set_update(struct socket_set *set);

@@ -1,10 +1,8 @@
-/* A connected client. It is an actor like any other, whose turn reads frames and writes its mail. The turn
- * is an errand: the loop runs it when the socket is ready, and a worker when it has posted to the client.
- * So one thread at a time is in here, and nothing needs a lock of its own. */
+/* The state of a client's connection. A connection is an actor (connection_actor.h), so only one thread at a
+ * time uses these fields. Other threads set only the atomic flags, and then call actor_wake. */
 #pragma once
 
 #include "daemon/server/flow.h"
-#include "daemon/server/output.h"
 #include "daemon/server/pending_replies.h"
 #include "daemon/server/slow_reader.h"
 #include "daemon/service/client.h"
@@ -17,36 +15,36 @@ struct connection {
     bool awaits_hello;
 
     struct buffer input;
-    size_t input_start; /* of the first frame that has not been handled */
-    size_t reserved;    /* the size of that frame, if a share has been charged for the whole of it */
-    size_t unwanted;    /* bytes still to be passed over, of a frame that was refused by its head */
-    uint64_t promised_message_size; /* at hello; a reload may have lowered the limit since */
-    uint64_t posts;                 /* frames of that kind so far */
+    size_t input_start;   /* the offset of the first frame that has not been handled */
+    size_t prepaid;       /* that frame's size, if it was charged in full before it had all arrived; or 0 */
+    size_t bytes_to_skip; /* what is left of a frame that was refused before it had all arrived */
+    uint64_t announced_message_size; /* in the result of hello; a reload may have lowered the limit since */
+    uint64_t post_count; /* post frames so far; an error names a post without an id by its ordinal */
     struct flow flow;
 
     struct output output;
-    struct request *lender; /* a result whose value is on loan to the output */
-    struct owed owed;
-    struct stall stall;
-    size_t unread_answers; /* bytes that its own frames have put in the output... */
-    uint64_t answers_end;  /* ...until this much is written */
+    struct request *zero_copy_result; /* NULL, or the request whose value `output.zero_copy` points to */
+    struct pending_replies pending_replies;
+    struct slow_reader slow_reader;
+    size_t unsent_result_bytes; /* with a quota: the output that the client's own frames have caused */
+    uint64_t results_end;       /* the value of `output.written` at which that count returns to 0 */
 
-    size_t booked;    /* in the account */
-    size_t allowance; /* in its share, from the start */
-    bool is_leaving;  /* the peer has hung up: what it sent is read whatever the flow control says */
-    bool is_over;     /* nothing more is read */
-    atomic_bool hello_is_late, is_dismissed; /* raised by the loop, before a poke */
+    size_t charged;     /* to the account, for the buffers and the pending replies */
+    size_t base_charge; /* to the quota, for as long as the client is connected; 0 without a quota */
+    bool is_draining;   /* the peer has hung up, so the rest of its input is read in spite of flow control */
+    bool is_closing;    /* nothing more is read, and this turn is the last */
+    atomic_bool hello_timed_out, is_daemon_stopping;
 };
 
 static inline struct connection *connection_of(struct actor *actor) {
     return container_of(actor, struct connection, client.actor);
 }
 
-/* Brings the account up to date with its buffers. */
-void connection_book(struct connection *connection);
+/* Charges or refunds the account for changes in the buffers and the pending replies. */
+void connection_update_charge(struct connection *connection);
 
-/* On the loop. Takes the socket; the connection frees itself when it ends. */
-void connection_start(struct event_loop *loop, int socket);
+/* Moves the input that has not been handled to the front of its buffer. */
+void connection_compact_input(struct connection *connection);
 
-/* With the registry held. Tells the client that the daemon is stopping, and has its connection end. */
-void connection_dismiss(struct connection *connection);
+/* Reports a fatal error to the client and the log, and marks the connection as closing. */
+void connection_fail(struct connection *connection, const struct fault *fault);

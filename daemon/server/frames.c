@@ -12,7 +12,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { WORK_OF_REQUEST = 512 };
+enum { REQUEST_COST = 512 }; /* a request counts against a batch as this many more bytes */
 
 struct frame {
     uint64_t kind, id;
@@ -21,7 +21,7 @@ struct frame {
     struct reader rest;
 };
 
-static int check_shape(const struct frame *frame, struct fault *fault) {
+static int check_header(const struct frame *frame, struct fault *fault) {
     if (frame->kind < FRAME_REQUEST || frame->kind > FRAME_CALL)
         return fault_set(fault, ISO_E_INVALID, "a client sends frames of kind 1 to 4, not %" PRIu64,
                          frame->kind);
@@ -71,21 +71,21 @@ static int read_options(struct actor *sender, struct frame *frame, struct send *
 static void refuse_send(struct connection *connection, const struct frame *frame, const struct address *to,
                         const struct fault *fault) {
     bool is_call = frame->kind == FRAME_CALL;
-    struct failure failure = {fault->code, fault->text, to, .is_undelivered = is_call};
-    result_failure(&connection->output.bytes, frame->id, &failure,
-                   is_call || frame->id ? 0 : connection->posts);
+    struct error_map map = {fault->code, fault->text, to, .is_undelivered = is_call};
+    result_error(&connection->output.bytes, frame->id, &map,
+                 is_call || frame->id ? 0 : connection->post_count);
 }
 
-static void take_send(struct connection *connection, struct frame *frame) {
+static void handle_send(struct connection *connection, struct frame *frame) {
     struct actor *sender = &connection->client.actor;
     struct buffer *out = &connection->output.bytes;
     bool is_call = frame->kind == FRAME_CALL;
-    connection->posts += !is_call;
+    connection->post_count += !is_call;
     struct send send = {.timeout_ms = TIMEOUT_DEFAULT};
-    struct blocked_send *waiting = NULL;
+    struct blocked_send *blocked = NULL;
     struct request *call = NULL;
     struct fault fault;
-    int error = check_shape(frame, &fault);
+    int error = check_header(frame, &fault);
     if (!error)
         error = read_address(&frame->rest, &send.to, &fault);
     bool has_address = !error;
@@ -98,34 +98,34 @@ static void take_send(struct connection *connection, struct frame *frame) {
     else
         error = access_check_send(&connection->client, &send.to, &fault);
     if (!error)
-        error = is_call ? send_call(sender, &send, &call, &waiting, &fault)
-                        : send_post(sender, &send, &waiting, &fault);
+        error = is_call ? send_call(sender, &send, &call, &blocked, &fault)
+                        : send_post(sender, &send, &blocked, &fault);
 
     if (call)
         call->tag = frame->id;
     if (error) {
         refuse_send(connection, frame, has_address ? &send.to : NULL, &fault);
-    } else if (waiting) {
-        waiting->tag = frame->id;
-        waiting->ordinal = connection->posts;
-        flow_set_aside(&connection->flow, waiting, frame->size);
+    } else if (blocked) {
+        blocked->tag = frame->id;
+        blocked->ordinal = connection->post_count;
+        flow_add_blocked(&connection->flow, blocked, frame->size);
     } else if (frame->id && !is_call) {
         result_nil(out, frame->id);
     }
 }
 
-/* A callee's error. Keys that we do not know, `code` among them, are passed over. */
-struct complaint {
-    bool is_made;
+/* The error in a callee's reply. Every other key is ignored, and so is `code`. */
+struct reply_error {
+    bool is_present;
     struct token text;
     struct value data;
 };
 
-static int read_complaint(struct reader *reader, struct complaint *complaint, struct fault *fault) {
+static int read_reply_error(struct reader *reader, struct reply_error *error, struct fault *fault) {
     struct token map;
     if (!reader_next(reader, &map) || (map.type != TOKEN_NIL && map.type != TOKEN_MAP))
         return fault_set(fault, ISO_E_INVALID, "its error must be a map or nil");
-    complaint->is_made = map.type == TOKEN_MAP;
+    error->is_present = map.type == TOKEN_MAP;
     for (uint32_t pair = 0; pair < map.size; pair++) {
         struct token key;
         bool has_key = reader_expect(reader, &key, TOKEN_STR);
@@ -133,11 +133,11 @@ static int read_complaint(struct reader *reader, struct complaint *complaint, st
         if (!has_key || !reader_skip(reader))
             return fault_set(fault, ISO_E_INVALID, "its error is malformed");
         if (token_equals(&key, "message"))
-            reader_next(&value, &complaint->text);
+            reader_next(&value, &error->text);
         else if (token_equals(&key, "data"))
-            complaint->data = value_of(value.at, (size_t)(reader->at - value.at));
+            error->data = value_of(value.at, (size_t)(reader->at - value.at));
     }
-    return complaint->data.data ? validate_message(complaint->data.data, complaint->data.size, fault) : 0;
+    return error->data.data ? validate_message(error->data.data, error->data.size, fault) : 0;
 }
 
 static void fail_with_text(struct actor *callee, struct request *call, const char *text,
@@ -145,50 +145,50 @@ static void fail_with_text(struct actor *callee, struct request *call, const cha
     call_fail(callee, call, text, strlen(text), data);
 }
 
-/* Its id is one of the daemon's, so a bad answer cannot be refused under it: the caller hears instead. */
-static void take_answer(struct connection *connection, struct frame *frame) {
+/* The frame's id is the daemon's, so no result can refuse a malformed reply. The call fails instead. */
+static void handle_reply(struct connection *connection, struct frame *frame) {
     struct actor *callee = &connection->client.actor;
-    struct request *call = owed_take(&connection->owed, frame->id);
+    struct request *call = pending_replies_take(&connection->pending_replies, frame->id);
     if (!call)
         return;
-    struct complaint complaint = {0};
+    struct reply_error error = {0};
     struct value reply;
     struct fault fault;
-    if (check_shape(frame, &fault) || read_complaint(&frame->rest, &complaint, &fault) ||
+    if (check_header(frame, &fault) || read_reply_error(&frame->rest, &error, &fault) ||
         read_rest_as_message(frame, &reply, &fault)) {
         char text[sizeof fault.text + 64];
         snprintf(text, sizeof text, "the callee's answer is invalid: %s", fault.text);
         fail_with_text(callee, call, text, NULL);
         return;
     }
-    const struct value *data = complaint.data.data ? &complaint.data : NULL;
-    if (!complaint.is_made)
+    const struct value *data = error.data.data ? &error.data : NULL;
+    if (!error.is_present)
         call_reply(callee, call, reply);
-    else if (complaint.text.type == TOKEN_STR)
-        call_fail(callee, call, (const char *)complaint.text.bytes, complaint.text.size, data);
+    else if (error.text.type == TOKEN_STR)
+        call_fail(callee, call, (const char *)error.text.bytes, error.text.size, data);
     else
         fail_with_text(callee, call, "the callee failed, and did not say why", data);
 }
 
-static void take_request(struct connection *connection, struct frame *frame) {
+static void handle_request(struct connection *connection, struct frame *frame) {
     struct fault fault;
-    int error = check_shape(frame, &fault);
+    int error = check_header(frame, &fault);
     if (!error)
-        error = session_request(connection, frame->id, &frame->rest, &fault);
+        error = method_invoke(connection, frame->id, &frame->rest, &fault);
     if (error && connection->awaits_hello)
-        result_fatal(connection, &fault);
+        connection_fail(connection, &fault);
     else if (error)
-        result_failure(&connection->output.bytes, frame->id,
-                       &(struct failure){.code = error, .text = fault.text}, 0);
+        result_error(&connection->output.bytes, frame->id,
+                     &(struct error_map){.code = error, .text = fault.text}, 0);
 }
 
 static void switch_input(struct connection *connection) {
     connection->channel.reads_ring = true;
-    connection->input.size = connection->input_start; /* the rest were bells */
+    connection->input.size = connection->input_start; /* any further bytes were wake-ups */
     relaxed_store(&connection->client.transport, "shm");
 }
 
-static bool read_head(struct frame *frame) {
+static bool read_header(struct frame *frame) {
     struct token array, kind, id;
     if (!reader_expect(&frame->rest, &array, TOKEN_ARRAY) || array.size < 2 ||
         !reader_expect(&frame->rest, &kind, TOKEN_UINT) || !reader_expect(&frame->rest, &id, TOKEN_UINT))
@@ -202,55 +202,55 @@ static bool read_head(struct frame *frame) {
 static void refuse_connection(struct connection *connection, const char *why) {
     struct fault fault;
     fault_format(&fault, ISO_E_INVALID, "%s", why);
-    result_fatal(connection, &fault);
+    connection_fail(connection, &fault);
 }
 
-size_t dispatch_frame(struct connection *connection, struct reader body) {
+size_t frame_handle(struct connection *connection, struct reader body) {
     struct frame frame = {.size = FRAME_PREFIX_SIZE + reader_left(&body), .rest = body};
     size_t output_before = connection->output.bytes.size, work = 0;
-    if (!read_head(&frame)) {
+    if (!read_header(&frame)) {
         refuse_connection(connection, "a frame must be a msgpack array that starts with a kind and an id");
-    } else if (connection->awaits_hello && !session_is_hello(frame.kind, frame.rest)) {
+    } else if (connection->awaits_hello && !method_is_hello(frame.kind, frame.rest)) {
         refuse_connection(connection, "the first frame must be a request for hello");
     } else if (frame.kind == FRAME_POST || frame.kind == FRAME_CALL) {
-        take_send(connection, &frame);
+        handle_send(connection, &frame);
     } else if (frame.kind == FRAME_RESULT) {
-        take_answer(connection, &frame);
+        handle_reply(connection, &frame);
     } else if (frame.kind == FRAME_SWITCH && connection->channel.rings.memory &&
                !connection->channel.reads_ring) {
         switch_input(connection);
     } else {
-        take_request(connection, &frame);
-        work = WORK_OF_REQUEST;
+        handle_request(connection, &frame);
+        work = REQUEST_COST;
     }
     return work + connection->output.bytes.size - output_before;
 }
 
-bool dispatch_is_owed_answer(struct connection *connection, struct reader head) {
+bool frame_is_pending_reply(struct connection *connection, struct reader head) {
     struct frame frame = {.rest = head};
-    return read_head(&frame) && frame.kind == FRAME_RESULT &&
-           table_find(&connection->owed.table, hash_id(frame.id));
+    return read_header(&frame) && frame.kind == FRAME_RESULT &&
+           table_find(&connection->pending_replies.table, hash_id(frame.id));
 }
 
-void dispatch_refusal(struct connection *connection, struct reader head, struct fault *fault) {
+void frame_refuse(struct connection *connection, struct reader head, struct fault *fault) {
     struct actor *client = &connection->client.actor;
     struct frame frame = {.rest = head};
-    if (!read_head(&frame) || connection->awaits_hello) {
-        result_fatal(connection, fault);
+    if (!read_header(&frame) || connection->awaits_hello) {
+        connection_fail(connection, fault);
     } else if (frame.kind == FRAME_POST || frame.kind == FRAME_CALL) {
         struct address to;
         bool has_address = !read_address(&frame.rest, &to, &(struct fault){0});
-        connection->posts += frame.kind == FRAME_POST;
+        connection->post_count += frame.kind == FRAME_POST;
         record_refusal(client, &(struct refused){0}, fault);
         refuse_send(connection, &frame, has_address ? &to : NULL, fault);
     } else if (frame.kind == FRAME_RESULT) {
-        struct request *call = owed_take(&connection->owed, frame.id);
+        struct request *call = pending_replies_take(&connection->pending_replies, frame.id);
         char text[sizeof fault->text + 64];
         snprintf(text, sizeof text, "the callee's answer was refused: %s", fault->text);
         if (call)
             fail_with_text(client, call, text, NULL);
     } else {
-        result_failure(&connection->output.bytes, frame.id,
-                       &(struct failure){.code = fault->code, .text = fault->text}, 0);
+        result_error(&connection->output.bytes, frame.id,
+                     &(struct error_map){.code = fault->code, .text = fault->text}, 0);
     }
 }

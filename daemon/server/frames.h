@@ -1,11 +1,13 @@
-/* What a client's frame does. */
+/* Decodes a client's frames and acts on them. docs/protocol.md describes the kinds of frame. */
 #pragma once
 
 #include "daemon/server/connection.h"
 
-/* `body` is what follows the length. Returns the work that it took beyond reading it, reckoned in bytes. */
-size_t dispatch_frame(struct connection *connection, struct reader body);
+/* `body` is what follows the length. Returns the work done beyond reading it, as bytes of the batch. */
+size_t frame_handle(struct connection *connection, struct reader body);
 
-/* For a frame of which only the start has come. */
-bool dispatch_is_owed_answer(struct connection *connection, struct reader head);
-void dispatch_refusal(struct connection *connection, struct reader head, struct fault *fault);
+/* For a large frame of which only the start, `head`, has arrived: whether it replies to a pending call. */
+bool frame_is_pending_reply(struct connection *connection, struct reader head);
+
+/* Refuses a large frame of which only the start, `head`, has arrived. */
+void frame_refuse(struct connection *connection, struct reader head, struct fault *fault);

@@ -1,16 +1,13 @@
-/* From a client's channel to whole frames, as far as flow control allows. */
+/* Reads a client's channel and cuts the bytes into frames, as far as flow control and the quota allow. */
 #pragma once
 
 #include "daemon/server/connection.h"
 
-enum inbound {
-    INBOUND_DRAINED,
-    INBOUND_MORE,    /* which should wait until others have had their turn */
-    INBOUND_STOPPED, /* by flow control, or for good */
+enum inbound_status {
+    INBOUND_EMPTY,   /* the channel has no more input for now */
+    INBOUND_MORE,    /* there may be more input, but other tasks should run first */
+    INBOUND_STOPPED, /* flow control has paused reading, or the connection is closing */
 };
 
-/* Reads and handles one batch. */
-enum inbound inbound_serve(struct connection *connection);
-
-/* Moves what has not been handled to the front of the input. */
-void inbound_drop_handled(struct connection *connection);
+/* Reads one batch of input, and passes each frame to frame_handle. */
+enum inbound_status inbound_read(struct connection *connection);

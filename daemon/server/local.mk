@@ -1,6 +1,7 @@
 isoportd_SOURCES += \
 	daemon/server/channel.c daemon/server/channel.h \
 	daemon/server/connection.c daemon/server/connection.h \
+	daemon/server/connection_actor.c daemon/server/connection_actor.h \
 	daemon/server/event_loop.h \
 	daemon/server/flow.c daemon/server/flow.h \
 	daemon/server/frames.c daemon/server/frames.h \
@@ -17,7 +18,6 @@ isoportd_SOURCES += \
 	daemon/server/signals.c daemon/server/signals.h \
 	daemon/server/slow_reader.c daemon/server/slow_reader.h \
 	daemon/server/socket_file.c daemon/server/socket_file.h \
-	daemon/server/systemd.c daemon/server/systemd.h \
-	daemon/server/wire.c daemon/server/wire.h
+	daemon/server/systemd.c daemon/server/systemd.h
 isoportd_CFLAGS += $(SYSTEMD_CFLAGS)
 isoportd_LDADD += $(SYSTEMD_LIBS)

@@ -9,7 +9,7 @@
 struct request_frame {
     struct invocation invocation;
     uint64_t id;
-    bool is_held; /* a sync that is answered later */
+    bool is_deferred; /* a sync that is answered later */
 };
 
 static int hello(struct invocation *invocation) {
@@ -28,11 +28,11 @@ static int hello(struct invocation *invocation) {
 
     const struct limits *limits = &invocation->caller->broker->limits;
     struct buffer *out = invocation->out;
-    connection->promised_message_size = limits->message_size;
+    connection->announced_message_size = limits->message_size;
     write_map(out, 7);
     put_number(out, "version", PROTOCOL_VERSION);
     put_number(out, "id", invocation->caller->identity.id);
-    put_number(out, "message_size", connection->promised_message_size);
+    put_number(out, "message_size", connection->announced_message_size);
     put_number(out, "mailbox_size", limits->mailbox_size);
     put_number(out, "window", FLOW_WINDOW);
     put_number(out, "send_timeout_ms", limits->send_timeout);
@@ -43,8 +43,8 @@ static int hello(struct invocation *invocation) {
 static int sync_sends(struct invocation *invocation) {
     struct request_frame *frame = container_of(invocation, struct request_frame, invocation);
     struct flow *flow = &connection_of(invocation->caller)->flow;
-    frame->is_held = !flow_is_settled(flow);
-    return frame->is_held ? flow_hold_sync(flow, invocation->caller, frame->id, invocation->fault) : 0;
+    frame->is_deferred = !list_is_empty(&flow->blocked_sends);
+    return frame->is_deferred ? flow_defer_sync(flow, invocation->caller, frame->id, invocation->fault) : 0;
 }
 
 static int throttle(struct invocation *invocation) {
@@ -58,7 +58,7 @@ static int share_memory(struct invocation *invocation) {
     return channel_offer_rings(&connection_of(invocation->caller)->channel, invocation->fault);
 }
 
-static const struct method session_methods[] = {
+static const struct method connection_methods[] = {
     {{"hello", PARAM(version), PARAM(name)}, hello, NEED_ANY_RULE},
     {{"sync", 0, 0}, sync_sends, NEED_NOTHING},
     {{"throttle", PARAM(on), 0}, throttle, NEED_NOTHING},
@@ -66,12 +66,12 @@ static const struct method session_methods[] = {
     {.invoke = NULL},
 };
 
-bool session_is_hello(uint64_t frame_kind, struct reader request) {
+bool method_is_hello(uint64_t frame_kind, struct reader request) {
     struct token method;
     return frame_kind == FRAME_REQUEST && reader_next(&request, &method) && token_equals(&method, "hello");
 }
 
-int session_request(struct connection *connection, uint64_t id, struct reader *request, struct fault *fault) {
+int method_invoke(struct connection *connection, uint64_t id, struct reader *request, struct fault *fault) {
     struct buffer *out = &connection->output.bytes;
     size_t start = result_begin(out, id), value_start = out->size;
     if (out->failed)
@@ -79,10 +79,10 @@ int session_request(struct connection *connection, uint64_t id, struct reader *r
     struct request_frame frame = {
         .invocation = {connection->loop->service, &connection->client.actor, .out = out, .fault = fault},
         .id = id};
-    int error = service_invoke(&frame.invocation, session_methods, request);
+    int error = service_invoke(&frame.invocation, connection_methods, request);
     if (frame.invocation.pending)
         frame.invocation.pending->tag = id;
-    if (error || frame.invocation.pending || frame.is_held) {
+    if (error || frame.invocation.pending || frame.is_deferred) {
         buffer_truncate(out, start);
         return error;
     }

@@ -5,11 +5,12 @@
 #include "daemon/server/result.h"
 #include "proto/frame.h"
 
-enum { LONGEST_HEAD = 80 + NAME_LIMIT };
+enum { MAX_HEADER_SIZE = 80 + NAME_LIMIT };
 
-/* All of a delivery but its length and its message. Every message comes this way, so room is made once and
- * not for each field. Returns the end. */
-static __attribute__((flatten)) uint8_t *put_head(uint8_t *at, const struct message *message, uint64_t call) {
+/* Packs a delivery frame except for its length and its message, and returns the end. This is a hot path, so
+ * the caller reserves MAX_HEADER_SIZE bytes once, and no field checks for room. */
+static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct message *message,
+                                                     uint64_t call) {
     at += FRAME_PREFIX_SIZE;
     msgpack_packer *packer = CURSOR_PACKER(&at);
     msgpack_pack_array(packer, frame_element_count(FRAME_DELIVERY));
@@ -37,7 +38,7 @@ static __attribute__((flatten)) uint8_t *put_head(uint8_t *at, const struct mess
     msgpack_pack_str_with_body(packer, "name", strlen("name"));
     msgpack_pack_str(packer, message->name_size);
     size_t name_size = message->name_size;
-    __asm__("" : "+r"(name_size)); /* gcc copies what it knows to be short with a slow string instruction */
+    __asm__("" : "+r"(name_size)); /* or gcc, knowing that it is short, uses a slow string instruction */
     return mempcpy(at, message_name(message), name_size);
 }
 
@@ -51,15 +52,16 @@ static void refuse_for_memory(struct actor *actor, struct message *message) {
 static void write_delivery(struct connection *connection, struct message *message) {
     struct actor *actor = &connection->client.actor;
     struct buffer *out = &connection->output.bytes;
-    uint64_t call = message->call ? owed_add(&connection->owed, actor, message) : 0;
+    uint64_t call = message->call ? pending_replies_add(&connection->pending_replies, actor, message) : 0;
     if (message->call) {
         refuse_for_memory(actor, message);
         return;
     }
     size_t start = out->size;
-    if (buffer_reserve(out, LONGEST_HEAD))
-        out->size = (size_t)(put_head(out->data + start, message, call) - out->data);
-    output_end_with(&connection->output, start, message_value(message));
+    if (buffer_reserve(out, MAX_HEADER_SIZE))
+        out->size = (size_t)(pack_header(out->data + start, message, call) - out->data);
+    output_end_frame(&connection->output, start, message_value(message));
+    /* outbound_flush finishes the message when `output.written` reaches this position. */
     message->context = out->failed ? UINT64_MAX : output_end(&connection->output);
 }
 
@@ -69,12 +71,12 @@ static void write_failed_request(struct buffer *out, struct request *request) {
     struct value data = request_value(request);
     struct address to = {request->port, request->name_size ? request->name : NULL, request->name_size};
     bool is_call = request->kind == REQUEST_CALL;
-    struct failure failure = {.code = request->error,
-                              .text = request->text ? request->text : fault.text,
-                              .to = is_call ? &to : NULL,
-                              .data = request->value ? &data : NULL,
-                              .is_undelivered = is_call && !request_was_delivered(request)};
-    result_failure(out, request->tag, &failure, 0);
+    struct error_map map = {.code = request->error,
+                            .text = request->text ? request->text : fault.text,
+                            .to = is_call ? &to : NULL,
+                            .data = request->value ? &data : NULL,
+                            .is_undelivered = is_call && !request_was_delivered(request)};
+    result_error(out, request->tag, &map, 0);
 }
 
 static void write_result(struct connection *connection, struct request *request) {
@@ -85,42 +87,42 @@ static void write_result(struct connection *connection, struct request *request)
         size_t start = result_begin(out, request->tag);
         write_uint(out, request->port);
         frame_end(out, start, 0);
-    } else if (output_end_with(&connection->output, result_begin(out, request->tag),
-                               request_value(request))) {
-        connection->lender = request;
+    } else if (output_end_frame(&connection->output, result_begin(out, request->tag),
+                                request_value(request))) {
+        connection->zero_copy_result = request;
         return;
     }
     request_finish(request);
 }
 
-/* A call that is refused ends through its request instead. */
-static void write_receipt(struct buffer *out, const struct blocked_send *post) {
+/* Tells the client how a blocked post ended. A blocked call needs no such result, since its request ends. */
+static void write_post_outcome(struct buffer *out, const struct blocked_send *post) {
     if (post->error) {
         struct fault fault;
         blocked_send_explain(post, &fault);
         struct address to = {post->port, post->name_size ? post->name : NULL, post->name_size};
-        result_failure(out, post->tag, &(struct failure){.code = fault.code, .text = fault.text, .to = &to},
-                       post->tag ? 0 : post->ordinal);
+        result_error(out, post->tag, &(struct error_map){.code = fault.code, .text = fault.text, .to = &to},
+                     post->tag ? 0 : post->ordinal);
     } else if (post->tag) {
         result_nil(out, post->tag);
     }
 }
 
-static void settle(struct connection *connection, struct blocked_send *blocked) {
+static void finish_blocked_send(struct connection *connection, struct blocked_send *blocked) {
     if (!blocked->is_call)
-        write_receipt(&connection->output.bytes, blocked);
-    flow_settle(&connection->flow, blocked);
+        write_post_outcome(&connection->output.bytes, blocked);
+    flow_remove_blocked(&connection->flow, blocked);
     blocked_send_free(blocked);
-    for (uint64_t id; flow_release_sync(&connection->flow, &connection->client.actor, &id);)
+    for (uint64_t id; flow_take_ready_sync(&connection->flow, &connection->client.actor, &id);)
         result_nil(&connection->output.bytes, id);
 }
 
-static enum take_result take(struct connection *connection, bool rest) {
+static enum take_result take_one(struct connection *connection, bool go_idle) {
     struct mail *mail;
-    /* The switch to the ring needs a moment when all is written. */
-    bool has_room = output_takes_more(&connection->output) && !channel_owes_switch(&connection->channel);
-    enum mail_filter reach = has_room ? ALL_MAIL : CONTROL_MAIL_ONLY;
-    enum take_result taken = actor_take_mail(&connection->client.actor, reach, rest, &mail);
+    /* Take no messages while a switch to the ring is due, since the switch needs an empty output. */
+    bool has_room = output_has_room(&connection->output) && !channel_must_switch_output(&connection->channel);
+    enum mail_filter filter = has_room ? ALL_MAIL : CONTROL_MAIL_ONLY;
+    enum take_result taken = actor_take_mail(&connection->client.actor, filter, go_idle, &mail);
     if (taken != TAKE_MAIL)
         return taken;
     if (mail->kind == MAIL_MESSAGE)
@@ -128,17 +130,17 @@ static enum take_result take(struct connection *connection, bool rest) {
     else if (mail->kind == MAIL_RESULT)
         write_result(connection, container_of(mail, struct request, mail));
     else
-        settle(connection, container_of(mail, struct blocked_send, mail));
+        finish_blocked_send(connection, container_of(mail, struct blocked_send, mail));
     return taken;
 }
 
 void outbound_take_mail(struct connection *connection) {
-    while (take(connection, false) != TAKE_EMPTY) {
+    while (take_one(connection, false) != TAKE_EMPTY) {
     }
 }
 
-bool outbound_rest(struct connection *connection) {
-    return take(connection, true) == TAKE_EMPTY;
+bool outbound_go_idle(struct connection *connection) {
+    return take_one(connection, true) == TAKE_EMPTY;
 }
 
 void outbound_flush(struct connection *connection) {
@@ -148,23 +150,22 @@ void outbound_flush(struct connection *connection) {
         log_rate_limited(&actor->broker->refusal_log, "disconnected %s: limit: out of memory for its output",
                          actor_title(actor).text);
     output_flush(output, &connection->channel);
-    if (channel_owes_switch(&connection->channel) && output_is_empty(output))
+    if (channel_must_switch_output(&connection->channel) && output_is_empty(output))
         channel_switch_output(&connection->channel);
-    list_each (link, &actor->in_progress) {
-        struct message *message = container_of(link, struct message, mail.link);
+    list_for_each (message, &actor->in_progress, struct message, mail.link) {
         if (message->context > output->written)
             break;
         actor_finish_message(actor, message);
     }
-    if (connection->lender && !output->loan.size) {
-        request_finish(connection->lender);
-        connection->lender = NULL;
+    if (connection->zero_copy_result && !output->zero_copy.size) {
+        request_finish(connection->zero_copy_result);
+        connection->zero_copy_result = NULL;
     }
 }
 
 void outbound_abandon(struct connection *connection) {
     struct actor *actor = &connection->client.actor;
-    output_lose(&connection->output);
-    list_each (link, &actor->in_progress)
-        actor_abandon_message(actor, container_of(link, struct message, mail.link));
+    output_discard(&connection->output);
+    list_for_each (message, &actor->in_progress, struct message, mail.link)
+        actor_abandon_message(actor, message);
 }

@@ -1,16 +1,16 @@
-/* From a client's mailbox to its channel. A message stays charged until its last byte is written. */
+/* Writes a connection's mail to its channel. A message takes mailbox room until its last byte is written. */
 #pragma once
 
 #include "daemon/server/connection.h"
 
-/* Turns mail into frames, until there is none or a batch is full. */
+/* Turns mail into frames in the output, until the mailbox is empty or the output has a full batch. */
 void outbound_take_mail(struct connection *connection);
 
-/* Writes what the channel takes, and finishes the mail that has gone. */
+/* Writes as much of the output as the channel takes, and finishes the mail that has been written. */
 void outbound_flush(struct connection *connection);
 
-/* Ends the turn, unless there is something new to do. */
-bool outbound_rest(struct connection *connection);
+/* Ends the turn and returns true, unless new mail or a wake-up has come. */
+bool outbound_go_idle(struct connection *connection);
 
-/* Gives up on the output: the messages in it are dead letters. */
+/* Discards the output. The messages in it become dead letters. */
 void outbound_abandon(struct connection *connection);

@@ -2,61 +2,60 @@
 
 #include "proto/frame.h"
 
-enum { WORTH_LENDING = 16 << 10 };
+#include <sys/param.h>
 
-bool output_end_with(struct output *output, size_t start, struct value value) {
-    bool lends = value.size >= WORTH_LENDING && !value.shared_size;
-    if (lends) {
-        output->loan.data = value.data;
-        output->loan.size = value.size;
-        output->loan.place = output->bytes.size;
+enum { MIN_ZERO_COPY_SIZE = 16 << 10 };
+
+bool output_end_frame(struct output *output, size_t start, struct value value) {
+    bool is_zero_copy = value.size >= MIN_ZERO_COPY_SIZE && !value.shared_size;
+    if (is_zero_copy) {
+        output->zero_copy.data = value.data;
+        output->zero_copy.size = value.size;
+        output->zero_copy.offset = output->bytes.size;
     } else if (value.shared_size) {
         value_flatten(&output->bytes, value);
     } else {
         buffer_append(&output->bytes, value.data, value.size);
     }
-    frame_end(&output->bytes, start, lends ? value.size : 0);
-    return lends;
-}
-
-static size_t least(size_t one, size_t other) {
-    return one < other ? one : other;
+    frame_end(&output->bytes, start, is_zero_copy ? value.size : 0);
+    return is_zero_copy;
 }
 
 void output_flush(struct output *output, struct channel *channel) {
-    /* With bytes missing, the frames would be misread from here on. The peer must not wait for them. */
+    /* After a failed allocation bytes are missing, so the peer would misread the frames, or wait for ever. */
     if (output->bytes.failed)
-        wire_cut(&channel->wire);
-    if (output->bytes.failed || output->is_lost) {
-        output_lose(output);
+        channel_abort(channel);
+    if (output->bytes.failed || output->is_discarded) {
+        output_discard(output);
         return;
     }
-    size_t done = 0; /* of the buffer */
-    while (done < output->bytes.size || output->loan.size) {
-        size_t place = output->loan.size ? output->loan.place : output->bytes.size;
-        struct iovec parts[] = {{output->bytes.data + done, place - done},
-                                {(void *)output->loan.data, output->loan.size},
-                                {output->bytes.data + place, output->bytes.size - place}};
-        ssize_t sent = channel_write(channel, parts, output->loan.size ? 3 : 1);
+    size_t done = 0; /* how much of `bytes` has been written */
+    while (done < output->bytes.size || output->zero_copy.size) {
+        size_t offset = output->zero_copy.size ? output->zero_copy.offset : output->bytes.size;
+        struct iovec parts[] = {{output->bytes.data + done, offset - done},
+                                {(void *)output->zero_copy.data, output->zero_copy.size},
+                                {output->bytes.data + offset, output->bytes.size - offset}};
+        ssize_t sent = channel_write(channel, parts, output->zero_copy.size ? 3 : 1);
         if (sent < 0) {
-            output_lose(output);
+            output_discard(output);
             return;
         }
         if (!sent)
             break;
-        size_t of_loan = least((size_t)sent - least((size_t)sent, place - done), output->loan.size);
-        if (of_loan)
-            output->loan.data += of_loan;
-        output->loan.size -= of_loan;
+        size_t after_offset = (size_t)sent - MIN((size_t)sent, offset - done);
+        size_t of_value = MIN(after_offset, output->zero_copy.size);
+        if (of_value)
+            output->zero_copy.data += of_value;
+        output->zero_copy.size -= of_value;
         output->written += (size_t)sent;
-        done += (size_t)sent - of_loan;
+        done += (size_t)sent - of_value;
     }
-    output->loan.place -= output->loan.size ? done : 0;
+    output->zero_copy.offset -= output->zero_copy.size ? done : 0;
     buffer_consume(&output->bytes, done);
 }
 
-void output_lose(struct output *output) {
+void output_discard(struct output *output) {
     buffer_deinit(&output->bytes);
-    output->loan.size = 0;
-    output->is_lost = true;
+    output->zero_copy.size = 0;
+    output->is_discarded = true;
 }

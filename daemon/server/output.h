@@ -1,5 +1,5 @@
-/* What a connection has yet to write. Small things are gathered in one buffer; one large value at a time is
- * written from where it lies. A zeroed output is empty. */
+/* The bytes that a connection has yet to write. Frames are gathered in one buffer, but one large value at a
+ * time is written straight from its message or result, without a copy. A zeroed output is empty. */
 #pragma once
 
 #include "daemon/server/channel.h"
@@ -10,30 +10,30 @@ struct output {
     struct buffer bytes;
     struct {
         const uint8_t *data;
-        size_t size, place; /* it goes before bytes.data[place] */
-    } loan;
-    uint64_t written; /* since the start */
-    bool is_lost;     /* nothing more will be written */
+        size_t size, offset; /* the value goes before bytes.data[offset] */
+    } zero_copy;
+    uint64_t written;  /* the total since the connection began */
+    bool is_discarded; /* nothing more will be written */
 };
 
-/* Ends the frame that began at `start` with a value. True if the value is on loan: it must then stay until
- * `written` has reached output_end. There can be no loan already. */
-bool output_end_with(struct output *output, size_t start, struct value value);
+/* Appends the value, and ends the frame that began at `start`. `zero_copy` must be empty. Returns true if the
+ * value was not copied, and it must then stay valid until `written` reaches the present output_end. */
+bool output_end_frame(struct output *output, size_t start, struct value value);
 
-/* Writes what the channel takes. */
+/* Writes as much as the channel takes. */
 void output_flush(struct output *output, struct channel *channel);
 
-void output_lose(struct output *output);
+void output_discard(struct output *output);
 
-/* What `written` will be once all is. */
+/* The value that `written` will have when all the present output has been written. */
 static inline uint64_t output_end(const struct output *output) {
-    return output->written + output->bytes.size + output->loan.size;
+    return output->written + output->bytes.size + output->zero_copy.size;
 }
 
 static inline bool output_is_empty(const struct output *output) {
-    return !output->bytes.size && !output->loan.size;
+    return !output->bytes.size && !output->zero_copy.size;
 }
 
-static inline bool output_takes_more(const struct output *output) {
-    return output->bytes.size < OUTPUT_BATCH && !output->loan.size && !output->is_lost;
+static inline bool output_has_room(const struct output *output) {
+    return output->bytes.size < OUTPUT_BATCH && !output->zero_copy.size && !output->is_discarded;
 }

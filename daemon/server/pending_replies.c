@@ -6,49 +6,48 @@
 
 enum { SWEEP_SLACK = 256 };
 
-struct owed_call {
+struct pending_reply {
     struct table_entry entry;
     struct request *call;
 };
 
-static struct request *remove_entry(struct owed *owed, struct table_entry *entry) {
-    struct owed_call *node = container_of(entry, struct owed_call, entry);
-    struct request *call = node->call;
-    table_remove(&owed->table, entry);
-    free(node);
+static void free_node(struct table_entry *entry) {
+    free(container_of(entry, struct pending_reply, entry));
+}
+
+static struct request *remove_entry(struct pending_replies *pending, struct table_entry *entry) {
+    struct request *call = container_of(entry, struct pending_reply, entry)->call;
+    table_remove(&pending->table, entry);
+    free_node(entry);
     return call;
 }
 
-/* A client that never answers would otherwise hold every call that ever timed out on it. */
-static void sweep(struct owed *owed, struct actor *client) {
-    for (struct table_entry *entry = table_seek(&owed->table, 0), *next; entry; entry = next) {
-        next = table_next(&owed->table, entry);
-        if (request_has_ended(container_of(entry, struct owed_call, entry)->call))
-            call_reply(client, remove_entry(owed, entry), VALUE_NIL);
+/* Drops the calls that have ended. A client that never replies would otherwise keep them all for ever. */
+static void sweep(struct pending_replies *pending, struct actor *client) {
+    for (struct table_entry *entry = table_seek(&pending->table, 0), *next; entry; entry = next) {
+        next = table_next(&pending->table, entry);
+        if (request_has_ended(container_of(entry, struct pending_reply, entry)->call))
+            call_reply(client, remove_entry(pending, entry), VALUE_NIL);
     }
-    owed->count_after_sweep = owed->table.count;
+    pending->count_after_sweep = pending->table.count;
 }
 
-uint64_t owed_add(struct owed *owed, struct actor *client, struct message *message) {
-    if (owed->table.count > 2 * owed->count_after_sweep + SWEEP_SLACK)
-        sweep(owed, client);
-    struct owed_call *node = malloc(sizeof *node);
+uint64_t pending_replies_add(struct pending_replies *pending, struct actor *client, struct message *message) {
+    if (pending->table.count > 2 * pending->count_after_sweep + SWEEP_SLACK)
+        sweep(pending, client);
+    struct pending_reply *node = malloc(sizeof *node);
     if (!node)
         return 0;
     node->call = call_detach(message);
-    table_add(&owed->table, &node->entry, hash_id(++owed->last_id));
-    return owed->last_id;
+    table_add(&pending->table, &node->entry, hash_id(++pending->last_id));
+    return pending->last_id;
 }
 
-struct request *owed_take(struct owed *owed, uint64_t id) {
-    struct table_entry *entry = table_find(&owed->table, hash_id(id));
-    return entry ? remove_entry(owed, entry) : NULL;
+struct request *pending_replies_take(struct pending_replies *pending, uint64_t id) {
+    struct table_entry *entry = table_find(&pending->table, hash_id(id));
+    return entry ? remove_entry(pending, entry) : NULL;
 }
 
-void owed_deinit(struct owed *owed) {
-    uint64_t hash = 0;
-    for (struct table_entry *entry; (entry = table_seek(&owed->table, hash));) {
-        hash = entry->hash;
-        remove_entry(owed, entry);
-    }
+void pending_replies_deinit(struct pending_replies *pending) {
+    table_clear(&pending->table, free_node);
 }

@@ -1,11 +1,10 @@
-/* Result frames, as the daemon writes them. */
+/* Writes result frames. */
 #pragma once
 
 #include "daemon/delivery/send.h"
-#include "daemon/server/connection.h"
 
-/* An error map. */
-struct failure {
+/* The error of a result, as in docs/protocol.md. */
+struct error_map {
     int code;
     const char *text;
     const struct address *to; /* or NULL */
@@ -13,13 +12,10 @@ struct failure {
     bool is_undelivered, is_fatal;
 };
 
-/* Starts a result without an error: its value comes next, and then frame_end with what this returns. */
+/* Begins a successful result. The caller writes the value, and passes the returned offset to frame_end. */
 size_t result_begin(struct buffer *out, uint64_t id);
 
 void result_nil(struct buffer *out, uint64_t id);
 
-/* `ordinal` is its value, or 0 for nil. */
-void result_failure(struct buffer *out, uint64_t id, const struct failure *failure, uint64_t ordinal);
-
-/* Tells the client and the log why the connection ends here. */
-void result_fatal(struct connection *connection, const struct fault *fault);
+/* Writes an error result. Its value is `ordinal`, which identifies a post without an id, or nil for 0. */
+void result_error(struct buffer *out, uint64_t id, const struct error_map *map, uint64_t ordinal);

@@ -1,9 +1,9 @@
-/* Polls the rings of clients whose traffic is dense, so that they need ring no bell and nobody has to wake.
+/* Polls the input rings of busy clients, which saves each of their frames a wake-up byte and a thread switch.
  *
- * It is a task of the pool, taken up only by a worker that has nothing else to do. That worker runs what it
- * finds, so a call goes from ring to isolate to ring on one thread. A ring is either watched here or has
- * asked for its bell. Watching ends when the ring falls quiet, when other tasks need the worker, or when the
- * pool's tick finds that the worker has been away since the last. */
+ * The poller is a task that only an otherwise idle worker runs. That worker also runs the actors that it
+ * wakes, so a call goes from ring to isolate to ring on one thread. An idle connection's ring is either
+ * watched here, or has asked its peer for a wake-up. Watching ends when the ring falls quiet, when other
+ * tasks need the worker, or when the scheduler's monitor finds that the worker has stopped polling. */
 #pragma once
 
 #include "daemon/actor/actor.h"
@@ -11,11 +11,12 @@
 #include "proto/spin_budget.h"
 
 struct ring_poller {
-    struct lock lock; /* comes before an actor's */
+    struct lock lock;
     struct list watched;
     size_t count;
-    bool is_posted;           /* the task is queued or running */
-    bool has_looked, is_away; /* since the last tick; for a whole tick */
+    bool is_scheduled; /* `task` is queued or running */
+    bool has_polled;   /* since the monitor last ran */
+    bool is_stalled;   /* it is scheduled, but did not poll between two runs of the monitor */
     struct spin_budget spin_budget;
     struct task task;
     struct scheduler *scheduler;
@@ -24,18 +25,19 @@ struct ring_poller {
 struct watched_ring {
     struct list link;
     struct actor *owner;
-    struct ring ring; /* a copy, since the owner's runner moves the original */
+    struct ring ring; /* a copy, since the owner's runner changes the original */
     uint64_t since;
 };
 
 void ring_poller_init(struct ring_poller *poller, struct scheduler *scheduler);
 
-/* With no ring watched. False if its task has yet to end. */
+/* Call this when no ring is watched. Returns false if the poller's task has not ended yet. */
 bool ring_poller_deinit(struct ring_poller *poller);
 
-/* Has the owner wake_pending when `ring` has input, or else asks for its bell later. False if it will not. */
+/* Starts to poll `ring`, and wakes the owner when it has input. If polling ends first, the poller asks the
+ * peer for a wake-up. Returns false if it cannot poll now, and the caller must then ask for the wake-up. */
 bool ring_poller_watch(struct ring_poller *poller, struct watched_ring *watched, const struct ring *ring,
                        uint64_t now);
 
-/* Afterwards it touches neither the ring nor its owner. */
+/* Stops polling the ring. Afterwards the poller touches neither the ring nor its owner. */
 void ring_poller_unwatch(struct ring_poller *poller, struct watched_ring *watched);

@@ -1,25 +1,21 @@
-/* An actor that rests has no runner, and gets none while its lock is held. So the loop may then look at what
- * is otherwise the runner's. */
+/* An actor that is not scheduled has no runner, and gets none while its lock is held. So under that lock,
+ * this file may use fields that otherwise only the runner uses. */
 #include "daemon/server/shutdown.h"
 
 #include "daemon/dispatch/member.h"
 #include "daemon/dispatch/provider.h"
 #include "daemon/isolate/control.h"
-#include "daemon/server/connection.h"
+#include "daemon/server/connection_actor.h"
 
 #include <inttypes.h>
 
-enum { MOST_NAMED = 50 };
-
-static struct actor *actor_at(struct table_entry *entry) {
-    return container_of(entry, struct actor, entry);
-}
+enum { MAX_LOG_LINES = 50 };
 
 static const char *plural(uint64_t count) {
     return count == 1 ? "" : "s";
 }
 
-/* 0 for the daemon's own notices, which nobody sent. */
+/* Counts a message that will be lost. Returns 1, or 0 for a notification from the daemon itself. */
 static size_t count_message(struct shutdown *stop, const struct message *message) {
     if (!message->sender.id)
         return 0;
@@ -27,20 +23,18 @@ static size_t count_message(struct shutdown *stop, const struct message *message
     return 1;
 }
 
-/* With the registry and its lock held. */
 static size_t count_queued(struct shutdown *stop, struct actor *actor) {
+    assert(registry_is_held(stop->broker) && lock_is_held(&actor->lock));
     size_t count = 0;
-    list_each (link, &actor->ports) {
-        const struct port *port = container_of(link, struct port, owner_link);
+    list_for_each (port, &actor->ports, struct port, owner_link)
         for (const struct message *message = port->first; message; message = message->next_for_port)
             count += count_message(stop, message);
-    }
     return count;
 }
 
 static void report(struct shutdown *stop, struct actor *actor, size_t count, const char *cause) {
-    if (++stop->losers > MOST_NAMED)
-        stop->unnamed += count;
+    if (++stop->reported > MAX_LOG_LINES)
+        stop->unlisted_messages += count;
     else if (count)
         log_warning("stopping: %zu message%s undelivered to %s, which %s", count, plural(count),
                     actor_title(actor).text, cause);
@@ -51,85 +45,81 @@ static void report(struct shutdown *stop, struct actor *actor, size_t count, con
 void shutdown_begin(struct shutdown *stop, struct broker *broker) {
     *stop = (struct shutdown){.broker = broker, .dead_letters = relaxed_load(&broker->dead_letters)};
     registry_scope(broker);
-    table_each (entry, &broker->clients, 0) {
-        /* The loop may not have heard of it yet. */
-        relaxed_store(&connection_of(actor_at(entry))->channel.wire.has_input, true);
-        actor_wake(actor_at(entry));
+    table_for_each (client, &broker->clients, struct actor, entry) {
+        /* The event loop may not have seen the latest input yet. */
+        relaxed_store(&connection_of(client)->channel.socket_has_input, true);
+        actor_wake(client);
     }
 }
 
-static bool is_resting(struct actor *actor) {
+static bool is_idle(struct actor *actor) {
     lock_scope(&actor->lock);
     return !actor->scheduled;
 }
 
 bool shutdown_has_read_clients(struct shutdown *stop) {
     registry_scope(stop->broker);
-    table_each (entry, &stop->broker->clients, stop->next_reader) {
-        stop->next_reader = entry->hash;
-        if (!is_resting(actor_at(entry)))
+    for (struct table_entry *entry = table_seek(&stop->broker->clients, stop->next_client); entry;
+         entry = table_next(&stop->broker->clients, entry)) {
+        stop->next_client = entry->hash;
+        if (!is_idle(container_of(entry, struct actor, entry)))
             return false;
     }
     return true;
 }
 
-static bool is_at_work(struct actor *isolate) {
+static bool is_working(struct actor *isolate) {
     lock_scope(&isolate->lock);
     return !relaxed_load(&isolate_of(isolate)->paused) && isolate->mailbox.used &&
            (isolate->scheduled || !list_is_empty(&isolate->in_progress));
 }
 
-/* With the registry held. False if any is at work. */
+/* Adds up how many messages the isolates have received. Returns false if any isolate is working. */
 static bool sum_received(struct broker *broker, uint64_t *sum) {
-    table_each (entry, &broker->isolates, 0) {
-        if (is_at_work(actor_at(entry)))
+    assert(registry_is_held(broker));
+    table_for_each (isolate, &broker->isolates, struct actor, entry) {
+        if (is_working(isolate))
             return false;
-        *sum += relaxed_load(&actor_at(entry)->received);
+        *sum += relaxed_load(&isolate->received);
     }
     return true;
 }
 
-/* Twice, since a message may go to one that has been looked at from one that has not. */
+/* Two passes, since an isolate that a pass has not reached may send to an isolate that it has checked. */
 bool shutdown_has_idle_isolates(struct shutdown *stop) {
     uint64_t first = 0, second = 0;
     registry_scope(stop->broker);
     return sum_received(stop->broker, &first) && sum_received(stop->broker, &second) && first == second;
 }
 
-/* These tell, with the hub's lock held, that the next step would leave its queue with nobody to take it. */
-
-/* The last isolate to stop is given the whole queue, unless it has a `concurrency`. */
+/* Whether stopping the isolates would leave nobody to take the hub's queue. The last isolate to stop is given
+ * the whole queue, unless it has a `concurrency`. */
 static bool isolates_would_strand(struct hub *hub) {
-    list_each (link, &hub->members) {
-        const struct member *member = container_of(link, struct member, hub_link);
+    list_for_each (member, &hub->members, struct member, hub_link)
         if (!member->concurrency || !actor_is_isolate(member->port->owner))
             return false;
-    }
     return true;
 }
 
-/* A call waits for earlier ones to be answered, and no client is kept for its answers. */
+/* Whether flushing the clients would leave the hub's queue behind. Under a `concurrency`, a call waits for
+ * the replies to earlier calls, and the stop does not wait for clients' replies. */
 static bool flushing_would_strand(struct hub *hub) {
-    list_each (link, &hub->members)
-        if (!container_of(link, struct member, hub_link)->concurrency)
+    list_for_each (member, &hub->members, struct member, hub_link)
+        if (!member->concurrency)
             return false;
     return hub->port->first->is_call;
 }
 
-static bool dismissal_would_strand(struct hub *hub) {
-    (void)hub;
-    return true;
-}
-
-/* For what waits in the queues of pools and provided names. */
+/* Refuses and logs the queue of each hub for which `would_strand` is true. NULL selects every hub. */
 static void drop_stranded(struct shutdown *stop, bool (*would_strand)(struct hub *hub)) {
     registry_scope(stop->broker);
-    table_each (entry, &stop->broker->names.table, 0) {
-        struct hub *hub = name_hub(container_of(entry, struct name, entry));
+    table_for_each (name, &stop->broker->names.table, struct name, entry) {
+        struct hub *hub = name_hub(name);
         if (!hub)
             continue;
         lock_acquire(&hub->actor.lock);
-        size_t count = hub->port->first && would_strand(hub) ? count_queued(stop, &hub->actor) : 0;
+        bool is_stranded = hub->port->first && (!would_strand || would_strand(hub));
+        size_t count = is_stranded ? count_queued(stop, &hub->actor) : 0;
         lock_release(&hub->actor.lock);
         if (!count)
             continue;
@@ -141,8 +131,7 @@ static void drop_stranded(struct shutdown *stop, bool (*would_strand)(struct hub
 
 static void kill_isolates(struct shutdown *stop, bool only_paused) {
     registry_scope(stop->broker);
-    table_each (entry, &stop->broker->isolates, 0) {
-        struct actor *actor = actor_at(entry);
+    table_for_each (actor, &stop->broker->isolates, struct actor, entry) {
         bool is_paused = relaxed_load(&isolate_of(actor)->paused);
         if (only_paused && !is_paused)
             continue;
@@ -172,7 +161,7 @@ void shutdown_kill_isolates(struct shutdown *stop) {
     drop_stranded(stop, flushing_would_strand);
 }
 
-/* One that sends without a pause never rests, but its mailbox is charged until the last byte is written. */
+/* A client that keeps sending is never idle, but its mailbox is in use until the last byte is written. */
 static bool is_flushed(struct actor *client) {
     lock_scope(&client->lock);
     if (client->scheduled)
@@ -182,43 +171,41 @@ static bool is_flushed(struct actor *client) {
 
 bool shutdown_disconnect_flushed_clients(struct shutdown *stop) {
     registry_scope(stop->broker);
-    table_each (entry, &stop->broker->clients, 0) {
-        struct actor *client = actor_at(entry);
+    table_for_each (client, &stop->broker->clients, struct actor, entry)
         if (is_flushed(client))
-            connection_dismiss(connection_of(client));
-    }
+            connection_shut_down(connection_of(client));
     return !stop->broker->clients.count;
 }
 
-/* With the registry held. Gives up on its output too, so that the count stays true. */
+/* Counts the messages that the client will not get, and discards its output so that the count stays true. */
 static size_t count_unwritten(struct shutdown *stop, struct actor *client) {
     struct output *output = &connection_of(client)->output;
     lock_scope(&client->lock);
     size_t count = count_queued(stop, client);
     if (client->scheduled || output_is_empty(output))
         return count;
-    list_each (link, &client->in_progress)
-        count += count_message(stop, container_of(link, struct message, mail.link));
-    output_lose(output);
+    list_for_each (message, &client->in_progress, struct message, mail.link)
+        count += count_message(stop, message);
+    output_discard(output);
     return count;
 }
 
 void shutdown_disconnect_clients(struct shutdown *stop) {
-    drop_stranded(stop, dismissal_would_strand);
+    drop_stranded(stop, NULL);
     registry_scope(stop->broker);
-    table_each (entry, &stop->broker->clients, 0) {
-        size_t count = count_unwritten(stop, actor_at(entry));
+    table_for_each (client, &stop->broker->clients, struct actor, entry) {
+        size_t count = count_unwritten(stop, client);
         if (count)
-            report(stop, actor_at(entry), count, "did not read in time");
+            report(stop, client, count, "did not read in time");
     }
-    table_each (entry, &stop->broker->clients, 0)
-        connection_dismiss(connection_of(actor_at(entry)));
+    table_for_each (client, &stop->broker->clients, struct actor, entry)
+        connection_shut_down(connection_of(client));
 }
 
 void shutdown_end(struct shutdown *stop) {
-    if (stop->losers > MOST_NAMED)
+    if (stop->reported > MAX_LOG_LINES)
         log_warning("stopping: %zu more were ended likewise, with %zu message%s undelivered",
-                    stop->losers - MOST_NAMED, stop->unnamed, plural(stop->unnamed));
+                    stop->reported - MAX_LOG_LINES, stop->unlisted_messages, plural(stop->unlisted_messages));
     uint64_t total = relaxed_load(&stop->broker->dead_letters);
     if (total > stop->dead_letters)
         log_warning("stopping: %" PRIu64 " message%s undelivered to ports that closed meanwhile",

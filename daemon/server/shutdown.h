@@ -1,39 +1,39 @@
-/* The steps of a graceful stop, and its account of what was not delivered. On the loop, which turns between
- * the steps and keeps their deadlines. */
+/* The steps of a graceful stop, in order. They log the messages that could not be delivered. server.c calls
+ * them on the event loop, runs the loop between them, and keeps their deadlines. */
 #pragma once
 
 #include "daemon/service/supervisor/supervisor.h"
 
 struct shutdown {
     struct broker *broker;
-    uint64_t next_reader;  /* the hash of the first client whose input may be unread */
-    uint64_t dead_letters; /* the broker's count at the start, and all that `losers` added to it */
-    size_t losers;         /* actors that were ended with messages or work left */
-    size_t unnamed;        /* their messages, once the log has named enough of them */
+    uint64_t next_client;     /* the hash of the first client whose input may be unread */
+    uint64_t dead_letters;    /* the broker's count at the start, plus those that are already reported */
+    size_t reported;          /* how many actors were ended with messages or work left */
+    size_t unlisted_messages; /* the messages of those actors that got no line in the log */
 };
 
-/* Has every connection read what its client has sent so far. */
+/* Wakes every connection, so that it reads what its client has sent so far. */
 void shutdown_begin(struct shutdown *stop, struct broker *broker);
 
-/* Whether each has since then read all that there was, or all that flow control lets it. */
+/* Whether every connection has since read all its input, or as much as flow control allows. */
 bool shutdown_has_read_clients(struct shutdown *stop);
 
-/* Whether no isolate has a message to work on. One that is stopping takes no new ones, so until then the
- * order to stop would cut off those that pass their work on to others. */
+/* Whether no isolate has a message to work on. A stopping isolate refuses new messages, so an earlier order
+ * to stop would lose the work that isolates pass to each other. */
 bool shutdown_has_idle_isolates(struct shutdown *stop);
 
-/* Orders every isolate to stop, and kills those that are paused and so could not. */
+/* Orders every isolate to stop, and kills those that are paused and so cannot. */
 void shutdown_stop_isolates(struct shutdown *stop, struct supervisor *supervisor);
 
 bool shutdown_has_isolates(struct shutdown *stop);
 void shutdown_kill_isolates(struct shutdown *stop);
 
-/* Dismisses the clients to which everything is written, so that they send the others no more. True if no
- * client is left. */
+/* Disconnects the clients whose output is all written, so that they send no more to the others. Returns true
+ * if no client is left. */
 bool shutdown_disconnect_flushed_clients(struct shutdown *stop);
 
-/* Dismisses the rest. */
+/* Disconnects the remaining clients, and discards their unwritten output. */
 void shutdown_disconnect_clients(struct shutdown *stop);
 
-/* When every connection has ended: logs the losses that no line has named. */
+/* Logs the lost messages that no earlier line has counted. Call this when every connection has ended. */
 void shutdown_end(struct shutdown *stop);

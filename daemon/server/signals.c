@@ -10,7 +10,7 @@ enum { EXIT_BY_SIGNAL = 128 };
 
 /* By default each of these ends a process. Faults, SIGQUIT, SIGABRT and SIGXCPU are left alone: whoever sends
  * those wants the process to end. */
-static const int meaningless_signals[] = {
+static const int unused_signals[] = {
     SIGUSR1,   SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGIO, SIGPWR,
 #ifdef SIGSTKFLT
     SIGSTKFLT,
@@ -21,8 +21,8 @@ static void do_nothing(int number) {
     (void)number;
 }
 
-/* Unlike SIG_IGN, a handler is not inherited by a program that a module starts. A profiler that was loaded
- * before main keeps its own handler. */
+/* Ignores a signal through an empty handler, since programs that a module starts would inherit SIG_IGN. A
+ * profiler that was loaded before main keeps its own handler. */
 static void ignore_unless_handled(int number) {
     struct sigaction action;
     if (sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_DFL)
@@ -31,7 +31,7 @@ static void ignore_unless_handled(int number) {
 
 static atomic_bool are_stops_ignored;
 
-/* Takes SIGTERM and SIGINT before the loop does, and again when libevent has given them back. */
+/* The handler of SIGTERM and SIGINT until libevent installs its own, and after libevent has removed it. */
 static void stop_at_once(int number) {
     if (are_stops_ignored)
         return;
@@ -46,16 +46,16 @@ void signals_init(void) {
     sigaction(SIGTERM, &stop, NULL);
     sigaction(SIGINT, &stop, NULL);
 
-    /* This also unblocks whatever the parent had blocked. Linux keeps a blocked signal pending even if it is
-     * ignored, and ignoring SIGHUP makes it harmless when libevent gives it back at the end. */
+    /* Setting the mask also unblocks whatever the parent had blocked. SIGHUP is ignored as well as blocked:
+     * Linux still keeps it pending, and it is harmless when libevent restores this action at the end. */
     sigset_t blocked;
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGHUP);
     signal(SIGHUP, SIG_IGN);
     signal(SIGPIPE, SIG_IGN); /* with these two ignored, the write fails instead */
     signal(SIGXFSZ, SIG_IGN);
-    for (size_t index = 0; index < sizeof meaningless_signals / sizeof *meaningless_signals; index++)
-        ignore_unless_handled(meaningless_signals[index]);
+    for (size_t index = 0; index < sizeof unused_signals / sizeof *unused_signals; index++)
+        ignore_unless_handled(unused_signals[index]);
     for (int number = SIGRTMIN; number <= SIGRTMAX; number++)
         ignore_unless_handled(number);
     pthread_sigmask(SIG_SETMASK, &blocked, NULL);

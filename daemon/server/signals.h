@@ -1,12 +1,12 @@
-/* What signals do to the daemon while the event loop is not there to take them. For the main thread. */
+/* Handles signals before and after the event loop does. Only the main thread calls these functions. */
 #pragma once
 
-/* Call this first in main. SIGHUP is held back until the loop runs, SIGTERM and SIGINT end the process at
- * once, and the signals that mean nothing to the daemon are ignored. */
+/* Call this first in main. It blocks SIGHUP, makes SIGTERM and SIGINT end the process at once, and ignores
+ * the signals that the daemon has no use for. */
 void signals_init(void);
 
-/* Once the loop watches SIGHUP: delivers one that was held back, and all later ones. */
+/* Unblocks SIGHUP, which delivers a pending one. Call this once the loop handles that signal. */
 void signals_allow_reload(void);
 
-/* Before the loop gives up SIGTERM and SIGINT: a further signal must not change the exit status. */
+/* Call this before the loop stops handling SIGTERM and SIGINT, so that they cannot change the exit status. */
 void signals_ignore_stop(void);

@@ -1,25 +1,23 @@
 #include "daemon/server/slow_reader.h"
 
-#include "daemon/actor/broker.h"
-
 #include <inttypes.h>
 
-#define STALL_TIME SECOND
+#define CHECK_INTERVAL SECOND
 
-static void ring(struct timer *timer, uint64_t now) {
+static void on_timer(struct timer *timer, uint64_t now) {
     (void)now;
-    struct stall *stall = container_of(timer, struct stall, timer);
-    relaxed_store(&stall->has_rung, true);
-    actor_wake(stall->client);
+    struct slow_reader *reader = container_of(timer, struct slow_reader, timer);
+    relaxed_store(&reader->has_expired, true);
+    actor_wake(reader->client);
 }
 
-void stall_init(struct stall *stall, struct actor *client) {
-    *stall = (struct stall){.timer.on_expiry = ring, .client = client};
+void slow_reader_init(struct slow_reader *reader, struct actor *client) {
+    *reader = (struct slow_reader){.timer.on_expiry = on_timer, .client = client};
 }
 
-void stall_deinit(struct stall *stall) {
-    if (stall->is_set)
-        timer_cancel(&stall->client->broker->timers, &stall->timer);
+void slow_reader_deinit(struct slow_reader *reader) {
+    if (reader->is_armed)
+        timer_cancel(&reader->client->broker->timers, &reader->timer);
 }
 
 static bool log_if_half_full(struct actor *client) {
@@ -36,18 +34,18 @@ static bool log_if_half_full(struct actor *client) {
     return true;
 }
 
-void stall_observe(struct stall *stall, const struct output *output) {
-    bool has_moved = output->written != stall->written;
-    if (stall->is_set && !relaxed_load(&stall->has_rung))
+void slow_reader_check(struct slow_reader *reader, const struct output *output) {
+    bool has_progressed = output->written != reader->written;
+    if (reader->is_armed && !relaxed_load(&reader->has_expired))
         return;
-    if (has_moved)
-        stall->is_logged = false;
-    else if (stall->is_set && !stall->is_logged)
-        stall->is_logged = log_if_half_full(stall->client);
-    if (stall->is_logged)
+    if (has_progressed)
+        reader->is_logged = false;
+    else if (reader->is_armed && !reader->is_logged)
+        reader->is_logged = log_if_half_full(reader->client);
+    if (reader->is_logged)
         return;
-    relaxed_store(&stall->has_rung, false);
-    stall->is_set = true;
-    stall->written = output->written;
-    timer_arm(&stall->client->broker->timers, &stall->timer, clock_now() + STALL_TIME);
+    relaxed_store(&reader->has_expired, false);
+    reader->is_armed = true;
+    reader->written = output->written;
+    timer_arm(&reader->client->broker->timers, &reader->timer, clock_now() + CHECK_INTERVAL);
 }

@@ -1,19 +1,19 @@
-/* Names in the log a client that has stopped reading while mail piles up for it. Nothing else may: a topic
- * passes over a slow member without refusing anyone. For the client's runner. */
+/* Logs a client that has stopped reading while its mailbox fills. Nothing else might show the problem, since
+ * a topic skips a slow member without refusing any sender. Only the client's runner uses this. */
 #pragma once
 
 #include "daemon/server/output.h"
 
-struct stall {
+struct slow_reader {
     struct timer timer;
     struct actor *client;
-    uint64_t written; /* by the output, when the timer was set */
-    bool is_set, is_logged;
-    atomic_bool has_rung; /* raised by the loop, before a poke */
+    uint64_t written; /* `output.written` when the timer was armed */
+    bool is_armed, is_logged;
+    atomic_bool has_expired; /* the event loop sets this, and then wakes the client */
 };
 
-void stall_init(struct stall *stall, struct actor *client);
-void stall_deinit(struct stall *stall);
+void slow_reader_init(struct slow_reader *reader, struct actor *client);
+void slow_reader_deinit(struct slow_reader *reader);
 
-/* After a flush that left something unwritten. */
-void stall_observe(struct stall *stall, const struct output *output);
+/* Call this after each flush that leaves some output unwritten. */
+void slow_reader_check(struct slow_reader *reader, const struct output *output);

@@ -25,7 +25,7 @@ static struct lock_path lock_path_of(const struct socket_file *file) {
     return path;
 }
 
-/* These errors do not say what to do, since that differs between a start and a reload. */
+/* These two errors give no advice, since the advice differs between a start and a reload. */
 static int cannot_listen(const struct socket_file *file, struct fault *fault) {
     return fault_set(fault, ISO_E_FAILED, "cannot listen on %s: %m", file->address.sun_path);
 }
@@ -34,17 +34,12 @@ static int in_use(const struct socket_file *file, const char *by_whom, struct fa
     return fault_set(fault, ISO_E_EXISTS, "%s already listens on %s", by_whom, file->address.sun_path);
 }
 
-static bool is_at(const char *path, const struct stat *file) {
-    struct stat found;
-    return lstat(path, &found) == 0 && found.st_dev == file->st_dev && found.st_ino == file->st_ino;
-}
-
 static bool holds_lock_file(const struct socket_file *file) {
     struct stat lock;
-    return file->lock >= 0 && fstat(file->lock, &lock) == 0 && is_at(lock_path_of(file).text, &lock);
+    return file->lock >= 0 && fstat(file->lock, &lock) == 0 && is_same_file(lock_path_of(file).text, &lock);
 }
 
-/* Whatever the umask, other users must reach the socket. */
+/* Makes the folder with mode 0755 whatever the umask is, since other users must reach the socket. */
 static int make_system_folder(struct fault *fault) {
     if (mkdir(SYSTEM_SOCKET_FOLDER, 0755) == 0)
         chmod(SYSTEM_SOCKET_FOLDER, 0755);
@@ -55,7 +50,7 @@ static int make_system_folder(struct fault *fault) {
     return 0;
 }
 
-/* Probing a stale socket and then removing it is a race between daemons, so each first holds PATH.lock. */
+/* Locks PATH.lock. Without that, two daemons could both find the socket stale, and both remove it. */
 static int take_lock(struct socket_file *file, struct fault *fault) {
     struct lock_path path = lock_path_of(file);
     for (;;) {
@@ -75,11 +70,11 @@ static int take_lock(struct socket_file *file, struct fault *fault) {
             file->lock = lock;
             return 0;
         }
-        close(lock); /* a daemon that was leaving removed it under our hands */
+        close(lock); /* a daemon that was stopping has just removed the file */
     }
 }
 
-static int clear_path(const struct socket_file *file, struct fault *fault) {
+static int remove_stale_socket(const struct socket_file *file, struct fault *fault) {
     const char *path = file->address.sun_path;
     struct stat status;
     if (lstat(path, &status))
@@ -107,7 +102,7 @@ static int start_listening(struct socket_file *file, struct fault *fault) {
     return 0;
 }
 
-/* Whether a folder's name ends at this position of the path. If so, `folder` is that much of the path. */
+/* Whether a folder's name ends at position `end` of the path. If so, `folder` gets the path up to there. */
 static bool folder_ending_at(const struct socket_file *file, size_t end, char folder[SOCKET_PATH_SIZE]) {
     if (!end || file->address.sun_path[end] != '/')
         return false;
@@ -124,13 +119,14 @@ static void remember_folders(struct socket_file *file) {
     }
 }
 
-/* A folder that kept other users out must do so again. */
-static void give_access(const char *folder, struct folder_access access) {
+/* Gives a remade folder its old owner and mode, so that it keeps out the same users as before. */
+static void restore_access(const char *folder, struct folder_access access) {
     int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     struct stat made;
     bool has_failed = descriptor < 0 || fstat(descriptor, &made);
+    /* If the old group cannot be restored, the new group gets only the rights of other users. */
     if (!has_failed && made.st_gid != access.gid && fchown(descriptor, (uid_t)-1, access.gid))
-        access.mode = (access.mode & ~(mode_t)S_IRWXG) | (access.mode & S_IRWXO) << 3; /* another group */
+        access.mode = (access.mode & ~(mode_t)S_IRWXG) | (access.mode & S_IRWXO) << 3;
     if (has_failed || fchmod(descriptor, access.mode) ||
         (made.st_uid != access.uid && fchown(descriptor, access.uid, (gid_t)-1)))
         log_warning("cannot give %s its former owner and mode: %m", folder);
@@ -145,13 +141,14 @@ static int restore_folders(const struct socket_file *file, struct fault *fault) 
             continue;
         if (mkdir(folder, S_IRWXU))
             return fault_set(fault, ISO_E_FAILED, "cannot make the folder %s: %m", folder);
-        give_access(folder, file->folders[end]);
+        restore_access(folder, file->folders[end]);
     }
     return 0;
 }
 
-/* Adds what to do to the error of a start, and which daemon is in the way, if one is. */
-static int advise(const struct socket_file *file, struct socket_owner owner, struct fault *fault) {
+/* Adds advice to an error of socket_file_open, and names the daemon that has the path, if one does. */
+static int explain_open_error(const struct socket_file *file, struct socket_owner owner,
+                              struct fault *fault) {
     const char *path = file->address.sun_path;
     struct fault cause = *fault;
     struct stat status;
@@ -183,7 +180,7 @@ int socket_file_open(struct socket_file *file, const char *path, struct fault *f
     struct socket_owner owner = pid_socket_ask(&file->address);
     error = take_lock(file, fault);
     if (!error)
-        error = clear_path(file, fault);
+        error = remove_stale_socket(file, fault);
     if (!error) {
         mode_t mask = umask(0777 & ~SOCKET_MODE);
         error = start_listening(file, fault);
@@ -191,7 +188,7 @@ int socket_file_open(struct socket_file *file, const char *path, struct fault *f
     }
     if (error) {
         socket_file_close(file);
-        return advise(file, owner, fault);
+        return explain_open_error(file, owner, fault);
     }
     if (socket_owner_lost_file(owner))
         log_warning("%s listened on %s until its files were deleted, and still serves its clients; stop it",
@@ -217,7 +214,7 @@ enum socket_file_state socket_file_check(const struct socket_file *file) {
     const char *path = file->address.sun_path;
     if (file->is_inherited)
         return access(path, F_OK) && errno == ENOENT ? SOCKET_FILE_DELETED_SYSTEMD : SOCKET_FILE_INTACT;
-    return is_at(path, &file->bound) ? SOCKET_FILE_INTACT : SOCKET_FILE_DELETED;
+    return is_same_file(path, &file->bound) ? SOCKET_FILE_INTACT : SOCKET_FILE_DELETED;
 }
 
 int socket_file_restore(struct socket_file *file, struct fault *fault) {
@@ -231,9 +228,9 @@ int socket_file_restore(struct socket_file *file, struct fault *fault) {
         error = take_lock(file, fault);
     if (error || state == SOCKET_FILE_INTACT)
         return error;
-    if ((error = clear_path(file, fault)) || (error = start_listening(file, fault)))
+    if ((error = remove_stale_socket(file, fault)) || (error = start_listening(file, fault)))
         return error;
-    /* Other threads make files by now, so the umask is not ours to change. */
+    /* Other threads make files by now, so this sets the mode afterwards instead of changing the umask. */
     if ((file->bound.st_mode & 0777) != SOCKET_MODE &&
         fchmodat(AT_FDCWD, file->address.sun_path, SOCKET_MODE, AT_SYMLINK_NOFOLLOW))
         log_warning("cannot open %s to other users: %m", file->address.sun_path);
@@ -242,7 +239,7 @@ int socket_file_restore(struct socket_file *file, struct fault *fault) {
 
 void socket_file_close(struct socket_file *file) {
     if (file->socket >= 0) {
-        if (!file->is_inherited && is_at(file->address.sun_path, &file->bound))
+        if (!file->is_inherited && is_same_file(file->address.sun_path, &file->bound))
             unlink(file->address.sun_path);
         close(file->socket);
     }

@@ -1,4 +1,4 @@
-/* The listening socket's place in the file system. One thread at a time. */
+/* The daemon's listening socket, with its file, lock file and folders. The caller does any locking. */
 #pragma once
 
 #include "proto/fault.h"
@@ -20,24 +20,24 @@ struct socket_file {
     struct sockaddr_un address;
     int socket, lock;
     bool is_inherited;
-    struct stat bound; /* the file that bind made, to tell it from another at the same path */
-    /* How each folder of the path was at the start, by the position of the slash that follows its name. */
+    struct stat bound; /* the file that bind made, to tell it from another file at the same path */
+    /* Each folder's owner and mode at the start, indexed by the position of the slash after its name. */
     struct folder_access folders[SOCKET_PATH_SIZE];
 };
 
-/* Listens on `path`, replacing a socket that nobody listens on, and nothing else. Call it before other
- * threads make files, since it sets the umask for a moment. */
+/* Listens on `path`. It replaces a stale socket file, but no other file. Call this before other threads make
+ * files, since it changes the umask for a moment. */
 int socket_file_open(struct socket_file *file, const char *path, struct fault *fault);
 
-/* Takes a socket that listens already. Its file stays its maker's. */
+/* Adopts a listening socket from systemd. The daemon never removes or restores that socket's file. */
 int socket_file_inherit(struct socket_file *file, int socket, struct fault *fault);
 
 enum socket_file_state socket_file_check(const struct socket_file *file);
 
-/* Makes again whichever of the folders, the lock file and the socket's file have been deleted, unless another
- * program has taken the path. A socket cannot be bound twice, so `file->socket` may be a new one afterwards.
- * The caller must then close the former. */
+/* Makes the folders, the lock file and the socket file again where they have been deleted, unless another
+ * program has taken the path. A socket cannot be bound twice, so `file->socket` may change, and the caller
+ * must then close the old socket. */
 int socket_file_restore(struct socket_file *file, struct fault *fault);
 
-/* Removes the files that are still its own. */
+/* Closes the socket, and removes the socket file and the lock file unless they have been replaced. */
 void socket_file_close(struct socket_file *file);

@@ -34,13 +34,13 @@ uint64_t systemd_watchdog_microseconds(void) {
     return sd_watchdog_enabled(0, &timeout) > 0 ? (timeout + 1) / 2 : 0;
 }
 
-void systemd_tell(enum systemd_news news) {
+void systemd_notify(enum systemd_state state) {
     static const char *const texts[] = {
-        [SYSTEMD_READY] = "READY=1", [SYSTEMD_STOPPING] = "STOPPING=1", [SYSTEMD_ALIVE] = "WATCHDOG=1"};
-    if (news == SYSTEMD_RELOADING) /* Type=notify-reload matches the time against that of its signal */
+        [SYSTEMD_READY] = "READY=1", [SYSTEMD_STOPPING] = "STOPPING=1", [SYSTEMD_WATCHDOG] = "WATCHDOG=1"};
+    if (state == SYSTEMD_RELOADING) /* Type=notify-reload matches the time against that of its signal */
         sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now() / 1000);
     else
-        sd_notify(0, texts[news]);
+        sd_notify(0, texts[state]);
 }
 
 #else
@@ -55,8 +55,8 @@ uint64_t systemd_watchdog_microseconds(void) {
     return 0;
 }
 
-void systemd_tell(enum systemd_news news) {
-    (void)news;
+void systemd_notify(enum systemd_state state) {
+    (void)state;
 }
 
 #endif

@@ -1,17 +1,16 @@
-/* What systemd passes in, and what it is told. With no systemd, or built without its library, nothing is
- * passed in and nobody is told. */
+/* Socket activation and sd_notify. These do nothing outside systemd, or in a build without libsystemd. */
 #pragma once
 
 #include "proto/fault.h"
 
 #include <stdint.h>
 
-/* The listening Unix stream socket that the process was started with, or -1 if it was given none. */
+/* Sets `*socket` to the listening Unix stream socket that systemd passed in, or to -1 if there is none. */
 int systemd_take_socket(int *socket, struct fault *fault);
 
-/* How often the watchdog wants SYSTEMD_ALIVE, or 0 if there is none. */
+/* How often to send SYSTEMD_WATCHDOG, or 0 if the unit has no watchdog. */
 uint64_t systemd_watchdog_microseconds(void);
 
-enum systemd_news { SYSTEMD_READY, SYSTEMD_RELOADING, SYSTEMD_STOPPING, SYSTEMD_ALIVE };
+enum systemd_state { SYSTEMD_READY, SYSTEMD_RELOADING, SYSTEMD_STOPPING, SYSTEMD_WATCHDOG };
 
-void systemd_tell(enum systemd_news news);
+void systemd_notify(enum systemd_state state);

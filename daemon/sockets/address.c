@@ -1,10 +1,10 @@
-/* Between the system's addresses and errors, and ours. */
-#include "daemon/sockets/socket.h"
+#include "daemon/sockets/address.h"
 
 #include "daemon/host/sandbox.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <string.h>
 #include <unistd.h>
 
 struct socket_address socket_address_of(const struct endpoint *numeric) {
@@ -42,42 +42,36 @@ struct endpoint_text socket_address_text(const struct socket_address *address) {
     return endpoint_text(&endpoint);
 }
 
-void socket_learn_address(struct socket *socket) {
-    socket->address.size = sizeof socket->address.path;
-    getsockname(socket->descriptor, &socket->address.any, &socket->address.size);
+struct socket_address socket_address_local(int descriptor) {
+    struct socket_address address;
+    memset(&address, 0, sizeof address);
+    address.size = sizeof address.path;
+    getsockname(descriptor, &address.any, &address.size);
+    return address;
 }
 
 static int code_for(int number) {
-    switch (number) {
-    case EADDRINUSE:
-        return ISO_E_EXISTS;
-    case EACCES:
-    case EPERM:
-    case EROFS:
-        return ISO_E_DENIED;
-    case ENOENT:
-        return ISO_E_NOT_FOUND;
-    case ECONNREFUSED:
-    case EHOSTUNREACH:
-    case ENETUNREACH:
-    case ENETDOWN:
-        return ISO_E_UNREACHABLE;
-    case ECONNRESET:
-    case ECONNABORTED:
-    case EPIPE:
-        return ISO_E_CLOSED;
-    case ETIMEDOUT:
-        return ISO_E_TIMEOUT;
-    case EMSGSIZE:
-        return ISO_E_TOO_LARGE;
-    case EMFILE:
-    case ENFILE:
-    case ENOMEM:
-    case ENOBUFS:
-        return ISO_E_LIMIT;
-    default:
-        return ISO_E_FAILED;
-    }
+    static const int codes[] = {
+        [EADDRINUSE] = ISO_E_EXISTS,
+        [EACCES] = ISO_E_DENIED,
+        [EPERM] = ISO_E_DENIED,
+        [EROFS] = ISO_E_DENIED,
+        [ENOENT] = ISO_E_NOT_FOUND,
+        [ECONNREFUSED] = ISO_E_UNREACHABLE,
+        [EHOSTUNREACH] = ISO_E_UNREACHABLE,
+        [ENETUNREACH] = ISO_E_UNREACHABLE,
+        [ENETDOWN] = ISO_E_UNREACHABLE,
+        [ECONNRESET] = ISO_E_CLOSED,
+        [ECONNABORTED] = ISO_E_CLOSED,
+        [EPIPE] = ISO_E_CLOSED,
+        [ETIMEDOUT] = ISO_E_TIMEOUT,
+        [EMSGSIZE] = ISO_E_TOO_LARGE,
+        [EMFILE] = ISO_E_LIMIT,
+        [ENFILE] = ISO_E_LIMIT,
+        [ENOMEM] = ISO_E_LIMIT,
+        [ENOBUFS] = ISO_E_LIMIT,
+    };
+    return (size_t)number < sizeof codes / sizeof *codes && codes[number] ? codes[number] : ISO_E_FAILED;
 }
 
 int socket_fail(struct fault *fault, int number, const char *doing, const char *what) {
@@ -89,9 +83,8 @@ int socket_fail(struct fault *fault, int number, const char *doing, const char *
     return code_for(number);
 }
 
-int socket_check_grant(struct isolate *isolate, const char *right, struct endpoint *endpoint,
+int socket_check_grant(const struct grants *grants, const char *right, struct endpoint *endpoint,
                        struct fault *fault) {
-    const struct grants *grants = isolate->grants;
     if (grants &&
         endpoint_fit_to_grants(endpoint, strcmp(right, "listen") == 0 ? &grants->listen : &grants->connect))
         return 0;
@@ -101,11 +94,16 @@ int socket_check_grant(struct isolate *isolate, const char *right, struct endpoi
                      text.text, right, text.text, right);
 }
 
+bool is_same_file(const char *path, const struct stat *file) {
+    struct stat found;
+    return lstat(path, &found) == 0 && found.st_dev == file->st_dev && found.st_ino == file->st_ino;
+}
+
 bool unix_socket_is_stale(const struct sockaddr_un *address) {
     struct stat file;
     if (lstat(address->sun_path, &file) || !S_ISSOCK(file.st_mode))
         return false;
-    /* A datagram socket is refused by the type of a listener, which so never sees the probe. */
+    /* The probe is a datagram socket, which a live listener rejects by type without seeing a connection. */
     int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (probe < 0)
         return false;

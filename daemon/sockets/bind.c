@@ -1,4 +1,4 @@
-/* Listeners, and datagram sockets that have an address of their own. */
+/* Binds listeners and datagram sockets to their addresses, and accepts connections. */
 #include "daemon/host/path.h"
 #include "daemon/host/sandbox.h"
 #include "daemon/sockets/socket.h"
@@ -10,12 +10,12 @@
 
 #define RETRY_ACCEPT (100 * MILLISECOND)
 
-/* A client that a socket's mode keeps out gets its error from the kernel, which cannot say what to change. */
+/* Logs advice if the file's mode keeps other users out, since the kernel's error gives those users none. */
 static void explain_private_socket(const char *path, mode_t mode) {
-    static struct log_limiter gate;
-    if (sandbox_state_folder() && !(mode & (S_IWGRP | S_IWOTH)) && log_limiter_allows(&gate, 10, 1))
+    static struct log_limiter limiter;
+    if (sandbox_state_folder() && !(mode & (S_IWGRP | S_IWOTH)) && log_limiter_allows(&limiter, 10, 1))
         log_with_drop_count(
-            &gate, LOG_AS_NOTICE,
+            &limiter, LOG_AS_NOTICE,
             "only root and the daemon's user can connect to %s; if others need to, " PUBLIC_SOCKET_ADVICE,
             path);
 }
@@ -35,7 +35,7 @@ static int bind_file(struct socket *socket, const struct socket_address *address
 }
 
 static int bind_port(struct socket *socket, const struct socket_address *address) {
-    /* With UDP this would let two sockets share the port. */
+    /* Not for UDP, where SO_REUSEADDR would let two sockets share the port. */
     if (socket->kind == SOCKET_LISTENER)
         setsockopt(socket->descriptor, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     if (address->any.sa_family == AF_INET6)
@@ -45,14 +45,12 @@ static int bind_port(struct socket *socket, const struct socket_address *address
 
 void socket_remove_file(const struct socket *socket) {
     const struct binding *binding = socket->binding;
-    struct stat file;
-    if (binding && S_ISSOCK(binding->file.st_mode) && lstat(binding->wanted.text, &file) == 0 &&
-        file.st_dev == binding->file.st_dev && file.st_ino == binding->file.st_ino)
-        unlink(binding->wanted.text);
+    if (binding && S_ISSOCK(binding->file.st_mode) && is_same_file(binding->requested.text, &binding->file))
+        unlink(binding->requested.text);
 }
 
-/* Explains errno, and adds what to change where that is known. */
-static int refuse_address(const struct endpoint *at, struct fault *fault) {
+/* Sets the fault from errno, and adds advice where the cause is known. */
+static int explain_bind_error(const struct endpoint *at, struct fault *fault) {
     int number = errno;
     struct fault cause;
     int error = socket_fail(&cause, number, "cannot listen on", endpoint_text(at).text);
@@ -66,29 +64,29 @@ static int open_at(struct socket *socket, const struct endpoint *at, struct faul
     size_t senders_size = socket->kind == SOCKET_DATAGRAM ? REMEMBERED_SENDERS * sizeof(uint64_t) : 0;
     if (!(socket->binding = calloc(1, sizeof *socket->binding + senders_size)))
         return fault_no_memory(fault);
-    socket->binding->wanted = endpoint_text(at);
+    socket->binding->requested = endpoint_text(at);
     struct socket_address address = socket_address_of(at);
     if (socket_open_descriptor(socket, address.any.sa_family) ||
         (at->kind == ENDPOINT_PATH ? bind_file : bind_port)(socket, &address) ||
         (socket->kind == SOCKET_LISTENER && listen(socket->descriptor, SOMAXCONN))) {
-        int error = refuse_address(at, fault);
+        int error = explain_bind_error(at, fault);
         socket_remove_file(socket);
         socket_close_descriptor(socket);
         return error;
     }
-    socket_learn_address(socket);
+    socket->address = socket_address_local(socket->descriptor);
     return 0;
 }
 
-static int check_place(struct isolate *isolate, enum socket_kind kind, struct endpoint *at,
-                       struct fault *fault) {
+static int check_bind_address(struct isolate *isolate, enum socket_kind kind, struct endpoint *at,
+                              struct fault *fault) {
     if (!at)
         return isolate->grants && isolate->grants->connect.count
                    ? 0
                    : fault_set(fault, ISO_E_DENIED, "no grant lets it send; give --grant connect=ADDRESS");
     if (kind == SOCKET_DATAGRAM && at->kind == ENDPOINT_PATH)
         return fault_set(fault, ISO_E_INVALID, "UDP needs HOST:PORT, not a path");
-    int error = socket_check_grant(isolate, "listen", at, fault);
+    int error = socket_check_grant(isolate->grants, "listen", at, fault);
     if (!error && at->kind == ENDPOINT_PATH && sandbox_is_private_tmp(at->host))
         return fault_set(fault, ISO_E_DENIED,
                          "no other program could connect to %s, since " PRIVATE_TMP_REASON
@@ -103,10 +101,10 @@ static int check_place(struct isolate *isolate, enum socket_kind kind, struct en
 int socket_bind(struct isolate *isolate, enum socket_kind kind, struct endpoint *at,
                 struct socket_handle **out, struct fault *fault) {
     static const struct endpoint anywhere = {ENDPOINT_IPV4, 0, "0.0.0.0"};
-    int error = check_place(isolate, kind, at, fault);
+    int error = check_bind_address(isolate, kind, at, fault);
     if (error || (at && (*out = socket_inherit(isolate, kind, at))))
         return error;
-    struct socket *socket = socket_new(sockets_of(isolate->actor.broker), kind);
+    struct socket *socket = socket_new(driver_of(isolate->actor.broker), kind);
     if (!socket)
         return fault_no_memory(fault);
     if (!(error = open_at(socket, at ? at : &anywhere, fault)))
@@ -115,18 +113,18 @@ int socket_bind(struct isolate *isolate, enum socket_kind kind, struct endpoint 
     return error;
 }
 
-/* Those who are knocking stay in the backlog meanwhile. No event will say that there is room again. */
+/* Retries after a delay, since no event tells of free descriptors or memory. Peers wait in the backlog. */
 static int pause_accepting(struct socket *listener, struct socket_outcome *outcome) {
-    log_rate_limited(&listener->sockets->accept_log, "new connections to %s must wait: %m",
-                     listener->binding->wanted.text);
+    log_rate_limited(&listener->driver->accept_log, "new connections to %s must wait: %m",
+                     listener->binding->requested.text);
     outcome->retry_at = clock_now() + RETRY_ACCEPT;
     return SOCKET_WAITS;
 }
 
 int socket_accept(struct socket *listener, struct socket **accepted, struct socket_outcome *outcome) {
-    /* Made first, so that without memory the peer stays in the backlog. */
+    /* Allocate before accept4, so that the peer stays in the backlog if there is no memory. */
     struct socket *socket =
-        sockets_check_room(listener->sockets) ? NULL : socket_new(listener->sockets, SOCKET_STREAM);
+        driver_check_descriptor_limit(listener->driver) ? NULL : socket_new(listener->driver, SOCKET_STREAM);
     if (!socket)
         return pause_accepting(listener, outcome);
     struct socket_address remote;
@@ -146,7 +144,7 @@ int socket_accept(struct socket *listener, struct socket **accepted, struct sock
         return pause_accepting(listener, outcome);
     }
     socket->remote = remote;
-    socket_learn_address(socket);
+    socket->address = socket_address_local(socket->descriptor);
     *accepted = socket;
     return 0;
 }

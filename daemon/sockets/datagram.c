@@ -1,4 +1,4 @@
-/* UDP. A socket that may listen may also answer, so it remembers who has sent to it lately. */
+/* UDP. A bound socket may answer a sender without a `connect` grant, so it remembers its latest senders. */
 #include "daemon/base/siphash.h"
 #include "daemon/sockets/socket.h"
 
@@ -50,7 +50,7 @@ static int check_target(struct socket *socket, struct endpoint *to, struct fault
     struct endpoint_text text = endpoint_text(to);
     return has_heard_from(socket->binding, &text)
                ? 0
-               : socket_check_grant(socket->owner->isolate, "connect", to, fault);
+               : socket_check_grant(socket->owner->isolate->grants, "connect", to, fault);
 }
 
 int socket_send(struct socket *socket, struct socket_operation *operation, struct fault *fault) {

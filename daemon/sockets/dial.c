@@ -1,6 +1,5 @@
-/* Connecting: to each of a name's addresses in turn. While the name is being resolved, the socket's
- * descriptor is the one that the answer comes on. */
-#include "daemon/sockets/resolver.h"
+/* Connects a socket, and tries each of a host name's addresses in turn. While the name is being resolved,
+ * `socket->descriptor` is the descriptor from resolver_start. */
 #include "daemon/sockets/socket.h"
 
 #include <errno.h>
@@ -8,34 +7,23 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 
-/* A Unix listener's full backlog turns a caller away, and does not say when there is room. */
+/* Connecting to a Unix listener with a full backlog gives EAGAIN, and no event says when there is room. */
 #define RETRY_CONNECT (10 * MILLISECOND)
 
-enum { SYN_RETRIES_BEFORE_NEXT = 1 }; /* 3 s */
-
-struct dial {
-    struct endpoint to;
-    struct resolution found;
-    unsigned next;
-    bool is_resolving;
-};
-
-size_t dial_size(void) {
-    return sizeof(struct dial);
-}
+enum { SYN_RETRIES_BEFORE_NEXT = 1 }; /* gives up on an address after 3 s, if there is another to try */
 
 int socket_dial(struct isolate *isolate, enum socket_kind kind, struct endpoint *to,
                 struct socket_handle **out, struct fault *fault) {
     if (kind == SOCKET_DATAGRAM && to->kind == ENDPOINT_PATH)
         return fault_set(fault, ISO_E_INVALID, "UDP needs HOST:PORT, not a path");
-    int error = socket_check_grant(isolate, "connect", to, fault);
+    int error = socket_check_grant(isolate->grants, "connect", to, fault);
     if (error)
         return error;
-    /* Nothing would tell a datagram that ::1 was the wrong one of the two. */
+    /* For UDP `localhost` is 127.0.0.1, since connect cannot tell whether anybody listens on ::1. */
     if (kind == SOCKET_DATAGRAM)
         endpoint_make_numeric(to);
-    struct dial *dial = calloc(1, sizeof *dial);
-    struct socket *socket = dial ? socket_new(sockets_of(isolate->actor.broker), kind) : NULL;
+    struct connect_state *dial = calloc(1, sizeof *dial);
+    struct socket *socket = dial ? socket_new(driver_of(isolate->actor.broker), kind) : NULL;
     if (!socket) {
         free(dial);
         return fault_no_memory(fault);
@@ -47,10 +35,10 @@ int socket_dial(struct isolate *isolate, enum socket_kind kind, struct endpoint 
 }
 
 static int resolve(struct socket *socket, struct fault *fault) {
-    struct dial *dial = socket->dial;
+    struct connect_state *dial = socket->dial;
     if (socket->descriptor < 0) {
         int descriptor =
-            sockets_check_room(socket->sockets) ? -1 : resolver_ask(dial->to.host, dial->to.port);
+            driver_check_descriptor_limit(socket->driver) ? -1 : resolver_start(dial->to.host, dial->to.port);
         if (descriptor < 0 || socket_watch(socket, descriptor))
             return socket_fail(fault, errno, "cannot resolve", dial->to.host);
     }
@@ -67,12 +55,12 @@ static int resolve(struct socket *socket, struct fault *fault) {
     return 0;
 }
 
-static bool has_more(const struct dial *dial) {
+static bool has_more(const struct connect_state *dial) {
     return dial->next < dial->found.count;
 }
 
 static int open_next(struct socket *socket) {
-    struct dial *dial = socket->dial;
+    struct connect_state *dial = socket->dial;
     if (has_more(dial)) {
         socket->remote.ipv6 = dial->found.addresses[dial->next++];
         socket->remote.size = sizeof socket->remote.ipv6;
@@ -86,7 +74,7 @@ static int open_next(struct socket *socket) {
     return 0;
 }
 
-/* Asked again, `connect` says how the first attempt is going. */
+/* Returns 0 or an errno. Calling connect again reports the progress of the first call. */
 static int try_address(struct socket *socket) {
     if (socket->descriptor < 0 && open_next(socket))
         return errno;
@@ -95,7 +83,7 @@ static int try_address(struct socket *socket) {
 }
 
 int socket_connect(struct socket *socket, struct socket_outcome *outcome, struct fault *fault) {
-    struct dial *dial = socket->dial;
+    struct connect_state *dial = socket->dial;
     int result = dial->is_resolving ? resolve(socket, fault) : 0;
     if (result)
         return result;
@@ -108,7 +96,7 @@ int socket_connect(struct socket *socket, struct socket_outcome *outcome, struct
         if (!has_more(dial))
             return socket_fail(fault, number, "cannot connect to", endpoint_text(&dial->to).text);
     }
-    socket_learn_address(socket);
+    socket->address = socket_address_local(socket->descriptor);
     free(dial);
     socket->dial = NULL;
     return 0;

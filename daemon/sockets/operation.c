@@ -1,46 +1,46 @@
-/* Operations, and how they wait. Whatever may have changed for one rouses it, and its runner tries again. */
+/* Runs operations on sockets. An operation that would block waits in a queue of its socket. Any event that
+ * might let it proceed wakes it, and the owner's runner then attempts it again. */
 #include "daemon/sockets/socket.h"
 
-void socket_line_up(struct list *line, struct socket_operation *operation) {
-    list_append(line, &operation->link);
+void operation_enqueue(struct list *queue, struct socket_operation *operation) {
+    assert(lock_is_held(&operation->handle->socket->lock));
+    list_append(queue, &operation->link);
     operation->is_waiting = true;
 }
 
-static void leave_line(struct socket_operation *operation) {
+static void dequeue(struct socket_operation *operation) {
     if (operation->is_waiting)
         list_remove(&operation->link);
     operation->is_waiting = false;
 }
 
-/* The request is not retained: its owner comes back here, or has its sockets closed, before it finishes it.
- */
-void socket_rouse(struct socket_operation *operation) {
+/* `request` is not retained. Its isolate frees it only after another attempt, a cancel or close_all. */
+void operation_wake(struct socket_operation *operation) {
     if (operation->request)
         request_end(operation->request, 0, NULL, NULL);
     operation->request = NULL;
     operation->is_woken = true;
 }
 
-void socket_let_go(struct socket_operation *operation) {
-    leave_line(operation);
-    socket_rouse(operation);
+void operation_dequeue_and_wake(struct socket_operation *operation) {
+    dequeue(operation);
+    operation_wake(operation);
 }
 
-void socket_wake(struct socket *socket, bool readers_too) {
-    list_each (link, &socket->waiters) {
-        struct socket_operation *operation = container_of(link, struct socket_operation, link);
+void socket_wake_waiters(struct socket *socket, bool readers_too) {
+    assert(lock_is_held(&socket->lock));
+    list_for_each (operation, &socket->waiters, struct socket_operation, link)
         if (readers_too || operation->verb == SOCKET_CONNECT || operation->verb == SOCKET_SEND)
-            socket_let_go(operation);
-    }
+            operation_dequeue_and_wake(operation);
 }
 
-static int refuse_dead(const struct socket_handle *handle, struct fault *fault) {
+static int refuse_dead_handle(const struct socket_handle *handle, struct fault *fault) {
     return fault_set(fault, ISO_E_CLOSED, "the socket %s",
                      handle->socket->handle ? "has been handed over in a message" : "is closed");
 }
 
-static int carry_out(struct socket *socket, struct socket_operation *operation, struct socket **accepted,
-                     struct socket_outcome *outcome, struct fault *fault) {
+static int perform(struct socket *socket, struct socket_operation *operation, struct socket **accepted,
+                   struct socket_outcome *outcome, struct fault *fault) {
     switch (operation->verb) {
     case SOCKET_CONNECT:
         return socket_connect(socket, outcome, fault);
@@ -51,11 +51,11 @@ static int carry_out(struct socket *socket, struct socket_operation *operation, 
         return socket_write(socket, operation, fault);
     case SOCKET_SEND:
         return socket_send(socket, operation, fault);
-    /* A successor takes in nothing that would be lost if its reload failed. */
+    /* A lent socket takes no connections or datagrams, since they would be lost if the reload failed. */
     case SOCKET_ACCEPT:
-        return socket->lender ? SOCKET_WAITS : socket_accept(socket, accepted, outcome);
+        return socket->rollback_handle ? SOCKET_WAITS : socket_accept(socket, accepted, outcome);
     case SOCKET_RECEIVE:
-        return socket->lender ? SOCKET_WAITS : socket_receive(socket, outcome, fault);
+        return socket->rollback_handle ? SOCKET_WAITS : socket_receive(socket, outcome, fault);
     }
     __builtin_unreachable();
 }
@@ -68,14 +68,14 @@ static int attempt(struct socket_operation *operation, struct socket **accepted,
     operation->is_woken = false;
     if (operation->is_done)
         return 0;
-    if (!socket_is_held_by(operation->handle))
-        return refuse_dead(operation->handle, fault);
+    if (!handle_is_live(operation->handle))
+        return refuse_dead_handle(operation->handle, fault);
     if (operation->verb != SOCKET_WRITE)
-        leave_line(operation);
-    int result = carry_out(socket, operation, accepted, outcome, fault);
+        dequeue(operation);
+    int result = perform(socket, operation, accepted, outcome, fault);
     if (result == SOCKET_WAITS && !operation->is_waiting)
-        socket_line_up(&socket->waiters, operation);
-    socket_weigh(socket);
+        operation_enqueue(&socket->waiters, operation);
+    socket_update_charge(socket);
     return result;
 }
 
@@ -90,7 +90,7 @@ void socket_wait(struct socket_operation *operation, struct request *request) {
     lock_scope(&operation->handle->socket->lock);
     operation->request = request;
     if (operation->is_woken)
-        socket_rouse(operation);
+        operation_wake(operation);
 }
 
 bool socket_cancel(struct socket_operation *operation) {
@@ -98,20 +98,20 @@ bool socket_cancel(struct socket_operation *operation) {
     lock_scope(&socket->lock);
     operation->request = NULL;
     if (operation->verb == SOCKET_WRITE && operation->is_waiting && operation->progress) {
-        socket_keep_rest(socket, operation);
-        socket_weigh(socket);
+        socket_buffer_rest(socket, operation);
+        socket_update_charge(socket);
     }
-    leave_line(operation);
-    if (socket_is_held_by(operation->handle))
-        socket_flush(socket); /* a shutdown may have been waiting for it */
+    dequeue(operation);
+    if (handle_is_live(operation->handle))
+        socket_flush(socket); /* a shutdown may have been waiting for this operation */
     return operation->is_done;
 }
 
 int socket_shut_down(struct socket_handle *handle, struct fault *fault) {
     struct socket *socket = handle->socket;
     lock_scope(&socket->lock);
-    if (!socket_is_held_by(handle))
-        return refuse_dead(handle, fault);
+    if (!handle_is_live(handle))
+        return refuse_dead_handle(handle, fault);
     socket->wants_shutdown = true;
     socket_flush(socket);
     return 0;
@@ -120,6 +120,6 @@ int socket_shut_down(struct socket_handle *handle, struct fault *fault) {
 void socket_describe(struct socket_handle *handle, struct socket_info *info) {
     struct socket *socket = handle->socket;
     lock_scope(&socket->lock);
-    *info = (struct socket_info){socket->kind, socket_is_held_by(handle),
-                                 socket_address_text(&socket->address), socket_address_text(&socket->remote)};
+    *info = (struct socket_info){socket->kind, handle_is_live(handle), socket_address_text(&socket->address),
+                                 socket_address_text(&socket->remote)};
 }

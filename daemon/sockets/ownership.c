@@ -1,7 +1,7 @@
-/* Who holds a socket: an isolate, a message on its way, or nobody.
+/* Tracks who owns each socket: an isolate, a message on its way, or nobody.
  *
- * During a reload the old isolate only *lends* its sockets. Whatever the successor does with them, they stay
- * open, and go back if it fails. */
+ * During a reload the old isolate only *lends* its sockets to the successor. Whatever the successor does with
+ * them, they stay open, and they go back to the old isolate if the reload fails. */
 #include "daemon/isolate/reload.h"
 #include "daemon/sockets/socket.h"
 
@@ -9,14 +9,14 @@
 #include <malloc.h>
 #include <stdlib.h>
 
-struct socket *socket_new(struct sockets *sockets, enum socket_kind kind) {
+struct socket *socket_new(struct driver *driver, enum socket_kind kind) {
     struct socket *socket = malloc(sizeof *socket);
     if (!socket)
         return NULL;
-    *socket = (struct socket){.sockets = sockets, .kind = kind, .references = 1, .descriptor = -1};
+    *socket = (struct socket){.driver = driver, .kind = kind, .references = 1, .descriptor = -1};
     lock_init(&socket->lock, LOCK_SOCKET);
     list_init(&socket->link);
-    list_init(&socket->loan_link);
+    list_init(&socket->lent_link);
     list_init(&socket->waiters);
     list_init(&socket->writers);
     return socket;
@@ -25,46 +25,46 @@ struct socket *socket_new(struct sockets *sockets, enum socket_kind kind) {
 void socket_release(struct socket *socket) {
     if (!reference_drop(&socket->references))
         return;
+    assert(socket->descriptor < 0 && list_is_empty(&socket->waiters) && list_is_empty(&socket->writers));
     free(socket->binding);
     free(socket->dial);
     free(socket);
 }
 
-static void set_weight(struct socket *socket, size_t weight) {
-    struct account *account = &socket->sockets->broker->account;
+static void set_charge(struct socket *socket, size_t bytes) {
+    struct account *account = &socket->driver->broker->account;
     if (socket->owner)
-        relaxed_add(&socket->owner->weight, weight - socket->weight);
-    else if (weight > socket->weight)
-        account_charge(account, weight - socket->weight);
-    else if (weight < socket->weight)
-        account_refund(account, socket->weight - weight);
-    socket->weight = weight;
+        relaxed_add(&socket->owner->bytes, bytes - socket->charged);
+    else if (bytes > socket->charged)
+        account_charge(account, bytes - socket->charged);
+    else if (bytes < socket->charged)
+        account_refund(account, socket->charged - bytes);
+    socket->charged = bytes;
 }
 
-void socket_weigh(struct socket *socket) {
-    size_t weight = sizeof *socket + sizeof *socket->handle + socket->input.capacity +
-                    socket->output.capacity + (socket->dial ? dial_size() : 0) +
-                    malloc_usable_size(socket->binding);
-    set_weight(socket, socket->handle || socket->is_lingering ? weight : 0);
+void socket_update_charge(struct socket *socket) {
+    assert(lock_is_held(&socket->lock));
+    size_t bytes = sizeof *socket + sizeof *socket->handle + socket->input.capacity +
+                   socket->output.capacity + (socket->dial ? sizeof *socket->dial : 0) +
+                   malloc_usable_size(socket->binding);
+    set_charge(socket, socket->handle || socket->is_lingering ? bytes : 0);
 }
 
-/* Unless it says otherwise, the rest needs the driver's lock. */
-
-/* And the socket's. What its last owner was still writing is kept, and all else that waits is let go. */
-static void set_holder(struct socket *socket, struct socket_set *owner) {
-    list_each (link, &socket->writers)
-        socket_keep_rest(socket, container_of(link, struct socket_operation, link));
-    list_each (link, &socket->waiters)
-        socket_let_go(container_of(link, struct socket_operation, link));
-    set_weight(socket, 0);
+/* Changes the owner. The last owner's unfinished writes are buffered, and its other operations are woken. */
+static void set_owner(struct socket *socket, struct socket_set *owner) {
+    assert(lock_is_held(&socket->driver->lock) && lock_is_held(&socket->lock));
+    list_for_each (writer, &socket->writers, struct socket_operation, link)
+        socket_buffer_rest(socket, writer);
+    socket_wake_waiters(socket, true);
+    set_charge(socket, 0);
     list_remove(&socket->link);
     if (socket->owner)
         relaxed_add(&socket->owner->count, -1U);
     if ((socket->owner = owner)) {
-        list_append(&owner->held, &socket->link);
+        list_append(&owner->owned, &socket->link);
         relaxed_add(&owner->count, 1);
     }
-    socket_weigh(socket);
+    socket_update_charge(socket);
 }
 
 static struct socket_handle *retain(struct socket_handle *handle) {
@@ -77,26 +77,26 @@ static void release(struct socket_handle *handle) {
         attachment_release(&handle->attachment);
 }
 
-/* With `handle` NULL, it is closed. */
-static void hand_to(struct socket *socket, struct socket_handle *handle) {
+/* Makes `handle` the socket's live handle, or marks the socket as closed if `handle` is NULL. */
+static void set_handle(struct socket *socket, struct socket_handle *handle) {
     lock_acquire(&socket->lock);
-    struct socket_handle *before = socket->handle;
+    struct socket_handle *previous = socket->handle;
     socket->handle = handle ? retain(handle) : NULL;
     if (!handle) {
         buffer_deinit(&socket->input);
         socket->input_start = 0;
     }
-    set_holder(socket, handle ? handle->owner : NULL);
+    set_owner(socket, handle ? handle->owner : NULL);
     lock_release(&socket->lock);
-    release(before);
+    release(previous);
 }
 
-static void take_from_holder(struct socket *socket) {
+static void clear_owner(struct socket *socket) {
     lock_scope(&socket->lock);
-    set_holder(socket, NULL);
+    set_owner(socket, NULL);
 }
 
-/* A kill does not wait for the rest of a write. */
+/* Fails the unfinished writes, since a kill does not wait for them. */
 static void drop_writes(struct socket *socket) {
     lock_scope(&socket->lock);
     if (!list_is_empty(&socket->writers) || socket->output.size)
@@ -104,34 +104,37 @@ static void drop_writes(struct socket *socket) {
     socket_flush(socket);
 }
 
-void socket_dismiss(struct socket *socket, bool is_abrupt) {
-    if (socket->lender) {
-        hand_to(socket, socket->lender);
-        take_from_holder(socket);
+void socket_close_locked(struct socket *socket, bool is_abrupt) {
+    assert(lock_is_held(&socket->driver->lock));
+    if (socket->rollback_handle) {
+        set_handle(socket, socket->rollback_handle);
+        clear_owner(socket);
         return;
     }
     if (is_abrupt)
         drop_writes(socket);
-    hand_to(socket, NULL);
+    set_handle(socket, NULL);
     socket_linger(socket, is_abrupt);
 }
 
 static void lend(struct socket *socket) {
+    assert(lock_is_held(&socket->driver->lock));
     lock_scope(&socket->lock);
-    if (socket->lender)
+    if (socket->rollback_handle)
         return;
-    socket->lender = retain(socket->handle);
-    list_append(&socket->lender->owner->lent, &socket->loan_link);
+    socket->rollback_handle = retain(socket->handle);
+    list_append(&socket->rollback_handle->owner->lent, &socket->lent_link);
 }
 
 static void end_loan(struct socket *socket) {
+    assert(lock_is_held(&socket->driver->lock));
     lock_acquire(&socket->lock);
-    struct socket_handle *lender = socket->lender;
-    socket->lender = NULL;
-    list_remove(&socket->loan_link);
-    socket_wake(socket, true);
+    struct socket_handle *rollback_handle = socket->rollback_handle;
+    socket->rollback_handle = NULL;
+    list_remove(&socket->lent_link);
+    socket_wake_waiters(socket, true);
     lock_release(&socket->lock);
-    release(lender);
+    release(rollback_handle);
 }
 
 static void free_handle(struct socket_handle *handle) {
@@ -140,80 +143,79 @@ static void free_handle(struct socket_handle *handle) {
     free(handle);
 }
 
-/* Takes the driver's lock itself. */
-static void hear(struct attachment *attachment, enum attachment_event news) {
+/* Follows a handle into and out of messages (daemon/actor/value.h). */
+static void on_attachment_event(struct attachment *attachment, enum attachment_event event) {
     struct socket_handle *handle = container_of(attachment, struct socket_handle, attachment);
     struct socket *socket = handle->socket;
-    if (news == ATTACHMENT_UNUSED) {
+    if (event == ATTACHMENT_UNUSED) {
         free_handle(handle);
         return;
     }
-    lock_scope(&socket->sockets->lock);
-    if (news == ATTACHMENT_DROPPED) {
-        release(handle->heir);
-        handle->heir = NULL;
+    lock_scope(&socket->driver->lock);
+    if (event == ATTACHMENT_DROPPED) {
+        release(handle->receiver);
+        handle->receiver = NULL;
     }
     if (socket->handle != handle)
         return;
-    if (news == ATTACHMENT_SENT)
-        take_from_holder(socket);
-    else if (news == ATTACHMENT_IN_SNAPSHOT && socket->owner)
+    if (event == ATTACHMENT_SENT)
+        clear_owner(socket);
+    else if (event == ATTACHMENT_IN_SNAPSHOT && socket->owner)
         lend(socket);
-    else if (news == ATTACHMENT_REFUSED && !socket->owner && !handle->owner->is_closed)
-        hand_to(socket, handle);
-    else if (news == ATTACHMENT_DROPPED && !socket->owner)
-        socket_dismiss(socket, false);
+    else if (event == ATTACHMENT_REFUSED && !socket->owner && !handle->owner->is_closed)
+        set_handle(socket, handle);
+    else if (event == ATTACHMENT_DROPPED && !socket->owner)
+        socket_close_locked(socket, false);
 }
 
-/* NULL if there is no set or no memory, or the isolate has ended. */
-static struct socket_handle *hand_to_new(struct socket *socket, struct socket_set *set) {
+/* Gives the socket to `set`, with a new handle. NULL if `set` is NULL or closed, or if out of memory. */
+static struct socket_handle *new_handle(struct socket *socket, struct socket_set *set) {
+    assert(lock_is_held(&socket->driver->lock));
     struct socket_handle *handle = set && !set->is_closed ? malloc(sizeof *handle) : NULL;
     if (!handle)
         return NULL;
-    *handle = (struct socket_handle){.attachment = {.references = 1, .on_event = hear},
+    *handle = (struct socket_handle){.attachment = {.references = 1, .on_event = on_attachment_event},
                                      .kind = socket->kind,
                                      .socket = socket,
                                      .owner = set};
     relaxed_add(&socket->references, 1);
     actor_retain(&set->isolate->actor);
-    hand_to(socket, handle);
+    set_handle(socket, handle);
     return handle;
 }
-
-/* The public ones take the driver's lock. */
 
 int socket_give(struct socket *socket, struct isolate *isolate, struct socket_handle **out,
                 struct fault *fault) {
     struct socket_set *set = socket_set_of(isolate);
-    lock_scope(&socket->sockets->lock);
-    if ((*out = hand_to_new(socket, set)))
+    lock_scope(&socket->driver->lock);
+    if ((*out = new_handle(socket, set)))
         return 0;
-    socket_dismiss(socket, true);
+    socket_close_locked(socket, true);
     return fault_no_memory(fault);
 }
 
 struct socket_handle *socket_claim(struct isolate *isolate, struct socket_handle *sent) {
     struct socket_set *set = socket_set_of(isolate);
     struct socket *socket = sent->socket;
-    lock_scope(&socket->sockets->lock);
-    struct socket_handle *heir = socket->handle == sent ? hand_to_new(socket, set) : NULL;
-    if (heir) {
-        release(sent->heir);
-        sent->heir = heir;
+    lock_scope(&socket->driver->lock);
+    struct socket_handle *handle = socket->handle == sent ? new_handle(socket, set) : NULL;
+    if (handle) {
+        release(sent->receiver);
+        sent->receiver = handle;
     }
-    /* A message may name it twice. */
-    return sent->heir && sent->heir->owner == set ? sent->heir : NULL;
+    /* A message may hold the same socket twice, and both claims must give the same handle. */
+    return sent->receiver && sent->receiver->owner == set ? sent->receiver : NULL;
 }
 
+/* Finds a socket by its actual address, or by the requested one if `successor_id` is 0 or matches. */
 static struct socket *find_bound(struct list *list, enum socket_kind kind, const struct endpoint *at,
-                                 uint64_t heir) {
-    struct endpoint_text wanted = endpoint_text(at);
-    list_each (link, list) {
-        struct socket *socket = container_of(link, struct socket, link);
+                                 uint64_t successor_id) {
+    struct endpoint_text requested = endpoint_text(at);
+    list_for_each (socket, list, struct socket, link) {
         if (socket->binding && socket->kind == kind &&
-            (strcmp(socket_address_text(&socket->address).text, wanted.text) == 0 ||
-             (strcmp(socket->binding->wanted.text, wanted.text) == 0 &&
-              (!heir || socket->binding->heir == heir))))
+            (strcmp(socket_address_text(&socket->address).text, requested.text) == 0 ||
+             (strcmp(socket->binding->requested.text, requested.text) == 0 &&
+              (!successor_id || socket->binding->successor_id == successor_id))))
             return socket;
     }
     return NULL;
@@ -221,88 +223,89 @@ static struct socket *find_bound(struct list *list, enum socket_kind kind, const
 
 struct socket_handle *socket_inherit(struct isolate *isolate, enum socket_kind kind,
                                      const struct endpoint *at) {
-    struct sockets *sockets = sockets_of(isolate->actor.broker);
+    struct driver *driver = driver_of(isolate->actor.broker);
     struct socket_set *set = socket_set_of(isolate);
-    registry_scope(sockets->broker);
+    registry_scope(driver->broker);
     struct reload *reload = isolate->tree ? isolate->tree->reload : NULL;
-    bool succeeds = reload && reload->successor && reload->successor->tree == isolate->tree;
-    struct socket_set *old = succeeds ? reload->old->sockets : NULL;
-    lock_acquire(&sockets->lock);
-    struct socket *socket = old ? find_bound(&old->held, kind, at, 0) : NULL;
+    bool is_successor = reload && reload->successor && reload->successor->tree == isolate->tree;
+    struct socket_set *old = is_successor ? reload->old->sockets : NULL;
+    lock_acquire(&driver->lock);
+    struct socket *socket = old ? find_bound(&old->owned, kind, at, 0) : NULL;
     if (socket)
         lend(socket);
     else
-        socket = find_bound(&sockets->orphans, kind, at, isolate->actor.identity.id);
-    struct socket_handle *handle = socket ? hand_to_new(socket, set) : NULL;
-    lock_release(&sockets->lock);
+        socket = find_bound(&driver->orphans, kind, at, isolate->actor.identity.id);
+    struct socket_handle *handle = socket ? new_handle(socket, set) : NULL;
+    lock_release(&driver->lock);
     return handle;
 }
 
 void socket_close(struct socket_handle *handle) {
-    lock_scope(&handle->socket->sockets->lock);
-    if (socket_is_held_by(handle))
-        socket_dismiss(handle->socket, false);
+    lock_scope(&handle->socket->driver->lock);
+    if (handle_is_live(handle))
+        socket_close_locked(handle->socket, false);
 }
 
-static struct sockets *driver_of(const struct socket_set *set) {
-    return sockets_of(set->isolate->actor.broker);
+static struct driver *driver_of_set(const struct socket_set *set) {
+    return driver_of(set->isolate->actor.broker);
 }
 
 void socket_wake_all(struct socket_set *set) {
-    lock_scope(&driver_of(set)->lock);
-    list_each (link, &set->held) {
-        struct socket *socket = container_of(link, struct socket, link);
+    lock_scope(&driver_of_set(set)->lock);
+    list_for_each (socket, &set->owned, struct socket, link) {
         lock_acquire(&socket->lock);
-        socket_wake(socket, true);
-        list_each (writer, &socket->writers)
-            socket_rouse(container_of(writer, struct socket_operation, link));
+        socket_wake_waiters(socket, true);
+        list_for_each (writer, &socket->writers, struct socket_operation, link)
+            operation_wake(writer);
         lock_release(&socket->lock);
     }
 }
 
-size_t socket_survey(struct socket_set *set, struct socket_info *info, size_t most) {
-    lock_scope(&driver_of(set)->lock);
+size_t socket_describe_all(struct socket_set *set, struct socket_info *info, size_t max_count) {
+    assert(registry_is_held(set->isolate->actor.broker));
+    lock_scope(&driver_of_set(set)->lock);
     size_t count = 0;
-    for (struct list *link = set->held.next; link != &set->held && count < most; link = link->next)
+    for (struct list *link = set->owned.next; link != &set->owned && count < max_count; link = link->next)
         socket_describe(container_of(link, struct socket, link)->handle, &info[count++]);
     return count;
 }
 
-void socket_take_back(struct socket_set *set) {
-    lock_scope(&driver_of(set)->lock);
-    list_each (link, &set->lent) {
-        struct socket *socket = container_of(link, struct socket, loan_link);
-        if (socket->handle != socket->lender || !socket->owner)
-            hand_to(socket, socket->lender);
+void socket_reclaim_lent(struct socket_set *set) {
+    assert(registry_is_held(set->isolate->actor.broker));
+    lock_scope(&driver_of_set(set)->lock);
+    list_for_each (socket, &set->lent, struct socket, lent_link) {
+        if (socket->handle != socket->rollback_handle || !socket->owner)
+            set_handle(socket, socket->rollback_handle);
         end_loan(socket);
     }
 }
 
-/* The successor may have its names before it comes to listen, if it first waits for a file, say. */
-void socket_bequeath(struct socket_set *set, struct isolate *successor) {
-    struct sockets *sockets = driver_of(set);
-    lock_scope(&sockets->lock);
-    list_each (link, &set->held) {
-        struct socket *socket = container_of(link, struct socket, link);
-        if (!socket->binding || socket->lender || sockets->is_stopped)
+/* Keeps the bound sockets open as orphans. The reload succeeds once the successor has registered its names,
+ * which can be before it listens, for example if it first reads a file. */
+void socket_keep_for_successor(struct socket_set *set, struct isolate *successor) {
+    assert(registry_is_held(set->isolate->actor.broker));
+    struct driver *driver = driver_of_set(set);
+    lock_scope(&driver->lock);
+    list_for_each (socket, &set->owned, struct socket, link) {
+        if (!socket->binding || socket->rollback_handle || driver->is_stopped)
             continue;
-        take_from_holder(socket);
-        socket->binding->heir = successor->actor.identity.id;
+        clear_owner(socket);
+        socket->binding->successor_id = successor->actor.identity.id;
         socket->closed_at = clock_now();
-        list_append(&sockets->orphans, &socket->link);
-        sockets_sweep_soon(sockets);
+        list_append(&driver->orphans, &socket->link);
+        driver_arm_sweep(driver);
     }
 }
 
 void socket_close_all(struct socket_set *set, enum end_reason reason) {
-    lock_scope(&driver_of(set)->lock);
+    assert(registry_is_held(set->isolate->actor.broker));
+    lock_scope(&driver_of_set(set)->lock);
     set->is_closed = true;
-    list_each (link, &set->lent) {
-        struct socket *socket = container_of(link, struct socket, loan_link);
+    list_for_each (socket, &set->lent, struct socket, lent_link) {
         end_loan(socket);
         if (!socket->owner && !relaxed_load(&socket->handle->attachment.copies))
-            socket_dismiss(socket, false);
+            socket_close_locked(socket, false);
     }
-    list_each (link, &set->held)
-        socket_dismiss(container_of(link, struct socket, link), reason == END_KILLED);
+    list_for_each (socket, &set->owned, struct socket, link)
+        socket_close_locked(socket, reason == END_KILLED);
 }

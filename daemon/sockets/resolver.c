@@ -13,53 +13,54 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MOST_THREADS = 16 };
+enum { MAX_THREADS = 16 };
 
-struct question {
+struct dns_query {
     struct list link;
     int descriptor;
     char port[8], host[256];
 };
 
-/* The process's, not a broker's: a lookup cannot be cancelled, so its thread may outlive the broker. */
+/* This is global, since getaddrinfo cannot be interrupted, and so a thread may outlive the broker. */
 static struct {
     struct lock lock;
-    struct list questions;
+    struct list queries;
     unsigned thread_count;
-} resolver = {.lock = LOCK_INITIALIZER(LOCK_LEAF), .questions = {&resolver.questions, &resolver.questions}};
+} resolver = {.lock = LOCK_INITIALIZER(LOCK_LEAF), .queries = {&resolver.queries, &resolver.queries}};
 
-static void discard(struct question *question) {
-    close(question->descriptor);
-    free(question);
+static void discard(struct dns_query *query) {
+    close(query->descriptor);
+    free(query);
 }
 
-static bool is_withdrawn(const struct question *question) {
-    return poll(&(struct pollfd){.fd = question->descriptor}, 1, 0) > 0;
+static bool is_cancelled(const struct dns_query *query) {
+    return poll(&(struct pollfd){.fd = query->descriptor}, 1, 0) > 0;
 }
 
-static void answer(const struct question *question) {
-    struct resolution found = {0};
+static void resolve(const struct dns_query *query) {
+    struct dns_result found = {0};
     struct addrinfo *first = NULL, hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-    found.status = getaddrinfo(question->host, question->port, &hints, &first);
+    found.status = getaddrinfo(query->host, query->port, &hints, &first);
     found.system_error = errno;
-    for (const struct addrinfo *each = first; each && found.count < MOST_ADDRESSES; each = each->ai_next)
+    for (const struct addrinfo *each = first; each && found.count < MAX_ADDRESSES; each = each->ai_next)
         memcpy(&found.addresses[found.count++], each->ai_addr, each->ai_addrlen);
     if (first)
         freeaddrinfo(first);
-    send(question->descriptor, &found, sizeof found, MSG_NOSIGNAL);
+    send(query->descriptor, &found, sizeof found, MSG_NOSIGNAL);
 }
 
-static struct question *take_or_retire(void) {
+/* Returns the next query, or NULL, after which the calling thread must exit. */
+static struct dns_query *take_next(void) {
     lock_scope(&resolver.lock);
-    struct list *link = list_pop(&resolver.questions);
+    struct list *link = list_pop(&resolver.queries);
     resolver.thread_count -= !link;
-    return link ? container_of(link, struct question, link) : NULL;
+    return link ? container_of(link, struct dns_query, link) : NULL;
 }
 
-static void *work(void *unused) {
-    for (struct question *question; (question = take_or_retire()); discard(question))
-        if (!is_withdrawn(question))
-            answer(question);
+static void *run_thread(void *unused) {
+    for (struct dns_query *query; (query = take_next()); discard(query))
+        if (!is_cancelled(query))
+            resolve(query);
     return unused;
 }
 
@@ -68,47 +69,46 @@ static bool start_thread(void) {
     pthread_t thread;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool has_started = pthread_create(&thread, NULL, work, NULL) == 0;
+    bool has_started = pthread_create(&thread, NULL, run_thread, NULL) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (has_started)
         pthread_detach(thread);
     return has_started;
 }
 
-/* While name servers hang, each question that was given up would hold a descriptor. */
-static void drop_withdrawn(void) {
-    list_each (link, &resolver.questions) {
-        struct question *question = container_of(link, struct question, link);
-        if (!is_withdrawn(question))
+/* Frees cancelled queries at the head of the queue, which would keep descriptors while name servers hang. */
+static void drop_cancelled(void) {
+    list_for_each (query, &resolver.queries, struct dns_query, link) {
+        if (!is_cancelled(query))
             return;
-        list_remove(link);
-        discard(question);
+        list_remove(&query->link);
+        discard(query);
     }
 }
 
-static bool queue(struct question *question) {
+static bool enqueue(struct dns_query *query) {
     lock_scope(&resolver.lock);
-    drop_withdrawn();
-    if (resolver.thread_count < MOST_THREADS)
+    drop_cancelled();
+    if (resolver.thread_count < MAX_THREADS)
         resolver.thread_count += start_thread();
     if (resolver.thread_count)
-        list_append(&resolver.questions, &question->link);
+        list_append(&resolver.queries, &query->link);
     return resolver.thread_count > 0;
 }
 
-int resolver_ask(const char *host, int port) {
+int resolver_start(const char *host, int port) {
     int ends[2];
-    struct question *question = malloc(sizeof *question);
-    if (!question || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends)) {
-        free(question);
+    struct dns_query *query = malloc(sizeof *query);
+    if (!query || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends)) {
+        free(query);
         return -1;
     }
-    question->descriptor = ends[1];
-    snprintf(question->host, sizeof question->host, "%s", host);
-    snprintf(question->port, sizeof question->port, "%d", port);
-    if (queue(question))
+    query->descriptor = ends[1];
+    snprintf(query->host, sizeof query->host, "%s", host);
+    snprintf(query->port, sizeof query->port, "%d", port);
+    if (enqueue(query))
         return ends[0];
-    discard(question);
+    discard(query);
     close(ends[0]);
     errno = ENOMEM;
     return -1;

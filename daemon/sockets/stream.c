@@ -1,10 +1,10 @@
-/* Reading and writing a connection. One that is idle has no buffer. A write is sent from its writer's own
- * bytes, and copied only if the writer leaves first. */
+/* Reads and writes stream sockets. An idle socket has no buffer. A write is sent straight from the caller's
+ * data, which is copied only if the operation has to end before all of it is sent. */
 #include "daemon/sockets/socket.h"
 
 #include <errno.h>
 
-enum { LINE_CHUNK = 4096, CHUNK = 65536 };
+enum { MIN_READ = 4096, MAX_READ = 65536 };
 
 static int fail(const struct socket *socket, int number, const char *doing, struct fault *fault) {
     struct endpoint_text remote = socket_address_text(&socket->remote);
@@ -15,10 +15,10 @@ static size_t buffered(const struct socket *socket) {
     return socket->input.size - socket->input_start;
 }
 
-/* False if there is nothing for now. */
-static bool fill(struct socket *socket, size_t most) {
-    uint8_t chunk[CHUNK];
-    ssize_t size = recv(socket->descriptor, chunk, most < CHUNK ? most : CHUNK, 0);
+/* Reads once into `input`. Returns false if the read would block. */
+static bool fill(struct socket *socket, size_t max_count) {
+    uint8_t chunk[MAX_READ];
+    ssize_t size = recv(socket->descriptor, chunk, max_count < MAX_READ ? max_count : MAX_READ, 0);
     if (size < 0 && errno == EAGAIN)
         return false;
     if (size < 0)
@@ -34,8 +34,8 @@ static bool fill(struct socket *socket, size_t most) {
     return true;
 }
 
-static int take(struct socket *socket, size_t size, size_t skipped, struct socket_outcome *outcome,
-                struct fault *fault) {
+static int take_input(struct socket *socket, size_t size, size_t skipped, struct socket_outcome *outcome,
+                      struct fault *fault) {
     buffer_append(outcome->bytes, socket->input.data + socket->input_start, size);
     if (outcome->bytes->failed)
         return fault_no_memory(fault);
@@ -47,32 +47,33 @@ static int take(struct socket *socket, size_t size, size_t skipped, struct socke
     return 0;
 }
 
-/* What a reset has cut short is not given as if it were whole, but stays for a plain read. */
-static int take_rest(struct socket *socket, struct socket_outcome *outcome, struct fault *fault) {
+/* Takes what is left at the end of the stream. After a read error it fails instead, so that a truncated line
+ * or block does not pass for a whole one. A read without a size can still take those bytes. */
+static int take_at_end(struct socket *socket, struct socket_outcome *outcome, struct fault *fault) {
     if (socket->read_error)
         return fail(socket, socket->read_error, "cannot read from", fault);
     outcome->is_end = !buffered(socket);
-    return outcome->is_end ? 0 : take(socket, buffered(socket), 0, outcome, fault);
+    return outcome->is_end ? 0 : take_input(socket, buffered(socket), 0, outcome, fault);
 }
 
-static int read_line(struct socket *socket, size_t longest, struct socket_outcome *outcome,
+static int read_line(struct socket *socket, size_t max_length, struct socket_outcome *outcome,
                      struct fault *fault) {
     for (size_t searched = 0;;) {
         size_t size = buffered(socket);
         const uint8_t *start = size ? socket->input.data + socket->input_start : NULL;
         const uint8_t *end = size ? memchr(start + searched, '\n', size - searched) : NULL;
         size_t length = end ? (size_t)(end - start) : size;
-        bool has_return = length && start[length - 1] == '\r' && (end || !socket->input_has_ended);
-        if (length - has_return > longest)
-            return fault_set(fault, ISO_E_TOO_LARGE, "the line is longer than %zu bytes", longest);
+        bool has_cr = length && start[length - 1] == '\r' && (end || !socket->input_has_ended);
+        if (length - has_cr > max_length)
+            return fault_set(fault, ISO_E_TOO_LARGE, "the line is longer than %zu bytes", max_length);
         if (end)
-            return take(socket, length - has_return, has_return + 1, outcome, fault);
+            return take_input(socket, length - has_cr, has_cr + 1, outcome, fault);
         if (socket->input_has_ended) {
             outcome->is_unended_line = size > 0;
-            return take_rest(socket, outcome, fault);
+            return take_at_end(socket, outcome, fault);
         }
         searched = size;
-        size_t room = longest + 2 - size, step = size > LINE_CHUNK ? size : LINE_CHUNK;
+        size_t room = max_length + 2 - size, step = size > MIN_READ ? size : MIN_READ;
         if (!fill(socket, size && room < step ? room : step))
             return SOCKET_WAITS;
     }
@@ -85,15 +86,15 @@ int socket_read(struct socket *socket, struct socket_operation *operation, struc
         return read_line(socket, wanted, outcome, fault);
     while (buffered(socket) < (wanted ? wanted : 1)) {
         if (socket->input_has_ended)
-            return take_rest(socket, outcome, fault);
-        size_t missing = wanted ? wanted - buffered(socket) : CHUNK;
-        if (!fill(socket, wanted && wanted < LINE_CHUNK ? LINE_CHUNK : missing))
+            return take_at_end(socket, outcome, fault);
+        size_t missing = wanted ? wanted - buffered(socket) : MAX_READ;
+        if (!fill(socket, wanted && wanted < MIN_READ ? MIN_READ : missing))
             return SOCKET_WAITS;
     }
-    return take(socket, wanted ? wanted : buffered(socket), 0, outcome, fault);
+    return take_input(socket, wanted ? wanted : buffered(socket), 0, outcome, fault);
 }
 
-/* Whether all is sent. */
+/* Sends the data from offset `*sent` on, and advances `*sent`. Returns true if all of it has been sent. */
 static bool send_from(struct socket *socket, const uint8_t *data, size_t size, size_t *sent) {
     while (*sent < size && !socket->write_error) {
         ssize_t more = send(socket->descriptor, data + *sent, size - *sent, MSG_NOSIGNAL);
@@ -102,25 +103,25 @@ static bool send_from(struct socket *socket, const uint8_t *data, size_t size, s
         if (more >= 0)
             *sent += (size_t)more;
         else if ((socket->write_error = errno) != EPIPE)
-            socket->read_error = errno; /* the system says it only once */
+            socket->read_error = errno; /* the kernel reports a reset only once */
     }
     return *sent == size && !socket->write_error;
 }
 
 void socket_flush(struct socket *socket) {
+    assert(lock_is_held(&socket->lock));
     bool has_room = send_from(socket, socket->output.data, socket->output.size, &socket->output_start);
     if (socket->output.capacity && (has_room || socket->write_error)) {
         buffer_deinit(&socket->output);
         socket->output_start = 0;
-        socket_weigh(socket);
+        socket_update_charge(socket);
     }
-    list_each (link, &socket->writers) {
-        struct socket_operation *writer = container_of(link, struct socket_operation, link);
+    list_for_each (writer, &socket->writers, struct socket_operation, link) {
         has_room = writer->is_done =
             has_room && send_from(socket, writer->data, writer->size, &writer->progress);
         if (!has_room && !socket->write_error)
             break;
-        socket_let_go(writer);
+        operation_dequeue_and_wake(writer);
     }
     if (has_room && socket->wants_shutdown && !socket->is_shut_down) {
         shutdown(socket->descriptor, SHUT_WR);
@@ -132,7 +133,7 @@ int socket_write(struct socket *socket, struct socket_operation *operation, stru
     if (!operation->is_waiting && !socket->write_error) {
         if (socket->wants_shutdown)
             return fault_set(fault, ISO_E_CLOSED, "the connection is shut down for writing");
-        socket_line_up(&socket->writers, operation);
+        operation_enqueue(&socket->writers, operation);
     }
     socket_flush(socket);
     if (operation->is_done)
@@ -140,11 +141,11 @@ int socket_write(struct socket *socket, struct socket_operation *operation, stru
     return socket->write_error ? fail(socket, socket->write_error, "cannot write to", fault) : SOCKET_WAITS;
 }
 
-void socket_keep_rest(struct socket *socket, struct socket_operation *writer) {
+void socket_buffer_rest(struct socket *socket, struct socket_operation *writer) {
     if (!socket->write_error)
         buffer_append(&socket->output, writer->data + writer->progress, writer->size - writer->progress);
     if (socket->output.failed)
         socket->write_error = ENOMEM;
     writer->is_done = !socket->write_error;
-    socket_let_go(writer);
+    operation_dequeue_and_wake(writer);
 }

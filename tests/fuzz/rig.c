@@ -4,7 +4,7 @@
 #include "daemon/cluster/cluster.h"
 #include "daemon/lua/launcher.h"
 #include "daemon/sched/worker.h"
-#include "daemon/server/connection.h"
+#include "daemon/server/connection_actor.h"
 #include "daemon/server/shutdown.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/broker_setup.h"
@@ -182,7 +182,7 @@ void rig_stop(struct rig *rig) {
     do {
         rig_settle(rig);
         require(clock_now() < deadline);
-    } while (rig->loop.connections);
+    } while (rig->loop.connection_count);
     shutdown_begin(&stop, service->broker);
     shutdown_stop_isolates(&stop, service->supervisor);
     rig_settle(rig);

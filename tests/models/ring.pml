@@ -1,6 +1,6 @@
-/* The shared-memory transport: a client, its connection in the daemon, and the lookout. Bytes go one way, the
- * other or both, and all must arrive. Each inline mirrors the C function of its name, in proto/ring.[ch],
- * client/lib/transport/{shm,transport}.c and daemon/server/{channel,connection,ring_poller}.c.
+/* The shared-memory transport: a client, its connection in the daemon, and the ring poller. Bytes go one way,
+ * the other or both, and all must arrive. Each inline mirrors the C function of its name, in proto/ring.[ch],
+ * client/lib/transport/{shm,transport}.c and daemon/server/{channel,connection_actor,ring_poller}.c.
  *
  * A store to the shared header waits in a store buffer, where only its own side sees it, until a fence or any
  * later moment. A seq_cst store is a store and a fence. No wait has a timeout, which would hide a lost wake-up. */
@@ -21,10 +21,10 @@ byte memory[8];
 byte buffered[8] = NOTHING;
 #define OWN(word) (buffered[word] == NOTHING -> memory[word] : buffered[word])
 
-/* By side. The client's is a byte in its socket. The daemon's is a poke, after which a round begins: wire.pml and
- * scheduler.pml show how. */
-bool bell[2];
-bool is_watched, lookout_is_locked;
+/* Whether each side has a wake-up pending. For the client that is a byte in its socket. For the daemon it is a
+ * call of actor_wake, which starts a round of the connection, as socket.pml and scheduler.pml show. */
+bool wakeup[2];
+bool is_watched, poller_is_locked;
 
 inline flush(word) {
     memory[word] = OWN(word);
@@ -58,7 +58,7 @@ end:
 #define ring_has_input(side) (memory[WRITTEN(1 - side)] != OWN(READ(1 - side)))
 #define ring_has_room(side) (OWN(WRITTEN(side)) - memory[READ(side)] != SIZE)
 
-/* With send_wakeup or wire_ring_bell, which every caller goes on to. */
+/* Includes send_wakeup, which the callers of ring_read and ring_write call next. */
 inline take_wakeup_request(side, flag) {
     claimed = memory[flag];
     if
@@ -66,7 +66,7 @@ inline take_wakeup_request(side, flag) {
     :: else
     fi;
     if
-    :: claimed -> d_step { bell[1 - side] = true; claimed = false }
+    :: claimed -> d_step { wakeup[1 - side] = true; claimed = false }
     :: else
     fi
 }
@@ -153,7 +153,7 @@ inline shm_arm() {
     fi;
     d_step {
         if
-        :: LACKS(second_look_in_shm_arm) -> ready = false
+        :: LACKS(recheck_in_shm_arm) -> ready = false
         :: else -> ready = is_ready
         fi
     }
@@ -167,7 +167,7 @@ inline shm_read() {
         fi;
         ring_read(CLIENT);
         if
-        :: d_step { !moved && bell[CLIENT] -> bell[CLIENT] = false } /* shm_drain_wakeups */
+        :: d_step { !moved && wakeup[CLIENT] -> wakeup[CLIENT] = false } /* shm_drain_wakeups */
         :: else -> break
         fi
     od;
@@ -184,16 +184,16 @@ inline transport_wait() {
     :: else
     fi;
     if
-    :: !ready -> bell[CLIENT] -> bell[CLIENT] = false /* sleep_on_socket, shm_drain_wakeups */
+    :: !ready -> wakeup[CLIENT] -> wakeup[CLIENT] = false /* sleep_on_socket, shm_drain_wakeups */
     :: else -> ready = false
     fi
 }
 
 /* Includes the poll(2) in the program's own event loop. */
 inline transport_arm() {
-    bell[CLIENT] = false;
+    wakeup[CLIENT] = false;
     shm_arm();
-    d_step { ready || bell[CLIENT] -> ready = false }
+    d_step { ready || wakeup[CLIENT] -> ready = false }
 }
 
 /* run_loop, in session/io.c */
@@ -219,67 +219,67 @@ proctype client(byte unsent, unread; bool has_event_loop) {
 
 /* ---- daemon/server ---- */
 
-/* The next holder sees what this one stored. The client need not, but nobody relies on that. */
-inline unlock_lookout() {
-    d_step { flush(READER_SLEEPS(CLIENT)); lookout_is_locked = false }
+/* The lock's next holder sees this holder's stores. The real client may not see them yet, and nothing needs it to. */
+inline unlock_poller() {
+    d_step { flush(READER_SLEEPS(CLIENT)); poller_is_locked = false }
 }
 
-inline lookout_watch() {
+inline ring_poller_watch() {
     atomic {
-        !lookout_is_locked -> lookout_is_locked = true;
+        !poller_is_locked -> poller_is_locked = true;
         if
-        :: ring_cancel_wakeup(READER_SLEEPS(CLIENT)); rests = true
-        :: rests = false /* it is full, impatient, away or without a worker */
+        :: ring_cancel_wakeup(READER_SLEEPS(CLIENT)); goes_idle = true
+        :: goes_idle = false /* the poller is full, out of spin budget, stalled, or has no idle worker */
         fi;
-        is_watched = rests
+        is_watched = goes_idle
     }
-    unlock_lookout()
+    unlock_poller()
 }
 
-inline await_input() {
+inline arm_input() {
     if
-    :: lookout_watch()
-    :: rests = false /* the traffic is not dense */
+    :: ring_poller_watch()
+    :: goes_idle = false /* the ring is not busy */
     fi;
     if
-    :: !rests ->
+    :: !goes_idle ->
         ring_request_wakeup(DAEMON, READER_SLEEPS(CLIENT));
         d_step {
             if
-            :: LACKS(second_look_in_await_input) -> rests = true
-            :: else -> rests = !ring_has_input(DAEMON)
+            :: LACKS(recheck_in_arm_input) -> goes_idle = true
+            :: else -> goes_idle = !ring_has_input(DAEMON)
             fi
         }
     :: else
     fi
 }
 
-inline channel_rest() {
-    rests = true;
+inline channel_prepare_idle() {
+    goes_idle = true;
     if
     :: unsent ->
         ring_request_wakeup(DAEMON, WRITER_SLEEPS(DAEMON));
         d_step {
             if
-            :: LACKS(second_look_in_channel_rest)
-            :: else -> rests = !ring_has_room(DAEMON)
+            :: LACKS(recheck_in_channel_prepare_idle)
+            :: else -> goes_idle = !ring_has_room(DAEMON)
             fi
         }
     :: else
     fi;
     if
-    :: rests -> await_input()
+    :: goes_idle -> arm_input()
     :: else
     fi
 }
 
-/* run_round, in connection.c */
+/* run_round, in connection_actor.c */
 proctype connection(byte unsent, unread) {
     byte held, moved;
-    bool claimed, rests;
+    bool claimed, goes_idle;
     do
-    ::  bell[DAEMON] = false; /* outbound_take_mail, channel_hear_bells */
-        do /* inbound_serve */
+    ::  wakeup[DAEMON] = false; /* outbound_take_mail, channel_drain_wakeups */
+        do /* inbound_read */
         :: ring_has_input(DAEMON) -> ring_read(DAEMON); moved = 0
         :: else -> break
         od;
@@ -290,25 +290,25 @@ proctype connection(byte unsent, unread) {
             :: else -> moved = 0; break
             fi
         od;
-        channel_rest();
+        channel_prepare_idle();
         if
         :: !unsent && !unread -> break
-        :: else -> d_step { !rests || bell[DAEMON] -> rests = false } /* outbound_rest */
+        :: else -> d_step { !goes_idle || wakeup[DAEMON] -> goes_idle = false } /* outbound_go_idle */
         fi
     od
 }
 
-/* check, in lookout.c, from keep_watch or from the tick. A look that finds nothing and goes on is no step. */
-active proctype lookout() {
+/* poll_ring, called by poll_all or on_monitor. A poll that finds nothing and keeps watching changes no state. */
+active proctype ring_poller() {
     bool found;
 end:
     do
-    :: d_step { is_watched && !lookout_is_locked -> lookout_is_locked = true }
+    :: d_step { is_watched && !poller_is_locked -> poller_is_locked = true }
         if
         :: ring_has_input(DAEMON) -> found = true
-        :: skip -> /* for the last time */
+        :: skip -> /* is_last_poll */
             if
-            :: LACKS(bell_before_the_last_look_in_check) ->
+            :: LACKS(wakeup_request_before_the_last_poll_in_poll_ring) ->
                 found = ring_has_input(DAEMON);
                 ring_request_wakeup(DAEMON, READER_SLEEPS(CLIENT))
             :: else ->
@@ -319,10 +319,10 @@ end:
         atomic {
             is_watched = false;
             if
-            :: found -> bell[DAEMON] = true; found = false
+            :: found -> wakeup[DAEMON] = true; found = false
             :: else
             fi;
-            unlock_lookout()
+            unlock_poller()
         }
     od
 }

@@ -1,0 +1,207 @@
+#include "daemon/server/connection_actor.h"
+
+#include "daemon/delivery/lifecycle.h"
+#include "daemon/server/inbound.h"
+#include "daemon/server/outbound.h"
+#include "daemon/service/access/access.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+    HELLO_SECONDS = 5,
+    ROUNDS_PER_TURN = 8,
+    IDLE_CAPACITY = 2048, /* the most that an empty output buffer keeps; thousands of clients may be idle */
+    /* Charged to a quota in advance, so that a client at its limit can go on. It covers a small frame in each
+     * direction, and the parts of pages that account_update leaves out. */
+    BASE_CHARGE = 16 << 10,
+};
+
+static void shrink(struct buffer *buffer, size_t needed) {
+    if (buffer->capacity <= needed + needed / 4 + IDLE_CAPACITY)
+        return;
+    uint8_t *data = realloc(buffer->data, needed + 1);
+    if (!data)
+        return;
+    buffer->data = data;
+    buffer->capacity = needed + 1;
+}
+
+/* A quota pays for the bytes in a buffer, not for its capacity, so spare capacity has to stay small. */
+static void shrink_buffers(struct connection *connection) {
+    struct buffer *input = &connection->input, *output = &connection->output.bytes;
+    connection_compact_input(connection);
+    shrink(input, input->size > connection->prepaid ? input->size : connection->prepaid);
+    shrink(output, output->size);
+}
+
+static void close_and_destroy(struct connection *connection) {
+    struct actor *actor = &connection->client.actor;
+    struct event_loop *loop = connection->loop;
+    if (connection->awaits_hello)
+        timer_cancel(&actor->broker->timers, &connection->hello_timer);
+    slow_reader_deinit(&connection->slow_reader);
+    flow_deinit(&connection->flow, actor);
+    outbound_abandon(connection);
+    client_close(&connection->client);
+    /* Close the socket only now, so that a client that sees it close finds its names free. */
+    channel_deinit(&connection->channel);
+    pending_replies_deinit(&connection->pending_replies);
+    buffer_deinit(&connection->input);
+    account_update(actor->account, connection->charged, 0);
+    account_refund(&actor->broker->account, sizeof *connection);
+    quota_refund(actor->account, connection->base_charge);
+    actor_destroy(actor);
+    atomic_fetch_sub_explicit(&loop->connection_count, 1, memory_order_release); /* see stop_gracefully */
+}
+
+static void check_fatal_errors(struct connection *connection) {
+    struct fault fault;
+    if (relaxed_load(&connection->is_daemon_stopping))
+        fault_format(&fault, ISO_E_DISCONNECTED, "the daemon is stopping");
+    else if (connection->awaits_hello && relaxed_load(&connection->hello_timed_out))
+        fault_format(&fault, ISO_E_TIMEOUT, "no hello came within %d s", HELLO_SECONDS);
+    else if (connection->channel.is_corrupt)
+        fault_format(&fault, ISO_E_INVALID, "a position in the shared memory is impossible");
+    else
+        return;
+    connection_fail(connection, &fault);
+}
+
+/* Takes mail, reads one batch of frames, and writes the output. Returns false if the turn is over. Another
+ * thread may then be running the connection, or it may have been freed. */
+static bool run_round(struct connection *connection, bool is_last) {
+    struct actor *actor = &connection->client.actor;
+    struct output *output = &connection->output;
+    access_refresh(&connection->client);
+    outbound_take_mail(connection);
+    check_fatal_errors(connection);
+    channel_drain_wakeups(&connection->channel);
+    enum inbound_status status = inbound_read(connection);
+    outbound_flush(connection);
+    if (connection->is_closing) {
+        close_and_destroy(connection);
+        return false;
+    }
+    if (account_is_quota(actor->account))
+        shrink_buffers(connection);
+    connection_update_charge(connection);
+    if (!output_is_empty(output))
+        slow_reader_check(&connection->slow_reader, output);
+    if (status == INBOUND_MORE || is_last) {
+        scheduler_requeue(&actor->broker->scheduler, &actor->task);
+        return false;
+    }
+    if (!connection->input.size)
+        buffer_deinit(&connection->input);
+    if (output_is_empty(output) && output->bytes.capacity > IDLE_CAPACITY)
+        buffer_deinit(&output->bytes);
+    return !channel_prepare_idle(&connection->channel, status == INBOUND_EMPTY) ||
+           !outbound_go_idle(connection);
+}
+
+static void run_turn(struct task *task) {
+    struct connection *connection = connection_of(container_of(task, struct actor, task));
+    for (unsigned round = 1; run_round(connection, round == ROUNDS_PER_TURN); round++) {
+    }
+}
+
+static void free_connection(struct actor *actor) {
+    struct connection *connection = connection_of(actor);
+    if (connection->base_charge) {
+        quota_refund(actor->account, sizeof *connection);
+        account_release(actor->account);
+    }
+    access_deinit_client(&connection->client);
+    free(connection);
+}
+
+static const struct actor_ops connection_ops = {
+    .noun = "client", .run = run_turn, .free = free_connection, .runs_inline = true, .is_process = true};
+
+static void on_hello_timeout(struct timer *timer, uint64_t now) {
+    (void)now;
+    struct connection *connection = container_of(timer, struct connection, hello_timer);
+    relaxed_store(&connection->hello_timed_out, true);
+    actor_wake(&connection->client.actor);
+}
+
+static int read_groups(int socket, struct credentials *credentials, struct fault *fault) {
+    socklen_t size = 0;
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, NULL, &size) == 0)
+        return 0;
+    /* Some sandboxes lack the option. Access rules only add rights, so it is safe to assume no groups. */
+    if (errno == ENOPROTOOPT || errno == EOPNOTSUPP)
+        return 0;
+    if (errno == ERANGE && (credentials->groups = malloc(size)) &&
+        getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, credentials->groups, &size) == 0) {
+        credentials->group_count = size / sizeof(gid_t);
+        return 0;
+    }
+    fault_format(fault, ISO_E_LIMIT, "cannot learn the client's groups: %m");
+    free(credentials->groups);
+    return ISO_E_LIMIT;
+}
+
+/* The struct stays charged until it is freed, since a blocked post can keep it long after the disconnect. */
+static int charge_quota(struct connection *connection, size_t group_count, struct fault *fault) {
+    struct account *quota = connection->client.actor.account;
+    size_t base_charge = BASE_CHARGE + group_count * sizeof(gid_t);
+    if (!account_is_quota(quota))
+        return 0;
+    int error = account_check(quota, sizeof *connection + base_charge, fault);
+    if (error)
+        return error;
+    quota_charge(account_retain(quota), sizeof *connection + base_charge);
+    connection->base_charge = base_charge;
+    return 0;
+}
+
+static int set_up(struct connection *connection, int socket, const struct ucred *peer, struct fault *fault) {
+    struct actor *actor = &connection->client.actor;
+    connection->awaits_hello = true;
+    connection->hello_timer.on_expiry = on_hello_timeout;
+    timer_arm(&actor->broker->timers, &connection->hello_timer, clock_now() + HELLO_SECONDS * SECOND);
+    if (!channel_init(&connection->channel, connection->loop, socket, actor))
+        return fault_no_memory(fault);
+    struct credentials credentials = {.uid = peer->uid, .gid = peer->gid};
+    int error = read_groups(socket, &credentials, fault);
+    if (!error)
+        error = access_check_connect(connection->loop->service->access, &connection->client, socket,
+                                     &credentials, fault);
+    if (!error)
+        error = charge_quota(connection, credentials.group_count, fault);
+    return error ? error : client_add(&connection->client, fault);
+}
+
+void connection_start(struct event_loop *loop, int socket) {
+    struct broker *broker = loop->service->broker;
+    struct connection *connection = calloc(1, sizeof *connection);
+    struct ucred peer;
+    if (!connection || getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer})) {
+        log_rate_limited(&broker->refusal_log, "dropped a new connection: %m");
+        free(connection);
+        close(socket);
+        return;
+    }
+    struct actor *actor = &connection->client.actor;
+    actor_init(actor, broker, &connection_ops, peer.uid, (uint32_t)peer.pid);
+    account_charge(&broker->account, sizeof *connection);
+    relaxed_add(&loop->connection_count, 1);
+    relaxed_store(&connection->client.transport, "socket");
+    connection->loop = loop;
+    flow_init(&connection->flow);
+    slow_reader_init(&connection->slow_reader, actor);
+    struct fault fault;
+    if (set_up(connection, socket, &peer, &fault))
+        connection_fail(connection, &fault);
+    scheduler_submit(&broker->scheduler, &actor->task, RUN_QUEUE_WOKEN);
+}
+
+void connection_shut_down(struct connection *connection) {
+    assert(registry_is_held(connection->client.actor.broker));
+    relaxed_store(&connection->is_daemon_stopping, true);
+    actor_wake(&connection->client.actor);
+}
