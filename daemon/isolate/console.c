@@ -1,6 +1,7 @@
 #include "daemon/isolate/console.h"
 
 #include "daemon/delivery/notification.h"
+#include "daemon/isolate/end.h"
 #include "proto/utf8.h"
 #include "proto/writer.h"
 
@@ -15,11 +16,12 @@ enum {
     PRINT_ENVELOPE = 16,
 };
 
-/* Under the registry. It lives as long as its root, whose id is in the port's `context`. */
+/* Under the registry. It lasts as long as the isolate that it was opened for, whose id is in the port's
+ * `context`. */
 struct console {
     struct isolate *root;
     struct list members;
-    struct message *exit_notice;
+    struct message *exit_notification;
 };
 
 int console_open(struct isolate *root, struct port *port, struct fault *fault) {
@@ -28,7 +30,7 @@ int console_open(struct isolate *root, struct port *port, struct fault *fault) {
     struct console *console = malloc(sizeof *console);
     if (!console)
         return fault_no_memory(fault);
-    int error = notification_new(port, notification_placeholder(), &console->exit_notice, fault);
+    int error = notification_new(port, notification_placeholder(), &console->exit_notification, fault);
     if (error) {
         free(console);
         return error;
@@ -59,13 +61,13 @@ void console_leave(struct isolate *isolate, const char *reason) {
         member->console = NULL;
         isolate_queue_kill(member);
     }
-    uint8_t bytes[32]; /* enough for any reason, so it never grows */
+    uint8_t bytes[32]; /* enough for any reason, so the buffer never grows */
     struct buffer text = {bytes, 0, sizeof bytes, false};
     write_map(&text, 1);
     write_text(&text, "exit");
     write_text(&text, reason);
-    console->exit_notice->port->context = 0;
-    notification_deliver_instead(console->exit_notice, value_of_buffer(&text));
+    console->exit_notification->port->context = 0;
+    notification_deliver_instead(console->exit_notification, value_of_buffer(&text));
     free(console);
 }
 
@@ -91,8 +93,8 @@ void console_report_error(struct isolate *isolate, const char *text, const char 
                          value_of_buffer(&report), ADMISSION_OVERFLOW);
 }
 
-/* Errors have gates of their own, and a fatal one needs only the daemon's: so a flood of prints, or of one
- * isolate's errors, hides no death. */
+/* Errors have other rate limits than prints, and a fatal error is exempt from the isolate's own limit. So no
+ * flood of prints, or of one isolate's errors, can hide a death. */
 void console_log_error(struct isolate *isolate, const char *text, const char *traceback, bool is_fatal) {
     struct log_limiter *own = &isolate->uncaught_log, *shared = &isolate->actor.broker->uncaught_log;
     if ((!is_fatal && !log_limiter_allows(own, ISOLATE_LOG_BURST, ISOLATE_LOG_PER_SECOND)) ||
@@ -122,8 +124,8 @@ static void print_to_log(struct isolate *isolate, const char *line, size_t size)
 }
 
 int console_print(struct isolate *isolate, const char *line, size_t size, bool can_wait,
-                  struct blocked_send **waiting, struct fault *fault) {
-    *waiting = NULL;
+                  struct blocked_send **blocked, struct fault *fault) {
+    *blocked = NULL;
     if (!isolate->console_port) {
         print_to_log(isolate, line, size);
         return 0;
@@ -139,5 +141,5 @@ int console_print(struct isolate *isolate, const char *line, size_t size, bool c
                         .value = value_of_buffer(&text),
                         .timeout_ms = TIMEOUT_FOREVER,
                         .if_full = can_wait ? IF_FULL_WAIT : IF_FULL_OVERFLOW};
-    return send_post(&isolate->actor, &send, waiting, fault);
+    return send_post(&isolate->actor, &send, blocked, fault);
 }

@@ -1,26 +1,26 @@
-/* Where an isolate's output goes. A console is a port of whoever ran a script: it gets what that script and
- * its descendants print, and they all end when the script does or the port closes. Without one, output is
- * logged. */
+/* Where an isolate's output goes. A console is a port of the client that runs a script in the foreground. It
+ * gets what that script and its descendants print, and they all end when the script ends or the port closes.
+ * The output of an isolate without a console goes to the log. */
 #pragma once
 
 #include "daemon/isolate/isolate.h"
 
-/* The isolate's runner: prints one line of any bytes. To a console this is a send that waits for as long as
- * it takes, with send_post's results; if the caller cannot wait, it is refused only at twice the mailbox's
- * size. To the log it always succeeds, but lines past a bounded rate are dropped and counted. */
+/* For the isolate's runner: prints one line of any bytes. To a console this is a send with no timeout, and
+ * with the outcomes of send_post. If the caller cannot wait, it may overflow the mailbox instead. Printing to
+ * the log always succeeds, but lines past a limited rate are dropped and counted. */
 int console_print(struct isolate *isolate, const char *line, size_t size, bool can_wait,
-                  struct blocked_send **waiting, struct fault *fault);
+                  struct blocked_send **blocked, struct fault *fault);
 
-/* Any thread: an uncaught error goes to the log, console or not. */
+/* Logs an uncaught error, whether or not the isolate has a console. Any thread may call it. */
 void console_log_error(struct isolate *isolate, const char *text, const char *traceback, bool is_fatal);
 
-/* For the rest of core, with the registry held. */
+/* The rest need the registry. */
 int console_open(struct isolate *root, struct port *port, struct fault *fault);
 void console_inherit(struct isolate *child, struct isolate *parent);
 void console_report_error(struct isolate *isolate, const char *text, const char *traceback);
 
-/* The isolate has ended. If it was a console's root, the others are kill_queue. */
+/* The isolate has ended. If the console was opened for it, the other isolates on that console are killed. */
 void console_leave(struct isolate *isolate, const char *reason);
 
-/* Dooms every isolate whose console is this port of a client's. */
+/* A client's port is closing. If it is a console, its isolates are killed. */
 void console_close_port(struct port *port);

@@ -3,26 +3,27 @@
 #include "daemon/delivery/notification.h"
 #include "daemon/delivery/watch.h"
 #include "daemon/dispatch/member.h"
+#include "daemon/isolate/end.h"
 #include "daemon/isolate/tree.h"
 
 #include <stdlib.h>
 
-/* A request that waits for the next event: a ping, or without a response a kill. */
-struct order {
+/* A request that waits for the next event. It is a ping if it has a response, and otherwise a kill. */
+struct queued_control {
     struct list link;
     struct message *response;
 };
 
-enum right { RIGHT_NONE, RIGHT_PAUSE, RIGHT_TERMINATE };
+enum needed_capability { NEEDS_NOTHING, NEEDS_PAUSE, NEEDS_TERMINATE };
 
-/* With the registry held. NULL if the request is to be ignored. */
-static struct isolate *find(struct control_target target, enum right needed) {
+/* The target's isolate, or NULL if the request is to be ignored. */
+static struct isolate *find(struct control_target target, enum needed_capability needed) {
     struct port *port = port_map_find(&target.broker->ports, target.control_port);
     if (!port || !port->is_control)
         return NULL;
     struct isolate *isolate = isolate_of(port->owner);
-    uint64_t capability = needed == RIGHT_PAUSE ? isolate->pause_capability : isolate->terminate_capability;
-    return needed == RIGHT_NONE || target.capability == capability ? isolate : NULL;
+    uint64_t capability = needed == NEEDS_PAUSE ? isolate->pause_capability : isolate->terminate_capability;
+    return needed == NEEDS_NOTHING || target.capability == capability ? isolate : NULL;
 }
 
 static struct port *find_listener(struct control_target target, uint64_t id) {
@@ -61,13 +62,13 @@ int control_add_token(struct isolate *isolate, uint64_t token, struct fault *fau
 
 int control_pause(struct control_target target, uint64_t token, struct fault *fault) {
     registry_scope(target.broker);
-    struct isolate *isolate = find(target, RIGHT_PAUSE);
+    struct isolate *isolate = find(target, NEEDS_PAUSE);
     return isolate ? control_add_token(isolate, token, fault) : 0;
 }
 
 void control_resume(struct control_target target, uint64_t token) {
     registry_scope(target.broker);
-    struct isolate *isolate = find(target, RIGHT_PAUSE);
+    struct isolate *isolate = find(target, NEEDS_PAUSE);
     uint32_t index = isolate ? token_index(isolate, token) : 0;
     if (!isolate || index == isolate->token_count)
         return;
@@ -77,99 +78,97 @@ void control_resume(struct control_target target, uint64_t token) {
 
 void control_resume_all(struct control_target target) {
     registry_scope(target.broker);
-    struct isolate *isolate = find(target, RIGHT_PAUSE);
+    struct isolate *isolate = find(target, NEEDS_PAUSE);
     if (isolate)
         set_token_count(isolate, 0);
 }
 
-/* Takes `response`. */
-static int add_order(struct isolate *isolate, struct message *response, struct fault *fault) {
-    /* Nothing behind a kill would ever be obeyed. */
-    bool is_moot = !list_is_empty(&isolate->orders) &&
-                   !container_of(isolate->orders.previous, struct order, link)->response;
-    struct order *order = is_moot ? NULL : malloc(sizeof *order);
-    if (!order) {
+/* Takes ownership of `response`. */
+static int queue_control(struct isolate *isolate, struct message *response, struct fault *fault) {
+    /* A request that is queued behind a kill would never be carried out. */
+    struct queued_control *last = list_last(&isolate->queued_controls, struct queued_control, link);
+    bool is_moot = last && !last->response;
+    struct queued_control *queued = is_moot ? NULL : malloc(sizeof *queued);
+    if (!queued) {
         if (response)
             notification_discard(response);
         return is_moot ? 0 : fault_no_memory(fault);
     }
-    order->response = response;
-    list_append(&isolate->orders, &order->link);
-    relaxed_store(&isolate->has_orders, true);
+    queued->response = response;
+    list_append(&isolate->queued_controls, &queued->link);
+    relaxed_store(&isolate->has_queued_controls, true);
     actor_wake(&isolate->actor);
     return 0;
 }
 
-void control_obey_orders(struct isolate *isolate) {
+void control_run_queued(struct isolate *isolate) {
     registry_scope(isolate->actor.broker);
     if (relaxed_load(&isolate->paused))
         return;
-    relaxed_store(&isolate->has_orders, false);
-    list_each (link, &isolate->orders) {
-        struct order *order = container_of(link, struct order, link);
-        if (!order->response) {
+    relaxed_store(&isolate->has_queued_controls, false);
+    list_for_each (queued, &isolate->queued_controls, struct queued_control, link) {
+        if (!queued->response) {
             isolate_end_locked(isolate, END_KILLED);
             return;
         }
-        notification_deliver(order->response);
-        list_remove(link);
-        free(order);
+        notification_deliver(queued->response);
+        list_remove(&queued->link);
+        free(queued);
     }
 }
 
-void control_drop_orders(struct isolate *isolate) {
-    list_each (link, &isolate->orders) {
-        struct order *order = container_of(link, struct order, link);
-        if (order->response)
-            notification_discard(order->response);
-        free(order);
+void control_drop_queued(struct isolate *isolate) {
+    list_for_each (queued, &isolate->queued_controls, struct queued_control, link) {
+        if (queued->response)
+            notification_discard(queued->response);
+        free(queued);
     }
-    list_init(&isolate->orders);
+    list_init(&isolate->queued_controls);
 }
 
 int control_kill(struct control_target target, enum priority priority, struct fault *fault) {
     registry_scope(target.broker);
-    struct isolate *isolate = find(target, RIGHT_TERMINATE);
+    struct isolate *isolate = find(target, NEEDS_TERMINATE);
     if (isolate && priority == PRIORITY_BEFORE_NEXT_EVENT)
-        return add_order(isolate, NULL, fault);
+        return queue_control(isolate, NULL, fault);
     if (isolate)
         isolate_end_locked(isolate, END_KILLED);
     return 0;
 }
 
-void control_order_stop(struct isolate *isolate) {
-    /* First, so that what hubs still give it is in its queue before it can find that empty. */
+void control_stop_locked(struct isolate *isolate) {
+    /* This comes first. Hubs may still forward messages to it, and those must be queued before it finds none
+     * and ends. */
     members_stop(&isolate->actor);
     lock_acquire(&isolate->actor.lock);
     actor_set_state(&isolate->actor, ACTOR_REFUSING);
     isolate->actor.wake_pending = true;
-    relaxed_store(&isolate->stop_is_ordered, true);
+    relaxed_store(&isolate->is_stopping, true);
     actor_schedule_and_unlock(&isolate->actor, CONTROL_MAIL_ONLY);
     if (isolate->is_root)
-        tree_note_stop(isolate);
+        tree_on_root_stop(isolate);
 }
 
 void control_stop(struct control_target target) {
     registry_scope(target.broker);
-    struct isolate *isolate = find(target, RIGHT_TERMINATE);
+    struct isolate *isolate = find(target, NEEDS_TERMINATE);
     if (isolate)
-        control_order_stop(isolate);
+        control_stop_locked(isolate);
 }
 
 void control_stop_all(struct broker *broker) {
     registry_scope(broker);
-    table_each (entry, &broker->isolates, 0) {
-        struct isolate *isolate = container_of(entry, struct isolate, actor.entry);
+    table_for_each (isolate, &broker->isolates, struct isolate, actor.entry) {
         if (relaxed_load(&isolate->paused))
             isolate_queue_kill(isolate);
         else
-            control_order_stop(isolate);
+            control_stop_locked(isolate);
     }
 }
 
 void control_set_errors_fatal(struct control_target target, bool fatal) {
     registry_scope(target.broker);
-    struct isolate *isolate = find(target, RIGHT_TERMINATE);
+    struct isolate *isolate = find(target, NEEDS_TERMINATE);
     if (isolate)
         isolate->errors_are_fatal = fatal;
 }
@@ -177,46 +176,46 @@ void control_set_errors_fatal(struct control_target target, bool fatal) {
 int control_ping(struct control_target target, uint64_t listener, struct value response,
                  enum priority priority, struct fault *fault) {
     registry_scope(target.broker);
-    struct isolate *isolate = find(target, RIGHT_NONE);
+    struct isolate *isolate = find(target, NEEDS_NOTHING);
     struct port *port = find_listener(target, listener);
     if (!isolate || !port)
         return 0;
-    struct message *notice;
-    int error = notification_new(port, response, &notice, fault);
+    struct message *notification;
+    int error = notification_new(port, response, &notification, fault);
     if (error)
         return error;
     if (priority == PRIORITY_BEFORE_NEXT_EVENT)
-        return add_order(isolate, notice, fault);
-    notification_deliver(notice);
+        return queue_control(isolate, notification, fault);
+    notification_deliver(notification);
     return 0;
 }
 
 int control_add_exit_listener(struct control_target target, uint64_t listener, struct value response,
                               struct fault *fault) {
     registry_scope(target.broker);
-    struct isolate *isolate = find(target, RIGHT_NONE);
+    struct isolate *isolate = find(target, NEEDS_NOTHING);
     struct port *port = find_listener(target, listener);
     if (!port)
         return 0;
     if (isolate)
         return watch_set(WATCH_EXIT, isolate->control, port, response, fault);
-    struct message *notice;
-    int error = notification_new(port, response, &notice, fault);
+    struct message *notification;
+    int error = notification_new(port, response, &notification, fault);
     if (!error)
-        notification_deliver(notice);
+        notification_deliver(notification);
     return error;
 }
 
 int control_add_error_listener(struct control_target target, uint64_t listener, struct fault *fault) {
     registry_scope(target.broker);
-    struct isolate *isolate = find(target, RIGHT_NONE);
+    struct isolate *isolate = find(target, NEEDS_NOTHING);
     struct port *port = find_listener(target, listener);
     return isolate && port ? watch_set(WATCH_ERROR, isolate->control, port, VALUE_NIL, fault) : 0;
 }
 
 static void remove_listener(struct control_target target, enum watch_kind kind, uint64_t listener) {
     registry_scope(target.broker);
-    struct isolate *isolate = find(target, RIGHT_NONE);
+    struct isolate *isolate = find(target, NEEDS_NOTHING);
     struct port *port = find_listener(target, listener);
     if (isolate && port)
         watch_clear(kind, isolate->control, port);

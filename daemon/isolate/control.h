@@ -1,9 +1,10 @@
-/* Control of an isolate through its control port, from any actor's runner.
+/* Controls an isolate through its control port. Any actor's runner may call these.
  *
- * An immediate request is carried out here and now, by the thread that makes it, so it works on an isolate
- * that is paused, looping or stuck. The others wait for the isolate's next event. A wrong capability, or an
- * isolate that is gone, is ignored. Listeners are anyone's port ids; a closed one is ignored too. A runtime
- * checks isolate_has_ended afterwards, since the target may be the caller or its linked parent. */
+ * The calling thread carries out an immediate request itself, so that works on an isolate that is paused,
+ * looping or stuck. Any other request is queued until just before the isolate's next event. A request with a
+ * wrong capability, or for an isolate that has ended, is ignored. A listener is any actor's port id, and is
+ * ignored if it is closed. A runtime must check isolate_has_ended afterwards, since the target may be the
+ * caller or its linked parent. */
 #pragma once
 
 #include "daemon/isolate/isolate.h"
@@ -15,20 +16,22 @@ enum { PAUSE_TOKEN_LIMIT = 1024 };
 struct control_target {
     struct broker *broker;
     uint64_t control_port;
-    uint64_t capability; /* the one that the request needs, or 0 */
+    uint64_t capability; /* the secret number that the request needs, or 0 */
 };
 
-/* These need the pause capability. A new capability or token is a random_id(). */
+/* These need the pause capability. An isolate stays paused until every token that paused it has resumed it.
+ */
 int control_pause(struct control_target target, uint64_t token, struct fault *fault);
 void control_resume(struct control_target target, uint64_t token);
 void control_resume_all(struct control_target target);
 
-/* These need the terminate capability. */
+/* These need the terminate capability. After a stop, the isolate handles what it has accepted, and then ends.
+ */
 int control_kill(struct control_target target, enum priority priority, struct fault *fault);
 void control_stop(struct control_target target);
 void control_set_errors_fatal(struct control_target target, bool fatal);
 
-/* These need none. */
+/* These need no capability. */
 int control_ping(struct control_target target, uint64_t listener, struct value response,
                  enum priority priority, struct fault *fault);
 int control_add_exit_listener(struct control_target target, uint64_t listener, struct value response,
@@ -37,13 +40,14 @@ void control_remove_exit_listener(struct control_target target, uint64_t listene
 int control_add_error_listener(struct control_target target, uint64_t listener, struct fault *fault);
 void control_remove_error_listener(struct control_target target, uint64_t listener);
 
-/* For the daemon's own end: stops every isolate, and kills those that are paused and so could not. */
+/* For the daemon's shutdown: stops every isolate, and kills those that cannot stop because they are paused.
+ */
 void control_stop_all(struct broker *broker);
 
-/* With the registry held. */
-void control_order_stop(struct isolate *isolate);
+/* For the isolate's runner, between events: carries out the queued requests. */
+void control_run_queued(struct isolate *isolate);
 
-/* For the rest of core. */
-void control_obey_orders(struct isolate *isolate); /* its runner, between events */
-void control_drop_orders(struct isolate *isolate); /* with the registry held */
-int control_add_token(struct isolate *isolate, uint64_t token, struct fault *fault); /* likewise */
+/* These need the registry. */
+void control_stop_locked(struct isolate *isolate);
+void control_drop_queued(struct isolate *isolate);
+int control_add_token(struct isolate *isolate, uint64_t token, struct fault *fault);

@@ -1,26 +1,26 @@
 #include "daemon/isolate/introspection.h"
 
-enum { MOST_VISITS = 16 };
+enum { MOST_INSPECTIONS = 16 };
 
-bool inspection_request(struct isolate *isolate, struct inspection *visit) {
-    visit->next = relaxed_load(&isolate->visits);
+bool inspection_request(struct isolate *isolate, struct inspection *inspection) {
+    inspection->next = relaxed_load(&isolate->inspections);
     size_t waiting = 0;
-    for (const struct inspection *other = visit->next; other; other = other->next)
+    for (const struct inspection *other = inspection->next; other; other = other->next)
         waiting++;
-    if (waiting == MOST_VISITS)
+    if (waiting == MOST_INSPECTIONS)
         return false;
-    relaxed_store(&isolate->visits, visit);
+    relaxed_store(&isolate->inspections, inspection);
     actor_wake(&isolate->actor);
     return true;
 }
 
 void inspections_run(struct isolate *isolate) {
     registry_lock(isolate->actor.broker);
-    struct inspection *visit = relaxed_load(&isolate->visits);
-    relaxed_store(&isolate->visits, NULL);
+    struct inspection *inspection = relaxed_load(&isolate->inspections);
+    relaxed_store(&isolate->inspections, NULL);
     registry_unlock(isolate->actor.broker);
-    for (struct inspection *next; visit; visit = next) {
-        next = visit->next;
-        visit->run(visit, isolate);
+    for (struct inspection *next; inspection; inspection = next) {
+        next = inspection->next;
+        inspection->run(inspection, isolate);
     }
 }

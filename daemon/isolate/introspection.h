@@ -1,36 +1,36 @@
-/* What only a runtime can tell of an isolate, and how others get to ask: by a visit, which the isolate's
- * runner makes between events, while paused, or in the middle of an event that does not end. */
+/* What only a runtime can tell about an isolate, such as its stack, and how other threads ask for that. */
 #pragma once
 
 #include "daemon/isolate/isolate.h"
 
-/* Where in its code something is, such as "/srv/app.lua:12". Empty if that is not known. */
+/* Such as "/srv/app.lua:12". It is empty if the location is not known. */
 struct source_location {
     char text[320];
 };
 
-/* For the runner. None of these runs the isolate's code, or changes it. */
+/* Only the runner calls these. None of them runs the isolate's code or changes its state. */
 struct introspection {
-    struct source_location (*locate_event)(struct isolate *isolate); /* the running one */
+    struct source_location (*locate_event)(struct isolate *isolate); /* the event that is running */
     struct source_location (*locate_port)(struct isolate *isolate, const struct port *port);
     struct source_location (*locate_timer)(struct isolate *isolate, const struct request *timer);
-    /* Appends up to `most` msgpack maps, and returns how many there are in all. */
+    /* Appends up to `most` msgpack maps, one for each stack, and returns how many stacks there are in all. */
     size_t (*write_stacks)(struct isolate *isolate, struct buffer *out, size_t most);
 };
 
+/* A callback that the isolate's runner runs between events, while paused, or at the end of a time slice. */
 struct inspection {
     struct inspection *next;
-    /* Once, with no lock held. The isolate may have ended. */
-    void (*run)(struct inspection *visit, struct isolate *isolate);
+    /* Called once, with no lock held. The isolate may have ended. */
+    void (*run)(struct inspection *inspection, struct isolate *isolate);
 };
 
-/* With the registry held, for a living isolate. False if too many wait for it already. */
-bool inspection_request(struct isolate *isolate, struct inspection *visit);
+/* With the registry held, for a living isolate. Returns false if too many inspections wait for it already. */
+bool inspection_request(struct isolate *isolate, struct inspection *inspection);
 
+/* These two are for the runner. */
 void inspections_run(struct isolate *isolate);
 
-/* Its runner. */
 static inline void inspections_run_if_any(struct isolate *isolate) {
-    if (relaxed_load(&isolate->visits))
+    if (relaxed_load(&isolate->inspections))
         inspections_run(isolate);
 }

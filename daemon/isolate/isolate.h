@@ -1,140 +1,122 @@
-/* An isolate: an actor whose events a runtime carries out on the pool. Core owns its life cycle, so that
- * every runtime behaves alike: when it runs, pauses, stops and exits, and who is told. */
+/* An isolate is an actor that runs a user's code. A *runtime*, Lua or native, runs that code one *event* at a
+ * time: the entry, the handler of a message, a timer's callback. This folder decides when an isolate runs,
+ * pauses, stops and ends, and who is told, so that every runtime behaves alike. */
 #pragma once
 
-#include "daemon/actor/broker.h"
 #include "daemon/delivery/send.h"
 #include "daemon/isolate/grants.h"
 
 struct isolate;
 
+/* A step is one call into the runtime. This says how it ended. */
 enum step {
-    STEP_DONE, /* the event has ended or is suspended, and so have its microtasks; or the isolate has ended */
-    STEP_SLICED, /* it gave way in the middle: `resume` comes next, and nothing else before it */
+    STEP_DONE,    /* the event and its microtasks have ended or are suspended, or the isolate has ended */
+    STEP_YIELDED, /* its time slice ran out; the next call into the runtime is `resume` */
 };
 
-/* Core calls these on the isolate's runner, one at a time, and none but `destroy` once it knows the isolate
- * to have ended. While any of its sends waits for room, `handle` gets only admissions, paused or not: so an
- * event can return STEP_DONE to wait for one, and be sure that no other runs meanwhile. */
+/* The isolate's runner calls these, one at a time. Once it has seen that the isolate has ended, it calls only
+ * `destroy`. While a send of the isolate is blocked, `handle` gets only the outcomes of blocked sends, even
+ * if the isolate is paused. So an event can suspend until then, and be sure that no other event runs
+ * meanwhile. */
 struct runtime {
     const char *name;
     const struct introspection *introspection; /* optional */
-    /* Its code can wait in mid-function. So a send that waits for room has not returned, and is dropped if
-     * the isolate dies; and its stop hook may be waiting for the notice of an exit, ping or watch. */
+    /* Its code can suspend inside a function. So a blocked send has not returned yet, and is cancelled if the
+     * isolate dies. And its stop hook may be waiting for a notification. */
     bool can_suspend;
-    /* First, even if the isolate starts paused: set up and compile. An error ends the isolate. */
+    /* Sets up and compiles. This comes first, even if the isolate starts paused. An error ends the isolate.
+     */
     int (*load)(struct isolate *isolate, struct fault *fault);
-    /* The first event. `message` is good until this returns. */
+    /* Runs the first event, the entry. `message` is valid until this returns. */
     enum step (*start)(struct isolate *isolate, struct value message);
-    /* The runtime owes actor_finish_message for a message, request_finish for a result, and
-     * blocked_send_free. What is still owed for messages and requests when the isolate ends, core frees
-     * itself. */
+    /* Runs the event for one piece of mail. The runtime must later call actor_finish_message, request_finish
+     * or blocked_send_free for it. The messages and requests that it still has when the isolate ends are
+     * freed for it. */
     enum step (*handle)(struct isolate *isolate, struct mail *mail);
     enum step (*resume)(struct isolate *isolate);
-    /* Optional. A stop has drained the queue, and every message is finished: is other work still due? */
+    /* Optional. During a stop, when every message is finished: whether other work must still finish first. */
     bool (*delays_stop)(struct isolate *isolate);
-    /* The last event. Mail goes on until the runtime calls isolate_end with END_STOPPED, or nothing is
-     * awaited. */
+    /* Runs the last event, the stop hook. The isolate gets mail until the runtime calls isolate_end with
+     * END_STOPPED, or until it awaits nothing. */
     enum step (*stop)(struct isolate *isolate);
-    /* Optional, with the registry held. Every message is finished: is it still at work on one? */
+    /* Optional, with the registry held. Like delays_stop, for a live reload. */
     bool (*delays_reload)(struct isolate *isolate);
-    /* An event that ends in reload_give_snapshot or reload_fail_snapshot. */
+    /* Runs the reload hook, which ends in reload_give_snapshot or reload_fail_snapshot. */
     enum step (*snapshot)(struct isolate *isolate);
-    /* Optional. The isolate set `wants_tidy`, and has been idle for a second. */
-    void (*tidy)(struct isolate *isolate);
-    /* Optional. In a signal actor, on the runner's thread, during start, handle, resume or stop, and again
-     * every few milliseconds: arrange to call isolate_check_interrupt soon. */
+    /* Optional. The runtime has set `has_garbage`, and the isolate has been idle for a second. */
+    void (*collect_garbage)(struct isolate *isolate);
+    /* Optional. The time slice is over, so the runtime should call isolate_check_interrupt soon. This is
+     * called in a signal handler on the runner's thread, during a step, and again every few milliseconds. */
     void (*interrupt)(struct isolate *isolate);
-    /* Last, and always, even if `load` never ran or failed. Frees `context`. */
+    /* Frees `context`. This comes last, and always, even if `load` never ran or failed. */
     void (*destroy)(struct isolate *isolate);
 };
 
-enum isolate_phase { PHASE_NEW, PHASE_LOADED, PHASE_ENTRY, PHASE_RUNNING, PHASE_LAST_EVENT };
+enum isolate_phase { PHASE_NEW, PHASE_LOADED, PHASE_ENTRY, PHASE_RUNNING, PHASE_STOP_HOOK };
+
+/* When the spawner's request ends, and with what. */
+enum spawn_report {
+    REPORT_NOTHING, /* there is no request */
+    REPORT_LOADED,  /* after `load`, with the isolate's handle as a msgpack map or with the error */
+    REPORT_STARTED, /* once the entry has returned or suspended, with the handle or with its fatal error */
+    REPORT_OUTCOME, /* at isolate_end_with_result, or with ISO_E_CLOSED if the isolate ends in another way */
+};
+
+enum end_reason { END_EXITED, END_FAILED, END_KILLED, END_STOPPED };
 
 struct isolate {
     struct actor actor;
     const struct runtime *runtime;
-    void *context;          /* the runtime's */
-    uint64_t group, parent; /* actor ids; the parent's is 0 for the daemon */
+    void *context;   /* the runtime's state */
+    uint64_t group;  /* the id of the first of the isolates that share its compiled code */
+    uint64_t parent; /* the id of the actor that spawned it, or 0 for the daemon */
     uint64_t control_port, pause_capability, terminate_capability;
     size_t memory_limit;
     struct grants *grants; /* retained */
     uint8_t report_when;   /* an enum spawn_report */
-    bool is_root;          /* of its tree */
+    bool is_root;          /* of its tree (daemon/isolate/tree.h) */
 
-    /* The runner's; listings read the atomics. */
+    /* Only the runner writes these. Listings read the atomic ones. */
     _Atomic size_t memory;
-    size_t memory_reserved; /* in the account: `memory` and some slack */
+    size_t memory_reserved; /* what the broker's account is charged: `memory` and some slack */
     _Atomic uint64_t cpu_time;
-    _Atomic uint64_t event_began; /* as if it had run without a break; 0 between events */
-    uint64_t event_time, last_active, last_event;
-    _Atomic uint8_t phase;
-    atomic_bool is_waiting;
-    bool sliced;
-    bool wants_tidy; /* set by the runtime when it has garbage; cleared before `tidy` */
+    _Atomic uint64_t event_began; /* when the event would have begun without breaks; 0 between steps */
+    uint64_t event_time;          /* how long the present event has run */
+    uint64_t last_active, last_event;
+    _Atomic uint8_t phase;  /* an enum isolate_phase */
+    atomic_bool is_blocked; /* one of its sends is */
+    bool has_yielded;       /* the last step ended with STEP_YIELDED */
+    bool has_garbage;       /* the runtime sets this; it is cleared before collect_garbage */
     bool idle_timer_is_set;
-    struct request *stop_marker; /* queued behind what a stop still waits for */
+    struct request *stop_marker; /* queued behind the mail that a stop still waits for */
     struct message *entry_message;
-    struct socket_set *sockets; /* NULL until it has had one; set under the registry */
+    struct socket_set *sockets; /* NULL until it has had a socket; set under the registry */
     struct log_limiter print_log, uncaught_log;
     bool was_reported_flooding;
-    atomic_bool was_reported_long; /* its present event, by the runner or the loop */
+    atomic_bool was_reported_long; /* the log has named the present event; the monitor may set this too */
 
-    /* Under the registry. The runner reads the atomics after each poke. */
-    atomic_bool paused, has_orders, stop_is_ordered;
-    _Atomic uint8_t reload_step;
+    /* Under the registry. Whoever changes an atomic one then wakes the isolate, and the runner reads it. */
+    atomic_bool paused, has_queued_controls, is_stopping;
+    _Atomic uint8_t reload_step; /* an enum reload_step */
     bool errors_are_fatal;
     uint32_t token_count;
-    uint64_t *tokens;
-    struct list orders; /* control requests for before the next event */
-    _Atomic(struct inspection *) visits;
+    uint64_t *tokens;            /* one for each pause that has not been resumed */
+    struct list queued_controls; /* control requests that take effect before the next event */
+    _Atomic(struct inspection *) inspections;
     struct port *control;
-    struct request *report; /* the spawner's */
-    char *last_error;       /* the last uncaught one that it outlived, or NULL */
+    struct request *spawn_request; /* retained, until it has been ended */
+    char *last_error;              /* the last uncaught error that it survived, or NULL */
     struct console *console;
     uint64_t console_port; /* never changes */
     struct tree *tree;
-    struct list console_link, parent_link, tree_link;
+    struct list console_link, tree_link;
+    struct list parent_link; /* in its parent's `linked_children`, or in the kill queue */
 };
 
 /* What it takes to control an isolate. */
 struct isolate_handle {
     uint64_t id, control_port, pause_capability, terminate_capability;
 };
-
-enum spawn_report {
-    REPORT_NOTHING,
-    REPORT_LOADED,  /* the request ends with the handle as a msgpack map, or with the error from `load` */
-    REPORT_STARTED, /* likewise, once the entry has returned or suspended; ISO_E_FAILED if that was fatal */
-    REPORT_OUTCOME, /* it ends with isolate_conclude, or with ISO_E_CLOSED if the isolate ends first */
-};
-
-struct spawn {
-    const struct runtime *runtime;
-    void *context;
-    const char *name; /* any bytes; kept as UTF-8, and cut to 255 */
-    struct value message;
-    bool same_group; /* as the parent, which is an isolate */
-    bool paused, errors_are_fatal, linked;
-    uint64_t memory;            /* 0 for the most that it may have: the parent's limit, or `isolate_memory` */
-    uint64_t on_exit, on_error; /* 0, or anyone's port ids */
-    uint64_t console;           /* 0 for the parent's, or one of the parent's port ids */
-    struct grants *grants;      /* borrowed; NULL for the parent's, if that is an isolate */
-    enum spawn_report report;
-
-    /* For the head of a new tree. */
-    const char *path;
-    struct supervision *supervision; /* or NULL */
-    struct reload *reload;           /* whose successor it is, or NULL */
-};
-
-struct spawned {
-    struct isolate_handle handle;
-    struct request *request; /* the parent's; NULL with REPORT_NOTHING */
-};
-
-/* The parent's runner. On an error, `context` is still the caller's. */
-int isolate_spawn(struct actor *parent, const struct spawn *spawn, struct spawned *out, struct fault *fault);
 
 extern const struct actor_ops isolate_ops;
 
@@ -147,6 +129,18 @@ static inline struct isolate *isolate_of(struct actor *actor) {
     return container_of(actor, struct isolate, actor);
 }
 
+/* With the registry held: the living isolate with this id, or NULL. */
+static inline struct isolate *isolate_find(struct broker *broker, uint64_t id) {
+    assert(registry_is_held(broker));
+    return table_get(&broker->isolates, hash_id(id), struct isolate, actor.entry);
+}
+
+/* Any thread may kill an isolate at any time. Its sends are refused from then on, but every pointer that its
+ * runtime has stays valid until `destroy`. */
+static inline bool isolate_has_ended(struct isolate *isolate) {
+    return actor_is_closed(&isolate->actor);
+}
+
 static inline struct isolate_handle isolate_handle(const struct isolate *isolate) {
     return (struct isolate_handle){isolate->actor.identity.id, isolate->control_port,
                                    isolate->pause_capability, isolate->terminate_capability};
@@ -154,42 +148,5 @@ static inline struct isolate_handle isolate_handle(const struct isolate *isolate
 
 void write_isolate_handle(struct buffer *out, const struct isolate_handle *handle);
 
-/* Any thread may kill it at any time. Its sends are then refused, but every pointer stays good until
- * `destroy`. */
-static inline bool isolate_has_ended(struct isolate *isolate) {
-    return actor_is_closed(&isolate->actor);
-}
-
-enum end_reason { END_EXITED, END_FAILED, END_KILLED, END_STOPPED };
-
-/* Any thread. To the outside it is gone when this returns; the runtime should leave its step at once. */
-void isolate_end(struct isolate *isolate, enum end_reason reason);
-
-/* An uncaught error, as any bytes. Tells the log, the console and the error listeners, and ends the isolate
- * if its errors are fatal or `always_fatal` is set. */
-struct uncaught {
-    const char *text, *traceback;
-    size_t text_size, traceback_size;
-    bool always_fatal;
-};
-void isolate_report_error(struct isolate *isolate, const struct uncaught *error);
-
-/* Likewise for a fault that has no traceback, and is always fatal. */
-void isolate_report_fault(struct isolate *isolate, const struct fault *fault);
-
-/* With the registry held: the living isolate with this id, or NULL. */
-struct isolate *isolate_find(struct broker *broker, uint64_t id);
-
-/* Gives a REPORT_OUTCOME spawner a value, or if `text` is not NULL an ISO_E_FAILED with `value` as its
- * optional data; then ends the isolate. */
-void isolate_conclude(struct isolate *isolate, const char *text, size_t text_size, const struct value *value);
-
-/* For the rest of core. */
-void isolate_end_locked(struct isolate *isolate, enum end_reason reason); /* with the registry held */
-void isolate_queue_kill(struct isolate *isolate); /* likewise: it is killed before the registry is released */
-void isolate_queue_kill_children(struct actor *parent);
-void isolate_run_kill_queue(struct broker *broker);
-void isolate_report_load_error(struct isolate *isolate, const struct fault *fault);
-void isolate_report_progress(struct isolate *isolate);
+/* Frees the message for the entry, if the isolate still has it. */
 void isolate_drop_entry_message(struct isolate *isolate);
-void isolate_retire(struct isolate *isolate);

@@ -1,6 +1,7 @@
 isoportd_SOURCES += \
 	daemon/isolate/console.c daemon/isolate/console.h \
 	daemon/isolate/control.c daemon/isolate/control.h \
+	daemon/isolate/end.c daemon/isolate/end.h \
 	daemon/isolate/endpoint.c daemon/isolate/endpoint.h \
 	daemon/isolate/grants.c daemon/isolate/grants.h \
 	daemon/isolate/introspection.c daemon/isolate/introspection.h \
@@ -10,5 +11,5 @@ isoportd_SOURCES += \
 	daemon/isolate/restart_stats.c daemon/isolate/restart_stats.h \
 	daemon/isolate/run.c daemon/isolate/run.h \
 	daemon/isolate/socket.c daemon/isolate/socket.h \
-	daemon/isolate/spawn.c \
+	daemon/isolate/spawn.c daemon/isolate/spawn.h \
 	daemon/isolate/tree.c daemon/isolate/tree.h

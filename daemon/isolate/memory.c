@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-/* The account is shared by all threads, so memory is booked in it a step ahead. */
-static size_t step_for(size_t used) {
+/* All threads share the broker's account, so an isolate reserves a little more there than it needs. */
+static size_t slack_for(size_t used) {
     return 2048 + used / 16;
 }
 
@@ -15,13 +15,13 @@ bool isolate_memory_reserve(struct isolate *isolate, size_t needed) {
     struct account *account = &isolate->actor.broker->account;
     if (passes_own_limit(isolate, needed))
         return false;
-    size_t used = relaxed_load(&isolate->memory) + needed, booked = used + step_for(used);
-    if (booked > isolate->memory_limit)
-        booked = isolate->memory_limit;
-    if (!account_has_room(account, booked - isolate->memory_reserved))
+    size_t used = relaxed_load(&isolate->memory) + needed, reserved = used + slack_for(used);
+    if (reserved > isolate->memory_limit)
+        reserved = isolate->memory_limit;
+    if (!account_has_room(account, reserved - isolate->memory_reserved))
         return false;
-    account_charge(account, booked - isolate->memory_reserved);
-    isolate->memory_reserved = booked;
+    account_charge(account, reserved - isolate->memory_reserved);
+    isolate->memory_reserved = reserved;
     return true;
 }
 
@@ -35,9 +35,9 @@ void isolate_memory_explain_limit(struct isolate *isolate, size_t size, struct f
 }
 
 void isolate_memory_trim_reserve(struct isolate *isolate) {
-    size_t used = relaxed_load(&isolate->memory), booked = used + step_for(used);
-    if (isolate->memory_reserved <= booked + step_for(used) + 32768)
+    size_t used = relaxed_load(&isolate->memory), reserved = used + slack_for(used);
+    if (isolate->memory_reserved <= reserved + slack_for(used) + 32768)
         return;
-    account_refund(&isolate->actor.broker->account, isolate->memory_reserved - booked);
-    isolate->memory_reserved = booked;
+    account_refund(&isolate->actor.broker->account, isolate->memory_reserved - reserved);
+    isolate->memory_reserved = reserved;
 }

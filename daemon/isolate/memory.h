@@ -1,12 +1,12 @@
-/* An isolate's memory: its heap, timers and buffers, as its runtime reports them. For its runner only.
- * Whatever is still charged when the isolate ends is refunded. */
+/* Counts an isolate's memory: its heap, timers and buffers, as its runtime reports them. Only the runner
+ * calls these. Whatever is still charged when the isolate ends is refunded. */
 #pragma once
 
 #include "daemon/isolate/isolate.h"
 
 bool isolate_memory_reserve(struct isolate *isolate, size_t needed);
 
-/* False, with nothing charged, if that is more than the account has booked ahead. */
+/* Charges only from what is reserved already. Returns false, and charges nothing, if that is not enough. */
 static inline bool isolate_memory_charge_reserved(struct isolate *isolate, size_t size) {
     size_t used = relaxed_load(&isolate->memory);
     if (size > isolate->memory_reserved - used)
@@ -15,7 +15,7 @@ static inline bool isolate_memory_charge_reserved(struct isolate *isolate, size_
     return true;
 }
 
-/* False, with nothing charged, if that would pass the isolate's limit or the daemon's. */
+/* Returns false, and charges nothing, if that would pass the isolate's limit or the daemon's. */
 static inline bool isolate_memory_charge(struct isolate *isolate, size_t size) {
     return isolate_memory_charge_reserved(isolate, size) ||
            (isolate_memory_reserve(isolate, size) && isolate_memory_charge_reserved(isolate, size));
@@ -28,5 +28,5 @@ static inline void isolate_memory_refund(struct isolate *isolate, size_t size) {
 /* Names the limit that a charge of `size` has just run into. */
 void isolate_memory_explain_limit(struct isolate *isolate, size_t size, struct fault *fault);
 
-/* For the rest of core: gives the account back what is booked and not needed. */
+/* Gives the broker's account back what is reserved and not needed. */
 void isolate_memory_trim_reserve(struct isolate *isolate);

@@ -2,6 +2,7 @@
 
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/receive.h"
+#include "daemon/isolate/end.h"
 #include "daemon/isolate/socket.h"
 
 #include <inttypes.h>
@@ -17,20 +18,20 @@ static void set_step(struct isolate *isolate, enum reload_step step) {
         actor_wake(&isolate->actor);
 }
 
-static const char *obstacle(struct isolate *isolate) {
+static const char *find_obstacle(struct isolate *isolate) {
     if (!isolate->is_root)
         return "was spawned by another isolate; reload that one";
     if (isolate->console)
         return "runs in the foreground; run it again";
     if (isolate->tree->reload)
         return "is being reloaded already";
-    if (relaxed_load(&isolate->stop_is_ordered))
+    if (relaxed_load(&isolate->is_stopping))
         return "is stopping";
     return relaxed_load(&isolate->paused) ? "is paused; resume it first" : NULL;
 }
 
 int reload_begin(struct reload *reload, struct actor *driver, struct isolate *old, struct fault *fault) {
-    const char *why = obstacle(old);
+    const char *why = find_obstacle(old);
     if (why)
         return fault_set(fault, ISO_E_INVALID, "%s %s", actor_title(&old->actor).text, why);
     *reload = (struct reload){.driver = driver, .old = old, .name_transfer.from = &old->actor};
@@ -43,7 +44,7 @@ bool reload_wants_successor(const struct reload *reload) {
     return reload->old && step_of(reload->old) == RELOAD_FROZEN && !reload->successor;
 }
 
-void reload_welcome(struct reload *reload, struct isolate *successor) {
+void reload_set_successor(struct reload *reload, struct isolate *successor) {
     struct tree *tree = successor->tree;
     tree->reload = reload;
     tree->provider = reload->old->tree->provider;
@@ -53,7 +54,7 @@ void reload_welcome(struct reload *reload, struct isolate *successor) {
     reload->successor = successor;
     successor->parent = reload->old->parent;
     successor->actor.identity.uid = reload->old->actor.identity.uid;
-    relaxed_store(&successor->reload_step, RELOAD_SUCCEEDING);
+    relaxed_store(&successor->reload_step, RELOAD_TAKING_OVER);
 }
 
 static void finish(struct reload *reload) {
@@ -71,7 +72,7 @@ static void finish(struct reload *reload) {
 
 void reload_abort(struct reload *reload, int error, const char *why) {
     struct isolate *old = reload->old;
-    bool goes_on = !isolate_has_ended(old) && !relaxed_load(&old->stop_is_ordered);
+    bool goes_on = !isolate_has_ended(old) && !relaxed_load(&old->is_stopping);
     fault_format(&reload->outcome, error, "%s was not reloaded%s: %s", actor_title(&old->actor).text,
                  goes_on ? ", and its old code goes on" : "", why);
     if (reload->successor)
@@ -79,8 +80,8 @@ void reload_abort(struct reload *reload, int error, const char *why) {
     finish(reload);
 }
 
-void reload_note_end(struct reload *reload, struct isolate *isolate, enum end_reason reason,
-                     const char *error) {
+void reload_on_end(struct reload *reload, struct isolate *isolate, enum end_reason reason,
+                   const char *error) {
     if (isolate == reload->old)
         reload_abort(reload, ISO_E_CLOSED, "it ended meanwhile");
     else if (error)
@@ -90,7 +91,7 @@ void reload_note_end(struct reload *reload, struct isolate *isolate, enum end_re
                      reason == END_EXITED ? "the new code ended at once" : "its successor was ended");
 }
 
-void reload_give_up(struct reload *reload, int64_t waited_ms) {
+void reload_time_out(struct reload *reload, int64_t waited_ms) {
     const struct name *missing =
         reload->successor ? name_transfer_find_missing(&reload->name_transfer) : NULL;
     char why[NAME_LIMIT + 128];
@@ -137,13 +138,12 @@ void reload_fail_snapshot(struct isolate *isolate, const char *text, size_t size
         reload_abort(isolate->tree->reload, fault.code, fault.text);
 }
 
-/* Other ports go on, since what has started may be waiting for them. */
-static void hold_named_ports(struct actor *actor, bool holds) {
-    actor->has_paused_ports = holds;
+/* Ports without a name are not paused, since events that have started may be waiting for their messages. */
+static void pause_named_ports(struct actor *actor, bool pauses) {
+    actor->has_paused_ports = pauses;
     lock_scope(&actor->lock);
-    list_each (link, &actor->ports) {
-        struct port *port = container_of(link, struct port, owner_link);
-        port->is_paused = holds && !(list_is_empty(&port->names) && list_is_empty(&port->memberships));
+    list_for_each (port, &actor->ports, struct port, owner_link) {
+        port->is_paused = pauses && !(list_is_empty(&port->names) && list_is_empty(&port->memberships));
         mailbox_requeue_skipped(&actor->mailbox, port);
     }
 }
@@ -153,7 +153,8 @@ static bool has_drained(struct isolate *isolate) {
            !(isolate->runtime->delays_reload && isolate->runtime->delays_reload(isolate));
 }
 
-/* It waits for nothing, has no child, and has said nothing that anyone could answer. */
+/* Whether the successor can never run again: it awaits nothing, has no child, and has sent nothing to be
+ * answered. */
 static bool expects_nothing(struct isolate *successor) {
     struct actor *actor = &successor->actor;
     const struct list *members = &successor->tree->members;
@@ -166,9 +167,9 @@ static void try_to_take_over(struct reload *reload) {
     const struct name *missing = name_transfer_find_missing(&reload->name_transfer);
     if (!missing) {
         name_transfer_complete(&reload->name_transfer, &successor->actor);
-        tree_succeed(old, successor);
+        tree_replace_root(old, successor);
         finish(reload);
-        tree_note_start(successor);
+        tree_on_root_start(successor);
         if (old->sockets)
             socket_driver_of(old)->keep_for_successor(old->sockets, successor);
         isolate_end_locked(old, END_EXITED);
@@ -179,20 +180,20 @@ static void try_to_take_over(struct reload *reload) {
     }
 }
 
-enum reload_turn reload_advance(struct isolate *isolate) {
+enum reload_action reload_advance(struct isolate *isolate) {
     struct actor *actor = &isolate->actor;
     registry_scope(actor->broker);
     enum reload_step step = step_of(isolate);
-    if (step == RELOAD_SUCCEEDING) {
+    if (step == RELOAD_TAKING_OVER) {
         try_to_take_over(isolate->tree->reload);
-        return TURN_GO_ON;
+        return RELOAD_RUN_ON;
     }
     if (isolate->sockets && step != RELOAD_FROZEN)
         socket_driver_of(isolate)->reclaim_lent(isolate->sockets);
     if (actor->has_paused_ports != (step != RELOAD_NONE))
-        hold_named_ports(actor, step != RELOAD_NONE);
+        pause_named_ports(actor, step != RELOAD_NONE);
     if (step != RELOAD_DRAINING || !has_drained(isolate))
-        return step == RELOAD_FROZEN ? TURN_FREEZE : TURN_GO_ON;
+        return step == RELOAD_FROZEN ? RELOAD_STAY_FROZEN : RELOAD_RUN_ON;
     relaxed_store(&isolate->reload_step, RELOAD_SNAPSHOTTING);
-    return TURN_SNAPSHOT;
+    return RELOAD_RUN_HOOK;
 }

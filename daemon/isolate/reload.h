@@ -1,8 +1,9 @@
-/* Replacing a tree's head with new code, while its callers wait.
+/* Live reload: replaces the root of a tree with new code, while messages to its names wait.
  *
- * The old isolate takes nothing more from its named ports, finishes what it has started, gives its snapshot
- * and freezes. The *driver* then spawns the successor, which claims the names. Once it has them all it takes
- * over, and the old one ends. Until that moment nothing has left the old one, so giving up is only a thaw. */
+ * The old isolate stops taking messages from its named ports, finishes what it has started, gives a snapshot
+ * of its state and freezes. The *driver*, an actor of the daemon, then spawns the successor, which claims the
+ * names. Once the successor has them all it takes over, and the old isolate ends. Until then the old isolate
+ * has lost nothing, so aborting only lets it run again. */
 #pragma once
 
 #include "daemon/dispatch/name_transfer.h"
@@ -10,47 +11,43 @@
 
 enum reload_step {
     RELOAD_NONE,
-    RELOAD_DRAINING,
+    RELOAD_DRAINING, /* this and the next two are the steps of the old isolate */
     RELOAD_SNAPSHOTTING,
     RELOAD_FROZEN,
-    RELOAD_SUCCEEDING, /* the successor's only one */
+    RELOAD_TAKING_OVER, /* the successor's only step */
 };
 
-/* The driver's memory, under the registry. */
+/* The driver owns this struct. It is under the registry. */
 struct reload {
-    struct actor *driver; /* wake_pending when the old isolate has frozen, and when it is over */
-    struct isolate *old;  /* NULL once it is over */
+    struct actor *driver; /* woken when the old isolate has frozen, and when the reload is over */
+    struct isolate *old;  /* NULL once the reload is over */
     struct isolate *successor;
     struct message *snapshot;
     struct name_transfer name_transfer;
     struct fault outcome; /* its code is 0 if the successor has taken over */
 };
 
-/* The driver's, with the registry held. Its spawn names the reload, and fails if that is over. */
+/* For the driver, with the registry held. A spawn that names the reload fails if the reload is over. */
 int reload_begin(struct reload *reload, struct actor *driver, struct isolate *old, struct fault *fault);
 bool reload_wants_successor(const struct reload *reload);
-void reload_give_up(struct reload *reload, int64_t waited_ms);
+void reload_time_out(struct reload *reload, int64_t waited_ms);
 
-/* With the registry held. */
-void reload_abort(struct reload *reload, int error, const char *why);
-
-/* For a runtime: how its `snapshot` event has ended. */
+/* For the old isolate's runtime: these end its `snapshot` event. */
 void reload_give_snapshot(struct isolate *isolate, struct value snapshot);
 void reload_fail_snapshot(struct isolate *isolate, const char *text, size_t size);
 
-/* For a runtime, during `start`: what the predecessor left, or NULL. */
+/* For the successor's runtime, during `start`: the old isolate's snapshot, or NULL. */
 static inline const struct message *reload_snapshot(const struct isolate *isolate) {
     return isolate->is_root ? isolate->tree->snapshot : NULL;
 }
 
-/* For the rest of core. */
+enum reload_action { RELOAD_RUN_ON, RELOAD_RUN_HOOK, RELOAD_STAY_FROZEN };
 
-enum reload_turn { TURN_GO_ON, TURN_SNAPSHOT, TURN_FREEZE };
+/* For the runner, between events, if the isolate has a reload step or paused ports: what it should do next.
+ */
+enum reload_action reload_advance(struct isolate *isolate);
 
-/* The runner's, between events, of an isolate that has a `reload_step` or holds its messages. */
-enum reload_turn reload_advance(struct isolate *isolate);
-
-/* With the registry held. */
-void reload_welcome(struct reload *reload, struct isolate *successor);
-void reload_note_end(struct reload *reload, struct isolate *isolate, enum end_reason reason,
-                     const char *error);
+/* These need the registry. */
+void reload_abort(struct reload *reload, int error, const char *why);
+void reload_set_successor(struct reload *reload, struct isolate *successor);
+void reload_on_end(struct reload *reload, struct isolate *isolate, enum end_reason reason, const char *error);

@@ -3,6 +3,7 @@
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/receive.h"
 #include "daemon/isolate/control.h"
+#include "daemon/isolate/end.h"
 #include "daemon/isolate/introspection.h"
 #include "daemon/isolate/memory.h"
 #include "daemon/isolate/reload.h"
@@ -11,12 +12,12 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#define IDLE_BEFORE_TIDY SECOND
+#define IDLE_BEFORE_COLLECTING SECOND
 #define LONG_EVENT SECOND
-/* For the runtime to report it, with a traceback, even on a loaded machine. */
+/* The time past event_time in which the runtime can still report the overrun itself, with a traceback. */
 #define OVERRUN_GRACE (500 * MILLISECOND)
 
-/* The isolate whose code this thread is in, for the signal actor. */
+/* The isolate whose code this thread is running, for the signal handler. */
 static _Thread_local _Atomic(struct isolate *) interruptible;
 
 static void on_preempt_signal(int number) {
@@ -39,8 +40,7 @@ static void warn_of_long_event(struct isolate *isolate, struct source_location p
                          actor_title(&isolate->actor).text, place.text[0] ? ", and is at " : "", place.text);
 }
 
-/* In the middle of an event, at the end of each of its slices. */
-static void look_in(struct isolate *isolate) {
+static void on_slice_end(struct isolate *isolate) {
     inspections_run_if_any(isolate);
     uint64_t began = relaxed_load(&isolate->event_began);
     if (began && clock_coarse() > began + LONG_EVENT && !relaxed_load(&isolate->was_reported_long))
@@ -53,7 +53,7 @@ enum interrupt isolate_check_interrupt(struct isolate *isolate) {
     if (!scheduler_slice_is_over())
         return INTERRUPT_NONE;
     if (isolate->runtime->introspection)
-        look_in(isolate);
+        on_slice_end(isolate);
     return has_overrun(isolate, 0) ? INTERRUPT_OVERRUN : INTERRUPT_YIELD;
 }
 
@@ -62,7 +62,7 @@ void isolate_explain_overrun(const struct isolate *isolate, struct fault *fault)
                  isolate->actor.broker->limits.event_time);
 }
 
-/* On the loop, for an isolate whose runtime does not come back. */
+/* The monitor calls this for an isolate whose runtime has ignored the end of its time slice. */
 static void on_stuck(struct scheduler *scheduler, uint64_t id, uint64_t duration) {
     struct broker *broker = container_of(scheduler, struct broker, scheduler);
     registry_lock(broker);
@@ -77,7 +77,7 @@ static void on_stuck(struct scheduler *scheduler, uint64_t id, uint64_t duration
         isolate_explain_overrun(isolate, &fault);
         isolate_report_fault(isolate, &fault);
     } else if (duration >= (isolate->runtime->introspection ? 2 : 1) * LONG_EVENT) {
-        /* One that can say where it is has had its chance. */
+        /* A runtime with introspection has had an extra second in which to warn with the location. */
         warn_of_long_event(isolate, (struct source_location){0});
     }
     actor_release(&isolate->actor);
@@ -92,11 +92,11 @@ void isolates_init(struct broker *broker) {
 const char *isolate_state(struct isolate *isolate) {
     if (relaxed_load(&isolate->paused))
         return "paused";
-    if (relaxed_load(&isolate->stop_is_ordered))
+    if (relaxed_load(&isolate->is_stopping))
         return "stopping";
     if (relaxed_load(&isolate->phase) < PHASE_ENTRY)
         return "starting";
-    if (relaxed_load(&isolate->is_waiting))
+    if (relaxed_load(&isolate->is_blocked))
         return "waiting";
     lock_scope(&isolate->actor.lock);
     return isolate->actor.scheduled ? "running" : "idle";
@@ -111,22 +111,22 @@ static void enter_step(struct isolate *isolate, bool is_new_event) {
     relaxed_store(&interruptible, isolate);
 }
 
-/* The coarse clock only moves now and then, but whoever is running when it does pays for the whole move,
- * which comes out fair. */
+/* The coarse clock advances only every few milliseconds. Whichever isolate is running at that moment is
+ * charged for the whole advance, which is fair on average. */
 static void leave_step(struct isolate *isolate, enum step step) {
     relaxed_store(&interruptible, NULL);
     relaxed_store(&isolate->event_began, 0);
-    relaxed_store(&isolate->is_waiting, isolate->actor.blocked_sends > 0);
+    relaxed_store(&isolate->is_blocked, isolate->actor.blocked_sends > 0);
     uint64_t now = clock_coarse(), spent = now - isolate->last_active;
     isolate->last_active = isolate->last_event = now;
     isolate->event_time += spent;
     relaxed_store(&isolate->cpu_time, relaxed_load(&isolate->cpu_time) + spent);
-    isolate->sliced = step == STEP_SLICED;
+    isolate->has_yielded = step == STEP_YIELDED;
     isolate_memory_trim_reserve(isolate);
-    if (!isolate->sliced && relaxed_load(&isolate->phase) == PHASE_ENTRY) {
+    if (!isolate->has_yielded && relaxed_load(&isolate->phase) == PHASE_ENTRY) {
         relaxed_store(&isolate->phase, PHASE_RUNNING);
         if (isolate->report_when == REPORT_STARTED || isolate->is_root)
-            isolate_report_progress(isolate);
+            isolate_report_started(isolate);
     }
 }
 
@@ -138,7 +138,7 @@ static void load(struct isolate *isolate) {
     }
     relaxed_store(&isolate->phase, PHASE_LOADED);
     if (isolate->report_when == REPORT_LOADED)
-        isolate_report_progress(isolate);
+        isolate_report_started(isolate);
 }
 
 static void start(struct isolate *isolate) {
@@ -157,56 +157,57 @@ static void set_idle_timer(struct isolate *isolate) {
     if (request_new(&isolate->actor, REQUEST_INTERNAL, NULL, 0, &timer, &fault))
         return;
     isolate->idle_timer_is_set = true;
-    request_begin(timer, isolate->last_event + IDLE_BEFORE_TIDY);
+    request_begin(timer, isolate->last_event + IDLE_BEFORE_COLLECTING);
 }
 
-/* The timer is not moved by each event, but set again when it proves early. */
-static void tidy_if_idle(struct isolate *isolate, struct request *timer) {
-    bool was_idle = timer->deadline.key >= isolate->last_event + IDLE_BEFORE_TIDY;
+/* Events do not move the idle timer. If one has run since the timer was set, `advance` sets the timer again.
+ */
+static void collect_if_idle(struct isolate *isolate, struct request *timer) {
+    bool was_idle = timer->deadline.key >= isolate->last_event + IDLE_BEFORE_COLLECTING;
     request_finish(timer);
     isolate->idle_timer_is_set = false;
-    if (!was_idle || !isolate->wants_tidy)
+    if (!was_idle || !isolate->has_garbage)
         return;
-    isolate->wants_tidy = false;
-    isolate->runtime->tidy(isolate);
+    isolate->has_garbage = false;
+    isolate->runtime->collect_garbage(isolate);
     isolate_memory_trim_reserve(isolate);
 }
 
-/* Notices get through to an isolate that is stopping, so its stop hook can wait for its children's exits. */
-static bool hook_awaits_notice(struct isolate *isolate) {
-    if (relaxed_load(&isolate->phase) != PHASE_LAST_EVENT || !isolate->runtime->can_suspend)
+/* Notifications reach an isolate that is stopping, so its stop hook can wait for its children to exit. */
+static bool hook_awaits_notification(struct isolate *isolate) {
+    if (relaxed_load(&isolate->phase) != PHASE_STOP_HOOK || !isolate->runtime->can_suspend)
         return false;
     registry_scope(isolate->actor.broker);
     return isolate->actor.notification_bytes > 0;
 }
 
-/* Whether an empty queue would be the end of it, or of all but its stop hook. */
-static bool is_nearly_done(struct isolate *isolate) {
+/* Whether the isolate has nothing left to wait for once its mailbox is empty. */
+static bool may_end_when_empty(struct isolate *isolate) {
     struct actor *actor = &isolate->actor;
-    if (!relaxed_load(&isolate->stop_is_ordered))
+    if (!relaxed_load(&isolate->is_stopping))
         return !actor->keep_alive_ports && !actor->awaited;
-    /* With its ports refusing, only something awaited could still move an unfinished event on. */
+    /* Its ports refuse messages, so only an awaited result could still resume an unfinished event. */
     if (!actor->awaited)
-        return !hook_awaits_notice(isolate);
-    return relaxed_load(&isolate->phase) != PHASE_LAST_EVENT && list_is_empty(&actor->in_progress) &&
+        return !hook_awaits_notification(isolate);
+    return relaxed_load(&isolate->phase) != PHASE_STOP_HOOK && list_is_empty(&actor->in_progress) &&
            !call_has_waiting_caller(actor) &&
            !(isolate->runtime->delays_stop && isolate->runtime->delays_stop(isolate));
 }
 
-static void wind_down(struct isolate *isolate) {
-    if (!relaxed_load(&isolate->stop_is_ordered)) {
+static void end_or_run_stop_hook(struct isolate *isolate) {
+    if (!relaxed_load(&isolate->is_stopping)) {
         isolate_end(isolate, END_EXITED);
-    } else if (relaxed_load(&isolate->phase) == PHASE_LAST_EVENT) {
+    } else if (relaxed_load(&isolate->phase) == PHASE_STOP_HOOK) {
         isolate_end(isolate, END_STOPPED);
     } else {
-        relaxed_store(&isolate->phase, PHASE_LAST_EVENT);
+        relaxed_store(&isolate->phase, PHASE_STOP_HOOK);
         enter_step(isolate, true);
         leave_step(isolate, isolate->runtime->stop(isolate));
     }
 }
 
-/* Timers that are always due would keep the queue from ever being empty, so a stop waits only for those
- * that are ahead of a marker. */
+/* Timers that are always due would keep the mailbox from ever being empty. So a stop puts a marker in the
+ * mailbox, and waits only for the timers that are ahead of it. */
 static void queue_stop_marker(struct isolate *isolate) {
     struct fault fault;
     if (!request_new(&isolate->actor, REQUEST_INTERNAL, NULL, 0, &isolate->stop_marker, &fault))
@@ -216,8 +217,8 @@ static void queue_stop_marker(struct isolate *isolate) {
 static void reach_stop_marker(struct isolate *isolate) {
     request_finish(isolate->stop_marker);
     isolate->stop_marker = NULL;
-    if (is_nearly_done(isolate) && !actor_has_messages(&isolate->actor))
-        wind_down(isolate);
+    if (may_end_when_empty(isolate) && !actor_has_messages(&isolate->actor))
+        end_or_run_stop_hook(isolate);
 }
 
 static void handle(struct isolate *isolate, struct mail *mail) {
@@ -227,48 +228,51 @@ static void handle(struct isolate *isolate, struct mail *mail) {
         return;
     }
     if (result && result->kind == REQUEST_INTERNAL) {
-        tidy_if_idle(isolate, result);
+        collect_if_idle(isolate, result);
         return;
     }
     enter_step(isolate, mail->kind != MAIL_BLOCKED_SEND);
     leave_step(isolate, isolate->runtime->handle(isolate, mail));
 }
 
-/* Does the next thing between events. False if it has come to rest, and is no longer this thread's. */
+/* Does the next thing between events. Returns false if the isolate has gone idle, and this thread may no
+ * longer touch it. While it is halted, because it is paused, blocked or frozen, it takes only control mail.
+ */
 static bool advance(struct isolate *isolate) {
     struct actor *actor = &isolate->actor;
-    /* Whoever changes these pokes the actor afterwards, so a stale value costs one more round at most. */
-    bool is_held = actor->blocked_sends || relaxed_load(&isolate->paused);
-    if (!is_held && relaxed_load(&isolate->has_orders)) {
-        control_obey_orders(isolate);
+    /* Whoever changes one of these flags then wakes the isolate, so a stale value costs one more round at
+     * most. */
+    bool is_halted = actor->blocked_sends || relaxed_load(&isolate->paused);
+    if (!is_halted && relaxed_load(&isolate->has_queued_controls)) {
+        control_run_queued(isolate);
         return true;
     }
-    if (!is_held && relaxed_load(&isolate->phase) == PHASE_LOADED) {
+    if (!is_halted && relaxed_load(&isolate->phase) == PHASE_LOADED) {
         start(isolate);
         return true;
     }
-    if (!is_held && (relaxed_load(&isolate->reload_step) || actor->has_paused_ports)) {
-        enum reload_turn turn = reload_advance(isolate);
-        if (turn == TURN_SNAPSHOT) {
+    if (!is_halted && (relaxed_load(&isolate->reload_step) || actor->has_paused_ports)) {
+        enum reload_action action = reload_advance(isolate);
+        if (action == RELOAD_RUN_HOOK) {
             enter_step(isolate, true);
             leave_step(isolate, isolate->runtime->snapshot(isolate));
             return true;
         }
-        is_held = turn == TURN_FREEZE;
+        is_halted = action == RELOAD_STAY_FROZEN;
     }
     if (isolate->sockets)
         socket_set_update(isolate->sockets);
-    bool may_end = !is_held && !actor->has_paused_ports && is_nearly_done(isolate);
-    if (isolate->wants_tidy && !isolate->idle_timer_is_set && !may_end)
+    bool may_end = !is_halted && !actor->has_paused_ports && may_end_when_empty(isolate);
+    if (isolate->has_garbage && !isolate->idle_timer_is_set && !may_end)
         set_idle_timer(isolate);
-    if (may_end && actor->awaited && !isolate->stop_marker) /* only a stop ends one that awaits something */
+    if (may_end && actor->awaited && !isolate->stop_marker) /* only during a stop */
         queue_stop_marker(isolate);
     struct mail *mail;
-    enum take_result take = actor_take_mail(actor, is_held ? CONTROL_MAIL_ONLY : ALL_MAIL, !may_end, &mail);
+    enum take_result take = actor_take_mail(actor, is_halted ? CONTROL_MAIL_ONLY : ALL_MAIL, !may_end, &mail);
     if (take == TAKE_MAIL)
         handle(isolate, mail);
     else if (take == TAKE_EMPTY && may_end)
-        wind_down(isolate);
+        end_or_run_stop_hook(isolate);
     return take != TAKE_EMPTY || may_end;
 }
 
@@ -280,21 +284,22 @@ void isolate_run(struct task *task) {
             load(isolate);
             continue;
         }
-        if (!isolate->sliced) /* else at the end of its slice, where its place is exact */
+        if (!isolate->has_yielded) /* or else they run at the end of a slice, where the location is exact */
             inspections_run_if_any(isolate);
-        if (isolate->sliced) {
+        if (isolate->has_yielded) {
             enter_step(isolate, false);
             leave_step(isolate, isolate->runtime->resume(isolate));
         } else if (!advance(isolate)) {
             return;
         }
-        /* One with nothing left to do rests instead, and so counts as idle when it is next woken. */
+        /* An isolate with no mail goes idle instead of being queued, so that it is served early when next
+         * woken. */
         if (!isolate_has_ended(isolate) &&
-            (isolate->sliced || (scheduler_slice_is_over() && actor_has_mail(&isolate->actor)))) {
+            (isolate->has_yielded || (scheduler_slice_is_over() && actor_has_mail(&isolate->actor)))) {
             scheduler_requeue(&isolate->actor.broker->scheduler, task);
             return;
         }
     }
     inspections_run(isolate);
-    isolate_retire(isolate);
+    isolate_destroy(isolate);
 }

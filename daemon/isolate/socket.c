@@ -37,7 +37,7 @@ void socket_set_update(struct socket_set *set) {
 
     bool was_winding_down = set->is_winding_down;
     set->is_winding_down =
-        relaxed_load(&isolate->stop_is_ordered) || relaxed_load(&isolate->reload_step) == RELOAD_DRAINING;
+        relaxed_load(&isolate->is_stopping) || relaxed_load(&isolate->reload_step) == RELOAD_DRAINING;
     if (set->is_winding_down && !was_winding_down)
         socket_driver_of(isolate)->wake_all(set);
 }

@@ -1,10 +1,12 @@
-/* An isolate's birth. */
+#include "daemon/isolate/spawn.h"
+
 #include "daemon/base/random.h"
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/watch.h"
 #include "daemon/dispatch/registration.h"
 #include "daemon/isolate/console.h"
 #include "daemon/isolate/control.h"
+#include "daemon/isolate/end.h"
 #include "daemon/isolate/reload.h"
 #include "daemon/isolate/run.h"
 #include "proto/size.h"
@@ -22,7 +24,7 @@ static void free_isolate(struct actor *actor) {
 
 static struct name_privileges name_privileges(struct actor *actor) {
     struct isolate *isolate = isolate_of(actor);
-    bool is_successor = relaxed_load(&isolate->reload_step) == RELOAD_SUCCEEDING;
+    bool is_successor = relaxed_load(&isolate->reload_step) == RELOAD_TAKING_OVER;
     return (struct name_privileges){tree_provider(actor),
                                     is_successor ? &isolate->tree->reload->name_transfer : NULL};
 }
@@ -70,7 +72,7 @@ static struct isolate *create(struct actor *parent, const struct spawn *spawn) {
     utf8_repair(name, strlen(name));
     isolate->actor.name = name;
     isolate->group = spawn->same_group ? isolate_of(parent)->group : isolate->actor.identity.id;
-    list_init(&isolate->orders);
+    list_init(&isolate->queued_controls);
     list_init(&isolate->console_link);
     list_init(&isolate->parent_link);
     list_init(&isolate->tree_link);
@@ -86,7 +88,7 @@ static int add_listener(struct isolate *isolate, enum watch_kind kind, uint64_t 
     return watch_set(kind, isolate->control, listener, VALUE_NIL, fault);
 }
 
-/* What can fail, with the registry held. */
+/* Applies the options that can fail. */
 static int apply_options(struct isolate *isolate, const struct spawn *spawn, struct fault *fault) {
     struct broker *broker = isolate->actor.broker;
     int error = add_listener(isolate, WATCH_EXIT, spawn->on_exit, fault);
@@ -99,8 +101,8 @@ static int apply_options(struct isolate *isolate, const struct spawn *spawn, str
     return error;
 }
 
-static int enlist(struct actor *parent, struct isolate *isolate, const struct spawn *spawn,
-                  struct request *report, struct fault *fault) {
+static int register_isolate(struct actor *parent, struct isolate *isolate, const struct spawn *spawn,
+                            struct request *report, struct fault *fault) {
     struct broker *broker = parent->broker;
     registry_scope(broker);
     if (actor_is_closed(parent))
@@ -111,7 +113,7 @@ static int enlist(struct actor *parent, struct isolate *isolate, const struct sp
                          broker->limits.isolates);
     if (spawn->reload && !reload_wants_successor(spawn->reload))
         return fault_set(fault, ISO_E_CLOSED, "the reload is over");
-    int error = spawn->path ? tree_found(isolate, spawn, fault) : 0;
+    int error = spawn->path ? tree_create(isolate, spawn, fault) : 0;
     if (error || (error = port_open_internal(&isolate->actor, 0, true, &isolate->control, fault)))
         return error;
     isolate->control_port = isolate->control->id;
@@ -122,12 +124,12 @@ static int enlist(struct actor *parent, struct isolate *isolate, const struct sp
     }
     if (!spawn->console && actor_is_isolate(parent))
         console_inherit(isolate, isolate_of(parent));
-    tree_enlist(isolate, actor_is_isolate(parent) ? isolate_of(parent) : NULL, spawn);
+    tree_join(isolate, actor_is_isolate(parent) ? isolate_of(parent) : NULL, spawn);
     if (spawn->linked)
         list_append(&parent->linked_children, &isolate->parent_link);
     if (report) {
         request_begin(report, NEVER);
-        isolate->report = request_retain(report);
+        isolate->spawn_request = request_retain(report);
     }
     table_add(&broker->isolates, &isolate->actor.entry, hash_id(isolate->actor.identity.id));
     TRACE(broker, on_isolate_start, &isolate->actor, parent);
@@ -144,7 +146,7 @@ int isolate_spawn(struct actor *parent, const struct spawn *spawn, struct spawne
     if (error)
         return error;
     struct isolate *isolate = create(parent, spawn);
-    error = isolate ? enlist(parent, isolate, spawn, report, fault) : fault_no_memory(fault);
+    error = isolate ? register_isolate(parent, isolate, spawn, report, fault) : fault_no_memory(fault);
     if (error) {
         value_notify_attachments(spawn->message, ATTACHMENT_REFUSED);
         if (report)
@@ -152,12 +154,13 @@ int isolate_spawn(struct actor *parent, const struct spawn *spawn, struct spawne
         if (isolate) {
             isolate->runtime = NULL; /* the context goes back to the caller */
 
-            isolate_retire(isolate);
+            isolate_destroy(isolate);
         }
         return error;
     }
     *out = (struct spawned){isolate_handle(isolate), report};
-    /* A script can make isolates faster than they start, and that must not hold up those that serve. */
+    /* A script can spawn isolates faster than they start, so its children queue behind isolates that have
+     * mail. */
     scheduler_submit(&parent->broker->scheduler, &isolate->actor.task,
                      actor_is_isolate(parent) ? RUN_QUEUE_NEW : RUN_QUEUE_WOKEN);
     return 0;

@@ -1,5 +1,6 @@
 #include "daemon/isolate/tree.h"
 
+#include "daemon/isolate/end.h"
 #include "daemon/isolate/reload.h"
 #include "daemon/isolate/restart_stats.h"
 
@@ -19,7 +20,7 @@ static void add(struct tree *tree, struct isolate *isolate) {
     list_move(&tree->members, &isolate->tree_link);
 }
 
-int tree_found(struct isolate *root, const struct spawn *spawn, struct fault *fault) {
+int tree_create(struct isolate *root, const struct spawn *spawn, struct fault *fault) {
     size_t path_size = strlen(spawn->path) + 1;
     struct tree *tree = malloc(sizeof *tree + path_size);
     struct message *message = message_new(spawn->message, NULL, 0);
@@ -37,7 +38,7 @@ int tree_found(struct isolate *root, const struct spawn *spawn, struct fault *fa
     return 0;
 }
 
-void tree_enlist(struct isolate *isolate, struct isolate *parent, const struct spawn *spawn) {
+void tree_join(struct isolate *isolate, struct isolate *parent, const struct spawn *spawn) {
     struct tree *tree = isolate->tree;
     if (spawn->supervision) {
         tree->supervision = spawn->supervision;
@@ -45,20 +46,20 @@ void tree_enlist(struct isolate *isolate, struct isolate *parent, const struct s
         spawn->supervision->root = isolate;
         restart_stats_attach(tree, spawn->supervision->stats);
     } else if (spawn->reload) {
-        reload_welcome(spawn->reload, isolate);
+        reload_set_successor(spawn->reload, isolate);
         restart_stats_attach(tree, tree->provider ? spawn->reload->old->tree->stats : NULL);
     } else if (!isolate->is_root && parent && parent->tree) {
         add(parent->tree, isolate);
     }
 }
 
-void tree_note_start(struct isolate *root) {
+void tree_on_root_start(struct isolate *root) {
     struct supervision *supervision = root->tree->supervision;
     if (supervision && supervision->root == root)
         supervision->on_start(supervision);
 }
 
-void tree_note_stop(struct isolate *root) {
+void tree_on_root_stop(struct isolate *root) {
     struct tree *tree = root->tree;
     if (tree->reload)
         reload_abort(tree->reload, ISO_E_CLOSED, "it was told to stop");
@@ -68,25 +69,23 @@ void tree_note_stop(struct isolate *root) {
 
 void tree_queue_kill(struct tree *tree) {
     tree->provider = NULL;
-    list_each (link, &tree->members)
-        isolate_queue_kill(container_of(link, struct isolate, tree_link));
+    list_for_each (member, &tree->members, struct isolate, tree_link)
+        isolate_queue_kill(member);
 }
 
-/* Those who are stopping too, as all are when the daemon does, get to finish. */
+/* If the root was stopped, descendants that are stopping too may finish, as all are when the daemon stops. */
 static void end_descendants(struct tree *tree, enum end_reason reason) {
-    list_each (link, &tree->members) {
-        struct isolate *member = container_of(link, struct isolate, tree_link);
-        if (reason != END_STOPPED || !relaxed_load(&member->stop_is_ordered))
+    list_for_each (member, &tree->members, struct isolate, tree_link)
+        if (reason != END_STOPPED || !relaxed_load(&member->is_stopping))
             isolate_queue_kill(member);
-    }
 }
 
-void tree_note_end(struct isolate *root, enum end_reason reason, const char *error) {
+void tree_on_root_end(struct isolate *root, enum end_reason reason, const char *error) {
     struct tree *tree = root->tree;
     restart_stats_detach(tree);
     tree->root = NULL;
     if (tree->reload)
-        reload_note_end(tree->reload, root, reason, error);
+        reload_on_end(tree->reload, root, reason, error);
     struct supervision *supervision = tree->supervision;
     if (!supervision)
         return;
@@ -98,15 +97,13 @@ void tree_note_end(struct isolate *root, enum end_reason reason, const char *err
 }
 
 /* The old root keeps a tree of its own, since its runner may still read it. */
-void tree_succeed(struct isolate *old, struct isolate *successor) {
+void tree_replace_root(struct isolate *old, struct isolate *successor) {
     struct tree *from = old->tree, *to = successor->tree;
-    list_each (link, &from->members) {
-        struct isolate *member = container_of(link, struct isolate, tree_link);
+    list_for_each (member, &from->members, struct isolate, tree_link)
         if (member != old)
             add(to, member);
-    }
-    list_each (link, &old->actor.linked_children)
-        list_move(&successor->actor.linked_children, link);
+    list_for_each (child, &old->actor.linked_children, struct isolate, parent_link)
+        list_move(&successor->actor.linked_children, &child->parent_link);
     if (!list_is_empty(&old->parent_link))
         list_append(&old->parent_link, &successor->parent_link);
     if ((to->supervision = from->supervision))

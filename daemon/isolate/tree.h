@@ -1,51 +1,56 @@
-/* A tree is an isolate that a client or the supervisor started from a file, its *root*, together with all
- * its descendants. It remembers how to start the root again. Everything here needs the registry. */
+/* A tree is an isolate that a client or the supervisor started from a file, its *root*, together with all its
+ * descendants. It remembers how to start the root again. Everything here needs the registry. */
 #pragma once
 
 #include "daemon/dispatch/provider.h"
-#include "daemon/isolate/isolate.h"
+#include "daemon/isolate/spawn.h"
 
-/* The supervisor's side of a configured isolate. Its descendants end with it. */
+/* How the supervisor follows a configured isolate. The descendants of such a root end with it. */
 struct supervision {
     struct provider *provider;
-    struct restart_stats *stats;                       /* may be NULL */
-    struct isolate *root;                              /* NULL from the call of on_end */
+    struct restart_stats *stats; /* may be NULL */
+    struct isolate *root;        /* NULL before the spawn, and again from just before on_end */
     void (*on_start)(struct supervision *supervision); /* the entry has returned, or first suspended */
-    void (*on_stop)(struct supervision *supervision);  /* it has been told to stop */
-    /* `error` is NULL unless it failed. */
+    void (*on_stop)(struct supervision *supervision);  /* the root has been told to stop */
+    /* `error` is NULL unless the root failed. */
     void (*on_end)(struct supervision *supervision, struct isolate *root, enum end_reason reason,
                    const char *error);
 };
 
 struct tree {
     struct isolate *root; /* NULL once it has ended */
-    struct list members;  /* until each is retired; the tree is freed with the last */
+    struct list members;  /* an isolate leaves when it is destroyed, and the tree is freed with the last */
     struct supervision *supervision;
-    struct provider *provider; /* as the supervision's; a successor has it before it has the supervision */
-    struct reload *reload;     /* that replaces the root, or brings it */
-
+    struct provider *provider;   /* that of the supervision; a reload's successor has it before it has that */
+    struct reload *reload;       /* the live reload in which the root is the old isolate or the successor */
     struct restart_stats *stats; /* where the root is counted, or NULL */
     struct list stats_link;
 
-    /* These never change. The root's runner may read them without the registry. */
-    struct message *message;
-    struct message *snapshot; /* from the root's predecessor, or NULL; dropped once the entry has it */
+    /* The root's runner may read these without the registry. */
+    struct message *message; /* for the root's entry */
+    struct message
+        *snapshot; /* from the isolate that the root replaces, or NULL; freed once the entry has it */
     char path[];
 };
 
-/* NULL unless the actor is of a configured isolate's tree. */
+/* NULL unless the actor is in the tree of a configured isolate. */
 struct provider *tree_provider(struct actor *actor);
 
-/* For the rest of core. */
-int tree_found(struct isolate *root, const struct spawn *spawn, struct fault *fault);
-void tree_enlist(struct isolate *isolate, struct isolate *parent, const struct spawn *spawn);
-void tree_note_start(struct isolate *root);
-void tree_note_stop(struct isolate *root);
-void tree_note_end(struct isolate *root, enum end_reason reason, const char *error);
+/* During a spawn. tree_create is for a root, and can fail. tree_join is for every isolate, once nothing can
+ * fail. */
+int tree_create(struct isolate *root, const struct spawn *spawn, struct fault *fault);
+void tree_join(struct isolate *isolate, struct isolate *parent, const struct spawn *spawn);
+void tree_leave(struct isolate *isolate);
+
+/* These tell the supervision and any reload that the root has started, been told to stop, or ended. */
+void tree_on_root_start(struct isolate *root);
+void tree_on_root_stop(struct isolate *root);
+void tree_on_root_end(struct isolate *root, enum end_reason reason, const char *error);
+
 void tree_queue_kill(struct tree *tree);
 
-/* The successor becomes the root of all, and the old root only a member. */
-void tree_succeed(struct isolate *old, struct isolate *successor);
+/* The successor takes over the old root's descendants, links and supervision. */
+void tree_replace_root(struct isolate *old, struct isolate *successor);
 
-void tree_drop_snapshot(struct isolate *root); /* its runner, without the registry */
-void tree_leave(struct isolate *isolate);
+/* For the root's runner. This one does not need the registry. */
+void tree_drop_snapshot(struct isolate *root);

@@ -2,6 +2,7 @@
 
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/receive.h"
+#include "daemon/isolate/end.h"
 #include "daemon/isolate/reload.h"
 #include "daemon/native/ticket.h"
 
@@ -31,7 +32,7 @@ const char *isom_strerror(int code) {
 }
 
 static void report(isom_self *self, const char *text) {
-    isolate_report_error(self->isolate, &(struct uncaught){text, "", strlen(text), 0, false});
+    isolate_report_error(self->isolate, &(struct uncaught_error){text, "", strlen(text), 0, false});
 }
 
 static void report_pending_error(isom_self *self) {

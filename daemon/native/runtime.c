@@ -1,5 +1,6 @@
 #include "daemon/native/runtime.h"
 
+#include "daemon/isolate/spawn.h"
 #include "daemon/native/event.h"
 #include "daemon/native/launcher.h"
 #include "daemon/native/memory.h"

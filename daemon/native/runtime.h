@@ -1,6 +1,7 @@
 /* The runtime of native isolates, which run a module's C code. */
 #pragma once
 
+#include "daemon/isolate/spawn.h"
 #include "daemon/native/self.h"
 
 /* Consumes a reference to `module`, even on failure. If `entry` is NULL, the new isolate loads the module. */

@@ -5,6 +5,7 @@
 #include "daemon/dispatch/member.h"
 #include "daemon/dispatch/provider.h"
 #include "daemon/isolate/control.h"
+#include "daemon/isolate/end.h"
 #include "daemon/server/connection_actor.h"
 
 #include <inttypes.h>

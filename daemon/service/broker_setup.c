@@ -1,5 +1,6 @@
 #include "daemon/service/broker_setup.h"
 
+#include "daemon/isolate/end.h"
 #include "daemon/isolate/run.h"
 #include "daemon/trace/event_log.h"
 #include "daemon/trace/sender_cache.h"

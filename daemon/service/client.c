@@ -2,6 +2,7 @@
 
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/isolate/console.h"
+#include "daemon/isolate/end.h"
 #include "proto/utf8.h"
 
 #include <inttypes.h>

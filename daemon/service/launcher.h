@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/isolate/isolate.h"
+#include "daemon/isolate/spawn.h"
 
 /* A script or a module to run. */
 struct program {

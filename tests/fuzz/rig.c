@@ -2,6 +2,7 @@
 
 #include "daemon/base/random.h"
 #include "daemon/cluster/cluster.h"
+#include "daemon/isolate/spawn.h"
 #include "daemon/lua/launcher.h"
 #include "daemon/sched/worker.h"
 #include "daemon/server/connection_actor.h"

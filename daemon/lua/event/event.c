@@ -1,6 +1,7 @@
 #include "daemon/lua/event/event.h"
 
 #include "daemon/delivery/receive.h"
+#include "daemon/isolate/end.h"
 #include "daemon/lua/codec/codec.h"
 #include "daemon/lua/event/failure.h"
 #include "daemon/lua/vm/traceback.h"
@@ -86,7 +87,7 @@ void event_trim_caches(struct script_state *script) {
 
 void event_note_received(struct script_state *script, struct script_event *event,
                          const struct message *message) {
-    bool is_backlog = message && relaxed_load(&script->isolate->stop_is_ordered);
+    bool is_backlog = message && relaxed_load(&script->isolate->is_stopping);
     bool is_for_name = message && message->name_size;
     script->events_delaying_stop += is_backlog - event->delays_stop;
     script->events_delaying_reload += is_for_name - event->delays_reload;
@@ -254,7 +255,7 @@ static struct script_event *take_microtask(struct script_state *script) {
 
 enum step event_run(struct script_state *script, struct script_event *event, struct mail *mail) {
     struct isolate *isolate = script->isolate;
-    isolate->wants_tidy = true; /* even an event that allocates nothing can create garbage */
+    isolate->has_garbage = true; /* even an event that allocates nothing can create garbage */
     script->mail = mail;
     if (!event)
         finish_mail(script);
@@ -264,12 +265,12 @@ enum step event_run(struct script_state *script, struct script_event *event, str
         if (isolate_has_ended(isolate) || script->has_blocked_send)
             return STEP_DONE;
         if (script->current)
-            return STEP_SLICED;
+            return STEP_YIELDED;
         if (!script->microtask_count)
             break;
         /* An overrun of `event_time` is left to the next microtask's hook, which can take a traceback. */
         if (relaxed_load(&script->interrupted) && isolate_check_interrupt(isolate) == INTERRUPT_YIELD)
-            return STEP_SLICED;
+            return STEP_YIELDED;
     }
     if (script->stop_is_done)
         isolate_end(isolate, END_STOPPED);

@@ -1,6 +1,7 @@
 #include "daemon/lua/event/failure.h"
 
 #include "daemon/delivery/call.h"
+#include "daemon/isolate/end.h"
 #include "daemon/lua/codec/codec.h"
 #include "daemon/lua/vm/script.h"
 #include "proto/writer.h"
@@ -52,7 +53,7 @@ static bool try_to_encode(lua_State *L, int error, lua_CFunction encode, struct 
 }
 
 void failure_report(lua_State *L, int error, int traceback) {
-    struct uncaught uncaught = {.traceback = ""};
+    struct uncaught_error uncaught = {.traceback = ""};
     if (lua_type(L, traceback) == LUA_TSTRING)
         uncaught.traceback = lua_tolstring(L, traceback, &uncaught.traceback_size);
     uncaught.text = push_text(L, error, &uncaught.text_size);
@@ -77,14 +78,14 @@ void failure_end_run(lua_State *L, int error) {
     struct value data;
     if (lua_type(L, error) != LUA_TSTRING) {
         bool has_data = try_to_encode(L, error, encode_run_error, &data);
-        isolate_conclude(script_isolate(L), text, size, has_data ? &data : NULL);
+        isolate_end_with_result(script_isolate(L), text, size, has_data ? &data : NULL);
         return;
     }
     /* A string goes as a msgpack bin, since it need not be UTF-8. */
     scoped_buffer bytes = {0};
     write_bin(&bytes, text, size);
     data = value_of_buffer(&bytes);
-    isolate_conclude(script_isolate(L), text, size, bytes.failed ? NULL : &data);
+    isolate_end_with_result(script_isolate(L), text, size, bytes.failed ? NULL : &data);
 }
 
 static void push_run_error(lua_State *L, struct value data) {

@@ -251,7 +251,7 @@ static int enqueue(struct fs_queue *queue, struct fs_job *job, struct fault *fau
     /* This repeats after a reload, because if that failed, the old code must wait for the new code's jobs. */
     if (queue->seen_reloads != fs->reloads && !wait_for_predecessors(queue, job))
         return fault_no_memory(fault);
-    fs->reloads += relaxed_load(&queue->isolate->reload_step) == RELOAD_SUCCEEDING;
+    fs->reloads += relaxed_load(&queue->isolate->reload_step) == RELOAD_TAKING_OVER;
     queue->seen_reloads = fs->reloads;
     queue->is_covered = false;
     request_retain(job->request);

@@ -71,7 +71,7 @@ static uint64_t grace_deadline(lua_State *L) {
     const struct isolate *isolate = script_isolate(L);
     struct script_event *event = event_of(L);
     if (!isolate->sockets || !isolate->sockets->is_winding_down ||
-        relaxed_load(&isolate->phase) == PHASE_LAST_EVENT) {
+        relaxed_load(&isolate->phase) == PHASE_STOP_HOOK) {
         event->grace_deadline = 0;
         return NEVER;
     }
@@ -82,7 +82,7 @@ static uint64_t grace_deadline(lua_State *L) {
 
 /* Lets the stop or reload proceed without this event. Returns true for a stop, which abandons the event. */
 static bool release_event(lua_State *L) {
-    bool is_stop = relaxed_load(&script_isolate(L)->stop_is_ordered);
+    bool is_stop = relaxed_load(&script_isolate(L)->is_stopping);
     event_release_message(script_of(L), event_of(L), is_stop);
     return is_stop;
 }

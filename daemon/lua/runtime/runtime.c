@@ -1,6 +1,7 @@
 #include "daemon/lua/runtime/runtime.h"
 
 #include "daemon/host/sandbox.h"
+#include "daemon/isolate/end.h"
 #include "daemon/isolate/reload.h"
 #include "daemon/lua/codec/closure.h"
 #include "daemon/lua/codec/codec.h"
@@ -47,7 +48,7 @@ static int load(struct isolate *isolate, struct fault *fault) {
 static int return_run_results(lua_State *L, CONTINUATION_ARGS) {
     script_checkpoint(L);
     struct value results = codec_encode_list(L, 1, lua_gettop(L), "iso.run: the result");
-    isolate_conclude(script_isolate(L), NULL, 0, &results);
+    isolate_end_with_result(script_isolate(L), NULL, 0, &results);
     return 0;
 }
 
@@ -160,7 +161,7 @@ static const struct runtime lua_runtime = {
     .stop = hooks_run_stop,
     .delays_reload = delays_reload,
     .snapshot = hooks_run_reload,
-    .tidy = tidy,
+    .collect_garbage = tidy,
     .interrupt = interrupt,
     .destroy = destroy,
 };

@@ -1,6 +1,7 @@
 /* Implements struct runtime for Lua. The isolate layer enters daemon/lua through these operations. */
 #pragma once
 
+#include "daemon/isolate/spawn.h"
 #include "daemon/lua/vm/script.h"
 
 struct closure;

@@ -7,6 +7,7 @@
  * catches that error, its traceback is lost, and Lua's string buffers fail without collecting first. */
 #include "daemon/lua/vm/script.h"
 #include "daemon/base/block_cache.h"
+#include "daemon/isolate/end.h"
 #include "daemon/isolate/memory.h"
 #include "daemon/lua/vm/traceback.h"
 
@@ -201,11 +202,11 @@ static void report_fatal(struct script_state *script, lua_State *L, const struct
         traceback = script->allocation_failure->traceback;
     else
         traceback_take(&traceback, L, script->resumer);
-    isolate_report_error(script->isolate, &(struct uncaught){.text = text,
-                                                             .text_size = strlen(text),
-                                                             .traceback = traceback.text,
-                                                             .traceback_size = traceback.size,
-                                                             .always_fatal = true});
+    isolate_report_error(script->isolate, &(struct uncaught_error){.text = text,
+                                                                   .text_size = strlen(text),
+                                                                   .traceback = traceback.text,
+                                                                   .traceback_size = traceback.size,
+                                                                   .always_fatal = true});
 }
 
 /* Endless recursion with small frames reaches the memory limit before Lua's own limit on the stack. */

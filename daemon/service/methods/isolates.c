@@ -84,7 +84,7 @@ static int find_by_name(struct broker *broker, const struct token *name, struct 
     table_for_each (actor, &broker->isolates, struct actor, entry) {
         /* The successor in a live reload does not answer to the name until it has taken over. */
         if (!token_equals(name, actor->name) ||
-            relaxed_load(&isolate_of(actor)->reload_step) == RELOAD_SUCCEEDING)
+            relaxed_load(&isolate_of(actor)->reload_step) == RELOAD_TAKING_OVER)
             continue;
         if (*out)
             return fault_set(fault, ISO_E_INVALID,

@@ -367,7 +367,7 @@ void entry_stop(struct supervisor_entry *entry) {
     on_state_change(entry, false);
     instance_for_each (instance, entry)
         if (instance->supervision.root)
-            control_order_stop(instance->supervision.root);
+            control_stop_locked(instance->supervision.root);
 }
 
 void entry_remove(struct supervisor_entry *entry) {

@@ -93,7 +93,7 @@ static bool advance(struct reloader *reloader) {
         else if (!reloader->reload.old)
             record_outcome(reloader);
         else if (clock_now() >= reloader->deadline)
-            reload_give_up(&reloader->reload, reloader->timeout_ms);
+            reload_time_out(&reloader->reload, reloader->timeout_ms);
         else if (reload_wants_successor(&reloader->reload))
             spawn_successor(reloader);
         else

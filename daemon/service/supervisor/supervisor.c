@@ -6,6 +6,7 @@
 #include "daemon/delivery/receive.h"
 #include "daemon/dispatch/registration.h"
 #include "daemon/isolate/control.h"
+#include "daemon/isolate/end.h"
 #include "daemon/service/supervisor/entry.h"
 
 #include <stdlib.h>
@@ -61,7 +62,7 @@ static void spawn_instance(struct supervisor *supervisor, struct instance *insta
     if (error) {
         instance_fail_to_spawn(instance, fault.text);
     } else if (instance->state == INSTANCE_STOPPING && instance->supervision.root) {
-        control_order_stop(instance->supervision.root);
+        control_stop_locked(instance->supervision.root);
         isolate_run_kill_queue(broker);
     }
 }

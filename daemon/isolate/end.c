@@ -1,0 +1,210 @@
+#include "daemon/isolate/end.h"
+
+#include "daemon/delivery/call.h"
+#include "daemon/delivery/lifecycle.h"
+#include "daemon/delivery/watch.h"
+#include "daemon/isolate/console.h"
+#include "daemon/isolate/control.h"
+#include "daemon/isolate/socket.h"
+#include "daemon/isolate/tree.h"
+#include "proto/utf8.h"
+#include "proto/writer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { REPORT_TEXT_LIMIT = 16384, LAST_ERROR_LIMIT = 400 };
+
+static const char *const reason_names[] = {
+    [END_EXITED] = "exited", [END_FAILED] = "failed", [END_KILLED] = "killed", [END_STOPPED] = "stopped"};
+
+/* The spawner's request, or NULL if that has been ended. The caller ends it and releases it. */
+static struct request *take_spawn_request(struct isolate *isolate) {
+    assert(registry_is_held(isolate->actor.broker));
+    struct request *report = isolate->spawn_request;
+    isolate->spawn_request = NULL;
+    return report;
+}
+
+static void report_handle(struct isolate *isolate, struct request *report) {
+    struct isolate_handle handle = isolate_handle(isolate);
+    scoped_buffer text = {0};
+    write_isolate_handle(&text, &handle);
+    struct message *value = text.failed ? NULL : message_new(value_of_buffer(&text), NULL, 0);
+    request_end(report, value ? 0 : ISO_E_LIMIT, value, NULL);
+    request_release(report);
+}
+
+static void report_failure(struct request *report, int error, const char *text) {
+    request_end(report, error, NULL, strdup(text));
+    request_release(report);
+}
+
+void isolate_report_started(struct isolate *isolate) {
+    registry_scope(isolate->actor.broker);
+    struct request *report = take_spawn_request(isolate);
+    if (report)
+        report_handle(isolate, report);
+    if (isolate->is_root && relaxed_load(&isolate->phase) == PHASE_RUNNING)
+        tree_on_root_start(isolate);
+}
+
+static void report_end(struct isolate *isolate, enum end_reason reason) {
+    struct request *report = take_spawn_request(isolate);
+    if (!report)
+        return;
+    if (report->kind == REQUEST_SPAWN && reason != END_KILLED) {
+        report_handle(isolate, report);
+        return;
+    }
+    char text[256];
+    snprintf(text, sizeof text, "%s %s%s before it %s", actor_title(&isolate->actor).text,
+             reason == END_KILLED ? "was " : "", reason_names[reason],
+             report->kind == REQUEST_RUN ? "gave a result" : "had started");
+    utf8_repair(text, strlen(text));
+    report_failure(report, ISO_E_CLOSED, text);
+}
+
+/* Ends this isolate, and queues those that end with it. `cause` is the error if it failed, and otherwise NULL
+ * or a phrase that says more about the reason. */
+static void end_one(struct isolate *isolate, enum end_reason reason, const char *cause) {
+    struct actor *actor = &isolate->actor;
+    list_remove(&isolate->parent_link);
+    if (isolate_has_ended(isolate))
+        return;
+    table_remove(&actor->broker->isolates, &actor->entry);
+    actor->broker->observer->on_isolate_end(actor, reason_names[reason], cause);
+    control_drop_queued(isolate);
+    if (isolate->sockets)
+        socket_driver_of(isolate)->close_all(isolate->sockets, reason);
+    actor_close(actor, reason_names[reason], ISO_E_CLOSED, "its receiver ended");
+    report_end(isolate, reason);
+    isolate_queue_kill_children(actor);
+    console_leave(isolate, reason_names[reason]);
+    if (isolate->is_root)
+        tree_on_root_end(isolate, reason, reason == END_FAILED ? cause : NULL);
+    actor_wake(actor); /* its next turn destroys it */
+}
+
+void isolate_queue_kill(struct isolate *isolate) {
+    struct broker *broker = isolate->actor.broker;
+    assert(registry_is_held(broker));
+    list_move(&broker->kill_queue, &isolate->parent_link);
+    broker->before_unlock = isolate_run_kill_queue;
+}
+
+void isolate_queue_kill_children(struct actor *parent) {
+    list_for_each (child, &parent->linked_children, struct isolate, parent_link)
+        isolate_queue_kill(child);
+}
+
+void isolate_run_kill_queue(struct broker *broker) {
+    for (struct isolate *isolate; (isolate = list_first(&broker->kill_queue, struct isolate, parent_link));)
+        end_one(isolate, END_KILLED, "along with its parent, its console or its family");
+    broker->before_unlock = NULL;
+}
+
+void isolate_end_locked(struct isolate *isolate, enum end_reason reason) {
+    struct broker *broker = isolate->actor.broker;
+    end_one(isolate, reason, NULL);
+    isolate_run_kill_queue(broker);
+}
+
+void isolate_end(struct isolate *isolate, enum end_reason reason) {
+    registry_scope(isolate->actor.broker);
+    isolate_end_locked(isolate, reason);
+}
+
+/* Copies the text as a C string of UTF-8, cut so that an error and its traceback fit in one message. */
+static char *copy_for_report(const struct broker *broker, const char *text, size_t size) {
+    size_t most = broker->limits.message_size / 3;
+    return utf8_copy(text, size, most < REPORT_TEXT_LIMIT ? most : REPORT_TEXT_LIMIT);
+}
+
+static void announce_error(struct isolate *isolate, const char *text, const char *traceback, bool is_fatal) {
+    console_report_error(isolate, text, traceback);
+    scoped_buffer pair = {0};
+    write_array(&pair, 2);
+    write_text(&pair, text);
+    write_text(&pair, traceback);
+    if (!pair.failed)
+        watch_report_error(isolate->control, value_of_buffer(&pair), is_fatal);
+}
+
+/* Ends the isolate as failed. The spawner is told last, so that the isolate's names are free by then. */
+static void fail(struct isolate *isolate, int spawner_error, const char *text) {
+    struct request *report = take_spawn_request(isolate);
+    end_one(isolate, END_FAILED, text);
+    isolate_run_kill_queue(isolate->actor.broker);
+    if (report)
+        report_failure(report, spawner_error, text);
+}
+
+void isolate_report_error(struct isolate *isolate, const struct uncaught_error *error) {
+    struct broker *broker = isolate->actor.broker;
+    char *text = copy_for_report(broker, error->text, error->text_size);
+    char *traceback = copy_for_report(broker, error->traceback, error->traceback_size);
+    const char *shown = text ? text : "out of memory", *frames = traceback ? traceback : "";
+    registry_lock(broker);
+    bool is_fatal = error->always_fatal || isolate->errors_are_fatal;
+    registry_unlock(broker);
+    /* The registry is not held for this, since writing to the log may block. */
+    if (!isolate_has_ended(isolate))
+        console_log_error(isolate, shown, frames, is_fatal);
+    registry_lock(broker);
+    if (!isolate_has_ended(isolate)) {
+        announce_error(isolate, shown, frames, is_fatal);
+        free(isolate->last_error);
+        isolate->last_error = utf8_copy(shown, strlen(shown), LAST_ERROR_LIMIT);
+        if (is_fatal)
+            fail(isolate, isolate->report_when == REPORT_OUTCOME ? ISO_E_CLOSED : ISO_E_FAILED, shown);
+    }
+    registry_unlock(broker);
+    free(text);
+    free(traceback);
+}
+
+void isolate_report_fault(struct isolate *isolate, const struct fault *fault) {
+    char text[sizeof fault->text + 16];
+    int size = snprintf(text, sizeof text, "%s: %s", error_name(fault->code), fault->text);
+    isolate_report_error(isolate, &(struct uncaught_error){text, "", (size_t)size, 0, true});
+}
+
+void isolate_report_load_error(struct isolate *isolate, const struct fault *fault) {
+    if (isolate->report_when == REPORT_NOTHING) {
+        isolate_report_fault(isolate, fault);
+        return;
+    }
+    registry_scope(isolate->actor.broker);
+    fail(isolate, fault->code, fault->text);
+}
+
+void isolate_end_with_result(struct isolate *isolate, const char *text, size_t text_size,
+                             const struct value *value) {
+    struct value result = value ? *value : VALUE_NIL;
+    value_retain(result); /* so that a socket in it does not close with the isolate */
+    registry_lock(isolate->actor.broker);
+    struct request *report = take_spawn_request(isolate);
+    isolate_end_locked(isolate, END_EXITED);
+    registry_unlock(isolate->actor.broker);
+    if (report) {
+        request_end_with_result(report, text, text_size, value);
+        request_release(report);
+    }
+    value_release(result);
+}
+
+void isolate_destroy(struct isolate *isolate) {
+    struct broker *broker = isolate->actor.broker;
+    /* Taking the registry also waits for a thread that is still ending the isolate, and uses its ports and
+     * calls. */
+    registry_lock(broker);
+    free(isolate->tokens);
+    tree_leave(isolate);
+    registry_unlock(broker);
+    if (isolate->runtime)
+        isolate->runtime->destroy(isolate);
+    isolate_drop_entry_message(isolate);
+    account_refund(&broker->account, sizeof *isolate + isolate->memory_reserved);
+    actor_destroy(&isolate->actor);
+}

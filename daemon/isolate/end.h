@@ -1,0 +1,48 @@
+/* How an isolate ends, and who is told of its start, its errors and its end.
+ *
+ * Any thread may end an isolate, and it is then gone as far as others can tell. If its code is running, the
+ * runtime finds out at its next isolate_check_interrupt. The isolate's next turn destroys it. */
+#pragma once
+
+#include "daemon/isolate/isolate.h"
+
+/* A runtime that calls this should return from its step at once. */
+void isolate_end(struct isolate *isolate, enum end_reason reason);
+
+/* Ends the isolate, and gives `value` to a spawner that asked for REPORT_OUTCOME. If `text` is not NULL, the
+ * spawner gets ISO_E_FAILED instead, with `value` as the optional data. */
+void isolate_end_with_result(struct isolate *isolate, const char *text, size_t text_size,
+                             const struct value *value);
+
+/* The texts may be any bytes. */
+struct uncaught_error {
+    const char *text, *traceback;
+    size_t text_size, traceback_size;
+    bool always_fatal;
+};
+
+/* Tells the log, the console and the error listeners. Ends the isolate if the error or all its errors are
+ * fatal. */
+void isolate_report_error(struct isolate *isolate, const struct uncaught_error *error);
+
+/* Reports a fault as an uncaught error that has no traceback, and is fatal. */
+void isolate_report_fault(struct isolate *isolate, const struct fault *fault);
+
+/* For the isolate's runner. */
+void isolate_report_load_error(struct isolate *isolate, const struct fault *fault);
+void isolate_report_started(
+    struct isolate *isolate); /* it has loaded, or its entry has returned or suspended */
+void isolate_destroy(struct isolate *isolate);
+
+/* The rest need the registry. */
+
+void isolate_end_locked(struct isolate *isolate, enum end_reason reason);
+
+/* Puts an isolate on the kill queue. It is killed before the registry is released. The end of one isolate can
+ * take others with it, and the queue keeps that from recursing, or from changing a list that is being walked.
+ */
+void isolate_queue_kill(struct isolate *isolate);
+void isolate_queue_kill_children(struct actor *parent); /* its linked children */
+
+/* Kills the queued isolates now, for a caller that cannot wait until it releases the registry. */
+void isolate_run_kill_queue(struct broker *broker);
