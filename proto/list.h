@@ -31,9 +31,6 @@ static inline void *list_item_at(const struct list *head, struct list *link, siz
          item = item##_after)
 #define list_for_each(item, head, type, field) list_walk(item, head, type, field, next)
 #define list_for_each_reverse(item, head, type, field) list_walk(item, head, type, field, previous)
-#define list_each(item, head)                                                         \
-    for (struct list *item = (head)->next, *item##_next = item->next; item != (head); \
-         item = item##_next, item##_next = item->next)
 // NOLINTEND(bugprone-macro-parentheses)
 
 static inline void list_init(struct list *list) {

@@ -89,8 +89,7 @@ struct mail *mailbox_pop(struct mailbox *mailbox, enum mail_filter filter, bool 
 }
 
 void mailbox_take_in_order(struct mailbox *mailbox, struct list *taken) {
-    struct list results;
-    list_init(&results);
+    DEFINE_LIST(results);
     for (struct list *link; (link = list_pop(&mailbox->deferred)) || (link = list_pop(&mailbox->normal));) {
         if (container_of(link, struct mail, link)->kind != MAIL_MESSAGE) {
             list_append(&results, link);
@@ -100,6 +99,6 @@ void mailbox_take_in_order(struct mailbox *mailbox, struct list *taken) {
         while (taken->previous != link)
             list_append(taken, &mailbox_pop_for_port(mailbox, port)->mail.link);
     }
-    list_each (link, &results)
-        list_move(&mailbox->normal, link);
+    list_for_each (result, &results, struct mail, link)
+        list_move(&mailbox->normal, &result->link);
 }

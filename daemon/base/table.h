@@ -68,6 +68,4 @@ static inline void *table_item_at(struct table_entry *entry, size_t offset) {
 #define table_for_each_match(item, table, hash, type, field)     \
     for (type *item = table_get(table, hash, type, field); item; \
          item = table_item_at(table_next_match(&item->field), offsetof(type, field)))
-#define table_each(entry, table, from) \
-    for (struct table_entry *entry = table_seek(table, from); entry; entry = table_next(table, entry))
 // NOLINTEND(bugprone-macro-parentheses)

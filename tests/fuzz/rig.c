@@ -156,8 +156,8 @@ int rig_connect(struct rig *rig, bool is_guest) {
 
 static bool is_idle(struct scheduler *scheduler) {
     lock_scope(&scheduler->lock);
-    list_each (link, &scheduler->workers)
-        if (container_of(link, struct worker, link)->is_busy)
+    list_for_each (worker, &scheduler->workers, struct worker, link)
+        if (worker->is_busy)
             return false;
     return !scheduler->queued && !scheduler->inline_tasks.first;
 }
