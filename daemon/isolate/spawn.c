@@ -113,7 +113,7 @@ static int register_isolate(struct actor *parent, struct isolate *isolate, const
                          broker->limits.isolates);
     if (spawn->reload && !reload_wants_successor(spawn->reload))
         return fault_set(fault, ISO_E_CLOSED, "the reload is over");
-    int error = spawn->path ? tree_create(isolate, spawn, fault) : 0;
+    int error = spawn->path ? tree_create(isolate, spawn->path, spawn->message, fault) : 0;
     if (error || (error = port_open_internal(&isolate->actor, 0, true, &isolate->control, fault)))
         return error;
     isolate->control_port = isolate->control->id;
@@ -124,7 +124,8 @@ static int register_isolate(struct actor *parent, struct isolate *isolate, const
     }
     if (!spawn->console && actor_is_isolate(parent))
         console_inherit(isolate, isolate_of(parent));
-    tree_join(isolate, actor_is_isolate(parent) ? isolate_of(parent) : NULL, spawn);
+    tree_join(isolate, actor_is_isolate(parent) ? isolate_of(parent) : NULL, spawn->supervision,
+              spawn->reload);
     if (spawn->linked)
         list_append(&parent->linked_children, &isolate->parent_link);
     if (report) {

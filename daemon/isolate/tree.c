@@ -20,17 +20,17 @@ static void add(struct tree *tree, struct isolate *isolate) {
     list_move(&tree->members, &isolate->tree_link);
 }
 
-int tree_create(struct isolate *root, const struct spawn *spawn, struct fault *fault) {
-    size_t path_size = strlen(spawn->path) + 1;
+int tree_create(struct isolate *root, const char *path, struct value entry_message, struct fault *fault) {
+    size_t path_size = strlen(path) + 1;
     struct tree *tree = malloc(sizeof *tree + path_size);
-    struct message *message = message_new(spawn->message, NULL, 0);
+    struct message *message = message_new(entry_message, NULL, 0);
     if (!tree || !message) {
         free(tree);
         message_free(message);
         return fault_no_memory(fault);
     }
     *tree = (struct tree){.root = root, .message = message};
-    memcpy(tree->path, spawn->path, path_size);
+    memcpy(tree->path, path, path_size);
     list_init(&tree->members);
     account_charge(root->actor.account, tree_cost(tree));
     add(tree, root);
@@ -38,16 +38,17 @@ int tree_create(struct isolate *root, const struct spawn *spawn, struct fault *f
     return 0;
 }
 
-void tree_join(struct isolate *isolate, struct isolate *parent, const struct spawn *spawn) {
+void tree_join(struct isolate *isolate, struct isolate *parent, struct supervision *supervision,
+               struct reload *reload) {
     struct tree *tree = isolate->tree;
-    if (spawn->supervision) {
-        tree->supervision = spawn->supervision;
-        tree->provider = spawn->supervision->provider;
-        spawn->supervision->root = isolate;
-        restart_stats_attach(tree, spawn->supervision->stats);
-    } else if (spawn->reload) {
-        reload_set_successor(spawn->reload, isolate);
-        restart_stats_attach(tree, tree->provider ? spawn->reload->old->tree->stats : NULL);
+    if (supervision) {
+        tree->supervision = supervision;
+        tree->provider = supervision->provider;
+        supervision->root = isolate;
+        restart_stats_attach(tree, supervision->stats);
+    } else if (reload) {
+        reload_set_successor(reload, isolate);
+        restart_stats_attach(tree, tree->provider ? reload->old->tree->stats : NULL);
     } else if (!isolate->is_root && parent && parent->tree) {
         add(parent->tree, isolate);
     }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/dispatch/provider.h"
-#include "daemon/isolate/spawn.h"
+#include "daemon/isolate/isolate.h"
 
 /* How the supervisor follows a configured isolate. The descendants of such a root end with it. */
 struct supervision {
@@ -38,8 +38,9 @@ struct provider *tree_provider(struct actor *actor);
 
 /* During a spawn. tree_create is for a root, and can fail. tree_join is for every isolate, once nothing can
  * fail. */
-int tree_create(struct isolate *root, const struct spawn *spawn, struct fault *fault);
-void tree_join(struct isolate *isolate, struct isolate *parent, const struct spawn *spawn);
+int tree_create(struct isolate *root, const char *path, struct value entry_message, struct fault *fault);
+void tree_join(struct isolate *isolate, struct isolate *parent, struct supervision *supervision,
+               struct reload *reload);
 void tree_leave(struct isolate *isolate);
 
 /* These tell the supervision and any reload that the root has started, been told to stop, or ended. */
