@@ -1,9 +1,85 @@
-check_PROGRAMS += tests/unit/core_tests
-TESTS += tests/unit/core_tests
-tests_unit_core_tests_SOURCES = tests/unit/core_tests.c tests/unit/runner.h \
-	daemon/base/pqueue.c daemon/base/lock.c daemon/base/lock_order.c daemon/base/block_cache.c daemon/base/table.c
-tests_unit_core_tests_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS)
-tests_unit_core_tests_LDADD = $(CHECK_LIBS)
+# Each of the first four programs links isoportd's own objects for one layer and the layers below it, and no stubs.
+# So a layer that calls a higher one fails to link. Portable make cannot filter a list, so the shell does.
+unit_objects_in = printf '%s\n' $(isoportd_OBJECTS) | grep
+unit_base_objects = `$(unit_objects_in) ^daemon/base/`
+unit_sched_objects = $(unit_base_objects) `$(unit_objects_in) ^daemon/host/` \
+	`$(unit_objects_in) ^daemon/sched/` `$(unit_objects_in) ^daemon/account/`
+unit_delivery_objects = $(unit_sched_objects) \
+	`$(unit_objects_in) ^daemon/actor/` `$(unit_objects_in) ^daemon/delivery/`
+unit_dispatch_objects = $(unit_delivery_objects) `$(unit_objects_in) ^daemon/dispatch/`
+
+unit_sources = tests/unit/runner.h tests/unit/support.c tests/unit/support.h
+unit_cflags = $(AM_CFLAGS) $(CHECK_CFLAGS)
+unit_ldflags =
+if WHOLE_PROGRAM
+unit_ldflags += -flto=auto
+endif
+unit_libraries = proto/libproto.la $(CHECK_LIBS) -lm
+unit_dependencies = $(isoportd_OBJECTS) proto/libproto.la
+
+check_PROGRAMS += tests/unit/base_tests
+TESTS += tests/unit/base_tests
+tests_unit_base_tests_SOURCES = $(unit_sources) \
+	tests/unit/base/cases.h \
+	tests/unit/base/main.c \
+	tests/unit/base/test_containers.c \
+	tests/unit/base/test_threads.c
+tests_unit_base_tests_CFLAGS = $(unit_cflags)
+tests_unit_base_tests_LDFLAGS = $(unit_ldflags)
+tests_unit_base_tests_LDADD = $(unit_base_objects) $(unit_libraries)
+tests_unit_base_tests_DEPENDENCIES = $(unit_dependencies)
+
+check_PROGRAMS += tests/unit/sched_tests
+TESTS += tests/unit/sched_tests
+tests_unit_sched_tests_SOURCES = $(unit_sources) \
+	tests/unit/sched/cases.h \
+	tests/unit/sched/main.c \
+	tests/unit/sched/test_accounts.c \
+	tests/unit/sched/test_scheduler.c \
+	tests/unit/sched/test_timers.c
+tests_unit_sched_tests_CFLAGS = $(unit_cflags)
+tests_unit_sched_tests_LDFLAGS = $(unit_ldflags)
+tests_unit_sched_tests_LDADD = $(unit_sched_objects) $(unit_libraries)
+tests_unit_sched_tests_DEPENDENCIES = $(unit_dependencies)
+
+check_PROGRAMS += tests/unit/delivery_tests
+TESTS += tests/unit/delivery_tests
+tests_unit_delivery_tests_SOURCES = $(unit_sources) \
+	tests/unit/delivery/cases.h \
+	tests/unit/delivery/durable_queue.c tests/unit/delivery/durable_queue.h \
+	tests/unit/delivery/fixture.c tests/unit/delivery/fixture.h \
+	tests/unit/delivery/main.c \
+	tests/unit/delivery/test_admission.c \
+	tests/unit/delivery/test_calls.c \
+	tests/unit/delivery/test_closing.c \
+	tests/unit/delivery/test_durable_queue.c \
+	tests/unit/delivery/test_mailbox.c \
+	tests/unit/delivery/test_mailbox_model.c \
+	tests/unit/delivery/test_names.c \
+	tests/unit/delivery/test_ports.c
+tests_unit_delivery_tests_CFLAGS = $(unit_cflags)
+tests_unit_delivery_tests_LDFLAGS = $(unit_ldflags)
+tests_unit_delivery_tests_LDADD = $(unit_delivery_objects) $(unit_libraries)
+tests_unit_delivery_tests_DEPENDENCIES = $(unit_dependencies)
+
+check_PROGRAMS += tests/unit/dispatch_tests
+TESTS += tests/unit/dispatch_tests
+tests_unit_dispatch_tests_SOURCES = $(unit_sources) \
+	tests/unit/dispatch/cases.h \
+	tests/unit/dispatch/main.c \
+	tests/unit/dispatch/members.h \
+	tests/unit/dispatch/test_name_transfer.c \
+	tests/unit/dispatch/test_pool_model.c \
+	tests/unit/dispatch/test_pool_threads.c \
+	tests/unit/dispatch/test_pools.c \
+	tests/unit/dispatch/test_providers.c \
+	tests/unit/dispatch/test_registration.c \
+	tests/unit/dispatch/test_topics.c \
+	tests/unit/delivery/fixture.c tests/unit/delivery/fixture.h
+tests_unit_dispatch_tests_CFLAGS = $(unit_cflags)
+tests_unit_dispatch_tests_LDFLAGS = $(unit_ldflags)
+tests_unit_dispatch_tests_LDADD = $(unit_dispatch_objects) $(unit_libraries)
+tests_unit_dispatch_tests_DEPENDENCIES = $(unit_dependencies)
 
 check_PROGRAMS += tests/unit/proto_tests
 TESTS += tests/unit/proto_tests

@@ -1,65 +1,12 @@
-/* Core's containers and locks. What is built of them is tested through the real daemon, in tests/system. */
+/* Locks, the checks on their use, and the block cache. */
 #include "daemon/base/block_cache.h"
 #include "daemon/base/lock.h"
-#include "daemon/base/pqueue.h"
-#include "daemon/base/table.h"
-#include "proto/list.h"
-#include "tests/unit/runner.h"
+#include "tests/unit/base/cases.h"
 
 #include <malloc.h>
 #include <pthread.h>
-#include <string.h>
 
 enum { MANY = 5000, THREADS = 4 };
-
-START_TEST(a_walk_meets_each_lasting_entry_once_while_the_table_grows_and_shrinks) {
-    static struct table_entry lasting[100], passing[MANY];
-    unsigned met[100] = {0};
-    struct table table = {0};
-    for (size_t index = 0; index < 100; index++)
-        table_add(&table, &lasting[index], hash_id(index));
-    uint64_t cursor = 0;
-    bool is_crowded = false;
-    for (struct table_entry *entry; (entry = table_seek(&table, cursor));) {
-        cursor = entry->hash + 1;
-        if (entry < lasting || entry >= lasting + 100)
-            continue;
-        met[entry - lasting]++;
-        is_crowded = !is_crowded;
-        for (size_t index = 0; index < MANY; index++)
-            if (is_crowded)
-                table_add(&table, &passing[index], hash_id(100 + index));
-            else
-                table_remove(&table, &passing[index]);
-    }
-    for (size_t index = 0; index < 100; index++) {
-        ck_assert_uint_eq(met[index], 1);
-        ck_assert_ptr_eq(table_find(&table, hash_id(index)), &lasting[index]);
-        table_remove(&table, &lasting[index]);
-    }
-    ck_assert_ptr_null(table.buckets);
-}
-END_TEST
-
-START_TEST(deadlines_come_by_time_then_by_age_whatever_is_removed) {
-    static struct pqueue_node deadlines[MANY];
-    struct pqueue heap = {0};
-    for (size_t index = 0; index < MANY; index++) {
-        pqueue_insert(&heap, &deadlines[index], index * 7919 % 50);
-        if (index % 3 == 2)
-            pqueue_remove(&heap, index % 2 ? heap.first : &deadlines[index / 2]);
-    }
-    size_t expected = 0, count = 0;
-    for (size_t index = 0; index < MANY; index++)
-        expected += deadlines[index].pprev != NULL;
-    for (struct pqueue_node *last = NULL, *first; (first = heap.first); last = first, count++) {
-        pqueue_remove(&heap, first);
-        ck_assert(!last || last->key < first->key || (last->key == first->key && last < first));
-    }
-    ck_assert_uint_eq(count, expected);
-    ck_assert_uint_ge(count, MANY * 2 / 3);
-}
-END_TEST
 
 static void run_threads(void *(*function)(void *)) {
     pthread_t threads[THREADS];
@@ -122,12 +69,79 @@ START_TEST(a_recycled_block_is_large_enough_and_has_one_holder) {
 }
 END_TEST
 
-int main(void) {
-    TCase *tests = tcase_create("core");
-    tcase_add_test(tests, a_walk_meets_each_lasting_entry_once_while_the_table_grows_and_shrinks);
-    tcase_add_test(tests, deadlines_come_by_time_then_by_age_whatever_is_removed);
+#ifndef NDEBUG
+static struct lock registry = LOCK_INITIALIZER(LOCK_REGISTRY);
+static struct lock one_actor = LOCK_INITIALIZER(LOCK_ACTOR), another_actor = LOCK_INITIALIZER(LOCK_ACTOR);
+
+static void *ask_whether_the_registry_is_held(void *answer) {
+    *(bool *)answer = lock_is_held(&registry);
+    return NULL;
+}
+
+START_TEST(a_thread_knows_which_locks_it_holds_itself) {
+    lock_acquire(&registry);
+    lock_acquire(&one_actor);
+    ck_assert(lock_is_held(&registry) && lock_is_held(&one_actor) && !lock_is_held(&another_actor));
+    ck_assert(!holds_no_lock_from(LOCK_ACTOR) && holds_no_lock_from(LOCK_ACTOR + 1));
+    pthread_t other;
+    bool other_holds_it = true;
+    ck_assert_int_eq(pthread_create(&other, NULL, ask_whether_the_registry_is_held, &other_holds_it), 0);
+    pthread_join(other, NULL);
+    ck_assert(!other_holds_it);
+    lock_release(&registry);
+    lock_release(&one_actor);
+    ck_assert(holds_no_lock_from(LOCK_SETTINGS));
+}
+END_TEST
+
+static void lock_against_the_order(void) {
+    lock_acquire(&one_actor);
+    lock_acquire(&registry);
+}
+
+static void lock_two_of_one_rank(void) {
+    lock_acquire(&one_actor);
+    lock_acquire(&another_actor);
+}
+
+START_TEST(waiting_for_a_lock_out_of_order_aborts) {
+    assert_aborts(lock_against_the_order, "wrong lock order");
+    assert_aborts(lock_two_of_one_rank, "wrong lock order");
+}
+END_TEST
+
+START_TEST(trying_a_lock_out_of_order_is_allowed) {
+    lock_scope(&one_actor);
+    ck_assert(lock_try(&registry) && lock_is_held(&registry));
+    lock_release(&registry);
+}
+END_TEST
+
+static void release_a_free_lock(void) {
+    lock_release(&registry);
+}
+
+static void take_a_zeroed_lock(void) {
+    lock_acquire(&(struct lock){0});
+}
+
+START_TEST(releasing_a_free_lock_or_taking_one_without_a_rank_aborts) {
+    assert_aborts(release_a_free_lock, "lock_is_held");
+    assert_aborts(take_a_zeroed_lock, "never initialised");
+}
+END_TEST
+#endif
+
+TCase *thread_tests(void) {
+    TCase *tests = tcase_create("threads");
     tcase_add_test(tests, a_lock_admits_one_thread_at_a_time_and_wakes_every_sleeper);
     tcase_add_test(tests, a_condition_that_nobody_signals_ends_at_its_deadline);
     tcase_add_test(tests, a_recycled_block_is_large_enough_and_has_one_holder);
-    return run_suite("core", (TCase *[]){tests, NULL});
+#ifndef NDEBUG
+    tcase_add_test(tests, a_thread_knows_which_locks_it_holds_itself);
+    tcase_add_test(tests, waiting_for_a_lock_out_of_order_aborts);
+    tcase_add_test(tests, trying_a_lock_out_of_order_is_allowed);
+    tcase_add_test(tests, releasing_a_free_lock_or_taking_one_without_a_rank_aborts);
+#endif
+    return tests;
 }

@@ -1,0 +1,6 @@
+#include "tests/unit/base/cases.h"
+#include "tests/unit/runner.h"
+
+int main(void) {
+    return run_suite("base", (TCase *[]){container_tests(), thread_tests(), NULL});
+}

@@ -1,0 +1,22 @@
+/* A worked example of a new kind of receiver: a queue that accepts a message only after it has committed the
+ * message to storage. The send path knows it only through struct actor_ops.
+ *
+ * The queue's state is ACTOR_DEFERRING until it closes. So every send to it blocks, and stays in the wait
+ * queue until the queue accepts or refuses it, or it times out. A send that times out during a commit may be
+ * in storage all the same. The example leaves out how the stored messages are read, and it accepts a send
+ * even if the sender has closed meanwhile, whatever that sender's `cancels_sends_on_close` says. */
+#pragma once
+
+#include "daemon/actor/port.h"
+
+struct storage {
+    /* Writes a batch of msgpack values, and returns NULL or the text of an error. It may block. */
+    const char *(*commit)(struct storage *storage, const struct buffer *batch);
+};
+
+/* `*out` is the queue's one port. It is valid until durable_queue_close. */
+int durable_queue_open(struct broker *broker, struct storage *storage, struct port **out,
+                       struct fault *fault);
+
+/* Any thread may call it. The sends that still wait are refused with ISO_E_CLOSED. */
+void durable_queue_close(struct actor *queue);

@@ -1,0 +1,8 @@
+#include "tests/unit/dispatch/cases.h"
+#include "tests/unit/runner.h"
+
+int main(void) {
+    return run_suite("dispatch",
+                     (TCase *[]){name_transfer_tests(), pool_model_tests(), pool_thread_tests(), pool_tests(),
+                                 provider_tests(), registration_tests(), topic_tests(), NULL});
+}
