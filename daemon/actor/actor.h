@@ -38,11 +38,13 @@ struct actor_ops {
 
     /* The other operations are optional. These four are called with the actor's lock held. */
 
-    /* Decides about a new message, and returns 0, ADMIT_LATER or an error. The default is admit_to_mailbox.
-     */
+    /* Decides about a new message, and returns 0, ADMIT_LATER or an error. It must change nothing, since it
+     * is asked again before a send blocks. The default is admit_to_mailbox. Notifications and forwarded
+     * messages bypass it. */
     int (*admit)(const struct send_attempt *attempt, struct fault *fault);
-    /* A message or a blocked send has arrived. This must release the lock. The default schedules the actor.
-     */
+    /* A message or a blocked send has arrived. This must release the lock. The default schedules the actor,
+     * for a message only. To run for a blocked send, which is not in its queues, an actor sets
+     * `wake_pending`. */
     void (*on_enqueue)(struct actor *actor);
     /* The limit that a blocked send has to fit within. The default is the mailbox's. */
     struct capacity (*capacity)(struct actor *actor);

@@ -44,8 +44,8 @@ struct message {
     struct mail mail;
     struct port *port; /* the destination; once the message is taken, valid only until that port is closed */
     union {
-        struct message *next_for_port; /* while the message is queued */
-        uint64_t context;              /* once it is taken: for the receiver to use */
+        struct message *next_for_port; /* while the message is in the mailbox */
+        uint64_t context;              /* before and after that: for the receiver to use */
     };
     struct request *call;  /* NULL for a post, and after call_detach */
     struct account *payer; /* the sender's quota, retained; NULL if the sender has none */

@@ -58,6 +58,12 @@ void blocked_send_wait(struct blocked_send *blocked) {
     actor_arm_timer(receiver, blocked->deadline.key);
 }
 
+/* If the sender's code died inside the send, the send never happened. The message must then not arrive after
+ * the notification of that death, which is queued under the same lock. */
+static bool was_cancelled(const struct blocked_send *blocked) {
+    return blocked->sender->cancels_sends_on_close && actor_is_closed(blocked->sender);
+}
+
 void blocked_send_end(struct blocked_send *blocked, int error, const char *reason, struct list *ended) {
     struct actor *receiver = blocked->receiver, *expected = receiver;
     assert(lock_is_held(&receiver->lock));
@@ -67,6 +73,8 @@ void blocked_send_end(struct blocked_send *blocked, int error, const char *reaso
     if (blocked->sender->ops->stalls_when_blocked)
         atomic_compare_exchange_strong(&blocked->sender->blocked_on, &expected, NULL);
     list_move(ended, &blocked->mail.link);
+    if (!error && was_cancelled(blocked))
+        error = ISO_E_CLOSED;
     blocked->error = (int16_t)error;
     if (error) {
         blocked->reason = reason && error != ISO_E_CLOSED ? strdup(reason) : NULL;
@@ -76,12 +84,6 @@ void blocked_send_end(struct blocked_send *blocked, int error, const char *reaso
         atomic_fetch_and(&blocked->message->call->state, ~(unsigned)REQUEST_BLOCKED);
     enqueue_new(blocked->sender, blocked->message);
     blocked->message = NULL;
-}
-
-/* If the sender's code died inside the send, the send never happened. The message must then not arrive after
- * the notification of that death, which is queued under the same lock. */
-static bool was_cancelled(const struct blocked_send *blocked) {
-    return blocked->sender->cancels_sends_on_close && actor_is_closed(blocked->sender);
 }
 
 void blocked_sends_retry(struct actor *receiver, struct list *ended) {
@@ -106,7 +108,7 @@ void blocked_sends_retry(struct actor *receiver, struct list *ended) {
 void blocked_sends_accept_named(struct actor *receiver, struct list *ended) {
     list_for_each (blocked, &receiver->mailbox.blocked, struct blocked_send, mail.link)
         if (blocked->name_size)
-            blocked_send_end(blocked, was_cancelled(blocked) ? ISO_E_CLOSED : 0, NULL, ended);
+            blocked_send_end(blocked, 0, NULL, ended);
 }
 
 void blocked_sends_refuse(struct port *port, int error, const char *reason, struct list *ended) {

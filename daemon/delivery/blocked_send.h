@@ -46,7 +46,8 @@ static inline bool is_absent_error(int error) {
 /* Appends it to its receiver's wait queue. */
 void blocked_send_wait(struct blocked_send *blocked);
 
-/* Ends one send. If `error` is 0, its message goes into the mailbox. `reason` may be NULL. */
+/* Ends one send. If `error` is 0, its message goes into the mailbox, unless its sender's death has cancelled
+ * it. `reason` may be NULL. */
 void blocked_send_end(struct blocked_send *blocked, int error, const char *reason, struct list *ended);
 
 /* Accepts the oldest sends for as long as they fit. */

@@ -3,8 +3,7 @@
  *
  * The queue's state is ACTOR_DEFERRING until it closes. So every send to it blocks, and stays in the wait
  * queue until the queue accepts or refuses it, or it times out. A send that times out during a commit may be
- * in storage all the same. The example leaves out how the stored messages are read, and it accepts a send
- * even if the sender has closed meanwhile, whatever that sender's `cancels_sends_on_close` says. */
+ * in storage all the same. The example leaves out how the stored messages are read. */
 #pragma once
 
 #include "daemon/actor/port.h"

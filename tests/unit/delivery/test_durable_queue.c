@@ -138,6 +138,16 @@ START_TEST(the_queue_refuses_at_once_what_cannot_wait_or_has_no_room) {
 }
 END_TEST
 
+START_TEST(a_send_that_its_senders_death_cancels_is_not_accepted_after_the_commit) {
+    sender->cancels_sends_on_close = true;
+    post(sender, to_port(queue, 1));
+    await_commit();
+    close_actor(sender);
+    end_commit(NULL);
+    ck_assert_str_eq(await_outcome(sender), "1:closed");
+}
+END_TEST
+
 START_TEST(closing_the_queue_refuses_the_sends_that_wait) {
     post(sender, to_port(queue, 1));
     await_commit();
@@ -158,6 +168,7 @@ TCase *durable_queue_tests(void) {
     tcase_add_test(tests, a_slow_commit_times_the_post_out_in_the_words_of_the_queue);
     tcase_add_loop_test(tests, a_call_is_answered_after_its_commit_or_fails_with_it, 0, 2);
     tcase_add_test(tests, the_queue_refuses_at_once_what_cannot_wait_or_has_no_room);
+    tcase_add_test(tests, a_send_that_its_senders_death_cancels_is_not_accepted_after_the_commit);
     tcase_add_test(tests, closing_the_queue_refuses_the_sends_that_wait);
     return tests;
 }
