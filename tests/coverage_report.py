@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 PRODUCT = ("client", "daemon", "proto")
-LISTED = (Path("daemon/core"), Path("proto"))
+LISTED = [Path("proto"), *(Path("daemon", layer) for layer in ("actor", "delivery", "dispatch", "isolate"))]
 
 
 def read_counts(root: Path, lcov: Path) -> dict[Path, collections.Counter[int]]:

@@ -62,6 +62,13 @@ class Architecture(harness.SystemTest):
             for function in set(re.findall(r"`(\w+)`", text)) - {"iso_call"}:
                 self.assertIn(f"{function}(", (SOURCE / path).read_text(), f"{function} in {path}")
 
+    def test_every_identifier_on_the_page_is_in_the_source(self):
+        source = "".join(path.read_text() for folder in ("daemon", "client", "proto")
+                         for path in (SOURCE / folder).glob("**/*.[ch]"))
+        quoted = set(re.findall(r"`((?:struct )?\w+_\w+|struct \w+)`", self.page)) - {"pthread_mutex"}
+        self.assertGreater(len(quoted), 40)
+        self.assertEqual([name for name in quoted if not re.search(rf"\b{name}\b", source)], [])
+
     def test_includes_point_one_way(self):
         self.assertEqual(self.run_program(SOURCE / "scripts/check-includes").stdout, "")
 
