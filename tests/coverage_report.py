@@ -37,7 +37,7 @@ def main(root: Path, lcov: Path) -> None:
     for path, counts in read_counts(root, lcov).items():
         source = (root / path).read_text().split("\n")
         for line, has_run in judge(counts, source).items():
-            folders[str(path.parent)].append(has_run)
+            folders["/".join(path.parent.parts[:2])].append(has_run)
             if not has_run and path.parent in LISTED:
                 print(f"{path}:{line}: {source[line - 1].strip()}")
     everything = [has_run for lines in folders.values() for has_run in lines]
