@@ -32,7 +32,7 @@ int isom_spawn(isom_self *self, isom_handler *entry, const void *data, size_t si
                const isom_spawn_options *options, isom_isolate *out) {
     static const isom_spawn_options defaults = ISOM_SPAWN_OPTIONS_INIT;
     struct spawn spawn;
-    struct spawned spawned;
+    struct spawned spawned = {0};
     int error = check_handler(entry);
     if (!error)
         error = read_options(self, options ? options : &defaults, &spawn);
