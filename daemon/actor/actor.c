@@ -29,7 +29,7 @@ struct actor_title actor_title(const struct actor *actor) {
 }
 
 void actor_schedule_and_unlock(struct actor *actor, enum mail_filter added) {
-    bool must_schedule = !actor->scheduled && !(actor->control_only && added == ALL_MAIL);
+    bool must_schedule = !actor->scheduled && !(actor->outcomes_only && added == ALL_MAIL);
     actor->scheduled |= must_schedule;
     lock_release(&actor->lock);
     /* This needs no reference. Only a turn can destroy the actor, and no other thread can start the next
@@ -41,7 +41,7 @@ void actor_schedule_and_unlock(struct actor *actor, enum mail_filter added) {
 void actor_wake(struct actor *actor) {
     lock_acquire(&actor->lock);
     actor->wake_pending = true;
-    actor_schedule_and_unlock(actor, CONTROL_MAIL_ONLY);
+    actor_schedule_and_unlock(actor, SEND_OUTCOMES_ONLY);
 }
 
 /* The timer is never moved to a later time. It expires, finds nothing due, and is armed again. So a call that

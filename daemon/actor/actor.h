@@ -1,4 +1,5 @@
-/* An actor is anything that owns ports: an isolate, a client's connection, a pool, a topic or another node.
+/* An actor is anything that has a mailbox: an isolate, a client's connection, a pool, a topic, another node.
+ * Most actors own ports, through which others send to them.
  *
  * Any thread may send to an actor. Only one thread at a time runs it, and that thread is its *runner*. Only
  * the runner takes mail, opens and closes ports, sends, and makes requests, so much of the state needs no
@@ -61,12 +62,12 @@ struct actor_ops {
      */
     struct name_privileges (*name_privileges)(struct actor *actor);
 
-    bool runs_inline;    /* its turn never blocks, so any thread may run it (daemon/sched/scheduler.h) */
-    bool is_proxy;       /* it has one port, and holds messages only until it can forward them */
-    bool has_no_backlog; /* it forwards every message at once, so its mailbox is never reported as full */
-    bool is_process;     /* it represents a process on this machine */
-    bool is_daemon;      /* it acts for the daemon, so an isolate that it spawns has no parent */
-    bool stalls_when_blocked; /* it takes no message while one of its sends is blocked, so it can deadlock */
+    bool runs_inline;        /* its turn never blocks, so any thread may run it (daemon/sched/scheduler.h) */
+    bool is_proxy;           /* it has one port, and holds messages only until it can forward them */
+    bool has_no_backlog;     /* it forwards every message at once, so its mailbox is never reported as full */
+    bool is_process;         /* it represents a process on this machine */
+    bool is_daemon;          /* it acts for the daemon, so an isolate that it spawns has no parent */
+    bool halts_when_blocked; /* it takes no message while one of its sends is blocked, so it can deadlock */
     bool calls_outlive_ports; /* it can still answer a call after it has closed the port that was called */
 };
 
@@ -84,16 +85,15 @@ struct actor {
 
     /* Under the lock. */
     struct mailbox mailbox;
-    bool scheduled;    /* it is queued in the scheduler, or running */
-    bool wake_pending; /* something other than mail needs the runner's attention */
-    bool
-        control_only; /* it went idle while it could take only control mail, so other mail need not wake it */
-    struct list requests;    /* its own requests that have not ended */
-    struct pqueue timeouts;  /* the deadlines of those requests */
-    uint64_t timer_due;      /* when `timer` expires, or NEVER */
-    struct list calls;       /* calls that it has taken and not answered */
+    bool scheduled;         /* it is queued in the scheduler, or running */
+    bool wake_pending;      /* something other than mail needs the runner's attention */
+    bool outcomes_only;     /* it went idle while taking only send outcomes, so other mail need not wake it */
+    struct list requests;   /* its own requests that have not ended */
+    struct pqueue timeouts; /* the deadlines of those requests */
+    uint64_t timer_due;     /* when `timer` expires, or NEVER */
+    struct list calls;      /* calls that it has taken and not answered */
     struct list ended_calls; /* such calls that a close has ended; the runner may still point to them */
-    struct list stalled_memberships; /* its memberships whose sources wait for room in this mailbox */
+    struct list stalled_memberships; /* those whose proxies wait for room in this mailbox */
 
     /* Only the runner writes these. */
     struct list in_progress; /* messages that it has taken and not finished, oldest first */
@@ -116,10 +116,10 @@ struct actor {
     struct list linked_children; /* the isolates that are killed when it ends */
 
     _Atomic uint8_t state;       /* an enum actor_state; written under the lock, and only a hint without it */
-    bool cancels_sends_on_close; /* a blocked send has not returned to its code, so it ends with the actor */
+    bool cancels_sends_on_close; /* its blocked sends are cancelled when it closes; true for Lua */
     atomic_uint references;
     atomic_uint slots;                  /* see daemon/delivery/request.h */
-    _Atomic(struct actor *) blocked_on; /* while it stalls: the receiver of its blocked send */
+    _Atomic(struct actor *) blocked_on; /* if it halts when blocked: the receiver that it waits for */
     struct broker *broker;
     struct account *account; /* the broker's, or a quota that it owns; set before it holds any memory */
     const struct actor_ops *ops;

@@ -5,10 +5,10 @@
 
 void mailbox_init(struct mailbox *mailbox) {
     *mailbox = (struct mailbox){0};
-    list_init(&mailbox->control);
+    list_init(&mailbox->send_outcomes);
     list_init(&mailbox->normal);
-    list_init(&mailbox->deferred);
-    list_init(&mailbox->blocked);
+    list_init(&mailbox->skipped);
+    list_init(&mailbox->wait_queue);
 }
 
 void mailbox_push(struct mailbox *mailbox, struct account *account, struct message *message) {
@@ -54,7 +54,7 @@ void mailbox_requeue_skipped(struct mailbox *mailbox, struct port *port) {
     struct message *oldest = port->first;
     if (!oldest || !oldest->was_skipped || port->mode == PORT_ON_HOLD)
         return;
-    /* A message on the deferred list keeps its place there, unless code is now waiting to receive it. */
+    /* A message on the list `skipped` keeps its place there, unless code is now waiting to receive it. */
     if (port->mode == PORT_TO_HANDLER && !list_is_empty(&oldest->mail.link))
         return;
     list_remove(&oldest->mail.link);
@@ -63,10 +63,10 @@ void mailbox_requeue_skipped(struct mailbox *mailbox, struct port *port) {
 
 struct mail *mailbox_pop(struct mailbox *mailbox, enum mail_filter filter, bool is_saturated,
                          bool has_paused_ports) {
-    struct list *link = list_pop(&mailbox->control);
-    if (link || filter == CONTROL_MAIL_ONLY)
+    struct list *link = list_pop(&mailbox->send_outcomes);
+    if (link || filter == SEND_OUTCOMES_ONLY)
         return link ? container_of(link, struct mail, link) : NULL;
-    while ((!is_saturated && !has_paused_ports && (link = list_pop(&mailbox->deferred))) ||
+    while ((!is_saturated && !has_paused_ports && (link = list_pop(&mailbox->skipped))) ||
            (link = list_pop(&mailbox->normal))) {
         struct mail *mail = container_of(link, struct mail, link);
         if (mail->kind != MAIL_MESSAGE)
@@ -77,7 +77,7 @@ struct mail *mailbox_pop(struct mailbox *mailbox, enum mail_filter filter, bool 
         if (deferred || port->mode == PORT_ON_HOLD || port->first != message) {
             message->was_skipped = true;
             if (deferred)
-                list_append(&mailbox->deferred, link);
+                list_append(&mailbox->skipped, link);
             continue;
         }
         mailbox_pop_for_port(mailbox, port);
@@ -90,7 +90,7 @@ struct mail *mailbox_pop(struct mailbox *mailbox, enum mail_filter filter, bool 
 
 void mailbox_take_in_order(struct mailbox *mailbox, struct list *taken) {
     DEFINE_LIST(results);
-    for (struct list *link; (link = list_pop(&mailbox->deferred)) || (link = list_pop(&mailbox->normal));) {
+    for (struct list *link; (link = list_pop(&mailbox->skipped)) || (link = list_pop(&mailbox->normal));) {
         if (container_of(link, struct mail, link)->kind != MAIL_MESSAGE) {
             list_append(&results, link);
             continue;

@@ -9,19 +9,19 @@
 #include "daemon/base/pqueue.h"
 
 struct mailbox {
-    struct list control;  /* the actor's own blocked sends that have ended; these are taken first */
-    struct list normal;   /* messages and results, in the order of their arrival */
-    struct list deferred; /* messages that were skipped because the actor was saturated or the port paused */
-    struct list blocked;  /* the wait queue: other actors' sends that wait for room here, oldest first */
-    size_t used;          /* bytes, against mailbox_size. Mail counts until the actor has finished with it */
-    size_t blocked_bytes;
+    struct list send_outcomes; /* the actor's own blocked sends that have ended; these are taken first */
+    struct list normal;        /* messages and results, in the order of their arrival */
+    struct list skipped;    /* messages that were skipped while the actor was saturated or the port paused */
+    struct list wait_queue; /* other actors' blocked sends to this actor, oldest first */
+    size_t used;            /* bytes, against mailbox_size; mail counts until the actor has finished it */
+    size_t wait_queue_bytes;
     uint32_t queued; /* how many messages wait to be taken */
-    bool fail_fast;  /* a blocked send timed out, so new sends do not wait until the mailbox is half empty */
+    bool fail_fast;  /* until it is half empty, sends with the default timeout are refused at once */
     bool is_crowded; /* the log has said that it is nearly full, and it has not drained since */
-    struct pqueue blocked_deadlines;
+    struct pqueue wait_deadlines;
 };
 
-enum mail_filter { CONTROL_MAIL_ONLY, ALL_MAIL };
+enum mail_filter { SEND_OUTCOMES_ONLY, ALL_MAIL };
 
 void mailbox_init(struct mailbox *mailbox);
 

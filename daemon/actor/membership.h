@@ -1,5 +1,6 @@
-/* A port's place in a pool, a topic or any other receiver that forwards its messages. This is the part that
- * the lower layers need: they call back through it, and so know nothing of how that receiver works. */
+/* A port's place in a pool, a topic or any other *proxy*, which is an actor that forwards its messages. This
+ * is the part that the lower layers need: they call back through it, and so know nothing of how the proxy
+ * works. */
 #pragma once
 
 #include "proto/list.h"
@@ -15,7 +16,7 @@ struct work_done {
 
 struct membership {
     const struct membership_ops *ops;
-    struct port *source;      /* the port whose messages are forwarded; retained */
+    struct port *proxy_port;  /* the port whose messages are forwarded; retained */
     struct list port_link;    /* in the member port's `memberships`; under the registry */
     struct list stalled_link; /* in the member actor's `stalled_memberships`; under that actor's lock */
 };
@@ -29,6 +30,6 @@ struct membership_ops {
     void (*on_port_close)(struct membership *membership);
 
     /* With the registry held: the member's actor has closed with `backlog` unread. Either takes all of the
-     * source's messages out of that list and returns true, or leaves them to become dead letters. */
+     * proxy's messages out of that list and returns true, or leaves them to become dead letters. */
     bool (*take_back)(struct membership *membership, struct list *backlog);
 };

@@ -3,7 +3,7 @@
 #include "daemon/actor/membership.h"
 #include "daemon/base/block_cache.h"
 
-enum { LARGEST_COPIED_PAYLOAD = 256 }; /* for less than this, a copy costs no more than a shared count */
+enum { LARGEST_COPIED_PAYLOAD = 256 }; /* up to this, a copy is as cheap as an atomic reference count */
 
 /* `body` is the payload, or a pointer to it. */
 static struct message *create(struct value value, const void *body, size_t body_size, const char *name,
@@ -13,12 +13,12 @@ static struct message *create(struct value value, const void *body, size_t body_
         return NULL;
     *message = (struct message){.mail.kind = MAIL_MESSAGE,
                                 .size = value.size,
-                                .shared_size = value.shared_size,
+                                .referenced_size = value.referenced_size,
                                 .name_size = (uint8_t)name_size};
     if (name_size)
         memcpy(message->data, name, name_size);
     memcpy(message->data + name_size, body, body_size);
-    if (value.shared_size)
+    if (value.referenced_size)
         value_retain(value);
     return message;
 }
@@ -65,7 +65,7 @@ static __attribute__((noinline)) void free_with_references(struct message *messa
         quota_refund(message->payer, cost_to_sender(message));
         account_release(message->payer);
     }
-    if (message->shared_size)
+    if (message->referenced_size)
         value_release(message_value(message));
     if (message->has_shared_payload)
         blob_release(message_shared_payload(message));
@@ -76,7 +76,7 @@ static __attribute__((noinline)) void free_with_references(struct message *messa
 void message_free(struct message *message) {
     if (!message)
         return;
-    if (message->membership || message->payer || message->shared_size || message->has_shared_payload)
+    if (message->membership || message->payer || message->referenced_size || message->has_shared_payload)
         free_with_references(message);
     else
         block_cache_free(message, sizeof *message + message->name_size + message->size);

@@ -8,7 +8,7 @@
 enum mail_kind {
     MAIL_MESSAGE,      /* struct message: a post, a call or a notification, for one of the actor's ports */
     MAIL_RESULT,       /* struct request: one of the actor's own requests has ended */
-    MAIL_BLOCKED_SEND, /* struct blocked_send: one of the actor's sends is accepted or refused after a wait */
+    MAIL_BLOCKED_SEND, /* struct blocked_send: the outcome of one of the actor's own blocked sends */
 };
 
 /* Set on a message, and on its call, if it is sent while a trace runs. It is packed so that it fits in what
@@ -53,9 +53,9 @@ struct message {
      * freed. When a call is taken, this pointer moves to its request. */
     struct membership *membership;
     struct identity sender;
-    uint64_t to, bounce;        /* port ids: the destination, and where to return a dead letter, or 0 */
-    uint32_t size, shared_size; /* as in struct value */
-    uint32_t missed;            /* how many messages of a topic the receiver missed just before this one */
+    uint64_t to, bounce;            /* port ids: the destination, and where to return a dead letter, or 0 */
+    uint32_t size, referenced_size; /* as in struct value */
+    uint32_t missed; /* how many messages of a topic the receiver missed just before this one */
     uint8_t name_size;
     bool is_call;                /* stays true after call_detach */
     bool holds_slot : 1;         /* it is a notification, and has one of the receiver's slots */
@@ -94,10 +94,10 @@ static inline struct value message_value(const struct message *message) {
     const uint8_t *bytes = message->data + message->name_size;
     if (__builtin_expect(message->has_shared_payload, false))
         bytes = message_shared_payload(message)->bytes;
-    return (struct value){bytes, message->size, message->shared_size};
+    return (struct value){bytes, message->size, message->referenced_size};
 }
 
 /* The bytes that it takes of a mailbox's limit. Whatever it shares with other messages counts in full. */
 static inline size_t message_cost(const struct message *message) {
-    return sizeof *message + message->size + message->shared_size + message->name_size;
+    return sizeof *message + message->size + message->referenced_size + message->name_size;
 }

@@ -6,7 +6,7 @@
 void port_release(struct port *port) {
     if (!reference_drop(&port->references))
         return;
-    assert(!port->first && !port->blocked && list_is_empty(&port->calls));
+    assert(!port->first && !port->wait_queue && list_is_empty(&port->calls));
     assert(list_is_empty(&port->names) && list_is_empty(&port->memberships));
     assert(list_is_empty(&port->watchers) && list_is_empty(&port->listening));
     actor_release(port->owner);

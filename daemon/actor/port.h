@@ -19,7 +19,7 @@ struct port {
     struct name *proxy_name; /* NULL, or the name that a send to this port's id counts as addressed to */
     atomic_uint references;
     atomic_bool closed; /* set under the registry and the owner's lock; only a hint without either */
-    bool is_control;    /* it identifies an isolate in control requests, and takes no messages */
+    bool is_control;    /* it identifies an isolate in control commands, and takes no messages */
     bool is_exported; /* its id was sent to another node, so nodes may send to it; under the bridge's lock */
 
     /* Only the owner's runner uses these. */
@@ -35,7 +35,7 @@ struct port {
 
     /* Under the owner's lock. */
     struct message *first, *last; /* its queued messages */
-    struct list *blocked;         /* a headless list of the blocked sends to this port */
+    struct list *wait_queue;      /* a headless list of the blocked sends to this port */
     uint32_t queued;
     uint64_t received;
     struct list calls; /* unanswered calls, if the owner's calls end with their port */

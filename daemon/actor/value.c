@@ -71,7 +71,7 @@ struct pointer_iterator {
 };
 
 static struct pointer_iterator pointers_in(struct value value) {
-    return (struct pointer_iterator){.reader = reader_of(value.data, value.shared_size ? value.size : 0)};
+    return (struct pointer_iterator){.reader = reader_of(value.data, value.referenced_size ? value.size : 0)};
 }
 
 static bool next_pointer(struct pointer_iterator *found) {

@@ -22,7 +22,7 @@ struct blob *blob_retain(struct blob *blob);
 void blob_release(struct blob *blob);
 
 /* Appends a pointer to a blob of 16 bytes or more, without retaining the blob. Returns the amount that the
- * caller must add to the value's `shared_size`. */
+ * caller must add to the value's `referenced_size`. */
 size_t write_blob(struct buffer *out, const struct blob *blob);
 
 /* The blob that a token points to, or NULL for any other token. */
@@ -45,7 +45,8 @@ struct attachment {
 void attachment_retain(struct attachment *attachment);
 void attachment_release(struct attachment *attachment);
 
-/* Appends a pointer to the attachment, without retaining it. Returns the amount to add to `shared_size`. */
+/* Appends a pointer to the attachment, without retaining it. Returns the amount to add to `referenced_size`.
+ */
 size_t write_attachment(struct buffer *out, const struct attachment *attachment);
 
 /* The attachment that a token points to, or NULL for any other token. */
@@ -54,8 +55,9 @@ struct attachment *attachment_of_token(const struct token *token);
 /* A view of exactly one valid msgpack value. It owns neither the bytes nor what they point to. */
 struct value {
     const void *data;
-    uint32_t size;        /* 32 bits, so that the struct is passed in registers */
-    uint32_t shared_size; /* how many bytes value_flatten would add; 0 only if the value holds no pointer */
+    uint32_t size; /* 32 bits, so that the struct is passed in registers */
+    uint32_t
+        referenced_size; /* how many bytes value_flatten would add; 0 only if the value holds no pointer */
 };
 
 #define VALUE_NIL ((struct value){"\xc0", 1, 0})

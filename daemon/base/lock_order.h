@@ -7,13 +7,13 @@
 /* A thread may wait for a lock only if its rank is higher than that of every lock that the thread holds. So
  * no thread holds two locks of one rank, such as those of two actors. */
 enum lock_rank {
-    LOCK_SETTINGS = 1, /* the configuration in force; held through a reload */
+    LOCK_SETTINGS = 1, /* the configuration in force; held while it is reloaded */
     LOCK_LISTENER,     /* the daemon's listening socket */
     LOCK_BRIDGE,       /* all state about other nodes */
     LOCK_REGISTRY,     /* which actors, ports, names and watches exist */
     LOCK_NAME_TABLE,
     LOCK_PORT_MAP, /* one shard */
-    LOCK_PROXY,    /* the mailbox of an actor that forwards its messages, such as a pool */
+    LOCK_PROXY,    /* the mailbox of a hub, such as a pool */
     LOCK_SOCKET_DRIVER,
     LOCK_SOCKET, /* one socket of an isolate */
     LOCK_RING_POLLER,

@@ -201,7 +201,7 @@ static bool take_some_mail(struct bridge *bridge) {
     for (unsigned count = 0; count < MAIL_PER_TURN; count++) {
         bool awaits_max_payload = bridge->is_connected && !bridge->max_payload;
         bool can_publish = !awaits_max_payload && link_has_room(bridge->nats, BACKLOG_LIMIT);
-        enum mail_filter filter = can_publish ? ALL_MAIL : CONTROL_MAIL_ONLY;
+        enum mail_filter filter = can_publish ? ALL_MAIL : SEND_OUTCOMES_ONLY;
         enum take_result taken = actor_take_mail(bridge->gateway, filter, true, &mail);
         if (taken == TAKE_EMPTY)
             return true;

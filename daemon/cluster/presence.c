@@ -26,7 +26,7 @@ static void set_status(struct bridge *bridge, enum daemon_status status) {
 
 /* Heartbeats */
 
-/* A peer is kept while its node may still accept an offer, or that session would end again at once. */
+/* A peer is kept while its node may still accept an offer; otherwise that session would end again at once. */
 static bool is_forgettable(struct peer_node *peer) {
     const struct config_cluster *config = &peer->bridge->start_config->cluster;
     return !peer->unanswered.count && !peer->offer_ttl &&

@@ -32,7 +32,7 @@ static void handle_mail(struct peer_node *peer, struct mail *mail) {
 static enum mail_filter choose_filter(struct peer_node *peer) {
     peer->is_stalled = peer->state == PEER_JOINING || stream_backlog(&peer->stream) >= STREAM_WINDOW ||
                        peer->in_transit_bytes >= 2 * (size_t)STREAM_WINDOW;
-    return peer->is_stalled ? CONTROL_MAIL_ONLY : ALL_MAIL;
+    return peer->is_stalled ? SEND_OUTCOMES_ONLY : ALL_MAIL;
 }
 
 /* Returns true if the peer has gone idle, and false if it has used up its turn. */

@@ -7,7 +7,7 @@
 /* How much of a mailbox some mail may use. */
 enum admission_class {
     ADMISSION_NORMAL,      /* up to mailbox_size, and never ahead of a blocked send */
-    ADMISSION_OUT_OF_TURN, /* up to mailbox_size, and ahead of blocked sends that do not wait for room */
+    ADMISSION_OUT_OF_TURN, /* for a deferring receiver: up to mailbox_size, and may pass the wait queue */
     ADMISSION_UNBLOCKED,   /* the oldest blocked send: up to the receiver's capacity */
     ADMISSION_OVERFLOW,    /* mail whose sender can never wait, such as a reply: up to twice mailbox_size */
     ADMISSION_RESERVED,    /* mail that is bounded in some other way, such as by a slot: it always fits */
@@ -36,9 +36,10 @@ static inline __attribute__((always_inline)) enum room check_room(struct actor *
     if (account_is_quota(receiver->account) && !account_has_room(receiver->account, cost))
         return ROOM_OVER_QUOTA;
     uint64_t needed = (uint64_t)receiver->mailbox.used + cost, limit = receiver->broker->limits.mailbox_size;
-    bool fits = class == ADMISSION_OVERFLOW ? needed / 2 < limit
-                                            : needed <= limit && (class == ADMISSION_OUT_OF_TURN ||
-                                                                  list_is_empty(&receiver->mailbox.blocked));
+    bool fits = class == ADMISSION_OVERFLOW
+                    ? needed / 2 < limit
+                    : needed <= limit &&
+                          (class == ADMISSION_OUT_OF_TURN || list_is_empty(&receiver->mailbox.wait_queue));
     return fits ? ROOM_OK : ROOM_MAILBOX_FULL;
 }
 
@@ -105,7 +106,7 @@ static inline __attribute__((always_inline)) void push_and_warn(struct actor *se
 static inline __attribute__((always_inline)) void enqueue_new(struct actor *sender, struct message *message) {
     _Atomic uint64_t *counters = this_thread_counters();
     counter_add_in(counters, COUNTER_MESSAGES, 1);
-    counter_add_in(counters, COUNTER_BYTES, (uint64_t)message->size + message->shared_size);
+    counter_add_in(counters, COUNTER_BYTES, (uint64_t)message->size + message->referenced_size);
     TRACE(message->port->owner->broker, on_accept, sender, message);
     push_and_warn(sender, message);
 }

@@ -31,7 +31,7 @@ struct blocked_send *blocked_send_new(const struct send_attempt *attempt) {
 void blocked_send_free(struct blocked_send *blocked) {
     actor_release(blocked->sender);
     actor_release(blocked->receiver);
-    free(blocked->reason);
+    free(blocked->error_text);
     free(blocked);
 }
 
@@ -40,20 +40,20 @@ static size_t cost_of(const struct blocked_send *blocked) {
 }
 
 /* What waits is not in the mailbox yet, so it counts only against the daemon's memory. */
-static void set_blocked_bytes(struct actor *receiver, size_t bytes) {
-    account_update(&receiver->broker->account, receiver->mailbox.blocked_bytes, bytes);
-    receiver->mailbox.blocked_bytes = bytes;
+static void set_wait_queue_bytes(struct actor *receiver, size_t bytes) {
+    account_update(&receiver->broker->account, receiver->mailbox.wait_queue_bytes, bytes);
+    receiver->mailbox.wait_queue_bytes = bytes;
 }
 
 void blocked_send_wait(struct blocked_send *blocked) {
     struct actor *receiver = blocked->receiver;
-    list_append(&receiver->mailbox.blocked, &blocked->mail.link);
-    headless_list_append(&blocked->message->port->blocked, &blocked->port_link);
-    pqueue_insert(&receiver->mailbox.blocked_deadlines, &blocked->deadline, blocked->deadline.key);
-    set_blocked_bytes(receiver, receiver->mailbox.blocked_bytes + cost_of(blocked));
+    list_append(&receiver->mailbox.wait_queue, &blocked->mail.link);
+    headless_list_append(&blocked->message->port->wait_queue, &blocked->port_link);
+    pqueue_insert(&receiver->mailbox.wait_deadlines, &blocked->deadline, blocked->deadline.key);
+    set_wait_queue_bytes(receiver, receiver->mailbox.wait_queue_bytes + cost_of(blocked));
     if (blocked->is_call && !blocked->has_own_timeout)
         atomic_fetch_or(&blocked->message->call->state, REQUEST_BLOCKED);
-    if (blocked->sender->ops->stalls_when_blocked)
+    if (blocked->sender->ops->halts_when_blocked)
         relaxed_store(&blocked->sender->blocked_on, receiver);
     actor_arm_timer(receiver, blocked->deadline.key);
 }
@@ -64,20 +64,20 @@ static bool was_cancelled(const struct blocked_send *blocked) {
     return blocked->sender->cancels_sends_on_close && actor_is_closed(blocked->sender);
 }
 
-void blocked_send_end(struct blocked_send *blocked, int error, const char *reason, struct list *ended) {
+void blocked_send_end(struct blocked_send *blocked, int error, const char *error_text, struct list *ended) {
     struct actor *receiver = blocked->receiver, *expected = receiver;
     assert(lock_is_held(&receiver->lock));
-    headless_list_remove(&blocked->message->port->blocked, &blocked->port_link);
-    pqueue_remove(&receiver->mailbox.blocked_deadlines, &blocked->deadline);
-    set_blocked_bytes(receiver, receiver->mailbox.blocked_bytes - cost_of(blocked));
-    if (blocked->sender->ops->stalls_when_blocked)
+    headless_list_remove(&blocked->message->port->wait_queue, &blocked->port_link);
+    pqueue_remove(&receiver->mailbox.wait_deadlines, &blocked->deadline);
+    set_wait_queue_bytes(receiver, receiver->mailbox.wait_queue_bytes - cost_of(blocked));
+    if (blocked->sender->ops->halts_when_blocked)
         atomic_compare_exchange_strong(&blocked->sender->blocked_on, &expected, NULL);
     list_move(ended, &blocked->mail.link);
     if (!error && was_cancelled(blocked))
         error = ISO_E_CLOSED;
     blocked->error = (int16_t)error;
     if (error) {
-        blocked->reason = reason && error != ISO_E_CLOSED ? strdup(reason) : NULL;
+        blocked->error_text = error_text && error != ISO_E_CLOSED ? strdup(error_text) : NULL;
         return;
     }
     if (blocked->is_call)
@@ -94,7 +94,7 @@ void blocked_sends_retry(struct actor *receiver, struct list *ended) {
     }
     if (actor_state(receiver) == ACTOR_DEFERRING)
         return;
-    list_for_each (blocked, &mailbox->blocked, struct blocked_send, mail.link) {
+    list_for_each (blocked, &mailbox->wait_queue, struct blocked_send, mail.link) {
         if (was_cancelled(blocked))
             blocked_send_end(blocked, ISO_E_CLOSED, NULL, ended);
         else if (!relaxed_load(&blocked->message->port->closed) &&
@@ -106,19 +106,20 @@ void blocked_sends_retry(struct actor *receiver, struct list *ended) {
 }
 
 void blocked_sends_accept_named(struct actor *receiver, struct list *ended) {
-    list_for_each (blocked, &receiver->mailbox.blocked, struct blocked_send, mail.link)
+    list_for_each (blocked, &receiver->mailbox.wait_queue, struct blocked_send, mail.link)
         if (blocked->name_size)
             blocked_send_end(blocked, 0, NULL, ended);
 }
 
-void blocked_sends_refuse(struct port *port, int error, const char *reason, struct list *ended) {
+void blocked_sends_refuse(struct port *port, int error, const char *error_text, struct list *ended) {
     /* All ports of a closed actor close, so their sends are refused together, in the order of the wait queue.
      */
     if (actor_is_closed(port->owner))
-        list_for_each (blocked, &port->owner->mailbox.blocked, struct blocked_send, mail.link)
-            blocked_send_end(blocked, error, reason, ended);
-    while (port->blocked)
-        blocked_send_end(container_of(port->blocked, struct blocked_send, port_link), error, reason, ended);
+        list_for_each (blocked, &port->owner->mailbox.wait_queue, struct blocked_send, mail.link)
+            blocked_send_end(blocked, error, error_text, ended);
+    while (port->wait_queue)
+        blocked_send_end(container_of(port->wait_queue, struct blocked_send, port_link), error, error_text,
+                         ended);
 }
 
 /* A call with the default timeout waits for room no longer than it would wait for its reply. */
@@ -141,7 +142,7 @@ static void expire(struct blocked_send *blocked, struct list *ended) {
 }
 
 void blocked_sends_expire(struct actor *receiver, uint64_t now, struct list *ended) {
-    struct pqueue *deadlines = &receiver->mailbox.blocked_deadlines;
+    struct pqueue *deadlines = &receiver->mailbox.wait_deadlines;
     if (pqueue_min_key(deadlines) > now)
         return;
     while (pqueue_min_key(deadlines) <= now)
@@ -150,8 +151,8 @@ void blocked_sends_expire(struct actor *receiver, uint64_t now, struct list *end
 }
 
 void blocked_send_explain(const struct blocked_send *blocked, struct fault *fault) {
-    if (blocked->reason)
-        fault_format(fault, blocked->error, "%s", blocked->reason);
+    if (blocked->error_text)
+        fault_format(fault, blocked->error, "%s", blocked->error_text);
     else if (blocked->error != ISO_E_FULL && blocked->error != ISO_E_TIMEOUT)
         port_not_open(blocked->port, fault);
     else
@@ -176,7 +177,8 @@ static void drop_refused_message(struct blocked_send *blocked) {
                        &fault);
     value_notify_attachments(message_value(message), ATTACHMENT_REFUSED);
     if (message->call) {
-        request_end(message->call, blocked->error, NULL, blocked->reason ? strdup(blocked->reason) : NULL);
+        request_end(message->call, blocked->error, NULL,
+                    blocked->error_text ? strdup(blocked->error_text) : NULL);
         request_release(message->call);
     }
     message_free(message);
@@ -194,8 +196,8 @@ void blocked_sends_report(struct list *ended) {
             lock_release(&sender->lock);
             blocked_send_free(blocked);
         } else {
-            list_append(&sender->mailbox.control, link);
-            actor_schedule_and_unlock(sender, CONTROL_MAIL_ONLY);
+            list_append(&sender->mailbox.send_outcomes, link);
+            actor_schedule_and_unlock(sender, SEND_OUTCOMES_ONLY);
         }
     }
 }

@@ -1,18 +1,18 @@
 /* A blocked send is a message that its receiver could not take yet. It waits in the receiver's wait queue,
  * and later messages wait behind it, which keeps the order of each sender's messages. Once it is accepted or
- * refused, the struct goes to the sender's mailbox as control mail, and so tells the sender of the outcome.
+ * refused, the struct goes to the sender's mailbox as a *send outcome*, which tells the sender how it ended.
  * No thread sleeps meanwhile: the sender's runtime or connection decides what else the sender may do. */
 #pragma once
 
 #include "daemon/delivery/admission.h"
 
 struct blocked_send {
-    struct mail mail; /* in the receiver's wait queue, and afterwards in the sender's control queue */
+    struct mail mail; /* in the receiver's wait queue, and afterwards in the sender's `send_outcomes` */
     int16_t error;    /* the outcome: 0 if the message was accepted */
     uint8_t name_size;
     bool is_call : 1, has_own_timeout : 1, is_optional : 1;
     uint32_t sender_cost; /* for the sender's runner: what it counts against its own limit on blocked sends */
-    char *reason;         /* NULL, or the receiver's own words for the error */
+    char *error_text;     /* NULL, or the receiver's own words for the error */
 
     struct message *message;         /* NULL once the outcome is with the sender */
     struct actor *sender, *receiver; /* retained */
@@ -20,7 +20,9 @@ struct blocked_send {
     struct pqueue_node deadline;
     uint64_t port;
 
-    /* For the sender's runner, to find its own record of the send. */
+    /* For the sender's runner to use. A connection keeps the frame's id, the post's number and the send's
+     * place among its blocked sends. A peer keeps the record's serial in `tag`, and its session in
+     * `sequence`. */
     uint64_t tag, ordinal, sequence;
     struct list sender_link;
 
@@ -30,7 +32,7 @@ struct blocked_send {
 /* Returns NULL if out of memory. */
 struct blocked_send *blocked_send_new(const struct send_attempt *attempt);
 
-/* For the sender's runner, once it has taken the outcome from its mailbox. The first is for an error. */
+/* For the sender's runner, once it has taken the outcome from its mailbox. Only an error can be explained. */
 void blocked_send_explain(const struct blocked_send *blocked, struct fault *fault);
 void blocked_send_free(struct blocked_send *blocked);
 
@@ -47,8 +49,8 @@ static inline bool is_absent_error(int error) {
 void blocked_send_wait(struct blocked_send *blocked);
 
 /* Ends one send. If `error` is 0, its message goes into the mailbox, unless its sender's death has cancelled
- * it. `reason` may be NULL. */
-void blocked_send_end(struct blocked_send *blocked, int error, const char *reason, struct list *ended);
+ * it. `error_text` may be NULL. */
+void blocked_send_end(struct blocked_send *blocked, int error, const char *error_text, struct list *ended);
 
 /* Accepts the oldest sends for as long as they fit. */
 void blocked_sends_retry(struct actor *receiver, struct list *ended);
@@ -57,7 +59,7 @@ void blocked_sends_retry(struct actor *receiver, struct list *ended);
 void blocked_sends_accept_named(struct actor *receiver, struct list *ended);
 
 /* Refuses every send to the port. */
-void blocked_sends_refuse(struct port *port, int error, const char *reason, struct list *ended);
+void blocked_sends_refuse(struct port *port, int error, const char *error_text, struct list *ended);
 
 /* Refuses the sends whose deadlines have passed. */
 void blocked_sends_expire(struct actor *receiver, uint64_t now, struct list *ended);

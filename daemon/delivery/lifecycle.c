@@ -24,7 +24,7 @@ static void on_actor_timer(struct timer *timer, uint64_t now) {
     blocked_sends_expire(actor, now, &ended);
     actor->timer_due = NEVER;
     actor_arm_timer(actor,
-                    MIN(pqueue_min_key(&actor->timeouts), pqueue_min_key(&actor->mailbox.blocked_deadlines)));
+                    MIN(pqueue_min_key(&actor->timeouts), pqueue_min_key(&actor->mailbox.wait_deadlines)));
     if (list_is_empty(&ended))
         lock_release(&actor->lock);
     else
@@ -255,10 +255,10 @@ void actor_destroy(struct actor *actor) {
     actor_set_state(actor, ACTOR_DESTROYED);
     for (struct list *link; (link = list_pop(&actor->ended_calls));)
         request_release(container_of(link, struct request, link));
-    for (struct list *link; (link = list_pop(&actor->mailbox.control));)
+    for (struct list *link; (link = list_pop(&actor->mailbox.send_outcomes));)
         blocked_send_free(container_of(link, struct blocked_send, mail.link));
     mailbox_refund(&actor->mailbox, actor->account, actor->bytes_to_refund);
-    assert(!actor->mailbox.used && !actor->mailbox.queued && !actor->mailbox.blocked_bytes);
+    assert(!actor->mailbox.used && !actor->mailbox.queued && !actor->mailbox.wait_queue_bytes);
     assert(list_is_empty(&actor->calls) && list_is_empty(&actor->stalled_memberships) &&
            !actor->timeouts.first);
     lock_release(&actor->lock);

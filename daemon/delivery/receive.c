@@ -7,21 +7,22 @@
 
 /* Lets the proxies that found this mailbox full try again. It releases the actor's lock meanwhile.
  *
- * While the mailbox stays nearly full, a proxy tries again anyway, each time that one of its messages is
- * finished. But the room of the last such message comes back only after that try, and the next may be hours
- * away. */
-static void resume_stalled_sources(struct actor *actor) {
+ * Each finished message makes its proxy retry too, but that is before the message's room is refunded. So a
+ * proxy gets one more try here, once the mailbox has drained. To retry after every refund would only repeat
+ * the other tries. */
+static void resume_stalled_proxies(struct actor *actor) {
     if (actor->mailbox.queued && actor->mailbox.used > actor->broker->limits.mailbox_size / 2)
         return;
-    DEFINE_LIST(stalled); /* a source that stalls again joins the actor's list, and not this one */
+    DEFINE_LIST(stalled); /* a proxy that finds no room again joins the actor's list, and not this one */
     list_for_each (membership, &actor->stalled_memberships, struct membership, stalled_link)
         list_move(&stalled, &membership->stalled_link);
     for (struct list *link; (link = list_pop(&stalled));) {
-        struct port *source = port_retain(container_of(link, struct membership, stalled_link)->source);
+        struct port *proxy_port =
+            port_retain(container_of(link, struct membership, stalled_link)->proxy_port);
         lock_release(&actor->lock);
-        lock_acquire(&source->owner->lock);
-        notify_and_unlock(source->owner);
-        port_release(source);
+        lock_acquire(&proxy_port->owner->lock);
+        notify_and_unlock(proxy_port->owner);
+        port_release(proxy_port);
         lock_acquire(&actor->lock);
     }
 }
@@ -33,8 +34,8 @@ static void refund_room(struct actor *actor) {
     mailbox_refund(mailbox, actor->account, actor->bytes_to_refund);
     actor->bytes_to_refund = 0;
     if (!list_is_empty(&actor->stalled_memberships))
-        resume_stalled_sources(actor);
-    if (!mailbox->fail_fast && list_is_empty(&mailbox->blocked))
+        resume_stalled_proxies(actor);
+    if (!mailbox->fail_fast && list_is_empty(&mailbox->wait_queue))
         return;
     DEFINE_LIST(ended);
     blocked_sends_retry(actor, &ended);
@@ -89,15 +90,15 @@ enum take_result actor_take_mail(struct actor *actor, enum mail_filter filter, b
     if (*mail)
         return TAKE_MAIL;
     actor->scheduled &= !go_idle;
-    actor->control_only = filter == CONTROL_MAIL_ONLY;
+    actor->outcomes_only = filter == SEND_OUTCOMES_ONLY;
     return TAKE_EMPTY;
 }
 
 bool actor_has_mail(struct actor *actor) {
     lock_scope(&actor->lock);
     const struct mailbox *mailbox = &actor->mailbox;
-    return !list_is_empty(&mailbox->control) || !list_is_empty(&mailbox->normal) ||
-           !list_is_empty(&mailbox->deferred) || !list_is_empty(&mailbox->blocked);
+    return !list_is_empty(&mailbox->send_outcomes) || !list_is_empty(&mailbox->normal) ||
+           !list_is_empty(&mailbox->skipped) || !list_is_empty(&mailbox->wait_queue);
 }
 
 bool actor_has_messages(struct actor *actor) {
@@ -105,7 +106,7 @@ bool actor_has_messages(struct actor *actor) {
     list_for_each (mail, &actor->mailbox.normal, struct mail, link)
         if (mail->kind == MAIL_MESSAGE)
             return true;
-    return !list_is_empty(&actor->mailbox.deferred);
+    return !list_is_empty(&actor->mailbox.skipped);
 }
 
 void actor_detach_message(struct actor *actor, struct message *message) {

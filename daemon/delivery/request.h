@@ -1,7 +1,7 @@
 /* A request is something that an actor waits for: a call, a lookup, a timer or a spawn. It ends exactly once.
- * The struct itself then goes into its owner's mailbox as the result, so a result needs no new memory and is
- * never refused. A pointer to a request is valid until the owner's runner calls request_finish or
- * actor_destroy. */
+ * The struct itself then goes into its owner's mailbox as the result, so a result always arrives. A large
+ * value may not fit, and the result is then an error. A pointer to a request is valid until the owner's
+ * runner calls request_finish or actor_destroy. */
 #pragma once
 
 #include "daemon/actor/broker.h"
@@ -67,8 +67,7 @@ void request_begin(struct request *request, uint64_t time);
  * it. */
 int request_timer(struct actor *owner, uint64_t time, struct request **out, struct fault *fault);
 
-/* Frees a result that the runner has taken. Before that, it cancels the request, whose result then never
- * comes. */
+/* Frees a result that the runner has taken. If no result has been taken, it cancels the request instead. */
 void request_finish(struct request *request);
 
 /* The reply, or nil. */
@@ -81,7 +80,8 @@ void request_explain(const struct request *request, struct fault *fault);
 
 /* For any thread that has a reference, and holds no actor's lock. */
 
-/* These do nothing if the request has ended already. The first frees `value` and `text`, which may be NULL.
+/* These do nothing if the request has ended already. request_end takes ownership of `value` and `text`, which
+ * may be NULL.
  */
 void request_end(struct request *request, int error, struct message *value, char *text);
 void request_end_with_port(struct request *request, uint64_t port);

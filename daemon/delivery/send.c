@@ -7,7 +7,7 @@
 enum { MOST_PROXIES_FOLLOWED = 64 };
 
 int check_message_size(struct broker *broker, struct value value, const char *noun, struct fault *fault) {
-    uint64_t size = (uint64_t)value.size + value.shared_size;
+    uint64_t size = (uint64_t)value.size + value.referenced_size;
     if (size > broker->limits.message_size)
         return fault_set(fault, ISO_E_TOO_LARGE,
                          "the %s is %" PRIu64 " bytes, past the limit message_size (%" PRIu64 " bytes)", noun,
@@ -47,7 +47,7 @@ static bool would_deadlock(struct actor *sender, struct actor *receiver) {
     /* A pipeline backs up from its end. This test spares each stage a walk through all the stages after it.
      */
     lock_acquire(&sender->lock);
-    bool may_be_waited_for = sender->membership_count || !list_is_empty(&sender->mailbox.blocked);
+    bool may_be_waited_for = sender->membership_count || !list_is_empty(&sender->mailbox.wait_queue);
     lock_release(&sender->lock);
     /* A change of members can close a cycle that no send did, so the walk is bounded. */
     struct actor *at = receiver;
@@ -75,12 +75,12 @@ static __attribute__((noinline)) int block(const struct send_attempt *attempt, s
         return fault_no_memory(fault);
 
     /* Under the registry, no two senders can each find no cycle and then close one between them. */
-    bool stalls = sender->ops->stalls_when_blocked;
-    if (stalls)
+    bool halts = sender->ops->halts_when_blocked;
+    if (halts)
         registry_lock(sender->broker);
-    bool deadlocks = stalls && would_deadlock(sender, receiver);
+    bool deadlocks = halts && would_deadlock(sender, receiver);
     int answer = offer(attempt, deadlocks ? NULL : blocked, fault);
-    if (stalls)
+    if (halts)
         registry_unlock(sender->broker);
 
     if (answer == ADMIT_LATER && !deadlocks) {
@@ -181,11 +181,11 @@ static __attribute__((cold)) int fail(struct actor *sender, const struct send *s
         refused.receiver = message->port ? message->port->owner : NULL;
     }
     value_notify_attachments(send->value, ATTACHMENT_REFUSED);
-    bool is_excused = !is_call && send->optional && send->to.name && is_absent_error(fault->code);
-    if (!is_excused)
+    bool is_optional_and_absent = !is_call && send->optional && send->to.name && is_absent_error(fault->code);
+    if (!is_optional_and_absent)
         record_refusal(sender, &refused, fault);
     message_free(message);
-    return is_excused ? 0 : fault->code;
+    return is_optional_and_absent ? 0 : fault->code;
 }
 
 int send_post(struct actor *sender, const struct send *send, struct blocked_send **blocked,

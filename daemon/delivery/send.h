@@ -17,10 +17,9 @@ enum if_full {
 struct send {
     struct address to;
     struct value value;
-    int64_t
-        timeout_ms;  /* for room, and for a call its reply too; may be TIMEOUT_DEFAULT or TIMEOUT_FOREVER */
-    uint64_t bounce; /* 0, or the sender's port that gets the message back if it becomes a dead letter */
-    bool optional;   /* a post to a name that nobody holds succeeds */
+    int64_t timeout_ms; /* to wait for room and any reply; may be TIMEOUT_DEFAULT or TIMEOUT_FOREVER */
+    uint64_t bounce;    /* 0, or the sender's port that gets the message back if it becomes a dead letter */
+    bool optional;      /* a post to a name that nobody holds succeeds */
     bool is_local_only; /* as in struct message */
     enum if_full if_full;
 };
@@ -28,7 +27,7 @@ struct send {
 /* For the sender's runner: posts a copy of the value. There are three outcomes.
  * - Refused: it returns an error.
  * - Accepted: it returns 0, and sets `*blocked` to NULL.
- * - Blocked: it returns 0 and sets `*blocked`, which comes back later as control mail, with the outcome.
+ * - Blocked: it returns 0 and sets `*blocked`, which comes back later in the mailbox, with the outcome.
  * A send that would deadlock if it blocked is refused with ISO_E_FULL. */
 int send_post(struct actor *sender, const struct send *send, struct blocked_send **blocked,
               struct fault *fault);

@@ -2,9 +2,9 @@
  * provided names and routes to other nodes are hubs. A send to a hub is admitted, blocked or refused like any
  * other.
  *
- * A hub has no turns on a thread. Whoever queues a message, adds a member or finishes a member's work also
- * dispatches: under the hub's lock, it forwards the oldest messages for as long as the members can take them.
- * So senders block only at the hub, and never at a member. */
+ * A hub has no turns on a thread, except a last one that destroys it. Whoever queues a message, adds a member
+ * or finishes a member's work also dispatches: under the hub's lock, it forwards the oldest messages for as
+ * long as the members can take them. So senders block only at the hub, and never at a member. */
 #pragma once
 
 #include "daemon/actor/broker.h"

@@ -104,7 +104,7 @@ static void free_member(struct member *member) {
         account_refund(member->payer, sizeof *member + hub_cost(member->hub));
         account_release(member->payer);
     }
-    port_release(member->membership.source);
+    port_release(member->membership.proxy_port);
     free(member);
 }
 
@@ -112,7 +112,7 @@ static void on_finished(struct membership *membership, struct work_done done) {
     struct hub *hub = member_of(membership)->hub;
     lock_acquire(&hub->actor.lock);
     bool must_free = subtract_work(member_of(membership), done);
-    if (hub->port->first || hub->port->blocked || hub->actor.mailbox.fail_fast) {
+    if (hub->port->first || hub->port->wait_queue || hub->actor.mailbox.fail_fast) {
         /* Once the lock is released, another thread may free the member, and with it the hub. */
         struct port *port = port_retain(hub->port);
         hub_dispatch_and_unlock(&hub->actor);
@@ -171,7 +171,7 @@ int member_add(struct hub *hub, struct port *port, uint32_t concurrency, struct 
     struct member *member = malloc(sizeof *member);
     if (!member)
         return fault_no_memory(fault);
-    *member = (struct member){.membership = {.ops = &ops, .source = port_retain(hub->port)}, .hub = hub};
+    *member = (struct member){.membership = {.ops = &ops, .proxy_port = port_retain(hub->port)}, .hub = hub};
     list_init(&member->membership.stalled_link);
     list_init(&member->sibling_link);
     attach(member, port);

@@ -31,7 +31,8 @@ static bool forward_to_least_loaded(struct hub *hub, const struct message *messa
         member_forward_and_unlock(member);
         return true;
     }
-    /* The owner has the hub dispatch again when its mailbox has room. */
+    /* The pool stalls: no other member is tried. It goes on when a member finishes, or this mailbox drains.
+     */
     list_move(&owner->stalled_memberships, &member->membership.stalled_link);
     lock_release(&owner->lock);
     return false;
@@ -51,6 +52,7 @@ bool pool_dispatch_one(struct hub *hub) {
     return false;
 }
 
+/* Users know a pool or a topic only as a name, so that is its noun. */
 const struct hub_ops pool_ops = {
     .actor = {HUB_ACTOR_OPS, .noun = "name", .explain_refusal = hub_explain_refusal},
     .size = sizeof(struct hub),

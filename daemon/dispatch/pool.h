@@ -1,4 +1,5 @@
-/* A pool gives each message to one member: the one with the fewest messages in flight. */
+/* A pool gives each message to one member: the one with the fewest messages in flight, among those that are
+ * below their concurrency. */
 #pragma once
 
 #include "daemon/dispatch/hub.h"

@@ -20,7 +20,7 @@ enum {
  * `context`. */
 struct console {
     struct isolate *root;
-    struct list members;
+    struct list isolates;
     struct message *exit_notification;
 };
 
@@ -36,8 +36,8 @@ int console_open(struct isolate *root, struct port *port, struct fault *fault) {
         return error;
     }
     console->root = root;
-    list_init(&console->members);
-    list_append(&console->members, &root->console_link);
+    list_init(&console->isolates);
+    list_append(&console->isolates, &root->console_link);
     root->console = console;
     root->console_port = port->id;
     port->context = root->actor.identity.id;
@@ -48,7 +48,7 @@ void console_inherit(struct isolate *child, struct isolate *parent) {
     child->console = parent->console;
     child->console_port = parent->console_port;
     if (child->console)
-        list_append(&child->console->members, &child->console_link);
+        list_append(&child->console->isolates, &child->console_link);
 }
 
 void console_leave(struct isolate *isolate, const char *reason) {
@@ -56,7 +56,7 @@ void console_leave(struct isolate *isolate, const char *reason) {
     list_remove(&isolate->console_link);
     if (!console || console->root != isolate)
         return;
-    for (struct list *link; (link = list_pop(&console->members));) {
+    for (struct list *link; (link = list_pop(&console->isolates));) {
         struct isolate *member = container_of(link, struct isolate, console_link);
         member->console = NULL;
         isolate_queue_kill(member);

@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-/* A request that waits for the next event. It is a ping if it has a response, and otherwise a kill. */
+/* A command that waits for the next event. It is a ping if it has a response, and otherwise a kill. */
 struct queued_control {
     struct list link;
     struct message *response;
@@ -16,7 +16,7 @@ struct queued_control {
 
 enum needed_capability { NEEDS_NOTHING, NEEDS_PAUSE, NEEDS_TERMINATE };
 
-/* The target's isolate, or NULL if the request is to be ignored. */
+/* The target's isolate, or NULL if the command is to be ignored. */
 static struct isolate *find(struct control_target target, enum needed_capability needed) {
     struct port *port = port_map_find(&target.broker->ports, target.control_port);
     if (!port || !port->is_control)
@@ -85,9 +85,10 @@ void control_resume_all(struct control_target target) {
 
 /* Takes ownership of `response`. */
 static int queue_control(struct isolate *isolate, struct message *response, struct fault *fault) {
-    /* A request that is queued behind a kill would never be carried out. */
-    struct queued_control *last = list_last(&isolate->queued_controls, struct queued_control, link);
-    bool is_moot = last && !last->response;
+    /* A command that is queued behind a kill would never be carried out. */
+    struct list *queue = &isolate->queued_controls;
+    bool is_moot =
+        !list_is_empty(queue) && !container_of(queue->previous, struct queued_control, link)->response;
     struct queued_control *queued = is_moot ? NULL : malloc(sizeof *queued);
     if (!queued) {
         if (response)
@@ -95,7 +96,7 @@ static int queue_control(struct isolate *isolate, struct message *response, stru
         return is_moot ? 0 : fault_no_memory(fault);
     }
     queued->response = response;
-    list_append(&isolate->queued_controls, &queued->link);
+    list_append(queue, &queued->link);
     relaxed_store(&isolate->has_queued_controls, true);
     actor_wake(&isolate->actor);
     return 0;
@@ -144,7 +145,7 @@ void control_stop_locked(struct isolate *isolate) {
     actor_set_state(&isolate->actor, ACTOR_REFUSING);
     isolate->actor.wake_pending = true;
     relaxed_store(&isolate->is_stopping, true);
-    actor_schedule_and_unlock(&isolate->actor, CONTROL_MAIL_ONLY);
+    actor_schedule_and_unlock(&isolate->actor, SEND_OUTCOMES_ONLY);
     if (isolate->is_root)
         tree_on_root_stop(isolate);
 }

@@ -1,7 +1,7 @@
 /* Controls an isolate through its control port. Any actor's runner may call these.
  *
- * The calling thread carries out an immediate request itself, so that works on an isolate that is paused,
- * looping or stuck. Any other request is queued until just before the isolate's next event. A request with a
+ * The calling thread carries out an immediate command itself, so that works on an isolate that is paused,
+ * looping or stuck. Any other command is queued until just before the isolate's next event. A command with a
  * wrong capability, or for an isolate that has ended, is ignored. A listener is any actor's port id, and is
  * ignored if it is closed. A runtime must check isolate_has_ended afterwards, since the target may be the
  * caller or its linked parent. */
@@ -16,7 +16,7 @@ enum { PAUSE_TOKEN_LIMIT = 1024 };
 struct control_target {
     struct broker *broker;
     uint64_t control_port;
-    uint64_t capability; /* the secret number that the request needs, or 0 */
+    uint64_t capability; /* the secret number that the command needs, or 0 */
 };
 
 /* These need the pause capability. An isolate stays paused until every token that paused it has resumed it.
@@ -44,7 +44,7 @@ void control_remove_error_listener(struct control_target target, uint64_t listen
  */
 void control_stop_all(struct broker *broker);
 
-/* For the isolate's runner, between events: carries out the queued requests. */
+/* For the isolate's runner, between events: carries out the queued commands. */
 void control_run_queued(struct isolate *isolate);
 
 /* These need the registry. */

@@ -100,7 +100,7 @@ void isolate_queue_kill_children(struct actor *parent) {
 
 void isolate_run_kill_queue(struct broker *broker) {
     for (struct isolate *isolate; (isolate = list_first(&broker->kill_queue, struct isolate, parent_link));)
-        end_one(isolate, END_KILLED, "along with its parent, its console or its family");
+        end_one(isolate, END_KILLED, "along with its parent, its console or its tree");
     broker->before_unlock = NULL;
 }
 

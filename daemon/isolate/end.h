@@ -1,7 +1,8 @@
 /* How an isolate ends, and who is told of its start, its errors and its end.
  *
- * Any thread may end an isolate, and it is then gone as far as others can tell. If its code is running, the
- * runtime finds out at its next isolate_check_interrupt. The isolate's next turn destroys it. */
+ * Any thread may end an isolate, which closes its actor, so it is gone as far as others can tell. If its code
+ * is running, the runtime finds out at its next isolate_check_interrupt. The isolate's next turn destroys it.
+ */
 #pragma once
 
 #include "daemon/isolate/isolate.h"

@@ -21,8 +21,8 @@ enum step {
 struct runtime {
     const char *name;
     const struct introspection *introspection; /* optional */
-    /* Its code can suspend inside a function. So a blocked send has not returned yet, and is cancelled if the
-     * isolate dies. And its stop hook may be waiting for a notification. */
+    /* True if the runtime can suspend code inside a function. A blocked send has then not returned, and so is
+     * cancelled if the isolate dies. The stop hook can then also wait for a notification. */
     bool can_suspend;
     /* Sets up and compiles. This comes first, even if the isolate starts paused. An error ends the isolate.
      */
@@ -84,7 +84,7 @@ struct isolate {
     uint64_t event_time;          /* how long the present event has run */
     uint64_t last_active, last_event;
     _Atomic uint8_t phase;  /* an enum isolate_phase */
-    atomic_bool is_blocked; /* one of its sends is */
+    atomic_bool is_blocked; /* one of its sends is blocked */
     bool has_yielded;       /* the last step ended with STEP_YIELDED */
     bool has_garbage;       /* the runtime sets this; it is cleared before collect_garbage */
     bool idle_timer_is_set;
@@ -101,7 +101,7 @@ struct isolate {
     bool errors_are_fatal;
     uint32_t token_count;
     uint64_t *tokens;            /* one for each pause that has not been resumed */
-    struct list queued_controls; /* control requests that take effect before the next event */
+    struct list queued_controls; /* control commands that take effect before the next event */
     _Atomic(struct inspection *) inspections;
     struct port *control;
     struct request *spawn_request; /* retained, until it has been ended */

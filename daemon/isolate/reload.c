@@ -157,9 +157,9 @@ static bool has_drained(struct isolate *isolate) {
  * answered. */
 static bool expects_nothing(struct isolate *successor) {
     struct actor *actor = &successor->actor;
-    const struct list *members = &successor->tree->members;
+    const struct list *isolates = &successor->tree->isolates;
     return !actor->awaited && !actor->notification_bytes && !relaxed_load(&actor->sent) &&
-           members->next == members->previous && !actor_has_mail(actor);
+           isolates->next == isolates->previous && !actor_has_mail(actor);
 }
 
 static void try_to_take_over(struct reload *reload) {

@@ -236,7 +236,8 @@ static void handle(struct isolate *isolate, struct mail *mail) {
 }
 
 /* Does the next thing between events. Returns false if the isolate has gone idle, and this thread may no
- * longer touch it. While it is halted, because it is paused, blocked or frozen, it takes only control mail.
+ * longer touch it. An isolate is halted while it is paused, has a blocked send, or is frozen for a live
+ * reload. It then takes only send outcomes.
  */
 static bool advance(struct isolate *isolate) {
     struct actor *actor = &isolate->actor;
@@ -268,7 +269,8 @@ static bool advance(struct isolate *isolate) {
     if (may_end && actor->awaited && !isolate->stop_marker) /* only during a stop */
         queue_stop_marker(isolate);
     struct mail *mail;
-    enum take_result take = actor_take_mail(actor, is_halted ? CONTROL_MAIL_ONLY : ALL_MAIL, !may_end, &mail);
+    enum take_result take =
+        actor_take_mail(actor, is_halted ? SEND_OUTCOMES_ONLY : ALL_MAIL, !may_end, &mail);
     if (take == TAKE_MAIL)
         handle(isolate, mail);
     else if (take == TAKE_EMPTY && may_end)

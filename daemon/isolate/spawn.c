@@ -33,7 +33,7 @@ const struct actor_ops isolate_ops = {.noun = "isolate",
                                       .run = isolate_run,
                                       .free = free_isolate,
                                       .name_privileges = name_privileges,
-                                      .stalls_when_blocked = true,
+                                      .halts_when_blocked = true,
                                       .calls_outlive_ports = true};
 
 static size_t memory_limit_for(struct actor *parent, size_t wanted) {

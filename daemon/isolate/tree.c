@@ -17,7 +17,7 @@ static size_t tree_cost(const struct tree *tree) {
 
 static void add(struct tree *tree, struct isolate *isolate) {
     isolate->tree = tree;
-    list_move(&tree->members, &isolate->tree_link);
+    list_move(&tree->isolates, &isolate->tree_link);
 }
 
 int tree_create(struct isolate *root, const char *path, struct value entry_message, struct fault *fault) {
@@ -31,7 +31,7 @@ int tree_create(struct isolate *root, const char *path, struct value entry_messa
     }
     *tree = (struct tree){.root = root, .message = message};
     memcpy(tree->path, path, path_size);
-    list_init(&tree->members);
+    list_init(&tree->isolates);
     account_charge(root->actor.account, tree_cost(tree));
     add(tree, root);
     root->is_root = true;
@@ -70,13 +70,13 @@ void tree_on_root_stop(struct isolate *root) {
 
 void tree_queue_kill(struct tree *tree) {
     tree->provider = NULL;
-    list_for_each (member, &tree->members, struct isolate, tree_link)
+    list_for_each (member, &tree->isolates, struct isolate, tree_link)
         isolate_queue_kill(member);
 }
 
-/* If the root was stopped, descendants that are stopping too may finish, as all are when the daemon stops. */
+/* If the root was stopped, descendants that are stopping too may finish. At shutdown, all are stopping. */
 static void end_descendants(struct tree *tree, enum end_reason reason) {
-    list_for_each (member, &tree->members, struct isolate, tree_link)
+    list_for_each (member, &tree->isolates, struct isolate, tree_link)
         if (reason != END_STOPPED || !relaxed_load(&member->is_stopping))
             isolate_queue_kill(member);
 }
@@ -100,7 +100,7 @@ void tree_on_root_end(struct isolate *root, enum end_reason reason, const char *
 /* The old root keeps a tree of its own, since its runner may still read it. */
 void tree_replace_root(struct isolate *old, struct isolate *successor) {
     struct tree *from = old->tree, *to = successor->tree;
-    list_for_each (member, &from->members, struct isolate, tree_link)
+    list_for_each (member, &from->isolates, struct isolate, tree_link)
         if (member != old)
             add(to, member);
     list_for_each (child, &old->actor.linked_children, struct isolate, parent_link)
@@ -128,7 +128,7 @@ void tree_leave(struct isolate *isolate) {
         tree_drop_snapshot(isolate);
     list_remove(&isolate->tree_link);
     isolate->tree = NULL;
-    if (!tree || !list_is_empty(&tree->members))
+    if (!tree || !list_is_empty(&tree->isolates))
         return;
     account_refund(isolate->actor.account, tree_cost(tree));
     message_free(tree->message);

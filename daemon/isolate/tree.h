@@ -19,9 +19,9 @@ struct supervision {
 
 struct tree {
     struct isolate *root; /* NULL once it has ended */
-    struct list members;  /* an isolate leaves when it is destroyed, and the tree is freed with the last */
+    struct list isolates; /* an isolate leaves when it is destroyed, and the tree is freed with the last */
     struct supervision *supervision;
-    struct provider *provider;   /* that of the supervision; a reload's successor has it before it has that */
+    struct provider *provider;   /* the supervision's; a successor in a live reload gets it in advance */
     struct reload *reload;       /* the live reload in which the root is the old isolate or the successor */
     struct restart_stats *stats; /* where the root is counted, or NULL */
     struct list stats_link;

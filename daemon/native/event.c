@@ -89,8 +89,8 @@ static __attribute__((noinline)) int invoke_flattened(isom_self *self, struct ca
 static void invoke(isom_self *self, struct callback callback, isom_event *event, struct value value) {
     event->data = value.data;
     event->size = value.size;
-    int error = value.shared_size ? invoke_flattened(self, callback, event, value)
-                                  : callback.function(self, event, callback.context);
+    int error = value.referenced_size ? invoke_flattened(self, callback, event, value)
+                                      : callback.function(self, event, callback.context);
     if (error)
         handle_error(self, error);
 }

@@ -18,7 +18,7 @@ struct connection {
     size_t input_start;   /* the offset of the first frame that has not been handled */
     size_t prepaid;       /* that frame's size, if it was charged in full before it had all arrived; or 0 */
     size_t bytes_to_skip; /* what is left of a frame that was refused before it had all arrived */
-    uint64_t announced_message_size; /* in the result of hello; a reload may have lowered the limit since */
+    uint64_t announced_message_size; /* at hello; a new configuration may have lowered the limit since */
     uint64_t post_count; /* post frames so far; an error names a post without an id by its ordinal */
     struct flow flow;
 
@@ -31,8 +31,8 @@ struct connection {
 
     size_t charged;     /* to the account, for the buffers and the pending replies */
     size_t base_charge; /* to the quota, for as long as the client is connected; 0 without a quota */
-    bool is_draining;   /* the peer has hung up, so the rest of its input is read in spite of flow control */
-    bool is_closing;    /* nothing more is read, and this turn is the last */
+    bool is_draining; /* the client has hung up, so the rest of its input is read in spite of flow control */
+    bool is_closing;  /* nothing more is read, and this turn is the last */
     atomic_bool hello_timed_out, is_daemon_stopping;
 };
 

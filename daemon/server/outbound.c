@@ -121,7 +121,7 @@ static enum take_result take_one(struct connection *connection, bool go_idle) {
     struct mail *mail;
     /* Take no messages while a switch to the ring is due, since the switch needs an empty output. */
     bool has_room = output_has_room(&connection->output) && !channel_must_switch_output(&connection->channel);
-    enum mail_filter filter = has_room ? ALL_MAIL : CONTROL_MAIL_ONLY;
+    enum mail_filter filter = has_room ? ALL_MAIL : SEND_OUTCOMES_ONLY;
     enum take_result taken = actor_take_mail(&connection->client.actor, filter, go_idle, &mail);
     if (taken != TAKE_MAIL)
         return taken;

@@ -7,12 +7,12 @@
 enum { MIN_ZERO_COPY_SIZE = 16 << 10 };
 
 bool output_end_frame(struct output *output, size_t start, struct value value) {
-    bool is_zero_copy = value.size >= MIN_ZERO_COPY_SIZE && !value.shared_size;
+    bool is_zero_copy = value.size >= MIN_ZERO_COPY_SIZE && !value.referenced_size;
     if (is_zero_copy) {
         output->zero_copy.data = value.data;
         output->zero_copy.size = value.size;
         output->zero_copy.offset = output->bytes.size;
-    } else if (value.shared_size) {
+    } else if (value.referenced_size) {
         value_flatten(&output->bytes, value);
     } else {
         buffer_append(&output->bytes, value.data, value.size);

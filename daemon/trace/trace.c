@@ -333,7 +333,7 @@ static bool count_on_edge(struct tracer *tracer, const struct trace_event *event
         edge->refused++;
     } else {
         edge->messages++;
-        edge->bytes += (uint64_t)event->value.size + event->value.shared_size;
+        edge->bytes += (uint64_t)event->value.size + event->value.referenced_size;
     }
     return true;
 }

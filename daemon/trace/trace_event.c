@@ -151,7 +151,7 @@ void trace_event_write(struct map_builder *map, const struct trace_event *event,
         add_cause(map, event->cause, detail);
     if (!event->value.size)
         return;
-    size_t size = (size_t)event->value.size + event->value.shared_size;
+    size_t size = (size_t)event->value.size + event->value.referenced_size;
     map_builder_add_number(map, "size", size);
     if (detail != DETAIL_PUBLIC)
         add_message(map, event->value, detail == DETAIL_WHOLE || size <= EXCERPT_SIZE);

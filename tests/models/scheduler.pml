@@ -22,7 +22,7 @@
 #define CONNECTION 3
 
 /* enum mail_filter */
-#define CONTROL_MAIL_ONLY 0
+#define SEND_OUTCOMES_ONLY 0
 #define ALL_MAIL 1
 
 /* enum take_result */
@@ -32,7 +32,7 @@
 
 /* struct actor and struct isolate */
 byte mail[4];
-bool scheduled[4], control_only[4], wake_pending[4], paused[4];
+bool scheduled[4], outcomes_only[4], wake_pending[4], paused[4];
 
 /* struct scheduler */
 chan run_queue = [2] of { byte };
@@ -100,8 +100,8 @@ inline scheduler_submit(ready) {
 inline actor_schedule_and_unlock(actor, added) {
     d_step {
         mail[actor] = mail[actor] + (added == ALL_MAIL);
-        wake_pending[actor] = wake_pending[actor] || added == CONTROL_MAIL_ONLY;
-        must_schedule = !scheduled[actor] && !(control_only[actor] && added == ALL_MAIL);
+        wake_pending[actor] = wake_pending[actor] || added == SEND_OUTCOMES_ONLY;
+        must_schedule = !scheduled[actor] && !(outcomes_only[actor] && added == ALL_MAIL);
         scheduled[actor] = scheduled[actor] || must_schedule
     }
     if
@@ -115,15 +115,15 @@ inline offer(actor) {
 }
 
 inline actor_wake(actor) {
-    actor_schedule_and_unlock(actor, CONTROL_MAIL_ONLY)
+    actor_schedule_and_unlock(actor, SEND_OUTCOMES_ONLY)
 }
 
 /* The last lines of actor_take_mail. */
 inline go_idle(actor) {
-    scheduled[actor] = false; control_only[actor] = is_paused; is_running[actor] = false
+    scheduled[actor] = false; outcomes_only[actor] = is_paused; is_running[actor] = false
 }
 
-/* The filter is CONTROL_MAIL_ONLY if `is_paused`. */
+/* The filter is SEND_OUTCOMES_ONLY if `is_paused`. */
 inline actor_take_mail(actor) {
     atomic {
         if

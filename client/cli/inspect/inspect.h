@@ -1,3 +1,4 @@
+/* The report of `isoport inspect`, which `top` shows too. */
 #pragma once
 
 #include "client/cli/base/cli.h"

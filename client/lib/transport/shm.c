@@ -7,7 +7,9 @@
 #include <sched.h>
 #include <sys/socket.h>
 
-enum { HANGUP_CHECK_INTERVAL_NS = 100000 }; /* less than a process takes to die */
+enum {
+    HANGUP_CHECK_INTERVAL_NS = 100000
+}; /* shorter than a process takes to die, so no death is seen late */
 
 /* EAGAIN counts as success, since a full socket already holds wake-ups. */
 static bool send_wakeup(int socket) {

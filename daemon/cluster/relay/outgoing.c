@@ -95,7 +95,7 @@ void outgoing_announce_ports_in(struct peer_node *peer, struct value value) {
 /* Messages */
 
 static struct route *route_of_message(const struct message *message) {
-    return message->membership ? route_of(message->membership->source->owner) : NULL;
+    return message->membership ? route_of(message->membership->proxy_port->owner) : NULL;
 }
 
 /* Makes a dead letter of a message taken from the peer's mailbox. Its call, if any, is ended separately. */

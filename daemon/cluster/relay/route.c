@@ -12,8 +12,8 @@
 
 enum { ROUTE_WINDOW = 2 << 20 }; /* the most bytes of one route that the node has not confirmed */
 
-/* A sender that can block waits for the window, and not for the mailbox. If it left messages queued here, its
- * replies and its later sends by other routes would overtake them. */
+/* A sender that can block waits for the window, and not for the mailbox. If the sender left messages queued
+ * here, its replies and its later sends by other routes would overtake them. */
 static struct capacity capacity(struct actor *actor) {
     const struct member *member = list_first(&hub_of(actor)->members, struct member, hub_link);
     if (!member)
@@ -26,7 +26,7 @@ static struct capacity capacity(struct actor *actor) {
 static int admit_while_checking(const struct send_attempt *attempt, struct actor *actor, size_t cost) {
     bool needs_answer = attempt->can_block && !attempt->message->is_call;
     bool would_overtake =
-        attempt->sender && attempt->sender->blocked_sends && !list_is_empty(&actor->mailbox.blocked);
+        attempt->sender && attempt->sender->blocked_sends && !list_is_empty(&actor->mailbox.wait_queue);
     bool fits = check_room(actor, ADMISSION_OUT_OF_TURN, cost) == ROOM_OK;
     return fits && !needs_answer && !would_overtake ? 0 : ADMIT_LATER;
 }
@@ -193,7 +193,7 @@ static bool refuse_if_empty(struct route *route) {
     struct fault fault;
     lock_acquire(&hub->actor.lock);
     bool is_empty =
-        !member_find(hub, route->peer->port)->in_flight && !hub->port->first && !hub->port->blocked;
+        !member_find(hub, route->peer->port)->in_flight && !hub->port->first && !hub->port->wait_queue;
     if (is_empty)
         hub_set_refusal(hub, port_not_open(hub->port->id, &fault), fault.text);
     hub_update_and_unlock(hub);

@@ -213,7 +213,7 @@ bool topic_on_interest(struct peer_node *peer, const struct wire_record *record)
     return true;
 }
 
-/* The sending node dropped `missed` messages for this one, so the local subscribers have missed them. */
+/* The sending node dropped `missed` messages for this node, so the local subscribers have missed them. */
 static void add_missed(struct hub *hub, uint64_t missed) {
     lock_scope(&hub->actor.lock);
     list_for_each (member, &hub->members, struct member, hub_link)

@@ -38,10 +38,10 @@ struct peer_node {
     size_t route_count, port_route_count;
     uint64_t last_serial;
     struct list in_transit;                     /* oldest first; each message's `context` is its serial */
-    size_t in_transit_bytes, unconfirmed_bytes; /* the second also counts the messages in `blocked` */
+    size_t in_transit_bytes, unconfirmed_bytes; /* unconfirmed_bytes includes `blocked` */
     struct table blocked, unanswered;           /* of struct pending (relay/outgoing.c), by serial */
     struct list pending;                        /* the entries of both tables, oldest first */
-    bool is_stalled;                            /* it takes only control mail until the node catches up */
+    bool is_stalled;                            /* it takes only send outcomes until the node catches up */
 
     /* From that node to this one. */
     uint64_t received_serial, acked_serial; /* of the last message, and of the last RECORD_ACCEPTED */
@@ -53,7 +53,8 @@ struct peer_node {
 
 struct peer_node *peer_find(struct bridge *bridge, const char *node);
 
-/* Finds or creates the peer. Unless the node `was_heard` from, this fails at half of the limit on peers. */
+/* Finds or creates the peer. Unless the node `was_heard` from, this fails once half the allowed peers exist.
+ */
 int peer_open(struct bridge *bridge, const char *node, bool was_heard, struct peer_node **out,
               struct fault *fault);
 

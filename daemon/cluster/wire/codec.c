@@ -97,7 +97,7 @@ __attribute__((flatten)) void record_write(struct buffer *out, const struct wire
     msgpack_pack_uint64(packer, record->number);
     msgpack_pack_uint8(packer, (uint8_t)-record->error);
     out->size = (size_t)(at - out->data);
-    if (record->value.shared_size)
+    if (record->value.referenced_size)
         value_flatten(out, record->value);
     else
         buffer_append(out, record->value.data, record->value.size);

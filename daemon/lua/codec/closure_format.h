@@ -22,11 +22,11 @@ enum closure_node {
 
 struct closure {
     struct account *account;
-    size_t size, shared_size;
+    size_t size, referenced_size;
     size_t modules_at; /* the offset of the modules' names; `size` if there are none */
     uint8_t data[];
 };
 
 static inline struct value closure_value(const struct closure *closure) {
-    return (struct value){closure->data, closure->size, closure->shared_size};
+    return (struct value){closure->data, closure->size, closure->referenced_size};
 }

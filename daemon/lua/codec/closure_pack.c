@@ -23,7 +23,7 @@ enum {
 struct packer {
     lua_State *L;
     struct buffer *out;
-    size_t shared_size, limit;
+    size_t referenced_size, limit;
     const char *function;
     /* Stack indices of tables. `seen` maps a table or function to its number, a module to its name, and an
      * upvalue to the first function that has it. `needed` is the set of the script's modules that were
@@ -44,7 +44,7 @@ raise_uncopyable(const struct packer *packer, const struct value_path *path, con
 }
 
 static void check_size(const struct packer *packer, size_t size) {
-    if (packer->out->size + packer->shared_size + size > packer->limit)
+    if (packer->out->size + packer->referenced_size + size > packer->limit)
         error_raise(packer->L, ISO_E_TOO_LARGE,
                     "%s: the function and its upvalues are larger than the limit message_size (%zu bytes)",
                     packer->function, packer->limit);
@@ -225,7 +225,7 @@ static void pack_object(struct packer *packer, int index, const struct value_pat
     begin_node(packer, NODE_MESSAGE, 1);
     if (null_test(packer->L, index))
         write_nil(packer->out);
-    else if (!object || !codec_write_object(packer->out, object, &packer->shared_size))
+    else if (!object || !codec_write_object(packer->out, object, &packer->referenced_size))
         raise_uncopyable(packer, path, error_describe(packer->L, index));
 }
 
@@ -269,7 +269,7 @@ static void push_module_names(lua_State *L) {
 }
 
 static void refund_and_free(struct closure *closure) {
-    account_refund(closure->account, sizeof *closure + closure->size + closure->shared_size);
+    account_refund(closure->account, sizeof *closure + closure->size + closure->referenced_size);
     free(closure);
 }
 
@@ -280,7 +280,7 @@ static void release_untaken(lua_State *L, void *closure) {
 
 static struct closure *closure_new(const struct packer *packer, size_t modules_at) {
     struct account *account = &script_isolate(packer->L)->actor.broker->account;
-    size_t size = packer->out->size, cost = sizeof(struct closure) + size + packer->shared_size;
+    size_t size = packer->out->size, cost = sizeof(struct closure) + size + packer->referenced_size;
     struct fault fault;
     if (!account_has_room(account, cost)) {
         int code = account_refuse(account, &fault);
@@ -289,7 +289,7 @@ static struct closure *closure_new(const struct packer *packer, size_t modules_a
     struct closure *closure = malloc(sizeof *closure + size);
     if (!closure)
         error_raise(packer->L, ISO_E_LIMIT, "%s: out of memory", packer->function);
-    *closure = (struct closure){account, size, packer->shared_size, modules_at};
+    *closure = (struct closure){account, size, packer->referenced_size, modules_at};
     memcpy(closure->data, packer->out->data, size);
     account_charge(account, cost);
     return closure;

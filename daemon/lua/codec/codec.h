@@ -24,8 +24,8 @@ void codec_decode(lua_State *L, struct value value);
 /* Pushes each element of an array, with null as nil, and returns their number. */
 int codec_decode_list(lua_State *L, struct value value);
 
-/* For closures, which embed values. codec_write_object adds the size of any blob or socket to `*shared_size`
- * (NULL for plain msgpack), and returns false if the object cannot be sent. codec_decode_next pushes the
- * reader's next value, with null as iso.null. */
-bool codec_write_object(struct buffer *out, const struct object *object, size_t *shared_size);
+/* For closures, which embed values. codec_write_object adds the size of any blob or socket to
+ * `*referenced_size` (NULL for plain msgpack), and returns false if the object cannot be sent.
+ * codec_decode_next pushes the reader's next value, with null as iso.null. */
+bool codec_write_object(struct buffer *out, const struct object *object, size_t *referenced_size);
 void codec_decode_next(lua_State *L, struct reader *reader);

@@ -15,7 +15,7 @@ enum { STACK_SLOTS_PER_LEVEL = 6, MAX_FIXMAP_PAIRS = 15 };
 struct encoder {
     lua_State *L;
     struct buffer *out;
-    size_t shared_size, limit;
+    size_t referenced_size, limit;
     const char *what;
     bool is_flat;
 };
@@ -33,7 +33,7 @@ static _Noreturn __attribute__((cold, noinline)) void raise_unsendable(const str
 
 /* This runs for every value, because a few tables that share their children can expand to terabytes. */
 static inline void check_size(const struct encoder *encoder, uint64_t size) {
-    if (encoder->out->size + encoder->shared_size + size > encoder->limit)
+    if (encoder->out->size + encoder->referenced_size + size > encoder->limit)
         error_raise(encoder->L, ISO_E_TOO_LARGE,
                     "%s is larger than the limit message_size (%zu bytes); send it in parts", encoder->what,
                     encoder->limit);
@@ -41,23 +41,23 @@ static inline void check_size(const struct encoder *encoder, uint64_t size) {
         error_raise(encoder->L, ISO_E_LIMIT, "%s could not be copied: out of memory", encoder->what);
 }
 
-static bool write_socket(struct buffer *out, const struct socket_value *socket, size_t *shared_size) {
+static bool write_socket(struct buffer *out, const struct socket_value *socket, size_t *referenced_size) {
     if (!socket || !socket_value_describe(socket).is_open)
         return false;
-    *shared_size += write_attachment(out, &socket->handle->attachment);
+    *referenced_size += write_attachment(out, &socket->handle->attachment);
     return true;
 }
 
-bool codec_write_object(struct buffer *out, const struct object *object, size_t *shared_size) {
+bool codec_write_object(struct buffer *out, const struct object *object, size_t *referenced_size) {
     struct bytes_view bytes;
     if (object->class == &port_class) {
         write_port(out, ((const struct interned *)object)->id);
     } else if (object->class->write) {
         object->class->write(out, object);
     } else if (!bytes_of(object, &bytes)) {
-        return shared_size && write_socket(out, socket_value_of(object), shared_size);
-    } else if (bytes.blob && shared_size) {
-        *shared_size += write_blob(out, bytes.blob);
+        return referenced_size && write_socket(out, socket_value_of(object), referenced_size);
+    } else if (bytes.blob && referenced_size) {
+        *referenced_size += write_blob(out, bytes.blob);
     } else {
         write_bin(out, bytes.data, bytes.size);
     }
@@ -70,7 +70,7 @@ static __attribute__((noinline)) void encode_object(struct encoder *encoder, int
                                                     const struct value_path *path) {
     const struct object *object = lua_touserdata(encoder->L, index);
     size_t start = encoder->out->size;
-    if (!codec_write_object(encoder->out, object, encoder->is_flat ? NULL : &encoder->shared_size))
+    if (!codec_write_object(encoder->out, object, encoder->is_flat ? NULL : &encoder->referenced_size))
         raise_unsendable(encoder, path, object->class->noun,
                          socket_value_of(object) && !encoder->is_flat ? " once it is closed or handed over"
                                                                       : "");
@@ -213,7 +213,7 @@ static struct encoder begin(lua_State *L, const char *what) {
 
 static struct value finish(const struct encoder *encoder) {
     check_size(encoder, 0);
-    return (struct value){encoder->out->data, encoder->out->size, encoder->shared_size};
+    return (struct value){encoder->out->data, encoder->out->size, encoder->referenced_size};
 }
 
 struct value codec_encode(lua_State *L, int index, const char *what) {

@@ -1,5 +1,5 @@
 /* Keeps a script within its limits. A Lua hook would halve the script's speed, so normally none is set. To
- * interrupt the script, the allocator or a signal handler (at the end of a time slice, or after a kill) sets
+ * interrupt the script, the allocator or a signal handler (at the end of a time slice) sets
  * a count hook on the running coroutine.
  *
  * An allocation past the memory limit succeeds, up to twice the limit. Before the next instruction the hook
@@ -258,7 +258,8 @@ static void hook(lua_State *L, lua_Debug *where) {
     if (action == INTERRUPT_NONE) {
         remove_hook(L);
     } else if (script_can_yield(L)) {
-        /* After a yield from a hook, Lua skips that function's next hook. A count of 1 makes it harmless. */
+        /* After a yield from a hook, Lua skips that function's next hook. A count of 1 makes it harmless.
+         * An isolate that has ended yields here too, and is never resumed. */
         set_hook(L, 1);
         script->yield_reason = YIELD_SLICED;
         lua_yield(L, 0);

@@ -70,7 +70,8 @@ void describe_port(struct description *description, struct port *port) {
     write_port_row(builder_key(&description->map, "port"), description, port);
 }
 
-/* Of too many ports, shows the oldest, which usually have names, and the newest, which reveal a leak. */
+/* If there are too many ports, shows the oldest, which usually have names, and the newest, which reveal a
+ * leak. */
 static void describe_ports(struct description *description, struct actor *actor) {
     struct container_builder ports = {0};
     struct list *link = actor->ports.previous;
@@ -92,7 +93,7 @@ static void write_excerpt(struct buffer *out, const struct message *message) {
     scoped_buffer plain = {0};
     scoped_buffer json = {0};
     struct fault fault;
-    if (message->size + message->shared_size <= MAX_SIZE_FOR_EXCERPT)
+    if (message->size + message->referenced_size <= MAX_SIZE_FOR_EXCERPT)
         value_flatten(&plain, message_value(message));
     if (!plain.size || plain.failed || json_from_message(&json, plain.data, plain.size, &fault)) {
         write_nil(out);
@@ -115,7 +116,7 @@ static void write_message_row(struct buffer *out, const struct description *desc
         write_nil(builder_key(&row, "to"));
     write_text(builder_key(&row, "kind"), message->is_call ? "call" : "post");
     write_uint(builder_key(&row, "sender"), message->sender.id);
-    write_uint(builder_key(&row, "size"), (uint64_t)message->size + message->shared_size);
+    write_uint(builder_key(&row, "size"), (uint64_t)message->size + message->referenced_size);
     if (description->shows_secrets)
         write_excerpt(builder_key(&row, "excerpt"), message);
     else

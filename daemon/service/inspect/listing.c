@@ -25,7 +25,7 @@ struct listing_page {
     struct buffer written; /* the rows as msgpack, including those that were later pushed off the page */
     struct buffer items;   /* the items of one list, until their number is known */
     size_t count;
-    struct page_row *rows; /* in order; PAGE_STEPS at most, since each takes a step */
+    struct page_row *rows; /* in order; PAGE_STEPS at most, since no more rows are looked at */
 };
 
 /* Checks a param that is nil, one str or an array of strs. Gives a reader of the strs, and their number. */
@@ -201,10 +201,10 @@ static bool is_full(const struct listing_page *page) {
 static bool fill_page(struct listing_page *page) {
     registry_scope(page->iterator.viewer->broker);
     for (struct listing_row row; !is_full(page); page->iterator.steps++) {
-        enum step_result result = page->listing->step(&page->iterator, &row);
-        if (result == STEP_END)
+        enum listing_result result = page->listing->step(&page->iterator, &row);
+        if (result == LISTING_END)
             return false;
-        if (result == STEP_ROW && passes_filter(page, &row))
+        if (result == LISTING_ROW && passes_filter(page, &row))
             add_row(page, &row);
     }
     return true;

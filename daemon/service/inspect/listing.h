@@ -31,13 +31,13 @@ struct item_position {
     bool is_in_second_list;
 };
 
-enum step_result { STEP_ROW, STEP_SKIP, STEP_END };
+enum listing_result { LISTING_ROW, LISTING_SKIP, LISTING_END };
 
 /* A kind of listing. Its functions run with the registry held, and a row is valid until that is released. */
 struct listing_ops {
     const struct key *keys; /* the first key breaks ties in every sort order */
-    /* Examines one object, and moves the cursor past it. STEP_SKIP means that the object has no row. */
-    enum step_result (*step)(struct listing_iterator *iterator, struct listing_row *row);
+    /* Examines one object, and moves the cursor past it. LISTING_SKIP means that the object has no row. */
+    enum listing_result (*step)(struct listing_iterator *iterator, struct listing_row *row);
     /* If one key is a list: gives the list's next item, or returns false at its end. */
     bool (*next_item)(struct listing_iterator *iterator, const struct listing_row *row,
                       struct item_position *position, struct cell *item);

@@ -37,10 +37,10 @@ static const struct key port_keys[] = {
     {"received", KEY_NUMBER, false}, {0},
 };
 
-static enum step_result step_ports(struct listing_iterator *iterator, struct listing_row *row) {
+static enum listing_result step_ports(struct listing_iterator *iterator, struct listing_row *row) {
     struct port *port = port_map_next(&iterator->viewer->broker->ports, &iterator->cursor);
     if (!port || !port_is_ordinary(port))
-        return port ? STEP_SKIP : STEP_END;
+        return port ? LISTING_SKIP : LISTING_END;
     struct cell id = port_id_cell(iterator, port);
     lock_scope(&port->owner->lock);
     *row = (struct listing_row){
@@ -53,7 +53,7 @@ static enum step_result step_ports(struct listing_iterator *iterator, struct lis
                   cell_number(port->received)},
         .port = port,
     };
-    return STEP_ROW;
+    return LISTING_ROW;
 }
 
 /* Gives the port's pools and topics, and then the names that it holds alone. */
@@ -83,14 +83,14 @@ static const struct key name_keys[] = {
     {0},
 };
 
-static enum step_result step_names(struct listing_iterator *iterator, struct listing_row *row) {
+static enum listing_result step_names(struct listing_iterator *iterator, struct listing_row *row) {
     struct table_entry *entry = next_in_table(&iterator->viewer->broker->names.table, &iterator->cursor);
     if (!entry)
-        return STEP_END;
+        return LISTING_END;
     struct name *name = container_of(entry, struct name, entry);
     struct port *port = relaxed_load(&name->port);
     if (!port)
-        return STEP_SKIP;
+        return LISTING_SKIP;
     struct hub *hub = name_hub(name);
     bool is_remote = !hub && actor_is_hub(port->owner);
     lock_scope(&port->owner->lock);
@@ -102,7 +102,7 @@ static enum step_result step_names(struct listing_iterator *iterator, struct lis
         .port = port,
         .name = name,
     };
-    return STEP_ROW;
+    return LISTING_ROW;
 }
 
 static bool next_holder(struct listing_iterator *iterator, const struct listing_row *row,
@@ -202,36 +202,36 @@ static void read_absent_instance(struct cell *cells, const struct listing_iterat
 }
 
 /* Merges two tables in hash order: the isolates, and the instances that have no isolate just now. */
-static enum step_result step_isolates(struct listing_iterator *iterator, struct listing_row *row) {
+static enum listing_result step_isolates(struct listing_iterator *iterator, struct listing_row *row) {
     uint64_t past_isolate = iterator->cursor;
     struct table_entry *isolate = next_in_table(&iterator->viewer->broker->isolates, &past_isolate);
     struct table_entry *entry = next_in_table(&iterator->service->supervisor->instances, &iterator->cursor);
     if (entry && (!isolate || entry->hash < isolate->hash)) {
         const struct instance *instance = container_of(entry, struct instance, id_entry);
         if (instance->supervision.root || instance->entry->is_removed)
-            return STEP_SKIP;
+            return LISTING_SKIP;
         read_absent_instance(row->cells, iterator, instance);
-        return STEP_ROW;
+        return LISTING_ROW;
     }
     if (!isolate)
-        return STEP_END;
+        return LISTING_END;
     iterator->cursor = past_isolate;
     read_isolate(row->cells, iterator, container_of(isolate, struct isolate, actor.entry));
-    return STEP_ROW;
+    return LISTING_ROW;
 }
 
 const struct listing_ops isolate_listing = {isolate_keys, step_isolates, NULL, NULL};
 
-static enum step_result step_clients(struct listing_iterator *iterator, struct listing_row *row) {
+static enum listing_result step_clients(struct listing_iterator *iterator, struct listing_row *row) {
     struct table_entry *entry = next_in_table(&iterator->viewer->broker->clients, &iterator->cursor);
     if (!entry)
-        return STEP_END;
+        return LISTING_END;
     struct client *client = container_of(entry, struct client, actor.entry);
     read_actor(row->cells, &client->actor);
     row->cells[PID] = cell_number(client->actor.identity.pid);
     row->cells[UID] = cell_number(client->actor.identity.uid);
     row->cells[TRANSPORT] = cell_text(relaxed_load(&client->transport));
-    return STEP_ROW;
+    return LISTING_ROW;
 }
 
 const struct listing_ops client_listing = {client_keys, step_clients, NULL, NULL};

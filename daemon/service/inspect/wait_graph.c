@@ -110,7 +110,7 @@ static bool add_caller(struct request *call, void *edges) {
 }
 
 static void add_blocked_senders(struct actor *actor, struct wait_edges *edges, long *budget) {
-    struct list *queue = &actor->mailbox.blocked;
+    struct list *queue = &actor->mailbox.wait_queue;
     for (struct list *link = queue->next; link != queue && (*budget)-- > 0; link = link->next) {
         struct blocked_send *blocked = container_of(link, struct blocked_send, mail.link);
         if (!actor_is_closed(blocked->sender))

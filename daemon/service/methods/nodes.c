@@ -28,7 +28,7 @@ static struct cell cell_text_or_nil(const char *text) {
     return *text ? cell_text(text) : (struct cell){0};
 }
 
-static enum step_result step_nodes(struct listing_iterator *iterator, struct listing_row *row) {
+static enum listing_result step_nodes(struct listing_iterator *iterator, struct listing_row *row) {
     const struct buffer *stats = iterator->context;
     for (size_t at = 0; at < stats->size; at += sizeof(struct node_stats)) {
         const struct node_stats *node = (const void *)(stats->data + at);
@@ -45,9 +45,9 @@ static enum step_result step_nodes(struct listing_iterator *iterator, struct lis
             row->cells[RTT_US] = cell_number(node->round_trip / 1000);
         for (enum node_count count = 0; count < NODE_COUNTS; count++)
             row->cells[FIRST_COUNT + count] = cell_number(node->counts[count]);
-        return STEP_ROW;
+        return LISTING_ROW;
     }
-    return STEP_END;
+    return LISTING_END;
 }
 
 /* Lists a copy, since a page is made under the registry, where the cluster's lock cannot be taken. */

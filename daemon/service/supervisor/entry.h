@@ -24,7 +24,7 @@ struct instance {
     struct table_entry id_entry; /* in the supervisor's `instances` */
     enum instance_state state;
     uint64_t time;    /* when it is due, when it started, or when its stop turns into a kill */
-    bool is_starting; /* it is due, is still in its entry function, or is to start once it has stopped */
+    bool is_starting; /* if DUE, always; if RUNNING, it is in its first event; if STOPPING, it starts next */
     bool is_restart;  /* its next start counts in `restarts` */
     unsigned quick_failures; /* in a row */
     uint64_t restarts;
@@ -112,7 +112,7 @@ bool entry_is_idle(const struct supervisor_entry *entry);
 int entry_await(struct supervisor_entry *entry, struct request *request, bool is_for_start,
                 struct fault *fault);
 
-/* A spawn is made without the registry. Call the first before it, and the second if it has failed. */
+/* A spawn is made without the registry. These come before it, and after it has failed. */
 void instance_begin_spawn(struct instance *instance);
 void instance_fail_to_spawn(struct instance *instance, const char *cause);
 

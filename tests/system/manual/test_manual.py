@@ -80,10 +80,12 @@ class Architecture(harness.SystemTest):
 
     def test_an_include_that_points_the_wrong_way_is_found(self):
         wrong = {"proto/a.h": '"daemon/actor/port.h"', "client/lib/a.c": '"client/cli/inspect/table.h"',
-                 "client/cli/a.c": '"client/lib/session/client.h"', "client/cli/base/a.c": '"client/cli/top/a.h"',
-                 "daemon/delivery/a.c": '"daemon/dispatch/hub.h"', "daemon/isolate/a.c": '"daemon/service/service.h"',
-                 "daemon/actor/b.c": "<lua.h>", "daemon/service/a.c": '"daemon/cluster/peer.h"',
-                 "daemon/lua/a.c": '"daemon/cluster/peer.h"', "daemon/native/a.c": '"../lua/state.h"'}
+                 "client/cli/a.c": '"client/lib/session/client.h"',
+                 "client/cli/base/a.c": '"client/cli/top/a.h"', "daemon/actor/b.c": "<lua.h>",
+                 "daemon/delivery/a.c": '"daemon/dispatch/hub.h"', "daemon/native/a.c": '"../lua/state.h"',
+                 "daemon/isolate/a.c": '"daemon/service/service.h"',
+                 "daemon/service/a.c": '"daemon/server/channel.h"',
+                 "daemon/lua/a.c": '"daemon/server/channel.h"'}
         check = self.check_includes({path: f'#include "proto/fault.h"\n#include {header}\n'
                                      for path, header in wrong.items()})
         self.assertEqual(check.returncode, 1)
@@ -91,10 +93,12 @@ class Architecture(harness.SystemTest):
 
     def test_a_cycle_is_listed_and_past_eight_modules_is_a_fault(self):
         for size, options, status in (8, ["--cycles"], 0), (9, [], 1):
-            ring = {f"proto/m{index}.c": f'#include "proto/m{(index + 1) % size}.h"\n' for index in range(size)}
+            ring = {f"proto/m{index}.c": f'#include "proto/m{(index + 1) % size}.h"\n'
+                    for index in range(size)}
             check = self.check_includes(ring, *options)
             modules = " ".join(f"proto/m{index}" for index in range(size))
-            self.assertEqual((check.returncode, check.lines), (status, [f"a cycle of {size} modules: {modules}"]))
+            self.assertEqual(check.lines, [f"a cycle of {size} modules: {modules}"])
+            self.assertEqual(check.returncode, status)
 
     def test_a_crowded_folder_and_an_unlisted_one_are_found(self):
         check = self.check_includes({f"proto/m{index}.c": "" for index in range(41)} | {"daemon/new/a.c": ""})

@@ -27,7 +27,7 @@ static int admit(const struct send_attempt *attempt, struct fault *fault) {
         return fault_set(fault, ISO_E_INVALID,
                          "a send to a durable queue must be able to wait for the commit");
     /* This bounds the wait queue. A commit cannot be undone, so room is checked now and not afterwards. */
-    size_t needed = actor->mailbox.blocked_bytes + message_cost(attempt->message);
+    size_t needed = actor->mailbox.wait_queue_bytes + message_cost(attempt->message);
     if (check_room(actor, ADMISSION_OUT_OF_TURN, needed) != ROOM_OK)
         return explain_full(actor, "", fault);
     return ADMIT_LATER;
@@ -52,7 +52,7 @@ static int explain(const struct port *port, struct fault *fault) {
 /* Copies the values, because a send may time out and be freed as soon as the lock is released. */
 static void collect_batch(struct actor *actor, struct buffer *batch) {
     lock_scope(&actor->lock);
-    list_for_each (blocked, &actor->mailbox.blocked, struct blocked_send, mail.link) {
+    list_for_each (blocked, &actor->mailbox.wait_queue, struct blocked_send, mail.link) {
         blocked->message->context = IN_BATCH;
         value_flatten(batch, message_value(blocked->message));
     }
@@ -62,7 +62,7 @@ static void collect_batch(struct actor *actor, struct buffer *batch) {
 static void end_batch(struct actor *actor, const char *failure) {
     DEFINE_LIST(ended);
     lock_acquire(&actor->lock);
-    list_for_each (blocked, &actor->mailbox.blocked, struct blocked_send, mail.link)
+    list_for_each (blocked, &actor->mailbox.wait_queue, struct blocked_send, mail.link)
         if (blocked->message->context == IN_BATCH && !actor_is_closed(actor))
             blocked_send_end(blocked, failure ? ISO_E_FAILED : 0, failure, &ended);
     lock_release(&actor->lock);

@@ -168,7 +168,7 @@ void test_actor_free(struct actor *actor) {
 }
 
 const struct actor_ops plain_ops = {TEST_ACTOR_OPS};
-const struct actor_ops stalling_ops = {TEST_ACTOR_OPS, .stalls_when_blocked = true};
+const struct actor_ops halting_ops = {TEST_ACTOR_OPS, .halts_when_blocked = true};
 
 struct actor *new_actor(const struct actor_ops *ops) {
     struct test_actor *actor = calloc(1, sizeof *actor);
@@ -319,7 +319,7 @@ static struct mail *take(struct actor *actor, enum mail_kind kind) {
     enum take_result result;
     do
         result =
-            actor_take_mail(actor, kind == MAIL_BLOCKED_SEND ? CONTROL_MAIL_ONLY : ALL_MAIL, false, &mail);
+            actor_take_mail(actor, kind == MAIL_BLOCKED_SEND ? SEND_OUTCOMES_ONLY : ALL_MAIL, false, &mail);
     while (result == TAKE_WOKEN);
     require(result == TAKE_EMPTY || mail->kind == kind);
     return result == TAKE_MAIL ? mail : NULL;

@@ -50,7 +50,7 @@ void test_actor_free(struct actor *actor);
 #define TEST_ACTOR_OPS .noun = "actor", .run = test_actor_run, .free = test_actor_free, .runs_inline = true
 
 extern const struct actor_ops plain_ops;
-extern const struct actor_ops stalling_ops; /* like an isolate, it stalls while one of its sends is blocked */
+extern const struct actor_ops halting_ops; /* like an isolate, it halts while one of its sends is blocked */
 
 struct actor *new_actor(const struct actor_ops *ops);
 

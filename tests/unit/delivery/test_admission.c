@@ -224,7 +224,7 @@ END_TEST
 /* Deadlocks */
 
 static struct port *new_full_stalling_port(void) {
-    struct port *full = new_port(new_actor(&stalling_ops));
+    struct port *full = new_port(new_actor(&halting_ops));
     post_range(full, 1, 4);
     return full;
 }
@@ -288,7 +288,7 @@ START_TEST(closing_an_actor_refuses_its_blocked_sends_in_order) {
 END_TEST
 
 START_TEST(a_blocked_send_outlives_its_sender_unless_the_sender_cancels_on_close) {
-    struct actor *cancelling = new_actor(&stalling_ops);
+    struct actor *cancelling = new_actor(&halting_ops);
     cancelling->cancels_sends_on_close = true;
     post_range(port, 1, 4);
     ck_assert_int_eq(post(cancelling, to_port(port, 5)), BLOCKED);

@@ -70,7 +70,7 @@ START_TEST(a_post_is_accepted_only_after_its_commit) {
 END_TEST
 
 START_TEST(sends_that_arrive_during_a_commit_share_the_next_one) {
-    struct actor *other = new_actor(&stalling_ops);
+    struct actor *other = new_actor(&halting_ops);
     post(sender, to_port(queue, 1));
     await_commit();
     ck_assert_int_eq(post(other, to_port(queue, 2)), BLOCKED);

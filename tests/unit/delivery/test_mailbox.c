@@ -139,7 +139,7 @@ END_TEST
 
 START_TEST(an_actor_that_waits_for_control_mail_is_not_woken_by_messages) {
     struct port *full = block_a_send_of(receiver);
-    go_idle(receiver, CONTROL_MAIL_ONLY);
+    go_idle(receiver, SEND_OUTCOMES_ONLY);
     post_range(port, 1, 1);
     ck_assert_uint_eq(count_turns(receiver), 0);
     port_close(full);

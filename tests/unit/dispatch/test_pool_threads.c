@@ -38,7 +38,7 @@ static void run_producer(struct task *task) {
         struct mail *mail;
         if (!actor->blocked_sends) {
             require(post(actor, to_name("pool", producer->sent++)) >= 0);
-        } else if (actor_take_mail(actor, CONTROL_MAIL_ONLY, true, &mail) == TAKE_MAIL) {
+        } else if (actor_take_mail(actor, SEND_OUTCOMES_ONLY, true, &mail) == TAKE_MAIL) {
             require(!container_of(mail, struct blocked_send, mail)->error);
             blocked_send_free(container_of(mail, struct blocked_send, mail));
         } else {
@@ -82,7 +82,7 @@ static void note_freed(struct actor *actor) {
 
 START_TEST(threads_keep_the_order_of_each_sender_and_lose_no_message_or_wake_up) {
     static const struct actor_ops producer_ops = {"producer", run_producer, note_freed,
-                                                  .stalls_when_blocked = true};
+                                                  .halts_when_blocked = true};
     static const struct actor_ops consumer_ops = {
         .noun = "consumer", .run = run_consumer, .free = note_freed};
     sem_init(&all_messages_ended, 0, 0);

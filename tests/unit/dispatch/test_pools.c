@@ -108,7 +108,7 @@ START_TEST(messages_wait_in_the_pool_for_a_full_member_and_then_senders_block) {
     ck_assert_uint_eq(pool_backlog(), 4);
     ck_assert_int_eq(post(sender, with_timeout(to_name("pool", 9), HOUR)), BLOCKED);
     ck_assert_int_eq(post(sender, to_name("pool", 10)), BLOCKED);
-    ck_assert(list_is_empty(&worker->mailbox.blocked));
+    ck_assert(list_is_empty(&worker->mailbox.wait_queue));
     expire_within(&find_hub("pool")->actor, HOUR);
     ck_assert_str_eq(take_outcomes(sender), "9:full");
     assert_contains(fault.text, "the mailbox of the name \"pool\" is full");
@@ -158,7 +158,7 @@ START_TEST(an_idle_member_may_pass_the_quota_of_its_user_only_by_message_size) {
 END_TEST
 
 START_TEST(a_member_may_wait_for_its_own_pool_only_if_there_is_another_member) {
-    struct actor *worker = join(new_actor(&stalling_ops), "pool", NAME_POOL, 0)->owner;
+    struct actor *worker = join(new_actor(&halting_ops), "pool", NAME_POOL, 0)->owner;
     post_range_to_name("pool", 1, 8);
     ck_assert_int_eq(post(worker, to_name("pool", 9)), ISO_E_FULL);
     assert_contains(fault.text, "would close a cycle of waits");

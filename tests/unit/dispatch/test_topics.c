@@ -111,9 +111,9 @@ START_TEST(a_blob_inside_a_shared_payload_is_held_by_each_copy) {
     scoped_buffer encoded = {0};
     write_array(&encoded, 2);
     write_bin(&encoded, (uint8_t[300]){0}, 300);
-    size_t shared_size = write_blob(&encoded, blob);
+    size_t referenced_size = write_blob(&encoded, blob);
     struct message *copies[2];
-    publish((struct value){encoded.data, (uint32_t)encoded.size, (uint32_t)shared_size}, copies);
+    publish((struct value){encoded.data, (uint32_t)encoded.size, (uint32_t)referenced_size}, copies);
     ck_assert(copies[0]->has_shared_payload);
     ck_assert_uint_eq(blob->references, 3);
     actor_finish_message(first, copies[0]);
