@@ -152,8 +152,8 @@ ISO_EXPORT int iso_flush(iso_client *client, int timeout_ms);
  * were sent. The library allocates this struct, and later versions may add fields. */
 typedef struct {
     uint64_t sent, accepted, refused;
-    uint64_t
-        first_refused;    /* the post, counting from 1, that iso_flush reports next or last reported; or 0 */
+    /* The post, counting from 1, that iso_flush reports next or last reported; or 0. */
+    uint64_t first_refused;
     uint64_t unconfirmed; /* in flight when a connection was lost, so they may not have arrived */
 } iso_post_counts;
 

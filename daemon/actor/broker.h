@@ -25,8 +25,8 @@ struct broker {
     const struct service *service;
 
     /* The registry is the lock for what exists and how it is connected: actors, ports, names, memberships and
-     * watches. A local, untraced send takes it only if an isolate has to block. Use it through registry_lock.
-     */
+     * watches. A local, untraced send takes it only if an isolate has to block. Use it
+     * through registry_lock. */
     _Alignas(64) struct lock registry;
     struct table isolates, clients; /* of actors, by id */
     struct table watches;

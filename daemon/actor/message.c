@@ -45,8 +45,8 @@ struct message *message_copy(const struct message *original, struct blob **paylo
     return copy;
 }
 
-/* The extra bytes cover the struct blocked_send that it may wait in, or the request of a call that timed out.
- */
+/* The extra bytes cover the struct blocked_send that it may wait in, or the request of a call that
+ * timed out. */
 static size_t cost_to_sender(const struct message *message) {
     return message_cost(message) + 256 + message->name_size;
 }

@@ -29,6 +29,6 @@ void port_map_add(struct port_map *map, struct port *port);
 void port_map_remove(struct port_map *map, struct port *port);
 struct port *port_map_find(struct port_map *map, uint64_t id);
 
-/* Returns the port at or after `*cursor`, which starts at 0, and moves the cursor past it. NULL at the end.
- */
+/* Returns the port at or after `*cursor`, which starts at 0, and moves the cursor past it. NULL at
+ * the end. */
 struct port *port_map_next(struct port_map *map, uint64_t *cursor);

@@ -45,8 +45,8 @@ struct attachment {
 void attachment_retain(struct attachment *attachment);
 void attachment_release(struct attachment *attachment);
 
-/* Appends a pointer to the attachment, without retaining it. Returns the amount to add to `referenced_size`.
- */
+/* Appends a pointer to the attachment, without retaining it. Returns the amount to add
+ * to `referenced_size`. */
 size_t write_attachment(struct buffer *out, const struct attachment *attachment);
 
 /* The attachment that a token points to, or NULL for any other token. */
@@ -56,8 +56,8 @@ struct attachment *attachment_of_token(const struct token *token);
 struct value {
     const void *data;
     uint32_t size; /* 32 bits, so that the struct is passed in registers */
-    uint32_t
-        referenced_size; /* how many bytes value_flatten would add; 0 only if the value holds no pointer */
+    /* How many bytes value_flatten would add; 0 only if the value holds no pointer. */
+    uint32_t referenced_size;
 };
 
 #define VALUE_NIL ((struct value){"\xc0", 1, 0})

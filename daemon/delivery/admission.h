@@ -1,5 +1,5 @@
-/* Admission: whether mail may enter a mailbox, and how it enters. Everything here needs the receiver's lock.
- */
+/* Admission: whether mail may enter a mailbox, and how it enters. Everything here needs the
+ * receiver's lock. */
 #pragma once
 
 #include "daemon/actor/broker.h"
@@ -27,8 +27,8 @@ static inline __attribute__((always_inline)) enum room check_room(struct actor *
     if (class == ADMISSION_RESERVED)
         return ROOM_OK;
     /* A blocked send passed the quota before it blocked, and now only takes room that was freed. It always
-     * fits in an empty receiver, whose capacity may be less than one message, or may have shrunk meanwhile.
-     */
+     * fits in an empty receiver, whose capacity may be less than one message, or may have
+     * shrunk meanwhile. */
     if (class == ADMISSION_UNBLOCKED) {
         struct capacity capacity = actor_capacity(receiver);
         return !capacity.used || capacity.used + cost <= capacity.limit ? ROOM_OK : ROOM_MAILBOX_FULL;

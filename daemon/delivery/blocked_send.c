@@ -112,8 +112,8 @@ void blocked_sends_accept_named(struct actor *receiver, struct list *ended) {
 }
 
 void blocked_sends_refuse(struct port *port, int error, const char *error_text, struct list *ended) {
-    /* All ports of a closed actor close, so their sends are refused together, in the order of the wait queue.
-     */
+    /* All ports of a closed actor close, so their sends are refused together, in the order of the
+     * wait queue. */
     if (actor_is_closed(port->owner))
         list_for_each (blocked, &port->owner->mailbox.wait_queue, struct blocked_send, mail.link)
             blocked_send_end(blocked, error, error_text, ended);

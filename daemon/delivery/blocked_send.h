@@ -36,8 +36,8 @@ struct blocked_send *blocked_send_new(const struct send_attempt *attempt);
 void blocked_send_explain(const struct blocked_send *blocked, struct fault *fault);
 void blocked_send_free(struct blocked_send *blocked);
 
-/* What an optional post does not count as an error. A name whose port closes during the send is absent too.
- */
+/* What an optional post does not count as an error. A name whose port closes during the send is
+ * absent too. */
 static inline bool is_absent_error(int error) {
     return error == ISO_E_NOT_FOUND || error == ISO_E_CLOSED;
 }

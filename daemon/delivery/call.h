@@ -5,8 +5,8 @@
 
 #include "daemon/delivery/request.h"
 
-/* Takes the call out of a message, so that it can be answered after the message is finished. NULL for a post.
- */
+/* Takes the call out of a message, so that it can be answered after the message is finished. NULL for
+ * a post. */
 static inline struct request *call_detach(struct message *message) {
     struct request *call = message->call;
     message->call = NULL;

@@ -5,8 +5,8 @@
 #include "proto/validate.h"
 #include "proto/writer.h"
 
-/* Tells the sender. A bounce that holds the value must fit in the mailbox, and one without it may overflow.
- */
+/* Tells the sender. A bounce that holds the value must fit in the mailbox, and one without it
+ * may overflow. */
 static int bounce(struct broker *broker, const struct message *message, int code, bool with_value) {
     scoped_buffer note = {0};
     write_map(&note, with_value ? 3 : 2);
@@ -30,8 +30,8 @@ static int bounce(struct broker *broker, const struct message *message, int code
 void dead_letter(struct actor *receiver, struct message *message, int code, const char *cause) {
     struct broker *broker = receiver->broker;
     assert(registry_is_held(broker));
-    /* The daemon's own messages do not count, and neither does a call that is detached, which ends by itself.
-     */
+    /* The daemon's own messages do not count, and neither does a call that is detached, which ends
+     * by itself. */
     bool counts = message->sender.id && (message->call || !message->is_call);
     if (counts)
         broker->observer->on_dead_letter(receiver, message, cause);

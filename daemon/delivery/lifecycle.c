@@ -234,8 +234,8 @@ static struct request *any_request(struct actor *actor) {
 
 void actor_destroy(struct actor *actor) {
     struct broker *broker = actor->broker;
-    /* The thread that closed the actor may still be in actor_close. It holds the registry until it is done.
-     */
+    /* The thread that closed the actor may still be in actor_close. It holds the registry until it
+     * is done. */
     registry_lock(broker);
     assert(list_is_empty(&actor->linked_children));
     list_for_each (port, &actor->ports, struct port, owner_link)

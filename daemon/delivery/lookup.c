@@ -46,8 +46,8 @@ static int find_now(struct broker *broker, const char *text, size_t size, uint64
     return error;
 }
 
-/* Looking and starting to wait are one step under the registry, so that no registration falls between them.
- */
+/* Looking and starting to wait are one step under the registry, so that no registration falls
+ * between them. */
 static int find_or_wait(struct request *lookup, uint64_t *port_id, struct fault *fault) {
     struct broker *broker = lookup->owner->broker;
     registry_scope(broker);

@@ -43,8 +43,8 @@ struct request {
     uint64_t began;                             /* of a call, by the coarse clock */
     struct list link;                           /* in the callee's `calls`, or in a name's `waiters` */
     void (*on_finish)(struct request *request); /* optional; request_finish calls it first */
-    struct membership
-        *membership; /* moved from a call's message when that is taken; under the callee's lock */
+    /* Moved from a call's message when that is taken; under the callee's lock. */
+    struct membership *membership;
     union {
         struct name *awaited_name;    /* of a lookup; under the registry */
         struct actor *callee_to_wake; /* of a call, if it ends unanswered; under the owner's lock */

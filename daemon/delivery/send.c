@@ -44,8 +44,8 @@ static inline __attribute__((always_inline)) int offer(const struct send_attempt
 /* Whether the receiver waits for the sender, directly or through others. The registry must be held, which
  * keeps every actor in that chain from being freed. */
 static bool would_deadlock(struct actor *sender, struct actor *receiver) {
-    /* A pipeline backs up from its end. This test spares each stage a walk through all the stages after it.
-     */
+    /* A pipeline backs up from its end. This test spares each stage a walk through all the stages
+     * after it. */
     lock_acquire(&sender->lock);
     bool may_be_waited_for = sender->membership_count || !list_is_empty(&sender->mailbox.wait_queue);
     lock_release(&sender->lock);

@@ -1,6 +1,6 @@
 /* The send path: the one way from any actor to any port. It resolves the address, builds the message, and
- * offers it to the port's owner through that actor's operations. It knows nothing of the kinds of receiver.
- */
+ * offers it to the port's owner through that actor's operations. It knows nothing of the kinds
+ * of receiver. */
 #pragma once
 
 #include "daemon/delivery/address.h"

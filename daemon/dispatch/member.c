@@ -65,8 +65,8 @@ static void detach(struct member *member) {
 
 /* Messages in flight */
 
-/* Among equal loads the priority queue gives the member that was inserted first, so idle members take turns.
- */
+/* Among equal loads the priority queue gives the member that was inserted first, so idle members
+ * take turns. */
 static void update_load(struct member *member) {
     struct pqueue *by_load = &member->hub->by_load;
     assert(lock_is_held(&member->hub->actor.lock));

@@ -8,8 +8,8 @@
 /* Adds the port to the hub. `concurrency` is the most calls that it may have in flight, or 0 for no limit. */
 int member_add(struct hub *hub, struct port *port, uint32_t concurrency, struct fault *fault);
 
-/* The member gets no more messages. It is freed now, or when the last of its messages in flight is finished.
- */
+/* The member gets no more messages. It is freed now, or when the last of its messages in flight
+ * is finished. */
 void member_remove(struct member *member);
 
 /* member_remove, followed by hub_close_if_unused. */

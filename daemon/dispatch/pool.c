@@ -31,8 +31,8 @@ static bool forward_to_least_loaded(struct hub *hub, const struct message *messa
         member_forward_and_unlock(member);
         return true;
     }
-    /* The pool stalls: no other member is tried. It goes on when a member finishes, or this mailbox drains.
-     */
+    /* The pool stalls: no other member is tried. It goes on when a member finishes, or this
+     * mailbox drains. */
     list_move(&owner->stalled_memberships, &member->membership.stalled_link);
     lock_release(&owner->lock);
     return false;

@@ -7,8 +7,8 @@ struct registration {
     const char *name;
     size_t name_size;
     enum name_kind kind;
-    uint32_t
-        concurrency; /* for a pool: the most unanswered calls that this member takes, or 0 for no limit */
+    /* For a pool: the most unanswered calls that this member takes, or 0 for no limit. */
+    uint32_t concurrency;
 };
 
 /* What lets an actor register a name that is not free. Either field may be NULL. */
@@ -28,8 +28,8 @@ bool name_kind_parse(const char *text, size_t size, enum name_kind *kind);
 int name_register(struct port *port, const struct registration *registration, struct fault *fault);
 
 /* For the actor's runner. If `port_id` is 0, all of the actor's ports leave a pool or a topic. Returns
- * ISO_E_NOT_FOUND if there is nothing to give up. Only an administrator may take a name from another actor.
- */
+ * ISO_E_NOT_FOUND if there is nothing to give up. Only an administrator may take a name from
+ * another actor. */
 int name_unregister(struct actor *actor, const char *text, size_t size, uint64_t port_id,
                     bool is_administrator, struct fault *fault);
 
@@ -39,7 +39,7 @@ int name_unregister(struct actor *actor, const char *text, size_t size, uint64_t
 int name_check_reservable(struct broker *broker, const char *text, bool (*gives_way)(struct actor *holder),
                           struct fault *fault);
 
-/* Makes it a provided name, whoever holds it now. The hub lasts until hub_set_provider ends the reservation.
- */
+/* Makes it a provided name, whoever holds it now. The hub lasts until hub_set_provider ends
+ * the reservation. */
 int name_reserve(struct broker *broker, const char *text, struct provider *provider, enum name_kind kind,
                  struct hub **out, struct fault *fault);

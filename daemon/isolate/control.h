@@ -19,14 +19,14 @@ struct control_target {
     uint64_t capability; /* the secret number that the command needs, or 0 */
 };
 
-/* These need the pause capability. An isolate stays paused until every token that paused it has resumed it.
- */
+/* These need the pause capability. An isolate stays paused until every token that paused it has
+ * resumed it. */
 int control_pause(struct control_target target, uint64_t token, struct fault *fault);
 void control_resume(struct control_target target, uint64_t token);
 void control_resume_all(struct control_target target);
 
-/* These need the terminate capability. After a stop, the isolate handles what it has accepted, and then ends.
- */
+/* These need the terminate capability. After a stop, the isolate handles what it has accepted, and
+ * then ends. */
 int control_kill(struct control_target target, enum priority priority, struct fault *fault);
 void control_stop(struct control_target target);
 void control_set_errors_fatal(struct control_target target, bool fatal);
@@ -40,8 +40,8 @@ void control_remove_exit_listener(struct control_target target, uint64_t listene
 int control_add_error_listener(struct control_target target, uint64_t listener, struct fault *fault);
 void control_remove_error_listener(struct control_target target, uint64_t listener);
 
-/* For the daemon's shutdown: stops every isolate, and kills those that cannot stop because they are paused.
- */
+/* For the daemon's shutdown: stops every isolate, and kills those that cannot stop because they
+ * are paused. */
 void control_stop_all(struct broker *broker);
 
 /* For the isolate's runner, between events: carries out the queued commands. */

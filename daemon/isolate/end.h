@@ -1,8 +1,8 @@
 /* How an isolate ends, and who is told of its start, its errors and its end.
  *
  * Any thread may end an isolate, which closes its actor, so it is gone as far as others can tell. If its code
- * is running, the runtime finds out at its next isolate_check_interrupt. The isolate's next turn destroys it.
- */
+ * is running, the runtime finds out at its next isolate_check_interrupt. The isolate's next turn
+ * destroys it. */
 #pragma once
 
 #include "daemon/isolate/isolate.h"
@@ -40,8 +40,8 @@ void isolate_destroy(struct isolate *isolate);
 void isolate_end_locked(struct isolate *isolate, enum end_reason reason);
 
 /* Puts an isolate on the kill queue. It is killed before the registry is released. The end of one isolate can
- * take others with it, and the queue keeps that from recursing, or from changing a list that is being walked.
- */
+ * take others with it, and the queue keeps that from recursing, or from changing a list that is
+ * being walked. */
 void isolate_queue_kill(struct isolate *isolate);
 void isolate_queue_kill_children(struct actor *parent); /* its linked children */
 

@@ -30,8 +30,8 @@ void grants_release(struct grants *grants);
  * reference. Folders are left as they are given, so the caller must resolve those that are relative. */
 int grants_read(const void *data, size_t size, struct grants **out, struct fault *fault);
 
-/* Call this once the lists are final. It charges the account until the last release, or returns ISO_E_LIMIT.
- */
+/* Call this once the lists are final. It charges the account until the last release, or
+ * returns ISO_E_LIMIT. */
 int grants_charge(struct grants *grants, struct account *account, struct fault *fault);
 
 /* Copies `moved_from` and `moved_to` to grants that have none yet. Returns false if out of memory. */

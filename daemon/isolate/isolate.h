@@ -24,8 +24,8 @@ struct runtime {
     /* True if the runtime can suspend code inside a function. A blocked send has then not returned, and so is
      * cancelled if the isolate dies. The stop hook can then also wait for a notification. */
     bool can_suspend;
-    /* Sets up and compiles. This comes first, even if the isolate starts paused. An error ends the isolate.
-     */
+    /* Sets up and compiles. This comes first, even if the isolate starts paused. An error ends
+     * the isolate. */
     int (*load)(struct isolate *isolate, struct fault *fault);
     /* Runs the first event, the entry. `message` is valid until this returns. */
     enum step (*start)(struct isolate *isolate, struct value message);

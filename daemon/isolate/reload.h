@@ -43,8 +43,8 @@ static inline const struct message *reload_snapshot(const struct isolate *isolat
 
 enum reload_action { RELOAD_RUN_ON, RELOAD_RUN_HOOK, RELOAD_STAY_FROZEN };
 
-/* For the runner, between events, if the isolate has a reload step or paused ports: what it should do next.
- */
+/* For the runner, between events, if the isolate has a reload step or paused ports: what it should
+ * do next. */
 enum reload_action reload_advance(struct isolate *isolate);
 
 /* These need the registry. */

@@ -160,8 +160,8 @@ static void set_idle_timer(struct isolate *isolate) {
     request_begin(timer, isolate->last_event + IDLE_BEFORE_COLLECTING);
 }
 
-/* Events do not move the idle timer. If one has run since the timer was set, `advance` sets the timer again.
- */
+/* Events do not move the idle timer. If one has run since the timer was set, `advance` sets the
+ * timer again. */
 static void collect_if_idle(struct isolate *isolate, struct request *timer) {
     bool was_idle = timer->deadline.key >= isolate->last_event + IDLE_BEFORE_COLLECTING;
     request_finish(timer);

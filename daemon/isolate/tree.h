@@ -28,8 +28,8 @@ struct tree {
 
     /* The root's runner may read these without the registry. */
     struct message *message; /* for the root's entry */
-    struct message
-        *snapshot; /* from the isolate that the root replaces, or NULL; freed once the entry has it */
+    /* From the isolate that the root replaces, or NULL; freed once the entry has it. */
+    struct message *snapshot;
     char path[];
 };
 

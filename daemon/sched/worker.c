@@ -7,8 +7,8 @@ enum { STACK_SIZE = 2 << 20 }; /* Lua's deepest recursion needs about a quarter 
 _Thread_local struct worker *this_worker;
 
 /* The monitor sends PREEMPT_SIGNAL under the lock, so it sends none once `is_interruptible` is false. A
- * signal that is already pending arrives at the end of the next system call, so this makes a harmless call.
- */
+ * signal that is already pending arrives at the end of the next system call, so this makes a
+ * harmless call. */
 static void set_interruptible(struct worker *worker, bool is_interruptible) {
     lock_scope(&worker->scheduler->lock);
     worker->is_interruptible = is_interruptible;

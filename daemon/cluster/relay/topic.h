@@ -17,8 +17,8 @@ void topic_announce_all(struct peer_node *peer); /* at the start of a session */
 void topic_drop_peer(struct peer_node *peer);    /* at the end of a session */
 void topic_forget_all(struct bridge *bridge);    /* when the daemon stops; it needs only the registry */
 
-/* Tries again to subscribe the peer to the topics whose names belonged here to something other than a topic.
- */
+/* Tries again to subscribe the peer to the topics whose names belonged here to something other than
+ * a topic. */
 void topic_retry_joins(struct peer_node *peer);
 
 /* These handle RECORD_TOPIC and RECORD_PUBLISH. False means a breach of the protocol. */

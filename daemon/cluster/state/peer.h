@@ -53,8 +53,8 @@ struct peer_node {
 
 struct peer_node *peer_find(struct bridge *bridge, const char *node);
 
-/* Finds or creates the peer. Unless the node `was_heard` from, this fails once half the allowed peers exist.
- */
+/* Finds or creates the peer. Unless the node `was_heard` from, this fails once half the allowed
+ * peers exist. */
 int peer_open(struct bridge *bridge, const char *node, bool was_heard, struct peer_node **out,
               struct fault *fault);
 

@@ -153,8 +153,8 @@ static void push_message(lua_State *L, const struct message *message) {
     codec_decode(L, message_value(message));
 }
 
-/* The upvalue of the reply function that `receive` returns for a call. Collecting it unused fails the call.
- */
+/* The upvalue of the reply function that `receive` returns for a call. Collecting it unused fails
+ * the call. */
 struct reply {
     struct object object;
     struct request *call; /* NULL once answered */

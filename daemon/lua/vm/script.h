@@ -128,8 +128,8 @@ static inline void script_checkpoint(lua_State *L) {
 void script_charge(lua_State *L, size_t size);
 bool script_try_charge(lua_State *L, size_t size); /* returns false instead of ending the isolate */
 
-/* A C function that yields continues in a *continuation*, a lua_KFunction. Most ignore these two arguments.
- */
+/* A C function that yields continues in a *continuation*, a lua_KFunction. Most ignore these
+ * two arguments. */
 #define CONTINUATION_ARGS __attribute__((unused)) int status, __attribute__((unused)) lua_KContext context
 
 /* Continuations that return no value, and every value on the stack. */
