@@ -20,27 +20,33 @@ static inline struct capacity actor_capacity(struct actor *actor) {
                                 : (struct capacity){actor->mailbox.used, actor->broker->limits.mailbox_size};
 }
 
-/* The one rule for whether `cost` more bytes fit. */
-static inline __attribute__((always_inline)) enum room check_room(struct actor *receiver,
-                                                                  enum admission_class class, size_t cost) {
+/* The one rule for whether `cost` more bytes fit in a mailbox. */
+static inline __attribute__((always_inline)) bool fits_mailbox(struct actor *receiver,
+                                                               enum admission_class class, size_t cost) {
     assert(lock_is_held(&receiver->lock));
-    if (class == ADMISSION_RESERVED)
-        return ROOM_OK;
-    /* A blocked send passed the quota before it blocked, and now only takes room that was freed. It always
-     * fits in an empty receiver, whose capacity may be less than one message, or may have
-     * shrunk meanwhile. */
+    /* A blocked send always fits in an empty receiver, whose capacity may be less than one message. */
     if (class == ADMISSION_UNBLOCKED) {
         struct capacity capacity = actor_capacity(receiver);
-        return !capacity.used || capacity.used + cost <= capacity.limit ? ROOM_OK : ROOM_MAILBOX_FULL;
+        return !capacity.used || capacity.used + cost <= capacity.limit;
     }
-    if (account_is_quota(receiver->account) && !account_has_room(receiver->account, cost))
-        return ROOM_OVER_QUOTA;
     uint64_t needed = (uint64_t)receiver->mailbox.used + cost, limit = receiver->broker->limits.mailbox_size;
-    bool fits = class == ADMISSION_OVERFLOW
-                    ? needed / 2 < limit
-                    : needed <= limit &&
-                          (class == ADMISSION_OUT_OF_TURN || list_is_empty(&receiver->mailbox.wait_queue));
-    return fits ? ROOM_OK : ROOM_MAILBOX_FULL;
+    if (class == ADMISSION_OVERFLOW)
+        return needed / 2 < limit;
+    return class == ADMISSION_RESERVED || (needed <= limit && (class == ADMISSION_OUT_OF_TURN ||
+                                                               list_is_empty(&receiver->mailbox.wait_queue)));
+}
+
+static inline bool fits_quota(struct actor *receiver, size_t cost) {
+    return !account_is_quota(receiver->account) || account_has_room(receiver->account, cost);
+}
+
+/* Both of the above. Reserved mail is paid for already, and a blocked send passed the quota before it
+ * blocked. */
+static inline enum room check_room(struct actor *receiver, enum admission_class class, size_t cost) {
+    if (!fits_mailbox(receiver, class, cost))
+        return ROOM_MAILBOX_FULL;
+    bool is_exempt = class == ADMISSION_RESERVED || class == ADMISSION_UNBLOCKED;
+    return is_exempt || fits_quota(receiver, cost) ? ROOM_OK : ROOM_OVER_QUOTA;
 }
 
 /* A new message, as it is offered to its receiver. */
@@ -75,14 +81,13 @@ static inline __attribute__((always_inline)) int admit_to_mailbox(const struct s
     if (relaxed_load(&port->closed) || actor_state(receiver) != ACTOR_OPEN)
         return explain_refusal(port, fault);
     enum admission_class class = attempt->class == ADMISSION_OVERFLOW ? ADMISSION_OVERFLOW : ADMISSION_NORMAL;
-    enum room room = check_room(receiver, class, message_cost(attempt->message));
-    if (room == ROOM_OVER_QUOTA)
+    if (!fits_quota(receiver, message_cost(attempt->message))) /* first, since waiting would not help */
         return explain_over_quota(receiver, fault);
     if (receiver->mailbox.fail_fast && !attempt->has_own_timeout && class == ADMISSION_NORMAL)
         return explain_full(
             receiver, ", and has refused a sender after send_timeout; it takes more when it is half empty",
             fault);
-    return room == ROOM_OK ? 0 : ADMIT_LATER;
+    return fits_mailbox(receiver, class, message_cost(attempt->message)) ? 0 : ADMIT_LATER;
 }
 
 /* The error that a send to the port would get because its owner is in the state ACTOR_REFUSING, or else 0.

@@ -9,9 +9,8 @@ enum { SLOT_ROOM = 256 };
 static int check_size(struct actor *listener, size_t size, struct fault *fault) {
     lock_scope(&listener->lock);
     enum admission_class class = size <= SLOT_ROOM ? ADMISSION_RESERVED : ADMISSION_OVERFLOW;
-    enum room room = check_room(listener, class, listener->notification_bytes + size);
-    if (room != ROOM_MAILBOX_FULL)
-        return room == ROOM_OK ? 0 : explain_over_quota(listener, fault);
+    if (fits_mailbox(listener, class, listener->notification_bytes + size))
+        return 0;
     return fault_set(fault, ISO_E_FULL,
                      "the response would fill the mailbox of %s to twice the limit mailbox_size; "
                      "one of up to %d bytes always fits",
@@ -66,7 +65,7 @@ void notification_deliver(struct message *notification) {
     bool keeps_slot = !owner->ops->is_proxy;
     lock_acquire(&owner->lock);
     if (relaxed_load(&port->closed) ||
-        check_room(owner, keeps_slot ? ADMISSION_RESERVED : ADMISSION_OVERFLOW, 0) != ROOM_OK) {
+        !fits_mailbox(owner, keeps_slot ? ADMISSION_RESERVED : ADMISSION_OVERFLOW, 0)) {
         lock_release(&owner->lock);
         notification_discard(notification);
         return;

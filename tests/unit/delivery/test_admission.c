@@ -1,4 +1,5 @@
 /* What may enter a mailbox, and what becomes of a send that does not fit. A mailbox holds four messages. */
+#include "daemon/delivery/notification.h"
 #include "tests/unit/delivery/cases.h"
 
 static enum room room_for(struct actor *actor, enum admission_class class, size_t cost) {
@@ -45,6 +46,25 @@ START_TEST(a_blocked_send_must_fit_the_capacity_unless_the_receiver_is_empty) {
 END_TEST
 
 /* Quotas and other limits */
+
+START_TEST(a_reply_past_both_the_mailbox_and_the_quota_is_refused_as_full) {
+    broker.limits.user_memory = 2 * (uint64_t)COST;
+    ck_assert_int_eq(room_for(new_actor_with_quota(), ADMISSION_OVERFLOW, 2 * (size_t)MAILBOX_SIZE),
+                     ROOM_MAILBOX_FULL);
+}
+END_TEST
+
+START_TEST(prepared_notifications_count_once_against_a_quota) {
+    broker.limits.user_memory = 2 * (4 * COST + COST / 2); /* a client gets half */
+    struct port *listener = new_port(new_actor_with_quota());
+    struct message *prepared[4];
+    registry_scope(&broker);
+    for (int index = 0; index < 4; index++)
+        ck_assert_int_eq(notification_new(listener, numbered(index, COST), &prepared[index], &fault), 0);
+    for (int index = 0; index < 4; index++)
+        notification_discard(prepared[index]);
+}
+END_TEST
 
 START_TEST(a_receiver_at_its_quota_refuses_at_once_unless_it_is_exempt) {
     broker.limits.user_memory = 2 * (2 * COST + COST / 2); /* a client gets half */
@@ -316,7 +336,7 @@ static void close_without_the_registry(void) {
 }
 
 START_TEST(a_missing_lock_aborts) {
-    assert_aborts(check_room_without_the_lock, "check_room");
+    assert_aborts(check_room_without_the_lock, "fits_mailbox");
     assert_aborts(close_without_the_registry, "actor_close");
 }
 END_TEST
@@ -338,6 +358,8 @@ TCase *admission_tests(void) {
     tcase_add_test(tests, each_class_has_its_own_bound);
     tcase_add_test(tests, only_the_normal_class_stays_behind_a_blocked_send);
     tcase_add_test(tests, a_blocked_send_must_fit_the_capacity_unless_the_receiver_is_empty);
+    tcase_add_test(tests, a_reply_past_both_the_mailbox_and_the_quota_is_refused_as_full);
+    tcase_add_test(tests, prepared_notifications_count_once_against_a_quota);
     tcase_add_test(tests, a_receiver_at_its_quota_refuses_at_once_unless_it_is_exempt);
     tcase_add_test(tests, a_sender_pays_for_its_messages_until_they_are_finished_even_after_it_ends);
     tcase_add_test(tests, mail_counts_against_the_memory_of_the_daemon_even_while_it_is_blocked);
