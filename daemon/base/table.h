@@ -1,6 +1,7 @@
 /* An intrusive hash table, not locked. The owner supplies well-mixed hashes, and compares the keys.
  * The high bits of a hash choose its bucket, so a loop in hash order can stop and resume across any resize.
- * Paged listings rely on that. A zeroed table is empty, and adding an entry cannot fail. */
+ * Paged listings rely on that. A zeroed table is empty, and adding an entry cannot fail. A resize moves only
+ * a few buckets at each change, so no change takes long, however large the table is. */
 #pragma once
 
 #include <stdbool.h>
@@ -15,8 +16,10 @@ struct table_entry {
 struct table {
     struct table_entry **buckets; /* NULL while the table is so small that it uses `only_bucket` */
     struct table_entry *only_bucket;
+    struct table_entry **old; /* during a resize, the former buckets; otherwise NULL */
     size_t count;
-    unsigned bits; /* log2 of the number of buckets */
+    uint32_t moved;         /* how many of the former buckets have been emptied */
+    uint8_t bits, old_bits; /* log2 of the number of buckets */
 };
 
 /* This is a bijection, so equal hashes mean equal ids. */
@@ -24,7 +27,13 @@ static inline uint64_t hash_id(uint64_t id) {
     return id * UINT64_C(0x9e3779b97f4a7c15);
 }
 
+static inline bool table_is_in_old(const struct table *table, uint64_t hash) {
+    return table->old && hash >> 1 >> (63 - table->old_bits) >= table->moved; /* a shift by 64 is undefined */
+}
+
 static inline struct table_entry **table_bucket(struct table *table, uint64_t hash) {
+    if (table_is_in_old(table, hash))
+        return &table->old[hash >> 1 >> (63 - table->old_bits)];
     return table->buckets ? &table->buckets[hash >> (64 - table->bits)] : &table->only_bucket;
 }
 
@@ -43,7 +52,7 @@ static inline struct table_entry *table_next_match(const struct table_entry *ent
 void table_add(struct table *table, struct table_entry *entry, uint64_t hash);
 void table_remove(struct table *table, struct table_entry *entry);
 
-/* Empties the table, and calls `release` for each entry. `release` must not use the table. */
+/* Empties the table, and calls `release` for each entry unless that is NULL. It must not use the table. */
 void table_clear(struct table *table, void (*release)(struct table_entry *entry));
 
 /* The entry with the lowest hash from `hash` up, or NULL. */

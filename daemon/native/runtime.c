@@ -47,7 +47,8 @@ static enum step snapshot(struct isolate *isolate) {
 static void self_free(isom_self *self) {
     if (self->cleanup)
         self->cleanup(self->cleanup_context);
-    free(self->tickets.buckets); /* the tickets are allocations, and actor_destroy frees their requests */
+    table_clear(&self->tickets,
+                NULL); /* the tickets are allocations, and actor_destroy frees their requests */
     memory_free_all(self);
     module_release(self->module);
     free(self->pending_error);

@@ -43,6 +43,39 @@ START_TEST(a_walk_meets_each_lasting_entry_once_while_the_table_grows_and_shrink
 }
 END_TEST
 
+static void check_holds_exactly(struct table *table, struct table_entry *entries, size_t count) {
+    size_t met = 0;
+    uint64_t last = 0;
+    for (struct table_entry *entry = table_seek(table, 0); entry; entry = table_next(table, entry), met++) {
+        require(entry->hash >= last && entry < entries + count);
+        last = entry->hash;
+    }
+    require(met == count);
+    for (size_t index = 0; index < count; index++)
+        require(table_find(table, hash_id(index)) == &entries[index]);
+}
+
+START_TEST(a_large_table_is_resized_over_many_changes_and_is_whole_at_each) {
+    enum { COUNT = 5000 };
+    static struct table_entry entries[COUNT];
+    struct table table = {0};
+    size_t while_growing = 0, while_shrinking = 0;
+    for (size_t count = 1; count <= COUNT; count++) {
+        table_add(&table, &entries[count - 1], hash_id(count - 1));
+        if (table.old && ++while_growing)
+            check_holds_exactly(&table, entries, count);
+    }
+    for (size_t count = COUNT; count--;) {
+        table_remove(&table, &entries[count]);
+        if (table.old && ++while_shrinking)
+            check_holds_exactly(&table, entries, count);
+    }
+    ck_assert_uint_ge(while_growing, 4096 / 64);
+    ck_assert_uint_ge(while_shrinking, 8192 / 64);
+    ck_assert(!table.buckets && !table.old && !table.only_bucket);
+}
+END_TEST
+
 START_TEST(deadlines_come_by_time_then_by_age_whatever_is_removed) {
     static struct pqueue_node deadlines[MANY];
     struct pqueue heap = {0};
@@ -70,7 +103,7 @@ static void free_item(struct table_entry *entry) {
     released++;
 }
 
-static const size_t table_sizes[] = {0, 3, MANY}; /* 3 entries need no array of buckets */
+static const size_t table_sizes[] = {0, 3, 1025, MANY}; /* 3 need no array, and 1,025 are in mid-resize */
 
 START_TEST(clearing_a_table_releases_each_entry_and_leaves_it_usable) {
     struct table table = {0};
@@ -175,6 +208,7 @@ END_TEST
 TCase *container_tests(void) {
     TCase *tests = tcase_create("containers");
     tcase_add_test(tests, a_walk_meets_each_lasting_entry_once_while_the_table_grows_and_shrinks);
+    tcase_add_test(tests, a_large_table_is_resized_over_many_changes_and_is_whole_at_each);
     tcase_add_test(tests, deadlines_come_by_time_then_by_age_whatever_is_removed);
     tcase_add_loop_test(tests, clearing_a_table_releases_each_entry_and_leaves_it_usable, 0,
                         sizeof table_sizes / sizeof *table_sizes);
