@@ -9,7 +9,6 @@
 #include "daemon/service/access/access.h"
 #include "daemon/service/broker_setup.h"
 #include "daemon/service/settings/check.h"
-#include "daemon/service/supervisor/supervisor.h"
 #include "daemon/sockets/driver.h"
 #include "proto/utf8.h"
 

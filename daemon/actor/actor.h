@@ -7,7 +7,6 @@
 #pragma once
 
 #include "daemon/actor/mailbox.h"
-#include "daemon/base/table.h"
 #include "daemon/sched/scheduler.h"
 
 struct actor;
@@ -58,8 +57,7 @@ struct actor_ops {
     /* With the registry held: the actor that has to make progress before this one can, or NULL. It serves to
      * find deadlocks. The default is the field `blocked_on`. */
     struct actor *(*waits_for)(struct actor *actor);
-    /* With the registry held: which reserved or held names it may register (daemon/dispatch/registration.h).
-     */
+    /* With the registry held: which reserved or held names it may register. */
     struct name_privileges (*name_privileges)(struct actor *actor);
 
     bool runs_inline;        /* its turn never blocks, so any thread may run it (daemon/sched/scheduler.h) */

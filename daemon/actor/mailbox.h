@@ -6,7 +6,6 @@
 #pragma once
 
 #include "daemon/actor/message.h"
-#include "daemon/base/pqueue.h"
 
 struct mailbox {
     struct list send_outcomes; /* the actor's own blocked sends that have ended; these are taken first */

@@ -4,8 +4,6 @@
 #include "daemon/delivery/send.h"
 #include "proto/utf8.h"
 
-#include <stdlib.h>
-
 enum { ERROR_TEXT_LIMIT = 3000 }; /* with its envelope, it fits beside a message in one frame */
 
 bool call_has_expired(const struct request *call) {

@@ -80,9 +80,7 @@ void request_explain(const struct request *request, struct fault *fault);
 
 /* For any thread that has a reference, and holds no actor's lock. */
 
-/* These do nothing if the request has ended already. request_end takes ownership of `value` and `text`, which
- * may be NULL.
- */
+/* These do nothing if the request has ended. `value` and `text` may be NULL, and become the request's. */
 void request_end(struct request *request, int error, struct message *value, char *text);
 void request_end_with_port(struct request *request, uint64_t port);
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "daemon/base/text_list.h"
-#include "proto/fault.h"
 #include "proto/socket_path.h"
 
 #include <stdbool.h>

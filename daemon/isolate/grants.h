@@ -16,8 +16,7 @@ struct grants {
     struct text_list moved_from, moved_to;
     bool inspect, admin;
     bool files_need_check;   /* a spawn must fail if the daemon cannot use one of the folders */
-    bool files_are_resolved; /* a parent chose the folders, so a symbolic link in their place is not followed
-                              */
+    bool files_are_resolved; /* a parent chose the folders, so no link in their place is followed */
     struct account *account; /* or NULL; the last release refunds `charge` to it */
     size_t charge;
 };

@@ -1,7 +1,5 @@
 #include "daemon/isolate/memory.h"
 
-#include <inttypes.h>
-
 /* All threads share the broker's account, so an isolate reserves a little more there than it needs. */
 static size_t slack_for(size_t used) {
     return 2048 + used / 16;

@@ -1,6 +1,5 @@
 /* The functions by which a module spawns and controls isolates. */
 #include "daemon/isolate/control.h"
-#include "daemon/isolate/spawn.h"
 
 #include "daemon/base/random.h"
 #include "daemon/native/module.h"

@@ -1,6 +1,5 @@
 #include "daemon/native/runtime.h"
 
-#include "daemon/isolate/spawn.h"
 #include "daemon/native/event.h"
 #include "daemon/native/launcher.h"
 #include "daemon/native/memory.h"

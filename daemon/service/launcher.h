@@ -1,7 +1,6 @@
 /* A launcher starts isolates of one runtime, such as Lua. The service knows the runtimes only through it. */
 #pragma once
 
-#include "daemon/isolate/isolate.h"
 #include "daemon/isolate/spawn.h"
 
 /* A script or a module to run. */

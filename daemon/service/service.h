@@ -35,8 +35,7 @@ struct invocation {
 enum method_need {
     NEED_ADMIN,
     NEED_INSPECT,
-    NEED_NOTHING,  /* the method only releases things, which even a client that has lost all its rules may do
-                    */
+    NEED_NOTHING,  /* it only releases things, which even a client without rules may do */
     NEED_ANY_RULE, /* some access rule matches the client */
     NEED_SEND,     /* the right `send` for the param `name` */
     NEED_TO_JOIN,  /* `subscribe` for that name if the param `kind` is "topic", and otherwise `own` */

@@ -5,7 +5,6 @@
 #include <curses.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <stdlib.h>
 #include <wchar.h>
 
 #define CONTROL(letter) ((letter)&0x1f)

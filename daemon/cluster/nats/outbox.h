@@ -3,7 +3,6 @@
  * passes those to libnats in batches. A new outbox is closed. */
 #pragma once
 
-#include "daemon/base/lock.h"
 #include "daemon/cluster/nats/publication.h"
 
 #include <nats/nats.h>

@@ -1,5 +1,4 @@
 /* iso.spawn, iso.spawn_file and iso.run, which start isolates, and iso.exit, which ends this one. */
-#include "daemon/isolate/spawn.h"
 #include "daemon/host/path.h"
 #include "daemon/isolate/end.h"
 #include "daemon/lua/api/functions.h"

@@ -3,7 +3,6 @@
 #include "daemon/lua/codec/bytes.h"
 #include "daemon/lua/codec/codec.h"
 #include "daemon/lua/vm/scratch.h"
-#include "daemon/lua/vm/script.h"
 #include "daemon/lua/vm/table_kind.h"
 #include "proto/json.h"
 

@@ -4,7 +4,6 @@
 #include "daemon/lua/codec/collisions.h"
 #include "daemon/lua/codec/scalars.h"
 #include "daemon/lua/codec/socket_value.h"
-#include "daemon/lua/vm/script.h"
 #include "daemon/lua/vm/table_kind.h"
 
 #include "proto/reader_inline.h"

@@ -5,7 +5,6 @@
 #include "daemon/lua/codec/socket_value.h"
 #include "daemon/lua/codec/value_path.h"
 #include "daemon/lua/vm/scratch.h"
-#include "daemon/lua/vm/script.h"
 #include "daemon/lua/vm/table_kind.h"
 #include "proto/utf8.h"
 #include "proto/writer.h"

@@ -4,7 +4,6 @@
 #include "daemon/lua/event/coroutine.h"
 
 #include "daemon/lua/event/event.h"
-#include "daemon/lua/vm/object.h"
 
 /* Lua bounds the C stack by counting nested C calls, but closing a coroutine restarts that count. So we
  * refuse to close past this depth, which leaves enough of a worker's 2 MiB for one full count. */

@@ -1,7 +1,6 @@
 /* The ports that a script owns: opening and closing them, and delivering their messages to its code. */
 #pragma once
 
-#include "daemon/lua/vm/script.h"
 #include "daemon/lua/vm/traceback.h"
 
 int own_port_open(lua_State *L);    /* iso.port */

@@ -2,7 +2,6 @@
 
 #include "daemon/lua/event/event.h"
 #include "daemon/lua/event/own_port.h"
-#include "daemon/lua/vm/traceback.h"
 #include "proto/utf8.h"
 #include "proto/writer.h"
 

@@ -3,7 +3,6 @@
 #include "daemon/delivery/refusal.h"
 #include "daemon/dispatch/registration.h"
 #include "daemon/dispatch/topic.h"
-#include "daemon/isolate/isolate.h"
 #include "daemon/service/access/user_namespace.h"
 
 #include <inttypes.h>

@@ -4,7 +4,6 @@
  * struct authorization, even if a rule makes it an administrator, since a reload may undo that. */
 #pragma once
 
-#include "daemon/delivery/send.h"
 #include "daemon/service/access/rights.h"
 #include "daemon/service/client.h"
 #include "daemon/service/service.h"
