@@ -23,6 +23,7 @@ tests_unit_base_tests_SOURCES = $(unit_sources) \
 	tests/unit/base/cases.h \
 	tests/unit/base/main.c \
 	tests/unit/base/test_containers.c \
+	tests/unit/base/test_redact.c \
 	tests/unit/base/test_threads.c
 tests_unit_base_tests_CFLAGS = $(unit_cflags)
 tests_unit_base_tests_LDFLAGS = $(unit_ldflags)

@@ -4,4 +4,5 @@
 #include "tests/unit/support.h"
 
 TCase *container_tests(void);
+TCase *redact_tests(void);
 TCase *thread_tests(void);

@@ -2,5 +2,5 @@
 #include "tests/unit/runner.h"
 
 int main(void) {
-    return run_suite("base", (TCase *[]){container_tests(), thread_tests(), NULL});
+    return run_suite("base", (TCase *[]){container_tests(), redact_tests(), thread_tests(), NULL});
 }
