@@ -42,9 +42,9 @@ struct actor_ops {
      * is asked again before a send blocks. The default is admit_to_mailbox. Notifications and forwarded
      * messages bypass it. */
     int (*admit)(const struct send_attempt *attempt, struct fault *fault);
-    /* A message or a blocked send has arrived. This must release the lock. The default schedules the actor,
-     * for a message only. To run for a blocked send, which is not in its queues, an actor sets
-     * `wake_pending`. */
+    /* There may be something new: a message, a blocked send, or room in a member. This must release the lock.
+     * The default schedules the actor for a message. To run for a blocked send, an actor sets `wake_pending`.
+     */
     void (*on_enqueue)(struct actor *actor);
     /* The limit that a blocked send has to fit within. The default is the mailbox's. */
     struct capacity (*capacity)(struct actor *actor);
@@ -114,7 +114,7 @@ struct actor {
     struct list linked_children; /* the isolates that are killed when it ends */
 
     _Atomic uint8_t state;       /* an enum actor_state; written under the lock, and only a hint without it */
-    bool cancels_sends_on_close; /* its blocked sends are cancelled when it closes; true for Lua */
+    bool cancels_sends_on_close; /* once it closes, its blocked sends are never delivered; true for Lua */
     atomic_uint references;
     atomic_uint slots;                  /* see daemon/delivery/request.h */
     _Atomic(struct actor *) blocked_on; /* if it halts when blocked: the receiver that it waits for */

@@ -73,8 +73,8 @@ struct message *message_new(struct value value, const char *name, size_t name_si
  * there, and releases the blob after the last copy. Returns NULL if out of memory. */
 struct message *message_copy(const struct message *original, struct blob **payload);
 
-/* Accepts NULL. It may take the locks of proxies and actors, so a caller that holds one may free only a
- * message that has no membership and no attachment. */
+/* Accepts NULL. It may take locks. So under a proxy's lock, free only a message that has no membership. Under
+ * any other actor's lock, it must have no attachment either. */
 void message_free(struct message *message);
 
 /* Counts the message against its sender's quota until it is freed, even if the sender goes first. */

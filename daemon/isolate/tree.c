@@ -74,7 +74,7 @@ void tree_queue_kill(struct tree *tree) {
         isolate_queue_kill(member);
 }
 
-/* If the root was stopped, descendants that are stopping too may finish. At shutdown, all are stopping. */
+/* If the root was stopped, unlinked descendants that are stopping too may finish, as at shutdown. */
 static void end_descendants(struct tree *tree, enum end_reason reason) {
     list_for_each (member, &tree->isolates, struct isolate, tree_link)
         if (reason != END_STOPPED || !relaxed_load(&member->is_stopping))

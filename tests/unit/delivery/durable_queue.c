@@ -17,7 +17,7 @@ enum { IN_BATCH = 1 };
 
 /* The operations that senders call, with the queue's lock held */
 
-/* The send path asks once more just before a send blocks, so this changes nothing. */
+/* This must change no state, because the send path asks again just before a send blocks. */
 static int admit(const struct send_attempt *attempt, struct fault *fault) {
     const struct port *port = attempt->message->port;
     struct actor *actor = port->owner;
@@ -126,7 +126,8 @@ int durable_queue_open(struct broker *broker, struct storage *storage, struct po
     int error = port_open(actor, NULL, false, out, fault);
     if (error)
         durable_queue_close(actor);
-    scheduler_submit(&broker->scheduler, &actor->task, RUN_QUEUE_NEW); /* this thread was its first runner */
+    scheduler_submit(&broker->scheduler, &actor->task,
+                     RUN_QUEUE_WOKEN); /* this thread was its first runner */
     return error;
 }
 
