@@ -50,4 +50,4 @@ client/lib/isoport.pc: client/lib/isoport.pc.in Makefile
 		-e 's|@includedir[@]|$(includedir)|' -e 's|@VERSION[@]|$(VERSION)|' $(srcdir)/client/lib/isoport.pc.in >$@
 
 EXTRA_DIST += client/lib/isoport.pc.in
-CLEANFILES += client/lib/isoport.pc
+CLEANFILES += client/lib/isoport.pc client/lib/sealed.lo client/lib/sealed.o
