@@ -42,9 +42,8 @@ struct actor_ops {
      * is asked again before a send blocks. The default is admit_to_mailbox. Notifications and forwarded
      * messages bypass it. */
     int (*admit)(const struct send_attempt *attempt, struct fault *fault);
-    /* There may be something new: a message, a blocked send, or room in a member. This must release the lock.
-     * The default schedules the actor for a message. To run for a blocked send, an actor sets `wake_pending`.
-     */
+    /* There may be a new message, a blocked send, or room in a member. This must release the lock. The
+     * default schedules the actor for a message. To run for a blocked send, an actor sets `wake_pending`. */
     void (*on_enqueue)(struct actor *actor);
     /* The limit that a blocked send has to fit within. The default is the mailbox's. */
     struct capacity (*capacity)(struct actor *actor);

@@ -27,14 +27,19 @@ static inline uint64_t hash_id(uint64_t id) {
     return id * UINT64_C(0x9e3779b97f4a7c15);
 }
 
+/* The top `bits` bits of the hash. It shifts twice, since `bits` may be 0, and a shift by 64 is undefined. */
+static inline size_t table_index(uint64_t hash, unsigned bits) {
+    return (size_t)(hash >> 1 >> (63 - bits));
+}
+
 static inline bool table_is_in_old(const struct table *table, uint64_t hash) {
-    return table->old && hash >> 1 >> (63 - table->old_bits) >= table->moved; /* a shift by 64 is undefined */
+    return table->old && table_index(hash, table->old_bits) >= table->moved;
 }
 
 static inline struct table_entry **table_bucket(struct table *table, uint64_t hash) {
     if (table_is_in_old(table, hash))
-        return &table->old[hash >> 1 >> (63 - table->old_bits)];
-    return table->buckets ? &table->buckets[hash >> (64 - table->bits)] : &table->only_bucket;
+        return &table->old[table_index(hash, table->old_bits)];
+    return table->buckets ? &table->buckets[table_index(hash, table->bits)] : &table->only_bucket;
 }
 
 /* The first entry with this hash, or NULL. Any others follow it directly. */

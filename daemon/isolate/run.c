@@ -236,8 +236,7 @@ static void handle(struct isolate *isolate, struct mail *mail) {
 }
 
 /* Does the next thing between events. Returns false if the isolate has gone idle, and this thread may no
- * longer touch it. An isolate is halted while it is paused, has a blocked send, or is frozen for a live
- * reload. It then takes only send outcomes. */
+ * longer touch it. A halted isolate is paused, blocked in a send, or frozen for a live reload. */
 static bool advance(struct isolate *isolate) {
     struct actor *actor = &isolate->actor;
     /* Whoever changes one of these flags then wakes the isolate, so a stale value costs one more round at

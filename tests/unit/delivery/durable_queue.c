@@ -126,8 +126,8 @@ int durable_queue_open(struct broker *broker, struct storage *storage, struct po
     int error = port_open(actor, NULL, false, out, fault);
     if (error)
         durable_queue_close(actor);
-    scheduler_submit(&broker->scheduler, &actor->task,
-                     RUN_QUEUE_WOKEN); /* this thread was its first runner */
+    /* This thread was its first runner. */
+    scheduler_submit(&broker->scheduler, &actor->task, RUN_QUEUE_WOKEN);
     return error;
 }
 
