@@ -65,9 +65,7 @@ struct send_attempt {
 /* A receiver's answer that it cannot take the message yet. The send then blocks, or fails if it cannot. */
 enum { ADMIT_LATER = 1 };
 
-/* These three set an error, and return its code. */
-
-/* For a port that is closed, or whose owner is not in the state ACTOR_OPEN. */
+/* These set an error and return its code. explain_refusal is for a port or an owner that is not open. */
 __attribute__((cold)) int explain_refusal(const struct port *port, struct fault *fault);
 __attribute__((cold)) int explain_over_quota(const struct actor *receiver, struct fault *fault);
 /* This one needs no lock. `detail` ends the sentence. */

@@ -8,8 +8,7 @@ enum { SLOT_ROOM = 256 };
  * take all of the daemon's memory. */
 static int check_size(struct actor *listener, size_t size, struct fault *fault) {
     lock_scope(&listener->lock);
-    enum admission_class class = size <= SLOT_ROOM ? ADMISSION_RESERVED : ADMISSION_OVERFLOW;
-    if (fits_mailbox(listener, class, listener->notification_bytes + size))
+    if (size <= SLOT_ROOM || fits_mailbox(listener, ADMISSION_OVERFLOW, listener->notification_bytes + size))
         return 0;
     return fault_set(fault, ISO_E_FULL,
                      "the response would fill the mailbox of %s to twice the limit mailbox_size; "

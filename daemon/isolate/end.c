@@ -105,9 +105,8 @@ void isolate_run_kill_queue(struct broker *broker) {
 }
 
 void isolate_end_locked(struct isolate *isolate, enum end_reason reason) {
-    struct broker *broker = isolate->actor.broker;
     end_one(isolate, reason, NULL);
-    isolate_run_kill_queue(broker);
+    isolate_run_kill_queue(isolate->actor.broker);
 }
 
 void isolate_end(struct isolate *isolate, enum end_reason reason) {
