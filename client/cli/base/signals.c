@@ -33,6 +33,11 @@ void signals_set_stop_deadline(int number, void (*before_exit)(void)) {
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_stop_deadline}, NULL);
 }
 
+void signals_extend_stop_deadline(void) {
+    if (stop_signal)
+        alarm(STOP_DEADLINE_SECONDS);
+}
+
 void signals_catch_stops(void (*handler)(int)) {
     struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART}, hangup;
     sigemptyset(&action.sa_mask);

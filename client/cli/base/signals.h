@@ -15,3 +15,6 @@ void signals_catch_stops(void (*handler)(int));
 /* Exits with 128 + `number` 5 s after the first call, in case the command is blocked on its output or on the
  * daemon. This takes over SIGALRM. `before_exit` may be NULL, and runs in a signal handler. */
 void signals_set_stop_deadline(int number, void (*before_exit)(void));
+
+/* The command has made progress, so those 5 s start again if they are running. */
+void signals_extend_stop_deadline(void);

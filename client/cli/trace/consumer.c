@@ -70,8 +70,10 @@ static int read_batch(struct cli *cli, struct trace_consumer *consumer) {
     struct reader events = map_get_array(message_reader(batch), "events");
     if (!events.at)
         return cli_fail(cli, ISO_E_FAILED, "the daemon's trace has no events");
-    for (struct reader event; !status && next_value(&events, &event);)
+    for (struct reader event; !status && next_value(&events, &event);) {
+        signals_extend_stop_deadline();
         status = consumer->on_event(cli, consumer, event);
+    }
     uint64_t missed = status ? 0 : map_get(message_reader(batch), "missed").uint;
     consumer->missed += missed;
     if (missed && consumer->on_missed)

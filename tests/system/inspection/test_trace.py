@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -218,6 +219,19 @@ class Tracers(TraceTest):
         self.assertEqual(events[-1]["event"], "missed")
         self.assertEqual(len(only(events, "posted")) + events[-1]["count"], 24)
         self.assertIn(f"missed {events[-1]['count']} events", trace.stderr)
+
+    def test_an_interrupted_trace_prints_its_whole_backlog_however_long_that_takes(self):
+        self.throttled("sink")
+        reader, writer = os.pipe()
+        sender, trace = self.connect(), self.start_cli("trace", "--json", "sink", stdout=writer)
+        os.close(writer)
+        trace.wait_for_output("until Ctrl-C")
+        for _ in range(14):
+            sender.post("sink", "x" * (1 << 17))  # each is more than a pipe holds
+        trace.send_signal(signal.SIGINT)
+        with open(reader, "rb") as output:
+            lines = [line for line in output if not time.sleep(0.5)]  # in all, longer than a stop's deadline
+        self.assertEqual((trace.wait(), len(lines)), (0, 14))
 
     def test_a_wait_ends_with_the_next_event_or_with_the_trace(self):
         tracer, other = self.connect(), self.connect()
