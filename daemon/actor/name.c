@@ -63,6 +63,11 @@ int name_invalid(const char *text, size_t size, const char *broken_rule, struct 
                      text, size > 64 ? "..." : "", broken_rule);
 }
 
+int name_already_held(const struct name *name, const struct port *holder, struct fault *fault) {
+    return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is held by %s", name->text,
+                     actor_title(holder->owner).text);
+}
+
 int name_check(const char *text, size_t size, struct fault *fault) {
     const char *rule = find_broken_rule(text, size);
     return rule ? name_invalid(text, size, rule, fault) : 0;

@@ -48,6 +48,7 @@ bool node_name_is_valid(const char *text, size_t size);
 /* These set an error, and return its code. */
 int name_invalid(const char *text, size_t size, const char *broken_rule, struct fault *fault);
 int name_not_found(const char *text, size_t size, struct fault *fault);
+int name_already_held(const struct name *name, const struct port *holder, struct fault *fault);
 
 /* Returns the name and sets `*port` to its holder, both retained, or returns NULL. Any thread may call it. */
 struct name *name_acquire(struct name_table *names, const char *text, size_t size, struct port **port);

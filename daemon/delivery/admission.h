@@ -40,8 +40,8 @@ static inline bool fits_quota(struct actor *receiver, size_t cost) {
     return !account_is_quota(receiver->account) || account_has_room(receiver->account, cost);
 }
 
-/* Both of the above. Reserved mail is paid for already, and a blocked send passed the quota before it
- * blocked. */
+/* Checks the mailbox and then the quota. Reserved mail skips the quota because it is paid for already, and a
+ * blocked send skips it because it passed the quota before it blocked. */
 static inline enum room check_room(struct actor *receiver, enum admission_class class, size_t cost) {
     if (!fits_mailbox(receiver, class, cost))
         return ROOM_MAILBOX_FULL;

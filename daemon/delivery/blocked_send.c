@@ -39,7 +39,8 @@ static size_t cost_of(const struct blocked_send *blocked) {
     return sizeof *blocked + message_cost(blocked->message);
 }
 
-/* What waits is not in the mailbox yet, so it counts only against the daemon's memory. */
+/* A blocked send is not in the mailbox yet, so it counts against the daemon's memory and not against the
+ * receiver's quota. */
 static void set_wait_queue_bytes(struct actor *receiver, size_t bytes) {
     account_update(&receiver->broker->account, receiver->mailbox.wait_queue_bytes, bytes);
     receiver->mailbox.wait_queue_bytes = bytes;

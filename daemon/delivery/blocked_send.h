@@ -55,6 +55,11 @@ void blocked_send_end(struct blocked_send *blocked, int error, const char *error
 /* Accepts the oldest sends for as long as they fit. */
 void blocked_sends_retry(struct actor *receiver, struct list *ended);
 
+/* Returns false if blocked_sends_retry would have nothing to do, which is the usual case. */
+static inline bool blocked_sends_need_retry(const struct actor *receiver) {
+    return receiver->mailbox.fail_fast || !list_is_empty(&receiver->mailbox.wait_queue);
+}
+
 /* Accepts every send that was addressed to a name, whether or not it fits. */
 void blocked_sends_accept_named(struct actor *receiver, struct list *ended);
 

@@ -30,12 +30,11 @@ static void resume_stalled_proxies(struct actor *actor) {
 /* Gives the room of finished mail back, and lets in what waits for it. It may release the actor's lock
  * meanwhile. */
 static void refund_room(struct actor *actor) {
-    struct mailbox *mailbox = &actor->mailbox;
-    mailbox_refund(mailbox, actor->account, actor->bytes_to_refund);
+    mailbox_refund(&actor->mailbox, actor->account, actor->bytes_to_refund);
     actor->bytes_to_refund = 0;
     if (!list_is_empty(&actor->stalled_memberships))
         resume_stalled_proxies(actor);
-    if (!mailbox->fail_fast && list_is_empty(&mailbox->wait_queue))
+    if (!blocked_sends_need_retry(actor))
         return;
     DEFINE_LIST(ended);
     blocked_sends_retry(actor, &ended);

@@ -116,7 +116,7 @@ void hub_dispatch_and_unlock(struct actor *actor) {
     assert(lock_is_held(&actor->lock));
     DEFINE_LIST(ended);
     do
-        if (actor->mailbox.fail_fast || !list_is_empty(&actor->mailbox.wait_queue))
+        if (blocked_sends_need_retry(actor))
             blocked_sends_retry(actor, &ended);
     while (hub->port->first && hub_ops(hub)->dispatch_one(hub));
     lock_release(&actor->lock);

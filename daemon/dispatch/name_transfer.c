@@ -27,8 +27,7 @@ int name_transfer_claim(struct name_transfer *transfer, struct name *name, struc
                         uint32_t concurrency, struct fault *fault) {
     struct hub *hub = name_hub(name);
     if (find(transfer, name, hub && hub->kind != NAME_SINGLE ? port->id : 0))
-        return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is held by %s", name->text,
-                         actor_title(port->owner).text);
+        return name_already_held(name, port, fault);
     if (transfer->claims.count >= port->owner->broker->limits.ports)
         return fault_set(fault, ISO_E_LIMIT, "%s has asked for as many names as the limit ports",
                          actor_title(port->owner).text);

@@ -18,11 +18,6 @@ bool name_kind_parse(const char *text, size_t size, enum name_kind *kind) {
     return false;
 }
 
-static int refuse_as_held(const struct name *name, const struct port *holder, struct fault *fault) {
-    return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is held by %s", name->text,
-                     actor_title(holder->owner).text);
-}
-
 static struct name_privileges privileges_of(struct actor *actor) {
     return actor->ops->name_privileges ? actor->ops->name_privileges(actor) : (struct name_privileges){0};
 }
@@ -60,12 +55,12 @@ static int join(struct hub *hub, struct port *port, const struct registration *w
     if (error)
         return error;
     if (member_find(hub, port))
-        return refuse_as_held(hub->name, port, fault);
+        return name_already_held(hub->name, port, fault);
     struct name_transfer *transfer = privileges_of(port->owner).transfer;
     if (transfer && member_find_owned(hub, transfer->from))
         return name_transfer_claim(transfer, hub->name, port, wanted->concurrency, fault);
     if (hub->kind == NAME_SINGLE && wanted->kind == NAME_SINGLE && !list_is_empty(&hub->members))
-        return refuse_as_held(hub->name, list_first(&hub->members, struct member, hub_link)->port, fault);
+        return name_already_held(hub->name, list_first(&hub->members, struct member, hub_link)->port, fault);
     if (hub->kind == NAME_SINGLE && wanted->kind == NAME_POOL)
         hub_set_provider(hub, hub->provider, NAME_POOL);
     return member_add(hub, port, wanted->concurrency, fault);
@@ -82,7 +77,7 @@ static int assign_or_join(struct name *name, struct port *port, const struct reg
         struct name_transfer *transfer = privileges_of(port->owner).transfer;
         return transfer && transfer->from == holder->owner && wanted->kind == NAME_SINGLE
                    ? name_transfer_claim(transfer, name, port, 0, fault)
-                   : refuse_as_held(name, holder, fault);
+                   : name_already_held(name, holder, fault);
     }
     if (wanted->kind == NAME_SINGLE) {
         name_assign(broker, name, port);
@@ -180,10 +175,10 @@ int name_check_reservable(struct broker *broker, const char *text, bool (*gives_
         return 0;
     struct hub *hub = name_hub(name);
     if (!hub)
-        return gives_way(holder->owner) ? 0 : refuse_as_held(name, holder, fault);
+        return gives_way(holder->owner) ? 0 : name_already_held(name, holder, fault);
     list_for_each (member, &hub->members, struct member, hub_link)
         if (!hub->provider && !gives_way(member->port->owner))
-            return refuse_as_held(name, member->port, fault);
+            return name_already_held(name, member->port, fault);
     return 0;
 }
 
