@@ -31,6 +31,7 @@ include daemon/isolate/local.mk
 include daemon/trace/local.mk
 include daemon/service/local.mk
 include daemon/sockets/local.mk
+include daemon/connection/local.mk
 include daemon/server/local.mk
 include daemon/lua/local.mk
 include daemon/native/local.mk

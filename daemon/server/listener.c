@@ -1,7 +1,7 @@
 #include "daemon/server/listener.h"
 
-#include "daemon/server/connection_actor.h"
-#include "daemon/server/result.h"
+#include "daemon/connection/connection_actor.h"
+#include "daemon/connection/result.h"
 #include "daemon/server/systemd.h"
 
 #include <errno.h>

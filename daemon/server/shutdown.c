@@ -2,11 +2,11 @@
  * this file may use fields that otherwise only the runner uses. */
 #include "daemon/server/shutdown.h"
 
+#include "daemon/connection/connection_actor.h"
 #include "daemon/dispatch/member.h"
 #include "daemon/dispatch/provider.h"
 #include "daemon/isolate/control.h"
 #include "daemon/isolate/end.h"
-#include "daemon/server/connection_actor.h"
 
 #include <inttypes.h>
 

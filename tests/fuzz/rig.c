@@ -2,10 +2,10 @@
 
 #include "daemon/base/random.h"
 #include "daemon/cluster/cluster.h"
+#include "daemon/connection/connection_actor.h"
 #include "daemon/isolate/spawn.h"
 #include "daemon/lua/launcher.h"
 #include "daemon/sched/worker.h"
-#include "daemon/server/connection_actor.h"
 #include "daemon/server/shutdown.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/broker_setup.h"

@@ -5,7 +5,7 @@
  * without grants. */
 #pragma once
 
-#include "daemon/server/event_loop.h"
+#include "daemon/connection/event_loop.h"
 #include "daemon/service/settings/settings.h"
 #include "tests/fuzz/fuzz.h"
 

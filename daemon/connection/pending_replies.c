@@ -1,4 +1,4 @@
-#include "daemon/server/pending_replies.h"
+#include "daemon/connection/pending_replies.h"
 
 #include "daemon/delivery/call.h"
 

@@ -1,4 +1,4 @@
-#include "daemon/server/result.h"
+#include "daemon/connection/result.h"
 
 #include "daemon/service/service.h"
 #include "proto/frame.h"

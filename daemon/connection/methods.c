@@ -1,6 +1,6 @@
-#include "daemon/server/methods.h"
+#include "daemon/connection/methods.h"
 
-#include "daemon/server/result.h"
+#include "daemon/connection/result.h"
 #include "daemon/service/methods/methods.h"
 #include "proto/frame.h"
 

@@ -2,9 +2,9 @@
  * time uses these fields. Other threads set only the atomic flags, and then call actor_wake. */
 #pragma once
 
-#include "daemon/server/flow.h"
-#include "daemon/server/pending_replies.h"
-#include "daemon/server/slow_reader.h"
+#include "daemon/connection/flow.h"
+#include "daemon/connection/pending_replies.h"
+#include "daemon/connection/slow_reader.h"
 #include "daemon/service/client.h"
 
 struct connection {

@@ -1,7 +1,7 @@
 /* Decodes a client's frames and acts on them. docs/protocol.md describes the kinds of frame. */
 #pragma once
 
-#include "daemon/server/connection.h"
+#include "daemon/connection/connection.h"
 
 /* `body` is what follows the length. Returns the work done beyond reading it, as bytes of the batch. */
 size_t frame_handle(struct connection *connection, struct reader body);

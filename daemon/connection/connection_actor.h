@@ -2,7 +2,7 @@
  * is an inline task: the event loop runs it when the socket is ready, and a worker after sending it mail. */
 #pragma once
 
-#include "daemon/server/connection.h"
+#include "daemon/connection/connection.h"
 
 /* For the event loop: starts a connection, which owns the socket and frees itself when it ends. */
 void connection_start(struct event_loop *loop, int socket);

@@ -1,8 +1,8 @@
-#include "daemon/server/connection_actor.h"
+#include "daemon/connection/connection_actor.h"
 
+#include "daemon/connection/inbound.h"
+#include "daemon/connection/outbound.h"
 #include "daemon/delivery/lifecycle.h"
-#include "daemon/server/inbound.h"
-#include "daemon/server/outbound.h"
 #include "daemon/service/access/access.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* Writes a connection's mail to its channel. A message takes mailbox room until its last byte is written. */
 #pragma once
 
-#include "daemon/server/connection.h"
+#include "daemon/connection/connection.h"
 
 /* Turns mail into frames in the output, until the mailbox is empty or the output has a full batch. */
 void outbound_take_mail(struct connection *connection);

@@ -1,8 +1,8 @@
-#include "daemon/server/outbound.h"
+#include "daemon/connection/outbound.h"
 
+#include "daemon/connection/result.h"
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/receive.h"
-#include "daemon/server/result.h"
 #include "proto/frame.h"
 
 enum { MAX_HEADER_SIZE = 80 + NAME_LIMIT };

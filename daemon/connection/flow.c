@@ -1,4 +1,4 @@
-#include "daemon/server/flow.h"
+#include "daemon/connection/flow.h"
 
 #include "daemon/delivery/request.h"
 

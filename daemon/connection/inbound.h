@@ -1,7 +1,7 @@
 /* Reads a client's channel and cuts the bytes into frames, as far as flow control and the quota allow. */
 #pragma once
 
-#include "daemon/server/connection.h"
+#include "daemon/connection/connection.h"
 
 enum inbound_status {
     INBOUND_EMPTY,   /* the channel has no more input for now */

@@ -1,6 +1,6 @@
-#include "daemon/server/connection.h"
+#include "daemon/connection/connection.h"
 
-#include "daemon/server/result.h"
+#include "daemon/connection/result.h"
 
 #include <sys/param.h>
 

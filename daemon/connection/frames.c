@@ -1,10 +1,10 @@
-#include "daemon/server/frames.h"
+#include "daemon/connection/frames.h"
 
+#include "daemon/connection/methods.h"
+#include "daemon/connection/result.h"
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/refusal.h"
-#include "daemon/server/methods.h"
-#include "daemon/server/result.h"
 #include "daemon/service/access/access.h"
 #include "proto/frame.h"
 #include "proto/validate.h"

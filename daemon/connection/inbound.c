@@ -1,6 +1,6 @@
-#include "daemon/server/inbound.h"
+#include "daemon/connection/inbound.h"
 
-#include "daemon/server/frames.h"
+#include "daemon/connection/frames.h"
 #include "proto/frame.h"
 
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "daemon/server/output.h"
+#include "daemon/connection/output.h"
 
 #include "proto/frame.h"
 

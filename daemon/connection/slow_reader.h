@@ -2,7 +2,7 @@
  * a topic skips a slow member without refusing any sender. Only the client's runner uses this. */
 #pragma once
 
-#include "daemon/server/output.h"
+#include "daemon/connection/output.h"
 
 struct slow_reader {
     struct timer timer;

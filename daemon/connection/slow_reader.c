@@ -1,4 +1,4 @@
-#include "daemon/server/slow_reader.h"
+#include "daemon/connection/slow_reader.h"
 
 #include <inttypes.h>
 

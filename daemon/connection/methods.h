@@ -1,7 +1,7 @@
 /* Runs a client's requests, and implements the methods that concern the connection itself. */
 #pragma once
 
-#include "daemon/server/connection.h"
+#include "daemon/connection/connection.h"
 
 /* In both functions, `request` is what follows the frame's id. */
 bool method_is_hello(uint64_t frame_kind, struct reader request);

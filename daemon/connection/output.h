@@ -2,7 +2,7 @@
  * time is written straight from its message or result, without a copy. A zeroed output is empty. */
 #pragma once
 
-#include "daemon/server/channel.h"
+#include "daemon/connection/channel.h"
 
 enum { OUTPUT_BATCH = 64 << 10 };
 

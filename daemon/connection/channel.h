@@ -3,7 +3,7 @@
  * channel never blocks: it wakes its owner when it can move more. Only the owner's runner uses it. */
 #pragma once
 
-#include "daemon/server/event_loop.h"
+#include "daemon/connection/event_loop.h"
 
 enum { CHANNEL_RING_SIZE = 512 << 10 };
 

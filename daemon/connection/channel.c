@@ -1,4 +1,4 @@
-#include "daemon/server/channel.h"
+#include "daemon/connection/channel.h"
 
 #include "proto/frame.h"
 

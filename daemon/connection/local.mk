@@ -1,0 +1,15 @@
+isoportd_SOURCES += \
+	daemon/connection/channel.c daemon/connection/channel.h \
+	daemon/connection/connection.c daemon/connection/connection.h \
+	daemon/connection/connection_actor.c daemon/connection/connection_actor.h \
+	daemon/connection/event_loop.h \
+	daemon/connection/flow.c daemon/connection/flow.h \
+	daemon/connection/frames.c daemon/connection/frames.h \
+	daemon/connection/inbound.c daemon/connection/inbound.h \
+	daemon/connection/methods.c daemon/connection/methods.h \
+	daemon/connection/outbound.c daemon/connection/outbound.h \
+	daemon/connection/output.c daemon/connection/output.h \
+	daemon/connection/pending_replies.c daemon/connection/pending_replies.h \
+	daemon/connection/result.c daemon/connection/result.h \
+	daemon/connection/ring_poller.c daemon/connection/ring_poller.h \
+	daemon/connection/slow_reader.c daemon/connection/slow_reader.h
