@@ -9,14 +9,39 @@ enum {
     FRAME_ENVELOPE_LIMIT = 4096, /* bytes that a frame may hold beyond `message_size` */
 };
 
-enum frame_kind { FRAME_REQUEST = 1, FRAME_RESULT, FRAME_POST, FRAME_CALL, FRAME_DELIVERY, FRAME_SWITCH };
+enum frame_kind {
+    FRAME_REQUEST = 1,
+    FRAME_RESULT,
+    FRAME_POST,
+    FRAME_CALL,
+    FRAME_DELIVERY,
+    FRAME_SWITCH,
+    /* These three are only for a client that has asked for `reports` in hello. */
+    FRAME_FINISHED,
+    FRAME_RETURN,
+    FRAME_WAITING,
+};
 
 /* The frame [6, 0], with its prefix. A side sends it last on the socket, and later frames in the ring. */
 #define SWITCH_FRAME "\0\0\0\3\x92\6\0"
 enum { SWITCH_FRAME_SIZE = sizeof SWITCH_FRAME - 1 };
 
 static inline uint32_t frame_element_count(enum frame_kind kind) {
-    return kind == FRAME_DELIVERY ? 6 : kind >= FRAME_POST ? 5 : 4;
+    switch (kind) {
+    case FRAME_DELIVERY:
+        return 6;
+    case FRAME_POST:
+    case FRAME_CALL:
+        return 5;
+    case FRAME_REQUEST:
+    case FRAME_RESULT:
+        return 4;
+    case FRAME_FINISHED:
+    case FRAME_RETURN:
+        return 3;
+    default:
+        return 2;
+    }
 }
 
 /* The length in a frame's prefix, which does not count the prefix. */

@@ -166,7 +166,7 @@ void account_release(struct account *account) {
     }
 }
 
-static uint64_t limit_of(const struct account *account) {
+uint64_t account_limit(const struct account *account) {
     uint64_t own = relaxed_load(account->limit);
     if (!account_is_quota(account))
         return own;
@@ -182,10 +182,10 @@ static struct account *find_full(struct account *account, size_t size) {
     account = first_enforced(account);
     bool has_quota = account_is_quota(account);
     for (; account_is_quota(account); account = account->parent)
-        if (relaxed_load(&account->total) + size > limit_of(account))
+        if (relaxed_load(&account->total) + size > account_limit(account))
             return account;
     /* However many users there are, the last eighth is left for administrators and isolates. */
-    uint64_t limit = limit_of(account);
+    uint64_t limit = account_limit(account);
     return relaxed_load(&account->total) + size > limit - (has_quota ? limit / 8 : 0) ? account : NULL;
 }
 
@@ -214,7 +214,7 @@ static void log_full_quota(struct account *requester, const struct account *full
                      " that its user holds, and %s has no room for more (limit user_memory, %" PRIu64
                      " bytes)",
                      title, quota_of(user)->uid, held, relaxed_load(&user->total),
-                     full == user ? "the user" : "its half", limit_of(user));
+                     full == user ? "the user" : "its half", account_limit(user));
 }
 
 __attribute__((noinline)) const struct account *quota_find_full(struct account *quota, size_t size) {
@@ -230,24 +230,24 @@ bool account_has_room_quietly(struct account *account, size_t size) {
 
 bool account_stays_half_empty(struct account *account, size_t size) {
     for (account = first_enforced(account); account; account = account->parent)
-        if (relaxed_load(&account->total) + size > limit_of(account) / 2)
+        if (relaxed_load(&account->total) + size > account_limit(account) / 2)
             return false;
     return true;
 }
 
 bool quota_can_overdraw(struct account *quota, size_t size, size_t overdraft) {
-    return relaxed_load(&quota->parent->total) + size <= limit_of(quota->parent) + overdraft;
+    return relaxed_load(&quota->parent->total) + size <= account_limit(quota->parent) + overdraft;
 }
 
 void account_explain(const struct account *account, struct fault *fault) {
     if (!account_is_quota(account)) {
         fault_format(fault, ISO_E_LIMIT,
                      "the daemon is at its limit memory (%" PRIu64 " bytes); free some or raise it",
-                     limit_of(account));
+                     account_limit(account));
         return;
     }
     bool is_client = is_client_quota(account);
-    uint64_t limit = limit_of(is_client ? account->parent : account);
+    uint64_t limit = account_limit(is_client ? account->parent : account);
     fault_format(fault, ISO_E_LIMIT,
                  "%s %" PRIu32 " is at %sthe limit user_memory (%" PRIu64 " bytes%s); free some or raise it",
                  is_client ? "a client of uid" : "uid", quota_of(account)->uid,

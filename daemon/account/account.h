@@ -56,6 +56,8 @@ void account_refund(struct account *account, size_t size);
 void quota_charge(struct account *quota, size_t size);
 void quota_refund(struct account *quota, size_t size);
 
+uint64_t account_limit(const struct account *account);
+
 /* Whether `size` more bytes fit. It never logs, so it suits a caller that can manage with less. */
 bool account_has_room_quietly(struct account *account, size_t size);
 

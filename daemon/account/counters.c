@@ -64,6 +64,13 @@ void counters_record_call(uint64_t began, int error) {
     counter_add(COUNTER_OUTCOME + (unsigned)-error, 1);
 }
 
+void counters_clear(void) {
+    lock_scope(&sets_lock);
+    for (struct counter_set *set = &first_set; set; set = set->next)
+        for (unsigned counter = 0; counter < COUNTER_COUNT; counter++)
+            relaxed_store(&set->counters[counter], 0);
+}
+
 void counters_sum(uint64_t sums[static COUNTER_COUNT]) {
     lock_scope(&sets_lock);
     for (unsigned counter = 0; counter < COUNTER_COUNT; counter++) {

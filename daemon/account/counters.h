@@ -12,6 +12,8 @@ extern const uint64_t latency_bounds[LATENCY_BUCKETS];
 enum counter {
     COUNTER_MESSAGES,
     COUNTER_BYTES,
+    COUNTER_POSTS_ACCEPTED, /* these two count the posts for which message_is_counted is true */
+    COUNTER_POSTS_FINISHED,
     COUNTER_REQUEUED, /* messages that a pool, a topic or a reload put in another mailbox */
     COUNTER_DEQUEUED, /* messages that have left a mailbox */
     COUNTER_TOPIC_MISSES,
@@ -38,5 +40,8 @@ static inline void counter_add(unsigned counter, uint64_t amount) {
 
 /* Counts a call that has ended with `error` or 0. `began` is from clock_coarse. */
 void counters_record_call(uint64_t began, int error);
+
+/* Call this only while no other thread counts. */
+void counters_clear(void);
 
 void counters_sum(uint64_t sums[static COUNTER_COUNT]);

@@ -100,7 +100,8 @@ struct actor {
     uint32_t blocked_sends;  /* its sends that have blocked, and whose outcome it has not taken */
     uint32_t keep_alive_ports;
     bool has_paused_ports;
-    bool is_saturated; /* it can start no new handler, but it still takes results */
+    bool has_progressed; /* it has finished a message since the last refund */
+    bool is_saturated;   /* it can start no new handler, but it still takes results */
     atomic_bool has_taken_named, has_finished_named;      /* any message that was sent to a name */
     _Atomic uint64_t received, sent;                      /* counts of messages, for listings */
     struct destination address_cache[ADDRESS_CACHE_SIZE]; /* retained; the most recently used is first */

@@ -1,5 +1,6 @@
 #include "daemon/actor/broker.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
 int broker_init(struct broker *broker, const struct limits *limits, unsigned max_workers,
@@ -19,7 +20,25 @@ int broker_init(struct broker *broker, const struct limits *limits, unsigned max
     port_map_init(&broker->ports);
     name_table_init(&broker->names);
     account_init(&broker->account, &broker->limits.memory, &broker->timers);
+    dead_letter_log_init(&broker->dead_letter_log, &broker->timers);
+    counters_clear();
     return 0;
+}
+
+struct post_counts broker_post_counts(struct broker *broker) {
+    uint64_t counters[COUNTER_COUNT];
+    counters_sum(counters);
+    return (struct post_counts){counters[COUNTER_POSTS_ACCEPTED], counters[COUNTER_POSTS_FINISHED],
+                                relaxed_load(&broker->dead_letters)};
+}
+
+static void check_post_counts(struct broker *broker) {
+    struct post_counts posts = broker_post_counts(broker);
+    if (posts.accepted != posts.finished + posts.dead_letters)
+        log_error("%" PRIu64 " posts were accepted, but %" PRIu64 " finished and %" PRIu64
+                  " became dead letters; this is a bug",
+                  posts.accepted, posts.finished, posts.dead_letters);
+    assert(posts.accepted == posts.finished + posts.dead_letters);
 }
 
 bool broker_deinit(struct broker *broker, uint64_t deadline) {
@@ -30,6 +49,8 @@ bool broker_deinit(struct broker *broker, uint64_t deadline) {
             return false;
         timer_queue_run_due(&broker->timers);
     }
+    dead_letter_log_deinit(&broker->dead_letter_log);
+    check_post_counts(broker);
     uint64_t leaked = relaxed_load(&broker->account.total);
     if (leaked)
         log_error("%lld accounted bytes were never given back; this is a bug", (long long)leaked);

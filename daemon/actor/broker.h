@@ -3,6 +3,7 @@
 
 #include "daemon/account/counters.h"
 #include "daemon/account/limits.h"
+#include "daemon/actor/dead_letter_log.h"
 #include "daemon/actor/name.h"
 #include "daemon/actor/observer.h"
 #include "daemon/actor/port.h"
@@ -42,6 +43,7 @@ struct broker {
     _Atomic uint64_t last_id;                                        /* of actors */
     _Atomic uint64_t dead_letters, refused, refusals[OUTCOME_COUNT]; /* refusals[-code] counts each error */
     struct log_limiter refusal_log, error_log, print_log, uncaught_log, crowding_log;
+    struct dead_letter_log dead_letter_log;
 };
 
 int broker_init(struct broker *broker, const struct limits *limits, unsigned max_workers,
@@ -51,6 +53,14 @@ int broker_init(struct broker *broker, const struct limits *limits, unsigned max
  * frees the broker's resources. If a worker is still busy at the deadline, it frees nothing and returns
  * false, and the process can only exit. */
 bool broker_deinit(struct broker *broker, uint64_t deadline);
+
+/* What has become of the accepted posts. Those that are in neither of the last two counts are still on their
+ * way. The counts are not read at one instant, so they add up only while no message moves. */
+struct post_counts {
+    uint64_t accepted, finished, dead_letters;
+};
+
+struct post_counts broker_post_counts(struct broker *broker);
 
 /* With the registry held: the living isolate or client with this id, or NULL. */
 struct actor *broker_find_actor(struct broker *broker, uint64_t id);

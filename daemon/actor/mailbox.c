@@ -4,7 +4,7 @@
 #include "daemon/actor/port.h"
 
 void mailbox_init(struct mailbox *mailbox) {
-    *mailbox = (struct mailbox){0};
+    *mailbox = (struct mailbox){.progress_deadline = NEVER};
     list_init(&mailbox->send_outcomes);
     list_init(&mailbox->normal);
     list_init(&mailbox->skipped);

@@ -15,9 +15,10 @@ struct mailbox {
     size_t used;            /* bytes, against mailbox_size; mail counts until the actor has finished it */
     size_t wait_queue_bytes;
     uint32_t queued; /* how many messages wait to be taken */
-    bool fail_fast;  /* until it is half empty, sends with the default timeout are refused at once */
+    bool fail_fast;  /* until the actor makes progress, sends with the default timeout are refused at once */
     bool is_crowded; /* the log has said that it is nearly full, and it has not drained since */
-    struct pqueue wait_deadlines;
+    struct pqueue wait_deadlines; /* of the blocked sends that have a deadline of their own */
+    uint64_t progress_deadline;   /* those with the default timeout are refused then; progress puts it off */
 };
 
 enum mail_filter { SEND_OUTCOMES_ONLY, ALL_MAIL };

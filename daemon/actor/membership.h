@@ -10,8 +10,8 @@
 /* Forwarded messages that the member no longer works on. */
 struct work_done {
     uint32_t messages;
-    uint32_t calls; /* how many of those messages were calls */
-    size_t bytes;   /* their message_cost, for a member that is limited in bytes */
+
+    size_t bytes; /* their message_cost, for a member that is limited in bytes */
 };
 
 struct membership {
@@ -29,7 +29,7 @@ struct membership_ops {
     /* With the registry held: the member's port is closing, so the membership must end. */
     void (*on_port_close)(struct membership *membership);
 
-    /* With the registry held: the member's actor has closed with `backlog` unread. Either takes all of the
+    /* With the registry held: the member's port has closed with `backlog` unread. Either takes all of the
      * proxy's messages out of that list and returns true, or leaves them to become dead letters. */
     bool (*take_back)(struct membership *membership, struct list *backlog);
 };

@@ -56,15 +56,34 @@ void message_charge_to(struct message *message, struct account *quota) {
     quota_charge(quota, cost_to_sender(message));
 }
 
+void message_refund_sender(struct message *message) {
+    quota_refund(message->payer, cost_to_sender(message));
+    account_release(message->payer);
+    message->payer = NULL;
+}
+
+struct message *message_drop_value(struct message *message) {
+    assert(!message->payer);
+    struct message *envelope = message_new(VALUE_NIL, message_name(message), message->name_size);
+    if (!envelope)
+        return message;
+    memcpy(envelope, message, offsetof(struct message, data));
+    envelope->size = VALUE_NIL.size;
+    envelope->referenced_size = 0;
+    envelope->has_shared_payload = false;
+    envelope->has_no_value = true;
+    message->membership = NULL;
+    message_free(message);
+    return envelope;
+}
+
 /* This is out of line, so that the common case of message_free is small enough to be inlined. */
 static __attribute__((noinline)) void free_with_references(struct message *message) {
     if (message->membership)
         message->membership->ops->on_finished(message->membership,
-                                              (struct work_done){1, message->is_call, message_cost(message)});
-    if (message->payer) {
-        quota_refund(message->payer, cost_to_sender(message));
-        account_release(message->payer);
-    }
+                                              (struct work_done){1, message_cost(message)});
+    if (message->payer)
+        message_refund_sender(message);
     if (message->referenced_size)
         value_release(message_value(message));
     if (message->has_shared_payload)

@@ -61,6 +61,7 @@ struct message {
     bool holds_slot : 1;         /* it is a notification, and has one of the receiver's slots */
     bool is_local_only : 1;      /* it must not be forwarded to another node, which has it already */
     bool has_shared_payload : 1; /* `data` holds a pointer to a blob in place of the payload */
+    bool has_no_value : 1;       /* message_drop_value has replaced its value with nil */
     bool was_skipped;            /* it reached the front of the queue while its port could not take it */
     uint8_t data[];              /* the name that it was addressed to, if any, then the payload */
 };
@@ -77,8 +78,20 @@ struct message *message_copy(const struct message *original, struct blob **paylo
  * any other actor's lock, it must have no attachment either. */
 void message_free(struct message *message);
 
-/* Counts the message against its sender's quota until it is freed, even if the sender goes first. */
+/* Replaces the message with one that has the same envelope and no value, and returns that. If out of memory,
+ * it returns the message unchanged. The message must be in no list. */
+struct message *message_drop_value(struct message *message);
+
+/* Counts the message against its sender's quota, even if the sender goes first. The charge ends when the
+ * message is freed, or with message_refund_sender. */
 void message_charge_to(struct message *message, struct account *quota);
+void message_refund_sender(struct message *message);
+
+/* Whether it must end as either finished or a dead letter. A call ends in a reply or an error instead, and
+ * the daemon's own notifications have no sender to miss them. */
+static inline bool message_is_counted(const struct message *message) {
+    return !message->is_call && message->sender.id;
+}
 
 static inline const char *message_name(const struct message *message) {
     return (const char *)message->data;

@@ -5,6 +5,7 @@
 #include "daemon/connection/flow.h"
 #include "daemon/connection/pending_replies.h"
 #include "daemon/connection/slow_reader.h"
+#include "daemon/connection/unfinished.h"
 #include "daemon/service/client.h"
 
 struct connection {
@@ -13,6 +14,7 @@ struct connection {
     struct channel channel;
     struct timer hello_timer; /* ends the connection if no hello comes in time */
     bool awaits_hello;
+    bool sends_reports; /* the client says which deliveries it has finished (reports.h) */
 
     struct buffer input;
     size_t input_start;   /* the offset of the first frame that has not been handled */
@@ -24,12 +26,15 @@ struct connection {
 
     struct output output;
     struct request *zero_copy_result; /* NULL, or the request whose value `output.zero_copy` points to */
+    uint64_t delivery_count, written_count; /* the deliveries that have gone into the output, and out of it */
+    uint64_t valueless_count; /* the deliveries up to this number are kept without their values */
+    struct unfinished unfinished;
     struct pending_replies pending_replies;
     struct slow_reader slow_reader;
     size_t unsent_result_bytes; /* with a quota: the output that the client's own frames have caused */
     uint64_t results_end;       /* the value of `output.written` at which that count returns to 0 */
 
-    size_t charged;     /* to the account, for the buffers and the pending replies */
+    size_t charged; /* to the account, for the buffers, the unfinished deliveries and the pending replies */
     size_t base_charge; /* to the quota, for as long as the client is connected; 0 without a quota */
     bool is_draining; /* the client has hung up, so the rest of its input is read in spite of flow control */
     bool is_closing;  /* nothing more is read, and this turn is the last */
@@ -40,7 +45,7 @@ static inline struct connection *connection_of(struct actor *actor) {
     return container_of(actor, struct connection, client.actor);
 }
 
-/* Charges or refunds the account for changes in the buffers and the pending replies. */
+/* Charges or refunds the account for changes in what `charged` covers. */
 void connection_update_charge(struct connection *connection);
 
 /* Moves the input that has not been handled to the front of its buffer. */

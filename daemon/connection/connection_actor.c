@@ -2,6 +2,7 @@
 
 #include "daemon/connection/inbound.h"
 #include "daemon/connection/outbound.h"
+#include "daemon/connection/reports.h"
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/service/access/access.h"
 
@@ -44,7 +45,7 @@ static void close_and_destroy(struct connection *connection) {
         timer_cancel(&actor->broker->timers, &connection->hello_timer);
     slow_reader_deinit(&connection->slow_reader);
     flow_deinit(&connection->flow, actor);
-    outbound_abandon(connection);
+    reports_on_disconnect(connection);
     client_close(&connection->client);
     /* Close the socket only now, so that a client that sees it close finds its names free. */
     channel_deinit(&connection->channel);
@@ -96,6 +97,7 @@ static bool run_round(struct connection *connection, bool is_last) {
     }
     if (!connection->input.size)
         buffer_deinit(&connection->input);
+    unfinished_shrink(&connection->unfinished);
     if (output_is_empty(output) && output->bytes.capacity > IDLE_CAPACITY)
         buffer_deinit(&output->bytes);
     return !channel_prepare_idle(&connection->channel, status == INBOUND_EMPTY) ||

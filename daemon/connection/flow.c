@@ -1,8 +1,10 @@
 #include "daemon/connection/flow.h"
 
 #include "daemon/delivery/request.h"
+#include "proto/frame.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 struct deferred_sync {
     struct list link;
@@ -22,8 +24,13 @@ void flow_deinit(struct flow *flow, struct actor *client) {
     }
 }
 
+static bool is_open_ended(const struct blocked_send *blocked) {
+    return !blocked->is_call && !blocked->has_own_timeout;
+}
+
 void flow_add_blocked(struct flow *flow, struct blocked_send *blocked, size_t frame_size) {
-    flow->is_past_window = flow->blocked_bytes > FLOW_WINDOW;
+    flow->is_past_window = flow->stops_at_refusal || flow->blocked_bytes > FLOW_WINDOW;
+    flow->open_ended_posts += is_open_ended(blocked);
     flow->blocked_bytes += frame_size;
     blocked->sender_cost = (uint32_t)frame_size;
     blocked->sequence = ++flow->sequence;
@@ -33,7 +40,25 @@ void flow_add_blocked(struct flow *flow, struct blocked_send *blocked, size_t fr
 void flow_remove_blocked(struct flow *flow, struct blocked_send *blocked) {
     list_remove(&blocked->sender_link);
     flow->blocked_bytes -= blocked->sender_cost;
-    flow->is_past_window &= flow->blocked_bytes > FLOW_WINDOW;
+    flow->open_ended_posts -= is_open_ended(blocked);
+    flow->is_past_window &= flow->blocked_bytes > (flow->stops_at_refusal ? 0 : FLOW_WINDOW);
+}
+
+void flow_start_heartbeat(struct flow *flow, struct actor *client) {
+    struct request *timer;
+    if (flow->has_heartbeat || !flow->open_ended_posts ||
+        request_new(client, REQUEST_INTERNAL, NULL, 0, &timer, &(struct fault){0}))
+        return;
+    flow->has_heartbeat = true;
+    uint64_t interval = MIN((client->broker->limits.send_timeout + 1) * MILLISECOND / 2, SECOND);
+    request_begin(timer, clock_now() + interval);
+}
+
+void flow_on_heartbeat(struct flow *flow, struct actor *client, struct buffer *out) {
+    flow->has_heartbeat = false;
+    if (flow->open_ended_posts)
+        frame_end(out, frame_begin(out, FRAME_WAITING, 0), 0);
+    flow_start_heartbeat(flow, client);
 }
 
 int flow_defer_sync(struct flow *flow, struct actor *client, uint64_t id, struct fault *fault) {

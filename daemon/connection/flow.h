@@ -1,6 +1,9 @@
 /* A connection's flow control. A blocked post or call does not block its connection, which records the send
  * here and goes on reading. Reading pauses only if a send blocks while more than FLOW_WINDOW bytes are
- * blocked already. A `sync` request is answered once every earlier send has been accepted or refused. */
+ * blocked already. A `sync` request is answered once every earlier send has been accepted or refused.
+ *
+ * A client can ask that no post of its be accepted after one was refused. Reading then pauses at every
+ * blocked send, since a later post could go to a new holder of the name and be accepted first. */
 #pragma once
 
 #include "daemon/delivery/blocked_send.h"
@@ -12,6 +15,9 @@ struct flow {
     uint64_t sequence;                /* how many sends have ever blocked */
     size_t blocked_bytes;             /* the size of the frames of `blocked_sends` */
     bool is_past_window;              /* reading is paused until `blocked_bytes` is within the window again */
+    bool stops_at_refusal, has_refused_post;
+    bool has_heartbeat;      /* the timer for flow_on_heartbeat is set */
+    size_t open_ended_posts; /* the blocked posts that wait for as long as their receivers make progress */
 };
 
 void flow_init(struct flow *flow);
@@ -19,6 +25,20 @@ void flow_deinit(struct flow *flow, struct actor *client);
 
 void flow_add_blocked(struct flow *flow, struct blocked_send *blocked, size_t frame_size);
 void flow_remove_blocked(struct flow *flow, struct blocked_send *blocked);
+
+/* Returns ISO_E_CLOSED if the client has asked to stop at a refusal, and a new post could leave a gap. */
+static inline int flow_check_post(const struct flow *flow, struct fault *fault) {
+    if (!flow->stops_at_refusal || (!flow->has_refused_post && !flow->is_past_window))
+        return 0;
+    return fault_set(fault, ISO_E_CLOSED,
+                     "an earlier post was not accepted, and this client stops at a refusal");
+}
+
+/* While posts wait without a deadline, the client gets a FRAME_WAITING now and then. Its library can so tell
+ * a slow receiver from a frozen daemon. The first sets the timer for that, an internal request of the client.
+ * The second handles the timer's expiry. */
+void flow_start_heartbeat(struct flow *flow, struct actor *client);
+void flow_on_heartbeat(struct flow *flow, struct actor *client, struct buffer *out);
 
 /* Makes a sync wait for the sends that are blocked now. The sync counts against the limit `requests`. */
 int flow_defer_sync(struct flow *flow, struct actor *client, uint64_t id, struct fault *fault);

@@ -1,6 +1,7 @@
 #include "daemon/connection/frames.h"
 
 #include "daemon/connection/methods.h"
+#include "daemon/connection/reports.h"
 #include "daemon/connection/result.h"
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/lifecycle.h"
@@ -71,6 +72,7 @@ static int read_options(struct actor *sender, struct frame *frame, struct send *
 static void refuse_send(struct connection *connection, const struct frame *frame, const struct address *to,
                         const struct fault *fault) {
     bool is_call = frame->kind == FRAME_CALL;
+    connection->flow.has_refused_post |= !is_call;
     struct error_map map = {fault->code, fault->text, to, .is_undelivered = is_call};
     result_error(&connection->output.bytes, frame->id, &map,
                  is_call || frame->id ? 0 : connection->post_count);
@@ -93,6 +95,8 @@ static void handle_send(struct connection *connection, struct frame *frame) {
         error = read_options(sender, frame, &send, &fault);
     if (!error)
         error = read_rest_as_message(frame, &send.value, &fault);
+    if (!error && !is_call)
+        error = flow_check_post(&connection->flow, &fault);
     if (error)
         record_refusal(sender, &(struct refused){0}, &fault);
     else
@@ -109,6 +113,8 @@ static void handle_send(struct connection *connection, struct frame *frame) {
         blocked->tag = frame->id;
         blocked->ordinal = connection->post_count;
         flow_add_blocked(&connection->flow, blocked, frame->size);
+        if (connection->sends_reports)
+            flow_start_heartbeat(&connection->flow, sender);
     } else if (frame->id && !is_call) {
         result_nil(out, frame->id);
     }
@@ -145,10 +151,16 @@ static void fail_with_text(struct actor *callee, struct request *call, const cha
     call_fail(callee, call, text, strlen(text), data);
 }
 
+/* A reply also says that its delivery is finished. Returns the call, or NULL if that has ended. */
+static struct request *take_replied_call(struct connection *connection, uint64_t id) {
+    reports_on_reply(connection, id);
+    return pending_replies_take(&connection->pending_replies, id);
+}
+
 /* The frame's id is the daemon's, so no result can refuse a malformed reply. The call fails instead. */
 static void handle_reply(struct connection *connection, struct frame *frame) {
     struct actor *callee = &connection->client.actor;
-    struct request *call = pending_replies_take(&connection->pending_replies, frame->id);
+    struct request *call = take_replied_call(connection, frame->id);
     if (!call)
         return;
     struct reply_error error = {0};
@@ -205,6 +217,18 @@ static void refuse_connection(struct connection *connection, const char *why) {
     connection_fail(connection, &fault);
 }
 
+/* Returns the work that it has done. No result could refuse a malformed report, so that is fatal. */
+static size_t handle_report(struct connection *connection, struct frame *frame) {
+    struct token last;
+    if (frame->element_count != frame_element_count(FRAME_FINISHED) ||
+        !reader_expect(&frame->rest, &last, TOKEN_UINT) || reader_left(&frame->rest)) {
+        refuse_connection(connection, "a frame of kind 7 or 8 is an array of three unsigned integers");
+        return 0;
+    }
+    return frame->kind == FRAME_FINISHED ? reports_on_finished(connection, frame->id, last.uint)
+                                         : reports_on_return(connection, frame->id, last.uint);
+}
+
 size_t frame_handle(struct connection *connection, struct reader body) {
     struct frame frame = {.size = FRAME_PREFIX_SIZE + reader_left(&body), .rest = body};
     size_t output_before = connection->output.bytes.size, work = 0;
@@ -216,6 +240,8 @@ size_t frame_handle(struct connection *connection, struct reader body) {
         handle_send(connection, &frame);
     } else if (frame.kind == FRAME_RESULT) {
         handle_reply(connection, &frame);
+    } else if (connection->sends_reports && (frame.kind == FRAME_FINISHED || frame.kind == FRAME_RETURN)) {
+        return handle_report(connection, &frame);
     } else if (frame.kind == FRAME_SWITCH && connection->channel.rings.memory &&
                !connection->channel.reads_ring) {
         switch_input(connection);
@@ -229,7 +255,7 @@ size_t frame_handle(struct connection *connection, struct reader body) {
 bool frame_is_pending_reply(struct connection *connection, struct reader head) {
     struct frame frame = {.rest = head};
     return read_header(&frame) && frame.kind == FRAME_RESULT &&
-           table_find(&connection->pending_replies.table, hash_id(frame.id));
+           pending_replies_find(&connection->pending_replies, frame.id);
 }
 
 void frame_refuse(struct connection *connection, struct reader head, struct fault *fault) {
@@ -244,7 +270,7 @@ void frame_refuse(struct connection *connection, struct reader head, struct faul
         record_refusal(client, &(struct refused){0}, fault);
         refuse_send(connection, &frame, has_address ? &to : NULL, fault);
     } else if (frame.kind == FRAME_RESULT) {
-        struct request *call = pending_replies_take(&connection->pending_replies, frame.id);
+        struct request *call = take_replied_call(connection, frame.id);
         char text[sizeof fault->text + 64];
         snprintf(text, sizeof text, "the callee's answer was refused: %s", fault->text);
         if (call)

@@ -25,6 +25,8 @@ static int hello(struct invocation *invocation) {
         client_set_name(&connection->client, (const char *)params->name.bytes, params->name.size);
     timer_cancel(&invocation->caller->broker->timers, &connection->hello_timer);
     connection->awaits_hello = false;
+    connection->sends_reports = param_flag(&params->reports, false);
+    connection->flow.stops_at_refusal = param_flag(&params->stop_at_refusal, false);
 
     const struct limits *limits = &invocation->caller->broker->limits;
     struct buffer *out = invocation->out;
@@ -59,7 +61,7 @@ static int share_memory(struct invocation *invocation) {
 }
 
 static const struct method connection_methods[] = {
-    {{"hello", PARAM(version), PARAM(name)}, hello, NEED_ANY_RULE},
+    {{"hello", PARAM(version), PARAM(name) | PARAM(reports) | PARAM(stop_at_refusal)}, hello, NEED_ANY_RULE},
     {{"sync", 0, 0}, sync_sends, NEED_NOTHING},
     {{"throttle", PARAM(on), 0}, throttle, NEED_NOTHING},
     {{"share_memory", 0, 0}, share_memory, NEED_ANY_RULE},

@@ -1,5 +1,6 @@
 #include "daemon/connection/outbound.h"
 
+#include "daemon/connection/reports.h"
 #include "daemon/connection/result.h"
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/receive.h"
@@ -52,16 +53,17 @@ static void refuse_for_memory(struct actor *actor, struct message *message) {
 static void write_delivery(struct connection *connection, struct message *message) {
     struct actor *actor = &connection->client.actor;
     struct buffer *out = &connection->output.bytes;
-    uint64_t call = message->call ? pending_replies_add(&connection->pending_replies, actor, message) : 0;
-    if (message->call) {
+    uint64_t call = message->call ? connection->delivery_count + 1 : 0;
+    if (call && !pending_replies_add(&connection->pending_replies, actor, message, call)) {
         refuse_for_memory(actor, message);
         return;
     }
+    connection->delivery_count++;
     size_t start = out->size;
     if (buffer_reserve(out, MAX_HEADER_SIZE))
         out->size = (size_t)(pack_header(out->data + start, message, call) - out->data);
     output_end_frame(&connection->output, start, message_value(message));
-    /* outbound_flush finishes the message when `output.written` reaches this position. */
+    /* The message is written when `output.written` reaches this position. */
     message->context = out->failed ? UINT64_MAX : output_end(&connection->output);
 }
 
@@ -81,7 +83,9 @@ static void write_failed_request(struct buffer *out, struct request *request) {
 
 static void write_result(struct connection *connection, struct request *request) {
     struct buffer *out = &connection->output.bytes;
-    if (request->error) {
+    if (request->kind == REQUEST_INTERNAL) {
+        flow_on_heartbeat(&connection->flow, &connection->client.actor, out);
+    } else if (request->error) {
         write_failed_request(out, request);
     } else if (request->kind == REQUEST_LOOKUP) {
         size_t start = result_begin(out, request->tag);
@@ -111,6 +115,7 @@ static void write_post_outcome(struct buffer *out, const struct blocked_send *po
 static void finish_blocked_send(struct connection *connection, struct blocked_send *blocked) {
     if (!blocked->is_call)
         write_post_outcome(&connection->output.bytes, blocked);
+    connection->flow.has_refused_post |= blocked->error && !blocked->is_call;
     flow_remove_blocked(&connection->flow, blocked);
     blocked_send_free(blocked);
     for (uint64_t id; flow_take_ready_sync(&connection->flow, &connection->client.actor, &id);)
@@ -152,20 +157,9 @@ void outbound_flush(struct connection *connection) {
     output_flush(output, &connection->channel);
     if (channel_must_switch_output(&connection->channel) && output_is_empty(output))
         channel_switch_output(&connection->channel);
-    list_for_each (message, &actor->in_progress, struct message, mail.link) {
-        if (message->context > output->written)
-            break;
-        actor_finish_message(actor, message);
-    }
+    reports_on_written(connection, output->written);
     if (connection->zero_copy_result && !output->zero_copy.size) {
         request_finish(connection->zero_copy_result);
         connection->zero_copy_result = NULL;
     }
-}
-
-void outbound_abandon(struct connection *connection) {
-    struct actor *actor = &connection->client.actor;
-    output_discard(&connection->output);
-    list_for_each (message, &actor->in_progress, struct message, mail.link)
-        actor_abandon_message(actor, message);
 }

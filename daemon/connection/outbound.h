@@ -6,11 +6,8 @@
 /* Turns mail into frames in the output, until the mailbox is empty or the output has a full batch. */
 void outbound_take_mail(struct connection *connection);
 
-/* Writes as much of the output as the channel takes, and finishes the mail that has been written. */
+/* Writes as much of the output as the channel takes, and frees the room of the mail that has been written. */
 void outbound_flush(struct connection *connection);
 
 /* Ends the turn and returns true, unless new mail or a wake-up has come. */
 bool outbound_go_idle(struct connection *connection);
-
-/* Discards the output. The messages in it become dead letters. */
-void outbound_abandon(struct connection *connection);

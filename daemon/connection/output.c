@@ -54,6 +54,17 @@ void output_flush(struct output *output, struct channel *channel) {
     buffer_consume(&output->bytes, done);
 }
 
+void output_copy_value(struct output *output) {
+    struct buffer *bytes = &output->bytes;
+    size_t size = output->zero_copy.size, offset = output->zero_copy.offset;
+    output->zero_copy.size = 0;
+    if (!size || !buffer_reserve(bytes, size))
+        return;
+    memmove(bytes->data + offset + size, bytes->data + offset, bytes->size - offset);
+    memcpy(bytes->data + offset, output->zero_copy.data, size);
+    bytes->size += size;
+}
+
 void output_discard(struct output *output) {
     buffer_deinit(&output->bytes);
     output->zero_copy.size = 0;

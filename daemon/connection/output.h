@@ -23,6 +23,9 @@ bool output_end_frame(struct output *output, size_t start, struct value value);
 /* Writes as much as the channel takes. */
 void output_flush(struct output *output, struct channel *channel);
 
+/* Copies what is left of the `zero_copy` value into the buffer, so that the value can be freed. */
+void output_copy_value(struct output *output);
+
 void output_discard(struct output *output);
 
 /* The value that `written` will have when all the present output has been written. */

@@ -32,15 +32,21 @@ static void sweep(struct pending_replies *pending, struct actor *client) {
     pending->count_after_sweep = pending->table.count;
 }
 
-uint64_t pending_replies_add(struct pending_replies *pending, struct actor *client, struct message *message) {
+bool pending_replies_add(struct pending_replies *pending, struct actor *client, struct message *message,
+                         uint64_t id) {
     if (pending->table.count > 2 * pending->count_after_sweep + SWEEP_SLACK)
         sweep(pending, client);
     struct pending_reply *node = malloc(sizeof *node);
     if (!node)
-        return 0;
+        return false;
     node->call = call_detach(message);
-    table_add(&pending->table, &node->entry, hash_id(++pending->last_id));
-    return pending->last_id;
+    table_add(&pending->table, &node->entry, hash_id(id));
+    return true;
+}
+
+struct request *pending_replies_find(struct pending_replies *pending, uint64_t id) {
+    struct pending_reply *node = table_get(&pending->table, hash_id(id), struct pending_reply, entry);
+    return node ? node->call : NULL;
 }
 
 struct request *pending_replies_take(struct pending_replies *pending, uint64_t id) {

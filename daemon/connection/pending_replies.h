@@ -1,4 +1,4 @@
-/* The calls that have been delivered to a client and await its reply, by the id in their delivery frames. A
+/* The calls that have been delivered to a client and await its reply, by the number of their delivery. A
  * zeroed struct is empty. */
 #pragma once
 
@@ -6,12 +6,16 @@
 
 struct pending_replies {
     struct table table;
-    uint64_t last_id;
+
     size_t count_after_sweep;
 };
 
-/* Moves the message's call here, and returns its id. If out of memory, it returns 0 and leaves the call. */
-uint64_t pending_replies_add(struct pending_replies *pending, struct actor *client, struct message *message);
+/* Moves the message's call here. If out of memory, it returns false and leaves the call. */
+bool pending_replies_add(struct pending_replies *pending, struct actor *client, struct message *message,
+                         uint64_t id);
+
+/* The call with this id, or NULL. */
+struct request *pending_replies_find(struct pending_replies *pending, uint64_t id);
 
 /* Removes and returns the call with this id, which the caller must then answer. NULL if there is none. */
 struct request *pending_replies_take(struct pending_replies *pending, uint64_t id);

@@ -59,7 +59,6 @@ struct send_attempt {
     bool is_by_name;
     bool is_optional; /* it is no error if nobody holds the name */
     int64_t timeout_ms;
-    uint64_t began; /* 0 until the clock has been read */
 };
 
 /* A receiver's answer that it cannot take the message yet. The send then blocks, or fails if it cannot. */
@@ -70,6 +69,8 @@ __attribute__((cold)) int explain_refusal(const struct port *port, struct fault 
 __attribute__((cold)) int explain_over_quota(const struct actor *receiver, struct fault *fault);
 /* This one needs no lock. `detail` ends the sentence. */
 __attribute__((cold)) int explain_full(const struct actor *receiver, const char *detail, struct fault *fault);
+
+#define NO_PROGRESS ", and it has finished no message within send_timeout"
 
 /* The default for actor_ops.admit. Returns 0 if the message may be queued now, ADMIT_LATER, or an error. */
 static inline __attribute__((always_inline)) int admit_to_mailbox(const struct send_attempt *attempt,
@@ -82,9 +83,7 @@ static inline __attribute__((always_inline)) int admit_to_mailbox(const struct s
     if (!fits_quota(receiver, message_cost(attempt->message))) /* first, since waiting would not help */
         return explain_over_quota(receiver, fault);
     if (receiver->mailbox.fail_fast && !attempt->has_own_timeout && class == ADMISSION_NORMAL)
-        return explain_full(
-            receiver, ", and has refused a sender after send_timeout; it takes more when it is half empty",
-            fault);
+        return explain_full(receiver, NO_PROGRESS, fault);
     return fits_mailbox(receiver, class, message_cost(attempt->message)) ? 0 : ADMIT_LATER;
 }
 
@@ -109,6 +108,7 @@ static inline __attribute__((always_inline)) void push_and_warn(struct actor *se
 static inline __attribute__((always_inline)) void enqueue_new(struct actor *sender, struct message *message) {
     _Atomic uint64_t *counters = this_thread_counters();
     counter_add_in(counters, COUNTER_MESSAGES, 1);
+    counter_add_in(counters, COUNTER_POSTS_ACCEPTED, message_is_counted(message));
     counter_add_in(counters, COUNTER_BYTES, (uint64_t)message->size + message->referenced_size);
     TRACE(message->port->owner->broker, on_accept, sender, message);
     push_and_warn(sender, message);

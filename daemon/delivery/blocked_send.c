@@ -4,13 +4,19 @@
 #include "daemon/delivery/request.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
+
+enum { MOST_EXPIRIES_AT_ONCE = 1024 }; /* one client can have 200,000 blocked sends */
 
 struct blocked_send *blocked_send_new(const struct send_attempt *attempt) {
     struct message *message = attempt->message;
     struct blocked_send *blocked = malloc(sizeof *blocked + message->name_size + 1);
     if (!blocked)
         return NULL;
-    uint64_t began = attempt->began ? attempt->began : clock_now();
+
+    uint64_t deadline = message->call              ? message->call->deadline.key
+                        : attempt->has_own_timeout ? deadline_after(clock_now(), attempt->timeout_ms)
+                                                   : NEVER;
     *blocked = (struct blocked_send){.mail.kind = MAIL_BLOCKED_SEND,
                                      .is_call = message->is_call,
                                      .has_own_timeout = attempt->has_own_timeout,
@@ -18,7 +24,7 @@ struct blocked_send *blocked_send_new(const struct send_attempt *attempt) {
                                      .message = message,
                                      .sender = actor_retain(attempt->sender),
                                      .receiver = actor_retain(message->port->owner),
-                                     .deadline.key = deadline_after(began, attempt->timeout_ms),
+                                     .deadline.key = deadline,
                                      .port = message->to,
                                      .name_size = message->name_size};
     list_init(&blocked->sender_link);
@@ -46,17 +52,36 @@ static void set_wait_queue_bytes(struct actor *receiver, size_t bytes) {
     receiver->mailbox.wait_queue_bytes = bytes;
 }
 
+static uint64_t next_progress_deadline(const struct actor *receiver) {
+    return deadline_after(clock_now(), (int64_t)receiver->broker->limits.send_timeout);
+}
+
+static uint64_t next_expiry(const struct mailbox *mailbox) {
+    return MIN(pqueue_min_key(&mailbox->wait_deadlines), mailbox->progress_deadline);
+}
+
+void blocked_sends_on_progress(struct actor *receiver) {
+    struct mailbox *mailbox = &receiver->mailbox;
+    assert(lock_is_held(&receiver->lock));
+    mailbox->fail_fast = false;
+    if (mailbox->progress_deadline != NEVER)
+        mailbox->progress_deadline = next_progress_deadline(receiver);
+}
+
 void blocked_send_wait(struct blocked_send *blocked) {
     struct actor *receiver = blocked->receiver;
     list_append(&receiver->mailbox.wait_queue, &blocked->mail.link);
     headless_list_append(&blocked->message->port->wait_queue, &blocked->port_link);
-    pqueue_insert(&receiver->mailbox.wait_deadlines, &blocked->deadline, blocked->deadline.key);
+    if (blocked->deadline.key != NEVER)
+        pqueue_insert(&receiver->mailbox.wait_deadlines, &blocked->deadline, blocked->deadline.key);
+    if (!blocked->has_own_timeout && receiver->mailbox.progress_deadline == NEVER)
+        receiver->mailbox.progress_deadline = next_progress_deadline(receiver);
     set_wait_queue_bytes(receiver, receiver->mailbox.wait_queue_bytes + cost_of(blocked));
     if (blocked->is_call && !blocked->has_own_timeout)
         atomic_fetch_or(&blocked->message->call->state, REQUEST_BLOCKED);
     if (blocked->sender->ops->halts_when_blocked)
         relaxed_store(&blocked->sender->blocked_on, receiver);
-    actor_arm_timer(receiver, blocked->deadline.key);
+    actor_arm_timer(receiver, next_expiry(&receiver->mailbox));
 }
 
 /* If the sender's code died inside the send, the send never happened. The message must then not arrive after
@@ -74,6 +99,8 @@ void blocked_send_end(struct blocked_send *blocked, int error, const char *error
     if (blocked->sender->ops->halts_when_blocked)
         atomic_compare_exchange_strong(&blocked->sender->blocked_on, &expected, NULL);
     list_move(ended, &blocked->mail.link);
+    if (list_is_empty(&receiver->mailbox.wait_queue))
+        receiver->mailbox.progress_deadline = NEVER;
     if (!error && was_cancelled(blocked))
         error = ISO_E_CLOSED;
     blocked->error = (int16_t)error;
@@ -83,13 +110,14 @@ void blocked_send_end(struct blocked_send *blocked, int error, const char *error
     }
     if (blocked->is_call)
         atomic_fetch_and(&blocked->message->call->state, ~(unsigned)REQUEST_BLOCKED);
+    blocked_sends_on_progress(receiver);
     enqueue_new(blocked->sender, blocked->message);
     blocked->message = NULL;
 }
 
 void blocked_sends_retry(struct actor *receiver, struct list *ended) {
     struct mailbox *mailbox = &receiver->mailbox;
-    if (mailbox->fail_fast) {
+    if (mailbox->fail_fast) { /* a port that closes makes room without any progress */
         struct capacity capacity = actor_capacity(receiver);
         mailbox->fail_fast = capacity.used > capacity.limit / 2;
     }
@@ -123,32 +151,44 @@ void blocked_sends_refuse(struct port *port, int error, const char *error_text, 
                          ended);
 }
 
-/* A call with the default timeout waits for room no longer than it would wait for its reply. */
-static bool is_bound_by_call_timeout(const struct blocked_send *blocked) {
-    const struct limits *limits = &blocked->receiver->broker->limits;
-    return blocked->is_call && limits->call_timeout < limits->send_timeout;
-}
-
 static void expire(struct blocked_send *blocked, struct list *ended) {
-    struct actor *receiver = blocked->receiver;
     struct fault fault;
-    if (blocked->is_call && blocked->has_own_timeout) {
+    if (blocked->is_call && blocked->has_own_timeout)
         blocked_send_end(blocked, ISO_E_TIMEOUT, NULL, ended);
-    } else if (actor_state(receiver) == ACTOR_DEFERRING) {
+    else if (actor_state(blocked->receiver) == ACTOR_DEFERRING)
         blocked_send_end(blocked, explain_refusal(blocked->message->port, &fault), fault.text, ended);
-    } else {
-        receiver->mailbox.fail_fast |= !blocked->has_own_timeout && !is_bound_by_call_timeout(blocked);
+    else
         blocked_send_end(blocked, ISO_E_FULL, NULL, ended);
-    }
 }
 
-void blocked_sends_expire(struct actor *receiver, uint64_t now, struct list *ended) {
-    struct pqueue *deadlines = &receiver->mailbox.wait_deadlines;
-    if (pqueue_min_key(deadlines) > now)
-        return;
-    while (pqueue_min_key(deadlines) <= now)
+/* Refuses up to `most` of the sends that have the default timeout. Returns false if more may be left. */
+static bool expire_without_progress(struct actor *receiver, unsigned most, struct list *ended) {
+    struct mailbox *mailbox = &receiver->mailbox;
+    list_for_each (blocked, &mailbox->wait_queue, struct blocked_send, mail.link) {
+        if (blocked->has_own_timeout)
+            continue;
+        if (!most--)
+            return false;
+        mailbox->fail_fast = actor_state(receiver) != ACTOR_DEFERRING;
+        blocked->saw_no_progress = true;
+        expire(blocked, ended);
+    }
+    mailbox->progress_deadline = NEVER;
+    return true;
+}
+
+uint64_t blocked_sends_expire(struct actor *receiver, uint64_t now, struct list *ended) {
+    struct mailbox *mailbox = &receiver->mailbox;
+    struct pqueue *deadlines = &mailbox->wait_deadlines;
+    if (next_expiry(mailbox) > now)
+        return next_expiry(mailbox);
+    bool is_done =
+        mailbox->progress_deadline > now || expire_without_progress(receiver, MOST_EXPIRIES_AT_ONCE, ended);
+    for (unsigned count = 0; count < MOST_EXPIRIES_AT_ONCE && pqueue_min_key(deadlines) <= now; count++)
         expire(container_of(deadlines->first, struct blocked_send, deadline), ended);
-    blocked_sends_retry(receiver, ended); /* the next message may be smaller, and fit */
+    if (is_done && pqueue_min_key(deadlines) > now)
+        blocked_sends_retry(receiver, ended); /* the next message may be smaller, and fit */
+    return MAX(next_expiry(mailbox), now + 1);
 }
 
 void blocked_send_explain(const struct blocked_send *blocked, struct fault *fault) {
@@ -158,9 +198,9 @@ void blocked_send_explain(const struct blocked_send *blocked, struct fault *faul
         port_not_open(blocked->port, fault);
     else
         explain_full(blocked->receiver,
-                     blocked->has_own_timeout            ? ", and no room came in time"
-                     : is_bound_by_call_timeout(blocked) ? ", and no room came within call_timeout"
-                                                         : ", and no room came within send_timeout",
+                     blocked->has_own_timeout   ? ", and no room came in time"
+                     : blocked->saw_no_progress ? NO_PROGRESS
+                                                : ", and no room came within call_timeout",
                      fault);
     fault->code = blocked->error;
 }

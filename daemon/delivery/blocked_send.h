@@ -1,7 +1,11 @@
 /* A blocked send is a message that its receiver could not take yet. It waits in the receiver's wait queue,
  * and later messages wait behind it, which keeps the order of each sender's messages. Once it is accepted or
  * refused, the struct goes to the sender's mailbox as a *send outcome*, which tells the sender how it ended.
- * No thread sleeps meanwhile: the sender's runtime or connection decides what else the sender may do. */
+ * No thread sleeps meanwhile: the sender's runtime or connection decides what else the sender may do.
+ *
+ * A timeout that the sender gave is a deadline, and so is a call's. But send_timeout counts from the
+ * receiver's last *progress*, which is a message finished or a blocked send accepted. So a slow and steady
+ * receiver holds its senders back for as long as it takes. */
 #pragma once
 
 #include "daemon/delivery/admission.h"
@@ -11,13 +15,14 @@ struct blocked_send {
     int16_t error;    /* the outcome: 0 if the message was accepted */
     uint8_t name_size;
     bool is_call : 1, has_own_timeout : 1, is_optional : 1;
+    bool saw_no_progress : 1; /* it was refused because of send_timeout */
     uint32_t sender_cost; /* for the sender's runner: what it counts against its own limit on blocked sends */
     char *error_text;     /* NULL, or the receiver's own words for the error */
 
     struct message *message;         /* NULL once the outcome is with the sender */
     struct actor *sender, *receiver; /* retained */
     struct list port_link;
-    struct pqueue_node deadline;
+    struct pqueue_node deadline; /* its key is NEVER for a post with the default timeout */
     uint64_t port;
 
     /* For the sender's runner to use. A connection keeps the frame's id, the post's number and the send's
@@ -52,6 +57,9 @@ void blocked_send_wait(struct blocked_send *blocked);
  * it. `error_text` may be NULL. */
 void blocked_send_end(struct blocked_send *blocked, int error, const char *error_text, struct list *ended);
 
+/* The receiver has made progress, so send_timeout starts again. Call blocked_sends_retry next. */
+void blocked_sends_on_progress(struct actor *receiver);
+
 /* Accepts the oldest sends for as long as they fit. */
 void blocked_sends_retry(struct actor *receiver, struct list *ended);
 
@@ -66,8 +74,8 @@ void blocked_sends_accept_named(struct actor *receiver, struct list *ended);
 /* Refuses every send to the port. */
 void blocked_sends_refuse(struct port *port, int error, const char *error_text, struct list *ended);
 
-/* Refuses the sends whose deadlines have passed. */
-void blocked_sends_expire(struct actor *receiver, uint64_t now, struct list *ended);
+/* Refuses the sends whose time is up, but only so many at once. Returns when to call it again, or NEVER. */
+uint64_t blocked_sends_expire(struct actor *receiver, uint64_t now, struct list *ended);
 
 /* With no actor's lock held: gives each send on the list to its sender, and empties the list. */
 void blocked_sends_report(struct list *ended);

@@ -16,7 +16,7 @@ static void finish_and_unlock(struct actor *callee, struct request *call) {
     call->membership = NULL;
     lock_release(&callee->lock);
     if (membership)
-        membership->ops->on_finished(membership, (struct work_done){.messages = 1, .calls = 1});
+        membership->ops->on_finished(membership, (struct work_done){.messages = 1});
 }
 
 bool call_deliver(struct actor *callee, struct message *message) {
@@ -32,6 +32,14 @@ bool call_deliver(struct actor *callee, struct message *message) {
     message->membership = NULL;
     list_append(callee->ops->calls_outlive_ports ? &callee->calls : &message->port->calls, &call->link);
     return true;
+}
+
+void call_undeliver(struct message *message, struct request *call) {
+    list_remove(&call->link);
+    atomic_fetch_and(&call->state, ~(unsigned)REQUEST_DELIVERED);
+    message->call = call;
+    message->membership = call->membership;
+    call->membership = NULL;
 }
 
 void request_end_with_result(struct request *request, const char *text, size_t text_size,

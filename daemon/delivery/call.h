@@ -34,6 +34,9 @@ bool call_has_expired(const struct request *call);
  * the call expired in the queue. */
 bool call_deliver(struct actor *callee, struct message *message);
 
+/* With the callee's lock held: undoes call_deliver and call_detach, for a call that nobody has seen. */
+void call_undeliver(struct message *message, struct request *call);
+
 /* For the callee's runner: whether a caller still waits for one of its answers. If so, the callee is woken
  * when that call times out or is cancelled. */
 bool call_has_waiting_caller(struct actor *callee);

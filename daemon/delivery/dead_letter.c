@@ -7,13 +7,17 @@
 
 /* Tells the sender. A bounce that holds the value must fit in the mailbox, and one without it
  * may overflow. */
-static int bounce(struct broker *broker, const struct message *message, int code, bool with_value) {
+static int bounce(struct broker *broker, const struct message *message, struct loss loss, bool with_value) {
     scoped_buffer note = {0};
-    write_map(&note, with_value ? 3 : 2);
+    write_map(&note, 2U + !loss.was_delivered + with_value);
     write_text(&note, "to");
     write_port(&note, message->to);
     write_text(&note, "reason");
-    write_text(&note, error_name(code));
+    write_text(&note, error_name(loss.code));
+    if (!loss.was_delivered) {
+        write_text(&note, "delivered");
+        write_bool(&note, false);
+    }
     if (with_value) {
         write_text(&note, "message");
         value_flatten(&note, message_value(message));
@@ -27,22 +31,43 @@ static int bounce(struct broker *broker, const struct message *message, int code
                             with_value ? ADMISSION_NORMAL : ADMISSION_OVERFLOW);
 }
 
-void dead_letter(struct actor *receiver, struct message *message, int code, const char *cause) {
+static void bounce_if_asked(struct broker *broker, const struct message *message, struct loss loss) {
+    if (!message->bounce || (!message->has_no_value && !bounce(broker, message, loss, true)))
+        return;
+    if (bounce(broker, message, loss, false) == ISO_E_FULL)
+        record_unsent(broker, message->bounce, ISO_E_FULL, "a bounce");
+}
+
+size_t dead_letter_unlogged(struct actor *receiver, struct message *message, struct loss loss) {
     struct broker *broker = receiver->broker;
     assert(registry_is_held(broker));
-    /* The daemon's own messages do not count, and neither does a call that is detached, which ends
-     * by itself. */
-    bool counts = message->sender.id && (message->call || !message->is_call);
-    if (counts)
-        broker->observer->on_dead_letter(receiver, message, cause);
+    bool counts = message_is_counted(message);
+    if (counts || message->call) /* a call that is detached ends by itself */
+        broker->observer->on_dead_letter(receiver, message, loss.cause);
     if (message->call) {
-        request_end(message->call, code, NULL, code == ISO_E_CLOSED ? NULL : strdup(cause));
+        request_end(message->call, loss.code, NULL, loss.code == ISO_E_CLOSED ? NULL : strdup(loss.cause));
         request_release(message->call);
     } else if (counts) {
         relaxed_add(&broker->dead_letters, 1);
-        if (message->bounce && bounce(broker, message, code, true) &&
-            bounce(broker, message, code, false) == ISO_E_FULL)
-            record_unsent(broker, message->bounce, ISO_E_FULL, "a bounce");
+        bounce_if_asked(broker, message, loss);
     }
     message_free(message);
+    return counts;
+}
+
+void log_dead_letters(struct actor *receiver, size_t count, struct loss loss) {
+    if (count)
+        dead_letter_log_add(&receiver->broker->dead_letter_log, count, actor_title(receiver).text,
+                            loss.was_delivered, loss.cause);
+}
+
+void dead_letter(struct actor *receiver, struct message *message, struct loss loss) {
+    log_dead_letters(receiver, dead_letter_unlogged(receiver, message, loss), loss);
+}
+
+void dead_letter_all(struct actor *receiver, struct list *messages, struct loss loss) {
+    size_t count = 0;
+    for (struct list *link; (link = list_pop(messages));)
+        count += dead_letter_unlogged(receiver, container_of(link, struct message, mail.link), loss);
+    log_dead_letters(receiver, count, loss);
 }

@@ -21,10 +21,9 @@ static void on_actor_timer(struct timer *timer, uint64_t now) {
 
     DEFINE_LIST(ended);
     lock_acquire(&actor->lock);
-    blocked_sends_expire(actor, now, &ended);
+    uint64_t next_expiry = blocked_sends_expire(actor, now, &ended);
     actor->timer_due = NEVER;
-    actor_arm_timer(actor,
-                    MIN(pqueue_min_key(&actor->timeouts), pqueue_min_key(&actor->mailbox.wait_deadlines)));
+    actor_arm_timer(actor, MIN(pqueue_min_key(&actor->timeouts), next_expiry));
     if (list_is_empty(&ended))
         lock_release(&actor->lock);
     else
@@ -174,10 +173,8 @@ static void drop_mail(struct port *port, int code, const char *cause) {
 
     if (has_calls)
         call_close_all(owner, &port->calls);
-    if (actor_is_closed(owner))
-        offer_back(&backlog);
-    list_for_each (message, &backlog, struct message, mail.link)
-        dead_letter(owner, message, code, cause);
+    offer_back(&backlog);
+    dead_letter_all(owner, &backlog, (struct loss){.code = code, .cause = cause});
     blocked_sends_report(&ended);
 }
 
@@ -232,6 +229,16 @@ static struct request *any_request(struct actor *actor) {
     return list_first(list, struct request, mail.link);
 }
 
+static void drop_in_progress(struct actor *actor) {
+    DEFINE_LIST(unfinished);
+    list_for_each (message, &actor->in_progress, struct message, mail.link) {
+        message->call = NULL; /* the close has ended the call, and actor_destroy releases it */
+        actor_detach_message(actor, message);
+        list_append(&unfinished, &message->mail.link);
+    }
+    actor_abandon_detached(actor, &unfinished, (struct loss){ISO_E_CLOSED, "its receiver ended", true});
+}
+
 void actor_destroy(struct actor *actor) {
     struct broker *broker = actor->broker;
     /* The thread that closed the actor may still be in actor_close. It holds the registry until it
@@ -245,10 +252,7 @@ void actor_destroy(struct actor *actor) {
 
     for (struct request *request; (request = any_request(actor));)
         request_finish(request);
-    list_for_each (message, &actor->in_progress, struct message, mail.link) {
-        message->call = NULL; /* the close has ended the call, and it is released below */
-        actor_finish_message(actor, message);
-    }
+    drop_in_progress(actor);
     timer_cancel(&broker->timers, &actor->timer);
 
     lock_acquire(&actor->lock);

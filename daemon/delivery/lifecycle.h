@@ -12,12 +12,13 @@
 void actor_init(struct actor *actor, struct broker *broker, const struct actor_ops *ops, uint32_t uid,
                 uint32_t pid);
 
-/* With the registry held, on any thread. The actor loses its names, its ports close, its unread messages
- * become dead letters with `code` and `cause`, the calls that it has not answered end, and its watchers are
- * told `reason`. */
+/* With the registry held, on any thread. The actor loses its names, its ports close, its unread messages go
+ * back to their pools or become dead letters with `code` and `cause`, the calls that it has not answered end,
+ * and its watchers are told `reason`. */
 void actor_close(struct actor *actor, const char *reason, int code, const char *cause);
 
-/* For the runner of a closed actor, with no lock held: frees its ports, mail and requests. */
+/* For the runner of a closed actor, with no lock held: frees its ports, mail and requests. The posts that it
+ * has taken and not finished become dead letters. */
 void actor_destroy(struct actor *actor);
 
 /* For the owner's runner. `label` is UTF-8, or NULL. The pointer is valid until the runner closes the port or
@@ -30,8 +31,9 @@ int port_open(struct actor *owner, const char *label, bool keep_alive, struct po
 int port_open_internal(struct actor *owner, uint64_t id, bool is_control, struct port **out,
                        struct fault *fault);
 
-/* For the owner's runner. The port loses its names, its unread messages become dead letters, and its watchers
- * are told. Its unanswered calls end too, unless the owner's calls outlive their ports. */
+/* For the owner's runner. The port loses its names, its unread messages go back to their pools or become dead
+ * letters, and its watchers are told. Its unanswered calls end too, unless the owner's calls outlive their
+ * ports. */
 void port_close(struct port *port);
 
 /* For the owner's runner: finds one of its own open ports by id, or returns ISO_E_CLOSED or ISO_E_DENIED. */

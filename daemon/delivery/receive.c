@@ -3,7 +3,6 @@
 #include "daemon/actor/membership.h"
 #include "daemon/delivery/blocked_send.h"
 #include "daemon/delivery/call.h"
-#include "daemon/delivery/dead_letter.h"
 
 /* Lets the proxies that found this mailbox full try again. It releases the actor's lock meanwhile.
  *
@@ -32,10 +31,14 @@ static void resume_stalled_proxies(struct actor *actor) {
 static void refund_room(struct actor *actor) {
     mailbox_refund(&actor->mailbox, actor->account, actor->bytes_to_refund);
     actor->bytes_to_refund = 0;
+    bool has_progressed = actor->has_progressed;
+    actor->has_progressed = false;
     if (!list_is_empty(&actor->stalled_memberships))
         resume_stalled_proxies(actor);
     if (!blocked_sends_need_retry(actor))
         return;
+    if (has_progressed)
+        blocked_sends_on_progress(actor);
     DEFINE_LIST(ended);
     blocked_sends_retry(actor, &ended);
     if (list_is_empty(&ended))
@@ -111,6 +114,7 @@ bool actor_has_messages(struct actor *actor) {
 void actor_detach_message(struct actor *actor, struct message *message) {
     list_remove(&message->mail.link);
     actor->bytes_to_refund += message_cost(message);
+    actor->has_progressed = true;
     if (message->holds_slot)
         slot_release(actor);
 }
@@ -121,14 +125,44 @@ void actor_finish_message(struct actor *actor, struct message *message) {
         call_fail(actor, call_detach(message), unanswered, sizeof unanswered - 1, NULL);
     if (message->name_size && !actor_is_closed(actor))
         relaxed_store(&actor->has_finished_named, true);
-    TRACE(actor->broker, on_finish, actor, message);
     actor_detach_message(actor, message);
+    actor_finish_detached(actor, message);
+}
+
+void actor_abandon_message(struct actor *actor, struct message *message, struct loss loss) {
+    assert(!message->call);
+    DEFINE_LIST(one);
+    actor_detach_message(actor, message);
+    list_append(&one, &message->mail.link);
+    actor_abandon_detached(actor, &one, loss);
+}
+
+void actor_finish_detached(struct actor *actor, struct message *message) {
+    TRACE(actor->broker, on_finish, actor, message);
+    count_finished(message);
     message_free(message);
 }
 
-void actor_abandon_message(struct actor *actor, struct message *message) {
-    actor_detach_message(actor, message);
-    TRACE(actor->broker, on_abandon, actor, message);
+void actor_abandon_detached(struct actor *actor, struct list *messages, struct loss loss) {
+    if (list_is_empty(messages))
+        return;
+    list_for_each (message, messages, struct message, mail.link)
+        TRACE(actor->broker, on_abandon, actor, message);
     registry_scope(actor->broker);
-    dead_letter(actor, message, ISO_E_CLOSED, "its receiver disconnected");
+    dead_letter_all(actor, messages, loss);
+}
+
+void actor_return_detached(struct actor *actor, struct message *message, struct port *port,
+                           struct request *call) {
+    TRACE(actor->broker, on_abandon, actor, message);
+    lock_scope(&actor->lock);
+    if (call)
+        call_undeliver(message, call);
+    message->holds_slot = false; /* actor_detach_message has released it */
+    mailbox_push_front(&actor->mailbox, actor->account, message, port);
+}
+
+void actor_report_progress(struct actor *actor) {
+    lock_scope(&actor->lock);
+    blocked_sends_on_progress(actor);
 }

@@ -2,7 +2,8 @@
  * takes room in the mailbox until then, so a slow receiver holds its senders back. */
 #pragma once
 
-#include "daemon/actor/actor.h"
+#include "daemon/account/counters.h"
+#include "daemon/delivery/dead_letter.h"
 
 enum take_result {
     TAKE_MAIL,
@@ -26,8 +27,29 @@ bool actor_has_messages(struct actor *actor);
 /* The message is handled. This frees it, and fails its call if that is still attached. */
 void actor_finish_message(struct actor *actor, struct message *message);
 
-/* The caller keeps the message, and frees it later. */
+/* The post will not be finished, for example because its handler has failed. It becomes a dead letter. */
+void actor_abandon_message(struct actor *actor, struct message *message, struct loss loss);
+
+/* The caller keeps the message, for example until another process says what became of it. */
 void actor_detach_message(struct actor *actor, struct message *message);
 
-/* The message will not be handled after all, because the receiver has disconnected. It is a dead letter. */
-void actor_abandon_message(struct actor *actor, struct message *message);
+/* The runner then calls one of these three for each detached message. */
+
+/* Frees the message. Call actor_report_progress after a batch of them. */
+void actor_finish_detached(struct actor *actor, struct message *message);
+
+/* Makes dead letters of a list of messages, and empties the list. */
+void actor_abandon_detached(struct actor *actor, struct list *messages, struct loss loss);
+
+/* Puts a message that nobody has seen back at the front of the mailbox, for one of the actor's ports. `call`
+ * is the unanswered call that was detached from it, or NULL. */
+void actor_return_detached(struct actor *actor, struct message *message, struct port *port,
+                           struct request *call);
+
+/* Tells the senders that are blocked on the actor that it is making progress. */
+void actor_report_progress(struct actor *actor);
+
+/* For whoever frees an accepted message that is not a dead letter. */
+static inline void count_finished(const struct message *message) {
+    counter_add(COUNTER_POSTS_FINISHED, message_is_counted(message));
+}

@@ -208,12 +208,10 @@ static int deliver_call(struct send_attempt *attempt, struct request **out, stru
     int64_t call_timeout = (int64_t)attempt->sender->broker->limits.call_timeout;
     call->port = message->to;
     call->timeout_ms = attempt->has_own_timeout ? attempt->timeout_ms : call_timeout;
-    if (!attempt->has_own_timeout && attempt->timeout_ms > call_timeout)
-        attempt->timeout_ms = call_timeout;
+
     call->mail.mark = message->mail.mark;
     call->began = clock_coarse();
-    attempt->began = clock_now();
-    request_begin(call, deadline_after(attempt->began, call->timeout_ms));
+    request_begin(call, deadline_after(clock_now(), call->timeout_ms));
     message->call = request_retain(call);
     message->is_call = true;
     if ((error = deliver(attempt, blocked, fault))) {

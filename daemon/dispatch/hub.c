@@ -11,6 +11,8 @@
  * it. */
 void hub_run(struct task *task) {
     struct hub *hub = container_of(task, struct hub, actor.task);
+    if (hub->idle_timer.on_expiry)
+        timer_cancel(&hub->actor.broker->timers, &hub->idle_timer);
     account_refund(hub->actor.account, hub_ops(hub)->size);
     actor_destroy(&hub->actor);
 }

@@ -27,6 +27,8 @@ struct hub {
     bool is_deferring;         /* its state is to be ACTOR_DEFERRING */
     int refusal_code;          /* the error that new messages get, or 0 */
     char *refusal_text;
+    struct timer idle_timer;  /* of a pool: looks for members that stay at their concurrency */
+    bool idle_timer_is_armed; /* under the lock */
 };
 
 struct member {
@@ -39,12 +41,14 @@ struct member {
 
     /* Under the hub's lock. A message is in flight from when it is forwarded until the member finishes it. */
     struct pqueue_node load;
-    uint32_t concurrency; /* the most calls in flight, or 0 for no limit */
-    uint32_t in_flight, calls_in_flight;
+    uint32_t concurrency; /* the most messages in flight, or 0 for no limit */
+    uint32_t in_flight;
     uint32_t missed; /* messages of a topic that it had no room for, since the last one that it got */
     size_t bytes_in_flight;
-    struct account *payer; /* its owner's account, retained, if it left with messages in flight */
-    bool is_accepting;     /* false once its owner is stopping */
+    uint64_t
+        at_concurrency_since; /* by the coarse clock; NEVER once the log has named it for staying there */
+    struct account *payer;    /* its owner's account, retained, if it left with messages in flight */
+    bool is_accepting;        /* false once its owner is stopping */
 };
 
 /* A kind of hub. */

@@ -1,6 +1,6 @@
 #include "daemon/dispatch/member.h"
 
-#include "daemon/delivery/admission.h"
+#include "daemon/delivery/blocked_send.h"
 
 #include <stdlib.h>
 
@@ -71,7 +71,7 @@ static void update_load(struct member *member) {
     struct pqueue *by_load = &member->hub->by_load;
     assert(lock_is_held(&member->hub->actor.lock));
     pqueue_remove(by_load, &member->load);
-    bool is_at_concurrency = member->concurrency && member->calls_in_flight >= member->concurrency;
+    bool is_at_concurrency = member->concurrency && member->in_flight >= member->concurrency;
     if (member->is_accepting)
         pqueue_insert(by_load, &member->load,
                       member->in_flight + (is_at_concurrency ? LOAD_AT_CONCURRENCY : 0));
@@ -82,7 +82,8 @@ void member_forward_and_unlock(struct member *member) {
     message->membership = &member->membership;
     member->in_flight++;
     member->bytes_in_flight += message_cost(message);
-    member->calls_in_flight += message->is_call;
+    if (member->concurrency && member->at_concurrency_since != NEVER)
+        member->at_concurrency_since = clock_coarse();
     enqueue_forwarded(member->port, message);
     notify_and_unlock(member->port->owner);
     update_load(member);
@@ -91,10 +92,10 @@ void member_forward_and_unlock(struct member *member) {
 /* With the hub's lock held. Returns true if the member has left and this was its last work, so it must be
  * freed. */
 static bool subtract_work(struct member *member, struct work_done done) {
-    assert(done.messages <= member->in_flight && done.calls <= member->calls_in_flight);
+    assert(done.messages <= member->in_flight);
     member->in_flight -= done.messages;
     member->bytes_in_flight -= done.bytes;
-    member->calls_in_flight -= done.calls;
+
     update_load(member);
     return !member->port && !member->in_flight;
 }
@@ -113,6 +114,7 @@ static void on_finished(struct membership *membership, struct work_done done) {
     lock_acquire(&hub->actor.lock);
     bool must_free = subtract_work(member_of(membership), done);
     if (hub->port->first || hub->port->wait_queue || hub->actor.mailbox.fail_fast) {
+        blocked_sends_on_progress(&hub->actor);
         /* Once the lock is released, another thread may free the member, and with it the hub. */
         struct port *port = port_retain(hub->port);
         hub_dispatch_and_unlock(&hub->actor);
@@ -124,11 +126,12 @@ static void on_finished(struct membership *membership, struct work_done done) {
         free_member(member_of(membership));
 }
 
-/* A provided name keeps what its holder never started, for the next holder. The messages go to the front of
- * the hub's queue, newest first and under one hold of the lock, so that they keep their order. */
+/* A pool takes back what a member never started, for its other members or its provider's next holder. The
+ * messages go to the front of the hub's queue, newest first and under one hold of the lock, so that they keep
+ * their order. */
 static bool take_back(struct membership *membership, struct list *backlog) {
     struct hub *hub = member_of(membership)->hub;
-    if (!hub->provider)
+    if (!hub_ops(hub)->members_hold_name || actor_is_closed(&hub->actor))
         return false;
     lock_acquire(&hub->actor.lock);
     list_for_each_reverse (message, backlog, struct message, mail.link) {
@@ -137,8 +140,8 @@ static bool take_back(struct membership *membership, struct list *backlog) {
             continue;
         list_remove(&message->mail.link);
         message->membership = NULL;
-        if (subtract_work(member, (struct work_done){1, message->is_call, message_cost(message)}))
-            free_member(member); /* the hub stays, since it has a provider */
+        if (subtract_work(member, (struct work_done){1, message_cost(message)}))
+            free_member(member); /* the hub stays, since it is open */
         mailbox_push_front(&hub->actor.mailbox, hub->actor.account, message, hub->port);
     }
     hub_dispatch_and_unlock(&hub->actor);

@@ -5,7 +5,8 @@
 
 /* These need the registry, and no actor's lock. */
 
-/* Adds the port to the hub. `concurrency` is the most calls that it may have in flight, or 0 for no limit. */
+/* Adds the port to the hub. `concurrency` is the most messages that it may have in flight, or 0 for no limit.
+ */
 int member_add(struct hub *hub, struct port *port, uint32_t concurrency, struct fault *fault);
 
 /* The member gets no more messages. It is freed now, or when the last of its messages in flight
@@ -30,8 +31,8 @@ void members_stop(struct actor *owner);
  * mailbox, where it is in flight. This releases the owner's lock. */
 void member_forward_and_unlock(struct member *member);
 
-/* A member's key in hub->by_load is the number of its messages in flight, plus this if it may take no more
- * calls. */
+/* A member's key in hub->by_load is the number of its messages in flight, plus this if it is at its
+ * concurrency. */
 #define LOAD_AT_CONCURRENCY (UINT64_C(1) << 32)
 
 static inline struct member *member_of(struct membership *membership) {

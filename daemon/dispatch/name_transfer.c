@@ -133,8 +133,8 @@ void name_transfer_complete(struct name_transfer *transfer, struct actor *succes
     }
     lock_release(&successor->lock);
 
-    list_for_each (message, &backlog, struct message, mail.link)
-        dead_letter(transfer->from, message, ISO_E_CLOSED,
-                    "a reload replaced its receiver, and its port with it");
+    dead_letter_all(
+        transfer->from, &backlog,
+        (struct loss){.code = ISO_E_CLOSED, .cause = "a reload replaced its receiver, and its port with it"});
     blocked_sends_report(&ended);
 }

@@ -5,6 +5,53 @@
 #include "daemon/dispatch/member.h"
 #include "daemon/dispatch/provider.h"
 
+#include <inttypes.h>
+
+enum { IDLE_SECONDS = 5 };
+
+/* Members that stay at their concurrency. A member that keeps its posts, to batch them for example, gets no
+ * more, and nothing else would say why. The log names each member once. */
+
+/* With the hub's lock held. Returns false unless the member may still have to be named later. */
+static bool log_if_idle(struct member *member, uint64_t now) {
+    struct hub *hub = member->hub;
+    if (!member->concurrency || member->in_flight < member->concurrency ||
+        member->at_concurrency_since == NEVER)
+        return false;
+    if (now < member->at_concurrency_since + IDLE_SECONDS * SECOND)
+        return true;
+    member->at_concurrency_since = NEVER;
+    log_rate_limited(&hub->actor.broker->crowding_log,
+                     "%s has been at its concurrency (%" PRIu32
+                     ") in the pool \"%s\" for %d s, while %" PRIu32
+                     " wait for it; if it is idle, it must finish the messages that it keeps",
+                     actor_title(member->port->owner).text, member->concurrency, hub->name->text,
+                     IDLE_SECONDS, hub->port->queued);
+    return false;
+}
+
+static void on_idle_timer(struct timer *timer, uint64_t now) {
+    struct hub *hub = container_of(timer, struct hub, idle_timer);
+    lock_scope(&hub->actor.lock);
+    hub->idle_timer_is_armed = false;
+    if (hub->port->first)
+        list_for_each (member, &hub->members, struct member, hub_link)
+            hub->idle_timer_is_armed |= log_if_idle(member, now);
+    if (hub->idle_timer_is_armed)
+        timer_arm(&hub->actor.broker->timers, timer, now + SECOND);
+}
+
+static void arm_idle_timer(struct hub *hub) {
+    if (hub->idle_timer_is_armed)
+        return;
+    hub->idle_timer_is_armed = true;
+    if (!hub->idle_timer.on_expiry)
+        hub->idle_timer.on_expiry = on_idle_timer;
+    timer_arm(&hub->actor.broker->timers, &hub->idle_timer, clock_now() + SECOND);
+}
+
+/* Dispatch */
+
 /* With the lock of the member's owner held. A member with nothing in flight takes a message even if its
  * mailbox is full of other mail, so that the pool always makes progress. Its user may go past the quota by
  * one message. */
@@ -19,8 +66,12 @@ static bool can_take(const struct member *member, size_t cost) {
 
 static bool forward_to_least_loaded(struct hub *hub, const struct message *message) {
     struct pqueue_node *least = hub->by_load.first;
-    if (!least || (message->is_call && least->key >= LOAD_AT_CONCURRENCY))
+    if (!least)
         return false;
+    if (least->key >= LOAD_AT_CONCURRENCY) {
+        arm_idle_timer(hub);
+        return false;
+    }
     struct member *member = container_of(least, struct member, load);
     size_t cost = message_cost(message);
     if (hub->window && member->in_flight && member->bytes_in_flight + cost > hub->window)

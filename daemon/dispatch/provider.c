@@ -26,11 +26,10 @@ void hub_set_absence_policy(struct hub *hub, const struct absence_policy *policy
         blocked_sends_refuse(hub->port, ISO_E_CLOSED, NULL, &ended);
     }
     hub_update_and_unlock(hub);
-    list_for_each (message, &dropped, struct message, mail.link) {
+    list_for_each (message, &dropped, struct message, mail.link)
         if (message->call)
             request_end(message->call, policy->error, NULL, strdup(policy->cause));
-        dead_letter(&hub->actor, message, ISO_E_CLOSED, policy->cause);
-    }
+    dead_letter_all(&hub->actor, &dropped, (struct loss){.code = ISO_E_CLOSED, .cause = policy->cause});
     blocked_sends_report(&ended);
 }
 

@@ -7,7 +7,7 @@ struct registration {
     const char *name;
     size_t name_size;
     enum name_kind kind;
-    /* For a pool: the most unanswered calls that this member takes, or 0 for no limit. */
+    /* For a pool: the most unfinished messages that this member takes, or 0 for no limit. */
     uint32_t concurrency;
 };
 

@@ -2,6 +2,7 @@
 
 #include "daemon/delivery/address.h"
 #include "daemon/delivery/admission.h"
+#include "daemon/delivery/receive.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -45,8 +46,10 @@ static void give_copy(struct member *member, const struct message *original, str
     }
     copy->sender = original->sender;
     copy->mail.mark = original->mail.mark;
+    copy->bounce = original->bounce;
     copy->missed = member->missed;
     member->missed = 0;
+    counter_add(COUNTER_POSTS_ACCEPTED, message_is_counted(copy));
     enqueue_forwarded(member->port, copy);
     notify_and_unlock(owner);
 }
@@ -60,6 +63,7 @@ static bool dispatch_one(struct hub *hub) {
             give_copy(member, message, &payload);
     if (payload)
         blob_release(payload);
+    count_finished(message);
     message_free(hub_pop(hub));
     return true;
 }

@@ -34,9 +34,11 @@
     X(paused, PARAM_FLAG)           \
     X(port, PARAM_PORT)             \
     X(priority, PARAM_TEXT)         \
+    X(reports, PARAM_FLAG)          \
     X(response, PARAM_MESSAGE)      \
     X(sort, PARAM_TEXT)             \
     X(source, PARAM_BYTES)          \
+    X(stop_at_refusal, PARAM_FLAG)  \
     X(token, PARAM_CAPABILITY)      \
     X(version, PARAM_NUMBER)        \
     X(wait, PARAM_FLAG)             \

@@ -22,7 +22,7 @@ static struct trace_event event_for_message(enum trace_event_kind kind, const st
                                 .port = message->to,
                                 .mark = mark_at(receiver, message->mail.mark, message->name_size),
                                 .is_call = message->is_call,
-                                .value = message_value(message)};
+                                .value = message->has_no_value ? (struct value){0} : message_value(message)};
 }
 
 /* Marks the message with a serial and its followers (see trace.h). A message that goes by name straight to

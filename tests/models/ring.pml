@@ -1,6 +1,6 @@
 /* The shared-memory transport: a client, its connection in the daemon, and the ring poller. Bytes go one way,
  * the other or both, and all must arrive. Each inline mirrors the C function of its name, in proto/ring.[ch],
- * client/lib/transport/{shm,transport}.c and daemon/server/{channel,connection_actor,ring_poller}.c.
+ * client/lib/transport/{shm,transport}.c and daemon/connection/{channel,connection_actor,ring_poller}.c.
  *
  * A store to the shared header waits in a store buffer, where only its own side sees it, until a fence or any
  * later moment. A seq_cst store is a store and a fence. No wait has a timeout, which would hide a lost wake-up. */
@@ -217,7 +217,7 @@ proctype client(byte unsent, unread; bool has_event_loop) {
     od
 }
 
-/* ---- daemon/server ---- */
+/* ---- daemon/connection ---- */
 
 /* The lock's next holder sees this holder's stores. The real client may not see them yet, and nothing needs it to. */
 inline unlock_poller() {

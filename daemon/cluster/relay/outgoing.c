@@ -98,23 +98,38 @@ static struct route *route_of_message(const struct message *message) {
     return message->membership ? route_of(message->membership->proxy_port->owner) : NULL;
 }
 
-/* Makes a dead letter of a message taken from the peer's mailbox. Its call, if any, is ended separately. */
-static void drop_message(struct peer_node *peer, struct message *message, const struct fault *fault) {
+/* Makes a dead letter of a message taken from the peer's mailbox, and returns how many posts that was. The
+ * caller logs them. A call is ended separately. */
+static size_t drop_unlogged(struct peer_node *peer, struct message *message, struct loss loss) {
     struct route *route = route_of_message(message);
     peer->traffic.lost += !message->is_call;
     if (route)
         message->to = route->hub.port->id;
     registry_scope(peer->actor.broker);
-    dead_letter(route ? &route->hub.actor : &peer->actor, message, fault->code, fault->text);
+    return dead_letter_unlogged(route ? &route->hub.actor : &peer->actor, message, loss);
+}
+
+/* For a message that was never sent, or that the node has refused. */
+static void drop_undelivered(struct peer_node *peer, struct message *message, const struct fault *fault) {
+    struct loss loss = {.code = fault->code, .cause = fault->text};
+    log_dead_letters(&peer->actor, drop_unlogged(peer, message, loss), loss);
 }
 
 /* Ends an unconfirmed message. `fault` is NULL if the node has accepted it. */
 static void release_message(struct peer_node *peer, struct message *message, const struct fault *fault) {
     peer->unconfirmed_bytes -= message_cost(message);
-    if (fault)
-        drop_message(peer, message, fault);
-    else
-        message_free(message);
+    if (fault) {
+        drop_undelivered(peer, message, fault);
+        return;
+    }
+    count_finished(message);
+    message_free(message);
+}
+
+/* For a message about which the node will say nothing more. Returns as drop_unlogged does. */
+static size_t drop_unconfirmed(struct peer_node *peer, struct message *message, struct loss loss) {
+    peer->unconfirmed_bytes -= message_cost(message);
+    return drop_unlogged(peer, message, loss);
 }
 
 /* Forwards the notification {"closed": port, "reason": text} of a watch that the node has set. */
@@ -186,7 +201,7 @@ void outgoing_send(struct peer_node *peer, struct message *message) {
         (call && !add_question(peer, message->context, call, &fault))) {
         if (call)
             call_refuse(&peer->actor, call, &fault, false);
-        drop_message(peer, message, &fault);
+        drop_undelivered(peer, message, &fault);
         return;
     }
     write_message(peer, message, call);
@@ -213,7 +228,7 @@ void outgoing_on_accepted(struct peer_node *peer, uint64_t serial) {
         struct work_done done = {0};
         for (; message && message->membership == membership; message = pop_in_transit(peer, serial)) {
             done.messages++;
-            done.calls += message->is_call;
+
             done.bytes += message_cost(message);
             message->membership = NULL;
             release_message(peer, message, NULL);
@@ -363,16 +378,19 @@ void outgoing_on_answer(struct peer_node *peer, const struct wire_record *record
 }
 
 void outgoing_fail_all(struct peer_node *peer, const struct fault *fault) {
+    struct loss loss = {fault->code, fault->text, true};
+    size_t lost = 0;
     list_for_each (pending, &peer->pending, struct pending, link) {
         if (pending->message) {
-            release_message(peer, pending->message, fault);
+            lost += drop_unconfirmed(peer, pending->message, loss);
             remove_pending(&peer->blocked, pending);
         } else if (!pending->lookup || !pending->lookup->timeout_ms) {
             fail_question(peer, pending, fault, true);
         }
     }
     for (struct message *message; (message = pop_in_transit(peer, UINT64_MAX));)
-        release_message(peer, message, fault);
+        lost += drop_unconfirmed(peer, message, loss);
+    log_dead_letters(&peer->actor, lost, loss);
 }
 
 void outgoing_fail_lookups(struct peer_node *peer) {

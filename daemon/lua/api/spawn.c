@@ -149,6 +149,7 @@ int spawn_exit(lua_State *L) {
         if (error == ISO_E_INVALID || error == ISO_E_TOO_LARGE)
             raise_fault(L, "iso.exit", &fault);
     }
+    event_release_message(script_of(L), event_of(L), false); /* a post that asked for the exit is finished */
     isolate_end(script_isolate(L), END_EXITED);
     script_unwind(L);
 }

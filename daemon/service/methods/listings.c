@@ -49,7 +49,8 @@ static int status(struct invocation *invocation) {
     struct broker *broker = invocation->caller->broker;
     struct buffer *out = invocation->out;
     registry_scope(broker);
-    write_map(out, 15);
+    struct post_counts posts = broker_post_counts(broker);
+    write_map(out, 17);
     put_text(out, "socket", invocation->service->socket_path);
     put_text(out, "version", PACKAGE_VERSION);
     put_number(out, "pid", broker->identity.pid);
@@ -60,7 +61,9 @@ static int status(struct invocation *invocation) {
     put_number(out, "ports", broker->ports.count);
     put_number(out, "names", broker->names.held);
     put_number(out, "clients", broker->clients.count);
-    put_number(out, "dead_letters", relaxed_load(&broker->dead_letters));
+    put_number(out, "accepted", posts.accepted);
+    put_number(out, "finished", posts.finished);
+    put_number(out, "dead_letters", posts.dead_letters);
     put_number(out, "refused", relaxed_load(&broker->refused));
     put_number(out, "memory", relaxed_load(&broker->account.total));
     put_limits(out, &broker->limits);

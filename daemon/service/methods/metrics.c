@@ -100,7 +100,11 @@ static void write_traffic(struct buffer *out, struct broker *broker) {
     uint64_t queued = counters[COUNTER_MESSAGES] + counters[COUNTER_REQUEUED] - counters[COUNTER_DEQUEUED];
     write_metric(out, "queued_messages", "Messages that wait in all mailboxes and names' queues.",
                  queued > INT64_MAX ? 0 : queued);
-    write_metric(out, "dead_letters_total", "Accepted posts whose port closed first.",
+    write_metric(out, "posts_accepted_total", "Posts that were accepted, once for each mailbox.",
+                 counters[COUNTER_POSTS_ACCEPTED]);
+    write_metric(out, "posts_finished_total", "Accepted posts that their receivers have finished.",
+                 counters[COUNTER_POSTS_FINISHED]);
+    write_metric(out, "dead_letters_total", "Accepted posts that will never be finished.",
                  relaxed_load(&broker->dead_letters));
     write_metric(out, "topic_misses_total", "Copies that a topic's member had no room for.",
                  counters[COUNTER_TOPIC_MISSES]);

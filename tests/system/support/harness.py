@@ -280,9 +280,9 @@ class SystemTest(unittest.TestCase):
 
     # The raw protocol
 
-    def connect(self, name: Optional[str] = None, hello: bool = True) -> wire.Client:
+    def connect(self, name: Optional[str] = None, hello: bool = True, **hello_params: Any) -> wire.Client:
         self.need_daemon()
-        client = wire.Client(self.socket_path, name, hello)
+        client = wire.Client(self.socket_path, name, hello, **hello_params)
         self.addCleanup(client.close)
         return client
 

@@ -12,7 +12,7 @@ import msgpack
 
 from rings import Rings
 
-REQUEST, RESULT, POST, CALL, DELIVERY, SWITCH = 1, 2, 3, 4, 5, 6
+REQUEST, RESULT, POST, CALL, DELIVERY, SWITCH, FINISHED, RETURN, WAITING = range(1, 10)
 FOREVER = -1
 
 # libisoport reads the same variable, so the raw client and the C programs of a test use the same transport.
@@ -86,27 +86,28 @@ class Client:
     """One connection. Results and deliveries that are read before they are asked for are kept."""
 
     def __init__(self, path: str, name: Optional[str] = None, hello: bool = True,
-                 transport: str = TRANSPORT) -> None:
+                 transport: str = TRANSPORT, **hello_params: Any) -> None:
         self.socket = socket.socket(socket.AF_UNIX)
         self.rings: Optional[Rings] = None
         self.results: dict[int, list[Result]] = {}
         self.deliveries: collections.deque[Delivery] = collections.deque()
+        self.waiting_frames = 0
         self._ids = itertools.count(1)
         self._input = bytearray()
         try:
             self.socket.connect(path)
             self.socket.settimeout(DEADLINE)
-            self.hello = self._say_hello(name) if hello else {}
+            self.hello = self._say_hello(name, hello_params) if hello else {}
             if hello and transport == "shm":
                 self._try_rings()
         except BaseException:
             self.close()
             raise
 
-    def _say_hello(self, name: Optional[str]) -> dict:
+    def _say_hello(self, name: Optional[str], params: dict) -> dict:
         id = self.new_id()
         with contextlib.suppress(BrokenPipeError):  # The daemon refused us. `value` reads its reason.
-            self.send(REQUEST, id, "hello", {"version": 1, "name": name})
+            self.send(REQUEST, id, "hello", {"version": 1, "name": name, **params})
         return self.value(id)
 
     def close(self) -> None:
@@ -180,6 +181,8 @@ class Client:
             self.results.setdefault(rest[0], []).append(Result(*rest))
         elif kind == DELIVERY:
             self.deliveries.append(Delivery(*rest))
+        elif kind == WAITING:
+            self.waiting_frames += 1
 
     def result(self, id: int) -> Result:
         while id not in self.results:

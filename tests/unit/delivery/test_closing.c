@@ -127,7 +127,7 @@ END_TEST
 
 START_TEST(an_abandoned_message_is_a_dead_letter) {
     post_range(port, 1, 1);
-    actor_abandon_message(receiver, take_message(receiver));
+    actor_abandon_message(receiver, take_message(receiver), (struct loss){ISO_E_FAILED, "it failed", true});
     ck_assert_str_eq(take_events(), "dead_letter:1");
 }
 END_TEST

@@ -1,0 +1,175 @@
+#include "daemon/connection/reports.h"
+
+#include "daemon/delivery/call.h"
+#include "daemon/delivery/lifecycle.h"
+#include "daemon/delivery/receive.h"
+
+#include <sys/param.h>
+
+enum {
+    WORK_PER_DELIVERY = 4,
+    LEAST_KEPT_BYTES = 4096,
+    SMALL_VALUE_SIZE = 1024, /* up to this, dropping a value saves too little to be worth an allocation */
+};
+
+/* Keeping */
+
+/* Only a bounce and a return to a pool have a use for the value. */
+static bool needs_value(struct connection *connection, const struct message *message, uint64_t number) {
+    const struct request *call =
+        message->is_call ? pending_replies_find(&connection->pending_replies, number) : NULL;
+    return call ? call->membership != NULL : message->membership || message->bounce;
+}
+
+/* A program may keep any number of posts, so past a bound the oldest lose their values here. They are the
+ * least likely to be returned. The bound leaves room for what a library buffers, and for the transport. */
+static void limit_kept_values(struct connection *connection) {
+    struct unfinished *unfinished = &connection->unfinished;
+    struct actor *actor = &connection->client.actor;
+    if (unfinished->bytes <= LEAST_KEPT_BYTES)
+        return;
+    uint64_t most = MIN(actor->broker->limits.mailbox_size + 4 * (uint64_t)CHANNEL_RING_SIZE,
+                        account_limit(actor->account) / 8) *
+                    2;
+    for (struct delivery *delivery = unfinished_seek(unfinished, connection->valueless_count + 1);
+         delivery != unfinished->end && unfinished->bytes > most; delivery++) {
+        if (delivery->message) {
+            unfinished->bytes -= message_cost(delivery->message);
+            delivery->message = message_drop_value(delivery->message);
+            unfinished->bytes += message_cost(delivery->message);
+        }
+        connection->valueless_count = delivery->number;
+    }
+}
+
+static void keep(struct connection *connection, struct message *message, uint64_t number) {
+    struct actor *actor = &connection->client.actor;
+    actor_detach_message(actor, message);
+    if (message->payer)
+        message_refund_sender(message);
+    if (message->size + message->referenced_size > SMALL_VALUE_SIZE &&
+        !needs_value(connection, message, number))
+        message = message_drop_value(message);
+    if (unfinished_append(&connection->unfinished, number, message))
+        return;
+    DEFINE_LIST(lost);
+    list_append(&lost, &message->mail.link);
+    actor_abandon_detached(actor, &lost,
+                           (struct loss){ISO_E_LIMIT, "the daemon had no memory to follow it", true});
+}
+
+void reports_on_written(struct connection *connection, uint64_t written) {
+    struct actor *actor = &connection->client.actor;
+    uint64_t before = connection->written_count;
+    list_for_each (message, &actor->in_progress, struct message, mail.link) {
+        if (message->context > written)
+            break;
+        connection->written_count++;
+        if (connection->sends_reports)
+            keep(connection, message, connection->written_count);
+        else
+            actor_finish_message(actor, message);
+    }
+    if (connection->written_count != before)
+        limit_kept_values(connection);
+}
+
+/* Finishing */
+
+void reports_on_reply(struct connection *connection, uint64_t number) {
+    struct unfinished *unfinished = &connection->unfinished;
+    struct delivery *delivery = unfinished_seek(unfinished, number);
+    if (delivery != unfinished->end && delivery->message && delivery->message->is_call)
+        reports_on_finished(connection, number, 1);
+}
+
+size_t reports_on_finished(struct connection *connection, uint64_t first, uint64_t count) {
+    struct actor *actor = &connection->client.actor;
+    struct unfinished *unfinished = &connection->unfinished;
+    size_t before = unfinished->count, work = 0;
+    for (struct delivery *delivery = unfinished_seek(unfinished, first);
+         delivery != unfinished->end && delivery->number - first < count; delivery++) {
+        if (delivery->message)
+            actor_finish_detached(actor, unfinished_take(unfinished, delivery));
+        work += WORK_PER_DELIVERY;
+    }
+    unfinished_compact(unfinished);
+    if (unfinished->count < before)
+        actor_report_progress(actor);
+    return work;
+}
+
+/* Returning */
+
+/* Puts a detached message that nobody has seen at the front of the mailbox. If that cannot be, it goes to the
+ * front of `lost`. */
+static void put_back(struct connection *connection, struct message *message, uint64_t number,
+                     struct list *lost) {
+    struct actor *actor = &connection->client.actor;
+    struct request *call =
+        message->is_call ? pending_replies_take(&connection->pending_replies, number) : NULL;
+    struct port *port;
+    struct fault fault;
+    bool is_whole = !message->has_no_value && (call || !message->is_call);
+    if (!port_find_own(actor, message->to, &port, &fault) && is_whole) {
+        actor_return_detached(actor, message, port, call);
+        return;
+    }
+    if (call) {
+        fault_format(&fault, ISO_E_CLOSED, "%s went away before it got to the call", actor_title(actor).text);
+        call_refuse(actor, call, &fault, false);
+    }
+    list_prepend(lost, &message->mail.link);
+}
+
+size_t reports_on_return(struct connection *connection, uint64_t after, uint64_t port_id) {
+    struct actor *actor = &connection->client.actor;
+    struct unfinished *unfinished = &connection->unfinished;
+    struct port *port;
+    if (!port_id)
+        connection->is_closing = true;
+    else if (port_find_own(actor, port_id, &port, &(struct fault){0}))
+        return 0;
+    else
+        port_set_mode(port, PORT_ON_HOLD);
+
+    /* The deliveries in the output are still written, and the client ignores those that it has returned. */
+    output_copy_value(&connection->output);
+    reports_on_written(connection, UINT64_MAX);
+    DEFINE_LIST(lost);
+    size_t work = 0;
+    for (struct delivery *delivery = unfinished->end;
+         delivery != unfinished->begin && delivery[-1].number > after;) {
+        delivery--;
+        if (delivery->message && (!port_id || delivery->message->to == port_id))
+            put_back(connection, unfinished_take(unfinished, delivery), delivery->number, &lost);
+        work += WORK_PER_DELIVERY;
+    }
+    unfinished_compact(unfinished);
+    actor_abandon_detached(
+        actor, &lost,
+        (struct loss){.code = ISO_E_CLOSED,
+                      .cause = port_id ? "its port was closed" : "its receiver disconnected"});
+    return work;
+}
+
+void reports_on_disconnect(struct connection *connection) {
+    struct actor *actor = &connection->client.actor;
+    struct unfinished *unfinished = &connection->unfinished;
+    struct loss loss = {ISO_E_CLOSED, "its receiver disconnected", true};
+    DEFINE_LIST(lost);
+    for (struct delivery *delivery = unfinished->begin; delivery != unfinished->end; delivery++)
+        if (delivery->message)
+            list_append(&lost, &unfinished_take(unfinished, delivery)->mail.link);
+    unfinished_deinit(unfinished);
+    actor_abandon_detached(actor, &lost, loss);
+
+    output_discard(&connection->output);
+    uint64_t number = connection->delivery_count;
+    list_for_each_reverse (message, &actor->in_progress, struct message, mail.link) {
+        actor_detach_message(actor, message);
+        put_back(connection, message, number--, &lost);
+    }
+    loss.was_delivered = false;
+    actor_abandon_detached(actor, &lost, loss);
+}

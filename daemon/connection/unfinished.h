@@ -1,0 +1,56 @@
+/* The deliveries that have been written to a client, and that it has not reported as finished. They are in an
+ * array, in the order of their numbers, since most are finished in that order. A delivery that is taken out
+ * of the middle leaves a hole, until there are more holes than messages. A zeroed struct is empty. */
+#pragma once
+
+#include "daemon/actor/message.h"
+
+struct delivery {
+    uint64_t number;
+    struct message *message; /* NULL for a hole */
+};
+
+struct unfinished {
+    struct delivery *begin, *end; /* within `storage` */
+    struct delivery *storage, *storage_end;
+    size_t count, bytes; /* of the messages, by message_cost */
+};
+
+/* It must be empty. */
+void unfinished_deinit(struct unfinished *unfinished);
+
+bool unfinished_grow(struct unfinished *unfinished);
+
+/* Returns false if out of memory. */
+static inline bool unfinished_append(struct unfinished *unfinished, uint64_t number,
+                                     struct message *message) {
+    if (unfinished->end == unfinished->storage_end && !unfinished_grow(unfinished))
+        return false;
+    *unfinished->end++ = (struct delivery){number, message};
+    unfinished->count++;
+    unfinished->bytes += message_cost(message);
+    return true;
+}
+
+/* The first delivery or hole whose number is `number` or more, or else `end`. */
+struct delivery *unfinished_seek(const struct unfinished *unfinished, uint64_t number);
+
+/* Takes the message out of a delivery, which becomes a hole. Pointers to deliveries stay valid. */
+static inline struct message *unfinished_take(struct unfinished *unfinished, struct delivery *delivery) {
+    struct message *message = delivery->message;
+    delivery->message = NULL;
+    unfinished->count--;
+    unfinished->bytes -= message_cost(message);
+    return message;
+}
+
+/* Call this after taking messages. It removes holes, so pointers to deliveries are then invalid. */
+void unfinished_compact(struct unfinished *unfinished);
+
+/* Makes an array that is mostly unused smaller, since thousands of clients may be idle. */
+void unfinished_shrink(struct unfinished *unfinished);
+
+/* The memory that it holds. This allows for some holes and unused places in the array. */
+static inline size_t unfinished_cost(const struct unfinished *unfinished) {
+    return unfinished->bytes + unfinished->count * 4 * sizeof(struct delivery);
+}
