@@ -146,40 +146,44 @@ static int read_reply_error(struct reader *reader, struct reply_error *error, st
     return error->data.data ? validate_message(error->data.data, error->data.size, fault) : 0;
 }
 
-static void fail_with_text(struct actor *callee, struct request *call, const char *text,
-                           const struct value *data) {
-    call_fail(callee, call, text, strlen(text), data);
+/* Ends the delivery that an answer names, with an error. */
+static void fail_delivery(struct connection *connection, uint64_t number, const char *text, size_t size,
+                          const struct value *data) {
+    reports_on_answer(connection, number, text, size);
+    struct request *call = pending_replies_take(&connection->pending_replies, number);
+    if (call)
+        call_fail(&connection->client.actor, call, text, size, data);
 }
 
-/* A reply also says that its delivery is finished. Returns the call, or NULL if that has ended. */
-static struct request *take_replied_call(struct connection *connection, uint64_t id) {
-    reports_on_reply(connection, id);
-    return pending_replies_take(&connection->pending_replies, id);
+/* The frame's id is the daemon's, so no result can refuse a bad answer. Its delivery fails instead. */
+static void refuse_answer(struct connection *connection, uint64_t number, const char *verdict,
+                          const struct fault *fault) {
+    char text[sizeof fault->text + 64];
+    snprintf(text, sizeof text, "the callee's answer %s: %s", verdict, fault->text);
+    fail_delivery(connection, number, text, strlen(text), NULL);
 }
 
-/* The frame's id is the daemon's, so no result can refuse a malformed reply. The call fails instead. */
 static void handle_reply(struct connection *connection, struct frame *frame) {
-    struct actor *callee = &connection->client.actor;
-    struct request *call = take_replied_call(connection, frame->id);
-    if (!call)
-        return;
+    static const char unexplained[] = "the callee failed, and did not say why";
     struct reply_error error = {0};
     struct value reply;
     struct fault fault;
     if (check_header(frame, &fault) || read_reply_error(&frame->rest, &error, &fault) ||
         read_rest_as_message(frame, &reply, &fault)) {
-        char text[sizeof fault.text + 64];
-        snprintf(text, sizeof text, "the callee's answer is invalid: %s", fault.text);
-        fail_with_text(callee, call, text, NULL);
+        refuse_answer(connection, frame->id, "is invalid", &fault);
         return;
     }
     const struct value *data = error.data.data ? &error.data : NULL;
-    if (!error.is_present)
-        call_reply(callee, call, reply);
-    else if (error.text.type == TOKEN_STR)
-        call_fail(callee, call, (const char *)error.text.bytes, error.text.size, data);
-    else
-        fail_with_text(callee, call, "the callee failed, and did not say why", data);
+    if (!error.is_present) {
+        reports_on_answer(connection, frame->id, NULL, 0);
+        struct request *call = pending_replies_take(&connection->pending_replies, frame->id);
+        if (call)
+            call_reply(&connection->client.actor, call, reply);
+    } else if (error.text.type == TOKEN_STR) {
+        fail_delivery(connection, frame->id, (const char *)error.text.bytes, error.text.size, data);
+    } else {
+        fail_delivery(connection, frame->id, unexplained, sizeof unexplained - 1, data);
+    }
 }
 
 static void handle_request(struct connection *connection, struct frame *frame) {
@@ -270,11 +274,7 @@ void frame_refuse(struct connection *connection, struct reader head, struct faul
         record_refusal(client, &(struct refused){0}, fault);
         refuse_send(connection, &frame, has_address ? &to : NULL, fault);
     } else if (frame.kind == FRAME_RESULT) {
-        struct request *call = take_replied_call(connection, frame.id);
-        char text[sizeof fault->text + 64];
-        snprintf(text, sizeof text, "the callee's answer was refused: %s", fault->text);
-        if (call)
-            fail_with_text(client, call, text, NULL);
+        refuse_answer(connection, frame.id, "was refused", fault);
     } else {
         result_error(&connection->output.bytes, frame.id,
                      &(struct error_map){.code = fault->code, .text = fault->text}, 0);

@@ -3,12 +3,15 @@
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/receive.h"
+#include "proto/utf8.h"
 
+#include <stdio.h>
 #include <sys/param.h>
 
 enum {
     WORK_PER_DELIVERY = 4,
     LEAST_KEPT_BYTES = 4096,
+    LONGEST_CAUSE = 400,
     SMALL_VALUE_SIZE = 1024, /* up to this, dropping a value saves too little to be worth an allocation */
 };
 
@@ -76,11 +79,28 @@ void reports_on_written(struct connection *connection, uint64_t written) {
 
 /* Finishing */
 
-void reports_on_reply(struct connection *connection, uint64_t number) {
+static void fail_post(struct actor *actor, struct message *message, const char *text, size_t size) {
+    char cause[LONGEST_CAUSE];
+    snprintf(cause, sizeof cause, "its handler failed: %.*s", (int)MIN(size, sizeof cause), text);
+    utf8_repair(cause, strlen(cause));
+    DEFINE_LIST(failed);
+    list_append(&failed, &message->mail.link);
+    actor_abandon_detached(actor, &failed, (struct loss){ISO_E_FAILED, cause, true});
+}
+
+void reports_on_answer(struct connection *connection, uint64_t number, const char *error, size_t error_size) {
+    struct actor *actor = &connection->client.actor;
     struct unfinished *unfinished = &connection->unfinished;
     struct delivery *delivery = unfinished_seek(unfinished, number);
-    if (delivery != unfinished->end && delivery->message && delivery->message->is_call)
-        reports_on_finished(connection, number, 1);
+    if (delivery == unfinished->end || delivery->number != number || !delivery->message)
+        return;
+    struct message *message = unfinished_take(unfinished, delivery);
+    unfinished_compact(unfinished);
+    if (error && !message->is_call)
+        fail_post(actor, message, error, error_size);
+    else
+        actor_finish_detached(actor, message);
+    actor_report_progress(actor);
 }
 
 size_t reports_on_finished(struct connection *connection, uint64_t first, uint64_t count) {

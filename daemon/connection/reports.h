@@ -13,8 +13,9 @@
 /* The output has been written up to this position. */
 void reports_on_written(struct connection *connection, uint64_t written);
 
-/* The client has answered the call with this number. */
-void reports_on_reply(struct connection *connection, uint64_t number);
+/* The client has answered the delivery with this number, which finishes it. `error` is NULL, or the text of
+ * the answer's error, which makes a post a dead letter instead. */
+void reports_on_answer(struct connection *connection, uint64_t number, const char *error, size_t error_size);
 
 /* These handle FRAME_FINISHED and FRAME_RETURN, and return the work done, as bytes of a batch of input. */
 size_t reports_on_finished(struct connection *connection, uint64_t first, uint64_t count);
