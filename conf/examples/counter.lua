@@ -10,6 +10,4 @@ local port = iso.port(function(step)
   return total -- the reply, if the message was a call
 end)
 
-if not iso.register("counter", port) then
-  error('the name "counter" is taken; `isoport names` shows by whom', 0)
-end
+iso.register("counter", port)

@@ -34,6 +34,12 @@ static int open_hub(struct broker *broker, struct name *name, enum name_kind kin
     return 0;
 }
 
+/* A hub without a provider closes when its last member leaves, so it has a first member. */
+static struct actor_title first_member_title(struct hub *hub) {
+    assert(!list_is_empty(&hub->members));
+    return actor_title(container_of(hub->members.next, struct member, hub_link)->port->owner);
+}
+
 /* The instances of a configured isolate form a pool, whether each asks for a single name or for a pool. */
 static int check_kind(struct hub *hub, struct port *port, enum name_kind kind, struct fault *fault) {
     const char *name = hub->name->text;
@@ -44,9 +50,11 @@ static int check_kind(struct hub *hub, struct port *port, enum name_kind kind, s
         return fault_set(fault, ISO_E_INVALID,
                          "the name \"%s\" is one that the isolate provides, so it cannot be a topic", name);
     if (!hub->provider && hub->kind == NAME_SINGLE)
-        return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is held by an isolate that is stopping", name);
+        return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is held by an isolate that is stopping, %s",
+                         name, first_member_title(hub).text);
     if (!hub->provider && hub->kind != kind)
-        return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is a %s", name, name_kinds[hub->kind]);
+        return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is a %s that %s has joined", name,
+                         name_kinds[hub->kind], first_member_title(hub).text);
     return 0;
 }
 

@@ -7,6 +7,7 @@ isoportd_SOURCES += \
 	daemon/isolate/introspection.c daemon/isolate/introspection.h \
 	daemon/isolate/isolate.c daemon/isolate/isolate.h \
 	daemon/isolate/memory.c daemon/isolate/memory.h \
+	daemon/isolate/names.c daemon/isolate/names.h \
 	daemon/isolate/reload.c daemon/isolate/reload.h \
 	daemon/isolate/restart_stats.c daemon/isolate/restart_stats.h \
 	daemon/isolate/run.c daemon/isolate/run.h \

@@ -2,7 +2,7 @@
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/lookup.h"
 #include "daemon/delivery/watch.h"
-#include "daemon/dispatch/registration.h"
+#include "daemon/isolate/names.h"
 #include "daemon/native/ticket.h"
 #include "proto/utf8.h"
 #include "proto/writer.h"
@@ -55,8 +55,8 @@ static int register_as(isom_self *self, const char *name, iso_port port, enum na
     int error = port_find_own(self_actor(self), port, &own, &this_event.fault);
     name = or_empty(name);
     return error ? error
-                 : name_register(own, &(struct registration){name, strlen(name), kind, concurrency},
-                                 &this_event.fault);
+                 : isolate_register_name(own, &(struct registration){name, strlen(name), kind, concurrency},
+                                         &this_event.fault);
 }
 
 int isom_register(isom_self *self, const char *name, iso_port port) {

@@ -40,7 +40,7 @@ local function open_port(name)
   note("open", port.id, name)
   local kind = name == own_name and "single" or name
   local options = kind == "pool" and { concurrency = 2 } or nil
-  if iso.register(name, port, kind, options) then note("named", port.id) end
+  if iso.try_register(name, port, kind, options) then note("named", port.id) end
 end
 
 local function replace_port(name)

@@ -36,7 +36,7 @@ static const char script[] = "local iso = require 'isoport'\n"
                              "    if message == 'print' then print(message) end\n"
                              "    return message\n"
                              "end)\n"
-                             "if type(name) == 'string' then iso.register(name, port) end\n"
+                             "if type(name) == 'string' then iso.try_register(name, port) end\n"
                              "iso.on_reload(function() return name end)\n";
 
 /* In place of daemon/base/random.c. */

@@ -8,8 +8,8 @@ local FILE = "data/statistics.json"
 
 -- The names come before anything that suspends, so that messages wait in the ports while the file is read.
 local topic, queries = iso.port(), iso.port()
-assert(iso.register("readings", topic, "topic"), '"readings" is taken, and is not a topic')
-assert(iso.register("statistics", queries), '"statistics" is taken')
+iso.register("readings", topic, "topic")
+iso.register("statistics", queries)
 
 local function expect_numbers(record, ...)
   for _, key in ipairs({ ... }) do

@@ -24,6 +24,7 @@ static const luaL_Reg functions[] = {
     {"sender", own_port_sender},
     {"missed", own_port_missed},
     {"register", messaging_register},
+    {"try_register", messaging_try_register},
     {"unregister", messaging_unregister},
     {"lookup", messaging_lookup},
     {"watch", messaging_watch},

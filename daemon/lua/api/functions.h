@@ -7,6 +7,7 @@ int messaging_send(lua_State *L);
 int messaging_try_send(lua_State *L);
 int messaging_call(lua_State *L);
 int messaging_register(lua_State *L);
+int messaging_try_register(lua_State *L);
 int messaging_unregister(lua_State *L);
 int messaging_lookup(lua_State *L);
 int messaging_watch(lua_State *L);

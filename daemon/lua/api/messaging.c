@@ -1,7 +1,7 @@
 /* What a script can do with any port or name: send, call, register, look up and watch. */
 #include "daemon/delivery/lookup.h"
 #include "daemon/delivery/watch.h"
-#include "daemon/dispatch/registration.h"
+#include "daemon/isolate/names.h"
 #include "daemon/lua/api/functions.h"
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/event/event.h"
@@ -108,41 +108,48 @@ static int port_call(lua_State *L) {
     return call(L, &wording, to, finish_port_call);
 }
 
-static void read_kind(lua_State *L, struct registration *registration) {
+static void read_kind(lua_State *L, const char *function, struct registration *registration) {
     size_t size;
-    const char *kind = expect_string(L, 3, "iso.register", "argument 3 (kind)", &size);
+    const char *kind = expect_string(L, 3, function, "argument 3 (kind)", &size);
     if (!name_kind_parse(kind, size, &registration->kind))
-        error_raise(
-            L, ISO_E_INVALID,
-            "iso.register: argument 3 (kind) must be \"single\", \"pool\" or \"topic\", not \"%.40s\"", kind);
+        error_raise(L, ISO_E_INVALID,
+                    "%s: argument 3 (kind) must be \"single\", \"pool\" or \"topic\", not \"%.40s\"",
+                    function, kind);
 }
 
-static void read_pool_options(lua_State *L, struct registration *registration) {
+static void read_pool_options(lua_State *L, const char *function, struct registration *registration) {
     static const char *const keys[] = {"concurrency", NULL};
-    if (!expect_options(L, 4, "iso.register", "argument 4 (options)", keys) ||
-        !push_option(L, 4, "concurrency"))
+    if (!expect_options(L, 4, function, "argument 4 (options)", keys) || !push_option(L, 4, "concurrency"))
         return;
     lua_Integer concurrency = lua_type(L, -1) == LUA_TNUMBER ? lua_tointeger(L, -1) : 0;
     if (registration->kind != NAME_POOL || concurrency < 1 || concurrency > INT32_MAX)
         error_raise(L, ISO_E_INVALID,
-                    "iso.register: option 'concurrency' is for a pool, and must be a whole number above 0");
+                    "%s: option 'concurrency' is for a pool, and must be a whole number above 0", function);
     registration->concurrency = (uint32_t)concurrency;
 }
 
-int messaging_register(lua_State *L) {
+static int register_name(lua_State *L, const char *function, bool raises_if_taken) {
     struct registration registration = {0};
     lua_settop(L, 4);
-    registration.name = expect_string(L, 1, "iso.register", "argument 1 (name)", &registration.name_size);
-    struct port *port = own_port_expect(L, 2, "iso.register", "argument 2 (port)");
+    registration.name = expect_string(L, 1, function, "argument 1 (name)", &registration.name_size);
+    struct port *port = own_port_expect(L, 2, function, "argument 2 (port)");
     if (!lua_isnil(L, 3))
-        read_kind(L, &registration);
-    read_pool_options(L, &registration);
+        read_kind(L, function, &registration);
+    read_pool_options(L, function, &registration);
     struct fault fault;
-    int error = name_register(port, &registration, &fault);
-    if (error && error != ISO_E_EXISTS)
-        raise_fault(L, "iso.register", &fault);
+    int error = isolate_register_name(port, &registration, &fault);
+    if (error && (error != ISO_E_EXISTS || raises_if_taken))
+        raise_fault(L, function, &fault);
     lua_pushboolean(L, !error);
     return 1;
+}
+
+int messaging_register(lua_State *L) {
+    return register_name(L, "iso.register", true);
+}
+
+int messaging_try_register(lua_State *L) {
+    return register_name(L, "iso.try_register", false);
 }
 
 int messaging_unregister(lua_State *L) {

@@ -98,13 +98,22 @@ function iso.sender() end
 ---@return integer
 function iso.missed() end
 
----Gives one of this isolate's ports a name, until it closes.
+---Gives one of this isolate's ports a name, until it closes. Raises `exists`, naming the holder, if the name
+---is taken or is of another kind.
 ---@param name string
 ---@param port iso.Port
 ---@param kind "single"|"pool"|"topic"|nil
----@param options {concurrency: integer?}? For a pool: the most calls that this member has unanswered.
----@return boolean registered False if the name is taken, or is of another kind.
+---@param options {concurrency: integer?}? For a pool: the most messages that this member has unfinished.
+---@return true
 function iso.register(name, port, kind, options) end
+
+---Like `iso.register`, for a script that expects that another may have the name.
+---@param name string
+---@param port iso.Port
+---@param kind "single"|"pool"|"topic"|nil
+---@param options {concurrency: integer?}? For a pool: the most messages that this member has unfinished.
+---@return boolean registered False if the name is taken, or is of another kind.
+function iso.try_register(name, port, kind, options) end
 
 ---@param name string
 ---@param port iso.Port? The one to leave a pool or a topic. Default: all of this isolate's.

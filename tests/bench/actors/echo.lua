@@ -1,4 +1,4 @@
 -- Answers each call with its message, under the name that the C programs call.
 local iso = require "isoport"
-assert(iso.register("bench.server", iso.port(function(message) return message end)))
+iso.register("bench.server", iso.port(function(message) return message end))
 print("ready")

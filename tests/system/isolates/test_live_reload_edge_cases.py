@@ -93,7 +93,7 @@ class Corners(SupervisionTest):
         self.write_service(2, before="""
             local iso = require "isoport"
             local first = iso.port(function() return "the first port" end)
-            assert(iso.register("svc", first) and not iso.register("svc", iso.port()))
+            assert(iso.register("svc", first) and not iso.try_register("svc", iso.port()))
             assert(iso.unregister("svc"))""")
         self.reload()
         self.assertEqual(client.call("svc", "version"), 2)

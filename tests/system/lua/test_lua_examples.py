@@ -35,7 +35,7 @@ class Examples(LuaTest):
         counter = SOURCE / "conf/examples/counter.lua"
         self.cli_output("spawn", counter, 100)
         self.assertEqual([self.cli_output("call", "counter", 5) for _ in range(2)], ["105\n", "110\n"])
-        self.assertIn("is taken", self.run_cli("spawn", counter).stderr)
+        self.assertIn("use `isoport reload ", self.run_cli("spawn", counter).stderr)
 
     def test_the_editor_definitions_and_the_manual_cover_the_whole_module(self):
         fields = self.lua_lines('for name in pairs(require "isoport") do print(name) end')

@@ -408,7 +408,7 @@ class Names(LuaTest):
     def test_the_first_to_register_wins_and_a_name_goes_with_its_port(self):
         self.check("""
             local port = iso.port()
-            print(iso.register("a", port), iso.register("a", inbox))        --> true false
+            print(iso.register("a", port), iso.try_register("a", inbox))    --> true false
             print(iso.lookup("a") == port, iso.lookup("b"))                 --> true nil
             print(iso.run(function() return iso.unregister("a") end))       --> false
             print(iso.unregister("a"), iso.unregister("a"), iso.lookup("a")) --> true false nil

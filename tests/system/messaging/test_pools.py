@@ -215,7 +215,7 @@ class InLua(HubTest):
         self.check("""
             local a, b = iso.port(), iso.port()
             print(iso.register("news", a, "topic"), iso.register("news", b, "topic"))  --> true true
-            print(iso.register("news", a, "topic"), iso.register("news", inbox, "pool"))  --> false false
+            print(iso.try_register("news", a, "topic"), iso.try_register("news", b, "pool"))  --> false false
             iso.send("news", "one")
             print(a:receive(), b:receive(), iso.missed())  --> one one 0
             print(iso.unregister("news", a), iso.unregister("news", a))  --> true false

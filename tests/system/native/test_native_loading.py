@@ -104,6 +104,14 @@ class Loading(CommandTest):
         self.cli_output("spawn", path, '"new"')
         self.assertEqual([self.answer("new"), self.answer("old")], [[2, 1], [1, 4]])
 
+    def test_a_second_spawn_for_one_name_fails_and_says_to_reload(self):
+        first = self.cli_output("spawn", self.build(), '"one"').strip()
+        self.assert_error(self.run_cli("spawn", self.build("-DEDITION=2"), '"one"'), 1, "failed",
+                          f'the name "one" is held by isolate {first} (edition.so)',
+                          f"use `isoport reload {first}`")
+        self.cli_output("reload", first)
+        self.assertEqual(self.answer("one"), [2, 1])
+
     def test_a_module_is_unloaded_with_its_last_isolate(self):
         id = self.cli_output("spawn", self.build(), '"one"').strip()
         self.assertEqual(self.copies(), 1)

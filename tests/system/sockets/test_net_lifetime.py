@@ -311,7 +311,8 @@ class Reloading(net_case.NetTest):
         self.assertLessEqual(set(seen), {b"%d\n" % version for version in range(1, 6)})
 
     def test_a_successor_may_listen_after_it_has_taken_over(self):
-        self.write_service(2, before='local go = iso.port(); iso.register("svc", go); go:receive()')
+        self.write_service(2, before="local go = iso.port(); iso.register('svc', go); go:receive()",
+                           after="go:close()")
         self.cli_output("reload", "svc")
         connection = self.dial()
         self.cli_output("post", "svc", "0")

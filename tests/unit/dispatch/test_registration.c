@@ -20,7 +20,7 @@ START_TEST(a_shared_name_keeps_its_kind_while_it_has_members) {
     ck_assert_int_eq(register_as(port, "a", NAME_POOL, 0), ISO_E_EXISTS);
     ck_assert_int_eq(register_as(rival, "a", NAME_SINGLE, 0), ISO_E_EXISTS);
     ck_assert_int_eq(register_as(rival, "a", NAME_TOPIC, 0), ISO_E_EXISTS);
-    ck_assert_str_eq(fault.text, "the name \"a\" is a pool");
+    assert_contains(fault.text, "the name \"a\" is a pool that actor");
     port_close(port);
     ck_assert_int_eq(register_as(rival, "a", NAME_TOPIC, 0), 0);
 }
