@@ -21,7 +21,7 @@ struct membership {
     struct list stalled_link; /* in the member actor's `stalled_memberships`; under that actor's lock */
 };
 
-/* No actor's lock is held when these are called. */
+/* No actor's lock is held when these are called, except for on_room. */
 struct membership_ops {
     /* The member has finished posts, answered calls or dropped messages that were forwarded to it. */
     void (*on_finished)(struct membership *membership, struct work_done done);
@@ -32,4 +32,8 @@ struct membership_ops {
     /* With the registry held: the member's port has closed with `backlog` unread. Either takes all of the
      * proxy's messages out of that list and returns true, or leaves them to become dead letters. */
     bool (*take_back)(struct membership *membership, struct list *backlog);
+
+    /* For the member's runner, with its lock held: the membership was stalled, and the mailbox has drained.
+     * Returns false if the proxy must now dispatch again. */
+    bool (*on_room)(struct membership *membership);
 };

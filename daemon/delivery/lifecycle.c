@@ -192,6 +192,7 @@ void port_close(struct port *port) {
         make_unreachable(port);
         drop_mail(port, ISO_E_CLOSED, "its port was closed");
         end_watches(port, "closed");
+        actor_resume_proxies(owner);
     }
     owner->port_count--;
     owner->keep_alive_ports -= port->keep_alive;

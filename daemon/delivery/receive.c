@@ -16,14 +16,21 @@ static void resume_stalled_proxies(struct actor *actor) {
     list_for_each (membership, &actor->stalled_memberships, struct membership, stalled_link)
         list_move(&stalled, &membership->stalled_link);
     for (struct list *link; (link = list_pop(&stalled));) {
-        struct port *proxy_port =
-            port_retain(container_of(link, struct membership, stalled_link)->proxy_port);
+        struct membership *membership = container_of(link, struct membership, stalled_link);
+        if (membership->ops->on_room(membership))
+            continue;
+        struct port *proxy_port = port_retain(membership->proxy_port);
         lock_release(&actor->lock);
         lock_acquire(&proxy_port->owner->lock);
         notify_and_unlock(proxy_port->owner);
         port_release(proxy_port);
         lock_acquire(&actor->lock);
     }
+}
+
+void actor_resume_proxies(struct actor *actor) {
+    lock_scope(&actor->lock);
+    resume_stalled_proxies(actor);
 }
 
 /* Gives the room of finished mail back, and lets in what waits for it. It may release the actor's lock

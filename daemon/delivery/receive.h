@@ -16,6 +16,9 @@ enum take_result {
 enum take_result actor_take_mail(struct actor *actor, enum mail_filter filter, bool go_idle,
                                  struct mail **mail);
 
+/* For a runner that has made room without finishing mail: lets the proxies that wait for room try again. */
+void actor_resume_proxies(struct actor *actor);
+
 /* Whether any mail waits, or any send is blocked on this actor. */
 bool actor_has_mail(struct actor *actor);
 

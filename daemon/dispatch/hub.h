@@ -43,12 +43,15 @@ struct member {
     struct pqueue_node load;
     uint32_t concurrency; /* the most messages in flight, or 0 for no limit */
     uint32_t in_flight;
-    uint32_t missed; /* messages of a topic that it had no room for, since the last one that it got */
     size_t bytes_in_flight;
     uint64_t
         at_concurrency_since; /* by the coarse clock; NEVER once the log has named it for staying there */
     struct account *payer;    /* its owner's account, retained, if it left with messages in flight */
     bool is_accepting;        /* false once its owner is stopping */
+
+    /* Of a topic's member (daemon/dispatch/misses.h). These are written under its owner's lock. */
+    bool reports_misses;
+    _Atomic uint32_t missed; /* posts that it had no room for, and has not been told of */
 };
 
 /* A kind of hub. */

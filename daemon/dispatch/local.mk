@@ -1,6 +1,7 @@
 isoportd_SOURCES += \
 	daemon/dispatch/hub.c daemon/dispatch/hub.h \
 	daemon/dispatch/member.c daemon/dispatch/member.h \
+	daemon/dispatch/misses.c daemon/dispatch/misses.h \
 	daemon/dispatch/name_transfer.c daemon/dispatch/name_transfer.h \
 	daemon/dispatch/pool.c daemon/dispatch/pool.h \
 	daemon/dispatch/provider.c daemon/dispatch/provider.h \

@@ -1,6 +1,7 @@
 #include "daemon/dispatch/member.h"
 
 #include "daemon/delivery/blocked_send.h"
+#include "daemon/dispatch/misses.h"
 
 #include <stdlib.h>
 
@@ -166,21 +167,30 @@ static void on_port_close(struct membership *membership) {
     member_leave(member_of(membership));
 }
 
-int member_add(struct hub *hub, struct port *port, uint32_t concurrency, struct fault *fault) {
-    static const struct membership_ops ops = {on_finished, on_port_close, take_back};
+static bool on_room(struct membership *membership) {
+    struct member *member = member_of(membership);
+    if (member->reports_misses)
+        misses_report(member);
+    return member->reports_misses;
+}
+
+int member_add(struct hub *hub, struct port *port, struct member_options options, struct fault *fault) {
+    static const struct membership_ops ops = {on_finished, on_port_close, take_back, on_room};
     int error = account_check(port->owner->account, sizeof(struct member) + hub_cost(hub), fault);
     if (error)
         return error;
     struct member *member = malloc(sizeof *member);
     if (!member)
         return fault_no_memory(fault);
-    *member = (struct member){.membership = {.ops = &ops, .proxy_port = port_retain(hub->port)}, .hub = hub};
+    *member = (struct member){.membership = {.ops = &ops, .proxy_port = port_retain(hub->port)},
+                              .hub = hub,
+                              .reports_misses = options.reports_misses};
     list_init(&member->membership.stalled_link);
     list_init(&member->sibling_link);
     attach(member, port);
     lock_acquire(&hub->actor.lock);
     list_append(&hub->members, &member->hub_link);
-    bind_port(member, port, concurrency);
+    bind_port(member, port, options.concurrency);
     hub_update_and_unlock(hub);
     return 0;
 }

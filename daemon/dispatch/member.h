@@ -3,11 +3,14 @@
 
 #include "daemon/dispatch/hub.h"
 
+struct member_options {
+    uint32_t concurrency; /* the most messages that it may have in flight, or 0 for no limit */
+    bool reports_misses;
+};
+
 /* These need the registry, and no actor's lock. */
 
-/* Adds the port to the hub. `concurrency` is the most messages that it may have in flight, or 0 for no limit.
- */
-int member_add(struct hub *hub, struct port *port, uint32_t concurrency, struct fault *fault);
+int member_add(struct hub *hub, struct port *port, struct member_options options, struct fault *fault);
 
 /* The member gets no more messages. It is freed now, or when the last of its messages in flight
  * is finished. */

@@ -88,7 +88,8 @@ static void move_name(struct name_transfer *transfer, const struct name_claim *c
     struct fault fault;
     if (member)
         member_redirect(member, claim->port, claim->concurrency);
-    else if (hub && hub->kind != NAME_SINGLE && member_add(hub, claim->port, claim->concurrency, &fault))
+    else if (hub && hub->kind != NAME_SINGLE &&
+             member_add(hub, claim->port, (struct member_options){.concurrency = claim->concurrency}, &fault))
         log_error("%s could not join \"%s\": %s", actor_title(claim->port->owner).text, claim->name->text,
                   fault.text);
     else if (holder->owner == transfer->from)

@@ -58,6 +58,11 @@ static int check_kind(struct hub *hub, struct port *port, enum name_kind kind, s
     return 0;
 }
 
+static int add_member(struct hub *hub, struct port *port, const struct registration *wanted,
+                      struct fault *fault) {
+    return member_add(hub, port, (struct member_options){wanted->concurrency, wanted->reports_misses}, fault);
+}
+
 static int join(struct hub *hub, struct port *port, const struct registration *wanted, struct fault *fault) {
     int error = check_kind(hub, port, wanted->kind, fault);
     if (error)
@@ -71,7 +76,7 @@ static int join(struct hub *hub, struct port *port, const struct registration *w
         return name_already_held(hub->name, list_first(&hub->members, struct member, hub_link)->port, fault);
     if (hub->kind == NAME_SINGLE && wanted->kind == NAME_POOL)
         hub_set_provider(hub, hub->provider, NAME_POOL);
-    return member_add(hub, port, wanted->concurrency, fault);
+    return add_member(hub, port, wanted, fault);
 }
 
 static int assign_or_join(struct name *name, struct port *port, const struct registration *wanted,
@@ -93,7 +98,7 @@ static int assign_or_join(struct name *name, struct port *port, const struct reg
         return 0;
     }
     int error = open_hub(broker, name, wanted->kind, &hub, fault);
-    if (!error && (error = member_add(hub, port, wanted->concurrency, fault)))
+    if (!error && (error = add_member(hub, port, wanted, fault)))
         hub_close(hub, "closed");
     return error;
 }

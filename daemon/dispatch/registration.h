@@ -9,6 +9,7 @@ struct registration {
     enum name_kind kind;
     /* For a pool: the most unfinished messages that this member takes, or 0 for no limit. */
     uint32_t concurrency;
+    bool reports_misses; /* for a topic: this member wants miss reports (daemon/dispatch/misses.h) */
 };
 
 /* What lets an actor register a name that is not free. Either field may be NULL. */

@@ -3,31 +3,13 @@
 #include "daemon/delivery/address.h"
 #include "daemon/delivery/admission.h"
 #include "daemon/delivery/receive.h"
-
-#include <inttypes.h>
-#include <stdio.h>
+#include "daemon/dispatch/misses.h"
 
 static int admit(const struct send_attempt *attempt, struct fault *fault) {
     if (attempt->message->is_call)
         return fault_set(fault, ISO_E_INVALID, "%s is a topic, which takes posts and no calls",
                          actor_title(attempt->message->port->owner).text);
     return admit_to_mailbox(attempt, fault);
-}
-
-static void record_miss(struct member *member, const struct message *message, size_t queued) {
-    struct actor *owner = member->port->owner;
-    if (!member->missed) {
-        char user[24] = "";
-        if (!identity_is_remote(owner->identity))
-            snprintf(user, sizeof user, " of uid %" PRIu32, owner->identity.uid);
-        log_rate_limited(&owner->broker->refusal_log,
-                         "%s%s has %zu bytes queued and no room, so it misses messages of the topic \"%s\"",
-                         actor_title(owner).text, user, queued, member->hub->name->text);
-    }
-    if (!member->missed || is_traced(owner->broker))
-        owner->broker->observer->on_miss(owner, message, !member->missed);
-    counter_add(COUNTER_TOPIC_MISSES, 1);
-    member->missed += member->missed < UINT32_MAX;
 }
 
 /* The sender's quota does not pay for a copy, or a subscriber that does not read would stop the publisher. */
@@ -39,16 +21,13 @@ static void give_copy(struct member *member, const struct message *original, str
         check_room(owner, ADMISSION_NORMAL, cost) == ROOM_OK && account_has_room(owner->account, cost);
     struct message *copy = has_room ? message_copy(original, payload) : NULL;
     if (!copy) {
-        size_t queued = owner->mailbox.used;
-        lock_release(&owner->lock);
-        record_miss(member, original, queued);
+        misses_record_and_unlock(member, original);
         return;
     }
     copy->sender = original->sender;
     copy->mail.mark = original->mail.mark;
     copy->bounce = original->bounce;
-    copy->missed = member->missed;
-    member->missed = 0;
+    copy->missed = misses_take(member);
     counter_add(COUNTER_POSTS_ACCEPTED, message_is_counted(copy));
     enqueue_forwarded(member->port, copy);
     notify_and_unlock(owner);

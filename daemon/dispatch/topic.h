@@ -1,5 +1,5 @@
 /* A topic gives every member a copy of each post. It never waits for a member: one that has no room misses
- * the message, and is told how many it missed with the next one that it gets. */
+ * the message, and is told so later (misses.h). */
 #pragma once
 
 #include "daemon/dispatch/hub.h"

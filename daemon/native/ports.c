@@ -55,8 +55,9 @@ static int register_as(isom_self *self, const char *name, iso_port port, enum na
     int error = port_find_own(self_actor(self), port, &own, &this_event.fault);
     name = or_empty(name);
     return error ? error
-                 : isolate_register_name(own, &(struct registration){name, strlen(name), kind, concurrency},
-                                         &this_event.fault);
+                 : isolate_register_name(
+                       own, &(struct registration){name, strlen(name), kind, .concurrency = concurrency},
+                       &this_event.fault);
 }
 
 int isom_register(isom_self *self, const char *name, iso_port port) {

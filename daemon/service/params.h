@@ -34,6 +34,7 @@
     X(paused, PARAM_FLAG)           \
     X(port, PARAM_PORT)             \
     X(priority, PARAM_TEXT)         \
+    X(report_misses, PARAM_FLAG)    \
     X(reports, PARAM_FLAG)          \
     X(response, PARAM_MESSAGE)      \
     X(sort, PARAM_TEXT)             \

@@ -114,7 +114,7 @@ static int open_route(struct peer_node *peer, struct name *name, uint64_t id, st
     route->peer = peer;
     route->name_size = name ? (uint8_t)strcspn(name->text, "@") : 0;
     hub->window = (size_t)MIN(ROUTE_WINDOW, broker->limits.mailbox_size / 4);
-    if ((error = member_add(hub, peer->port, 0, fault))) {
+    if ((error = member_add(hub, peer->port, (struct member_options){0}, fault))) {
         hub_close(hub, "closed");
         return error;
     }

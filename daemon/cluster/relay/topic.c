@@ -3,12 +3,12 @@
 #include "daemon/base/siphash.h"
 #include "daemon/delivery/send.h"
 #include "daemon/dispatch/member.h"
+#include "daemon/dispatch/misses.h"
 #include "daemon/dispatch/registration.h"
 #include "daemon/dispatch/topic.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/param.h>
 
 /* An entry in a set of topics. Clients and other nodes choose the names, so the daemon's account pays. */
 struct topic_name {
@@ -95,7 +95,7 @@ static bool update_membership(struct port *port, const char *text, size_t size, 
     struct fault fault;
     if (is_member(port, text, size) == is_wanted)
         return true;
-    return is_wanted ? !name_register(port, &(struct registration){text, size, NAME_TOPIC, 0}, &fault)
+    return is_wanted ? !name_register(port, &(struct registration){text, size, .kind = NAME_TOPIC}, &fault)
                      : !name_unregister(port->owner, text, size, port->id, false, &fault);
 }
 
@@ -213,14 +213,6 @@ bool topic_on_interest(struct peer_node *peer, const struct wire_record *record)
     return true;
 }
 
-/* The sending node dropped `missed` messages for this node, so the local subscribers have missed them. */
-static void add_missed(struct hub *hub, uint64_t missed) {
-    lock_scope(&hub->actor.lock);
-    list_for_each (member, &hub->members, struct member, hub_link)
-        if (!identity_is_remote(member->port->owner->identity))
-            member->missed = (uint32_t)MIN(member->missed + MIN(missed, UINT32_MAX), UINT32_MAX);
-}
-
 void topic_deliver(struct peer_node *peer, const struct wire_record *record) {
     struct port *port;
     struct name *name = bridge_exports(peer->bridge, record->text, record->text_size)
@@ -233,7 +225,7 @@ void topic_deliver(struct peer_node *peer, const struct wire_record *record) {
             .to.port = port->id, .value = record->value, .is_local_only = true, .if_full = IF_FULL_FAIL};
         struct fault fault;
         if (record->number)
-            add_missed(hub_of(port->owner), record->number);
+            misses_add_to_all(hub_of(port->owner), record->number);
         send_post(&peer->actor, &send, &(struct blocked_send *){NULL}, &fault);
     }
     port_release(port);

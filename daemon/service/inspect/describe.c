@@ -256,7 +256,7 @@ static void write_holder(struct buffer *out, const struct port *port, const stru
         lock_scope(&member->hub->actor.lock);
         write_uint(builder_key(&row, "work"), member->in_flight);
         write_uint(builder_key(&row, "concurrency"), member->concurrency);
-        write_uint(builder_key(&row, "missed"), member->missed);
+        write_uint(builder_key(&row, "missed"), relaxed_load(&member->missed));
     }
     builder_write_map(out, &row);
 }

@@ -28,7 +28,7 @@ static int close_port(struct invocation *invocation) {
 static int read_registration(const union params *params, struct registration *out, struct fault *fault) {
     const struct token *kind = &params->kind, *concurrency = &params->concurrency;
     *out = (struct registration){(const char *)params->name.bytes, params->name.size, NAME_SINGLE,
-                                 (uint32_t)concurrency->uint};
+                                 (uint32_t)concurrency->uint, param_flag(&params->report_misses, false)};
     if (param_is_given(kind) && !name_kind_parse((const char *)kind->bytes, kind->size, &out->kind))
         return fault_set(fault, ISO_E_INVALID,
                          "register: the kind must be single, pool or topic, not \"%.*s\"",
@@ -37,6 +37,8 @@ static int read_registration(const union params *params, struct registration *ou
         return fault_set(fault, ISO_E_INVALID, "register: only a pool's member has a concurrency");
     if (param_is_given(concurrency) && (!concurrency->uint || concurrency->uint > INT32_MAX))
         return fault_set(fault, ISO_E_INVALID, "register: the concurrency must be from 1 to %d", INT32_MAX);
+    if (out->reports_misses && out->kind != NAME_TOPIC)
+        return fault_set(fault, ISO_E_INVALID, "register: only a topic's member can ask for report_misses");
     return 0;
 }
 
@@ -84,7 +86,9 @@ static int unwatch(struct invocation *invocation) {
 const struct method port_methods[] = {
     {{"open", 0, PARAM(label)}, open_port, NEED_ANY_RULE},
     {{"close", PARAM(port), 0}, close_port, NEED_NOTHING},
-    {{"register", PARAM(name) | PARAM(port), PARAM(kind) | PARAM(concurrency)}, register_name, NEED_TO_JOIN},
+    {{"register", PARAM(name) | PARAM(port), PARAM(kind) | PARAM(concurrency) | PARAM(report_misses)},
+     register_name,
+     NEED_TO_JOIN},
     {{"unregister", PARAM(name), PARAM(port)}, unregister_name, NEED_TO_LEAVE},
     {{"lookup", PARAM(name), PARAM(wait_ms)}, lookup, NEED_SEND},
     {{"watch", PARAM(port) | PARAM(listener), 0}, watch, NEED_ANY_RULE},

@@ -209,6 +209,47 @@ class Topics(HubTest):
             sender.post("news", "later")
             self.assertEqual(frozen.receive().info, expected)
 
+    def overflow(self, name):
+        """Posts more than a mailbox of 64 KiB holds."""
+        sender = self.connect()
+        for number in range(100):
+            sender.post(name, [number, "x" * 1000])
+        return sender
+
+    def test_a_member_that_asks_is_told_of_its_misses_when_no_post_follows(self):
+        self.start_daemon(mailbox_size="64KiB")
+        asking, plain = self.join("news", "topic", report_misses=True), self.join("news", "topic")
+        for member in asking, plain:
+            member.request("throttle", on=True)
+        sender = self.overflow("news")
+        for member in asking, plain:
+            member.request("throttle", on=False)
+        got = len(self.drain(plain))
+        self.assertEqual([asking.receive().message[0] for _ in range(got)], list(range(got)))
+        report = asking.receive()
+        self.assertEqual((report.port, report.sender[0], report.info, report.message),
+                         (asking.port, 0, {"name": "news", "missed": 100 - got}, None))
+        self.assertEqual(sender.request("status")["refused"], 2 * (100 - got))
+        sender.post("news", "later")
+        self.assertEqual(asking.receive().info, {"name": "news"})
+        self.assertEqual(plain.receive().info, {"name": "news", "missed": 100 - got})
+
+    def test_misses_are_reported_when_closing_another_port_makes_the_room(self):
+        self.start_daemon(mailbox_size="64KiB")
+        member = self.join("news", "topic", report_misses=True)
+        other = member.open("other")
+        member.request("throttle", on=True)
+        sender = self.connect()
+        sender.post("other", "x" * 60000)
+        sender.post("news", "x" * 10000)
+        member.request("close", port=other)
+        member.request("throttle", on=False)
+        self.assertEqual(member.receive().info, {"name": "news", "missed": 1})
+
+    def test_only_a_member_of_a_topic_can_ask_for_miss_reports(self):
+        with self.refused("invalid", "only a topic's member"):
+            self.join("jobs", "pool", report_misses=True)
+
 
 class InLua(HubTest):
     def test_a_script_joins_and_leaves_pools_and_topics(self):

@@ -7,7 +7,8 @@
 
 static inline int register_as(struct port *holder, const char *name, enum name_kind kind,
                               uint32_t concurrency) {
-    return name_register(holder, &(struct registration){name, strlen(name), kind, concurrency}, &fault);
+    return name_register(holder, &(struct registration){name, strlen(name), kind, .concurrency = concurrency},
+                         &fault);
 }
 
 /* Gives the actor a new port, and registers that. */
