@@ -219,7 +219,7 @@ static void drop_refused_message(struct blocked_send *blocked) {
     value_notify_attachments(message_value(message), ATTACHMENT_REFUSED);
     if (message->call) {
         request_end(message->call, blocked->error, NULL,
-                    blocked->error_text ? strdup(blocked->error_text) : NULL);
+                    blocked->error_text || blocked->saw_no_progress ? strdup(fault.text) : NULL);
         request_release(message->call);
     }
     message_free(message);

@@ -227,9 +227,9 @@ static void explain_call(const struct request *call, struct fault *fault) {
             callee, limits->mailbox_size);
     else if (call->error == ISO_E_FULL)
         fault_format(fault, call->error,
-                     "%s had no room for the call within %s (limit mailbox_size, %" PRIu64 " bytes)", callee,
-                     (uint64_t)call->timeout_ms < limits->send_timeout ? "call_timeout" : "send_timeout",
-                     limits->mailbox_size);
+                     "%s had no room for the call within call_timeout (limit mailbox_size, %" PRIu64
+                     " bytes)",
+                     callee, limits->mailbox_size);
     else if (account_is_quota(call->owner->account))
         fault_format(fault, call->error,
                      "the reply from %s has no room within the limit user_memory (%" PRIu64 " bytes)", callee,

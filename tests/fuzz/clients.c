@@ -13,6 +13,7 @@
  */
 
 #define HELLO "\x94\1\1\xa5hello\x81\xa7version\1"
+#define HELLO_WITH_REPORTS "\x94\1\1\xa5hello\x82\xa7version\1\xa7reports\xc3"
 #define STATUS "\x94\1\2\xa6status\xc0"
 
 enum { GUEST_INDEX = 2, MOST_WAITS = 2, MOST_PADS = 6, PAD_SIZE = 7000, HEADER_WORDS = 8 };
@@ -106,7 +107,7 @@ static void check_frame(struct rig_client *client, struct reader frame) {
         client->uses_rings = true;
     } else if (kind.uint == FRAME_RESULT) {
         check_result(client, id.uint, &frame);
-    } else {
+    } else if (kind.uint != FRAME_WAITING) {
         require(kind.uint == FRAME_DELIVERY);
         check_delivery(&frame);
     }
@@ -154,7 +155,7 @@ static void ring_bell(struct rig_client *client) {
     send(client->socket, "", 1, MSG_NOSIGNAL);
 }
 
-/* The daemon closes no connection without saying why. */
+/* The daemon closes no connection without saying why, unless the client has asked it to. */
 static void listen_to(struct rig_client *client) {
     uint8_t bytes[4096];
     ssize_t got;
@@ -169,7 +170,7 @@ static void listen_to(struct rig_client *client) {
     }
     if (!is_closed)
         return;
-    require(client->was_told_why || client->has_scribbled);
+    require(client->was_told_why || client->has_scribbled || client->has_said_goodbye);
     hang_up(client);
 }
 
@@ -185,6 +186,9 @@ static void note_sent(struct rig_client *client, struct reader frame) {
     tell("sent", frame.at, reader_left(&frame));
     if (!read_head(&frame, &array, &kind, &id) || kind.uint == FRAME_RESULT)
         return;
+    struct token port;
+    if (kind.uint == FRAME_RETURN && reader_expect(&frame, &port, TOKEN_UINT) && !port.uint)
+        client->has_said_goodbye = true;
     struct awaited awaited = {.id = id.uint};
     if (kind.uint == FRAME_REQUEST && reader_expect(&frame, &method, TOKEN_STR))
         memcpy(awaited.method, method.bytes, MIN(method.size, sizeof awaited.method - 1));
@@ -209,13 +213,14 @@ static void send_frame(struct rig_client *client, struct reader body) {
 
 /* Steps */
 
-static void reconnect(struct clients *clients, bool says_hello) {
+/* `hello` may be NULL. */
+static void reconnect(struct clients *clients, const char *hello) {
     struct rig_client *client = &clients->all[clients->chosen];
     hang_up(client);
     client->socket = rig_connect(clients->rig, clients->chosen == GUEST_INDEX);
     client->is_connected = true;
-    if (says_hello)
-        send_frame(client, reader_of(HELLO, strlen(HELLO)));
+    if (hello)
+        send_frame(client, reader_of(hello, strlen(hello)));
 }
 
 static void send_padded(struct rig_client *client, struct reader body, size_t padding) {
@@ -253,7 +258,9 @@ void clients_step(struct clients *clients, struct reader step) {
     if (token_equals(&token, "hang_up")) {
         hang_up(client);
     } else if (token_equals(&token, "stranger")) {
-        reconnect(clients, false);
+        reconnect(clients, NULL);
+    } else if (token_equals(&token, "reporter")) {
+        reconnect(clients, HELLO_WITH_REPORTS);
     } else if (token_equals(&token, "raw")) {
         client->is_raw = !client->is_raw;
     } else if (token_equals(&token, "pad")) {
@@ -265,7 +272,7 @@ void clients_step(struct clients *clients, struct reader step) {
         scribble(client, &token);
     } else {
         if (!client->is_connected)
-            reconnect(clients, true);
+            reconnect(clients, HELLO);
         send_padded(client, step_bytes(step), clients->padding);
         clients->padding = 0;
     }
@@ -274,7 +281,7 @@ void clients_step(struct clients *clients, struct reader step) {
 
 void clients_end(struct clients *clients) {
     struct rig_client *newcomer = &clients->all[clients->chosen = 0];
-    reconnect(clients, true);
+    reconnect(clients, HELLO);
     send_frame(newcomer, reader_of(STATUS, strlen(STATUS)));
     clients_listen(clients);
     require(newcomer->is_connected && !newcomer->awaited.size);

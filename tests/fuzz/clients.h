@@ -4,6 +4,7 @@
  *     0, 1, 2      chooses a client; 2 is the guest. It connects and says hello when it first sends
  *     "hang_up"    closes its socket
  *     "stranger"   likewise, and it connects again without a hello
+ *     "reporter"   likewise, and it connects again with a hello that asks for reports
  *     "raw"        turns off, or on again, the length before its frames
  *     "pad"        has a bin of 7,000 bytes, or of that many more, replace the next frame's last byte
  *     "wait"       lets a timeout of 1 ms pass
@@ -20,6 +21,7 @@ enum { CLIENT_COUNT = 3 };
 struct rig_client {
     bool is_connected, is_raw;
     bool uses_rings, has_scribbled, was_told_why;
+    bool has_said_goodbye; /* it has returned the deliveries of all its ports */
     int socket;
     struct ring_pair rings;
     struct buffer sent, received; /* the start of a frame */

@@ -224,10 +224,10 @@ class Messages(ClusterTest):
         server, sender = b.serving("sink"), a.connect()
         sender.post("sink@b", "first", timeout_ms=FOREVER)
         with frozen(b.daemon):
-            with self.refused("full", "no room came within send_timeout"):
+            with self.refused("full", "finished no message within send_timeout"):
                 for _ in range(30):
                     sender.post("sink@b", bytes(4000))
-            with self.refused("full", "half empty"):
+            with self.refused("full", "finished no message within send_timeout"):
                 sender.post("sink@b", 1)
         a.wait_to_see("b", unconfirmed_bytes=0)
         sender.post("sink@b", "again")
@@ -259,7 +259,8 @@ class Messages(ClusterTest):
         b.wait_to_see("a", received=1)
         server.request("close", port=server.port)
         self.assertEqual(sender.receive().message,
-                         {"to": port_value(server.port), "reason": "closed", "message": "unread"})
+                         {"to": port_value(server.port), "reason": "closed", "delivered": False,
+                          "message": "unread"})
 
 
 class Reach(ClusterTest):

@@ -169,7 +169,7 @@ class Filters(TraceTest):
         client.call("svc", "reloaded")
         client.call("svc", "seen")
         events = self.traced(trace)
-        handled = only(events, "handled")[:3]
+        handled = only(events, "dead_letter") + only(events, "handled")[:2]
         self.assertEqual([event["message"] for event in handled], ["raise", "restarted", "reloaded"])
         self.assertEqual(len({event["receiver"]["id"] for event in handled}), 3)
         self.assertEqual(len(only(events, "posted")), 4)

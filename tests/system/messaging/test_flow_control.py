@@ -156,7 +156,7 @@ class WaitingForRoom(FlowTest):
 
 
 class Jam(FlowTest):
-    def test_after_send_timeout_a_mailbox_refuses_at_once_until_it_is_half_empty(self):
+    def test_after_send_timeout_a_mailbox_refuses_at_once_until_its_owner_finishes_a_message(self):
         self.start_daemon(send_timeout="200ms")
         boss, _ = self.holder("boss")
         self.spawn(boss, """
@@ -175,15 +175,13 @@ class Jam(FlowTest):
             boss.post("slow", LARGE)
         self.assertGreaterEqual(now_ms() - start, 200)
 
-        other, refusals = self.connect(), 0
-        while self.rows("isolates", name="slow")[0]["queued_bytes"] > MAILBOX / 2:
-            ids = [other.start_post("slow", None), other.start_call("slow", None)]
-            self.settle(other)
-            self.assertEqual([other.results[id][0].code for id in ids], ["full", "full"])
-            refusals += 1
+        other = self.connect()
+        ids = [other.start_post("slow", None), other.start_call("slow", None)]
+        self.settle(other)
+        self.assertEqual([other.results[id][0].code for id in ids], ["full", "full"])
+        for _ in range(2):
             boss.reply(order, None)
             order = boss.receive()
-        self.assertGreater(refusals, 5)
         other.post("slow", None)
 
     def test_a_send_with_its_own_timeout_still_waits_at_a_jammed_mailbox(self):
@@ -217,8 +215,8 @@ class Jam(FlowTest):
         self.start_daemon(send_timeout="10ms")
         self.full_mailbox()
         [row] = self.rows("clients", name="slow")
-        for cause in ("within send_timeout", "half empty"):
-            with self.refused("full", cause) as error:
+        for _ in ("after waiting", "at once"):
+            with self.refused("full", "it has finished no message within send_timeout") as error:
                 self.sender.post("slow", None)
             self.assertNotIn("uid", error["message"])
             self.daemon.wait_for_output(f"{error['message']}; the receiver, of uid {os.geteuid()}, "

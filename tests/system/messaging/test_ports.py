@@ -235,8 +235,8 @@ class DeadLetters(ProtocolTest):
             for number in range(3):
                 notice = sender.receive()
                 self.assertEqual((notice.port, notice.sender[0]), (bounce, 0))
-                self.assertEqual(notice.message,
-                                 {"to": port_value(port), "reason": "closed", "message": [number]})
+                self.assertEqual(notice.message, {"to": port_value(port), "reason": "closed",
+                                                  "delivered": False, "message": [number]})
         self.assertEqual(self.status()["dead_letters"], 6)
 
     def test_the_backlog_of_a_killed_isolate_bounces(self):
@@ -265,7 +265,7 @@ class DeadLetters(ProtocolTest):
         self.wait_until(lambda: self.status()["dead_letters"] == 1, "the dead letter")
         messages = self.drain(sender)
         self.assertEqual(len(messages), filled + 1)
-        self.assertIn({"to": port_value(port), "reason": "closed"}, messages)
+        self.assertIn({"to": port_value(port), "reason": "closed", "delivered": False}, messages)
 
     def test_a_bounce_port_that_has_gone_does_no_harm(self):
         (receiver, port), (sender, bounce) = self.throttled(), self.holder()

@@ -121,8 +121,8 @@ class OtherNodes(Senders, ClusterTest):
             successor = b.serving("jobs")
         sender.post("jobs@b", "for the name")
         self.assertEqual(successor.receive().message, "for the name")
-        self.assertEqual(sender.receive().message,
-                         {"to": port_value(dead), "reason": "closed", "message": "for the dead"})
+        self.assertEqual(sender.receive().message, {"to": port_value(dead), "reason": "closed",
+                                                    "delivered": False, "message": "for the dead"})
 
     def test_a_port_that_was_forgotten_and_has_returned_works_for_its_earlier_senders(self):
         a, b = self.start_two(timeout="1500ms", forget="1ms")

@@ -86,7 +86,8 @@ class Messages(ProbeTest):
         holder, port = self.throttled()
         self.do("post_with", port, packed("lost"), 0, DEFAULT, self.do("open"))
         holder.request("close", port=port)
-        self.expect("message", data={"to": wire.port_value(port), "reason": "closed", "message": "lost"})
+        self.expect("message", data={"to": wire.port_value(port), "reason": "closed", "delivered": False,
+                                     "message": "lost"})
 
     def test_whatever_a_module_sends_is_validated(self):
         own = as_list(self.handle)

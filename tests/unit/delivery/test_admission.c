@@ -220,17 +220,51 @@ static void fill_and_reach_send_timeout(void) {
     ck_assert_int_eq(post(sender, to_port(port, 5)), BLOCKED);
     expire_within(receiver, SEND_TIMEOUT);
     ck_assert_str_eq(take_outcomes(sender), "5:full");
-    assert_contains(fault.text, "no room came within send_timeout");
+    assert_contains(fault.text, "it has finished no message within send_timeout");
 }
 
-START_TEST(after_send_timeout_sends_fail_fast_until_the_mailbox_is_half_empty) {
+START_TEST(after_send_timeout_sends_fail_fast_until_the_receiver_finishes_a_message) {
     fill_and_reach_send_timeout();
-    receive_one(receiver);
+    struct message *taken = take_message(receiver);
     ck_assert_int_eq(post(sender, to_port(port, 6)), ISO_E_FULL);
-    assert_contains(fault.text, "it takes more when it is half empty");
+    assert_contains(fault.text, "it has finished no message within send_timeout");
+    actor_finish_message(receiver, taken);
+    take_message(receiver);
+    post_range(port, 7, 7);
+    ck_assert_int_eq(post(sender, to_port(port, 8)), BLOCKED);
+}
+END_TEST
+
+/* Moves the time of the receiver's last progress into the past. */
+static void let_pass(int64_t milliseconds) {
+    lock_scope(&receiver->lock);
+    receiver->mailbox.progress_deadline -= (uint64_t)milliseconds * MILLISECOND;
+    actor_arm_timer(receiver, receiver->mailbox.progress_deadline);
+}
+
+START_TEST(send_timeout_counts_from_the_last_message_that_the_receiver_finished) {
+    post_range(port, 1, 4);
+    ck_assert_int_eq(post(sender, with_cost(to_port(port, 5), MAILBOX_SIZE)), BLOCKED);
+    for (int number = 1; number <= 3; number++) {
+        let_pass(SEND_TIMEOUT - HOUR);
+        ck_assert_int_eq(receive_one(receiver), number);
+        expire_within(receiver, SEND_TIMEOUT - HOUR);
+        ck_assert_str_eq(take_outcomes(sender), "");
+    }
+    let_pass(SEND_TIMEOUT - HOUR);
+    expire_within(receiver, HOUR);
+    ck_assert_str_eq(take_outcomes(sender), "5:full");
+}
+END_TEST
+
+START_TEST(progress_does_not_extend_a_timeout_that_the_sender_named) {
+    post_range(port, 1, 4);
+    struct send large = with_cost(to_port(port, 5), MAILBOX_SIZE);
+    ck_assert_int_eq(post(sender, with_timeout(large, HOUR)), BLOCKED);
     receive_one(receiver);
-    post_range(port, 7, 8);
-    ck_assert_int_eq(post(sender, to_port(port, 9)), BLOCKED);
+    expire_within(receiver, HOUR);
+    ck_assert_str_eq(take_outcomes(sender), "5:full");
+    assert_contains(fault.text, "no room came in time");
 }
 END_TEST
 
@@ -371,7 +405,9 @@ TCase *admission_tests(void) {
     tcase_add_test(tests, the_daemon_never_blocks);
     tcase_add_test(tests, each_blocked_send_times_out_at_its_own_deadline);
     tcase_add_test(tests, a_timeout_lets_in_the_smaller_send_behind_it_and_wakes_the_receiver);
-    tcase_add_test(tests, after_send_timeout_sends_fail_fast_until_the_mailbox_is_half_empty);
+    tcase_add_test(tests, after_send_timeout_sends_fail_fast_until_the_receiver_finishes_a_message);
+    tcase_add_test(tests, send_timeout_counts_from_the_last_message_that_the_receiver_finished);
+    tcase_add_test(tests, progress_does_not_extend_a_timeout_that_the_sender_named);
     tcase_add_test(tests, a_send_with_its_own_timeout_or_overflow_does_not_fail_fast);
     tcase_add_test(tests, only_an_actor_that_does_not_stall_may_wait_for_itself);
     tcase_add_test(tests, the_send_that_would_close_a_cycle_is_refused_until_the_chain_breaks);

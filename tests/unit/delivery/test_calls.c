@@ -126,7 +126,7 @@ START_TEST(a_blocked_call_that_finds_no_room_ends_as_full) {
     expire_within(sender, CALL_TIMEOUT);
     ck_assert_str_eq(take_outcomes(sender), "5:full");
     ck_assert_str_eq(take_results(sender), "full");
-    assert_contains(fault.text, "had no room for the call within send_timeout");
+    assert_contains(fault.text, "it has finished no message within send_timeout");
 }
 END_TEST
 

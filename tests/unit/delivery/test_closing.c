@@ -146,7 +146,8 @@ START_TEST(a_bounce_returns_the_value_before_the_watchers_are_told) {
     post_with_bounce();
     close_actor(receiver);
     struct transcript expected = {0};
-    transcript_add(&expected, "%s", about_port("to", "\"reason\":\"closed\",\"message\":\"hi\""));
+    transcript_add(&expected, "%s",
+                   about_port("to", "\"reason\":\"closed\",\"delivered\":false,\"message\":\"hi\""));
     transcript_add(&expected, "%s", about_port("closed", "\"reason\":\"killed\""));
     ck_assert_str_eq(receive_all(sender), expected.text);
 }
@@ -157,7 +158,7 @@ START_TEST(a_bounce_to_a_full_mailbox_leaves_out_the_value) {
     ck_assert_int_eq(post(receiver, with_cost(to_port(listener, 1), MAILBOX_SIZE)), ACCEPTED);
     port_close(port);
     ck_assert_int_eq(receive_one(sender), 1);
-    ck_assert_str_eq(receive_all(sender), about_port("to", "\"reason\":\"closed\""));
+    ck_assert_str_eq(receive_all(sender), about_port("to", "\"reason\":\"closed\",\"delivered\":false"));
 }
 END_TEST
 

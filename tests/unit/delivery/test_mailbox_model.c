@@ -52,8 +52,10 @@ static void model_accept(struct record *record) {
 static void model_end_wait(struct record *record, int error) {
     transcript_add(&model.outcomes[record->sender], "%d:%s", number_of_record(record), error_name(error));
     record->stage = GONE;
-    if (!error)
-        model_accept(record);
+    if (error)
+        return;
+    model_accept(record);
+    model.fails_fast = false;
 }
 
 static void model_retry(void) {
@@ -104,6 +106,7 @@ static void step_take(void) {
     if (model.to_refund) {
         model.used -= model.to_refund;
         model.to_refund = 0;
+        model.fails_fast = false;
         model_retry();
     }
     struct record *next = NULL;
@@ -137,12 +140,17 @@ static void step_finish(void) {
 static void step_expire(void) {
     unsigned last_hour = 1 + random_below(MOST_HOURS);
     bool has_expired = false;
+    for_each_record (record, WAITING) {
+        if (record->has_own_timeout || record->hours > last_hour)
+            continue;
+        model_end_wait(record, ISO_E_FULL);
+        model.fails_fast = has_expired = true;
+    }
     for (unsigned hour = 1; hour <= last_hour; hour++) {
         for_each_record (record, WAITING) {
             if (record->hours != hour)
                 continue;
             model_end_wait(record, ISO_E_FULL);
-            model.fails_fast |= !record->has_own_timeout;
             has_expired = true;
         }
     }

@@ -1,5 +1,6 @@
 /* Producers and consumers that run on the scheduler's workers, with a small pool between them. No timer runs,
  * so a lost wake-up hangs the test. */
+#include "daemon/dispatch/member.h"
 #include "tests/unit/dispatch/cases.h"
 
 #include <semaphore.h>
@@ -17,18 +18,13 @@ static struct consumer {
     int finished, next_at_least[PRODUCERS];
 } consumers[CONSUMERS];
 
-static atomic_int ended_messages;
-static sem_t all_messages_ended, actor_freed;
+/* Consumers keep changing their ports. A port that only leaves the pool keeps its messages, so order holds.
+ * A port that closes returns them, and they may then come behind later ones. */
+static bool closes_ports;
 
-static void count_ended_message(void) {
-    if (relaxed_add(&ended_messages, 1) + 1 == PRODUCERS * MESSAGES_EACH)
-        sem_post(&all_messages_ended);
-}
-
-static void count_dead_letter(struct actor *actor, const struct message *message, const char *cause) {
-    (void)actor, (void)message, (void)cause;
-    count_ended_message();
-}
+static atomic_bool was_finished[PRODUCERS][MESSAGES_EACH];
+static atomic_int finished_messages;
+static sem_t all_messages_finished, actor_freed;
 
 /* Like an isolate, a producer does nothing else while its send is blocked. */
 static void run_producer(struct task *task) {
@@ -49,17 +45,28 @@ static void run_producer(struct task *task) {
     actor_destroy(actor);
 }
 
-static void consume(struct consumer *consumer, struct message *message) {
-    int *next_at_least = &consumer->next_at_least[message->sender.pid];
-    require(number_of(message_value(message)) >= *next_at_least);
-    *next_at_least = number_of(message_value(message)) + 1;
-    if (++consumer->finished % MESSAGES_PER_PORT == 0) {
-        struct port *old = consumer->port;
-        consumer->port = join(&consumer->actor, "pool", NAME_POOL, 0);
+static void change_port(struct consumer *consumer) {
+    struct port *old = consumer->port;
+    consumer->port = join(&consumer->actor, "pool", NAME_POOL, 0);
+    if (closes_ports) {
         port_close(old);
+        return;
     }
+    registry_scope(&broker);
+    member_leave(member_of(list_first(&old->memberships, struct membership, port_link)));
+}
+
+static void consume(struct consumer *consumer, struct message *message) {
+    int number = number_of(message_value(message));
+    int *next_at_least = &consumer->next_at_least[message->sender.pid];
+    require(!atomic_exchange(&was_finished[message->sender.pid][number], true));
+    require(closes_ports || number >= *next_at_least);
+    *next_at_least = number + 1;
+    if (++consumer->finished % MESSAGES_PER_PORT == 0)
+        change_port(consumer);
     actor_finish_message(&consumer->actor, message);
-    count_ended_message();
+    if (relaxed_add(&finished_messages, 1) + 1 == PRODUCERS * MESSAGES_EACH)
+        sem_post(&all_messages_finished);
 }
 
 /* The test wakes a consumer only to end it. */
@@ -85,9 +92,9 @@ START_TEST(threads_keep_the_order_of_each_sender_and_lose_no_message_or_wake_up)
                                                   .halts_when_blocked = true};
     static const struct actor_ops consumer_ops = {
         .noun = "consumer", .run = run_consumer, .free = note_freed};
-    sem_init(&all_messages_ended, 0, 0);
+    closes_ports = _i;
+    sem_init(&all_messages_finished, 0, 0);
     sem_init(&actor_freed, 0, 0);
-    observer.on_dead_letter = count_dead_letter;
     for (struct consumer *consumer = consumers; consumer < consumers + CONSUMERS; consumer++) {
         actor_init(&consumer->actor, &broker, &consumer_ops, 0, 0);
         consumer->port = join(&consumer->actor, "pool", NAME_POOL, 0);
@@ -98,21 +105,18 @@ START_TEST(threads_keep_the_order_of_each_sender_and_lose_no_message_or_wake_up)
         scheduler_submit(&broker.scheduler, &producers[index].actor.task, RUN_QUEUE_NEW);
     }
 
-    sem_wait(&all_messages_ended);
+    sem_wait(&all_messages_finished);
     for (int index = 0; index < CONSUMERS; index++)
         actor_wake(&consumers[index].actor);
     for (int count = 0; count < PRODUCERS + CONSUMERS; count++)
         sem_wait(&actor_freed);
-    uint64_t finished = 0;
-    for (int index = 0; index < CONSUMERS; index++)
-        finished += (uint64_t)consumers[index].finished;
-    ck_assert_uint_eq(finished + broker.dead_letters, PRODUCERS * MESSAGES_EACH);
+    ck_assert_uint_eq(broker.dead_letters, 0);
 }
 END_TEST
 
 TCase *pool_thread_tests(void) {
     TCase *tests = tcase_create("pool_threads");
     tcase_add_checked_fixture(tests, fixture_setup, fixture_teardown);
-    tcase_add_test(tests, threads_keep_the_order_of_each_sender_and_lose_no_message_or_wake_up);
+    tcase_add_loop_test(tests, threads_keep_the_order_of_each_sender_and_lose_no_message_or_wake_up, 0, 2);
     return tests;
 }

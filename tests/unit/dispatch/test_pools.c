@@ -62,15 +62,14 @@ START_TEST(a_call_counts_against_concurrency_until_it_is_answered) {
 }
 END_TEST
 
-START_TEST(concurrency_does_not_limit_posts_but_they_never_overtake_a_call) {
-    struct actor *worker = new_worker(1);
+START_TEST(concurrency_limits_posts_and_calls_alike_so_a_late_member_gets_its_share) {
+    struct actor *worker = new_worker(2);
     call_pool(1, HOUR);
-    post_range_to_name("pool", 2, 2);
-    ck_assert_uint_eq(pool_backlog(), 0);
-    call_pool(3, HOUR);
-    post_range_to_name("pool", 4, 4);
-    ck_assert_uint_eq(pool_backlog(), 2);
-    ck_assert_str_eq(receive_all(new_worker(1)), "3 4");
+    post_range_to_name("pool", 2, 3);
+    call_pool(4, HOUR);
+    post_range_to_name("pool", 5, 5);
+    ck_assert_uint_eq(pool_backlog(), 3);
+    ck_assert_str_eq(receive_all(new_worker(1)), "3 4 5");
     ck_assert_str_eq(receive_all(worker), "1 2");
 }
 END_TEST
@@ -215,13 +214,30 @@ START_TEST(the_pool_closes_with_its_last_member_and_drops_what_waits) {
 }
 END_TEST
 
-START_TEST(what_a_dead_member_had_not_read_goes_to_no_other_member) {
+START_TEST(what_a_dead_member_had_not_started_goes_to_another_member) {
     struct actor *dying = new_worker(0), *other = new_worker(0);
     post_range_to_name("pool", 1, 4);
     take_message(dying);
     end_actor(dying);
-    ck_assert_str_eq(take_events(), "dead_letter:3");
-    ck_assert_str_eq(receive_all(other), "2 4");
+    ck_assert_str_eq(take_events(), "dead_letter:1");
+    ck_assert_str_eq(receive_all(other), "2 4 3");
+}
+END_TEST
+
+START_TEST(what_is_returned_goes_to_the_head_of_the_pool_in_order) {
+    struct port *closing = join(new_actor(&plain_ops), "pool", NAME_POOL, 2);
+    post_range_to_name("pool", 1, 5);
+    struct actor *other = new_worker(1);
+    port_close(closing);
+    ck_assert_str_eq(receive_all(other), "3 1 2 4 5");
+}
+END_TEST
+
+START_TEST(what_the_last_member_had_not_started_becomes_dead_letters) {
+    struct actor *worker = new_worker(2);
+    post_range_to_name("pool", 1, 3);
+    end_actor(worker);
+    ck_assert_str_eq(take_events(), "dead_letter:3 dead_letter:1 dead_letter:2");
 }
 END_TEST
 
@@ -246,7 +262,7 @@ TCase *pool_tests(void) {
     tcase_add_test(tests, idle_members_take_turns);
     tcase_add_test(tests, the_member_with_the_fewest_unfinished_messages_gets_the_next);
     tcase_add_test(tests, a_call_counts_against_concurrency_until_it_is_answered);
-    tcase_add_test(tests, concurrency_does_not_limit_posts_but_they_never_overtake_a_call);
+    tcase_add_test(tests, concurrency_limits_posts_and_calls_alike_so_a_late_member_gets_its_share);
     tcase_add_test(tests, a_call_that_times_out_in_the_pool_reaches_no_member);
     tcase_add_test(tests, a_window_limits_the_bytes_in_flight_but_always_allows_one_message);
     tcase_add_test(tests, messages_wait_in_the_pool_for_a_full_member_and_then_senders_block);
@@ -258,7 +274,9 @@ TCase *pool_tests(void) {
     tcase_add_test(tests, a_member_that_leaves_keeps_its_work_and_gets_no_more);
     tcase_add_test(tests, work_can_be_finished_after_the_pool_is_destroyed_and_is_paid_for_until_then);
     tcase_add_test(tests, the_pool_closes_with_its_last_member_and_drops_what_waits);
-    tcase_add_test(tests, what_a_dead_member_had_not_read_goes_to_no_other_member);
+    tcase_add_test(tests, what_a_dead_member_had_not_started_goes_to_another_member);
+    tcase_add_test(tests, what_is_returned_goes_to_the_head_of_the_pool_in_order);
+    tcase_add_test(tests, what_the_last_member_had_not_started_becomes_dead_letters);
     tcase_add_test(tests, the_last_member_to_stop_gets_all_that_the_pool_has_accepted);
     return tests;
 }

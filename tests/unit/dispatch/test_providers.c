@@ -68,7 +68,7 @@ START_TEST(the_name_takes_back_in_order_what_its_dead_holder_had_not_started) {
     post_range_to_name("service", 5, 6);
     take_message(dying->owner);
     end_actor(dying->owner);
-    ck_assert_str_eq(take_events(), "dead_letter:3");
+    ck_assert_str_eq(take_events(), "dead_letter:3 dead_letter:1");
     ck_assert(!request_has_ended(call));
     ck_assert_str_eq(receive_all(start_instance(NAME_SINGLE)->owner), "2 4 5 6");
     ck_assert_str_eq(take_results(sender), "failed+delivered");
@@ -83,12 +83,12 @@ START_TEST(what_is_taken_back_goes_to_another_instance_at_once) {
 }
 END_TEST
 
-START_TEST(nothing_is_taken_back_from_a_holder_that_only_closes_its_port) {
+START_TEST(the_name_takes_back_from_a_holder_that_only_closes_its_port) {
     struct port *holder = start_instance(NAME_SINGLE);
     post_range_to_name("service", 1, 1);
     port_close(holder);
-    ck_assert_str_eq(take_events(), "dead_letter:1");
-    ck_assert_ptr_eq(find_hub("service"), hub);
+    ck_assert_str_eq(take_events(), "");
+    ck_assert_str_eq(receive_all(start_instance(NAME_SINGLE)->owner), "1");
 }
 END_TEST
 
@@ -166,7 +166,7 @@ TCase *provider_tests(void) {
     tcase_add_test(tests, only_the_provider_may_register_and_several_instances_only_as_a_pool);
     tcase_add_test(tests, the_name_takes_back_in_order_what_its_dead_holder_had_not_started);
     tcase_add_test(tests, what_is_taken_back_goes_to_another_instance_at_once);
-    tcase_add_test(tests, nothing_is_taken_back_from_a_holder_that_only_closes_its_port);
+    tcase_add_test(tests, the_name_takes_back_from_a_holder_that_only_closes_its_port);
     tcase_add_test(tests, only_the_first_waiting_message_wakes_the_supervisor);
     tcase_add_test(tests, a_refusing_name_is_absent_for_senders_and_lookups_until_it_accepts_again);
     tcase_add_test(tests, a_policy_with_an_error_drops_all_that_waits);
