@@ -1,7 +1,7 @@
 /* libisoport: own ports, post, call and spawn through an isoportd on this machine.
  *
  * Errors    A function returns 0 or a negative ISO_E_* code, and iso_last_error gives its full text.
- * Threads   One thread uses a client at a time. Any thread may read or free a message.
+ * Threads   One thread uses a client at a time. Any thread may read, finish, fail or free a message.
  * Memory    Arguments are only borrowed for the call. Give an `iso_message **` result to iso_message_free,
  *           and a `char **` or `void **` result to free. After a failure each is NULL.
  * Messages  A message is one msgpack value. The _json functions take and give NUL-terminated JSON instead.
@@ -28,8 +28,9 @@ typedef uint64_t iso_port;       /* never 0 */
 typedef uint64_t iso_capability; /* never 0 */
 typedef uint64_t iso_ticket;     /* identifies a call or request in flight; never 0 */
 
-/* A timeout is milliseconds, or one of these. The default is the daemon's `send_timeout` for a post or a
- * flush, its `call_timeout` for a call or a request, no wait for a lookup, and for ever for a receive. */
+/* A timeout is milliseconds, or one of these. By default a post or a flush waits until the receiver has made
+ * no progress for the daemon's `send_timeout`, a call or a request for its `call_timeout`, a lookup not at
+ * all, and a receive for ever. */
 enum { ISO_FOREVER = -1, ISO_DEFAULT = -2 };
 
 /* The library's version, such as "0.1.0". */
@@ -53,14 +54,20 @@ ISO_EXPORT bool iso_last_error_delivered(const iso_client *client);
 
 /* ---- Connecting ---- */
 
-enum { ISO_RECONNECT = 1 }; /* see "Reconnecting" below */
+enum {
+    ISO_RECONNECT = 1, /* see "Reconnecting" below */
+    /* Once the daemon refuses a post, it refuses all later ones with ISO_E_CLOSED, so those that it accepts
+     * are the first that were sent. While a post waits for room, so does all else that this client sends.
+     * Flush before disconnecting, which would refuse the posts behind one that waits. */
+    ISO_STOP_AT_REFUSAL = 2
+};
 
 /* Start from ISO_OPTIONS_INIT. Its `size` lets later versions add fields. */
 typedef struct {
     size_t size;
     const char *socket_path; /* NULL: $ISOPORT_SOCKET, or else the user's daemon and then the system's */
     const char *name;        /* for listings and the log; NULL: the program's name */
-    uint64_t flags;          /* 0 or ISO_RECONNECT */
+    uint64_t flags;          /* 0, ISO_RECONNECT or ISO_STOP_AT_REFUSAL */
     int64_t wait_ms;         /* how long to wait for a daemon that is not there yet, or ISO_FOREVER */
 } iso_options;
 #define ISO_OPTIONS_INIT \
@@ -71,7 +78,8 @@ typedef struct {
  * iso_last_error(NULL). */
 ISO_EXPORT int iso_connect(iso_client **out, const iso_options *options);
 
-/* Sends buffered posts, closes the ports and frees `client`, which may be NULL. Messages stay valid. */
+/* Sends buffered posts, closes the ports as iso_close does, and frees `client`, which may be NULL. Messages
+ * stay valid, but a post that the program has received and not finished becomes a dead letter. */
 ISO_EXPORT void iso_disconnect(iso_client *client);
 
 /* The library allocates this struct, and later versions may add fields. */
@@ -94,13 +102,14 @@ ISO_EXPORT int iso_connection_status(iso_client *client);
 ISO_EXPORT int iso_open(iso_client *client, iso_port *out);
 /* The label shows in listings. */
 ISO_EXPORT int iso_open_labelled(iso_client *client, const char *label, iso_port *out);
-/* Also drops the port's messages that have not been received yet. */
+/* The port's messages that have not been received yet go back to their pool, or else become dead letters.
+ * The posts that have been received can still be finished. */
 ISO_EXPORT int iso_close(iso_client *client, iso_port port);
 
 /* These three return ISO_E_EXISTS if the name is of another kind, or if the port has the name already. */
 ISO_EXPORT int iso_register(iso_client *client, const char *name, iso_port port);
 /* In a pool, each message goes to the member with the least work. The port gets at most `concurrency`
- * unanswered calls; 0 is no limit. */
+ * unfinished posts and unanswered calls; 0 is no limit. */
 ISO_EXPORT int iso_join_pool(iso_client *client, const char *name, iso_port port, unsigned concurrency);
 /* Every member of a topic gets each post, unless its mailbox is full: see iso_message_missed. */
 ISO_EXPORT int iso_subscribe(iso_client *client, const char *name, iso_port port);
@@ -139,8 +148,9 @@ enum {
 ISO_EXPORT int iso_post(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags);
 ISO_EXPORT int iso_post_json(iso_client *client, iso_address to, const char *json, unsigned flags);
 
-/* Like iso_post, but waits up to `timeout_ms` for room. If the receiving port closes first, `bounce`, a port
- * of this client's or 0 for none, gets {"to": port, "reason": code, "message": value}. */
+/* Like iso_post, but waits up to `timeout_ms` for room. If the post becomes a dead letter, `bounce`, a port
+ * of this client's or 0 for none, gets {"to": port, "reason": code, "message": value}, with "delivered":
+ * false if the receiver certainly never saw the post. */
 ISO_EXPORT int iso_post_with(iso_client *client, iso_address to, const void *msgpack, size_t size,
                              unsigned flags, int timeout_ms, iso_port bounce);
 
@@ -184,6 +194,11 @@ ISO_EXPORT int iso_wait(iso_client *client, iso_ticket ticket, iso_message **rep
  * and never with ISO_RECONNECT. */
 ISO_EXPORT int iso_receive(iso_client *client, int timeout_ms, iso_message **out);
 
+/* Undoes the iso_receive of the latest post or call, which the program has not started on. The client owns
+ * the message again, so iso_receive gives it next, and iso_close and iso_disconnect return it. Several go
+ * back from the newest to the oldest. After a failure, the message is still the program's. */
+ISO_EXPORT int iso_unreceive(iso_client *client, iso_message *message);
+
 /* Answers a call, once. The message must still be freed. If the value is refused with ISO_E_INVALID or
  * ISO_E_TOO_LARGE, the call can still be answered. */
 ISO_EXPORT int iso_reply(iso_client *client, const iso_message *call, const void *msgpack, size_t size);
@@ -223,8 +238,17 @@ ISO_EXPORT int iso_message_status(const iso_message *message);
 ISO_EXPORT const char *iso_message_error(const iso_message *message);
 ISO_EXPORT bool iso_message_delivered(const iso_message *message);
 
-/* Freeing an unanswered call fails that call. Safe after iso_disconnect. `message` may be NULL. */
+/* Freeing a post finishes it, and freeing an unanswered call fails it. Safe after iso_disconnect. `message`
+ * may be NULL. */
 ISO_EXPORT void iso_message_free(iso_message *message);
+
+/* These two end a message that is still to be freed. They do nothing if it has ended already, and are safe
+ * after iso_disconnect. */
+
+/* Finishes a post that the program keeps, so that a pool sends the next. It does nothing to a call. */
+ISO_EXPORT void iso_message_finish(iso_message *message);
+/* Makes a post a dead letter with the reason `failed`, or fails a call. `text` says why, and may be NULL. */
+ISO_EXPORT void iso_message_fail(iso_message *message, const char *text);
 
 /* ---- Reconnecting ----
  * With ISO_RECONNECT, a lost connection begins a period called a gap. Calls and requests in flight end with
@@ -285,8 +309,8 @@ ISO_EXPORT int iso_unpack_capability(const void *msgpack, size_t size, iso_capab
 ISO_EXPORT int iso_poll_descriptor(iso_client *client);
 /* The poll(2) events to wait for. They never change. */
 ISO_EXPORT short iso_poll_events(const iso_client *client);
-/* Writes buffered output without blocking, and returns how long the loop may sleep: milliseconds, -1 for
- * ever, or 0 if iso_receive has something to report already. */
+/* Writes buffered output and reports without blocking, and returns how long the loop may sleep: milliseconds,
+ * -1 for ever, or 0 if iso_receive has something to report already. */
 ISO_EXPORT int iso_poll_timeout(iso_client *client);
 
 /* ---- Any service method ---- */

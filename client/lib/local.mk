@@ -6,6 +6,7 @@ client_lib_libparts_la_SOURCES = \
 	client/lib/transport/connection.c client/lib/transport/connection.h \
 	client/lib/transport/deadline.h \
 	client/lib/transport/fork_guard.c client/lib/transport/fork_guard.h \
+	client/lib/transport/reports.c client/lib/transport/reports.h \
 	client/lib/transport/shm.c client/lib/transport/shm.h \
 	client/lib/transport/transport.c client/lib/transport/transport.h \
 	client/lib/frame/flow.c client/lib/frame/flow.h \
@@ -17,6 +18,7 @@ client_lib_libparts_la_SOURCES = \
 	client/lib/frame/params.c client/lib/frame/params.h \
 	client/lib/frame/tickets.c client/lib/frame/tickets.h \
 	client/lib/session/client.c client/lib/session/client.h \
+	client/lib/session/deliveries.c client/lib/session/deliveries.h \
 	client/lib/session/dispatch.c client/lib/session/dispatch.h \
 	client/lib/session/io.c client/lib/session/io.h \
 	client/lib/session/reconnect.c client/lib/session/reconnect.h \

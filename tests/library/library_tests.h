@@ -15,6 +15,7 @@ TCase *port_tests(void);
 TCase *post_tests(void);
 TCase *process_tests(void);
 TCase *reconnecting_tests(void);
+TCase *report_tests(void);
 TCase *request_tests(void);
 TCase *ring_tests(void);
 TCase *value_tests(void);

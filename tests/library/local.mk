@@ -14,6 +14,7 @@ tests_library_library_tests_SOURCES = \
 	tests/library/test_posts.c \
 	tests/library/test_process.c \
 	tests/library/test_reconnecting.c \
+	tests/library/test_reports.c \
 	tests/library/test_requests.c \
 	tests/library/test_rings.c \
 	tests/library/test_values.c

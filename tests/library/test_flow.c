@@ -249,8 +249,9 @@ START_TEST(a_post_bounces_if_its_port_closes_first) {
     drop_client(receiver);
     iso_message *returned = next_message(client);
     ck_assert_uint_eq(iso_message_port(returned), bounce);
-    assert_json(returned,
-                text_of("{\"to\":{\"$port\":%" PRIu64 "},\"reason\":\"closed\",\"message\":42}", port));
+    assert_json(returned, text_of("{\"to\":{\"$port\":%" PRIu64
+                                  "},\"reason\":\"closed\",\"delivered\":false,\"message\":42}",
+                                  port));
 }
 END_TEST
 
@@ -267,6 +268,105 @@ START_TEST(posts_that_wait_for_room_are_delivered_after_their_sender_has_left) {
     }
     drop_client(sender);
     receive_in_order(receiver, count, BLOB_SIZE);
+}
+END_TEST
+
+#define SHORT_SEND_TIMEOUT "send_timeout=1s"
+enum { LIBRARY_DEADLINE_MS = 3000, SMALL_SIZE = 1000 }; /* the deadline is send_timeout and 2 s */
+
+/* A stream, which ends up waiting in the part of the library that it is named after. */
+static const struct stream {
+    const char *name;
+    uint64_t count, client_flags;
+    unsigned last_flags;
+} streams[] = {
+    {"window", 4000, 0, 0},
+    {"flush", 1500, 0, 0},
+    {"confirmation", 1500, 0, ISO_CONFIRM},
+    {"transport", 4000, ISO_STOP_AT_REFUSAL, 0},
+};
+
+static iso_client *connect_with_flags(uint64_t flags) {
+    iso_client *client;
+    assert_ok(NULL, iso_connect(&client, &(iso_options){.size = sizeof(iso_options), .flags = flags}));
+    return client;
+}
+
+static void send_stream(void *argument) {
+    const struct stream *stream = argument;
+    iso_client *client = connect_with_flags(stream->client_flags);
+    assert_ok(client, iso_lookup(client, stream->name, LONG_WAIT_MS, &(iso_port){0}));
+    uint8_t *blob = new_blob(SMALL_SIZE);
+    for (uint64_t number = 0; number < stream->count; number++) {
+        blob_set_number(blob, number);
+        assert_ok(client, iso_post(client, iso_named(stream->name), blob, SMALL_SIZE,
+                                   number + 1 < stream->count ? ISO_MORE : stream->last_flags));
+    }
+    assert_ok(client, iso_flush(client, ISO_DEFAULT));
+    require(iso_posts(client)->accepted == stream->count);
+}
+
+/* Takes 100 ms for each post until the library's deadline is well past, and then hurries. */
+static void receive_stream_steadily(void *argument) {
+    const struct stream *stream = argument;
+    iso_client *client = new_client();
+    new_port(client, stream->name);
+    int64_t slow_until = 0;
+    for (uint64_t number = 0; number < stream->count; number++) {
+        iso_message *message;
+        assert_ok(client, iso_receive(client, LONG_WAIT_MS, &message));
+        require(blob_number(message) == number);
+        slow_until = slow_until ? slow_until : now_ms() + LIBRARY_DEADLINE_MS + 500;
+        if (now_ms() < slow_until)
+            usleep(100 * 1000);
+        iso_message_free(message);
+    }
+}
+
+START_TEST(a_slow_but_steady_receiver_holds_its_sender_back_past_every_default_deadline) {
+    start_daemon(SMALL_MAILBOX, SHORT_SEND_TIMEOUT, NULL);
+    pid_t children[2 * COUNT(streams)];
+    for (size_t index = 0; index < COUNT(children); index++)
+        children[index] =
+            start_child(index % 2 ? send_stream : receive_stream_steadily, (void *)&streams[index / 2]);
+    for (size_t index = 0; index < COUNT(children); index++)
+        assert_child_succeeds(children[index]);
+}
+END_TEST
+
+START_TEST(a_daemon_that_freezes_while_it_holds_posts_back_is_noticed) {
+    start_daemon(SMALL_MAILBOX, "send_timeout=200ms", NULL);
+    iso_client *client = new_client(), *receiver = new_client();
+    iso_address to = iso_to(new_port(receiver, NULL));
+    uint8_t *blob = new_blob(BLOB_SIZE);
+    for (uint64_t count = 0; count < iso_connection(client)->window / BLOB_SIZE - 8; count++)
+        assert_ok(client, iso_post(client, to, blob, BLOB_SIZE, 0));
+    /* The daemon says that posts wait, and that does not extend a timeout that the program names. */
+    for (int round = 0; round < 8; round++) {
+        iso_message_finish(next_message(receiver));
+        assert_fails(client, iso_flush(client, SHORT_WAIT_MS), ISO_E_TIMEOUT, "flush again");
+    }
+    freeze_daemon();
+    assert_fails(client, iso_flush(client, ISO_DEFAULT), ISO_E_TIMEOUT, "does not answer");
+    thaw_daemon();
+}
+END_TEST
+
+START_TEST(a_client_that_stops_at_a_refusal_gets_no_later_post_accepted) {
+    iso_client *receiver = new_client(), *client = connect_with_flags(ISO_STOP_AT_REFUSAL);
+    iso_address to = iso_to(new_port(receiver, NULL));
+    assert_ok(client, iso_post_json(client, to, "1", ISO_MORE));
+    assert_ok(client, iso_post_json(client, iso_named("nobody"), "2", ISO_MORE));
+    assert_ok(client, iso_post_json(client, to, "3", ISO_MORE));
+    assert_fails(client, iso_flush(client, ISO_DEFAULT), ISO_E_NOT_FOUND, "nobody");
+    assert_fails(client, iso_post_json(client, to, "4", ISO_CONFIRM), ISO_E_CLOSED, "stops at a refusal");
+    ck_assert_uint_eq(iso_posts(client)->accepted, 1);
+    assert_next(receiver, "1");
+    assert_nothing_came(receiver);
+    iso_disconnect(client);
+
+    iso_options both = {.size = sizeof both, .flags = ISO_STOP_AT_REFUSAL | ISO_RECONNECT};
+    assert_fails(NULL, iso_connect(&client, &both), ISO_E_INVALID, "one of");
 }
 END_TEST
 
@@ -288,5 +388,8 @@ TCase *flow_tests(void) {
     tcase_add_test(tests, a_flush_returns_the_earliest_post_refused_though_it_was_refused_last);
     tcase_add_test(tests, a_post_bounces_if_its_port_closes_first);
     tcase_add_test(tests, posts_that_wait_for_room_are_delivered_after_their_sender_has_left);
+    tcase_add_test(tests, a_slow_but_steady_receiver_holds_its_sender_back_past_every_default_deadline);
+    tcase_add_test(tests, a_daemon_that_freezes_while_it_holds_posts_back_is_noticed);
+    tcase_add_test(tests, a_client_that_stops_at_a_refusal_gets_no_later_post_accepted);
     return tests;
 }

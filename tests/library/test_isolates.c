@@ -58,6 +58,7 @@ START_TEST(a_script_is_read_from_the_callers_working_directory_and_gets_its_mess
     assert_ok(client, iso_spawn(client, "counter.lua", &options, &isolate));
     ck_assert(isolate.id && isolate.control_port && isolate.pause_capability && isolate.terminate_capability);
     ck_assert_str_eq(add("5"), "105");
+    assert_ok(client, iso_unregister(client, "counter"));
     assert_ok(client, iso_spawn(client, text_of("%s/scripts/counter.lua", rig_folder), NULL, NULL));
 }
 END_TEST

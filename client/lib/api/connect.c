@@ -124,6 +124,7 @@ static void client_free(iso_client *client) {
     if (client->connection)
         connection_close(client->connection);
     inbox_deinit(&client->inbox);
+    deliveries_clear(&client->deliveries);
     input_clear(&client->input);
     output_deinit(&client->output);
     tickets_deinit(&client->tickets);
@@ -144,6 +145,7 @@ static int try_to_connect(iso_client **out, const iso_options *chosen, enum upgr
     /* Until `hello` succeeds, the peer may be any program, whose bytes could read as a huge frame length. */
     *client = (iso_client){.input = {.bytes = (uint8_t *)(client + 1), .max_frame_size = INPUT_SIZE}};
     client->initial_upgrade_state = upgrade;
+    client->flow.stops_at_refusal = chosen->flags & ISO_STOP_AT_REFUSAL;
     session_state_init(&client->reconnect.state);
     client->name = copy_name(chosen->name);
 
@@ -151,12 +153,13 @@ static int try_to_connect(iso_client **out, const iso_options *chosen, enum upgr
                               : fault_no_memory(fault);
     if (!status) {
         iso_message *hello = NULL;
-        status = request_run(client, "hello", params_for_hello(client->name), CONNECT_TIMEOUT_MS, &hello);
+        struct param_map params = params_for_hello(client->name, client->flow.stops_at_refusal);
+        status = request_run(client, "hello", params, CONNECT_TIMEOUT_MS, &hello);
         if (hello)
             client_apply_hello(client, hello);
         client->upgrade.state = upgrade;
         if (!status && upgrade == UPGRADE_DUE) /* the next API call reports a failure */
-            io_wait_until(client, has_upgraded, deadline_after(CONNECT_TIMEOUT_MS, 0));
+            io_wait_until(client, has_upgraded, fixed_limit(deadline_after(CONNECT_TIMEOUT_MS, 0)));
         if (status)
             fault_format(fault, status, "%s", iso_last_error(client));
     }
@@ -182,8 +185,9 @@ int iso_connect(iso_client **out, const iso_options *options) {
     if (options_copy(&chosen, sizeof chosen, SIZE_THROUGH(iso_options, name), options, "ISO_OPTIONS_INIT",
                      fault))
         return fault->code;
-    if (chosen.flags & ~(uint64_t)ISO_RECONNECT)
-        return fault_set(fault, ISO_E_INVALID, "the options' flags must be 0 or ISO_RECONNECT");
+    if (chosen.flags && chosen.flags != ISO_RECONNECT && chosen.flags != ISO_STOP_AT_REFUSAL)
+        return fault_set(fault, ISO_E_INVALID,
+                         "the options' flags must be 0, or one of ISO_RECONNECT and ISO_STOP_AT_REFUSAL");
     if (chosen.wait_ms < ISO_DEFAULT)
         return fault_set(fault, ISO_E_INVALID,
                          "%" PRId64 " is not a wait_ms; give milliseconds or ISO_FOREVER", chosen.wait_ms);
@@ -207,11 +211,27 @@ int iso_connect(iso_client **out, const iso_options *options) {
     }
 }
 
+/* Returns true if the daemon has accepted `hello` on a connection that this process can still use. */
+static bool is_connected(const iso_client *client) {
+    return !connection_is_inherited(client->connection) && !client->connection_error.code && client->info.id;
+}
+
+/* Sends what is buffered, and returns what the program has not received. The daemon reads nothing after that
+ * last frame, so the reports must have gone first, and they cannot overtake a frame that is partly written.
+ */
+static void say_goodbye(iso_client *client) {
+    connection_set_batching(client->connection, false);
+    if (io_has_unsent(client) && io_drain(client, io_default_limit(client)))
+        return;
+    if (deliveries_return_all(&client->deliveries, &client->output))
+        io_drain(client, io_default_limit(client));
+}
+
 void iso_disconnect(iso_client *client) {
     if (!client)
         return;
-    if (!connection_is_inherited(client->connection) && !client->reconnect.phase && io_has_unsent(client))
-        io_drain(client, io_send_deadline(client));
+    if (is_connected(client))
+        say_goodbye(client);
     client_free(client);
 }
 

@@ -53,18 +53,33 @@ int iso_open_labelled(iso_client *client, const char *label, iso_port *out) {
     return status;
 }
 
+/* Returns the port's unseen deliveries to the daemon, and closes the port. Another receiver may get those
+ * deliveries from now on, so they are dropped here whether or not the daemon answers. */
+static int return_and_close(iso_client *client, iso_port port) {
+    struct param_map params = {0};
+    params_add_uint(&params, "port", port);
+    if (!port) /* in a frame that returns deliveries, 0 means every port */
+        return request_run(client, "close", params, ISO_DEFAULT, NULL);
+    if (params.bytes.failed || !deliveries_return_port(&client->deliveries, &client->output, port)) {
+        buffer_deinit(&params.bytes);
+        return client_no_memory(client);
+    }
+    inbox_drop_port(&client->inbox, port);
+    int status = request_run(client, "close", params, ISO_DEFAULT, NULL);
+    if (!status || client->error_result) /* the daemon has answered */
+        deliveries_end_return(&client->deliveries);
+    return status;
+}
+
 int iso_close(iso_client *client, iso_port port) {
     iso_port known_as = port;
     int status = check_port(client, &port);
-    if (!status) {
-        struct param_map params = {0};
-        params_add_uint(&params, "port", port);
-        status = request_run(client, "close", params, ISO_DEFAULT, NULL);
-    }
+    if (!status)
+        status = return_and_close(client, port);
     struct session_state *state = saved_state_for_removal(client, status);
     if (state && session_state_remove_port(state, port))
         status = 0;
-    if (!status) {
+    if (!status) { /* what came before a gap is a dead letter already */
         inbox_drop_port(&client->inbox, port);
         if (known_as != port)
             inbox_drop_port(&client->inbox, known_as);

@@ -18,12 +18,12 @@ static int wait_for_message(iso_client *client, int timeout_ms) {
     if (timeout_ms < ISO_DEFAULT)
         return io_check_ready(client, timeout_ms);
     int64_t deadline = deadline_after(timeout_ms, 0);
-    int status = io_wait_until(client, has_message, deadline);
+    int status = io_wait_until(client, has_message, fixed_limit(deadline));
     while (status == ISO_E_DISCONNECTED && client->reconnect.enabled) {
         if (has_message(client))
             return 0;
-        status =
-            reconnect_wait(client, deadline) ? io_wait_until(client, has_message, deadline) : ISO_E_TIMEOUT;
+        status = reconnect_wait(client, deadline) ? io_wait_until(client, has_message, fixed_limit(deadline))
+                                                  : ISO_E_TIMEOUT;
     }
     if (status != ISO_E_TIMEOUT)
         return status;
@@ -40,11 +40,34 @@ int iso_receive(iso_client *client, int timeout_ms, iso_message **out) {
     int status = has_message(client) ? 0 : wait_for_message(client, timeout_ms);
     if (status)
         return status;
-    *out = inbox_take(&client->inbox, NULL);
-    if ((*out)->kind == ISO_RECONNECTED)
+    iso_message *message = *out = inbox_take(&client->inbox, NULL);
+    if (message->connection == client->connection) {
+        message->previous_id = client->deliveries.last_received;
+        client->deliveries.last_received = message->id;
+    } else if (message->kind == ISO_RECONNECTED) {
         client->reconnect.unread_gaps--;
+    }
+    connection_set_batching(client->connection, input_has_bytes(&client->input) || has_message(client));
     if (client->throttled)
         io_update_throttle(client);
+    return 0;
+}
+
+int iso_unreceive(iso_client *client, iso_message *message) {
+    if (connection_is_inherited(client->connection))
+        return client_fail_unusable(client);
+    if (!message->connection)
+        return client_fail(client, ISO_E_INVALID, "only an unfinished post or call can be put back");
+    if (connection_has_ended(message->connection))
+        return client_fail(
+            client, ISO_E_DISCONNECTED,
+            "this message came on a connection that has been lost since, so it cannot go back");
+    if (message->connection != client->connection || message->id != client->deliveries.last_received)
+        return client_fail(client, ISO_E_INVALID,
+                           "this is not the post or call that this client received last; put messages back "
+                           "from the newest to the oldest");
+    client->deliveries.last_received = message->previous_id;
+    inbox_push_front(&client->inbox, message);
     return 0;
 }
 
@@ -67,6 +90,7 @@ int iso_poll_timeout(iso_client *client) {
     if (connection_is_inherited(client->connection))
         return 0;
     io_write(client);
+    connection_set_batching(client->connection, false);
     int taken = 1;
     while (taken > 0 && !has_message(client))
         taken = dispatch_next_frame(client);
@@ -92,7 +116,7 @@ static int prepare_reply(iso_client *client, const iso_message *call) {
     if (call->connection != client->connection)
         return client_fail(client, ISO_E_INVALID, "this call %s",
                            call->connection ? "came to another client" : "has been answered already");
-    return io_write_full_batch(client, io_send_deadline(client));
+    return io_write_full_batch(client, io_default_limit(client));
 }
 
 static int send_reply(iso_client *client, const iso_message *call, size_t start, const void *value,
@@ -100,8 +124,8 @@ static int send_reply(iso_client *client, const iso_message *call, size_t start,
     if (!output_end_frame(&client->output, start, value, size))
         return client_no_memory(client);
     /* The cast is safe: this changes only `connection`, which no accessor reads. */
-    message_mark_answered((iso_message *)call);
-    return io_drain(client, io_send_deadline(client));
+    message_detach((iso_message *)call);
+    return io_drain(client, io_default_limit(client));
 }
 
 int iso_reply(iso_client *client, const iso_message *call, const void *msgpack, size_t size) {

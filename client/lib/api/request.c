@@ -5,7 +5,14 @@ static int64_t request_deadline(const iso_client *client, int timeout_ms) {
                                      : deadline_after(timeout_ms, 0);
 }
 
-static int prepare_request(iso_client *client, const char *method, size_t size, int timeout_ms) {
+/* This looks at the request itself, since a program may also join a pool through iso_request. */
+static void notice_concurrency(iso_client *client, const char *method, const void *params, size_t size) {
+    if (params && strcmp(method, "register") == 0 && map_get_number(params, size, "concurrency"))
+        deliveries_mark_bounded(&client->deliveries, map_get_number(params, size, "port"));
+}
+
+static int prepare_request(iso_client *client, const char *method, const void *params, size_t size,
+                           int timeout_ms) {
     int status = io_check_ready(client, timeout_ms);
     if (status)
         return status;
@@ -14,16 +21,18 @@ static int prepare_request(iso_client *client, const char *method, size_t size, 
     /* Params may hold a whole message, and some keys beside it. */
     if (size > client->info.message_size + FRAME_ENVELOPE_LIMIT / 2)
         return client_fail_too_large(client, size);
-    return io_write_full_batch(client, request_deadline(client, timeout_ms));
+    notice_concurrency(client, method, params, size);
+    return io_write_full_batch(client, fixed_limit(request_deadline(client, timeout_ms)));
 }
 
 static int send_and_wait(iso_client *client, const char *method, const void *params, size_t size,
                          int timeout_ms, iso_message **out) {
     uint64_t id = client_next_id(client);
-    int status = prepare_request(client, method, size, timeout_ms);
+    int status = prepare_request(client, method, params, size, timeout_ms);
     if (!status && !output_queue_request(&client->output, id, method, params, size))
         status = client_no_memory(client);
-    return status ? status : io_wait_for_result(client, id, request_deadline(client, timeout_ms), out);
+    return status ? status
+                  : io_wait_for_result(client, id, fixed_limit(request_deadline(client, timeout_ms)), out);
 }
 
 int request_run(iso_client *client, const char *method, struct param_map params, int timeout_ms,
@@ -64,7 +73,7 @@ int iso_request_start(iso_client *client, const char *method, const void *params
     *out = 0;
     int status = reject_internal_method(client, method);
     if (!status)
-        status = prepare_request(client, method, size, timeout_ms);
+        status = prepare_request(client, method, params, size, timeout_ms);
     if (status)
         return status;
     int64_t deadline = request_deadline(client, timeout_ms);

@@ -85,8 +85,13 @@ static bool may_batch(const iso_client *client, unsigned flags) {
 }
 
 /* Waits until the daemon has accepted or refused all that was sent. */
-static int sync_and_wait(iso_client *client, int64_t deadline) {
-    int status = request_run(client, "sync", (struct param_map){0}, deadline_left(deadline), NULL);
+static int sync_and_wait(iso_client *client, struct wait_limit limit) {
+    uint64_t id = client_next_id(client);
+    int status = io_write_full_batch(client, limit);
+    if (!status && !output_queue_request(&client->output, id, "sync", NULL, 0))
+        status = client_no_memory(client);
+    if (!status)
+        status = io_wait_for_result(client, id, limit, NULL);
     if (!status)
         flow_ack_all(&client->flow);
     return status;
@@ -100,37 +105,67 @@ static bool can_check_window_or_is_throttled(const iso_client *client) {
     return can_check_window(client) || client->throttled;
 }
 
-/* Waits for the window to open. Also returns 0 if `is_done` or the deadline ends the wait before that. */
-static int wait_for_window(iso_client *client, io_condition *is_done, int64_t deadline) {
-    int status = flow_is_open(&client->flow) ? 0 : io_wait_until(client, is_done, deadline);
+/* Waits for the window to open. Also returns 0 if `is_done` or the limit ends the wait before that. */
+static int wait_for_window(iso_client *client, io_condition *is_done, struct wait_limit limit) {
+    int status = flow_is_open(&client->flow) ? 0 : io_wait_until(client, is_done, limit);
     if (!status && !flow_is_open(&client->flow) && client->flow.sync_refused)
-        status = sync_and_wait(client, deadline);
+        status = sync_and_wait(client, limit);
     return status == ISO_E_TIMEOUT ? 0 : status;
 }
 
 /* ---- Posts ---- */
 
-static int post_timeout(const iso_client *client, int timeout_ms) {
-    return timeout_ms == ISO_DEFAULT ? client->info.send_timeout_ms : timeout_ms;
+/* A timeout that the program names is a deadline. The default counts from the receiver's last progress. */
+static struct wait_limit post_limit(const iso_client *client, int timeout_ms, int extra_ms) {
+    bool is_default = timeout_ms == ISO_DEFAULT;
+    return (struct wait_limit){
+        deadline_after(is_default ? client->info.send_timeout_ms : timeout_ms, extra_ms), is_default};
 }
 
-static int wait_to_post(iso_client *client, const struct send_args *send) {
-    int64_t deadline = deadline_after(post_timeout(client, send->timeout_ms), 0);
-    int status = io_write_full_batch(client, deadline_extend(deadline, DAEMON_TIMEOUT_MS));
-    if (status || !needs_window(FRAME_POST, send))
-        return status;
-    status = wait_for_window(client, can_check_window_or_is_throttled, deadline);
-    if (status || flow_is_open(&client->flow))
-        return status;
-
-    /* A sync's result may only be late. Make a round trip with a `throttle` request that changes nothing: if
-     * the window is still closed after that, a full receiver is the cause. */
+/* Makes a round trip, with a `throttle` request that changes nothing. */
+static int ping_daemon(iso_client *client) {
     uint64_t id = client_next_id(client);
     if (!io_queue_throttle(client, id, client->throttled))
         return client_no_memory(client);
-    status = io_wait_for_result(client, id, deadline_after(0, DAEMON_TIMEOUT_MS), NULL);
-    if (status || flow_is_open(&client->flow))
+    return io_wait_for_result(client, id, fixed_limit(deadline_after(0, DAEMON_TIMEOUT_MS)), NULL);
+}
+
+/* For a client that stops at a refusal. The daemon reads nothing from it while one of its posts waits for
+ * room, so the transport holds it back, and no round trip could tell a full receiver from a frozen daemon. */
+static int wait_to_post_in_order(iso_client *client, const struct send_args *send) {
+    struct wait_limit limit = post_limit(client, send->timeout_ms, DAEMON_TIMEOUT_MS);
+    int status = io_write_full_batch(client, limit);
+    if (!status && needs_window(FRAME_POST, send) &&
+        !(status = wait_for_window(client, can_check_window, limit)) && !flow_is_open(&client->flow))
+        status = ISO_E_TIMEOUT;
+    if (status != ISO_E_TIMEOUT)
         return status;
+    if (limit.is_extendable) /* it would have said that posts wait */
+        return client_fail(client, ISO_E_TIMEOUT, "the daemon at %s did not read in time",
+                           client->address.sun_path);
+    return client_fail(client, ISO_E_FULL,
+                       "the post was not sent in %d ms: earlier posts are still waiting for room in their "
+                       "receiver's mailbox (mailbox_size), or the daemon does not answer",
+                       send->timeout_ms);
+}
+
+static int wait_to_post(iso_client *client, const struct send_args *send) {
+    if (client->flow.stops_at_refusal)
+        return wait_to_post_in_order(client, send);
+    struct wait_limit limit = post_limit(client, send->timeout_ms, 0);
+    int status = io_write_full_batch(
+        client, (struct wait_limit){deadline_extend(limit.deadline, DAEMON_TIMEOUT_MS), limit.is_extendable});
+    if (status || !needs_window(FRAME_POST, send))
+        return status;
+    /* A sync's result, or the news that posts wait for a slow receiver, may only be late. If neither has come
+     * after a round trip, a full receiver is the cause. */
+    do {
+        status = wait_for_window(client, can_check_window_or_is_throttled, limit);
+        if (!status && !flow_is_open(&client->flow))
+            status = ping_daemon(client);
+        if (status || flow_is_open(&client->flow))
+            return status;
+    } while (!client->throttled && limit.is_extendable && deadline_left(client->flow.held_until));
     if (client->throttled)
         return client_fail(client, ISO_E_FULL,
                            "earlier posts are waiting for room, and this client has read mailbox_size "
@@ -151,8 +186,8 @@ static int post(iso_client *client, const struct send_args *send, unsigned flags
         status = queue_frame(client, FRAME_POST, id, send);
     if (status || (!id && may_batch(client, flags)))
         return status;
-    int64_t deadline = deadline_after(post_timeout(client, send->timeout_ms), DAEMON_TIMEOUT_MS);
-    return id ? io_wait_for_result(client, id, deadline, NULL) : io_drain(client, deadline);
+    struct wait_limit limit = post_limit(client, send->timeout_ms, DAEMON_TIMEOUT_MS);
+    return id ? io_wait_for_result(client, id, limit, NULL) : io_drain(client, limit);
 }
 
 int iso_post(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags) {
@@ -174,11 +209,12 @@ static bool all_posts_acked(const iso_client *client) {
 
 /* A timeout of 0 leaves no time for a round trip, so this queues a sync whose result a later flush finds. */
 static int flush(iso_client *client, int timeout_ms) {
-    int64_t deadline = timeout_ms == ISO_DEFAULT ? io_send_deadline(client) : deadline_after(timeout_ms, 0);
+    struct wait_limit limit =
+        post_limit(client, timeout_ms, timeout_ms == ISO_DEFAULT ? DAEMON_TIMEOUT_MS : 0);
     if (timeout_ms)
-        return sync_and_wait(client, deadline);
+        return sync_and_wait(client, limit);
     flow_sync_posts(&client->flow, &client->output);
-    return io_wait_until(client, all_posts_acked, deadline);
+    return io_wait_until(client, all_posts_acked, limit);
 }
 
 int iso_flush(iso_client *client, int timeout_ms) {
@@ -213,9 +249,9 @@ static int prepare_call(iso_client *client, struct send_args *send, unsigned unk
     if (status || has_room(client))
         return status;
 
-    status = io_write_full_batch(client, *deadline);
+    status = io_write_full_batch(client, fixed_limit(*deadline));
     if (!status)
-        status = wait_for_window(client, can_check_window, end);
+        status = wait_for_window(client, can_check_window, fixed_limit(end));
     if (!status && !flow_is_open(&client->flow))
         return client_fail(client, ISO_E_TIMEOUT,
                            "the call was not sent in %d ms: earlier messages are still waiting for room in "
@@ -238,7 +274,7 @@ int iso_call(iso_client *client, iso_address to, const void *msgpack, size_t siz
     int status = prepare_call(client, &send, 0, &deadline);
     if (!status)
         status = queue_frame(client, FRAME_CALL, id, &send);
-    return status ? status : io_wait_for_result(client, id, deadline, reply);
+    return status ? status : io_wait_for_result(client, id, fixed_limit(deadline), reply);
 }
 
 int iso_call_start(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags,
@@ -263,7 +299,7 @@ int iso_wait(iso_client *client, iso_ticket ticket, iso_message **reply) {
     if (connection_is_inherited(client->connection))
         return client_fail_unusable(client);
     if (tickets_has(&client->tickets, ticket))
-        return io_wait_for_result(client, ticket, DEADLINE_NEVER, reply);
+        return io_wait_for_result(client, ticket, fixed_limit(DEADLINE_NEVER), reply);
     iso_message *result = inbox_take_result(&client->inbox, ticket);
     if (!result)
         return client_fail(

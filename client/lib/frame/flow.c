@@ -43,6 +43,7 @@ uint64_t flow_restart(struct flow_window *flow) {
     }
     posts->unconfirmed += unknown;
     flow->earlier_posts = posts->sent;
+    flow->held_until = 0;
     flow_ack_all(flow);
     return unknown;
 }

@@ -17,7 +17,10 @@ struct flow_window {
         uint64_t id, bytes, posts;
     } syncs[FLOW_MAX_SYNCS];
     uint64_t sync_count;
-    bool sync_refused; /* a sync failed, so no result may be coming to reopen the window */
+    bool sync_refused;     /* a sync failed, so no result may be coming to reopen the window */
+    bool stops_at_refusal; /* the daemon reads nothing while one of this client's sends waits for room */
+    /* Until this time the daemon is known to be holding posts back for a receiver that makes progress. */
+    int64_t held_until;
 
     iso_post_counts posts;
     uint64_t earlier_posts; /* sent on earlier connections, which the daemon's ordinals do not count */

@@ -14,6 +14,14 @@ static inline void inbox_push(struct client_inbox *inbox, iso_message *message) 
     inbox->size += message_cost(message);
 }
 
+static inline void inbox_push_front(struct client_inbox *inbox, iso_message *message) {
+    message->next = inbox->first;
+    if (!inbox->first)
+        inbox->last = message;
+    inbox->first = message;
+    inbox->size += message_cost(message);
+}
+
 /* Removes and returns the message after `previous`, or the first if that is NULL. The message must exist. */
 static inline iso_message *inbox_take(struct client_inbox *inbox, iso_message *previous) {
     iso_message **place = previous ? &previous->next : &inbox->first;
@@ -33,13 +41,13 @@ static inline iso_message *inbox_take_result(struct client_inbox *inbox, iso_tic
     return NULL;
 }
 
-/* Frees a message without failing it if it is a call, because the daemon has ended that call already. */
+/* Frees a message that the program has not seen, and so does not report it as finished or failed. */
 static inline void inbox_discard(iso_message *message) {
-    message_mark_answered(message);
+    message_detach(message);
     iso_message_free(message);
 }
 
-/* Frees the deliveries to a port that has closed. */
+/* Frees the deliveries to a port that is closing. */
 static inline void inbox_drop_port(struct client_inbox *inbox, iso_port port) {
     for (iso_message *previous = NULL, *at = inbox->first, *next; at; at = next) {
         next = at->next;

@@ -20,5 +20,9 @@ ssize_t input_read(struct frame_reader *input, struct transport *transport);
 /* Sets `*out` to the next whole frame, or NULL. Returns 0, -ENOMEM (which loses no input), or -EPROTO. */
 int input_next_frame(struct frame_reader *input, iso_message **out);
 
+static inline bool input_has_bytes(const struct frame_reader *input) {
+    return input->start != input->end;
+}
+
 /* Discards all buffered input. */
 void input_clear(struct frame_reader *input);

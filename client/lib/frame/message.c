@@ -137,20 +137,38 @@ bool message_parse(iso_message *message) {
         return false;
     if (kind == FRAME_DELIVERY)
         return parse_delivery(message, &reader);
-    message->is_switch = kind == FRAME_SWITCH;
+    message->frame_kind = kind <= FRAME_WAITING ? (uint8_t)kind : 0;
     return kind != FRAME_RESULT || parse_result(message, &reader);
 }
 
-void message_mark_answered(iso_message *message) {
+void message_detach(iso_message *message) {
     if (message->connection)
         connection_unref(message->connection);
     message->connection = NULL;
 }
 
+void iso_message_finish(iso_message *message) {
+    if (!message->connection || message->kind != ISO_POST)
+        return;
+    connection_report_finished(message->connection, message->id, message->is_urgent);
+    message_detach(message);
+}
+
+void iso_message_fail(iso_message *message, const char *text) {
+    if (!message->connection)
+        return;
+    connection_report_failed(message->connection, message->id, text ? text : "no reason was given");
+    message_detach(message);
+}
+
 void iso_message_free(iso_message *message) {
     if (message && message->connection) {
-        connection_fail_call(message->connection, message->id);
-        message_mark_answered(message);
+        if (message->kind == ISO_POST)
+            connection_report_finished(message->connection, message->id, message->is_urgent);
+        else
+            connection_report_failed(message->connection, message->id,
+                                     "the callee dropped the call without answering it");
+        connection_unref(message->connection);
     }
     free(message);
 }
@@ -213,7 +231,11 @@ uint64_t result_as_number(const iso_message *result) {
 }
 
 uint64_t result_get_number(const iso_message *result, const char *key) {
-    struct reader reader = reader_of(result->data, result->size);
+    return map_get_number(result->data, result->size, key);
+}
+
+uint64_t map_get_number(const void *msgpack, size_t size, const char *key) {
+    struct reader reader = reader_of(msgpack, size);
     struct token map, found;
     if (!reader_expect(&reader, &map, TOKEN_MAP))
         return 0;

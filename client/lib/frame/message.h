@@ -6,20 +6,23 @@
 
 struct iso_message {
     iso_message *next;                    /* the next message in the inbox */
-    struct daemon_connection *connection; /* a reference, held while this is an unanswered call */
-    uint64_t id;                          /* the frame id of a result, or the number of a call */
+    struct daemon_connection *connection; /* a reference, held while this is an unfinished post or call */
+    uint64_t id;                          /* the frame id of a result, or the number of a delivery */
     union {
         iso_port port;    /* the port that a post or call arrived at */
         uint64_t ordinal; /* in a result with id 0, which post was refused */
     };
     uint64_t missed;
+    uint64_t previous_id; /* of a delivery that the program has: the delivery that it received before */
     iso_sender sender;
     const uint8_t *data;
     const char *text; /* the name that was addressed, or an error's text */
     uint32_t size, frame_size;
-    iso_kind kind; /* 0 for a switch frame, or a frame of an unknown kind */
+    iso_kind kind; /* 0 for a frame that is neither a delivery nor a result */
     int16_t status;
-    bool undelivered, fatal, is_switch;
+    uint8_t frame_kind; /* set only if `kind` is 0; 0 if it is unknown */
+    bool undelivered, fatal;
+    bool is_urgent;                    /* of a delivery: a pool may be waiting for its report */
     _Alignas(iso_gap) uint8_t frame[]; /* for ISO_RECONNECTED, an iso_gap and its arrays */
 };
 
@@ -32,10 +35,11 @@ bool message_parse(iso_message *message);
 /* Creates an error result that did not come from the daemon. `text` must outlive the message. */
 iso_message *message_new_failure(uint64_t id, int status, const char *text);
 
-/* Marks a call as answered, so that iso_message_free does not fail it. */
-void message_mark_answered(iso_message *message);
+/* Drops a delivery's reference to its connection, after which nothing is reported about the delivery. */
+void message_detach(iso_message *message);
 
-/* Returns the integer, port or capability under `key` in a result that is a map, or 0 if there is none. */
+/* These return the integer, port or capability under `key` in a msgpack map, or 0 if there is none. */
+uint64_t map_get_number(const void *msgpack, size_t size, const char *key);
 uint64_t result_get_number(const iso_message *result, const char *key);
 
 /* Returns a result's value if that is an integer, a port or a capability, and otherwise 0. */

@@ -17,7 +17,7 @@ static size_t subtract_up_to(size_t *total, size_t most) {
 int output_write(struct frame_writer *output, struct daemon_connection *connection) {
     struct buffer *bytes = &output->bytes;
     size_t before = output->borrowed_size ? output->borrowed_at : bytes->size;
-    struct iovec parts[3] = {{bytes->data, before}};
+    struct iovec parts[CONNECTION_MAX_PARTS] = {{bytes->data, before}};
     if (output->borrowed_size) {
         parts[1] = (struct iovec){(void *)output->borrowed, output->borrowed_size};
         parts[2] = (struct iovec){bytes->data + before, bytes->size - before};

@@ -19,10 +19,17 @@ void params_add_uint(struct param_map *params, const char *key, uint64_t value) 
         write_uint(params_add(params, key), value);
 }
 
-struct param_map params_for_hello(const char *name) {
+void params_add_flag(struct param_map *params, const char *key, bool value) {
+    if (value)
+        write_bool(params_add(params, key), true);
+}
+
+struct param_map params_for_hello(const char *name, bool stops_at_refusal) {
     struct param_map params = {0};
     params_add_uint(&params, "version", PROTOCOL_VERSION);
     params_add_text(&params, "name", *name ? name : NULL);
+    params_add_flag(&params, "reports", true);
+    params_add_flag(&params, "stop_at_refusal", stops_at_refusal);
     return params;
 }
 

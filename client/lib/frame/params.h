@@ -12,12 +12,14 @@ struct param_map {
 /* Adds a key, and returns the buffer to write its value to. */
 struct buffer *params_add(struct param_map *params, const char *key);
 
-/* These omit a value of NULL or 0, so that the daemon uses its default or reports the param as missing. */
+/* These omit a value of NULL, 0 or false, so that the daemon uses its default or reports the param as
+ * missing. */
 void params_add_text(struct param_map *params, const char *key, const char *text);
 void params_add_uint(struct param_map *params, const char *key, uint64_t value);
+void params_add_flag(struct param_map *params, const char *key, bool value);
 
 /* The params of the requests that are sent again after a reconnect. */
-struct param_map params_for_hello(const char *name);
+struct param_map params_for_hello(const char *name, bool stops_at_refusal);
 struct param_map params_for_open(const char *label);
 struct param_map params_for_name(const char *name, iso_port port, const char *kind, unsigned concurrency);
 struct param_map params_for_watch(iso_port port, iso_port listener);

@@ -6,6 +6,7 @@
 #include "client/lib/frame/inbox.h"
 #include "client/lib/frame/input.h"
 #include "client/lib/frame/tickets.h"
+#include "client/lib/session/deliveries.h"
 #include "client/lib/session/session_state.h"
 #include "proto/fault.h"
 
@@ -55,6 +56,7 @@ struct iso_client {
     struct daemon_connection *connection;
     struct frame_reader input;
     struct client_inbox inbox;
+    struct deliveries deliveries;
     struct frame_writer output;
     struct flow_window flow;
     struct tickets tickets;

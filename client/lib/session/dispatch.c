@@ -51,6 +51,28 @@ static void dispatch_result(iso_client *client, iso_message *result) {
     }
 }
 
+static void dispatch_delivery(iso_client *client, iso_message *delivery) {
+    struct deliveries *deliveries = &client->deliveries;
+    deliveries->count++;
+    if (deliveries->returned_ports.size && deliveries_were_returned(deliveries, delivery->port)) {
+        inbox_discard(delivery);
+        return;
+    }
+    if (delivery->kind == ISO_POST) /* a call's frame has its number */
+        delivery->id = deliveries->count;
+    delivery->is_urgent = deliveries_are_bounded(deliveries, delivery->port);
+    delivery->connection = connection_ref(client->connection);
+    if (client->reconnect.enabled)
+        restore_on_delivery(client, delivery);
+    else
+        inbox_push(&client->inbox, delivery);
+}
+
+static void on_waiting_frame(iso_client *client, iso_message *frame) {
+    iso_message_free(frame);
+    client->flow.held_until = deadline_after(client->info.send_timeout_ms, DAEMON_TIMEOUT_MS);
+}
+
 int dispatch_next_frame(iso_client *client) {
     iso_message *message;
     int error = input_next_frame(&client->input, &message);
@@ -62,16 +84,14 @@ int dispatch_next_frame(iso_client *client) {
     }
     if (!message)
         return 0;
-    if (message->kind == ISO_CALL)
-        message->connection = connection_ref(client->connection);
     if (message->kind == ISO_RESULT)
         dispatch_result(client, message);
-    else if (message->kind && client->reconnect.enabled)
-        restore_on_delivery(client, message);
     else if (message->kind)
-        inbox_push(&client->inbox, message);
-    else if (message->is_switch)
+        dispatch_delivery(client, message);
+    else if (message->frame_kind == FRAME_SWITCH)
         on_switch_frame(client, message);
+    else if (message->frame_kind == FRAME_WAITING)
+        on_waiting_frame(client, message);
     else
         iso_message_free(message);
     return 1;

@@ -70,8 +70,13 @@ void io_update_throttle(iso_client *client) {
         io_write(client);
 }
 
-static int run_loop(iso_client *client, io_condition *is_done, int64_t deadline) {
-    for (bool time_is_up = false;;) {
+static int64_t current_deadline(const iso_client *client, struct wait_limit limit) {
+    int64_t held_until = client->flow.held_until;
+    return limit.is_extendable && held_until > limit.deadline ? held_until : limit.deadline;
+}
+
+static int run_loop(iso_client *client, io_condition *is_done, struct wait_limit limit) {
+    for (int64_t passed = -1;;) { /* the latest deadline that has passed */
         io_write(client);
         for (int taken = 1; taken;) {
             if (is_done(client))
@@ -80,7 +85,9 @@ static int run_loop(iso_client *client, io_condition *is_done, int64_t deadline)
             if (taken < 0)
                 return taken;
         }
-        if (time_is_up && !client->connection_error.code)
+        connection_set_batching(client->connection, false);
+        int64_t deadline = current_deadline(client, limit);
+        if (deadline == passed && !client->connection_error.code)
             return ISO_E_TIMEOUT;
         io_update_throttle(client);
         if (is_done(client)) /* updating the throttle may have written the last bytes */
@@ -100,12 +107,13 @@ static int run_loop(iso_client *client, io_condition *is_done, int64_t deadline)
         if (got == 0) /* with the transport empty, no result can be waiting unread */
             tickets_expire(&client->tickets, dispatch_fail_ticket, client);
         /* A wait of 0 reads until the transport is empty, so that an edge-triggered loop misses nothing. */
-        time_is_up = !timeout_ms && (deadline ? !deadline_left(deadline) : got <= 0);
+        if (!timeout_ms && (deadline ? !deadline_left(deadline) : got <= 0))
+            passed = deadline;
     }
 }
 
-int io_wait_until(iso_client *client, io_condition *is_done, int64_t deadline) {
-    int status = run_loop(client, is_done, deadline);
+int io_wait_until(iso_client *client, io_condition *is_done, struct wait_limit limit) {
+    int status = run_loop(client, is_done, limit);
     if (!output_copy_borrowed(&client->output))
         client_drop_connection(client, "there was no memory for the rest of a message");
     if (client->connection_error.code)
@@ -122,14 +130,14 @@ static bool is_drained(const iso_client *client) {
     return !client->connection_error.code && !io_has_unsent(client);
 }
 
-int io_drain(iso_client *client, int64_t deadline) {
-    int status = io_wait_until(client, is_drained, deadline);
+int io_drain(iso_client *client, struct wait_limit limit) {
+    int status = io_wait_until(client, is_drained, limit);
     return status == ISO_E_TIMEOUT ? fail_daemon_timeout(client, "read") : status;
 }
 
 int io_send_ticket(iso_client *client, iso_ticket ticket, int status, int64_t deadline, iso_ticket *out) {
     /* Once the frame is queued, a daemon that does not read is reported as the ticket's timeout. */
-    if (!status && io_wait_until(client, is_drained, deadline) == ISO_E_DISCONNECTED) {
+    if (!status && io_wait_until(client, is_drained, fixed_limit(deadline)) == ISO_E_DISCONNECTED) {
         status = ISO_E_DISCONNECTED;
         client->undelivered = false;
         iso_message_free(inbox_take_result(&client->inbox, ticket)); /* the program never sees this ticket */
@@ -155,9 +163,9 @@ static bool has_awaited_result(const iso_client *client) {
     return client->awaited;
 }
 
-int io_wait_for_result(iso_client *client, uint64_t id, int64_t deadline, iso_message **out) {
+int io_wait_for_result(iso_client *client, uint64_t id, struct wait_limit limit, iso_message **out) {
     client->awaited_id = id;
-    int status = io_wait_until(client, has_awaited_result, deadline);
+    int status = io_wait_until(client, has_awaited_result, limit);
     iso_message *result = client->awaited;
     client->awaited = NULL;
     client->awaited_id = 0;
@@ -179,7 +187,7 @@ int io_try_reconnect(iso_client *client) {
     reconnect_handle_loss(client);
     if (!client->connection_error.code || reconnect_wait(client, 0)) {
         int64_t deadline = client->reconnect.attempted_at + RESTORE_WAIT_MS;
-        io_wait_until(client, is_restored, deadline_left(deadline) ? deadline : 0);
+        io_wait_until(client, is_restored, fixed_limit(deadline_left(deadline) ? deadline : 0));
     }
     return is_restored(client) ? 0 : client_fail_unusable(client);
 }

@@ -6,18 +6,34 @@
 
 typedef bool io_condition(const iso_client *client);
 
+/* When a wait ends. A deadline that only guards against a frozen daemon is extendable: it moves on whenever
+ * the daemon says that this client's posts wait for a slow receiver. */
+struct wait_limit {
+    int64_t deadline;
+    bool is_extendable;
+};
+
+static inline struct wait_limit fixed_limit(int64_t deadline) {
+    return (struct wait_limit){deadline, false};
+}
+
+/* The limit for a frame that has no timeout of its own. */
+static inline struct wait_limit io_default_limit(const iso_client *client) {
+    return (struct wait_limit){deadline_after(client->info.send_timeout_ms, DAEMON_TIMEOUT_MS), true};
+}
+
 /* Writes as much queued output as the transport takes, without waiting. An error drops the connection. */
 void io_write(iso_client *client);
 
 /* Runs the loop until `is_done`, and returns 0 or an error. For ISO_E_TIMEOUT the caller sets the last error.
  * On return, the output borrows no memory. */
-int io_wait_until(iso_client *client, io_condition *is_done, int64_t deadline);
+int io_wait_until(iso_client *client, io_condition *is_done, struct wait_limit limit);
 
 /* Waits until all that is queued has been written. */
-int io_drain(iso_client *client, int64_t deadline);
+int io_drain(iso_client *client, struct wait_limit limit);
 
 /* Waits for the result of frame `id`, and passes it to io_return_result. */
-int io_wait_for_result(iso_client *client, uint64_t id, int64_t deadline, iso_message **out);
+int io_wait_for_result(iso_client *client, uint64_t id, struct wait_limit limit, iso_message **out);
 
 /* Completes iso_call_start or iso_request_start. If `status` is 0, the ticket's frame is queued: this writes
  * the frame and sets `*out`. On any error it removes the ticket. */
@@ -52,15 +68,10 @@ static inline int io_check_ready(iso_client *client, int timeout_ms) {
 
 static inline bool io_has_unsent(const iso_client *client) {
     return !client->connection_error.code &&
-           (!output_is_empty(&client->output) || connection_has_unsent_failures(client->connection));
+           (!output_is_empty(&client->output) || connection_has_unsent_reports(client->connection));
 }
 
 /* Drains the output if it holds a whole batch. Calling this before each frame is queued bounds the output. */
-static inline int io_write_full_batch(iso_client *client, int64_t deadline) {
-    return client->output.bytes.size < OUTPUT_BATCH_SIZE ? 0 : io_drain(client, deadline);
-}
-
-/* The deadline for the daemon to read a frame that has no timeout of its own. */
-static inline int64_t io_send_deadline(const iso_client *client) {
-    return deadline_after(client->info.send_timeout_ms, DAEMON_TIMEOUT_MS);
+static inline int io_write_full_batch(iso_client *client, struct wait_limit limit) {
+    return client->output.bytes.size < OUTPUT_BATCH_SIZE ? 0 : io_drain(client, limit);
 }

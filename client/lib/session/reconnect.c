@@ -66,6 +66,7 @@ static bool begin_attempt(iso_client *client) {
         return false;
     }
     client->connection_error.code = 0;
+    deliveries_clear(&client->deliveries);
     reconnect->attempted_at = deadline_now();
     restore_begin(client);
     return true;

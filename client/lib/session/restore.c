@@ -95,7 +95,7 @@ static void queue_request(iso_client *client, const char *method, struct param_m
 
 void restore_begin(iso_client *client) {
     begin_round(client, GAP_HELLO);
-    queue_request(client, "hello", params_for_hello(client->name), NULL);
+    queue_request(client, "hello", params_for_hello(client->name, false), NULL);
 }
 
 static void request_ports(iso_client *client) {
@@ -113,6 +113,8 @@ static void request_bindings(iso_client *client) {
         struct param_map params =
             binding->name ? params_for_name(binding->name, port, binding->kind, binding->concurrency)
                           : params_for_watch(binding->watched, port);
+        if (binding->concurrency)
+            deliveries_mark_bounded(&client->deliveries, port);
         queue_request(client, binding->name ? "register" : "watch", params, binding);
     }
 }

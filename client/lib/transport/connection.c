@@ -1,7 +1,5 @@
 #include "client/lib/transport/connection.h"
 
-#include "proto/frame.h"
-
 #include <errno.h>
 #include <stdlib.h>
 
@@ -10,7 +8,8 @@ int connection_new(struct daemon_connection **out, const struct sockaddr_un *add
     if (!connection)
         return -ENOMEM;
     *connection = (struct daemon_connection){.references = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
-    if (!fork_guard_init(&connection->fork_guard)) {
+    if (!reports_init(&connection->reports) || !fork_guard_init(&connection->fork_guard)) {
+        reports_deinit(&connection->reports);
         free(connection);
         return -ENOMEM;
     }
@@ -59,78 +58,101 @@ bool connection_has_ended(struct daemon_connection *connection) {
     return closed;
 }
 
-struct daemon_connection *connection_ref(struct daemon_connection *connection) {
-    atomic_fetch_add(&connection->references, 1);
-    return connection;
-}
-
 void connection_unref(struct daemon_connection *connection) {
     if (atomic_fetch_sub(&connection->references, 1) > 1)
         return;
-    buffer_deinit(&connection->failures);
+    reports_deinit(&connection->reports);
     fork_guard_deinit(&connection->fork_guard);
     free(connection);
 }
 
-/* Returns 0 or the transport's error. */
-static ssize_t write_failures(struct daemon_connection *connection) {
-    if (!connection->failures.size || connection->client_mid_frame)
-        return 0;
-    struct iovec all = {connection->failures.data, connection->failures.size};
-    ssize_t written = transport_write(&connection->transport, &all, 1);
-    if (written < 0)
-        return written;
-    buffer_consume(&connection->failures, (size_t)written);
-    return 0;
+/* If a report is lost for want of memory, a pool could wait for it for ever. Once the connection has ended,
+ * the daemon makes a dead letter of the delivery instead, and the program learns that something is wrong. */
+static void end_unless_queued(struct daemon_connection *connection, bool is_queued) {
+    if (!is_queued)
+        transport_shutdown(&connection->transport);
 }
 
-ssize_t connection_write(struct daemon_connection *connection, struct iovec *parts, size_t count) {
-    size_t size = 0;
-    for (size_t index = 0; index < count; index++)
+/* With the lock held: connection_write, in one write. Reports never go into the middle of a frame. */
+static ssize_t write_reports_and(struct daemon_connection *connection, const struct iovec *parts,
+                                 size_t count) {
+    struct report_queue *reports = &connection->reports;
+    if (reports->first != reports->end)
+        end_unless_queued(connection, reports_close_range(reports));
+    size_t ahead = connection->client_mid_frame ? 0 : reports->frames.size, size = 0;
+    struct iovec all[1 + CONNECTION_MAX_PARTS];
+    all[0] = (struct iovec){reports->frames.data, ahead};
+    for (size_t index = 0; index < count; index++) {
+        all[1 + index] = parts[index];
         size += parts[index].iov_len;
-
-    pthread_mutex_lock(&connection->lock);
-    ssize_t written = write_failures(connection);
-    if (!connection->client_mid_frame && !connection->failures.size)
-        transport_switch_output(&connection->transport);
-    if (written == 0 && size && (connection->client_mid_frame || !connection->failures.size)) {
-        written = transport_write(&connection->transport, parts, count);
-        if (written > 0)
-            connection->client_mid_frame = (size_t)written < size;
     }
+    if (!ahead && !size)
+        return 0;
+    ssize_t written = transport_write(&connection->transport, all + !ahead, count + (ahead > 0));
+    if (written > 0 && ahead) {
+        size_t of_reports = (size_t)written < ahead ? (size_t)written : ahead;
+        buffer_consume(&reports->frames, of_reports);
+        written -= (ssize_t)of_reports;
+    }
+    if (written > 0)
+        connection->client_mid_frame = (size_t)written < size;
+    return written;
+}
+
+ssize_t connection_write(struct daemon_connection *connection, const struct iovec *parts, size_t count) {
+    pthread_mutex_lock(&connection->lock);
+    ssize_t written = write_reports_and(connection, parts, count);
+    bool has_unsent = connection->reports.frames.size;
+    if (!connection->client_mid_frame && !has_unsent)
+        transport_switch_output(&connection->transport);
     if (connection->wake_pending)
         transport_clear_wake(&connection->transport);
     connection->wake_pending = false;
-    atomic_store_explicit(&connection->has_unsent_failures, connection->failures.size > 0,
-                          memory_order_relaxed);
+    atomic_store_explicit(&connection->has_unsent_reports, has_unsent, memory_order_relaxed);
     pthread_mutex_unlock(&connection->lock);
     return written;
 }
 
-static void queue_failure(struct buffer *out, uint64_t call) {
-    size_t start = frame_begin(out, FRAME_RESULT, call);
-    write_map(out, 1);
-    write_text(out, "message");
-    write_text(out, "the callee dropped the call without answering it");
-    write_nil(out);
-    frame_end(out, start, 0);
-    if (out->failed) /* the call will time out instead */
-        buffer_truncate(out, start);
+/* With the lock held: writes the reports, and leaves to the client what cannot be written now. */
+static void write_reports(struct daemon_connection *connection) {
+    struct buffer *frames = &connection->reports.frames;
+    if (write_reports_and(connection, NULL, 0) < 0) /* the client's next write gets the same error */
+        buffer_truncate(frames, 0);
+    if (frames->size && !connection->wake_pending) {
+        atomic_store_explicit(&connection->has_unsent_reports, true, memory_order_relaxed);
+        connection->wake_pending = true;
+        transport_wake(&connection->transport);
+    }
 }
 
-void connection_fail_call(struct daemon_connection *connection, uint64_t call) {
+void connection_write_batch(struct daemon_connection *connection) {
+    pthread_mutex_lock(&connection->lock);
+    atomic_store_explicit(&connection->may_batch, false, memory_order_relaxed);
+    if (!connection->closed)
+        write_reports(connection);
+    pthread_mutex_unlock(&connection->lock);
+}
+
+void connection_report_finished(struct daemon_connection *connection, uint64_t number, bool is_urgent) {
     if (connection_is_inherited(connection))
         return;
     pthread_mutex_lock(&connection->lock);
     if (!connection->closed) {
-        queue_failure(&connection->failures, call);
-        if (write_failures(connection) < 0) /* the client's next write gets the same error */
-            buffer_truncate(&connection->failures, 0);
-        if (connection->failures.size && !connection->wake_pending) {
-            atomic_store_explicit(&connection->has_unsent_failures, true, memory_order_relaxed);
-            connection->wake_pending = true;
-            transport_wake(&connection->transport);
-        }
+        end_unless_queued(connection, reports_add_finished(&connection->reports, number));
+        if (is_urgent || !atomic_load_explicit(&connection->may_batch, memory_order_relaxed) ||
+            !reports_are_dense(&connection->reports))
+            write_reports(connection);
+    }
+    pthread_mutex_unlock(&connection->lock);
+}
+
+void connection_report_failed(struct daemon_connection *connection, uint64_t number, const char *text) {
+    if (connection_is_inherited(connection))
+        return;
+    pthread_mutex_lock(&connection->lock);
+    if (!connection->closed) {
+        end_unless_queued(connection, reports_add_failed(&connection->reports, number, text));
+        write_reports(connection);
     }
     pthread_mutex_unlock(&connection->lock);
 }

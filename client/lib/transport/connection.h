@@ -1,14 +1,18 @@
-/* A reference-counted connection to the daemon, shared by the client and its unanswered incoming calls.
+/* A reference-counted connection to the daemon, shared by the client and its unfinished deliveries.
  *
- * Freeing an unanswered call must fail that call promptly, even from another thread, while the client sleeps,
- * or after the client is freed. So the freeing thread writes the error reply itself, under `lock`. If the
- * transport is full, or the client is in the middle of a frame, the reply is queued in `failures`, and the
- * client is woken to send it. */
+ * The daemon must soon learn that a delivery is finished or has failed, even if another thread says so, or
+ * the client sleeps. So the thread that says so writes the report itself, under `lock`. If the transport is
+ * full, or the client is in the middle of a frame, the report stays queued, and the client is woken to send
+ * it.
+ *
+ * A write for each post would slow a fast stream. So the client allows batching while it has more messages
+ * for the program, which will therefore soon be back. It ends batching before it sleeps or says that the
+ * program may. A batch also goes out with the client's next write, and at the first report of each period. */
 #pragma once
 
 #include "client/lib/transport/fork_guard.h"
+#include "client/lib/transport/reports.h"
 #include "client/lib/transport/transport.h"
-#include "proto/buffer.h"
 
 #include <pthread.h>
 
@@ -16,10 +20,11 @@ struct daemon_connection {
     struct transport transport; /* only the client reads and waits */
     struct fork_guard fork_guard;
     atomic_size_t references;
-    atomic_bool has_unsent_failures; /* only a hint: the wake-up and the lock do the ordering */
+    atomic_bool has_unsent_reports; /* only a hint: the wake-up and the lock do the ordering */
+    atomic_bool may_batch;          /* only the client sets it, and it clears it under the lock */
 
     pthread_mutex_t lock; /* guards writes to the transport, and the fields below */
-    struct buffer failures;
+    struct report_queue reports;
     bool client_mid_frame, wake_pending, closed;
 };
 
@@ -39,20 +44,38 @@ int connection_replace(struct daemon_connection **connection, const struct socka
 /* Returns true if the connection is retired or closed. Any thread may call this. */
 bool connection_has_ended(struct daemon_connection *connection);
 
-struct daemon_connection *connection_ref(struct daemon_connection *connection);
+static inline struct daemon_connection *connection_ref(struct daemon_connection *connection) {
+    atomic_fetch_add(&connection->references, 1);
+    return connection;
+}
+
 void connection_unref(struct daemon_connection *connection);
 
-/* Writes the queued failures and then `parts`, which may be empty and must end at the end of a frame. Returns
- * how many bytes of `parts` were written, or a negative errno. Only the client calls this. */
-ssize_t connection_write(struct daemon_connection *connection, struct iovec *parts, size_t count);
+enum { CONNECTION_MAX_PARTS = 3 };
 
-/* Sends an error reply to an incoming call that was freed unanswered. Any thread may call this. */
-void connection_fail_call(struct daemon_connection *connection, uint64_t call);
+/* Writes the queued reports and then `parts`, which may be empty and must end at the end of a frame. Returns
+ * how many bytes of `parts` were written, or a negative errno. Only the client calls this. */
+ssize_t connection_write(struct daemon_connection *connection, const struct iovec *parts, size_t count);
+
+/* These report the end of a delivery. Any thread may call them. An urgent report is never batched. */
+void connection_report_finished(struct daemon_connection *connection, uint64_t number, bool is_urgent);
+void connection_report_failed(struct daemon_connection *connection, uint64_t number, const char *text);
+
+/* Ends batching, and writes the batch. Only the client calls this. */
+void connection_write_batch(struct daemon_connection *connection);
+
+/* Allows batching, or ends it. Only the client calls this. */
+static inline void connection_set_batching(struct daemon_connection *connection, bool may_batch) {
+    if (may_batch)
+        atomic_store_explicit(&connection->may_batch, true, memory_order_relaxed);
+    else if (atomic_load_explicit(&connection->may_batch, memory_order_relaxed))
+        connection_write_batch(connection);
+}
 
 static inline bool connection_is_inherited(const struct daemon_connection *connection) {
     return fork_guard_is_inherited(&connection->fork_guard);
 }
 
-static inline bool connection_has_unsent_failures(const struct daemon_connection *connection) {
-    return atomic_load_explicit(&connection->has_unsent_failures, memory_order_relaxed);
+static inline bool connection_has_unsent_reports(const struct daemon_connection *connection) {
+    return atomic_load_explicit(&connection->has_unsent_reports, memory_order_relaxed);
 }

@@ -17,6 +17,13 @@ static inline int64_t deadline_now(void) {
     return (int64_t)(nanoseconds_now() / 1000000);
 }
 
+/* Lags by a few milliseconds, and is cheap enough to read for each message. */
+static inline int64_t deadline_now_coarse(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (int64_t)now.tv_sec * 1000 + (uint32_t)now.tv_nsec / 1000000;
+}
+
 /* Rounds up, so that no wait ends early. A negative timeout gives DEADLINE_NEVER. */
 static inline int64_t deadline_after(int timeout_ms, int extra_ms) {
     if (timeout_ms < 0)
