@@ -70,6 +70,17 @@ static inline void list_move(struct list *head, struct list *item) {
     list_append(head, item);
 }
 
+/* Moves all the items of `from` to the end of `head`, in constant time. */
+static inline void list_move_all(struct list *head, struct list *from) {
+    if (list_is_empty(from))
+        return;
+    from->next->previous = head->previous;
+    head->previous->next = from->next;
+    from->previous->next = head;
+    head->previous = from->previous;
+    list_init(from);
+}
+
 /* Removes and returns the first item, or NULL. */
 static inline struct list *list_pop(struct list *head) {
     struct list *item = head->next;

@@ -137,6 +137,13 @@ int control_kill(struct control_target target, enum priority priority, struct fa
     return 0;
 }
 
+void control_kill_with_descendants(struct control_target target) {
+    registry_scope(target.broker);
+    struct isolate *isolate = find(target, NEEDS_TERMINATE);
+    if (isolate)
+        tree_queue_kill_with_descendants(isolate);
+}
+
 void control_stop_locked(struct isolate *isolate) {
     /* This comes first. Hubs may still forward messages to it, and those must be queued before it finds none
      * and ends. */

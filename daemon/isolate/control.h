@@ -28,6 +28,7 @@ void control_resume_all(struct control_target target);
 /* These need the terminate capability. After a stop, the isolate handles what it has accepted, and
  * then ends. */
 int control_kill(struct control_target target, enum priority priority, struct fault *fault);
+void control_kill_with_descendants(struct control_target target); /* always immediate */
 void control_stop(struct control_target target);
 void control_set_errors_fatal(struct control_target target, bool fatal);
 

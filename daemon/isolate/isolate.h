@@ -110,6 +110,8 @@ struct isolate {
     uint64_t console_port; /* never changes */
     struct tree *tree;
     struct list console_link, tree_link;
+    /* Its children, and the children of those that have been destroyed, linked by `sibling_link`. */
+    struct list children, sibling_link;
     struct list parent_link; /* in its parent's `linked_children`, or in the kill queue */
 };
 

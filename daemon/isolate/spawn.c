@@ -76,6 +76,8 @@ static struct isolate *create(struct actor *parent, const struct spawn *spawn) {
     list_init(&isolate->console_link);
     list_init(&isolate->parent_link);
     list_init(&isolate->tree_link);
+    list_init(&isolate->children);
+    list_init(&isolate->sibling_link);
     account_charge(&parent->broker->account, sizeof *isolate + message_cost(message));
     return isolate;
 }

@@ -12,7 +12,7 @@ struct provider *tree_provider(struct actor *actor) {
 }
 
 static size_t tree_cost(const struct tree *tree) {
-    return sizeof *tree + strlen(tree->path) + 1 + message_cost(tree->message);
+    return sizeof *tree + strlen(tree->path) + 1 + strlen(tree->root_name) + 1 + message_cost(tree->message);
 }
 
 static void add(struct tree *tree, struct isolate *isolate) {
@@ -21,16 +21,17 @@ static void add(struct tree *tree, struct isolate *isolate) {
 }
 
 int tree_create(struct isolate *root, const char *path, struct value entry_message, struct fault *fault) {
-    size_t path_size = strlen(path) + 1;
-    struct tree *tree = malloc(sizeof *tree + path_size);
+    size_t path_size = strlen(path) + 1, name_size = strlen(root->actor.name) + 1;
+    struct tree *tree = malloc(sizeof *tree + path_size + name_size);
     struct message *message = message_new(entry_message, NULL, 0);
     if (!tree || !message) {
         free(tree);
         message_free(message);
         return fault_no_memory(fault);
     }
-    *tree = (struct tree){.root = root, .message = message};
+    *tree = (struct tree){.root = root, .root_id = root->actor.identity.id, .message = message};
     memcpy(tree->path, path, path_size);
+    tree->root_name = memcpy(tree->path + path_size, root->actor.name, name_size);
     list_init(&tree->isolates);
     account_charge(root->actor.account, tree_cost(tree));
     add(tree, root);
@@ -51,6 +52,7 @@ void tree_join(struct isolate *isolate, struct isolate *parent, struct supervisi
         restart_stats_attach(tree, tree->provider ? reload->old->tree->stats : NULL);
     } else if (!isolate->is_root && parent && parent->tree) {
         add(parent->tree, isolate);
+        list_append(&parent->children, &isolate->sibling_link);
     }
 }
 
@@ -72,6 +74,17 @@ void tree_queue_kill(struct tree *tree) {
     tree->provider = NULL;
     list_for_each (member, &tree->isolates, struct isolate, tree_link)
         isolate_queue_kill(member);
+}
+
+/* Each descendant's children join the end of the list that is being walked, so no depth needs recursion. */
+void tree_queue_kill_with_descendants(struct isolate *isolate) {
+    isolate_queue_kill(isolate);
+    for (struct list *link = isolate->children.next; link != &isolate->children; link = link->next) {
+        struct isolate *descendant = container_of(link, struct isolate, sibling_link);
+        list_move_all(&isolate->children, &descendant->children);
+        if (!isolate_has_ended(descendant))
+            isolate_queue_kill(descendant);
+    }
 }
 
 /* If the root was stopped, unlinked descendants that are stopping too may finish, as at shutdown. */
@@ -105,6 +118,7 @@ void tree_replace_root(struct isolate *old, struct isolate *successor) {
             add(to, member);
     list_for_each (child, &old->actor.linked_children, struct isolate, parent_link)
         list_move(&successor->actor.linked_children, &child->parent_link);
+    list_move_all(&successor->children, &old->children);
     if (!list_is_empty(&old->parent_link))
         list_append(&old->parent_link, &successor->parent_link);
     if ((to->supervision = from->supervision))
@@ -126,6 +140,9 @@ void tree_leave(struct isolate *isolate) {
     struct tree *tree = isolate->tree;
     if (isolate->is_root)
         tree_drop_snapshot(isolate);
+    /* Its children take its place among its siblings. Without an ancestor they stay linked to each other. */
+    list_move_all(&isolate->sibling_link, &isolate->children);
+    list_remove(&isolate->sibling_link);
     list_remove(&isolate->tree_link);
     isolate->tree = NULL;
     if (!tree || !list_is_empty(&tree->isolates))

@@ -19,6 +19,8 @@ struct supervision {
 
 struct tree {
     struct isolate *root; /* NULL once it has ended */
+    uint64_t root_id;     /* this and `root_name` outlast the root, so that the tree can still be named */
+    const char *root_name;
     struct list isolates; /* an isolate leaves when it is destroyed, and the tree is freed with the last */
     struct supervision *supervision;
     struct provider *provider;   /* the supervision's; a successor in a live reload gets it in advance */
@@ -30,7 +32,7 @@ struct tree {
     struct message *message; /* for the root's entry */
     /* From the isolate that the root replaces, or NULL; freed once the entry has it. */
     struct message *snapshot;
-    char path[];
+    char path[]; /* followed by the text of `root_name` */
 };
 
 /* NULL unless the actor is in the tree of a configured isolate. */
@@ -48,7 +50,10 @@ void tree_on_root_start(struct isolate *root);
 void tree_on_root_stop(struct isolate *root);
 void tree_on_root_end(struct isolate *root, enum end_reason reason, const char *error);
 
+/* These put isolates on the kill queue: all of a tree, even if its root has ended; or an isolate and all that
+ * descend from it, even through isolates that have ended. */
 void tree_queue_kill(struct tree *tree);
+void tree_queue_kill_with_descendants(struct isolate *isolate);
 
 /* The successor takes over the old root's descendants, links and supervision. */
 void tree_replace_root(struct isolate *old, struct isolate *successor);

@@ -13,6 +13,7 @@
     X(concurrency, PARAM_NUMBER)    \
     X(console, PARAM_PORT)          \
     X(cursor, PARAM_NUMBER)         \
+    X(descendants, PARAM_FLAG)      \
     X(errors_are_fatal, PARAM_FLAG) \
     X(fatal, PARAM_FLAG)            \
     X(filter, PARAM_MESSAGE)        \

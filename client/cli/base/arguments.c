@@ -23,6 +23,7 @@ static const struct option_spec {
     [OPTION_HELP] = {"--help", NULL, NULL},
     [OPTION_VERSION] = {"--version", NULL, NULL},
     [OPTION_COUNT] = {"--count", "N", units_parse_count},
+    [OPTION_DESCENDANTS] = {"--descendants", NULL, NULL},
     [OPTION_FILTER] = {"--filter", "CONDITION", NULL},
     [OPTION_FOR] = {"--for", "TIME", units_parse_duration},
     [OPTION_GRANT] = {"--grant", "RIGHT", NULL},

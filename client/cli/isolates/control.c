@@ -138,7 +138,23 @@ static int run_start(struct cli *cli) {
     return cli_check(cli, result);
 }
 
+/* This goes by the id or the name, since a root that has ended has no handle. */
+static int kill_with_descendants(struct cli *cli) {
+    iso_address address;
+    int status = arguments_address(cli, cli->arguments[0], &address);
+    if (status)
+        return status;
+    scoped_buffer params = {0};
+    write_map(&params, 2);
+    arguments_write_address(&params, address);
+    write_text(&params, "descendants");
+    write_bool(&params, true);
+    return cli_request(cli, "kill", &params, ISO_FOREVER, NULL);
+}
+
 static int run_kill(struct cli *cli) {
+    if (cli->options[OPTION_DESCENDANTS].text)
+        return kill_with_descendants(cli);
     struct isolate_target target;
     int status = find_target(cli, &target);
     return status ? status : await_exit(cli, &target, iso_kill(cli->client, &target.isolate, ISO_IMMEDIATE));
@@ -189,6 +205,7 @@ const struct subcommand kill_command = {
     .summary = "End an isolate at once",
     .details = "ISOLATE is a name or an id. The command returns when it is gone.\n"
                "For a configured isolate this is a failure, so its restart policy applies.",
+    .options = {{OPTION_DESCENDANTS, "Also end every isolate that descends from it"}},
     .run = run_kill,
 };
 

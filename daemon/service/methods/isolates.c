@@ -2,6 +2,7 @@
 #include "daemon/base/random.h"
 #include "daemon/host/sandbox.h"
 #include "daemon/isolate/control.h"
+#include "daemon/isolate/end.h"
 #include "daemon/isolate/reload.h"
 #include "daemon/service/methods/methods.h"
 #include "daemon/service/supervisor/entry.h"
@@ -166,10 +167,54 @@ static int resume_isolate(struct invocation *invocation) {
     return 0;
 }
 
+/* Kills what is left of every tree whose root had the given id or name. Returns false if there is none. */
+static bool kill_trees_without_root(struct broker *broker, const union params *params) {
+    bool is_found = false;
+    table_for_each (isolate, &broker->isolates, struct isolate, actor.entry) {
+        const struct tree *tree = isolate->tree;
+        if (!tree || tree->root ||
+            !(param_is_given(&params->id) ? params->id.uint == tree->root_id
+                                          : token_equals(&params->name, tree->root_name)))
+            continue;
+        isolate_queue_kill(isolate);
+        is_found = true;
+    }
+    return is_found;
+}
+
+/* A script can exit and leave its descendants running. It has no handle then, but its id and its name still
+ * stand for its tree. */
+static int kill_tree_by_id_or_name(struct invocation *invocation) {
+    struct broker *broker = invocation->caller->broker;
+    registry_scope(broker);
+    struct isolate *isolate;
+    int error = invocation_isolate(invocation, &isolate);
+    if (!error)
+        tree_queue_kill_with_descendants(isolate);
+    return error == ISO_E_NOT_FOUND && kill_trees_without_root(broker, &invocation->params) ? 0 : error;
+}
+
 static int kill_isolate(struct invocation *invocation) {
-    enum priority priority = PRIORITY_BEFORE_NEXT_EVENT;
+    const union params *params = &invocation->params;
+    bool descendants = param_flag(&params->descendants, false), has_handle = param_is_given(&params->isolate);
+    enum priority priority = descendants ? PRIORITY_IMMEDIATE : PRIORITY_BEFORE_NEXT_EVENT;
     int error = read_priority(invocation, &priority);
-    return error ? error : control_kill(target_of(invocation), priority, invocation->fault);
+    if (error)
+        return error;
+    if (has_handle == (param_is_given(&params->id) || param_is_given(&params->name)) ||
+        (!has_handle && !descendants))
+        return fault_set(invocation->fault, ISO_E_INVALID,
+                         "kill needs the param isolate; with descendants it takes id or name in its place");
+    if (!descendants)
+        return control_kill(target_of(invocation), priority, invocation->fault);
+    if (priority != PRIORITY_IMMEDIATE)
+        return fault_set(
+            invocation->fault, ISO_E_INVALID,
+            "kill: with descendants the priority must be immediate, or they could go on spawning");
+    if (!has_handle)
+        return kill_tree_by_id_or_name(invocation);
+    control_kill_with_descendants(target_of(invocation));
+    return 0;
 }
 
 static int stop_isolate(struct invocation *invocation) {
@@ -228,6 +273,8 @@ static int set_errors_fatal(struct invocation *invocation) {
     (PARAM(source) | PARAM(message) | PARAM(name) | PARAM(paused) | PARAM(errors_are_fatal) |          \
      PARAM(memory) | PARAM(on_exit) | PARAM(on_error) | PARAM(linked) | PARAM(wait) | PARAM(console) | \
      PARAM(grants))
+#define KILL_PARAMS \
+    (PARAM(isolate) | PARAM(capability) | PARAM(priority) | PARAM(descendants) | PARAM(id) | PARAM(name))
 #define LISTENER_PARAMS (PARAM(isolate) | PARAM(listener))
 
 const struct method isolate_methods[] = {
@@ -235,7 +282,7 @@ const struct method isolate_methods[] = {
     {{"isolate", 0, PARAM(id) | PARAM(name)}, find_handle, NEED_ADMIN},
     {{"pause", PARAM(isolate), PARAM(capability) | PARAM(token)}, pause_isolate, NEED_ADMIN},
     {{"resume", PARAM(isolate), PARAM(capability) | PARAM(token)}, resume_isolate, NEED_ADMIN},
-    {{"kill", PARAM(isolate), PARAM(capability) | PARAM(priority)}, kill_isolate, NEED_ADMIN},
+    {{"kill", 0, KILL_PARAMS}, kill_isolate, NEED_ADMIN},
     {{"stop", 0, PARAM(isolate) | PARAM(capability) | PARAM(name)}, stop_isolate, NEED_ADMIN},
     {{"ping", LISTENER_PARAMS, PARAM(response) | PARAM(priority)}, ping, NEED_ADMIN},
     {{"add_exit_listener", LISTENER_PARAMS, PARAM(response)}, add_exit_listener, NEED_ADMIN},
