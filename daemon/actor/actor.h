@@ -56,6 +56,9 @@ struct actor_ops {
     /* With the registry held: the actor that has to make progress before this one can, or NULL. It serves to
      * find deadlocks. The default is the field `blocked_on`. */
     struct actor *(*waits_for)(struct actor *actor);
+    /* With the registry held: whether nobody is behind its port, nor about to be. A new watch on the port
+     * then fires at once, as if the port were closed. */
+    bool (*is_abandoned)(struct actor *actor);
     /* With the registry held: which reserved or held names it may register. */
     struct name_privileges (*name_privileges)(struct actor *actor);
 

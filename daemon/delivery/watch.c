@@ -80,13 +80,19 @@ void watch_clear(enum watch_kind kind, struct port *subject, struct port *listen
         notification_discard(end_watch(watch));
 }
 
-int watch_add(struct port *listener, uint64_t port_id, struct fault *fault) {
+static bool is_abandoned(struct actor *owner) {
+    return owner->ops->is_abandoned && owner->ops->is_abandoned(owner);
+}
+
+static int add(struct port *listener, uint64_t port_id, bool fires_if_abandoned, struct fault *fault) {
     struct broker *broker = listener->owner->broker;
     registry_scope(broker);
     if (relaxed_load(&listener->closed))
         return port_not_open(listener->id, fault);
     /* The watchers of an unreachable port have been notified already, and a new one is notified at once. */
     struct port *subject = port_map_find(&broker->ports, port_id);
+    if (subject && fires_if_abandoned && is_abandoned(subject->owner))
+        subject = NULL;
     if (subject && check_refusing(subject, fault) != ISO_E_UNREACHABLE)
         return watch_set(WATCH_CLOSE, subject, listener, notification_placeholder(), fault);
     struct message *notification;
@@ -94,6 +100,14 @@ int watch_add(struct port *listener, uint64_t port_id, struct fault *fault) {
     if (!error)
         deliver_closed(notification, port_id, error_name(subject ? ISO_E_UNREACHABLE : ISO_E_CLOSED));
     return error;
+}
+
+int watch_add(struct port *listener, uint64_t port_id, struct fault *fault) {
+    return add(listener, port_id, true, fault);
+}
+
+int watch_add_for_next_end(struct port *listener, uint64_t port_id, struct fault *fault) {
+    return add(listener, port_id, false, fault);
 }
 
 void watch_remove(struct port *listener, uint64_t port_id) {
@@ -106,13 +120,19 @@ void watch_remove(struct port *listener, uint64_t port_id) {
 
 void watch_notify_all(struct port *subject, const char *reason) {
     list_for_each (watch, &subject->watchers, struct watch, subject_link) {
+        uint64_t watched_id = watch->subject->id; /* another port's, after watch_notify_along_with */
         if (watch->kind == WATCH_CLOSE)
-            deliver_closed(end_watch(watch), subject->id, reason);
+            deliver_closed(end_watch(watch), watched_id, reason);
         else if (watch->kind == WATCH_EXIT)
             notification_deliver(end_watch(watch));
         else
             notification_discard(end_watch(watch));
     }
+}
+
+void watch_notify_along_with(struct port *subject, struct port *closing) {
+    assert(registry_is_held(subject->owner->broker));
+    list_move_all(&closing->watchers, &subject->watchers);
 }
 
 void watch_clear_on_subject(struct port *subject) {

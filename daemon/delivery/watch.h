@@ -9,6 +9,9 @@
 int watch_add(struct port *listener, uint64_t port_id, struct fault *fault);
 void watch_remove(struct port *listener, uint64_t port_id);
 
+/* Like watch_add, but it does not fire at once for an open port whose owner `is_abandoned`. */
+int watch_add_for_next_end(struct port *listener, uint64_t port_id, struct fault *fault);
+
 /* The rest need the registry. */
 
 enum watch_kind { WATCH_CLOSE, WATCH_EXIT, WATCH_ERROR };
@@ -20,6 +23,10 @@ void watch_clear(enum watch_kind kind, struct port *subject, struct port *listen
 
 /* Notifies the listeners of the watches on a port, and ends those watches. */
 void watch_notify_all(struct port *subject, const char *reason);
+
+/* Makes the watches on `subject`, which stays open, fire with those on `closing` and with the same reason.
+ * That port must finish closing before the registry is released. */
+void watch_notify_along_with(struct port *subject, struct port *closing);
 
 /* These end watches without notifying anybody: those on a port, and those whose listener it is. */
 void watch_clear_on_subject(struct port *subject);

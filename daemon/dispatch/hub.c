@@ -59,6 +59,11 @@ struct actor *hub_only_receiver(struct actor *actor) {
     return first && members->next == members->previous ? first->port->owner : NULL;
 }
 
+bool hub_is_abandoned(struct actor *actor) {
+    const struct hub *hub = hub_of(actor);
+    return hub->provider && hub->refusal_code && list_is_empty(&hub->members);
+}
+
 struct hub *name_hub(const struct name *name) {
     struct port *port = relaxed_load(&name->port);
     return port ? local_hub_of(port->owner) : NULL;

@@ -74,9 +74,10 @@ void hub_free(struct actor *actor);
 void hub_dispatch_and_unlock(struct actor *actor);
 struct actor_title hub_describe(const struct actor *actor);
 struct actor *hub_only_receiver(struct actor *actor); /* the owner of its only member, or NULL */
+bool hub_is_abandoned(struct actor *actor); /* a provided name whose isolate is stopped or has failed */
 #define HUB_ACTOR_OPS                                                                          \
     .is_proxy = true, .run = hub_run, .free = hub_free, .on_enqueue = hub_dispatch_and_unlock, \
-    .describe = hub_describe, .waits_for = hub_only_receiver
+    .describe = hub_describe, .waits_for = hub_only_receiver, .is_abandoned = hub_is_abandoned
 
 int hub_explain_refusal(const struct port *port, struct fault *fault);
 

@@ -1,6 +1,7 @@
 #include "daemon/dispatch/member.h"
 
 #include "daemon/delivery/blocked_send.h"
+#include "daemon/delivery/watch.h"
 #include "daemon/dispatch/misses.h"
 
 #include <stdlib.h>
@@ -163,8 +164,18 @@ static void bind_port(struct member *member, struct port *port, uint32_t concurr
     update_load(member);
 }
 
+/* The port of a provided name stays open without a holder, so no close tells its watchers. In a live reload
+ * the successor has the name before the old holder leaves. */
+static bool is_last_holder_of_provided_name(struct member *member) {
+    const struct hub *hub = member->hub;
+    return hub->provider && hub->members.next == hub->members.previous;
+}
+
 static void on_port_close(struct membership *membership) {
-    member_leave(member_of(membership));
+    struct member *member = member_of(membership);
+    if (is_last_holder_of_provided_name(member))
+        watch_notify_along_with(member->hub->port, member->port);
+    member_leave(member);
 }
 
 static bool on_room(struct membership *membership) {
@@ -214,7 +225,10 @@ void member_remove(struct member *member) {
 
 void member_leave(struct member *member) {
     struct hub *hub = member->hub;
+    bool was_last_holder = is_last_holder_of_provided_name(member);
     member_remove(member);
+    if (was_last_holder)
+        watch_notify_all(hub->port, "closed");
     hub_close_if_unused(hub);
 }
 

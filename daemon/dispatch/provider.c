@@ -4,6 +4,7 @@
 #include "daemon/delivery/dead_letter.h"
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/request.h"
+#include "daemon/delivery/watch.h"
 
 void hub_set_provider(struct hub *hub, struct provider *provider, enum name_kind kind) {
     lock_acquire(&hub->actor.lock);
@@ -31,6 +32,9 @@ void hub_set_absence_policy(struct hub *hub, const struct absence_policy *policy
             request_end(message->call, policy->error, NULL, strdup(policy->cause));
     dead_letter_all(&hub->actor, &dropped, (struct loss){.code = ISO_E_CLOSED, .cause = policy->cause});
     blocked_sends_report(&ended);
+    /* These watches were set while the isolate was starting, and it never came to hold the name. */
+    if (policy->error && list_is_empty(&hub->members))
+        watch_notify_all(hub->port, policy->error == ISO_E_FAILED ? "failed" : "stopped");
 }
 
 void provider_activate(struct hub *hub) {

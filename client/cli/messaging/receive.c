@@ -128,6 +128,7 @@ const struct subcommand watch_command = {
     .max_args = 1,
     .listing = "names",
     .summary = "Wait until a port closes",
-    .details = "TO is a name or a port id. It prints the notice, which gives the reason.",
+    .details = "TO is a name or a port id. It prints the notice, which gives the reason.\n"
+               "For a name that the configuration provides, it waits until the last holder ends.",
     .run = run_watch,
 };

@@ -202,7 +202,8 @@ static bool on_port(struct peer_node *peer, const struct wire_record *record) {
 /* A watch that cannot be set fires at once, since otherwise it never would. */
 static void on_watch(struct peer_node *peer, uint64_t port_id) {
     struct fault fault;
-    int error = is_exported(peer, port_id) ? watch_add(peer->port, port_id, &fault) : ISO_E_CLOSED;
+    int error =
+        is_exported(peer, port_id) ? watch_add_for_next_end(peer->port, port_id, &fault) : ISO_E_CLOSED;
     if (error)
         peer_write(peer, &(struct wire_record){.kind = RECORD_CLOSED,
                                                .port = port_id,
@@ -214,7 +215,10 @@ static void on_closed(struct peer_node *peer, const struct wire_record *record) 
     char reason[LONGEST_REASON + 1];
     snprintf(reason, sizeof reason, "%.*s", (int)record->text_size, record->text);
     bool is_word = *reason && strspn(reason, "abcdefghijklmnopqrstuvwxyz_") == record->text_size;
-    route_on_port_closed(peer, record->port, is_word ? reason : "closed");
+    if (record->number)
+        route_on_holder_ended(peer, record->port, is_word ? reason : "closed");
+    else
+        route_on_port_closed(peer, record->port, is_word ? reason : "closed");
 }
 
 /* Records */

@@ -132,6 +132,13 @@ static size_t drop_unconfirmed(struct peer_node *peer, struct message *message, 
     return drop_unlogged(peer, message, loss);
 }
 
+static bool is_port_open(struct broker *broker, uint64_t id) {
+    struct port *port = port_map_acquire(&broker->ports, id);
+    if (port)
+        port_release(port);
+    return port != NULL;
+}
+
 /* Forwards the notification {"closed": port, "reason": text} of a watch that the node has set. */
 static void send_close_notification(struct peer_node *peer, const struct message *notification) {
     struct reader reader = reader_of(message_value(notification).data, notification->size);
@@ -141,6 +148,7 @@ static void send_close_notification(struct peer_node *peer, const struct message
         reader_expect(&reader, &reason, TOKEN_STR))
         peer_write(peer, &(struct wire_record){.kind = RECORD_CLOSED,
                                                .port = port.uint,
+                                               .number = is_port_open(peer->actor.broker, port.uint),
                                                .text = (const char *)reason.bytes,
                                                .text_size = reason.size});
 }

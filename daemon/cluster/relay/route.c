@@ -249,16 +249,30 @@ int route_add_port(struct bridge *bridge, const char *node, uint64_t id, struct 
     return 0;
 }
 
+static struct route *find_port_route(struct peer_node *peer, uint64_t id) {
+    struct port *port = port_map_find(&peer->actor.broker->ports, id);
+    struct route *route = port ? route_of(port->owner) : NULL;
+    return route && route->peer == peer && !route->name_size ? route : NULL;
+}
+
 void route_on_port_closed(struct peer_node *peer, uint64_t id, const char *reason) {
     /* As with a local port, the names stop accepting posts before any watcher hears of the close. */
     list_for_each (route, &peer->name_routes, struct route, link)
         if (route->holder == id)
             route_check_name(route);
     registry_scope(peer->actor.broker);
-    struct port *port = port_map_find(&peer->actor.broker->ports, id);
-    struct route *route = port ? route_of(port->owner) : NULL;
-    if (route && route->peer == peer && !route->name_size)
+    struct route *route = find_port_route(peer, id);
+    if (route)
         close_with_port_error(route, reason);
+}
+
+void route_on_holder_ended(struct peer_node *peer, uint64_t id, const char *reason) {
+    registry_scope(peer->actor.broker);
+    struct route *route = find_port_route(peer, id);
+    if (!route)
+        return;
+    send_watch(route); /* the node's watch has fired, and the route must still learn of a close */
+    watch_notify_all(route->hub.port, reason);
 }
 
 /* Sessions */

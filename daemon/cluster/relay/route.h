@@ -34,6 +34,10 @@ int route_add_port(struct bridge *bridge, const char *node, uint64_t id, struct 
 /* Handles the node's report that one of its ports has closed. */
 void route_on_port_closed(struct peer_node *peer, uint64_t id, const char *reason);
 
+/* The port is that of a provided name, whose last holder has ended. Its watchers are told, and it stays open.
+ */
+void route_on_holder_ended(struct peer_node *peer, uint64_t id, const char *reason);
+
 /* Asks the node whether the name exists, and blocks posts until it answers. A port route ignores this. */
 void route_check_name(struct route *route);
 

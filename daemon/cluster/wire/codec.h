@@ -53,7 +53,7 @@ enum record_kind {
     RECORD_FAILURE,  /* serial; error; text; number: 1 if the callee took the call; an optional value */
     RECORD_PORT,     /* port: an id that a later record contains; text: the node that the port is on */
     RECORD_WATCH,    /* port: asks for RECORD_CLOSED when this port closes */
-    RECORD_CLOSED,   /* port; text: the reason */
+    RECORD_CLOSED,   /* port; text: the reason; number: 1 if the port stays open for its next holder */
     RECORD_TOPIC,    /* text: a topic; number: 1 if it has subscribers on the sender, or 0 if no longer */
 };
 
