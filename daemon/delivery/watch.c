@@ -145,11 +145,13 @@ void watch_clear_of_listener(struct port *listener) {
         notification_discard(end_watch(watch));
 }
 
-void watch_report_error(struct port *control, struct value report, bool is_last) {
+bool watch_report_error(struct port *control, struct value report, bool is_last) {
+    bool has_listener = false;
     struct broker *broker = control->owner->broker;
     list_for_each (watch, &control->watchers, struct watch, subject_link) {
         if (watch->kind != WATCH_ERROR)
             continue;
+        has_listener |= watch->notification->port->owner != control->owner;
         uint64_t listener = watch->notification->to;
         int error = 0;
         if (is_last)
@@ -159,4 +161,5 @@ void watch_report_error(struct port *control, struct value report, bool is_last)
         if (error)
             record_unsent(broker, listener, error, "the report of an error");
     }
+    return has_listener;
 }

@@ -33,5 +33,5 @@ void watch_clear_on_subject(struct port *subject);
 void watch_clear_of_listener(struct port *listener);
 
 /* Sends `report` to the error listeners of a control port. The last report uses their slots, and ends the
- * watches. */
-void watch_report_error(struct port *control, struct value report, bool is_last);
+ * watches. Returns whether another actor than the port's owner was listening. */
+bool watch_report_error(struct port *control, struct value report, bool is_last);

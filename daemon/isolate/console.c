@@ -14,6 +14,8 @@ enum {
     DAEMON_LOG_PER_SECOND = 1000,
     LOGGED_LINE_LIMIT = 4096,
     PRINT_ENVELOPE = 16,
+    EXIT_NOTIFICATION_SIZE = 256,
+    KILL_CAUSE_LIMIT = 180, /* so that the other keys of that notification fit too */
 };
 
 /* Under the registry. It lasts as long as the isolate that it was opened for, whose id is in the port's
@@ -21,7 +23,8 @@ enum {
 struct console {
     struct isolate *root;
     struct list isolates;
-    struct message *exit_notification;
+    struct message *exit_notification; /* made in advance, so that the end needs no memory */
+    uint64_t unreceived_errors;        /* the descendants that died of an error that nobody received */
 };
 
 int console_open(struct isolate *root, struct port *port, struct fault *fault) {
@@ -30,12 +33,15 @@ int console_open(struct isolate *root, struct port *port, struct fault *fault) {
     struct console *console = malloc(sizeof *console);
     if (!console)
         return fault_no_memory(fault);
-    int error = notification_new(port, notification_placeholder(), &console->exit_notification, fault);
+    static const uint8_t room[EXIT_NOTIFICATION_SIZE] = {0xc4,
+                                                         EXIT_NOTIFICATION_SIZE - 2}; /* a msgpack bin */
+    int error = notification_new(port, value_of(room, sizeof room), &console->exit_notification, fault);
     if (error) {
         free(console);
         return error;
     }
     console->root = root;
+    console->unreceived_errors = 0;
     list_init(&console->isolates);
     list_append(&console->isolates, &root->console_link);
     root->console = console;
@@ -51,7 +57,48 @@ void console_inherit(struct isolate *child, struct isolate *parent) {
         list_append(&child->console->isolates, &child->console_link);
 }
 
-void console_leave(struct isolate *isolate, const char *reason) {
+void console_count_unreceived_error(struct isolate *isolate) {
+    if (isolate->console && isolate->console->root != isolate)
+        isolate->console->unreceived_errors++;
+}
+
+/* The first KILL_CAUSE_LIMIT bytes at most, without splitting a character. */
+static size_t shown_size(const char *cause) {
+    size_t size = strnlen(cause, KILL_CAUSE_LIMIT);
+    while (size && ((uint8_t)cause[size] & 0xc0) == 0x80)
+        size--;
+    return size;
+}
+
+static void send_exit(struct console *console, enum end_reason reason, const char *reason_name,
+                      const char *cause) {
+    struct isolate *root = console->root;
+    /* Only its own runner makes an isolate exit or stop, so the runtime's state is safe to read then. */
+    bool is_suspended = (reason == END_EXITED || reason == END_STOPPED) &&
+                        root->runtime->is_entry_suspended && root->runtime->is_entry_suspended(root);
+    bool has_cause = reason == END_KILLED && cause;
+    uint8_t bytes[EXIT_NOTIFICATION_SIZE]; /* enough for all of it, so the buffer never grows */
+    struct buffer text = {bytes, 0, sizeof bytes, false};
+    write_map(&text, 1U + has_cause + is_suspended + (console->unreceived_errors > 0));
+    write_text(&text, "exit");
+    write_text(&text, reason_name);
+    if (has_cause) {
+        write_text(&text, "cause");
+        write_str(&text, cause, shown_size(cause));
+    }
+    if (is_suspended) {
+        write_text(&text, "entry_suspended");
+        write_bool(&text, true);
+    }
+    if (console->unreceived_errors) {
+        write_text(&text, "unreceived_errors");
+        write_uint(&text, console->unreceived_errors);
+    }
+    notification_deliver_instead(console->exit_notification, value_of_buffer(&text));
+}
+
+void console_leave(struct isolate *isolate, enum end_reason reason, const char *reason_name,
+                   const char *cause) {
     struct console *console = isolate->console;
     list_remove(&isolate->console_link);
     if (!console || console->root != isolate)
@@ -61,13 +108,8 @@ void console_leave(struct isolate *isolate, const char *reason) {
         member->console = NULL;
         isolate_queue_kill(member);
     }
-    uint8_t bytes[32]; /* enough for any reason, so the buffer never grows */
-    struct buffer text = {bytes, 0, sizeof bytes, false};
-    write_map(&text, 1);
-    write_text(&text, "exit");
-    write_text(&text, reason);
     console->exit_notification->port->context = 0;
-    notification_deliver_instead(console->exit_notification, value_of_buffer(&text));
+    send_exit(console, reason, reason_name, cause);
     free(console);
 }
 

@@ -19,8 +19,13 @@ int console_open(struct isolate *root, struct port *port, struct fault *fault);
 void console_inherit(struct isolate *child, struct isolate *parent);
 void console_report_error(struct isolate *isolate, const char *text, const char *traceback);
 
-/* The isolate has ended. If the console was opened for it, the other isolates on that console are killed. */
-void console_leave(struct isolate *isolate, const char *reason);
+/* The isolate is dying of an error that no listener or caller has received. */
+void console_count_unreceived_error(struct isolate *isolate);
+
+/* The isolate has ended. If the console was opened for it, the console is told how, and the other isolates on
+ * it are killed. `cause` may be NULL. */
+void console_leave(struct isolate *isolate, enum end_reason reason, const char *reason_name,
+                   const char *cause);
 
 /* A client's port is closing. If it is a console, its isolates are killed. */
 void console_close_port(struct port *port);

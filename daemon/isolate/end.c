@@ -80,7 +80,7 @@ static void end_one(struct isolate *isolate, enum end_reason reason, const char 
     actor_close(actor, reason_names[reason], ISO_E_CLOSED, "its receiver ended");
     report_end(isolate, reason);
     isolate_queue_kill_children(actor);
-    console_leave(isolate, reason_names[reason]);
+    console_leave(isolate, reason, reason_names[reason], cause);
     if (isolate->is_root)
         tree_on_root_end(isolate, reason, reason == END_FAILED ? cause : NULL);
     actor_wake(actor); /* its next turn destroys it */
@@ -120,14 +120,14 @@ static char *copy_for_report(const struct broker *broker, const char *text, size
     return utf8_copy(text, size, most < REPORT_TEXT_LIMIT ? most : REPORT_TEXT_LIMIT);
 }
 
-static void announce_error(struct isolate *isolate, const char *text, const char *traceback, bool is_fatal) {
+/* Returns whether a listener was told. */
+static bool announce_error(struct isolate *isolate, const char *text, const char *traceback, bool is_fatal) {
     console_report_error(isolate, text, traceback);
     scoped_buffer pair = {0};
     write_array(&pair, 2);
     write_text(&pair, text);
     write_text(&pair, traceback);
-    if (!pair.failed)
-        watch_report_error(isolate->control, value_of_buffer(&pair), is_fatal);
+    return !pair.failed && watch_report_error(isolate->control, value_of_buffer(&pair), is_fatal);
 }
 
 /* Ends the isolate as failed. The spawner is told last, so that the isolate's names are free by then. */
@@ -152,7 +152,9 @@ void isolate_report_error(struct isolate *isolate, const struct uncaught_error *
         console_log_error(isolate, shown, frames, is_fatal);
     registry_lock(broker);
     if (!isolate_has_ended(isolate)) {
-        announce_error(isolate, shown, frames, is_fatal);
+        bool has_listener = announce_error(isolate, shown, frames, is_fatal);
+        if (is_fatal && !has_listener && !error->has_reached_caller && !isolate->spawn_request)
+            console_count_unreceived_error(isolate);
         free(isolate->last_error);
         isolate->last_error = utf8_copy(shown, strlen(shown), LAST_ERROR_LIMIT);
         if (is_fatal)
@@ -166,7 +168,7 @@ void isolate_report_error(struct isolate *isolate, const struct uncaught_error *
 void isolate_report_fault(struct isolate *isolate, const struct fault *fault) {
     char text[sizeof fault->text + 16];
     int size = snprintf(text, sizeof text, "%s: %s", error_name(fault->code), fault->text);
-    isolate_report_error(isolate, &(struct uncaught_error){text, "", (size_t)size, 0, true});
+    isolate_report_error(isolate, &(struct uncaught_error){text, "", (size_t)size, .always_fatal = true});
 }
 
 void isolate_report_load_error(struct isolate *isolate, const struct fault *fault) {

@@ -20,6 +20,7 @@ struct uncaught_error {
     const char *text, *traceback;
     size_t text_size, traceback_size;
     bool always_fatal;
+    bool has_reached_caller; /* it has also been sent as the answer to a call */
 };
 
 /* Tells the log, the console and the error listeners. Ends the isolate if the error or all its errors are

@@ -34,6 +34,8 @@ struct runtime {
      * freed for it. */
     enum step (*handle)(struct isolate *isolate, struct mail *mail);
     enum step (*resume)(struct isolate *isolate);
+    /* Optional. Whether the entry has begun, has not returned, and is not the event that is running. */
+    bool (*is_entry_suspended)(struct isolate *isolate);
     /* Optional. During a stop, when every message is finished: whether other work must still finish first. */
     bool (*delays_stop)(struct isolate *isolate);
     /* Runs the last event, the stop hook. The isolate gets mail until the runtime calls isolate_end with

@@ -32,7 +32,7 @@ const char *isom_strerror(int code) {
 }
 
 static void report(isom_self *self, const char *text) {
-    isolate_report_error(self->isolate, &(struct uncaught_error){text, "", strlen(text), 0, false});
+    isolate_report_error(self->isolate, &(struct uncaught_error){text, "", .text_size = strlen(text)});
 }
 
 static void report_pending_error(isom_self *self) {

@@ -132,6 +132,34 @@ static int print_script_error(struct cli *cli, const iso_message *event) {
     return status;
 }
 
+/* Returns the exit status for the console's last event, and says why if that is a failure. */
+static int check_exit(struct cli *cli, const iso_message *event, const struct token *reason) {
+    if (token_equals(reason, "failed")) /* its error has been printed */
+        return STATUS_FAILED;
+    int status = cli_flush(cli);
+    if (status)
+        return status;
+    const char *path = cli->arguments[0];
+    struct token cause = event_text(event, "cause");
+    struct token suspended = map_get(message_reader(event), "entry_suspended");
+    struct token deaths = map_get(message_reader(event), "unreceived_errors");
+    if (token_equals(reason, "killed"))
+        return cli_fail(cli, ISO_E_FAILED, "%s was killed%s%.*s", path, cause.size ? ": " : "",
+                        (int)cause.size, cause.size ? (const char *)cause.bytes : "");
+    if (suspended.type != TOKEN_NIL)
+        return cli_fail(cli, ISO_E_FAILED,
+                        "%s %s while its entry was still suspended, so it did not run to its end; what it "
+                        "waited for never came",
+                        path, token_equals(reason, "stopped") ? "was stopped" : "exited");
+    if (deaths.type == TOKEN_UINT)
+        return cli_fail(cli, ISO_E_FAILED,
+                        "%" PRIu64
+                        " descendant%s of %s died of an error that no listener or caller received; "
+                        "if that is expected, spawn with the option on_error",
+                        deaths.uint, deaths.uint == 1 ? "" : "s", path);
+    return 0;
+}
+
 static int run_run(struct cli *cli) {
     int status = start_script(cli, true, NULL);
     while (!status) {
@@ -145,7 +173,7 @@ static int run_run(struct cli *cli) {
         } else if (event_text(event, "error").type != TOKEN_NIL) {
             status = print_script_error(cli, event);
         } else if ((text = event_text(event, "exit")).type != TOKEN_NIL) {
-            return token_equals(&text, "failed") ? STATUS_FAILED : 0;
+            return check_exit(cli, event, &text);
         }
     }
     return status;
@@ -167,7 +195,8 @@ const struct subcommand run_command = {
     .details =
         "JSON, or with - the value on standard input, is its argument. What it and its descendants print\n"
         "is shown, and their errors go to standard error. They all end when it does, or when this command\n"
-        "does. The exit status is 1 if the script itself dies of an error.",
+        "does. The exit status is 1 if the script dies of an error, is killed, or ends while its entry is\n"
+        "suspended, or if a descendant dies of an error that no listener or caller receives.",
     .options = {NAME_OPTION, MEMORY_OPTION, GRANT_OPTION},
     .run = run_run,
 };

@@ -74,6 +74,7 @@ static int run_entry(lua_State *L) {
 
 static void end_entry(struct script_state *script, struct script_event *event) {
     (void)event;
+    script->is_entry_unfinished = false;
     closure_free(script->closure);
     script->closure = NULL;
 }
@@ -85,8 +86,14 @@ static enum step start(struct isolate *isolate, struct value message) {
         return STEP_DONE;
     event->is_run_entry = script->is_run;
     event->on_end = end_entry;
+    script->is_entry_unfinished = true;
     script->entry_message = message;
     return event_run(script, event, NULL);
+}
+
+static bool is_entry_suspended(struct isolate *isolate) {
+    const struct script_state *script = isolate->context;
+    return script->is_entry_unfinished && !(script->current && script->current->on_end == end_entry);
 }
 
 /* Routes one piece of mail: a message, the outcome of a blocked send, or a request that has ended. */
@@ -157,6 +164,7 @@ static const struct runtime lua_runtime = {
     .start = start,
     .handle = handle,
     .resume = resume,
+    .is_entry_suspended = is_entry_suspended,
     .delays_stop = delays_stop,
     .stop = hooks_run_stop,
     .delays_reload = delays_reload,

@@ -40,7 +40,8 @@ struct script_state {
     /* The entry function, which the first event runs. */
     struct closure *closure; /* NULL if the entry is the group's script file */
     struct value entry_message;
-    bool is_run; /* spawned by iso.run */
+    bool is_run;              /* spawned by iso.run */
+    bool is_entry_unfinished; /* the entry has begun and not returned */
 
     uint16_t initial_strings_size; /* bytes used of `initial_strings`; here, it fills padding */
 

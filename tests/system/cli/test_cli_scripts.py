@@ -61,17 +61,6 @@ class Run(CommandTest):
         self.assertRegex(first, r"^isoport: failed: .*broken\.lua:1: no \\x1bluck")
         self.assertIn("broken.lua:3", "\n".join(traceback))
 
-    def test_the_error_of_a_descendant_is_shown_but_is_no_failure(self):
-        result = self.run_lua("""
-            local iso = require "isoport"
-            local exits = iso.port()
-            iso.spawn(function() print("child") error("child's own") end, nil, {on_exit = exits})
-            exits:receive()
-            exits:close()
-        """)
-        self.assertEqual((result.returncode, result.stdout), (0, "child\n"), result)
-        self.assertIn("child's own", result.stderr)
-
     def test_a_script_and_its_descendants_end_with_the_command(self):
         command = self.start_lua("""
             local iso = require "isoport"

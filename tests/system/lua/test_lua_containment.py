@@ -418,7 +418,7 @@ class Bombs(LuaTest):
             for n = 1, 100 do iso.spawn(error, "death " .. n, { on_exit = inbox }) end
             for _ = 1, 100 do inbox:receive() end
             print("done") --> done
-        """)
+        """, unreceived_errors=100)
         self.assertEqual(self.daemon.log.count("failed: death"), 100)
 
     def test_an_error_flood_to_the_log_is_cut_and_hides_no_death(self):

@@ -34,8 +34,8 @@ HELPERS = """
 
 
 class ControlTest(LuaTest):
-    def check(self, source):
-        return super().check(HELPERS + source)
+    def check(self, source, **expected):
+        return super().check(HELPERS + source, **expected)
 
 
 class Spawning(LuaTest):
@@ -362,7 +362,7 @@ class Listeners(ControlTest):
             child:set_errors_fatal(true)
             port:send("raise") port:send("dead")
             print(take(1))                  --> nil
-        """)
+        """, unreceived_errors=1)
 
     def test_an_error_that_is_not_fatal_abandons_that_callback_alone_and_is_logged(self):
         self.check("""

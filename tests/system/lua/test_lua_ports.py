@@ -307,7 +307,7 @@ class Calls(LuaTest):
                     local ends = { inbox:receive(), (inbox:receive()) }
                     table.sort(ends)
                     print(table.concat(ends, ", ")) --> closed false, closed true
-                """ % ending)
+                """ % ending, unreceived_errors=ending.count("error"))
 
     def test_a_client_that_disconnects_ends_a_scripts_call_with_closed(self):
         callee = self.connect()

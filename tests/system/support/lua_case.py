@@ -24,13 +24,16 @@ class LuaTest(harness.SystemTest):
         text = textwrap.dedent(source).removeprefix("\n")
         return self.write_file("main.lua", f"{PRELUDE}{text}\ninbox:close()\n")
 
-    def check(self, source):
-        """Runs a script, and asserts that it prints what its `-->` comments say, in order, and exits 0."""
+    def check(self, source, unreceived_errors=0):
+        """Runs a script, and asserts that it prints what its `-->` comments say, in order, and exits 0. If
+        descendants are to die of errors that nobody receives, it must report that many, and exit 1."""
         result = self.run_cli("run", self.script(source))
         self.assertTrue(expected_lines(source))
         lines = [line.replace(f"{self.folder}/", "").replace("\t", " ") for line in result.lines]
         self.assertEqual(lines, expected_lines(source), result.stderr)
-        self.assertEqual(result.returncode, 0, result)
+        self.assertEqual(result.returncode, 1 if unreceived_errors else 0, result)
+        if unreceived_errors:
+            self.assertIn(f"isoport: failed: {unreceived_errors} descendant", result.stderr)
         return result
 
     def spawn(self, client, source, **params):
