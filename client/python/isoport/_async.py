@@ -4,33 +4,59 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import math
 import os
+import sys
 from contextlib import suppress
 from functools import partial
 from typing import Any, AsyncIterator, Callable, Coroutine, Generator, Optional
 
-from ._errors import Error
-from ._messages import ConnectionInfo, Delivery, Gap, Inbox
+from ._errors import Error, describe
+from ._loop_runner import LoopRunner
+from ._messages import STARTED, ConnectionInfo, Delivery, Gap, Inbox
 from ._operations import AnyPort, Kind, Operations
-from ._runners import LoopRunner
-from ._serving import send_outcome, message_in_handler, log, report_gap
+from ._serving import Iteration, send_outcome, message_in_handler, log, report_gap
 from ._session import Session
 from ._stream import socket_paths
 from ._values import Address, Port
+from ._waiting import until
+from ._work import Consumer
 
 _BATCH_SIZE = 64 * 1024
 _DEFAULT_CONCURRENCY = 1000
 
 
 class AsyncMessage(Delivery):
-    """A call may be kept, and answered later. Answering a post does nothing."""
+    """A call may be kept, and answered later."""
 
     async def reply(self, value: Any = None) -> None:
+        """Answers a call. For a post it sends nothing, and only finishes one that is kept."""
         await self._client._run(self._client._operations.reply(self, value))
 
     async def fail(self, message: str, data: Any = None) -> None:
-        """The caller gets `Failed`, with this message and data."""
+        """The caller gets `Failed`, with this message and data. A post becomes a dead letter."""
         await self._client._run(self._client._operations.fail(self, message, data))
+
+
+class _Iterator(Iteration):
+    def __init__(self, client: AsyncClient) -> None:
+        super().__init__(client._session)
+        self._runner = client._runner
+
+    def __aiter__(self) -> AsyncIterator[AsyncMessage]:
+        return self
+
+    async def __anext__(self) -> AsyncMessage:
+        session, runner = self._session, self._runner
+        consumer = session.work.loops[self._loop] = runner.consumer()
+        try:
+            message: Optional[AsyncMessage] = await runner.run(session.receive(session.inbox, consumer))
+            if message is None:
+                raise StopAsyncIteration
+            return message
+        except BaseException:
+            session.end_loop(self._loop)  # The traceback keeps this object alive.
+            raise
 
 
 class _Connecting(Coroutine[Any, Any, "AsyncClient"]):
@@ -80,7 +106,10 @@ class AsyncClient:
     def __init__(self, paths: list[str], name: Optional[str], reconnect: bool) -> None:
         self._session = Session(paths, name, reconnect, partial(AsyncMessage, _client=self))
         self._operations = Operations(self._session, max_buffered=_BATCH_SIZE)
-        self._run = LoopRunner(self._session).run
+        self._runner = LoopRunner(self._session)
+        self._run = self._runner.run
+        self._handling: set[Delivery] = set()  # The messages whose handlers are running.
+        self._closer: Optional[asyncio.Task[None]] = None  # Closes the client at a handler's request.
 
     @property
     def info(self) -> ConnectionInfo:
@@ -102,65 +131,94 @@ class AsyncClient:
         return await self._run(self._operations.call(to, value, timeout))
 
     async def receive(self, timeout: Optional[float] = None) -> AsyncMessage:
-        message: AsyncMessage = await self._run(self._operations.receive(timeout))
+        message: AsyncMessage = await self._run(self._operations.receive(self._runner.consumer(), timeout))
         return message
 
     def __aiter__(self) -> AsyncIterator[AsyncMessage]:
-        return self
+        return _Iterator(self)
 
     async def __anext__(self) -> AsyncMessage:
-        message: Optional[AsyncMessage] = await self._run(self._session.receive(self._session.inbox))
-        if message is None:
-            raise StopAsyncIteration
-        return message
+        return await _Iterator(self).__anext__()
 
     async def serve(self, name: str, handler: Callable[[Any], Any], *, kind: Kind = "single",
                     concurrency: Optional[int] = None,
                     on_gap: Optional[Callable[[Gap], object]] = None) -> None:
-        """Each message gets a task, `concurrency` at a time. They are cancelled when the serving ends."""
+        """Each message gets a task, `concurrency` at a time. Closing the client waits for those tasks. If the
+        serving ends in any other way, they are cancelled."""
         if concurrency is not None and concurrency < 1:
             raise ValueError(f"concurrency is 1 or more, not {concurrency}")
-        limit = concurrency or _DEFAULT_CONCURRENCY
-        pool_limit = concurrency if kind == "pool" else None
+        loop = object()
+        try:
+            self._session.work.loops[loop] = Consumer()
+            await self._serve(name, handler, kind, concurrency or _DEFAULT_CONCURRENCY, on_gap)
+        finally:
+            self._session.end_loop(loop)
+        if closer := self._closer:
+            self._closer = None
+            await closer
+
+    async def _serve(self, name: str, handler: Callable[[Any], Any], kind: Kind, limit: int,
+                     on_gap: Optional[Callable[[Gap], object]]) -> None:
+        session, inbox = self._session, Inbox()
         tasks: set[asyncio.Task[None]] = set()
-        owned = await self._run(self._operations.open(None, Inbox()))
+        owned = await self._run(self._operations.open(None, inbox))
 
         def has_room() -> bool:
             return len(tasks) < limit
 
         def finished(task: asyncio.Task[None]) -> None:
-            if not has_room():
-                owned.inbox.changed.fire()
+            if not has_room() or session.closing:
+                inbox.changed.fire()
             tasks.discard(task)
+            # An exit has left the loop by itself, and asyncio would log it as never retrieved.
+            error = None if task.cancelled() else task.exception()
+            if error and not isinstance(error, (SystemExit, KeyboardInterrupt)):
+                log.error("the handler for %r failed", name, exc_info=error)
 
         try:
-            await self.register(name, owned.port, kind=kind, concurrency=pool_limit)
-            while message := await self._run(self._session.receive(owned.inbox, can_take=has_room)):
+            await self.register(name, owned.port, kind=kind, concurrency=limit if kind == "pool" else None)
+            while message := await self._run(session.receive(inbox, None, can_take=has_room)):
                 if message.gap:
                     report_gap(name, name in owned.names, message.gap, on_gap)
                 else:
-                    task = asyncio.create_task(self._handle(handler, message))
+                    inbox.unstarted.append(message)
+                    task = asyncio.create_task(self._handle_next(handler, inbox))
                     tasks.add(task)
                     task.add_done_callback(finished)
+            await self._run(until(lambda: not tasks or session.closed, inbox.changed, math.inf))
         finally:
             for task in tasks:
                 task.cancel()
             await self._run(self._operations.stop_serving(owned))
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _handle(self, handler: Callable[[Any], Any], message: AsyncMessage) -> None:
+    async def _handle_next(self, handler: Callable[[Any], Any], inbox: Inbox) -> None:
+        """Takes its message only now, so that a task that is cancelled before it runs leaves it unseen."""
+        if not inbox.unstarted:  # The port has closed, and the message was returned.
+            return
+        message = inbox.unstarted.popleft()
         message_in_handler.set(message)
+        self._handling.add(message)
         try:
             result, raised = handler(message.value), None
             if inspect.isawaitable(result):
                 result = await result
-        except asyncio.CancelledError:
-            with suppress(Error):
-                await message.fail("the handler was cancelled")
-            raise
         except Exception as error:
             result, raised = None, error
-        await self._run(send_outcome(self._operations, message, result, raised))
+        except BaseException as error:
+            is_cancelled = isinstance(error, asyncio.CancelledError)
+            text = "the handler was cancelled" if is_cancelled else describe(error)
+            if message.is_call or message._state == STARTED:
+                with suppress(Error):
+                    await self._run(self._operations.fail(message, text, None))
+            raise
+        finally:
+            self._handling.discard(message)
+        if message.is_call or raised is not None:
+            await self._run(send_outcome(self._operations, message, result, raised))
+        elif message._state == STARTED:
+            self._session.work.finish(message)
+            self._runner.schedule_write()
 
     async def open_port(self, label: Optional[str] = None) -> Port:
         return (await self._run(self._operations.open(label))).port
@@ -198,15 +256,28 @@ class AsyncClient:
         return await self._run(self._operations.listing(method))
 
     async def close(self, timeout: Optional[float] = None) -> None:
-        if not self._session.inherited:
-            await self._run(self._session.close(timeout))
+        await self._close(timeout, sys.exc_info()[1])
+
+    async def _close(self, timeout: Optional[float], raised: Optional[BaseException]) -> None:
+        session = self._session
+        if session.inherited:
+            return
+        if message_in_handler.get(None) in self._handling:
+            # Closing waits for the handler that called this, so another task must do it.
+            if not session.closing:
+                session.stop_receiving()
+                self._closer = asyncio.create_task(self._run(session.close(timeout)))
+            return
+        handler_timeout = 0 if isinstance(raised, asyncio.CancelledError) else None
+        self._runner.end_done_consumers(raised)
+        await self._run(session.close(timeout, handler_timeout, self._runner.consumer(), raised))
 
     async def __aenter__(self) -> AsyncClient:
         return self
 
     async def __aexit__(self, kind: object, raised: Optional[BaseException], traceback: object) -> None:
         try:
-            await self.close()
+            await self._close(None, raised)
         except Error as error:
             if raised is None:
                 raise

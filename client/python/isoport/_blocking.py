@@ -4,28 +4,54 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 from functools import partial
 from typing import Any, Callable, Iterator, Optional
 
 from ._errors import Error
 from ._messages import ConnectionInfo, Delivery, Gap, Inbox
 from ._operations import AnyPort, Kind, Operations
-from ._runners import ThreadRunner
-from ._serving import send_outcome, message_in_handler, log, report_gap
+from ._serving import Iteration, send_outcome, message_in_handler, log, report_gap
 from ._session import Session
 from ._stream import socket_paths
+from ._thread_runner import ThreadRunner
 from ._values import Address, Port
+from ._work import Consumer
 
 
 class Message(Delivery):
-    """A call may be kept, and answered later or from another thread. Answering a post does nothing."""
+    """A call may be kept, and answered later or from another thread."""
 
     def reply(self, value: Any = None) -> None:
+        """Answers a call. For a post it sends nothing, and only finishes one that is kept."""
         self._client._run(self._client._operations.reply(self, value))
 
     def fail(self, message: str, data: Any = None) -> None:
-        """The caller gets `Failed`, with this message and data."""
+        """The caller gets `Failed`, with this message and data. A post becomes a dead letter."""
         self._client._run(self._client._operations.fail(self, message, data))
+
+
+class _Iterator(Iteration):
+    def __init__(self, client: Client) -> None:
+        super().__init__(client._session)
+        self._runner = client._runner
+
+    def __iter__(self) -> Iterator[Message]:
+        return self
+
+    def __next__(self) -> Message:
+        session, runner = self._session, self._runner
+        consumer = session.work.loops[self._loop] = runner.local.thread.consumer
+        try:
+            message: Optional[Message] = runner.run(session.receive(session.inbox, consumer))
+        except BaseException:
+            session.end_loop(self._loop)  # The traceback keeps this object alive.
+            raise
+        if message is None:
+            session.end_loop(self._loop)
+            runner.close_if_requested()
+            raise StopIteration
+        return message
 
 
 def connect(path: Optional[str | os.PathLike[str]] = None, *, name: Optional[str] = None,
@@ -68,8 +94,8 @@ class Client:
         """Sends one way, and raises if the post is refused.
 
         With `confirm=False` it returns as soon as the post is on its way, and `flush` or `close` raises.
-        `timeout` is how long to wait for room. The port `bounce` gets the post back if its receiver closes
-        first. If `optional`, an absent name is no error.
+        `timeout` is how long to wait for room: by default, as long as the receiver makes progress. The port
+        `bounce` gets the post back if it becomes a dead letter. If `optional`, an absent name is no error.
         """
         self._run(self._operations.post(to, value, confirm, timeout, bounce, optional))
 
@@ -82,37 +108,54 @@ class Client:
         return self._run(self._operations.call(to, value, timeout))
 
     def receive(self, timeout: Optional[float] = None) -> Message:
-        """The next message to any of the client's ports. Raises `Timeout`; by default it waits for ever."""
-        message: Message = self._run(self._operations.receive(timeout))
+        """The next message to any of the client's ports. Raises `Timeout`; by default it waits for ever.
+
+        This finishes the post that the thread received before, unless that is kept.
+        """
+        message: Message = self._run(self._operations.receive(self._runner.local.thread.consumer, timeout))
         return message
 
     def __iter__(self) -> Iterator[Message]:
-        return self  # A generator would keep its last message alive, so a dropped call would not fail.
+        return _Iterator(self)
 
     def __next__(self) -> Message:
-        message: Optional[Message] = self._run(self._session.receive(self._session.inbox))
-        if message is None:
-            raise StopIteration
-        return message
+        return next(_Iterator(self))
 
     def serve(self, name: str, handler: Callable[[Any], Any], *, kind: Kind = "single",
               concurrency: Optional[int] = None, on_gap: Optional[Callable[[Gap], object]] = None) -> None:
         """Holds `name`, and gives each message's value to `handler`, until the client is closed.
 
-        What the handler returns is the reply, and what it raises reaches the caller as `Failed`.
+        What the handler returns is the reply, and what it raises reaches the caller as `Failed`. A post is
+        finished when the handler returns, and becomes a dead letter if it raises. In a pool, `concurrency`
+        is 1 by default.
         """
         if inspect.iscoroutinefunction(handler):
             raise TypeError("a coroutine handler needs the client of isoport.connect_async()")
+        if kind == "pool" and concurrency is None:
+            concurrency = 1
+        session, thread = self._session, self._runner.local.thread
+        was_serving, loop = thread.is_serving, object()
+        try:
+            thread.is_serving, session.work.loops[loop] = True, thread.consumer
+            self._serve(name, handler, kind, concurrency, on_gap)
+        finally:
+            thread.is_serving = was_serving
+            session.end_loop(loop)
+            self._runner.close_if_requested()
+
+    def _serve(self, name: str, handler: Callable[[Any], Any], kind: Kind, concurrency: Optional[int],
+               on_gap: Optional[Callable[[Gap], object]]) -> None:
         owned = self._run(self._operations.open(None, Inbox()))
+        consumer = Consumer()  # Not the thread's, so that a handler may call `receive`.
         try:
             self.register(name, owned.port, kind=kind, concurrency=concurrency)
-            while message := self._run(self._session.receive(owned.inbox)):
+            while message := self._run(self._session.receive(owned.inbox, consumer)):
                 if message.gap:
                     report_gap(name, name in owned.names, message.gap, on_gap)
                 else:
                     self._handle(handler, message)
         finally:
-            self._run(self._operations.stop_serving(owned))
+            self._run(self._operations.stop_serving(owned, consumer, sys.exc_info()[1]))
 
     def _handle(self, handler: Callable[[Any], Any], message: Message) -> None:
         token = message_in_handler.set(message)
@@ -122,14 +165,15 @@ class Client:
             result, raised = None, error
         finally:
             message_in_handler.reset(token)
-        self._run(send_outcome(self._operations, message, result, raised))
+        if message._call or raised is not None:  # Otherwise the next receive finishes the post.
+            self._run(send_outcome(self._operations, message, result, raised))
 
     def open_port(self, label: Optional[str] = None) -> Port:
         """A new port of the client's. `label` is for listings."""
         return self._run(self._operations.open(label)).port
 
     def close_port(self, port: AnyPort) -> None:
-        """Frees its names, and ends its unanswered calls with `Closed`."""
+        """Frees its names, ends its unanswered calls with `Closed`, and returns what was not received."""
         self._run(self._operations.close_port(port))
 
     def register(self, name: str, port: Optional[AnyPort] = None, *, kind: Kind = "single",
@@ -139,7 +183,7 @@ class Client:
 
     def join_pool(self, name: str, port: Optional[AnyPort] = None, *,
                   concurrency: Optional[int] = None) -> Port:
-        """Shares the name's messages with other members, taking at most `concurrency` unanswered calls."""
+        """Shares the name's messages with other members, having at most `concurrency` unfinished ones."""
         return self.register(name, port, kind="pool", concurrency=concurrency)
 
     def subscribe(self, name: str, port: Optional[AnyPort] = None) -> Port:
@@ -170,15 +214,18 @@ class Client:
         return self._run(self._operations.listing(method))
 
     def close(self, timeout: Optional[float] = None) -> None:
-        """Flushes, and disconnects even if that raises. Ends a `serve` or an iteration, in any thread."""
-        self._runner.close(timeout)
+        """Flushes, and disconnects even if that raises. What the program has not received is returned.
+
+        It ends every `serve` and iteration, and first lets them finish the messages that they are handling.
+        """
+        self._runner.close(timeout, sys.exc_info()[1])
 
     def __enter__(self) -> Client:
         return self
 
     def __exit__(self, kind: object, raised: Optional[BaseException], traceback: object) -> None:
         try:
-            self.close()
+            self._runner.close(None, raised)
         except Error as error:
             if raised is None:
                 raise

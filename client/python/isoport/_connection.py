@@ -1,23 +1,27 @@
-"""The protocol on one connection: requests and results, the window, and streamed (unconfirmed) posts."""
+"""The protocol on one connection: requests and results, reports, the window, and streamed posts."""
 
 from __future__ import annotations
 
 import itertools
+import math
 import weakref
 from time import monotonic
 from typing import Any, Callable, Optional
 
-from ._errors import Disconnected, Error, Full, Timeout, TooLarge, error_from_wire
-from ._messages import ConnectionInfo
+from ._errors import (MAX_ERROR_TEXT, Disconnected, Error, Full, Timeout, TooLarge, error_from_wire,
+                      error_to_wire)
+from ._messages import ConnectionInfo, Delivery
 from ._stream import Stream
 from ._values import Address, Encoder, decode_frame
-from ._waiting import Operation, Event, milliseconds, seconds, until
+from ._waiting import Extension, Operation, Event, milliseconds, seconds, until
 
 REQUEST, RESULT, POST, CALL, DELIVERY = 1, 2, 3, 4, 5
+FINISHED, RETURN, WAITING = 7, 8, 9
 
 HELLO_TIMEOUT = 5.0
 # Seconds to wait past a timeout for the daemon's own error, which says whether the message was delivered.
 GRACE = 0.5
+_REPORT_INTERVAL = 0.01  # While the program is busy with a stream, its reports go out this often.
 _FRAME_SLACK = 4096
 _ARRAY_OF_4, _ARRAY_OF_5 = b"\x94", b"\x95"
 
@@ -40,8 +44,8 @@ class Pending(Event):
             self.on_success()
         self.fire()
 
-    def wait(self, deadline: float, what: object) -> Operation[Any]:
-        if not (yield from until(lambda: self.done, self, deadline)):
+    def wait(self, deadline: float, what: object, extend: Extension = None) -> Operation[Any]:
+        if not (yield from until(lambda: self.done, self, deadline, extend)):
             raise Timeout(f"the daemon did not answer in time: {what}")
         if self.error:
             raise self.error
@@ -69,7 +73,7 @@ class PostFailures:
 
 class Connection:
     def __init__(self, path: str, failures: PostFailures,
-                 deliver: Callable[[Connection, list[Any], int], None]) -> None:
+                 deliver: Callable[[Connection, list[Any], int, int], None]) -> None:
         self.stream = Stream(path)
         self.info = ConnectionInfo(path, 0, 0, 0, 0, 0, 0)
         self.ended: Optional[str] = None  # Why the connection ended.
@@ -83,8 +87,13 @@ class Connection:
         self._fatal: Optional[Error] = None
         self._failures = failures
         self._last_refused = 0
-        self._unanswered: dict[int, weakref.ref[object]] = {}
-        self._dropped: list[int] = []
+        self._waiting_time = -math.inf  # When the daemon last said that posts still wait for room.
+        self._last_delivery = (-1, 0)  # Its position in the stream, and its number.
+        self.finished: list[int] = []  # The numbers of the finished posts that are not reported yet.
+        self.report_time = 0.0  # A post that is finished after this time is reported at once.
+        self.returned_ports: set[int] = set()  # Deliveries to these are the daemon's again.
+        self.unanswered: dict[int, weakref.ref[Delivery]] = {}  # Calls and kept posts, by number.
+        self._dropped: list[tuple[int, str]] = []
         # Running totals: now, when the last sync was sent, and as acknowledged by a sync's result.
         self._bytes_sent = self._bytes_synced = self._bytes_acked = 0
         self._posts_streamed = self._posts_acked = 0
@@ -93,10 +102,14 @@ class Connection:
     def unconfirmed_posts(self) -> int:
         return self._posts_streamed - self._posts_acked
 
+    @property
+    def can_send(self) -> bool:
+        return not self.ended and not self._output_ended
+
     def hello(self, name: Optional[str]) -> Operation[None]:
-        path = self.info.path
+        path, params = self.info.path, {"version": 1, "name": name, "reports": True}
         try:
-            hello = yield from self.request("hello", {"version": 1, "name": name}, HELLO_TIMEOUT)
+            hello = yield from self.request("hello", params, HELLO_TIMEOUT)
         except Disconnected as error:
             raise self._fatal or error from None
         except Timeout:
@@ -116,7 +129,12 @@ class Connection:
         """Must be idempotent, since an interrupted read repeats its last frame."""
         frame = decode_frame(data)
         if frame[0] == DELIVERY:
-            self._deliver(self, frame, len(data))
+            position, number = self._last_delivery
+            if position != self.stream.position:
+                number += 1
+                self._last_delivery = (self.stream.position, number)
+            if frame[1] not in self.returned_ports:
+                self._deliver(self, frame, len(data), number)
         elif frame[0] == RESULT:
             _, number, fields, value = frame
             error = None if fields is None else error_from_wire(fields)
@@ -130,6 +148,12 @@ class Connection:
                     self._last_refused = value
                     error.delivered = False
                     self._failures.add(error, 1)
+        elif frame[0] == WAITING:
+            self._waiting_time = monotonic()
+
+    def extended_deadline(self) -> float:
+        """How long a post that names no timeout may wait, given the daemon's latest word that it waits."""
+        return self._waiting_time + self.info.send_timeout + GRACE
 
     def end(self, reason: str) -> None:
         """Fails all that is in flight. The socket stays open, so the runner can stop polling it first."""
@@ -149,8 +173,8 @@ class Connection:
 
     def write(self) -> bool:
         """Returns True if any bytes were written."""
-        while self._dropped and not self.ended and not self._output_ended:
-            self.answer(self._dropped.pop(), {"message": "the callee dropped the call unanswered"}, None)
+        if self._dropped:
+            self._fail_dropped()
         before = len(self.stream.output)
         if not before or self.ended:
             return False
@@ -158,15 +182,11 @@ class Connection:
         self.progress.fire()
         return len(self.stream.output) < before
 
-    def end_output(self) -> None:
-        self._output_ended = True
-        self.stream.end_output()
-
-    def drain(self, max_unsent: int, deadline: float) -> Operation[None]:
+    def drain(self, max_unsent: int, deadline: float, extend: Extension) -> Operation[None]:
         """Waits until at most `max_unsent` bytes are unwritten."""
         output = self.stream.output
         if len(output) > max_unsent:
-            yield from until(lambda: self.ended or len(output) <= max_unsent, self.progress, deadline)
+            yield from until(lambda: self.ended or len(output) <= max_unsent, self.progress, deadline, extend)
             if len(output) > max_unsent:
                 self._check_open(delivered=True)
                 raise Timeout("the daemon is not reading; what was sent may still arrive")
@@ -201,6 +221,7 @@ class Connection:
 
     def start_request(self, method: str, params: Optional[dict[str, Any]] = None,
                       on_success: Optional[Callable[[], None]] = None) -> Pending:
+        self.queue_reports()  # So that a listing shows what the program has finished.
         number = next(self._ids)
         return self._queue_for_result(number, self._encode((REQUEST, number, method, params)), on_success)
 
@@ -209,23 +230,66 @@ class Connection:
         deadline = monotonic() + seconds(timeout, self.info.call_timeout + GRACE)
         return (yield from self.start_request(method, params, on_success).wait(deadline, method))
 
-    def answer(self, call: int, error: Optional[dict[str, Any]], value: Any) -> None:
-        self._queue(_ARRAY_OF_4 + self._encode((RESULT, call, error))[1:] + self._encode_message(value))
-        self._unanswered.pop(call, None)
-
-    def fail_if_dropped(self, call: int, message: object, wake: Callable[[], None]) -> None:
-        def on_collected(_: object) -> None:
-            """The garbage collector may run this in any thread at any point, so `write` sends the error."""
-            self._dropped.append(call)
-            wake()
-
-        self._unanswered[call] = weakref.ref(message, on_collected)
-
     def throttle(self, on: bool) -> None:
-        if on != self.throttled and not self.ended and not self._output_ended:
+        if on != self.throttled and self.can_send:
             self.throttled = True  # If this is interrupted, the throttle must still get turned off.
             self.start_request("throttle", {"on": on})
             self.throttled = on
+
+    # What became of deliveries
+
+    def answer(self, number: int, error: Optional[dict[str, Any]], value: Any) -> None:
+        self._queue(_ARRAY_OF_4 + self._encode((RESULT, number, error))[1:] + self._encode_message(value))
+        self.unanswered.pop(number, None)
+
+    def fail_post(self, number: int, text: str) -> None:
+        if self.can_send:
+            self.answer(number, error_to_wire(str(text)[:MAX_ERROR_TEXT]), None)
+
+    def fail_if_dropped(self, message: Delivery, wake: Callable[[], None]) -> None:
+        failure = (message._number, "the callee dropped the call unanswered" if message._call else
+                   "the receiver kept the post, and dropped it unfinished")
+
+        def on_collected(_: object) -> None:
+            """The garbage collector may run this in any thread at any point, so `write` sends the error."""
+            self._dropped.append(failure)
+            wake()
+
+        self.unanswered[message._number] = weakref.ref(message, on_collected)
+
+    def _fail_dropped(self) -> None:
+        while self._dropped and self.can_send:
+            number, text = self._dropped.pop()
+            self.answer(number, error_to_wire(text), None)
+
+    def queue_reports(self) -> None:
+        """Queues a frame for each run of numbers. The daemon ignores what an interruption makes it repeat."""
+        if not (numbers := self.finished):
+            return
+        if self.can_send:
+            numbers.sort()
+            first = end = numbers[0]
+            for number in numbers:
+                if number > end:
+                    self.stream.queue(self._encode((FINISHED, first, end - first)))
+                    first = number
+                end = number + 1
+            self.stream.queue(self._encode((FINISHED, first, end - first)))
+        numbers.clear()
+        self.report_time = monotonic() + _REPORT_INTERVAL
+
+    def queue_return(self, port: int, first_unseen: Optional[int] = None) -> None:
+        """Returns the port's deliveries from number `first_unseen`, or else those that have not been read.
+
+        Port 0 stands for every port, and ends the connection.
+        """
+        self._fail_dropped()
+        self.queue_reports()
+        if self.can_send:
+            self.returned_ports.add(port)
+            last_seen = first_unseen - 1 if first_unseen else self._last_delivery[1]
+            self.stream.queue(self._encode((RETURN, last_seen, port)))
+            self._output_ended = not port
 
     # Posts and calls
 
@@ -249,26 +313,30 @@ class Connection:
             self.sync()
         return self._bytes_sent - self._bytes_acked <= self.info.window
 
+    def _wait_for_window(self, kind: int, to: Address,
+                         timeout: Optional[float]) -> Operation[Optional[float]]:
+        """Returns the timeout that is left for the message itself."""
+        started = monotonic()
+        latest = started + seconds(timeout, self.info.call_timeout if kind == CALL else math.inf)
+        deadline = latest if timeout is not None else min(latest, started + self.info.send_timeout)
+        if not (yield from until(self._may_send, self.progress, deadline,
+                                 lambda: min(latest, self.extended_deadline()))):
+            raise Full(f"no room to send to {to!r}: a window of earlier messages still waits for room",
+                       delivered=False, to=to)
+        if timeout is None and (kind == POST or monotonic() < started + GRACE):
+            return None
+        return max(latest - monotonic(), 0.001)
+
     def send(self, kind: int, to: Address, value: Any, timeout: Optional[float], options: dict[str, Any],
              streamed: bool = False) -> Operation[Any]:
         """Sends a post or a call. It keeps within the window, so the daemon never stops reading replies."""
         self._check_open()
-        info = self.info
         message = self._encode_message(value)
-        deadline = monotonic() + seconds(timeout, info.send_timeout)
         takes_window = kind == CALL or timeout != 0
         if takes_window and not self._may_send():
-            if not (yield from until(self._may_send, self.progress, deadline)):
-                raise Full(f"no room to send to {to!r}: a window of earlier messages still waits for room",
-                           delivered=False, to=to)
-            if timeout is not None:
-                timeout = max(deadline - monotonic(), 0.001)
+            timeout = yield from self._wait_for_window(kind, to, timeout)
         if timeout is not None:
-            options["timeout_ms"] = milliseconds(timeout)
-        elif kind == CALL:
-            deadline = monotonic() + info.call_timeout
-        else:
-            deadline = monotonic() + info.send_timeout
+            options["timeout_ms"] = milliseconds(seconds(timeout, 0))
 
         number = 0 if streamed else next(self._ids)
         frame = _ARRAY_OF_5 + self._encode((kind, number, to, options or None))[1:] + message
@@ -279,8 +347,13 @@ class Connection:
             self._posts_streamed += 1
             return None
         pending = self._queue_for_result(number, frame)
+        extend = None
+        if timeout is None and kind == CALL:
+            timeout = self.info.call_timeout
+        elif timeout is None:
+            timeout, extend = self.info.send_timeout, self.extended_deadline
         try:
-            return (yield from pending.wait(deadline + GRACE, to))
+            return (yield from pending.wait(monotonic() + timeout + GRACE, to, extend))
         except Error as error:
             if kind == POST and pending.done and not isinstance(error, Disconnected):
                 error.delivered = False  # The daemon sets `delivered` only for calls.

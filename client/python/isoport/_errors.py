@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+MAX_ERROR_TEXT = 1000  # In characters. This much fits in a frame, whatever message_size is.
+
 
 class Error(Exception):
     """`delivered` is False only if the receiver never saw the message, so that a retry is safe."""
@@ -80,6 +82,14 @@ class Unreachable(Error):
 
 
 _BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
+
+
+def describe(raised: BaseException) -> str:
+    return f"{type(raised).__name__}: {raised}".removesuffix(": ")[:MAX_ERROR_TEXT]
+
+
+def error_to_wire(text: str) -> dict[str, Any]:
+    return {"message": str(text).encode(errors="backslashreplace").decode()}
 
 
 def error_from_wire(fields: Any) -> Error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Optional
+from typing import Any, Callable, NamedTuple, Optional
 
 from ._errors import Error
 from ._values import Port
@@ -12,6 +12,9 @@ from ._waiting import Event
 
 # Roughly what a message's objects cost beside its bytes, so that tiny messages are bounded too.
 _OVERHEAD = 512
+
+# The states of a post. A call or a gap has nothing to report, so it is FINISHED from the start.
+FINISHED, STARTED, KEPT = range(3)
 
 
 class Sender(NamedTuple):
@@ -52,6 +55,8 @@ class Delivery:
     gap: Optional[Gap] = None
     _call: int = field(default=0, repr=False)
     _connection: Any = field(default=None, repr=False)
+    _number: int = field(default=0, repr=False)  # Counts the connection's deliveries from 1.
+    _state: int = field(default=FINISHED, repr=False)
     _client: Any = field(default=None, repr=False)
 
     @property
@@ -67,6 +72,22 @@ class Delivery:
                 return port
         return None
 
+    def keep(self) -> None:
+        """Puts off finishing a post until `finish`. It does nothing for a call, which its answer finishes."""
+        if self._state == STARTED:
+            self._state = KEPT
+            session = self._client._session
+            session.work.kept.add(self)
+            self._connection.fail_if_dropped(self, session.wake)
+        elif self._state == FINISHED and self._number and not self._call:
+            raise RuntimeError("the post is finished already: call keep() before its handler returns, or "
+                               "before receiving the next message")
+
+    def finish(self) -> None:
+        """Tells the daemon that a post has been handled. Any thread may call it, and it is not awaited."""
+        if self._state != FINISHED:
+            self._client._runner.finish(self)
+
 
 class Inbox:
     """Stores running byte totals with the messages, so that no KeyboardInterrupt can make `size` drift."""
@@ -75,6 +96,8 @@ class Inbox:
         self._entries: deque[tuple[Delivery, int, int]] = deque()
         self._last_key: object = None
         self.changed = Event()
+        # Messages that an asyncio `serve` has taken, for tasks that have not begun to run.
+        self.unstarted: deque[Delivery] = deque()
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -98,3 +121,17 @@ class Inbox:
     def take_with_size(self) -> tuple[Delivery, int]:
         message, start, end = self._entries.popleft()
         return message, end - start - _OVERHEAD
+
+    def unseen(self) -> list[Delivery]:
+        """The messages that the program has not seen, oldest first."""
+        return [*self.unstarted, *(entry[0] for entry in self._entries)]
+
+    def remove(self, is_unwanted: Callable[[Delivery], bool]) -> None:
+        entries: deque[tuple[Delivery, int, int]] = deque()
+        total = 0
+        for message, start, end in self._entries:
+            if not is_unwanted(message):
+                entries.append((message, total, total + end - start))
+                total += end - start
+        self._entries = entries
+        self.unstarted = deque(message for message in self.unstarted if not is_unwanted(message))

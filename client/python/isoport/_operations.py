@@ -6,13 +6,14 @@ import math
 from time import monotonic
 from typing import Any, Literal, Optional, Union
 
-from ._connection import CALL, GRACE, POST, Connection
-from ._errors import Disconnected, Error
+from ._connection import CALL, GRACE, POST, Connection, Pending
+from ._errors import Disconnected, Error, error_to_wire
 from ._session_state import OwnedPort
-from ._messages import Delivery, Inbox
+from ._messages import KEPT, Delivery, Inbox
 from ._session import Session
 from ._values import Address, Port
 from ._waiting import Operation, milliseconds, seconds
+from ._work import Consumer
 
 Kind = Literal["single", "pool", "topic"]
 AnyPort = Union[Port, int]
@@ -31,7 +32,8 @@ class Operations:
             connection.write()
         if len(connection.stream.output) > self._max_buffered:
             limit = max(timeout or 0, connection.info.send_timeout)
-            yield from connection.drain(self._max_buffered, monotonic() + limit + GRACE)
+            yield from connection.drain(self._max_buffered, monotonic() + limit + GRACE,
+                                        connection.extended_deadline if timeout is None else None)
 
     # Messages
 
@@ -51,8 +53,8 @@ class Operations:
         connection = yield from self._session.require_connection()
         return (yield from connection.send(CALL, to, value, timeout, {}))
 
-    def receive(self, timeout: Optional[float]) -> Operation[Any]:
-        message = yield from self._session.receive(self._session.inbox, timeout)
+    def receive(self, consumer: Consumer, timeout: Optional[float]) -> Operation[Any]:
+        message = yield from self._session.receive(self._session.inbox, consumer, timeout)
         if message is None:
             raise Disconnected("the client is closed")
         return message
@@ -62,10 +64,15 @@ class Operations:
             # Reply on the call's own connection, since a later connection may reuse its number.
             message._connection.answer(message._call, error, value)
             yield from self._write_out(message._connection)
+        elif message._state == KEPT:
+            self._session.work.finish(message, at_once=not self._max_buffered)
 
     def fail(self, message: Delivery, text: str, data: Any) -> Operation[None]:
-        error = {"message": str(text).encode(errors="backslashreplace").decode()}
-        return self.reply(message, None, error if data is None else {**error, "data": data})
+        if message.is_call:
+            error = error_to_wire(text)
+            yield from self.reply(message, None, error if data is None else {**error, "data": data})
+        else:
+            self._session.work.fail(message, text)
 
     # Ports and names
 
@@ -90,13 +97,24 @@ class Operations:
         assert self._default
         return self._default.port
 
-    def close_port(self, port: AnyPort) -> Operation[None]:
+    def _start_closing(self, connection: Connection, port: AnyPort) -> Pending:
+        number = int(port)
+        # The daemon refuses a bad port in `close`, but in a return it would end the connection.
+        if isinstance(port, (Port, int)) and 0 < number < 2 ** 64:
+            self._session.return_unseen(connection, {number})
+        pending = connection.start_request("close", {"port": port})
+        pending.listeners.add(lambda: connection.returned_ports.discard(number))
+        return pending
+
+    def close_port(self, port: AnyPort, waits: bool = True) -> Operation[None]:
         connection = yield from self._session.try_connection()
         port = self._state.current(port)
         if owned := self._state.find(port):
             self._state.remove(owned)
         if connection:
-            yield from connection.request("close", {"port": port})
+            pending = self._start_closing(connection, port)
+            if waits:
+                yield from pending.wait(monotonic() + connection.info.call_timeout + GRACE, "close")
 
     def register(self, name: str, port: Optional[AnyPort], kind: Kind,
                  concurrency: Optional[int]) -> Operation[Port]:
@@ -104,6 +122,8 @@ class Operations:
         connection = yield from self._session.require_connection()
         port = self._state.current(port)
         owned, options = self._state.find(port), {"kind": kind, "concurrency": concurrency}
+        if kind == "pool" and concurrency and isinstance(name, str):
+            self._session.work.bounded_pools.add(name)
 
         def record() -> None:
             if owned:
@@ -154,13 +174,18 @@ class Operations:
             listener = self._state.current(listener)
             yield from connection.request("unwatch", {"port": port, "listener": listener})
 
-    def stop_serving(self, owned: OwnedPort) -> Operation[None]:
+    def stop_serving(self, owned: OwnedPort, consumer: Optional[Consumer] = None,
+                     raised: Optional[BaseException] = None) -> Operation[None]:
         """Closes the port of a `serve`. It raises nothing, so as not to hide why the serving ended."""
-        self._session.inboxes.discard(owned.inbox)
+        session = self._session
+        if consumer:
+            session.work.move_on(consumer, raised)
         try:
-            yield from self.close_port(owned.port)
+            yield from self.close_port(owned.port, waits=not session.closing)
         except Error:
             self._state.remove(owned)
+        finally:
+            session.inboxes.discard(owned.inbox)
 
     # The service
 

@@ -1,4 +1,4 @@
-"""What `serve` does with a handler's outcome, in both clients."""
+"""What the receiving loops of both clients share: `serve` and iteration."""
 
 from __future__ import annotations
 
@@ -6,15 +6,14 @@ import logging
 from contextvars import ContextVar
 from typing import Any, Callable, Optional
 
-from ._errors import Disconnected, Error, Failed, Invalid, TooLarge
+from ._errors import Disconnected, Error, Failed, Invalid, TooLarge, describe
 from ._messages import Delivery, Gap
 from ._operations import Operations
+from ._session import Session
 from ._waiting import Operation
 
 log = logging.getLogger("isoport")
 message_in_handler: ContextVar[Delivery] = ContextVar("isoport.handling")
-
-_MAX_ERROR_TEXT = 1000  # In characters. This much fits in a frame, whatever message_size is.
 
 
 def current_message() -> Delivery:
@@ -23,6 +22,20 @@ def current_message() -> Delivery:
         return message_in_handler.get()
     except LookupError:
         raise RuntimeError("current_message() is for a handler that serve() is running") from None
+
+
+class Iteration:
+    """One `for` loop over a client. The loop drops this object however it ends, so `close` can wait for it.
+
+    A generator would keep its last message alive, so a dropped call would not fail.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._loop = object()
+
+    def __del__(self) -> None:
+        self._session.end_loop(self._loop)
 
 
 def report_gap(name: str, still_held: bool, gap: Gap, on_gap: Optional[Callable[[Gap], object]]) -> None:
@@ -36,7 +49,7 @@ def report_gap(name: str, still_held: bool, gap: Gap, on_gap: Optional[Callable[
 
 def send_outcome(operations: Operations, message: Delivery, result: Any,
                  raised: Optional[BaseException]) -> Operation[None]:
-    """Answers a call. Logs an unexpected exception, and any failure that has no caller to report it to."""
+    """Answers a call, or fails a post. Logs an unexpected exception, and any failure that has no caller."""
     try:
         try:
             if raised is None:
@@ -46,8 +59,7 @@ def send_outcome(operations: Operations, message: Delivery, result: Any,
         except (Invalid, TooLarge) as unsendable:
             raised = unsendable
         log.error("the handler for %r failed", message.name, exc_info=raised)
-        text = f"{type(raised).__name__}: {raised}".removesuffix(": ")
-        yield from operations.fail(message, text[:_MAX_ERROR_TEXT], None)
+        yield from operations.fail(message, describe(raised), None)
     except Disconnected:
         pass  # The call has failed already, and the next receive reports the loss.
     except Error as error:

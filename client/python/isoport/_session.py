@@ -8,16 +8,19 @@ from __future__ import annotations
 
 import math
 import os
+from collections import deque
+from contextlib import suppress
 from time import monotonic
 from typing import Any, Callable, Optional
 
 from ._connection import GRACE, HELLO_TIMEOUT, Connection, PostFailures
 from ._errors import Disconnected, Error, Timeout
 from ._session_state import SessionState
-from ._messages import Delivery, Inbox, Sender
+from ._messages import FINISHED, STARTED, Delivery, Inbox, Sender
 from ._pid_socket import explain_deleted_file
 from ._values import Port
 from ._waiting import Operation, Event, seconds, until
+from ._work import Consumer, Work
 
 _MIN_BACKOFF, _MAX_BACKOFF = 0.01, 1.0
 _MAX_STARTUP_BACKOFF = 0.25
@@ -36,12 +39,16 @@ class Session:
         self._process = os.getpid()
         self.state = SessionState()
         self.failures = PostFailures()
+        self.work = Work()
+        self._callbacks: deque[Callable[[], object]] = deque()
+        self._wake_pending = False
         self.inbox = Inbox()
         self.inboxes = {self.inbox}  # And one for each `serve`.
         self.active: Optional[Connection] = None  # The open connection, which may still be restoring.
         self.closed = False
         self.closing = False  # Nothing more is received.
-        self._close_begun = False
+        self.close_begun = False
+        self._has_left = False
 
         self._attempt: Optional[Operation[None]] = None
         self._attempt_time = math.inf
@@ -69,8 +76,27 @@ class Session:
     def wake_time(self) -> float:
         return 0 if self.active and self.active.stream.interrupted else self._attempt_time
 
-    def write(self) -> bool:
-        return self.active.write() if self.active else False
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        """Has the next `write` run the callback. Any thread, signal handler or finalizer may call this."""
+        self._callbacks.append(callback)
+        if not self._wake_pending:
+            self._wake_pending = True
+            self.wake()
+
+    def _run_callbacks(self) -> None:
+        self._wake_pending = False
+        while self._callbacks:
+            self._callbacks.popleft()()
+
+    def write(self, with_reports: bool = True) -> bool:
+        """Reports may be held back only while the program is about to run, and never while it waits."""
+        if self._wake_pending or self._callbacks:
+            self._run_callbacks()
+        if not (connection := self.active):
+            return False
+        if with_reports and connection.finished:
+            connection.queue_reports()
+        return connection.write()
 
     def handle_io(self) -> None:
         if connection := self.active:
@@ -205,12 +231,12 @@ class Session:
 
     # Deliveries
 
-    def _deliver(self, connection: Connection, frame: list[Any], size: int) -> None:
+    def _deliver(self, connection: Connection, frame: list[Any], size: int, number: int) -> None:
         _, port, call, sender, info, value = frame
         name, missed = (info.get("name"), info.get("missed", 0)) if info else (None, 0)
         message = self._make_message(value, Port(port), Sender(*sender[:3]), name, missed, None, call,
-                                     connection)
-        key = (connection, connection.stream.position)
+                                     connection, number, FINISHED if call else STARTED)
+        key = (connection, number)
         if connection is self.connection:
             self._route(message, size, key)
         else:
@@ -231,36 +257,93 @@ class Session:
         if self.active and self.active.throttled:
             self._update_throttle(self.active)
 
-    def receive(self, inbox: Inbox, timeout: Optional[float] = None,
-                can_take: Callable[[], bool] = lambda: True) -> Operation[Any]:
+    def receive(self, inbox: Inbox, consumer: Optional[Consumer], timeout: Optional[float] = None,
+                can_take: Optional[Callable[[], bool]] = None) -> Operation[Any]:
         """The next message, once `can_take` allows; or None once the program has closed the client."""
-        deadline = monotonic() + seconds(timeout, math.inf)
-        self._relax_throttle()
-
-        def is_ready() -> bool:
-            is_over = bool(self.connection.ended) and not self._reconnect
-            return self.closing or (can_take() if inbox else is_over)
-
-        if not (yield from until(is_ready, inbox.changed, deadline)):
-            raise Timeout(f"no message came within {timeout:g} s")
+        deadline = math.inf if timeout is None else monotonic() + seconds(timeout, 0)
+        if consumer and consumer.post:
+            self.work.move_on(consumer)
+        if not self._can_receive(inbox, can_take):
+            self._relax_throttle()
+            if not (yield from until(lambda: self._can_receive(inbox, can_take), inbox.changed, deadline)):
+                raise Timeout(f"no message came within {timeout:g} s")
         if self.closing:
             return None
         if not inbox:
             raise self.disconnected()
         message = inbox.take()
-        if message.is_call:
-            message._connection.fail_if_dropped(message._call, message, self.wake)
+        if message._call:
+            message._connection.fail_if_dropped(message, self.wake)
+        elif consumer:
+            consumer.post = message
         self._relax_throttle()
         return message
+
+    def _can_receive(self, inbox: Inbox, can_take: Optional[Callable[[], bool]]) -> bool:
+        if self.work.orphans and inbox is self.inbox:
+            self.work.end_orphans()
+        if inbox:
+            return self.closing or not can_take or can_take()
+        return self.closing or (bool(self.connection.ended) and not self._reconnect)
+
+    def end_consumer(self, consumer: Consumer, failure: Optional[str] = None) -> None:
+        self.work.end_consumer(consumer, failure)
+        self.inbox.changed.fire()
+
+    def end_loop(self, loop: object) -> None:
+        """Any thread or finalizer may call this."""
+        if self.work.loops.pop(loop, None) and self.closing:
+            self.call_soon(self.inbox.changed.fire)
+
+    # Returning what the program has not seen
+
+    def return_unseen(self, connection: Connection, ports: Optional[set[int]] = None) -> None:
+        """Returns the deliveries to these ports, or else to every port, and takes them out of the inboxes.
+
+        A port's messages all pass through one inbox in order, so the program has seen exactly those that came
+        before the first one that is still there.
+        """
+        def is_returned(message: Delivery) -> bool:
+            return message._connection is connection and (ports is None or message.port.id in ports)
+
+        inboxes = (*self.inboxes, self._deferred)
+        # This list keeps the messages alive, so that no call among them is failed as dropped.
+        returned = [message for inbox in inboxes for message in inbox.unseen() if is_returned(message)]
+        first_unseen = {message.port.id: message._number for message in reversed(returned)}
+        for inbox in inboxes if returned else ():
+            inbox.remove(is_returned)
+        for port in {*first_unseen, *(owned.port.id for owned in self.state)} if ports is None else ports:
+            connection.queue_return(port, first_unseen.get(port))
+        self._relax_throttle()
+
+    def leave(self) -> None:
+        """Queues the last word on every delivery. The client can still send, but it receives nothing more."""
+        self._has_left = True
+        self._run_callbacks()
+        self.work.end_orphans()
+        if (connection := self.active) and connection.can_send:
+            self.return_unseen(connection)
+            connection.queue_reports()
+
+    def __del__(self) -> None:
+        """A client that the program drops returns what it can, ahead of its socket's own finalizer."""
+        if self.active and not self._has_left and not self.inherited:
+            with suppress(OSError):
+                for consumer in self.work.threads:
+                    self.work.move_on(consumer)
+                self.leave()
+                self.write()
 
     # Closing
 
     def flush(self, timeout: Optional[float]) -> Operation[None]:
         connection = self.connection
         deadline = monotonic() + seconds(timeout, connection.info.send_timeout + GRACE)
+        extend = connection.extended_deadline if timeout is None else None
         if connection.unconfirmed_posts and not connection.ended:
             try:
-                yield from connection.sync().wait(deadline, "streamed posts are still waiting for room")
+                yield from connection.sync().wait(deadline, "streamed posts are still waiting for room",
+                                                  extend)
             except Disconnected:
                 pass  # `Connection.end` has recorded this in `failures`.
         self.failures.report()
@@ -271,36 +354,60 @@ class Session:
         self._attempt_ended.fire()
         self._wake_receivers()
 
-    def close(self, timeout: Optional[float]) -> Operation[None]:
-        if self._close_begun:
+    def close(self, timeout: Optional[float], handler_timeout: Optional[float] = None,
+              consumer: Optional[Consumer] = None, raised: Optional[BaseException] = None) -> Operation[None]:
+        """Waits for the running handlers, flushes, returns what the program has not seen, and disconnects.
+
+        `timeout` bounds all of it. Without one, the handlers get `handler_timeout`, or else call_timeout.
+        `consumer` is the thread or task that closes, and `raised` the exception that it is handling.
+        """
+        connection = self.connection
+        deadline = monotonic() + seconds(timeout, seconds(handler_timeout, connection.info.call_timeout))
+        if consumer:
+            self.work.move_on(consumer, raised)
+            self.work.end_loops_of(consumer)
+        self.stop_receiving()
+        if self.close_begun:
             yield from until(lambda: self.closed, self.inbox.changed, math.inf)
             return
-        connection = self.connection
-        timeout = seconds(timeout, connection.info.send_timeout + GRACE)
-        deadline = monotonic() + timeout
-        self._close_begun = True
-        self.stop_receiving()
+
+        def time_left() -> Optional[float]:
+            return None if timeout is None else max(deadline - monotonic(), 0)
+
+        self.close_begun = True
         try:
-            yield from self.flush(timeout)
+            yield from until(lambda: not self.work.loops or connection.ended, self.inbox.changed, deadline)
+            yield from self.flush(time_left())
         except Error as error:
             if isinstance(error, Timeout) and not error.failed_posts:
                 raise
-            yield from self._shut_down(connection, deadline)
+            yield from self._shut_down(connection, time_left())
             raise
         else:
-            yield from self._shut_down(connection, deadline)
+            yield from self._shut_down(connection, time_left())
         finally:
             self.abort()
 
-    def _shut_down(self, connection: Connection, deadline: float) -> Operation[None]:
+    def _queue_last_frames(self) -> None:
+        self.leave()
+        if self.active:
+            self.active.queue_return(0)
+
+    def _shut_down(self, connection: Connection, timeout: Optional[float]) -> Operation[None]:
         """Waits for the daemon to hang up, so that the client's names are free when `close` returns."""
+        deadline = monotonic() + seconds(timeout, connection.info.send_timeout + GRACE)
         progress = connection.progress
+        self._queue_last_frames()
         yield from until(lambda: connection.ended or not connection.stream.output, progress, deadline)
         if not connection.ended:
-            connection.end_output()
+            connection.stream.end_output()
             yield from until(lambda: connection.ended, progress, min(deadline, monotonic() + GRACE))
 
     def abort(self) -> None:
+        """Disconnects without waiting. The last frames are written if the socket has room for them."""
+        if self.active and self.active.can_send:
+            self._queue_last_frames()
+            self.write()
         self.closed = True
         self._hang_up(_CLOSED)
         self.stop_receiving()

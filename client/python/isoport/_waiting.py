@@ -1,7 +1,7 @@
 """Waiting, for code that is shared by the blocking and asyncio clients.
 
-An operation is a generator. When it must wait, it yields an `Event` and a deadline. A runner (see `_runners`)
-resumes it once the event has fired or the deadline has passed, and may resume it sooner.
+An operation is a generator. When it must wait, it yields an `Event` and a deadline. `ThreadRunner` or
+`LoopRunner` resumes it once the event has fired or the deadline has passed, and may resume it sooner.
 """
 
 from __future__ import annotations
@@ -11,6 +11,8 @@ from time import monotonic
 from typing import Callable, Generator, Optional, TypeVar
 
 T = TypeVar("T")
+
+_MAX_SLEEP = 3600.0  # poll and locks overflow on huge timeouts.
 
 
 class Event:
@@ -25,15 +27,23 @@ class Event:
 
 
 Operation = Generator[tuple[Event, float], None, T]
+Extension = Optional[Callable[[], float]]  # Is asked for a later deadline when the deadline has passed.
 
 
-def until(condition: Callable[[], object], event: Event, deadline: float) -> Operation[bool]:
+def until(condition: Callable[[], object], event: Event, deadline: float,
+          extend: Extension = None) -> Operation[bool]:
     """Returns False if the deadline came first. The socket is polled once even if it has passed."""
     while not condition():
         yield event, deadline
+        if extend and monotonic() >= deadline:
+            deadline = extend()
         if monotonic() >= deadline:
             return bool(condition())
     return True
+
+
+def time_left(deadline: float) -> float:
+    return min(max(deadline - monotonic(), 0), _MAX_SLEEP)
 
 
 def seconds(timeout: Optional[float], default: float) -> float:

@@ -192,7 +192,7 @@ class Rules:
         sender.post(port, "parcel", bounce=sender.open_port())
         receiver.close_port(port)
         self.assertEqual(sender.receive(DEADLINE).value,
-                         {"to": port, "reason": "closed", "message": "parcel"})
+                         {"to": port, "reason": "closed", "delivered": False, "message": "parcel"})
 
     def test_a_lookup_waits_for_a_name_until_it_is_unregistered(self):
         owner, client = self.client(), self.client()

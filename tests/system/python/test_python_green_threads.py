@@ -63,6 +63,28 @@ class Rules:
             """))
         self.assertEqual(lines, ["ended"])
 
+    def test_each_thread_finishes_its_own_post_and_the_exit_returns_the_rest(self):
+        program = self.start_python(self.program("""
+            warnings.simplefilter("ignore", ResourceWarning)
+            client, received, may_end = isoport.connect(), threading.Event(), threading.Event()
+            client.register("jobs")
+            def work():
+                print(client.receive().value)
+                received.set()
+                may_end.wait()
+            other = start(work)
+            received.wait()
+            print(client.receive().value, client.request("status")["finished"])
+            may_end.set()
+            other.join()
+            input()
+            """))
+        self.wait_for_name("jobs")
+        self.post_all("jobs", range(4))
+        program.write("\n")
+        self.assertEqual((program.wait(), program.lines, program.stderr), (0, ["0", "1 0"], ""))
+        self.assertEqual((self.bounces(2), self.counts()), (self.unseen([2, 3]), (4, 2, 2)))
+
     def test_an_idle_client_notices_a_restart_before_it_sends(self):
         program = self.start_python(self.program("""
             with isoport.connect(reconnect=True) as client:

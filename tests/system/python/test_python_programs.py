@@ -215,10 +215,10 @@ class Programs(PythonTest):
 
 
 class Manual(PythonTest):
-    """An example that ends by itself prints what its comments say. Two run for ever, and have a test each."""
+    """An example that ends by itself prints what its comments say. Each of the others has a test."""
 
     EXAMPLES = re.findall(r"```python\n(.*?)```", (SOURCE / "docs/python.md").read_text(), re.DOTALL)
-    ENDLESS = ('serve("bank"', "reconnect=True")
+    ENDLESS = ('serve("bank"', "reconnect=True", 'serve("jobs"')
 
     def start_example(self, words):
         [source] = [example for example in self.EXAMPLES if words in example]
@@ -240,6 +240,13 @@ class Manual(PythonTest):
         with self.raises(isoport.Failed, data={"most": 100}):
             client.call("bank", 500)
         self.assertEqual(program.stop(signal.SIGINT), -signal.SIGINT)
+
+    def test_the_worker_ends_at_sigterm(self):
+        program = self.start_example(self.ENDLESS[2])
+        self.wait_for_name("jobs")
+        self.post_all("jobs", ["one"])
+        program.wait_for_output("one")
+        self.assertEqual((program.stop(), program.stderr, self.counts()), (0, "", (1, 1, 0)))
 
     def test_the_subscriber_outlives_the_daemon(self):
         program = self.start_example(self.ENDLESS[1])

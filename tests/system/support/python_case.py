@@ -6,15 +6,17 @@ the mixin once with PythonTest and once with AsyncioTest.
 
 import asyncio
 import contextlib
+import functools
 import inspect
 import sys
 import textwrap
 import threading
 from concurrent.futures import Future
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 import harness
 import isoport
+import wire
 from harness import DEADLINE, SOURCE
 
 PACKAGE = SOURCE / "client/python"
@@ -36,6 +38,23 @@ class Awaited:
             return Awaited(result, self._loop) if isinstance(result, isoport.AsyncMessage) else result
 
         return run
+
+
+class Gate:
+    """Holds a handler until the test opens it. In an asyncio handler, return what `wait` gives."""
+
+    def __init__(self) -> None:
+        self._opened: Future = Future()
+        self._opened.set_running_or_notify_cancel()  # So that a cancelled handler does not cancel it.
+
+    def open(self) -> None:
+        self._opened.set_result(True)
+
+    def wait(self) -> Any:
+        try:
+            return asyncio.wrap_future(self._opened, loop=asyncio.get_running_loop())
+        except RuntimeError:
+            return self._opened.result(DEADLINE)
 
 
 class PythonTest(harness.SystemTest):
@@ -69,6 +88,35 @@ class PythonTest(harness.SystemTest):
         future = self.in_thread(client.serve, name, handler, **options)
         self.wait_for_name(name)
         return future
+
+    @functools.cached_property
+    def sender(self) -> wire.Client:
+        sender = self.connect()
+        self._bounce_port = sender.request("open")
+        return sender
+
+    def post_all(self, to: Any, values: Iterable[Any]) -> None:
+        """Posts each value from `sender`, asking for bounces."""
+        sender = self.sender
+        for number in [sender.start_post(to, value, bounce=self._bounce_port) for value in values]:
+            sender.value(number)
+
+    def bounces(self, count: int) -> list[dict]:
+        """The next bounces to `sender`, without their key `to`."""
+        bounces = [self.sender.receive().message for _ in range(count)]
+        return [{key: value for key, value in bounce.items() if key != "to"} for bounce in bounces]
+
+    def unseen(self, values: Iterable[Any]) -> list[dict]:
+        """The bounces of posts that were returned."""
+        return [{"reason": "closed", "delivered": False, "message": value} for value in values]
+
+    def counts(self) -> tuple[int, int, int]:
+        """How many posts are accepted, finished and dead letters."""
+        status = self.status()
+        return status["accepted"], status["finished"], status["dead_letters"]
+
+    def wait_for_counts(self, *counts: int) -> None:
+        self.wait_until(lambda: self.counts() == counts, f"the counts {counts}")
 
     @contextlib.contextmanager
     def raises(self, kind: type, *words: str, **attributes: Any) -> Iterator[None]:
