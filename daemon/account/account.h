@@ -1,64 +1,56 @@
 /* Memory accounting. Code that allocates for an actor charges the bytes to an *account*, and refunds them
  * when it frees. Charging never fails, so check for room first. Any thread may call these functions.
  *
- * The daemon's account has the limit `memory`. A *quota* is an account within another, and a charge to it
- * also counts in its parents. Under access rules, each user has a quota within the daemon's account, and each
- * client has a quota within its user's. A quota's limit is half of its parent's, and for a user at most
- * `user_memory`. Whatever is charged to a quota holds a reference to it, so the messages that a client leaves
- * behind still count when its user connects again. */
+ * The daemon's account has the limit `memory`. Every other account is within it, and a charge also counts in
+ * the account's parents. Each tree of isolates, each client and each hub is a *holder*, with an account of
+ * its own (holder.h). Past the limit, room.c decides who may still grow.
+ *
+ * A *quota* is an account with a limit of its own. Under access rules, each user has a quota, and each of the
+ * user's clients is a holder with a quota within that. A quota's limit is half of its parent's, and for a
+ * user at most `user_memory`.
+ *
+ * Whatever is charged to an account holds a reference to it, so the messages that a client leaves behind
+ * still count when its user connects again. */
 #pragma once
 
 #include "daemon/base/log.h"
-#include "daemon/base/table.h"
-#include "daemon/sched/timer.h"
 #include "proto/fault.h"
 
+#include <assert.h>
+#include <stdbool.h>
+
 struct account {
-    _Atomic uint64_t total, peak;  /* bytes; the peak is since the last trim, and only the daemon's has one */
+    _Atomic uint64_t total;        /* bytes */
     const _Atomic uint64_t *limit; /* it points into struct limits, so that it follows a reload */
+    struct account *daemon;        /* the daemon's account */
     struct account *parent;        /* retained; NULL in the daemon's account */
-    uint32_t client_count;         /* under the registry: the connected clients with a quota within this */
-    struct log_limiter full_log;   /* for lines that say that a quota is full */
-
-    /* Only in a quota. */
-    atomic_uint references;
-    atomic_bool is_exempt; /* the client is an administrator, so only the daemon's limit applies */
-
-    /* Only in the daemon's account. */
-    struct lock quotas_lock;
-    struct table users; /* their quotas, by uid */
-    struct timer_queue *timers;
-    struct timer trim; /* returns free memory to the system, a second after much was refunded */
-    atomic_bool trim_is_armed;
+    bool is_quota, is_holder;
+    atomic_bool is_exempt;       /* a quota of an administrator, so only the daemon's limit applies */
+    atomic_uint references;      /* not in the daemon's account */
+    uint32_t client_count;       /* under the registry: the connected clients with a quota within this */
+    struct log_limiter full_log; /* for lines that say that there is no room */
 };
 
-void account_init(struct account *account, const _Atomic uint64_t *limit, struct timer_queue *timers);
-void account_deinit(struct account *account);
-
-/* Makes a client's quota, with one reference, within the quota of `uid`. Returns NULL if out of memory. */
-struct account *quota_new(struct account *daemon, const _Atomic uint64_t *user_limit, uint32_t uid);
-
-/* Sets how the log names the client that owns the quota, even after the client has gone. */
-void quota_set_title(struct account *quota, const char *title);
-
 static inline bool account_is_quota(const struct account *account) {
-    return account->parent != NULL;
+    return account->is_quota;
 }
 
 /* These do nothing to the daemon's account. They are safe under any lock but a LOCK_LEAF. */
 struct account *account_retain(struct account *account);
 void account_release(struct account *account);
 
+/* Only the daemon's own account may be charged under a LOCK_LEAF. */
 void account_charge(struct account *account, size_t size);
 void account_refund(struct account *account, size_t size);
 
-/* These change only quotas, for memory that other code has already charged to the daemon's account. */
-void quota_charge(struct account *quota, size_t size);
-void quota_refund(struct account *quota, size_t size);
+/* These leave the daemon's account out, for memory that other code has already charged to that. */
+void quota_charge(struct account *account, size_t size);
+void quota_refund(struct account *account, size_t size);
 
 uint64_t account_limit(const struct account *account);
 
-/* Whether `size` more bytes fit. It never logs, so it suits a caller that can manage with less. */
+/* Whether `size` more bytes fit. It never logs and has no holder ended, so it suits a caller that can manage
+ * with less. */
 bool account_has_room_quietly(struct account *account, size_t size);
 
 /* Whether `size` more bytes would leave the account and its parents at least half empty. */
@@ -73,14 +65,19 @@ void account_explain(const struct account *account, struct fault *fault);
 /* Calls account_explain, and gives ISO_E_LIMIT. As a macro, it shows the compiler that this is not 0. */
 #define account_refuse(account, fault) (account_explain(account, fault), ISO_E_LIMIT)
 
-const struct account *quota_find_full(struct account *quota, size_t size);
+/* Whether `size` more bytes would leave the daemon within its limit, so that nobody is refused for that. */
+static inline bool daemon_has_room(const struct account *daemon, size_t size) {
+    return relaxed_load(&daemon->total) + size <= relaxed_load(daemon->limit);
+}
 
-/* Returns the account, or its nearest parent, that has no room for `size` more bytes, or NULL. If that is a
- * quota, the log names the client that holds most of it. */
+const struct account *account_find_full_slow(struct account *account, size_t size);
+
+/* Returns NULL if the account may grow by `size` bytes, or else the account to give to account_explain. The
+ * log names the holder that is to blame. */
 static inline const struct account *account_find_full(struct account *account, size_t size) {
-    if (account_is_quota(account))
-        return quota_find_full(account, size);
-    return relaxed_load(&account->total) + size > relaxed_load(account->limit) ? account : NULL;
+    if (!account_is_quota(account) && daemon_has_room(account->daemon, size))
+        return NULL;
+    return account_find_full_slow(account, size);
 }
 
 static inline bool account_has_room(struct account *account, size_t size) {
@@ -93,14 +90,32 @@ static inline int account_check(struct account *account, size_t size, struct fau
     return full ? account_refuse(full, fault) : 0;
 }
 
+/* Returns NULL if the limit `memory` lets a message of `size` bytes join the `backlog` bytes in a mailbox of
+ * this account, or else the account to give to account_explain. It does not check quotas. */
+const struct account *account_find_full_for_message(struct account *receiver, size_t backlog, size_t size);
+
+static inline bool account_has_room_for_message(struct account *receiver, size_t backlog, size_t size) {
+    return daemon_has_room(receiver->daemon, size) || !account_find_full_for_message(receiver, backlog, size);
+}
+
+#define ACCOUNT_PAGE_MASK (~(size_t)4095)
+
 /* Charges or refunds the change in a total that varies with every message. Only whole pages count, so that
  * most changes leave the shared counter alone. */
 static inline void account_update(struct account *account, size_t before, size_t after) {
-    const size_t page_mask = ~(size_t)4095;
-    before &= page_mask;
-    after &= page_mask;
+    before &= ACCOUNT_PAGE_MASK;
+    after &= ACCOUNT_PAGE_MASK;
     if (after > before)
         account_charge(account, after - before);
     else if (after < before)
         account_refund(account, before - after);
+}
+
+void account_change_queued(struct account *account, size_t before, size_t after);
+
+/* Does what account_update does, for the bytes in a mailbox. A holder counts these apart as well, since it is
+ * others who put them there. */
+static inline void account_update_queued(struct account *account, size_t before, size_t after) {
+    if ((before ^ after) & ACCOUNT_PAGE_MASK)
+        account_change_queued(account, before & ACCOUNT_PAGE_MASK, after & ACCOUNT_PAGE_MASK);
 }

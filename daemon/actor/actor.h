@@ -7,6 +7,7 @@
 #pragma once
 
 #include "daemon/actor/mailbox.h"
+#include "daemon/base/table.h"
 #include "daemon/sched/scheduler.h"
 
 struct actor;
@@ -122,7 +123,7 @@ struct actor {
     atomic_uint slots;                  /* see daemon/delivery/request.h */
     _Atomic(struct actor *) blocked_on; /* if it halts when blocked: the receiver that it waits for */
     struct broker *broker;
-    struct account *account; /* the broker's, or a quota that it owns; set before it holds any memory */
+    struct account *account; /* its holder's, retained, or the broker's; set before it holds any memory */
     const struct actor_ops *ops;
     struct identity identity;
     char *name; /* UTF-8, or NULL; set under the registry */

@@ -1,7 +1,27 @@
 #include "daemon/actor/broker.h"
 
+#include "daemon/account/eviction.h"
+
 #include <inttypes.h>
 #include <unistd.h>
+
+enum { EVICTION_LOG_BURST = 100, EVICTION_LOG_PER_SECOND = 10 };
+
+/* Ends one holder, and leaves the next to another turn of the event loop. */
+static void evict(struct timer *timer, uint64_t now) {
+    struct broker *broker = container_of(timer, struct broker, accounts.eviction);
+    struct eviction eviction;
+    registry_lock(broker);
+    bool must_end = eviction_choose(&broker->accounts, &eviction);
+    if (must_end)
+        eviction.end(eviction.owner, eviction.why);
+    registry_unlock(broker);
+    if (!must_end)
+        return;
+    if (log_limiter_allows(&broker->eviction_log, EVICTION_LOG_BURST, EVICTION_LOG_PER_SECOND))
+        log_with_drop_count(&broker->eviction_log, LOG_AS_ERROR, "%s", eviction.line);
+    timer_arm(&broker->timers, timer, now + 1);
+}
 
 int broker_init(struct broker *broker, const struct limits *limits, unsigned max_workers,
                 const struct observer *observer, struct fault *fault) {
@@ -19,7 +39,7 @@ int broker_init(struct broker *broker, const struct limits *limits, unsigned max
     list_init(&broker->kill_queue);
     port_map_init(&broker->ports);
     name_table_init(&broker->names);
-    account_init(&broker->account, &broker->limits.memory, &broker->timers);
+    daemon_account_init(&broker->accounts, &broker->limits, &broker->timers, evict);
     dead_letter_log_init(&broker->dead_letter_log, &broker->timers);
     counters_clear();
     return 0;
@@ -56,7 +76,7 @@ bool broker_deinit(struct broker *broker, uint64_t deadline) {
         log_error("%lld accounted bytes were never given back; this is a bug", (long long)leaked);
     assert(!broker->isolates.count && !broker->clients.count && !broker->watches.count);
     assert(!port_map_next(&broker->ports, &(uint64_t){0}) && !broker->names.table.count);
-    account_deinit(&broker->account);
+    daemon_account_deinit(&broker->accounts);
     scheduler_deinit(&broker->scheduler);
     timer_queue_deinit(&broker->timers);
     return true;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/account/counters.h"
-#include "daemon/account/limits.h"
+#include "daemon/account/holder.h"
 #include "daemon/actor/dead_letter_log.h"
 #include "daemon/actor/name.h"
 #include "daemon/actor/observer.h"
@@ -36,13 +36,16 @@ struct broker {
 
     struct port_map ports;
     struct name_table names;
-    _Alignas(64) struct account account;
+    _Alignas(64) union {
+        struct daemon_account accounts;
+        struct account account; /* short for accounts.account */
+    };
     _Alignas(64) struct timer_queue timers;
     _Alignas(64) struct scheduler scheduler;
 
     _Atomic uint64_t last_id;                                        /* of actors */
     _Atomic uint64_t dead_letters, refused, refusals[OUTCOME_COUNT]; /* refusals[-code] counts each error */
-    struct log_limiter refusal_log, error_log, print_log, uncaught_log, crowding_log;
+    struct log_limiter refusal_log, error_log, print_log, uncaught_log, crowding_log, eviction_log;
     struct dead_letter_log dead_letter_log;
 };
 

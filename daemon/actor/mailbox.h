@@ -6,6 +6,7 @@
 #pragma once
 
 #include "daemon/actor/message.h"
+#include "daemon/base/pqueue.h"
 
 struct mailbox {
     struct list send_outcomes; /* the actor's own blocked sends that have ended; these are taken first */
@@ -26,13 +27,13 @@ enum mail_filter { SEND_OUTCOMES_ONLY, ALL_MAIL };
 void mailbox_init(struct mailbox *mailbox);
 
 static inline void mailbox_charge(struct mailbox *mailbox, struct account *account, size_t size) {
-    account_update(account, mailbox->used, mailbox->used + size);
+    account_update_queued(account, mailbox->used, mailbox->used + size);
     mailbox->used += size;
 }
 
 static inline void mailbox_refund(struct mailbox *mailbox, struct account *account, size_t size) {
     assert(size <= mailbox->used);
-    account_update(account, mailbox->used, mailbox->used - size);
+    account_update_queued(account, mailbox->used, mailbox->used - size);
     mailbox->used -= size;
 }
 

@@ -64,6 +64,9 @@ static void check_fatal_errors(struct connection *connection) {
         fault_format(&fault, ISO_E_DISCONNECTED, "the daemon is stopping");
     else if (connection->awaits_hello && relaxed_load(&connection->hello_timed_out))
         fault_format(&fault, ISO_E_TIMEOUT, "no hello came within %d s", HELLO_SECONDS);
+    else if (relaxed_load(&connection->client.eviction))
+        fault_format(&fault, ISO_E_LIMIT, "this client was disconnected, because %s",
+                     relaxed_load(&connection->client.eviction));
     else if (connection->channel.is_corrupt)
         fault_format(&fault, ISO_E_INVALID, "a position in the shared memory is impossible");
     else
@@ -153,7 +156,9 @@ static int charge_quota(struct connection *connection, size_t group_count, struc
     size_t base_charge = BASE_CHARGE + group_count * sizeof(gid_t);
     if (!account_is_quota(quota))
         return 0;
+    holder_set_new(quota, !relaxed_load(&quota->is_exempt));
     int error = account_check(quota, sizeof *connection + base_charge, fault);
+    holder_set_new(quota, false);
     if (error)
         return error;
     quota_charge(account_retain(quota), sizeof *connection + base_charge);

@@ -104,7 +104,11 @@ static int check_room_for_rest(struct connection *connection, size_t size, struc
         frame_is_pending_reply(connection, body_of_next(connection, unhandled(connection))) &&
         quota_can_overdraw(actor->account, rest, limit + FRAME_ENVELOPE_LIMIT))
         return 0;
-    return account_check(actor->account, rest, fault);
+    /* A frame is a message on its way in, so a large one is refused rather than have another holder ended. */
+    const struct account *full = account_find_full_for_message(actor->account, 0, rest);
+    if (full)
+        return account_refuse(full, fault);
+    return account_is_quota(actor->account) ? account_check(actor->account, rest, fault) : 0;
 }
 
 /* Given the start of a large frame, charges the account for all of the frame, or refuses it unread. */
@@ -123,7 +127,7 @@ static void prepay_or_refuse(struct connection *connection, size_t size) {
 static bool must_prepay(struct connection *connection, size_t size) {
     struct account *account = connection->client.actor.account;
     return !connection->prepaid && unhandled(connection) >= SMALL_BATCH &&
-           (account_is_quota(account) || !account_has_room(account, size - unhandled(connection)));
+           (account_is_quota(account) || !daemon_has_room(account->daemon, size));
 }
 
 static size_t skip_refused(struct connection *connection) {

@@ -52,6 +52,12 @@ static void set_wait_queue_bytes(struct actor *receiver, size_t bytes) {
     receiver->mailbox.wait_queue_bytes = bytes;
 }
 
+/* It also counts for the holder that sent it. A quota pays for all of its messages, wherever they wait. */
+static struct account *holder_to_charge(const struct blocked_send *blocked) {
+    struct account *sender = blocked->sender->account;
+    return account_is_quota(sender) ? sender->daemon : sender;
+}
+
 static uint64_t next_progress_deadline(const struct actor *receiver) {
     return deadline_after(clock_now(), (int64_t)receiver->broker->limits.send_timeout);
 }
@@ -77,6 +83,7 @@ void blocked_send_wait(struct blocked_send *blocked) {
     if (!blocked->has_own_timeout && receiver->mailbox.progress_deadline == NEVER)
         receiver->mailbox.progress_deadline = next_progress_deadline(receiver);
     set_wait_queue_bytes(receiver, receiver->mailbox.wait_queue_bytes + cost_of(blocked));
+    quota_charge(holder_to_charge(blocked), cost_of(blocked));
     if (blocked->is_call && !blocked->has_own_timeout)
         atomic_fetch_or(&blocked->message->call->state, REQUEST_BLOCKED);
     if (blocked->sender->ops->halts_when_blocked)
@@ -96,6 +103,7 @@ void blocked_send_end(struct blocked_send *blocked, int error, const char *error
     headless_list_remove(&blocked->message->port->wait_queue, &blocked->port_link);
     pqueue_remove(&receiver->mailbox.wait_deadlines, &blocked->deadline);
     set_wait_queue_bytes(receiver, receiver->mailbox.wait_queue_bytes - cost_of(blocked));
+    quota_refund(holder_to_charge(blocked), cost_of(blocked));
     if (blocked->sender->ops->halts_when_blocked)
         atomic_compare_exchange_strong(&blocked->sender->blocked_on, &expected, NULL);
     list_move(ended, &blocked->mail.link);

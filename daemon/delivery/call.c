@@ -44,9 +44,8 @@ void call_undeliver(struct message *message, struct request *call) {
 
 void request_end_with_result(struct request *request, const char *text, size_t text_size,
                              const struct value *value) {
-    struct broker *broker = request->owner->broker;
     struct fault fault;
-    int error = value ? check_message_size(broker, *value, "reply", &fault) : 0;
+    int error = value ? check_reply_size(request->owner, *value, &fault) : 0;
     if (error && !text) {
         request_end(request, error, NULL, strdup(fault.text));
         return;

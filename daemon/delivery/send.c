@@ -6,13 +6,43 @@
 
 enum { MOST_PROXIES_FOLLOWED = 64 };
 
-int check_message_size(struct broker *broker, struct value value, const char *noun, struct fault *fault) {
+static inline int check_size_limit(struct broker *broker, struct value value, const char *noun,
+                                   struct fault *fault) {
     uint64_t size = (uint64_t)value.size + value.referenced_size;
     if (size > broker->limits.message_size)
         return fault_set(fault, ISO_E_TOO_LARGE,
                          "the %s is %" PRIu64 " bytes, past the limit message_size (%" PRIu64 " bytes)", noun,
                          size, broker->limits.message_size);
-    return account_has_room(&broker->account, size) ? 0 : account_refuse(&broker->account, fault);
+    return 0;
+}
+
+int check_message_size(struct broker *broker, struct value value, const char *noun, struct fault *fault) {
+    int error = check_size_limit(broker, value, noun, fault);
+    return error ? error : account_check(&broker->account, (size_t)value.size + value.referenced_size, fault);
+}
+
+static __attribute__((cold, noinline)) int check_memory_past_limit(struct actor *receiver, size_t size,
+                                                                   struct fault *fault) {
+    lock_acquire(&receiver->lock);
+    size_t backlog = receiver->mailbox.used + receiver->mailbox.wait_queue_bytes;
+    lock_release(&receiver->lock);
+    const struct account *full = account_find_full_for_message(receiver->account, backlog, size);
+    return full ? account_refuse(full, fault) : 0;
+}
+
+/* Past the limit `memory`, a message counts as growth of its receiver. */
+static inline int check_memory(struct broker *broker, const struct port *to, struct value value,
+                               struct fault *fault) {
+    size_t size = (size_t)value.size + value.referenced_size;
+    return daemon_has_room(&broker->account, size) ? 0 : check_memory_past_limit(to->owner, size, fault);
+}
+
+int check_reply_size(struct actor *caller, struct value value, struct fault *fault) {
+    size_t size = (size_t)value.size + value.referenced_size;
+    int error = check_size_limit(caller->broker, value, "reply", fault);
+    if (error || daemon_has_room(&caller->broker->account, size))
+        return error;
+    return check_memory_past_limit(caller, size, fault);
 }
 
 /* Asks the receiver, and queues the message if the answer is 0. If it is ADMIT_LATER, and `blocked` is not
@@ -70,6 +100,9 @@ static __attribute__((noinline)) int block(const struct send_attempt *attempt, s
                          cost, limit);
     if (!attempt->can_block)
         return explain_full(receiver, "", fault);
+    /* The sender holds a message while it waits. A quota has paid for that already. */
+    if (!account_is_quota(sender->account) && account_check(sender->account, cost, fault))
+        return fault->code;
     struct blocked_send *blocked = blocked_send_new(attempt);
     if (!blocked)
         return fault_no_memory(fault);
@@ -144,10 +177,11 @@ static inline __attribute__((always_inline)) int prepare(struct actor *sender, c
     attempt->message = NULL;
     struct destination to;
     bool has_quota = account_is_quota(sender->account);
-    int error = check_message_size(sender->broker, send->value, "message", fault);
+    int error = check_size_limit(sender->broker, send->value, "message", fault);
     if (!error && has_quota)
         error = account_check(sender->account, sizeof(struct message) + send->value.size, fault);
-    if (error || (error = address_resolve(sender, &send->to, &to, fault)))
+    if (error || (error = address_resolve(sender, &send->to, &to, fault)) ||
+        (error = check_memory(sender->broker, to.port, send->value, fault)))
         return error;
     struct message *message = build_message(sender->identity, to, send->value);
     if (!message)

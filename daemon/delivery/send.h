@@ -45,3 +45,6 @@ int send_from_daemon(struct broker *broker, struct identity sender, uint64_t por
 /* Returns ISO_E_TOO_LARGE if the value is past message_size, or ISO_E_LIMIT if the daemon has no memory for a
  * copy. `noun` is what the error calls the value. */
 int check_message_size(struct broker *broker, struct value value, const char *noun, struct fault *fault);
+
+/* Does what check_message_size does, for a reply to `caller`. Hold no actor's lock. */
+int check_reply_size(struct actor *caller, struct value value, struct fault *fault);

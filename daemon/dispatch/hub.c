@@ -73,7 +73,8 @@ int hub_open(struct broker *broker, const struct hub_ops *ops, struct name *name
              uint64_t port_id, struct hub **out, struct fault *fault) {
     struct hub *hub = calloc(1, ops->size);
     char *title_copy = strdup(title);
-    if (!hub || !title_copy) {
+    struct account *account = hub && title_copy ? holder_new(&broker->account) : NULL;
+    if (!account) {
         free(hub);
         free(title_copy);
         return fault_no_memory(fault);
@@ -81,6 +82,8 @@ int hub_open(struct broker *broker, const struct hub_ops *ops, struct name *name
     actor_init(&hub->actor, broker, &ops->actor, broker->identity.uid, broker->identity.pid);
     hub->actor.name = title_copy;
     hub->name = name ? name_retain(name) : NULL;
+    hub->actor.account = account;
+    holder_set_title(account, "the queue of ", hub_describe(&hub->actor).text);
     list_init(&hub->members);
     account_charge(hub->actor.account, ops->size);
     int error = port_open_internal(&hub->actor, port_id, false, &hub->port, fault);

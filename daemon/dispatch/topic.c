@@ -17,8 +17,8 @@ static void give_copy(struct member *member, const struct message *original, str
     struct actor *owner = member->port->owner;
     size_t cost = message_cost(original);
     lock_acquire(&owner->lock);
-    bool has_room =
-        check_room(owner, ADMISSION_NORMAL, cost) == ROOM_OK && account_has_room(owner->account, cost);
+    bool has_room = check_room(owner, ADMISSION_NORMAL, cost) == ROOM_OK &&
+                    account_has_room_for_message(owner->account, owner->mailbox.used, cost);
     struct message *copy = has_room ? message_copy(original, payload) : NULL;
     if (!copy) {
         misses_record_and_unlock(member, original);

@@ -165,6 +165,11 @@ void isolate_report_error(struct isolate *isolate, const struct uncaught_error *
     free(traceback);
 }
 
+void isolate_fail_locked(struct isolate *isolate, const char *text) {
+    announce_error(isolate, text, "", true);
+    fail(isolate, isolate->report_when == REPORT_OUTCOME ? ISO_E_CLOSED : ISO_E_FAILED, text);
+}
+
 void isolate_report_fault(struct isolate *isolate, const struct fault *fault) {
     char text[sizeof fault->text + 16];
     int size = snprintf(text, sizeof text, "%s: %s", error_name(fault->code), fault->text);
@@ -206,6 +211,6 @@ void isolate_destroy(struct isolate *isolate) {
     if (isolate->runtime)
         isolate->runtime->destroy(isolate);
     isolate_drop_entry_message(isolate);
-    account_refund(&broker->account, sizeof *isolate + isolate->memory_reserved);
+    account_refund(isolate->actor.account, sizeof *isolate + isolate->memory_reserved);
     actor_destroy(&isolate->actor);
 }

@@ -40,6 +40,9 @@ void isolate_destroy(struct isolate *isolate);
 
 void isolate_end_locked(struct isolate *isolate, enum end_reason reason);
 
+/* Ends a living isolate as a fatal error with this text would, but does not log it. */
+void isolate_fail_locked(struct isolate *isolate, const char *text);
+
 /* Puts an isolate on the kill queue. It is killed before the registry is released. The end of one isolate can
  * take others with it, and the queue keeps that from recursing, or from changing a list that is
  * being walked. */

@@ -19,8 +19,10 @@ struct grants *grants_retain(struct grants *grants) {
 void grants_release(struct grants *grants) {
     if (!grants || !reference_drop(&grants->references))
         return;
-    if (grants->account)
+    if (grants->account) {
         account_refund(grants->account, grants->charge);
+        account_release(grants->account);
+    }
     text_list_deinit(&grants->listen);
     text_list_deinit(&grants->connect);
     text_list_deinit(&grants->files);
@@ -44,7 +46,7 @@ int grants_charge(struct grants *grants, struct account *account, struct fault *
     if (error)
         return error;
     account_charge(account, size);
-    grants->account = account;
+    grants->account = account_retain(account);
     grants->charge = size;
     return 0;
 }

@@ -80,7 +80,7 @@ struct isolate {
 
     /* Only the runner writes these. Listings read the atomic ones. */
     _Atomic size_t memory;
-    size_t memory_reserved; /* what the broker's account is charged: `memory` and some slack */
+    size_t memory_reserved; /* what its account is charged: `memory` and some slack */
     _Atomic uint64_t cpu_time;
     _Atomic uint64_t event_began; /* when the event would have begun without breaks; 0 between steps */
     uint64_t event_time;          /* how long the present event has run */

@@ -1,6 +1,6 @@
 #include "daemon/isolate/memory.h"
 
-/* All threads share the broker's account, so an isolate reserves a little more there than it needs. */
+/* All threads share the accounts, so an isolate reserves a little more there than it needs. */
 static size_t slack_for(size_t used) {
     return 2048 + used / 16;
 }
@@ -10,7 +10,7 @@ static bool passes_own_limit(struct isolate *isolate, size_t size) {
 }
 
 bool isolate_memory_reserve(struct isolate *isolate, size_t needed) {
-    struct account *account = &isolate->actor.broker->account;
+    struct account *account = isolate->actor.account;
     if (passes_own_limit(isolate, needed))
         return false;
     size_t used = relaxed_load(&isolate->memory) + needed, reserved = used + slack_for(used);
@@ -24,18 +24,17 @@ bool isolate_memory_reserve(struct isolate *isolate, size_t needed) {
 }
 
 void isolate_memory_explain_limit(struct isolate *isolate, size_t size, struct fault *fault) {
-    struct broker *broker = isolate->actor.broker;
     if (passes_own_limit(isolate, size))
         fault_format(fault, ISO_E_LIMIT, "the isolate passed its memory limit (isolate_memory, %zu bytes)",
                      isolate->memory_limit);
     else
-        (void)account_refuse(&broker->account, fault);
+        (void)account_refuse(isolate->actor.account, fault);
 }
 
 void isolate_memory_trim_reserve(struct isolate *isolate) {
     size_t used = relaxed_load(&isolate->memory), reserved = used + slack_for(used);
     if (isolate->memory_reserved <= reserved + slack_for(used) + 32768)
         return;
-    account_refund(&isolate->actor.broker->account, isolate->memory_reserved - reserved);
+    account_refund(isolate->actor.account, isolate->memory_reserved - reserved);
     isolate->memory_reserved = reserved;
 }

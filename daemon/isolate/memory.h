@@ -28,5 +28,5 @@ static inline void isolate_memory_refund(struct isolate *isolate, size_t size) {
 /* Names the limit that a charge of `size` has just run into. */
 void isolate_memory_explain_limit(struct isolate *isolate, size_t size, struct fault *fault);
 
-/* Gives the broker's account back what is reserved and not needed. */
+/* Gives the isolate's account back what is reserved and not needed. */
 void isolate_memory_trim_reserve(struct isolate *isolate);

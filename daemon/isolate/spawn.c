@@ -43,11 +43,36 @@ static size_t memory_limit_for(struct actor *parent, size_t wanted) {
     return wanted && wanted < most ? wanted : most;
 }
 
+/* Returns the account of the tree that the isolate will be in, retained, or NULL if out of memory. A
+ * successor takes over the old root's descendants, and so it shares their account. */
+static struct account *acquire_account(struct actor *parent, const struct spawn *spawn) {
+    if (!spawn->path)
+        return account_retain(parent->account);
+    if (spawn->reload) {
+        registry_scope(parent->broker);
+        return account_retain(spawn->reload->old ? spawn->reload->old->actor.account : parent->account);
+    }
+    struct account *account = holder_new(&parent->broker->account);
+    if (account) {
+        holder_set_title(account, "", "a new isolate");
+        holder_set_new(account, !spawn->supervision);
+    }
+    return account;
+}
+
+/* A tree that is refused more memory cannot start another tree either. */
+static int check_memory(struct actor *parent, struct isolate *isolate, struct fault *fault) {
+    bool is_another_tree = actor_is_isolate(parent) && parent->account != isolate->actor.account;
+    int error = is_another_tree ? account_check(parent->account, sizeof *isolate, fault) : 0;
+    return error ? error : account_check(isolate->actor.account, 0, fault);
+}
+
 static struct isolate *create(struct actor *parent, const struct spawn *spawn) {
     struct isolate *isolate = malloc(sizeof *isolate);
     char *name = strndup(spawn->name, NAME_LIMIT);
     struct message *message = message_new(spawn->message, NULL, 0);
-    if (!isolate || !name || !message) {
+    struct account *account = isolate && name && message ? acquire_account(parent, spawn) : NULL;
+    if (!account) {
         free(isolate);
         free(name);
         message_free(message);
@@ -65,6 +90,7 @@ static struct isolate *create(struct actor *parent, const struct spawn *spawn) {
         .errors_are_fatal = spawn->errors_are_fatal};
     actor_init(&isolate->actor, parent->broker, &isolate_ops, parent->identity.uid,
                parent->broker->identity.pid);
+    isolate->actor.account = account;
     isolate->actor.task.is_interruptible = spawn->runtime->interrupt != NULL;
     isolate->actor.cancels_sends_on_close = spawn->runtime->can_suspend;
     bool inherits = !spawn->grants && actor_is_isolate(parent);
@@ -78,7 +104,7 @@ static struct isolate *create(struct actor *parent, const struct spawn *spawn) {
     list_init(&isolate->tree_link);
     list_init(&isolate->children);
     list_init(&isolate->sibling_link);
-    account_charge(&parent->broker->account, sizeof *isolate + message_cost(message));
+    account_charge(account, sizeof *isolate + message_cost(message));
     return isolate;
 }
 
@@ -149,7 +175,9 @@ int isolate_spawn(struct actor *parent, const struct spawn *spawn, struct spawne
     if (error)
         return error;
     struct isolate *isolate = create(parent, spawn);
-    error = isolate ? register_isolate(parent, isolate, spawn, report, fault) : fault_no_memory(fault);
+    error = isolate ? check_memory(parent, isolate, fault) : fault_no_memory(fault);
+    if (!error)
+        error = register_isolate(parent, isolate, spawn, report, fault);
     if (error) {
         value_notify_attachments(spawn->message, ATTACHMENT_REFUSED);
         if (report)

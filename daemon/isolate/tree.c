@@ -4,6 +4,7 @@
 #include "daemon/isolate/reload.h"
 #include "daemon/isolate/restart_stats.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 struct provider *tree_provider(struct actor *actor) {
@@ -12,12 +13,29 @@ struct provider *tree_provider(struct actor *actor) {
 }
 
 static size_t tree_cost(const struct tree *tree) {
-    return sizeof *tree + strlen(tree->path) + 1 + strlen(tree->root_name) + 1 + message_cost(tree->message);
+    return sizeof *tree + sizeof(struct holder) + strlen(tree->path) + 1 + strlen(tree->root_name) + 1 +
+           message_cost(tree->message);
 }
 
 static void add(struct tree *tree, struct isolate *isolate) {
     isolate->tree = tree;
     list_move(&tree->isolates, &isolate->tree_link);
+}
+
+/* The root fails, so that a supervisor and whoever runs it in the foreground learn why. */
+static void evict(void *owner, const char *why) {
+    struct tree *tree = owner;
+    char text[160];
+    snprintf(text, sizeof text, "%s: its tree was ended, because %s", error_name(ISO_E_LIMIT), why);
+    if (tree->root)
+        isolate_fail_locked(tree->root, text);
+    tree_queue_kill(tree);
+}
+
+static void own_account(struct tree *tree) {
+    struct actor *root = &tree->root->actor;
+    holder_set_title(root->account, "the tree of ", actor_title(root).text);
+    holder_set_owner(root->account, tree, evict);
 }
 
 int tree_create(struct isolate *root, const char *path, struct value entry_message, struct fault *fault) {
@@ -42,6 +60,8 @@ int tree_create(struct isolate *root, const char *path, struct value entry_messa
 void tree_join(struct isolate *isolate, struct isolate *parent, struct supervision *supervision,
                struct reload *reload) {
     struct tree *tree = isolate->tree;
+    if (isolate->is_root && !reload)
+        own_account(tree);
     if (supervision) {
         tree->supervision = supervision;
         tree->provider = supervision->provider;
@@ -58,6 +78,7 @@ void tree_join(struct isolate *isolate, struct isolate *parent, struct supervisi
 
 void tree_on_root_start(struct isolate *root) {
     struct supervision *supervision = root->tree->supervision;
+    holder_set_new(root->actor.account, false);
     if (supervision && supervision->root == root)
         supervision->on_start(supervision);
 }
@@ -123,6 +144,7 @@ void tree_replace_root(struct isolate *old, struct isolate *successor) {
         list_append(&old->parent_link, &successor->parent_link);
     if ((to->supervision = from->supervision))
         to->supervision->root = successor;
+    own_account(to);
     from->supervision = NULL;
     from->provider = NULL;
 }
@@ -147,6 +169,7 @@ void tree_leave(struct isolate *isolate) {
     isolate->tree = NULL;
     if (!tree || !list_is_empty(&tree->isolates))
         return;
+    holder_clear_owner(isolate->actor.account, tree);
     account_refund(isolate->actor.account, tree_cost(tree));
     message_free(tree->message);
     free(tree);

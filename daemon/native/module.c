@@ -41,7 +41,7 @@ struct native_module *module_new(struct account *account, const char *path) {
     struct native_module *module = malloc(sizeof *module + path_size);
     if (!module)
         return NULL;
-    *module = (struct native_module){.references = 1, .account = account, .copy = -1};
+    *module = (struct native_module){.references = 1, .account = account_retain(account), .copy = -1};
     memcpy(module->path, path, path_size);
     return module;
 }
@@ -198,5 +198,6 @@ void module_release(struct native_module *module) {
     if (module->copy >= 0 && (!module->library || unload(module)))
         close(module->copy);
     account_refund(module->account, module->size);
+    account_release(module->account);
     free(module);
 }

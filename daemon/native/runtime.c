@@ -93,7 +93,8 @@ static int launch(struct actor *parent, const struct program *program, struct sp
     if (program->source)
         return fault_set(fault, ISO_E_INVALID,
                          "spawn: a module is loaded from its path, and takes no source");
-    struct native_module *module = module_new(&parent->broker->account, program->path);
+    struct account *account = spawn->path ? &parent->broker->account : parent->account;
+    struct native_module *module = module_new(account, program->path);
     return module ? native_spawn(parent, module, NULL, spawn, out, fault) : fault_no_memory(fault);
 }
 

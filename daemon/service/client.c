@@ -8,15 +8,26 @@
 #include <inttypes.h>
 #include <sys/resource.h>
 
-int client_open_quota(struct client *client, struct fault *fault) {
-    struct actor *actor = &client->actor;
-    struct broker *broker = actor->broker;
-    struct account *quota = quota_new(&broker->account, &broker->limits.user_memory, actor->identity.uid);
-    if (!quota)
+static int set_account(struct client *client, struct account *account, struct fault *fault) {
+    if (!account)
         return fault_no_memory(fault);
-    actor->account = quota;
-    quota_set_title(quota, actor_title(actor).text);
+    client->actor.account = account;
+    holder_set_title(account, "", actor_title(&client->actor).text);
     return 0;
+}
+
+int client_open_account(struct client *client, struct fault *fault) {
+    return set_account(client, holder_new(&client->actor.broker->account), fault);
+}
+
+int client_open_quota(struct client *client, struct fault *fault) {
+    return set_account(client, quota_new(&client->actor.broker->account, client->actor.identity.uid), fault);
+}
+
+static void evict(void *owner, const char *why) {
+    struct client *client = owner;
+    relaxed_store(&client->eviction, why); /* the lock that actor_wake takes publishes this */
+    actor_wake(&client->actor);
 }
 
 /* A quarter of the connections is kept for administrators, and no user gets more than half of the rest. A
@@ -62,14 +73,14 @@ int client_add(struct client *client, struct fault *fault) {
         return error;
     table_add(&broker->clients, &actor->entry, hash_id(actor->identity.id));
     adjust_client_counts(actor->account, 1);
+    holder_set_owner(actor->account, client, evict);
     return 0;
 }
 
 void client_set_name(struct client *client, const char *name, size_t size) {
     registry_scope(client->actor.broker);
     client->actor.name = utf8_copy(name, size, NAME_LIMIT);
-    if (account_is_quota(client->actor.account))
-        quota_set_title(client->actor.account, actor_title(&client->actor).text);
+    holder_set_title(client->actor.account, "", actor_title(&client->actor).text);
 }
 
 void client_close_port(struct port *port) {
@@ -87,6 +98,7 @@ void client_close(struct client *client) {
     if (table_find(&broker->clients, hash_id(actor->identity.id))) {
         table_remove(&broker->clients, &actor->entry);
         adjust_client_counts(actor->account, -1U);
+        holder_clear_owner(actor->account, client);
     }
     list_for_each (port, &actor->ports, struct port, owner_link)
         console_close_port(port);

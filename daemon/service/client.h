@@ -8,9 +8,12 @@ struct client {
     struct actor actor;
     _Atomic(const char *) transport; /* its name, for listings */
     struct authorization *auth;      /* see daemon/service/access/access.h; set before client_add */
+    _Atomic(const char *) eviction;  /* NULL, or why it must be disconnected to free its memory */
 };
 
-/* Gives the client a quota within its user's. Call it after actor_init, before anything is charged. */
+/* These give the client an account of its own, which for client_open_quota is a quota within its user's. Call
+ * one of them after actor_init, before anything is charged. */
+int client_open_account(struct client *client, struct fault *fault);
 int client_open_quota(struct client *client, struct fault *fault);
 
 /* Adds the client to the broker's table, unless the daemon or its user has too many connections. */

@@ -36,6 +36,7 @@ tests_unit_sched_tests_SOURCES = $(unit_sources) \
 	tests/unit/sched/cases.h \
 	tests/unit/sched/main.c \
 	tests/unit/sched/test_accounts.c \
+	tests/unit/sched/test_holders.c \
 	tests/unit/sched/test_scheduler.c \
 	tests/unit/sched/test_timers.c
 tests_unit_sched_tests_CFLAGS = $(unit_cflags)

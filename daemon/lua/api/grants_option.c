@@ -71,7 +71,7 @@ struct grants *grants_option_expect(lua_State *L, const char *function) {
     struct fault fault;
     if (grants_read(value.data, value.size, &wanted, &fault) ||
         narrow(wanted, group_path(script_of(L)->group), parent->grants ? parent->grants : &none, &fault) ||
-        grants_charge(wanted, &parent->actor.broker->account, &fault)) {
+        grants_charge(wanted, parent->actor.account, &fault)) {
         grants_release(wanted);
         raise_fault(L, function, &fault);
     }

@@ -270,6 +270,7 @@ static void push_module_names(lua_State *L) {
 
 static void refund_and_free(struct closure *closure) {
     account_refund(closure->account, sizeof *closure + closure->size + closure->referenced_size);
+    account_release(closure->account);
     free(closure);
 }
 
@@ -279,7 +280,7 @@ static void release_untaken(lua_State *L, void *closure) {
 }
 
 static struct closure *closure_new(const struct packer *packer, size_t modules_at) {
-    struct account *account = &script_isolate(packer->L)->actor.broker->account;
+    struct account *account = script_isolate(packer->L)->actor.account;
     size_t size = packer->out->size, cost = sizeof(struct closure) + size + packer->referenced_size;
     struct fault fault;
     if (!account_has_room(account, cost)) {
@@ -289,7 +290,7 @@ static struct closure *closure_new(const struct packer *packer, size_t modules_a
     struct closure *closure = malloc(sizeof *closure + size);
     if (!closure)
         error_raise(packer->L, ISO_E_LIMIT, "%s: out of memory", packer->function);
-    *closure = (struct closure){account, size, packer->referenced_size, modules_at};
+    *closure = (struct closure){account_retain(account), size, packer->referenced_size, modules_at};
     memcpy(closure->data, packer->out->data, size);
     account_charge(account, cost);
     return closure;

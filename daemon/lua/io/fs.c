@@ -59,7 +59,7 @@ static int try_charge(lua_State *L, size_t size, struct fault *fault) {
     if (script_try_charge(L, size))
         return 0;
     if (size <= isolate->memory_limit - relaxed_load(&isolate->memory))
-        return account_refuse(&isolate->actor.broker->account, fault);
+        return account_refuse(isolate->actor.account, fault);
     return fault_set(
         fault, ISO_E_TOO_LARGE,
         "%zu bytes do not fit in what is left of the isolate's memory (isolate_memory, %zu bytes)", size,

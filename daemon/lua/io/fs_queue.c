@@ -54,7 +54,7 @@ static struct fs_scheduler *fs_scheduler_of(const struct fs_queue *queue) {
 }
 
 static struct account *account_of(const struct fs_queue *queue) {
-    return &queue->isolate->actor.broker->account;
+    return queue->isolate->actor.account;
 }
 
 struct fs_queue *fs_queue_new(struct isolate *isolate) {

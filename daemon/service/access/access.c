@@ -169,7 +169,7 @@ int access_check_connect(struct access *access, struct client *client, int socke
     struct authorization *auth = is_restricted ? malloc(sizeof *auth) : NULL;
     if (!auth) {
         free(credentials->groups);
-        return is_restricted ? fault_no_memory(fault) : 0;
+        return is_restricted ? fault_no_memory(fault) : client_open_account(client, fault);
     }
     *auth = (struct authorization){.access = access, .credentials = *credentials};
     client->auth = auth;

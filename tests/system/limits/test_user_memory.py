@@ -267,7 +267,8 @@ class Connections(UserMemoryTest):
         clients = [self.connect_as(User(61010 + index)) for index in range(5)]
         accepted = [sum(not client.result(client.start_post(port, bytes(32 * KIB))).error for _ in range(40))
                     for client in clients]
-        self.assertEqual((accepted[0] > 20, accepted[0] < 32, accepted[-1]), (True, True, 0), accepted)
+        # The last gets only what a small client may hold, which here is 256 KiB.
+        self.assertEqual((accepted[0] > 20, accepted[0] < 32, accepted[-1]), (True, True, 7), accepted)
         self.assert_serves()
 
 
@@ -282,12 +283,12 @@ class AtTheLimit(UserMemoryTest):
         caller.request("sync")
         ports = [self.hoard(client, lambda _, client=client: client.start_request("open", label="x" * 200))
                  for client in clients]
-        self.assertEqual(ports[-1], [])
+        self.assertLess(len(ports[-1]), len(ports[0]) // 16)  # it is small only up to a 32nd of user_memory
         delivery = alice.receive()
         self.assertEqual(delivery.message, "queued before")
         alice.reply(delivery, bytes(500 * KIB))
         self.assertEqual(len(caller.value(call)), 500 * KIB)
-        for port in ports[0][:100]:
+        for port in ports[0][:100 + len(ports[-1])]:
             alice.request("close", port=port)
         alice.open()
         self.assert_all_comes_back(caller, *clients)

@@ -181,7 +181,7 @@ struct actor *new_actor(const struct actor_ops *ops) {
 
 struct actor *new_actor_with_quota(void) {
     struct actor *actor = new_actor(&plain_ops);
-    actor->account = quota_new(&broker.account, &broker.limits.user_memory, 2000 + quota_count);
+    actor->account = quota_new(&broker.account, 2000 + quota_count);
     require(actor->account && quota_count < MOST_QUOTAS);
     quotas[quota_count++] = account_retain(actor->account);
     return actor;

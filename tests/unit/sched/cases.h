@@ -4,5 +4,6 @@
 #include "tests/unit/support.h"
 
 TCase *account_tests(void);
+TCase *holder_tests(void);
 TCase *scheduler_tests(void);
 TCase *timer_tests(void);

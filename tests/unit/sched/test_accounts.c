@@ -1,41 +1,43 @@
 /* Memory accounting: the daemon's account, the quotas of users and clients, and the counters. */
-#include "daemon/account/account.h"
 #include "daemon/account/counters.h"
+#include "daemon/account/holder.h"
 #include "tests/unit/sched/cases.h"
 
 #include <pthread.h>
 
 enum { MEMORY = 800000, USER_MEMORY = 200000, CLIENT_MEMORY = USER_MEMORY / 2, PAGE = 4096 };
+enum { MEMORY_32ND = MEMORY / 32, SMALL_HOLDER = MEMORY / 16, SMALL_CLIENT = USER_MEMORY / 32 };
 
-static _Atomic uint64_t memory_limit, user_limit;
+static struct limits limits;
 static struct timer_queue timers;
-static struct account total;
+static struct daemon_account accounts;
+static struct account *const all = &accounts.account;
 static struct account *client, *sibling, *stranger; /* the first two have the same user */
 static struct fault fault;
 
 static struct account *new_quota(uint32_t uid) {
-    struct account *quota = quota_new(&total, &user_limit, uid);
+    struct account *quota = quota_new(all, uid);
     require(quota);
     return quota;
 }
 
 static void setup(void) {
-    memory_limit = MEMORY;
-    user_limit = USER_MEMORY;
+    limits.memory = MEMORY;
+    limits.user_memory = USER_MEMORY;
     require(timer_queue_init(&timers));
-    account_init(&total, &memory_limit, &timers);
+    daemon_account_init(&accounts, &limits, &timers, NULL);
     client = new_quota(1000);
     sibling = new_quota(1000);
     stranger = new_quota(1001);
 }
 
 static void teardown(void) {
-    require(!total.total && !client->total && !client->parent->total && !stranger->parent->total);
+    require(!all->total && !client->total && !client->parent->total && !stranger->parent->total);
     account_release(client);
     account_release(sibling);
     account_release(stranger);
-    require(!total.users.count);
-    account_deinit(&total);
+    require(!accounts.users.count);
+    daemon_account_deinit(&accounts);
     timer_queue_deinit(&timers);
 }
 
@@ -44,13 +46,13 @@ static bool has_exactly(struct account *account, size_t room) {
            account_has_room(account, room) && !account_has_room(account, room + 1);
 }
 
-START_TEST(the_daemon_has_room_up_to_its_limit) {
-    account_charge(&total, 1000);
-    ck_assert(has_exactly(&total, MEMORY - 1000));
-    ck_assert_int_eq(account_check(&total, MEMORY, &fault), ISO_E_LIMIT);
+START_TEST(the_daemon_itself_has_room_up_to_most_of_the_reserve) {
+    account_charge(all, 1000);
+    ck_assert(has_exactly(all, MEMORY + 6 * MEMORY_32ND - 1000));
+    ck_assert_int_eq(account_check(all, MEMORY + 6 * MEMORY_32ND, &fault), ISO_E_LIMIT);
     assert_contains(fault.text, "the daemon is at its limit memory (800000 bytes)");
-    account_refund(&total, 1000);
-    ck_assert_int_eq(account_check(&total, MEMORY, &fault), 0);
+    account_refund(all, 1000);
+    ck_assert_int_eq(account_check(all, MEMORY, &fault), 0);
 }
 END_TEST
 
@@ -60,7 +62,7 @@ START_TEST(a_charge_to_a_client_counts_for_its_user_and_the_daemon) {
     account_charge(stranger, 1);
     ck_assert_uint_eq(client->total, 300);
     ck_assert_uint_eq(client->parent->total, 320);
-    ck_assert_uint_eq(total.total, 321);
+    ck_assert_uint_eq(all->total, 321);
     account_refund(client, 300);
     account_refund(sibling, 20);
     account_refund(stranger, 1);
@@ -69,9 +71,9 @@ END_TEST
 
 START_TEST(a_charge_to_a_quota_alone_leaves_the_daemon_out) {
     quota_charge(client, 300);
-    quota_charge(&total, 20);
+    quota_charge(all, 20);
     ck_assert_uint_eq(client->parent->total, 300);
-    ck_assert_uint_eq(total.total, 0);
+    ck_assert_uint_eq(all->total, 0);
     quota_refund(client, 300);
 }
 END_TEST
@@ -88,8 +90,8 @@ START_TEST(the_clients_of_a_user_share_one_quota_and_other_users_are_unaffected)
     account_charge(client, CLIENT_MEMORY);
     account_charge(sibling, CLIENT_MEMORY - 10);
     struct account *third = new_quota(1000);
-    ck_assert(has_exactly(third, 10));
-    ck_assert_int_eq(account_check(third, 11, &fault), ISO_E_LIMIT);
+    ck_assert(has_exactly(sibling, 10) && has_exactly(third, SMALL_CLIENT));
+    ck_assert_int_eq(account_check(third, SMALL_CLIENT + 1, &fault), ISO_E_LIMIT);
     assert_contains(fault.text, "uid 1000 is at the limit user_memory");
     ck_assert(has_exactly(stranger, CLIENT_MEMORY));
     account_release(third);
@@ -99,18 +101,20 @@ START_TEST(the_clients_of_a_user_share_one_quota_and_other_users_are_unaffected)
 END_TEST
 
 START_TEST(no_user_gets_more_than_half_of_memory_even_after_a_reload) {
-    user_limit = MEMORY;
+    limits.user_memory = MEMORY;
     ck_assert(has_exactly(client, MEMORY / 4));
     ck_assert_int_eq(account_check(client, MEMORY, &fault), ISO_E_LIMIT);
     assert_contains(fault.text, "400000 bytes, since no user gets more than half of memory");
 }
 END_TEST
 
-START_TEST(the_last_eighth_of_memory_is_not_for_quotas) {
-    account_charge(&total, MEMORY - MEMORY / 8 - 10);
+START_TEST(the_last_eighth_of_memory_is_only_for_the_small_clients_of_users) {
+    account_charge(all, MEMORY - MEMORY / 8 - 10);
+    quota_charge(client, SMALL_HOLDER);
     ck_assert(has_exactly(client, 10));
-    ck_assert(has_exactly(&total, MEMORY / 8 + 10));
-    account_refund(&total, MEMORY - MEMORY / 8 - 10);
+    ck_assert(has_exactly(stranger, SMALL_HOLDER));
+    quota_refund(client, SMALL_HOLDER);
+    account_refund(all, MEMORY - MEMORY / 8 - 10);
 }
 END_TEST
 
@@ -118,7 +122,7 @@ START_TEST(an_exempt_client_has_only_the_limit_of_the_daemon_and_is_still_counte
     client->is_exempt = true;
     ck_assert(has_exactly(client, MEMORY));
     account_charge(client, USER_MEMORY);
-    ck_assert(has_exactly(sibling, 0));
+    ck_assert(has_exactly(sibling, SMALL_CLIENT));
     client->is_exempt = false;
     ck_assert(!account_has_room_quietly(client, 1));
     account_refund(client, USER_MEMORY);
@@ -130,7 +134,7 @@ START_TEST(what_a_client_leaves_behind_counts_when_its_user_returns) {
     quota_charge(payer, USER_MEMORY - 10);
     account_release(first);
     struct account *second = new_quota(7);
-    ck_assert(has_exactly(second, 10));
+    ck_assert(has_exactly(second, SMALL_CLIENT));
     quota_refund(payer, USER_MEMORY - 10);
     account_release(payer);
     ck_assert(has_exactly(second, CLIENT_MEMORY));
@@ -152,9 +156,9 @@ START_TEST(staying_half_empty_is_checked_at_every_level) {
     account_charge(sibling, USER_MEMORY / 2);
     ck_assert(!account_stays_half_empty(client, 1) && account_stays_half_empty(stranger, 1));
     account_refund(sibling, USER_MEMORY / 2);
-    account_charge(&total, MEMORY / 2);
+    account_charge(all, MEMORY / 2);
     ck_assert(!account_stays_half_empty(stranger, 1));
-    account_refund(&total, MEMORY / 2);
+    account_refund(all, MEMORY / 2);
 }
 END_TEST
 
@@ -165,7 +169,7 @@ START_TEST(a_changing_sum_is_charged_in_whole_pages_and_never_drifts) {
         size_t next = random_below(5 * PAGE);
         account_update(client, sum, next);
         sum = next;
-        require(client->total == sum / PAGE * PAGE && total.total == client->total);
+        require(client->total == sum / PAGE * PAGE && all->total == client->total);
     }
     account_update(client, sum, 0);
 }
@@ -196,13 +200,13 @@ START_TEST(threads_that_come_and_go_lose_no_charge_and_no_count) {
     }
     counters_sum(after);
     ck_assert_uint_eq(after[COUNTER_BYTES] - before[COUNTER_BYTES], UINT64_C(2) * THREADS * ROUNDS * 100);
-    ck_assert_uint_eq(total.users.count, 2);
+    ck_assert_uint_eq(accounts.users.count, 2);
 }
 END_TEST
 
 #ifndef NDEBUG
 static void free_the_account_with_quotas_in_it(void) {
-    account_deinit(&total);
+    daemon_account_deinit(&accounts);
 }
 
 START_TEST(freeing_an_account_that_has_quotas_aborts) {
@@ -214,13 +218,13 @@ END_TEST
 TCase *account_tests(void) {
     TCase *tests = tcase_create("accounts");
     tcase_add_checked_fixture(tests, setup, teardown);
-    tcase_add_test(tests, the_daemon_has_room_up_to_its_limit);
+    tcase_add_test(tests, the_daemon_itself_has_room_up_to_most_of_the_reserve);
     tcase_add_test(tests, a_charge_to_a_client_counts_for_its_user_and_the_daemon);
     tcase_add_test(tests, a_charge_to_a_quota_alone_leaves_the_daemon_out);
     tcase_add_test(tests, a_client_gets_half_of_the_quota_of_its_user);
     tcase_add_test(tests, the_clients_of_a_user_share_one_quota_and_other_users_are_unaffected);
     tcase_add_test(tests, no_user_gets_more_than_half_of_memory_even_after_a_reload);
-    tcase_add_test(tests, the_last_eighth_of_memory_is_not_for_quotas);
+    tcase_add_test(tests, the_last_eighth_of_memory_is_only_for_the_small_clients_of_users);
     tcase_add_test(tests, an_exempt_client_has_only_the_limit_of_the_daemon_and_is_still_counted);
     tcase_add_test(tests, what_a_client_leaves_behind_counts_when_its_user_returns);
     tcase_add_test(tests, an_overdraft_is_measured_from_the_limit_of_the_user);
