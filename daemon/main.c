@@ -67,6 +67,7 @@ static int check(const struct settings *settings, const struct system_unit *unit
 }
 
 static _Noreturn void exit_without_teardown(struct broker *broker, int status) {
+    stop_log_end_early(broker);
     scheduler_abandon(&broker->scheduler);
     _exit(status);
 }
@@ -89,20 +90,22 @@ static int serve(struct settings *settings) {
         error = cluster_start(&service, &fault);
     if (!error)
         error = settings_start(&service, &fault);
+    struct exit_deadlines deadlines = {clock_now() + SECOND,
+                                       clock_now() + 2 * SECOND}; /* if it cannot start */
     if (!error)
-        error = server_run(&service, &fault);
+        error = server_run(&service, &deadlines, &fault);
     if (error && service.supervisor)
         supervisor_halt(service.supervisor);
     int status = error ? fail_to_start(&fault, EXIT_FAILURE) : EXIT_SUCCESS;
-    if (!cluster_stop(&service, clock_now() + SECOND)) {
-        scheduler_stop(&service.broker->scheduler, clock_now() + SECOND);
+    if (!cluster_stop(&service, deadlines.cluster)) {
+        scheduler_stop(&service.broker->scheduler, deadlines.workers);
         exit_without_teardown(service.broker, status); /* the cluster's thread is still connecting */
     }
     supervisor_free(service.supervisor);
     access_free(service.access);
     if (sockets)
         sockets_stop(service.broker);
-    if (!broker_free(service.broker, clock_now() + SECOND))
+    if (!broker_free(service.broker, deadlines.workers))
         exit_without_teardown(service.broker, status); /* a worker is still busy */
     sockets_free(sockets);
     free(fs);

@@ -50,6 +50,10 @@ static inline bool ring_has_input(const struct ring *in) {
     return atomic_load(&in->peer->position) != in->position;
 }
 
+static inline uint32_t ring_input_size(const struct ring *in) {
+    return atomic_load(&in->peer->position) - in->position;
+}
+
 static inline bool ring_has_room(const struct ring *out) {
     return out->position - atomic_load(&out->peer->position) != out->size;
 }

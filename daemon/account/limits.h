@@ -16,6 +16,7 @@
     X(event_time, duration, 0, 0, UINT64_MAX) /* 0: off */ \
     X(send_timeout, duration, 5000, 0, INT32_MAX)          \
     X(call_timeout, duration, 5000, 1, INT32_MAX)          \
+    X(stop_timeout, duration, 5000, 100, INT32_MAX)        \
     X(isolates, count, 200000, 0, INT32_MAX)               \
     X(clients, count, 16384, 1, INT32_MAX)                 \
     X(user_memory, size, 256 << 20, 64 << 10, UINT64_MAX)  \

@@ -70,6 +70,7 @@ bool broker_deinit(struct broker *broker, uint64_t deadline) {
         timer_queue_run_due(&broker->timers);
     }
     dead_letter_log_deinit(&broker->dead_letter_log);
+    stop_log_end(broker);
     check_post_counts(broker);
     uint64_t leaked = relaxed_load(&broker->account.total);
     if (leaked)

@@ -8,12 +8,21 @@
 #include "daemon/actor/observer.h"
 #include "daemon/actor/port.h"
 #include "daemon/actor/port_map.h"
+#include "daemon/actor/stop_log.h"
+
+/* What the lower layers know of the daemon's stop (daemon/server/shutdown.h), once `is_stopping` is set. */
+struct stop_state {
+    _Atomic uint64_t hooks_are_due; /* from this time, no work should hold up a stop hook */
+    atomic_bool has_new_hook;       /* an isolate has set a stop hook since they were put in order */
+    struct loss_counts losses_before;
+};
 
 struct broker {
     struct limits limits;
     struct identity identity; /* the sender of the daemon's own messages */
     uint64_t started;
     atomic_bool has_tracers; /* a hint; it is here among the fields that every sender reads and none writes */
+    atomic_bool is_stopping; /* the daemon takes no new work from outside; set under the registry */
     const struct observer *observer;
 
     /* The higher layers keep their state behind these. Each is set before the first actor starts. */
@@ -47,6 +56,7 @@ struct broker {
     _Atomic uint64_t dead_letters, refused, refusals[OUTCOME_COUNT]; /* refusals[-code] counts each error */
     struct log_limiter refusal_log, error_log, print_log, uncaught_log, crowding_log, eviction_log;
     struct dead_letter_log dead_letter_log;
+    struct stop_state stop;
 };
 
 int broker_init(struct broker *broker, const struct limits *limits, unsigned max_workers,
@@ -67,6 +77,10 @@ struct post_counts broker_post_counts(struct broker *broker);
 
 /* With the registry held: the living isolate or client with this id, or NULL. */
 struct actor *broker_find_actor(struct broker *broker, uint64_t id);
+
+static inline bool broker_is_stopping(const struct broker *broker) {
+    return relaxed_load(&broker->is_stopping);
+}
 
 static inline struct broker *registry_lock(struct broker *broker) {
     lock_acquire(&broker->registry);

@@ -9,4 +9,5 @@ isoportd_SOURCES += \
 	daemon/actor/observer.h \
 	daemon/actor/port.c daemon/actor/port.h \
 	daemon/actor/port_map.c daemon/actor/port_map.h \
+	daemon/actor/stop_log.c daemon/actor/stop_log.h \
 	daemon/actor/value.c daemon/actor/value.h

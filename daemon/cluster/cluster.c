@@ -14,9 +14,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <unistd.h>
 
-#define LEAVE_TIME (250 * MILLISECOND) /* the part of a stop that is reserved for the last hello */
+#define LEAVE_TIME (250 * MILLISECOND) /* the most of a stop that is reserved for the last hello */
 
 /* The link's callbacks */
 
@@ -241,10 +242,11 @@ bool cluster_stop(struct service *service, uint64_t deadline) {
     lock_acquire(&bridge->lock);
     bridge->is_stopping = true;
     lock_release(&bridge->lock);
-    wait_until(bridge, has_sent_all, deadline - LEAVE_TIME);
+    uint64_t now = clock_now(), leave_time = MIN(LEAVE_TIME, (MAX(deadline, now) - now) / 2);
+    wait_until(bridge, has_sent_all, deadline - leave_time);
     close_all(bridge);
     timer_cancel(&bridge->broker->timers, &bridge->timer);
-    if (!link_stop(bridge->nats, clock_now() + LEAVE_TIME) || !wait_until(bridge, has_no_actors, deadline))
+    if (!link_stop(bridge->nats, clock_now() + leave_time) || !wait_until(bridge, has_no_actors, deadline))
         return false;
     registry_scope(bridge->broker);
     topic_forget_all(bridge);

@@ -182,7 +182,8 @@ void gateway_receive(struct bridge *bridge, const struct nats_message *message) 
     int error;
     if ((error = subject_parse(&to, message->subject + prefix_size, &fault)) ||
         (error = bridge_check_export(bridge, to.name, to.size, &fault)) ||
-        (error = read_value(message, to.format, &decoded, &send.value, &fault))) {
+        (error = read_value(message, to.format, &decoded, &send.value, &fault)) ||
+        (broker_is_stopping(bridge->broker) && (error = refuse_new_work(&fault)))) {
         record_refusal(bridge->gateway, &(struct refused){0}, &fault);
     } else {
         send.to = (struct address){.name = to.name, .name_size = to.size};

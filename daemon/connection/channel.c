@@ -5,7 +5,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -180,6 +182,15 @@ bool channel_has_input(struct channel *channel) {
     if (!channel->reads_ring)
         return relaxed_load(&channel->socket_has_input);
     return channel->has_hung_up || ring_has_input(&channel->rings.in);
+}
+
+size_t channel_measure_input(struct channel *channel) {
+    int in_socket = 0;
+    if (!channel->reads_ring && ioctl(channel->socket, FIONREAD, &in_socket) == 0 && in_socket > 0)
+        relaxed_store(&channel->socket_has_input, true);
+    /* The peer can write any position, and channel_read finds out if that is impossible. */
+    size_t in_ring = channel->rings.memory ? MIN(ring_input_size(&channel->rings.in), CHANNEL_RING_SIZE) : 0;
+    return (size_t)in_socket + in_ring;
 }
 
 bool channel_has_hung_up(struct channel *channel) {

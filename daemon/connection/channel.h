@@ -55,6 +55,10 @@ ssize_t channel_write(struct channel *channel, struct iovec *parts, size_t count
 /* False if channel_read would surely return 0, so that the caller need not allocate a buffer. */
 bool channel_has_input(struct channel *channel);
 
+/* How many bytes the peer has written that have not been read. The next read finds them, even if the event
+ * loop has not noticed them yet. */
+size_t channel_measure_input(struct channel *channel);
+
 /* Whether the peer will send nothing more, even if some of its input is still unread. */
 bool channel_has_hung_up(struct channel *channel);
 

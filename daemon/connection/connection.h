@@ -5,6 +5,7 @@
 #include "daemon/connection/flow.h"
 #include "daemon/connection/pending_replies.h"
 #include "daemon/connection/slow_reader.h"
+#include "daemon/connection/stopping.h"
 #include "daemon/connection/unfinished.h"
 #include "daemon/service/client.h"
 
@@ -17,6 +18,7 @@ struct connection {
     bool sends_reports; /* the client says which deliveries it has finished (reports.h) */
 
     struct buffer input;
+    uint64_t bytes_read;  /* into `input`, since the connection began */
     size_t input_start;   /* the offset of the first frame that has not been handled */
     size_t prepaid;       /* that frame's size, if it was charged in full before it had all arrived; or 0 */
     size_t bytes_to_skip; /* what is left of a frame that was refused before it had all arrived */
@@ -36,9 +38,10 @@ struct connection {
 
     size_t charged; /* to the account, for the buffers, the unfinished deliveries and the pending replies */
     size_t base_charge; /* to the quota, for as long as the client is connected; 0 without a quota */
-    bool is_draining; /* the client has hung up, so the rest of its input is read in spite of flow control */
-    bool is_closing;  /* nothing more is read, and this turn is the last */
-    atomic_bool hello_timed_out, is_daemon_stopping;
+    bool is_draining;   /* it is about to end, so the rest of its input is read in spite of flow control */
+    bool is_closing;    /* nothing more is read, and this turn is the last */
+    atomic_bool hello_timed_out;
+    struct stopping stopping;
 };
 
 static inline struct connection *connection_of(struct actor *actor) {

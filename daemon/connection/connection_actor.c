@@ -55,14 +55,12 @@ static void close_and_destroy(struct connection *connection) {
     account_refund(&actor->broker->account, sizeof *connection);
     quota_refund(actor->account, connection->base_charge);
     actor_destroy(actor);
-    atomic_fetch_sub_explicit(&loop->connection_count, 1, memory_order_release); /* see stop_gracefully */
+    atomic_fetch_sub_explicit(&loop->connection_count, 1, memory_order_release); /* see shutdown.c */
 }
 
 static void check_fatal_errors(struct connection *connection) {
     struct fault fault;
-    if (relaxed_load(&connection->is_daemon_stopping))
-        fault_format(&fault, ISO_E_DISCONNECTED, "the daemon is stopping");
-    else if (connection->awaits_hello && relaxed_load(&connection->hello_timed_out))
+    if (connection->awaits_hello && relaxed_load(&connection->hello_timed_out))
         fault_format(&fault, ISO_E_TIMEOUT, "no hello came within %d s", HELLO_SECONDS);
     else if (relaxed_load(&connection->client.eviction))
         fault_format(&fault, ISO_E_LIMIT, "this client was disconnected, because %s",
@@ -83,8 +81,12 @@ static bool run_round(struct connection *connection, bool is_last) {
     outbound_take_mail(connection);
     check_fatal_errors(connection);
     channel_drain_wakeups(&connection->channel);
+    if (broker_is_stopping(actor->broker))
+        stopping_before_round(connection);
     enum inbound_status status = inbound_read(connection);
     outbound_flush(connection);
+    if (connection->stopping.step)
+        stopping_after_round(connection, status != INBOUND_EMPTY);
     if (connection->is_closing) {
         close_and_destroy(connection);
         return false;
@@ -209,6 +211,6 @@ void connection_start(struct event_loop *loop, int socket) {
 
 void connection_shut_down(struct connection *connection) {
     assert(registry_is_held(connection->client.actor.broker));
-    relaxed_store(&connection->is_daemon_stopping, true);
+    relaxed_store(&connection->stopping.must_end, true);
     actor_wake(&connection->client.actor);
 }

@@ -18,3 +18,11 @@ struct event_loop {
     struct ring_poller poller;
     atomic_size_t connection_count; /* the loop must keep running until this is 0 */
 };
+
+/* Waits for events once. The callbacks only schedule connections, which run in scheduler_leave_loop. So what
+ * several connections post to one client goes out in one write. */
+static inline void event_loop_run_once(struct event_loop *loop) {
+    scheduler_enter_loop();
+    event_base_loop(loop->base, EVLOOP_ONCE);
+    scheduler_leave_loop(&loop->service->broker->scheduler);
+}

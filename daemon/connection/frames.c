@@ -95,6 +95,8 @@ static void handle_send(struct connection *connection, struct frame *frame) {
         error = read_options(sender, frame, &send, &fault);
     if (!error)
         error = read_rest_as_message(frame, &send.value, &fault);
+    if (!error && connection->stopping.step)
+        error = stopping_check_send(connection, frame->size, &fault);
     if (!error && !is_call)
         error = flow_check_post(&connection->flow, &fault);
     if (error)
@@ -189,6 +191,8 @@ static void handle_reply(struct connection *connection, struct frame *frame) {
 static void handle_request(struct connection *connection, struct frame *frame) {
     struct fault fault;
     int error = check_header(frame, &fault);
+    if (!error && connection->stopping.step)
+        error = stopping_check_request(connection, frame->size, frame->rest, &fault);
     if (!error)
         error = method_invoke(connection, frame->id, &frame->rest, &fault);
     if (error && connection->awaits_hello)

@@ -81,8 +81,11 @@ static bool read_more(struct connection *connection, size_t frame_size, size_t b
     ssize_t got = channel_read(&connection->channel, input->data + input->size, wanted);
     /* A corrupt ring closes the connection in the next round, when check_fatal_errors reports it. */
     connection->is_closing = got < 0 && !connection->channel.is_corrupt;
-    input->size += got > 0 ? (size_t)got : 0;
-    return got > 0;
+    if (got <= 0)
+        return false;
+    input->size += (size_t)got;
+    connection->bytes_read += (size_t)got;
+    return true;
 }
 
 static struct reader body_of_next(const struct connection *connection, size_t size) {

@@ -14,4 +14,5 @@ isoportd_SOURCES += \
 	daemon/connection/result.c daemon/connection/result.h \
 	daemon/connection/ring_poller.c daemon/connection/ring_poller.h \
 	daemon/connection/slow_reader.c daemon/connection/slow_reader.h \
+	daemon/connection/stopping.c daemon/connection/stopping.h \
 	daemon/connection/unfinished.c daemon/connection/unfinished.h

@@ -22,13 +22,18 @@ static void describe_backlog(struct actor *receiver, char *text, size_t size) {
 void record_refusal(struct actor *sender, const struct refused *refused, const struct fault *fault) {
     count(sender->broker, sender, refused, fault);
     /* A wrong address concerns only the sender, but the operator should hear of a lack of room. */
-    if (fault->code != ISO_E_FULL && fault->code != ISO_E_LIMIT)
+    if (fault->code != ISO_E_FULL && fault->code != ISO_E_LIMIT && !broker_is_stopping(sender->broker))
         return;
     char backlog[80] = "";
     if (fault->code == ISO_E_FULL && refused->receiver)
         describe_backlog(refused->receiver, backlog, sizeof backlog);
     log_rate_limited(&sender->broker->refusal_log, "refused a message from %s: %s: %s%s",
                      actor_title(sender).text, error_name(fault->code), fault->text, backlog);
+}
+
+int refuse_new_work(struct fault *fault) {
+    return fault_set(fault, ISO_E_CLOSED,
+                     "the daemon is stopping, and takes no new work; try again once it has restarted");
 }
 
 void record_unsent(struct broker *broker, uint64_t port_id, int error, const char *what) {

@@ -79,6 +79,9 @@ static void end_one(struct isolate *isolate, enum end_reason reason, const char 
         socket_driver_of(isolate)->close_all(isolate->sockets, reason);
     actor_close(actor, reason_names[reason], ISO_E_CLOSED, "its receiver ended");
     report_end(isolate, reason);
+    if (isolate_end_spares_descendants(isolate, reason))
+        while (list_pop(&actor->linked_children)) {
+        }
     isolate_queue_kill_children(actor);
     console_leave(isolate, reason, reason_names[reason], cause);
     if (isolate->is_root)

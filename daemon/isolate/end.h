@@ -43,6 +43,12 @@ void isolate_end_locked(struct isolate *isolate, enum end_reason reason);
 /* Ends a living isolate as a fatal error with this text would, but does not log it. */
 void isolate_fail_locked(struct isolate *isolate, const char *text);
 
+/* The daemon's stop gives every isolate the time to finish its work, so none is killed because its parent or
+ * its root has stopped before it. */
+static inline bool isolate_end_spares_descendants(const struct isolate *isolate, enum end_reason reason) {
+    return reason == END_STOPPED && broker_is_stopping(isolate->actor.broker);
+}
+
 /* Puts an isolate on the kill queue. It is killed before the registry is released. The end of one isolate can
  * take others with it, and the queue keeps that from recursing, or from changing a list that is
  * being walked. */

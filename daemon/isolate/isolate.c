@@ -21,3 +21,10 @@ void isolate_drop_entry_message(struct isolate *isolate) {
     message_free(isolate->entry_message);
     isolate->entry_message = NULL;
 }
+
+void isolate_set_has_stop_hook(struct isolate *isolate, bool has_hook) {
+    struct broker *broker = isolate->actor.broker;
+    bool had_hook = atomic_exchange(&isolate->has_stop_hook, has_hook);
+    if (has_hook && !had_hook && broker_is_stopping(broker))
+        relaxed_store(&broker->stop.has_new_hook, true);
+}

@@ -73,6 +73,7 @@ struct isolate {
     uint64_t group;  /* the id of the first of the isolates that share its compiled code */
     uint64_t parent; /* the id of the actor that spawned it, or 0 for the daemon */
     uint64_t control_port, pause_capability, terminate_capability;
+    uint64_t first_start; /* its id, or after a live reload that of the first isolate that it stands for */
     size_t memory_limit;
     struct grants *grants; /* retained */
     uint8_t report_when;   /* an enum spawn_report */
@@ -87,8 +88,10 @@ struct isolate {
     uint64_t last_active, last_event;
     _Atomic uint8_t phase;  /* an enum isolate_phase */
     atomic_bool is_blocked; /* one of its sends is blocked */
-    bool has_yielded;       /* the last step ended with STEP_YIELDED */
-    bool has_garbage;       /* the runtime sets this; it is cleared before collect_garbage */
+    atomic_bool has_stop_hook;
+    atomic_bool is_following_up; /* the runtime sets this while work outside a handler stems from a message */
+    bool has_yielded;            /* the last step ended with STEP_YIELDED */
+    bool has_garbage;            /* the runtime sets this; it is cleared before collect_garbage */
     bool idle_timer_is_set;
     struct request *stop_marker; /* queued behind the mail that a stop still waits for */
     struct message *entry_message;
@@ -151,6 +154,9 @@ static inline struct isolate_handle isolate_handle(const struct isolate *isolate
 }
 
 void write_isolate_handle(struct buffer *out, const struct isolate_handle *handle);
+
+/* The runtime calls this when the isolate sets or removes its stop hook. */
+void isolate_set_has_stop_hook(struct isolate *isolate, bool has_hook);
 
 /* Frees the message for the entry, if the isolate still has it. */
 void isolate_drop_entry_message(struct isolate *isolate);

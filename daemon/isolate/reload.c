@@ -53,6 +53,7 @@ void reload_set_successor(struct reload *reload, struct isolate *successor) {
     reload->snapshot = NULL;
     reload->successor = successor;
     successor->parent = reload->old->parent;
+    successor->first_start = reload->old->first_start;
     successor->actor.identity.uid = reload->old->actor.identity.uid;
     relaxed_store(&successor->reload_step, RELOAD_TAKING_OVER);
 }

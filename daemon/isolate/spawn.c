@@ -97,6 +97,7 @@ static struct isolate *create(struct actor *parent, const struct spawn *spawn) {
     isolate->grants = grants_retain(inherits ? isolate_of(parent)->grants : spawn->grants);
     utf8_repair(name, strlen(name));
     isolate->actor.name = name;
+    isolate->first_start = isolate->actor.identity.id;
     isolate->group = spawn->same_group ? isolate_of(parent)->group : isolate->actor.identity.id;
     list_init(&isolate->queued_controls);
     list_init(&isolate->console_link);

@@ -108,7 +108,7 @@ void tree_queue_kill_with_descendants(struct isolate *isolate) {
     }
 }
 
-/* If the root was stopped, unlinked descendants that are stopping too may finish, as at shutdown. */
+/* If the root was stopped, unlinked descendants that are stopping too may finish. */
 static void end_descendants(struct tree *tree, enum end_reason reason) {
     list_for_each (member, &tree->isolates, struct isolate, tree_link)
         if (reason != END_STOPPED || !relaxed_load(&member->is_stopping))
@@ -126,7 +126,8 @@ void tree_on_root_end(struct isolate *root, enum end_reason reason, const char *
         return;
     tree->supervision = NULL;
     tree->provider = NULL;
-    end_descendants(tree, reason);
+    if (!isolate_end_spares_descendants(root, reason))
+        end_descendants(tree, reason);
     supervision->root = NULL;
     supervision->on_end(supervision, root, reason, error);
 }

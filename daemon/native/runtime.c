@@ -120,6 +120,7 @@ void isom_exit(isom_self *self) {
 
 void isom_on_stop(isom_self *self, isom_handler *handler, void *context) {
     self->on_stop = (struct callback){handler, context};
+    isolate_set_has_stop_hook(self->isolate, handler != NULL);
 }
 
 void isom_on_reload(isom_self *self, isom_handler *handler, void *context) {

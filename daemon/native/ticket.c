@@ -14,6 +14,7 @@ struct ticket *ticket_new(isom_self *self, struct callback callback) {
 
 void ticket_add(isom_self *self, struct ticket *ticket) {
     self->message_calls += ticket->serves_message;
+    relaxed_store(&self->isolate->is_following_up, self->message_calls > 0);
     table_add(&self->tickets, &ticket->entry, hash_id(ticket->number));
 }
 
@@ -32,6 +33,7 @@ struct ticket *ticket_find(isom_self *self, isom_ticket number) {
 
 void ticket_free(isom_self *self, struct ticket *ticket) {
     self->message_calls -= ticket->serves_message;
+    relaxed_store(&self->isolate->is_following_up, self->message_calls > 0);
     table_remove(&self->tickets, &ticket->entry);
     isom_free(self, ticket);
 }

@@ -1,4 +1,5 @@
 isoportd_SOURCES += \
+	daemon/server/drain.c daemon/server/drain.h \
 	daemon/server/listener.c daemon/server/listener.h \
 	daemon/server/server.c daemon/server/server.h \
 	daemon/server/shutdown.c daemon/server/shutdown.h \

@@ -1,214 +1,300 @@
-/* An actor that is not scheduled has no runner, and gets none while its lock is held. So under that lock,
- * this file may use fields that otherwise only the runner uses. */
 #include "daemon/server/shutdown.h"
 
 #include "daemon/connection/connection_actor.h"
-#include "daemon/dispatch/member.h"
-#include "daemon/dispatch/provider.h"
+#include "daemon/delivery/dead_letter.h"
+#include "daemon/delivery/lifecycle.h"
 #include "daemon/isolate/control.h"
 #include "daemon/isolate/end.h"
+#include "daemon/server/drain.h"
+#include "daemon/service/supervisor/stop_order.h"
+#include "daemon/service/supervisor/supervisor.h"
+#include "daemon/sockets/driver.h"
 
-#include <inttypes.h>
+#include <sys/param.h>
 
-enum { MAX_LOG_LINES = 50 };
+/* The deadline of each step, in percent of `stop_timeout`. docs/operating.md has the same table. */
+enum deadline {
+    NEW_WORK_ENDS = 10,
+    FIRST_DRAIN_ENDS = 50,
+    TURNS_END = 70,
+    BACKLOGS_END = 75,
+    ISOLATES_END = 85,
+    CLIENTS_END = 90,
+    CLUSTER_ENDS = 93,
+    WORKERS_END = 96,
+};
 
-static const char *plural(uint64_t count) {
-    return count == 1 ? "" : "s";
+/* The stop has to poll, since actors finish on other threads, which do not wake the loop. The pause starts
+ * short, because thousands of turns may each take only microseconds. */
+#define SHORTEST_PAUSE (MILLISECOND / 32)
+#define LONGEST_PAUSE (2 * MILLISECOND)
+
+/* Even a stop that is late gives this much time to each of the steps that only tidy up. */
+#define LEAST_EXIT_TIME (100 * MILLISECOND)
+
+enum {
+    MAX_LOG_LINES = 50,
+    MAX_REORDERINGS = 8, /* so that isolates that keep spawning others cannot keep the oldest from its turn */
+    LAST_TURNS = 8,      /* see turn_deadline */
+};
+
+struct shutdown {
+    struct event_loop *loop;
+    struct broker *broker;
+    const unsigned *signal_count;
+    uint64_t began, timeout;
+    struct timer poll_timer;
+    struct drain drain;
+    struct stop_order order;
+    size_t cut_short; /* how many isolates and clients were ended with work left */
+};
+
+/* Waiting */
+
+static uint64_t time_of(const struct shutdown *stop, enum deadline deadline) {
+    return stop->began + stop->timeout / 100 * deadline;
 }
 
-/* Counts a message that will be lost. Returns 1, or 0 for a notification from the daemon itself. */
-static size_t count_message(struct shutdown *stop, const struct message *message) {
-    if (!message->sender.id)
-        return 0;
-    stop->dead_letters += !message->is_call;
-    return 1;
+static bool has_time_until(const struct shutdown *stop, uint64_t deadline) {
+    return *stop->signal_count < 2 && clock_now() < deadline;
 }
 
-static size_t count_queued(struct shutdown *stop, struct actor *actor) {
-    assert(registry_is_held(stop->broker) && lock_is_held(&actor->lock));
-    size_t count = 0;
-    list_for_each (port, &actor->ports, struct port, owner_link)
-        for (const struct message *message = port->first; message; message = message->next_for_port)
-            count += count_message(stop, message);
-    return count;
+static void do_nothing(struct timer *timer, uint64_t now) {
+    (void)timer, (void)now;
 }
 
-static void report(struct shutdown *stop, struct actor *actor, size_t count, const char *cause) {
-    if (++stop->reported > MAX_LOG_LINES)
-        stop->unlisted_messages += count;
-    else if (count)
-        log_warning("stopping: %zu message%s undelivered to %s, which %s", count, plural(count),
-                    actor_title(actor).text, cause);
-    else
-        log_warning("stopping: killed %s, which %s", actor_title(actor).text, cause);
+/* Runs the loop until `time`, and at least once. The connections that this thread wakes afterwards run in the
+ * next call. */
+static void run_loop_until(struct shutdown *stop, uint64_t time) {
+    do {
+        timer_arm(&stop->broker->timers, &stop->poll_timer, time);
+        event_loop_run_once(stop->loop);
+        scheduler_enter_loop();
+    } while (has_time_until(stop, time));
 }
 
-void shutdown_begin(struct shutdown *stop, struct broker *broker) {
-    *stop = (struct shutdown){.broker = broker, .dead_letters = relaxed_load(&broker->dead_letters)};
+/* A check may hold the registry for long, so each pause is at least as long as the check before it. */
+static void wait_until(struct shutdown *stop, bool (*is_done)(struct shutdown *stop), uint64_t deadline) {
+    for (uint64_t pause = SHORTEST_PAUSE; has_time_until(stop, deadline);
+         pause = MIN(pause + pause / 2, LONGEST_PAUSE)) {
+        uint64_t before = clock_now();
+        if (is_done(stop))
+            return;
+        uint64_t now = clock_now();
+        run_loop_until(stop, MIN(now + MAX(pause, now - before), deadline));
+    }
+}
+
+static void log_cut_short(struct shutdown *stop, const char *verb, struct actor *actor, const char *cause) {
+    if (++stop->cut_short <= MAX_LOG_LINES)
+        log_warning("stopping: %s %s, which %s", verb, actor_title(actor).text, cause);
+}
+
+static const char *lateness(const struct shutdown *stop) {
+    return *stop->signal_count > 1 ? "had not finished at the second signal"
+                                   : "did not finish in time (limit stop_timeout)";
+}
+
+/* Step 1: no new work */
+
+static bool has_no_connections(struct shutdown *stop) {
+    /* acquire: pairs with the release in close_and_destroy, which is a connection's last use of the loop. */
+    return !atomic_load_explicit(&stop->loop->connection_count, memory_order_acquire);
+}
+
+static void refuse_work_from_outside(struct shutdown *stop) {
+    struct broker *broker = stop->broker;
     registry_scope(broker);
-    table_for_each (client, &broker->clients, struct actor, entry) {
-        /* The event loop may not have seen the latest input yet. */
-        relaxed_store(&connection_of(client)->channel.socket_has_input, true);
+    stop_log_begin(broker);
+    relaxed_store(&broker->stop.hooks_are_due, time_of(stop, BACKLOGS_END));
+    relaxed_store(&broker->is_stopping, true);
+    table_for_each (client, &broker->clients, struct actor, entry)
         actor_wake(client);
-    }
 }
 
-static bool is_idle(struct actor *actor) {
-    lock_scope(&actor->lock);
-    return !actor->scheduled;
+static bool has_drained(struct shutdown *stop) {
+    return drain_is_done(&stop->drain);
 }
 
-bool shutdown_has_read_clients(struct shutdown *stop) {
+/* Step 2: the isolates that have stop hooks */
+
+/* The end of the turn that begins now. `span` is the time for all the turns.
+ *
+ * A turn gets an equal share of the time that is left. Among thousands that would be too little even for a
+ * short hook, so a turn may take 2% of `stop_timeout`, but never what is reserved for later turns. The
+ * reserve is up to half of the span. Half of it is for the last few turns, since the oldest isolates are
+ * those that the others send to, and any hooks that are late must get through first. */
+static uint64_t turn_deadline(const struct shutdown *stop, uint64_t span) {
+    uint64_t now = clock_now(), end = time_of(stop, TURNS_END), later = stop->order.turns_left;
+    uint64_t reserve =
+        span / 4 / stop->order.turn_count * later + span / 4 / LAST_TURNS * MIN(later, LAST_TURNS);
+    uint64_t share = MAX((end - MIN(now, end)) / (later + 1), stop->timeout / 50);
+    return MIN(now + share, end - reserve);
+}
+
+static bool turn_has_ended(struct shutdown *stop) {
     registry_scope(stop->broker);
-    for (struct table_entry *entry = table_seek(&stop->broker->clients, stop->next_client); entry;
-         entry = table_next(&stop->broker->clients, entry)) {
-        stop->next_client = entry->hash;
-        if (!is_idle(container_of(entry, struct actor, entry)))
+    for (size_t index = stop->order.turn_begin; index < stop->order.turn_end; index++) {
+        struct isolate *isolate = isolate_find(stop->broker, stop->order.places[index].id);
+        if (isolate && drain_isolate_is_busy(isolate))
             return false;
     }
     return true;
 }
 
-static bool is_working(struct actor *isolate) {
-    lock_scope(&isolate->lock);
-    return !relaxed_load(&isolate_of(isolate)->paused) && isolate->mailbox.used &&
-           (isolate->scheduled || !list_is_empty(&isolate->in_progress));
+static bool turn_has_drained(struct shutdown *stop) {
+    return turn_has_ended(stop) && (drain_is_still_done(&stop->drain) || drain_is_done(&stop->drain));
 }
 
-/* Adds up how many messages the isolates have received. Returns false if any isolate is working. */
-static bool sum_received(struct broker *broker, uint64_t *sum) {
-    assert(registry_is_held(broker));
-    table_for_each (isolate, &broker->isolates, struct actor, entry) {
-        if (is_working(isolate))
-            return false;
-        *sum += relaxed_load(&isolate->received);
+/* Gives each isolate that has a stop hook its turn. Returns false instead as soon as another isolate has set
+ * a hook, if `may_reorder`. That one may have been started by a hook, or on demand by a hook's message. */
+static bool take_turns(struct shutdown *stop, bool may_reorder) {
+    struct supervisor *supervisor = stop->loop->service->supervisor;
+    uint64_t end = time_of(stop, TURNS_END), now = clock_now(), span = end - MIN(now, end);
+    relaxed_store(&stop->broker->stop.has_new_hook, false);
+    stop_order_init(&stop->order, supervisor);
+    bool is_outdated = false;
+    while (!is_outdated && has_time_until(stop, end) && stop_order_stop_next(&stop->order, supervisor)) {
+        wait_until(stop, turn_has_drained, turn_deadline(stop, span));
+        is_outdated = may_reorder && relaxed_load(&stop->broker->stop.has_new_hook);
     }
-    return true;
+    stop_order_deinit(&stop->order);
+    return !is_outdated;
 }
 
-/* Two passes, since an isolate that a pass has not reached may send to an isolate that it has checked. */
-bool shutdown_has_idle_isolates(struct shutdown *stop) {
-    uint64_t first = 0, second = 0;
-    registry_scope(stop->broker);
-    return sum_received(stop->broker, &first) && sum_received(stop->broker, &second) && first == second;
-}
-
-/* Whether stopping the isolates would leave nobody to take the hub's queue. The last isolate to stop is given
- * the whole queue, unless it has a `concurrency`. */
-static bool isolates_would_strand(struct hub *hub) {
-    list_for_each (member, &hub->members, struct member, hub_link)
-        if (!member->concurrency || !actor_is_isolate(member->port->owner))
-            return false;
-    return true;
-}
-
-/* Whether flushing the clients would leave the hub's queue behind. Under a `concurrency`, a call waits for
- * the replies to earlier calls, and the stop does not wait for clients' replies. */
-static bool flushing_would_strand(struct hub *hub) {
-    list_for_each (member, &hub->members, struct member, hub_link)
-        if (!member->concurrency)
-            return false;
-    return hub->port->first->is_call;
-}
-
-/* Refuses and logs the queue of each hub for which `would_strand` is true. NULL selects every hub. */
-static void drop_stranded(struct shutdown *stop, bool (*would_strand)(struct hub *hub)) {
-    registry_scope(stop->broker);
-    table_for_each (name, &stop->broker->names.table, struct name, entry) {
-        struct hub *hub = name_hub(name);
-        if (!hub)
-            continue;
-        lock_acquire(&hub->actor.lock);
-        bool is_stranded = hub->port->first && (!would_strand || would_strand(hub));
-        size_t count = is_stranded ? count_queued(stop, &hub->actor) : 0;
-        lock_release(&hub->actor.lock);
-        if (!count)
-            continue;
-        hub_set_absence_policy(
-            hub, &(struct absence_policy){.error = ISO_E_CLOSED, .cause = "the daemon is stopping"});
-        report(stop, &hub->actor, count, "had no holder ready");
-    }
-}
+/* Step 3: the other isolates, and the clients */
 
 static void kill_isolates(struct shutdown *stop, bool only_paused) {
     registry_scope(stop->broker);
-    table_for_each (actor, &stop->broker->isolates, struct actor, entry) {
-        bool is_paused = relaxed_load(&isolate_of(actor)->paused);
+    table_for_each (isolate, &stop->broker->isolates, struct isolate, actor.entry) {
+        bool is_paused = relaxed_load(&isolate->paused);
         if (only_paused && !is_paused)
             continue;
-        lock_acquire(&actor->lock);
-        size_t count = count_queued(stop, actor);
-        lock_release(&actor->lock);
-        if (count || !is_paused)
-            report(stop, actor, count, is_paused ? "was paused" : "did not finish in time");
-        isolate_queue_kill(isolate_of(actor));
+        lock_acquire(&isolate->actor.lock);
+        bool has_messages = isolate->actor.mailbox.used;
+        lock_release(&isolate->actor.lock);
+        if (!is_paused || has_messages || relaxed_load(&isolate->has_stop_hook))
+            log_cut_short(stop, "killed", &isolate->actor, is_paused ? "was paused" : lateness(stop));
+        isolate_queue_kill(isolate);
     }
 }
 
-void shutdown_stop_isolates(struct shutdown *stop, struct supervisor *supervisor) {
-    drop_stranded(stop, isolates_would_strand);
-    supervisor_halt(supervisor);
+/* A hook runs after the backlog, and usually saves all that came before. So it is worth more than the rest of
+ * a backlog that would take too long. */
+static void drop_backlogs_before_hooks(struct shutdown *stop) {
+    static const struct loss loss = {.code = ISO_E_CLOSED,
+                                     .cause = "the daemon is stopping, and its stop hook had to run"};
+    registry_scope(stop->broker);
+    table_for_each (isolate, &stop->broker->isolates, struct isolate, actor.entry) {
+        if (!relaxed_load(&isolate->has_stop_hook) || relaxed_load(&isolate->phase) == PHASE_STOP_HOOK)
+            continue;
+        DEFINE_LIST(backlog);
+        lock_acquire(&isolate->actor.lock);
+        list_for_each (port, &isolate->actor.ports, struct port, owner_link)
+            port_take_backlog(port, &backlog);
+        lock_release(&isolate->actor.lock);
+        dead_letter_all(&isolate->actor, &backlog, loss);
+        actor_wake(&isolate->actor);
+    }
+}
+
+static bool has_no_isolates(struct shutdown *stop) {
+    registry_scope(stop->broker);
+    return !stop->broker->isolates.count;
+}
+
+static void stop_other_isolates(struct shutdown *stop) {
+    supervisor_halt(stop->loop->service->supervisor);
     kill_isolates(stop, true);
     control_stop_all(stop->broker);
-}
-
-bool shutdown_has_isolates(struct shutdown *stop) {
-    registry_scope(stop->broker);
-    return stop->broker->isolates.count;
-}
-
-void shutdown_kill_isolates(struct shutdown *stop) {
+    wait_until(stop, has_no_isolates, time_of(stop, BACKLOGS_END));
+    if (*stop->signal_count < 2)
+        drop_backlogs_before_hooks(stop);
+    wait_until(stop, has_no_isolates, time_of(stop, ISOLATES_END));
     kill_isolates(stop, false);
-    drop_stranded(stop, flushing_would_strand);
 }
 
-/* A client that keeps sending is never idle, but its mailbox is in use until the last byte is written. */
-static bool is_flushed(struct actor *client) {
-    lock_scope(&client->lock);
-    if (client->scheduled)
-        return !client->mailbox.used;
-    return !client->mailbox.queued && output_is_empty(&connection_of(client)->output);
-}
-
-bool shutdown_disconnect_flushed_clients(struct shutdown *stop) {
+static bool has_written_all(struct shutdown *stop) {
+    if (!has_drained(stop) || !sockets_are_flushed(stop->broker))
+        return false;
     registry_scope(stop->broker);
     table_for_each (client, &stop->broker->clients, struct actor, entry)
-        if (is_flushed(client))
-            connection_shut_down(connection_of(client));
-    return !stop->broker->clients.count;
+        if (drain_client_is_busy(client, true))
+            return false;
+    return true;
 }
 
-/* Counts the messages that the client will not get, and discards its output so that the count stays true. */
-static size_t count_unwritten(struct shutdown *stop, struct actor *client) {
-    struct output *output = &connection_of(client)->output;
-    lock_scope(&client->lock);
-    size_t count = count_queued(stop, client);
-    if (client->scheduled || output_is_empty(output))
-        return count;
-    list_for_each (message, &client->in_progress, struct message, mail.link)
-        count += count_message(stop, message);
-    output_discard(output);
-    return count;
+static bool has_no_ending_clients(struct shutdown *stop) {
+    registry_scope(stop->broker);
+    table_for_each (client, &stop->broker->clients, struct actor, entry)
+        if (relaxed_load(&connection_of(client)->stopping.must_end))
+            return false;
+    return true;
 }
 
-void shutdown_disconnect_clients(struct shutdown *stop) {
-    drop_stranded(stop, NULL);
+static void disconnect_clients(struct shutdown *stop, bool only_busy) {
     registry_scope(stop->broker);
     table_for_each (client, &stop->broker->clients, struct actor, entry) {
-        size_t count = count_unwritten(stop, client);
-        if (count)
-            report(stop, client, count, "did not read in time");
-    }
-    table_for_each (client, &stop->broker->clients, struct actor, entry)
+        if (only_busy && !drain_client_is_busy(client, true))
+            continue;
+        if (only_busy)
+            log_cut_short(stop, "disconnected", client, lateness(stop));
         connection_shut_down(connection_of(client));
+    }
 }
 
-void shutdown_end(struct shutdown *stop) {
-    if (stop->reported > MAX_LOG_LINES)
-        log_warning("stopping: %zu more were ended likewise, with %zu message%s undelivered",
-                    stop->reported - MAX_LOG_LINES, stop->unlisted_messages, plural(stop->unlisted_messages));
-    uint64_t total = relaxed_load(&stop->broker->dead_letters);
-    if (total > stop->dead_letters)
-        log_warning("stopping: %" PRIu64 " message%s undelivered to ports that closed meanwhile",
-                    total - stop->dead_letters, plural(total - stop->dead_letters));
+/* The busy clients go first, so that the others hear what became of their calls and posts to those. A
+ * connection that has been told to end waits for nothing, so these waits need no deadline. */
+static void end_clients(struct shutdown *stop) {
+    uint64_t deadline = time_of(stop, CLIENTS_END);
+    wait_until(stop, has_written_all, deadline);
+    if (!has_time_until(stop, deadline))
+        disconnect_clients(stop, true);
+    while (!has_no_ending_clients(stop))
+        run_loop_until(stop, clock_now() + SHORTEST_PAUSE);
+    disconnect_clients(stop, false);
+    do
+        run_loop_until(stop, clock_now() + SHORTEST_PAUSE);
+    while (!has_no_connections(stop));
+}
+
+/* The deadline of a step that only tidies up, and should take no longer than `longest`. */
+static uint64_t exit_deadline(const struct shutdown *stop, enum deadline deadline, uint64_t longest) {
+    uint64_t now = clock_now();
+    longest = *stop->signal_count > 1 ? MIN(longest, SECOND) : longest;
+    return MAX(MIN(time_of(stop, deadline), now + longest), now + LEAST_EXIT_TIME);
+}
+
+struct exit_deadlines shutdown_run(struct event_loop *loop, const unsigned *signal_count,
+                                   uint64_t new_work_ends) {
+    struct broker *broker = loop->service->broker;
+    struct shutdown stop = {.loop = loop,
+                            .broker = broker,
+                            .signal_count = signal_count,
+                            .began = clock_now(),
+                            .timeout = broker->limits.stop_timeout * MILLISECOND,
+                            .poll_timer.on_expiry = do_nothing,
+                            .drain.broker = broker};
+    wait_until(&stop, has_no_connections, MIN(new_work_ends, time_of(&stop, NEW_WORK_ENDS)));
+    refuse_work_from_outside(&stop);
+    wait_until(&stop, has_drained, time_of(&stop, FIRST_DRAIN_ENDS));
+
+    for (unsigned count = 0; !take_turns(&stop, count < MAX_REORDERINGS); count++) {
+    }
+    wait_until(&stop, has_drained, time_of(&stop, TURNS_END));
+
+    stop_other_isolates(&stop);
+    end_clients(&stop);
+    if (stop.cut_short > MAX_LOG_LINES)
+        log_warning("stopping: %zu more isolates and clients were ended before they had finished",
+                    stop.cut_short - MAX_LOG_LINES);
+
+    for (uint64_t deadline = exit_deadline(&stop, CLUSTER_ENDS, SECOND / 4);
+         !ring_poller_deinit(&loop->poller) && clock_now() < deadline;)
+        run_loop_until(&stop, clock_now() + SHORTEST_PAUSE);
+    scheduler_leave_loop(&broker->scheduler);
+    timer_cancel(&broker->timers, &stop.poll_timer);
+    uint64_t cluster = exit_deadline(&stop, CLUSTER_ENDS, stop.timeout / 5);
+    return (struct exit_deadlines){
+        cluster, MAX(exit_deadline(&stop, WORKERS_END, stop.timeout), cluster + LEAST_EXIT_TIME)};
 }

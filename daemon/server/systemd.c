@@ -35,12 +35,16 @@ uint64_t systemd_watchdog_microseconds(void) {
 }
 
 void systemd_notify(enum systemd_state state) {
-    static const char *const texts[] = {
-        [SYSTEMD_READY] = "READY=1", [SYSTEMD_STOPPING] = "STOPPING=1", [SYSTEMD_WATCHDOG] = "WATCHDOG=1"};
+    static const char *const texts[] = {[SYSTEMD_READY] = "READY=1", [SYSTEMD_WATCHDOG] = "WATCHDOG=1"};
     if (state == SYSTEMD_RELOADING) /* Type=notify-reload matches the time against that of its signal */
         sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now() / 1000);
     else
         sd_notify(0, texts[state]);
+}
+
+void systemd_notify_stopping(uint64_t stop_timeout_ms) {
+    enum { MARGIN_MS = 5000 };
+    sd_notifyf(0, "STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRIu64, (stop_timeout_ms + MARGIN_MS) * 1000);
 }
 
 #else
@@ -57,6 +61,10 @@ uint64_t systemd_watchdog_microseconds(void) {
 
 void systemd_notify(enum systemd_state state) {
     (void)state;
+}
+
+void systemd_notify_stopping(uint64_t stop_timeout_ms) {
+    (void)stop_timeout_ms;
 }
 
 #endif

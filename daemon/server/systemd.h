@@ -11,6 +11,10 @@ int systemd_take_socket(int *socket, struct fault *fault);
 /* How often to send SYSTEMD_WATCHDOG, or 0 if the unit has no watchdog. */
 uint64_t systemd_watchdog_microseconds(void);
 
-enum systemd_state { SYSTEMD_READY, SYSTEMD_RELOADING, SYSTEMD_STOPPING, SYSTEMD_WATCHDOG };
+enum systemd_state { SYSTEMD_READY, SYSTEMD_RELOADING, SYSTEMD_WATCHDOG };
 
 void systemd_notify(enum systemd_state state);
+
+/* Announces the stop, and asks systemd to allow for `stop_timeout`, even if the unit's own timeout is less.
+ */
+void systemd_notify_stopping(uint64_t stop_timeout_ms);

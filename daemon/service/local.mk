@@ -9,6 +9,7 @@ isoportd_SOURCES += \
 	daemon/service/access/access.c daemon/service/access/access.h \
 	daemon/service/access/rights.c daemon/service/access/rights.h \
 	daemon/service/access/user_namespace.c daemon/service/access/user_namespace.h \
+	daemon/service/config/after.c daemon/service/config/after.h \
 	daemon/service/config/cluster.c daemon/service/config/cluster.h \
 	daemon/service/config/config.c daemon/service/config/config.h \
 	daemon/service/config/field.c daemon/service/config/field.h \
@@ -35,4 +36,5 @@ isoportd_SOURCES += \
 	daemon/service/settings/time_zone.c daemon/service/settings/time_zone.h \
 	daemon/service/supervisor/entry.c daemon/service/supervisor/entry.h \
 	daemon/service/supervisor/reloader.c daemon/service/supervisor/reloader.h \
+	daemon/service/supervisor/stop_order.c daemon/service/supervisor/stop_order.h \
 	daemon/service/supervisor/supervisor.c daemon/service/supervisor/supervisor.h

@@ -107,6 +107,7 @@ int socket_bind(struct isolate *isolate, enum socket_kind kind, struct endpoint 
     struct socket *socket = socket_new(driver_of(isolate->actor.broker), kind);
     if (!socket)
         return fault_no_memory(fault);
+    socket->is_server = at != NULL;
     if (!(error = open_at(socket, at ? at : &anywhere, fault)))
         return socket_give(socket, isolate, out, fault);
     socket_release(socket);

@@ -39,6 +39,13 @@ static int refuse_dead_handle(const struct socket_handle *handle, struct fault *
                      handle->socket->handle ? "has been handed over in a message" : "is closed");
 }
 
+/* A lent socket takes no connections or datagrams, since they would be lost if the reload failed. A server's
+ * socket takes none while the daemon stops, since they are new work. */
+static bool is_held_back(const struct socket *socket) {
+    return socket->rollback_handle ||
+           (socket->is_server && broker_is_stopping(socket->owner->isolate->actor.broker));
+}
+
 static int perform(struct socket *socket, struct socket_operation *operation, struct socket **accepted,
                    struct socket_outcome *outcome, struct fault *fault) {
     switch (operation->verb) {
@@ -51,11 +58,10 @@ static int perform(struct socket *socket, struct socket_operation *operation, st
         return socket_write(socket, operation, fault);
     case SOCKET_SEND:
         return socket_send(socket, operation, fault);
-    /* A lent socket takes no connections or datagrams, since they would be lost if the reload failed. */
     case SOCKET_ACCEPT:
-        return socket->rollback_handle ? SOCKET_WAITS : socket_accept(socket, accepted, outcome);
+        return is_held_back(socket) ? SOCKET_WAITS : socket_accept(socket, accepted, outcome);
     case SOCKET_RECEIVE:
-        return socket->rollback_handle ? SOCKET_WAITS : socket_receive(socket, outcome, fault);
+        return is_held_back(socket) ? SOCKET_WAITS : socket_receive(socket, outcome, fault);
     }
     __builtin_unreachable();
 }

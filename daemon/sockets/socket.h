@@ -45,6 +45,7 @@ struct connect_state {
 struct socket {
     struct driver *driver;
     enum socket_kind kind;
+    bool is_server; /* it is bound to an address that its isolate chose */
     atomic_uint references;
     struct table_entry entry;
 

@@ -25,6 +25,7 @@ class Daemon(Programs):
     def setUp(self):
         super().setUp()
         self.write_config({"script_path": ["."], "access": [{"user": "root", "own": ["a.*"]}],
+                           "limits": {"stop_timeout": "200ms"},
                            "isolates": {"errands": {"script": "errands.lua", "start": "on_demand"}}})
         self.write_config({"isolates": {"native": {"module": str(MODULE), "message": [1.5, "text"]}}},
                           "conf.d/native.json")

@@ -87,6 +87,8 @@ static void on_message(struct peer_node *peer, const struct wire_record *record,
     struct fault fault;
     peer->received_serial = record->serial;
     peer->traffic.received++;
+    if (!error && broker_is_stopping(peer->actor.broker) && refuse_new_work(&fault))
+        error = &fault;
     if (error)
         record_refusal(&peer->actor, &(struct refused){0}, error);
     else if (record->kind == RECORD_PUBLISH)

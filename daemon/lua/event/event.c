@@ -93,6 +93,7 @@ void event_note_received(struct script_state *script, struct script_event *event
     script->events_delaying_reload += is_for_name - event->delays_reload;
     event->delays_stop = is_backlog;
     event->delays_reload = is_for_name;
+    relaxed_store(&script->isolate->is_following_up, script->events_delaying_reload > 0);
 }
 
 static void count_suspended(struct script_state *script, struct script_event *event,

@@ -66,6 +66,10 @@ static int push_results(lua_State *L, enum socket_verb verb, const struct socket
     return verb == SOCKET_RECEIVE ? 2 : 1;
 }
 
+static uint64_t earlier(uint64_t one, uint64_t other) {
+    return one < other ? one : other;
+}
+
 /* Returns when the stop or reload in progress gives up waiting for this event, or NEVER if there is none. */
 static uint64_t grace_deadline(lua_State *L) {
     const struct isolate *isolate = script_isolate(L);
@@ -77,7 +81,9 @@ static uint64_t grace_deadline(lua_State *L) {
     }
     if (!event->grace_deadline)
         event->grace_deadline = clock_now() + GRACE;
-    return event->grace_deadline;
+    const struct broker *broker = isolate->actor.broker;
+    return earlier(event->grace_deadline,
+                   broker_is_stopping(broker) ? relaxed_load(&broker->stop.hooks_are_due) : NEVER);
 }
 
 /* Lets the stop or reload proceed without this event. Returns true for a stop, which abandons the event. */
@@ -105,10 +111,6 @@ static int finish(lua_State *L, int count) {
     lua_rotate(L, 1, count);
     lua_settop(L, count);
     return event_await(L, timer, continue_return_all);
-}
-
-static uint64_t earlier(uint64_t one, uint64_t other) {
-    return one < other ? one : other;
 }
 
 static int attempt(lua_State *L);

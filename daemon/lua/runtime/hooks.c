@@ -19,7 +19,10 @@ static int set_hook(lua_State *L, const char *function, const void *key) {
 }
 
 int hooks_on_stop(lua_State *L) {
-    return set_hook(L, "iso.on_stop", &stop_hook_key);
+    bool has_hook = !lua_isnil(L, 1);
+    set_hook(L, "iso.on_stop", &stop_hook_key);
+    isolate_set_has_stop_hook(script_isolate(L), has_hook);
+    return 0;
 }
 
 int hooks_on_reload(lua_State *L) {

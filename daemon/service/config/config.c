@@ -33,6 +33,16 @@ void config_release(struct config *config) {
     free(config);
 }
 
+static int compare_name_to_entry(const void *name, const void *entry) {
+    return strcmp(name, (*(struct config_isolate *const *)entry)->name);
+}
+
+struct config_isolate *config_find_isolate(const struct config *config, const char *name) {
+    struct config_isolate **found = bsearch(name, config->by_name, config->isolate_count,
+                                            sizeof(struct config_isolate *), compare_name_to_entry);
+    return found ? *found : NULL;
+}
+
 static bool grants_equal(const struct grants *a, const struct grants *b) {
     static const struct grants none;
     a = a ? a : &none;

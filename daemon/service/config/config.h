@@ -16,11 +16,14 @@ struct config_isolate {
     enum restart_policy restart;
     bool starts_on_demand;
     unsigned instances;
-    struct text_list provides; /* with the default filled in; no two isolates provide one name */
-    uint64_t memory;           /* 0 for the limit isolate_memory */
-    struct grants *grants;     /* retained; NULL for none */
-    const char *origin;        /* the file that holds the entry */
-    uint64_t message_digest;   /* a hash of `message` that ignores the order of keys */
+    struct text_list provides;         /* with the default filled in; no two isolates provide one name */
+    uint64_t memory;                   /* 0 for the limit isolate_memory */
+    struct grants *grants;             /* retained; NULL for none */
+    const char *origin;                /* the file that holds the entry */
+    struct text_list after;            /* names of other entries; each exists, and they make no cycle */
+    uint64_t after_line, after_column; /* in `origin` */
+    size_t start_rank;                 /* its index in the configuration's `start_order` */
+    uint64_t message_digest;           /* a hash of `message` that ignores the order of keys */
 };
 
 /* One access rule. Its lists hold names, and patterns with a `*`. */
@@ -54,7 +57,9 @@ struct config {
     atomic_uint references;
     struct config_isolate *isolates; /* never NULL, so pointer arithmetic on it is always defined */
     size_t isolate_count;
-    struct config_rule *rules; /* without those whose user or group does not exist */
+    struct config_isolate **by_name;     /* the isolates, sorted by name */
+    struct config_isolate **start_order; /* the isolates, each behind those in its `after` */
+    struct config_rule *rules;           /* without those whose user or group does not exist */
     size_t rule_count;
     char *socket;         /* or NULL */
     uint64_t max_workers; /* 0 for one worker per processor, up to cpu_limit */
@@ -80,7 +85,10 @@ void config_log_warnings(const struct config *config);
 struct config *config_retain(struct config *config);
 void config_release(struct config *config); /* accepts NULL */
 
-/* Whether two entries would start the same isolates. */
+/* The entry with this name, or NULL. */
+struct config_isolate *config_find_isolate(const struct config *config, const char *name);
+
+/* Whether two entries would start the same isolates. Their `after` may differ. */
 bool config_isolate_equals(const struct config_isolate *a, const struct config_isolate *b);
 
 bool config_rules_equal(const struct config *a, const struct config *b);

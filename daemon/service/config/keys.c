@@ -156,10 +156,18 @@ static void provide_own_name(const struct config_field *field, struct config_iso
     entry->provides = (struct text_list){names, 1};
 }
 
+static void read_after(const struct config_field *field, struct config_isolate *entry) {
+    if (!field_is_given(field))
+        return;
+    entry->after_line = field->span->position.line;
+    entry->after_column = field->span->position.column;
+    field_read_list(field, field_copy_text, &entry->after);
+}
+
 static void read_isolate(const struct config_field *field, struct config_isolate *entry) {
-    enum { SCRIPT, MODULE, MESSAGE, RESTART, START, INSTANCES, PROVIDES, MEMORY, GRANTS, KEY_COUNT };
-    static const char *const keys[] = {"script",    "module",   "message", "restart", "start",
-                                       "instances", "provides", "memory",  "grants",  NULL};
+    enum { SCRIPT, MODULE, MESSAGE, RESTART, START, INSTANCES, PROVIDES, MEMORY, GRANTS, AFTER, KEY_COUNT };
+    static const char *const keys[] = {"script",   "module", "message", "restart", "start", "instances",
+                                       "provides", "memory", "grants",  "after",   NULL};
     static const char *const policies[] = {
         [RESTART_NEVER] = "never", [RESTART_ON_FAILURE] = "on_failure", [RESTART_ALWAYS] = "always", NULL};
     static const char *const starts[] = {[false] = "boot", [true] = "on_demand", NULL};
@@ -186,6 +194,7 @@ static void read_isolate(const struct config_field *field, struct config_isolate
         provide_own_name(field, entry);
     field_read_quantity(&members[MEMORY], &limit_quantities[LIMIT_INDEX_isolate_memory], &entry->memory);
     entry->grants = copy_grants(&members[GRANTS], entry->path);
+    read_after(&members[AFTER], entry);
 }
 
 static void read_isolates(const struct config_field *field, struct config *config) {

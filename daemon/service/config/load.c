@@ -1,6 +1,7 @@
 /* config_load: reads the main file, and then the files in conf.d in the order of their names. */
 #include "daemon/host/cgroup.h"
 #include "daemon/sched/scheduler.h"
+#include "daemon/service/config/after.h"
 #include "daemon/service/config/keys.h"
 
 #include <dirent.h>
@@ -65,6 +66,7 @@ int config_load(const char *path, enum config_phase phase, struct config **out, 
         load_file(&loader, path);
     if (path && !loader.error)
         load_drop_ins(&loader, path);
+    config_order_isolates(&loader);
     tdestroy(loader.seen_names, free);
     if (loader.error)
         config_release(config);

@@ -38,7 +38,7 @@ static int start_or_stop(struct invocation *invocation, struct request *request,
     int error = find_entry(invocation, &entry);
     if (error)
         return error;
-    if (is_start && entry->supervisor->is_halted)
+    if (is_start && broker_is_stopping(broker))
         return fault_set(invocation->fault, ISO_E_CLOSED, "the daemon is stopping");
     if (is_start)
         entry_start(entry);

@@ -173,6 +173,20 @@ static void on_entry_change(void *context, enum entry_change change, const char 
     report_add(update->report, (enum report_heading)change, name);
 }
 
+/* A new `after` restarts nothing, so the supervisor does not report it. */
+static void report_after(struct reload_report *report, const struct config *before,
+                         const struct config *after) {
+    for (size_t index = 0; index < after->isolate_count; index++) {
+        const struct config_isolate *now = &after->isolates[index],
+                                    *old = config_find_isolate(before, now->name);
+        if (!old || text_list_equals(&old->after, &now->after))
+            continue;
+        char key[NAME_LIMIT + sizeof "isolates..after"];
+        snprintf(key, sizeof key, "isolates.%s.after", now->name);
+        report_add(report, RELOAD_CHANGED, key);
+    }
+}
+
 static void report_settings(struct reload_report *report, const struct settings *settings,
                             const struct config *after) {
     const struct flags *flags = settings->flags;
@@ -183,6 +197,7 @@ static void report_settings(struct reload_report *report, const struct settings 
         if (limit_of(flags, before, index) != limit_of(flags, after, index))
             report_add(report, RELOAD_CHANGED, key);
     }
+    report_after(report, before, after);
     if (workers_of(flags, before) != workers_of(flags, after))
         report_add(report, RELOAD_CHANGED, "workers.max");
     if (before->worker_idle_ms != after->worker_idle_ms)

@@ -85,7 +85,7 @@ static void explain_absence(struct supervisor_entry *entry, const struct instanc
     const char *name = entry->spec->name;
     if (failed)
         explain_failure(entry, failed->public_cause, fault);
-    else if (entry->supervisor->is_halted)
+    else if (entry->supervisor->is_halted || broker_is_stopping(broker_of(entry)))
         fault_format(fault, ISO_E_CLOSED, "the isolate %s has stopped, with the daemon", name);
     else
         fault_format(fault, ISO_E_CLOSED, "the isolate %s is stopped; `isoport start %s` starts it", name,
@@ -114,7 +114,9 @@ static void on_state_change(struct supervisor_entry *entry, bool has_just_failed
         end_waiters(entry, false, 0, NULL);
     if (!entry_is_idle(entry) && list_is_empty(&entry->active_link))
         list_append(&entry->supervisor->active, &entry->active_link);
-    if (entry->is_removed)
+    bool releases_others = entry->holds_up_others && !entry->starting_count;
+    entry->holds_up_others &= !releases_others;
+    if (entry->is_removed || releases_others)
         actor_wake(&entry->supervisor->actor);
 }
 
@@ -155,7 +157,7 @@ static void restart_or_give_up(struct instance *instance, bool has_failed, bool 
         entry->spec->name, QUICK_FAILURE_LIMIT, entry->spec->name, instance->cause ? instance->cause : "");
 }
 
-static bool has_waiting_messages(const struct supervisor_entry *entry) {
+bool entry_has_waiting_messages(const struct supervisor_entry *entry) {
     for (size_t index = 0; index < entry->spec->provides.count; index++) {
         struct hub *hub = entry->hubs[index];
         if (hub && list_is_empty(&hub->members) && port_backlog(hub->port))
@@ -170,8 +172,8 @@ static void apply_restart_policy(struct instance *instance, const char *failure,
     const struct supervisor_entry *entry = instance->entry;
     const struct config_isolate *spec = entry->spec;
     /* Callers hear of a failed on-demand start at once, and the next message tries again. */
-    bool is_failed_activation =
-        spec->starts_on_demand && !entry->has_taken_message && !was_killed && has_waiting_messages(entry);
+    bool is_failed_activation = spec->starts_on_demand && !entry->has_taken_message && !was_killed &&
+                                entry_has_waiting_messages(entry);
     if (failure || is_failed_activation)
         set_cause(instance, failure ? failure : "it exited before it took a message");
     if (is_failed_activation || (failure && spec->restart == RESTART_NEVER))
@@ -297,6 +299,18 @@ struct supervisor_entry *entry_find(struct supervisor *supervisor, const char *n
     return NULL;
 }
 
+struct supervisor_entry *entry_find_awaited(struct supervisor_entry *entry) {
+    for (size_t index = 0; index < entry->spec->after.count; index++) {
+        const char *name = entry->spec->after.items[index];
+        struct supervisor_entry *earlier = entry_find(entry->supervisor, name, strlen(name));
+        if (earlier && earlier->starting_count) {
+            earlier->holds_up_others = true;
+            return earlier;
+        }
+    }
+    return NULL;
+}
+
 static int reserve_name(struct supervisor_entry *entry, size_t index, struct fault *fault) {
     return name_reserve(broker_of(entry), entry->spec->provides.items[index], &entry->provider,
                         entry->spec->instances > 1 ? NAME_POOL : NAME_SINGLE, &entry->hubs[index], fault);
@@ -329,6 +343,8 @@ void entry_discard(struct supervisor_entry *entry) {
 void entry_install(struct supervisor_entry *entry) {
     const struct config_isolate *spec = entry->spec;
     struct broker *broker = broker_of(entry);
+    const struct supervisor_entry *former = entry_find(entry->supervisor, spec->name, strlen(spec->name));
+    entry->first_start = former ? former->first_start : 0;
     list_append(&entry->supervisor->entries, &entry->link);
     table_add(&entry->supervisor->by_name, &entry->name_entry,
               hash_name(entry->supervisor, spec->name, strlen(spec->name)));

@@ -52,11 +52,15 @@ struct supervisor_entry {
     struct config *config; /* retained, for `spec` */
     const struct config_isolate *spec;
     struct provider provider;
-    struct hub **hubs;       /* one for each name that it provides; NULL if that is not reserved */
-    struct list waiters;     /* requests that wait for it to start or to stop */
-    bool is_removed;         /* it is no longer configured, and is freed once its isolates have ended */
-    bool waits_for_removals; /* it does not start while removed entries still have isolates */
-    bool has_taken_message;  /* by some instance that has ended since the entry was last started */
+    struct hub **hubs;        /* one for each name that it provides; NULL if that is not reserved */
+    struct list waiters;      /* requests that wait for it to start or to stop */
+    bool is_removed;          /* it is no longer configured, and is freed once its isolates have ended */
+    bool waits_for_removals;  /* it does not start while removed entries still have isolates */
+    bool has_taken_message;   /* by some instance that has ended since the entry was last started */
+    bool holds_up_others;     /* an entry waits for this one to start, because of its `after` */
+    bool has_logged_wait;     /* the log has said what its present start waits for */
+    uint64_t first_start;     /* the id of the first isolate under its name, or 0; a changed entry keeps it */
+    uint64_t latest_position; /* for stop_order.c */
     unsigned state_counts[INSTANCE_STATE_COUNT], starting_count; /* of its instances */
     struct instance instances[];
 };
@@ -103,6 +107,13 @@ void entry_remove(struct supervisor_entry *entry);
 void entry_start(struct supervisor_entry *entry);
 void entry_stop(struct supervisor_entry *entry);
 void entry_activate(struct supervisor_entry *entry); /* starts it on demand, since a message waits */
+
+/* The first entry of its `after` that is still starting, or NULL. That one wakes the supervisor when it has
+ * started, or has given up. */
+struct supervisor_entry *entry_find_awaited(struct supervisor_entry *entry);
+
+/* Whether messages wait for one of its names, which nobody holds. */
+bool entry_has_waiting_messages(const struct supervisor_entry *entry);
 bool entry_has_isolates(const struct supervisor_entry *entry);
 
 /* Whether there is nothing to start, kill or free for the entry, and no message could change that. */

@@ -10,6 +10,9 @@
 #include "daemon/service/supervisor/entry.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
+
+#define LONG_WAIT (5 * SECOND) /* for an entry in `after`; the log then names that entry */
 
 static struct supervisor *supervisor_of(struct actor *actor) {
     return container_of(actor, struct supervisor, actor);
@@ -53,12 +56,15 @@ static void spawn_instance(struct supervisor *supervisor, struct instance *insta
                             .memory = spec->memory,
                             .grants = spec->grants,
                             .supervision = &instance->supervision};
+    struct spawned spawned = {0};
     struct fault fault;
     int error = launch_program(supervisor->service->launchers, &supervisor->actor,
-                               &(struct program){.path = spec->path}, &options, &(struct spawned){0}, &fault);
+                               &(struct program){.path = spec->path}, &options, &spawned, &fault);
     config_release(config);
 
     registry_lock(broker);
+    if (!instance->entry->first_start)
+        instance->entry->first_start = spawned.handle.id;
     if (error) {
         instance_fail_to_spawn(instance, fault.text);
     } else if (instance->state == INSTANCE_STOPPING && instance->supervision.root) {
@@ -67,15 +73,35 @@ static void spawn_instance(struct supervisor *supervisor, struct instance *insta
     }
 }
 
+/* Whether the key `after` keeps the instance, which is due, from starting now. */
+static bool must_wait(struct instance *instance, uint64_t now, uint64_t *next) {
+    struct supervisor_entry *entry = instance->entry, *awaited = entry_find_awaited(entry);
+    if (!awaited) {
+        entry->has_logged_wait = false;
+    } else if (now < instance->time + LONG_WAIT) {
+        *next = MIN(*next, instance->time + LONG_WAIT);
+    } else if (!entry->has_logged_wait) {
+        entry->has_logged_wait = true;
+        log_rate_limited(&entry->supervisor->log,
+                         "the isolate %s has not started, because it comes after %s, which is still starting",
+                         entry->spec->name, awaited->spec->name);
+    }
+    return awaited;
+}
+
 static void start_due(struct supervisor *supervisor, struct supervisor_entry *entry, uint64_t now,
                       uint64_t *next) {
     instance_for_each (instance, entry) {
         if (!entry->state_counts[INSTANCE_DUE])
             break;
-        if (instance->state == INSTANCE_DUE && instance->time <= now)
+        if (instance->state != INSTANCE_DUE)
+            continue;
+        if (instance->time > now)
+            *next = MIN(*next, instance->time);
+        else if (must_wait(instance, now, next))
+            break;
+        else
             spawn_instance(supervisor, instance);
-        else if (instance->state == INSTANCE_DUE && instance->time < *next)
-            *next = instance->time;
     }
 }
 
@@ -204,7 +230,7 @@ static int create_entries(struct supervisor *supervisor, struct config *config, 
 int supervisor_apply(struct supervisor *supervisor, struct config *config, entry_change_listener *listener,
                      void *context, struct fault *fault) {
     registry_scope(supervisor->actor.broker);
-    if (supervisor->is_halted)
+    if (supervisor->is_halted || broker_is_stopping(supervisor->actor.broker))
         return fault_set(fault, ISO_E_CLOSED, "the daemon is stopping");
     DEFINE_LIST(obsolete);
     DEFINE_LIST(added);
@@ -231,6 +257,8 @@ int supervisor_apply(struct supervisor *supervisor, struct config *config, entry
     }
     for (size_t index = 0; !error && index < config->isolate_count; index++)
         entry_adopt(entry_for(supervisor, &config->isolates[index]), config, &config->isolates[index]);
+    if (!list_is_empty(&supervisor->active)) /* an entry may have waited for one that its `after` has lost */
+        actor_wake(&supervisor->actor);
     return error;
 }
 
@@ -239,6 +267,14 @@ void supervisor_begin(struct supervisor *supervisor) {
     supervisor->may_start = true;
     if (!list_is_empty(&supervisor->entries))
         actor_wake(&supervisor->actor);
+}
+
+bool supervisor_has_waiting_messages(struct supervisor *supervisor) {
+    assert(registry_is_held(supervisor->actor.broker));
+    list_for_each (entry, &supervisor->entries, struct supervisor_entry, link)
+        if (entry_has_waiting_messages(entry))
+            return true;
+    return false;
 }
 
 void supervisor_halt(struct supervisor *supervisor) {

@@ -24,6 +24,9 @@ bool supervisor_has(struct supervisor *supervisor, const struct config_isolate *
 /* Lets isolates start. Call it once the daemon holds its socket, and so knows that it is the only daemon. */
 void supervisor_begin(struct supervisor *supervisor);
 
+/* Unlike the rest, this needs the registry. Whether messages wait for a provided name to get a holder. */
+bool supervisor_has_waiting_messages(struct supervisor *supervisor);
+
 /* Stops the configured isolates because the daemon is stopping. None starts afterwards. */
 void supervisor_halt(struct supervisor *supervisor);
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import socket
 import threading
 
@@ -246,6 +247,22 @@ class Recovery(ClusterTest):
         self.assertEqual(traffic.arrivals(500), list(range(500)))
         self.assertEqual(server.port.to_bytes(8, "big"), client.receive().message["closed"].data)
         b.wait_to_see("a", state="down")
+
+    def test_a_daemon_that_stops_answers_its_calls_and_takes_no_new_ones(self):
+        a, b = self.start_two()
+        server, client = a.serving("pump"), b.connect()
+        call = client.start_call("pump@a", 1, timeout_ms=FOREVER)
+        delivery = server.receive()
+        a.daemon.send_signal(signal.SIGTERM)
+        self.wait_until(lambda: a.observer.result(a.observer.start_request("spawn")).code == "closed")
+        with self.refused("closed", "the daemon is stopping"):
+            client.call("pump@a", 2)
+        client.post("pump@a", 3)
+        b.daemon.wait_for_output("the daemon is stopping")
+        server.reply(delivery, "answer")
+        self.assertEqual((client.value(call), a.daemon.wait()), ("answer", 0))
+        self.assertEqual(b.observer.request("status")["dead_letters"], 1)
+        self.assertIn("stopped with 0 posts unfinished, 0 calls unanswered and 2 sends refused", a.daemon.log)
 
     def test_a_daemon_stops_in_good_order_while_nats_is_frozen(self):
         a, b = self.start_two()

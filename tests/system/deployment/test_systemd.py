@@ -135,8 +135,12 @@ class Notification(ProtocolTest):
         self.assertTrue(before <= int(stamp) / 1e6 <= time.monotonic())
         self.assertEqual(self.news(), "READY=1")
         daemon.stop()
-        self.assertEqual(self.news(), "STOPPING=1")
+        self.assertEqual(self.news(), "STOPPING=1\nEXTEND_TIMEOUT_USEC=10000000")
         self.assert_no_news()
+
+    def test_a_stop_asks_for_the_time_that_stop_timeout_allows(self):
+        self.start_daemon(stop_timeout="1m").stop()
+        self.assertEqual([self.news(), self.news()], ["READY=1", "STOPPING=1\nEXTEND_TIMEOUT_USEC=65000000"])
 
     def test_the_watchdog_is_fed_while_every_worker_is_busy(self):
         self.environment["WATCHDOG_USEC"] = 100_000

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.transport
 
 PIECE = 64 * KIB
 TIME_MS = 50
+STOP_MS = 200
 PAST_THE_CAP = CAP + 16 * MIB
 
 
@@ -207,6 +208,20 @@ def unanswered_calls(test):
     return lambda: client.start_call(port, None), lambda id: client.result(id).error
 
 
+def unfinished_at_the_stop(test, count):
+    """No test can be punctual, so what holds at this limit's value is that the stop does not give up sooner.
+    The daemon does not live to refuse anything, and another takes its place."""
+    (_, port), client = test.throttled(), test.connect()
+    errors = errors_of(client, lambda _: client.start_post(port, None), range(count))
+    began = now_ms()
+    test.assertEqual(test.daemon.stop(), 0)
+    test.assertGreaterEqual(now_ms() - began, 0.9 * STOP_MS)
+    test.assertIn("(limit stop_timeout)", test.daemon.log)
+    test.assertRegex(test.daemon.log, f"stopped with {count} posts? unfinished")
+    test.start_daemon()
+    return errors
+
+
 def named(test, length):
     client, port = test.holder()
     name = "n" * length
@@ -249,6 +264,7 @@ ROWS = [
     Row("event_time", "loops", f"{TIME_MS}ms", timed(endless_events), None, 1, 10, "failed"),
     Row("send_timeout", "posts", f"{TIME_MS}ms", timed(posts_without_room), None, 1, 2000, "full"),
     Row("call_timeout", "calls", f"{TIME_MS}ms", timed(unanswered_calls), None, 1, 2000, "timeout"),
+    Row("stop_timeout", "posts", f"{STOP_MS}ms", unfinished_at_the_stop, None, 1, 2000, None),
     Row("isolates", "spawns", 20, counted(spawning), 20, 21, 5000, "limit"),
     Row("clients", "connections", 10, connections, 10, 11, 500, "limit"),
     Row("user_memory", "one_client", 8 * MIB,

@@ -20,7 +20,7 @@ class Settings(ProtocolTest):
         expected = {"message_size": 8 << 20, "mailbox_size": 16 << 20, "isolate_memory": 64 << 20,
                     "ports": 100_000, "requests": 100_000, "events": 10_000, "send_timeout": 5000,
                     "call_timeout": 5000, "isolates": 200_000, "clients": 16_384,
-                    "user_memory": 256 << 20}
+                    "user_memory": 256 << 20, "stop_timeout": 5000}
         self.assertEqual({key: limits[key] for key in expected}, expected)
         # These tests may run in a container. test_cgroup.py has the exact values, with and without one.
         self.assertLessEqual(limits["memory"], DEFAULT_MEMORY)
@@ -38,7 +38,7 @@ class Settings(ProtocolTest):
         cases = [("--limit", setting, setting.partition("=")[0]) for setting in (
             "mailbox=1MiB", "ports", "ports=", "ports=many", "ports=-1", "ports=1.5", "ports=1KiB",
             "message_size=8MB", "message_size=0", "message_size=64GiB", "mailbox_size=0", "clients=0",
-            "memory=99999999999999999999", "send_timeout=5", "call_timeout=1MiB")]
+            "memory=99999999999999999999", "send_timeout=5", "call_timeout=1MiB", "stop_timeout=99ms")]
         cases += [("--workers", value, "workers") for value in ("0", "-1", "two", "")]
         for option, value, word in cases:
             with self.subTest(value):

@@ -115,7 +115,7 @@ class WaitingForRoom(FlowTest):
     def test_a_call_that_never_gets_room_ends_full_if_it_names_no_timeout(self):
         for limits in ({"send_timeout": "50ms"}, {"send_timeout": "50ms", "call_timeout": "50ms"}):
             with self.subTest(limits):
-                daemon = self.start_daemon(**limits)
+                daemon = self.start_daemon(stop_timeout="100ms", **limits)
                 self.full_mailbox()
                 result = self.sender.result(self.sender.start_call("slow", None))
                 daemon.stop()
@@ -124,7 +124,7 @@ class WaitingForRoom(FlowTest):
     def test_a_call_that_never_gets_room_names_the_limit_that_ended_its_wait(self):
         for shorter, longer in (("call_timeout", "send_timeout"), ("send_timeout", "call_timeout")):
             with self.subTest(shorter):
-                daemon = self.start_daemon(**{shorter: "50ms"})
+                daemon = self.start_daemon(stop_timeout="100ms", **{shorter: "50ms"})
                 self.full_mailbox()
                 result = self.sender.result(self.sender.start_call("slow", None))
                 daemon.stop()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 
 import msgpack
 import pytest
@@ -277,6 +278,22 @@ class LifeCycle(ProbeTest):
             self.assertTrue(file.exists())
             end(handle)
             self.wait_until(lambda: not file.exists(), f"the cleanup after {name}")
+
+    def test_when_the_daemon_stops_a_modules_hook_takes_its_turn_among_those_of_scripts(self):
+        script = 'local iso, name = require "isoport", ...; iso.port(print); ' \
+                 'iso.on_stop(function() iso.call("boss", name) end)'
+        self.spawn(self.boss, script, message="older")
+        self.start_probe()
+        self.do("on_stop")
+        self.spawn(self.boss, script, message="newer")
+        self.daemon.send_signal(signal.SIGTERM)
+        for expected in "newer", "stop", "older":
+            delivery = self.boss.receive()
+            self.assertEqual(delivery.message, expected)
+            self.boss.reply(delivery, None)
+            if expected == "stop":
+                self.expect("result")
+        self.assertEqual((self.daemon.wait(), self.daemon.log), (0, ""))
 
     def test_a_stop_finishes_the_backlog_and_its_calls_then_the_hook_and_its_calls(self):
         handle = self.start_probe()

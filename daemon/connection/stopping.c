@@ -1,0 +1,49 @@
+#include "daemon/connection/stopping.h"
+
+#include "daemon/connection/outbound.h"
+#include "daemon/delivery/refusal.h"
+
+/* The position in the input just after the last frame that has been taken. */
+static uint64_t input_position(const struct connection *connection) {
+    return connection->bytes_read - (connection->input.size - connection->input_start);
+}
+
+void stopping_before_round(struct connection *connection) {
+    struct stopping *stopping = &connection->stopping;
+    enum stopping_step step = relaxed_load(&stopping->must_end) ? STOPPING_LAST_INPUT : STOPPING_DRAINING;
+    if (step == stopping->step)
+        return;
+    stopping->step = step;
+    stopping->input_end = connection->bytes_read + channel_measure_input(&connection->channel);
+    connection->is_draining |= step == STOPPING_LAST_INPUT;
+}
+
+void stopping_after_round(struct connection *connection, bool has_more_input) {
+    struct stopping *stopping = &connection->stopping;
+    bool has_read = !has_more_input || input_position(connection) >= stopping->input_end;
+    if (has_read && stopping->step == STOPPING_LAST_INPUT) {
+        struct fault fault;
+        fault_format(&fault, ISO_E_DISCONNECTED, "the daemon is stopping");
+        connection_fail(connection, &fault);
+        outbound_flush(connection);
+    }
+    relaxed_store(&stopping->has_finished_work, has_read && !connection->unfinished.count &&
+                                                    list_is_empty(&connection->client.actor.in_progress));
+    relaxed_store(&stopping->has_written_all, output_is_empty(&connection->output));
+}
+
+int stopping_check_send(const struct connection *connection, size_t frame_size, struct fault *fault) {
+    bool was_written_in_time = input_position(connection) - frame_size < connection->stopping.input_end;
+    bool is_handling = connection->unfinished.count || connection->pending_replies.table.count;
+    if (connection->stopping.step == STOPPING_DRAINING && (was_written_in_time || is_handling))
+        return 0;
+    return refuse_new_work(fault);
+}
+
+int stopping_check_request(const struct connection *connection, size_t frame_size, struct reader request,
+                           struct fault *fault) {
+    struct token method;
+    bool starts_code = reader_next(&request, &method) &&
+                       (token_equals(&method, "spawn") || token_equals(&method, "reload_isolate"));
+    return starts_code ? stopping_check_send(connection, frame_size, fault) : 0;
+}
