@@ -18,8 +18,9 @@ struct mailbox {
     uint32_t queued; /* how many messages wait to be taken */
     bool fail_fast;  /* until the actor makes progress, sends with the default timeout are refused at once */
     bool is_crowded; /* the log has said that it is nearly full, and it has not drained since */
-    struct pqueue wait_deadlines; /* of the blocked sends that have a deadline of their own */
-    uint64_t progress_deadline;   /* those with the default timeout are refused then; progress puts it off */
+    _Atomic uint16_t progress_count; /* changes at each progress while sends are blocked; needs no lock */
+    struct pqueue wait_deadlines;    /* of the blocked sends that have a deadline of their own */
+    uint64_t progress_deadline; /* those with the default timeout are refused then; progress puts it off */
 };
 
 enum mail_filter { SEND_OUTCOMES_ONLY, ALL_MAIL };

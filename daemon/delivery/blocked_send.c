@@ -70,6 +70,7 @@ void blocked_sends_on_progress(struct actor *receiver) {
     struct mailbox *mailbox = &receiver->mailbox;
     assert(lock_is_held(&receiver->lock));
     mailbox->fail_fast = false;
+    relaxed_store(&mailbox->progress_count, (uint16_t)(relaxed_load(&mailbox->progress_count) + 1));
     if (mailbox->progress_deadline != NEVER)
         mailbox->progress_deadline = next_progress_deadline(receiver);
 }

@@ -26,8 +26,8 @@ struct blocked_send {
     uint64_t port;
 
     /* For the sender's runner to use. A connection keeps the frame's id, the post's number and the send's
-     * place among its blocked sends. A peer keeps the record's serial in `tag`, and its session in
-     * `sequence`. */
+     * place among its blocked sends. A peer keeps the record's serial in `tag`, the receiver's last known
+     * progress_count in `ordinal`, and its session in `sequence`. */
     uint64_t tag, ordinal, sequence;
     struct list sender_link;
 

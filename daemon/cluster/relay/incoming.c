@@ -52,6 +52,41 @@ static uint64_t read_bounce(struct peer_node *peer, uint64_t port_id) {
     return is_on_node ? port_id : 0;
 }
 
+/* Progress. A large message may wait long for room at a slow and steady receiver. The node would hear nothing
+ * meanwhile, and its senders would reach send_timeout. So a timer runs while any of its messages is blocked.
+ */
+
+#define PROGRESS_INTERVAL (250 * MILLISECOND)
+
+static void start_progress_timer(struct peer_node *peer) {
+    struct request *timer;
+    if (peer->progress_timer || list_is_empty(&peer->blocked_sends) ||
+        request_new(&peer->actor, REQUEST_INTERNAL, NULL, 0, &timer, &(struct fault){0}))
+        return;
+    peer->progress_timer = timer;
+    request_begin(timer, clock_now() + PROGRESS_INTERVAL);
+}
+
+static void report_progress(struct peer_node *peer) {
+    enum { CACHE_SIZE = 61 };
+    uint64_t reported[CACHE_SIZE] = {
+        0}; /* a direct-mapped cache, since one record for an address is enough */
+    list_for_each (blocked, &peer->blocked_sends, struct blocked_send, sender_link) {
+        uint64_t progress = relaxed_load(&blocked->receiver->mailbox.progress_count);
+        uint64_t address = blocked->port + blocked->name_size;
+        if (blocked->sequence == peer->session && progress != blocked->ordinal &&
+            reported[address % CACHE_SIZE] != address) {
+            reported[address % CACHE_SIZE] = address;
+            peer_write(peer, &(struct wire_record){.kind = RECORD_ACCEPTED,
+                                                   .serial = peer->received_serial,
+                                                   .number = blocked->tag});
+        }
+        blocked->ordinal = progress;
+    }
+    peer->progress_timer = NULL;
+    start_progress_timer(peer);
+}
+
 /* Posts and calls */
 
 static int64_t timeout_of(uint64_t milliseconds) {
@@ -103,13 +138,17 @@ static void on_message(struct peer_node *peer, const struct wire_record *record,
     blocked->tag = record->serial;
     blocked->sequence = peer->session;
     blocked->sender_cost = (uint32_t)(record->value.size + record->text_size + BLOCKED_OVERHEAD);
+    blocked->ordinal = relaxed_load(&blocked->receiver->mailbox.progress_count);
+    list_append(&peer->blocked_sends, &blocked->sender_link);
     peer->blocked_bytes += blocked->sender_cost;
+    start_progress_timer(peer);
     peer_write(peer, &(struct wire_record){.kind = RECORD_BLOCKED, .serial = record->serial});
 }
 
 /* `sequence` holds the session of the send. A refused call's error goes with its result, and not here. */
 void incoming_send_outcome(struct peer_node *peer, struct blocked_send *blocked) {
     struct fault fault;
+    list_remove(&blocked->sender_link);
     peer->blocked_bytes -= blocked->sender_cost;
     if (blocked->sequence == peer->session && blocked->error && !blocked->is_call) {
         blocked_send_explain(blocked, &fault);
@@ -163,6 +202,9 @@ void incoming_send_result(struct peer_node *peer, struct request *request) {
     struct fault fault;
     if (peer->state != PEER_UP) {
         /* Nothing can be sent, so the ports in the result must not become exported. */
+    } else if (request->kind == REQUEST_INTERNAL) {
+        if (request == peer->progress_timer)
+            report_progress(peer);
     } else if (request->kind == REQUEST_CALL || request->error) {
         write_result(peer, request);
     } else if (bridge_check_export(peer->bridge, request->name, request->name_size, &fault)) {
@@ -175,6 +217,7 @@ void incoming_send_result(struct peer_node *peer, struct request *request) {
 
 void incoming_cancel_all(struct peer_node *peer) {
     struct actor *actor = &peer->actor;
+    peer->progress_timer = NULL;
     for (;;) {
         lock_acquire(&actor->lock);
         struct request *first = list_first(&actor->requests, struct request, mail.link);
@@ -259,6 +302,8 @@ static bool on_record(struct peer_node *peer, const struct wire_record *record, 
         return true;
     case RECORD_ACCEPTED:
         outgoing_on_accepted(peer, record->serial);
+        if (record->number)
+            outgoing_on_progress(peer, record->number);
         return true;
     case RECORD_BLOCKED:
         return outgoing_on_blocked(peer, record->serial);

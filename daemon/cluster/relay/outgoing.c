@@ -268,6 +268,13 @@ bool outgoing_on_blocked(struct peer_node *peer, uint64_t serial) {
     return true;
 }
 
+void outgoing_on_progress(struct peer_node *peer, uint64_t serial) {
+    struct pending *pending = table_get(&peer->blocked, hash_id(serial), struct pending, entry);
+    struct membership *membership = pending ? pending->message->membership : NULL;
+    if (membership)
+        membership->ops->on_finished(membership, (struct work_done){0});
+}
+
 static void explain_remote_error(const struct peer_node *peer, const struct wire_record *record,
                                  struct fault *fault) {
     fault_format(fault, record->error ? record->error : ISO_E_FAILED, "on node \"%s\": %.*s",

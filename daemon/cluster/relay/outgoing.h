@@ -22,6 +22,9 @@ void outgoing_on_accepted(struct peer_node *peer, uint64_t serial);
 bool outgoing_on_blocked(struct peer_node *peer, uint64_t serial);
 void outgoing_on_outcome(struct peer_node *peer, const struct wire_record *record);
 
+/* The receiver that this blocked message waits for has made progress, and so has the message's route. */
+void outgoing_on_progress(struct peer_node *peer, uint64_t serial);
+
 /* Handles RECORD_REPLY and RECORD_FAILURE. `value_error` is NULL, or why the record's value is refused. */
 void outgoing_on_answer(struct peer_node *peer, const struct wire_record *record,
                         const struct fault *value_error);

@@ -45,7 +45,9 @@ struct peer_node {
 
     /* From that node to this one. */
     uint64_t received_serial, acked_serial; /* of the last message, and of the last RECORD_ACCEPTED */
-    size_t blocked_bytes;                   /* of the node's messages that wait for room here */
+    struct list blocked_sends;              /* the node's messages that wait for room here */
+    size_t blocked_bytes;                   /* of those */
+    struct request *progress_timer;         /* runs while there are any */
     bool had_no_room_for_port;              /* a RECORD_PORT failed, so the next value must be refused */
     struct table topics;                    /* the names of the topics that have subscribers on the node */
     bool has_unjoined_topics;               /* it could not join one of them here, and will try again */

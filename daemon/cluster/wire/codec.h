@@ -45,7 +45,8 @@ enum record_kind {
     RECORD_POST = 1, /* serial; text or port; number: the port for a bounce, or 0; value */
     RECORD_CALL,     /* serial; text or port; number: the timeout in milliseconds, or 0 for none; value */
     RECORD_PUBLISH,  /* serial; text: a topic; number: how many messages were missed before this one; value */
-    RECORD_ACCEPTED, /* serial: this message and all before it were accepted, unless reported otherwise */
+    RECORD_ACCEPTED, /* serial: this message and all before it were accepted, unless reported otherwise;
+                        number: 0, or a blocked message whose receiver has made progress */
     RECORD_BLOCKED,  /* serial: this message waits for room in a mailbox, and RECORD_OUTCOME will follow */
     RECORD_OUTCOME,  /* serial: this message was accepted after a wait, or refused with error and text */
     RECORD_LOOKUP,   /* serial; text: a name; number: the milliseconds to wait for it */

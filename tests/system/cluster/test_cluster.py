@@ -11,7 +11,7 @@ import python_case
 from access_case import ALICE, Guest, needs_root, rule
 from build_tree import BUILD
 from cluster_case import ECHO, ClusterTest, frozen
-from wire import FOREVER, number_of, port_value
+from wire import FINISHED, FOREVER, number_of, port_value
 
 pytestmark = pytest.mark.tsan
 
@@ -232,6 +232,27 @@ class Messages(ClusterTest):
         a.wait_to_see("b", unconfirmed_bytes=0)
         sender.post("sink@b", "again")
         self.wait_until(lambda: server.receive().message == "again")
+
+    def test_a_remote_receivers_progress_counts_even_if_it_makes_no_room_for_the_next_message(self):
+        a, b = self.start_two(limits={"mailbox_size": "64KiB", "send_timeout": "300ms"})
+        slow, sender = b.connect(reports=True), a.connect()
+        port = slow.open("slow")
+        for number in range(1000):
+            b.observer.post(port, number)
+            slow.receive()
+        slow.request("throttle", on=True)
+        with self.refused("full", "finished no message within send_timeout"):
+            for _ in range(10):
+                sender.post("slow@b", bytes(40_000))
+        numbers = iter(range(1, 1001))
+
+        def finish_one_and_see_a_post_wait():
+            slow.send(FINISHED, next(numbers), 1)
+            post = sender.start_post("slow@b", bytes(40_000))
+            sender.request("status")
+            return post not in sender.results
+
+        self.wait_until(finish_one_and_see_a_post_wait, "the progress to reach the sender's node")
 
     def test_a_slow_receiver_holds_back_its_senders_and_nobody_else(self):
         a, b = self.start_two(limits={"mailbox_size": "64KiB"})

@@ -56,8 +56,8 @@ class Node:
         self.write_config()
         return {heading: words for heading, words in self.observer.request("reload").items() if words}
 
-    def connect(self) -> wire.Client:
-        client = wire.Client(self.path)
+    def connect(self, **hello_params: Any) -> wire.Client:
+        client = wire.Client(self.path, **hello_params)
         self.test.addCleanup(client.close)
         return client
 
