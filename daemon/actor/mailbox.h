@@ -15,7 +15,8 @@ struct mailbox {
     struct list wait_queue; /* other actors' blocked sends to this actor, oldest first */
     size_t used;            /* bytes, against mailbox_size; mail counts until the actor has finished it */
     size_t wait_queue_bytes;
-    uint32_t queued; /* how many messages wait to be taken */
+    size_t result_bytes; /* the memory that the results in `normal` take, with their requests */
+    uint32_t queued;     /* how many messages wait to be taken */
     bool fail_fast;  /* until the actor makes progress, sends with the default timeout are refused at once */
     bool is_crowded; /* the log has said that it is nearly full, and it has not drained since */
     _Atomic uint16_t progress_count; /* changes at each progress while sends are blocked; needs no lock */

@@ -1,5 +1,6 @@
 #include "daemon/connection/channel.h"
 
+#include "daemon/host/descriptor_reserve.h"
 #include "proto/frame.h"
 
 #include <errno.h>
@@ -45,7 +46,7 @@ void channel_deinit(struct channel *channel) {
         event_free(channel->writable);
     if (channel->descriptor_to_send >= 0)
         close(channel->descriptor_to_send);
-    close(channel->socket);
+    descriptor_reserve_give(channel->socket);
 }
 
 void channel_abort(struct channel *channel) {

@@ -7,6 +7,7 @@
 #include "daemon/connection/slow_reader.h"
 #include "daemon/connection/stopping.h"
 #include "daemon/connection/unfinished.h"
+#include "daemon/connection/unread_results.h"
 #include "daemon/service/client.h"
 
 struct connection {
@@ -14,6 +15,8 @@ struct connection {
     struct event_loop *loop;
     struct channel channel;
     struct timer hello_timer; /* ends the connection if no hello comes in time */
+    struct list reserve_link; /* in the event loop's `on_reserve`; under the registry */
+    bool has_used_reserve;    /* it was accepted on a reserved descriptor (reserve.h) */
     bool awaits_hello;
     bool sends_reports; /* the client says which deliveries it has finished (reports.h) */
 
@@ -33,14 +36,13 @@ struct connection {
     struct unfinished unfinished;
     struct pending_replies pending_replies;
     struct slow_reader slow_reader;
-    size_t unsent_result_bytes; /* with a quota: the output that the client's own frames have caused */
-    uint64_t results_end;       /* the value of `output.written` at which that count returns to 0 */
+    struct unread_results unread_results;
 
     size_t charged; /* to the account, for the buffers, the unfinished deliveries and the pending replies */
     size_t base_charge; /* to the quota, for as long as the client is connected; 0 without a quota */
     bool is_draining;   /* it is about to end, so the rest of its input is read in spite of flow control */
     bool is_closing;    /* nothing more is read, and this turn is the last */
-    atomic_bool hello_timed_out;
+    atomic_bool has_lost_reserve, hello_timed_out;
     struct stopping stopping;
 };
 

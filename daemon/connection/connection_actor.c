@@ -3,13 +3,14 @@
 #include "daemon/connection/inbound.h"
 #include "daemon/connection/outbound.h"
 #include "daemon/connection/reports.h"
+#include "daemon/connection/reserve.h"
 #include "daemon/delivery/lifecycle.h"
+#include "daemon/host/descriptor_reserve.h"
 #include "daemon/service/access/access.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 enum {
     HELLO_SECONDS = 5,
@@ -43,6 +44,8 @@ static void close_and_destroy(struct connection *connection) {
     struct event_loop *loop = connection->loop;
     if (connection->awaits_hello)
         timer_cancel(&actor->broker->timers, &connection->hello_timer);
+    reserve_leave(connection);
+    unread_results_deinit(connection);
     slow_reader_deinit(&connection->slow_reader);
     flow_deinit(&connection->flow, actor);
     reports_on_disconnect(connection);
@@ -65,6 +68,8 @@ static void check_fatal_errors(struct connection *connection) {
     else if (relaxed_load(&connection->client.eviction))
         fault_format(&fault, ISO_E_LIMIT, "this client was disconnected, because %s",
                      relaxed_load(&connection->client.eviction));
+    else if (relaxed_load(&connection->has_lost_reserve))
+        reserve_explain_loss(&fault);
     else if (connection->channel.is_corrupt)
         fault_format(&fault, ISO_E_INVALID, "a position in the shared memory is impossible");
     else
@@ -94,6 +99,8 @@ static bool run_round(struct connection *connection, bool is_last) {
     if (account_is_quota(actor->account))
         shrink_buffers(connection);
     connection_update_charge(connection);
+    if (unread_results_update(connection))
+        status = INBOUND_MORE;
     if (!output_is_empty(output))
         slow_reader_check(&connection->slow_reader, output);
     if (status == INBOUND_MORE || is_last) {
@@ -182,17 +189,19 @@ static int set_up(struct connection *connection, int socket, const struct ucred 
                                      &credentials, fault);
     if (!error)
         error = charge_quota(connection, credentials.group_count, fault);
-    return error ? error : client_add(&connection->client, fault);
+    if (!error)
+        error = client_add(&connection->client, fault);
+    return error || !connection->has_used_reserve ? error : reserve_admit(connection, fault);
 }
 
-void connection_start(struct event_loop *loop, int socket) {
+void connection_start(struct event_loop *loop, int socket, bool is_from_reserve) {
     struct broker *broker = loop->service->broker;
     struct connection *connection = calloc(1, sizeof *connection);
     struct ucred peer;
     if (!connection || getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer})) {
         log_rate_limited(&broker->refusal_log, "dropped a new connection: %m");
         free(connection);
-        close(socket);
+        descriptor_reserve_give(socket);
         return;
     }
     struct actor *actor = &connection->client.actor;
@@ -201,6 +210,8 @@ void connection_start(struct event_loop *loop, int socket) {
     relaxed_add(&loop->connection_count, 1);
     relaxed_store(&connection->client.transport, "socket");
     connection->loop = loop;
+    connection->has_used_reserve = is_from_reserve;
+    list_init(&connection->reserve_link);
     flow_init(&connection->flow);
     slow_reader_init(&connection->slow_reader, actor);
     struct fault fault;

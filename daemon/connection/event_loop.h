@@ -16,7 +16,9 @@ struct event_loop {
     const struct service *service;
     struct event_base *base;
     struct ring_poller poller;
-    atomic_size_t connection_count; /* the loop must keep running until this is 0 */
+    struct list on_reserve; /* the connections on reserved descriptors, oldest first; under the registry */
+    atomic_size_t unread_result_bytes; /* of all connections (unread_results.h) */
+    atomic_size_t connection_count;    /* the loop must keep running until this is 0 */
 };
 
 /* Waits for events once. The callbacks only schedule connections, which run in scheduler_leave_loop. So what

@@ -12,28 +12,10 @@ enum { INPUT_BATCH = 64 << 10, SMALL_BATCH = 4 << 10 };
 /* The buffer grows to at most this many times what has arrived, so a length alone takes little memory. */
 enum { MAX_GROWTH = 32 };
 
-/* Whether the quota is full while results are unread. Deliveries do not count, since a client that reads
- * nothing until it has written its reply would then be stuck for good. */
-static bool has_results_past_quota(struct connection *connection) {
-    struct account *account = connection->client.actor.account;
-    return connection->output.written < connection->results_end &&
-           connection->unsent_result_bytes >= SMALL_BATCH && !account_has_room(account, SMALL_BATCH);
-}
-
-static bool is_output_backed_up(struct connection *connection) {
-    struct actor *actor = &connection->client.actor;
-    if (!connection->channel.is_full)
-        return false;
-    if (has_results_past_quota(connection))
-        return true;
-    lock_scope(&actor->lock);
-    return (connection->output.bytes.size + actor->mailbox.used) / 2 >= actor->broker->limits.mailbox_size;
-}
-
 /* Whether flow control forbids reading. After a hang-up it never does, or the connection could not end. The
  * input that is left by then is bounded. */
 static bool is_reading_paused(struct connection *connection) {
-    bool is_backed_up = is_output_backed_up(connection);
+    bool is_backed_up = connection->unread_results.pauses_reading;
     if (!is_backed_up && !connection->flow.is_past_window)
         return false;
     connection->is_draining = connection->is_draining || channel_has_hung_up(&connection->channel);
@@ -172,23 +154,18 @@ static enum inbound_status read_batch(struct connection *connection, size_t batc
 
 /* Near the quota, reads 4 KiB at a time instead of 64 KiB, since a batch can leave its own size in the input
  * and as much again in the output. */
-static enum inbound_status read_within_quota(struct connection *connection) {
-    struct output *output = &connection->output;
-    uint64_t before = output_end(output);
-    bool has_plenty = account_has_room_quietly(connection->client.actor.account, 3 * (size_t)INPUT_BATCH);
-    enum inbound_status status = read_batch(connection, has_plenty ? INPUT_BATCH : SMALL_BATCH);
-    if (output->written >= connection->results_end)
-        connection->unsent_result_bytes = 0;
-    if (output_end(output) > before) {
-        connection->unsent_result_bytes += output_end(output) - before;
-        connection->results_end = output_end(output);
-    }
-    return status;
+static size_t batch_size(struct connection *connection) {
+    struct account *account = connection->client.actor.account;
+    return !account_is_quota(account) || account_has_room_quietly(account, 3 * (size_t)INPUT_BATCH)
+               ? INPUT_BATCH
+               : SMALL_BATCH;
 }
 
 enum inbound_status inbound_read(struct connection *connection) {
     if (connection->is_closing || is_reading_paused(connection))
         return INBOUND_STOPPED;
-    return account_is_quota(connection->client.actor.account) ? read_within_quota(connection)
-                                                              : read_batch(connection, INPUT_BATCH);
+    uint64_t start = output_end(&connection->output);
+    enum inbound_status status = read_batch(connection, batch_size(connection));
+    unread_results_add(&connection->unread_results, &connection->output, start);
+    return status;
 }

@@ -11,8 +11,10 @@ isoportd_SOURCES += \
 	daemon/connection/output.c daemon/connection/output.h \
 	daemon/connection/pending_replies.c daemon/connection/pending_replies.h \
 	daemon/connection/reports.c daemon/connection/reports.h \
+	daemon/connection/reserve.c daemon/connection/reserve.h \
 	daemon/connection/result.c daemon/connection/result.h \
 	daemon/connection/ring_poller.c daemon/connection/ring_poller.h \
 	daemon/connection/slow_reader.c daemon/connection/slow_reader.h \
 	daemon/connection/stopping.c daemon/connection/stopping.h \
-	daemon/connection/unfinished.c daemon/connection/unfinished.h
+	daemon/connection/unfinished.c daemon/connection/unfinished.h \
+	daemon/connection/unread_results.c daemon/connection/unread_results.h

@@ -1,5 +1,6 @@
 #include "daemon/connection/methods.h"
 
+#include "daemon/connection/reserve.h"
 #include "daemon/connection/result.h"
 #include "daemon/service/methods/methods.h"
 #include "proto/frame.h"
@@ -68,12 +69,22 @@ static const struct method connection_methods[] = {
     {.invoke = NULL},
 };
 
-bool method_is_hello(uint64_t frame_kind, struct reader request) {
+static bool is_method(struct reader request, const char *name) {
     struct token method;
-    return frame_kind == FRAME_REQUEST && reader_next(&request, &method) && token_equals(&method, "hello");
+    return reader_next(&request, &method) && token_equals(&method, name);
+}
+
+bool method_is_hello(uint64_t frame_kind, struct reader request) {
+    return frame_kind == FRAME_REQUEST && is_method(request, "hello");
 }
 
 int method_invoke(struct connection *connection, uint64_t id, struct reader *request, struct fault *fault) {
+    /* This is fatal, so that a client that reconnects tries again, and does not give its name up. */
+    if (connection->has_used_reserve && is_method(*request, "register") &&
+        reserve_check_ordinary(connection, fault)) {
+        connection_fail(connection, fault);
+        return 0;
+    }
     struct buffer *out = &connection->output.bytes;
     size_t start = result_begin(out, id), value_start = out->size;
     if (out->failed)

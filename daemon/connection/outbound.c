@@ -113,6 +113,7 @@ static void write_post_outcome(struct buffer *out, const struct blocked_send *po
 }
 
 static void finish_blocked_send(struct connection *connection, struct blocked_send *blocked) {
+    uint64_t start = output_end(&connection->output);
     if (!blocked->is_call)
         write_post_outcome(&connection->output.bytes, blocked);
     connection->flow.has_refused_post |= blocked->error && !blocked->is_call;
@@ -120,6 +121,7 @@ static void finish_blocked_send(struct connection *connection, struct blocked_se
     blocked_send_free(blocked);
     for (uint64_t id; flow_take_ready_sync(&connection->flow, &connection->client.actor, &id);)
         result_nil(&connection->output.bytes, id);
+    unread_results_add(&connection->unread_results, &connection->output, start);
 }
 
 static enum take_result take_one(struct connection *connection, bool go_idle) {

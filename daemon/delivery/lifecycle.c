@@ -263,6 +263,7 @@ void actor_destroy(struct actor *actor) {
     for (struct list *link; (link = list_pop(&actor->mailbox.send_outcomes));)
         blocked_send_free(container_of(link, struct blocked_send, mail.link));
     mailbox_refund(&actor->mailbox, actor->account, actor->bytes_to_refund);
+    assert(!actor->mailbox.result_bytes);
     assert(!actor->mailbox.used && !actor->mailbox.queued && !actor->mailbox.wait_queue_bytes);
     assert(list_is_empty(&actor->calls) && list_is_empty(&actor->stalled_memberships) &&
            !actor->timeouts.first);

@@ -63,7 +63,9 @@ static bool mark_taken(struct actor *actor, struct mail *mail) {
         return true;
     }
     if (mail->kind == MAIL_RESULT) {
-        container_of(mail, struct request, mail)->is_taken = true;
+        struct request *request = container_of(mail, struct request, mail);
+        request->is_taken = true;
+        actor->mailbox.result_bytes -= request_result_size(request);
         list_append(&actor->results, &mail->link);
         return true;
     }

@@ -93,6 +93,7 @@ static void queue_result(struct request *request, int error) {
     if (request->kind == REQUEST_CALL)
         counters_record_call(request->began, error);
     list_append(&request->owner->mailbox.normal, &request->mail.link);
+    request->owner->mailbox.result_bytes += request_result_size(request);
 }
 
 void request_end(struct request *request, int error, struct message *value, char *text) {
@@ -166,6 +167,8 @@ void request_expire_due(struct actor *owner, uint64_t now) {
 static __attribute__((noinline)) void cancel(struct request *request) {
     lock_acquire(&request->owner->lock);
     struct actor *callee = retain_callee_to_wake(request);
+    if (request_has_ended(request))
+        request->owner->mailbox.result_bytes -= request_result_size(request);
     mark_ended(request);
     lock_release(&request->owner->lock);
     if (callee)

@@ -87,6 +87,11 @@ void request_end_with_port(struct request *request, uint64_t port);
 /* Ends those of the owner's requests whose deadlines have passed. */
 void request_expire_due(struct actor *owner, uint64_t now);
 
+/* What a request that has ended counts in the `result_bytes` of its owner's mailbox, until it is taken. */
+static inline size_t request_result_size(const struct request *request) {
+    return sizeof *request + request->charge;
+}
+
 static inline bool request_has_ended(const struct request *request) {
     return relaxed_load(&request->state) & REQUEST_ENDED;
 }

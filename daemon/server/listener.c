@@ -2,6 +2,7 @@
 
 #include "daemon/connection/connection_actor.h"
 #include "daemon/connection/result.h"
+#include "daemon/host/descriptor_reserve.h"
 #include "daemon/server/systemd.h"
 
 #include <errno.h>
@@ -29,12 +30,23 @@ static void on_retry(struct timer *timer, uint64_t now) {
         pause_accepting(listener);
 }
 
+static int accept_one(int socket) {
+    return accept4(socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+}
+
 static void accept_some(struct listener *listener, int max_count) {
     for (int count = 0; count < max_count; count++) {
-        int accepted = accept4(listener->watched_socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        /* If the reserve is used up, the connections that were told of the limit must first have their turns.
+         */
+        if (descriptor_reserve_refill() == DESCRIPTOR_RESERVE_SIZE && count > 0)
+            return;
+        int accepted = accept_one(listener->watched_socket);
+        bool needs_reserve = accepted < 0 && errno == EMFILE;
+        if (needs_reserve)
+            accepted = descriptor_reserve_use(accept_one, listener->watched_socket);
         if (accepted >= 0) {
             listener->accepted_at = clock_now();
-            connection_start(listener->loop, accepted);
+            connection_start(listener->loop, accepted, needs_reserve);
             continue;
         }
         if (errno == EAGAIN)
@@ -138,6 +150,8 @@ int listener_open(struct listener *listener, struct event_loop *loop, struct fau
         return error;
     listener->watched_socket = listener->file.socket;
     open_pid_socket(listener);
+    list_init(&loop->on_reserve);
+    descriptor_reserve_open();
     listener->accept_event =
         event_new(loop->base, listener->watched_socket, EV_READ | EV_PERSIST, on_acceptable, listener);
     if (listener->accept_event && event_add(listener->accept_event, NULL) == 0)
@@ -151,6 +165,7 @@ void listener_close(struct listener *listener) {
     if (listener->accept_event)
         event_free(listener->accept_event);
     close_pid_socket(listener);
+    descriptor_reserve_close();
     lock_acquire(&listener->lock);
     if (listener->watched_socket != listener->file.socket)
         close(listener->watched_socket);
@@ -174,7 +189,7 @@ void listener_refuse_backlog(void) {
     scoped_buffer frame = {0};
     result_error(&frame, 0, &map, 0);
     for (int count = 0; !frame.failed && count < SOMAXCONN; count++) {
-        int client = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        int client = accept_one(listener);
         if (client < 0)
             return;
         send(client, frame.data, frame.size, MSG_NOSIGNAL);

@@ -1,4 +1,5 @@
 /* Binds listeners and datagram sockets to their addresses, and accepts connections. */
+#include "daemon/host/descriptor_reserve.h"
 #include "daemon/host/path.h"
 #include "daemon/host/sandbox.h"
 #include "daemon/sockets/socket.h"
@@ -133,6 +134,7 @@ int socket_accept(struct socket *listener, struct socket **accepted, struct sock
     do {
         memset(&remote, 0, sizeof remote);
         remote.size = sizeof remote.path;
+        lock_scope(descriptor_reserve_lock());
         descriptor = accept4(listener->descriptor, &remote.any, &remote.size, SOCK_NONBLOCK | SOCK_CLOEXEC);
     } while (descriptor < 0 && errno == ECONNABORTED);
     if (descriptor < 0) {

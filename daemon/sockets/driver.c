@@ -2,6 +2,7 @@
  * thread can add or remove a socket without the loop's help, and starting to wait costs no system call. */
 #include "daemon/sockets/driver.h"
 
+#include "daemon/host/descriptor_reserve.h"
 #include "daemon/sockets/socket.h"
 
 #include <errno.h>
@@ -86,9 +87,11 @@ int socket_watch(struct socket *socket, int descriptor) {
 
 int socket_open_descriptor(struct socket *self, int family) {
     int type = self->kind == SOCKET_DATAGRAM ? SOCK_DGRAM : SOCK_STREAM;
-    int descriptor = driver_check_descriptor_limit(self->driver)
-                         ? -1
-                         : socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (driver_check_descriptor_limit(self->driver))
+        return -1;
+    lock_acquire(descriptor_reserve_lock());
+    int descriptor = socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    lock_release(descriptor_reserve_lock());
     if (descriptor < 0)
         return -1;
     /* Accepted connections inherit these options from their listener. */

@@ -150,7 +150,7 @@ int rig_connect(struct rig *rig, bool is_guest) {
     int ends[2];
     require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) == 0);
     connects_guest = is_guest;
-    connection_start(&rig->loop, ends[0]);
+    connection_start(&rig->loop, ends[0], false);
     return ends[1];
 }
 

@@ -370,6 +370,22 @@ START_TEST(a_client_that_stops_at_a_refusal_gets_no_later_post_accepted) {
 }
 END_TEST
 
+/* The refusals come to several times what the daemon keeps unread with so little memory. */
+START_TEST(a_client_that_starts_many_calls_before_it_reads_a_result_does_not_hang) {
+    enum { CALLS = 30000 };
+    start_daemon("memory=2MiB", NULL);
+    iso_client *client = new_client();
+    for (int count = 0; count < CALLS; count++)
+        assert_ok(client, iso_call_start(client, iso_named("nobody"), NIL, 0, ISO_FOREVER, &(iso_ticket){0}));
+    for (int count = 0; count < CALLS; count++) {
+        iso_message *result;
+        assert_ok(client, iso_receive(client, LONG_WAIT_MS, &result));
+        require(iso_message_status(result) == ISO_E_NOT_FOUND);
+        iso_message_free(result);
+    }
+}
+END_TEST
+
 /* Under a sanitizer this takes as long as all the other tests, so there only a release runs it. */
 TCase *flow_scale_tests(void) {
     TCase *tests = tcase_create("flow at scale");
@@ -381,6 +397,7 @@ TCase *flow_scale_tests(void) {
 TCase *flow_tests(void) {
     TCase *tests = tcase_create("flow");
     tcase_add_test(tests, two_clients_that_post_100_mb_to_each_other_before_receiving_do_not_hang);
+    tcase_add_test(tests, a_client_that_starts_many_calls_before_it_reads_a_result_does_not_hang);
     tcase_add_test(tests, a_client_that_posts_to_itself_gets_full_and_loses_nothing);
     tcase_add_test(tests, a_client_that_waits_for_replies_buffers_no_more_than_its_mailbox);
     tcase_add_test(tests, replies_and_requests_get_through_while_posts_wait_for_room);
