@@ -31,7 +31,6 @@ struct observer {
     void (*on_accept)(struct actor *sender, const struct message *message); /* `sender` may be NULL */
     void (*on_forward)(const struct message *message);
     void (*on_take)(struct actor *receiver, const struct message *message);
-    void (*on_timeout)(const struct request *call);
 
     /* With the registry held. */
     void (*on_port_open)(struct port *port);
@@ -45,6 +44,14 @@ struct observer {
     void (*before_close)(struct actor *actor, const char *reason);
     void (*after_close)(struct actor *actor); /* the state is ACTOR_CLOSED, but the ports are still there */
     void (*on_dead_letter)(struct actor *receiver, const struct message *message, const char *cause);
+
+    /* With the lock of the call's owner. */
+    void (*on_timeout)(const struct request *call);
+
+    /* With no actor's lock held: `receiver` has failed a call, or, if `call` is NULL, has survived an error
+     * that no caller gets and no dead letter shows. `text` may be any bytes. */
+    void (*on_failure)(struct actor *receiver, const struct request *call, int code, const char *text,
+                       size_t text_size);
 
     /* With the topic's lock held: a subscriber had no room. Unless a trace runs, only the first of a series
      * of misses is reported. */

@@ -23,10 +23,11 @@ struct port {
     bool is_exported; /* its id was sent to another node, so nodes may send to it; under the bridge's lock */
 
     /* Only the owner's runner uses these. */
-    bool keep_alive;  /* an isolate does not exit while such a port is open */
-    bool is_paused;   /* its messages stay in the mailbox whatever the mode, as during a live reload */
-    uint8_t mode;     /* an enum port_mode */
-    uint64_t context; /* for the owner's runtime */
+    bool keep_alive;       /* an isolate does not exit while such a port is open */
+    bool is_paused;        /* its messages stay in the mailbox whatever the mode, as during a live reload */
+    bool errors_are_fatal; /* an error in its handler ends the isolate that owns it */
+    uint8_t mode;          /* an enum port_mode */
+    uint64_t context;      /* for the owner's runtime */
 
     /* Under the registry. These also keep what senders write a cache line away from the fields above. */
     struct list owner_link;

@@ -1,7 +1,13 @@
-/* Hides secrets in the text of an error. It may quote a port id, which only an administrator may see. */
+/* Hides secrets in the text of an error. It may quote a port id or the folder of a script, which only an
+ * administrator may see. */
 #pragma once
 
 #include <stddef.h>
 
-/* Copies `text`, with # in place of each long number. It cuts at a whole character. `capacity` is not 0. */
+/* Copies `text`, with # in place of each long number, and without folders as by redact_folders. It cuts at a
+ * whole character. `capacity` is not 0. */
 void redact(char *out, size_t capacity, const char *text);
+
+/* Shortens each source position in `text`, such as "/srv/app/main.lua:12: ", to its file's name and line. If
+ * `script` is not NULL, any other mention of that file's folder becomes ".". Returns the new size. */
+size_t redact_folders(char *text, size_t size, const char *script);

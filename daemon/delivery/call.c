@@ -75,7 +75,13 @@ void call_reply(struct actor *callee, struct request *call, struct value value) 
 
 void call_fail(struct actor *callee, struct request *call, const char *text, size_t text_size,
                const struct value *data) {
+    callee->broker->observer->on_failure(callee, call, ISO_E_FAILED, text, text_size);
     answer(callee, call, text, text_size, data);
+}
+
+void call_exempt_from_close(struct actor *callee, struct request *call) {
+    lock_scope(&callee->lock);
+    list_remove(&call->link);
 }
 
 void call_refuse(struct actor *callee, struct request *call, const struct fault *fault, bool was_delivered) {

@@ -20,6 +20,9 @@ void call_reply(struct actor *callee, struct request *call, struct value value);
 void call_fail(struct actor *callee, struct request *call, const char *text, size_t text_size,
                const struct value *data);
 
+/* Keeps the callee's close from ending this call. The runner must answer it before it destroys the callee. */
+void call_exempt_from_close(struct actor *callee, struct request *call);
+
 /* For a callee that relays calls: answers with an error that happened further along. */
 void call_refuse(struct actor *callee, struct request *call, const struct fault *fault, bool was_delivered);
 

@@ -154,7 +154,7 @@ void request_expire_due(struct actor *owner, uint64_t now) {
         struct actor *callee = retain_callee_to_wake(request);
         queue_result(request, !takes_slot(request->kind) ? 0 : found_no_room ? ISO_E_FULL : ISO_E_TIMEOUT);
         if (request->kind == REQUEST_CALL)
-            TRACE(owner->broker, on_timeout, request);
+            owner->broker->observer->on_timeout(request);
         if (callee) {
             lock_release(&owner->lock);
             wake_and_release(callee);

@@ -12,6 +12,10 @@ enum {
     ISOLATE_LOG_PER_SECOND = 100,
     DAEMON_LOG_BURST = 10000,
     DAEMON_LOG_PER_SECOND = 1000,
+    ISOLATE_BUG_BURST = 10,
+    ISOLATE_BUGS_PER_SECOND = 1,
+    DAEMON_BUG_BURST = 100,
+    DAEMON_BUGS_PER_SECOND = 10,
     LOGGED_LINE_LIMIT = 4096,
     PRINT_ENVELOPE = 16,
     EXIT_NOTIFICATION_SIZE = 256,
@@ -144,6 +148,17 @@ void console_log_error(struct isolate *isolate, const char *text, const char *tr
         return;
     log_with_drop_count(relaxed_load(&own->dropped) ? own : shared, LOG_AS_ERROR, "%s %s: %s%s%s",
                         actor_title(&isolate->actor).text, is_fatal ? "failed" : "had an error", text,
+                        *traceback ? "\n" : "", traceback);
+}
+
+/* Any sender can repeat such an error at will, so its rate limits are low. */
+void console_log_bug(struct isolate *isolate, const char *text, const char *traceback) {
+    struct log_limiter *own = &isolate->bug_log, *shared = &isolate->actor.broker->bug_log;
+    if (!log_limiter_allows(own, ISOLATE_BUG_BURST, ISOLATE_BUGS_PER_SECOND) ||
+        !log_limiter_allows(shared, DAEMON_BUG_BURST, DAEMON_BUGS_PER_SECOND))
+        return;
+    log_with_drop_count(relaxed_load(&own->dropped) ? own : shared, LOG_AS_ERROR,
+                        "%s had an error in a handler: %s%s%s", actor_title(&isolate->actor).text, text,
                         *traceback ? "\n" : "", traceback);
 }
 

@@ -14,6 +14,9 @@ int console_print(struct isolate *isolate, const char *line, size_t size, bool c
 /* Logs an uncaught error, whether or not the isolate has a console. Any thread may call it. */
 void console_log_error(struct isolate *isolate, const char *text, const char *traceback, bool is_fatal);
 
+/* Logs an error that failed only its message, but that points to a bug in the isolate's code. */
+void console_log_bug(struct isolate *isolate, const char *text, const char *traceback);
+
 /* The rest need the registry. */
 int console_open(struct isolate *root, struct port *port, struct fault *fault);
 void console_inherit(struct isolate *child, struct isolate *parent);

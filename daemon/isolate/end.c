@@ -142,6 +142,19 @@ static void fail(struct isolate *isolate, int spawner_error, const char *text) {
         report_failure(report, spawner_error, text);
 }
 
+void isolate_set_last_error(struct isolate *isolate, const char *text, const char *traceback) {
+    assert(registry_is_held(isolate->actor.broker));
+    size_t size = strlen(traceback);
+    if (size > LAST_TRACEBACK_LIMIT) { /* keep the innermost frames, each of them whole */
+        const char *line_end = memrchr(traceback, '\n', LAST_TRACEBACK_LIMIT);
+        size = line_end ? (size_t)(line_end - traceback) : 0;
+    }
+    free(isolate->last_error);
+    free(isolate->last_traceback);
+    isolate->last_error = utf8_copy(text, strlen(text), LAST_ERROR_LIMIT);
+    isolate->last_traceback = size ? strndup(traceback, size) : NULL;
+}
+
 void isolate_report_error(struct isolate *isolate, const struct uncaught_error *error) {
     struct broker *broker = isolate->actor.broker;
     char *text = copy_for_report(broker, error->text, error->text_size);
@@ -158,8 +171,9 @@ void isolate_report_error(struct isolate *isolate, const struct uncaught_error *
         bool has_listener = announce_error(isolate, shown, frames, is_fatal);
         if (is_fatal && !has_listener && !error->has_reached_caller && !isolate->spawn_request)
             console_count_unreceived_error(isolate);
-        free(isolate->last_error);
-        isolate->last_error = utf8_copy(shown, strlen(shown), LAST_ERROR_LIMIT);
+        isolate_set_last_error(isolate, shown, frames);
+        if (!is_fatal)
+            broker->observer->on_failure(&isolate->actor, NULL, ISO_E_FAILED, shown, strlen(shown));
         if (is_fatal)
             fail(isolate, isolate->report_when == REPORT_OUTCOME ? ISO_E_CLOSED : ISO_E_FAILED, shown);
     }

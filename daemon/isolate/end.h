@@ -38,6 +38,10 @@ void isolate_destroy(struct isolate *isolate);
 
 /* The rest need the registry. */
 
+/* Keeps an error for `inspect`. Both texts are UTF-8, and the traceback may be empty. */
+enum { LAST_TRACEBACK_LIMIT = 2048 };
+void isolate_set_last_error(struct isolate *isolate, const char *text, const char *traceback);
+
 void isolate_end_locked(struct isolate *isolate, enum end_reason reason);
 
 /* Ends a living isolate as a fatal error with this text would, but does not log it. */

@@ -15,6 +15,8 @@ struct introspection {
     struct source_location (*locate_timer)(struct isolate *isolate, const struct request *timer);
     /* Appends up to `most` msgpack maps, one for each stack, and returns how many stacks there are in all. */
     size_t (*write_stacks)(struct isolate *isolate, struct buffer *out, size_t most);
+    /* The limit for which it starts no new handler at present, such as "events", or NULL. */
+    const char *(*saturating_limit)(struct isolate *isolate);
 };
 
 /* A callback that the isolate's runner runs between events, while paused, or at the end of a time slice. */

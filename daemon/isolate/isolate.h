@@ -96,7 +96,7 @@ struct isolate {
     struct request *stop_marker; /* queued behind the mail that a stop still waits for */
     struct message *entry_message;
     struct socket_set *sockets; /* NULL until it has had a socket; set under the registry */
-    struct log_limiter print_log, uncaught_log;
+    struct log_limiter print_log, uncaught_log, bug_log;
     bool was_reported_flooding;
     atomic_bool was_reported_long; /* the log has named the present event; the monitor may set this too */
 
@@ -110,7 +110,8 @@ struct isolate {
     _Atomic(struct inspection *) inspections;
     struct port *control;
     struct request *spawn_request; /* retained, until it has been ended */
-    char *last_error;              /* the last uncaught error that it survived, or NULL */
+    char *last_error;              /* the last that was uncaught or failed a message, or NULL */
+    char *last_traceback;          /* of `last_error`, or NULL */
     struct console *console;
     uint64_t console_port; /* never changes */
     struct tree *tree;

@@ -4,6 +4,7 @@ isoportd_SOURCES += \
 	daemon/isolate/end.c daemon/isolate/end.h \
 	daemon/isolate/endpoint.c daemon/isolate/endpoint.h \
 	daemon/isolate/grants.c daemon/isolate/grants.h \
+	daemon/isolate/handler_error.c daemon/isolate/handler_error.h \
 	daemon/isolate/introspection.c daemon/isolate/introspection.h \
 	daemon/isolate/isolate.c daemon/isolate/isolate.h \
 	daemon/isolate/memory.c daemon/isolate/memory.h \

@@ -18,6 +18,7 @@
 static void free_isolate(struct actor *actor) {
     grants_release(isolate_of(actor)->grants);
     free(isolate_of(actor)->last_error);
+    free(isolate_of(actor)->last_traceback);
     free(isolate_of(actor)->sockets);
     free(isolate_of(actor));
 }

@@ -22,11 +22,13 @@ isoportd_SOURCES += \
 	daemon/lua/codec/socket_value.c daemon/lua/codec/socket_value.h \
 	daemon/lua/codec/value_path.c daemon/lua/codec/value_path.h \
 	daemon/lua/event/async.c daemon/lua/event/async.h \
+	daemon/lua/event/bug.c daemon/lua/event/bug.h \
 	daemon/lua/event/coroutine.c daemon/lua/event/coroutine.h \
 	daemon/lua/event/event.c daemon/lua/event/event.h \
 	daemon/lua/event/failure.c daemon/lua/event/failure.h \
 	daemon/lua/event/own_port.c daemon/lua/event/own_port.h \
 	daemon/lua/event/print.c daemon/lua/event/print.h \
+	daemon/lua/event/saturation.c daemon/lua/event/saturation.h \
 	daemon/lua/event/timer.c daemon/lua/event/timer.h \
 	daemon/lua/io/fs.c daemon/lua/io/fs.h \
 	daemon/lua/io/fs_path.c daemon/lua/io/fs_path.h \

@@ -2,7 +2,7 @@
 
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/receive.h"
-#include "daemon/isolate/end.h"
+#include "daemon/isolate/handler_error.h"
 #include "daemon/isolate/reload.h"
 #include "daemon/native/ticket.h"
 
@@ -31,23 +31,46 @@ const char *isom_strerror(int code) {
     return error_name(code);
 }
 
-static void report(isom_self *self, const char *text) {
-    isolate_report_error(self->isolate, &(struct uncaught_error){text, "", .text_size = strlen(text)});
+static struct uncaught_error error_of(const char *text) {
+    return (struct uncaught_error){text, "", .text_size = strlen(text)};
 }
 
 static void report_pending_error(isom_self *self) {
     if (!self->pending_error)
         return;
-    report(self, self->pending_error);
+    struct uncaught_error error = error_of(self->pending_error);
+    error.always_fatal = self->pending_error_is_fatal;
+    error.has_reached_caller = self->pending_error_has_reached_caller;
+    isolate_report_error(self->isolate, &error);
     free(self->pending_error);
     self->pending_error = NULL;
 }
 
 /* The report must not overtake blocked prints, or `isoport run` would end before it had all the output. */
-static void report_after_blocked_sends(isom_self *self, const char *text) {
+static void report_after_blocked_sends(isom_self *self, struct uncaught_error error) {
     report_pending_error(self);
-    if (!self_actor(self)->blocked_sends || !(self->pending_error = strdup(text)))
-        report(self, text);
+    self->pending_error_is_fatal = error.always_fatal;
+    self->pending_error_has_reached_caller = error.has_reached_caller;
+    if (!self_actor(self)->blocked_sends || !(self->pending_error = strdup(error.text)))
+        isolate_report_error(self->isolate, &error);
+}
+
+static bool error_fails_message(isom_self *self) {
+    const struct message *message = this_event.message;
+    return message && (message->call || this_event.errors_are_fatal ||
+                       message_is_for_named_port(self->isolate, message));
+}
+
+static void fail_message(isom_self *self, const char *text) {
+    struct uncaught_error error = error_of(text);
+    error.always_fatal = this_event.errors_are_fatal;
+    error.has_reached_caller = this_event.message->call != NULL;
+    bool ends_later = error.always_fatal && self_actor(self)->blocked_sends;
+    isolate_fail_message(self->isolate, this_event.message,
+                         &(struct handler_error){.error = ends_later ? error_of(text) : error});
+    this_event.message = NULL;
+    if (ends_later)
+        report_after_blocked_sends(self, error);
 }
 
 static __attribute__((cold)) void handle_error(isom_self *self, int error) {
@@ -59,12 +82,12 @@ static __attribute__((cold)) void handle_error(isom_self *self, int error) {
         snprintf(text, sizeof text, "%s", this_event.fault.text);
     else
         snprintf(text, sizeof text, "%s: %s", error_name(error), this_event.fault.text);
-    if (this_event.message && this_event.message->call)
-        call_fail(self_actor(self), call_detach(this_event.message), text, strlen(text), NULL);
+    if (error_fails_message(self))
+        fail_message(self, text);
     else if (this_event.snapshot)
         reload_fail_snapshot(self->isolate, text, strlen(text));
     else
-        report_after_blocked_sends(self, text);
+        report_after_blocked_sends(self, error_of(text));
 }
 
 static void begin_event(struct message *message, isom_ticket call, bool serves_message) {
@@ -157,7 +180,10 @@ static void run_message(isom_self *self, struct message *message) {
                         .uid = identity_is_remote(message->sender) ? -1 : (int64_t)message->sender.uid,
                         .pid = identity_is_remote(message->sender) ? -1 : (int64_t)message->sender.pid};
     begin_event(message, event.call, true);
+    this_event.errors_are_fatal = message->port->errors_are_fatal;
     invoke(self, *(struct callback *)pointer_of(message->port->context), &event, message_value(message));
+    if (!this_event.message) /* the handler's error has failed it */
+        return;
     if (message->call)
         call_reply(self_actor(self), call_detach(message), VALUE_NIL);
     actor_finish_message(self_actor(self), message);

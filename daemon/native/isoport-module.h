@@ -24,7 +24,8 @@
 #endif
 #define ISOM_PRINTF __attribute__((format(printf, 2, 3)))
 
-/* This rises when the interface grows. A daemon runs modules built for its own version or an earlier one. */
+/* This rises when the interface gains a function or a field. A daemon runs modules built for its own version
+ * or an earlier one. */
 #define ISOM_VERSION 1
 
 typedef struct isom_self isom_self; /* the running isolate */
@@ -61,7 +62,9 @@ typedef struct {
 } isom_event;
 
 /* Returns 0, or an error from isom_fail, from another of these functions or from event->status. The error
- * fails event->call, if that is neither answered nor deferred. Otherwise it is an uncaught error. */
+ * fails event->call, if that is neither answered nor deferred. For a port that has a name, it makes a post a
+ * dead letter, and never ends the isolate unless the port has ISOM_ERRORS_ARE_FATAL. Any other error is
+ * uncaught. */
 typedef int isom_handler(isom_self *self, const isom_event *event, void *context);
 
 typedef struct {
@@ -96,7 +99,10 @@ ISOM_API void isom_free(isom_self *self, void *pointer);
 
 /* ---- Ports and names ---- */
 
-enum { ISOM_NO_KEEP_ALIVE = 1 }; /* the isolate may exit while this port is open */
+enum {
+    ISOM_NO_KEEP_ALIVE = 1,   /* the isolate may exit while this port is open */
+    ISOM_ERRORS_ARE_FATAL = 2 /* an error that the port's handler returns ends the isolate */
+};
 
 /* `handler` gets each of the port's messages. */
 ISOM_API int isom_open(isom_self *self, isom_handler *handler, void *context, iso_port *out);

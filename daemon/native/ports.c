@@ -10,7 +10,7 @@
 int isom_open_with(isom_self *self, isom_handler *handler, void *context, const char *label, unsigned flags,
                    iso_port *out) {
     int error = check_handler(handler);
-    if (error || (error = check_flags(flags, ISOM_NO_KEEP_ALIVE)))
+    if (error || (error = check_flags(flags, ISOM_NO_KEEP_ALIVE | ISOM_ERRORS_ARE_FATAL)))
         return error;
     if (label && !utf8_is_valid(label, strlen(label)))
         return refuse_argument("a port's label must be UTF-8");
@@ -25,6 +25,7 @@ int isom_open_with(isom_self *self, isom_handler *handler, void *context, const 
     }
     *callback = (struct callback){handler, context};
     port->context = (uintptr_t)callback;
+    port->errors_are_fatal = flags & ISOM_ERRORS_ARE_FATAL;
     if (out)
         *out = port->id;
     return 0;

@@ -1,5 +1,6 @@
 /* Answering calls. The current event's call stays in its message, so only a deferred call needs a ticket. */
 #include "daemon/delivery/call.h"
+#include "daemon/isolate/handler_error.h"
 #include "daemon/native/ticket.h"
 
 #include <inttypes.h>
@@ -54,8 +55,10 @@ int isom_reply_error(isom_self *self, isom_ticket call, const char *text, const 
     struct value value;
     struct request *request;
     int error = take_call(self, call, data, size, &value, &request);
+    struct handler_error failure = {.error = {.text = text, .text_size = strlen(text)},
+                                    .data = data ? &value : NULL};
     if (!error)
-        call_fail(self_actor(self), request, text, strlen(text), data ? &value : NULL);
+        isolate_fail_call(self->isolate, request, &failure);
     return error;
 }
 

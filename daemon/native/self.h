@@ -20,9 +20,10 @@ struct isom_self {
     struct list allocations; /* from isom_alloc */
     struct table tickets;
     isom_ticket last_ticket;
-    size_t blocked_bytes;   /* of its blocked sends, which the module's interface calls "set aside" */
-    char *pending_error;    /* an uncaught error, to be reported once no send is blocked */
-    uint32_t message_calls; /* how many of its tickets have `serves_message` */
+    size_t blocked_bytes;        /* of its blocked sends, which the module's interface calls "set aside" */
+    char *pending_error;         /* an uncaught error, to be reported once no send is blocked */
+    uint32_t message_calls;      /* how many of its tickets have `serves_message` */
+    bool pending_error_is_fatal, pending_error_has_reached_caller; /* as in struct uncaught_error */
     bool is_exiting;
 };
 
@@ -30,6 +31,7 @@ struct isom_self {
 struct event_state {
     struct message *message; /* NULL unless the event is a message */
     isom_ticket call;        /* the number of that message's call, or 0 */
+    bool errors_are_fatal;   /* if it is a message: the option of its port, which the handler may close */
     /* The event is a message, or the result of a call that such an event made. A stop or a reload waits for
      * the calls that it makes. */
     bool serves_message;

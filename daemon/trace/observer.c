@@ -116,15 +116,6 @@ static void on_reply(struct actor *callee, const struct request *call, const cha
     free(cause);
 }
 
-static void on_timeout(const struct request *call) {
-    struct trace_event timed_out = event_for_call(TRACE_EVENT_TIMED_OUT, call);
-    struct fault fault;
-    request_explain(call, &fault);
-    timed_out.from = actor_info_of(call->owner);
-    timed_out.cause = fault.text;
-    trace_record(call->owner->broker, &timed_out);
-}
-
 static void record_port_event(enum trace_event_kind kind, struct port *port, const char *reason) {
     if (!port_is_ordinary(port))
         return;
@@ -162,6 +153,41 @@ static void record_and_log(struct broker *broker, enum event_category category, 
         trace_record(broker, event);
     event->mark = (struct trace_mark){0};
     event_log_add(broker->event_log, category, event);
+}
+
+static void on_timeout(const struct request *call) {
+    struct broker *broker = call->owner->broker;
+    struct trace_event timed_out = event_for_call(TRACE_EVENT_TIMED_OUT, call);
+    struct fault fault;
+    request_explain(call, &fault);
+    timed_out.from = actor_info_of(call->owner);
+    timed_out.cause = fault.text;
+    if (call->error == ISO_E_TIMEOUT)
+        record_and_log(broker, CATEGORY_TIMEOUTS, &timed_out);
+    else if (is_traced(broker)) /* it found no room, which the event log has as a refusal */
+        trace_record(broker, &timed_out);
+}
+
+/* A trace shows a failed call as its reply, so it needs this event only for other errors. */
+static void on_failure(struct actor *receiver, const struct request *call, int code, const char *text,
+                       size_t text_size) {
+    struct trace_event failed = {.kind = TRACE_EVENT_FAILED};
+    char *cause = utf8_copy(text, text_size, CAUSE_LIMIT);
+    if (call) {
+        failed = event_for_call(TRACE_EVENT_FAILED, call);
+        failed.from = actor_info_of(call->owner);
+        failed.is_call = true;
+        failed.duration = 0;
+    }
+    failed.to = actor_info_of(receiver);
+    failed.code = code == ISO_E_FAILED ? 0 : code;
+    failed.cause = cause;
+    failed.mark = mark_at(receiver, failed.mark, failed.name_size);
+    if (is_traced(receiver->broker) && (!call || code != ISO_E_FAILED))
+        trace_record(receiver->broker, &failed);
+    failed.mark = (struct trace_mark){0};
+    event_log_add(receiver->broker->event_log, CATEGORY_ERRORS, &failed);
+    free(cause);
 }
 
 static void on_isolate_end(struct actor *isolate, const char *reason, const char *cause) {
@@ -243,6 +269,7 @@ const struct observer trace_observer = {
     .on_forward = on_forward,
     .on_take = on_take,
     .on_timeout = on_timeout,
+    .on_failure = on_failure,
     .on_port_open = on_port_open,
     .on_port_close = on_port_close,
     .on_isolate_start = on_isolate_start,

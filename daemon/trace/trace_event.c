@@ -18,6 +18,7 @@ static const struct {
     [TRACE_EVENT_POSTED] = {"posted", "sender", "receiver"},
     [TRACE_EVENT_HANDLED] = {"handled", "sender", "receiver"},
     [TRACE_EVENT_REPLIED] = {"replied", "sender", "receiver"},
+    [TRACE_EVENT_FAILED] = {"failed", "sender", "receiver"},
     [TRACE_EVENT_TIMED_OUT] = {"timed_out", "sender", "receiver"},
     [TRACE_EVENT_REFUSED] = {"refused", "sender", "receiver"},
     [TRACE_EVENT_DEAD_LETTER] = {"dead_letter", "sender", "receiver"},

@@ -15,6 +15,14 @@ static int do_open(struct command *command) {
     return error ? error : reply_number(command, port);
 }
 
+/* Opens another port that takes commands. */
+static int do_open_obedient(struct command *command) {
+    iso_port port;
+    int error =
+        isom_open_with(command->self, probe_obey, command->probe, NULL, (unsigned)number(command), &port);
+    return error ? error : reply_number(command, port);
+}
+
 static int do_close(struct command *command) {
     iso_port port = number(command);
     return isom_close(command->self, port ? port : command->probe->port);
@@ -201,11 +209,30 @@ static int do_cancel(struct command *command) {
     return reply_number(command, isom_cancel(command->self, number(command)));
 }
 
-const struct operation message_operations[] = {
-    OPERATION(serve),        OPERATION(open),     OPERATION(close),       OPERATION(register),
-    OPERATION(unregister),   OPERATION(lookup),   OPERATION(await_name),  OPERATION(watch),
-    OPERATION(unwatch),      OPERATION(repack),   OPERATION(post),        OPERATION(post_with),
-    OPERATION(on_refused),   OPERATION(flood),    OPERATION(produce),     OPERATION(call),
-    OPERATION(call_or_fail), OPERATION(reply),    OPERATION(reply_error), OPERATION(defer),
-    OPERATION(timer),        OPERATION(periodic), OPERATION(count_down),  OPERATION(timers_without_end),
-    OPERATION(cancel),       {NULL, NULL}};
+const struct operation message_operations[] = {OPERATION(serve),
+                                               OPERATION(open),
+                                               OPERATION(open_obedient),
+                                               OPERATION(close),
+                                               OPERATION(register),
+                                               OPERATION(unregister),
+                                               OPERATION(lookup),
+                                               OPERATION(await_name),
+                                               OPERATION(watch),
+                                               OPERATION(unwatch),
+                                               OPERATION(repack),
+                                               OPERATION(post),
+                                               OPERATION(post_with),
+                                               OPERATION(on_refused),
+                                               OPERATION(flood),
+                                               OPERATION(produce),
+                                               OPERATION(call),
+                                               OPERATION(call_or_fail),
+                                               OPERATION(reply),
+                                               OPERATION(reply_error),
+                                               OPERATION(defer),
+                                               OPERATION(timer),
+                                               OPERATION(periodic),
+                                               OPERATION(count_down),
+                                               OPERATION(timers_without_end),
+                                               OPERATION(cancel),
+                                               {NULL, NULL}};

@@ -157,6 +157,21 @@ static void append_property(struct buffer *out, const char *label, struct reader
     buffer_append_text(out, "\n");
 }
 
+/* Appends each frame on a line of its own, below the error. A frame follows a newline and a tab. */
+static void append_traceback(struct buffer *out, struct token traceback) {
+    if (traceback.type != TOKEN_STR)
+        return;
+    const uint8_t *end = traceback.bytes + traceback.size;
+    for (const uint8_t *at = memmem(traceback.bytes, traceback.size, "\n\t", 2), *next; at; at = next) {
+        at += 2;
+        next = memmem(at, (size_t)(end - at), "\n\t", 2);
+        struct token frame = {.type = TOKEN_STR, .bytes = at, .size = (uint32_t)((next ? next : end) - at)};
+        append_label(out, "");
+        append_token(out, "  ", &frame);
+        buffer_append_text(out, "\n");
+    }
+}
+
 static void append_usage(struct buffer *out, struct reader map, const char *used, const char *limit) {
     append_size(out, get_uint(map, used));
     buffer_append_text(out, " of ");
@@ -180,9 +195,15 @@ static void append_properties(struct buffer *out, struct reader map) {
         append_label(out, "memory");
         append_usage(out, map, "memory", "memory_limit");
     }
+    if (has_key(map, "held_back_by")) {
+        append_label(out, "held back");
+        append_field(out, "by the limit ", map, "held_back_by",
+                     ": it starts no new handler until suspended ones end\n");
+    }
     append_property(out, "cpu", map, "cpu_ms");
     append_property(out, "restarts", map, "restarts");
     append_property(out, "last error", map, "last_error");
+    append_traceback(out, map_get(map, "last_traceback"));
     append_property(out, "received", map, "received");
     append_property(out, "sent", map, "sent");
     if (has_key(map, "queued")) {

@@ -106,6 +106,8 @@ static void describe_subject(struct buffer *out, const struct trace_event_view *
             buffer_append_text(out, " by ");
             actor_describe(out, event->from);
         }
+    } else if (token_equals(&event->kind, "failed") && !event->from.at) {
+        actor_describe(out, event->to);
     } else {
         describe_address(out, event);
     }

@@ -33,7 +33,7 @@ static int run_events(struct cli *cli) {
 const struct subcommand events_command = {
     .name = "events",
     .arguments = "",
-    .summary = "List the last deaths, refusals and dead letters",
+    .summary = "List the last deaths, errors, timeouts, refusals and dead letters",
     .details = "The daemon keeps 1,000, with their causes. They come oldest first. Repeats are one line, "
                "with their\n"
                "number and the time of the last.",

@@ -21,6 +21,12 @@ struct value codec_encode_flat(lua_State *L, int index, const char *what);
 /* Pushes the value, and retains the blobs in it. A null at the top level becomes nil. */
 void codec_decode(lua_State *L, struct value value);
 
+/* Like codec_decode, for a value that another actor chose. If the isolate's memory does not hold the value,
+ * this pushes nothing and returns false, and codec_explain_too_large has the error. `what` is a noun, such as
+ * "message". */
+bool codec_try_decode(lua_State *L, struct value value);
+void codec_explain_too_large(lua_State *L, struct value value, const char *what, struct fault *fault);
+
 /* Pushes each element of an array, with null as nil, and returns their number. */
 int codec_decode_list(lua_State *L, struct value value);
 

@@ -12,6 +12,12 @@
 
 enum { STACK_SLOTS_PER_LEVEL = 8 };
 
+/* A byte of msgpack becomes at most this many bytes of heap. An empty table in an array comes nearest. */
+enum { MAX_EXPANSION = 128 };
+
+/* A decoded message must leave one part in so many of the memory limit free, for the code that takes it. */
+enum { SPARE_PARTS = 64 };
+
 struct decoder {
     lua_State *L;
     struct reader reader;
@@ -186,6 +192,29 @@ static void push_map(struct decoder *decoder, uint32_t pairs) {
 
 void codec_decode(lua_State *L, struct value value) {
     push_next_or_nil(&(struct decoder){.L = L, .reader = reader_of(value.data, value.size)});
+}
+
+static int decode_argument(lua_State *L) {
+    codec_decode(L, *(const struct value *)lua_touserdata(L, 1));
+    return 1;
+}
+
+/* A value that is sure to be smaller than the spare part is never to blame. If even that does not fit, the
+ * script has filled its own heap, and should end instead of refusing every message from then on. */
+bool codec_try_decode(lua_State *L, struct value value) {
+    size_t spare = script_isolate(L)->memory_limit / SPARE_PARTS;
+    if ((uint64_t)value.size * MAX_EXPANSION + value.referenced_size > spare)
+        return script_call_within_limit(L, decode_argument, &value, spare);
+    codec_decode(L, value);
+    return true;
+}
+
+void codec_explain_too_large(lua_State *L, struct value value, const char *what, struct fault *fault) {
+    fault_format(fault, ISO_E_TOO_LARGE,
+                 "a %s of %zu bytes does not fit, as Lua values, in the free memory of %s (limit "
+                 "isolate_memory, %zu bytes); send it in parts, or raise the limit",
+                 what, (size_t)value.size + value.referenced_size, actor_title(script_actor(L)).text,
+                 script_isolate(L)->memory_limit);
 }
 
 int codec_decode_list(lua_State *L, struct value value) {

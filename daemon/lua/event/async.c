@@ -1,6 +1,7 @@
 #include "daemon/lua/event/async.h"
 
 #include "daemon/lua/codec/arguments.h"
+#include "daemon/lua/event/bug.h"
 #include "daemon/lua/event/event.h"
 #include "daemon/lua/event/failure.h"
 #include "daemon/lua/event/print.h"
@@ -66,6 +67,14 @@ int async_resolve(lua_State *L, lua_KFunction then) {
     return then(L, LUA_OK, 0);
 }
 
+int async_resolve_result(lua_State *L, lua_KFunction then) {
+    struct script_event *event = event_of(L);
+    /* The future of a post's handler is part of that handler, if its error would fail the post. */
+    if (!event->awaits_result && is_future(L, -1))
+        event->awaits_result = event_error_fails_message(L);
+    return event->awaits_result ? async_resolve(L, then) : then(L, LUA_OK, 0);
+}
+
 /* The primitives, which the embedded modules get in their table `runtime`. */
 
 static int primitive_get_zone(lua_State *L) {
@@ -106,10 +115,15 @@ static int primitive_is_call(lua_State *L) {
     return 1;
 }
 
+static int primitive_error_fails_message(lua_State *L) {
+    lua_pushboolean(L, event_error_fails_message(L));
+    return 1;
+}
+
 /* Takes a handler's result and returns it. A future is awaited first, if the event awaits its result. */
 static int primitive_await_result(lua_State *L) {
     lua_settop(L, 1);
-    return event_of(L)->awaits_result ? async_resolve(L, continue_return_all) : 1;
+    return async_resolve_result(L, continue_return_all);
 }
 
 static int primitive_is_future(lua_State *L) {
@@ -123,7 +137,9 @@ static int primitive_new_array(lua_State *L) {
     return 1;
 }
 
+/* A message handler passes its error, so the function that raised that is at level 2. */
 static int primitive_traceback(lua_State *L) {
+    bug_classify(L, 1, 2);
     traceback_push(L);
     return 1;
 }
@@ -164,6 +180,7 @@ static int primitive_expect_spec_keys(lua_State *L) {
 static void push_primitives(lua_State *L) {
     static const luaL_Reg primitives[] = {
         {"await_result", primitive_await_result},
+        {"error_fails_message", primitive_error_fails_message},
         {"event_to_park", primitive_event_to_park},
         {"expect_spec_keys", primitive_expect_spec_keys},
         {"expected", primitive_expected},

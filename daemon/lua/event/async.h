@@ -15,6 +15,10 @@ void async_bind(lua_State *L, int index);
  * continues in `then`. It can yield, so `return` it. */
 int async_resolve(lua_State *L, lua_KFunction then);
 
+/* Like async_resolve, for what a handler or a hook has returned. A future is left alone if neither its value
+ * nor its error has anywhere to go. */
+int async_resolve_result(lua_State *L, lua_KFunction then);
+
 /* The functions of the `isoport` module that have these names. */
 int async_microtask(lua_State *L);
 int async_future(lua_State *L);

@@ -3,6 +3,7 @@
  * Meanwhile the coroutine is reserved: other events see it as "normal", and cannot resume it. */
 #include "daemon/lua/event/coroutine.h"
 
+#include "daemon/lua/event/bug.h"
 #include "daemon/lua/event/event.h"
 
 /* Lua bounds the C stack by counting nested C calls, but closing a coroutine restarts that count. So we
@@ -109,7 +110,7 @@ static void leave_zone(lua_State *L) {
 }
 
 /* Reports the error on top of the stack: coroutine.resume returns it, and a wrapped function raises it. */
-static int fail(lua_State *L, enum resume_style style) {
+static int fail(lua_State *L, enum resume_style style, bool is_bug) {
     if (style == STYLE_RESUME) {
         lua_pushboolean(L, false);
         lua_insert(L, -2);
@@ -119,13 +120,14 @@ static int fail(lua_State *L, enum resume_style style) {
         luaL_where(L, 1);
         lua_insert(L, -2);
         lua_concat(L, 2);
+        bug_remember(L, -1, is_bug);
     }
     return lua_error(L);
 }
 
 static int fail_with_text(lua_State *L, enum resume_style style, const char *reason) {
     lua_pushstring(L, reason);
-    return fail(L, style);
+    return fail(L, style, true);
 }
 
 static int continue_coroutine(lua_State *L, int status, lua_KContext style);
@@ -141,6 +143,7 @@ static int run_coroutine(lua_State *L, enum resume_style style, int argument_cou
         return lua_yieldk(L, 0, style, continue_coroutine);
 
     bool has_failed = status != LUA_OK && status != LUA_YIELD;
+    bool is_bug = has_failed && bug_classify(coroutine, -1, 0);
     /* If lua_resume refused to start, the coroutine has not changed, and must not be closed. */
     if (has_failed && style == STYLE_WRAP && lua_status(coroutine) == status)
         reset(L, coroutine);
@@ -148,7 +151,7 @@ static int run_coroutine(lua_State *L, enum resume_style style, int argument_cou
         leave_zone(L);
     if (has_failed) {
         lua_xmove(coroutine, L, 1);
-        return fail(L, style);
+        return fail(L, style, is_bug);
     }
     if (!lua_checkstack(L, result_count + 1)) {
         lua_pop(coroutine, result_count);

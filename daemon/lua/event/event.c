@@ -1,9 +1,11 @@
 #include "daemon/lua/event/event.h"
 
 #include "daemon/delivery/receive.h"
-#include "daemon/isolate/end.h"
+#include "daemon/isolate/handler_error.h"
 #include "daemon/lua/codec/codec.h"
+#include "daemon/lua/event/bug.h"
 #include "daemon/lua/event/failure.h"
+#include "daemon/lua/event/saturation.h"
 #include "daemon/lua/vm/traceback.h"
 
 enum { THREAD_VALUE = 1, ZONE_VALUE, TRACEBACK_VALUE, VALUE_COUNT = TRACEBACK_VALUE };
@@ -96,14 +98,6 @@ void event_note_received(struct script_state *script, struct script_event *event
     relaxed_store(&script->isolate->is_following_up, script->events_delaying_reload > 0);
 }
 
-static void count_suspended(struct script_state *script, struct script_event *event,
-                            bool counts_as_suspended) {
-    struct actor *actor = &script->isolate->actor;
-    event->counts_as_suspended = counts_as_suspended;
-    script->suspended_handlers += counts_as_suspended ? 1 : -1;
-    actor->is_saturated = script->suspended_handlers >= actor->broker->limits.events;
-}
-
 void event_release_message(struct script_state *script, struct script_event *event, bool fails_call) {
     event_note_received(script, event, NULL);
     if (!event->message || (event->message->call && !fails_call))
@@ -119,7 +113,7 @@ static void end_event(struct script_state *script, struct script_event *event) {
     if (event->message)
         actor_finish_message(&script->isolate->actor, event->message);
     if (event->counts_as_suspended)
-        count_suspended(script, event, false);
+        saturation_on_handler_end(script);
     event_note_received(script, event, NULL);
 
     if (script->free_event_count < MAX_FREE_EVENTS) {
@@ -130,14 +124,20 @@ static void end_event(struct script_state *script, struct script_event *event) {
     }
 }
 
-static bool has_caller(const struct script_event *event) {
-    return event->is_run_entry || (event->message && event->message->call);
+bool event_error_fails_message(lua_State *L) {
+    const struct script_event *event = event_of(L);
+    const struct message *message = event->message;
+    return message && (message->call || event->errors_are_fatal ||
+                       message_is_for_named_port(script_isolate(L), message));
 }
 
+/* The message handler. The function that raised the error is at level 1. */
 static int save_traceback(lua_State *L) {
-    if (!has_caller(event_of(L))) {
+    struct script_event *event = event_of(L);
+    event->has_bug = bug_classify(L, 1, 1);
+    if (!event->is_run_entry) {
         traceback_push(L);
-        set_value(L, event_of(L), TRACEBACK_VALUE);
+        set_value(L, event, TRACEBACK_VALUE);
     }
     return 1;
 }
@@ -149,15 +149,16 @@ static int finish_body(lua_State *L, CONTINUATION_ARGS) {
     struct script_event *event = event_of(L);
     int error = lua_gettop(L);
     if (event->is_run_entry) {
-        failure_end_run(L, error);
-    } else if (has_caller(event)) {
-        failure_reply(L, error, &event->message->call);
-    } else {
-        push_value(L, event, TRACEBACK_VALUE);
-        lua_pushnil(L);
-        set_value(L, event, TRACEBACK_VALUE);
-        failure_report(L, error, error + 1);
+        failure_end_run(L, error, event->has_bug);
+        return 0;
     }
+    push_value(L, event, TRACEBACK_VALUE);
+    lua_pushnil(L);
+    set_value(L, event, TRACEBACK_VALUE);
+    if (event_error_fails_message(L))
+        failure_fail_message(L, error, error + 1, &event->message, event->has_bug, event->errors_are_fatal);
+    else
+        failure_report(L, error, error + 1);
     return 0;
 }
 
@@ -206,12 +207,14 @@ static void resume(struct script_state *script, struct script_event *event) {
         return;
 
     script->current = NULL;
-    if (status == LUA_OK)
+    if (status == LUA_OK) {
         end_event(script, event);
-    else if (event->message && !event->counts_as_suspended)
-        count_suspended(script, event, true);
-    else if (!event->message && event->is_parked)
+    } else if (event->message && !event->counts_as_suspended) {
+        event->counts_as_suspended = true;
+        saturation_on_handler_suspend(script);
+    } else if (!event->message && event->is_parked) {
         unanchor(script, event);
+    }
 }
 
 void event_queue(lua_State *L, enum queue_end end) {
@@ -275,6 +278,7 @@ enum step event_run(struct script_state *script, struct script_event *event, str
     }
     if (script->stop_is_done)
         isolate_end(isolate, END_STOPPED);
+    saturation_update(script);
     return STEP_DONE;
 }
 
@@ -299,8 +303,15 @@ int event_await(lua_State *L, struct request *request, lua_KFunction then) {
 int event_return_result(lua_State *L, const char *function) {
     struct request *request = event_result(L);
     failure_raise_if_any(L, request, function);
-    codec_decode(L, request_value(request));
-    return 1;
+    if (codec_try_decode(L, request_value(request)))
+        return 1;
+    struct fault fault;
+    codec_explain_too_large(L, request_value(request), "reply", &fault);
+    lua_pushfstring(L, "%s: %s", function, fault.text);
+    error_wrap(L, fault.code);
+    lua_pushboolean(L, true);
+    lua_setfield(L, -2, "delivered");
+    return lua_error(L);
 }
 
 int event_await_blocked_send(lua_State *L, lua_KFunction then) {

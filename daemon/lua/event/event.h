@@ -26,6 +26,9 @@ struct script_event {
     uint8_t ready_socket_operations; /* how many in a row have completed without suspending */
     bool has_sender;
     bool awaits_result;       /* if the script returns a future, the event lasts until that completes */
+    bool errors_are_fatal;    /* the option of the port whose handler it runs */
+    bool has_waited_for_room; /* in vain, to decode its message; see saturation.h */
+    bool has_bug;             /* Lua itself raised the error that is ending it */
     bool is_run_entry;        /* its result or error ends an iso.run */
     bool is_in_zone;          /* it is in a zone other than the root */
     bool is_parked;           /* it is suspended until event_unpark */
@@ -62,6 +65,9 @@ void event_note_received(struct script_state *script, struct script_event *event
 void event_release_message(struct script_state *script, struct script_event *event, bool fails_call);
 
 /* The functions below are for the running event. */
+
+/* Whether the event is a handler whose error fails its message, and so is not an uncaught error. */
+bool event_error_fails_message(lua_State *L);
 
 /* Raises `invalid`, naming `function`, if the event cannot suspend here. */
 void event_check_can_suspend(lua_State *L, const char *function);

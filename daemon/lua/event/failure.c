@@ -1,8 +1,9 @@
 #include "daemon/lua/event/failure.h"
 
-#include "daemon/delivery/call.h"
-#include "daemon/isolate/end.h"
+#include "daemon/isolate/handler_error.h"
 #include "daemon/lua/codec/codec.h"
+#include "daemon/lua/event/bug.h"
+#include "daemon/lua/vm/group.h"
 #include "daemon/lua/vm/script.h"
 #include "proto/writer.h"
 
@@ -62,17 +63,39 @@ void failure_report(lua_State *L, int error, int traceback) {
     script_unwind_if_ended(L);
 }
 
+/* Runs the error's __tostring, if it has one. `data` is NULL if no caller will get the error. */
+static struct handler_error describe(lua_State *L, int error, struct value *data) {
+    struct handler_error failure = {.error.traceback = "", .script = group_path(script_of(L)->group)};
+    failure.error.text = failure_push_text(L, error, &failure.error.text_size);
+    if (data && try_to_encode(L, error, encode_data, data))
+        failure.data = data;
+    return failure;
+}
+
 void failure_reply(lua_State *L, int error, struct request **call) {
-    size_t size;
-    const char *text = failure_push_text(L, error, &size);
     struct value data;
-    bool has_data = try_to_encode(L, error, encode_data, &data);
+    struct handler_error failure = describe(L, error, &data);
     if (*call) /* the error's __tostring may have answered the call */
-        call_fail(script_actor(L), *call, text, size, has_data ? &data : NULL);
+        isolate_fail_call(script_isolate(L), *call, &failure);
     *call = NULL;
 }
 
-void failure_end_run(lua_State *L, int error) {
+void failure_fail_message(lua_State *L, int error, int traceback, struct message **message, bool is_bug,
+                          bool is_fatal) {
+    struct value data;
+    struct handler_error failure = describe(L, error, (*message)->call ? &data : NULL);
+    if (lua_type(L, traceback) == LUA_TSTRING)
+        failure.error.traceback = lua_tolstring(L, traceback, &failure.error.traceback_size);
+    failure.error.always_fatal = is_fatal;
+    failure.is_bug = is_bug;
+    script_unwind_if_ended(L);
+    if (*message) /* a socket operation in the error's __tostring may have released the message */
+        isolate_fail_message(script_isolate(L), *message, &failure);
+    *message = NULL;
+    script_unwind_if_ended(L);
+}
+
+void failure_end_run(lua_State *L, int error, bool is_bug) {
     size_t size;
     const char *text = failure_push_text(L, error, &size);
     struct value data;
@@ -81,9 +104,12 @@ void failure_end_run(lua_State *L, int error) {
         isolate_end_with_result(script_isolate(L), text, size, has_data ? &data : NULL);
         return;
     }
-    /* A string goes as a msgpack bin, since it need not be UTF-8. */
+    /* A string need not be UTF-8, so it goes as a msgpack bin, or as an ext if it is a bug. */
     scoped_buffer bytes = {0};
-    write_bin(&bytes, text, size);
+    if (is_bug)
+        write_ext(&bytes, 0, text, size);
+    else
+        write_bin(&bytes, text, size);
     data = value_of_buffer(&bytes);
     isolate_end_with_result(script_isolate(L), text, size, bytes.failed ? NULL : &data);
 }
@@ -91,8 +117,9 @@ void failure_end_run(lua_State *L, int error) {
 static void push_run_error(lua_State *L, struct value data) {
     struct reader reader = reader_of(data.data, data.size);
     struct token token;
-    if (reader_expect(&reader, &token, TOKEN_BIN)) {
+    if (reader_next(&reader, &token) && token.type != TOKEN_ARRAY) {
         lua_pushlstring(L, (const char *)token.bytes, token.size);
+        bug_remember(L, -1, token.type == TOKEN_EXT);
         return;
     }
     codec_decode_list(L, data);
@@ -118,10 +145,8 @@ void failure_raise_if_any(lua_State *L, struct request *request, const char *fun
         lua_pushfstring(L, "%s: %s", function, fault.text);
     }
     error_wrap(L, request->error);
-    if (request->value) {
-        codec_decode(L, request_value(request));
+    if (request->value && codec_try_decode(L, request_value(request)))
         lua_setfield(L, -2, "data");
-    }
     if (request->kind == REQUEST_CALL) {
         lua_pushboolean(L, request_was_delivered(request));
         lua_setfield(L, -2, "delivered");

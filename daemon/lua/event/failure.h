@@ -12,8 +12,12 @@ void failure_report(lua_State *L, int error, int traceback);
 /* Fails the call with the code `failed`, and sets `*call` to NULL. */
 void failure_reply(lua_State *L, int error, struct request **call);
 
+/* Fails and frees the message of a handler, and sets `*message` to NULL. It does not return if `is_fatal`. */
+void failure_fail_message(lua_State *L, int error, int traceback, struct message **message, bool is_bug,
+                          bool is_fatal);
+
 /* Passes the error to the iso.run that spawned this isolate, and ends the isolate. */
-void failure_end_run(lua_State *L, int error);
+void failure_end_run(lua_State *L, int error, bool is_bug);
 
 /* For the side that made a request: raises the request's error, if it ended with one. */
 void failure_raise_if_any(lua_State *L, struct request *request, const char *function);

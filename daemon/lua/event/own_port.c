@@ -2,10 +2,12 @@
 
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/lifecycle.h"
+#include "daemon/isolate/handler_error.h"
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/event/async.h"
 #include "daemon/lua/event/event.h"
 #include "daemon/lua/event/failure.h"
+#include "daemon/lua/event/saturation.h"
 #include "proto/utf8.h"
 
 /* A userdata, anchored in the Lua registry under its own address while the port is open. */
@@ -69,15 +71,16 @@ static const char *expect_label(lua_State *L) {
 }
 
 int own_port_open(lua_State *L) {
-    static const char *const keys[] = {"label", "keep_alive", "serial", NULL};
+    static const char *const keys[] = {"label", "keep_alive", "serial", "errors_are_fatal", NULL};
     lua_settop(L, 2);
-    bool has_handler = !lua_isnil(L, 1), keep_alive = true, is_serial = false;
+    bool has_handler = !lua_isnil(L, 1), keep_alive = true, is_serial = false, errors_are_fatal = false;
     if (has_handler)
         expect_function(L, 1, "iso.port", "argument 1 (handler)");
     const char *label = NULL;
     if (expect_options(L, 2, "iso.port", "argument 2 (options)", keys)) {
         read_boolean_option(L, 2, "iso.port", "keep_alive", &keep_alive);
         read_boolean_option(L, 2, "iso.port", "serial", &is_serial);
+        read_boolean_option(L, 2, "iso.port", "errors_are_fatal", &errors_are_fatal);
         if (push_option(L, 2, "label"))
             label = expect_label(L);
     }
@@ -92,6 +95,7 @@ int own_port_open(lua_State *L) {
         raise_fault(L, "iso.port", &fault);
     /* From here on only an allocation can fail. That ends the isolate, which closes the port. */
     own->port->context = (uintptr_t)own;
+    own->port->errors_are_fatal = errors_are_fatal;
     lua_pushvalue(L, -1);
     lua_rawsetp(L, LUA_REGISTRYINDEX, own);
     list_append(&script_of(L)->own_ports, &own->link);
@@ -115,6 +119,7 @@ int own_port_listen(lua_State *L) {
 }
 
 static void stop_receiving(struct script_event *event) {
+    script_of(event->coroutine)->receiving_events--;
     list_remove(&event->link);
     event->receiving_from = NULL;
     if (event->timeout)
@@ -145,12 +150,21 @@ int own_port_close(lua_State *L) {
     return 0;
 }
 
-static void push_message(lua_State *L, const struct message *message) {
+/* Returns false, and pushes nothing, if the isolate's memory does not hold the message. */
+static bool push_message(lua_State *L, const struct message *message) {
+    if (!codec_try_decode(L, message_value(message)))
+        return false;
     struct script_event *event = event_of(L);
     event->sender = message->sender;
     event->has_sender = true;
     event->missed = message->missed;
-    codec_decode(L, message_value(message));
+    return true;
+}
+
+static void reject_too_large(lua_State *L, struct message *message) {
+    struct fault fault;
+    codec_explain_too_large(L, message_value(message), "message", &fault);
+    isolate_reject_message(script_isolate(L), message, &fault);
 }
 
 /* The upvalue of the reply function that `receive` returns for a call. Collecting it unused fails
@@ -208,8 +222,13 @@ static int finish_receive(lua_State *L, CONTINUATION_ARGS) {
         error_raise(L, ISO_E_TIMEOUT, "port:receive: no message came within %g ms", lua_tonumber(L, 2));
     }
     struct message *message = container_of(script->mail, struct message, mail);
+    if (!push_message(L, message)) {
+        script->mail = NULL;
+        reject_too_large(L, message);
+        lua_settop(L, 2);
+        return own_port_receive(L);
+    }
     event_note_received(script, event, message);
-    push_message(L, message);
     if (!message->call)
         return 1;
     push_reply_function(L, message);
@@ -227,6 +246,7 @@ int own_port_receive(lua_State *L) {
     event->receiving_from = own;
     own->is_received_from = true;
     list_append(&own->receivers, &event->link);
+    script_of(L)->receiving_events++;
     event_note_received(script_of(L), event, NULL);
     update_mode(own);
     if (timeout == TIMEOUT_FOREVER)
@@ -266,7 +286,7 @@ int own_port_missed(lua_State *L) {
 
 static int send_reply(lua_State *L, CONTINUATION_ARGS) {
     struct message *message = event_of(L)->message;
-    if (message->call) {
+    if (message && message->call) {
         script_checkpoint(L);
         struct value reply = codec_encode(L, -1, "the reply");
         call_reply(script_actor(L), call_detach(message), reply);
@@ -275,17 +295,35 @@ static int send_reply(lua_State *L, CONTINUATION_ARGS) {
 }
 
 static int finish_handler(lua_State *L, CONTINUATION_ARGS) {
-    return event_of(L)->awaits_result ? async_resolve(L, send_reply) : 0;
+    return async_resolve_result(L, send_reply);
 }
 
-/* An event's function: decodes the message and calls the handler. send_reply then answers a call. */
+static int retry_handler(lua_State *L, CONTINUATION_ARGS);
+
+/* Decodes the message, and calls the handler that is on top of the stack. send_reply then answers a call. */
+static int call_handler(lua_State *L) {
+    struct script_event *event = event_of(L);
+    saturation_on_handler_start(script_of(L));
+    if (push_message(L, event->message)) {
+        lua_callk(L, 1, 1, 0, finish_handler);
+        return finish_handler(L, LUA_OK, 0);
+    }
+    if (saturation_may_find_room(L))
+        return saturation_wait_for_room(L, retry_handler);
+    reject_too_large(L, event->message);
+    event->message = NULL;
+    return 0;
+}
+
+static int retry_handler(lua_State *L, CONTINUATION_ARGS) {
+    return call_handler(L);
+}
+
+/* An event's function. */
 static int run_handler(lua_State *L) {
-    const struct message *message = event_of(L)->message;
-    lua_rawgetp(L, LUA_REGISTRYINDEX, pointer_of(message->port->context));
+    lua_rawgetp(L, LUA_REGISTRYINDEX, pointer_of(event_of(L)->message->port->context));
     lua_getiuservalue(L, 1, HANDLER_VALUE);
-    push_message(L, message);
-    lua_callk(L, 1, 1, 0, finish_handler);
-    return finish_handler(L, LUA_OK, 0);
+    return call_handler(L);
 }
 
 static void release_serial(struct script_state *script, struct script_event *event) {
@@ -308,6 +346,7 @@ enum step own_port_deliver(struct script_state *script, struct message *message)
     if (!event)
         return STEP_DONE;
     event->message = message;
+    event->errors_are_fatal = own->port->errors_are_fatal;
     event->awaits_result = message->call || own->is_serial;
     if (own->is_serial) {
         event->serial_port = own;

@@ -71,7 +71,7 @@ end
 local last_traceback
 
 local function keep_traceback(err)
-  last_traceback = runtime.traceback()
+  last_traceback = runtime.traceback(err)
   return err
 end
 
@@ -87,11 +87,16 @@ local function try_call(fn, ...)
   return add_traceback(xpcall(fn, keep_traceback, ...))
 end
 
-local function report(zone, err, traceback)
+-- Gives an error to the nearest `on_error`, and an error of that to the next. `fallback` gets what is left.
+local function offer(zone, fallback, err, traceback)
   local owner = zone.owners.on_error
-  if not owner then return runtime.report(err, traceback) end
+  if not owner then return fallback(err, traceback) end
   local ok, next_err, next_traceback = try_call(enter, owner.parent, owner.spec.on_error, err, traceback)
-  if not ok then return report(owner.parent, next_err, next_traceback) end
+  if not ok then return offer(owner.parent, fallback, next_err, next_traceback) end
+end
+
+local function report(zone, err, traceback)
+  return offer(zone, runtime.report, err, traceback)
 end
 
 local function report_failure(zone, ok, ...)
@@ -234,8 +239,13 @@ function zones.bind_handler(fn)
   local function handle(...) return runtime.await_result(fn(...)) end
   return function(...)
     -- The error of a call's handler goes to the caller, and not to the zone.
-    if runtime.is_call() then return run(zone, handle, ...) end
-    guard(zone, run, zone, handle, ...)
+    if runtime.is_call() or not zone.owners.on_error then return run(zone, handle, ...) end
+    local ok, result, traceback = try_call(run, zone, handle, ...)
+    if ok then return result end
+    if not runtime.error_fails_message() then return report(zone, result, traceback) end
+    -- The zone hears of a post's error, and the post fails even so.
+    offer(zone, runtime.raise_again, result, traceback)
+    runtime.raise_again(result, traceback)
   end
 end
 

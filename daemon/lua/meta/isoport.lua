@@ -27,13 +27,15 @@ local Port = {}
 ---@field label string? Shown by `isoport ports`.
 ---@field keep_alive boolean? Whether the open port keeps its isolate from exiting. Default: true.
 ---@field serial boolean? Take the next message only when the last is done. Default: false.
+---@field errors_are_fatal boolean? An error in the handler ends the isolate, for any message. Default: false.
 
 ---@class iso.SendOptions
 ---@field timeout number? How long to wait for room. Default: the limit `send_timeout`.
----@field bounce iso.Port? One of the sender's ports, which gets the message back if it is never handled.
+---@field bounce iso.Port? One of the sender's ports, which gets the message back if it is a dead letter.
 ---@field optional boolean? Sending to an absent name succeeds.
 
 ---Opens a port. Without a handler, its messages wait for `receive` or `listen`.
+---An error in the handler fails only its message, if that is a call or the port has a name.
 ---@param handler iso.Handler?
 ---@param options iso.PortOptions?
 ---@return iso.Port

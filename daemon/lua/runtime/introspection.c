@@ -2,6 +2,7 @@
 
 #include "daemon/lua/event/event.h"
 #include "daemon/lua/event/own_port.h"
+#include "daemon/lua/event/saturation.h"
 #include "proto/utf8.h"
 #include "proto/writer.h"
 
@@ -152,4 +153,9 @@ static struct source_location locate_timer(struct isolate *isolate, const struct
     return is_known ? location_at(frame_file(&function), function.linedefined) : (struct source_location){0};
 }
 
-const struct introspection script_introspection = {locate_event, locate_port, locate_timer, write_stacks};
+static const char *saturating_limit(struct isolate *isolate) {
+    return saturation_limit_name(isolate->context);
+}
+
+const struct introspection script_introspection = {locate_event, locate_port, locate_timer, write_stacks,
+                                                   saturating_limit};

@@ -8,6 +8,7 @@
 #include "daemon/lua/event/async.h"
 #include "daemon/lua/event/event.h"
 #include "daemon/lua/event/own_port.h"
+#include "daemon/lua/event/saturation.h"
 #include "daemon/lua/event/timer.h"
 #include "daemon/lua/launcher.h"
 #include "daemon/lua/runtime/hooks.h"
@@ -139,6 +140,7 @@ static void tidy(struct isolate *isolate) {
         before = relaxed_load(&isolate->memory);
         lua_gc(script->main, LUA_GCCOLLECT);
     } while (before > relaxed_load(&isolate->memory) + 4096);
+    saturation_update(script);
 }
 
 static void interrupt(struct isolate *isolate) {

@@ -272,6 +272,8 @@ static void hook(lua_State *L, lua_Debug *where) {
 
 void script_checkpoint_slow(lua_State *L) {
     struct script_state *script = script_of(L);
+    if (script->survives_limit && is_over_limit(script) && !charge_excess(script, L))
+        script_unwind(L);
     if (relaxed_load(&script->running) && script_handle_interrupt(script, L) == INTERRUPT_END)
         script_unwind(L);
 }
@@ -291,6 +293,33 @@ void script_charge(lua_State *L, size_t size) {
     record_failure(script_of(L), size, true, &fault);
     script_checkpoint_slow(L);
     script_unwind(L);
+}
+
+static bool has_room_for(struct script_state *script, lua_State *L, size_t size) {
+    const struct isolate *isolate = script->isolate;
+    if (is_over_limit(script) && !charge_excess(script, L))
+        return false;
+    if (isolate->memory_limit - relaxed_load(&isolate->memory) < size)
+        lua_gc(L, LUA_GCCOLLECT);
+    return isolate->memory_limit - relaxed_load(&isolate->memory) >= size;
+}
+
+bool script_call_within_limit(lua_State *L, lua_CFunction function, void *argument, size_t spare) {
+    struct script_state *script = script_of(L);
+    script_checkpoint(L);
+    lua_pushcfunction(L, function);
+    lua_pushlightuserdata(L, argument);
+    script->survives_limit = true;
+    int status = lua_pcall(L, 1, 1, 0);
+    script->survives_limit = false;
+    script_unwind_if_ended(L);
+    if (status == LUA_OK && has_room_for(script, L, spare))
+        return true;
+    lua_pop(L, 1);
+    script->failed_size = 0;
+    lua_gc(L, LUA_GCCOLLECT);
+    script_checkpoint(L);
+    return false;
 }
 
 int script_open(struct script_state *script, lua_CFunction set_up, void *argument, struct fault *fault) {

@@ -16,6 +16,18 @@ enum yield_reason {
     YIELD_SUSPENDED,    /* it waits for a result or a message, and other events may run */
 };
 
+/* What daemon/lua/event/saturation.c knows of the heap. Sizes are in bytes. */
+struct heap_gauge {
+    size_t at_handler_start; /* the heap when the latest handler started */
+    size_t handler_growth;   /* what the latest handler to suspend had added to the heap by then */
+    size_t live;             /* the heap after the last collection that it made */
+    uint64_t measure_after;  /* when it may collect again, though little has changed */
+    uint64_t log_after;      /* when the log may next say that the isolate holds back */
+    uint32_t handlers;       /* how many were suspended at that collection */
+    bool is_near_limit;
+    bool has_waiting_handler; /* it waits for room in which to decode its message */
+};
+
 /* A coroutine that is in the middle of resuming or closing another. These form a list on the C stack. */
 struct resumer {
     lua_State *coroutine;
@@ -37,6 +49,10 @@ struct script_state {
     size_t excess_bytes, failed_size; /* bytes allocated past the limit; the size of a failed allocation */
     struct allocation_failure *allocation_failure; /* details of that failure, or NULL */
 
+    bool survives_limit;    /* script_call_within_limit is running */
+    bool last_error_is_bug; /* see daemon/lua/event/bug.h */
+    uint32_t last_error_hash;
+
     /* The entry function, which the first event runs. */
     struct closure *closure; /* NULL if the entry is the group's script file */
     struct value entry_message;
@@ -53,6 +69,8 @@ struct script_state {
     struct script_event *snapshot_event; /* the last event to run the reload hook; never dereferenced */
     struct list free_events;
     uint32_t free_event_count, suspended_handlers, events_delaying_stop, events_delaying_reload;
+    uint32_t receiving_events; /* those that wait in `receive` */
+    struct heap_gauge gauge;
     lua_Integer first_microtask, microtask_count;
 
     struct list own_ports;
@@ -128,6 +146,11 @@ static inline void script_checkpoint(lua_State *L) {
  * pass the limit even after a full collection, this ends the isolate and does not return. */
 void script_charge(lua_State *L, size_t size);
 bool script_try_charge(lua_State *L, size_t size); /* returns false instead of ending the isolate */
+
+/* Calls `function` with one argument, as light userdata, and pushes its result. If the isolate's memory does
+ * not hold the result and `spare` more bytes, this frees what the function made, pushes nothing and returns
+ * false. The function must run no script code, and raise only for memory. */
+bool script_call_within_limit(lua_State *L, lua_CFunction function, void *argument, size_t spare);
 
 /* A C function that yields continues in a *continuation*, a lua_KFunction. Most ignore these
  * two arguments. */

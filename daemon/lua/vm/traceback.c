@@ -135,7 +135,11 @@ void traceback_push(lua_State *L) {
     struct traceback traceback;
     traceback.size = 0;
     append_origin(&traceback, L);
-    append(&traceback, traceback.size ? "\n\t(awaited in)" : "stack traceback:");
+    size_t origin_size = traceback.size;
+    append(&traceback, origin_size ? "\n\t(awaited in)" : "stack traceback:");
+    size_t heading_size = traceback.size;
     append_stacks(&traceback, L, script_of(L)->resumer);
+    if (origin_size && traceback.size == heading_size) /* only the runtime awaited it */
+        traceback.size = origin_size;
     lua_pushlstring(L, traceback.text, traceback.size);
 }

@@ -3,6 +3,7 @@
 #include "daemon/base/redact.h"
 #include "daemon/delivery/receive.h"
 #include "daemon/dispatch/registration.h"
+#include "daemon/isolate/end.h"
 #include "daemon/isolate/run.h"
 #include "daemon/isolate/socket.h"
 #include "daemon/service/client.h"
@@ -10,7 +11,7 @@
 #include "proto/json.h"
 #include "proto/utf8.h"
 
-enum { MAX_MESSAGES = 10, MAX_SIZE_FOR_EXCERPT = 16 << 10, EXCERPT_SIZE = 200, ERROR_SIZE = 512 };
+enum { MAX_MESSAGES = 10, MAX_SIZE_FOR_EXCERPT = 16 << 10, EXCERPT_SIZE = 200 };
 
 /* Makes the text valid UTF-8 in place, and writes it, or nil if it is empty. */
 static void write_repaired(struct buffer *out, char *text) {
@@ -29,13 +30,18 @@ static void write_secret(struct buffer *out, const struct description *descripti
         write_nil(out);
 }
 
-static void describe_error(struct description *description, const char *error) {
-    char redacted[ERROR_SIZE];
-    if (error && !description->shows_secrets) {
-        redact(redacted, sizeof redacted, error);
-        error = redacted;
+static void write_error_text(struct buffer *out, const struct description *description, const char *text) {
+    char redacted[LAST_TRACEBACK_LIMIT + 1];
+    if (text && !description->shows_secrets) {
+        redact(redacted, sizeof redacted, text);
+        text = redacted;
     }
-    write_text(builder_key(&description->map, "last_error"), error);
+    write_text(out, text);
+}
+
+static void describe_error(struct description *description, const char *error, const char *traceback) {
+    write_error_text(builder_key(&description->map, "last_error"), description, error);
+    write_error_text(builder_key(&description->map, "last_traceback"), description, traceback);
 }
 
 static void write_port_names(struct buffer *out, struct port *port) {
@@ -210,7 +216,12 @@ static void describe_isolate(struct description *description, struct isolate *is
     write_uint(builder_key(map, "memory_limit"), isolate->memory_limit);
     write_uint(builder_key(map, "cpu_ms"), relaxed_load(&isolate->cpu_time) / MILLISECOND);
     write_uint(builder_key(map, "restarts"), instance ? instance->restarts : 0);
-    describe_error(description, isolate->last_error || !instance ? isolate->last_error : instance->cause);
+    write_text(builder_key(map, "held_back_by"),
+               description->introspection ? description->introspection->saturating_limit(isolate) : NULL);
+    if (isolate->last_error || !instance)
+        describe_error(description, isolate->last_error, isolate->last_traceback);
+    else
+        describe_error(description, instance->cause, instance->traceback);
     describe_timers(description, isolate);
     describe_sockets(description, isolate);
 }
@@ -224,7 +235,7 @@ void describe_instance(struct description *description, const struct instance *i
     write_text(builder_key(map, "path"), instance->entry->spec->path);
     write_bool(builder_key(map, "configured"), true);
     write_uint(builder_key(map, "restarts"), instance->restarts);
-    describe_error(description, instance->cause);
+    describe_error(description, instance->cause, instance->traceback);
 }
 
 void describe_actor(struct description *description, struct actor *actor) {

@@ -131,6 +131,8 @@ static void set_cause(struct instance *instance, const char *cause) {
     struct supervisor_entry *entry = instance->entry;
     free(instance->cause);
     instance->cause = utf8_copy(cause, strlen(cause), CAUSE_LIMIT);
+    free(instance->traceback);
+    instance->traceback = NULL;
     char public[CAUSE_LIMIT + 1];
     redact(public, sizeof public, cause);
     free(instance->public_cause);
@@ -203,7 +205,10 @@ static void on_end(struct supervision *supervision, struct isolate *root, enum e
     }
     bool has_served = relaxed_load(&root->actor.has_finished_named);
     instance->entry->has_taken_message |= has_served || relaxed_load(&root->actor.has_taken_named);
+    bool sets_cause = reason == END_FAILED && instance->state == INSTANCE_RUNNING;
     on_run_ended(instance, error, has_served, reason == END_KILLED);
+    if (sets_cause && root->last_traceback)
+        instance->traceback = strdup(root->last_traceback);
 }
 
 static void on_start(struct supervision *supervision) {
@@ -281,6 +286,7 @@ void entry_free(struct supervisor_entry *entry) {
         if (instance->id_entry.hash)
             table_remove(&entry->supervisor->instances, &instance->id_entry);
         free(instance->cause);
+        free(instance->traceback);
         free(instance->public_cause);
     }
     list_remove(&entry->link);

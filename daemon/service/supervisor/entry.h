@@ -29,6 +29,7 @@ struct instance {
     unsigned quick_failures; /* in a row */
     uint64_t restarts;
     char *cause;        /* of its last failure, or NULL */
+    char *traceback;    /* of `cause`, or NULL */
     char *public_cause; /* `cause` redacted, for those who are not administrators */
 };
 

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.tsan
 SUBJECT = """
     local iso = require "isoport"
     iso.register("subject", iso.port(function(message)
-      if message == "raise" then error("as asked") end
+      if message == "raise" then return iso.microtask(function() error("as asked") end) end
       iso.send("boss", message)
       while message == "spin" do end
     end))

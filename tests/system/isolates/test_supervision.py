@@ -68,7 +68,7 @@ class Starting(SupervisionTest):
     def test_on_demand_one_that_fails_with_nobody_waiting_follows_its_policy(self):
         self.write_service(after="""
             local iso = require "isoport"
-            iso.register("side", iso.port(function() error("on purpose") end))
+            iso.register("side", iso.port(function() error("on purpose") end, {errors_are_fatal = true}))
         """)
         client = self.start_service(start="on_demand")
         client.request("start", name="svc")

@@ -271,12 +271,6 @@ class Memory(LuaTest):
             --> limit: the isolate passed its memory limit
         """)
 
-    def test_a_message_too_large_for_the_heap_ends_the_isolate_and_the_call(self):
-        client = self.connect()
-        self.spawn(client, 'iso.register("small", iso.port(type))', memory=200_000)
-        with self.refused("closed"):
-            client.call("small", [[]] * 100_000)
-
     def test_an_idle_isolate_collects_its_garbage(self):
         self.spawn(self.connect(), """
             local heap = {}

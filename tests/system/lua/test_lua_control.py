@@ -387,7 +387,7 @@ class Listeners(ControlTest):
             local endings = { function() error("boom", 0) end, function() iso.exit(inbox, "last") end }
             for _, ending in ipairs(endings) do
               iso.spawn(function()
-                local port = iso.port(function() inbox:send("sent") ending() end)
+                local port = iso.port(function() inbox:send("sent") ending() end, {errors_are_fatal = true})
                 iso.register("dying", port)
               end, nil, { on_error = inbox, on_exit = inbox })
               local watcher = iso.port(function(m) print(m.reason, iso.lookup("dying")) end)

@@ -6,7 +6,7 @@ MISUSES = {
     "iso.port(1)": "iso.port: argument 1 (handler) must be a function, not 1",
     "iso.port(nil, { serial = 1 })": "iso.port: option 'serial' must be a boolean, not 1",
     "iso.port(nil, { lable = 'x' })":
-        "iso.port: unknown option 'lable'; the options are label, keep_alive, serial",
+        "iso.port: unknown option 'lable'; the options are label, keep_alive, serial, errors_are_fatal",
     "iso.port(nil, { label = '\\xff' })": "iso.port: option 'label' must be UTF-8 text of at most 255 bytes",
     "inbox.send('x')": "port:send: self must be a port, not a string",
     "inbox:send(1, 2)": "port:send: argument 2 (options) must be a table, not 2",

@@ -52,3 +52,6 @@ class PlantedFaults(harness.SystemTest):
 
     def test_a_misspelt_name(self):
         self.follow("A misspelt name")
+
+    def test_a_handler_with_a_bug(self):
+        self.follow("A handler with a bug")

@@ -190,7 +190,7 @@ class CalleeGoes(ProtocolTest):
               iso.sleep(3600000)
             end, {serial = true}))
             iso.register("exit", iso.port(function() iso.exit() end))
-            iso.register("raise", iso.port(function() error("as asked") end))
+            iso.register("raise", iso.port(function() error("as asked") end, {errors_are_fatal = true}))
         """)
         running, queued = caller.start_call("slow", None), caller.start_call("slow", None)
         caller.request("sync")

@@ -204,7 +204,7 @@ class Watching(ProtocolTest):
                 local iso = require "isoport"
                 iso.register("mortal", iso.port(function(how)
                   if how == "exit" then iso.exit() else error("as asked") end
-                end))
+                end, {errors_are_fatal = true}))
             """)
             ports = [port_value(client.request("lookup", name="mortal")), handle["control_port"]]
             for port in ports:

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.asan
 DEFAULT = -2
 PAUSED, ERRORS_NOT_FATAL, LINKED = 1, 2, 4
 BEFORE_NEXT_EVENT, IMMEDIATE = 0, 1
+ERRORS_ARE_FATAL = 2
 HOUR_MS = 3_600_000
 
 
@@ -105,7 +106,7 @@ class Messages(ProbeTest):
 
     def test_a_bad_argument_is_refused_with_its_cause(self):
         for command, *words in (
-                (["open", None, 2], "invalid: ", "flags 0x2"),
+                (["open", None, 4], "invalid: ", "flags 0x4"),
                 (["post_with", "boss", None, 2, DEFAULT, 0], "invalid: ", "flags 0x2"),
                 (["post_with", "boss", None, 0, -3, 0], "invalid: ", "not -3"),
                 (["post_with", "boss", None, 0, DEFAULT, self.port], "denied: "),
@@ -243,17 +244,52 @@ class LifeCycle(ProbeTest):
         with self.refused("failed", "as asked"):
             self.boss.request("spawn", path=str(self.module), message=["fail", "as asked"])
 
-    def test_an_error_goes_to_the_caller_or_else_ends_the_isolate(self):
-        self.watch_end(self.start_probe(on_error=self.port))
+    def test_an_error_at_a_named_port_fails_only_its_message(self):
+        self.start_probe(on_error=self.port)
         with self.refused("failed", "in a call"):
             self.do("fail", "in a call")
-        self.boss.post("probe", ["fail", "in a post"])
+        for to in ("probe", self.wait_for_name("probe")):
+            self.boss.post(to, ["fail", "in a post"], bounce=self.port)
+            bounce = self.next_message()
+            self.assertEqual((bounce["reason"], bounce["message"]), ("failed", ["fail", "in a post"]))
+        self.assertEqual(self.do("all", ["reply", 0, packed(1)], ["fail", "after the answer"]), 1)
+        self.expect_nothing()
+        self.assertEqual([(event["event"], event["cause"]) for event in self.boss.request("events")],
+                         [("failed", "in a call"), *[("dead_letter", "its handler failed: in a post")] * 2,
+                          ("failed", "after the answer")])
+        self.assertEqual(self.boss.request("inspect", name="probe")["last_error"], "after the answer")
+
+    def test_an_error_at_a_port_without_a_name_goes_to_the_caller_or_else_ends_the_isolate(self):
+        self.watch_end(self.start_probe(on_error=self.port))
+        port = self.do("open_obedient", 0)
+        with self.refused("failed", "in a call"):
+            self.do("fail", "in a call", to=port)
+        self.boss.post(port, ["fail", "in a post"])
         self.assertEqual(self.next_message(), ["in a post", ""])
+        self.expect_end("failed")
+
+    def test_a_port_can_make_its_errors_fatal_for_calls_and_posts(self):
+        for send in (self.boss.start_call, self.boss.start_post):
+            self.watch_end(self.start_probe(on_error=self.port, errors_are_fatal=False))
+            self.do("register", "strict", self.do("open_obedient", ERRORS_ARE_FATAL))
+            result = self.boss.result(send("strict", ["fail", "as asked"]))
+            self.assertEqual(result.code, "failed" if send == self.boss.start_call else None)
+            self.assertEqual(self.next_message(), ["as asked", ""])
+            self.expect_end("failed")
+
+    def test_a_fatal_error_of_a_port_waits_for_what_its_handler_set_aside(self):
+        self.watch_end(self.start_probe(errors_are_fatal=False))
+        strict, (slow, port) = self.do("open_obedient", ERRORS_ARE_FATAL), self.throttled("slow")
+        self.fill(self.boss, port, 16 * KIB)
+        with self.refused("failed", "as asked"):
+            self.do("all", ["post", "slow", packed("last")], ["fail", "as asked"], to=strict)
+        self.wait_for_state("waiting", "probe")
+        self.assertEqual(self.drain(slow)[-1], "last")
         self.expect_end("failed")
 
     def test_an_isolate_whose_errors_are_not_fatal_goes_on(self):
         self.start_probe(on_error=self.port, errors_are_fatal=False)
-        self.do("all", ["reply", 0, packed(1)], ["reply", 0, packed(2)])
+        self.do("all", ["reply", 0, packed(1)], ["reply", 0, packed(2)], to=self.do("open_obedient", 0))
         self.assertIn("is not open", self.next_message()[0])
         self.do("call_or_fail", "boss", None, DEFAULT)
         self.boss.reply(self.boss.receive(), None, {"message": "passed on"})
@@ -269,8 +305,11 @@ class LifeCycle(ProbeTest):
         self.expect_end("exited")
 
     def test_cleanup_runs_however_it_ends(self):
+        def fail(_):
+            self.boss.post(self.do("open_obedient", 0, to="fail"), ["fail", "as asked"])
+
         for name, end in (("exit", lambda _: self.do("exit", to="exit")),
-                          ("fail", lambda _: self.boss.post("fail", ["fail", "as asked"])),
+                          ("fail", fail),
                           ("kill", lambda handle: self.control(self.boss, "kill", handle)),
                           ("stop", lambda handle: self.control(self.boss, "stop", handle))):
             handle, file = self.start_probe(name), self.write_file(name, "")
@@ -318,7 +357,7 @@ class LifeCycle(ProbeTest):
         child = self.start_child(ERRORS_NOT_FATAL, 64 * KIB, self.port, self.port)
         self.assertEqual(self.do("current", to="child"), child)
         self.assertEqual([row["group"] for row in self.rows("isolates", name="child")], [parent["id"]])
-        self.boss.post("child", ["resize", 64 * KIB])
+        self.boss.post(self.do("open_obedient", 0, to="child"), ["resize", 64 * KIB])
         self.assertIn("65536 bytes", self.next_message()[0])
         self.do("exit", to="child")
         self.assertIsNone(self.next_message())
@@ -349,7 +388,10 @@ class LifeCycle(ProbeTest):
 
     def test_a_module_listens_to_stops_and_kills_lua_isolates(self):
         self.start_probe()
-        script = 'local iso = require "isoport"; iso.register(..., iso.port(function(m) error(m, 0) end))'
+        script = """
+            local iso = require "isoport"
+            iso.register(..., iso.port(function(m) iso.microtask(function() error(m, 0) end) end))
+        """
         first, second = (as_list(self.spawn(self.boss, script, message=name)) for name in ("first", "second"))
         unheard = self.boss.open()
         self.do("all", ["set_errors_fatal", first, False], ["add_error_listener", first, self.port],

@@ -5,7 +5,8 @@ import json
 import harness
 
 # A service named "svc" that records and echoes messages, apart from the commands below. "die" kills it while
-# it handles the message, and {sleep = N} delays the answer by N ms. The record survives a live reload.
+# it handles the message, "raise" is a fatal error, and {sleep = N} delays the answer by N ms. The record
+# survives a live reload.
 SERVICE = """
     local iso = require "isoport"
     local message, snapshot = ...
@@ -21,7 +22,7 @@ SERVICE = """
       if type(m) == "table" and m.sleep then iso.sleep(m.sleep); return VERSION end
       seen[#seen + 1] = m
       return m
-    end))
+    end, {errors_are_fatal = true}))
 """
 
 

@@ -87,6 +87,10 @@ static void ignore_reply(UNUSED struct actor *callee, UNUSED const struct reques
 static void ignore_timeout(UNUSED const struct request *call) {
 }
 
+static void ignore_failure(UNUSED struct actor *actor, UNUSED const struct request *call, UNUSED int code,
+                           UNUSED const char *text, UNUSED size_t text_size) {
+}
+
 static void ignore_port_open(UNUSED struct port *opened) {
 }
 
@@ -113,6 +117,7 @@ void fixture_setup(void) {
                                  .on_abandon = on_abandon,
                                  .on_reply = ignore_reply,
                                  .on_timeout = ignore_timeout,
+                                 .on_failure = ignore_failure,
                                  .on_port_open = ignore_port_open,
                                  .on_port_close = ignore_port_close,
                                  .before_close = ignore_before_close,

@@ -1,0 +1,143 @@
+#include "daemon/isolate/handler_error.h"
+
+#include "daemon/base/redact.h"
+#include "daemon/delivery/call.h"
+#include "daemon/delivery/receive.h"
+#include "daemon/isolate/console.h"
+#include "proto/reader.h"
+#include "proto/utf8.h"
+#include "proto/writer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { TEXT_LIMIT = 4096, TRACEBACK_LIMIT = 8192, CAUSE_SIZE = 512 };
+
+bool message_is_for_named_port(struct isolate *isolate, const struct message *message) {
+    if (message->name_size)
+        return true;
+    struct broker *broker = isolate->actor.broker;
+    registry_scope(broker);
+    const struct port *port = port_map_find(&broker->ports, message->to); /* the handler may have closed it */
+    return port && !(list_is_empty(&port->names) && list_is_empty(&port->memberships));
+}
+
+/* Only an administrator can start an isolate, and any other local client has a quota that binds it. */
+static bool may_see_folders(const struct actor *caller) {
+    return !identity_is_remote(caller->identity) &&
+           (!account_is_quota(caller->account) || relaxed_load(&caller->account->is_exempt));
+}
+
+static void copy_without_folders(struct buffer *out, const void *text, size_t size, const char *script) {
+    buffer_append(out, text, size);
+    if (out->size && !out->failed)
+        buffer_truncate(out, redact_folders((char *)out->data, out->size, script));
+}
+
+/* The data of an error repeats its text, as the whole value or as a field. */
+static void write_without_folders(struct buffer *out, struct value data, const char *script) {
+    struct reader reader = reader_of(data.data, data.size);
+    struct token token;
+    for (const uint8_t *start = reader.at; reader_next(&reader, &token); start = reader.at) {
+        if (token.type != TOKEN_STR && token.type != TOKEN_BIN) {
+            buffer_append(out, start, (size_t)(reader.at - start));
+            continue;
+        }
+        scoped_buffer text = {0};
+        copy_without_folders(&text, token.bytes, token.size, script);
+        if (token.type == TOKEN_STR)
+            write_str(out, (const char *)text.data, text.size);
+        else
+            write_bin(out, text.data, text.size);
+        out->failed |= text.failed;
+    }
+}
+
+void isolate_fail_call(struct isolate *isolate, struct request *call, const struct handler_error *failure) {
+    const struct uncaught_error *error = &failure->error;
+    if (may_see_folders(call->owner)) {
+        call_fail(&isolate->actor, call, error->text, error->text_size, failure->data);
+        return;
+    }
+    scoped_buffer text = {0};
+    scoped_buffer bytes = {0};
+    struct value data = {0};
+    copy_without_folders(&text, error->text, error->text_size, failure->script);
+    if (failure->data) {
+        write_without_folders(&bytes, *failure->data, failure->script);
+        data = (struct value){bytes.data, (uint32_t)bytes.size, failure->data->referenced_size};
+    }
+    call_fail(&isolate->actor, call, text.size ? (const char *)text.data : "", text.size,
+              failure->data && !bytes.failed ? &data : NULL);
+}
+
+static void record_survived(struct isolate *isolate, const struct handler_error *failure) {
+    const struct uncaught_error *error = &failure->error;
+    char *text = utf8_copy(error->text, error->text_size, TEXT_LIMIT);
+    char *traceback = utf8_copy(error->traceback, error->traceback_size, TRACEBACK_LIMIT);
+    if (text && traceback) {
+        if (failure->is_bug)
+            console_log_bug(isolate, text, traceback);
+        registry_scope(isolate->actor.broker);
+        isolate_set_last_error(isolate, text, traceback);
+    }
+    free(text);
+    free(traceback);
+}
+
+/* Frees a message that has no call to answer. Only a post becomes a dead letter, so a notification, or a call
+ * that its handler has answered or deferred, needs an event of its own. */
+static void abandon(struct isolate *isolate, struct message *message, struct loss loss, const char *text,
+                    size_t text_size) {
+    struct actor *actor = &isolate->actor;
+    if (message_is_counted(message)) {
+        actor_abandon_message(actor, message, loss);
+        return;
+    }
+    actor->broker->observer->on_failure(actor, NULL, loss.code, text, text_size);
+    actor_finish_message(actor, message);
+}
+
+void isolate_fail_message(struct isolate *isolate, struct message *message,
+                          const struct handler_error *failure) {
+    struct actor *actor = &isolate->actor;
+    const struct uncaught_error *error = &failure->error;
+    struct request *call = call_detach(message);
+    if (error->always_fatal) {
+        if (call)
+            call_exempt_from_close(actor, call);
+        struct uncaught_error fatal = *error;
+        fatal.has_reached_caller = call && !request_has_ended(call);
+        isolate_report_error(isolate, &fatal);
+    } else {
+        record_survived(isolate, failure);
+    }
+    if (call) {
+        isolate_fail_call(isolate, call, failure);
+        actor_finish_message(actor, message);
+        return;
+    }
+    /* To the supervisor, a service that survives a bad message has served it, whichever the verb. */
+    if (message->name_size && !actor_is_closed(actor))
+        relaxed_store(&actor->has_finished_named, true);
+    char cause[CAUSE_SIZE];
+    snprintf(cause, sizeof cause, "its handler failed: %.*s",
+             (int)(error->text_size < sizeof cause ? error->text_size : sizeof cause), error->text);
+    utf8_repair(cause, strlen(cause));
+    abandon(isolate, message, (struct loss){.code = ISO_E_FAILED, .cause = cause, .was_delivered = true},
+            error->text, error->text_size);
+}
+
+void isolate_reject_message(struct isolate *isolate, struct message *message, const struct fault *fault) {
+    struct actor *actor = &isolate->actor;
+    size_t size = strlen(fault->text);
+    struct request *call = call_detach(message);
+    if (!call) {
+        abandon(isolate, message, (struct loss){.code = fault->code, .cause = fault->text}, fault->text,
+                size);
+        return;
+    }
+    actor->broker->observer->on_failure(actor, call, fault->code, fault->text, size);
+    call_refuse(actor, call, fault, false);
+    actor_finish_message(actor, message);
+}
