@@ -113,7 +113,7 @@ static void end_event(struct script_state *script, struct script_event *event) {
     if (event->message)
         actor_finish_message(&script->isolate->actor, event->message);
     if (event->counts_as_suspended)
-        saturation_on_handler_end(script);
+        saturation_on_handler_end(script, event);
     event_note_received(script, event, NULL);
 
     if (script->free_event_count < MAX_FREE_EVENTS) {
@@ -211,7 +211,7 @@ static void resume(struct script_state *script, struct script_event *event) {
         end_event(script, event);
     } else if (event->message && !event->counts_as_suspended) {
         event->counts_as_suspended = true;
-        saturation_on_handler_suspend(script);
+        saturation_on_handler_suspend(script, event);
     } else if (!event->message && event->is_parked) {
         unanchor(script, event);
     }

@@ -28,6 +28,7 @@ struct script_event {
     bool awaits_result;       /* if the script returns a future, the event lasts until that completes */
     bool errors_are_fatal;    /* the option of the port whose handler it runs */
     bool has_waited_for_room; /* in vain, to decode its message; see saturation.h */
+    bool is_large;            /* it took much of the heap before it first suspended; see saturation.h */
     bool has_bug;             /* Lua itself raised the error that is ending it */
     bool is_run_entry;        /* its result or error ends an iso.run */
     bool is_in_zone;          /* it is in a zone other than the root */

@@ -34,16 +34,21 @@ static size_t growth_since_start(const struct script_state *script) {
     return heap_size(script) - MIN(heap_size(script), script->gauge.at_handler_start);
 }
 
-void saturation_on_handler_suspend(struct script_state *script) {
+/* A handler is large if it takes enough to lower the high mark. Garbage must not count as its size. */
+void saturation_on_handler_suspend(struct script_state *script, struct script_event *event) {
     script->suspended_handlers++;
-    if (growth_since_start(script) > script->isolate->memory_limit / 5) /* enough to lower the high mark */
+    event->is_large = growth_since_start(script) > script->isolate->memory_limit / 5;
+    if (event->is_large)
         measure(script);
     script->gauge.handler_growth = growth_since_start(script);
 }
 
-void saturation_on_handler_end(struct script_state *script) {
+void saturation_on_handler_end(struct script_state *script, const struct script_event *event) {
     script->suspended_handlers--;
     script->gauge.handler_growth = 0; /* its place is free for the next */
+    /* If the next handler started beside this one's garbage, a collection would hide how much it takes. */
+    if (event->is_large)
+        measure(script);
 }
 
 /* Only a full collection tells garbage from live values. It is slow, so its last result stands until the heap

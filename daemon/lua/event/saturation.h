@@ -9,14 +9,14 @@
 
 #include "daemon/lua/vm/script.h"
 
-/* These count the suspended handlers, and measure how much heap one takes. The second is for a handler's first
- * suspension, and the third for the end of a handler that has suspended. */
+/* These count the suspended handlers, and measure how much heap one takes. The second is for a handler's
+ * first suspension, and the third for the end of a handler that has suspended. */
 static inline void saturation_on_handler_start(struct script_state *script) {
     script->gauge.at_handler_start = relaxed_load(&script->isolate->memory);
 }
 
-void saturation_on_handler_suspend(struct script_state *script);
-void saturation_on_handler_end(struct script_state *script);
+void saturation_on_handler_suspend(struct script_state *script, struct script_event *event);
+void saturation_on_handler_end(struct script_state *script, const struct script_event *event);
 
 void saturation_update_slow(struct script_state *script);
 

@@ -72,11 +72,11 @@ class Bursts(PressureTest):
               iso.call("db", #held, -1)
             end))
         """)
-        for _ in range(6):
+        for _ in range(30):
             self.client.post("svc", None)
         self.assertEqual(self.wait_until_held_back()["stack_count"], 2)
-        self.answer(6)
-        self.assert_all_finished(6)
+        self.answer(30)
+        self.assert_all_finished(30)
 
     def test_garbage_holds_nothing_back(self):
         self.start("""
