@@ -37,8 +37,8 @@ static size_t shorten_positions(char *text, size_t size) {
             memmove(text + path, text + file, out - file);
             out -= file - path;
             is_in_path = false;
-        } else if (byte == '\n' || (byte == ' ' && before == ':')) {
-            is_in_path = false;
+        } else if (byte == '\n' || (before == ':' && (byte == ' ' || byte == '/'))) {
+            is_in_path = false; /* a new line, a new clause or a URL */
         }
         text[out++] = byte;
         if (byte == '/')
