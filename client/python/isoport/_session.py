@@ -263,14 +263,14 @@ class Session:
         deadline = math.inf if timeout is None else monotonic() + seconds(timeout, 0)
         if consumer and consumer.post:
             self.work.move_on(consumer)
-        if not self._can_receive(inbox, can_take):
+        if can_take or self.work.orphans or not inbox:
             self._relax_throttle()
             if not (yield from until(lambda: self._can_receive(inbox, can_take), inbox.changed, deadline)):
                 raise Timeout(f"no message came within {timeout:g} s")
+            if not inbox and not self.closing:
+                raise self.disconnected()
         if self.closing:
             return None
-        if not inbox:
-            raise self.disconnected()
         message = inbox.take()
         if message._call:
             message._connection.fail_if_dropped(message, self.wake)

@@ -313,3 +313,42 @@ class Replies(PythonTest):
                 assert not client.connected
             asyncio.run(main())
         """)
+
+
+class Signals(PythonTest):
+    WORKER = """
+        import isoport, random, signal
+        def work(job):
+            done.append(job)
+        def loop():
+            client.join_pool("jobs", concurrency=random.choice([1, 20]))
+            for message in client:
+                work(message.value)
+        def serve():
+            client.serve("jobs", work, kind="pool", concurrency=random.choice([1, 20]))
+
+        done, keeper = [], isoport.connect()
+        keeper.join_pool("jobs", concurrency=1)  # Takes one job, and keeps the pool open between workers.
+        input()
+        signal.signal(signal.SIGALRM, lambda *_: client.close())
+        while keeper.listing("names")[0]["queued"]:
+            with isoport.connect() as client:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 2e-3))
+                try:
+                    random.choice([loop, serve])()
+                except isoport.Disconnected:
+                    pass  # The signal came before the work had begun.
+        done.append(keeper.receive().value)
+        keeper.close()
+        print(*sorted(done), sep="\\n")
+    """
+
+    def test_workers_that_a_signal_closes_at_any_point_run_each_job_once(self):
+        worker = self.start_python(self.WORKER)
+        self.wait_for_name("jobs")
+        for first in range(0, 3000, 100):
+            self.post_all("jobs", range(first, first + 100))
+        worker.write("\n")
+        self.assertEqual((worker.wait(), worker.stderr), (0, ""))
+        self.assertEqual(worker.lines, [str(job) for job in range(3000)])
+        self.assertEqual(self.counts(), (3000, 3000, 0))
