@@ -1,5 +1,7 @@
 #include "daemon/actor/port.h"
 
+#include "daemon/base/held_blocks.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -10,7 +12,7 @@ void port_release(struct port *port) {
     assert(list_is_empty(&port->names) && list_is_empty(&port->memberships));
     assert(list_is_empty(&port->watchers) && list_is_empty(&port->listening));
     actor_release(port->owner);
-    free(port);
+    free_or_hold(port, sizeof *port);
 }
 
 int port_not_open(uint64_t id, struct fault *fault) {

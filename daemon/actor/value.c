@@ -1,6 +1,7 @@
 #include "daemon/actor/value.h"
 
 #include "daemon/base/atomic.h"
+#include "daemon/base/held_blocks.h"
 #include "proto/writer.h"
 
 #include <stdlib.h>
@@ -23,7 +24,7 @@ struct blob *blob_retain(struct blob *blob) {
 
 void blob_release(struct blob *blob) {
     if (reference_drop(&blob->references))
-        free(blob);
+        free_or_hold(blob, sizeof *blob + blob->size);
 }
 
 size_t write_blob(struct buffer *out, const struct blob *blob) {

@@ -13,11 +13,9 @@ static struct batch_stack {
     struct free_block *batches[MOST_SHARED_BATCHES];
 } shared[BLOCK_CACHE_CLASSES] = {[0 ... BLOCK_CACHE_CLASSES - 1] = {.lock = LOCK_INITIALIZER(LOCK_LEAF)}};
 
-static void free_blocks(struct free_block *block) {
-    for (struct free_block *next; block; block = next) {
-        next = block->next;
-        free(block);
-    }
+static void free_blocks(size_t size_class, struct free_block *first, size_t count) {
+    if (first)
+        free_or_hold_list(first, count * (size_class * BLOCK_CACHE_STEP + BLOCK_CACHE_OFFSET));
 }
 
 static struct free_block *pop_batch(struct batch_stack *stack) {
@@ -57,13 +55,13 @@ void *block_cache_refill(size_t size) {
 
 void block_cache_spill(size_t size_class) {
     if (!push_batch(&shared[size_class], thread_free_lists[size_class].first))
-        free_blocks(thread_free_lists[size_class].first);
+        free_blocks(size_class, thread_free_lists[size_class].first, BLOCK_CACHE_BATCH);
     thread_free_lists[size_class] = (struct free_list){0};
 }
 
 void block_cache_flush_thread(void) {
     for (size_t size_class = 0; size_class < BLOCK_CACHE_CLASSES; size_class++) {
-        free_blocks(thread_free_lists[size_class].first);
+        free_blocks(size_class, thread_free_lists[size_class].first, thread_free_lists[size_class].count);
         thread_free_lists[size_class] = (struct free_list){0};
     }
 }
@@ -71,5 +69,5 @@ void block_cache_flush_thread(void) {
 void block_cache_flush_shared(void) {
     for (size_t size_class = 0; size_class < BLOCK_CACHE_CLASSES; size_class++)
         for (struct free_block *batch; (batch = pop_batch(&shared[size_class]));)
-            free_blocks(batch);
+            free_blocks(size_class, batch, BLOCK_CACHE_BATCH);
 }

@@ -7,8 +7,7 @@
  * jemalloc are about as fast, but keep freed memory much longer. docs/architecture.md has the figures. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdlib.h>
+#include "daemon/base/held_blocks.h"
 
 /* The cache is off under AddressSanitizer, which must see every malloc and free. */
 #if defined(__has_feature)
@@ -25,10 +24,6 @@ enum { BLOCK_CACHE_SIZE_LIMIT = 504 };
 /* glibc's blocks are a multiple of 16 bytes less one word, so rounding up to these sizes wastes nothing. */
 enum { BLOCK_CACHE_STEP = 16, BLOCK_CACHE_OFFSET = BLOCK_CACHE_STEP - sizeof(size_t) };
 enum { BLOCK_CACHE_CLASSES = 32, BLOCK_CACHE_BATCH = 256 };
-
-struct free_block {
-    struct free_block *next;
-};
 
 struct free_list {
     struct free_block *first;
@@ -72,7 +67,7 @@ static inline void *block_cache_alloc(size_t size) {
 /* `memory` must not be NULL. `size` is at least 1, and at most the size that was allocated. */
 static inline void block_cache_free(void *memory, size_t size) {
     if (size > BLOCK_CACHE_SIZE_LIMIT) {
-        free(memory);
+        free_or_hold(memory, size);
         return;
     }
     struct free_list *list = &thread_free_lists[block_cache_class(size)];

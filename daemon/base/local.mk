@@ -2,6 +2,7 @@ isoportd_SOURCES += \
 	daemon/base/atomic.h \
 	daemon/base/block_cache.c daemon/base/block_cache.h \
 	daemon/base/clock.h \
+	daemon/base/held_blocks.c daemon/base/held_blocks.h \
 	daemon/base/lock.c daemon/base/lock.h \
 	daemon/base/lock_order.c daemon/base/lock_order.h \
 	daemon/base/log.c daemon/base/log.h \

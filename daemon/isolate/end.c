@@ -225,8 +225,11 @@ void isolate_destroy(struct isolate *isolate) {
     free(isolate->tokens);
     tree_leave(isolate);
     registry_unlock(broker);
+    size_t heap_size = relaxed_load(&isolate->memory);
+    trim_begin_free(&broker->accounts.trim, heap_size);
     if (isolate->runtime)
         isolate->runtime->destroy(isolate);
+    trim_end_free(&broker->accounts.trim, heap_size);
     isolate_drop_entry_message(isolate);
     account_refund(isolate->actor.account, sizeof *isolate + isolate->memory_reserved);
     actor_destroy(&isolate->actor);

@@ -20,7 +20,7 @@ static void free_isolate(struct actor *actor) {
     free(isolate_of(actor)->last_error);
     free(isolate_of(actor)->last_traceback);
     free(isolate_of(actor)->sockets);
-    free(isolate_of(actor));
+    free_or_hold(isolate_of(actor), sizeof(struct isolate));
 }
 
 static struct name_privileges name_privileges(struct actor *actor) {

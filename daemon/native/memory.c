@@ -1,5 +1,6 @@
 #include "daemon/native/memory.h"
 
+#include "daemon/base/held_blocks.h"
 #include "daemon/isolate/memory.h"
 
 #include <stdlib.h>
@@ -69,10 +70,10 @@ void isom_free(isom_self *self, void *pointer) {
     struct allocation *block = container_of(pointer, struct allocation, bytes);
     isolate_memory_refund(self->isolate, block->size);
     list_remove(&block->link);
-    free(block);
+    free_or_hold(block, block->size);
 }
 
 void memory_free_all(isom_self *self) {
     list_for_each (block, &self->allocations, struct allocation, link)
-        free(block);
+        free_or_hold(block, block->size);
 }

@@ -38,7 +38,8 @@ tests_unit_sched_tests_SOURCES = $(unit_sources) \
 	tests/unit/sched/test_accounts.c \
 	tests/unit/sched/test_holders.c \
 	tests/unit/sched/test_scheduler.c \
-	tests/unit/sched/test_timers.c
+	tests/unit/sched/test_timers.c \
+	tests/unit/sched/test_trim.c
 tests_unit_sched_tests_CFLAGS = $(unit_cflags)
 tests_unit_sched_tests_LDFLAGS = $(unit_ldflags)
 tests_unit_sched_tests_LDADD = $(unit_sched_objects) $(unit_libraries)

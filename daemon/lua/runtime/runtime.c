@@ -151,7 +151,7 @@ static void script_free(struct script_state *script) {
     script_close(script);
     closure_free(script->closure);
     group_release(script->group);
-    free(script);
+    free_or_hold(script, sizeof *script);
 }
 
 static void destroy(struct isolate *isolate) {

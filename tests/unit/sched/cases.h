@@ -7,3 +7,4 @@ TCase *account_tests(void);
 TCase *holder_tests(void);
 TCase *scheduler_tests(void);
 TCase *timer_tests(void);
+TCase *trim_tests(void);
