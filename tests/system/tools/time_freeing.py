@@ -25,9 +25,13 @@ TREE = """
     end)
 """
 
+INTERLEAVED = "kept = {} for n = 1, 330000 do kept[n] = {n, n} _ = n % 20 > 0 or iso.sleep(0) end"
+
+# In the case `survivors`, a second tree lives on. Its objects lie between the others, so little can go back.
 CASES = {
     "small_objects": (50, "kept = {} for n = 1, 330000 do kept[n] = {n, n} end"),
-    "interleaved": (50, "kept = {} for n = 1, 330000 do kept[n] = {n, n} _ = n % 20 > 0 or iso.sleep(0) end"),
+    "interleaved": (50, INTERLEAVED),
+    "survivors": (25, INTERLEAVED),
     "large_objects": (50, 'kept = {} for n = 1, 1000 do kept[n] = ("x"):rep(40000) end'),
     "isolates": (100_000, 'kept = ("x"):rep(8000)'),
     "messages": (128, 'local own, text = iso.port(), ("x"):rep(30000) for _ = 1, 520 do own:send(text) end'),
@@ -46,12 +50,15 @@ def measure(name, folder, daemon):
     client.open("filled")
     client.request("spawn", path=f"{folder}/echo.lua", source=ECHO)
     count, code = CASES[name]
-    client.request("spawn", path=f"{folder}/tree.lua", name="tree",
-                   source=TREE.format(count=count, code=code))
-    client.receive()
+    trees = ["tree", "other"] if name == "survivors" else ["tree"]
+    for tree in trees:
+        client.request("spawn", path=f"{folder}/tree.lua", name=tree,
+                       source=TREE.format(count=count, code=code))
+    for _ in trees:
+        client.receive()
     before, longest, began = resident_mib(daemon.pid), 0.0, time.monotonic()
     with subprocess.Popen([ISOPORT, "kill", "tree", "--descendants"], env={"ISOPORT_SOCKET": path}):
-        while resident_mib(daemon.pid) > 64 and time.monotonic() < began + 10:
+        while resident_mib(daemon.pid) > 64 and time.monotonic() < began + 6:
             sent = time.monotonic()
             client.call("echo", None)
             longest = max(longest, time.monotonic() - sent)
