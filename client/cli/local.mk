@@ -17,6 +17,7 @@ isoport_SOURCES = \
 	client/cli/isolates/reload.c \
 	client/cli/isolates/script.c client/cli/isolates/script.h \
 	client/cli/messaging/job.c client/cli/messaging/job.h \
+	client/cli/messaging/listen.c \
 	client/cli/messaging/named_port.c client/cli/messaging/named_port.h \
 	client/cli/messaging/receive.c \
 	client/cli/messaging/send.c \

@@ -76,5 +76,6 @@ int main(int argc, char **argv) {
     buffer_deinit(&cli.output);
     for (enum option option = OPTION_NONE; option < OPTION_END; option++)
         free(cli.options[option].texts);
+    signals_die_if_interrupted();
     return status ? status : flushed;
 }

@@ -57,8 +57,8 @@ ISO_EXPORT bool iso_last_error_delivered(const iso_client *client);
 enum {
     ISO_RECONNECT = 1, /* see "Reconnecting" below */
     /* Once the daemon refuses a post, it refuses all later ones with ISO_E_CLOSED, so those that it accepts
-     * are the first that were sent. While a post waits for room, so does all else that this client sends.
-     * Flush before disconnecting, which would refuse the posts behind one that waits. */
+     * are the first that were sent. While a post waits for room, so does all else that this client sends, and
+     * the timeouts of later posts have not started. Flush before disconnecting, which would refuse them. */
     ISO_STOP_AT_REFUSAL = 2
 };
 
@@ -106,13 +106,17 @@ ISO_EXPORT int iso_open_labelled(iso_client *client, const char *label, iso_port
  * The posts that have been received can still be finished. */
 ISO_EXPORT int iso_close(iso_client *client, iso_port port);
 
-/* These three return ISO_E_EXISTS if the name is of another kind, or if the port has the name already. */
+/* These four return ISO_E_EXISTS if the name is of another kind, or if the port has the name already. */
 ISO_EXPORT int iso_register(iso_client *client, const char *name, iso_port port);
 /* In a pool, each message goes to the member with the least work. The port gets at most `concurrency`
  * unfinished posts and unanswered calls; 0 is no limit. */
 ISO_EXPORT int iso_join_pool(iso_client *client, const char *name, iso_port port, unsigned concurrency);
 /* Every member of a topic gets each post, unless its mailbox is full: see iso_message_missed. */
 ISO_EXPORT int iso_subscribe(iso_client *client, const char *name, iso_port port);
+/* With ISO_REPORT_MISSES, misses that no later post has told of come in a post of their own, once there is
+ * room. Its sender's id is 0, and its value is nil. */
+enum { ISO_REPORT_MISSES = 1 };
+ISO_EXPORT int iso_subscribe_with(iso_client *client, const char *name, iso_port port, unsigned flags);
 
 ISO_EXPORT int iso_unregister(iso_client *client, const char *name);
 /* Takes one port out of a pool or a topic. Messages that were sent to the port already still arrive. */

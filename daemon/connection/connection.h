@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/connection/flow.h"
+#include "daemon/connection/output.h"
 #include "daemon/connection/pending_replies.h"
 #include "daemon/connection/slow_reader.h"
 #include "daemon/connection/stopping.h"

@@ -101,8 +101,9 @@ static bool run_round(struct connection *connection, bool is_last) {
     connection_update_charge(connection);
     if (unread_results_update(connection))
         status = INBOUND_MORE;
+    uint64_t finished_count = connection->written_count - connection->unfinished.count;
     if (!output_is_empty(output))
-        slow_reader_check(&connection->slow_reader, output);
+        slow_reader_check(&connection->slow_reader, output->written + finished_count);
     if (status == INBOUND_MORE || is_last) {
         scheduler_requeue(&actor->broker->scheduler, &actor->task);
         return false;

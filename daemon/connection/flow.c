@@ -24,13 +24,15 @@ void flow_deinit(struct flow *flow, struct actor *client) {
     }
 }
 
-static bool is_open_ended(const struct blocked_send *blocked) {
-    return !blocked->is_call && !blocked->has_own_timeout;
+/* Whether the client cannot tell how long the send may keep it waiting. If it stops at a refusal, each of its
+ * unread posts may wait in turn, whatever their timeouts are. */
+static bool is_open_ended(const struct flow *flow, const struct blocked_send *blocked) {
+    return flow->stops_at_refusal || (!blocked->is_call && !blocked->has_own_timeout);
 }
 
 void flow_add_blocked(struct flow *flow, struct blocked_send *blocked, size_t frame_size) {
     flow->is_past_window = flow->stops_at_refusal || flow->blocked_bytes > FLOW_WINDOW;
-    flow->open_ended_posts += is_open_ended(blocked);
+    flow->open_ended_posts += is_open_ended(flow, blocked);
     flow->blocked_bytes += frame_size;
     blocked->sender_cost = (uint32_t)frame_size;
     blocked->sequence = ++flow->sequence;
@@ -40,7 +42,7 @@ void flow_add_blocked(struct flow *flow, struct blocked_send *blocked, size_t fr
 void flow_remove_blocked(struct flow *flow, struct blocked_send *blocked) {
     list_remove(&blocked->sender_link);
     flow->blocked_bytes -= blocked->sender_cost;
-    flow->open_ended_posts -= is_open_ended(blocked);
+    flow->open_ended_posts -= is_open_ended(flow, blocked);
     flow->is_past_window &= flow->blocked_bytes > (flow->stops_at_refusal ? 0 : FLOW_WINDOW);
 }
 

@@ -34,8 +34,8 @@ static bool log_if_half_full(struct actor *client) {
     return true;
 }
 
-void slow_reader_check(struct slow_reader *reader, const struct output *output) {
-    bool has_progressed = output->written != reader->written;
+void slow_reader_check(struct slow_reader *reader, uint64_t progress) {
+    bool has_progressed = progress != reader->progress;
     if (reader->is_armed && !relaxed_load(&reader->has_expired))
         return;
     if (has_progressed)
@@ -46,6 +46,6 @@ void slow_reader_check(struct slow_reader *reader, const struct output *output) 
         return;
     relaxed_store(&reader->has_expired, false);
     reader->is_armed = true;
-    reader->written = output->written;
+    reader->progress = progress;
     timer_arm(&reader->client->broker->timers, &reader->timer, clock_now() + CHECK_INTERVAL);
 }

@@ -87,6 +87,23 @@ static void post(void) {
     REQUIRE(strcmp(text, json) == 0);
 }
 
+/* The text is longer than the room that the library reserves for reports. */
+static void fail_post(void) {
+    iso_port port;
+    char text[4 * FIRST_GROWTH];
+    scoped_message *post = NULL;
+    scoped_message *bounce = NULL;
+    scoped char *note = NULL;
+    snprintf(text, sizeof text, "%*s", (int)sizeof text - 1, "why");
+    TRY(iso_open(client, &port));
+    TRY(iso_post_with(client, iso_to(port), "\x01", 1, ISO_CONFIRM, ISO_FOREVER, port));
+    TRY(receive_at(port, &post));
+    iso_message_fail(post, text);
+    TRY(receive_at(port, &bounce));
+    TRY_FOR(NULL, iso_message_json(bounce, &note));
+    REQUIRE(strstr(note, "\"failed\""));
+}
+
 static void post_long(void) {
     static char text[LONG_SIZE] = "\xdb\x00\x02\x49\xeb"; /* a str that fills it */
     iso_port port;
@@ -180,6 +197,7 @@ static void walk(uint64_t flags) {
     options.flags = flags;
     TRY_FOR(NULL, iso_connect(&client, &options));
     post();
+    fail_post();
     post_long();
     call_itself();
     watch();

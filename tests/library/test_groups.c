@@ -77,6 +77,25 @@ START_TEST(a_slow_subscriber_learns_exactly_how_many_it_missed) {
 }
 END_TEST
 
+START_TEST(a_subscriber_that_asks_learns_of_misses_that_no_post_follows) {
+    enum { POSTS = 300, SIZE = 10 * KIB };
+    start_daemon("mailbox_size=64KiB", "message_size=16KiB", NULL);
+    iso_client *slow = new_client(), *sender = new_client();
+    iso_port port = new_port(slow, NULL);
+    assert_fails(slow, iso_subscribe_with(slow, "news", port, 2), ISO_E_INVALID, "ISO_REPORT_MISSES");
+    assert_ok(slow, iso_subscribe_with(slow, "news", port, ISO_REPORT_MISSES));
+    uint8_t *blob = new_blob(SIZE);
+    for (int index = 0; index < POSTS; index++)
+        assert_ok(sender, iso_post(sender, iso_named("news"), blob, SIZE, ISO_CONFIRM));
+    iso_message *message;
+    uint64_t count = 0;
+    for (; iso_message_sender(message = next_message(slow)).id; count++)
+        count += iso_message_missed(message);
+    assert_json(message, "null");
+    ck_assert_uint_eq(count + iso_message_missed(message), POSTS);
+}
+END_TEST
+
 START_TEST(memberships_and_their_concurrency_are_restored_after_a_gap) {
     iso_client *client = new_reconnecting_client();
     new_member(client, "work", 2);
@@ -99,6 +118,7 @@ TCase *group_tests(void) {
     tcase_add_test(tests, a_post_reaches_every_subscriber_but_one_that_has_left);
     tcase_add_test(tests, a_name_has_one_kind_and_a_port_joins_it_once);
     tcase_add_test(tests, a_slow_subscriber_learns_exactly_how_many_it_missed);
+    tcase_add_test(tests, a_subscriber_that_asks_learns_of_misses_that_no_post_follows);
     tcase_add_test(tests, memberships_and_their_concurrency_are_restored_after_a_gap);
     return tests;
 }

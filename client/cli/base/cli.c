@@ -1,5 +1,6 @@
 #include "client/cli/base/cli.h"
 
+#include "client/cli/base/signals.h"
 #include "proto/json.h"
 
 #include <errno.h>
@@ -61,15 +62,19 @@ int cli_flush(struct cli *cli) {
     if (incomplete)
         return cli_fail_no_memory(cli);
     for (size_t at = 0; at < size;) {
-        ssize_t written = write(STDOUT_FILENO, output->data + at, size - at);
-        if (written >= 0)
-            at += (size_t)written;
-        else if (errno == EAGAIN) /* another process that shares the pipe made it non-blocking */
-            poll(&(struct pollfd){.fd = STDOUT_FILENO, .events = POLLOUT}, 1, -1);
-        else if (errno == EPIPE) /* the reader left, as with `| head`: exit with no message */
+        if (signals_interrupted())
             return STATUS_FAILED;
-        else
+        ssize_t written = write(STDOUT_FILENO, output->data + at, size - at);
+        if (written >= 0) {
+            at += (size_t)written;
+            cli->written += (uint64_t)written;
+        } else if (errno == EAGAIN) { /* another process that shares the pipe made it non-blocking */
+            poll(&(struct pollfd){.fd = STDOUT_FILENO, .events = POLLOUT}, 1, -1);
+        } else if (errno == EPIPE) { /* the reader left, as with `| head`: exit with no message */
+            return STATUS_FAILED;
+        } else if (errno != EINTR) {
             return cli_fail(cli, ISO_E_FAILED, "cannot write to standard output: %s", strerror(errno));
+        }
     }
     return 0;
 }
@@ -104,7 +109,7 @@ int cli_connect(struct cli *cli) {
         return 0;
     iso_options options = ISO_OPTIONS_INIT;
     options.socket_path = cli->options[OPTION_SOCKET].text;
-    options.flags = cli->reconnects ? ISO_RECONNECT : 0;
+    options.flags = cli->connect_flags;
     options.wait_ms = cli->daemon_wait_ms;
     int result = iso_connect(&cli->client, &options);
     int status = cli_check(cli, result);

@@ -26,10 +26,11 @@ struct cli {
     char **arguments; /* after the command's name, without the options; ends with NULL */
     int argument_count;
     struct option_value options[OPTION_END];
-    bool reconnects;    /* set before connecting: whether to use ISO_RECONNECT */
-    int daemon_wait_ms; /* set before connecting: how long to wait for a daemon, or ISO_FOREVER */
+    unsigned connect_flags; /* set before connecting: the flags of iso_options */
+    int daemon_wait_ms;     /* set before connecting: how long to wait for a daemon, or ISO_FOREVER */
     iso_client *client;
     struct buffer output; /* not yet written to standard output */
+    uint64_t written;     /* how many bytes have been written there */
     int error_code;       /* of the first error; if it is 0, the program exits with no message */
     struct buffer error;
 };
@@ -62,6 +63,8 @@ void print_warning(const char *format, ...) __attribute__((format(printf, 1, 2))
 int cli_end_line(struct cli *cli);
 int cli_print(struct cli *cli, const char *format, ...) __attribute__((format(printf, 2, 3)));
 int cli_print_message(struct cli *cli, const iso_message *message);
+
+/* Writes `output`, and empties it even if that fails. It fails at once if signals_interrupted. */
 int cli_flush(struct cli *cli);
 
 /* Appends one msgpack value to `output`, as JSON. */

@@ -14,7 +14,7 @@ static int check_daemon(struct cli *cli) {
     scoped_message unused = NULL;
     int result = iso_receive(cli->client, 0, &unused);
     if (result == ISO_E_TIMEOUT)
-        result = iso_posts(cli->client)->refused ? iso_flush(cli->client, ISO_FOREVER) : 0;
+        result = iso_posts(cli->client)->refused ? iso_flush(cli->client, ISO_DEFAULT) : 0;
     return cli_check(cli, result);
 }
 

@@ -6,7 +6,7 @@
 
 enum { EXIT_BY_SIGNAL = 128, STOP_DEADLINE_SECONDS = 5 };
 
-static volatile sig_atomic_t stop_signal;
+static volatile sig_atomic_t stop_signal, is_interrupted;
 static void (*volatile before_forced_exit)(void);
 
 static void exit_by_signal(int number) {
@@ -50,6 +50,30 @@ void signals_catch_stops(void (*handler)(int)) {
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* nohup ignores it */
         sigaction(SIGHUP, &action, NULL);
     sigprocmask(SIG_UNBLOCK, &action.sa_mask, NULL);
+}
+
+static void on_interrupt(int number) {
+    is_interrupted = true;
+    signals_set_stop_deadline(number, NULL);
+    signals_restore_default(number);
+}
+
+void signals_interrupt_on_stop(void) {
+    static const int stops[] = {SIGINT, SIGTERM, SIGHUP};
+    for (size_t index = 0; index < sizeof stops / sizeof *stops; index++) {
+        struct sigaction action;
+        if (sigaction(stops[index], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaction(stops[index], &(struct sigaction){.sa_handler = on_interrupt}, NULL);
+    }
+}
+
+bool signals_interrupted(void) {
+    return is_interrupted;
+}
+
+void signals_die_if_interrupted(void) {
+    if (is_interrupted)
+        raise(stop_signal);
 }
 
 void signals_init(void) {

@@ -2,6 +2,8 @@
  * first process of a container, the command imitates the default action: it exits with 128 + the signal. */
 #pragma once
 
+#include <stdbool.h>
+
 /* Call this first in main. */
 void signals_init(void);
 
@@ -18,3 +20,12 @@ void signals_set_stop_deadline(int number, void (*before_exit)(void));
 
 /* The command has made progress, so those 5 s start again if they are running. */
 void signals_extend_stop_deadline(void);
+
+/* For a command that has messages to return before it dies of SIGINT, SIGTERM or SIGHUP. Such a signal then
+ * interrupts a blocking system call, makes signals_interrupted true, and sets the stop deadline. A second one
+ * is fatal at once. A signal that is ignored stays ignored. */
+void signals_interrupt_on_stop(void);
+bool signals_interrupted(void);
+
+/* Dies of the signal that interrupted the command, if any did. Call this last in main. */
+void signals_die_if_interrupted(void);

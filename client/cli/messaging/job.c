@@ -36,9 +36,11 @@ static void export_sender(iso_sender sender) {
     set_credential(pid, "ISOPORT_SENDER_PID", sender.pid ? sender.pid : -1);
 }
 
-/* Fails a call with `why`. A post has no reply, so its failure goes to standard error. */
-static int report_failure(struct cli *cli, const iso_message *message, const char *why) {
+/* Fails a call with `why`. A post becomes a dead letter, and since its sender may never learn of that, `why`
+ * also goes to standard error. */
+static int report_failure(struct cli *cli, iso_message *message, const char *why) {
     if (!iso_message_is_call(message)) {
+        iso_message_fail(message, why);
         print_warning("failed: %s", why);
         return 0;
     }

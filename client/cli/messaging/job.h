@@ -12,5 +12,5 @@ struct serve_job {
 /* Takes ownership of `message`, and starts the command. If the command cannot start, the message fails. */
 int job_start(struct cli *cli, struct serve_job *job, iso_message *message);
 
-/* If the process has exited, answers the message and leaves the job idle. */
+/* If the process has exited, answers, finishes or fails the message, and leaves the job idle. */
 int job_finish_if_ended(struct cli *cli, struct serve_job *job);

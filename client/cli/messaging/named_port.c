@@ -12,7 +12,7 @@ int named_port_open(struct cli *cli, struct named_port *port, const char *label,
     if (status || (status = cli_check(cli, iso_open_labelled(client, label, &port->port))))
         return status;
     return cli_check(cli, is_pool    ? iso_join_pool(client, port->name, port->port, concurrency)
-                          : is_topic ? iso_subscribe(client, port->name, port->port)
+                          : is_topic ? iso_subscribe_with(client, port->name, port->port, ISO_REPORT_MISSES)
                                      : iso_register(client, port->name, port->port));
 }
 
@@ -64,6 +64,13 @@ int named_port_receive(struct cli *cli, struct named_port *port, iso_message **m
         print_warning("missed %" PRIu64 " message%s to %s, since its mailbox was full", missed,
                       missed == 1 ? "" : "s", port->name);
     return gap ? on_reconnected(cli, port, gap) : 0;
+}
+
+void return_message(struct cli *cli, iso_message *message) {
+    if (!iso_unreceive(cli->client, message))
+        return;
+    iso_message_fail(message, iso_last_error(cli->client)); /* or freeing it would finish it */
+    iso_message_free(message);
 }
 
 int check_reply_result(struct cli *cli, int result) {

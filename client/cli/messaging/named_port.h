@@ -11,12 +11,16 @@ struct named_port {
 };
 
 /* Connects, opens the port, and gives it the command's first argument as its name: alone, or shared as --pool
- * or --topic says. `cli->reconnects` must be set. */
+ * or --topic says. `cli->connect_flags` must be ISO_RECONNECT. */
 int named_port_open(struct cli *cli, struct named_port *port, const char *label, unsigned concurrency);
 
-/* Sets `*message` to a post, a call, ISO_RECONNECTED, or NULL if none is waiting. Fails if the name is
- * lost. */
+/* Sets `*message` to a post, a call, ISO_RECONNECTED, a topic's report of missed posts, or NULL if none is
+ * waiting. Fails if the name is lost. The caller owns `*message` even after a failure. */
 int named_port_receive(struct cli *cli, struct named_port *port, iso_message **message);
+
+/* Takes ownership of the newest message that has been received, on which no work has started. The disconnect
+ * then returns it to the daemon. */
+void return_message(struct cli *cli, iso_message *message);
 
 /* As cli_check, for the result of a reply. A lost connection is no error: the call has already failed. */
 int check_reply_result(struct cli *cli, int result);

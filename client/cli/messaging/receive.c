@@ -1,65 +1,8 @@
-/* The commands listen, lookup and watch. */
+/* The commands lookup and watch. */
 #include "client/cli/base/arguments.h"
 #include "client/cli/base/clock.h"
-#include "client/cli/base/input.h"
-#include "client/cli/messaging/named_port.h"
 
 #include <inttypes.h>
-
-static int await_delivery(struct cli *cli, struct named_port *port, iso_message **message) {
-    int status;
-    while (!(status = named_port_receive(cli, port, message)) && (!*message || iso_message_gap(*message))) {
-        if (!*message && (status = cli_idle(cli, ISO_FOREVER, NULL)))
-            break;
-        iso_message_free(*message);
-    }
-    return status;
-}
-
-/* Prints the next message. If it is a call, answers with `reply`, or with an error if `reply` is empty. */
-static int print_next(struct cli *cli, struct named_port *port, const struct buffer *reply) {
-    scoped_message message = NULL;
-    int status = await_delivery(cli, port, &message);
-    if (status || (status = cli_print_message(cli, message)) || !iso_message_is_call(message))
-        return status;
-    /* A reply tells the caller that its message was handled, so flush the printed message first. */
-    if ((status = cli_flush(cli)))
-        return status;
-    if (reply->size)
-        return check_reply_result(cli, iso_reply(cli->client, message, reply->data, reply->size));
-    const char *why = "this port only listens; post to it, or start isoport listen with --reply";
-    return check_reply_result(cli, iso_reply_error(cli->client, message, why, NULL, 0));
-}
-
-static int run_listen(struct cli *cli) {
-    const struct option_value *count = &cli->options[OPTION_COUNT];
-    const char *reply_json = cli->options[OPTION_REPLY].text;
-    cli->reconnects = true;
-    scoped_buffer reply = {0};
-    struct named_port port;
-    int status = reply_json ? input_from_argument(cli, reply_json, &reply) : 0;
-    if (!status)
-        status = named_port_open(cli, &port, "listen", 0);
-    for (uint64_t printed = 0; !status && (!count->text || printed < count->number); printed++)
-        status = print_next(cli, &port, &reply);
-    return status;
-}
-
-const struct subcommand listen_command = {
-    .name = "listen",
-    .arguments = "NAME",
-    .min_args = 1,
-    .max_args = 1,
-    .summary = "Hold a name and print what arrives",
-    .details =
-        "Each message is one line of JSON. A call is printed too, and fails unless --reply is given.\n"
-        "If the daemon restarts, it connects again. Gaps and missed messages are told on standard error.",
-    .options = {{OPTION_COUNT, "Exit after this many messages"},
-                {OPTION_REPLY, "Answer every call with this"},
-                {OPTION_POOL, "Share the name with others: each message goes to one"},
-                {OPTION_TOPIC, "Subscribe to the name: each post goes to all"}},
-    .run = run_listen,
-};
 
 static int64_t milliseconds_since(uint64_t began) {
     return (int64_t)((clock_microseconds() - began) / 1000);

@@ -13,15 +13,12 @@ static int post_message(struct cli *cli, iso_address to, const struct buffer *me
 static void append_accepted_count(struct cli *cli) {
     const iso_post_counts *posts = iso_posts(cli->client);
     bool is_exact = posts->accepted + posts->refused == posts->sent;
-    append_format(&cli->error, " (%s%" PRIu64 " %s accepted", is_exact ? "" : "at least ", posts->accepted,
+    append_format(&cli->error, " (%s%" PRIu64 " %s accepted)", is_exact ? "" : "at least ", posts->accepted,
                   posts->accepted == 1 ? "message was" : "messages were");
-    if (posts->refused && posts->first_refused <= posts->accepted)
-        append_format(&cli->error, ", some of them after message %" PRIu64 " was refused",
-                      posts->first_refused);
-    buffer_append_text(&cli->error, ")");
 }
 
 static int post_stream(struct cli *cli, iso_address to) {
+    cli->connect_flags = ISO_STOP_AT_REFUSAL;
     int status = cli_connect(cli);
     if (status)
         return status;
@@ -32,8 +29,7 @@ static int post_stream(struct cli *cli, iso_address to) {
     while (!status && !posts->refused && !(status = stdin_reader_next(&input, &message)) && message.size)
         status = post_message(cli, to, &message, ISO_MORE);
     stdin_reader_deinit(&input);
-    /* This cannot wait forever, because the daemon refuses each post once its own timeout has passed. */
-    int flushed = cli_check(cli, iso_flush(cli->client, ISO_FOREVER));
+    int flushed = cli_check(cli, iso_flush(cli->client, ISO_DEFAULT));
     if (status || flushed)
         append_accepted_count(cli);
     return status ? status : flushed;
@@ -60,10 +56,10 @@ const struct subcommand post_command = {
     .listing = "names",
     .summary = "Post a message, or each one on standard input",
     .details = "TO is a name or a port id. With -, each JSON value is posted as it arrives, until one is\n"
-               "broken or refused; the error then says how many were accepted.",
+               "broken or refused; the error then says how many were accepted, which are the first ones.",
     .options = {{OPTION_TEXT, "Send the argument, or each line of input, as a string"},
                 {OPTION_TIMEOUT,
-                 "How long a message may wait for room (default: the daemon's send_timeout)"}},
+                 "How long a message may wait for room (default: while the receiver makes progress)"}},
     .run = run_post,
 };
 

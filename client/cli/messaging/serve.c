@@ -55,6 +55,11 @@ static bool wants_messages(const struct serve_state *state) {
            state->backlog_bytes < BACKLOG_BYTES;
 }
 
+static void backlog_append(struct serve_state *state, iso_message *message) {
+    state->backlog_bytes += message_size(message);
+    state->backlog[state->backlog_count++] = message;
+}
+
 static iso_message *backlog_remove(struct serve_state *state, size_t index) {
     iso_message **slot = &state->backlog[index], *message = *slot;
     state->backlog_count--;
@@ -80,8 +85,7 @@ static int fill_backlog(struct serve_state *state) {
         if (status || !message)
             return status;
         if (!iso_message_gap(message)) {
-            state->backlog_bytes += message_size(message);
-            state->backlog[state->backlog_count++] = message;
+            backlog_append(state, message);
             message = NULL;
         }
     }
@@ -110,30 +114,33 @@ static bool has_running_jobs(const struct serve_state *state) {
     return false;
 }
 
-static void reject_message(struct serve_state *state, iso_message *message, size_t *posts) {
-    *posts += iso_message_kind(message) == ISO_POST;
-    if (iso_message_is_call(message))
-        iso_reply_error(state->cli->client, message, "serve stopped before it ran this call", NULL, 0);
-    iso_message_free(message);
+/* Puts the backlog back into the library, so that the disconnect returns it. The port stays open until then,
+ * since closing it would end the calls that are running. */
+static void return_backlog(struct serve_state *state) {
+    struct cli *cli = state->cli;
+    /* Receive what has arrived, only to count it. */
+    for (iso_message *message;
+         state->backlog_count < BACKLOG_MESSAGES && !iso_receive(cli->client, 0, &message);)
+        backlog_append(state, message);
+    size_t posts = 0;
+    while (state->backlog_count) {
+        iso_message *message = backlog_remove(state, state->backlog_count - 1);
+        posts += iso_message_kind(message) == ISO_POST;
+        return_message(cli, message);
+    }
+    if (posts)
+        print_warning("stopped with at least %zu post%s to %s not run%s", posts, posts == 1 ? "" : "s",
+                      state->port.name, cli->options[OPTION_POOL].text ? ", and returned to the pool" : "");
 }
 
-/* Sends SIGTERM to the jobs, gives up the name, and rejects every message that has not started. */
+/* Sends SIGTERM to the jobs, gives up the name, and starts no more messages. */
 static void begin_stop(struct serve_state *state) {
-    struct cli *cli = state->cli;
     state->is_stopping = true;
     signal_jobs(state, SIGTERM);
     timerfd_settime(state->grace_timer, 0, &(struct itimerspec){.it_value.tv_sec = GRACE_SECONDS}, NULL);
     if (state->port.port)
-        iso_leave(cli->client, state->port.name, state->port.port);
-
-    size_t posts = 0;
-    while (state->backlog_count)
-        reject_message(state, backlog_remove(state, 0), &posts);
-    for (iso_message *message; iso_receive(cli->client, 0, &message) == 0;)
-        reject_message(state, message, &posts);
-    if (posts)
-        print_warning("stopped with at least %zu post%s to %s not run", posts, posts == 1 ? "" : "s",
-                      state->port.name);
+        iso_leave(state->cli->client, state->port.name, state->port.port);
+    return_backlog(state);
 }
 
 static void kill_jobs(void) {
@@ -203,7 +210,8 @@ static int wait_for_work(struct serve_state *state, int daemon) {
         pipes[2 * index + 1] =
             (struct pollfd){.fd = process->pid ? process->stderr_pipe : -1, .events = POLLIN};
     }
-    if (poll(watched, WATCH_JOBS + 2 * state->job_count, receives ? iso_poll_timeout(client) : -1) < 0)
+    int timeout_ms = iso_poll_timeout(client); /* it also sends the reports of finished posts */
+    if (poll(watched, WATCH_JOBS + 2 * state->job_count, receives ? timeout_ms : -1) < 0)
         return errno == EINTR ? 0 : errno;
 
     for (size_t index = 0; index < state->job_count; index++)
@@ -212,8 +220,6 @@ static int wait_for_work(struct serve_state *state, int daemon) {
     uint64_t expiries;
     if (watched[WATCH_GRACE].revents && read(state->grace_timer, &expiries, sizeof expiries) > 0)
         signal_jobs(state, SIGKILL);
-    if (watched[WATCH_STOPS].revents)
-        handle_stop_request(state);
     struct signalfd_siginfo arrived;
     if (watched[WATCH_CHILDREN].revents && read(state->child_signals, &arrived, sizeof arrived) > 0)
         reap_children(state);
@@ -233,6 +239,8 @@ static int run_loop(struct serve_state *state) {
             return cli_fail(cli, ISO_E_LIMIT, "cannot watch %zu jobs: %s; give fewer --jobs",
                             state->job_count, strerror(error));
         }
+        handle_stop_request(
+            state); /* the signal may have come as poll returned, and no job may start after it */
         stop_on_failure(state, fill_backlog(state));
         stop_on_failure(state, start_jobs(state));
     }
@@ -263,7 +271,7 @@ static int run_serve(struct cli *cli) {
         return cli_fail(cli, error == EACCES ? ISO_E_DENIED : ISO_E_NOT_FOUND,
                         "cannot start %s: %s; give a program and its arguments as separate words", program,
                         strerror(error));
-    cli->reconnects = true;
+    cli->connect_flags = ISO_RECONNECT;
     struct serve_state *state = &serve_state;
     state->cli = cli;
     state->job_count = jobs->text ? jobs->number : 1;
@@ -284,8 +292,8 @@ const struct subcommand serve_command = {
     .details =
         "No shell is used. The command gets the message as one line of JSON on its input, and\n"
         "ISOPORT_SENDER_UID and ISOPORT_SENDER_PID in its environment. Its output is the reply: JSON, or\n"
-        "else text, or null if there is none. A non-zero exit fails the call, with its error output.\n"
-        "If the daemon restarts, serve connects again.",
+        "else text, or null if there is none. A non-zero exit fails the call, with its error output,\n"
+        "or makes the post a dead letter. If the daemon restarts, serve connects again.",
     .options = {{OPTION_JOBS, "How many commands may run at once (default: 1)"},
                 {OPTION_POOL, "Share the name, and its work, with others"}},
     .run = run_serve,

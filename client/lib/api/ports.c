@@ -88,36 +88,40 @@ int iso_close(iso_client *client, iso_port port) {
     return status;
 }
 
-static int register_name(iso_client *client, const char *name, iso_port port, const char *kind,
-                         unsigned concurrency) {
+static int register_name(iso_client *client, const char *name, iso_port port, struct name_options options) {
     int status = check_port(client, &port);
     if (status)
         return status;
-    status =
-        request_run(client, "register", params_for_name(name, port, kind, concurrency), ISO_DEFAULT, NULL);
-    if (status || !saved_state(client) ||
-        session_state_add_name(saved_state(client), name, port, kind, concurrency))
+    status = request_run(client, "register", params_for_name(name, port, options), ISO_DEFAULT, NULL);
+    if (status || !saved_state(client) || session_state_add_name(saved_state(client), name, port, options))
         return status;
     iso_leave(client, name, port);
     return client_no_memory(client);
 }
 
 int iso_register(iso_client *client, const char *name, iso_port port) {
-    return register_name(client, name, port, NULL, 0);
+    return register_name(client, name, port, (struct name_options){0});
 }
 
 int iso_join_pool(iso_client *client, const char *name, iso_port port, unsigned concurrency) {
-    return register_name(client, name, port, "pool", concurrency);
+    return register_name(client, name, port, (struct name_options){"pool", .concurrency = concurrency});
 }
 
 int iso_subscribe(iso_client *client, const char *name, iso_port port) {
-    return register_name(client, name, port, "topic", 0);
+    return iso_subscribe_with(client, name, port, 0);
+}
+
+int iso_subscribe_with(iso_client *client, const char *name, iso_port port, unsigned flags) {
+    if (flags & ~(unsigned)ISO_REPORT_MISSES)
+        return client_fail(client, ISO_E_INVALID, "a subscription's flags must be 0 or ISO_REPORT_MISSES");
+    return register_name(client, name, port, (struct name_options){"topic", .reports_misses = flags});
 }
 
 int iso_leave(iso_client *client, const char *name, iso_port port) {
     int status = check_port(client, &port);
     if (!status)
-        status = request_run(client, "unregister", params_for_name(name, port, NULL, 0), ISO_DEFAULT, NULL);
+        status = request_run(client, "unregister", params_for_name(name, port, (struct name_options){0}),
+                             ISO_DEFAULT, NULL);
     struct session_state *state = saved_state_for_removal(client, status);
     return state && session_state_remove_name(state, name, port) && status == ISO_E_DISCONNECTED ? 0 : status;
 }

@@ -117,9 +117,10 @@ static int wait_for_window(iso_client *client, io_condition *is_done, struct wai
 
 /* A timeout that the program names is a deadline. The default counts from the receiver's last progress. */
 static struct wait_limit post_limit(const iso_client *client, int timeout_ms, int extra_ms) {
-    bool is_default = timeout_ms == ISO_DEFAULT;
-    return (struct wait_limit){
-        deadline_after(is_default ? client->info.send_timeout_ms : timeout_ms, extra_ms), is_default};
+    if (timeout_ms == ISO_DEFAULT)
+        return (struct wait_limit){deadline_after(client->info.send_timeout_ms, extra_ms), true};
+    /* If the client stops at a refusal, the daemon starts the timeout when the earlier posts are accepted. */
+    return (struct wait_limit){deadline_after(timeout_ms, extra_ms), client->flow.stops_at_refusal};
 }
 
 /* Makes a round trip, with a `throttle` request that changes nothing. */
@@ -130,23 +131,15 @@ static int ping_daemon(iso_client *client) {
     return io_wait_for_result(client, id, fixed_limit(deadline_after(0, DAEMON_TIMEOUT_MS)), NULL);
 }
 
-/* For a client that stops at a refusal. The daemon reads nothing from it while one of its posts waits for
- * room, so the transport holds it back, and no round trip could tell a full receiver from a frozen daemon. */
+/* The daemon reads nothing from a client that stops at a refusal while one of its posts waits for room. So
+ * only the daemon refuses a post of such a client, and a wait that ends here means that the daemon is frozen.
+ */
 static int wait_to_post_in_order(iso_client *client, const struct send_args *send) {
     struct wait_limit limit = post_limit(client, send->timeout_ms, DAEMON_TIMEOUT_MS);
     int status = io_write_full_batch(client, limit);
-    if (!status && needs_window(FRAME_POST, send) &&
-        !(status = wait_for_window(client, can_check_window, limit)) && !flow_is_open(&client->flow))
-        status = ISO_E_TIMEOUT;
-    if (status != ISO_E_TIMEOUT)
-        return status;
-    if (limit.is_extendable) /* it would have said that posts wait */
-        return client_fail(client, ISO_E_TIMEOUT, "the daemon at %s did not read in time",
-                           client->address.sun_path);
-    return client_fail(client, ISO_E_FULL,
-                       "the post was not sent in %d ms: earlier posts are still waiting for room in their "
-                       "receiver's mailbox (mailbox_size), or the daemon does not answer",
-                       send->timeout_ms);
+    if (!status)
+        status = wait_for_window(client, can_check_window, limit);
+    return status || flow_is_open(&client->flow) ? status : io_fail_daemon_timeout(client, "answer");
 }
 
 static int wait_to_post(iso_client *client, const struct send_args *send) {
@@ -210,7 +203,7 @@ static bool all_posts_acked(const iso_client *client) {
 /* A timeout of 0 leaves no time for a round trip, so this queues a sync whose result a later flush finds. */
 static int flush(iso_client *client, int timeout_ms) {
     struct wait_limit limit =
-        post_limit(client, timeout_ms, timeout_ms == ISO_DEFAULT ? DAEMON_TIMEOUT_MS : 0);
+        timeout_ms == ISO_DEFAULT ? io_default_limit(client) : fixed_limit(deadline_after(timeout_ms, 0));
     if (timeout_ms)
         return sync_and_wait(client, limit);
     flow_sync_posts(&client->flow, &client->output);

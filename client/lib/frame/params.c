@@ -39,12 +39,13 @@ struct param_map params_for_open(const char *label) {
     return params;
 }
 
-struct param_map params_for_name(const char *name, iso_port port, const char *kind, unsigned concurrency) {
+struct param_map params_for_name(const char *name, iso_port port, struct name_options options) {
     struct param_map params = {0};
     params_add_text(&params, "name", name);
     params_add_uint(&params, "port", port);
-    params_add_text(&params, "kind", kind);
-    params_add_uint(&params, "concurrency", concurrency);
+    params_add_text(&params, "kind", options.kind);
+    params_add_uint(&params, "concurrency", options.concurrency);
+    params_add_flag(&params, "report_misses", options.reports_misses);
     return params;
 }
 

@@ -121,7 +121,7 @@ int io_wait_until(iso_client *client, io_condition *is_done, struct wait_limit l
     return status;
 }
 
-static int fail_daemon_timeout(iso_client *client, const char *what) {
+int io_fail_daemon_timeout(iso_client *client, const char *what) {
     return client_fail(client, ISO_E_TIMEOUT, "the daemon at %s did not %s in time", client->address.sun_path,
                        what);
 }
@@ -132,7 +132,7 @@ static bool is_drained(const iso_client *client) {
 
 int io_drain(iso_client *client, struct wait_limit limit) {
     int status = io_wait_until(client, is_drained, limit);
-    return status == ISO_E_TIMEOUT ? fail_daemon_timeout(client, "read") : status;
+    return status == ISO_E_TIMEOUT ? io_fail_daemon_timeout(client, "read") : status;
 }
 
 int io_send_ticket(iso_client *client, iso_ticket ticket, int status, int64_t deadline, iso_ticket *out) {
@@ -172,7 +172,7 @@ int io_wait_for_result(iso_client *client, uint64_t id, struct wait_limit limit,
     if (result)
         return io_return_result(client, result, out);
     if (status == ISO_E_TIMEOUT)
-        status = fail_daemon_timeout(client, "answer");
+        status = io_fail_daemon_timeout(client, "answer");
     client->undelivered = false; /* the frame may have been sent */
     return status;
 }

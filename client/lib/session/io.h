@@ -29,6 +29,9 @@ void io_write(iso_client *client);
  * On return, the output borrows no memory. */
 int io_wait_until(iso_client *client, io_condition *is_done, struct wait_limit limit);
 
+/* Sets and returns the error for a daemon that did not do `what` in time. */
+int io_fail_daemon_timeout(iso_client *client, const char *what);
+
 /* Waits until all that is queued has been written. */
 int io_drain(iso_client *client, struct wait_limit limit);
 

@@ -98,8 +98,7 @@ static bool add_binding(struct session_state *state, iso_port port, struct port_
         return true;
     struct port_binding *binding = find_binding(state, &wanted);
     if (binding) {
-        binding->kind = wanted.kind;
-        binding->concurrency = wanted.concurrency;
+        binding->options = wanted.options;
         return true;
     }
     if (!(binding = malloc(sizeof *binding)))
@@ -117,10 +116,9 @@ static bool add_binding(struct session_state *state, iso_port port, struct port_
     return true;
 }
 
-bool session_state_add_name(struct session_state *state, const char *name, iso_port port, const char *kind,
-                            unsigned concurrency) {
-    return add_binding(state, port,
-                       (struct port_binding){.name = (char *)name, .kind = kind, .concurrency = concurrency});
+bool session_state_add_name(struct session_state *state, const char *name, iso_port port,
+                            struct name_options options) {
+    return add_binding(state, port, (struct port_binding){.name = (char *)name, .options = options});
 }
 
 bool session_state_add_watch(struct session_state *state, iso_port port, iso_port listener) {

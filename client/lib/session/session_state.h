@@ -2,7 +2,7 @@
  * which they were created, and tsearch(3) trees index them. */
 #pragma once
 
-#include "client/lib/isoport.h"
+#include "client/lib/frame/params.h"
 #include "proto/list.h"
 
 struct saved_port {
@@ -16,9 +16,8 @@ struct saved_port {
 /* A name that a port is registered under, or a watch of which the port is the listener. */
 struct port_binding {
     struct saved_port *port;
-    char *name;       /* NULL for a watch */
-    const char *kind; /* a string constant: "pool", "topic", or NULL for a single name */
-    unsigned concurrency;
+    char *name; /* NULL for a watch */
+    struct name_options options;
     iso_port watched;
     iso_message *refusal; /* while restoring, the daemon's error if it refused */
     struct list link, port_link;
@@ -37,8 +36,8 @@ void session_state_deinit(struct session_state *state);
 /* These copy their strings, and return false if out of memory. A name or a watch on a port that is not
  * recorded here is ignored, since it could not be restored. */
 bool session_state_add_port(struct session_state *state, iso_port id, const char *label);
-bool session_state_add_name(struct session_state *state, const char *name, iso_port port, const char *kind,
-                            unsigned concurrency);
+bool session_state_add_name(struct session_state *state, const char *name, iso_port port,
+                            struct name_options options);
 bool session_state_add_watch(struct session_state *state, iso_port port, iso_port listener);
 
 /* These return false if nothing matched. Removing a port removes its bindings. For a name, port 0 is any. */

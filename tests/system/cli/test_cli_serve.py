@@ -182,7 +182,8 @@ class Ending(ServeTest):
             self.assertEqual(server.stop(number), 0)
             self.assertEqual(self.rows("names"), [])
             self.assertIn("signal 15", self.observer.result(running).error["message"])
-            self.assertIn("before it ran", self.observer.result(waiting).error["message"])
+            error = self.observer.result(waiting).error
+            self.assertEqual((error["code"], error["delivered"]), ("closed", False))
             self.assertIn("1 post to service not run", server.stderr)
             self.wait_until(lambda: not is_running(child))
 
