@@ -15,7 +15,7 @@ class Hosted:
 
 
 def run_script(rig: Rig, script: str, argument: object = None) -> list[Word]:
-    return [rig.build / "isoport", "run", ACTORS / script, json.dumps(argument)]
+    return [rig.product / "isoport", "run", ACTORS / script, json.dumps(argument)]
 
 
 def lua_workload(rig: Rig, workload: str, count: int, size: int = 0) -> list[Word]:
@@ -28,7 +28,7 @@ def lua(rig: Rig, workload: str, count: int) -> Hosted:
 
 def native_workload(rig: Rig, workload: str, count: int) -> list[Word]:
     argument = json.dumps({"workload": workload, "count": count})
-    return [rig.build / "isoport", "run", rig.program("actors.so"), argument]
+    return [rig.product / "isoport", "run", rig.program("actors.so"), argument]
 
 
 def native(rig: Rig, workload: str, count: int) -> Hosted:

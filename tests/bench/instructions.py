@@ -144,7 +144,7 @@ def count_daemon(rig: Rig, build: Path, workload: Workload, rounds: int) -> Rows
 
     def run(length: int) -> tuple[int, int, bytes]:
         nonlocal dumps
-        operations = workload.load(rig, length, with_fake_clock(rig))
+        operations = workload.load(rig, length, with_fake_clock(rig, build / LIBRARY))
         wait_until(lambda: is_asleep(pid), "the daemon did not go idle")
         os.kill(pid, signal.SIGPROF)
         dumps += 1
@@ -192,7 +192,7 @@ def take_processor(processors: SimpleQueue[int]) -> None:
 
 def measure(options: argparse.Namespace, workload: Workload, build: Path) -> Rows:
     count = count_library if workload.counts_library else count_daemon
-    with Rig(options.build, options.scale) as rig:
+    with Rig(options.build, options.scale, build) as rig:
         rows = count(rig, build, workload, options.rounds or workload.rounds)
     return rows
 
@@ -233,7 +233,7 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"no workload is called {name!r}; --help lists them")
     options.build = options.build.resolve()
     options.builds = [options.build, *([options.against.resolve()] if options.against else [])]
-    for path in (build / part for build in options.builds for part in (DAEMON, LIBRARY)):
+    for path in (build / part for build in options.builds for part in (DAEMON, LIBRARY, "isoport")):
         if not path.exists():
             parser.error(f"there is no {path}; give a folder in which isoport has been built")
     return options

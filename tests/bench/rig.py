@@ -63,9 +63,10 @@ def make_programs(build: Path, peers: list[str]) -> None:
 class Rig(ExitStack):
     """A scratch folder and the processes of one measurement. Leaving the `with` block ends them all."""
 
-    def __init__(self, build: Path, scale: float) -> None:
+    def __init__(self, build: Path, scale: float, product: Path | None = None) -> None:
         super().__init__()
         self.build = build
+        self.product = product or build  # the build whose `isoport` runs; an older daemon needs its own
         self.scale = scale
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="isoport-bench-")))
         self.log = self.enter_context(open(self.folder / "log", "a"))
