@@ -16,14 +16,14 @@ static void answer(iso_client *client, const iso_message *call) {
         fprintf(stderr, "server: %s\n", iso_last_error(client));
 }
 
-static void print(const iso_message *post) {
+static void print(iso_message *post) {
     char *json;
     if (iso_message_json(post, &json) < 0) {
-        fprintf(stderr, "server: %s\n", iso_last_error(NULL));
+        iso_message_fail(post, iso_last_error(NULL));
         return;
     }
-    puts(json);
-    fflush(stdout);
+    if (puts(json) == EOF || fflush(stdout) == EOF)
+        iso_message_fail(post, "cannot write to standard output");
     free(json);
 }
 
@@ -59,7 +59,7 @@ int main(void) {
             answer(client, message);
         else
             print(message);
-        iso_message_free(message);
+        iso_message_free(message); /* this finishes a post that has not failed */
     }
 
     if (status < 0)
