@@ -37,6 +37,18 @@ void account_change_queued(struct account *account, size_t before, size_t after)
     account_update(account, before, after);
 }
 
+void account_charge_queued_blobs(struct account *account, size_t size) {
+    if (account->is_holder)
+        relaxed_add(&holder_of(account)->queued, size);
+    quota_charge(account, size);
+}
+
+void account_refund_queued_blobs(struct account *account, size_t size) {
+    quota_refund(account, size);
+    if (account->is_holder)
+        relaxed_add(&holder_of(account)->queued, -(uint64_t)size);
+}
+
 uint64_t account_limit(const struct account *account) {
     uint64_t own = relaxed_load(account->limit);
     if (!account_is_quota(account))

@@ -119,3 +119,7 @@ static inline void account_update_queued(struct account *account, size_t before,
     if ((before ^ after) & ACCOUNT_PAGE_MASK)
         account_change_queued(account, before & ACCOUNT_PAGE_MASK, after & ACCOUNT_PAGE_MASK);
 }
+
+/* These do what quota_charge and quota_refund do, for the bytes in a mailbox that are in blobs. */
+void account_charge_queued_blobs(struct account *account, size_t size);
+void account_refund_queued_blobs(struct account *account, size_t size);

@@ -100,6 +100,7 @@ struct actor {
     struct list in_progress; /* messages that it has taken and not finished, oldest first */
     struct list results;     /* results that it has taken and not finished */
     size_t bytes_to_refund;  /* the cost of finished mail; the mailbox gets it back at the next take */
+    size_t shared_to_refund; /* the part of that cost that was in blobs */
     uint32_t awaited;        /* its requests and timers whose results it has not finished */
     uint32_t blocked_sends;  /* its sends that have blocked, and whose outcome it has not taken */
     uint32_t keep_alive_ports;
@@ -151,6 +152,24 @@ static inline void actor_set_state(struct actor *actor, enum actor_state state) 
     assert(lock_is_held(&actor->lock));
     assert(!actor_is_closed(actor) || state == ACTOR_DESTROYED);
     relaxed_store(&actor->state, state);
+}
+
+/* For the runner, which has finished with the message: its room comes back at the next take. */
+static inline void actor_refund_later(struct actor *actor, const struct message *message) {
+    actor->bytes_to_refund += message_cost(message);
+    if (message_has_blobs(message))
+        actor->shared_to_refund += message_shared_cost(message);
+}
+
+/* For the runner, with the lock held: gives the mailbox back the room of finished mail. */
+static inline void actor_refund_finished(struct actor *actor) {
+    if (actor->shared_to_refund) {
+        mailbox_refund_shared(&actor->mailbox, actor->account, actor->shared_to_refund);
+        actor->bytes_to_refund -= actor->shared_to_refund;
+        actor->shared_to_refund = 0;
+    }
+    mailbox_refund(&actor->mailbox, actor->account, actor->bytes_to_refund);
+    actor->bytes_to_refund = 0;
 }
 
 /* For a runtime that keeps pointers in the `tag` and `context` fields of requests, ports and messages. */

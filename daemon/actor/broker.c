@@ -37,6 +37,7 @@ int broker_init(struct broker *broker, const struct limits *limits, unsigned max
     }
     lock_init(&broker->registry, LOCK_REGISTRY);
     list_init(&broker->kill_queue);
+    list_init(&broker->deferred_jobs);
     port_map_init(&broker->ports);
     name_table_init(&broker->names);
     daemon_account_init(&broker->accounts, &broker->limits, &broker->timers, evict);

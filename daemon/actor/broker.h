@@ -42,6 +42,11 @@ struct broker {
     struct table watches;
     struct list kill_queue;                       /* isolates that end before the registry is released */
     void (*before_unlock)(struct broker *broker); /* NULL unless there is such work left to do */
+    size_t registry_spent;                        /* the work of the present hold (daemon/actor/deferred.h) */
+    struct list deferred_jobs;
+    uint64_t kill_jobs_begun, kill_jobs_done; /* the deferred jobs that kill isolates */
+    struct task deferred_task;
+    bool is_deferred_task_scheduled;
 
     struct port_map ports;
     struct name_table names;
@@ -54,6 +59,7 @@ struct broker {
 
     _Atomic uint64_t last_id;                                        /* of actors */
     _Atomic uint64_t dead_letters, refused, refusals[OUTCOME_COUNT]; /* refusals[-code] counts each error */
+    atomic_uint continuing_topics; /* the topics whose tasks still have posts to copy */
     struct log_limiter refusal_log, error_log, print_log, uncaught_log, bug_log, crowding_log, eviction_log;
     struct dead_letter_log dead_letter_log;
     struct stop_state stop;
@@ -91,6 +97,7 @@ static inline void registry_unlock(struct broker *broker) {
     if (broker->before_unlock)
         broker->before_unlock(broker);
     assert(list_is_empty(&broker->kill_queue));
+    broker->registry_spent = 0;
     lock_release(&broker->registry);
 }
 

@@ -2,6 +2,7 @@ isoportd_SOURCES += \
 	daemon/actor/actor.c daemon/actor/actor.h \
 	daemon/actor/broker.c daemon/actor/broker.h \
 	daemon/actor/dead_letter_log.c daemon/actor/dead_letter_log.h \
+	daemon/actor/deferred.c daemon/actor/deferred.h \
 	daemon/actor/mailbox.c daemon/actor/mailbox.h \
 	daemon/actor/membership.h \
 	daemon/actor/message.c daemon/actor/message.h \

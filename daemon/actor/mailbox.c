@@ -11,6 +11,19 @@ void mailbox_init(struct mailbox *mailbox) {
     list_init(&mailbox->wait_queue);
 }
 
+void mailbox_charge_shared(struct mailbox *mailbox, struct account *account, size_t size) {
+    mailbox->used += size;
+    mailbox->shared += size;
+    account_charge_queued_blobs(account, size);
+}
+
+void mailbox_refund_shared(struct mailbox *mailbox, struct account *account, size_t size) {
+    assert(size <= mailbox->shared);
+    mailbox->used -= size;
+    mailbox->shared -= size;
+    account_refund_queued_blobs(account, size);
+}
+
 void mailbox_push(struct mailbox *mailbox, struct account *account, struct message *message) {
     struct port *port = message->port;
     message->next_for_port = NULL;
@@ -19,7 +32,7 @@ void mailbox_push(struct mailbox *mailbox, struct account *account, struct messa
     port->queued++;
     mailbox->queued++;
     list_append(&mailbox->normal, &message->mail.link);
-    mailbox_charge(mailbox, account, message_cost(message));
+    mailbox_charge_message(mailbox, account, message);
 }
 
 void mailbox_push_front(struct mailbox *mailbox, struct account *account, struct message *message,
@@ -35,7 +48,7 @@ void mailbox_push_front(struct mailbox *mailbox, struct account *account, struct
     mailbox->queued++;
     counter_add(COUNTER_REQUEUED, 1);
     list_prepend(&mailbox->normal, &message->mail.link);
-    mailbox_charge(mailbox, account, message_cost(message));
+    mailbox_charge_message(mailbox, account, message);
 }
 
 struct message *mailbox_pop_for_port(struct mailbox *mailbox, struct port *port) {

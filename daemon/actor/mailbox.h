@@ -14,6 +14,7 @@ struct mailbox {
     struct list skipped;    /* messages that were skipped while the actor was saturated or the port paused */
     struct list wait_queue; /* other actors' blocked sends to this actor, oldest first */
     size_t used;            /* bytes, against mailbox_size; mail counts until the actor has finished it */
+    size_t shared; /* the part of `used` that is in blobs, which pay the daemon's account themselves */
     size_t wait_queue_bytes;
     size_t result_bytes; /* the memory that the results in `normal` take, with their requests */
     uint32_t queued;     /* how many messages wait to be taken */
@@ -28,15 +29,42 @@ enum mail_filter { SEND_OUTCOMES_ONLY, ALL_MAIL };
 
 void mailbox_init(struct mailbox *mailbox);
 
+/* These are for bytes that are not in blobs. */
 static inline void mailbox_charge(struct mailbox *mailbox, struct account *account, size_t size) {
-    account_update_queued(account, mailbox->used, mailbox->used + size);
+    size_t own = mailbox->used - mailbox->shared;
     mailbox->used += size;
+    account_update_queued(account, own, own + size);
 }
 
 static inline void mailbox_refund(struct mailbox *mailbox, struct account *account, size_t size) {
-    assert(size <= mailbox->used);
-    account_update_queued(account, mailbox->used, mailbox->used - size);
+    size_t own = mailbox->used - mailbox->shared;
+    assert(size <= own);
     mailbox->used -= size;
+    account_update_queued(account, own, own - size);
+}
+
+/* These are for bytes in blobs. */
+void mailbox_charge_shared(struct mailbox *mailbox, struct account *account, size_t size);
+void mailbox_refund_shared(struct mailbox *mailbox, struct account *account, size_t size);
+
+static inline void mailbox_charge_message(struct mailbox *mailbox, struct account *account,
+                                          const struct message *message) {
+    size_t cost = message_cost(message);
+    if (message_has_blobs(message)) {
+        mailbox_charge_shared(mailbox, account, message_shared_cost(message));
+        cost = message_own_cost(message);
+    }
+    mailbox_charge(mailbox, account, cost);
+}
+
+static inline void mailbox_refund_message(struct mailbox *mailbox, struct account *account,
+                                          const struct message *message) {
+    size_t cost = message_cost(message);
+    if (message_has_blobs(message)) {
+        mailbox_refund_shared(mailbox, account, message_shared_cost(message));
+        cost = message_own_cost(message);
+    }
+    mailbox_refund(mailbox, account, cost);
 }
 
 /* Queues the message for message->port, and charges for it. */

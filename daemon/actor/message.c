@@ -3,8 +3,6 @@
 #include "daemon/actor/membership.h"
 #include "daemon/base/block_cache.h"
 
-enum { LARGEST_COPIED_PAYLOAD = 256 }; /* up to this, a copy is as cheap as an atomic reference count */
-
 /* `body` is the payload, or a pointer to it. */
 static struct message *create(struct value value, const void *body, size_t body_size, const char *name,
                               size_t name_size) {
@@ -18,29 +16,25 @@ static struct message *create(struct value value, const void *body, size_t body_
     if (name_size)
         memcpy(message->data, name, name_size);
     memcpy(message->data + name_size, body, body_size);
-    if (value.referenced_size)
-        value_retain(value);
     return message;
 }
 
 struct message *message_new(struct value value, const char *name, size_t name_size) {
-    return create(value, value.data, value.size, name, name_size);
+    struct message *message = create(value, value.data, value.size, name, name_size);
+    if (message && value.referenced_size)
+        value_retain(value);
+    return message;
 }
 
-struct message *message_copy(const struct message *original, struct blob **payload) {
-    struct value value = message_value(original);
-    if (value.size <= LARGEST_COPIED_PAYLOAD)
-        return message_new(value, message_name(original), original->name_size);
-    if (!*payload) {
-        if (!(*payload = blob_new(value.size)))
-            return NULL;
-        memcpy((*payload)->bytes, value.data, value.size);
-    }
+struct message *message_copy(const struct message *original, struct blob *payload) {
+    if (!payload)
+        return message_new(message_value(original), message_name(original), original->name_size);
+    struct value value = {payload->bytes, (uint32_t)payload->size, payload->referenced_size};
     struct message *copy =
-        create(value, payload, sizeof(struct blob *), message_name(original), original->name_size);
+        create(value, &payload, sizeof(struct blob *), message_name(original), original->name_size);
     if (copy) {
         copy->has_shared_payload = true;
-        blob_retain(*payload);
+        blob_retain(payload);
     }
     return copy;
 }
@@ -84,10 +78,10 @@ static __attribute__((noinline)) void free_with_references(struct message *messa
                                               (struct work_done){1, message_cost(message)});
     if (message->payer)
         message_refund_sender(message);
-    if (message->referenced_size)
-        value_release(message_value(message));
     if (message->has_shared_payload)
         blob_release(message_shared_payload(message));
+    else if (message->referenced_size)
+        value_release(message_value(message));
     size_t body_size = message->has_shared_payload ? sizeof(struct blob *) : message->size;
     block_cache_free(message, sizeof *message + message->name_size + body_size);
 }

@@ -69,10 +69,11 @@ struct message {
 /* Copies the value, and retains the blobs and attachments in it. Returns NULL if out of memory. */
 struct message *message_new(struct value value, const char *name, size_t name_size);
 
-/* Makes a message with the value and the name of `original`, for fan-out. A small payload is copied. A large
- * one is put in `*payload` by the first call, and all the copies share that. The caller starts with NULL
- * there, and releases the blob after the last copy. Returns NULL if out of memory. */
-struct message *message_copy(const struct message *original, struct blob **payload);
+enum { LARGEST_COPIED_PAYLOAD = 256 }; /* up to this, a copy is as cheap as an atomic reference count */
+
+/* Makes a message with the value and the name of `original`, for fan-out. It shares `payload`, which is from
+ * blob_of_value, or copies the value if that is NULL. Returns NULL if out of memory. */
+struct message *message_copy(const struct message *original, struct blob *payload);
 
 /* Accepts NULL. It may take locks. So under a proxy's lock, free only a message that has no membership. Under
  * any other actor's lock, it must have no attachment either. */
@@ -113,4 +114,18 @@ static inline struct value message_value(const struct message *message) {
 /* The bytes that it takes of a mailbox's limit. Whatever it shares with other messages counts in full. */
 static inline size_t message_cost(const struct message *message) {
     return sizeof *message + message->size + message->referenced_size + message->name_size;
+}
+
+static inline bool message_has_blobs(const struct message *message) {
+    return __builtin_expect(message->referenced_size || message->has_shared_payload, false);
+}
+
+/* The part of message_cost that is in blobs, which have charged the daemon's account themselves. */
+static inline size_t message_shared_cost(const struct message *message) {
+    return (size_t)message->referenced_size + (message->has_shared_payload ? message->size : 0);
+}
+
+/* What it takes of the daemon's memory beside its blobs. */
+static inline size_t message_own_cost(const struct message *message) {
+    return message_cost(message) - message_shared_cost(message);
 }

@@ -8,13 +8,24 @@
 
 enum { EXT_BLOB = EXT_FIRST_RESERVED, EXT_ATTACHMENT, POINTER_EXT_SIZE = 2 + sizeof(struct blob *) };
 
-struct blob *blob_new(size_t size) {
+struct blob *blob_new(struct account *account, size_t size) {
     struct blob *blob = malloc(sizeof *blob + size);
-    if (blob) {
-        atomic_init(&blob->references, 1);
-        blob->size = size;
-    }
+    if (!blob)
+        return NULL;
+    *blob = (struct blob){.references = 1, .size = size, .bytes = (uint8_t *)(blob + 1), .account = account};
+    account_charge(account, size);
     return blob;
+}
+
+struct blob *blob_slice(struct blob *whole, const uint8_t *bytes, size_t size) {
+    assert(bytes >= whole->bytes && bytes + size <= whole->bytes + whole->size);
+    struct blob *slice = malloc(sizeof *slice);
+    if (slice)
+        *slice = (struct blob){.references = 1,
+                               .size = size,
+                               .bytes = whole->bytes + (bytes - whole->bytes),
+                               .whole = blob_retain(whole)};
+    return slice;
 }
 
 struct blob *blob_retain(struct blob *blob) {
@@ -23,8 +34,20 @@ struct blob *blob_retain(struct blob *blob) {
 }
 
 void blob_release(struct blob *blob) {
-    if (reference_drop(&blob->references))
-        free_or_hold(blob, sizeof *blob + blob->size);
+    if (!reference_drop(&blob->references))
+        return;
+    if (blob->referenced_size)
+        value_release((struct value){blob->bytes, (uint32_t)blob->size, blob->referenced_size});
+    size_t own_size = blob->whole ? 0 : blob->size;
+    if (blob->whole)
+        blob_release(blob->whole);
+    else
+        account_refund(blob->account, blob->size);
+    free_or_hold(blob, sizeof *blob + own_size);
+}
+
+unsigned blob_count_sharers(const struct blob *blob) {
+    return relaxed_load(&blob->references) + (blob->whole ? relaxed_load(&blob->whole->references) - 1 : 0);
 }
 
 size_t write_blob(struct buffer *out, const struct blob *blob) {
@@ -125,4 +148,21 @@ void value_flatten(struct buffer *out, struct value value) {
             write_text(out, attachment_placeholder);
     }
     buffer_append(out, copied, (size_t)(end - copied));
+}
+
+struct blob *blob_of_value(struct account *account, struct value value, bool flatten) {
+    size_t size = (size_t)value.size + (flatten ? value.referenced_size : 0);
+    struct blob *blob = blob_new(account, size);
+    if (!blob)
+        return NULL;
+    if (flatten) {
+        struct buffer flat = {blob->bytes, 0, size, false}; /* the size is exact, so the buffer never grows */
+        value_flatten(&flat, value);
+        assert(flat.data == blob->bytes && flat.size == size);
+        return blob;
+    }
+    memcpy(blob->bytes, value.data, size);
+    blob->referenced_size = value.referenced_size;
+    value_retain(value);
+    return blob;
 }

@@ -5,21 +5,35 @@
  * let a script forge such an ext. */
 #pragma once
 
+#include "daemon/account/account.h"
 #include "proto/buffer.h"
 #include "proto/reader.h"
 
 #include <stdatomic.h>
 
+/* A blob charges the daemon's account for its own bytes, once. Whoever holds it counts it in full against its
+ * own limits, such as a mailbox's or a quota, but not against that account again. */
 struct blob {
     atomic_uint references;
+    uint32_t referenced_size; /* not 0 if the bytes are a value with pointers, which the blob retains */
     size_t size;
-    uint8_t bytes[];
+    uint8_t *bytes;
+    struct blob *whole;      /* retained, if this is a slice of it; or else NULL */
+    struct account *account; /* the daemon's */
 };
 
-/* The blob has one reference. The caller fills its bytes before sharing it. Returns NULL if out of memory. */
-struct blob *blob_new(size_t size);
+/* The blob has one reference. The caller checks the account for room, and fills the bytes before sharing
+ * them. Returns NULL if out of memory. */
+struct blob *blob_new(struct account *account, size_t size);
+
+/* Makes a blob of some of another's bytes, without a copy. Returns NULL if out of memory. */
+struct blob *blob_slice(struct blob *whole, const uint8_t *bytes, size_t size);
+
 struct blob *blob_retain(struct blob *blob);
 void blob_release(struct blob *blob);
+
+/* About how many share the blob's bytes at the moment. It is at least 1. */
+unsigned blob_count_sharers(const struct blob *blob);
 
 /* Appends a pointer to a blob of 16 bytes or more, without retaining the blob. Returns the amount that the
  * caller must add to the value's `referenced_size`. */
@@ -79,3 +93,6 @@ void value_notify_attachments(struct value value, enum attachment_event event);
 
 /* Appends the value as plain msgpack: each blob as a bin, and each attachment as a placeholder string. */
 void value_flatten(struct buffer *out, struct value value);
+
+/* Makes a blob that holds a copy of the value, flattened if asked. Returns NULL if out of memory. */
+struct blob *blob_of_value(struct account *account, struct value value, bool flatten);

@@ -13,6 +13,11 @@ void connection_update_charge(struct connection *connection) {
                   connection->pending_replies.table.count * PENDING_REPLY_COST;
     account_update(connection->client.actor.account, connection->charged, size);
     connection->charged = size;
+    if (connection->charged_shared != connection->unfinished.shared) {
+        quota_charge(connection->client.actor.account, connection->unfinished.shared);
+        quota_refund(connection->client.actor.account, connection->charged_shared);
+        connection->charged_shared = connection->unfinished.shared;
+    }
 }
 
 void connection_compact_input(struct connection *connection) {

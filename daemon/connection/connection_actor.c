@@ -56,7 +56,7 @@ static void close_and_destroy(struct connection *connection) {
     buffer_deinit(&connection->input);
     account_update(actor->account, connection->charged, 0);
     account_refund(&actor->broker->account, sizeof *connection);
-    quota_refund(actor->account, connection->base_charge);
+    quota_refund(actor->account, connection->base_charge + connection->charged_shared);
     actor_destroy(actor);
     atomic_fetch_sub_explicit(&loop->connection_count, 1, memory_order_release); /* see shutdown.c */
 }
@@ -102,7 +102,8 @@ static bool run_round(struct connection *connection, bool is_last) {
     if (unread_results_update(connection))
         status = INBOUND_MORE;
     uint64_t finished_count = connection->written_count - connection->unfinished.count;
-    if (!output_is_empty(output))
+    actor->task.is_heavy = !output_is_empty(output);
+    if (actor->task.is_heavy)
         slow_reader_check(&connection->slow_reader, output->written + finished_count);
     if (status == INBOUND_MORE || is_last) {
         scheduler_requeue(&actor->broker->scheduler, &actor->task);

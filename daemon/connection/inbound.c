@@ -134,7 +134,7 @@ static size_t handle_next(struct connection *connection, size_t size) {
 
 static enum inbound_status read_batch(struct connection *connection, size_t batch) {
     bool has_quota = account_is_quota(connection->client.actor.account);
-    for (size_t work = 0; work < batch;) {
+    for (size_t work = 0; work < batch && !turn_is_spent();) {
         size_t size = connection->bytes_to_skip ? 1 : next_frame_size(connection);
         if (!size)
             return INBOUND_STOPPED;

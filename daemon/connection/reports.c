@@ -37,9 +37,9 @@ static void limit_kept_values(struct connection *connection) {
     for (struct delivery *delivery = unfinished_seek(unfinished, connection->valueless_count + 1);
          delivery != unfinished->end && unfinished->bytes > most; delivery++) {
         if (delivery->message) {
-            unfinished->bytes -= message_cost(delivery->message);
+            unfinished_refund(unfinished, delivery->message);
             delivery->message = message_drop_value(delivery->message);
-            unfinished->bytes += message_cost(delivery->message);
+            unfinished_charge(unfinished, delivery->message);
         }
         connection->valueless_count = delivery->number;
     }

@@ -14,7 +14,21 @@ struct unfinished {
     struct delivery *begin, *end; /* within `storage` */
     struct delivery *storage, *storage_end;
     size_t count, bytes; /* of the messages, by message_cost */
+    size_t shared;       /* the part of `bytes` that is in blobs */
 };
+
+/* These add a message to `bytes` and `shared`, and subtract it. */
+static inline void unfinished_charge(struct unfinished *unfinished, const struct message *message) {
+    unfinished->bytes += message_cost(message);
+    if (message_has_blobs(message))
+        unfinished->shared += message_shared_cost(message);
+}
+
+static inline void unfinished_refund(struct unfinished *unfinished, const struct message *message) {
+    unfinished->bytes -= message_cost(message);
+    if (message_has_blobs(message))
+        unfinished->shared -= message_shared_cost(message);
+}
 
 /* It must be empty. */
 void unfinished_deinit(struct unfinished *unfinished);
@@ -28,7 +42,7 @@ static inline bool unfinished_append(struct unfinished *unfinished, uint64_t num
         return false;
     *unfinished->end++ = (struct delivery){number, message};
     unfinished->count++;
-    unfinished->bytes += message_cost(message);
+    unfinished_charge(unfinished, message);
     return true;
 }
 
@@ -40,7 +54,7 @@ static inline struct message *unfinished_take(struct unfinished *unfinished, str
     struct message *message = delivery->message;
     delivery->message = NULL;
     unfinished->count--;
-    unfinished->bytes -= message_cost(message);
+    unfinished_refund(unfinished, message);
     return message;
 }
 
@@ -50,7 +64,7 @@ void unfinished_compact(struct unfinished *unfinished);
 /* Makes an array that is mostly unused smaller, since thousands of clients may be idle. */
 void unfinished_shrink(struct unfinished *unfinished);
 
-/* The memory that it holds. This allows for some holes and unused places in the array. */
+/* The memory that it holds beside blobs. This allows for some holes and unused places in the array. */
 static inline size_t unfinished_cost(const struct unfinished *unfinished) {
-    return unfinished->bytes + unfinished->count * 4 * sizeof(struct delivery);
+    return unfinished->bytes - unfinished->shared + unfinished->count * 4 * sizeof(struct delivery);
 }

@@ -42,7 +42,7 @@ void blocked_send_free(struct blocked_send *blocked) {
 }
 
 static size_t cost_of(const struct blocked_send *blocked) {
-    return sizeof *blocked + message_cost(blocked->message);
+    return sizeof *blocked + message_own_cost(blocked->message);
 }
 
 /* A blocked send is not in the mailbox yet, so it counts against the daemon's memory and not against the

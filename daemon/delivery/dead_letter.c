@@ -1,9 +1,14 @@
 #include "daemon/delivery/dead_letter.h"
 
+#include "daemon/actor/deferred.h"
 #include "daemon/delivery/refusal.h"
 #include "daemon/delivery/send.h"
 #include "proto/validate.h"
 #include "proto/writer.h"
+
+#include <stdlib.h>
+
+enum { BYTES_PER_WORK_UNIT = 2048 }; /* a bounce copies the value */
 
 /* Tells the sender. A bounce that holds the value must fit in the mailbox, and one without it
  * may overflow. */
@@ -65,9 +70,54 @@ void dead_letter(struct actor *receiver, struct message *message, struct loss lo
     log_dead_letters(receiver, dead_letter_unlogged(receiver, message, loss), loss);
 }
 
+/* The rest of a list that is too long for one hold of the registry. */
+struct dead_letter_job {
+    struct deferred_job job;
+    struct actor *receiver; /* retained */
+    size_t count;           /* of the posts so far, for the one line in the log */
+    struct loss loss;
+    char cause[];
+};
+
+static size_t report_first(struct actor *receiver, struct list *link, struct loss loss) {
+    struct message *message = container_of(link, struct message, mail.link);
+    list_remove(link);
+    registry_spend(receiver->broker, message->bounce ? 2 + message_cost(message) / BYTES_PER_WORK_UNIT : 1);
+    return dead_letter_unlogged(receiver, message, loss);
+}
+
+static void process(struct deferred_job *job, struct list *item) {
+    struct dead_letter_job *rest = container_of(job, struct dead_letter_job, job);
+    rest->count += report_first(rest->receiver, item, rest->loss);
+}
+
+static void finish(struct deferred_job *job, struct broker *broker) {
+    (void)broker;
+    struct dead_letter_job *rest = container_of(job, struct dead_letter_job, job);
+    log_dead_letters(rest->receiver, rest->count, rest->loss);
+    actor_release(rest->receiver);
+    free(rest);
+}
+
+/* Returns false if out of memory. */
+static bool defer(struct actor *receiver, struct list *messages, struct loss loss, size_t count) {
+    size_t cause_size = strlen(loss.cause) + 1;
+    struct dead_letter_job *rest = malloc(sizeof *rest + cause_size);
+    if (!rest)
+        return false;
+    *rest =
+        (struct dead_letter_job){{.process = process, .finish = finish}, actor_retain(receiver), count, loss};
+    rest->loss.cause = memcpy(rest->cause, loss.cause, cause_size);
+    broker_defer(receiver->broker, &rest->job, messages);
+    return true;
+}
+
 void dead_letter_all(struct actor *receiver, struct list *messages, struct loss loss) {
     size_t count = 0;
-    for (struct list *link; (link = list_pop(messages));)
-        count += dead_letter_unlogged(receiver, container_of(link, struct message, mail.link), loss);
+    while (!list_is_empty(messages)) {
+        if (registry_is_overdrawn(receiver->broker) && defer(receiver, messages, loss, count))
+            return;
+        count += report_first(receiver, messages->next, loss);
+    }
     log_dead_letters(receiver, count, loss);
 }

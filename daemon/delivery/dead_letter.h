@@ -16,7 +16,8 @@ struct loss {
  * its sender asked for that. */
 void dead_letter(struct actor *receiver, struct message *message, struct loss loss);
 
-/* The same for a list of messages, with one line in the log. It empties the list. */
+/* The same for a list of messages, with one line in the log. It empties the list. The end of a long list is
+ * deferred (daemon/actor/deferred.h). */
 void dead_letter_all(struct actor *receiver, struct list *messages, struct loss loss);
 
 /* The two halves of dead_letter, for a caller that logs many at once. The first returns how many posts it has

@@ -1,5 +1,6 @@
 #include "daemon/delivery/lifecycle.h"
 
+#include "daemon/actor/deferred.h"
 #include "daemon/actor/membership.h"
 #include "daemon/base/random.h"
 #include "daemon/delivery/address.h"
@@ -137,7 +138,7 @@ static void make_unreachable(struct port *port) {
 
 void actor_refund_unread(struct actor *actor, struct message *message) {
     assert(lock_is_held(&actor->lock));
-    mailbox_refund(&actor->mailbox, actor->account, message_cost(message));
+    mailbox_refund_message(&actor->mailbox, actor->account, message);
     if (message->holds_slot)
         slot_release(actor);
 }
@@ -158,6 +159,36 @@ static void offer_back(struct list *backlog) {
     }
 }
 
+static void report_first_refused(struct list *link) {
+    DEFINE_LIST(one);
+    registry_spend(container_of(link, struct blocked_send, mail.link)->receiver->broker, 2);
+    list_move(&one, link);
+    blocked_sends_report(&one);
+}
+
+static void process_refused(struct deferred_job *job, struct list *item) {
+    (void)job;
+    report_first_refused(item);
+}
+
+static void finish_refused(struct deferred_job *job, struct broker *broker) {
+    (void)broker;
+    free(job);
+}
+
+/* Like blocked_sends_report, but within the registry's budget. One client can have 200,000 blocked sends. */
+static void report_refused(struct broker *broker, struct list *ended) {
+    while (!list_is_empty(ended)) {
+        struct deferred_job *job = registry_is_overdrawn(broker) ? malloc(sizeof *job) : NULL;
+        if (job) {
+            *job = (struct deferred_job){.process = process_refused, .finish = finish_refused};
+            broker_defer(broker, job, ended);
+        } else {
+            report_first_refused(ended->next);
+        }
+    }
+}
+
 static void drop_mail(struct port *port, int code, const char *cause) {
     struct actor *owner = port->owner;
     DEFINE_LIST(backlog);
@@ -175,7 +206,7 @@ static void drop_mail(struct port *port, int code, const char *cause) {
         call_close_all(owner, &port->calls);
     offer_back(&backlog);
     dead_letter_all(owner, &backlog, (struct loss){.code = code, .cause = cause});
-    blocked_sends_report(&ended);
+    report_refused(owner->broker, &ended);
 }
 
 static void end_watches(struct port *port, const char *reason) {
@@ -262,7 +293,7 @@ void actor_destroy(struct actor *actor) {
         request_release(container_of(link, struct request, link));
     for (struct list *link; (link = list_pop(&actor->mailbox.send_outcomes));)
         blocked_send_free(container_of(link, struct blocked_send, mail.link));
-    mailbox_refund(&actor->mailbox, actor->account, actor->bytes_to_refund);
+    actor_refund_finished(actor);
     assert(!actor->mailbox.result_bytes);
     assert(!actor->mailbox.used && !actor->mailbox.queued && !actor->mailbox.wait_queue_bytes);
     assert(list_is_empty(&actor->calls) && list_is_empty(&actor->stalled_memberships) &&

@@ -36,8 +36,7 @@ void actor_resume_proxies(struct actor *actor) {
 /* Gives the room of finished mail back, and lets in what waits for it. It may release the actor's lock
  * meanwhile. */
 static void refund_room(struct actor *actor) {
-    mailbox_refund(&actor->mailbox, actor->account, actor->bytes_to_refund);
-    actor->bytes_to_refund = 0;
+    actor_refund_finished(actor);
     bool has_progressed = actor->has_progressed;
     actor->has_progressed = false;
     if (!list_is_empty(&actor->stalled_memberships))
@@ -71,7 +70,7 @@ static bool mark_taken(struct actor *actor, struct mail *mail) {
     }
     struct message *message = container_of(mail, struct message, mail);
     if (message->call && !call_deliver(actor, message)) {
-        actor->bytes_to_refund += message_cost(message);
+        actor_refund_later(actor, message);
         request_release(message->call);
         lock_release(&actor->lock);
         message_free(message);
@@ -122,7 +121,7 @@ bool actor_has_messages(struct actor *actor) {
 
 void actor_detach_message(struct actor *actor, struct message *message) {
     list_remove(&message->mail.link);
-    actor->bytes_to_refund += message_cost(message);
+    actor_refund_later(actor, message);
     actor->has_progressed = true;
     if (message->holds_slot)
         slot_release(actor);

@@ -1,5 +1,6 @@
 #include "daemon/delivery/request.h"
 
+#include "daemon/actor/deferred.h"
 #include "daemon/base/block_cache.h"
 #include "daemon/delivery/admission.h"
 
@@ -109,7 +110,10 @@ void request_end(struct request *request, int error, struct message *value, char
             request->value = value;
             request->text = text;
             request->charge = charge;
-            mailbox_charge(&owner->mailbox, owner->account, charge);
+            size_t shared = value && message_has_blobs(value) ? message_shared_cost(value) : 0;
+            if (shared)
+                mailbox_charge_shared(&owner->mailbox, owner->account, shared);
+            mailbox_charge(&owner->mailbox, owner->account, charge - shared);
         }
         queue_result(request, room == ROOM_OK ? error : room == ROOM_OVER_QUOTA ? ISO_E_LIMIT : ISO_E_FULL);
         actor_schedule_and_unlock(owner, ALL_MAIL);
@@ -184,12 +188,42 @@ void request_finish(struct request *request) {
     else
         cancel(request);
     owner->bytes_to_refund += request->charge;
+    if (request->value && message_has_blobs(request->value))
+        owner->shared_to_refund += message_shared_cost(request->value);
     owner->awaited -= request->kind != REQUEST_INTERNAL;
     if (takes_slot(request->kind))
         slot_release(owner);
     message_free(request->value);
     free(request->text);
     request_release(request);
+}
+
+/* A job with no items, which only waits for its turn. */
+struct waiting_job {
+    struct deferred_job job;
+    struct request *request; /* retained */
+};
+
+static void end_wait(struct deferred_job *job, struct broker *broker) {
+    (void)broker;
+    struct waiting_job *waiting = container_of(job, struct waiting_job, job);
+    request_end(waiting->request, 0, NULL, NULL);
+    request_release(waiting->request);
+    free(waiting);
+}
+
+int request_after_deferred_work(struct actor *owner, struct request **out, struct fault *fault) {
+    struct waiting_job *waiting = malloc(sizeof *waiting);
+    int error = waiting ? request_new(owner, REQUEST_WORK, NULL, 0, out, fault) : fault_no_memory(fault);
+    if (error) {
+        free(waiting);
+        return error;
+    }
+    request_begin(*out, NEVER);
+    *waiting = (struct waiting_job){{.finish = end_wait}, request_retain(*out)};
+    DEFINE_LIST(none);
+    broker_defer(owner->broker, &waiting->job, &none);
+    return 0;
 }
 
 int request_timer(struct actor *owner, uint64_t time, struct request **out, struct fault *fault) {

@@ -55,6 +55,10 @@ struct request {
 
 /* For the owner's runner. */
 
+/* With the registry held: makes a request that ends when the work that is deferred now has been done
+ * (daemon/actor/deferred.h). */
+int request_after_deferred_work(struct actor *owner, struct request **out, struct fault *fault);
+
 /* Makes a request that has not begun. */
 int request_new(struct actor *owner, enum request_kind kind, const char *name, size_t name_size,
                 struct request **out, struct fault *fault);

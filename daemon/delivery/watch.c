@@ -1,5 +1,6 @@
 #include "daemon/delivery/watch.h"
 
+#include "daemon/actor/deferred.h"
 #include "daemon/base/siphash.h"
 #include "daemon/delivery/notification.h"
 #include "daemon/delivery/refusal.h"
@@ -11,7 +12,7 @@
 struct watch {
     struct table_entry entry;
     struct list subject_link, listener_link;
-    struct port *subject;
+    struct port *subject;         /* retained, since a deferred watch outlasts its close */
     struct message *notification; /* its port is the listener */
     enum watch_kind kind;
 };
@@ -48,6 +49,7 @@ static struct message *end_watch(struct watch *watch) {
     table_remove(&watch->subject->owner->broker->watches, &watch->entry);
     list_remove(&watch->subject_link);
     list_remove(&watch->listener_link);
+    port_release(watch->subject);
     free(watch);
     return notification;
 }
@@ -69,7 +71,7 @@ int watch_set(enum watch_kind kind, struct port *subject, struct port *listener,
     if (earlier)
         notification_discard(end_watch(earlier));
     table_add(&subject->owner->broker->watches, &watch->entry, hash_of(kind, subject, listener));
-    list_append(&subject->watchers, &watch->subject_link);
+    list_append(&port_retain(subject)->watchers, &watch->subject_link);
     list_append(&listener->listening, &watch->listener_link);
     return 0;
 }
@@ -118,16 +120,49 @@ void watch_remove(struct port *listener, uint64_t port_id) {
         watch_clear(WATCH_CLOSE, subject, listener);
 }
 
+static void notify(struct list *subject_link, const char *reason) {
+    struct watch *watch = container_of(subject_link, struct watch, subject_link);
+    uint64_t watched_id = watch->subject->id; /* another port's, after watch_notify_along_with */
+    registry_spend(watch->subject->owner->broker, 2);
+    if (watch->kind == WATCH_CLOSE)
+        deliver_closed(end_watch(watch), watched_id, reason);
+    else if (watch->kind == WATCH_EXIT)
+        notification_deliver(end_watch(watch));
+    else
+        notification_discard(end_watch(watch));
+}
+
+/* The rest of a port's watches, if they are too many for one hold of the registry. */
+struct watch_job {
+    struct deferred_job job;
+    char reason[];
+};
+
+static void process(struct deferred_job *job, struct list *item) {
+    notify(item, container_of(job, struct watch_job, job)->reason);
+}
+
+static void finish(struct deferred_job *job, struct broker *broker) {
+    (void)broker;
+    free(container_of(job, struct watch_job, job));
+}
+
+/* Returns false if out of memory. */
+static bool defer(struct port *subject, const char *reason) {
+    size_t reason_size = strlen(reason) + 1;
+    struct watch_job *rest = malloc(sizeof *rest + reason_size);
+    if (!rest)
+        return false;
+    *rest = (struct watch_job){{.process = process, .finish = finish}};
+    memcpy(rest->reason, reason, reason_size);
+    broker_defer(subject->owner->broker, &rest->job, &subject->watchers);
+    return true;
+}
+
 void watch_notify_all(struct port *subject, const char *reason) {
-    list_for_each (watch, &subject->watchers, struct watch, subject_link) {
-        uint64_t watched_id = watch->subject->id; /* another port's, after watch_notify_along_with */
-        if (watch->kind == WATCH_CLOSE)
-            deliver_closed(end_watch(watch), watched_id, reason);
-        else if (watch->kind == WATCH_EXIT)
-            notification_deliver(end_watch(watch));
-        else
-            notification_discard(end_watch(watch));
-    }
+    while (!list_is_empty(&subject->watchers))
+        if (!registry_is_overdrawn(subject->owner->broker) || !defer(subject, reason))
+            notify(subject->watchers.next, reason);
 }
 
 void watch_notify_along_with(struct port *subject, struct port *closing) {

@@ -117,7 +117,7 @@ void hub_close_if_unused(struct hub *hub) {
 
 struct message *hub_pop(struct hub *hub) {
     struct message *message = mailbox_pop_for_port(&hub->actor.mailbox, hub->port);
-    mailbox_refund(&hub->actor.mailbox, hub->actor.account, message_cost(message));
+    mailbox_refund_message(&hub->actor.mailbox, hub->actor.account, message);
     return message;
 }
 

@@ -48,6 +48,7 @@ struct member {
         at_concurrency_since; /* by the coarse clock; NEVER once the log has named it for staying there */
     struct account *payer;    /* its owner's account, retained, if it left with messages in flight */
     bool is_accepting;        /* false once its owner is stopping */
+    uint64_t next_post;       /* in a topic: the serial of the first post that it is still to get */
 
     /* Of a topic's member (daemon/dispatch/misses.h). These are written under its owner's lock. */
     bool reports_misses;
@@ -61,6 +62,10 @@ struct hub_ops {
 
     /* With the hub's lock held: forwards or drops the oldest message. Returns false if that has to wait. */
     bool (*dispatch_one)(struct hub *hub);
+
+    /* Optional, with the hub's lock held: the member has joined, or is about to stop taking messages. */
+    void (*on_join)(struct member *member);
+    void (*on_leave)(struct member *member);
 
     /* Optional, with the registry held: a port of `owner` has joined or is leaving. */
     void (*on_members_change)(struct hub *hub, const struct actor *owner);

@@ -202,6 +202,8 @@ int member_add(struct hub *hub, struct port *port, struct member_options options
     lock_acquire(&hub->actor.lock);
     list_append(&hub->members, &member->hub_link);
     bind_port(member, port, options.concurrency);
+    if (hub_ops(hub)->on_join)
+        hub_ops(hub)->on_join(member);
     hub_update_and_unlock(hub);
     return 0;
 }
@@ -211,6 +213,8 @@ void member_remove(struct member *member) {
     struct account *account = member->port->owner->account;
     detach(member);
     lock_acquire(&hub->actor.lock);
+    if (hub_ops(hub)->on_leave)
+        hub_ops(hub)->on_leave(member);
     list_remove(&member->hub_link);
     bind_port(member, NULL, 0);
     bool must_free = !member->in_flight;
@@ -243,10 +247,12 @@ void member_redirect(struct member *member, struct port *port, uint32_t concurre
 static void stop(struct member *member) {
     struct hub *hub = member->hub;
     lock_acquire(&hub->actor.lock);
+    if (hub_ops(hub)->on_leave)
+        hub_ops(hub)->on_leave(member);
     member->is_accepting = false;
     update_load(member);
     /* The last member to stop gets all that the hub has accepted, whether or not it has room. */
-    while (!hub->by_load.first && !member->concurrency && hub->port->first) {
+    while (hub->kind != NAME_TOPIC && !hub->by_load.first && !member->concurrency && hub->port->first) {
         lock_acquire(&member->port->owner->lock);
         member_forward_and_unlock(member);
     }

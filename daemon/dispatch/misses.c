@@ -47,14 +47,18 @@ static void log_first_miss(struct member *member, size_t queued) {
                      actor_title(owner).text, user, queued, member->hub->name->text);
 }
 
+void misses_count(struct broker *broker, uint64_t count) {
+    counter_add(COUNTER_TOPIC_MISSES, count);
+    relaxed_add(&broker->refused, count);
+    relaxed_add(&broker->refusals[-ISO_E_FULL], count);
+}
+
 void misses_record_and_unlock(struct member *member, const struct message *message) {
     struct actor *owner = member->port->owner;
     struct broker *broker = owner->broker;
     bool is_first = !relaxed_load(&member->missed);
     size_t queued = owner->mailbox.used;
-    counter_add(COUNTER_TOPIC_MISSES, 1);
-    relaxed_add(&broker->refused, 1);
-    relaxed_add(&broker->refusals[-ISO_E_FULL], 1);
+    misses_count(broker, 1);
     add_and_unlock(member, 1);
     if (is_first)
         log_first_miss(member, queued);

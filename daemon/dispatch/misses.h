@@ -9,6 +9,9 @@
  * observer. This releases the owner's lock. */
 void misses_record_and_unlock(struct member *member, const struct message *message);
 
+/* Counts refusals, and tells nobody. It suits a member that is leaving. */
+void misses_count(struct broker *broker, uint64_t count);
+
 /* With no lock held: the local members have missed `count` posts, which another node dropped. */
 void misses_add_to_all(struct hub *topic, uint64_t count);
 

@@ -1,5 +1,8 @@
 /* A topic gives every member a copy of each post. It never waits for a member: one that has no room misses
- * the message, and is told so later (misses.h). */
+ * the message, and is told so later (misses.h).
+ *
+ * The publisher's thread makes the copies, and counts them against its turn. Only in a topic with thousands
+ * of members does it leave some to a task, and later posts then wait in the topic's queue. */
 #pragma once
 
 #include "daemon/dispatch/hub.h"

@@ -1,5 +1,6 @@
 #include "daemon/isolate/end.h"
 
+#include "daemon/actor/deferred.h"
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/watch.h"
@@ -14,6 +15,11 @@
 #include <stdlib.h>
 
 enum { REPORT_TEXT_LIMIT = 16384, LAST_ERROR_LIMIT = 400 };
+
+enum {
+    END_WORK = 8, /* what one isolate's end spends of the registry's budget, beside its ports */
+    MOST_NAME_HOLDERS_AT_ONCE = 256,
+};
 
 static const char *const reason_names[] = {
     [END_EXITED] = "exited", [END_FAILED] = "failed", [END_KILLED] = "killed", [END_STOPPED] = "stopped"};
@@ -72,6 +78,7 @@ static void end_one(struct isolate *isolate, enum end_reason reason, const char 
     list_remove(&isolate->parent_link);
     if (isolate_has_ended(isolate))
         return;
+    registry_spend(actor->broker, END_WORK + actor->port_count);
     table_remove(&actor->broker->isolates, &actor->entry);
     actor->broker->observer->on_isolate_end(actor, reason_names[reason], cause);
     control_drop_queued(isolate);
@@ -101,10 +108,58 @@ void isolate_queue_kill_children(struct actor *parent) {
         isolate_queue_kill(child);
 }
 
+static void kill_queued(struct list *parent_link) {
+    end_one(container_of(parent_link, struct isolate, parent_link), END_KILLED,
+            "along with its parent, its console or its tree");
+}
+
+static void process_kill(struct deferred_job *job, struct list *item) {
+    (void)job;
+    kill_queued(item);
+}
+
+static void finish_kills(struct deferred_job *job, struct broker *broker) {
+    broker->kill_jobs_done++;
+    free(job);
+}
+
+/* Dooms the isolates on the kill queue and all their linked descendants, and defers their ends. Those that
+ * hold names of their own still end now, unless they are many, so that a successor finds the names free.
+ * Returns false if out of memory. */
+static bool defer_kills(struct broker *broker) {
+    struct deferred_job *job = malloc(sizeof *job);
+    if (!job)
+        return false;
+    *job = (struct deferred_job){.process = process_kill, .finish = finish_kills};
+    DEFINE_LIST(doomed);
+    DEFINE_LIST(name_holders);
+    size_t name_holder_count = 0;
+    for (struct isolate *isolate; (isolate = list_first(&broker->kill_queue, struct isolate, parent_link));) {
+        struct actor *actor = &isolate->actor;
+        relaxed_store(&isolate->is_doomed, true);
+        isolate_queue_kill_children(actor);
+        bool ends_now =
+            actor->name_count > actor->membership_count && name_holder_count++ < MOST_NAME_HOLDERS_AT_ONCE;
+        list_move(ends_now ? &name_holders : &doomed, &isolate->parent_link);
+    }
+    broker_defer(broker, job, &doomed);
+    broker->kill_jobs_begun++;
+    while (!list_is_empty(&name_holders))
+        kill_queued(name_holders.next);
+    return true;
+}
+
 void isolate_run_kill_queue(struct broker *broker) {
-    for (struct isolate *isolate; (isolate = list_first(&broker->kill_queue, struct isolate, parent_link));)
-        end_one(isolate, END_KILLED, "along with its parent, its console or its tree");
+    while (!list_is_empty(&broker->kill_queue))
+        if (registry_has_budget(broker) || !defer_kills(broker))
+            kill_queued(broker->kill_queue.next);
     broker->before_unlock = NULL;
+}
+
+void isolate_end_if_doomed(struct isolate *isolate) {
+    assert(registry_is_held(isolate->actor.broker));
+    if (relaxed_load(&isolate->is_doomed))
+        kill_queued(&isolate->parent_link);
 }
 
 void isolate_end_locked(struct isolate *isolate, enum end_reason reason) {

@@ -17,7 +17,7 @@ void write_isolate_handle(struct buffer *out, const struct isolate_handle *handl
 void isolate_drop_entry_message(struct isolate *isolate) {
     if (!isolate->entry_message)
         return;
-    account_refund(isolate->actor.account, message_cost(isolate->entry_message));
+    account_refund(isolate->actor.account, message_own_cost(isolate->entry_message));
     message_free(isolate->entry_message);
     isolate->entry_message = NULL;
 }

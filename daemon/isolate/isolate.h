@@ -82,6 +82,7 @@ struct isolate {
     /* Only the runner writes these. Listings read the atomic ones. */
     _Atomic size_t memory;
     size_t memory_reserved; /* what its account is charged: `memory` and some slack */
+    size_t memory_shared;   /* the part of both that is in blobs, and not charged to the daemon's account */
     _Atomic uint64_t cpu_time;
     _Atomic uint64_t event_began; /* when the event would have begun without breaks; 0 between steps */
     uint64_t event_time;          /* how long the present event has run */
@@ -103,6 +104,7 @@ struct isolate {
     /* Under the registry. Whoever changes an atomic one then wakes the isolate, and the runner reads it. */
     atomic_bool paused, has_queued_controls, is_stopping;
     _Atomic uint8_t reload_step; /* an enum reload_step */
+    atomic_bool is_doomed; /* it is about to be killed (daemon/isolate/end.h); setting this wakes nobody */
     bool errors_are_fatal;
     uint32_t token_count;
     uint64_t *tokens;            /* one for each pause that has not been resumed */
@@ -118,7 +120,7 @@ struct isolate {
     struct list console_link, tree_link;
     /* Its children, and the children of those that have been destroyed, linked by `sibling_link`. */
     struct list children, sibling_link;
-    struct list parent_link; /* in its parent's `linked_children`, or in the kill queue */
+    struct list parent_link; /* in its parent's `linked_children`, the kill queue, or a deferred job */
 };
 
 /* What it takes to control an isolate. */

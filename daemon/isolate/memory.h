@@ -25,6 +25,13 @@ static inline void isolate_memory_refund(struct isolate *isolate, size_t size) {
     relaxed_store(&isolate->memory, relaxed_load(&isolate->memory) - size);
 }
 
+/* Says that `size` bytes which have just been charged are a blob's. They still count in full against the
+ * isolate, but the blob pays the daemon's account. Only `part` of them counts for the isolate's tree, which
+ * would otherwise seem to be the largest holder because its isolates share one blob. The runtime must refund
+ * them, at the latest when it is destroyed. */
+void isolate_memory_share(struct isolate *isolate, size_t size, size_t part);
+void isolate_memory_refund_shared(struct isolate *isolate, size_t size, size_t part);
+
 /* Names the limit that a charge of `size` has just run into. */
 void isolate_memory_explain_limit(struct isolate *isolate, size_t size, struct fault *fault);
 

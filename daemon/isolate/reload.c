@@ -49,7 +49,7 @@ void reload_set_successor(struct reload *reload, struct isolate *successor) {
     tree->reload = reload;
     tree->provider = reload->old->tree->provider;
     if ((tree->snapshot = reload->snapshot))
-        account_charge(successor->actor.account, message_cost(reload->snapshot));
+        account_charge(successor->actor.account, message_own_cost(reload->snapshot));
     reload->snapshot = NULL;
     reload->successor = successor;
     successor->parent = reload->old->parent;

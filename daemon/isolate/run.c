@@ -279,6 +279,10 @@ static bool advance(struct isolate *isolate) {
 void isolate_run(struct task *task) {
     struct isolate *isolate = isolate_of(container_of(task, struct actor, task));
     isolate->last_active = clock_coarse();
+    if (relaxed_load(&isolate->is_doomed)) {
+        registry_scope(isolate->actor.broker);
+        isolate_end_if_doomed(isolate);
+    }
     while (!isolate_has_ended(isolate)) {
         if (relaxed_load(&isolate->phase) == PHASE_NEW) {
             load(isolate);

@@ -106,7 +106,7 @@ static struct isolate *create(struct actor *parent, const struct spawn *spawn) {
     list_init(&isolate->tree_link);
     list_init(&isolate->children);
     list_init(&isolate->sibling_link);
-    account_charge(account, sizeof *isolate + message_cost(message));
+    account_charge(account, sizeof *isolate + message_own_cost(message));
     return isolate;
 }
 
@@ -135,6 +135,8 @@ static int register_isolate(struct actor *parent, struct isolate *isolate, const
                             struct request *report, struct fault *fault) {
     struct broker *broker = parent->broker;
     registry_scope(broker);
+    if (actor_is_isolate(parent))
+        isolate_end_if_doomed(isolate_of(parent));
     if (actor_is_closed(parent))
         return fault_set(fault, ISO_E_CLOSED, "%s has ended", actor_title(parent).text);
     if (broker->isolates.count >= broker->limits.isolates + (spawn->reload != NULL))

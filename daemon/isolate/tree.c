@@ -14,7 +14,7 @@ struct provider *tree_provider(struct actor *actor) {
 
 static size_t tree_cost(const struct tree *tree) {
     return sizeof *tree + sizeof(struct holder) + strlen(tree->path) + 1 + strlen(tree->root_name) + 1 +
-           message_cost(tree->message);
+           message_own_cost(tree->message);
 }
 
 static void add(struct tree *tree, struct isolate *isolate) {
@@ -154,7 +154,7 @@ void tree_drop_snapshot(struct isolate *root) {
     struct message *snapshot = root->tree->snapshot;
     if (!snapshot)
         return;
-    account_refund(root->actor.account, message_cost(snapshot));
+    account_refund(root->actor.account, message_own_cost(snapshot));
     message_free(snapshot);
     root->tree->snapshot = NULL;
 }

@@ -3,7 +3,7 @@
 #include "daemon/sched/worker.h"
 
 #define CHECK_INTERVAL MILLISECOND
-#define SHARED_SLICE (4 * MILLISECOND)     /* the length of a slice while only RUN_QUEUE_BUSY has tasks */
+#define SHARED_SLICE (4 * MILLISECOND)     /* a slice while only busy and bulk tasks wait */
 #define STUCK_AFTER (25 * MILLISECOND)     /* counted from the end of the slice */
 #define REPORT_INTERVAL (25 * MILLISECOND) /* between calls of on_stuck for one worker */
 
@@ -38,7 +38,7 @@ static bool slice_should_end(const struct scheduler *scheduler, uint64_t age) {
     if (scheduler->queued <= scheduler->waking)
         return age >= scheduler->longest_slice;
     return scheduler->run_queues[RUN_QUEUE_WOKEN].first || scheduler->run_queues[RUN_QUEUE_NEW].first ||
-           age >= SHARED_SLICE || age >= scheduler->longest_slice;
+           scheduler->bulk.goes_first || age >= SHARED_SLICE || age >= scheduler->longest_slice;
 }
 
 static void check_slice(struct scheduler *scheduler, struct worker *worker, uint64_t now) {
@@ -70,6 +70,13 @@ static bool needs_another_check(struct worker *worker) {
     return worker->checks_while_blocked < CHECKS_WHILE_BLOCKED;
 }
 
+static bool is_serving_bulk(struct scheduler *scheduler) {
+    list_for_each (worker, &scheduler->workers, struct worker, link)
+        if (worker->is_busy && worker->serves_bulk && !worker->is_stuck)
+            return true;
+    return false;
+}
+
 void monitor_check(struct timer *timer, uint64_t now) {
     struct scheduler *scheduler = container_of(timer, struct scheduler, monitor);
     struct stuck_task stuck[STUCK_WORKER_LIMIT];
@@ -77,9 +84,10 @@ void monitor_check(struct timer *timer, uint64_t now) {
     bool has_blocked = false;
 
     lock_acquire(&scheduler->lock);
-    for (struct task_queue *queue = scheduler->run_queues; queue < scheduler->run_queues + RUN_QUEUE_COUNT;
+    for (struct task_queue *queue = scheduler->run_queues; queue < scheduler->run_queues + RUN_QUEUE_BULK;
          queue++)
         queue->checks_waited += queue->first != NULL;
+    bulk_queue_check(&scheduler->bulk, is_serving_bulk(scheduler));
     scheduler->is_monitoring = scheduler->queued > 0;
     list_for_each (worker, &scheduler->workers, struct worker, link) {
         if (!worker->is_busy)

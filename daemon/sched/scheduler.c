@@ -8,7 +8,10 @@
 enum {
     STARVATION_CHECKS = 4, /* after this many checks, a less urgent run queue goes first for one task */
     INLINE_ROUNDS = 4, /* after this many, inline tasks that keep waking each other go to the event loop */
+    HEAVY_INLINE_TASKS = 4, /* a thread runs this many at once, and the rest go to the bulk queue */
 };
+
+_Thread_local struct turn this_turn;
 
 static _Thread_local bool in_loop_callback;
 static _Thread_local _Atomic(struct task *) loop_inline_tasks;
@@ -32,25 +35,26 @@ void scheduler_deinit(struct scheduler *scheduler) {
     close(scheduler->inline_task_descriptor);
 }
 
-static void append(struct task_queue *queue, struct task *task) {
-    task->next = NULL;
-    *(queue->first ? &queue->last->next : &queue->first) = task;
-    queue->last = task;
-}
-
 void scheduler_enqueue(struct scheduler *scheduler, struct task *task) {
     assert(lock_is_held(&scheduler->lock));
-    append(&scheduler->run_queues[task->run_queue], task);
+    if (task->run_queue == RUN_QUEUE_BULK)
+        bulk_queue_append(&scheduler->bulk, task);
+    else
+        task_queue_append(&scheduler->run_queues[task->run_queue], task);
     scheduler->queued++;
 }
 
 struct task *scheduler_dequeue(struct scheduler *scheduler) {
     assert(lock_is_held(&scheduler->lock));
     struct task_queue *chosen = NULL;
-    for (struct task_queue *queue = scheduler->run_queues; queue < scheduler->run_queues + RUN_QUEUE_COUNT;
+    for (struct task_queue *queue = scheduler->run_queues; queue < scheduler->run_queues + RUN_QUEUE_BULK;
          queue++)
         if (queue->first && (!chosen || queue->checks_waited >= STARVATION_CHECKS))
             chosen = queue;
+    if (scheduler->bulk.count && (!chosen || scheduler->bulk.goes_first)) {
+        scheduler->queued--;
+        return bulk_queue_take(&scheduler->bulk);
+    }
     if (!chosen)
         return NULL;
     struct task *task = chosen->first;
@@ -104,7 +108,7 @@ static void queue_for_loop(struct scheduler *scheduler, struct task *task) {
     lock_scope(&scheduler->lock);
     if (!scheduler->inline_tasks.first)
         eventfd_write(scheduler->inline_task_descriptor, 1);
-    append(&scheduler->inline_tasks, task);
+    task_queue_append(&scheduler->inline_tasks, task);
 }
 
 /* Only the stack's own thread pushes, but the monitor may empty it. The release publishes the task. */
@@ -115,7 +119,18 @@ static void push_inline_task(_Atomic(struct task *) *stack, struct task *task) {
     }
 }
 
+__attribute__((noinline)) void scheduler_submit_bulk(struct scheduler *scheduler, struct task *task,
+                                                     uint64_t waker_id) {
+    bulk_queue_assign(task, waker_id);
+    queue_for_workers(scheduler, task);
+}
+
 void scheduler_submit(struct scheduler *scheduler, struct task *task, enum run_queue run_queue) {
+    this_turn.wakes += run_queue == RUN_QUEUE_WOKEN;
+    if (turn_is_bulk() && run_queue == RUN_QUEUE_WOKEN) {
+        scheduler_submit_bulk(scheduler, task, this_turn.task_id);
+        return;
+    }
     /* A blocked worker keeps no task for itself, since the monitor may not run to take it away. */
     struct worker *worker = this_worker && !this_worker->is_blocked ? this_worker : NULL;
     task->run_queue = run_queue;
@@ -157,11 +172,16 @@ bool scheduler_is_otherwise_idle(void) {
 
 void scheduler_requeue(struct scheduler *scheduler, struct task *task) {
     if (task->is_inline) {
-        queue_for_loop(scheduler, task);
+        if (turn_is_bulk())
+            scheduler_submit_bulk(scheduler, task, this_turn.task_id);
+        else
+            queue_for_loop(scheduler, task);
         return;
     }
     /* A task with a short turn only happened to be last in the slice, and so keeps its priority. */
     task->run_queue = relaxed_load(&this_worker->turn_is_long) ? RUN_QUEUE_BUSY : RUN_QUEUE_WOKEN;
+    if (task->run_queue == RUN_QUEUE_BUSY && turn_is_bulk())
+        bulk_queue_assign(task, this_turn.task_id);
     this_worker->requeued = task;
 }
 
@@ -170,16 +190,22 @@ bool scheduler_slice_is_over(void) {
 }
 
 void scheduler_run_inline_tasks(struct scheduler *scheduler, _Atomic(struct task *) *stack) {
+    unsigned heavy_count = 0;
     for (unsigned round = 0; relaxed_load(stack); round++) {
         struct task *task = atomic_exchange_explicit(stack, NULL, memory_order_acquire);
         for (struct task *next; task; task = next) {
             next = task->next;
-            if (round < INLINE_ROUNDS)
+            if (task->is_heavy && ++heavy_count > HEAVY_INLINE_TASKS) {
+                scheduler_submit_bulk(scheduler, task, TURN_NONE);
+            } else if (round < INLINE_ROUNDS) {
+                turn_begin(task->id);
                 task->run(task);
-            else
+            } else {
                 queue_for_loop(scheduler, task);
+            }
         }
     }
+    turn_begin(TURN_NONE);
 }
 
 void scheduler_adopt_inline_tasks(struct task *tasks) {

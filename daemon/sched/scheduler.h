@@ -12,13 +12,18 @@
  * submits it also runs it: a worker after the current turn, or the event loop after the current callback. The
  * delay lets a connection write many messages at once. Any other thread hands the task to the event loop.
  *
+ * A turn may wake thousands of tasks. All but the first few go to the *bulk queue*, even inline ones. If the
+ * waking task has more to do, it goes behind them, so that it cannot make work faster than they do it.
+ *
  * The *monitor* is a timer on the event loop, which checks the workers every millisecond while any is busy.
  * It takes the run-next slot and the inline tasks away from a worker whose turn is long. It ends a slice that
  * has lasted too long, or that keeps other tasks waiting. If a task then ignores the end of its slice, its
  * worker is *stuck*, and no longer counts against `max_workers`, so that another can start. */
 #pragma once
 
+#include "daemon/sched/bulk_queue.h"
 #include "daemon/sched/timer.h"
+#include "daemon/sched/turn.h"
 #include "proto/list.h"
 
 #include <pthread.h>
@@ -30,31 +35,10 @@ enum {
     STUCK_WORKER_LIMIT = 128 /* how many stuck or blocked workers may be replaced */
 };
 
-/* The run queues, most urgent first. */
-enum run_queue {
-    RUN_QUEUE_WOKEN, /* tasks that were idle until now, or whose last turn was short */
-    RUN_QUEUE_NEW,   /* isolates that another isolate has just spawned */
-    RUN_QUEUE_BUSY,  /* tasks that have more to do after a long turn */
-    RUN_QUEUE_COUNT,
-};
-
-struct task {
-    struct task *next;
-    void (*run)(struct task *task);
-    uint64_t id; /* identifies the task if it is stuck */
-    bool is_inline;
-    bool is_interruptible; /* it may be sent PREEMPT_SIGNAL, which can cut a system call short */
-    uint8_t run_queue;     /* an enum run_queue */
-};
-
-struct task_queue {
-    struct task *first, *last;
-    unsigned checks_waited; /* how many of the monitor's checks have found tasks here since one was taken */
-};
-
 struct scheduler {
     struct lock lock;
-    struct task_queue run_queues[RUN_QUEUE_COUNT];
+    struct task_queue run_queues[RUN_QUEUE_BULK]; /* all but that one */
+    struct bulk_queue bulk;
     struct task_queue inline_tasks; /* those that wait for the event loop */
     struct list workers, idle;      /* the idle worker that ran last is first, so that the others time out */
     unsigned worker_count, stuck_count, max_workers;
@@ -96,6 +80,9 @@ void scheduler_abandon(struct scheduler *scheduler);
 
 /* Submits a task that has become ready. Any thread may call it. */
 void scheduler_submit(struct scheduler *scheduler, struct task *task, enum run_queue run_queue);
+
+/* Submits a task to the bulk queue, behind the tasks that `waker_id` has woken. Any thread may call it. */
+void scheduler_submit_bulk(struct scheduler *scheduler, struct task *task, uint64_t waker_id);
 
 /* Submits a task, such as a poller, that should only use a worker that has nothing else to do. Returns false
  * if there is no such worker. The task must return once scheduler_is_otherwise_idle is false. Until then it

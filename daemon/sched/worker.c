@@ -63,6 +63,7 @@ static struct task *run_slice(struct worker *worker, struct task *task) {
         relaxed_store(&worker->turn_is_long, false);
         if (task->is_interruptible != worker->is_interruptible)
             set_interruptible(worker, task->is_interruptible);
+        turn_begin(task->id);
         task->run(task);
         assert(holds_no_lock_from(LOCK_SETTINGS));
         task = next_in_slice(worker);
@@ -73,7 +74,10 @@ static struct task *run_slice(struct worker *worker, struct task *task) {
 void scheduler_run_next(void) {
     struct worker *worker = this_worker;
     struct task *task = next_in_slice(worker);
-    if (task && (task = run_slice(worker, task)))
+    if (task)
+        task = run_slice(worker, task);
+    turn_begin(TURN_NONE);
+    if (task)
         scheduler_submit(worker->scheduler, task, task->run_queue);
 }
 
@@ -82,6 +86,7 @@ static void work_on(struct worker *worker, struct task *task) {
     struct scheduler *scheduler = worker->scheduler;
     assert(lock_is_held(&scheduler->lock));
     worker->is_busy = true;
+    worker->serves_bulk = task->run_queue == RUN_QUEUE_BULK;
     worker->slice_began = worker->slice_ended = 0;
     worker->checks_while_blocked = 0;
     relaxed_store(&worker->slice_is_over, false);

@@ -18,7 +18,8 @@ struct worker {
     struct condition wake;
     struct list link, idle_link;
     bool is_busy, is_stuck;
-    bool is_blocked; /* stuck because of scheduler_expect_block; only the worker writes it */
+    bool serves_bulk; /* its slice began with a task from the bulk queue */
+    bool is_blocked;  /* stuck because of scheduler_expect_block; only the worker writes it */
     uint8_t checks_while_blocked;
     bool is_interruptible, was_signalled;
     uint64_t slice_began, slice_ended; /* when the monitor first saw the slice, and ended it; 0 until then */

@@ -2,6 +2,7 @@
  * this file may use fields that otherwise only the runner uses. */
 #include "daemon/server/drain.h"
 
+#include "daemon/actor/deferred.h"
 #include "daemon/connection/connection.h"
 #include "daemon/service/supervisor/supervisor.h"
 
@@ -77,7 +78,8 @@ bool drain_is_done(struct drain *drain) {
     registry_scope(broker);
     drain->traffic = count_traffic(drain->broker);
     struct actor *suspect = broker_find_actor(broker, drain->busy_id);
-    drain->was_empty = !(suspect && is_busy(suspect)) && !find_busy(drain, &broker->clients) &&
+    drain->was_empty = !broker_has_deferred_work(broker) && !relaxed_load(&broker->continuing_topics) &&
+                       !(suspect && is_busy(suspect)) && !find_busy(drain, &broker->clients) &&
                        !find_busy(drain, &broker->isolates) &&
                        !supervisor_has_waiting_messages(broker->service->supervisor);
     return drain_is_still_done(drain);

@@ -30,7 +30,9 @@ struct server {
 
 static void on_timers(evutil_socket_t unused, short what, void *server) {
     (void)unused, (void)what;
+    turn_begin(TURN_OF_TIMERS);
     timer_queue_run_due(&((struct server *)server)->broker->timers);
+    turn_begin(TURN_NONE);
 }
 
 static void on_inline_tasks(evutil_socket_t unused, short what, void *server) {

@@ -1,5 +1,6 @@
 #include "daemon/service/broker_setup.h"
 
+#include "daemon/actor/deferred.h"
 #include "daemon/isolate/end.h"
 #include "daemon/isolate/run.h"
 #include "daemon/trace/event_log.h"
@@ -35,6 +36,7 @@ bool broker_free(struct broker *broker, uint64_t deadline) {
     registry_lock(broker);
     table_for_each (isolate, &broker->isolates, struct isolate, actor.entry)
         isolate_queue_kill(isolate);
+    broker_finish_deferred_work(broker);
     registry_unlock(broker);
     timer_cancel(&broker->timers, &broker->tracing->wake);
     if (!broker_deinit(broker, deadline))

@@ -4,11 +4,16 @@
 #include "daemon/lua/vm/errors.h"
 #include "daemon/lua/vm/script.h"
 
+#include <stdlib.h>
+
 /* Below this size, copying costs less than a finaliser and an atomic reference count. */
 enum { MIN_BLOB_SIZE = 4096 };
 
 /* However small the heap, this many blobs of the newest one's size may accumulate before a collection. */
 enum { UNCOLLECTED_BLOBS = 4 };
+
+/* A slice keeps all of its blob in memory, so it must be at least one part in this many. */
+enum { MOST_SLICES = 4 };
 
 struct small_bytes {
     struct object object;
@@ -26,10 +31,18 @@ struct large_bytes {
 
 static const struct object_class small_class, large_class;
 
-static void release_blob(lua_State *L, void *resource) {
-    struct blob *blob = resource;
-    isolate_memory_refund(script_isolate(L), blob->size);
-    blob_release(blob);
+/* What a gc_guard owns. */
+struct blob_hold {
+    struct blob *blob; /* NULL only while the hold is being set up */
+    size_t size, part; /* as for isolate_memory_share */
+};
+
+static void release_hold(lua_State *L, void *resource) {
+    struct blob_hold *hold = resource;
+    isolate_memory_refund_shared(script_isolate(L), hold->size, hold->part);
+    if (hold->blob)
+        blob_release(hold->blob);
+    free(hold);
 }
 
 bool bytes_of(const struct object *object, struct bytes_view *bytes) {
@@ -61,12 +74,24 @@ static void pace_collector(lua_State *L, size_t size) {
     lua_rawsetp(L, LUA_REGISTRYINDEX, &after_collection_key);
 }
 
-/* Charges `size` bytes and pushes a guard. The caller must give it the blob before anything can raise. */
-static struct gc_guard *push_charged_guard(lua_State *L, size_t size) {
-    struct gc_guard *guard = gc_guard_push(L, release_blob);
+static _Noreturn void raise_no_memory(lua_State *L, size_t size) {
+    error_raise(L, ISO_E_LIMIT, "out of memory for %zu bytes", size);
+}
+
+/* Charges `size` bytes, and pushes a guard for a hold that has no blob yet. `shared` is the blob that others
+ * hold already, or NULL. */
+static struct blob_hold *push_hold(lua_State *L, size_t size, const struct blob *shared) {
+    struct gc_guard *guard = gc_guard_push(L, release_hold);
     pace_collector(L, size);
     script_charge(L, size);
-    return guard;
+    struct blob_hold *hold = guard->resource = malloc(sizeof *hold);
+    if (!hold) {
+        isolate_memory_refund(script_isolate(L), size);
+        raise_no_memory(L, size);
+    }
+    *hold = (struct blob_hold){.size = size, .part = shared ? size / blob_count_sharers(shared) : size};
+    isolate_memory_share(script_isolate(L), size, hold->part);
+    return hold;
 }
 
 static struct large_bytes *push_large(lua_State *L, const struct blob *blob) {
@@ -77,22 +102,46 @@ void bytes_push_blob(lua_State *L, struct blob *blob) {
     struct large_bytes *large = push_large(L, blob);
     if (large->blob)
         return;
-    struct gc_guard *guard = push_charged_guard(L, blob->size);
-    large->blob = guard->resource = blob_retain(blob);
+    struct blob_hold *hold = push_hold(L, blob->size, blob);
+    large->blob = hold->blob = blob_retain(blob);
+    lua_setiuservalue(L, -2, 1);
+}
+
+/* Replaces the hold's guard, on top of the stack, with an iso.bytes that owns it. */
+static void wrap_hold(lua_State *L, const struct blob_hold *hold) {
+    if (!hold->blob)
+        raise_no_memory(L, hold->size);
+    push_large(L, hold->blob)->blob = hold->blob;
+    lua_insert(L, -2);
     lua_setiuservalue(L, -2, 1);
 }
 
 static void push_new_blob(lua_State *L, const void *data, size_t size) {
-    struct gc_guard *guard = push_charged_guard(L, size);
-    struct blob *blob = guard->resource = blob_new(size);
-    if (!blob) {
-        isolate_memory_refund(script_isolate(L), size);
-        error_raise(L, ISO_E_LIMIT, "out of memory for %zu bytes", size);
+    struct blob_hold *hold = push_hold(L, size, NULL);
+    if ((hold->blob = blob_new(&script_actor(L)->broker->account, size)))
+        memcpy(hold->blob->bytes, data, size);
+    wrap_hold(L, hold);
+}
+
+/* The shared payload of the isolate's latest message, if these bytes are in it and may be a slice of it. */
+static struct blob *find_payload_to_slice(lua_State *L, const uint8_t *data, size_t size) {
+    const struct message *latest = list_last(&script_actor(L)->in_progress, struct message, mail.link);
+    struct blob *payload = latest && latest->has_shared_payload ? message_shared_payload(latest) : NULL;
+    return payload && !payload->referenced_size && size >= payload->size / MOST_SLICES &&
+                   (uintptr_t)data - (uintptr_t)payload->bytes < payload->size
+               ? payload
+               : NULL;
+}
+
+void bytes_push_received(lua_State *L, const uint8_t *data, size_t size) {
+    struct blob *payload = size >= MIN_BLOB_SIZE ? find_payload_to_slice(L, data, size) : NULL;
+    if (!payload) {
+        bytes_push(L, data, size);
+        return;
     }
-    memcpy(blob->bytes, data, size);
-    push_large(L, blob)->blob = blob;
-    lua_insert(L, -2);
-    lua_setiuservalue(L, -2, 1);
+    struct blob_hold *hold = push_hold(L, size, payload);
+    hold->blob = blob_slice(payload, data, size);
+    wrap_hold(L, hold);
 }
 
 void bytes_push(lua_State *L, const void *data, size_t size) {

@@ -15,6 +15,11 @@ struct bytes_view {
 bool bytes_of(const struct object *object, struct bytes_view *bytes);
 
 void bytes_push(lua_State *L, const void *data, size_t size);
+
+/* Like bytes_push, for a bin in a value that is being decoded. It shares a large bin of a topic's post with
+ * the other subscribers. */
+void bytes_push_received(lua_State *L, const uint8_t *data, size_t size);
+
 void bytes_push_blob(lua_State *L, struct blob *blob); /* retains the blob */
 
 /* Returns the content of a string or of an iso.bytes. For any other value it calls error_expected. */

@@ -54,7 +54,7 @@ static inline __attribute__((always_inline)) void push_token(struct decoder *dec
         lua_pushlstring(L, (const char *)token->bytes, token->size);
         break;
     case TOKEN_BIN:
-        bytes_push(L, token->bytes, token->size);
+        bytes_push_received(L, token->bytes, token->size);
         break;
     case TOKEN_EXT:
         if ((blob = blob_of_token(token)))

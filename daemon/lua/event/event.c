@@ -276,6 +276,10 @@ enum step event_run(struct script_state *script, struct script_event *event, str
         if (relaxed_load(&script->interrupted) && isolate_check_interrupt(isolate) == INTERRUPT_YIELD)
             return STEP_YIELDED;
     }
+    if (script->must_collect) {
+        script->must_collect = false;
+        lua_gc(script->main, LUA_GCCOLLECT);
+    }
     if (script->stop_is_done)
         isolate_end(isolate, END_STOPPED);
     saturation_update(script);

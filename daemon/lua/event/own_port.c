@@ -334,7 +334,18 @@ static void release_serial(struct script_state *script, struct script_event *eve
     }
 }
 
+/* Each subscriber of a topic decodes its own copy of a post's strings and tables. Left to Lua's collector, a
+ * thousand dead copies would be in memory together. A collection costs less than the decoding did, if the
+ * heap is not much larger than the post. */
+static bool is_worth_a_collection(const struct isolate *isolate, const struct message *post) {
+    enum { LEAST_SIZE = 64 << 10 };
+    return post->size >= LEAST_SIZE &&
+           post->size >= (relaxed_load(&isolate->memory) - isolate->memory_shared) / 2;
+}
+
 enum step own_port_deliver(struct script_state *script, struct message *message) {
+    if (message->has_shared_payload)
+        script->must_collect |= is_worth_a_collection(script->isolate, message);
     struct own_port *own = pointer_of(message->port->context);
     if (!list_is_empty(&own->receivers)) {
         struct script_event *receiver = container_of(own->receivers.next, struct script_event, link);

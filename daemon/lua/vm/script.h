@@ -72,6 +72,7 @@ struct script_state {
     uint32_t receiving_events; /* those that wait in `receive` */
     struct heap_gauge gauge;
     lua_Integer first_microtask, microtask_count;
+    bool must_collect; /* collect garbage as soon as no event can run */
 
     struct list own_ports;
 

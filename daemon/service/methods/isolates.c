@@ -194,7 +194,7 @@ static int kill_tree_by_id_or_name(struct invocation *invocation) {
     return error == ISO_E_NOT_FOUND && kill_trees_without_root(broker, &invocation->params) ? 0 : error;
 }
 
-static int kill_isolate(struct invocation *invocation) {
+static int begin_kill(struct invocation *invocation) {
     const union params *params = &invocation->params;
     bool descendants = param_flag(&params->descendants, false), has_handle = param_is_given(&params->isolate);
     enum priority priority = descendants ? PRIORITY_IMMEDIATE : PRIORITY_BEFORE_NEXT_EVENT;
@@ -215,6 +215,23 @@ static int kill_isolate(struct invocation *invocation) {
         return kill_tree_by_id_or_name(invocation);
     control_kill_with_descendants(target_of(invocation));
     return 0;
+}
+
+static uint64_t count_kill_jobs(struct broker *broker) {
+    registry_scope(broker);
+    return broker->kill_jobs_begun;
+}
+
+/* If the kill takes thousands of isolates with it, the result waits until they have ended. A caller that can
+ * make no further request gets it at once, since the kill has not failed. */
+static int kill_isolate(struct invocation *invocation) {
+    struct broker *broker = invocation->caller->broker;
+    uint64_t jobs_before = count_kill_jobs(broker);
+    int error = begin_kill(invocation);
+    registry_scope(broker);
+    if (!error && broker->kill_jobs_begun != jobs_before && !actor_is_closed(invocation->caller))
+        request_after_deferred_work(invocation->caller, &invocation->pending, &(struct fault){0});
+    return error;
 }
 
 static int stop_isolate(struct invocation *invocation) {

@@ -14,6 +14,8 @@
 
 #define LONG_WAIT (5 * SECOND) /* for an entry in `after`; the log then names that entry */
 
+#define KILLS_POLL_INTERVAL (10 * MILLISECOND)
+
 static struct supervisor *supervisor_of(struct actor *actor) {
     return container_of(actor, struct supervisor, actor);
 }
@@ -111,12 +113,16 @@ static void process_entries(struct supervisor *supervisor) {
     uint64_t now = clock_now(), next = NEVER;
     /* Removed isolates have to release what they hold, such as names, before their replacements start. */
     bool has_removals = reap_removed_entries(supervisor, now, &next);
+    /* So do the descendants of an isolate that has ended, if there were too many to kill at once. */
+    bool must_wait = isolates_are_doomed(broker);
+    if (must_wait)
+        next = now + KILLS_POLL_INTERVAL;
     list_for_each (entry, &supervisor->active, struct supervisor_entry, active_link) {
         if (atomic_exchange(&entry->provider.is_wanted, false) && !entry->is_removed &&
             !supervisor->is_halted)
             entry_activate(entry);
         entry->waits_for_removals &= has_removals;
-        if (!entry->waits_for_removals && supervisor->may_start)
+        if (!entry->waits_for_removals && supervisor->may_start && !must_wait)
             start_due(supervisor, entry, now, &next);
         if (entry_is_idle(entry))
             list_remove(&entry->active_link);

@@ -1,4 +1,5 @@
 /* What others hear when a port or an actor closes: watches, dead letters and bounces. */
+#include "daemon/actor/deferred.h"
 #include "daemon/delivery/watch.h"
 #include "tests/unit/delivery/cases.h"
 
@@ -172,6 +173,52 @@ START_TEST(a_bounce_that_cannot_even_overflow_is_counted_as_refused) {
 }
 END_TEST
 
+/* Closes with more to do than one hold of the registry may */
+
+enum { MANY = 3 * REGISTRY_BUDGET };
+
+static void ignore_dead_letter(struct actor *actor, const struct message *message, const char *cause) {
+    (void)actor, (void)message, (void)cause;
+}
+
+static void allow_many(void) {
+    broker.limits.mailbox_size = 32 << 20;
+    broker.limits.ports = broker.limits.requests = MANY;
+    observer.on_dead_letter = ignore_dead_letter;
+}
+
+START_TEST(the_end_of_a_long_backlog_is_deferred_and_the_watches_wait_behind_it) {
+    allow_many();
+    for (int number = 0; number < MANY; number++)
+        require(post(sender, with_cost(to_port(port, 1), 256)) == ACCEPTED);
+    watch(listener, id);
+    registry_lock(&broker);
+    actor_close(receiver, "killed", ISO_E_CLOSED, "its receiver was killed");
+    ck_assert_uint_eq(broker.dead_letters, 2 * (uint64_t)REGISTRY_BUDGET);
+    ck_assert_uint_eq(sender->mailbox.queued, 0);
+    broker_finish_deferred_work(&broker);
+    registry_unlock(&broker);
+    ck_assert_uint_eq(broker.dead_letters, MANY);
+    ck_assert_str_eq(receive_all(sender), about_port("closed", "\"reason\":\"killed\""));
+}
+END_TEST
+
+START_TEST(many_watches_fire_in_batches_and_outlast_their_subject) {
+    allow_many();
+    for (int count = 1; count < MANY; count++)
+        watch(new_port(sender), id);
+    registry_lock(&broker);
+    actor_close(receiver, "killed", ISO_E_CLOSED, "its receiver was killed");
+    ck_assert_uint_eq(sender->mailbox.queued, REGISTRY_BUDGET);
+    registry_unlock(&broker);
+    end_actor(receiver);
+    registry_lock(&broker);
+    broker_finish_deferred_work(&broker);
+    registry_unlock(&broker);
+    ck_assert_uint_eq(sender->mailbox.queued, MANY - 1);
+}
+END_TEST
+
 TCase *closing_tests(void) {
     TCase *tests = tcase_create("closing");
     tcase_add_checked_fixture(tests, setup, fixture_teardown);
@@ -188,5 +235,7 @@ TCase *closing_tests(void) {
     tcase_add_test(tests, a_bounce_returns_the_value_before_the_watchers_are_told);
     tcase_add_test(tests, a_bounce_to_a_full_mailbox_leaves_out_the_value);
     tcase_add_test(tests, a_bounce_that_cannot_even_overflow_is_counted_as_refused);
+    tcase_add_test(tests, the_end_of_a_long_backlog_is_deferred_and_the_watches_wait_behind_it);
+    tcase_add_test(tests, many_watches_fire_in_batches_and_outlast_their_subject);
     return tests;
 }

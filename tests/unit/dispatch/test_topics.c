@@ -106,8 +106,8 @@ START_TEST(a_large_payload_is_shared_until_the_last_copy_goes_and_counts_for_eac
 }
 END_TEST
 
-START_TEST(a_blob_inside_a_shared_payload_is_held_by_each_copy) {
-    struct blob *blob = blob_new(100);
+START_TEST(a_blob_inside_a_shared_payload_is_held_until_the_last_copy_goes) {
+    struct blob *blob = blob_new(&broker.account, 100);
     scoped_buffer encoded = {0};
     write_array(&encoded, 2);
     write_bin(&encoded, (uint8_t[300]){0}, 300);
@@ -115,8 +115,9 @@ START_TEST(a_blob_inside_a_shared_payload_is_held_by_each_copy) {
     struct message *copies[2];
     publish((struct value){encoded.data, (uint32_t)encoded.size, (uint32_t)referenced_size}, copies);
     ck_assert(copies[0]->has_shared_payload);
-    ck_assert_uint_eq(blob->references, 3);
+    ck_assert_uint_eq(blob->references, 2);
     actor_finish_message(first, copies[0]);
+    ck_assert_uint_eq(blob->references, 2);
     actor_finish_message(second, copies[1]);
     ck_assert_uint_eq(blob->references, 1);
     blob_release(blob);
@@ -133,6 +134,6 @@ TCase *topic_tests(void) {
     tcase_add_test(tests, a_post_that_came_from_another_node_is_not_copied_to_nodes);
     tcase_add_test(tests, a_small_payload_is_copied);
     tcase_add_test(tests, a_large_payload_is_shared_until_the_last_copy_goes_and_counts_for_each);
-    tcase_add_test(tests, a_blob_inside_a_shared_payload_is_held_by_each_copy);
+    tcase_add_test(tests, a_blob_inside_a_shared_payload_is_held_until_the_last_copy_goes);
     return tests;
 }

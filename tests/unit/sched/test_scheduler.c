@@ -436,7 +436,7 @@ static void wake_a_relay(void) {
     unsigned number = relaxed_add(&wake_ups, 1);
     struct relay *relay = &relays[number * 2654435761U >> 28];
     if (number < WAKE_UPS && atomic_fetch_add(&relay->pending, 1) == 0)
-        scheduler_submit(&scheduler, &relay->task, number % RUN_QUEUE_COUNT);
+        scheduler_submit(&scheduler, &relay->task, number % RUN_QUEUE_BULK);
 }
 
 static void run_relay(struct task *task) {
@@ -472,6 +472,99 @@ START_TEST(each_submitted_task_runs_once_and_on_one_thread_at_a_time) {
 }
 END_TEST
 
+/* The bulk queue */
+
+static void submit_in_bulk(struct job *job, uint64_t waker_id) {
+    scheduler_submit_bulk(&scheduler, &job->task, waker_id);
+}
+
+static void do_nothing(struct task *task) {
+    (void)task;
+}
+
+static void submit_many_and_then_c(struct job *job) {
+    static struct task many[TURN_WAKE_LIMIT - 1];
+    (void)job;
+    for (size_t index = 0; index < TURN_WAKE_LIMIT - 1; index++) {
+        many[index].run = do_nothing;
+        scheduler_submit(&scheduler, &many[index], RUN_QUEUE_WOKEN);
+    }
+    submit(&b);
+    submit(&c);
+}
+
+START_TEST(a_task_that_wakes_later_passes_those_that_one_turn_woke_beyond_its_limit) {
+    a.action = submit_many_and_then_c;
+    start_and_hold(&a);
+    submit(&d);
+    ck_assert_str_eq(finish(), "a b d c");
+}
+END_TEST
+
+static void spend_the_turn_and_requeue(struct job *job) {
+    if (job->turns > 1)
+        return;
+    turn_add_work(TURN_WORK_LIMIT - 1);
+    require(!turn_is_spent());
+    turn_add_work(1);
+    require(turn_is_spent());
+    submit(&c);
+    scheduler_requeue(&scheduler, &job->task);
+}
+
+START_TEST(an_inline_task_that_has_spent_its_turn_waits_behind_those_that_it_woke) {
+    start_and_hold(&a);
+    b.task.is_inline = c.task.is_inline = true;
+    b.action = spend_the_turn_and_requeue;
+    submit(&b);
+    run_inline_tasks();
+    submit(&d);
+    ck_assert_str_eq(finish(), "a b d c b");
+}
+END_TEST
+
+START_TEST(the_lanes_of_the_bulk_queue_take_turns) {
+    start_and_hold(&a);
+    submit_in_bulk(&b, 1);
+    submit_in_bulk(&c, 1);
+    submit_in_bulk(&d, 1);
+    submit_in_bulk(&e, 2);
+    ck_assert_str_eq(finish(), "a b e c d");
+}
+END_TEST
+
+START_TEST(a_bulk_queue_that_nobody_serves_goes_first_until_the_next_check) {
+    start_and_hold(&a);
+    b.is_held = true;
+    submit_in_bulk(&b, 1);
+    submit_in_bulk(&c, 1);
+    submit(&d);
+    run_monitor_after(1);
+    run_monitor_after(1);
+    sem_post(&a.released);
+    wait_for(&b.has_run);
+    for (int check = 0; check < 3; check++)
+        run_monitor_after(1);
+    ck_assert_str_eq(finish(), "a b d c");
+}
+END_TEST
+
+START_TEST(the_event_loop_leaves_all_but_a_few_heavy_tasks_to_the_workers) {
+    struct job heavy[6];
+    start_and_hold(&a);
+    scheduler_enter_loop();
+    b.task.is_inline = true;
+    submit(&b);
+    for (size_t index = 0; index < 6; index++) {
+        heavy[index] = (struct job){.task = {.run = run_job, .id = 'h', .is_inline = true, .is_heavy = true}};
+        sem_init(&heavy[index].has_run, 0, 0);
+        submit(&heavy[index]);
+    }
+    scheduler_leave_loop(&scheduler);
+    ck_assert_str_eq(finish(), "a h h h h b h h");
+}
+END_TEST
+
 TCase *scheduler_tests(void) {
     TCase *tests = tcase_create("scheduler");
     tcase_add_checked_fixture(tests, setup, teardown);
@@ -496,5 +589,10 @@ TCase *scheduler_tests(void) {
     tcase_add_test(tests, a_stuck_worker_is_reported_and_replaced_until_it_returns);
     tcase_add_test(tests, a_task_that_expects_to_block_is_replaced_at_once_and_is_not_stuck);
     tcase_add_test(tests, each_submitted_task_runs_once_and_on_one_thread_at_a_time);
+    tcase_add_test(tests, a_task_that_wakes_later_passes_those_that_one_turn_woke_beyond_its_limit);
+    tcase_add_test(tests, an_inline_task_that_has_spent_its_turn_waits_behind_those_that_it_woke);
+    tcase_add_test(tests, the_lanes_of_the_bulk_queue_take_turns);
+    tcase_add_test(tests, a_bulk_queue_that_nobody_serves_goes_first_until_the_next_check);
+    tcase_add_test(tests, the_event_loop_leaves_all_but_a_few_heavy_tasks_to_the_workers);
     return tests;
 }
