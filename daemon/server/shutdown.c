@@ -118,18 +118,22 @@ static bool has_drained(struct shutdown *stop) {
 
 /* Step 2: the isolates that have stop hooks */
 
+static uint64_t equal_share(const struct shutdown *stop, uint64_t now) {
+    uint64_t end = time_of(stop, TURNS_END);
+    return (end - MIN(now, end)) / (stop->order.turns_left + 1);
+}
+
 /* The end of the turn that begins now. `span` is the time for all the turns.
  *
  * A turn gets an equal share of the time that is left. Among thousands that would be too little even for a
  * short hook, so a turn may take 2% of `stop_timeout`, but never what is reserved for later turns. The
  * reserve is up to half of the span. Half of it is for the last few turns, since the oldest isolates are
  * those that the others send to, and any hooks that are late must get through first. */
-static uint64_t turn_deadline(const struct shutdown *stop, uint64_t span) {
-    uint64_t now = clock_now(), end = time_of(stop, TURNS_END), later = stop->order.turns_left;
+static uint64_t turn_deadline(const struct shutdown *stop, uint64_t now, uint64_t span) {
+    uint64_t end = time_of(stop, TURNS_END), later = stop->order.turns_left;
     uint64_t reserve =
         span / 4 / stop->order.turn_count * later + span / 4 / LAST_TURNS * MIN(later, LAST_TURNS);
-    uint64_t share = MAX((end - MIN(now, end)) / (later + 1), stop->timeout / 50);
-    return MIN(now + share, end - reserve);
+    return MIN(now + MAX(equal_share(stop, now), stop->timeout / 50), end - reserve);
 }
 
 static bool turn_has_ended(struct shutdown *stop) {
@@ -142,8 +146,17 @@ static bool turn_has_ended(struct shutdown *stop) {
     return true;
 }
 
-static bool turn_has_drained(struct shutdown *stop) {
-    return turn_has_ended(stop) && (drain_is_still_done(&stop->drain) || drain_is_done(&stop->drain));
+static bool has_drained_again(struct shutdown *stop) {
+    return drain_is_still_done(&stop->drain) || drain_is_done(&stop->drain);
+}
+
+/* If the last drain never ended, some isolates may be sending to each other for ever. This drain then gets no
+ * more than an equal share, so that the time to spare is kept for slow hooks. */
+static void wait_for_turn(struct shutdown *stop, uint64_t span) {
+    uint64_t now = clock_now(), deadline = turn_deadline(stop, now, span);
+    wait_until(stop, turn_has_ended, deadline);
+    wait_until(stop, has_drained_again,
+               stop->drain.was_empty ? deadline : MIN(deadline, now + equal_share(stop, now)));
 }
 
 /* Gives each isolate that has a stop hook its turn. Returns false instead as soon as another isolate has set
@@ -155,7 +168,7 @@ static bool take_turns(struct shutdown *stop, bool may_reorder) {
     stop_order_init(&stop->order, supervisor);
     bool is_outdated = false;
     while (!is_outdated && has_time_until(stop, end) && stop_order_stop_next(&stop->order, supervisor)) {
-        wait_until(stop, turn_has_drained, turn_deadline(stop, span));
+        wait_for_turn(stop, span);
         is_outdated = may_reorder && relaxed_load(&stop->broker->stop.has_new_hook);
     }
     stop_order_deinit(&stop->order);

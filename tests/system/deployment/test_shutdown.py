@@ -289,7 +289,7 @@ class Refused(StopTest):
 
 class Unfinished(StopTest):
     def test_the_log_counts_what_each_receiver_did_not_finish(self):
-        self.start_daemon(stop_timeout="1s")
+        self.start_daemon(stop_timeout="2s")
         (deaf, _), client, worker = self.holder("deaf"), self.connect(), self.connect("idler", reports=True)
         self.spawn(client, """
             local iso = require "isoport"
@@ -313,7 +313,7 @@ class Unfinished(StopTest):
         began = now_ms()
         self.begin_stop()
         totals = self.totals()
-        self.assertGreaterEqual(now_ms() - began, 900)
+        self.assertGreaterEqual(now_ms() - began, 1800)
         self.assertEqual(client.result(call).code, "closed")
         missed = 100 - len(self.read_to_the_end(deaf))
         self.assertEqual(totals, (10 + missed, 1, 0, 110, 100 - missed, 10 + missed))

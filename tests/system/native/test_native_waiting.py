@@ -121,6 +121,19 @@ class Workers(ProbeTest):
         self.assertIsNone(self.boss.value(call))
         self.wait_until(lambda: self.status()["workers"] == 1, "the extra worker to retire")
 
+    def test_the_daemon_exits_without_a_module_that_blocks_and_counts_its_post(self):
+        self.daemon.stop()
+        self.start_daemon(stop_timeout="200ms")
+        boss, _ = self.holder("boss")
+        boss.request("spawn", path=str(self.module), message=["serve", "probe"], name="probe")
+        boss.post("probe", ["all", ["will_block"], ["post", "boss", None], ["block", self.open_gate()[0]]])
+        boss.receive()
+        self.assertEqual(self.daemon.stop(), 0)
+        self.assertEqual(self.daemon.log.splitlines()[-2:], [
+            "isoportd: 1 dead letter, unfinished by isolates that were still running: the daemon had to exit",
+            "isoportd: stopped with 1 post unfinished, 0 calls unanswered and 0 sends refused; "
+            "since the start: accepted 2, finished 1, dead letters 1"])
+
     def test_the_daemon_sleeps_while_a_module_blocks(self):
         self.start_probe()
         gate, release = self.open_gate()
