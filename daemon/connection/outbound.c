@@ -6,7 +6,7 @@
 #include "daemon/delivery/receive.h"
 #include "proto/frame.h"
 
-enum { MAX_HEADER_SIZE = 80 + NAME_LIMIT };
+enum { MAX_HEADER_SIZE = 80 + NAME_LIMIT, BURST_CAPACITY = 16 << 10 };
 
 /* Packs a delivery frame except for its length and its message, and returns the end. This is a hot path, so
  * the caller reserves MAX_HEADER_SIZE bytes once, and no field checks for room. */
@@ -50,6 +50,14 @@ static void refuse_for_memory(struct actor *actor, struct message *message) {
     actor_finish_message(actor, message);
 }
 
+/* An idle connection frees a large output buffer, so each burst of deliveries grows a new one. Once a burst
+ * has outgrown the first allocation, this skips the small steps of that growth. */
+static bool reserve_header(struct buffer *out) {
+    if (out->capacity - out->size >= MAX_HEADER_SIZE)
+        return true;
+    return buffer_grow(out, out->size > MAX_HEADER_SIZE ? BURST_CAPACITY : 4 * MAX_HEADER_SIZE);
+}
+
 static void write_delivery(struct connection *connection, struct message *message) {
     struct actor *actor = &connection->client.actor;
     struct buffer *out = &connection->output.bytes;
@@ -60,7 +68,7 @@ static void write_delivery(struct connection *connection, struct message *messag
     }
     connection->delivery_count++;
     size_t start = out->size;
-    if (buffer_reserve(out, MAX_HEADER_SIZE))
+    if (reserve_header(out))
         out->size = (size_t)(pack_header(out->data + start, message, call) - out->data);
     output_end_frame(&connection->output, start, message_value(message));
     /* The message is written when `output.written` reaches this position. */

@@ -184,8 +184,29 @@ START_TEST(a_message_outlives_its_client) {
 }
 END_TEST
 
+START_TEST(each_post_of_a_stream_has_its_own_port_name_sender_and_value) {
+    iso_client *client = new_client(), *senders[] = {new_client(), new_client()};
+    const char *names[] = {"a", "b", NULL, text_of("n%0199d", 0), text_of("n%0254d", 0)};
+    iso_port ports[] = {new_port(client, "a"), 0, new_port(client, NULL), new_port(client, names[3]),
+                        new_port(client, names[4])};
+    assert_ok(client, iso_register(client, "b", ports[1] = ports[0]));
+    for (size_t number = 0; number < COUNT(names) * 6; number++) {
+        size_t to = number / 3 % COUNT(names);
+        iso_client *sender = senders[number % 3 == 2];
+        const char *json = text_of("%zu", number * number);
+        assert_ok(sender, iso_post_json(sender, (iso_address){ports[to], names[to]}, json, 0));
+        const iso_message *message = next_message(client);
+        assert_json(message, json);
+        ck_assert_uint_eq(iso_message_port(message), ports[to]);
+        ck_assert_uint_eq(iso_message_sender(message).id, iso_connection(sender)->id);
+        ck_assert_pstr_eq(iso_message_name(message), names[to]);
+    }
+}
+END_TEST
+
 TCase *post_tests(void) {
     TCase *tests = tcase_create("posts");
+    tcase_add_test(tests, each_post_of_a_stream_has_its_own_port_name_sender_and_value);
     tcase_add_test(tests, a_post_comes_with_its_port_its_sender_and_the_name_addressed);
     tcase_add_test(tests, a_receive_times_out_no_sooner_than_asked);
     tcase_add_test(tests, a_held_post_goes_with_the_next_send_flush_wait_or_disconnect);

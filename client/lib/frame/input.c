@@ -31,6 +31,19 @@ static int parse_frame(iso_message *message, iso_message **out) {
     return 0;
 }
 
+static int parse_small_frame(struct frame_reader *input, iso_message *message, const uint8_t *original,
+                             iso_message **out) {
+    if (envelope_matches(&input->envelope, message)) {
+        envelope_apply(&input->envelope, message);
+        *out = message;
+        return 0;
+    }
+    int error = parse_frame(message, out);
+    if (!error && message->kind == ISO_POST)
+        envelope_remember(&input->envelope, message, original);
+    return error;
+}
+
 int input_next_frame(struct frame_reader *input, iso_message **out) {
     *out = NULL;
     iso_message *message = input->large;
@@ -59,7 +72,7 @@ int input_next_frame(struct frame_reader *input, iso_message **out) {
     memcpy(message->frame, prefix + FRAME_PREFIX_SIZE, present);
     input->start += FRAME_PREFIX_SIZE + present;
     if (present == length)
-        return parse_frame(message, out);
+        return parse_small_frame(input, message, prefix + FRAME_PREFIX_SIZE, out);
     input->large = message;
     input->large_filled = present;
     return 0;

@@ -12,6 +12,7 @@ struct frame_reader {
     iso_message *large; /* a partly read large frame, during which `bytes` is empty */
     size_t large_filled;
     uint32_t max_frame_size;
+    struct envelope_cache envelope;
 };
 
 /* Reads once, and returns as transport_read does. Call it only when input_next_frame has no more frames. */

@@ -141,6 +141,29 @@ bool message_parse(iso_message *message) {
     return kind != FRAME_RESULT || parse_result(message, &reader);
 }
 
+void envelope_remember(struct envelope_cache *cache, const iso_message *post, const uint8_t *original) {
+    size_t size = (size_t)(post->data - post->frame);
+    if (size > sizeof cache->bytes || post->missed)
+        return;
+    cache->port = post->port;
+    cache->sender = post->sender;
+    cache->size = (uint8_t)size;
+    cache->name_at = post->text ? (uint8_t)((const uint8_t *)post->text + 1 - post->frame) : 0;
+    cache->name_size = post->text ? (uint8_t)strlen(post->text) : 0;
+    memcpy(cache->bytes, original, size);
+}
+
+void envelope_apply(const struct envelope_cache *cache, iso_message *message) {
+    message->kind = ISO_POST;
+    message->port = cache->port;
+    message->sender = cache->sender;
+    message->data = message->frame + cache->size;
+    message->size = message->frame_size - cache->size;
+    if (cache->name_at)
+        message->text = terminate_in_place(
+            &(struct token){.bytes = message->frame + cache->name_at, .size = cache->name_size});
+}
+
 void message_detach(iso_message *message) {
     if (message->connection)
         connection_unref(message->connection);
