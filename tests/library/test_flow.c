@@ -335,14 +335,14 @@ START_TEST(a_slow_but_steady_receiver_holds_its_sender_back_past_every_default_d
 END_TEST
 
 START_TEST(a_daemon_that_freezes_while_it_holds_posts_back_is_noticed) {
-    start_daemon(SMALL_MAILBOX, "send_timeout=200ms", NULL);
+    start_daemon(SMALL_MAILBOX, SHORT_SEND_TIMEOUT, NULL);
     iso_client *client = new_client(), *receiver = new_client();
     iso_address to = iso_to(new_port(receiver, NULL));
     uint8_t *blob = new_blob(BLOB_SIZE);
     for (uint64_t count = 0; count < iso_connection(client)->window / BLOB_SIZE - 8; count++)
         assert_ok(client, iso_post(client, to, blob, BLOB_SIZE, 0));
     /* The daemon says that posts wait, and that does not extend a timeout that the program names. */
-    for (int round = 0; round < 8; round++) {
+    for (int round = 0; round < 30; round++) {
         iso_message_finish(next_message(receiver));
         assert_fails(client, iso_flush(client, SHORT_WAIT_MS), ISO_E_TIMEOUT, "flush again");
     }

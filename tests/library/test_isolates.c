@@ -5,15 +5,16 @@
 
 #define PRELUDE "local iso = require 'isoport'\n"
 
-static const char counter[] = PRELUDE "local total = ... or 0\n"
-                                      "iso.register('counter', iso.port(function(step)\n"
-                                      "  if step == 'raise' then error('as asked') end\n"
-                                      "  if step == 'spin' then iso.send('listener', 'spinning') end\n"
-                                      "  while step == 'spin' do end\n"
-                                      "  total = total + step\n"
-                                      "  return total\n"
-                                      "end))\n"
-                                      "iso.on_stop(function() iso.send('listener', total) end)\n";
+static const char counter[] =
+    PRELUDE "local total = ... or 0\n"
+            "iso.register('counter', iso.port(function(step)\n"
+            "  if step == 'raise' then return iso.microtask(function() error('as asked') end) end\n"
+            "  if step == 'spin' then iso.send('listener', 'spinning') end\n"
+            "  while step == 'spin' do end\n"
+            "  total = total + step\n"
+            "  return total\n"
+            "end))\n"
+            "iso.on_stop(function() iso.send('listener', total) end)\n";
 
 static iso_client *client;
 static iso_port listener;

@@ -143,6 +143,7 @@ class Listen(ReportsTest):
 
     def test_a_line_that_is_cut_short_goes_to_nobody_else(self):
         listener = self.start_blocked_listener(["first", "x" * 1_000_000, "last"])
+        self.assertEqual(listener.popen.stdout.read(10), b'"first"\n"x')
         other = self.join_pool("work")
         self.assertEqual(listener.stop(signal.SIGINT), -signal.SIGINT)
         self.assertEqual(other.receive().message, "last")
