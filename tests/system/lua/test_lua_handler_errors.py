@@ -258,6 +258,17 @@ class Supervised(SupervisionTest):
         self.assertEqual((client.call("svc", "count"), client.receive().message["message"]), (999, 500))
         self.assertEqual((self.status()["dead_letters"], self.row()["restarts"]), (1, 0))
 
+    def test_a_reload_hook_that_was_set_in_a_zone_gives_its_snapshot(self):
+        self.write_lua("""
+            local iso, _, snapshot = require "isoport", ...
+            iso.run_zoned(function() iso.on_reload(function() return "kept" end) end, {on_error = print})
+            iso.register("svc", iso.port(function() return snapshot end))
+        """, "svc.lua")
+        client = self.start_service(provides=["svc"])
+        self.assertIsNone(client.call("svc", None))
+        client.request("reload_isolate", name="svc")
+        self.assertEqual(client.call("svc", None), "kept")
+
     def test_the_traceback_of_a_fatal_error_outlives_the_restart(self):
         path = self.write_lua("""
             local iso = require "isoport"

@@ -1,5 +1,7 @@
 """Messages never take a Lua isolate past its memory limit: a burst waits, and an oversized message fails."""
 
+import random
+
 import pytest
 
 import wire
@@ -104,6 +106,18 @@ class Bursts(PressureTest):
         self.assertGreater(self.inspect()["memory"], LIMIT * 0.76)
         waiting = self.client.start_call("svc", None)
         self.assertEqual((self.client.call("svc", "go"), self.client.value(waiting)), ("go", "go"))
+
+    def test_messages_of_any_mix_of_sizes_are_each_answered_or_too_large(self):
+        self.start('iso.register("svc", iso.port(function(m) iso.sleep(#m % 5); return #m end))')
+        chance = random.Random(1)
+        lengths = [chance.choice((chance.randrange(300), chance.randrange(14000))) for _ in range(120)]
+        calls = [self.client.start_call("svc", rows(length), timeout_ms=-1) for length in lengths]
+        for length, call in zip(lengths, calls):
+            result = self.client.result(call)
+            if result.code:
+                self.assertEqual((result.code, length > 8000), ("too_large", True), length)
+            else:
+                self.assertEqual(result.value, length)
 
     def test_the_limit_events_is_named_too(self):
         self.daemon.stop()
