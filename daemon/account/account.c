@@ -37,16 +37,31 @@ void account_change_queued(struct account *account, size_t before, size_t after)
     account_update(account, before, after);
 }
 
+static void add_queued_blobs(struct account *account, uint64_t change) {
+    if (!account->is_holder)
+        return;
+    relaxed_add(&holder_of(account)->queued, change);
+    relaxed_add(&holder_of(account)->queued_blobs, change);
+}
+
 void account_charge_queued_blobs(struct account *account, size_t size) {
-    if (account->is_holder)
-        relaxed_add(&holder_of(account)->queued, size);
+    add_queued_blobs(account, size);
     quota_charge(account, size);
 }
 
 void account_refund_queued_blobs(struct account *account, size_t size) {
     quota_refund(account, size);
-    if (account->is_holder)
-        relaxed_add(&holder_of(account)->queued, -(uint64_t)size);
+    add_queued_blobs(account, -(uint64_t)size);
+}
+
+void account_charge_blob(struct account *daemon, size_t size) {
+    relaxed_add(&daemon_of(daemon)->blob_bytes, size);
+    account_charge(daemon, size);
+}
+
+void account_refund_blob(struct account *daemon, size_t size) {
+    relaxed_add(&daemon_of(daemon)->blob_bytes, -(uint64_t)size);
+    account_refund(daemon, size);
 }
 
 uint64_t account_limit(const struct account *account) {

@@ -123,3 +123,7 @@ static inline void account_update_queued(struct account *account, size_t before,
 /* These do what quota_charge and quota_refund do, for the bytes in a mailbox that are in blobs. */
 void account_charge_queued_blobs(struct account *account, size_t size);
 void account_refund_queued_blobs(struct account *account, size_t size);
+
+/* These do what account_charge and account_refund do, for the bytes of a blob itself. */
+void account_charge_blob(struct account *daemon, size_t size);
+void account_refund_blob(struct account *daemon, size_t size);

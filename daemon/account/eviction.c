@@ -9,20 +9,20 @@
 /* What a walk over the holders within one account has found. */
 struct survey {
     uint64_t ending; /* the bytes that are about to be freed */
-    uint64_t largest_total, largest_own;
-    struct holder *largest;        /* by its total; it may have nothing that can be ended */
+    uint64_t largest_size, largest_own;
+    struct holder *largest;        /* by holder_size; it may have nothing that can be ended */
     struct holder *largest_by_own; /* by holder_own_bytes, among those that can be ended */
 };
 
 static void survey_add(struct survey *survey, struct holder *holder) {
-    uint64_t total = relaxed_load(&holder->account.total), own = holder_own_bytes(holder);
+    uint64_t size = holder_size(holder), own = holder_own_bytes(holder);
     if (holder_is_ending(holder)) {
-        survey->ending += total;
+        survey->ending += size;
         return;
     }
-    if (total > survey->largest_total) {
+    if (size > survey->largest_size) {
         survey->largest = holder;
-        survey->largest_total = total;
+        survey->largest_size = size;
     }
     if (holder->owner && own > survey->largest_own) {
         survey->largest_by_own = holder;
@@ -54,7 +54,7 @@ static void condemn(struct holder *holder, const struct account *within, struct 
     snprintf(eviction->line, sizeof eviction->line,
              "ended %s%s, which held the most memory, %" PRIu64 " bytes of %" PRIu64
              ", because others needed room (limit %s, %" PRIu64 " bytes)",
-             holder->title.text, user, relaxed_load(&holder->account.total), relaxed_load(&within->total),
+             holder->title.text, user, holder_size(holder), relaxed_load(&within->total),
              is_for_user ? "user_memory" : "memory", account_limit(within));
 }
 

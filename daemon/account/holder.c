@@ -155,10 +155,24 @@ bool holder_is_ending(const struct holder *holder) {
     return holder->ending_until && clock_coarse() < holder->ending_until;
 }
 
+/* The counts are not read at one instant, so a difference may be negative. */
+static uint64_t subtract(uint64_t from, uint64_t amount) {
+    return from - MIN(from, amount);
+}
+
+static uint64_t counted_twice(const struct holder *holder) {
+    return subtract(relaxed_load(&holder->queued_blobs),
+                    relaxed_load(&daemon_of(&holder->account)->blob_bytes));
+}
+
+uint64_t holder_size(const struct holder *holder) {
+    return subtract(relaxed_load(&holder->account.total), counted_twice(holder));
+}
+
 uint64_t holder_own_bytes(const struct holder *holder) {
-    uint64_t total = relaxed_load(&holder->account.total), queued = relaxed_load(&holder->queued);
+    uint64_t queued = subtract(relaxed_load(&holder->queued), counted_twice(holder));
     uint64_t one_mailbox = daemon_of(&holder->account)->limits->mailbox_size;
-    return total - MIN(MIN(queued, one_mailbox), total);
+    return subtract(holder_size(holder), MIN(queued, one_mailbox));
 }
 
 /* Ranking. A charge ranks its holder. A refund leaves it to the next search to take the holder off the list,

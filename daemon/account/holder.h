@@ -18,6 +18,7 @@ struct holder_title {
 struct daemon_account {
     struct account account;
     _Atomic uint64_t ranked_limit; /* the limit `memory` that the ranking was made for */
+    _Atomic uint64_t blob_bytes;   /* the part of the total that is in blobs */
     struct trim trim;
     const struct limits *limits;
     struct timer_queue *timers;
@@ -40,10 +41,11 @@ struct user_quota {
 
 struct holder {
     struct account account;
-    _Atomic uint64_t queued; /* the part of the total that is in mailboxes */
-    atomic_bool is_new;      /* someone outside is starting it, so it gets little of the reserve */
-    atomic_bool is_largest;  /* its last request past the limit was refused for that reason */
-    atomic_bool is_ranked;   /* written under the lock */
+    _Atomic uint64_t queued;       /* the part of the total that is in mailboxes */
+    _Atomic uint64_t queued_blobs; /* the part of that which is in blobs, counted for each mailbox */
+    atomic_bool is_new;            /* someone outside is starting it, so it gets little of the reserve */
+    atomic_bool is_largest;        /* its last request past the limit was refused for that reason */
+    atomic_bool is_ranked;         /* written under the lock */
 
     /* Under the lock. `end` and `owner` are written under the registry as well, so either lets one read them.
      */
@@ -110,6 +112,10 @@ bool holder_unrank_if_shrunk(struct holder *holder);
 void holder_mark_ending(struct holder *holder);
 bool holder_is_ending(const struct holder *holder);
 
-/* The holder's total, without as much of its queued messages as one mailbox holds. Anyone can fill a
- * mailbox, and that must not make its owner an offender. */
+/* The size by which holders are compared. It is the total, except that a tree whose mailboxes share blobs is
+ * not taken to hold more of them than exist. */
+uint64_t holder_size(const struct holder *holder);
+
+/* The holder's size, without as much of its queued messages as one mailbox holds. Anyone can fill a mailbox,
+ * and that must not make its owner an offender. */
 uint64_t holder_own_bytes(const struct holder *holder);

@@ -47,21 +47,20 @@ static bool another_is_to_blame(const struct account *account, uint64_t size) {
     list_for_each (other, &daemon->ranked, struct holder, rank_link) {
         if (&other->account == account || holder_unrank_if_shrunk(other))
             continue;
-        uint64_t total = relaxed_load(&other->account.total);
-        if (total > size) {
+        uint64_t held = holder_size(other);
+        if (held > size) {
             list_remove(&other->rank_link);
             list_prepend(&daemon->ranked, &other->rank_link);
             return true;
         }
-        ending += holder_is_ending(other) ? total : 0;
+        ending += holder_is_ending(other) ? held : 0;
     }
     return ending && relaxed_load(&daemon->account.total) <= account_limit(&daemon->account) + ending;
 }
 
 /* Holders within a 64th of each other are all the largest, or they would take turns to grow. */
 static bool would_be_largest(const struct account *account, uint64_t held) {
-    return account->is_holder && held > small_size(account->daemon) &&
-           !another_is_to_blame(account, held + held / 64);
+    return held > small_size(account->daemon) && !another_is_to_blame(account, held + held / 64);
 }
 
 /* The end of the reserve is for small holders. If all are small, it is for those well below the largest. */
@@ -108,7 +107,7 @@ static void check_daemon_for_message(struct growth *growth, uint64_t backlog) {
     if (account->is_holder)
         backlog = MAX(backlog, relaxed_load(&holder_of(account)->queued));
     bool is_little = backlog + growth->size <= small_size(daemon) / 4;
-    if (would_be_largest(account, total_after(account, growth))) {
+    if (account->is_holder && would_be_largest(account, holder_size(holder_of(account)) + growth->size)) {
         if (!is_little || !fits_reserve(RESERVE_FOR_LARGEST, daemon, growth))
             refuse_as_largest(growth);
     } else if (is_little) {
@@ -198,7 +197,7 @@ static void log_largest(struct account *holder) {
         log_rate_limited(&holder->daemon->full_log,
                          "%s holds the most memory, %" PRIu64 " bytes of %" PRIu64
                          ", and is refused more (limit memory, %" PRIu64 " bytes)",
-                         holder_title(holder).text, relaxed_load(&holder->total),
+                         holder_title(holder).text, holder_size(holder_of(holder)),
                          relaxed_load(&holder->daemon->total), account_limit(holder->daemon));
 }
 

@@ -13,7 +13,7 @@ struct blob *blob_new(struct account *account, size_t size) {
     if (!blob)
         return NULL;
     *blob = (struct blob){.references = 1, .size = size, .bytes = (uint8_t *)(blob + 1), .account = account};
-    account_charge(account, size);
+    account_charge_blob(account, size);
     return blob;
 }
 
@@ -42,7 +42,7 @@ void blob_release(struct blob *blob) {
     if (blob->whole)
         blob_release(blob->whole);
     else
-        account_refund(blob->account, blob->size);
+        account_refund_blob(blob->account, blob->size);
     free_or_hold(blob, sizeof *blob + own_size);
 }
 

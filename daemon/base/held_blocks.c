@@ -55,8 +55,8 @@ void free_or_hold_list(struct free_block *first, size_t bytes) {
     }
 }
 
-void free_or_hold_slow(void *memory, size_t size) {
-    if (size < sizeof(struct free_block)) { /* only when the block cache is off */
+void free_or_hold(void *memory, size_t size) {
+    if (!relaxed_load(&held_blocks_allowance) || size < sizeof(struct free_block)) {
         free(memory);
         return;
     }

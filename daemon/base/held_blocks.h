@@ -24,16 +24,9 @@ void held_blocks_allow(uint64_t bytes);
 /* Frees or holds a list of blocks from malloc, which take about `bytes` together. */
 void free_or_hold_list(struct free_block *first, size_t bytes);
 
-void free_or_hold_slow(void *memory, size_t size);
-
-/* Use this in place of free for blocks that can add up to gigabytes. `memory` must not be NULL, and must have
- * room for a pointer. `size` need not be exact. */
-static inline void free_or_hold(void *memory, size_t size) {
-    if (relaxed_load(&held_blocks_allowance))
-        free_or_hold_slow(memory, size);
-    else
-        free(memory);
-}
+/* Use this in place of free for blocks that can add up to gigabytes. `memory` must not be NULL, and `size`
+ * need not be exact. It is out of line, so that it costs its callers no more than free does. */
+__attribute__((noinline)) void free_or_hold(void *memory, size_t size);
 
 /* The place of the one thread that passes the held blocks on. A zeroed cursor is at the start. */
 struct held_cursor {

@@ -19,6 +19,7 @@ enum { REPORT_TEXT_LIMIT = 16384, LAST_ERROR_LIMIT = 400 };
 enum {
     END_WORK = 8, /* what one isolate's end spends of the registry's budget, beside its ports */
     MOST_NAME_HOLDERS_AT_ONCE = 256,
+    HEAP_BYTES_PER_WORK_UNIT = 256, /* freeing a heap is work that the turn which ends its isolate causes */
 };
 
 static const char *const reason_names[] = {
@@ -93,6 +94,7 @@ static void end_one(struct isolate *isolate, enum end_reason reason, const char 
     console_leave(isolate, reason, reason_names[reason], cause);
     if (isolate->is_root)
         tree_on_root_end(isolate, reason, reason == END_FAILED ? cause : NULL);
+    turn_add_work(relaxed_load(&isolate->memory) / HEAP_BYTES_PER_WORK_UNIT);
     actor_wake(actor); /* its next turn destroys it */
 }
 

@@ -176,6 +176,19 @@ START_TEST(a_full_mailbox_does_not_make_its_owner_the_offender) {
 }
 END_TEST
 
+START_TEST(a_blob_in_many_mailboxes_of_one_tree_does_not_make_that_the_largest) {
+    struct account *subscribers = new_tree(2 * MIB), *leak = new_tree(MEMORY - 10 * MIB);
+    account_charge_blob(&accounts.account, 8 * MIB);
+    for (int count = 0; count < 100; count++)
+        account_charge_queued_blobs(subscribers, 8 * MIB);
+    ck_assert(!account_has_room(leak, 1));
+    grow(subscribers, 4 * PART + 1);
+    ck_assert_ptr_eq(next_to_end(), leak);
+    account_refund_queued_blobs(subscribers, 800 * MIB);
+    account_refund_blob(&accounts.account, 8 * MIB);
+}
+END_TEST
+
 START_TEST(no_lesser_holder_is_ended_in_place_of_a_hub) {
     struct account *service = new_tree(2 * MIB);
     new_hub(MEMORY + 4 * PART);
@@ -263,6 +276,7 @@ TCase *holder_tests(void) {
     tcase_add_test(tests, a_holder_that_has_shrunk_leaves_the_ranking_and_can_return);
     tcase_add_test(tests, a_backlog_gets_little_of_the_reserve_and_the_largest_only_small_messages);
     tcase_add_test(tests, a_full_mailbox_does_not_make_its_owner_the_offender);
+    tcase_add_test(tests, a_blob_in_many_mailboxes_of_one_tree_does_not_make_that_the_largest);
     tcase_add_test(tests, no_lesser_holder_is_ended_in_place_of_a_hub);
     tcase_add_test(tests, a_lowered_limit_ranks_idle_holders_and_spares_small_ones);
     tcase_add_test(tests, the_small_clients_of_a_user_go_on_and_its_largest_is_ended_for_them);
