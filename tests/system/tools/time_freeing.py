@@ -27,7 +27,7 @@ TREE = """
 
 INTERLEAVED = "kept = {} for n = 1, 330000 do kept[n] = {n, n} _ = n % 20 > 0 or iso.sleep(0) end"
 
-# In the case `survivors`, a second tree lives on. Its objects lie between the others, so little can go back.
+# In the case `survivors`, a second tree lives on, and its objects lie between those that are freed.
 CASES = {
     "small_objects": (50, "kept = {} for n = 1, 330000 do kept[n] = {n, n} end"),
     "interleaved": (50, INTERLEAVED),
