@@ -61,9 +61,17 @@ static bool error_fails_message(isom_self *self) {
                        message_is_for_named_port(self->isolate, message));
 }
 
-static void fail_message(isom_self *self, const char *text) {
+/* Whether an uncaught error would end the isolate in the middle of a post, which is then not finished. */
+static bool error_cuts_post_short(isom_self *self) {
+    if (!this_event.message || !message_is_counted(this_event.message))
+        return false;
+    registry_scope(self_actor(self)->broker);
+    return self->isolate->errors_are_fatal;
+}
+
+static void fail_message(isom_self *self, const char *text, bool is_fatal) {
     struct uncaught_error error = error_of(text);
-    error.always_fatal = this_event.errors_are_fatal;
+    error.always_fatal = is_fatal;
     error.has_reached_caller = this_event.message->call != NULL;
     bool ends_later = error.always_fatal && self_actor(self)->blocked_sends;
     isolate_fail_message(self->isolate, this_event.message,
@@ -83,7 +91,9 @@ static __attribute__((cold)) void handle_error(isom_self *self, int error) {
     else
         snprintf(text, sizeof text, "%s: %s", error_name(error), this_event.fault.text);
     if (error_fails_message(self))
-        fail_message(self, text);
+        fail_message(self, text, this_event.errors_are_fatal);
+    else if (error_cuts_post_short(self))
+        fail_message(self, text, true);
     else if (this_event.snapshot)
         reload_fail_snapshot(self->isolate, text, strlen(text));
     else

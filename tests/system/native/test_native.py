@@ -268,6 +268,13 @@ class LifeCycle(ProbeTest):
         self.assertEqual(self.next_message(), ["in a post", ""])
         self.expect_end("failed")
 
+    def test_a_post_whose_uncaught_error_ends_the_isolate_is_a_dead_letter(self):
+        self.start_probe()
+        self.boss.post(self.do("open_obedient", 0), ["fail", "in a post"], bounce=self.port)
+        bounce = self.next_message()
+        self.assertEqual((bounce["reason"], bounce["message"]), ("failed", ["fail", "in a post"]))
+        self.assertEqual((self.rows("isolates"), self.status()["dead_letters"]), ([], 1))
+
     def test_a_port_can_make_its_errors_fatal_for_calls_and_posts(self):
         for send in (self.boss.start_call, self.boss.start_post):
             self.watch_end(self.start_probe(on_error=self.port, errors_are_fatal=False))
