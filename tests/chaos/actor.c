@@ -7,7 +7,13 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { PROVIDED = 4, MOST_OPEN_CALLS = 32, LONGEST_BURST = 24, LARGEST_PADDING = 12000 };
+enum {
+    POOL_CONCURRENCY = 2,
+    PROVIDED = 4,
+    MOST_OPEN_CALLS = 32,
+    LONGEST_BURST = 24,
+    LARGEST_PADDING = 12000
+};
 
 /* One write for each record, so that a SIGKILL takes back nothing. */
 void actor_note(const struct actor *actor, const char *format, ...) {
@@ -39,25 +45,29 @@ static void pack(struct actor *actor, struct buffer *out, struct letter letter, 
     write_str(out, padding, below(actor, 4) ? 0 : below(actor, LARGEST_PADDING));
 }
 
-/* All 0 if it is no letter, which the checker then finds that nobody sent. */
-static struct letter unpack(struct reader *reader) {
+/* All 0 if it is no letter, which the checker then finds that nobody sent. `text` is the letter's padding, or
+ * the conductor's command. */
+static struct letter unpack(struct reader *reader, struct token *text) {
     struct token token, sender, serial;
     bool is_letter = reader_expect(reader, &token, TOKEN_ARRAY) &&
                      reader_expect(reader, &sender, TOKEN_UINT) &&
                      reader_expect(reader, &serial, TOKEN_UINT) &&
-                     reader_expect(reader, &token, TOKEN_BOOL) && reader_expect(reader, &token, TOKEN_STR);
+                     reader_expect(reader, &token, TOKEN_BOOL) && reader_expect(reader, text, TOKEN_STR);
     return is_letter ? (struct letter){sender.uint, serial.uint} : (struct letter){0};
 }
 
 static void open_port(struct actor *actor, enum role role) {
-    const char *name = role == ROLE_OWN ? actor->name : role == ROLE_POOL ? "pool" : "topic";
+    const char *names[ROLES] = {actor->name, "pool", "topic", actor->worker_pool};
+    const unsigned concurrencies[ROLES] = {0, POOL_CONCURRENCY, 0, actor->worker_concurrency};
     uint64_t port = actor->ports[role] = host_open(actor);
-    actor_note(actor, "open %" PRIu64 " %s", port, name);
-    if (!host_register(actor, role, name, port))
+    actor_note(actor, "open %" PRIu64 " %s %u", port, names[role], concurrencies[role]);
+    if (!host_register(actor, role, names[role], port, concurrencies[role]))
         actor_note(actor, "named %" PRIu64, port);
 }
 
 static void replace_port(struct actor *actor, enum role role) {
+    if (!actor->ports[role])
+        return;
     actor_note(actor, "closing %" PRIu64, actor->ports[role]);
     host_close(actor, actor->ports[role]);
     actor_note(actor, "closed %" PRIu64, actor->ports[role]);
@@ -66,7 +76,8 @@ static void replace_port(struct actor *actor, enum role role) {
 
 void actor_start(struct actor *actor, const char *runtime, uint64_t predecessor) {
     actor_note(actor, "start %s %" PRIu64, runtime, predecessor);
-    for (enum role role = 0; role < ROLES; role++)
+    actor_note(actor, "open %" PRIu64 " home 0", actor->home);
+    for (enum role role = 0; role < ROLE_WORKER; role++)
         open_port(actor, role);
 }
 
@@ -86,8 +97,9 @@ static void learn_slot(struct actor *actor, unsigned slot) {
 }
 
 static struct destination choose_destination(struct actor *actor, bool is_call) {
+    static const char *const shared_names[] = {"pool", "workers.bounded", "workers.unbounded", "topic"};
     struct destination to = {0};
-    unsigned kind = below(actor, is_call ? 9 : 10), slot = below(actor, SLOTS);
+    unsigned kind = below(actor, is_call ? 11 : 12), slot = below(actor, SLOTS);
     if (kind < 3 && actor->slot_ports[slot])
         to.port = actor->slot_ports[slot];
     else if (kind < 5)
@@ -95,7 +107,7 @@ static struct destination choose_destination(struct actor *actor, bool is_call) 
     else if (kind < 8)
         snprintf(to.name, sizeof to.name, "provided.%u", slot % PROVIDED);
     else
-        snprintf(to.name, sizeof to.name, "%s", kind == 8 ? "pool" : "topic");
+        snprintf(to.name, sizeof to.name, "%s", shared_names[kind - 8]);
     return to;
 }
 
@@ -107,6 +119,13 @@ static void begin(struct actor *actor, struct buffer *message, bool is_call, con
         actor_note(actor, "%s %" PRIu64 " %" PRIu64 " %d", verb, actor->serial, to->port, timeout_ms);
     else
         actor_note(actor, "%s %" PRIu64 " %s %d", verb, actor->serial, to->name, timeout_ms);
+}
+
+static void note_outcome(struct actor *actor, uint64_t serial, int outcome) {
+    if (outcome)
+        actor_note(actor, "refused %" PRIu64 " %s", serial, host_error_name(outcome));
+    else
+        actor_note(actor, "accepted %" PRIu64, serial);
 }
 
 static void post(struct actor *actor, unsigned count) {
@@ -121,18 +140,16 @@ static void post(struct actor *actor, unsigned count) {
         int outcome = host_post(actor, &to, &message, timeout_ms, count > 1);
         if (outcome == UNSETTLED)
             unsettled[unsettled_count++] = actor->serial;
-        else if (outcome)
-            actor_note(actor, "refused %" PRIu64 " %s", actor->serial, host_error_name(outcome));
         else
-            actor_note(actor, "accepted %" PRIu64, actor->serial);
+            note_outcome(actor, actor->serial, outcome);
     }
-    if (unsettled_count && host_flush(actor))
-        for (unsigned i = 0; i < unsettled_count; i++)
-            actor_note(actor, "accepted %" PRIu64, unsettled[i]);
+    int outcome = unsettled_count ? host_flush(actor, unsettled_count) : UNSETTLED;
+    for (unsigned i = 0; outcome != UNSETTLED && i < unsettled_count; i++)
+        note_outcome(actor, unsettled[i], outcome);
 }
 
 static void call(struct actor *actor) {
-    const int timeouts[] = {2, 50, WAIT_DEFAULT, actor->may_wait_forever ? WAIT_FOREVER : 500};
+    const int timeouts[] = {2, 50, WAIT_DEFAULT, actor->is_client ? WAIT_FOREVER : 500};
     struct destination to = choose_destination(actor, true);
     int timeout_ms = timeouts[below(actor, 4)];
     scoped_buffer message = {0};
@@ -144,7 +161,7 @@ static void call(struct actor *actor) {
 }
 
 void actor_end_call(struct actor *actor, uint64_t serial, int status, bool delivered, struct reader reply) {
-    struct letter echo = status ? (struct letter){0} : unpack(&reply);
+    struct letter echo = status ? (struct letter){0} : unpack(&reply, &(struct token){0});
     actor->open_calls--;
     actor_note(actor, "ended %" PRIu64 " %s %d %" PRIu64 " %" PRIu64, serial,
                status ? host_error_name(status) : "reply", !status || delivered, echo.sender, echo.serial);
@@ -156,16 +173,32 @@ static void echo(struct actor *actor, uint64_t call, struct letter letter) {
     host_answer(actor, call, &reply);
 }
 
+/* The oldest goes first, since the checker relies on a client to finish each port's posts in order. */
+static void release_kept(struct actor *actor) {
+    for (unsigned i = 0; i < actor->kept_count; i++) {
+        const struct kept_post *kept = &actor->kept[i];
+        actor_note(actor, "released %" PRIu64 " %" PRIu64 " %" PRIu64, kept->port, kept->letter.sender,
+                   kept->letter.serial);
+        host_release(actor, kept->handle);
+    }
+    actor->kept_count = 0;
+}
+
 int actor_tick(struct actor *actor) {
+    release_kept(actor);
     while (actor->held_count) {
         const struct held_call *held = &actor->held[--actor->held_count];
         echo(actor, held->call, held->letter);
     }
     if (actor->is_quiet)
         return 10;
+    if (actor->is_client && !actor->ports[ROLE_WORKER] && below(actor, 12) == 0)
+        open_port(actor, ROLE_WORKER);
     unsigned choice = below(actor, 100);
     if (choice < 2)
         replace_port(actor, below(actor, ROLES));
+    else if (choice < 10)
+        actor->is_quiet = host_lookup(actor, "stopping") != 0;
     else if (choice < 20)
         learn_slot(actor, below(actor, SLOTS));
     else if (choice < 30)
@@ -178,13 +211,11 @@ int actor_tick(struct actor *actor) {
     return (int)below(actor, 20);
 }
 
-void actor_receive(struct actor *actor, uint64_t port, uint64_t call, uint64_t sender, uint64_t missed,
-                   struct reader message) {
-    struct letter letter = unpack(&message);
-    actor_note(actor, "got %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64, port,
-               sender == letter.sender ? sender : 0, letter.serial, missed);
-    if (!call)
-        return;
+void actor_stop(struct actor *actor) {
+    post(actor, 1 + below(actor, LONGEST_BURST));
+}
+
+static void answer(struct actor *actor, uint64_t call, struct letter letter) {
     if (letter.serial % 8 == 0) {
         host_answer(actor, call, NULL);
     } else if (letter.serial % 8 < 3 && actor->held_count < MOST_HELD) {
@@ -195,6 +226,36 @@ void actor_receive(struct actor *actor, uint64_t port, uint64_t call, uint64_t s
     }
 }
 
+static enum action choose_action(const struct actor *actor, uint64_t port, struct letter letter,
+                                 const struct token *text) {
+    if (port == actor->home)
+        return token_equals(text, "exit")    ? ACTION_EXIT
+               : token_equals(text, "crash") ? ACTION_CRASH
+                                             : ACTION_FINISH;
+    if (port == actor->ports[ROLE_WORKER])
+        return ACTION_KEEP;
+    return letter.serial % 32 == 0 ? ACTION_FAIL : ACTION_FINISH;
+}
+
+static enum action receive_letter(struct actor *actor, struct delivery delivery) {
+    struct token text = {0};
+    struct letter letter = unpack(&delivery.value, &text);
+    enum action action = delivery.call ? ACTION_FINISH : choose_action(actor, delivery.port, letter, &text);
+    if (action == ACTION_KEEP && actor->kept_count == MOST_KEPT)
+        release_kept(actor);
+    bool fails = action == ACTION_FAIL || (action == ACTION_CRASH && !actor->is_client);
+    const char *plan = fails ? "fail" : action == ACTION_KEEP ? "keep" : "finish";
+    actor_note(actor, "got %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %s", delivery.port,
+               delivery.sender == letter.sender ? letter.sender : 0, letter.serial, delivery.missed, plan);
+    if (delivery.call)
+        answer(actor, delivery.call, letter);
+    else if (action == ACTION_KEEP)
+        actor->kept[actor->kept_count++] = (struct kept_post){delivery.handle, delivery.port, letter};
+    else if (token_equals(&text, "close"))
+        replace_port(actor, ROLE_WORKER);
+    return action;
+}
+
 static void mourn(struct actor *actor, uint64_t port) {
     uint64_t holder = 0;
     for (unsigned slot = 0; slot < SLOTS; slot++)
@@ -203,37 +264,49 @@ static void mourn(struct actor *actor, uint64_t port) {
     actor_note(actor, "notice %" PRIu64 " %" PRIu64, port, holder);
 }
 
+/* Reads the notice of a closed port, or a bounce. */
 static void read_notice(struct actor *actor, struct reader *fields, uint32_t count) {
     struct letter bounced = {0};
-    struct token key, port;
+    struct token key, port = {0}, reason = {0}, delivered = {.boolean = true};
     while (count-- && reader_next(fields, &key)) {
         if (token_equals(&key, "closed") && reader_expect(fields, &port, TOKEN_PORT)) {
             mourn(actor, port.uint);
             return;
         }
         if (token_equals(&key, "message"))
-            bounced = unpack(fields);
+            bounced = unpack(fields, &(struct token){0});
+        else if (token_equals(&key, "to"))
+            reader_expect(fields, &port, TOKEN_PORT);
+        else if (token_equals(&key, "reason"))
+            reader_expect(fields, &reason, TOKEN_STR);
+        else if (token_equals(&key, "delivered"))
+            reader_expect(fields, &delivered, TOKEN_BOOL);
         else
             reader_skip(fields);
     }
-    actor_note(actor, "bounced %" PRIu64, bounced.serial);
+    actor_note(actor, "bounced %" PRIu64 " %" PRIu64 " %.*s %d", bounced.serial, port.uint, (int)reason.size,
+               (const char *)reason.bytes, delivered.boolean);
 }
 
-enum command actor_receive_at_home(struct actor *actor, uint64_t call, struct reader message) {
-    struct token first;
-    reader_next(&message, &first);
-    if (first.type == TOKEN_MAP)
-        read_notice(actor, &message, first.size);
-    actor->is_quiet |= token_equals(&first, "quiet");
-    if (token_equals(&first, "finish"))
+/* The conductor ends a round with these calls. */
+static void obey(struct actor *actor, uint64_t call, const struct token *word) {
+    actor->is_quiet |= token_equals(word, "quiet");
+    if (token_equals(word, "finish"))
         actor_note(actor, "done");
-    enum command command = token_equals(&first, "exit")    ? COMMAND_EXIT
-                           : token_equals(&first, "crash") ? COMMAND_CRASH
-                                                           : COMMAND_NONE;
-    if (call) {
-        scoped_buffer reply = {0};
-        write_uint(&reply, actor->open_calls);
-        host_answer(actor, call, &reply);
-    }
-    return command;
+    scoped_buffer reply = {0};
+    write_uint(&reply, actor->open_calls);
+    host_answer(actor, call, &reply);
+}
+
+enum action actor_receive(struct actor *actor, struct delivery delivery) {
+    struct reader rest = delivery.value;
+    struct token first;
+    reader_next(&rest, &first);
+    if (delivery.port != actor->home || first.type == TOKEN_ARRAY)
+        return receive_letter(actor, delivery);
+    if (first.type == TOKEN_MAP)
+        read_notice(actor, &rest, first.size);
+    else
+        obey(actor, delivery.call, &first);
+    return ACTION_FINISH;
 }

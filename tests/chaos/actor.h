@@ -5,9 +5,18 @@
 
 #include "proto/writer.h"
 
-enum { SLOTS = 12, MOST_HELD = 16, WAIT_FOREVER = -1, WAIT_DEFAULT = -2 };
+enum { SLOTS = 12, MOST_HELD = 16, MOST_KEPT = 16, WAIT_FOREVER = -1, WAIT_DEFAULT = -2 };
 enum { UNSETTLED = 1 }; /* a post's outcome, beside 0 and the errors */
-enum role { ROLE_OWN, ROLE_POOL, ROLE_TOPIC, ROLES };
+enum role { ROLE_OWN, ROLE_POOL, ROLE_TOPIC, ROLE_WORKER, ROLES }; /* only a client is a worker */
+
+/* What the host must do about a message that the actor has taken. */
+enum action {
+    ACTION_FINISH,
+    ACTION_KEEP,  /* leave it unfinished until host_release; only for a client */
+    ACTION_FAIL,  /* make it a dead letter */
+    ACTION_EXIT,  /* finish it, and end cleanly */
+    ACTION_CRASH, /* end abruptly */
+};
 
 struct destination {
     uint64_t port;
@@ -23,44 +32,62 @@ struct held_call {
     struct letter letter;
 };
 
+struct kept_post {
+    void *handle;
+    uint64_t port;
+    struct letter letter;
+};
+
+/* A post or a call, as the host hands it to the actor. */
+struct delivery {
+    uint64_t port, sender, missed;
+    /* The host's own handle on a call, or 0 for a post. Each is given to host_answer once, which ends the
+     * life of its message. */
+    uint64_t call;
+    void *handle; /* for host_release */
+    struct reader value;
+};
+
 struct actor {
     void *host;
     int journal;
     uint64_t id, random, serial, open_calls;
-    bool is_quiet, may_wait_forever;
+    bool is_quiet, is_client;
     char name[24];
+    const char *worker_pool; /* the pool of processes that a client joins, sooner or later */
+    unsigned worker_concurrency;
     uint64_t home; /* takes commands, bounces and death notices */
     uint64_t ports[ROLES], slot_ports[SLOTS];
     struct held_call held[MOST_HELD];
-    unsigned held_count;
+    struct kept_post kept[MOST_KEPT];
+    unsigned held_count, kept_count;
 };
-
-enum command { COMMAND_NONE, COMMAND_EXIT, COMMAND_CRASH };
 
 void actor_note(const struct actor *actor, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void actor_start(struct actor *actor, const char *runtime, uint64_t predecessor);
 /* Gives the milliseconds until the next. */
 int actor_tick(struct actor *actor);
-/* A `call` is the host's own handle on it, or 0 for a post. Each is given to host_answer once,
- * which ends the life of its message. */
-void actor_receive(struct actor *actor, uint64_t port, uint64_t call, uint64_t sender, uint64_t missed,
-                   struct reader message);
-enum command actor_receive_at_home(struct actor *actor, uint64_t call, struct reader message);
+/* An isolate's stop hook. */
+void actor_stop(struct actor *actor);
+enum action actor_receive(struct actor *actor, struct delivery delivery);
 void actor_end_call(struct actor *actor, uint64_t serial, int status, bool delivered, struct reader reply);
 
 /* What the host provides. */
 const char *host_error_name(int code);
 uint64_t host_open(struct actor *actor);
 void host_close(struct actor *actor, uint64_t port);
-int host_register(struct actor *actor, enum role role, const char *name, uint64_t port);
+int host_register(struct actor *actor, enum role role, const char *name, uint64_t port, unsigned concurrency);
 uint64_t host_lookup(struct actor *actor, const char *name);
 void host_watch(struct actor *actor, uint64_t port);
-/* With `more`, it may stay UNSETTLED until host_flush says whether all of those were accepted. */
+/* With `more`, it may stay UNSETTLED until host_flush gives the outcome that all of those share, if
+ * they do. */
 int host_post(struct actor *actor, const struct destination *to, const struct buffer *message, int timeout_ms,
               bool more);
-bool host_flush(struct actor *actor);
+int host_flush(struct actor *actor, unsigned count);
 int host_call(struct actor *actor, const struct destination *to, const struct buffer *message, int timeout_ms,
               uint64_t serial);
+/* Finishes a post that was kept. */
+void host_release(struct actor *actor, void *handle);
 void host_defer(struct actor *actor, uint64_t call);
 /* NULL fails the call. */
 void host_answer(struct actor *actor, uint64_t call, const struct buffer *reply);

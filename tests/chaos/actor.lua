@@ -5,14 +5,19 @@ local own_name, seed = argument[2], argument[3]
 
 local SLOTS, PROVIDED, MOST_OPEN_CALLS, LONGEST_BURST, LARGEST_PADDING = 12, 4, 32, 24, 12000
 local DEFAULT = -2
+local SHARED_NAMES = { "pool", "workers.bounded", "workers.unbounded", "topic" }
 local id = iso.current().id
 local serial, open_calls, is_quiet = 0, 0, false
-local home
+local home, fatal_port
 local ports, slot_ports = {}, {}
 
 local function note(...)
   local line = string.format("%d %d %s\n", math.floor(iso.now() * 1000), id, table.concat({ ... }, " "))
-  assert(iso.send("scribe", line, { timeout = math.huge }))
+  local is_accepted, code = iso.send("scribe", line, { timeout = math.huge })
+  if not is_accepted then -- the daemon has stopped the scribe, and nothing may go unrecorded
+    assert(code == "closed" or code == "not_found", code)
+    iso.current():kill("immediate")
+  end
 end
 
 local function below(bound)
@@ -24,23 +29,41 @@ local function pack(sender, number, is_call)
   return { sender, number, is_call, string.rep(" ", below(4) == 0 and below(LARGEST_PADDING) or 0) }
 end
 
-local function receive(port, letter)
+local function note_receipt(port, letter, plan)
   local sender = iso.sender()
-  note("got", port.id, sender == letter[1] and sender or 0, letter[2], iso.missed())
-  if not letter[3] then return end
-  if letter[2] % 8 == 0 then error("on purpose") end
+  note("got", port.id, sender == letter[1] and sender or 0, letter[2], iso.missed(), plan)
+end
+
+local function receive_call(port, letter, error_text)
+  note_receipt(port, letter, "finish")
+  if letter[2] % 8 == 0 then error(error_text) end
   if letter[2] % 8 < 3 then iso.sleep(below(20)) end
   return pack(letter[1], letter[2], false)
 end
 
+local function receive_post(port, letter, error_text)
+  local plan = letter[2] % 32 == 0 and "fail" or letter[2] % 8 == 1 and "keep" or "finish"
+  note_receipt(port, letter, plan)
+  if plan == "fail" then error(error_text) end
+  if plan == "keep" then
+    iso.sleep(below(20))
+    note("released", port.id, letter[1], letter[2])
+  end
+end
+
 local function open_port(name)
+  local is_fatal = name == own_name and not is_quiet and below(8) == 0
   local port
-  port = iso.port(function(letter) return receive(port, letter) end)
+  port = iso.port(function(letter)
+    local receive = letter[3] and receive_call or receive_post
+    return receive(port, letter, is_fatal and "fatally, on purpose" or "on purpose")
+  end, { errors_are_fatal = is_fatal })
   ports[name] = port
-  note("open", port.id, name)
+  if is_fatal then fatal_port = port end
   local kind = name == own_name and "single" or name
-  local options = kind == "pool" and { concurrency = 2 } or nil
-  if iso.try_register(name, port, kind, options) then note("named", port.id) end
+  local concurrency = kind == "pool" and 2 or nil
+  note("open", port.id, name, concurrency or 0)
+  if iso.try_register(name, port, kind, { concurrency = concurrency }) then note("named", port.id) end
 end
 
 local function replace_port(name)
@@ -59,11 +82,11 @@ local function learn_slot(slot)
 end
 
 local function choose_destination(is_call)
-  local kind, slot = below(is_call and 9 or 10), below(SLOTS)
+  local kind, slot = below(is_call and 11 or 12), below(SLOTS)
   if kind < 3 and slot_ports[slot] then return slot_ports[slot].id end
   if kind < 5 then return "slot." .. slot end
   if kind < 8 then return "provided." .. slot % PROVIDED end
-  return kind == 8 and "pool" or "topic"
+  return SHARED_NAMES[kind - 7]
 end
 
 local function post(count)
@@ -97,6 +120,8 @@ local function tick()
   local choice = below(100)
   if choice < 2 then
     replace_port(({ own_name, "pool", "topic" })[1 + below(3)])
+  elseif choice < 10 then
+    is_quiet = is_quiet or iso.lookup("stopping") ~= nil
   elseif choice < 20 then
     learn_slot(below(SLOTS))
   elseif choice < 60 then
@@ -118,21 +143,28 @@ end
 home = iso.port(function(message)
   if message == "quiet" then
     is_quiet = true
+    if ports[own_name] == fatal_port then replace_port(own_name) end -- so that it lives to the end
   elseif message == "finish" then
     note("done")
-  elseif message == "exit" then
+  elseif message[4] == "exit" then
+    note_receipt(home, message, "finish")
     iso.exit()
-  elseif message == "crash" then
-    error("on purpose")
+  elseif message[4] == "crash" then
+    note_receipt(home, message, "fail")
+    error("fatally, on purpose")
   elseif message.closed then
     mourn(message.closed)
   elseif message.to then
-    note("bounced", message.message and message.message[2] or 0)
+    local number = message.message and message.message[2] or 0
+    note("bounced", number, message.to.id, message.reason, message.delivered == false and 0 or 1)
   end
   return open_calls
 end, { label = "home" })
 
+-- The hook also makes the daemon stop this isolate before the scribe, which has none.
+iso.on_stop(function() post(1 + below(LONGEST_BURST)) end)
 iso.on_reload(function() return id end)
 note("start", "lua", predecessor or 0)
+note("open", home.id, "home", 0)
 for _, name in ipairs { own_name, "pool", "topic" } do open_port(name) end
 iso.timer(0, tick)

@@ -10,6 +10,7 @@ from typing import Iterator
 
 import checker
 import harness
+import plants
 from conductor import Conductor, write_configuration
 from history import Record, read_records
 
@@ -20,7 +21,7 @@ class ChaosTest(harness.SystemTest):
         self.seed = int(os.environ.get("CHAOS_SEED") or random.randrange(10 ** 9))
         self.journals = self.folder / "journals"
         self.configuration = write_configuration(self.folder / "isoport.json", {})
-        self.launch_daemon(harness.ISOPORTD, "--config", self.configuration)
+        self.launch_daemon(harness.ISOPORTD, "--config", self.configuration, env={"ISOPORT_LOG_TOTALS": 1})
 
     @contextlib.contextmanager
     def round(self, seed: int) -> Iterator[Conductor]:
@@ -39,14 +40,19 @@ class ChaosTest(harness.SystemTest):
 
     def checked_records(self) -> list[Record]:
         records = read_records(self.journals)
-        if breaches := checker.check(records):
+        if breaches := list(checker.breaches(records)):
             self.fail("\n".join([f"{len(breaches)} breaches:", *map(str, breaches[:20])]))
         return records
 
-    def play(self, seed: int, steps: int) -> list[Record]:
+    def play(self, seed: int, steps: int, ends_in_sigterm: bool = False) -> list[Record]:
         with self.round(seed) as conductor:
             conductor.rage(steps)
-            conductor.finish()
+            if ends_in_sigterm:
+                conductor.stop_daemon()
+            else:
+                conductor.finish()
             records = self.checked_records()
-            conductor.clear()
+            self.assertEqual(plants.undetected(records), [], "the checker overlooked these planted faults")
+            if not ends_in_sigterm:
+                conductor.clear()
         return records

@@ -3,25 +3,14 @@ Holds the history in a folder of journals against the seven promises of docs/mod
 
 import math
 import sys
-from collections import defaultdict
 from pathlib import Path
-from typing import Hashable, Iterable, Iterator, NamedTuple
+from typing import Iterable, Iterator
 
-from history import Actor, Address, History, Message, Port, Receipt, Record, read_records
+import ledger
+from history import (POOLS, PROVIDED, PROVIDED_SINGLES, Actor, Address, Breach, History, Receipt, Record,
+                     read_records)
 
-PROVIDED_SINGLES = ("provided.0", "provided.1")
-PROVIDED_POOLS = ("provided.2", "provided.3")
-PROVIDED = PROVIDED_SINGLES + PROVIDED_POOLS
-QUEUED_NAMES = (*PROVIDED, "pool", "topic")  # order holds within each, not between it and other addresses
-
-
-class Breach(NamedTuple):
-    promise: int
-    kind: str
-    detail: str
-
-    def __str__(self) -> str:
-        return f"promise {self.promise}, {self.kind}: {self.detail}"
+QUEUED_NAMES = (*PROVIDED_SINGLES, *POOLS, "topic")  # order holds within each, not between it and others
 
 
 def at_most_once(history: History) -> Iterator[Breach]:
@@ -29,8 +18,11 @@ def at_most_once(history: History) -> Iterator[Breach]:
         yield Breach(1, "invented", str(record))
     for message in history.messages.values():
         ports = [receipt.port for receipt in message.receipts]
-        if len(ports) > len(set(ports)) or (message.to != "topic" and len(ports) + message.bounces > 1):
-            yield Breach(1, "duplicate", f"{message} came {len(ports)} times, {message.bounces} times back")
+        bounced = [bounce.port for bounce in message.bounces]
+        # Each member of a topic has its own copy.
+        most_ports, most_bounces = (len(set(ports)), len(set(bounced))) if message.to == "topic" else (1, 1)
+        if len(ports) > most_ports or len(bounced) > most_bounces:
+            yield Breach(1, "duplicate", f"{message} came {len(ports)} times, {len(bounced)} times back")
         if any(message.to not in (port.id, port.name) for port in ports):
             yield Breach(1, "misdelivered", f"{message} came to {[port.id for port in ports]}")
 
@@ -40,7 +32,8 @@ def overtaken(receipts: Iterable[Receipt]) -> Iterator[tuple[Receipt, Receipt]]:
     latest: dict[tuple[Actor, Address], Receipt] = {}
     for receipt in receipts:
         message = receipt.message
-        stream = message.sender, message.to if message.to in QUEUED_NAMES else ""
+        # A reload holds back the ports that have names, while the home port goes on.
+        stream = message.sender, message.to if message.to in QUEUED_NAMES else receipt.port.name == "home"
         if stream in latest and latest[stream].message.serial > message.serial:
             yield receipt, latest[stream]
         else:
@@ -48,11 +41,13 @@ def overtaken(receipts: Iterable[Receipt]) -> Iterator[tuple[Receipt, Receipt]]:
 
 
 def in_order(history: History) -> Iterator[Breach]:
-    def may_have_come_back(late: Receipt) -> bool:
-        """From another instance that ended, and so behind what this one had been given meanwhile."""
-        return late.message.to in PROVIDED_POOLS and any(
-            port.name == late.message.to and port is not late.port and not port.survives and
-            port.opened <= late.time and port.gone_by >= late.message.sent for port in history.ports.values())
+    def may_have_come_back(late: Receipt, early: Receipt) -> bool:
+        """Whether another member can have held the late message until the early one was sent, and then
+        closed without seeing it."""
+        return late.message.to in POOLS and any(
+            port.name == late.message.to and port is not late.port and not port.has_drained and
+            port.opened <= late.time and port.gone_by >= early.message.sent and
+            (port.closing <= late.time or port.closing == math.inf) for port in history.ports.values())
 
     # A provided name is one receiver, whoever holds it.
     receivers = [actor.receipts for actor in history.actors.values()] + [
@@ -60,74 +55,31 @@ def in_order(history: History) -> Iterator[Breach]:
                key=lambda receipt: receipt.time) for name in PROVIDED_SINGLES]
     for receipts in receivers:
         for late, early in overtaken(receipts):
-            if not may_have_come_back(late):
+            if not may_have_come_back(late, early):
                 yield Breach(1, "reordering", f"{late.message} came to {late.port.owner.id} "
                                               f"after {early.message} came to {early.port.owner.id}")
 
 
-class Losses:
-    """Finds what can have become of each accepted post that neither arrived nor bounced."""
-
-    def __init__(self, history: History) -> None:
-        self.history = history
-        self.holders: dict[Address, list[Port]] = defaultdict(list)
-        self.streams: dict[tuple[Actor, Address], list[Receipt]] = defaultdict(list)
-        self.spent: dict[Hashable, Message] = {}
-        self.excuses: dict[Message, list[Hashable]] = {}
-        for port in history.ports.values():
-            self.holders[port.id].append(port)
-            self.holders[port.name].append(port)
-            for receipt in port.receipts:
-                self.streams[receipt.message.sender, receipt.message.to].append(receipt)
-
-    def closed_on(self, post: Message) -> list[Port]:
-        """The ports that it may have been waiting for when they closed."""
-        later = [receipt for receipt in self.streams[post.sender, post.to]
-                 if receipt.message.serial > post.serial]
-        passed = set() if post.to in PROVIDED_POOLS else {receipt.port for receipt in later}
-        routed_by = min((receipt.time for receipt in later), default=math.inf)
-        return [port for port in self.holders[post.to]
-                if not port.survives and port not in passed and port.gone_by >= post.sent and
-                (port.opened <= routed_by or port.owner.predecessor or post.to in PROVIDED)]
-
-    def spend_excuse(self, post: Message, tried: set[Hashable]) -> bool:
-        """An excuse serves one post, so this may move earlier posts to others of theirs."""
-        for excuse in self.excuses[post]:
-            if excuse not in tried:
-                tried.add(excuse)
-                if excuse not in self.spent or self.spend_excuse(self.spent[excuse], tried):
-                    self.spent[excuse] = post
-                    return True
-        return False
-
-    def is_explained(self, post: Message) -> bool:
-        ports = self.closed_on(post)
-        if not ports and post.to not in PROVIDED:  # whose own queue is emptied when the isolate has failed
-            return False
-        # It may have been written to the client's transport, or its bounce may have found nobody.
-        if any(port.owner.is_client for port in ports) or not post.sender.is_done:
-            return True
-        self.excuses[post] = [(post.sender, index) for index in range(post.sender.empty_bounces)]
-        self.excuses[post] += [port.owner for port in ports if port.owner.was_killed]
-        return self.spend_excuse(post, set())
-
-
-def no_silent_loss(history: History) -> Iterator[Breach]:
-    losses = Losses(history)
+def refusals_are_true(history: History) -> Iterator[Breach]:
     for post in history.messages.values():
-        has_arrived = post.receipts or post.bounces
-        if post.refusal and has_arrived:
+        if post.refusal and (post.receipts or post.dead_at):
             yield Breach(2, "false refusal", f"{post} was refused with {post.refusal}, and arrived")
-        if post.is_accepted and not has_arrived and post.to != "topic" and not losses.is_explained(post):
-            yield Breach(2, "loss", f"{post} was accepted, and neither arrived nor bounced")
         port = history.ports.get(post.to) if isinstance(post.to, int) else None
-        codes = [post.refusal, *(end.code for end in post.ends)]
-        if port and port.survives and (post.bounces or "closed" in codes):
+        codes = [post.refusal, *(end.code for end in post.ends), *(bounce.reason for bounce in post.bounces)]
+        if port and port.survives and "closed" in codes:
             yield Breach(2, "false closing", f"{post} found its port closed, which never was")
-    bounces = len(history.by_verb["bounced"])
-    for record in history.by_verb["dead_letters"]:
-        if record.fields[0] < bounces:
-            yield Breach(2, "uncounted", f"{bounces} posts bounced, and {record.fields[0]} were counted")
+
+
+def pools_keep_to_concurrency(history: History) -> Iterator[Breach]:
+    for port in history.ports.values():
+        kept_until: list[float] = []
+        for receipt in port.receipts if port.concurrency else ():
+            kept_until = [time for time in kept_until if time > receipt.time]
+            if len(kept_until) >= port.concurrency:
+                yield Breach(4, "concurrency", f"{receipt.message} came to port {port.id}, which had "
+                                               f"{len(kept_until)} of {port.concurrency} posts unfinished")
+            if receipt.plan == "keep":
+                kept_until.append(receipt.finishing.time if receipt.finishing else math.inf)
 
 
 def topics_tell_what_was_missed(history: History) -> Iterator[Breach]:
@@ -195,25 +147,31 @@ def nobody_starves(history: History) -> Iterator[Breach]:
         yield Breach(6, "starved", f"{record.fields[0]} did not finish its work once the chaos was over")
 
 
+def services_survive_errors(history: History) -> Iterator[Breach]:
+    for record in history.by_verb["broke"]:
+        yield Breach(6, "fatal error", f"{record.fields[0]} ended on an error that it should have survived")
+
+
 def clients_are_told(history: History) -> Iterator[Breach]:
     connected = {record.fields[0] for record in history.by_verb["daemon_killed"]}
     told = {record.actor for record in history.by_verb["disconnected"]}
     for id in connected - told:
         yield Breach(7, "not told", f"client {id} did not learn that the daemon died")
-    for id in () if connected else told:
+    for id in () if connected or history.by_verb["daemon_stopped"] else told:
         yield Breach(6, "cut off", f"client {id} lost its connection")
 
 
-def check(records: Iterable[Record]) -> list[Breach]:
+def breaches(records: Iterable[Record]) -> Iterator[Breach]:
     history = History(records)
     if history.by_verb["daemon_killed"]:  # and with it the records that were on their way to the scribe
-        return list(clients_are_told(history))
-    rules = (nobody_starves, at_most_once, in_order, no_silent_loss, topics_tell_what_was_missed,
-             calls_end_once, queues_are_bounded, names_go_first, clients_are_told)
-    return [breach for rule in rules for breach in rule(history)]
+        return clients_are_told(history)
+    rules = (nobody_starves, at_most_once, in_order, refusals_are_true, ledger.check,
+             topics_tell_what_was_missed, calls_end_once, queues_are_bounded, pools_keep_to_concurrency,
+             names_go_first, services_survive_errors, clients_are_told)
+    return (breach for rule in rules for breach in rule(history))
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    sys.exit("\n".join(map(str, check(read_records(Path(sys.argv[1]))))) or 0)
+    sys.exit("\n".join(map(str, breaches(read_records(Path(sys.argv[1]))))) or 0)

@@ -1,4 +1,4 @@
-/* usage: client JOURNAL NAME SEED
+/* usage: client JOURNAL NAME SEED POOL CONCURRENCY
  * An actor in a process of its own, on the transport that $ISOPORT_TRANSPORT names. */
 #include "tests/chaos/actor.h"
 
@@ -51,10 +51,11 @@ void host_close(struct actor *actor, uint64_t port) {
     must(actor, iso_close(client, port));
 }
 
-int host_register(struct actor *actor, enum role role, const char *name, uint64_t port) {
-    return checked(actor, role == ROLE_OWN    ? iso_register(client, name, port)
-                          : role == ROLE_POOL ? iso_join_pool(client, name, port, 2)
-                                              : iso_subscribe(client, name, port));
+int host_register(struct actor *actor, enum role role, const char *name, uint64_t port,
+                  unsigned concurrency) {
+    return checked(actor, role == ROLE_OWN     ? iso_register(client, name, port)
+                          : role == ROLE_TOPIC ? iso_subscribe(client, name, port)
+                                               : iso_join_pool(client, name, port, concurrency));
 }
 
 uint64_t host_lookup(struct actor *actor, const char *name) {
@@ -75,11 +76,11 @@ int host_post(struct actor *actor, const struct destination *to, const struct bu
     return error == ISO_E_TIMEOUT || (more && !error) ? UNSETTLED : error;
 }
 
-bool host_flush(struct actor *actor) {
+int host_flush(struct actor *actor, unsigned count) {
     int error = checked(actor, iso_flush(client, ISO_FOREVER));
-    bool were_accepted = !error && iso_posts(client)->refused == refused_before;
-    refused_before = iso_posts(client)->refused;
-    return were_accepted;
+    uint64_t refused = iso_posts(client)->refused - refused_before;
+    refused_before += refused;
+    return refused == (error ? count : 0) ? error : UNSETTLED;
 }
 
 static unsigned find_call(iso_ticket ticket) {
@@ -103,6 +104,15 @@ int host_call(struct actor *actor, const struct destination *to, const struct bu
     return error;
 }
 
+/* Each post is freed only with the next, so iso_message_finish alone must do. */
+void host_release(struct actor *actor, void *handle) {
+    (void)actor;
+    static iso_message *previous;
+    iso_message_free(previous);
+    previous = handle;
+    iso_message_finish(previous);
+}
+
 void host_defer(struct actor *actor, uint64_t call) {
     (void)actor, (void)call;
 }
@@ -114,26 +124,30 @@ void host_answer(struct actor *actor, uint64_t call, const struct buffer *reply)
     iso_message_free(message);
 }
 
-static enum command handle(struct actor *actor, iso_message *message) {
+static enum action handle(struct actor *actor, iso_message *message) {
     size_t size = 0;
     const void *data = iso_message_data(message, &size);
     struct reader value = data ? reader_of(data, size) : (struct reader){0};
     uint64_t call = iso_message_is_call(message) ? (uintptr_t)message : 0;
-    enum command command = COMMAND_NONE;
+    enum action action = ACTION_FINISH;
     if (iso_message_kind(message) == ISO_RESULT) {
         unsigned place = find_call(iso_message_ticket(message));
         calls[place].ticket = 0;
         actor_end_call(actor, calls[place].serial, iso_message_status(message),
                        iso_message_delivered(message), value);
-    } else if (iso_message_port(message) == actor->home) {
-        command = actor_receive_at_home(actor, call, value);
     } else {
-        actor_receive(actor, iso_message_port(message), call, iso_message_sender(message).id,
-                      iso_message_missed(message), value);
+        action = actor_receive(actor, (struct delivery){.port = iso_message_port(message),
+                                                        .sender = iso_message_sender(message).id,
+                                                        .missed = iso_message_missed(message),
+                                                        .call = call,
+                                                        .handle = message,
+                                                        .value = value});
     }
-    if (!call)
+    if (action == ACTION_FAIL)
+        iso_message_fail(message, "on purpose");
+    if (!call && action != ACTION_KEEP)
         iso_message_free(message);
-    return command;
+    return action;
 }
 
 static int64_t now_ms(void) {
@@ -142,7 +156,7 @@ static int64_t now_ms(void) {
     return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-static enum command serve(struct actor *actor) {
+static enum action serve(struct actor *actor) {
     for (int64_t next_tick = 0;;) {
         int64_t left = next_tick - now_ms();
         if (left < 0) {
@@ -154,25 +168,28 @@ static enum command serve(struct actor *actor) {
         if (error == ISO_E_TIMEOUT)
             continue;
         must(actor, error);
-        enum command command = handle(actor, message);
-        if (command)
-            return command;
+        enum action action = handle(actor, message);
+        if (action == ACTION_EXIT || action == ACTION_CRASH)
+            return action;
     }
 }
 
 int main(int count, char **arguments) {
-    static struct actor actor = {.may_wait_forever = true};
-    if (count != 4)
+    static struct actor actor = {.is_client = true};
+    if (count != 6)
         return 2;
     actor.journal = open(arguments[1], O_WRONLY | O_CREAT | O_APPEND, 0600);
     snprintf(actor.name, sizeof actor.name, "%s", arguments[2]);
     actor.random = strtoull(arguments[3], NULL, 10);
+    actor.worker_pool = arguments[4];
+    actor.worker_concurrency = (unsigned)strtoul(arguments[5], NULL, 10);
     must(&actor, iso_connect(&client, NULL));
     actor.id = iso_connection(client)->id;
     must(&actor, iso_open_labelled(client, "home", &actor.home));
     actor_start(&actor, getenv("ISOPORT_TRANSPORT"), 0);
-    if (serve(&actor) == COMMAND_CRASH)
+    if (serve(&actor) == ACTION_CRASH)
         _exit(0);
     iso_disconnect(client);
+    actor_note(&actor, "left");
     return 0;
 }

@@ -12,8 +12,9 @@ from typing import Any, Callable, Optional
 
 import harness
 import wire
+from auditor import Auditor
 from build_tree import BUILD, SOURCE
-from checker import PROVIDED, PROVIDED_POOLS
+from history import PROVIDED, PROVIDED_POOLS, WORKER_POOLS, Address
 
 CLIENT = BUILD.resolve() / "tests/chaos/client"
 CODE = {"lua": SOURCE / "tests/chaos/actor.lua", "native": CLIENT.with_name("module.so")}
@@ -21,12 +22,14 @@ CODE = {"lua": SOURCE / "tests/chaos/actor.lua", "native": CLIENT.with_name("mod
 RUNTIMES = ("socket", "shm") * 4 + ("lua", "native") * 2  # as many as SLOTS in actor.h
 SLOTS = {f"slot.{index}": runtime for index, runtime in enumerate(RUNTIMES)}
 MAILBOX_SIZE = 64 << 10
-LIMITS = {"mailbox_size": MAILBOX_SIZE, "send_timeout": "100ms", "call_timeout": "25s"}
+# A stop must end because its work is done. One that timed out would kill the scribe with records unwritten.
+LIMITS = {"mailbox_size": MAILBOX_SIZE, "send_timeout": "100ms", "call_timeout": "25s", "stop_timeout": "1h"}
 
 # Replies fill a mailbox to twice its size. A reload or a stop also hands over what waited in a name's queue.
 QUEUE_BOUND = 4 * MAILBOX_SIZE
 
 STEP_SECONDS = 0.02
+STEPS_PER_EVENT_POLL = 10
 
 ROGUES = ("while true do end",
           "local all = {} while true do all[#all + 1] = {} end",
@@ -56,12 +59,13 @@ class Conductor:
         self.clients: list[Row] = []
         self.homes: dict[int, int] = {}
         self.requests: list[int] = []
-        self.calls: dict[int, int] = {}
+        self.calls: dict[int, int] = {}  # the serial for each frame's id
+        self.posts: dict[int, int] = {}
         self.open_calls: set[int] = set()
         self.restless: set[int] = set()
         self.serial = self.step = 0
         self.reliefs: list[tuple[int, Callable[[], object]]] = []
-        self.dead_letters = self.link.request("status")["dead_letters"]
+        self.auditor = Auditor(test.daemon, self.link, self.note)
         self.note("start", "wire", 0)
 
     def close(self) -> None:
@@ -115,9 +119,14 @@ class Conductor:
             elif name not in self.processes or self.processes[name].returncode is not None:
                 if name in self.processes:
                     self.check_exit(self.processes[name])
-                self.processes[name] = self.test.start_program(
-                    CLIENT, self.journals / f"{name}-{self.step}", name, self.random.getrandbits(48),
-                    env={"ISOPORT_TRANSPORT": runtime}, stdin=subprocess.DEVNULL)
+                self.start_client(name)
+
+    def start_client(self, name: str) -> None:
+        bounded, unbounded = WORKER_POOLS
+        pool = (bounded, self.random.randint(1, 3)) if list(SLOTS).index(name) < 4 else (unbounded, 0)
+        self.processes[name] = self.test.start_program(
+            CLIENT, self.journals / f"{name}-{self.step}", name, self.random.getrandbits(48), *pool,
+            env={"ISOPORT_TRANSPORT": SLOTS[name]}, stdin=subprocess.DEVNULL)
 
     def begin(self) -> None:
         self.link.request("spawn", path=str(CODE["native"]), name="scribe",
@@ -143,10 +152,10 @@ class Conductor:
         self.reliefs.append((self.step + self.random.choice((1, 2, 4, 8, 16, 32)), relief))
 
     def relieve(self, until: float) -> None:
-        due = [relief for step, relief in self.reliefs if step <= until]
-        self.reliefs = [(step, relief) for step, relief in self.reliefs if step > until]
-        for relief in due:
-            relief()
+        for step, relief in list(self.reliefs):
+            if step <= until:
+                self.reliefs.remove((step, relief))
+                relief()
 
     def handle_of(self, id: int) -> Optional[Row]:
         result = self.link.result(self.link.start_request("isolate", id=id))
@@ -164,7 +173,7 @@ class Conductor:
 
     def command(self, id: int, word: str) -> None:
         if id in self.homes:
-            self.requests.append(self.link.start_post(self.homes[id], word, timeout_ms=0))
+            self.send("post", self.homes[id], 0, word)
 
     def harm_isolate(self) -> None:
         name = self.random.choice([*PROVIDED, *(name for name in SLOTS if SLOTS[name] in CODE)])
@@ -200,13 +209,13 @@ class Conductor:
 
     def harm_client(self) -> None:
         process = self.processes[self.random.choice(sorted(self.processes))]
-        harm = self.random.choice(("SIGSTOP", "SIGSTOP", "SIGKILL", "SIGKILL", "exit", "crash"))
-        if harm == "SIGSTOP":
+        harm = self.random.choice(("none", "SIGKILL", "SIGKILL", "exit", "exit", "close", "crash"))
+        if harm == "none" or self.random.random() < 0.5:  # so that the harm meets a backlog
             process.send_signal(signal.SIGSTOP)
-            self.later(lambda: process.send_signal(signal.SIGCONT))
+            self.later(lambda: process.send_signal(signal.SIGKILL if harm == "SIGKILL" else signal.SIGCONT))
         elif harm == "SIGKILL":
             process.send_signal(signal.SIGKILL)
-        else:
+        if harm not in ("none", "SIGKILL"):
             for row in self.clients:
                 if row["pid"] == process.pid:
                     self.command(row["id"], harm)
@@ -235,20 +244,26 @@ class Conductor:
             frame = wire.frame(wire.POST, 1, "pool", None, wire.Raw(b"\xc1" + self.random.randbytes(40)))
             stranger.write(frame + frame[:self.random.randrange(len(frame))] + self.random.randbytes(3))
 
-    def send(self, verb: str, to: str, timeout_ms: int) -> int:
+    def send(self, verb: str, to: Address, timeout_ms: int, text: str = "") -> int:
         self.serial += 1
         self.note(verb, self.serial, to, timeout_ms)
         start = self.link.start_call if verb == "call" else self.link.start_post
-        return int(start(to, [self.link.hello["id"], self.serial, verb == "call", ""], timeout_ms=timeout_ms))
+        id = int(start(to, [self.link.hello["id"], self.serial, verb == "call", text], timeout_ms=timeout_ms))
+        (self.calls if verb == "call" else self.posts)[id] = self.serial
+        return id
 
     def call(self) -> None:
         """A library would hide a call's second end, which these bare frames show."""
-        to = self.random.choice([*SLOTS, *PROVIDED, "pool"])
-        id = self.send("call", to, self.random.choice((1, 5, 20, wire.FOREVER)))
-        self.calls[id] = self.serial
-        self.open_calls.add(id)
+        to = self.random.choice([*SLOTS, *PROVIDED, *WORKER_POOLS, "pool"])
+        self.open_calls.add(self.send("call", to, self.random.choice((1, 5, 20, wire.FOREVER))))
+
+    def note_acceptance(self, id: int) -> None:
+        serial, code = self.posts.pop(id), self.link.result(id).code
+        self.note(*(("refused", serial, code) if code else ("accepted", serial)))
 
     def note_ends(self) -> None:
+        for id in self.posts.keys() & self.link.results.keys():
+            self.note_acceptance(id)
         for id in self.calls.keys() & self.link.results.keys():
             for _, error, value in self.link.results.pop(id):
                 outcome = ((error["code"], int(error.get("delivered", True)), 0, 0) if error else
@@ -257,8 +272,8 @@ class Conductor:
                 self.open_calls.discard(id)
 
     def rage(self, steps: int) -> None:
-        harms = {self.harm_isolate: 40, self.harm_client: 16, self.reconfigure: 2, self.freeze_daemon: 1,
-                 self.spawn_rogue: 2, self.send_garbage: 2, lambda: None: 37}
+        harms = {self.harm_isolate: 40, self.harm_client: 20, self.reconfigure: 2, self.freeze_daemon: 1,
+                 self.spawn_rogue: 2, self.send_garbage: 2, lambda: None: 33}
         for _ in range(steps):
             self.step += 1
             self.random = random.Random(self.plan.random())
@@ -268,6 +283,8 @@ class Conductor:
             self.random.choices(list(harms), list(harms.values()))[0]()
             self.fill_slots()
             self.note_ends()
+            if self.step % STEPS_PER_EVENT_POLL == 0:
+                self.auditor.poll_events()
             time.sleep(STEP_SECONDS)
 
     # The end
@@ -306,12 +323,14 @@ class Conductor:
             print(self.isolates, self.clients, self.link.rows("names"), sep="\n")
             return
         self.tell_all("quiet")  # which leaves room for a last post, to say what the topic's members missed
-        self.link.value(self.send("post", "topic", wire.FOREVER))
+        self.auditor.wait_for_balance()
+        self.note_acceptance(self.send("post", "topic", wire.FOREVER))
+        self.auditor.wait_for_balance()
         self.test.assertEqual(self.tell_all("finish"), set())
         self.link.call("scribe", None, timeout_ms=wire.FOREVER)
         self.note_ends()
         self.note("done")
-        self.note("dead_letters", self.link.request("status")["dead_letters"] - self.dead_letters)
+        self.auditor.audit_at_rest()
 
     def clear(self) -> None:
         for row in self.clients:
@@ -326,6 +345,31 @@ class Conductor:
         self.wait_until(lambda: len(self.isolates) == 1, "the actors to stop")
         self.control(self.handle_of(self.isolates[0]["id"]), "stop")
         self.wait_until(lambda: not self.isolates and len(self.clients) == 1, "the daemon to be empty")
+
+    def follow_stop(self) -> bool:
+        """Carries out the harms that were put off. True once the daemon has hung up and none is left."""
+        self.step += 4
+        try:
+            self.relieve(self.step)
+            self.look()
+            self.auditor.poll_events()
+        except (ConnectionError, EOFError):
+            return not self.reliefs
+        return False
+
+    def stop_daemon(self) -> None:
+        """Ends the round with a SIGTERM in the middle of the chaos."""
+        if ids := sorted(row["id"] for row in self.isolates if row["name"] in SLOTS):
+            self.control(self.handle_of(self.random.choice(ids)), "pause")  # so that a backlog is left over
+        self.link.open("stopping")  # each actor goes quiet when it happens to find this name
+        self.test.daemon.send_signal(signal.SIGTERM)
+        harness.wait_until(self.follow_stop, "the daemon to hang up")
+        self.test.assertEqual(self.test.daemon.wait(), 0)
+        self.note_ends()
+        self.note("daemon_stopped")
+        for process in self.processes.values():
+            self.check_exit(process)
+        self.auditor.audit_after_stop()
 
     def kill_daemon(self) -> None:
         """For a round without harms, in which every client is still there to be told."""

@@ -3,18 +3,31 @@
 A record is a line: microseconds on the monotonic clock, the writer's handler id, a verb and its fields.
 
     start RUNTIME PREDECESSOR     PREDECESSOR is the isolate that it reloads, or 0
-    open PORT NAME                before it asks for the name; then `named PORT` if it got it
+    open PORT NAME CONCURRENCY    before it asks for the name; then `named PORT` if it got it
     closing PORT, closed PORT     before and after
     post SERIAL TO TIMEOUT        before; then `accepted SERIAL` or `refused SERIAL CODE`, if it finds out
     call SERIAL TO TIMEOUT        before; then `ended SERIAL CODE DELIVERED SENDER SERIAL`, with the echo
-    got PORT SENDER SERIAL MISSED
-    bounced SERIAL                0 if the bounce came without the message
+    got PORT SENDER SERIAL MISSED PLAN
+                                  PLAN says what it does with a post next: `finish`, `fail` or `keep`
+    released PORT SENDER SERIAL   before it finishes a post that it kept
+    bounced SERIAL PORT REASON DELIVERED
+                                  SERIAL is 0 if the bounce came without the message
     watch PORT                    then `notice PORT HOLDER`, with who has its name just after
     done                          it lived to the end, and has taken all that was sent to it
-    disconnected
+    left                          this client has disconnected cleanly
+    disconnected                  this client has lost the daemon
 
-The conductor adds `kill ID` (it may be cut off in mid-event), `gone ID`, `queue ID BYTES LIMIT`,
-`dead_letters COUNT`, `silent ID` (it stopped answering) and `daemon_killed ID` (this client was connected).
+The conductor adds `kill ID` (it may be cut off in mid-event), `gone ID`, `queue ID BYTES LIMIT`, `silent ID`
+(it stopped answering), `daemon_killed ID` (this client was connected) and `daemon_stopped` (by SIGTERM).
+Through auditor.py it also adds what the daemon says about the round:
+
+    counts ACCEPTED FINISHED DEAD_LETTERS
+    logged COUNT                  the sum of the log's dead-letter lines
+    dead PORT ADDRESS COUNT REASON SENDER SERIAL
+                                  a dead-letter event with its repeats, and the first of those posts
+    unsent_bounces PORT COUNT     refusal events for bounces that did not fit even without their message
+    broke ID                      this isolate ended on an error that should not have been fatal
+    gap TIME                      events after this time may be missing
 """
 
 import math
@@ -24,6 +37,21 @@ from pathlib import Path
 from typing import Any, Iterable, NamedTuple, Optional, Union
 
 Address = Union[int, str]
+
+PROVIDED_SINGLES = ("provided.0", "provided.1")
+PROVIDED_POOLS = ("provided.2", "provided.3")
+PROVIDED = PROVIDED_SINGLES + PROVIDED_POOLS
+WORKER_POOLS = ("workers.bounded", "workers.unbounded")  # of processes, with and without a concurrency
+POOLS = (*PROVIDED_POOLS, *WORKER_POOLS, "pool")
+
+
+class Breach(NamedTuple):
+    promise: int
+    kind: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"promise {self.promise}, {self.kind}: {self.detail}"
 
 
 class Record(NamedTuple):
@@ -51,8 +79,12 @@ class Actor:
     runtime: str = ""
     predecessor: int = 0
     is_done: bool = False
+    has_left: bool = False
+    was_disconnected: bool = False
     was_killed: bool = False
     gone_by: float = math.inf
+    record_count: int = 0
+    last_record: Optional[Record] = None
     empty_bounces: int = 0
     watches: Counter[int] = field(default_factory=Counter)
     notices: Counter[int] = field(default_factory=Counter)
@@ -62,21 +94,31 @@ class Actor:
     def is_client(self) -> bool:
         return self.runtime in ("socket", "shm")
 
+    @property
+    def has_drained(self) -> bool:
+        """Whether it lived to the end of the round, or a stopping daemon waited for it before hanging up."""
+        return self.is_done or self.was_disconnected
+
 
 @dataclass(eq=False)
 class Port:
     id: int
     owner: Actor
     name: str
+    concurrency: int
     opened: int
     named: float = math.inf
-    is_closing: bool = False
+    closing: float = math.inf
     closed: float = math.inf
     receipts: list["Receipt"] = field(default_factory=list)
 
     @property
     def survives(self) -> bool:
-        return self.owner.is_done and not self.is_closing
+        return self.owner.is_done and self.closing == math.inf
+
+    @property
+    def has_drained(self) -> bool:
+        return self.owner.has_drained and self.closing == math.inf
 
     @property
     def gone_by(self) -> float:
@@ -90,6 +132,12 @@ class End(NamedTuple):
     echo: tuple[int, ...]
 
 
+class Bounce(NamedTuple):
+    port: int
+    reason: str
+    delivered: int
+
+
 @dataclass(eq=False)
 class Message:
     sender: Actor
@@ -100,7 +148,9 @@ class Message:
     sent: int
     is_accepted: bool = False
     refusal: Optional[str] = None
-    bounces: int = 0
+    bounces: list[Bounce] = field(default_factory=list)
+    # The reason why it died, by port, if a bounce or an event names it.
+    dead_at: dict[int, str] = field(default_factory=dict)
     ends: list[End] = field(default_factory=list)
     receipts: list["Receipt"] = field(default_factory=list)
 
@@ -109,11 +159,18 @@ class Message:
         return f"{kind} {self.serial} from {self.sender.id} ({self.sender.runtime}) to {self.to}"
 
 
-class Receipt(NamedTuple):
-    time: int
+@dataclass(eq=False)
+class Receipt:
+    record: Record
     port: Port
     message: Message
     missed: int
+    plan: str
+    finishing: Optional[Record]  # what the receiver wrote just before it finished the post
+
+    @property
+    def time(self) -> int:
+        return self.record.time
 
 
 class History:
@@ -125,9 +182,13 @@ class History:
         self.strays: list[Record] = []  # about a message that nobody sent, or a port that is not the writer's
         for record in records:
             self.by_verb[record.verb].append(record)
+            writer = self.actor(record.actor)
+            writer.record_count += 1
+            writer.last_record = record
         self._gather_actors()
         self._gather_ports()
         self._gather_messages()
+        self._gather_receipts()
 
     def actor(self, id: int) -> Actor:
         if id not in self.actors:
@@ -139,6 +200,10 @@ class History:
             self.actor(id).runtime, self.actor(id).predecessor = runtime, predecessor
         for record in self.by_verb["done"]:
             self.actor(record.actor).is_done = True
+        for record in self.by_verb["left"]:
+            self.actor(record.actor).has_left = True
+        for record in self.by_verb["disconnected"]:
+            self.actor(record.actor).was_disconnected = True
         for record in self.by_verb["kill"]:
             self.actor(record.fields[0]).was_killed = True
         for record in self.by_verb["gone"]:
@@ -149,15 +214,13 @@ class History:
             self.actor(record.actor).notices[record.fields[0]] += 1
 
     def _gather_ports(self) -> None:
-        for time, id, _, (port, name) in self.by_verb["open"]:
+        for time, id, _, (port, name, concurrency) in self.by_verb["open"]:
             if port:  # an isolate that has been killed opens none
-                self.ports[port] = Port(port, self.actor(id), name, time)
+                self.ports[port] = Port(port, self.actor(id), name, concurrency, time)
         for verb in "named", "closing", "closed":
             for time, _, _, (id,) in self.by_verb[verb]:
                 if port := self.ports.get(id):
-                    port.is_closing |= verb == "closing"
-                    port.named = time if verb == "named" else port.named
-                    port.closed = time if verb == "closed" else port.closed
+                    setattr(port, verb, time)
 
     def _gather_messages(self) -> None:
         for time, id, verb, (serial, to, timeout) in self.by_verb["post"] + self.by_verb["call"]:
@@ -165,13 +228,21 @@ class History:
         for verb in "accepted", "refused", "bounced", "ended":
             for record in self.by_verb[verb]:
                 self._add_outcome(record)
+        for record in self.by_verb["dead"]:
+            port, _, _, reason, sender, serial = record.fields
+            if message := self.messages.get((sender, serial)):
+                message.dead_at[port] = reason
+
+    def _gather_receipts(self) -> None:
+        releases = {record.fields: record for record in self.by_verb["released"]}
         for record in self.by_verb["got"]:
-            id, sender, serial, missed = record.fields
+            id, sender, serial, missed, plan = record.fields
             port, message = self.ports.get(id), self.messages.get((sender, serial))
             if not port or not message or port.owner.id != record.actor:
                 self.strays.append(record)
                 continue
-            receipt = Receipt(record.time, port, message, missed)
+            finishing = record if plan == "finish" else releases.get((id, sender, serial))
+            receipt = Receipt(record, port, message, missed, plan, finishing)
             for receipts in port.receipts, port.owner.receipts, message.receipts:
                 receipts.append(receipt)
 
@@ -187,6 +258,7 @@ class History:
         elif record.verb == "refused":
             message.refusal = rest[0]
         elif record.verb == "bounced":
-            message.bounces += 1
+            message.bounces.append(Bounce(*rest))
+            message.dead_at[rest[0]] = rest[1]
         else:
             message.ends.append(End(record.time, rest[0], rest[1], tuple(rest[2:])))

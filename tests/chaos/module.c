@@ -25,9 +25,16 @@ static struct reader value_of(const isom_event *event) {
 }
 
 static int receive(isom_self *self, const isom_event *event, void *actor) {
-    (void)self;
-    actor_receive(actor, event->port, event->call, event->sender, event->missed, value_of(event));
-    return 0;
+    enum action action = actor_receive(actor, (struct delivery){.port = event->port,
+                                                                .sender = event->sender,
+                                                                .missed = event->missed,
+                                                                .call = event->call,
+                                                                .value = value_of(event)});
+    if (action == ACTION_EXIT)
+        isom_exit(self);
+    if (action == ACTION_CRASH)
+        return isom_fail(self, "fatally, on purpose");
+    return action == ACTION_FAIL ? isom_fail(self, "on purpose") : 0;
 }
 
 const char *host_error_name(int code) {
@@ -44,9 +51,10 @@ void host_close(struct actor *actor, uint64_t port) {
     must(actor, isom_close(actor->host, port));
 }
 
-int host_register(struct actor *actor, enum role role, const char *name, uint64_t port) {
+int host_register(struct actor *actor, enum role role, const char *name, uint64_t port,
+                  unsigned concurrency) {
     return role == ROLE_OWN    ? isom_register(actor->host, name, port)
-           : role == ROLE_POOL ? isom_join_pool(actor->host, name, port, 2)
+           : role == ROLE_POOL ? isom_join_pool(actor->host, name, port, concurrency)
                                : isom_subscribe(actor->host, name, port);
 }
 
@@ -68,9 +76,9 @@ int host_post(struct actor *actor, const struct destination *to, const struct bu
 }
 
 /* A post that was set aside is settled only after this event. */
-bool host_flush(struct actor *actor) {
-    (void)actor;
-    return false;
+int host_flush(struct actor *actor, unsigned count) {
+    (void)actor, (void)count;
+    return UNSETTLED;
 }
 
 struct open_call {
@@ -98,6 +106,12 @@ int host_call(struct actor *actor, const struct destination *to, const struct bu
     return error;
 }
 
+/* A module cannot keep a post. */
+void host_release(struct actor *actor, void *handle) {
+    (void)actor, (void)handle;
+    abort();
+}
+
 void host_defer(struct actor *actor, uint64_t call) {
     must(actor, isom_defer(actor->host, call));
 }
@@ -109,16 +123,15 @@ void host_answer(struct actor *actor, uint64_t call, const struct buffer *reply)
         isom_reply_error(actor->host, call, "on purpose", NULL, 0);
 }
 
-static int receive_at_home(isom_self *self, const isom_event *event, void *actor) {
-    enum command command = actor_receive_at_home(actor, event->call, value_of(event));
-    if (command == COMMAND_EXIT)
-        isom_exit(self);
-    return command == COMMAND_CRASH ? isom_fail(self, "on purpose") : 0;
-}
-
 static int tick(isom_self *self, const isom_event *event, void *actor) {
     (void)event;
     return isom_timer(self, actor_tick(actor), tick, actor, NULL);
+}
+
+static int stop(isom_self *self, const isom_event *event, void *actor) {
+    (void)self, (void)event;
+    actor_stop(actor);
+    return 0;
 }
 
 static int hand_on(isom_self *self, const isom_event *event, void *context) {
@@ -177,7 +190,9 @@ static int start(isom_self *self, const isom_event *event, void *context) {
             &(struct reader){event->snapshot, (const uint8_t *)event->snapshot + event->snapshot_size},
             &predecessor);
     isom_on_reload(self, hand_on, actor);
-    must(actor, isom_open_with(self, receive_at_home, actor, "home", 0, &actor->home));
+    if (seed.uint % 2)
+        isom_on_stop(self, stop, actor);
+    must(actor, isom_open_with(self, receive, actor, "home", 0, &actor->home));
     actor_start(actor, "native", predecessor.uint);
     return isom_timer(self, 0, tick, actor, NULL);
 }

@@ -1,5 +1,6 @@
 """usage: soak.py SECONDS
-Plays rounds of chaos on one daemon, which each leave it empty, and watches what it holds in between."""
+Plays rounds of chaos on one daemon, which each leave it empty, and watches what it holds in between. Each is
+followed by a short round on a daemon of its own, which gets SIGTERM. So does the first daemon, at the end."""
 
 import os
 import statistics
@@ -33,6 +34,13 @@ def find_growth(rounds: list[Usage]) -> list[str]:
     return [name for name in grew if grew[name]]
 
 
+class StoppedRound(ChaosTest):
+    round_seed = 0
+
+    def runTest(self) -> None:
+        self.play(self.round_seed, steps=30, ends_in_sigterm=True)
+
+
 class Soak(ChaosTest):
     seconds = 0.0
 
@@ -47,6 +55,13 @@ class Soak(ChaosTest):
         link.close()
         return usage
 
+    def stop_another_daemon(self, seed: int) -> None:
+        test, result = StoppedRound(), unittest.TestResult()
+        test.round_seed = seed
+        test.run(result)
+        for _, traceback in result.failures + result.errors:
+            self.fail(traceback)
+
     def runTest(self) -> None:
         rounds: list[Usage] = []
         end, messages = time.monotonic() + self.seconds, 0
@@ -56,7 +71,9 @@ class Soak(ChaosTest):
             rounds.append(usage := self.measure())
             print(f"CHAOS_SEED={seed}: {messages} messages so far; {usage.descriptors} descriptors, "
                   f"{usage.accounted} bytes accounted, {usage.resident >> 10} KiB resident", flush=True)
+            self.stop_another_daemon(seed)
         self.assertEqual(find_growth(rounds), [], "these grew")
+        self.play(self.seed + len(rounds), steps=30, ends_in_sigterm=True)
 
 
 if __name__ == "__main__":
