@@ -132,9 +132,12 @@ class Conductor:
         self.link.request("spawn", path=str(CODE["native"]), name="scribe",
                           message=[str(self.journals / "isolates")])
         self.configure(*PROVIDED)
-        self.fill_slots()
-        cast = len(SLOTS) + len(PROVIDED) + len(PROVIDED_POOLS)
-        self.wait_until(lambda: len(self.homes) == cast, "the actors to start")
+
+        def has_started() -> bool:
+            self.fill_slots()  # again and again, since an error at a fatal port may end an early starter
+            return len(self.homes) == len(SLOTS) + len(PROVIDED) + len(PROVIDED_POOLS)
+
+        self.wait_until(has_started, "the actors to start")
         transports = {row["pid"]: row["transport"] for row in self.clients}
         for name, process in self.processes.items():
             self.test.assertEqual(transports[process.pid], SLOTS[name])
