@@ -31,7 +31,7 @@ void account_refund(struct account *account, size_t size) {
     trim_on_refund(&daemon->trim, relaxed_add(&daemon->account.total, -(uint64_t)size) - size);
 }
 
-void account_change_queued(struct account *account, size_t before, size_t after) {
+__attribute__((noinline)) void account_change_queued(struct account *account, size_t before, size_t after) {
     if (account->is_holder)
         relaxed_add(&holder_of(account)->queued, (uint64_t)after - before);
     account_update(account, before, after);

@@ -17,6 +17,12 @@ void mailbox_charge_shared(struct mailbox *mailbox, struct account *account, siz
     account_charge_queued_blobs(account, size);
 }
 
+__attribute__((noinline)) void mailbox_charge_with_blobs(struct mailbox *mailbox, struct account *account,
+                                                         const struct message *message) {
+    mailbox_charge_shared(mailbox, account, message_shared_cost(message));
+    mailbox_charge(mailbox, account, message_own_cost(message));
+}
+
 void mailbox_refund_shared(struct mailbox *mailbox, struct account *account, size_t size) {
     assert(size <= mailbox->shared);
     mailbox->used -= size;

@@ -47,14 +47,15 @@ static inline void mailbox_refund(struct mailbox *mailbox, struct account *accou
 void mailbox_charge_shared(struct mailbox *mailbox, struct account *account, size_t size);
 void mailbox_refund_shared(struct mailbox *mailbox, struct account *account, size_t size);
 
+void mailbox_charge_with_blobs(struct mailbox *mailbox, struct account *account,
+                               const struct message *message);
+
 static inline void mailbox_charge_message(struct mailbox *mailbox, struct account *account,
                                           const struct message *message) {
-    size_t cost = message_cost(message);
-    if (message_has_blobs(message)) {
-        mailbox_charge_shared(mailbox, account, message_shared_cost(message));
-        cost = message_own_cost(message);
-    }
-    mailbox_charge(mailbox, account, cost);
+    if (message_has_blobs(message))
+        mailbox_charge_with_blobs(mailbox, account, message);
+    else
+        mailbox_charge(mailbox, account, message_cost(message));
 }
 
 static inline void mailbox_refund_message(struct mailbox *mailbox, struct account *account,

@@ -78,7 +78,8 @@ static void refuse_send(struct connection *connection, const struct frame *frame
                  is_call || frame->id ? 0 : connection->post_count);
 }
 
-static void handle_send(struct connection *connection, struct frame *frame) {
+static inline __attribute__((always_inline)) void handle_send(struct connection *connection,
+                                                              struct frame *frame) {
     struct actor *sender = &connection->client.actor;
     struct buffer *out = &connection->output.bytes;
     bool is_call = frame->kind == FRAME_CALL;
@@ -208,7 +209,7 @@ static void switch_input(struct connection *connection) {
     relaxed_store(&connection->client.transport, "shm");
 }
 
-static bool read_header(struct frame *frame) {
+static inline __attribute__((always_inline)) bool read_header(struct frame *frame) {
     struct token array, kind, id;
     if (!reader_expect(&frame->rest, &array, TOKEN_ARRAY) || array.size < 2 ||
         !reader_expect(&frame->rest, &kind, TOKEN_UINT) || !reader_expect(&frame->rest, &id, TOKEN_UINT))

@@ -28,6 +28,15 @@ static size_t unhandled(const struct connection *connection) {
     return connection->input.size - connection->input_start;
 }
 
+static __attribute__((cold, noinline)) void fail_frame_too_large(struct connection *connection,
+                                                                 uint32_t length, uint64_t limit) {
+    struct fault fault;
+    fault_format(&fault, ISO_E_TOO_LARGE,
+                 "a frame of %" PRIu32 " bytes is past the limit message_size (%" PRIu64 " bytes)", length,
+                 limit);
+    connection_fail(connection, &fault);
+}
+
 /* The next frame's size with its prefix, as far as it is known. Returns 0 after failing the connection. */
 static size_t next_frame_size(struct connection *connection) {
     if (unhandled(connection) < FRAME_PREFIX_SIZE)
@@ -38,11 +47,7 @@ static size_t next_frame_size(struct connection *connection) {
     if (length <= limit + FRAME_ENVELOPE_LIMIT ||
         length <= connection->announced_message_size + FRAME_ENVELOPE_LIMIT)
         return FRAME_PREFIX_SIZE + (size_t)length;
-    struct fault fault;
-    fault_format(&fault, ISO_E_TOO_LARGE,
-                 "a frame of %" PRIu32 " bytes is past the limit message_size (%" PRIu64 " bytes)", length,
-                 limit);
-    connection_fail(connection, &fault);
+    fail_frame_too_large(connection, length, limit);
     return 0;
 }
 

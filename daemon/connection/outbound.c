@@ -43,7 +43,7 @@ static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct m
     return mempcpy(at, message_name(message), name_size);
 }
 
-static void refuse_for_memory(struct actor *actor, struct message *message) {
+static __attribute__((cold)) void refuse_for_memory(struct actor *actor, struct message *message) {
     struct fault fault;
     fault_format(&fault, ISO_E_LIMIT, "the daemon is out of memory");
     call_refuse(actor, call_detach(message), &fault, false);
@@ -58,7 +58,8 @@ static bool reserve_header(struct buffer *out) {
     return buffer_grow(out, out->size > MAX_HEADER_SIZE ? BURST_CAPACITY : 4 * MAX_HEADER_SIZE);
 }
 
-static void write_delivery(struct connection *connection, struct message *message) {
+static inline __attribute__((always_inline)) void write_delivery(struct connection *connection,
+                                                                 struct message *message) {
     struct actor *actor = &connection->client.actor;
     struct buffer *out = &connection->output.bytes;
     uint64_t call = message->call ? connection->delivery_count + 1 : 0;
@@ -89,7 +90,7 @@ static void write_failed_request(struct buffer *out, struct request *request) {
     result_error(out, request->tag, &map, 0);
 }
 
-static void write_result(struct connection *connection, struct request *request) {
+static __attribute__((noinline)) void write_result(struct connection *connection, struct request *request) {
     struct buffer *out = &connection->output.bytes;
     if (request->kind == REQUEST_INTERNAL) {
         flow_on_heartbeat(&connection->flow, &connection->client.actor, out);
@@ -120,7 +121,8 @@ static void write_post_outcome(struct buffer *out, const struct blocked_send *po
     }
 }
 
-static void finish_blocked_send(struct connection *connection, struct blocked_send *blocked) {
+static __attribute__((noinline)) void finish_blocked_send(struct connection *connection,
+                                                          struct blocked_send *blocked) {
     uint64_t start = output_end(&connection->output);
     if (!blocked->is_call)
         write_post_outcome(&connection->output.bytes, blocked);
@@ -132,7 +134,8 @@ static void finish_blocked_send(struct connection *connection, struct blocked_se
     unread_results_add(&connection->unread_results, &connection->output, start);
 }
 
-static enum take_result take_one(struct connection *connection, bool go_idle) {
+static inline __attribute__((always_inline)) enum take_result take_one(struct connection *connection,
+                                                                       bool go_idle) {
     struct mail *mail;
     /* Take no messages while a switch to the ring is due, since the switch needs an empty output. */
     bool has_room = output_has_room(&connection->output) && !channel_must_switch_output(&connection->channel);
