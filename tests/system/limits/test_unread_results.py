@@ -9,7 +9,7 @@ import wire
 from protocol_case import ECHO, ProtocolTest
 from wire import CALL, POST
 
-pytestmark = pytest.mark.asan
+pytestmark = [pytest.mark.asan, pytest.mark.transport]
 
 MIB = 1 << 20
 MEMORY = 16 * MIB
@@ -39,8 +39,9 @@ class Unread(ProtocolTest):
         return any(f"({name}, pid" in line and PAUSED in line for line in self.daemon.log.splitlines())
 
     def test_unread_refusals_take_a_bounded_share_of_memory_and_none_is_lost(self):
+        baseline = self.status()["memory"]
         hogs = [self.flood(REFUSED_POST, f"hog{number}") for number in range(4)]
-        self.assertLess(self.status()["memory"], MEMORY // 8 + MIB)
+        self.assertLess(self.status()["memory"] - baseline, MEMORY // 8 + MIB)
         self.assertEqual(self.connect().call("echo", bytes(MIB)), bytes(MIB))
         for client, count in hogs:
             self.assertEqual([client.result(0).value for _ in range(count)], list(range(1, count + 1)))
