@@ -2,6 +2,8 @@
 
 #include <stddef.h>
 
+enum { INSERTS_PER_GROUP = 64 };
+
 static void link_at(struct pqueue_node **pprev, struct pqueue_node *node) {
     *pprev = node;
     if (node)
@@ -42,9 +44,24 @@ static void join_root(struct pqueue *queue, struct pqueue_node *tree) {
         queue->first->sibling = NULL;
 }
 
+/* Most new nodes become children of the root, and its removal melds them all. That would take tens of
+ * milliseconds after 150,000 inserts, so the newest are melded a group at a time beforehand. */
+static void group_newest_children(struct pqueue_node *root) {
+    struct pqueue_node **cut = &root->child;
+    for (unsigned count = 0; *cut && count < INSERTS_PER_GROUP; count++)
+        cut = &(*cut)->sibling;
+    struct pqueue_node *rest = *cut;
+    *cut = NULL;
+    link_at(&root->child, meld_siblings(root->child));
+    if (root->child)
+        link_at(&root->child->sibling, rest);
+}
+
 void pqueue_insert(struct pqueue *queue, struct pqueue_node *node, uint64_t key) {
     *node = (struct pqueue_node){.key = key, .sequence = queue->sequence++};
     join_root(queue, node);
+    if (queue->sequence % INSERTS_PER_GROUP == 0)
+        group_newest_children(queue->first);
 }
 
 void pqueue_remove(struct pqueue *queue, struct pqueue_node *node) {

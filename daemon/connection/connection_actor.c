@@ -89,6 +89,8 @@ static bool run_round(struct connection *connection, bool is_last) {
     if (broker_is_stopping(actor->broker))
         stopping_before_round(connection);
     enum inbound_status status = inbound_read(connection);
+    if (status == INBOUND_MORE && turn_is_bulk() && connection->sends_reports)
+        flow_on_slow_reading(&connection->flow, actor, &output->bytes);
     outbound_flush(connection);
     if (connection->stopping.step)
         stopping_after_round(connection, status != INBOUND_EMPTY);

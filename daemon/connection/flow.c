@@ -46,14 +46,25 @@ void flow_remove_blocked(struct flow *flow, struct blocked_send *blocked) {
     flow->is_past_window &= flow->blocked_bytes > (flow->stops_at_refusal ? 0 : FLOW_WINDOW);
 }
 
+static uint64_t heartbeat_interval(const struct actor *client) {
+    return MIN((client->broker->limits.send_timeout + 1) * MILLISECOND / 2, SECOND);
+}
+
+void flow_on_slow_reading(struct flow *flow, const struct actor *client, struct buffer *out) {
+    uint64_t now = clock_coarse();
+    if (now < flow->next_reading_heartbeat)
+        return;
+    flow->next_reading_heartbeat = now + heartbeat_interval(client);
+    frame_end(out, frame_begin(out, FRAME_WAITING, 0), 0);
+}
+
 void flow_start_heartbeat(struct flow *flow, struct actor *client) {
     struct request *timer;
     if (flow->has_heartbeat || !flow->open_ended_posts ||
         request_new(client, REQUEST_INTERNAL, NULL, 0, &timer, &(struct fault){0}))
         return;
     flow->has_heartbeat = true;
-    uint64_t interval = MIN((client->broker->limits.send_timeout + 1) * MILLISECOND / 2, SECOND);
-    request_begin(timer, clock_now() + interval);
+    request_begin(timer, clock_now() + heartbeat_interval(client));
 }
 
 void flow_on_heartbeat(struct flow *flow, struct actor *client, struct buffer *out) {

@@ -11,6 +11,7 @@
 enum { FLOW_WINDOW = 2 << 20 };
 
 struct flow {
+    uint64_t next_reading_heartbeat;  /* by the coarse clock */
     struct list blocked_sends, syncs; /* oldest first */
     uint64_t sequence;                /* how many sends have ever blocked */
     size_t blocked_bytes;             /* the size of the frames of `blocked_sends` */
@@ -33,6 +34,9 @@ static inline int flow_check_post(const struct flow *flow, struct fault *fault) 
     return fault_set(fault, ISO_E_CLOSED,
                      "an earlier post was not accepted, and this client stops at a refusal");
 }
+
+/* The client's frames cause so much work that the daemon reads them slowly, so it gets a FRAME_WAITING. */
+void flow_on_slow_reading(struct flow *flow, const struct actor *client, struct buffer *out);
 
 /* While posts wait without a deadline, the client gets a FRAME_WAITING now and then. Its library can so tell
  * a slow receiver from a frozen daemon. The first sets the timer for that, an internal request of the client.

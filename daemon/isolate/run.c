@@ -65,7 +65,10 @@ void isolate_explain_overrun(const struct isolate *isolate, struct fault *fault)
 /* The monitor calls this for an isolate whose runtime has ignored the end of its time slice. */
 static void on_stuck(struct scheduler *scheduler, uint64_t id, uint64_t duration) {
     struct broker *broker = container_of(scheduler, struct broker, scheduler);
-    registry_lock(broker);
+    /* The event loop must not wait here, since the task may be stuck on the registry. It will be told again.
+     */
+    if (!lock_try(&broker->registry))
+        return;
     struct isolate *isolate = isolate_find(broker, id);
     if (isolate)
         actor_retain(&isolate->actor);

@@ -5,6 +5,7 @@
 #define CHECK_INTERVAL MILLISECOND
 #define SHARED_SLICE (4 * MILLISECOND)     /* a slice while only busy and bulk tasks wait */
 #define STUCK_AFTER (25 * MILLISECOND)     /* counted from the end of the slice */
+#define LONGEST_BULK_PLACE SECOND          /* so that endless turns cannot stop the bulk queue */
 #define REPORT_INTERVAL (25 * MILLISECOND) /* between calls of on_stuck for one worker */
 
 enum { CHECKS_WHILE_BLOCKED = 2 }; /* on_monitor needs two checks to see that a task has stopped running */
@@ -58,6 +59,8 @@ static void check_slice(struct scheduler *scheduler, struct worker *worker, uint
     }
     if (now - worker->slice_ended >= STUCK_AFTER)
         worker_mark_stuck(worker);
+    if (now - worker->slice_ended >= LONGEST_BULK_PLACE)
+        worker_leave_bulk_place(worker);
 }
 
 static bool is_overdue(const struct worker *worker, uint64_t now) {

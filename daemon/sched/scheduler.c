@@ -44,6 +44,10 @@ void scheduler_enqueue(struct scheduler *scheduler, struct task *task) {
     scheduler->queued++;
 }
 
+static bool bulk_has_place(const struct scheduler *scheduler) {
+    return scheduler->bulk_places < scheduler->max_workers;
+}
+
 struct task *scheduler_dequeue(struct scheduler *scheduler) {
     assert(lock_is_held(&scheduler->lock));
     struct task_queue *chosen = NULL;
@@ -51,7 +55,7 @@ struct task *scheduler_dequeue(struct scheduler *scheduler) {
          queue++)
         if (queue->first && (!chosen || queue->checks_waited >= STARVATION_CHECKS))
             chosen = queue;
-    if (scheduler->bulk.count && (!chosen || scheduler->bulk.goes_first)) {
+    if (scheduler->bulk.count && bulk_has_place(scheduler) && (!chosen || scheduler->bulk.goes_first)) {
         scheduler->queued--;
         return bulk_queue_take(&scheduler->bulk);
     }
@@ -73,7 +77,8 @@ void scheduler_find_workers(struct scheduler *scheduler) {
     assert(lock_is_held(&scheduler->lock));
     if (scheduler->queued)
         monitor_start(scheduler);
-    for (; scheduler->waking < scheduler->queued; scheduler->waking++) {
+    size_t runnable = scheduler->queued - (bulk_has_place(scheduler) ? 0 : scheduler->bulk.count);
+    for (; scheduler->waking < runnable; scheduler->waking++) {
         if (!list_is_empty(&scheduler->idle))
             wake_idle_worker(scheduler);
         else if (scheduler->worker_count >= scheduler->max_workers + scheduler->stuck_count ||

@@ -42,6 +42,7 @@ struct scheduler {
     struct task_queue inline_tasks; /* those that wait for the event loop */
     struct list workers, idle;      /* the idle worker that ran last is first, so that the others time out */
     unsigned worker_count, stuck_count, max_workers;
+    unsigned bulk_places;  /* the workers that have `holds_bulk_place` (worker.h) */
     size_t queued, waking; /* tasks in the run queues, and workers that were woken or started to take them */
     uint64_t longest_slice, idle_limit;
     bool is_monitoring, stopping;

@@ -28,6 +28,11 @@ void worker_queue_run_next(struct worker *worker) {
         scheduler_enqueue(worker->scheduler, task);
 }
 
+void worker_leave_bulk_place(struct worker *worker) {
+    worker->scheduler->bulk_places -= worker->holds_bulk_place;
+    worker->holds_bulk_place = false;
+}
+
 void scheduler_expect_block(void) {
     struct worker *worker = this_worker;
     struct scheduler *scheduler = worker->scheduler;
@@ -35,6 +40,7 @@ void scheduler_expect_block(void) {
     relaxed_store(&worker->slice_is_over, true);
     lock_scope(&scheduler->lock);
     worker_queue_run_next(worker);
+    worker_leave_bulk_place(worker);
     worker_mark_stuck(worker);
     worker->is_blocked = worker->is_stuck;
     scheduler_find_workers(scheduler);
@@ -87,6 +93,8 @@ static void work_on(struct worker *worker, struct task *task) {
     assert(lock_is_held(&scheduler->lock));
     worker->is_busy = true;
     worker->serves_bulk = task->run_queue == RUN_QUEUE_BULK;
+    worker->holds_bulk_place = worker->serves_bulk && task->is_interruptible;
+    scheduler->bulk_places += worker->holds_bulk_place;
     worker->slice_began = worker->slice_ended = 0;
     worker->checks_while_blocked = 0;
     relaxed_store(&worker->slice_is_over, false);
@@ -102,6 +110,7 @@ static void work_on(struct worker *worker, struct task *task) {
     if (worker->requeued)
         scheduler_enqueue(scheduler, worker->requeued);
     worker->requeued = NULL;
+    worker_leave_bulk_place(worker);
     scheduler->stuck_count -= worker->is_stuck;
     worker->is_busy = worker->is_stuck = worker->is_blocked = false;
 }

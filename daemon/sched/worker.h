@@ -19,7 +19,11 @@ struct worker {
     struct list link, idle_link;
     bool is_busy, is_stuck;
     bool serves_bulk; /* its slice began with a task from the bulk queue */
-    bool is_blocked;  /* stuck because of scheduler_expect_block; only the worker writes it */
+    /* At most `max_workers` interruptible tasks from the bulk queue run at once, even if they are stuck.
+     * Their turns are long only because of their input, such as a large post that each has to decode. To
+     * start more of them would multiply their memory, and leave the processors no time for others. */
+    bool holds_bulk_place;
+    bool is_blocked; /* stuck because of scheduler_expect_block; only the worker writes it */
     uint8_t checks_while_blocked;
     bool is_interruptible, was_signalled;
     uint64_t slice_began, slice_ended; /* when the monitor first saw the slice, and ended it; 0 until then */
@@ -35,7 +39,8 @@ struct task *scheduler_dequeue(struct scheduler *scheduler);
 void scheduler_find_workers(struct scheduler *scheduler); /* wakes or starts one for each queued task */
 void monitor_start(struct scheduler *scheduler);
 bool worker_start(struct scheduler *scheduler);
-void worker_mark_stuck(struct worker *worker);     /* does nothing at STUCK_WORKER_LIMIT */
+void worker_mark_stuck(struct worker *worker);       /* does nothing at STUCK_WORKER_LIMIT */
+void worker_leave_bulk_place(struct worker *worker); /* does nothing unless it holds one */
 void worker_queue_run_next(struct worker *worker); /* moves the task in its slot, if any, to the run queues */
 
 void monitor_check(struct timer *timer, uint64_t now);

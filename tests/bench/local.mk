@@ -1,12 +1,13 @@
 # Built only on request, by instructions.py, and by bench.py, which knows which peers are installed.
 EXTRA_PROGRAMS += \
 	tests/bench/dbus tests/bench/idle-clients tests/bench/isoport tests/bench/lockstep tests/bench/nats \
-	tests/bench/redis tests/bench/socket tests/bench/zeromq
+	tests/bench/overload tests/bench/redis tests/bench/socket tests/bench/zeromq
 CLEANFILES += $(EXTRA_PROGRAMS) tests/bench/actors.aot tests/bench/actors.so tests/bench/fake-clock.so
 EXTRA_DIST += \
 	tests/bench/actors tests/bench/processes/fake_clock.c \
 	tests/bench/bench.py tests/bench/chart.py tests/bench/growth.py tests/bench/growth_cases.py \
 	tests/bench/hosts.py tests/bench/instructions.py tests/bench/links.py tests/bench/measure.py \
+	tests/bench/overload.py \
 	tests/bench/report.py tests/bench/rig.py tests/bench/table.py tests/bench/workloads.py
 
 exchange_sources = tests/bench/processes/exchange.c tests/bench/processes/peer.h
@@ -33,6 +34,10 @@ tests_bench_lockstep_SOURCES = tests/bench/processes/lockstep.c tests/bench/proc
 tests_bench_lockstep_CPPFLAGS = $(tests_bench_isoport_CPPFLAGS)
 tests_bench_lockstep_LDFLAGS = -no-install
 tests_bench_lockstep_LDADD = client/lib/libisoport.la
+tests_bench_overload_SOURCES = tests/bench/processes/overload.c
+tests_bench_overload_CPPFLAGS = $(tests_bench_isoport_CPPFLAGS)
+tests_bench_overload_LDFLAGS = -no-install
+tests_bench_overload_LDADD = client/lib/libisoport.la
 
 tests/bench/fake-clock.so: tests/bench/processes/fake_clock.c
 	$(AM_V_CCLD)$(MKDIR_P) tests/bench && $(COMPILE) -fvisibility=default -shared -fPIC $(LDFLAGS) \

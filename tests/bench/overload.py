@@ -34,6 +34,13 @@ def longest_call_during(rig: Rig, overload: Callable[[], object]) -> Sample:
     return Sample(float(rig.finish(probe)))
 
 
+def post_lines(rig: Rig, lines: str) -> None:
+    result = subprocess.run([rig.build / "isoport", "post", "bench.topic", "-"], input=lines, text=True,
+                            env=rig.environment, stderr=subprocess.PIPE, timeout=PATIENCE_SECONDS)
+    if result.returncode:
+        raise Failure(f"isoport post ended with status {result.returncode}\n{result.stderr}")
+
+
 def prepare_topic(rig: Rig, subscribers: str, publisher: str, posts: int, size: int) -> Callable[[], None]:
     """Starts the subscribers. The result publishes, and waits until every subscriber has every post."""
     count, posts = rig.scaled(SUBSCRIBERS), rig.scaled(posts)
@@ -45,9 +52,8 @@ def prepare_topic(rig: Rig, subscribers: str, publisher: str, posts: int, size: 
     def publish() -> None:
         if publisher == "isolate":
             rig.run(*script(rig, "publish", posts=posts, size=size))
-        elif subprocess.run([rig.build / "isoport", "post", "bench.topic", "-"], input=lines, text=True,
-                            env=rig.environment, stderr=rig.log, timeout=PATIENCE_SECONDS).returncode:
-            raise rig.failure(receiver, "got nothing, since isoport post failed")
+        else:
+            post_lines(rig, lines)
         rig.finish(receiver)
     return publish
 
@@ -55,6 +61,16 @@ def prepare_topic(rig: Rig, subscribers: str, publisher: str, posts: int, size: 
 def topic(rig: Rig, subscribers: str, publisher: str, posts: int, size: int) -> Sample:
     start_daemon(rig)
     return longest_call_during(rig, prepare_topic(rig, subscribers, publisher, posts, size))
+
+
+def topic_of_records(rig: Rig) -> Sample:
+    """Each subscriber decodes 150,000 tables. That takes tens of milliseconds, and cannot be preempted."""
+    start_daemon(rig)
+    records = [{"id": number, "text": "x" * 40} for number in range(rig.scaled(150_000))]
+    receiver = rig.start_until_ready(*script(rig, "subscribe", count=rig.scaled(200), posts=1,
+                                             size=len(records)))
+    return longest_call_during(rig, lambda: (post_lines(rig, json.dumps(records) + "\n"),
+                                             rig.finish(receiver)))
 
 
 def topic_memory(rig: Rig, subscribers: str, publisher: str, posts: int, size: int) -> Sample:

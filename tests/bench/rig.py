@@ -56,7 +56,7 @@ def make(build: Path, programs: list[str]) -> None:
 
 
 def make_programs(build: Path, peers: list[str]) -> None:
-    make(build, ["isoport", "idle-clients", "socket", "actors.so",
+    make(build, ["isoport", "idle-clients", "overload", "socket", "actors.so",
                  *filter(None, (PEERS[peer].make_target for peer in peers))])
 
 
@@ -101,13 +101,18 @@ class Rig(ExitStack):
     def run(self, *command: Word) -> str:
         return self.finish(self.start(*command))
 
-    def start_resident(self, *command: Word) -> subprocess.Popen[str]:
-        """Starts a program that prints "ready" when it is set up, and then must stay to the end."""
+    def start_until_ready(self, *command: Word) -> subprocess.Popen[str]:
+        """Starts a program that prints "ready" when it is set up, and waits for that."""
         process = self.start(*command)
         assert process.stdout
         readable, _, _ = select.select([process.stdout], [], [], PATIENCE_SECONDS)
         if not readable or process.stdout.readline() != "ready\n":
             raise self.failure(process, "did not get ready")
+        return process
+
+    def start_resident(self, *command: Word) -> subprocess.Popen[str]:
+        """Like start_until_ready, for a program that must then stay to the end."""
+        process = self.start_until_ready(*command)
         self.callback(self.require_running, process)
         return process
 

@@ -6,11 +6,13 @@ from functools import partial
 import hosts
 import links
 import measure
+import overload
 from rig import Rig
 from table import Ceiling, Ratio, Sample, Unit, Workload
 
 MICROSECONDS = Unit("µs")
 MILLIONS = Unit("million a second", more_is_better=True)
+MILLISECONDS = Unit("ms")
 SECONDS = Unit("s")
 BROKERS = ("nats", "redis", "dbus")
 
@@ -47,6 +49,17 @@ def actors(measurement: Callable[..., Sample], **parameters: object) -> Contende
 
 def against(dart: float, erlang: float) -> list[Ratio | Ceiling]:
     return [Ratio("isoport lua", ("dart",), dart), Ratio("isoport native", ("erlang",), erlang)]
+
+
+def topics(measurement: Callable[..., Sample], posts: int, size: int) -> Contenders:
+    return {f"{publisher} to {subscribers}":
+            partial(measurement, publisher=publisher, subscribers=subscribers, posts=posts, size=size)
+            for subscribers in ("isolates", "processes") for publisher in ("process", "isolate")}
+
+
+def beside(name: str, what: str, contenders: Contenders) -> Workload:
+    return Workload(name, f"Longest unrelated call beside {what}", MILLISECONDS, contenders,
+                    [Ceiling(contender, 100) for contender in contenders])
 
 
 WORKLOADS = [
@@ -113,6 +126,20 @@ WORKLOADS = [
     Workload("crowd_stream", "Stream beside 100,000 idle isolates and 1,000 clients", MILLIONS,
              processes(measure.stream, 3_000_000, "isoport", "isoport crowded"),
              [Ratio("isoport crowded", ("isoport",), 1 / 1.2)]),
+    beside("topic_burst", "15,000 one-byte posts to 1,000 subscribers", topics(overload.topic, 15_000, 0)),
+    beside("topic_large", "an 8 MiB post to 1,000 subscribers",
+           topics(overload.topic, 1, overload.LARGEST_TEXT)),
+    beside("topic_records", "a post of 150,000 records to 200 Lua subscribers",
+           {"isoport": overload.topic_of_records}),
+    Workload("topic_memory", "Peak memory that an 8 MiB post to 1,000 subscribers adds", Unit("MiB"),
+             topics(overload.topic_memory, 1, overload.LARGEST_TEXT), []),
+    beside("mass_end", "the end of 150,000 isolates",
+           {role: partial(overload.ending, role=role, count=150_000) for role in ("tree", "linked", "exit")}),
+    beside("mass_close", "a close with 100,000 bounces or 90,000 watches",
+           {"backlog": partial(overload.ending, role="backlog", count=100_000),
+            "watches": partial(overload.ending, role="watches", count=90_000)}),
+    beside("mass_spawn", "the start of 150,000 isolates",
+           {"isoport": partial(overload.growth, count=150_000)}),
     Workload("broker_cpu", "Broker's CPU time for a message, at 1,000 a second", MICROSECONDS,
              {name: partial(measure.broker_cpu, connect=LINKS[name]) for name in ("isoport", "nats")},
              [Ratio("isoport", ("nats",), 1)]),

@@ -63,9 +63,9 @@ class FanOut(BoundedWork):
         sender.post("publisher", 1)
         self.assertLess(self.collect(client, 1001).index("unrelated"), 500)
 
-    def test_a_connection_gives_way_between_the_posts_of_one_write(self):
+    def test_a_connection_gives_way_between_the_posts_of_one_write_and_is_told_of_progress(self):
         self.start_daemon(workers=1)
-        member, publisher = self.connect(), self.connect()
+        member, publisher = self.connect(), self.connect(reports=True)
         for _ in range(1000):
             member.request("register", name="news", port=member.open(), kind="topic")
         member.request("throttle", on=True)
@@ -75,6 +75,7 @@ class FanOut(BoundedWork):
         publisher.write(b"".join(frames) + wire.frame(wire.REQUEST, 1000, "status", {}))
         publisher.result(1000)
         self.assertGreater(len(publisher.deliveries), 0)
+        self.assertGreater(publisher.waiting_frames, 0)
         self.assertEqual(self.collect(publisher, 100), [1] * 100)
 
     def test_a_burst_reaches_every_subscriber_in_order(self):
@@ -241,6 +242,22 @@ class MassEnd(BoundedWork):
             parent:kill("immediate")
             print(iso.register("last", inbox))  --> true
         """)
+
+    def test_a_chain_of_linked_children_ends_without_an_error(self):
+        client = self.connect()
+        port = client.open()
+        handle = self.spawn(client, f"""
+            local client = ...
+            local function link(depth)
+              iso.port(function() end)
+              if depth == 0 then return client:send("ready") end
+              iso.spawn(link, depth - 1, {{linked = true}})
+            end
+            link({self.COUNT})
+        """, message=wire.port_value(port))
+        self.assertEqual(client.receive().message, "ready")
+        self.kill(client, handle)
+        self.assertEqual((client.request("status")["isolates"], self.daemon.log), (0, ""))
 
     def test_the_daemon_stops_cleanly_while_children_are_still_to_end(self):
         client = self.connect()

@@ -205,11 +205,28 @@ START_TEST(a_headless_list_points_to_its_oldest_item) {
 }
 END_TEST
 
+START_TEST(a_long_run_of_inserts_leaves_little_work_for_the_first_removal) {
+    static struct pqueue_node nodes[64000];
+    struct pqueue queue = {0};
+    for (size_t index = 0; index < 64000; index++)
+        pqueue_insert(&queue, &nodes[index], 7);
+    size_t children = 0;
+    for (const struct pqueue_node *child = queue.first->child; child; child = child->sibling)
+        children++;
+    ck_assert_uint_le(children, 1000);
+    for (size_t index = 0; index < 64000; index++) {
+        require(queue.first == &nodes[index]);
+        pqueue_remove(&queue, queue.first);
+    }
+}
+END_TEST
+
 TCase *container_tests(void) {
     TCase *tests = tcase_create("containers");
     tcase_add_test(tests, a_walk_meets_each_lasting_entry_once_while_the_table_grows_and_shrinks);
     tcase_add_test(tests, a_large_table_is_resized_over_many_changes_and_is_whole_at_each);
     tcase_add_test(tests, deadlines_come_by_time_then_by_age_whatever_is_removed);
+    tcase_add_test(tests, a_long_run_of_inserts_leaves_little_work_for_the_first_removal);
     tcase_add_loop_test(tests, clearing_a_table_releases_each_entry_and_leaves_it_usable, 0,
                         sizeof table_sizes / sizeof *table_sizes);
     tcase_add_test(tests, table_loops_give_all_items_in_hash_order_or_those_with_one_hash);

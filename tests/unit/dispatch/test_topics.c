@@ -2,6 +2,8 @@
 #include "proto/writer.h"
 #include "tests/unit/dispatch/cases.h"
 
+#include <sched.h>
+
 static struct actor *first, *second;
 
 static void setup(void) {
@@ -124,6 +126,33 @@ START_TEST(a_blob_inside_a_shared_payload_is_held_until_the_last_copy_goes) {
 }
 END_TEST
 
+START_TEST(a_shared_payload_counts_once_for_the_daemon_and_in_full_for_a_quota) {
+    struct actor *client = join(new_actor_with_quota(), "topic", NAME_TOPIC, 0)->owner;
+    uint64_t daemon_before = broker.account.total, quota_before = client->account->total;
+    post(sender, with_cost(to_name("topic", 1), 3 * (size_t)COST));
+    size_t size = take_message(first)->size;
+    ck_assert_uint_eq(broker.account.total - daemon_before, size);
+    ck_assert_uint_eq(client->account->total - quota_before, size);
+    ck_assert_uint_eq(second->mailbox.used, first->mailbox.used);
+    ck_assert_uint_gt(second->mailbox.used, size);
+}
+END_TEST
+
+/* A worker makes most of the copies, while the members leave. */
+START_TEST(each_member_that_leaves_a_very_wide_topic_gets_a_post_or_counts_as_a_refusal) {
+    broker.limits.ports = broker.limits.mailbox_size = 64 << 20;
+    for (int count = 0; count < 20000; count++)
+        join(first, "topic", NAME_TOPIC, 0);
+    for (int number = 0; number < 3; number++)
+        require(post(sender, with_cost(to_name("topic", number), 256)) == ACCEPTED);
+    leave(first, "topic");
+    while (relaxed_load(&broker.continuing_topics))
+        sched_yield();
+    ck_assert_str_eq(receive_all(second), "0 1 2");
+    ck_assert_uint_eq(first->mailbox.queued + broker.refused, 3 * (uint64_t)20001);
+}
+END_TEST
+
 TCase *topic_tests(void) {
     TCase *tests = tcase_create("topics");
     tcase_add_checked_fixture(tests, setup, fixture_teardown);
@@ -135,5 +164,7 @@ TCase *topic_tests(void) {
     tcase_add_test(tests, a_small_payload_is_copied);
     tcase_add_test(tests, a_large_payload_is_shared_until_the_last_copy_goes_and_counts_for_each);
     tcase_add_test(tests, a_blob_inside_a_shared_payload_is_held_until_the_last_copy_goes);
+    tcase_add_test(tests, a_shared_payload_counts_once_for_the_daemon_and_in_full_for_a_quota);
+    tcase_add_test(tests, each_member_that_leaves_a_very_wide_topic_gets_a_post_or_counts_as_a_refusal);
     return tests;
 }

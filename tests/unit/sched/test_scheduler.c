@@ -549,6 +549,25 @@ START_TEST(a_bulk_queue_that_nobody_serves_goes_first_until_the_next_check) {
 }
 END_TEST
 
+START_TEST(a_worker_that_replaces_a_stuck_one_takes_no_bulk_task_for_a_second) {
+    signal(PREEMPT_SIGNAL, SIG_IGN);
+    a.is_held = a.task.is_interruptible = true;
+    submit_in_bulk(&a, 1);
+    wait_for(&a.has_run);
+    submit_in_bulk(&b, 1);
+    for (int check = 0; check < 3; check++)
+        run_monitor_after(30);
+    submit(&c);
+    wait_for(&c.has_run);
+    submit(&d);
+    wait_for(&d.has_run);
+    ck_assert_uint_eq(b.turns, 0);
+    run_monitor_after(1000);
+    wait_for(&b.has_run);
+    ck_assert_str_eq(finish(), "a c d b");
+}
+END_TEST
+
 START_TEST(the_event_loop_leaves_all_but_a_few_heavy_tasks_to_the_workers) {
     struct job heavy[6];
     start_and_hold(&a);
@@ -593,6 +612,7 @@ TCase *scheduler_tests(void) {
     tcase_add_test(tests, an_inline_task_that_has_spent_its_turn_waits_behind_those_that_it_woke);
     tcase_add_test(tests, the_lanes_of_the_bulk_queue_take_turns);
     tcase_add_test(tests, a_bulk_queue_that_nobody_serves_goes_first_until_the_next_check);
+    tcase_add_test(tests, a_worker_that_replaces_a_stuck_one_takes_no_bulk_task_for_a_second);
     tcase_add_test(tests, the_event_loop_leaves_all_but_a_few_heavy_tasks_to_the_workers);
     return tests;
 }
