@@ -11,7 +11,8 @@ static _Atomic uint64_t total;
 static void setup(void) {
     require(timer_queue_init(&timers));
     trim_init(&trim, &total, &timers);
-    trim_on_growth(&trim, total = 1024 * MIB);
+    total = 1024 * MIB;
+    trim_on_growth(&trim, total);
 }
 
 static void teardown(void) {
@@ -20,7 +21,8 @@ static void teardown(void) {
 }
 
 static void refund(size_t size) {
-    trim_on_refund(&trim, total -= size);
+    total -= size;
+    trim_on_refund(&trim, total);
 }
 
 static void free_blocks(size_t count) {
