@@ -150,6 +150,7 @@ void blocked_sends_accept_named(struct actor *receiver, struct list *ended) {
 }
 
 void blocked_sends_refuse(struct port *port, int error, const char *error_text, struct list *ended) {
+    assert(error);
     /* All ports of a closed actor close, so their sends are refused together, in the order of the
      * wait queue. */
     if (actor_is_closed(port->owner))

@@ -160,9 +160,11 @@ static bool defer(struct port *subject, const char *reason) {
 }
 
 void watch_notify_all(struct port *subject, const char *reason) {
-    while (!list_is_empty(&subject->watchers))
-        if (!registry_is_overdrawn(subject->owner->broker) || !defer(subject, reason))
-            notify(subject->watchers.next, reason);
+    list_for_each (watch, &subject->watchers, struct watch, subject_link) {
+        if (registry_is_overdrawn(subject->owner->broker) && defer(subject, reason))
+            return;
+        notify(&watch->subject_link, reason);
+    }
 }
 
 void watch_notify_along_with(struct port *subject, struct port *closing) {

@@ -20,9 +20,9 @@ struct isom_self {
     struct list allocations; /* from isom_alloc */
     struct table tickets;
     isom_ticket last_ticket;
-    size_t blocked_bytes;        /* of its blocked sends, which the module's interface calls "set aside" */
-    char *pending_error;         /* an uncaught error, to be reported once no send is blocked */
-    uint32_t message_calls;      /* how many of its tickets have `serves_message` */
+    size_t blocked_bytes;   /* of its blocked sends, which the module's interface calls "set aside" */
+    char *pending_error;    /* an uncaught error, to be reported once no send is blocked */
+    uint32_t message_calls; /* how many of its tickets have `serves_message` */
     bool pending_error_is_fatal, pending_error_has_reached_caller; /* as in struct uncaught_error */
     bool is_exiting;
 };

@@ -23,7 +23,7 @@ def start_daemon(rig: Rig) -> int:
 
 
 def script(rig: Rig, role: str, **arguments: int) -> list[Word]:
-    return [*hosts.run_script(rig, "overload.lua", {"role": role, **arguments}), "--grant", "inspect"]
+    return [*hosts.run_script(rig, "overload.lua", dict(arguments, role=role)), "--grant", "inspect"]
 
 
 def longest_call_during(rig: Rig, overload: Callable[[], object]) -> Sample:
@@ -69,8 +69,11 @@ def topic_of_records(rig: Rig) -> Sample:
     records = [{"id": number, "text": "x" * 40} for number in range(rig.scaled(150_000))]
     receiver = rig.start_until_ready(*script(rig, "subscribe", count=rig.scaled(200), posts=1,
                                              size=len(records)))
-    return longest_call_during(rig, lambda: (post_lines(rig, json.dumps(records) + "\n"),
-                                             rig.finish(receiver)))
+
+    def publish() -> None:
+        post_lines(rig, json.dumps(records) + "\n")
+        rig.finish(receiver)
+    return longest_call_during(rig, publish)
 
 
 def topic_memory(rig: Rig, subscribers: str, publisher: str, posts: int, size: int) -> Sample:

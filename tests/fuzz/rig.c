@@ -3,12 +3,14 @@
 #include "daemon/base/random.h"
 #include "daemon/cluster/cluster.h"
 #include "daemon/connection/connection_actor.h"
+#include "daemon/isolate/control.h"
 #include "daemon/isolate/spawn.h"
 #include "daemon/lua/launcher.h"
 #include "daemon/sched/worker.h"
 #include "daemon/server/shutdown.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/broker_setup.h"
+#include "daemon/service/supervisor/supervisor.h"
 #include "proto/utf8.h"
 
 #include <event2/thread.h>
@@ -178,20 +180,17 @@ void rig_settle(struct rig *rig) {
 
 void rig_stop(struct rig *rig) {
     struct service *service = &rig->service;
-    struct shutdown stop;
+    static const unsigned signal_count = 2; /* so that the stop waits for no timer */
     uint64_t deadline = clock_now() + PATIENCE;
     do {
         rig_settle(rig);
         require(clock_now() < deadline);
     } while (rig->loop.connection_count);
-    shutdown_begin(&stop, service->broker);
-    shutdown_stop_isolates(&stop, service->supervisor);
+    supervisor_halt(service->supervisor);
+    control_stop_all(service->broker);
     rig_settle(rig);
-    shutdown_kill_isolates(&stop);
-    shutdown_disconnect_clients(&stop);
+    shutdown_run(&rig->loop, &signal_count, 0);
     rig_settle(rig);
-    shutdown_end(&stop);
-    require(ring_poller_deinit(&rig->loop.poller));
     event_base_free(rig->loop.base);
     require(cluster_stop(service, deadline));
     supervisor_free(service->supervisor);

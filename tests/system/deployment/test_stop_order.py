@@ -174,7 +174,7 @@ class Deadlines(OrderTest):
 
         self.start({"a": chatterer("a", "b"), "b": chatterer("b", "a")}, stop_timeout="2s")
         self.assertCountEqual(self.stop(), ["a", "b"])
-        self.assertEqual(self.totals().unfinished, 0)
+        self.assertNotRegex(self.daemon.log, r"\d+ dead letter|killed")
 
     def test_a_backlog_that_is_too_long_gives_way_to_the_hook(self):
         self.start({"slow": """
