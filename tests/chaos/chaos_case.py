@@ -20,6 +20,9 @@ class ChaosTest(harness.SystemTest):
         super().setUp()
         self.seed = int(os.environ.get("CHAOS_SEED") or random.randrange(10 ** 9))
         self.journals = self.folder / "journals"
+        self.launch_empty_daemon()
+
+    def launch_empty_daemon(self) -> None:
         self.configuration = write_configuration(self.folder / "isoport.json", {})
         self.launch_daemon(harness.ISOPORTD, "--config", self.configuration, env={"ISOPORT_LOG_TOTALS": 1})
 

@@ -1,7 +1,8 @@
 """usage: soak.py SECONDS
-Plays rounds of chaos on one daemon, which each leave it empty, and watches what it holds in between. Each is
-followed by a short round on a daemon of its own, which gets SIGTERM. So does the first daemon, at the end."""
+Plays rounds of chaos on one daemon, which each leave it empty, and watches what it holds in between.
+The last fifth of the time goes to rounds that end in SIGTERM, first on that daemon and then on new ones."""
 
+import itertools
 import os
 import statistics
 import sys
@@ -34,13 +35,6 @@ def find_growth(rounds: list[Usage]) -> list[str]:
     return [name for name in grew if grew[name]]
 
 
-class StoppedRound(ChaosTest):
-    round_seed = 0
-
-    def runTest(self) -> None:
-        self.play(self.round_seed, steps=30, ends_in_sigterm=True)
-
-
 class Soak(ChaosTest):
     seconds = 0.0
 
@@ -55,25 +49,29 @@ class Soak(ChaosTest):
         link.close()
         return usage
 
-    def stop_another_daemon(self, seed: int) -> None:
-        test, result = StoppedRound(), unittest.TestResult()
-        test.round_seed = seed
-        test.run(result)
-        for _, traceback in result.failures + result.errors:
-            self.fail(traceback)
-
-    def runTest(self) -> None:
+    def watch_for_leaks(self, end: float) -> None:
         rounds: list[Usage] = []
-        end, messages = time.monotonic() + self.seconds, 0
+        messages = 0
         while len(rounds) < 3 or time.monotonic() < end:
             seed = self.seed + len(rounds)
             messages += sum(record.verb in ("post", "call") for record in self.play(seed, steps=300))
             rounds.append(usage := self.measure())
             print(f"CHAOS_SEED={seed}: {messages} messages so far; {usage.descriptors} descriptors, "
                   f"{usage.accounted} bytes accounted, {usage.resident >> 10} KiB resident", flush=True)
-            self.stop_another_daemon(seed)
         self.assertEqual(find_growth(rounds), [], "these grew")
-        self.play(self.seed + len(rounds), steps=30, ends_in_sigterm=True)
+
+    def stop_daemons(self, end: float) -> None:
+        for seed in itertools.count(self.seed):
+            self.play(seed, steps=30, ends_in_sigterm=True)
+            print(f"CHAOS_SEED={seed}: stopped under load", flush=True)
+            if time.monotonic() >= end:
+                return
+            self.launch_empty_daemon()
+
+    def runTest(self) -> None:
+        start = time.monotonic()
+        self.watch_for_leaks(start + self.seconds * 4 / 5)
+        self.stop_daemons(start + self.seconds)
 
 
 if __name__ == "__main__":
