@@ -87,12 +87,15 @@ START_TEST(a_subscriber_that_asks_learns_of_misses_that_no_post_follows) {
     uint8_t *blob = new_blob(SIZE);
     for (int index = 0; index < POSTS; index++)
         assert_ok(sender, iso_post(sender, iso_named("news"), blob, SIZE, ISO_CONFIRM));
-    iso_message *message;
+    iso_message *message = NULL;
     uint64_t count = 0;
-    for (; iso_message_sender(message = next_message(slow)).id; count++)
-        count += iso_message_missed(message);
+    while (count < POSTS) { /* earlier reports come whenever the transport takes some of the backlog */
+        message = next_message(slow);
+        count += iso_message_missed(message) + (iso_message_sender(message).id != 0);
+    }
+    ck_assert_uint_eq(count, POSTS);
+    ck_assert_uint_eq(iso_message_sender(message).id, 0);
     assert_json(message, "null");
-    ck_assert_uint_eq(count + iso_message_missed(message), POSTS);
 }
 END_TEST
 

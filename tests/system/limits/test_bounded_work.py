@@ -2,7 +2,6 @@
 
 Nothing here is timed. With one worker, the order in which isolates run shows who had to wait for whom."""
 
-import socket
 
 import pytest
 
@@ -160,7 +159,7 @@ class SharedPayload(BoundedWork):
             publish(publisher)
             self.wait_until(lambda: self.status()["accepted"] == before["accepted"] + 41, "the copies")
             for member in members:
-                member.socket.recv(1, socket.MSG_PEEK)
+                member.wait_for_input()
             self.wait_for_memory(before["memory"] + 9 * MIB)
             self.assertEqual(sum(row["queued_bytes"] > LARGEST for row in self.rows("clients")), 40)
             if not harness.SANITIZED:

@@ -61,11 +61,16 @@ class Rings:
         self.ring_bell()
         return count
 
-    def recv(self, most: int) -> bytes:
+    def wait_for_input(self) -> int:
+        """Returns how many bytes can be read, which is 0 only at the end."""
         while (held := self._held(IN_WRITTEN, IN_READ)) == 0 and not self.has_ended:
             self._ask_for_bell(IN_READER_SLEEPS)
             if self._held(IN_WRITTEN, IN_READ) == 0:
                 self._wait_for_bell()
+        return held
+
+    def recv(self, most: int) -> bytes:
+        held = self.wait_for_input()
         offset = self.words[IN_READ] % self.size
         start = HEADER_SIZE + self.size + offset
         data = self.memory[start:start + min(most, held, self.size - offset)]

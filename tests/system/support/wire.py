@@ -170,6 +170,13 @@ class Client:
         del self._input[:size]
         return data
 
+    def wait_for_input(self) -> None:
+        """Returns when the daemon has written something, and reads none of it."""
+        if self.rings:
+            self.rings.wait_for_input()
+        else:
+            self.socket.recv(1, socket.MSG_PEEK)
+
     def read_body(self) -> bytes:
         """The next frame, undecoded and without its length."""
         return self._read(struct.unpack(">I", self._read(4))[0])
