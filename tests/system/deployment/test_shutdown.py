@@ -10,7 +10,7 @@ import pytest
 import wire
 from harness import ISOPORTD
 from protocol_case import ECHO, KIB, now_ms
-from stop_case import REFUSAL, StopTest
+from stop_case import REFUSAL, SHORT_STOP, StopTest
 
 pytestmark = [pytest.mark.tsan, pytest.mark.transport]
 
@@ -289,7 +289,7 @@ class Refused(StopTest):
 
 class Unfinished(StopTest):
     def test_the_log_counts_what_each_receiver_did_not_finish(self):
-        self.start_daemon(stop_timeout="2s")
+        self.start_daemon(stop_timeout=SHORT_STOP)
         (deaf, _), client, worker = self.holder("deaf"), self.connect(), self.connect("idler", reports=True)
         self.spawn(client, """
             local iso = require "isoport"

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from harness import ISOPORTD
-from stop_case import StopTest
+from stop_case import SHORT_STOP, StopTest
 
 pytestmark = [pytest.mark.tsan, pytest.mark.asan]
 
@@ -148,14 +148,14 @@ class Deadlines(OrderTest):
 
     def test_hooks_that_never_end_do_not_keep_the_others_from_running(self):
         self.start({"old": service("old"), "sleeper": service("sleeper", "iso.sleep(3600000)"),
-                    "spinner": service("spinner", "while true do end")}, stop_timeout="2s")
+                    "spinner": service("spinner", "while true do end")}, stop_timeout=SHORT_STOP)
         self.assertEqual(self.stop(), ["old"])
         self.assertCountEqual(re.findall(r"stopping: killed isolate \d+ \((\w+)\)", self.daemon.log),
                               ["sleeper", "spinner"])
 
     def test_a_hook_that_overruns_its_share_is_not_cut_short(self):
         self.start({"old": service("old", 'iso.send("sink", "release")'),
-                    "slow": service("slow", 'iso.call("sink", "wait")')}, stop_timeout="2s")
+                    "slow": service("slow", 'iso.call("sink", "wait")')}, stop_timeout=SHORT_STOP)
         self.begin_stop()
         call = self.sink.receive()
         self.assertEqual([self.sink.receive().message for _ in range(2)], ["release", "old"])
@@ -172,19 +172,19 @@ class Deadlines(OrderTest):
                 iso.on_stop(function() iso.send("sink", "{name}") end)
             """
 
-        self.start({"a": chatterer("a", "b"), "b": chatterer("b", "a")}, stop_timeout="2s")
+        self.start({"a": chatterer("a", "b"), "b": chatterer("b", "a")}, stop_timeout=SHORT_STOP)
         self.assertCountEqual(self.stop(), ["a", "b"])
         self.assertNotRegex(self.daemon.log, r"\d+ dead letter|killed")
 
     def test_a_backlog_that_is_too_long_gives_way_to_the_hook(self):
         self.start({"slow": """
             local iso, count = require "isoport", 0
-            iso.register("slow", iso.port(function() iso.sleep(10); count = count + 1 end, {serial = true}))
+            iso.register("slow", iso.port(function() iso.sleep(20); count = count + 1 end, {serial = true}))
             iso.on_stop(function() iso.send("sink", count) end)
-        """}, stop_timeout="2s")
-        self.post_all("slow", range(5000))
+        """}, stop_timeout=SHORT_STOP)
+        self.post_all("slow", range(1000))
         [handled] = self.stop()
-        self.assertEqual(self.totals(), (5000 - handled, 0, 0, 5001, handled + 1, 5000 - handled))
+        self.assertEqual(self.totals(), (1000 - handled, 0, 0, 1001, handled + 1, 1000 - handled))
 
     def test_thousands_of_hooks_run_in_order(self):
         self.start({"collector": """

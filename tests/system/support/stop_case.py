@@ -8,10 +8,12 @@ import signal
 from typing import Any, Iterable, Iterator, NamedTuple
 
 import wire
-from harness import ISOPORTD
+from harness import ISOPORTD, SANITIZED
 from protocol_case import NEVER, ProtocolTest
 
 REFUSAL = "the daemon is stopping, and takes no new work"
+# For tests that wait for a deadline of the stop. The steps after it have a tenth of this time, or more.
+SHORT_STOP = "10s" if SANITIZED else "5s"
 LAST_LINE = re.compile(
     r"isoportd: stopped with (\d+) posts? unfinished, (\d+) calls? unanswered and (\d+) sends? refused; "
     r"since the start: accepted (\d+), finished (\d+), dead letters (\d+)\n\Z")
