@@ -97,6 +97,7 @@ struct account *account_retain(struct account *account) {
 
 static void destroy(struct account *account) {
     struct daemon_account *daemon = daemon_of(account);
+    assert(!relaxed_load(&account->total));
     lock_scope(&daemon->lock);
     if (account->is_holder) {
         assert(!holder_of(account)->owner);

@@ -60,6 +60,8 @@ struct broker {
     _Atomic uint64_t last_id;                                        /* of actors */
     _Atomic uint64_t dead_letters, refused, refusals[OUTCOME_COUNT]; /* refusals[-code] counts each error */
     atomic_uint continuing_topics; /* the topics whose tasks still have posts to copy */
+    atomic_size_t
+        undestroyed_isolates; /* those in `isolates`, and those that are being spawned or have ended */
     struct log_limiter refusal_log, error_log, print_log, uncaught_log, bug_log, crowding_log, eviction_log;
     struct dead_letter_log dead_letter_log;
     struct stop_state stop;

@@ -10,7 +10,6 @@
 /* Forwarded messages that the member no longer works on. */
 struct work_done {
     uint32_t messages;
-
     size_t bytes; /* their message_cost, for a member that is limited in bytes */
 };
 
@@ -29,9 +28,9 @@ struct membership_ops {
     /* With the registry held: the member's port is closing, so the membership must end. */
     void (*on_port_close)(struct membership *membership);
 
-    /* With the registry held: the member's port has closed with `backlog` unread. Either takes all of the
-     * proxy's messages out of that list and returns true, or leaves them to become dead letters. */
-    bool (*take_back)(struct membership *membership, struct list *backlog);
+    /* With the registry held: the member's port has closed with `backlog` unread. Takes out of that list
+     * every message that its proxy wants back, whichever proxy that is, so one call is enough. */
+    void (*take_back)(struct list *backlog);
 
     /* For the member's runner, with its lock held: the membership was stalled, and the mailbox has drained.
      * Returns false if the proxy must now dispatch again. */

@@ -3,15 +3,12 @@
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/receive.h"
-#include "proto/utf8.h"
 
-#include <stdio.h>
 #include <sys/param.h>
 
 enum {
     WORK_PER_DELIVERY = 4,
     LEAST_KEPT_BYTES = 4096,
-    LONGEST_CAUSE = 400,
     SMALL_VALUE_SIZE = 1024, /* up to this, dropping a value saves too little to be worth an allocation */
 };
 
@@ -53,12 +50,9 @@ static void keep(struct connection *connection, struct message *message, uint64_
     if (message->size + message->referenced_size > SMALL_VALUE_SIZE &&
         !needs_value(connection, message, number))
         message = message_drop_value(message);
-    if (unfinished_append(&connection->unfinished, number, message))
-        return;
-    DEFINE_LIST(lost);
-    list_append(&lost, &message->mail.link);
-    actor_abandon_detached(actor, &lost,
-                           (struct loss){ISO_E_LIMIT, "the daemon had no memory to follow it", true});
+    if (!unfinished_append(&connection->unfinished, number, message))
+        actor_abandon_detached(actor, message,
+                               (struct loss){ISO_E_LIMIT, "the daemon had no memory to follow it", true});
 }
 
 void reports_on_written(struct connection *connection, uint64_t written) {
@@ -79,15 +73,6 @@ void reports_on_written(struct connection *connection, uint64_t written) {
 
 /* Finishing */
 
-static void fail_post(struct actor *actor, struct message *message, const char *text, size_t size) {
-    char cause[LONGEST_CAUSE];
-    snprintf(cause, sizeof cause, "its handler failed: %.*s", (int)MIN(size, sizeof cause), text);
-    utf8_repair(cause, strlen(cause));
-    DEFINE_LIST(failed);
-    list_append(&failed, &message->mail.link);
-    actor_abandon_detached(actor, &failed, (struct loss){ISO_E_FAILED, cause, true});
-}
-
 void reports_on_answer(struct connection *connection, uint64_t number, const char *error, size_t error_size) {
     struct actor *actor = &connection->client.actor;
     struct unfinished *unfinished = &connection->unfinished;
@@ -96,8 +81,9 @@ void reports_on_answer(struct connection *connection, uint64_t number, const cha
         return;
     struct message *message = unfinished_take(unfinished, delivery);
     unfinished_compact(unfinished);
+    struct loss_cause cause;
     if (error && !message->is_call)
-        fail_post(actor, message, error, error_size);
+        actor_abandon_detached(actor, message, loss_for_failed_handler(&cause, error, error_size));
     else
         actor_finish_detached(actor, message);
     actor_report_progress(actor);
@@ -166,7 +152,7 @@ size_t reports_on_return(struct connection *connection, uint64_t after, uint64_t
         work += WORK_PER_DELIVERY;
     }
     unfinished_compact(unfinished);
-    actor_abandon_detached(
+    actor_abandon_all_detached(
         actor, &lost,
         (struct loss){.code = ISO_E_CLOSED,
                       .cause = port_id ? "its port was closed" : "its receiver disconnected"});
@@ -182,7 +168,7 @@ void reports_on_disconnect(struct connection *connection) {
         if (delivery->message)
             list_append(&lost, &unfinished_take(unfinished, delivery)->mail.link);
     unfinished_deinit(unfinished);
-    actor_abandon_detached(actor, &lost, loss);
+    actor_abandon_all_detached(actor, &lost, loss);
 
     output_discard(&connection->output);
     uint64_t number = connection->delivery_count;
@@ -191,5 +177,5 @@ void reports_on_disconnect(struct connection *connection) {
         put_back(connection, message, number--, &lost);
     }
     loss.was_delivered = false;
-    actor_abandon_detached(actor, &lost, loss);
+    actor_abandon_all_detached(actor, &lost, loss);
 }

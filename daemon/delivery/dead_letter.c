@@ -3,12 +3,22 @@
 #include "daemon/actor/deferred.h"
 #include "daemon/delivery/refusal.h"
 #include "daemon/delivery/send.h"
+#include "proto/utf8.h"
 #include "proto/validate.h"
 #include "proto/writer.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 enum { BYTES_PER_WORK_UNIT = 2048 }; /* a bounce copies the value */
+
+struct loss loss_for_failed_handler(struct loss_cause *cause, const char *error, size_t error_size) {
+    snprintf(cause->text, sizeof cause->text, "its handler failed: %.*s",
+             (int)MIN(error_size, sizeof cause->text), error);
+    utf8_repair(cause->text, strlen(cause->text));
+    return (struct loss){.code = ISO_E_FAILED, .cause = cause->text, .was_delivered = true};
+}
 
 /* Tells the sender. A bounce that holds the value must fit in the mailbox, and one without it
  * may overflow. */

@@ -12,6 +12,14 @@ struct loss {
     bool was_delivered; /* the receiver may have seen the message */
 };
 
+struct loss_cause {
+    char text[512];
+};
+
+/* The loss of a post whose handler has failed with this error, which may be any bytes. It points into
+ * `cause`. Unlike the rest, this needs no lock. */
+struct loss loss_for_failed_handler(struct loss_cause *cause, const char *error, size_t error_size);
+
 /* Reports the message and frees it. A call ends with an error. A post is counted and logged, and bounces if
  * its sender asked for that. */
 void dead_letter(struct actor *receiver, struct message *message, struct loss loss);

@@ -152,10 +152,11 @@ void port_take_backlog(struct port *port, struct list *backlog) {
 
 /* Lets the proxies that forwarded any of these messages take them back. */
 static void offer_back(struct list *backlog) {
-    for (struct list *kept = backlog; kept->next != backlog;) {
-        struct membership *membership = container_of(kept->next, struct message, mail.link)->membership;
-        if (!membership || !membership->ops->take_back(membership, backlog))
-            kept = kept->next;
+    list_for_each (message, backlog, struct message, mail.link) {
+        if (message->membership) {
+            message->membership->ops->take_back(backlog);
+            return;
+        }
     }
 }
 
@@ -268,7 +269,7 @@ static void drop_in_progress(struct actor *actor) {
         actor_detach_message(actor, message);
         list_append(&unfinished, &message->mail.link);
     }
-    actor_abandon_detached(actor, &unfinished, (struct loss){ISO_E_CLOSED, "its receiver ended", true});
+    actor_abandon_all_detached(actor, &unfinished, (struct loss){ISO_E_CLOSED, "its receiver ended", true});
 }
 
 void actor_destroy(struct actor *actor) {

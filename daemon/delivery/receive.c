@@ -139,10 +139,8 @@ void actor_finish_message(struct actor *actor, struct message *message) {
 
 void actor_abandon_message(struct actor *actor, struct message *message, struct loss loss) {
     assert(!message->call);
-    DEFINE_LIST(one);
     actor_detach_message(actor, message);
-    list_append(&one, &message->mail.link);
-    actor_abandon_detached(actor, &one, loss);
+    actor_abandon_detached(actor, message, loss);
 }
 
 void actor_finish_detached(struct actor *actor, struct message *message) {
@@ -151,7 +149,13 @@ void actor_finish_detached(struct actor *actor, struct message *message) {
     message_free(message);
 }
 
-void actor_abandon_detached(struct actor *actor, struct list *messages, struct loss loss) {
+void actor_abandon_detached(struct actor *actor, struct message *message, struct loss loss) {
+    DEFINE_LIST(one);
+    list_append(&one, &message->mail.link);
+    actor_abandon_all_detached(actor, &one, loss);
+}
+
+void actor_abandon_all_detached(struct actor *actor, struct list *messages, struct loss loss) {
     if (list_is_empty(messages))
         return;
     list_for_each (message, messages, struct message, mail.link)

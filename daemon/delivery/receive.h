@@ -36,13 +36,16 @@ void actor_abandon_message(struct actor *actor, struct message *message, struct 
 /* The caller keeps the message, for example until another process says what became of it. */
 void actor_detach_message(struct actor *actor, struct message *message);
 
-/* The runner then calls one of these three for each detached message. */
+/* The runner then calls one of these for each detached message. */
 
 /* Frees the message. Call actor_report_progress after a batch of them. */
 void actor_finish_detached(struct actor *actor, struct message *message);
 
+/* Makes a dead letter of the message. */
+void actor_abandon_detached(struct actor *actor, struct message *message, struct loss loss);
+
 /* Makes dead letters of a list of messages, and empties the list. */
-void actor_abandon_detached(struct actor *actor, struct list *messages, struct loss loss);
+void actor_abandon_all_detached(struct actor *actor, struct list *messages, struct loss loss);
 
 /* Puts a message that nobody has seen back at the front of the mailbox, for one of the actor's ports. `call`
  * is the unanswered call that was detached from it, or NULL. */

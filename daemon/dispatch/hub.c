@@ -85,6 +85,7 @@ int hub_open(struct broker *broker, const struct hub_ops *ops, struct name *name
     hub->actor.account = account;
     holder_set_title(account, "the queue of ", hub_describe(&hub->actor).text);
     list_init(&hub->members);
+    list_init(&hub->returned);
     account_charge(hub->actor.account, ops->size);
     int error = port_open_internal(&hub->actor, port_id, false, &hub->port, fault);
     if (error) {

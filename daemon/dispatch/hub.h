@@ -27,8 +27,9 @@ struct hub {
     bool is_deferring;         /* its state is to be ACTOR_DEFERRING */
     int refusal_code;          /* the error that new messages get, or 0 */
     char *refusal_text;
-    struct timer idle_timer;  /* of a pool: looks for members that stay at their concurrency */
-    bool idle_timer_is_armed; /* under the lock */
+    struct list returned, returned_link; /* for members_take_back; empty outside it */
+    struct timer idle_timer;             /* of a pool: looks for members that stay at their concurrency */
+    bool idle_timer_is_armed;            /* under the lock */
 };
 
 struct member {

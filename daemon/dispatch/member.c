@@ -1,5 +1,6 @@
 #include "daemon/dispatch/member.h"
 
+#include "daemon/actor/deferred.h"
 #include "daemon/delivery/blocked_send.h"
 #include "daemon/delivery/watch.h"
 #include "daemon/dispatch/misses.h"
@@ -97,7 +98,6 @@ static bool subtract_work(struct member *member, struct work_done done) {
     assert(done.messages <= member->in_flight);
     member->in_flight -= done.messages;
     member->bytes_in_flight -= done.bytes;
-
     update_load(member);
     return !member->port && !member->in_flight;
 }
@@ -128,26 +128,35 @@ static void on_finished(struct membership *membership, struct work_done done) {
         free_member(member_of(membership));
 }
 
-/* A pool takes back what a member never started, for its other members or its provider's next holder. The
- * messages go to the front of the hub's queue, newest first and under one hold of the lock, so that they keep
- * their order. */
-static bool take_back(struct membership *membership, struct list *backlog) {
-    struct hub *hub = member_of(membership)->hub;
-    if (!hub_ops(hub)->members_hold_name || actor_is_closed(&hub->actor))
-        return false;
+/* The messages go to the front of the hub's queue, newest first and under one hold of the lock, so that they
+ * keep their order. */
+static void requeue_returned(struct hub *hub) {
     lock_acquire(&hub->actor.lock);
-    list_for_each_reverse (message, backlog, struct message, mail.link) {
-        struct member *member = message->membership ? member_of(message->membership) : NULL;
-        if (!member || member->hub != hub)
-            continue;
+    list_for_each_reverse (message, &hub->returned, struct message, mail.link) {
+        struct member *member = member_of(message->membership);
         list_remove(&message->mail.link);
         message->membership = NULL;
         if (subtract_work(member, (struct work_done){1, message_cost(message)}))
             free_member(member); /* the hub stays, since it is open */
         mailbox_push_front(&hub->actor.mailbox, hub->actor.account, message, hub->port);
+        registry_spend(hub->actor.broker, 1);
     }
     hub_dispatch_and_unlock(&hub->actor);
-    return true;
+}
+
+/* One pass sorts the messages by hub, since a port can be a member of thousands. */
+void members_take_back(struct list *backlog) {
+    DEFINE_LIST(hubs);
+    list_for_each (message, backlog, struct message, mail.link) {
+        struct hub *hub = message->membership ? member_of(message->membership)->hub : NULL;
+        if (!hub || !hub_ops(hub)->members_hold_name || actor_is_closed(&hub->actor))
+            continue;
+        if (list_is_empty(&hub->returned))
+            list_append(&hubs, &hub->returned_link);
+        list_move(&hub->returned, &message->mail.link);
+    }
+    for (struct list *link; (link = list_pop(&hubs));)
+        requeue_returned(container_of(link, struct hub, returned_link));
 }
 
 /* Joining and leaving */
@@ -186,7 +195,7 @@ static bool on_room(struct membership *membership) {
 }
 
 int member_add(struct hub *hub, struct port *port, struct member_options options, struct fault *fault) {
-    static const struct membership_ops ops = {on_finished, on_port_close, take_back, on_room};
+    static const struct membership_ops ops = {on_finished, on_port_close, members_take_back, on_room};
     int error = account_check(port->owner->account, sizeof(struct member) + hub_cost(hub), fault);
     if (error)
         return error;

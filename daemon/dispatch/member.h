@@ -30,6 +30,10 @@ struct member *member_find_owned(struct hub *hub, const struct actor *owner);
 /* The owner is stopping, so its ports get no new messages from their hubs. */
 void members_stop(struct actor *owner);
 
+/* `backlog` has messages that a member will never start. Moves those that came from a pool that is still open
+ * back to that pool, for its other members or its provider's next holder. */
+void members_take_back(struct list *backlog);
+
 /* With the locks of the hub and of the member's owner held: moves the hub's oldest message to the member's
  * mailbox, where it is in flight. This releases the owner's lock. */
 void member_forward_and_unlock(struct member *member);

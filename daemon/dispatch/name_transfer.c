@@ -96,6 +96,13 @@ static void move_name(struct name_transfer *transfer, const struct name_claim *c
         name_assign(holder->owner->broker, claim->name, claim->port);
 }
 
+/* The old actor leaves the pools and topics that its successor has not claimed. */
+static void leave_unclaimed(struct actor *old) {
+    list_for_each (port, &old->ports, struct port, owner_link)
+        list_for_each (member, &port->memberships, struct member, membership.port_link)
+            member_leave(member);
+}
+
 /* A sender that resolved a name before it moved is refused from now on, and so resolves the name again. */
 static void take_backlog(struct actor *old, struct list *backlog, struct list *ended) {
     lock_scope(&old->lock);
@@ -120,6 +127,7 @@ static struct port *find_new_port(struct name_transfer *transfer, const struct m
 void name_transfer_complete(struct name_transfer *transfer, struct actor *successor) {
     table_for_each (claim, &transfer->claims, struct name_claim, entry)
         move_name(transfer, claim);
+    leave_unclaimed(transfer->from);
     DEFINE_LIST(backlog);
     DEFINE_LIST(ended);
     take_backlog(transfer->from, &backlog, &ended);
@@ -134,6 +142,7 @@ void name_transfer_complete(struct name_transfer *transfer, struct actor *succes
     }
     lock_release(&successor->lock);
 
+    members_take_back(&backlog);
     dead_letter_all(
         transfer->from, &backlog,
         (struct loss){.code = ISO_E_CLOSED, .cause = "a reload replaced its receiver, and its port with it"});

@@ -1,7 +1,7 @@
 #include "daemon/dispatch/topic.h"
 
 #include "daemon/delivery/address.h"
-#include "daemon/delivery/admission.h"
+#include "daemon/delivery/blocked_send.h"
 #include "daemon/delivery/receive.h"
 #include "daemon/dispatch/misses.h"
 
@@ -86,6 +86,8 @@ static void finish_post(struct topic *topic) {
     topic->post = NULL;
     topic->payload = topic->flattened = NULL;
     topic->serial++;
+    if (blocked_sends_need_retry(&topic->hub.actor))
+        blocked_sends_on_progress(&topic->hub.actor);
 }
 
 static void schedule_continuation(struct topic *topic);

@@ -76,9 +76,9 @@ static void report_end(struct isolate *isolate, enum end_reason reason) {
  * or a phrase that says more about the reason. */
 static void end_one(struct isolate *isolate, enum end_reason reason, const char *cause) {
     struct actor *actor = &isolate->actor;
-    list_remove(&isolate->parent_link);
     if (isolate_has_ended(isolate))
         return;
+    list_remove(&isolate->parent_link);
     registry_spend(actor->broker, END_WORK + actor->port_count);
     table_remove(&actor->broker->isolates, &actor->entry);
     actor->broker->observer->on_isolate_end(actor, reason_names[reason], cause);
@@ -101,6 +101,8 @@ static void end_one(struct isolate *isolate, enum end_reason reason, const char 
 void isolate_queue_kill(struct isolate *isolate) {
     struct broker *broker = isolate->actor.broker;
     assert(registry_is_held(broker));
+    if (isolate_has_ended(isolate)) /* it could be freed while a deferred job still lists it */
+        return;
     list_move(&broker->kill_queue, &isolate->parent_link);
     broker->before_unlock = isolate_run_kill_queue;
 }
@@ -279,6 +281,7 @@ void isolate_destroy(struct isolate *isolate) {
     /* Taking the registry also waits for a thread that is still ending the isolate, and uses its ports and
      * calls. */
     registry_lock(broker);
+    assert(list_is_empty(&isolate->parent_link));
     free(isolate->tokens);
     tree_leave(isolate);
     registry_unlock(broker);
@@ -290,4 +293,5 @@ void isolate_destroy(struct isolate *isolate) {
     isolate_drop_entry_message(isolate);
     account_refund(isolate->actor.account, sizeof *isolate + isolate->memory_reserved);
     actor_destroy(&isolate->actor);
+    relaxed_add(&broker->undestroyed_isolates, (size_t)-1);
 }

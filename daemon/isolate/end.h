@@ -53,8 +53,8 @@ static inline bool isolate_end_spares_descendants(const struct isolate *isolate,
     return reason == END_STOPPED && broker_is_stopping(isolate->actor.broker);
 }
 
-/* Puts an isolate on the kill queue. The end of one isolate can take others with it, and the queue keeps that
- * from recursing, or from changing a list that is being walked.
+/* Puts an isolate on the kill queue, unless it has ended. The end of one isolate can take others with it, and
+ * the queue keeps that from recursing, or from changing a list that is being walked.
  *
  * Before the registry is released, the isolate is killed, or else *doomed* if hundreds are ahead of it. A
  * doomed isolate begins no turn and spawns nothing, and a deferred job kills it (daemon/actor/deferred.h). */

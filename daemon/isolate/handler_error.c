@@ -8,10 +8,9 @@
 #include "proto/utf8.h"
 #include "proto/writer.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
-enum { TEXT_LIMIT = 4096, TRACEBACK_LIMIT = 8192, CAUSE_SIZE = 512 };
+enum { TEXT_LIMIT = 4096, TRACEBACK_LIMIT = 8192 };
 
 bool message_is_for_named_port(struct isolate *isolate, const struct message *message) {
     if (message->name_size)
@@ -103,12 +102,12 @@ void isolate_fail_message(struct isolate *isolate, struct message *message,
     struct actor *actor = &isolate->actor;
     const struct uncaught_error *error = &failure->error;
     struct request *call = call_detach(message);
-    if (error->always_fatal) {
+    if (error->always_fatal || failure->is_uncaught) {
         if (call)
             call_exempt_from_close(actor, call);
-        struct uncaught_error fatal = *error;
-        fatal.has_reached_caller = call && !request_has_ended(call);
-        isolate_report_error(isolate, &fatal);
+        struct uncaught_error uncaught = *error;
+        uncaught.has_reached_caller = call && !request_has_ended(call);
+        isolate_report_error(isolate, &uncaught);
     } else {
         record_survived(isolate, failure);
     }
@@ -120,12 +119,9 @@ void isolate_fail_message(struct isolate *isolate, struct message *message,
     /* To the supervisor, a service that survives a bad message has served it, whichever the verb. */
     if (message->name_size && !actor_is_closed(actor))
         relaxed_store(&actor->has_finished_named, true);
-    char cause[CAUSE_SIZE];
-    snprintf(cause, sizeof cause, "its handler failed: %.*s",
-             (int)(error->text_size < sizeof cause ? error->text_size : sizeof cause), error->text);
-    utf8_repair(cause, strlen(cause));
-    abandon(isolate, message, (struct loss){.code = ISO_E_FAILED, .cause = cause, .was_delivered = true},
-            error->text, error->text_size);
+    struct loss_cause cause;
+    abandon(isolate, message, loss_for_failed_handler(&cause, error->text, error->text_size), error->text,
+            error->text_size);
 }
 
 void isolate_reject_message(struct isolate *isolate, struct message *message, const struct fault *fault) {

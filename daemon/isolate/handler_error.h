@@ -1,5 +1,5 @@
 /* An error in a port's handler fails the message that caused it, so that no sender can end a service with a
- * bad message. The exception is a post to a port without a name: its error is uncaught, as in Dart.
+ * bad message. The error of a post to a port without a name is also uncaught, as in Dart.
  *
  * Only the isolate's runner calls these, with no lock held. `message` is one that it has taken and not
  * finished. */
@@ -12,6 +12,7 @@ struct handler_error {
     const struct value *data;    /* for a caller; may be NULL */
     const char *script;          /* the absolute path of the script, or NULL */
     bool is_bug;                 /* the language raised it, and not the program, so it is logged */
+    bool is_uncaught;            /* the message is a post to a port without a name */
 };
 
 /* Whether the message's port has a name, or had one when the message was sent to that name. */

@@ -91,6 +91,7 @@ static struct isolate *create(struct actor *parent, const struct spawn *spawn) {
         .errors_are_fatal = spawn->errors_are_fatal};
     actor_init(&isolate->actor, parent->broker, &isolate_ops, parent->identity.uid,
                parent->broker->identity.pid);
+    relaxed_add(&parent->broker->undestroyed_isolates, 1);
     isolate->actor.account = account;
     isolate->actor.task.is_interruptible = spawn->runtime->interrupt != NULL;
     isolate->actor.cancels_sends_on_close = spawn->runtime->can_suspend;
@@ -188,7 +189,6 @@ int isolate_spawn(struct actor *parent, const struct spawn *spawn, struct spawne
             request_finish(report);
         if (isolate) {
             isolate->runtime = NULL; /* the context goes back to the caller */
-
             isolate_destroy(isolate);
         }
         return error;

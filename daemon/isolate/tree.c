@@ -103,8 +103,7 @@ void tree_queue_kill_with_descendants(struct isolate *isolate) {
     for (struct list *link = isolate->children.next; link != &isolate->children; link = link->next) {
         struct isolate *descendant = container_of(link, struct isolate, sibling_link);
         list_move_all(&isolate->children, &descendant->children);
-        if (!isolate_has_ended(descendant))
-            isolate_queue_kill(descendant);
+        isolate_queue_kill(descendant);
     }
 }
 

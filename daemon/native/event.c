@@ -61,24 +61,16 @@ static bool error_fails_message(isom_self *self) {
                        message_is_for_named_port(self->isolate, message));
 }
 
-/* Whether an uncaught error would end the isolate in the middle of a post, which is then not finished. */
-static bool error_cuts_post_short(isom_self *self) {
-    if (!this_event.message || !message_is_counted(this_event.message))
-        return false;
-    registry_scope(self_actor(self)->broker);
-    return self->isolate->errors_are_fatal;
-}
-
-static void fail_message(isom_self *self, const char *text, bool is_fatal) {
-    struct uncaught_error error = error_of(text);
-    error.always_fatal = is_fatal;
-    error.has_reached_caller = this_event.message->call != NULL;
-    bool ends_later = error.always_fatal && self_actor(self)->blocked_sends;
+static void fail_message(isom_self *self, const char *text, bool is_uncaught) {
+    struct handler_error failure = {.error = error_of(text), .is_uncaught = is_uncaught};
+    failure.error.always_fatal = this_event.errors_are_fatal;
+    failure.error.has_reached_caller = this_event.message->call != NULL;
+    bool reports_later = (is_uncaught || this_event.errors_are_fatal) && self_actor(self)->blocked_sends;
     isolate_fail_message(self->isolate, this_event.message,
-                         &(struct handler_error){.error = ends_later ? error_of(text) : error});
+                         reports_later ? &(struct handler_error){.error = error_of(text)} : &failure);
     this_event.message = NULL;
-    if (ends_later)
-        report_after_blocked_sends(self, error);
+    if (reports_later)
+        report_after_blocked_sends(self, failure.error);
 }
 
 static __attribute__((cold)) void handle_error(isom_self *self, int error) {
@@ -91,8 +83,8 @@ static __attribute__((cold)) void handle_error(isom_self *self, int error) {
     else
         snprintf(text, sizeof text, "%s: %s", error_name(error), this_event.fault.text);
     if (error_fails_message(self))
-        fail_message(self, text, this_event.errors_are_fatal);
-    else if (error_cuts_post_short(self))
+        fail_message(self, text, false);
+    else if (this_event.message && message_is_counted(this_event.message))
         fail_message(self, text, true);
     else if (this_event.snapshot)
         reload_fail_snapshot(self->isolate, text, strlen(text));

@@ -71,6 +71,13 @@ static uint64_t count_traffic(struct broker *broker) {
     return counters[COUNTER_MESSAGES] + counters[COUNTER_REQUEUED] + relaxed_load(&broker->last_id);
 }
 
+/* Whether the daemon itself has work left that can still cause messages. An isolate that has ended bounces
+ * its posts in progress only when it is destroyed. */
+static bool has_own_work(struct broker *broker) {
+    return broker_has_deferred_work(broker) || relaxed_load(&broker->continuing_topics) ||
+           relaxed_load(&broker->undestroyed_isolates) > broker->isolates.count;
+}
+
 /* A pool with members needs no check of its own, since it has a queue only while they are busy or paused. The
  * traffic is compared because an actor that is not yet checked may send to one that is, and then go idle. */
 bool drain_is_done(struct drain *drain) {
@@ -78,9 +85,8 @@ bool drain_is_done(struct drain *drain) {
     registry_scope(broker);
     drain->traffic = count_traffic(drain->broker);
     struct actor *suspect = broker_find_actor(broker, drain->busy_id);
-    drain->was_empty = !broker_has_deferred_work(broker) && !relaxed_load(&broker->continuing_topics) &&
-                       !(suspect && is_busy(suspect)) && !find_busy(drain, &broker->clients) &&
-                       !find_busy(drain, &broker->isolates) &&
+    drain->was_empty = !has_own_work(broker) && !(suspect && is_busy(suspect)) &&
+                       !find_busy(drain, &broker->clients) && !find_busy(drain, &broker->isolates) &&
                        !supervisor_has_waiting_messages(broker->service->supervisor);
     return drain_is_still_done(drain);
 }

@@ -19,7 +19,8 @@ enum deadline {
     TURNS_END = 70,
     BACKLOGS_END = 75,
     ISOLATES_END = 85,
-    CLIENTS_END = 90,
+    BUSY_CLIENTS_END = 90,
+    CLIENTS_END = 92,
     CLUSTER_ENDS = 93,
     WORKERS_END = 96,
 };
@@ -193,7 +194,7 @@ static void kill_isolates(struct shutdown *stop, bool only_paused) {
 }
 
 /* A hook runs after the backlog, and usually saves all that came before. So it is worth more than the rest of
- * a backlog that would take too long. */
+ * a backlog that would take too long. The blocked sends are refused, or they would become a new backlog. */
 static void drop_backlogs_before_hooks(struct shutdown *stop) {
     static const struct loss loss = {.code = ISO_E_CLOSED,
                                      .cause = "the daemon is stopping, and its stop hook had to run"};
@@ -202,11 +203,15 @@ static void drop_backlogs_before_hooks(struct shutdown *stop) {
         if (!relaxed_load(&isolate->has_stop_hook) || relaxed_load(&isolate->phase) == PHASE_STOP_HOOK)
             continue;
         DEFINE_LIST(backlog);
+        DEFINE_LIST(refused);
         lock_acquire(&isolate->actor.lock);
-        list_for_each (port, &isolate->actor.ports, struct port, owner_link)
+        list_for_each (port, &isolate->actor.ports, struct port, owner_link) {
             port_take_backlog(port, &backlog);
+            blocked_sends_refuse(port, ISO_E_CLOSED, NULL, &refused);
+        }
         lock_release(&isolate->actor.lock);
         dead_letter_all(&isolate->actor, &backlog, loss);
+        blocked_sends_report(&refused);
         actor_wake(&isolate->actor);
     }
 }
@@ -257,14 +262,15 @@ static void disconnect_clients(struct shutdown *stop, bool only_busy) {
 }
 
 /* The busy clients go first, so that the others hear what became of their calls and posts to those. A
- * connection that has been told to end waits for nothing, so these waits need no deadline. */
+ * connection that has been told to end waits for nothing, so the waits for that need no deadline. */
 static void end_clients(struct shutdown *stop) {
-    uint64_t deadline = time_of(stop, CLIENTS_END);
+    uint64_t deadline = time_of(stop, BUSY_CLIENTS_END);
     wait_until(stop, has_written_all, deadline);
     if (!has_time_until(stop, deadline))
         disconnect_clients(stop, true);
     while (!has_no_ending_clients(stop))
         run_loop_until(stop, clock_now() + SHORTEST_PAUSE);
+    wait_until(stop, has_written_all, time_of(stop, CLIENTS_END));
     disconnect_clients(stop, false);
     do
         run_loop_until(stop, clock_now() + SHORTEST_PAUSE);

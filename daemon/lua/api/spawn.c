@@ -123,7 +123,7 @@ int spawn_file(lua_State *L) {
 
 static int finish_run(lua_State *L, CONTINUATION_ARGS) {
     failure_raise_if_any(L, event_result(L), "iso.run");
-    return codec_decode_list(L, request_value(event_result(L)));
+    return codec_decode_or_raise(L, codec_decode_list, request_value(event_result(L)), "iso.run", "a result");
 }
 
 int spawn_run(lua_State *L) {
@@ -149,7 +149,9 @@ int spawn_exit(lua_State *L) {
         if (error == ISO_E_INVALID || error == ISO_E_TOO_LARGE)
             raise_fault(L, "iso.exit", &fault);
     }
-    event_release_message(script_of(L), event_of(L), false); /* a post that asked for the exit is finished */
+    struct script_event *event = event_of(L);
+    if (event->message && !event->message->call) /* a post that asked for the exit is finished */
+        event_finish_message(script_of(L), event);
     isolate_end(script_isolate(L), END_EXITED);
     script_unwind(L);
 }

@@ -22,10 +22,17 @@ struct value codec_encode_flat(lua_State *L, int index, const char *what);
 void codec_decode(lua_State *L, struct value value);
 
 /* Like codec_decode, for a value that another actor chose. If the isolate's memory does not hold the value,
- * this pushes nothing and returns false, and codec_explain_too_large has the error. `what` is a noun, such as
- * "message". */
+ * this pushes nothing and returns false, and codec_explain_too_large has the error. `what` is a noun with its
+ * article, such as "a message". */
 bool codec_try_decode(lua_State *L, struct value value);
 void codec_explain_too_large(lua_State *L, struct value value, const char *what, struct fault *fault);
+
+/* Calls `decode`, which pushes any number of values, and returns that number. If the isolate's memory does
+ * not hold them, this raises `too_large` in the name of `function`. `what` is as for codec_explain_too_large.
+ */
+typedef int codec_decoder(lua_State *L, struct value value);
+int codec_decode_or_raise(lua_State *L, codec_decoder *decode, struct value value, const char *function,
+                          const char *what);
 
 /* Pushes each element of an array, with null as nil, and returns their number. */
 int codec_decode_list(lua_State *L, struct value value);

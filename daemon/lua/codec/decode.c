@@ -194,27 +194,52 @@ void codec_decode(lua_State *L, struct value value) {
     push_next_or_nil(&(struct decoder){.L = L, .reader = reader_of(value.data, value.size)});
 }
 
-static int decode_argument(lua_State *L) {
-    codec_decode(L, *(const struct value *)lua_touserdata(L, 1));
+struct decoding {
+    codec_decoder *decode;
+    struct value value;
+};
+
+static int run_decoding(lua_State *L) {
+    const struct decoding *decoding = lua_touserdata(L, 1);
+    return decoding->decode(L, decoding->value);
+}
+
+/* Returns the number of values that it has pushed, or -1 if they do not fit.
+ *
+ * A value that is sure to be smaller than the spare part is never to blame. If even that does not fit, the
+ * script has filled its own heap, and should end instead of refusing every message from then on. */
+static inline int decode_within_limit(lua_State *L, codec_decoder *decode, struct value value) {
+    size_t spare = script_isolate(L)->memory_limit / SPARE_PARTS;
+    if ((uint64_t)value.size * MAX_EXPANSION + value.referenced_size <= spare)
+        return decode(L, value);
+    return script_call_within_limit(L, run_decoding, &(struct decoding){decode, value}, spare);
+}
+
+static int decode_one(lua_State *L, struct value value) {
+    codec_decode(L, value);
     return 1;
 }
 
-/* A value that is sure to be smaller than the spare part is never to blame. If even that does not fit, the
- * script has filled its own heap, and should end instead of refusing every message from then on. */
 bool codec_try_decode(lua_State *L, struct value value) {
-    size_t spare = script_isolate(L)->memory_limit / SPARE_PARTS;
-    if ((uint64_t)value.size * MAX_EXPANSION + value.referenced_size > spare)
-        return script_call_within_limit(L, decode_argument, &value, spare);
-    codec_decode(L, value);
-    return true;
+    return decode_within_limit(L, decode_one, value) >= 0;
 }
 
 void codec_explain_too_large(lua_State *L, struct value value, const char *what, struct fault *fault) {
     fault_format(fault, ISO_E_TOO_LARGE,
-                 "a %s of %zu bytes does not fit, as Lua values, in the free memory of %s (limit "
+                 "%s of %zu bytes does not fit, as Lua values, in the free memory of %s (limit "
                  "isolate_memory, %zu bytes); send it in parts, or raise the limit",
                  what, (size_t)value.size + value.referenced_size, actor_title(script_actor(L)).text,
                  script_isolate(L)->memory_limit);
+}
+
+int codec_decode_or_raise(lua_State *L, codec_decoder *decode, struct value value, const char *function,
+                          const char *what) {
+    int count = decode_within_limit(L, decode, value);
+    if (count >= 0)
+        return count;
+    struct fault fault;
+    codec_explain_too_large(L, value, what, &fault);
+    error_raise(L, fault.code, "%s: %s", function, fault.text);
 }
 
 int codec_decode_list(lua_State *L, struct value value) {

@@ -98,13 +98,19 @@ void event_note_received(struct script_state *script, struct script_event *event
     relaxed_store(&script->isolate->is_following_up, script->events_delaying_reload > 0);
 }
 
-void event_release_message(struct script_state *script, struct script_event *event, bool fails_call) {
-    event_note_received(script, event, NULL);
-    if (!event->message || (event->message->call && !fails_call))
-        return;
+void event_finish_message(struct script_state *script, struct script_event *event) {
     actor_finish_message(&script->isolate->actor, event->message);
     event->message = NULL;
     event->awaits_result = false;
+}
+
+void event_release_message(struct script_state *script, struct script_event *event, bool fails_call) {
+    event_note_received(script, event, NULL);
+    struct message *message = event->message;
+    if (message && message_is_counted(message))
+        list_move(&script->released_posts, &message->mail.link);
+    else if (message && (!message->call || fails_call))
+        event_finish_message(script, event);
 }
 
 static void end_event(struct script_state *script, struct script_event *event) {
@@ -155,8 +161,11 @@ static int finish_body(lua_State *L, CONTINUATION_ARGS) {
     push_value(L, event, TRACEBACK_VALUE);
     lua_pushnil(L);
     set_value(L, event, TRACEBACK_VALUE);
-    if (event_error_fails_message(L))
-        failure_fail_message(L, error, error + 1, &event->message, event->has_bug, event->errors_are_fatal);
+    struct handler_error failure = {.error.always_fatal = event->errors_are_fatal,
+                                    .is_bug = event->has_bug,
+                                    .is_uncaught = !event_error_fails_message(L)};
+    if (event->message && (!failure.is_uncaught || message_is_counted(event->message)))
+        failure_fail_message(L, error, error + 1, &event->message, failure);
     else
         failure_report(L, error, error + 1);
     return 0;
@@ -310,7 +319,7 @@ int event_return_result(lua_State *L, const char *function) {
     if (codec_try_decode(L, request_value(request)))
         return 1;
     struct fault fault;
-    codec_explain_too_large(L, request_value(request), "reply", &fault);
+    codec_explain_too_large(L, request_value(request), "a reply", &fault);
     lua_pushfstring(L, "%s: %s", function, fault.text);
     error_wrap(L, fault.code);
     lua_pushboolean(L, true);

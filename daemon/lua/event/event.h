@@ -61,8 +61,12 @@ void event_trim_caches(struct script_state *script);
 void event_note_received(struct script_state *script, struct script_event *event,
                          const struct message *message);
 
-/* Finishes the event's message early, so that no stop or reload waits for the event. If the message is a
- * call, the call fails when `fails_call` is set, and otherwise the message stays unfinished. */
+/* Finishes the event's message before the event ends. A call that is still open fails. */
+void event_finish_message(struct script_state *script, struct script_event *event);
+
+/* Keeps a stop or a reload from waiting for the event. A post stays unfinished until the event ends, so it
+ * becomes a dead letter if the isolate ends first. A call fails if `fails_call` is set, and is otherwise
+ * still waited for. */
 void event_release_message(struct script_state *script, struct script_event *event, bool fails_call);
 
 /* The functions below are for the running event. */

@@ -1,6 +1,5 @@
 #include "daemon/lua/event/failure.h"
 
-#include "daemon/isolate/handler_error.h"
 #include "daemon/lua/codec/codec.h"
 #include "daemon/lua/event/bug.h"
 #include "daemon/lua/vm/group.h"
@@ -63,31 +62,31 @@ void failure_report(lua_State *L, int error, int traceback) {
     script_unwind_if_ended(L);
 }
 
-/* Runs the error's __tostring, if it has one. `data` is NULL if no caller will get the error. */
-static struct handler_error describe(lua_State *L, int error, struct value *data) {
-    struct handler_error failure = {.error.traceback = "", .script = group_path(script_of(L)->group)};
-    failure.error.text = failure_push_text(L, error, &failure.error.text_size);
+/* Fills in the text, the script and the data. It runs the error's __tostring, if there is one. `data` is NULL
+ * if no caller will get the error. */
+static void describe(lua_State *L, int error, struct value *data, struct handler_error *failure) {
+    failure->script = group_path(script_of(L)->group);
+    failure->error.traceback = "";
+    failure->error.text = failure_push_text(L, error, &failure->error.text_size);
     if (data && try_to_encode(L, error, encode_data, data))
-        failure.data = data;
-    return failure;
+        failure->data = data;
 }
 
 void failure_reply(lua_State *L, int error, struct request **call) {
     struct value data;
-    struct handler_error failure = describe(L, error, &data);
+    struct handler_error failure = {0};
+    describe(L, error, &data, &failure);
     if (*call) /* the error's __tostring may have answered the call */
         isolate_fail_call(script_isolate(L), *call, &failure);
     *call = NULL;
 }
 
-void failure_fail_message(lua_State *L, int error, int traceback, struct message **message, bool is_bug,
-                          bool is_fatal) {
+void failure_fail_message(lua_State *L, int error, int traceback, struct message **message,
+                          struct handler_error failure) {
     struct value data;
-    struct handler_error failure = describe(L, error, (*message)->call ? &data : NULL);
+    describe(L, error, (*message)->call ? &data : NULL, &failure);
     if (lua_type(L, traceback) == LUA_TSTRING)
         failure.error.traceback = lua_tolstring(L, traceback, &failure.error.traceback_size);
-    failure.error.always_fatal = is_fatal;
-    failure.is_bug = is_bug;
     script_unwind_if_ended(L);
     if (*message) /* a socket operation in the error's __tostring may have released the message */
         isolate_fail_message(script_isolate(L), *message, &failure);
@@ -114,19 +113,20 @@ void failure_end_run(lua_State *L, int error, bool is_bug) {
     isolate_end_with_result(script_isolate(L), text, size, bytes.failed ? NULL : &data);
 }
 
-static void push_run_error(lua_State *L, struct value data) {
+static int decode_run_error(lua_State *L, struct value data) {
     struct reader reader = reader_of(data.data, data.size);
     struct token token;
     if (reader_next(&reader, &token) && token.type != TOKEN_ARRAY) {
         lua_pushlstring(L, (const char *)token.bytes, token.size);
         bug_remember(L, -1, token.type == TOKEN_EXT);
-        return;
+        return 1;
     }
     codec_decode_list(L, data);
     bool is_error_value = lua_toboolean(L, -1);
     lua_pop(L, 1);
     if (is_error_value)
         error_adopt(L);
+    return 1;
 }
 
 void failure_raise_if_any(lua_State *L, struct request *request, const char *function) {
@@ -134,7 +134,7 @@ void failure_raise_if_any(lua_State *L, struct request *request, const char *fun
         return;
     bool is_from_callee = request->error == ISO_E_FAILED && request->text;
     if (is_from_callee && request->kind == REQUEST_RUN && request->value) {
-        push_run_error(L, request_value(request));
+        codec_decode_or_raise(L, decode_run_error, request_value(request), function, "an error");
         lua_error(L);
     }
     if (is_from_callee) {

@@ -2,7 +2,7 @@
  * functions may run the error's __tostring, and may leave values on the stack. */
 #pragma once
 
-#include "daemon/delivery/request.h"
+#include "daemon/isolate/handler_error.h"
 
 #include <lua.h>
 
@@ -12,9 +12,10 @@ void failure_report(lua_State *L, int error, int traceback);
 /* Fails the call with the code `failed`, and sets `*call` to NULL. */
 void failure_reply(lua_State *L, int error, struct request **call);
 
-/* Fails and frees the message of a handler, and sets `*message` to NULL. It does not return if `is_fatal`. */
-void failure_fail_message(lua_State *L, int error, int traceback, struct message **message, bool is_bug,
-                          bool is_fatal);
+/* Fails and frees the message of a handler, and sets `*message` to NULL. The caller sets the flags of
+ * `failure`, and this fills in the rest. It does not return if the error ends the isolate. */
+void failure_fail_message(lua_State *L, int error, int traceback, struct message **message,
+                          struct handler_error failure);
 
 /* Passes the error to the iso.run that spawned this isolate, and ends the isolate. */
 void failure_end_run(lua_State *L, int error, bool is_bug);

@@ -163,7 +163,7 @@ static bool push_message(lua_State *L, const struct message *message) {
 
 static void reject_too_large(lua_State *L, struct message *message) {
     struct fault fault;
-    codec_explain_too_large(L, message_value(message), "message", &fault);
+    codec_explain_too_large(L, message_value(message), "a message", &fault);
     isolate_reject_message(script_isolate(L), message, &fault);
 }
 

@@ -155,7 +155,9 @@ static void script_free(struct script_state *script) {
 }
 
 static void destroy(struct isolate *isolate) {
-    script_free(isolate->context);
+    struct script_state *script = isolate->context;
+    list_move_all(&isolate->actor.in_progress, &script->released_posts); /* to become dead letters */
+    script_free(script);
 }
 
 static const struct runtime lua_runtime = {
@@ -188,6 +190,7 @@ int runtime_spawn(struct actor *parent, struct script_group *group, struct closu
     *script =
         (struct script_state){.group = group, .closure = closure, .is_run = spawn->report == REPORT_OUTCOME};
     list_init(&script->free_events);
+    list_init(&script->released_posts);
     list_init(&script->own_ports);
     spawn->runtime = &lua_runtime;
     spawn->context = script;

@@ -304,22 +304,23 @@ static bool has_room_for(struct script_state *script, lua_State *L, size_t size)
     return isolate->memory_limit - relaxed_load(&isolate->memory) >= size;
 }
 
-bool script_call_within_limit(lua_State *L, lua_CFunction function, void *argument, size_t spare) {
+int script_call_within_limit(lua_State *L, lua_CFunction function, void *argument, size_t spare) {
     struct script_state *script = script_of(L);
     script_checkpoint(L);
+    int top = lua_gettop(L);
     lua_pushcfunction(L, function);
     lua_pushlightuserdata(L, argument);
     script->survives_limit = true;
-    int status = lua_pcall(L, 1, 1, 0);
+    int status = lua_pcall(L, 1, LUA_MULTRET, 0);
     script->survives_limit = false;
     script_unwind_if_ended(L);
     if (status == LUA_OK && has_room_for(script, L, spare))
-        return true;
-    lua_pop(L, 1);
+        return lua_gettop(L) - top;
+    lua_settop(L, top);
     script->failed_size = 0;
     lua_gc(L, LUA_GCCOLLECT);
     script_checkpoint(L);
-    return false;
+    return -1;
 }
 
 int script_open(struct script_state *script, lua_CFunction set_up, void *argument, struct fault *fault) {

@@ -68,6 +68,7 @@ struct script_state {
     struct mail *mail;                   /* what `current` was resumed for, until it next yields or ends */
     struct script_event *snapshot_event; /* the last event to run the reload hook; never dereferenced */
     struct list free_events;
+    struct list released_posts; /* unfinished, but not in the actor's `in_progress` (event_release_message) */
     uint32_t free_event_count, suspended_handlers, events_delaying_stop, events_delaying_reload;
     uint32_t receiving_events; /* those that wait in `receive` */
     struct heap_gauge gauge;
@@ -148,10 +149,10 @@ static inline void script_checkpoint(lua_State *L) {
 void script_charge(lua_State *L, size_t size);
 bool script_try_charge(lua_State *L, size_t size); /* returns false instead of ending the isolate */
 
-/* Calls `function` with one argument, as light userdata, and pushes its result. If the isolate's memory does
- * not hold the result and `spare` more bytes, this frees what the function made, pushes nothing and returns
- * false. The function must run no script code, and raise only for memory. */
-bool script_call_within_limit(lua_State *L, lua_CFunction function, void *argument, size_t spare);
+/* Calls `function` with one argument, as light userdata, pushes its results and returns their number. If the
+ * isolate's memory does not hold the results and `spare` more bytes, this frees what the function made,
+ * pushes nothing and returns -1. The function must run no script code, and raise only for memory. */
+int script_call_within_limit(lua_State *L, lua_CFunction function, void *argument, size_t spare);
 
 /* A C function that yields continues in a *continuation*, a lua_KFunction. Most ignore these
  * two arguments. */

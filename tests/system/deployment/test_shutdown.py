@@ -348,6 +348,24 @@ class Unfinished(StopTest):
             self.assertIn(f'{count} dead letters, undelivered to the name "{name}": '
                           f"the isolate {name} has stopped, with the daemon", self.log_lines())
 
+    def test_posts_in_progress_at_isolates_that_the_stop_kills_bounce_before_their_sender_is_cut_off(self):
+        sender, bounce = self.holder("sender")
+        for number in range(20):
+            handle = self.spawn(sender, f"""
+                local iso, heap = require "isoport", {{}}
+                for index = 1, 20000 do heap[index] = {{}} end
+                iso.register("s{number}", iso.port(function()
+                  iso.send("sender", #heap)
+                  iso.sleep(3600000)
+                end))
+            """)
+            sender.post(f"s{number}", number, bounce=bounce)
+            sender.receive()
+            self.control(sender, "pause", handle)
+        self.begin_stop()
+        self.assertCountEqual([each["message"] for each in self.read_to_the_end(sender)], range(20))
+        self.assertEqual(self.totals(), (20, 0, 0, 40, 20, 20))
+
     def test_a_second_signal_cuts_the_wait_short(self):
         _, port = self.throttled("slow")
         self.post_all(port, range(7))

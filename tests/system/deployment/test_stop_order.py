@@ -5,10 +5,17 @@ import re
 
 import pytest
 
+import wire
 from harness import ISOPORTD
 from stop_case import SHORT_STOP, StopTest
 
 pytestmark = [pytest.mark.tsan, pytest.mark.asan]
+
+SLOW = """
+    local iso, count = require "isoport", 0
+    iso.register("slow", iso.port(function() iso.sleep(20); count = count + 1 end, {serial = true}))
+    iso.on_stop(function() iso.send("sink", count) end)
+"""
 
 
 def service(name, hook="", start=""):
@@ -177,14 +184,21 @@ class Deadlines(OrderTest):
         self.assertNotRegex(self.daemon.log, r"\d+ dead letter|killed")
 
     def test_a_backlog_that_is_too_long_gives_way_to_the_hook(self):
-        self.start({"slow": """
-            local iso, count = require "isoport", 0
-            iso.register("slow", iso.port(function() iso.sleep(20); count = count + 1 end, {serial = true}))
-            iso.on_stop(function() iso.send("sink", count) end)
-        """}, stop_timeout=SHORT_STOP)
+        self.start({"slow": SLOW}, stop_timeout=SHORT_STOP)
         self.post_all("slow", range(1000))
         [handled] = self.stop()
         self.assertEqual(self.totals(), (1000 - handled, 0, 0, 1001, handled + 1, 1000 - handled))
+
+    def test_sends_that_wait_behind_such_a_backlog_are_refused_and_do_not_take_its_place(self):
+        self.start({}, stop_timeout=SHORT_STOP, mailbox_size="16KiB")
+        self.spawn(self.sink, SLOW)
+        sender = self.connect()
+        for number in range(1000):
+            sender.send(wire.POST, 0, "slow", None, number)
+        self.settle(sender)
+        [handled] = self.stop()
+        totals = self.totals()
+        self.assertEqual(handled + totals.unfinished + totals.refused, 1000)
 
     def test_thousands_of_hooks_run_in_order(self):
         self.start({"collector": """

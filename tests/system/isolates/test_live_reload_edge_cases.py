@@ -121,6 +121,18 @@ class Corners(SupervisionTest):
             self.reload("worker")
         self.assertEqual(client.call("jobs", 7), "7")
 
+    def test_a_pool_that_the_new_code_does_not_join_takes_back_what_the_old_code_had_not_started(self):
+        self.write_service(after='iso.register("jobs", iso.port(), "pool")')
+        client = self.start_serving()
+        client.request("lookup", name="jobs", wait_ms=-1)
+        for number in range(3):
+            client.post("jobs", number)
+        client.request("register", name="jobs", port=client.open(), kind="pool")
+        self.write_service(2)
+        self.reload()
+        self.assertEqual(self.status()["dead_letters"], 0)
+        self.assertEqual([client.receive().message for _ in range(3)], [0, 1, 2])
+
     def test_a_linked_isolate_is_linked_after_its_reload(self):
         client = self.connect()
         client.request("spawn", path=str(self.write_service()), name="svc", linked=True)

@@ -2,6 +2,7 @@
 
 Nothing here is timed. With one worker, the order in which isolates run shows who had to wait for whom."""
 
+import json
 
 import pytest
 
@@ -258,6 +259,18 @@ class MassEnd(BoundedWork):
         self.kill(client, handle)
         self.assertEqual((client.request("status")["isolates"], self.daemon.log), (0, ""))
 
+    def test_a_service_may_fail_with_more_dead_letters_than_one_hold_of_the_registry_takes(self):
+        self.write_lua("""
+            local unread = require("isoport").port()
+            for number = 1, 5000 do unread:send(number) end
+            error("on purpose")
+        """, "svc.lua")
+        config = {"isolates": {"svc": {"script": "svc.lua", "restart": "never"}}}
+        self.launch_daemon(harness.ISOPORTD, "--workers", 1, "--config",
+                           self.write_file("isoport.json", json.dumps(config)))
+        self.wait_until(lambda: self.status()["dead_letters"] == 5000, "the dead letters")
+        self.assertEqual(self.daemon.stop(), 0)
+
     def test_the_daemon_stops_cleanly_while_children_are_still_to_end(self):
         client = self.connect()
         handle = self.start_family(client)
@@ -280,6 +293,23 @@ class LongClose(BoundedWork):
         """)
         self.wait_until_posts_add_up()
         self.assertEqual(self.daemon.log.count("20000 dead letters"), 1, self.daemon.log)
+
+    def test_a_backlog_from_thousands_of_pools_returns_to_each_in_order(self):
+        self.check("""
+            local leaving, seen = iso.port(), {}
+            for pool = 1, 5000 do iso.register("pool" .. pool, leaving, "pool") end
+            for round = 1, 2 do
+              for pool = 1, 5000 do iso.send("pool" .. pool, {pool, round}) end
+            end
+            for pool = 1, 5000 do iso.register("pool" .. pool, inbox, "pool") end
+            leaving:close()
+            for _ = 1, 10000 do
+              local pool, round = table.unpack(inbox:receive())
+              assert(round == (seen[pool] or 0) + 1)
+              seen[pool] = round
+            end
+            print(iso.service("status").dead_letters)  --> 0
+        """)
 
     def test_many_blocked_posts_are_all_refused_when_their_port_closes(self):
         self.start_daemon(mailbox_size="4KiB")

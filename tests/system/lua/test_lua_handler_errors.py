@@ -153,6 +153,11 @@ class FatalErrors(HandlerTest):
                 self.client.post("svc", None)
                 self.assertEqual((self.next_message()[0], self.next_message()), ("uncaught", None))
 
+    def test_a_post_whose_uncaught_error_is_survived_is_a_dead_letter_all_the_same(self):
+        self.start('iso.send("inbox", iso.port(function() error("uncaught", 0) end))', errors_are_fatal=False)
+        self.post_and_expect_bounce(self.next_message(), "job")
+        self.assertEqual(self.status()["dead_letters"], 1)
+
 
 class Reports(HandlerTest):
     def test_a_failed_call_and_a_timeout_are_events_and_repeats_are_counted(self):

@@ -186,6 +186,28 @@ class OversizedMessages(PressureTest):
             self.db.reply(self.db.receive(), value, error)
             self.assertEqual(self.client.value(call), [code, True, True])
 
+    def test_an_oversized_result_or_error_of_iso_run_raises_in_the_isolate_that_waits(self):
+        self.start("""
+            local function rows()
+              local all, row = {}, {id = 1}
+              for index = 1, 40000 do all[index] = row end
+              return all
+            end
+            local ways = {
+              function() return 1, rows() end,
+              function() error(rows()) end,
+              function() error(("x"):rep(700 << 10), 0) end,
+            }
+            iso.register("svc", iso.port(function(way)
+              local kept = {}
+              for index = 1, 1500 do kept[index] = ("x"):rep(1000) .. index end
+              local _, e = pcall(iso.run, ways[way])
+              return {e.code, e.message:match("^iso.run: %a+ (%a+) of"), #kept}
+            end))
+        """)
+        for way, noun in enumerate(("result", "error", "error"), 1):
+            self.assertEqual(self.client.call("svc", way), ["too_large", noun, 1500])
+
     def test_a_message_that_fits_once_others_have_ended_waits_for_them(self):
         self.start(self.INGEST)
         lengths = [3000, 3000, 8000, 1]

@@ -275,6 +275,12 @@ class LifeCycle(ProbeTest):
         self.assertEqual((bounce["reason"], bounce["message"]), ("failed", ["fail", "in a post"]))
         self.assertEqual((self.rows("isolates"), self.status()["dead_letters"]), ([], 1))
 
+    def test_so_is_a_post_whose_uncaught_error_the_isolate_survives(self):
+        self.start_probe(errors_are_fatal=False)
+        self.boss.post(self.do("open_obedient", 0), ["fail", "in a post"], bounce=self.port)
+        self.assertEqual(self.next_message()["reason"], "failed")
+        self.assertEqual((len(self.rows("isolates")), self.status()["dead_letters"]), (1, 1))
+
     def test_a_port_can_make_its_errors_fatal_for_calls_and_posts(self):
         for send in (self.boss.start_call, self.boss.start_post):
             self.watch_end(self.start_probe(on_error=self.port, errors_are_fatal=False))

@@ -130,6 +130,20 @@ class Lifetime(net_case.NetTest):
                 self.assertEqual(read_all(connection), b"bye\n")
                 process.wait()
 
+    def test_a_post_whose_handler_a_stop_abandons_in_a_read_is_a_dead_letter(self):
+        self.check("""
+            local client, peer = pair()
+            local inbox = iso.port()
+            local handle = iso.spawn(function()
+              inbox:send(iso.port(function() peer:write("?"); peer:read() end))
+            end)
+            inbox:receive():send("job", {bounce = inbox})
+            client:read()
+            handle:stop()
+            local bounce = inbox:receive()
+            print(bounce.message, bounce.reason, bounce.delivered) --> job closed nil
+        """)
+
     def test_a_stop_lets_a_handler_finish_a_short_exchange(self):
         self.check("""
             local client, peer = pair()
@@ -327,6 +341,19 @@ class Reloading(net_case.NetTest):
         self.write_service(3)
         self.cli_output("reload", "svc")
         self.assertEqual(self.ask(connection), b"3\n")
+
+    def test_a_post_whose_handler_is_in_a_read_is_unfinished_until_the_old_code_ends(self):
+        connection = self.dial()
+        connection.sendall(b"keep\n")
+        self.wait_until(lambda: self.status()["accepted"] == 1, "the post of the connection")
+        self.assertEqual(self.ask(connection), b"1\n")
+        self.write_service(2, before='error("on purpose")')
+        with self.refused("failed"):
+            self.observer.request("reload_isolate", name="svc")
+        self.assertEqual((self.status()["finished"], self.status()["dead_letters"]), (0, 0))
+        self.write_service(2)
+        self.observer.request("reload_isolate", name="svc")
+        self.wait_until(lambda: self.status()["dead_letters"] == 1, "the dead letter")
 
     def test_a_listener_that_the_new_code_does_not_want_is_closed(self):
         self.script('iso.register("svc", iso.port(print))', "svc.lua")
