@@ -90,8 +90,8 @@ static int serve(struct settings *settings) {
         error = cluster_start(&service, &fault);
     if (!error)
         error = settings_start(&service, &fault);
-    struct exit_deadlines deadlines = {clock_now() + SECOND,
-                                       clock_now() + 2 * SECOND}; /* if it cannot start */
+    /* These deadlines stand only if the daemon cannot start. */
+    struct exit_deadlines deadlines = {clock_now() + SECOND, clock_now() + 2 * SECOND};
     if (!error)
         error = server_run(&service, &deadlines, &fault);
     if (error && service.supervisor)

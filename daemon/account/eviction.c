@@ -1,6 +1,6 @@
 #include "daemon/account/eviction.h"
 
-#include "daemon/account/reserve.h"
+#include "daemon/account/headroom.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -34,7 +34,7 @@ static void survey_add(struct survey *survey, struct holder *holder) {
  * client that has gone is the largest, no lesser holder is ended in its place. */
 static struct holder *choose(const struct survey *survey, const struct account *account) {
     uint64_t total = relaxed_load(&account->total), limit = account_limit(account);
-    if (reserve_covers(RESERVE_WITHOUT_END, total - MIN(survey->ending, total), limit))
+    if (headroom_covers(HEADROOM_WITHOUT_EVICTION, total - MIN(survey->ending, total), limit))
         return NULL;
     if (survey->largest_own > limit / 32)
         return survey->largest_by_own;
@@ -94,8 +94,8 @@ bool eviction_choose(struct daemon_account *daemon, struct eviction *eviction) {
     if ((holder = choose_in_daemon(daemon))) {
         relaxed_store(&daemon->is_short, true);
         condemn(holder, &daemon->account, eviction);
-    } else if (reserve_covers(RESERVE_FOR_ANY, relaxed_load(&daemon->account.total),
-                              daemon->limits->memory)) {
+    } else if (headroom_covers(HEADROOM_FOR_ANY, relaxed_load(&daemon->account.total),
+                               daemon->limits->memory)) {
         relaxed_store(&daemon->inherited_excess, 0);
     }
     return holder;

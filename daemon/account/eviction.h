@@ -1,4 +1,4 @@
-/* Chooses the holder to end when refusing the largest has not been enough (reserve.h). */
+/* Chooses the holder to end when refusing the largest has not been enough (headroom.h). */
 #pragma once
 
 #include "daemon/account/holder.h"

@@ -43,7 +43,7 @@ struct holder {
     struct account account;
     _Atomic uint64_t queued;       /* the part of the total that is in mailboxes */
     _Atomic uint64_t queued_blobs; /* the part of that which is in blobs, counted for each mailbox */
-    atomic_bool is_new;            /* someone outside is starting it, so it gets little of the reserve */
+    atomic_bool is_new;            /* someone outside is starting it, so it gets little of the headroom */
     atomic_bool is_largest;        /* its last request past the limit was refused for that reason */
     atomic_bool is_ranked;         /* written under the lock */
 

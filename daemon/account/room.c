@@ -1,6 +1,6 @@
-/* Decides whether an account may grow, and says why not. reserve.h has the policy in outline. */
+/* Decides whether an account may grow, and says why not. headroom.h has the policy in outline. */
+#include "daemon/account/headroom.h"
 #include "daemon/account/holder.h"
-#include "daemon/account/reserve.h"
 
 #include <inttypes.h>
 #include <sys/param.h>
@@ -21,9 +21,9 @@ static uint64_t total_after(const struct account *account, const struct growth *
     return relaxed_load(&account->total) + growth->size;
 }
 
-static bool fits_reserve(enum reserve_level level, const struct account *account,
-                         const struct growth *growth) {
-    return reserve_covers(level, total_after(account, growth), account_limit(account));
+static bool fits_headroom(enum headroom_level level, const struct account *account,
+                          const struct growth *growth) {
+    return headroom_covers(level, total_after(account, growth), account_limit(account));
 }
 
 static bool is_new(const struct account *account) {
@@ -63,23 +63,23 @@ static bool would_be_largest(const struct account *account, uint64_t held) {
     return held > small_size(account->daemon) && !another_is_to_blame(account, held + held / 64);
 }
 
-/* The end of the reserve is for small holders. If all are small, it is for those well below the largest. */
-static bool fits_end_of_reserve(const struct growth *growth, uint64_t held) {
+/* The end of the headroom is for small holders. If all are small, it is for those well below the largest. */
+static bool fits_end_of_headroom(const struct growth *growth, uint64_t held) {
     struct account *daemon = growth->account->daemon;
     uint64_t total = total_after(daemon, growth), limit = account_limit(daemon);
     uint64_t inherited = relaxed_load(&daemon_of(daemon)->inherited_excess);
     return held <= small_size(daemon) &&
-           reserve_covers(RESERVE_FOR_SMALLEST, total - MIN(inherited, total), limit) &&
+           headroom_covers(HEADROOM_FOR_SMALLEST, total - MIN(inherited, total), limit) &&
            (held <= limit / RANKED_SHARE || another_is_to_blame(growth->account, 2 * held));
 }
 
 /* For an account that is not the largest holder. */
-static void use_reserve(struct growth *growth) {
+static void use_headroom(struct growth *growth) {
     struct account *account = growth->account, *daemon = account->daemon;
-    bool fits = fits_reserve(is_new(account) ? RESERVE_FOR_NEW : RESERVE_FOR_ANY, daemon, growth);
+    bool fits = fits_headroom(is_new(account) ? HEADROOM_FOR_NEW : HEADROOM_FOR_ANY, daemon, growth);
     if (account->is_holder && !is_new(account)) {
-        growth->daemon_is_short = !fits_reserve(RESERVE_WITHOUT_END, daemon, growth);
-        fits = fits || fits_end_of_reserve(growth, holder_own_bytes(holder_of(account)) + growth->size);
+        growth->daemon_is_short = !fits_headroom(HEADROOM_WITHOUT_EVICTION, daemon, growth);
+        fits = fits || fits_end_of_headroom(growth, holder_own_bytes(holder_of(account)) + growth->size);
     }
     growth->full = fits ? NULL : daemon;
 }
@@ -98,7 +98,7 @@ static void check_daemon(struct growth *growth) {
     if (account->is_holder && would_be_largest(account, holder_own_bytes(holder_of(account)) + growth->size))
         refuse_as_largest(growth);
     else
-        use_reserve(growth);
+        use_headroom(growth);
 }
 
 static void check_daemon_for_message(struct growth *growth, uint64_t backlog) {
@@ -108,11 +108,11 @@ static void check_daemon_for_message(struct growth *growth, uint64_t backlog) {
         backlog = MAX(backlog, relaxed_load(&holder_of(account)->queued));
     bool is_little = backlog + growth->size <= small_size(daemon) / 4;
     if (account->is_holder && would_be_largest(account, holder_size(holder_of(account)) + growth->size)) {
-        if (!is_little || !fits_reserve(RESERVE_FOR_LARGEST, daemon, growth))
+        if (!is_little || !fits_headroom(HEADROOM_FOR_LARGEST, daemon, growth))
             refuse_as_largest(growth);
     } else if (is_little) {
-        use_reserve(growth);
-    } else if (!fits_reserve(RESERVE_FOR_NEW, daemon, growth)) {
+        use_headroom(growth);
+    } else if (!fits_headroom(HEADROOM_FOR_NEW, daemon, growth)) {
         growth->full = daemon;
     }
 }
@@ -128,13 +128,13 @@ static bool user_has_room(struct growth *growth) {
     if (held > limit / 32)
         return false;
     if (is_new(client))
-        return fits_reserve(RESERVE_FOR_NEW, user, growth);
-    growth->user_is_short = !fits_reserve(RESERVE_WITHOUT_END, user, growth);
-    return fits_reserve(held > limit / 256 ? RESERVE_FOR_ANY : RESERVE_FOR_SMALLEST, user, growth);
+        return fits_headroom(HEADROOM_FOR_NEW, user, growth);
+    growth->user_is_short = !fits_headroom(HEADROOM_WITHOUT_EVICTION, user, growth);
+    return fits_headroom(held > limit / 256 ? HEADROOM_FOR_ANY : HEADROOM_FOR_SMALLEST, user, growth);
 }
 
 /* However many users there are, only their small clients may grow in the last eighth of `memory`. They get
- * too little of the reserve to have a holder ended, unless their user as a whole holds little. */
+ * too little of the headroom to have a holder ended, unless their user as a whole holds little. */
 static bool daemon_has_room_for_user(struct growth *growth) {
     struct account *client = growth->account, *daemon = client->daemon;
     uint64_t limit = account_limit(daemon);
@@ -142,12 +142,12 @@ static bool daemon_has_room_for_user(struct growth *growth) {
         return true;
     if (total_after(client, growth) > small_size(daemon))
         return false;
-    if (fits_reserve(RESERVE_FOR_NEW, daemon, growth))
+    if (fits_headroom(HEADROOM_FOR_NEW, daemon, growth))
         return true;
     if (is_new(client) || total_after(client->parent, growth) > limit / 16)
         return false;
-    growth->daemon_is_short = !fits_reserve(RESERVE_WITHOUT_END, daemon, growth);
-    return fits_reserve(RESERVE_FOR_ANY, daemon, growth);
+    growth->daemon_is_short = !fits_headroom(HEADROOM_WITHOUT_EVICTION, daemon, growth);
+    return fits_headroom(HEADROOM_FOR_ANY, daemon, growth);
 }
 
 static void check(struct growth *growth) {

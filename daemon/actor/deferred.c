@@ -1,12 +1,16 @@
 #include "daemon/actor/deferred.h"
 
+#include <stdlib.h>
+
 static void work_within_budget(struct broker *broker) {
     while (broker_has_deferred_work(broker) && registry_has_budget(broker)) {
         struct deferred_job *job = list_first(&broker->deferred_jobs, struct deferred_job, link);
         if (list_is_empty(&job->items)) {
             list_remove(&job->link);
             registry_spend(broker, 1);
-            job->finish(job, broker);
+            if (job->finish)
+                job->finish(job, broker);
+            free(job);
         } else {
             job->process(job, job->items.next);
         }
@@ -36,8 +40,8 @@ static void schedule(struct broker *broker) {
 
 void broker_defer(struct broker *broker, struct deferred_job *job, struct list *items) {
     assert(registry_is_held(broker));
-    list_append(items, &job->items); /* the job's head joins the ring of the items, and the old head leaves */
-    list_remove(items);
+    list_init(&job->items);
+    list_move_all(&job->items, items);
     list_append(&broker->deferred_jobs, &job->link);
     schedule(broker);
 }

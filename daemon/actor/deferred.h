@@ -11,11 +11,12 @@
 
 enum { REGISTRY_BUDGET = 4096 }; /* a unit is about the work of one dead letter */
 
+/* A job comes from malloc, as this struct or as one that begins with it. It is freed when it is done. */
 struct deferred_job {
     struct list link, items;
     /* Does the work for the first of the items, takes it off the list, and calls registry_spend. */
     void (*process)(struct deferred_job *job, struct list *item);
-    /* Frees the job, once it has no items left. Other code may have taken items off the list meanwhile. */
+    /* Optional. The job has no items left. Other code may have taken some off the list meanwhile. */
     void (*finish)(struct deferred_job *job, struct broker *broker);
 };
 
@@ -35,7 +36,7 @@ static inline bool registry_is_overdrawn(const struct broker *broker) {
     return broker->registry_spent >= 2 * REGISTRY_BUDGET;
 }
 
-/* Moves `items` to the job, which has its two functions set, and queues the job. */
+/* Moves `items` to the job, which has its functions set, and queues the job. */
 void broker_defer(struct broker *broker, struct deferred_job *job, struct list *items);
 
 static inline bool broker_has_deferred_work(const struct broker *broker) {

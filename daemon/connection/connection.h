@@ -40,10 +40,10 @@ struct connection {
     struct unread_results unread_results;
 
     size_t charged; /* to the account, for the buffers, the unfinished deliveries and the pending replies */
-    size_t charged_shared; /* to the quota, for the blobs of the unfinished deliveries */
-    size_t base_charge;    /* to the quota, for as long as the client is connected; 0 without a quota */
-    bool is_draining;      /* it is about to end, so the rest of its input is read in spite of flow control */
-    bool is_closing;       /* nothing more is read, and this turn is the last */
+    size_t charged_shared;     /* to the quota, for the blobs of the unfinished deliveries */
+    size_t base_charge;        /* to the quota, for as long as the client is connected; 0 without a quota */
+    bool ignores_flow_control; /* it is about to end, so the rest of its input is read at once */
+    bool is_closing;           /* nothing more is read, and this turn is the last */
     atomic_bool has_lost_reserve, hello_timed_out;
     struct stopping stopping;
 };

@@ -32,7 +32,7 @@ static bool is_open_ended(const struct flow *flow, const struct blocked_send *bl
 
 void flow_add_blocked(struct flow *flow, struct blocked_send *blocked, size_t frame_size) {
     flow->is_past_window = flow->stops_at_refusal || flow->blocked_bytes > FLOW_WINDOW;
-    flow->open_ended_posts += is_open_ended(flow, blocked);
+    flow->open_ended_sends += is_open_ended(flow, blocked);
     flow->blocked_bytes += frame_size;
     blocked->sender_cost = (uint32_t)frame_size;
     blocked->sequence = ++flow->sequence;
@@ -42,7 +42,7 @@ void flow_add_blocked(struct flow *flow, struct blocked_send *blocked, size_t fr
 void flow_remove_blocked(struct flow *flow, struct blocked_send *blocked) {
     list_remove(&blocked->sender_link);
     flow->blocked_bytes -= blocked->sender_cost;
-    flow->open_ended_posts -= is_open_ended(flow, blocked);
+    flow->open_ended_sends -= is_open_ended(flow, blocked);
     flow->is_past_window &= flow->blocked_bytes > (flow->stops_at_refusal ? 0 : FLOW_WINDOW);
 }
 
@@ -60,7 +60,7 @@ void flow_on_slow_reading(struct flow *flow, const struct actor *client, struct 
 
 void flow_start_heartbeat(struct flow *flow, struct actor *client) {
     struct request *timer;
-    if (flow->has_heartbeat || !flow->open_ended_posts ||
+    if (flow->has_heartbeat || !flow->open_ended_sends ||
         request_new(client, REQUEST_INTERNAL, NULL, 0, &timer, &(struct fault){0}))
         return;
     flow->has_heartbeat = true;
@@ -69,7 +69,7 @@ void flow_start_heartbeat(struct flow *flow, struct actor *client) {
 
 void flow_on_heartbeat(struct flow *flow, struct actor *client, struct buffer *out) {
     flow->has_heartbeat = false;
-    if (flow->open_ended_posts)
+    if (flow->open_ended_sends)
         frame_end(out, frame_begin(out, FRAME_WAITING, 0), 0);
     flow_start_heartbeat(flow, client);
 }

@@ -18,7 +18,7 @@ struct flow {
     bool is_past_window;              /* reading is paused until `blocked_bytes` is within the window again */
     bool stops_at_refusal, has_refused_post;
     bool has_heartbeat;      /* the timer for flow_on_heartbeat is set */
-    size_t open_ended_posts; /* the blocked posts that wait for as long as their receivers make progress */
+    size_t open_ended_sends; /* the blocked sends whose waits the client cannot bound */
 };
 
 void flow_init(struct flow *flow);

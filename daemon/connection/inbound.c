@@ -18,10 +18,11 @@ static bool is_reading_paused(struct connection *connection) {
     bool is_backed_up = connection->unread_results.pauses_reading;
     if (!is_backed_up && !connection->flow.is_past_window)
         return false;
-    connection->is_draining = connection->is_draining || channel_has_hung_up(&connection->channel);
-    if (connection->is_draining && is_backed_up)
+    connection->ignores_flow_control =
+        connection->ignores_flow_control || channel_has_hung_up(&connection->channel);
+    if (connection->ignores_flow_control && is_backed_up)
         output_discard(&connection->output);
-    return !connection->is_draining;
+    return !connection->ignores_flow_control;
 }
 
 static size_t unhandled(const struct connection *connection) {

@@ -15,7 +15,7 @@ void stopping_before_round(struct connection *connection) {
         return;
     stopping->step = step;
     stopping->input_end = connection->bytes_read + channel_measure_input(&connection->channel);
-    connection->is_draining |= step == STOPPING_LAST_INPUT;
+    connection->ignores_flow_control |= step == STOPPING_LAST_INPUT;
 }
 
 void stopping_after_round(struct connection *connection, bool has_more_input) {

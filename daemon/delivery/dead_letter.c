@@ -106,7 +106,6 @@ static void finish(struct deferred_job *job, struct broker *broker) {
     struct dead_letter_job *rest = container_of(job, struct dead_letter_job, job);
     log_dead_letters(rest->receiver, rest->count, rest->loss);
     actor_release(rest->receiver);
-    free(rest);
 }
 
 /* Returns false if out of memory. */

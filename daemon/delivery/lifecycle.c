@@ -172,17 +172,12 @@ static void process_refused(struct deferred_job *job, struct list *item) {
     report_first_refused(item);
 }
 
-static void finish_refused(struct deferred_job *job, struct broker *broker) {
-    (void)broker;
-    free(job);
-}
-
 /* Like blocked_sends_report, but within the registry's budget. One client can have 200,000 blocked sends. */
 static void report_refused(struct broker *broker, struct list *ended) {
     while (!list_is_empty(ended)) {
         struct deferred_job *job = registry_is_overdrawn(broker) ? malloc(sizeof *job) : NULL;
         if (job) {
-            *job = (struct deferred_job){.process = process_refused, .finish = finish_refused};
+            *job = (struct deferred_job){.process = process_refused};
             broker_defer(broker, job, ended);
         } else {
             report_first_refused(ended->next);

@@ -209,7 +209,6 @@ static void end_wait(struct deferred_job *job, struct broker *broker) {
     struct waiting_job *waiting = container_of(job, struct waiting_job, job);
     request_end(waiting->request, 0, NULL, NULL);
     request_release(waiting->request);
-    free(waiting);
 }
 
 int request_after_deferred_work(struct actor *owner, struct request **out, struct fault *fault) {

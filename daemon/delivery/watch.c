@@ -142,18 +142,13 @@ static void process(struct deferred_job *job, struct list *item) {
     notify(item, container_of(job, struct watch_job, job)->reason);
 }
 
-static void finish(struct deferred_job *job, struct broker *broker) {
-    (void)broker;
-    free(container_of(job, struct watch_job, job));
-}
-
 /* Returns false if out of memory. */
 static bool defer(struct port *subject, const char *reason) {
     size_t reason_size = strlen(reason) + 1;
     struct watch_job *rest = malloc(sizeof *rest + reason_size);
     if (!rest)
         return false;
-    *rest = (struct watch_job){{.process = process, .finish = finish}};
+    *rest = (struct watch_job){{.process = process}};
     memcpy(rest->reason, reason, reason_size);
     broker_defer(subject->owner->broker, &rest->job, &subject->watchers);
     return true;

@@ -85,8 +85,8 @@ void member_forward_and_unlock(struct member *member) {
     message->membership = &member->membership;
     member->in_flight++;
     member->bytes_in_flight += message_cost(message);
-    if (member->concurrency && member->at_concurrency_since != NEVER)
-        member->at_concurrency_since = clock_coarse();
+    if (member->concurrency && member->last_forwarded != NEVER)
+        member->last_forwarded = clock_coarse();
     enqueue_forwarded(member->port, message);
     notify_and_unlock(member->port->owner);
     update_load(member);

@@ -15,12 +15,11 @@ enum { IDLE_SECONDS = 5 };
 /* With the hub's lock held. Returns false unless the member may still have to be named later. */
 static bool log_if_idle(struct member *member, uint64_t now) {
     struct hub *hub = member->hub;
-    if (!member->concurrency || member->in_flight < member->concurrency ||
-        member->at_concurrency_since == NEVER)
+    if (!member->concurrency || member->in_flight < member->concurrency || member->last_forwarded == NEVER)
         return false;
-    if (now < member->at_concurrency_since + IDLE_SECONDS * SECOND)
+    if (now < member->last_forwarded + IDLE_SECONDS * SECOND)
         return true;
-    member->at_concurrency_since = NEVER;
+    member->last_forwarded = NEVER;
     log_rate_limited(&hub->actor.broker->crowding_log,
                      "%s has been at its concurrency (%" PRIu32
                      ") in the pool \"%s\" for %d s, while %" PRIu32

@@ -1,7 +1,7 @@
 #include "daemon/isolate/console.h"
 
 #include "daemon/delivery/notification.h"
-#include "daemon/isolate/end.h"
+#include "daemon/isolate/kill_queue.h"
 #include "proto/utf8.h"
 #include "proto/writer.h"
 

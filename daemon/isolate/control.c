@@ -4,6 +4,7 @@
 #include "daemon/delivery/watch.h"
 #include "daemon/dispatch/member.h"
 #include "daemon/isolate/end.h"
+#include "daemon/isolate/kill_queue.h"
 #include "daemon/isolate/tree.h"
 
 #include <stdlib.h>

@@ -6,6 +6,7 @@
 #include "daemon/delivery/watch.h"
 #include "daemon/isolate/console.h"
 #include "daemon/isolate/control.h"
+#include "daemon/isolate/kill_queue.h"
 #include "daemon/isolate/socket.h"
 #include "daemon/isolate/tree.h"
 #include "proto/utf8.h"
@@ -18,7 +19,6 @@ enum { REPORT_TEXT_LIMIT = 16384, LAST_ERROR_LIMIT = 400 };
 
 enum {
     END_WORK = 8, /* what one isolate's end spends of the registry's budget, beside its ports */
-    MOST_NAME_HOLDERS_AT_ONCE = 256,
     HEAP_BYTES_PER_WORK_UNIT = 256, /* freeing a heap is work that the turn which ends its isolate causes */
 };
 
@@ -72,9 +72,7 @@ static void report_end(struct isolate *isolate, enum end_reason reason) {
     report_failure(report, ISO_E_CLOSED, text);
 }
 
-/* Ends this isolate, and queues those that end with it. `cause` is the error if it failed, and otherwise NULL
- * or a phrase that says more about the reason. */
-static void end_one(struct isolate *isolate, enum end_reason reason, const char *cause) {
+void isolate_close(struct isolate *isolate, enum end_reason reason, const char *cause) {
     struct actor *actor = &isolate->actor;
     if (isolate_has_ended(isolate))
         return;
@@ -98,76 +96,8 @@ static void end_one(struct isolate *isolate, enum end_reason reason, const char 
     actor_wake(actor); /* its next turn destroys it */
 }
 
-void isolate_queue_kill(struct isolate *isolate) {
-    struct broker *broker = isolate->actor.broker;
-    assert(registry_is_held(broker));
-    if (isolate_has_ended(isolate)) /* it could be freed while a deferred job still lists it */
-        return;
-    list_move(&broker->kill_queue, &isolate->parent_link);
-    broker->before_unlock = isolate_run_kill_queue;
-}
-
-void isolate_queue_kill_children(struct actor *parent) {
-    list_for_each (child, &parent->linked_children, struct isolate, parent_link)
-        isolate_queue_kill(child);
-}
-
-static void kill_queued(struct list *parent_link) {
-    end_one(container_of(parent_link, struct isolate, parent_link), END_KILLED,
-            "along with its parent, its console or its tree");
-}
-
-static void process_kill(struct deferred_job *job, struct list *item) {
-    (void)job;
-    kill_queued(item);
-}
-
-static void finish_kills(struct deferred_job *job, struct broker *broker) {
-    broker->kill_jobs_done++;
-    free(job);
-}
-
-/* Dooms the isolates on the kill queue and all their linked descendants, and defers their ends. Those that
- * hold names of their own still end now, unless they are many, so that a successor finds the names free.
- * Returns false if out of memory. */
-static bool defer_kills(struct broker *broker) {
-    struct deferred_job *job = malloc(sizeof *job);
-    if (!job)
-        return false;
-    *job = (struct deferred_job){.process = process_kill, .finish = finish_kills};
-    DEFINE_LIST(doomed);
-    DEFINE_LIST(name_holders);
-    size_t name_holder_count = 0;
-    for (struct isolate *isolate; (isolate = list_first(&broker->kill_queue, struct isolate, parent_link));) {
-        struct actor *actor = &isolate->actor;
-        relaxed_store(&isolate->is_doomed, true);
-        isolate_queue_kill_children(actor);
-        bool ends_now =
-            actor->name_count > actor->membership_count && name_holder_count++ < MOST_NAME_HOLDERS_AT_ONCE;
-        list_move(ends_now ? &name_holders : &doomed, &isolate->parent_link);
-    }
-    broker_defer(broker, job, &doomed);
-    broker->kill_jobs_begun++;
-    while (!list_is_empty(&name_holders))
-        kill_queued(name_holders.next);
-    return true;
-}
-
-void isolate_run_kill_queue(struct broker *broker) {
-    while (!list_is_empty(&broker->kill_queue))
-        if (registry_has_budget(broker) || !defer_kills(broker))
-            kill_queued(broker->kill_queue.next);
-    broker->before_unlock = NULL;
-}
-
-void isolate_end_if_doomed(struct isolate *isolate) {
-    assert(registry_is_held(isolate->actor.broker));
-    if (relaxed_load(&isolate->is_doomed))
-        kill_queued(&isolate->parent_link);
-}
-
 void isolate_end_locked(struct isolate *isolate, enum end_reason reason) {
-    end_one(isolate, reason, NULL);
+    isolate_close(isolate, reason, NULL);
     isolate_run_kill_queue(isolate->actor.broker);
 }
 
@@ -195,7 +125,7 @@ static bool announce_error(struct isolate *isolate, const char *text, const char
 /* Ends the isolate as failed. The spawner is told last, so that the isolate's names are free by then. */
 static void fail(struct isolate *isolate, int spawner_error, const char *text) {
     struct request *report = take_spawn_request(isolate);
-    end_one(isolate, END_FAILED, text);
+    isolate_close(isolate, END_FAILED, text);
     isolate_run_kill_queue(isolate->actor.broker);
     if (report)
         report_failure(report, spawner_error, text);

@@ -32,9 +32,10 @@ void isolate_report_fault(struct isolate *isolate, const struct fault *fault);
 
 /* For the isolate's runner. */
 void isolate_report_load_error(struct isolate *isolate, const struct fault *fault);
-void isolate_report_started(
-    struct isolate *isolate); /* it has loaded, or its entry has returned or suspended */
 void isolate_destroy(struct isolate *isolate);
+
+/* For the isolate's runner, when the isolate has loaded, or its entry has returned or suspended. */
+void isolate_report_started(struct isolate *isolate);
 
 /* The rest need the registry. */
 
@@ -53,20 +54,6 @@ static inline bool isolate_end_spares_descendants(const struct isolate *isolate,
     return reason == END_STOPPED && broker_is_stopping(isolate->actor.broker);
 }
 
-/* Puts an isolate on the kill queue, unless it has ended. The end of one isolate can take others with it, and
- * the queue keeps that from recursing, or from changing a list that is being walked.
- *
- * Before the registry is released, the isolate is killed, or else *doomed* if hundreds are ahead of it. A
- * doomed isolate begins no turn and spawns nothing, and a deferred job kills it (daemon/actor/deferred.h). */
-void isolate_queue_kill(struct isolate *isolate);
-void isolate_queue_kill_children(struct actor *parent); /* its linked children */
-
-void isolate_end_if_doomed(struct isolate *isolate);
-
-/* Whether any doomed isolate may still have to end. */
-static inline bool isolates_are_doomed(const struct broker *broker) {
-    return broker->kill_jobs_done != broker->kill_jobs_begun;
-}
-
-/* Kills or dooms the queued isolates now, for a caller that cannot wait until it releases the registry. */
-void isolate_run_kill_queue(struct broker *broker);
+/* Ends this isolate, and only queues those that end with it (kill_queue.h). `cause` is the error if it
+ * failed, and otherwise NULL or a phrase that says more about the reason. */
+void isolate_close(struct isolate *isolate, enum end_reason reason, const char *cause);

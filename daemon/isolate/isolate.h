@@ -104,7 +104,7 @@ struct isolate {
     /* Under the registry. Whoever changes an atomic one then wakes the isolate, and the runner reads it. */
     atomic_bool paused, has_queued_controls, is_stopping;
     _Atomic uint8_t reload_step; /* an enum reload_step */
-    atomic_bool is_doomed; /* it is about to be killed (daemon/isolate/end.h); setting this wakes nobody */
+    atomic_bool is_doomed;       /* it is about to be killed (kill_queue.h); setting this wakes nobody */
     bool errors_are_fatal;
     uint32_t token_count;
     uint64_t *tokens;            /* one for each pause that has not been resumed */

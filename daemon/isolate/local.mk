@@ -7,6 +7,7 @@ isoportd_SOURCES += \
 	daemon/isolate/handler_error.c daemon/isolate/handler_error.h \
 	daemon/isolate/introspection.c daemon/isolate/introspection.h \
 	daemon/isolate/isolate.c daemon/isolate/isolate.h \
+	daemon/isolate/kill_queue.c daemon/isolate/kill_queue.h \
 	daemon/isolate/memory.c daemon/isolate/memory.h \
 	daemon/isolate/names.c daemon/isolate/names.h \
 	daemon/isolate/reload.c daemon/isolate/reload.h \

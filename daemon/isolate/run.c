@@ -5,6 +5,7 @@
 #include "daemon/isolate/control.h"
 #include "daemon/isolate/end.h"
 #include "daemon/isolate/introspection.h"
+#include "daemon/isolate/kill_queue.h"
 #include "daemon/isolate/memory.h"
 #include "daemon/isolate/reload.h"
 #include "daemon/isolate/socket.h"

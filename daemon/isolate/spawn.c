@@ -7,6 +7,7 @@
 #include "daemon/isolate/console.h"
 #include "daemon/isolate/control.h"
 #include "daemon/isolate/end.h"
+#include "daemon/isolate/kill_queue.h"
 #include "daemon/isolate/reload.h"
 #include "daemon/isolate/run.h"
 #include "proto/size.h"

@@ -1,6 +1,7 @@
 #include "daemon/isolate/tree.h"
 
 #include "daemon/isolate/end.h"
+#include "daemon/isolate/kill_queue.h"
 #include "daemon/isolate/reload.h"
 #include "daemon/isolate/restart_stats.h"
 

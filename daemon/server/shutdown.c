@@ -4,7 +4,7 @@
 #include "daemon/delivery/dead_letter.h"
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/isolate/control.h"
-#include "daemon/isolate/end.h"
+#include "daemon/isolate/kill_queue.h"
 #include "daemon/server/drain.h"
 #include "daemon/service/supervisor/stop_order.h"
 #include "daemon/service/supervisor/supervisor.h"
@@ -16,7 +16,7 @@
 enum deadline {
     NEW_WORK_ENDS = 10,
     FIRST_DRAIN_ENDS = 50,
-    TURNS_END = 70,
+    STAGES_END = 70,
     BACKLOGS_END = 75,
     ISOLATES_END = 85,
     BUSY_CLIENTS_END = 90,
@@ -26,7 +26,7 @@ enum deadline {
 };
 
 /* The stop has to poll, since actors finish on other threads, which do not wake the loop. The pause starts
- * short, because thousands of turns may each take only microseconds. */
+ * short, because thousands of stages may each take only microseconds. */
 #define SHORTEST_PAUSE (MILLISECOND / 32)
 #define LONGEST_PAUSE (2 * MILLISECOND)
 
@@ -35,8 +35,9 @@ enum deadline {
 
 enum {
     MAX_LOG_LINES = 50,
-    MAX_REORDERINGS = 8, /* so that isolates that keep spawning others cannot keep the oldest from its turn */
-    LAST_TURNS = 8,      /* see turn_deadline */
+    MAX_REORDERINGS =
+        8,           /* so that isolates that keep spawning others cannot keep the oldest from its stage */
+    LAST_STAGES = 8, /* see stage_deadline */
 };
 
 struct shutdown {
@@ -120,26 +121,26 @@ static bool has_drained(struct shutdown *stop) {
 /* Step 2: the isolates that have stop hooks */
 
 static uint64_t equal_share(const struct shutdown *stop, uint64_t now) {
-    uint64_t end = time_of(stop, TURNS_END);
-    return (end - MIN(now, end)) / (stop->order.turns_left + 1);
+    uint64_t end = time_of(stop, STAGES_END);
+    return (end - MIN(now, end)) / (stop->order.stages_left + 1);
 }
 
-/* The end of the turn that begins now. `span` is the time for all the turns.
+/* The end of the stage that begins now. `span` is the time for all the stages.
  *
- * A turn gets an equal share of the time that is left. Among thousands that would be too little even for a
- * short hook, so a turn may take 2% of `stop_timeout`, but never what is reserved for later turns. The
- * reserve is up to half of the span. Half of it is for the last few turns, since the oldest isolates are
+ * A stage gets an equal share of the time that is left. Among thousands that would be too little even for a
+ * short hook, so a stage may take 2% of `stop_timeout`, but never what is kept for later stages. That
+ * is up to half of the span, and half of it is for the last few stages, since the oldest isolates are
  * those that the others send to, and any hooks that are late must get through first. */
-static uint64_t turn_deadline(const struct shutdown *stop, uint64_t now, uint64_t span) {
-    uint64_t end = time_of(stop, TURNS_END), later = stop->order.turns_left;
-    uint64_t reserve =
-        span / 4 / stop->order.turn_count * later + span / 4 / LAST_TURNS * MIN(later, LAST_TURNS);
-    return MIN(now + MAX(equal_share(stop, now), stop->timeout / 50), end - reserve);
+static uint64_t stage_deadline(const struct shutdown *stop, uint64_t now, uint64_t span) {
+    uint64_t end = time_of(stop, STAGES_END), later = stop->order.stages_left;
+    uint64_t kept =
+        span / 4 / stop->order.stage_count * later + span / 4 / LAST_STAGES * MIN(later, LAST_STAGES);
+    return MIN(now + MAX(equal_share(stop, now), stop->timeout / 50), end - kept);
 }
 
-static bool turn_has_ended(struct shutdown *stop) {
+static bool stage_has_ended(struct shutdown *stop) {
     registry_scope(stop->broker);
-    for (size_t index = stop->order.turn_begin; index < stop->order.turn_end; index++) {
+    for (size_t index = stop->order.stage_begin; index < stop->order.stage_end; index++) {
         struct isolate *isolate = isolate_find(stop->broker, stop->order.places[index].id);
         if (isolate && drain_isolate_is_busy(isolate))
             return false;
@@ -153,23 +154,23 @@ static bool has_drained_again(struct shutdown *stop) {
 
 /* If the last drain never ended, some isolates may be sending to each other for ever. This drain then gets no
  * more than an equal share, so that the time to spare is kept for slow hooks. */
-static void wait_for_turn(struct shutdown *stop, uint64_t span) {
-    uint64_t now = clock_now(), deadline = turn_deadline(stop, now, span);
-    wait_until(stop, turn_has_ended, deadline);
+static void wait_for_stage(struct shutdown *stop, uint64_t span) {
+    uint64_t now = clock_now(), deadline = stage_deadline(stop, now, span);
+    wait_until(stop, stage_has_ended, deadline);
     wait_until(stop, has_drained_again,
                stop->drain.was_empty ? deadline : MIN(deadline, now + equal_share(stop, now)));
 }
 
-/* Gives each isolate that has a stop hook its turn. Returns false instead as soon as another isolate has set
+/* Gives each isolate that has a stop hook its stage. Returns false instead as soon as another isolate has set
  * a hook, if `may_reorder`. That one may have been started by a hook, or on demand by a hook's message. */
-static bool take_turns(struct shutdown *stop, bool may_reorder) {
+static bool run_stages(struct shutdown *stop, bool may_reorder) {
     struct supervisor *supervisor = stop->loop->service->supervisor;
-    uint64_t end = time_of(stop, TURNS_END), now = clock_now(), span = end - MIN(now, end);
+    uint64_t end = time_of(stop, STAGES_END), now = clock_now(), span = end - MIN(now, end);
     relaxed_store(&stop->broker->stop.has_new_hook, false);
     stop_order_init(&stop->order, supervisor);
     bool is_outdated = false;
     while (!is_outdated && has_time_until(stop, end) && stop_order_stop_next(&stop->order, supervisor)) {
-        wait_for_turn(stop, span);
+        wait_for_stage(stop, span);
         is_outdated = may_reorder && relaxed_load(&stop->broker->stop.has_new_hook);
     }
     stop_order_deinit(&stop->order);
@@ -298,9 +299,9 @@ struct exit_deadlines shutdown_run(struct event_loop *loop, const unsigned *sign
     refuse_work_from_outside(&stop);
     wait_until(&stop, has_drained, time_of(&stop, FIRST_DRAIN_ENDS));
 
-    for (unsigned count = 0; !take_turns(&stop, count < MAX_REORDERINGS); count++) {
+    for (unsigned count = 0; !run_stages(&stop, count < MAX_REORDERINGS); count++) {
     }
-    wait_until(&stop, has_drained, time_of(&stop, TURNS_END));
+    wait_until(&stop, has_drained, time_of(&stop, STAGES_END));
 
     stop_other_isolates(&stop);
     end_clients(&stop);

@@ -1,7 +1,7 @@
 #include "daemon/service/broker_setup.h"
 
 #include "daemon/actor/deferred.h"
-#include "daemon/isolate/end.h"
+#include "daemon/isolate/kill_queue.h"
 #include "daemon/isolate/run.h"
 #include "daemon/trace/event_log.h"
 #include "daemon/trace/sender_cache.h"

@@ -2,7 +2,7 @@
 
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/isolate/console.h"
-#include "daemon/isolate/end.h"
+#include "daemon/isolate/kill_queue.h"
 #include "proto/utf8.h"
 
 #include <inttypes.h>

@@ -69,8 +69,8 @@ static void start_progress_timer(struct peer_node *peer) {
 
 static void report_progress(struct peer_node *peer) {
     enum { CACHE_SIZE = 61 };
-    uint64_t reported[CACHE_SIZE] = {
-        0}; /* a direct-mapped cache, since one record for an address is enough */
+    /* A direct-mapped cache, since one record for an address is enough. */
+    uint64_t reported[CACHE_SIZE] = {0};
     list_for_each (blocked, &peer->blocked_sends, struct blocked_send, sender_link) {
         uint64_t progress = relaxed_load(&blocked->receiver->mailbox.progress_count);
         uint64_t address = blocked->port + blocked->name_size;

@@ -236,7 +236,6 @@ void outgoing_on_accepted(struct peer_node *peer, uint64_t serial) {
         struct work_done done = {0};
         for (; message && message->membership == membership; message = pop_in_transit(peer, serial)) {
             done.messages++;
-
             done.bytes += message_cost(message);
             message->membership = NULL;
             release_message(peer, message, NULL);

@@ -2,7 +2,7 @@
 #include "daemon/base/random.h"
 #include "daemon/host/sandbox.h"
 #include "daemon/isolate/control.h"
-#include "daemon/isolate/end.h"
+#include "daemon/isolate/kill_queue.h"
 #include "daemon/isolate/reload.h"
 #include "daemon/service/methods/methods.h"
 #include "daemon/service/supervisor/entry.h"

@@ -1,5 +1,5 @@
 /* The methods that start and stop configured isolates, and that reload an isolate or the configuration. */
-#include "daemon/isolate/end.h"
+#include "daemon/isolate/kill_queue.h"
 #include "daemon/service/methods/methods.h"
 #include "daemon/service/settings/settings.h"
 #include "daemon/service/supervisor/entry.h"

@@ -48,7 +48,7 @@ static int compare_places(const void *left, const void *right) {
     return (a->first_start < b->first_start) - (a->first_start > b->first_start);
 }
 
-static bool can_take_turn(const struct isolate *isolate) {
+static bool can_be_stopped(const struct isolate *isolate) {
     return !relaxed_load(&isolate->paused) && !relaxed_load(&isolate->is_stopping);
 }
 
@@ -59,7 +59,7 @@ static void collect_places(struct stop_order *order, struct supervisor *supervis
         return;
     apply_after(supervisor);
     table_for_each (isolate, &broker->isolates, struct isolate, actor.entry)
-        if (relaxed_load(&isolate->has_stop_hook) && can_take_turn(isolate))
+        if (relaxed_load(&isolate->has_stop_hook) && can_be_stopped(isolate))
             order->places[order->place_count++] = place_of(isolate);
 }
 
@@ -72,8 +72,8 @@ void stop_order_init(struct stop_order *order, struct supervisor *supervisor) {
     }
     qsort(order->places, order->place_count, sizeof *order->places, compare_places);
     for (size_t index = 0; index < order->place_count; index++)
-        order->turn_count += !index || compare_places(&order->places[index - 1], &order->places[index]);
-    order->turns_left = order->turn_count;
+        order->stage_count += !index || compare_places(&order->places[index - 1], &order->places[index]);
+    order->stages_left = order->stage_count;
 }
 
 void stop_order_deinit(struct stop_order *order) {
@@ -90,17 +90,17 @@ static void stop_isolate(struct isolate *isolate) {
 }
 
 bool stop_order_stop_next(struct stop_order *order, struct supervisor *supervisor) {
-    if (!order->turns_left)
+    if (!order->stages_left)
         return false;
-    order->turns_left--;
-    order->turn_begin = order->turn_end;
+    order->stages_left--;
+    order->stage_begin = order->stage_end;
     struct broker *broker = supervisor->actor.broker;
     registry_scope(broker);
     do {
-        struct isolate *isolate = isolate_find(broker, order->places[order->turn_end].id);
-        if (isolate && can_take_turn(isolate))
+        struct isolate *isolate = isolate_find(broker, order->places[order->stage_end].id);
+        if (isolate && can_be_stopped(isolate))
             stop_isolate(isolate);
-    } while (++order->turn_end < order->place_count &&
-             !compare_places(&order->places[order->turn_begin], &order->places[order->turn_end]));
+    } while (++order->stage_end < order->place_count &&
+             !compare_places(&order->places[order->stage_begin], &order->places[order->stage_end]));
     return true;
 }

@@ -1,5 +1,5 @@
 /* The order in which the daemon's stop goes through the isolates that have stop hooks: the newest first,
- * except that an entry comes before the entries in its `after`, and before their descendants. Each *turn* is
+ * except that an entry comes before the entries in its `after`, and before their descendants. Each *stage* is
  * one isolate, or all the instances of one entry. Call these without the registry. */
 #pragma once
 
@@ -20,8 +20,8 @@ struct stop_place {
 struct stop_order {
     struct stop_place *places;
     size_t place_count;
-    size_t turn_begin, turn_end; /* the places of the latest turn */
-    size_t turn_count, turns_left;
+    size_t stage_begin, stage_end; /* the places of the latest stage */
+    size_t stage_count, stages_left;
 };
 
 /* Orders the isolates that have a stop hook, and are neither paused nor stopping. If out of memory, it logs
@@ -29,5 +29,5 @@ struct stop_order {
 void stop_order_init(struct stop_order *order, struct supervisor *supervisor);
 void stop_order_deinit(struct stop_order *order);
 
-/* Tells the isolates of the next turn to stop. Returns false if no turn is left. */
+/* Tells the isolates of the next stage to stop. Returns false if no stage is left. */
 bool stop_order_stop_next(struct stop_order *order, struct supervisor *supervisor);

@@ -7,6 +7,7 @@
 #include "daemon/dispatch/registration.h"
 #include "daemon/isolate/control.h"
 #include "daemon/isolate/end.h"
+#include "daemon/isolate/kill_queue.h"
 #include "daemon/service/supervisor/entry.h"
 
 #include <stdlib.h>
@@ -114,15 +115,15 @@ static void process_entries(struct supervisor *supervisor) {
     /* Removed isolates have to release what they hold, such as names, before their replacements start. */
     bool has_removals = reap_removed_entries(supervisor, now, &next);
     /* So do the descendants of an isolate that has ended, if there were too many to kill at once. */
-    bool must_wait = isolates_are_doomed(broker);
-    if (must_wait)
+    bool has_doomed = isolates_are_doomed(broker);
+    if (has_doomed)
         next = now + KILLS_POLL_INTERVAL;
     list_for_each (entry, &supervisor->active, struct supervisor_entry, active_link) {
         if (atomic_exchange(&entry->provider.is_wanted, false) && !entry->is_removed &&
             !supervisor->is_halted)
             entry_activate(entry);
         entry->waits_for_removals &= has_removals;
-        if (!entry->waits_for_removals && supervisor->may_start && !must_wait)
+        if (!entry->waits_for_removals && supervisor->may_start && !has_doomed)
             start_due(supervisor, entry, now, &next);
         if (entry_is_idle(entry))
             list_remove(&entry->active_link);

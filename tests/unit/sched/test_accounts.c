@@ -46,7 +46,7 @@ static bool has_exactly(struct account *account, size_t room) {
            account_has_room(account, room) && !account_has_room(account, room + 1);
 }
 
-START_TEST(the_daemon_itself_has_room_up_to_most_of_the_reserve) {
+START_TEST(the_daemon_itself_has_room_up_to_most_of_the_headroom) {
     account_charge(all, 1000);
     ck_assert(has_exactly(all, MEMORY + 6 * MEMORY_32ND - 1000));
     ck_assert_int_eq(account_check(all, MEMORY + 6 * MEMORY_32ND, &fault), ISO_E_LIMIT);
@@ -218,7 +218,7 @@ END_TEST
 TCase *account_tests(void) {
     TCase *tests = tcase_create("accounts");
     tcase_add_checked_fixture(tests, setup, teardown);
-    tcase_add_test(tests, the_daemon_itself_has_room_up_to_most_of_the_reserve);
+    tcase_add_test(tests, the_daemon_itself_has_room_up_to_most_of_the_headroom);
     tcase_add_test(tests, a_charge_to_a_client_counts_for_its_user_and_the_daemon);
     tcase_add_test(tests, a_charge_to_a_quota_alone_leaves_the_daemon_out);
     tcase_add_test(tests, a_client_gets_half_of_the_quota_of_its_user);

@@ -87,7 +87,7 @@ START_TEST(the_largest_holder_is_refused_at_the_limit_and_is_named) {
 }
 END_TEST
 
-START_TEST(the_largest_is_ended_once_others_have_taken_half_of_the_reserve) {
+START_TEST(the_largest_is_ended_once_others_have_taken_half_of_the_headroom) {
     struct account *medium = new_tree(56 * MIB), *large = new_tree(200 * MIB);
     holder_set_title(large, "", "a leak");
     grow(medium, 4 * PART);
@@ -116,7 +116,7 @@ START_TEST(holders_of_about_one_size_are_all_the_largest) {
 }
 END_TEST
 
-START_TEST(the_end_of_the_reserve_is_for_small_holders) {
+START_TEST(the_end_of_the_headroom_is_for_small_holders) {
     struct account *medium = new_tree(2 * MIB), *small = new_tree(0);
     struct account *large = new_tree(MEMORY + 6 * PART - 2 * MIB);
     ck_assert(has_exactly(medium, 0) && has_exactly(small, SMALL));
@@ -155,7 +155,7 @@ START_TEST(a_holder_that_has_shrunk_leaves_the_ranking_and_can_return) {
 }
 END_TEST
 
-START_TEST(a_backlog_gets_little_of_the_reserve_and_the_largest_only_small_messages) {
+START_TEST(a_backlog_gets_little_of_the_headroom_and_the_largest_only_small_messages) {
     struct account *large = new_tree(MEMORY), *service = new_tree(0);
     ck_assert(takes_messages_up_to(large, 0, LITTLE_BACKLOG));
     ck_assert(takes_messages_up_to(service, MIB, 2 * PART));
@@ -267,14 +267,14 @@ TCase *holder_tests(void) {
     TCase *tests = tcase_create("holders");
     tcase_add_checked_fixture(tests, setup, teardown);
     tcase_add_test(tests, the_largest_holder_is_refused_at_the_limit_and_is_named);
-    tcase_add_test(tests, the_largest_is_ended_once_others_have_taken_half_of_the_reserve);
+    tcase_add_test(tests, the_largest_is_ended_once_others_have_taken_half_of_the_headroom);
     tcase_add_test(tests, nobody_else_pays_while_an_ended_holder_frees_its_memory);
     tcase_add_test(tests, holders_of_about_one_size_are_all_the_largest);
-    tcase_add_test(tests, the_end_of_the_reserve_is_for_small_holders);
+    tcase_add_test(tests, the_end_of_the_headroom_is_for_small_holders);
     tcase_add_test(tests, a_new_holder_gets_too_little_to_have_another_ended);
     tcase_add_test(tests, a_small_holder_goes_on_although_it_is_the_largest);
     tcase_add_test(tests, a_holder_that_has_shrunk_leaves_the_ranking_and_can_return);
-    tcase_add_test(tests, a_backlog_gets_little_of_the_reserve_and_the_largest_only_small_messages);
+    tcase_add_test(tests, a_backlog_gets_little_of_the_headroom_and_the_largest_only_small_messages);
     tcase_add_test(tests, a_full_mailbox_does_not_make_its_owner_the_offender);
     tcase_add_test(tests, a_blob_in_many_mailboxes_of_one_tree_does_not_make_that_the_largest);
     tcase_add_test(tests, no_lesser_holder_is_ended_in_place_of_a_hub);
