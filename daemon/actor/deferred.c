@@ -4,6 +4,7 @@
 
 static void work_within_budget(struct broker *broker) {
     while (broker_has_deferred_work(broker) && registry_has_budget(broker)) {
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see that list_remove unlinks from the head
         struct deferred_job *job = list_first(&broker->deferred_jobs, struct deferred_job, link);
         if (list_is_empty(&job->items)) {
             list_remove(&job->link);
