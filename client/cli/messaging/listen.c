@@ -139,10 +139,12 @@ static int run_listen(struct cli *cli) {
     struct listener listener = {.cli = cli, .batch_size = is_file ? OUTPUT_BATCH : PIPE_BATCH};
     cli->connect_flags = ISO_RECONNECT;
     int status = reply_json ? input_from_argument(cli, reply_json, &listener.reply) : 0;
-    if (!status && !(status = named_port_open(cli, &listener.port, "listen", 0))) {
-        signals_interrupt_on_stop();
-        status = print_messages(&listener, count->text ? count->number : UINT64_MAX);
+    if (!status) {
+        signals_interrupt_on_stop(); /* first, since a pool sends its backlog as soon as the port joins */
+        status = named_port_open(cli, &listener.port, "listen", 0);
     }
+    if (!status)
+        status = print_messages(&listener, count->text ? count->number : UINT64_MAX);
     buffer_deinit(&listener.reply);
     return status;
 }

@@ -239,8 +239,8 @@ static int run_loop(struct serve_state *state) {
             return cli_fail(cli, ISO_E_LIMIT, "cannot watch %zu jobs: %s; give fewer --jobs",
                             state->job_count, strerror(error));
         }
-        handle_stop_request(
-            state); /* the signal may have come as poll returned, and no job may start after it */
+        /* The signal may have come as poll returned, and no job may start after it. */
+        handle_stop_request(state);
         stop_on_failure(state, fill_backlog(state));
         stop_on_failure(state, start_jobs(state));
     }

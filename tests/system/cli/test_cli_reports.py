@@ -1,16 +1,20 @@
 """What serve, listen and the other commands tell the daemon about the posts that they get, and how a slow
 receiver holds `post -` back."""
 
+import contextlib
 import json
 import os
 import re
+import select
 import signal
+import socket
 import subprocess
 import time
 
 import pytest
 
 from cli_case import CommandTest
+from harness import DEADLINE
 
 pytestmark = pytest.mark.transport
 
@@ -140,6 +144,33 @@ class Listen(ReportsTest):
         self.assertLess(len(printed), 300)
         self.assertEqual(printed + [other.receive().message for _ in messages[len(printed):]], messages)
         self.assert_counts(300, 0)
+
+    def test_a_signal_while_it_joins_a_pool_returns_the_backlog_that_it_was_sent(self):
+        other = self.connect(reports=True)
+        other.request("register", name="work", port=other.open(), kind="pool", concurrency=1)
+        self.post_all("work", range(10))
+        with socket.socket(socket.AF_UNIX) as relay, socket.socket(socket.AF_UNIX) as daemon:
+            relay.bind(str(self.folder / "relay.sock"))
+            relay.listen()
+            relay.settimeout(DEADLINE)
+            daemon.connect(self.socket_path)
+            listener = self.start_cli("listen", "work", "--pool", "--socket", "relay.sock",
+                                      env={"ISOPORT_TRANSPORT": "socket"})
+            with relay.accept()[0] as client:
+                while data := (source := select.select([client, daemon], [], [], DEADLINE)[0][0]).recv(65536):
+                    (daemon if source is client else client).sendall(data)
+                    if b"register" in data:
+                        self.wait_until(lambda: self.rows("names", queued=0) and
+                                        not any(row["queued"] for row in self.rows("clients")))
+                        listener.send_signal(signal.SIGTERM)
+                        break
+                with contextlib.suppress(ConnectionError):  # the listener leaves with deliveries unread
+                    client.sendall(daemon.recv(65536))
+                    while data := client.recv(65536):
+                        daemon.sendall(data)
+        self.assertEqual((listener.wait(), listener.lines), (-signal.SIGTERM, []))
+        self.wait_until(lambda: len(self.rows("names")[0]["ports"]) == 1)
+        self.assertEqual((self.rows("names")[0]["queued"], self.status()["dead_letters"]), (9, 0))
 
     def test_a_line_that_is_cut_short_goes_to_nobody_else(self):
         listener = self.start_blocked_listener(["first", "x" * 1_000_000, "last"])
