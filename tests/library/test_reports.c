@@ -196,6 +196,25 @@ START_TEST(another_thread_reports_while_the_client_sleeps_on_unreceived_messages
 }
 END_TEST
 
+static void *free_posts(void *posts) {
+    for (int index = 0; index < BURST / 2; index++)
+        iso_message_free(((iso_message **)posts)[index]);
+    return NULL;
+}
+
+START_TEST(another_thread_reports_while_the_client_sleeps_outside_the_library) {
+    iso_client *client = new_receiver("sink");
+    post_numbers("sink", 1, BURST, 0);
+    iso_message *posts[BURST / 2];
+    for (int index = 0; index < BURST / 2; index++)
+        posts[index] = take(client, index + 1);
+    pthread_t thread;
+    require(pthread_create(&thread, NULL, free_posts, posts) == 0);
+    require(pthread_join(thread, NULL) == 0);
+    assert_counts(BURST / 2, 0);
+}
+END_TEST
+
 START_TEST(reports_that_the_transport_had_no_room_for_wake_the_event_loop) {
     enum { SIZE = 2 * MIB };
     iso_client *client = new_receiver("sink");
@@ -358,6 +377,7 @@ TCase *report_tests(void) {
     tcase_add_test(tests, a_slow_handler_reports_each_post_though_more_are_waiting);
     tcase_add_loop_test(tests, nothing_is_held_back_from_a_pool_with_a_concurrency, 0, 3);
     tcase_add_test(tests, another_thread_reports_while_the_client_sleeps_on_unreceived_messages);
+    tcase_add_test(tests, another_thread_reports_while_the_client_sleeps_outside_the_library);
     tcase_add_test(tests, reports_that_the_transport_had_no_room_for_wake_the_event_loop);
     tcase_add_loop_test(tests, a_member_that_goes_returns_exactly_what_it_has_not_received, 0, 2);
     tcase_add_test(tests, a_close_that_times_out_still_drops_what_it_returned);

@@ -58,9 +58,7 @@ bool connection_has_ended(struct daemon_connection *connection) {
     return closed;
 }
 
-void connection_unref(struct daemon_connection *connection) {
-    if (atomic_fetch_sub(&connection->references, 1) > 1)
-        return;
+void connection_free(struct daemon_connection *connection) {
     reports_deinit(&connection->reports);
     fork_guard_deinit(&connection->fork_guard);
     free(connection);
@@ -127,10 +125,15 @@ static void write_reports(struct daemon_connection *connection) {
 
 void connection_write_batch(struct daemon_connection *connection) {
     pthread_mutex_lock(&connection->lock);
-    atomic_store_explicit(&connection->may_batch, false, memory_order_relaxed);
+    atomic_store_explicit(&connection->batching_thread, 0, memory_order_relaxed);
     if (!connection->closed)
         write_reports(connection);
     pthread_mutex_unlock(&connection->lock);
+}
+
+static bool may_batch(const struct daemon_connection *connection) {
+    uintptr_t self = (uintptr_t)pthread_self();
+    return atomic_load_explicit(&connection->batching_thread, memory_order_relaxed) == self;
 }
 
 void connection_report_finished(struct daemon_connection *connection, uint64_t number, bool is_urgent) {
@@ -139,8 +142,7 @@ void connection_report_finished(struct daemon_connection *connection, uint64_t n
     pthread_mutex_lock(&connection->lock);
     if (!connection->closed) {
         end_unless_queued(connection, reports_add_finished(&connection->reports, number));
-        if (is_urgent || !atomic_load_explicit(&connection->may_batch, memory_order_relaxed) ||
-            !reports_are_dense(&connection->reports))
+        if (is_urgent || !may_batch(connection) || !reports_are_dense(&connection->reports))
             write_reports(connection);
     }
     pthread_mutex_unlock(&connection->lock);

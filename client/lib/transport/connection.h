@@ -7,7 +7,8 @@
  *
  * A write for each post would slow a fast stream. So the client allows batching while it has more messages
  * for the program, which will therefore soon be back. It ends batching before it sleeps or says that the
- * program may. A batch also goes out with the client's next write, and at the first report of each period. */
+ * program may. A batch also goes out with the client's next write, and at the first report of each period.
+ * Only the thread that receives may batch, since no other can know whether that thread sleeps. */
 #pragma once
 
 #include "client/lib/transport/fork_guard.h"
@@ -21,7 +22,9 @@ struct daemon_connection {
     struct fork_guard fork_guard;
     atomic_size_t references;
     atomic_bool has_unsent_reports; /* only a hint: the wake-up and the lock do the ordering */
-    atomic_bool may_batch;          /* only the client sets it, and it clears it under the lock */
+    /* The thread that may batch its reports, or 0. Only the client sets it, and it clears it under the lock.
+     */
+    atomic_uintptr_t batching_thread;
 
     pthread_mutex_t lock; /* guards writes to the transport, and the fields below */
     struct report_queue reports;
@@ -49,7 +52,13 @@ static inline struct daemon_connection *connection_ref(struct daemon_connection 
     return connection;
 }
 
-void connection_unref(struct daemon_connection *connection);
+/* Only connection_unref calls this. */
+void connection_free(struct daemon_connection *connection);
+
+static inline void connection_unref(struct daemon_connection *connection) {
+    if (atomic_fetch_sub(&connection->references, 1) == 1)
+        connection_free(connection);
+}
 
 enum { CONNECTION_MAX_PARTS = 3 };
 
@@ -64,11 +73,12 @@ void connection_report_failed(struct daemon_connection *connection, uint64_t num
 /* Ends batching, and writes the batch. Only the client calls this. */
 void connection_write_batch(struct daemon_connection *connection);
 
-/* Allows batching, or ends it. Only the client calls this. */
+/* Lets this thread batch, unless another may already, or ends batching. Only the client calls this. */
 static inline void connection_set_batching(struct daemon_connection *connection, bool may_batch) {
-    if (may_batch)
-        atomic_store_explicit(&connection->may_batch, true, memory_order_relaxed);
-    else if (atomic_load_explicit(&connection->may_batch, memory_order_relaxed))
+    bool is_batching = atomic_load_explicit(&connection->batching_thread, memory_order_relaxed);
+    if (may_batch && !is_batching)
+        atomic_store_explicit(&connection->batching_thread, (uintptr_t)pthread_self(), memory_order_relaxed);
+    else if (!may_batch && is_batching)
         connection_write_batch(connection);
 }
 

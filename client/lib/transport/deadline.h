@@ -13,15 +13,15 @@ static inline uint64_t nanoseconds_now(void) {
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-static inline int64_t deadline_now(void) {
-    return (int64_t)(nanoseconds_now() / 1000000);
-}
-
 /* Lags by a few milliseconds, and is cheap enough to read for each message. */
-static inline int64_t deadline_now_coarse(void) {
+static inline uint64_t nanoseconds_now_coarse(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return (int64_t)now.tv_sec * 1000 + (uint32_t)now.tv_nsec / 1000000;
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+static inline int64_t deadline_now(void) {
+    return (int64_t)(nanoseconds_now() / 1000000);
 }
 
 /* Rounds up, so that no wait ends early. A negative timeout gives DEADLINE_NEVER. */

@@ -6,14 +6,14 @@
 #include "proto/buffer.h"
 
 enum {
-    REPORT_PERIOD_MS = 10,
+    REPORT_PERIOD_NS = 10000000,
     UNBATCHED_PER_PERIOD = 8, /* so a handler that takes more than about a millisecond is never batched */
 };
 
 struct report_queue {
     struct buffer frames; /* the first may be partly written */
     uint64_t first, end;  /* a range of finished deliveries that is not in `frames` yet */
-    int64_t period_end;
+    uint64_t period_end;
     unsigned unbatched_left; /* in this period */
 };
 
@@ -40,9 +40,9 @@ bool reports_add_failed(struct report_queue *queue, uint64_t number, const char 
 
 /* Counts one finished delivery. Returns true if they come so fast that writing each would slow the stream. */
 static inline bool reports_are_dense(struct report_queue *queue) {
-    int64_t now = deadline_now_coarse();
+    uint64_t now = nanoseconds_now_coarse();
     if (now >= queue->period_end) {
-        queue->period_end = now + REPORT_PERIOD_MS;
+        queue->period_end = now + REPORT_PERIOD_NS;
         queue->unbatched_left = UNBATCHED_PER_PERIOD;
     }
     if (!queue->unbatched_left)
