@@ -43,7 +43,7 @@ class _Iterator(Iteration):
         session, runner = self._session, self._runner
         consumer = session.work.loops[self._loop] = runner.local.thread.consumer
         try:
-            message: Optional[Message] = runner.run(session.receive(session.inbox, consumer))
+            message: Optional[Message] = runner.receive(consumer, session.receive(session.inbox, consumer))
         except BaseException:
             session.end_loop(self._loop)  # The traceback keeps this object alive.
             raise
@@ -112,7 +112,8 @@ class Client:
 
         This finishes the post that the thread received before, unless that is kept.
         """
-        message: Message = self._run(self._operations.receive(self._runner.local.thread.consumer, timeout))
+        consumer = self._runner.local.thread.consumer
+        message: Message = self._runner.receive(consumer, self._operations.receive(consumer, timeout))
         return message
 
     def __iter__(self) -> Iterator[Message]:

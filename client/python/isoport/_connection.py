@@ -21,7 +21,8 @@ FINISHED, RETURN, WAITING = 7, 8, 9
 HELLO_TIMEOUT = 5.0
 # Seconds to wait past a timeout for the daemon's own error, which says whether the message was delivered.
 GRACE = 0.5
-_REPORT_INTERVAL = 0.01  # While the program is busy with a stream, its reports go out this often.
+# The first reports of each period go out at once, so a handler that takes over 1 ms is rarely batched.
+_REPORT_PERIOD, _UNBATCHED_PER_PERIOD = 0.01, 8
 _FRAME_SLACK = 4096
 _ARRAY_OF_4, _ARRAY_OF_5 = b"\x94", b"\x95"
 
@@ -90,7 +91,7 @@ class Connection:
         self._waiting_time = -math.inf  # When the daemon last said that posts still wait for room.
         self._last_delivery = (-1, 0)  # Its position in the stream, and its number.
         self.finished: list[int] = []  # The numbers of the finished posts that are not reported yet.
-        self.report_time = 0.0  # A post that is finished after this time is reported at once.
+        self._period_end, self._unbatched_left = 0.0, 0
         self.returned_ports: set[int] = set()  # Deliveries to these are the daemon's again.
         self.unanswered: dict[int, weakref.ref[Delivery]] = {}  # Calls and kept posts, by number.
         self._dropped: list[tuple[int, str]] = []
@@ -276,7 +277,17 @@ class Connection:
                 end = number + 1
             self.stream.queue(self._encode((FINISHED, first, end - first)))
         numbers.clear()
-        self.report_time = monotonic() + _REPORT_INTERVAL
+
+    def write_reports(self) -> None:
+        self.queue_reports()
+        self.write()
+
+    def reports_are_dense(self) -> bool:
+        """Counts one finished post. Returns True if they come so fast that writing each would slow them."""
+        if (now := monotonic()) >= self._period_end:
+            self._period_end, self._unbatched_left = now + _REPORT_PERIOD, _UNBATCHED_PER_PERIOD
+        self._unbatched_left -= 1
+        return self._unbatched_left < 0
 
     def queue_return(self, port: int, first_unseen: Optional[int] = None) -> None:
         """Returns the port's deliveries from number `first_unseen`, or else those that have not been read.

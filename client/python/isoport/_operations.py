@@ -116,14 +116,17 @@ class Operations:
             if waits:
                 yield from pending.wait(monotonic() + connection.info.call_timeout + GRACE, "close")
 
+    def _notice_concurrency(self, name: object, concurrency: object) -> None:
+        if concurrency and isinstance(name, str):
+            self._session.work.bounded_pools.add(name)
+
     def register(self, name: str, port: Optional[AnyPort], kind: Kind,
                  concurrency: Optional[int]) -> Operation[Port]:
         port = yield from self._port_or_default(port)
         connection = yield from self._session.require_connection()
         port = self._state.current(port)
         owned, options = self._state.find(port), {"kind": kind, "concurrency": concurrency}
-        if kind == "pool" and concurrency and isinstance(name, str):
-            self._session.work.bounded_pools.add(name)
+        self._notice_concurrency(name, concurrency)
 
         def record() -> None:
             if owned:
@@ -191,6 +194,8 @@ class Operations:
 
     def request(self, method: str, params: dict[str, Any], timeout: Optional[float]) -> Operation[Any]:
         connection = yield from self._session.require_connection()
+        if method == "register":
+            self._notice_concurrency(params.get("name"), params.get("concurrency"))
         return (yield from connection.request(method, params, seconds(timeout, math.inf)))
 
     def listing(self, method: str) -> Operation[list[dict[str, Any]]]:

@@ -271,6 +271,8 @@ class Session:
                 raise self.disconnected()
         if self.closing:
             return None
+        if consumer and len(inbox) == 1 and self.connection.finished:
+            self.connection.write_reports()  # With nothing more at hand, the program may not be back soon.
         message = inbox.take()
         if message._call:
             message._connection.fail_if_dropped(message, self.wake)

@@ -9,8 +9,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Callable, Optional, TypeVar
 
-from ._errors import Error
-from ._interpreter import exit_listeners, in_signal_handler, leave_at_exit
+from ._errors import Error, describe
+from ._interpreter import (exit_exception, exit_listeners, has_returned, in_signal_handler, leave_at_exit,
+                           thread_run_frame)
 from ._messages import Delivery
 from ._polling import wait_until_ready
 from ._serving import log
@@ -30,12 +31,15 @@ class _Thread:
         self.in_client = threading.Lock()
         self.consumer = Consumer()
         self.is_serving = False
+        self._run_frame = thread_run_frame()
         session.work.threads.add(self.consumer)
 
     def __del__(self) -> None:
         self._session.work.threads.discard(self.consumer)
         if self.consumer.post:
-            self._session.call_soon(partial(self._session.end_consumer, self.consumer))
+            has_raised = self._run_frame and not has_returned(self._run_frame)
+            failure = "the thread that received it raised an exception" if has_raised else None
+            self._session.call_soon(partial(self._session.end_consumer, self.consumer, failure))
 
 
 class _PerThread(threading.local):
@@ -75,6 +79,19 @@ class ThreadRunner:
         if self._close_requested:
             self.close_if_requested()
         return result
+
+    def receive(self, consumer: Consumer, operation: Operation[T]) -> T:
+        """Runs an operation that gives `consumer` a message. If an exception from a signal handler keeps that
+        message from the program, the next receive must not finish it."""
+        earlier = consumer.post._number if consumer.post else 0
+        try:
+            return self.run(operation)
+        except BaseException as error:
+            if (post := consumer.post) and post._number != earlier:
+                consumer.post = None
+                text = f"{describe(error)} interrupted the receive that was returning it"
+                self._session.call_soon(partial(self._session.work.fail, post, text))
+            raise
 
     def _drive(self, operation: Operation[T]) -> T:
         session, me = self._session, threading.get_ident()
@@ -169,7 +186,7 @@ class ThreadRunner:
         is_signal = thread.in_client.locked() or in_signal_handler()
         if not is_signal and not thread.is_serving:
             with thread.in_client:
-                self._close_now(timeout, thread.consumer, raised)
+                self._close_now(timeout, thread.consumer, raised or exit_exception())
             return
         # The work that this call interrupts cannot end while it waits. Whoever ends last closes the client.
         if is_signal:

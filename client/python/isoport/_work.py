@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from time import monotonic
 from typing import Optional
 
 from ._errors import describe
@@ -38,9 +37,8 @@ class Work:
         post._state = FINISHED
         if state == KEPT:
             self._forget_kept(post)
-        if at_once or monotonic() >= connection.report_time:
-            connection.queue_reports()
-            connection.write()
+        if at_once or not connection.reports_are_dense():
+            connection.write_reports()
 
     def fail(self, post: Delivery, text: str) -> None:
         """Makes the post a dead letter, unless it is finished."""

@@ -8,7 +8,7 @@ JOBS = 50
 
 # The worker waits for a line of input, by when the daemon has sent it every job that it has room for.
 PRELUDE = """
-import asyncio, functools, gc, isoport, os, signal, sys, threading, warnings
+import asyncio, atexit, functools, gc, isoport, os, signal, sys, threading, warnings
 warnings.simplefilter("ignore", ResourceWarning)
 
 def begin(job):
@@ -80,6 +80,45 @@ class Exits(PythonTest):
 
     def test_an_uncaught_exception(self):
         self.run_worker(self.loop("1 / 0"), dead="failed", status=1)
+
+    def test_sys_exit_in_a_loop(self):
+        self.run_worker(self.loop("sys.exit()"), dead="failed")
+        self.wait_until(lambda: "SystemExit" in self.daemon.log)
+
+    def test_a_signal_handler_that_closes_and_exits(self):
+        self.run_worker("""
+            signal.signal(signal.SIGTERM, lambda *_: (client.close(), sys.exit()))
+        """ + self.loop("terminate()"), dead="failed")
+
+    def test_closing_at_exit_after_falling_off_the_end(self):
+        self.run_worker(self.loop("atexit.register(client.close); break"))
+
+    def test_closing_at_exit_after_an_exception(self):
+        self.run_worker(self.loop("atexit.register(client.close); 1 / 0"), dead="failed", status=1)
+
+    def threaded(self, ending):
+        return f"""
+            def work():
+                for message in client:
+                    begin(message.value)
+                    if message.value == 2:
+                        {ending}
+            threading.excepthook = lambda _: None
+            with isoport.connect() as client:
+                client.join_pool("jobs")
+                thread = threading.Thread(target=work)
+                thread.start()
+                thread.join()
+        """
+
+    def test_a_thread_that_returns(self):
+        self.run_worker(self.threaded("return"))
+
+    def test_a_thread_that_raises(self):
+        self.run_worker(self.threaded("1 / 0"), dead="failed")
+
+    def test_sys_exit_in_a_thread(self):
+        self.run_worker(self.threaded("sys.exit()"), dead="failed")
 
     def test_dropping_the_client(self):
         self.run_worker(self.loop("break") + """
@@ -219,6 +258,18 @@ class Exits(PythonTest):
             asyncio.run(main())
         """)
 
+    def test_sys_exit_while_a_task_has_a_post_from_another(self):
+        self.run_worker("""
+            async def main():
+                client = await isoport.connect_async()
+                await client.join_pool("jobs")
+                for _ in range(3):
+                    begin((await asyncio.create_task(client.receive())).value)
+                    await client.request("status")
+                sys.exit()
+            asyncio.run(main())
+        """, dead="failed")
+
     def test_asyncio_task_that_raises(self):
         self.run_worker("""
             async def work(client):
@@ -352,3 +403,29 @@ class Signals(PythonTest):
         self.assertEqual((worker.wait(), worker.stderr), (0, ""))
         self.assertEqual(worker.lines, [str(job) for job in range(3000)])
         self.assertEqual(self.counts(), (3000, 3000, 0))
+
+    def test_a_post_that_an_interrupted_receive_was_returning_is_not_finished(self):
+        worker = self.start_python("""
+            import isoport, random, signal
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            with isoport.connect() as client:
+                client.register("jobs")
+                input()
+                done = []
+                while True:
+                    try:
+                        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 2e-4))
+                        while True:
+                            done.append(client.receive().value)
+                    except KeyboardInterrupt:
+                        if done and done[-1] >= 2900:
+                            break
+            print(len(done))
+        """)
+        self.wait_for_name("jobs")
+        for first in range(0, 3000, 100):
+            self.post_all("jobs", range(first, first + 100))
+        worker.write("\n")
+        self.assertEqual((worker.wait(), worker.stderr), (0, ""))
+        handled = int(worker.lines[0])
+        self.assertEqual(self.counts(), (3000, handled, 3000 - handled))

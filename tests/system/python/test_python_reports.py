@@ -273,14 +273,32 @@ class Blocking(Rules, PythonTest):
         self.assertEqual((busy, late), ([0], list(range(1, 100))))
         stuck.open()
 
+    def assert_reports_all_but_the_last(self, client, posted, received):
+        self.post_all("jobs", range(posted))
+        self.read_what_was_sent(client)
+        for _ in range(received):
+            client.receive(DEADLINE)
+        self.wait_for_counts(posted, received - 1, 0)
+
     def test_a_pool_hears_at_once_though_the_next_message_is_at_hand(self):
         client = self.client()
         client.join_pool("jobs", concurrency=50)
-        self.post_all("jobs", range(50))
-        self.read_what_was_sent(client)
-        for _ in range(50):
-            client.receive(DEADLINE)
-        self.wait_for_counts(50, 49, 0)
+        self.assert_reports_all_but_the_last(client, 50, 40)
+
+    def test_so_does_a_pool_that_was_joined_by_a_request(self):
+        client = self.client()
+        client.request("register", name="jobs", port=client.open_port(), kind="pool", concurrency=50)
+        self.assert_reports_all_but_the_last(client, 50, 40)
+
+    def test_nothing_is_held_back_once_the_program_has_all_that_was_read(self):
+        client = self.client()
+        client.register("jobs")
+        self.assert_reports_all_but_the_last(client, 50, 50)
+
+    def test_a_few_quick_posts_are_not_held_back_by_a_long_one(self):
+        client = self.client()
+        client.register("jobs")
+        self.assert_reports_all_but_the_last(client, 50, 6)
 
     def test_a_busy_receiver_reports_without_ever_waiting(self):
         client = self.client()
