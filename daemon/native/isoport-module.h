@@ -33,8 +33,8 @@ typedef uint64_t iso_port;          /* never 0 */
 typedef uint64_t iso_capability;    /* never 0 */
 typedef uint64_t isom_ticket;       /* an isolate's call, lookup or timer; never 0, and never reused */
 
-/* A timeout is milliseconds, or one of these. The default is the daemon's `send_timeout` for a post, and its
- * `call_timeout` for a call or a lookup. */
+/* A timeout is milliseconds, or one of these. By default a post waits until the receiver has made no
+ * progress for the daemon's `send_timeout`, and a call or a lookup waits for its `call_timeout`. */
 enum { ISOM_FOREVER = -1, ISOM_DEFAULT = -2 };
 
 /* ---- Events ---- */
@@ -160,8 +160,9 @@ static inline isom_address isom_named(const char *name) {
 enum { ISOM_OPTIONAL = 1 }; /* a post to an absent name succeeds */
 
 ISOM_API int isom_post(isom_self *self, isom_address to, const void *data, size_t size);
-/* Waits `timeout_ms` for room; with 0 it is never set aside. If its port closes first, `bounce`, a port of
- * this isolate's or 0 for none, gets {"to": port, "reason": code, "message": value}. */
+/* Waits `timeout_ms` for room; with 0 it is never set aside. If the post becomes a dead letter, `bounce`,
+ * a port of this isolate's or 0 for none, gets {"to": port, "reason": code, "message": value}, with
+ * "delivered": false if the receiver certainly never saw the post. */
 ISOM_API int isom_post_with(isom_self *self, isom_address to, const void *data, size_t size, unsigned flags,
                             int timeout_ms, iso_port bounce);
 /* `handler` runs for each post that was set aside and then refused. The daemon counts those in any case. */

@@ -30,7 +30,7 @@ local Port = {}
 ---@field errors_are_fatal boolean? An error in the handler ends the isolate, for any message. Default: false.
 
 ---@class iso.SendOptions
----@field timeout number? How long to wait for room. Default: the limit `send_timeout`.
+---@field timeout number? How long to wait for room. Default: while the receiver makes progress.
 ---@field bounce iso.Port? One of the sender's ports, which gets the message back if it is a dead letter.
 ---@field optional boolean? Sending to an absent name succeeds.
 
