@@ -27,6 +27,7 @@ struct hub {
     bool is_deferring;         /* its state is to be ACTOR_DEFERRING */
     int refusal_code;          /* the error that new messages get, or 0 */
     char *refusal_text;
+    bool is_abandoned; /* under the registry: its provider has stopped or failed, so nothing may wait here */
     struct list returned, returned_link; /* for members_take_back; empty outside it */
     struct timer idle_timer;             /* of a pool: looks for members that stay at their concurrency */
     bool idle_timer_is_armed;            /* under the lock */

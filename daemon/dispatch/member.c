@@ -149,7 +149,7 @@ void members_take_back(struct list *backlog) {
     DEFINE_LIST(hubs);
     list_for_each (message, backlog, struct message, mail.link) {
         struct hub *hub = message->membership ? member_of(message->membership)->hub : NULL;
-        if (!hub || !hub_ops(hub)->members_hold_name || actor_is_closed(&hub->actor))
+        if (!hub || !hub_ops(hub)->members_hold_name || hub->is_abandoned || actor_is_closed(&hub->actor))
             continue;
         if (list_is_empty(&hub->returned))
             list_append(&hubs, &hub->returned_link);

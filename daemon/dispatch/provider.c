@@ -10,7 +10,7 @@ void hub_set_provider(struct hub *hub, struct provider *provider, enum name_kind
     lock_acquire(&hub->actor.lock);
     hub->provider = provider;
     hub->kind = kind;
-    hub->activates_provider = false;
+    hub->activates_provider = hub->is_abandoned = false;
     hub_set_refusal(hub, 0, NULL);
     hub_update_and_unlock(hub);
     hub_close_if_unused(hub);
@@ -22,6 +22,7 @@ void hub_set_absence_policy(struct hub *hub, const struct absence_policy *policy
     lock_acquire(&hub->actor.lock);
     hub_set_refusal(hub, policy->refusal ? ISO_E_NOT_FOUND : 0, policy->refusal);
     hub->activates_provider = policy->activates;
+    hub->is_abandoned = policy->error && policy->refusal;
     if (policy->error) {
         port_take_backlog(hub->port, &dropped);
         blocked_sends_refuse(hub->port, ISO_E_CLOSED, NULL, &ended);

@@ -333,3 +333,19 @@ class After(OrderTest):
         (self.folder / "conf.d").mkdir()
         self.write_file("conf.d/z.json", json.dumps({"isolates": {"z": {"script": "../a.lua"}}}))
         self.assertEqual(self.check(a=["b", "c"], b=["z"], c=["z", "z"]).returncode, 0)
+
+
+class ReplacedHolder(StopTest):
+    def test_its_backlog_does_not_go_back_to_a_name_that_nobody_will_serve(self):
+        script = 'local iso = require "isoport" iso.register("svc", iso.port(function() end))'
+        self.configure({"svc": script})
+        client = self.connect()
+        client.call("svc", None)
+        handle = client.request("isolate", name="svc")
+        client.request("pause", isolate=handle["control_port"], capability=handle["pause_capability"])
+        client.post("svc", "job")
+        self.write_config({"svc": {"script": script, "message": "changed"}})
+        client.request("reload")
+        self.begin_stop()
+        totals = self.totals()
+        self.assertEqual((totals.unfinished, totals.dead_letters), (1, 1))
