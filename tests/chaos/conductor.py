@@ -349,11 +349,13 @@ class Conductor:
         self.control(self.handle_of(self.isolates[0]["id"]), "stop")
         self.wait_until(lambda: not self.isolates and len(self.clients) == 1, "the daemon to be empty")
 
-    def follow_stop(self) -> bool:
+    def follow_stop(self, paused: Optional[Row], kill_step: int) -> bool:
         """Carries out the harms that were put off. True once the daemon has hung up and none is left."""
         self.step += 4
         try:
             self.relieve(self.step)
+            if self.step == kill_step:  # or a client with an endless call to it would hold up the stop
+                self.kill(paused)
             self.look()
             self.auditor.poll_events()
         except (ConnectionError, EOFError):
@@ -362,11 +364,12 @@ class Conductor:
 
     def stop_daemon(self) -> None:
         """Ends the round with a SIGTERM in the middle of the chaos."""
-        if ids := sorted(row["id"] for row in self.isolates if row["name"] in SLOTS):
-            self.control(self.handle_of(self.random.choice(ids)), "pause")  # so that a backlog is left over
+        ids = sorted(row["id"] for row in self.isolates if row["name"] in SLOTS)
+        paused, kill_step = self.handle_of(self.random.choice(ids)) if ids else None, self.step + 100
+        self.control(paused, "pause")  # so that a backlog is left over
         self.link.open("stopping")  # each actor goes quiet when it happens to find this name
         self.test.daemon.send_signal(signal.SIGTERM)
-        harness.wait_until(self.follow_stop, "the daemon to hang up")
+        harness.wait_until(lambda: self.follow_stop(paused, kill_step), "the daemon to hang up")
         self.test.assertEqual(self.test.daemon.wait(), 0)
         self.note_ends()
         self.note("daemon_stopped")
