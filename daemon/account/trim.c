@@ -9,7 +9,7 @@ enum {
     TRIM_THRESHOLD = 1 << 20,
     HOLD_THRESHOLD = 128 << 20,     /* blocks are held back after a fall of this much */
     LEAST_FALL_PER_CHECK = 4 << 20, /* and for as long as the total goes on falling this fast */
-    MOST_CHECKS = 30,
+    MOST_CHECKS = 200,
     BYTES_PER_TRIM = 64 << 20,
     BLOCK_WEIGHT = 256, /* malloc_trim takes as long to merge one block as to return this many bytes */
     BYTES_PER_CLOCK_READING = 128 << 10,
@@ -92,6 +92,7 @@ static void hold_if_fallen_far(struct trim *trim, uint64_t total) {
 
 static void stop_holding(struct trim *trim, uint64_t total) {
     relaxed_store(&trim->peak, total);
+    relaxed_store(&trim->recent_peak, total);
     atomic_store(&trim->is_holding, false);
     held_blocks_allow(0);
     trim->fall_at_last_check = 0;
@@ -105,6 +106,15 @@ static bool is_still_falling(struct trim *trim, uint64_t total) {
                                             relaxed_load(&trim->expected) >= LEAST_FALL_PER_CHECK);
 }
 
+static void arm_if_shrunk(struct trim *trim, uint64_t total) {
+    if (!has_shrunk(trim, total) || relaxed_load(&trim->is_armed))
+        return;
+    relaxed_store(&trim->is_armed, true);
+    relaxed_store(&trim->recent_peak, total);
+    timer_arm(trim->timers, &trim->check, clock_now() + SECOND);
+}
+
+/* Under a load that comes in waves, the next wave would only fault the returned pages in again. */
 static void on_check(struct timer *timer, uint64_t now) {
     struct trim *trim = container_of(timer, struct trim, check);
     relaxed_store(&trim->is_armed, false);
@@ -112,18 +122,17 @@ static void on_check(struct timer *timer, uint64_t now) {
     bool is_holding = atomic_load(&trim->is_holding);
     if (is_holding && is_still_falling(trim, total)) {
         timer_arm(trim->timers, timer, now + CHECK_INTERVAL);
-    } else if (is_holding || has_shrunk(trim, total)) {
+    } else if (is_holding || has_shrunk(trim, relaxed_load(&trim->recent_peak))) {
         stop_holding(trim, total);
         begin_release(trim, now);
+    } else {
+        arm_if_shrunk(trim, total);
     }
 }
 
 void trim_on_refund(struct trim *trim, uint64_t total) {
     hold_if_fallen_far(trim, total);
-    if (has_shrunk(trim, total) && !relaxed_load(&trim->is_armed)) {
-        relaxed_store(&trim->is_armed, true);
-        timer_arm(trim->timers, &trim->check, clock_now() + SECOND);
-    }
+    arm_if_shrunk(trim, total);
 }
 
 void trim_begin_free(struct trim *trim, size_t size) {

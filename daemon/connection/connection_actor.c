@@ -15,6 +15,7 @@
 enum {
     HELLO_SECONDS = 5,
     ROUNDS_PER_TURN = 8,
+    MANY_DELIVERIES = 32, /* with more unfinished, the next turn is heavy, since it will have their reports */
     IDLE_CAPACITY = 2048, /* the most that an empty output buffer keeps; thousands of clients may be idle */
     /* Charged to a quota in advance, so that a client at its limit can go on. It covers a small frame in each
      * direction, and the parts of pages that account_update leaves out. */
@@ -104,8 +105,8 @@ static bool run_round(struct connection *connection, bool is_last) {
     if (unread_results_update(connection))
         status = INBOUND_MORE;
     uint64_t finished_count = connection->written_count - connection->unfinished.count;
-    actor->task.is_heavy = !output_is_empty(output);
-    if (actor->task.is_heavy)
+    actor->task.is_heavy = !output_is_empty(output) || connection->unfinished.count > MANY_DELIVERIES;
+    if (!output_is_empty(output))
         slow_reader_check(&connection->slow_reader, output->written + finished_count);
     if (status == INBOUND_MORE || is_last) {
         scheduler_requeue(&actor->broker->scheduler, &actor->task);

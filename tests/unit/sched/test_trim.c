@@ -90,10 +90,24 @@ START_TEST(a_total_that_goes_on_falling_does_not_put_the_release_off_for_ever) {
     refund(HOLD_THRESHOLD);
     size_t checks = 0;
     for (; !trim.step.deadline.pprev; checks++) {
-        refund(8 * MIB);
+        refund(4 * MIB);
         require(expire(&trim.check));
     }
-    ck_assert_uint_eq(checks, 30);
+    ck_assert_uint_eq(checks, 200);
+}
+END_TEST
+
+START_TEST(memory_is_returned_only_once_the_total_has_stayed_low) {
+    refund(1000 * MIB);
+    while (!trim.step.deadline.pprev)
+        require(expire(&trim.check));
+    while (expire(&trim.step)) {
+    }
+    refund(20 * MIB);
+    trim_on_growth(&trim, total += 20 * MIB);
+    refund(20 * MIB);
+    ck_assert(expire(&trim.check) && !expire(&trim.step));
+    ck_assert(expire(&trim.check) && expire(&trim.step));
 }
 END_TEST
 
@@ -125,6 +139,7 @@ TCase *trim_tests(void) {
     tcase_add_test(tests, a_heap_is_held_back_although_it_is_refunded_only_at_the_end);
     tcase_add_test(tests, held_blocks_are_freed_in_steps_once_the_total_has_stopped_falling);
     tcase_add_test(tests, a_total_that_goes_on_falling_does_not_put_the_release_off_for_ever);
+    tcase_add_test(tests, memory_is_returned_only_once_the_total_has_stayed_low);
     tcase_add_test(tests, a_list_is_held_whole_and_comes_back_by_region);
     return tests;
 }
