@@ -1,4 +1,5 @@
 /* The main function of isoportd. It sets up each part of the daemon, runs the server, and frees the parts. */
+#include "daemon/base/log_output.h"
 #include "daemon/cluster/cluster.h"
 #include "daemon/lua/launcher.h"
 #include "daemon/native/launcher.h"
@@ -15,6 +16,7 @@
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -24,6 +26,7 @@ static const struct launcher *const launchers[] = {&module_launcher, &script_lau
 
 static int fail(const struct fault *fault, int status) {
     log_error("%s: %s", error_name(fault->code), fault->text);
+    log_output_flush(clock_now() + SECOND);
     return status;
 }
 
@@ -56,6 +59,7 @@ static int check(const struct settings *settings, const struct system_unit *unit
     struct fault fault;
     if (settings_check(settings, launchers, &fault) || config_check_resources(config, unit, &fault))
         return fail(&fault, EXIT_FAILURE);
+    log_output_flush(NEVER); /* its warnings */
     if (!*path)
         return puts("ok: the options are valid; without --config there is no file to check") == EOF;
     scoped_buffer shown = {0};
@@ -66,9 +70,16 @@ static int check(const struct settings *settings, const struct system_unit *unit
     return EXIT_SUCCESS;
 }
 
-static _Noreturn void exit_without_teardown(struct broker *broker, int status) {
+/* A log that is slow gets up to a second, as far as the stop's deadline allows. */
+static void flush_log(uint64_t deadline) {
+    uint64_t now = clock_now();
+    log_output_flush(MAX(MIN(deadline, now + SECOND), now + 50 * MILLISECOND));
+}
+
+static _Noreturn void exit_without_teardown(struct broker *broker, int status, uint64_t deadline) {
     stop_log_end_early(broker);
     scheduler_abandon(&broker->scheduler);
+    flush_log(deadline);
     _exit(status);
 }
 
@@ -99,17 +110,19 @@ static int serve(struct settings *settings) {
     int status = error ? fail_to_start(&fault, EXIT_FAILURE) : EXIT_SUCCESS;
     if (!cluster_stop(&service, deadlines.cluster)) {
         scheduler_stop(&service.broker->scheduler, deadlines.workers);
-        exit_without_teardown(service.broker, status); /* the cluster's thread is still connecting */
+        exit_without_teardown(service.broker, status,
+                              deadlines.workers); /* the cluster's thread is still connecting */
     }
     supervisor_free(service.supervisor);
     access_free(service.access);
     if (sockets)
         sockets_stop(service.broker);
     if (!broker_free(service.broker, deadlines.workers))
-        exit_without_teardown(service.broker, status); /* a worker is still busy */
+        exit_without_teardown(service.broker, status, deadlines.workers); /* a worker is still busy */
     sockets_free(sockets);
     free(fs);
     cluster_free(&service);
+    flush_log(deadlines.workers);
     return status;
 }
 

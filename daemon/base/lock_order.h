@@ -23,7 +23,8 @@ enum lock_rank {
     LOCK_NATS_IO, /* the connection to NATS */
     LOCK_SCHEDULER,
     LOCK_TIMERS,
-    LOCK_LEAF, /* any lock under which only the log's is taken */
+    LOCK_LEAF, /* any lock under which only the log's are taken */
+    LOCK_LOG_CALLER,
     LOCK_LOG,
 };
 

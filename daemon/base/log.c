@@ -1,47 +1,14 @@
 #include "daemon/base/log.h"
 
-#include "daemon/base/lock.h"
+#include "daemon/base/clock.h"
+#include "daemon/base/log_output.h"
 #include "proto/utf8.h"
 
 #include <limits.h>
-#include <poll.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-enum { WRITE_TIMEOUT_MS = 100, TEXT_LIMIT = 3000, WARNING_BURST = 20, WARNINGS_PER_SECOND = 2 };
-
-static struct lock output_lock = LOCK_INITIALIZER(LOCK_LOG);
-static unsigned lost_lines; /* since the last write that succeeded; under output_lock */
-static pthread_once_t journal_once = PTHREAD_ONCE_INIT;
-static bool is_journal;
-
-/* $JOURNAL_STREAM must match standard error, since programs that log elsewhere inherit the variable too. */
-static void detect_journal(void) {
-    const char *stream = getenv("JOURNAL_STREAM");
-    struct stat status;
-    char own[48];
-    if (!stream || fstat(STDERR_FILENO, &status))
-        return;
-    snprintf(own, sizeof own, "%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
-    is_journal = strcmp(stream, own) == 0;
-}
-
-/* Every line starts with this prefix and holds no line break, so logged text cannot forge a priority. The
- * journal adds the program's name itself. */
-static void begin_line(struct buffer *line, enum log_priority priority) {
-    pthread_once(&journal_once, detect_journal);
-    buffer_append_text(line, is_journal ? (char[]){'<', (char)('0' + priority), '>', 0} : "isoportd: ");
-}
-
-/* A pipe that polls writable takes PIPE_BUF bytes without blocking. */
-static bool write_if_ready(const void *line, size_t size) {
-    struct pollfd output = {STDERR_FILENO, POLLOUT, 0};
-    return poll(&output, 1, lost_lines ? 0 : WRITE_TIMEOUT_MS) == 1 && write(STDERR_FILENO, line, size) > 0;
-}
+enum { TEXT_LIMIT = 3000, WARNING_BURST = 20, WARNINGS_PER_SECOND = 2 };
 
 static void write_line(enum log_priority priority, unsigned dropped, const char *format, va_list arguments) {
     char text[TEXT_LIMIT], note[96];
@@ -49,7 +16,7 @@ static void write_line(enum log_priority priority, unsigned dropped, const char 
     /* The buffer never grows, so that a lack of memory can be logged. An escaped byte takes four at most. */
     uint8_t storage[4 * sizeof text + 3 * sizeof note];
     struct buffer line = {.data = storage, .capacity = sizeof storage};
-    begin_line(&line, priority);
+    log_output_begin_line(&line, priority);
     utf8_escape(&line, text, strlen(text), "\t");
     if (length >= TEXT_LIMIT || line.size > PIPE_BUF - 2 * sizeof note) {
         buffer_truncate(&line, utf8_valid_prefix(line.data, line.size < TEXT_LIMIT ? line.size : TEXT_LIMIT));
@@ -57,13 +24,8 @@ static void write_line(enum log_priority priority, unsigned dropped, const char 
     }
     if (dropped)
         buffer_append(&line, note, snprintf(note, sizeof note, " [after %u like it, not logged]", dropped));
-
-    lock_scope(&output_lock);
-    if (lost_lines)
-        buffer_append(&line, note,
-                      snprintf(note, sizeof note, " [after %u lost to a stalled log]", lost_lines));
     buffer_append_text(&line, "\n");
-    lost_lines = write_if_ready(line.data, line.size) ? 0 : lost_lines + 1;
+    log_output_write(priority, line.data, line.size);
 }
 
 bool log_limiter_allows(struct log_limiter *limiter, unsigned burst, unsigned per_second) {

@@ -1,5 +1,5 @@
 /* The daemon's log, on standard error. Any thread may write to it. Control characters are escaped, and long
- * lines are cut. If the reader stalls, lines are dropped and counted, so that the daemon does not stall too.
+ * lines are cut. If the reader or the disk stalls, the daemon does not (daemon/base/log_output.h).
  * If standard error is systemd's journal, each line carries its priority. */
 #pragma once
 

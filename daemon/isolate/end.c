@@ -152,7 +152,7 @@ void isolate_report_error(struct isolate *isolate, const struct uncaught_error *
     registry_lock(broker);
     bool is_fatal = error->always_fatal || isolate->errors_are_fatal;
     registry_unlock(broker);
-    /* The registry is not held for this, since writing to the log may block. */
+    /* The registry is not held for this, since writing to the log may take a moment. */
     if (!isolate_has_ended(isolate))
         console_log_error(isolate, shown, frames, is_fatal);
     registry_lock(broker);

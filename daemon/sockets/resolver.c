@@ -1,13 +1,12 @@
 #include "daemon/sockets/resolver.h"
 
 #include "daemon/base/lock.h"
+#include "daemon/base/thread.h"
 #include "proto/list.h"
 
 #include <errno.h>
 #include <netdb.h>
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -64,18 +63,6 @@ static void *run_thread(void *unused) {
     return unused;
 }
 
-static bool start_thread(void) {
-    sigset_t all, before;
-    pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool has_started = pthread_create(&thread, NULL, run_thread, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (has_started)
-        pthread_detach(thread);
-    return has_started;
-}
-
 /* Frees cancelled queries at the head of the queue, which would keep descriptors while name servers hang. */
 static void drop_cancelled(void) {
     list_for_each (query, &resolver.queries, struct dns_query, link) {
@@ -90,7 +77,7 @@ static bool enqueue(struct dns_query *query) {
     lock_scope(&resolver.lock);
     drop_cancelled();
     if (resolver.thread_count < MAX_THREADS)
-        resolver.thread_count += start_thread();
+        resolver.thread_count += thread_start_detached(run_thread);
     if (resolver.thread_count)
         list_append(&resolver.queries, &query->link);
     return resolver.thread_count > 0;

@@ -1,15 +1,32 @@
-/* Preloaded into the daemon: while the file $SLOW_DISK exists, fsync makes $SLOW_DISK_REACHED and waits. */
+/* Preloaded into the daemon: while the file $SLOW_DISK exists, fsync makes $SLOW_DISK_REACHED and waits. So
+ * does a write to standard error while $SLOW_LOG exists. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-int fsync(int fd) {
-    const char *gate = getenv("SLOW_DISK"), *reached = getenv("SLOW_DISK_REACHED");
+static void wait_at(const char *gate) {
+    const char *reached = getenv("SLOW_DISK_REACHED");
     if (gate && reached && access(gate, F_OK) == 0) {
         close(creat(reached, 0600));
         while (access(gate, F_OK) == 0)
             usleep(2000);
     }
+}
+
+int fsync(int fd) {
+    wait_at(getenv("SLOW_DISK"));
     return (int)syscall(SYS_fsync, fd);
+}
+
+ssize_t write(int fd, const void *bytes, size_t size) {
+    if (fd == STDERR_FILENO)
+        wait_at(getenv("SLOW_LOG"));
+    ssize_t (*next)(int, const void *, size_t); /* a sanitizer's write, if there is one */
+    *(void **)&next = dlsym(RTLD_NEXT, "write");
+    return next(fd, bytes, size);
 }
