@@ -111,11 +111,28 @@ static void free_member(struct member *member) {
     free(member);
 }
 
+/* With the hub's lock held. A pool that refuses new messages has no other member for those that it accepted.
+ * So a member that is stopping works them off within its concurrency, as it does its own backlog. It gets the
+ * next as it finishes the last, and so never finds its mailbox empty in between. */
+static void give_backlog_to_stopping(struct member *member) {
+    struct hub *hub = member->hub;
+    struct broker *broker = hub->actor.broker;
+    if (!member->port || hub->by_load.first || actor_state(&hub->actor) != ACTOR_REFUSING ||
+        (broker_is_stopping(broker) && clock_now() >= relaxed_load(&broker->stop.hooks_are_due)))
+        return;
+    while (hub->port->first && member->in_flight < member->concurrency) {
+        lock_acquire(&member->port->owner->lock);
+        member_forward_and_unlock(member);
+    }
+}
+
 static void on_finished(struct membership *membership, struct work_done done) {
     struct hub *hub = member_of(membership)->hub;
     lock_acquire(&hub->actor.lock);
     bool must_free = subtract_work(member_of(membership), done);
     if (hub->port->first || hub->port->wait_queue || hub->actor.mailbox.fail_fast) {
+        if (!member_of(membership)->is_accepting)
+            give_backlog_to_stopping(member_of(membership));
         blocked_sends_on_progress(&hub->actor);
         /* Once the lock is released, another thread may free the member, and with it the hub. */
         struct port *port = port_retain(hub->port);
@@ -266,6 +283,8 @@ static void stop(struct member *member) {
         member_forward_and_unlock(member);
     }
     hub_update_and_unlock(hub);
+    lock_scope(&hub->actor.lock);
+    give_backlog_to_stopping(member);
 }
 
 void members_stop(struct actor *owner) {

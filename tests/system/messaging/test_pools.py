@@ -159,6 +159,30 @@ class Pools(HubTest):
         for handle in handles:
             self.kill(client, handle)
 
+    def test_the_last_member_to_stop_works_off_the_queue_within_its_concurrency(self):
+        client = self.connect()
+        client.open("gate")
+        handle = self.spawn(client, """
+            local done, running, most = {}, 0, 0
+            iso.on_stop(function() iso.send("gate", {done = done, most = most}) end)
+            iso.register("jobs", iso.port(function(job)
+              running = running + 1
+              most = math.max(most, running)
+              iso.call("gate", job, math.huge)
+              running, done[#done + 1] = running - 1, job
+            end), "pool", {concurrency = 2})
+        """)
+        for number in range(9):
+            client.post("jobs", number)
+        last = client.start_call("jobs", 9, timeout_ms=wire.FOREVER)
+        client.request("stop", isolate=handle["control_port"], capability=handle["terminate_capability"])
+        with self.refused("closed", "stopping"):
+            client.post("jobs", 10)
+        while (delivery := client.receive()).call:
+            client.reply(delivery, None)
+        self.assertEqual(delivery.message, {"done": list(range(10)), "most": 2})
+        self.assertEqual((client.value(last), self.status()["dead_letters"]), (None, 0))
+
     def test_pools_that_come_and_go_leave_no_memory_behind(self):
         member = self.join("jobs", "pool")
         before = self.status()["memory"]
