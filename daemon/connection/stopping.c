@@ -8,20 +8,34 @@ static uint64_t input_position(const struct connection *connection) {
     return connection->bytes_read - (connection->input.size - connection->input_start);
 }
 
+/* A client that stops at a refusal must learn how the post that waits has ended, before it hears of the posts
+ * behind it. Otherwise it could not tell where to resume. */
+static bool awaits_outcome(const struct connection *connection) {
+    return connection->flow.stops_at_refusal && !list_is_empty(&connection->flow.blocked_sends);
+}
+
 void stopping_before_round(struct connection *connection) {
     struct stopping *stopping = &connection->stopping;
     enum stopping_step step = relaxed_load(&stopping->must_end) ? STOPPING_LAST_INPUT : STOPPING_DRAINING;
-    if (step == stopping->step)
+    if (step != stopping->step) {
+        stopping->step = step;
+        stopping->input_end = connection->bytes_read + channel_measure_input(&connection->channel);
+    }
+    if (step != STOPPING_LAST_INPUT)
         return;
-    stopping->step = step;
-    stopping->input_end = connection->bytes_read + channel_measure_input(&connection->channel);
-    connection->ignores_flow_control |= step == STOPPING_LAST_INPUT;
+    struct fault fault;
+    refuse_new_work(&fault);
+    if (awaits_outcome(connection))
+        list_for_each (blocked, &connection->flow.blocked_sends, struct blocked_send, sender_link)
+            blocked_send_withdraw(blocked, &fault);
+    else
+        connection->ignores_flow_control = true;
 }
 
 void stopping_after_round(struct connection *connection, bool has_more_input) {
     struct stopping *stopping = &connection->stopping;
     bool has_read = !has_more_input || input_position(connection) >= stopping->input_end;
-    if (has_read && stopping->step == STOPPING_LAST_INPUT) {
+    if (has_read && stopping->step == STOPPING_LAST_INPUT && !awaits_outcome(connection)) {
         struct fault fault;
         fault_format(&fault, ISO_E_DISCONNECTED, "the daemon is stopping");
         connection_fail(connection, &fault);

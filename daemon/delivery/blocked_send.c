@@ -252,3 +252,14 @@ void blocked_sends_report(struct list *ended) {
         }
     }
 }
+
+void blocked_send_withdraw(struct blocked_send *blocked, const struct fault *fault) {
+    DEFINE_LIST(ended);
+    lock_acquire(&blocked->receiver->lock);
+    if (!blocked->error && blocked->message) {
+        blocked_send_end(blocked, fault->code, NULL, &ended);
+        blocked->error_text = strdup(fault->text);
+    }
+    lock_release(&blocked->receiver->lock);
+    blocked_sends_report(&ended);
+}

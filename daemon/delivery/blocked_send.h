@@ -77,5 +77,9 @@ void blocked_sends_refuse(struct port *port, int error, const char *error_text, 
 /* Refuses the sends whose time is up, but only so many at once. Returns when to call it again, or NEVER. */
 uint64_t blocked_sends_expire(struct actor *receiver, uint64_t now, struct list *ended);
 
+/* For the sender's runner, with no lock held. Refuses the send with this error, unless it has ended already.
+ */
+void blocked_send_withdraw(struct blocked_send *blocked, const struct fault *fault);
+
 /* With no actor's lock held: gives each send on the list to its sender, and empties the list. */
 void blocked_sends_report(struct list *ended);

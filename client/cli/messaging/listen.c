@@ -12,6 +12,9 @@
 /* A write of up to PIPE_BUF bytes is never cut short, and a slow reader's progress shows after each. */
 enum { PIPE_BATCH = PIPE_BUF * 3 / 4 };
 
+/* This is enough for a batch, and leaves a pool's backlog to other members when the output stalls. */
+enum { POOL_CONCURRENCY = 256 };
+
 /* The offsets count all the bytes of standard output, as `cli->written` does. */
 struct line {
     iso_message *message;
@@ -141,7 +144,7 @@ static int run_listen(struct cli *cli) {
     int status = reply_json ? input_from_argument(cli, reply_json, &listener.reply) : 0;
     if (!status) {
         signals_interrupt_on_stop(); /* first, since a pool sends its backlog as soon as the port joins */
-        status = named_port_open(cli, &listener.port, "listen", 0);
+        status = named_port_open(cli, &listener.port, "listen", POOL_CONCURRENCY);
     }
     if (!status)
         status = print_messages(&listener, count->text ? count->number : UINT64_MAX);

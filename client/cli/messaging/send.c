@@ -12,7 +12,7 @@ static int post_message(struct cli *cli, iso_address to, const struct buffer *me
 /* Adds to the error how many messages were accepted, so that the user knows where to resume the stream. */
 static void append_accepted_count(struct cli *cli) {
     const iso_post_counts *posts = iso_posts(cli->client);
-    bool is_exact = posts->accepted + posts->refused == posts->sent;
+    bool is_exact = posts->refused || posts->accepted == posts->sent;
     append_format(&cli->error, " (%s%" PRIu64 " %s accepted)", is_exact ? "" : "at least ", posts->accepted,
                   posts->accepted == 1 ? "message was" : "messages were");
 }

@@ -58,6 +58,9 @@ void flow_on_sync_result(struct flow_window *flow, iso_message *result) {
 }
 
 void flow_on_refusal(struct flow_window *flow, iso_message *result, uint64_t ordinal) {
+    /* Such a client's posts end in order, so this tells the count even if no sync is ever answered. */
+    if (flow->stops_at_refusal && !flow->posts.refused)
+        flow->posts.accepted = ordinal - 1;
     flow->posts.refused++;
     /* Keep the lowest ordinal: a post that waited for room is refused after later posts that did not. */
     if (flow->refusal && flow->posts.first_refused <= ordinal) {

@@ -172,6 +172,16 @@ class Listen(ReportsTest):
         self.wait_until(lambda: len(self.rows("names")[0]["ports"]) == 1)
         self.assertEqual((self.rows("names")[0]["queued"], self.status()["dead_letters"]), (9, 0))
 
+    def test_a_blocked_listener_leaves_the_backlog_to_a_member_that_joins_later(self):
+        messages = [[number, "x" * 500] for number in range(1000)]
+        self.start_blocked_listener(messages)
+        other = self.join_pool("work")
+        while other.receive().message != messages[-1]:
+            pass
+        holders = self.observer.request("inspect", name="work")["registration"]["holders"]
+        self.assertEqual((holders[0]["name"], holders[0]["concurrency"]), ("isoport", 256))
+        self.assertLessEqual(holders[0]["work"], 256)
+
     def test_a_line_that_is_cut_short_goes_to_nobody_else(self):
         listener = self.start_blocked_listener(["first", "x" * 1_000_000, "last"])
         self.assertEqual(listener.popen.stdout.read(10), b'"first"\n"x')
@@ -249,3 +259,15 @@ class PostStream(ReportsTest):
         self.assertEqual([json.loads(line) for line in printed.splitlines()], messages)
         self.assert_counts(len(messages), 0)
         self.assertNotIn("stopped reading", self.daemon.log)
+
+    def test_the_count_is_exact_when_the_daemon_stops_while_the_stream_waits(self):
+        self.start_daemon(mailbox_size="64KiB", message_size="32KiB", send_timeout="1h", stop_timeout="100ms")
+        receiver = self.connect()
+        receiver.open("work")
+        receiver.request("throttle", on=True)
+        poster = self.start_stream(["x" * 20_000] * 400)
+        self.wait_until(lambda: self.observer.request("inspect", name="work")["waited_on_by"], "it to wait")
+        self.assertEqual(self.daemon.stop(), 0)
+        poster.wait()
+        self.assert_error(poster, 1, "closed", "(3 messages were accepted)")
+        self.assertIn("accepted 3, finished 0, dead letters 3", self.daemon.log)
