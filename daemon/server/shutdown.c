@@ -18,6 +18,7 @@ enum deadline {
     FIRST_DRAIN_ENDS = 50,
     STAGES_END = 70,
     BACKLOGS_END = 75,
+    LATE_HOOKS_END = 80,
     ISOLATES_END = 85,
     BUSY_CLIENTS_END = 90,
     CLIENTS_END = 92,
@@ -222,14 +223,53 @@ static bool has_no_isolates(struct shutdown *stop) {
     return !stop->broker->isolates.count;
 }
 
+static bool has_no_stopping_isolates(struct shutdown *stop) {
+    registry_scope(stop->broker);
+    table_for_each (isolate, &stop->broker->isolates, struct isolate, actor.entry)
+        if (relaxed_load(&isolate->is_stopping))
+            return false;
+    return true;
+}
+
+/* An isolate that is stopping may still spawn children, and wait for them. So those are stopped in a further
+ * round, once all of the last round have ended. */
+static void stop_in_rounds_until(struct shutdown *stop, uint64_t deadline) {
+    while (has_time_until(stop, deadline) && !has_no_isolates(stop)) {
+        if (has_no_stopping_isolates(stop)) {
+            kill_isolates(stop, true);
+            control_stop_all(stop->broker);
+        }
+        run_loop_until(stop, clock_now() + SHORTEST_PAUSE);
+        wait_until(stop, has_no_stopping_isolates, deadline);
+    }
+}
+
+static bool has_no_late_hooks(struct shutdown *stop) {
+    registry_scope(stop->broker);
+    table_for_each (isolate, &stop->broker->isolates, struct isolate, actor.entry)
+        if (relaxed_load(&isolate->is_stopping) && relaxed_load(&isolate->has_stop_hook))
+            return false;
+    return true;
+}
+
+/* A hook may send to any isolate that has none, so those must not stop while a hook is still to run. */
+static void wait_for_late_hooks(struct shutdown *stop) {
+    wait_until(stop, has_no_late_hooks, time_of(stop, BACKLOGS_END));
+    if (*stop->signal_count > 1 || has_no_late_hooks(stop))
+        return;
+    drop_backlogs_before_hooks(stop);
+    wait_until(stop, has_no_late_hooks, time_of(stop, LATE_HOOKS_END));
+}
+
 static void stop_other_isolates(struct shutdown *stop) {
     supervisor_halt(stop->loop->service->supervisor);
     kill_isolates(stop, true);
+    wait_for_late_hooks(stop);
     control_stop_all(stop->broker);
-    wait_until(stop, has_no_isolates, time_of(stop, BACKLOGS_END));
+    stop_in_rounds_until(stop, time_of(stop, BACKLOGS_END));
     if (*stop->signal_count < 2)
         drop_backlogs_before_hooks(stop);
-    wait_until(stop, has_no_isolates, time_of(stop, ISOLATES_END));
+    stop_in_rounds_until(stop, time_of(stop, ISOLATES_END));
     kill_isolates(stop, false);
 }
 

@@ -32,6 +32,19 @@ class Delivered(StopTest):
         self.assert_fatal(idle, "disconnected", "stopping")
         self.assert_stops_without_a_word()
 
+    def test_a_child_that_is_spawned_in_the_last_step_is_stopped_too(self):
+        self.configure({})
+        self.spawn(self.connect(), """
+            local iso = require "isoport"
+            local function live(generations)
+              iso.port()
+              if generations > 0 then iso.on_stop(function() iso.spawn(live, generations - 1) end) end
+            end
+            live(30)  -- more than get a turn of their own
+        """)
+        self.begin_stop()
+        self.assert_stops_without_a_word()
+
     def test_a_client_that_reads_late_gets_all_that_was_queued_and_then_the_reason(self):
         (reader, port), idle = self.holder(), self.connect()
         messages = [[number, "x" * 16 * KIB] for number in range(200)]

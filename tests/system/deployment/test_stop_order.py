@@ -189,6 +189,15 @@ class Deadlines(OrderTest):
         [handled] = self.stop()
         self.assertEqual(self.totals(), (1000 - handled, 0, 0, 1001, handled + 1, 1000 - handled))
 
+    def test_a_hook_that_is_late_can_still_send_to_an_isolate_without_one(self):
+        self.start({"slow": SLOW.replace('"sink"', '"relay"'), "relay": """
+            local iso = require "isoport"
+            iso.register("relay", iso.port(function(count) iso.send("sink", count) end))
+        """}, stop_timeout=SHORT_STOP)
+        self.post_all("slow", range(1000))
+        [handled] = self.stop()
+        self.assertEqual(self.totals(), (1000 - handled, 0, 0, 1002, handled + 2, 1000 - handled))
+
     def test_sends_that_wait_behind_such_a_backlog_are_refused_and_do_not_take_its_place(self):
         self.start({}, stop_timeout=SHORT_STOP, mailbox_size="16KiB")
         self.spawn(self.sink, SLOW)
