@@ -10,19 +10,25 @@ struct isolate_target {
 
 enum outcome { ANSWERED, EXITED, TIMED_OUT };
 
-/* Finds the isolate that the argument names, and listens for its exit, so that an exit ends any later
- * wait. */
-static int find_target(struct cli *cli, struct isolate_target *target) {
+/* Finds the isolate that the argument names. */
+static int find_isolate(struct cli *cli, iso_isolate *isolate) {
     iso_address address;
     int status = arguments_address(cli, cli->arguments[0], &address);
     if (status || (status = cli_connect(cli)))
         return status;
-    iso_client *client = cli->client;
+    return cli_check(cli, address.name ? iso_isolate_by_name(cli->client, address.name, isolate)
+                                       : iso_isolate_by_id(cli->client, address.port, isolate));
+}
+
+/* This also listens for the isolate's exit, so that an exit ends any later wait. */
+static int find_target(struct cli *cli, struct isolate_target *target) {
     *target = (struct isolate_target){0};
-    int result = address.name ? iso_isolate_by_name(client, address.name, &target->isolate)
-                              : iso_isolate_by_id(client, address.port, &target->isolate);
-    if (!result && !(result = iso_open_labelled(client, "exit", &target->exit_port)))
-        result = iso_add_exit_listener(client, &target->isolate, target->exit_port, NULL, 0);
+    int status = find_isolate(cli, &target->isolate);
+    if (status)
+        return status;
+    int result = iso_open_labelled(cli->client, "exit", &target->exit_port);
+    if (!result)
+        result = iso_add_exit_listener(cli->client, &target->isolate, target->exit_port, NULL, 0);
     return cli_check(cli, result);
 }
 
@@ -152,12 +158,14 @@ static int kill_with_descendants(struct cli *cli) {
     return cli_request(cli, "kill", &params, ISO_FOREVER, NULL);
 }
 
+/* The isolate is gone when an immediate kill has been answered. So this needs no port, for which the daemon
+ * may have no memory. */
 static int run_kill(struct cli *cli) {
     if (cli->options[OPTION_DESCENDANTS].text)
         return kill_with_descendants(cli);
-    struct isolate_target target;
-    int status = find_target(cli, &target);
-    return status ? status : await_exit(cli, &target, iso_kill(cli->client, &target.isolate, ISO_IMMEDIATE));
+    iso_isolate isolate;
+    int status = find_isolate(cli, &isolate);
+    return status ? status : cli_check(cli, iso_kill(cli->client, &isolate, ISO_IMMEDIATE));
 }
 
 #define TAKES_AN_ISOLATE .arguments = "ISOLATE", .min_args = 1, .max_args = 1, .listing = "isolates"

@@ -182,16 +182,35 @@ static bool kill_trees_without_root(struct broker *broker, const union params *p
     return is_found;
 }
 
+/* Children may have the name of their root, as a module's do by default. Returns the tree if all the isolates
+ * of this name are in it, and its root had the name. */
+static struct tree *find_tree_by_name(struct broker *broker, const struct token *name) {
+    struct tree *tree = NULL;
+    table_for_each (isolate, &broker->isolates, struct isolate, actor.entry) {
+        if (!token_equals(name, isolate->actor.name) ||
+            relaxed_load(&isolate->reload_step) == RELOAD_TAKING_OVER)
+            continue;
+        if (tree && tree != isolate->tree)
+            return NULL;
+        tree = isolate->tree;
+    }
+    return tree && token_equals(name, tree->root_name) ? tree : NULL;
+}
+
 /* A script can exit and leave its descendants running. It has no handle then, but its id and its name still
  * stand for its tree. */
 static int kill_tree_by_id_or_name(struct invocation *invocation) {
     struct broker *broker = invocation->caller->broker;
     registry_scope(broker);
-    struct isolate *isolate;
-    int error = invocation_isolate(invocation, &isolate);
+    const union params *params = &invocation->params;
+    struct tree *tree = param_is_given(&params->id) ? NULL : find_tree_by_name(broker, &params->name);
+    if (tree && !tree->root && kill_trees_without_root(broker, params))
+        return 0;
+    struct isolate *isolate = tree ? tree->root : NULL;
+    int error = isolate ? 0 : invocation_isolate(invocation, &isolate);
     if (!error)
         tree_queue_kill_with_descendants(isolate);
-    return error == ISO_E_NOT_FOUND && kill_trees_without_root(broker, &invocation->params) ? 0 : error;
+    return error == ISO_E_NOT_FOUND && kill_trees_without_root(broker, params) ? 0 : error;
 }
 
 static int begin_kill(struct invocation *invocation) {

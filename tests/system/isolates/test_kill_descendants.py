@@ -4,6 +4,7 @@ import pytest
 
 from access_case import ALICE, AccessTest, needs_root, rule
 from cli_case import CommandTest
+from trace_case import TraceTest
 
 pytestmark = [pytest.mark.asan, pytest.mark.tsan]
 
@@ -76,6 +77,23 @@ class Descendants(CommandTest):
                                   "isoport isolates")
                 self.cli_output("kill", "other")
 
+    def test_a_name_that_children_share_with_their_root_stands_for_the_tree(self):
+        source = """
+            local iso = require "isoport"
+            for _, name in ipairs {"same", "same", "child"} do
+              iso.spawn(function() iso.port() end, nil, {name = name})
+            end
+            if ... then iso.port() end
+        """
+        for root_stays in ("true", "false"):
+            with self.subTest(root_stays):
+                self.spawn_lua(source, root_stays, "--name", "same")
+                other = self.spawn_lua('require("isoport").port()', "--name", "same")
+                self.assert_error(self.run_cli("kill", "same", "--descendants"), 1, "invalid", "several")
+                self.cli_output("kill", other)
+                self.cli_output("kill", "same", "--descendants")
+                self.assertEqual(self.names(), [])
+
     def test_a_tree_that_keeps_spawning_does_not_escape(self):
         self.start_daemon(workers=4, isolates=200)
         root = self.spawn_lua(SWARM)
@@ -125,3 +143,13 @@ class Access(AccessTest):
         with self.refused("denied"):
             self.connect_as(ALICE).request("kill", id=root, descendants=True)
         self.assertEqual(self.status()["isolates"], 1)
+
+
+class WithoutMemory(TraceTest):
+    def test_neither_kill_opens_a_port_so_both_work_when_the_reserve_is_used_up(self):
+        for options in ((), ("--descendants",)):
+            isolate = self.spawn_lua('require("isoport").port()')
+            trace = self.start_following("trace", "--json")
+            self.cli_output("kill", isolate, *options)
+            self.assertEqual(self.rows("isolates", id=isolate), [])
+            self.assertEqual([event["event"] for event in self.traced(trace)], ["ended", "closed"])
