@@ -53,6 +53,8 @@ struct actor_ops {
 
     /* Any thread may call this. The default gives the noun, the id and the name. */
     struct actor_title (*describe)(const struct actor *actor);
+    /* Optional, for its runner or with the registry held. The file that has its code, or NULL. */
+    const char *(*code_path)(struct actor *actor);
 
     /* With the registry held: the actor that has to make progress before this one can, or NULL. It serves to
      * find deadlocks. The default is the field `blocked_on`. */

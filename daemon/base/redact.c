@@ -1,8 +1,11 @@
 #include "daemon/base/redact.h"
 
+#include "proto/reader.h"
 #include "proto/utf8.h"
+#include "proto/writer.h"
 
 #include <ctype.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -72,7 +75,7 @@ size_t redact_folders(char *text, size_t size, const char *script) {
     return slash && slash != script ? replace_folder(text, size, script, (size_t)(slash - script)) : size;
 }
 
-void redact(char *out, size_t capacity, const char *text) {
+static size_t hide_numbers(char *out, size_t capacity, const char *text) {
     size_t size = 0;
     while (*text && size + 1 < capacity) {
         size_t digits = strspn(text, "0123456789"), run = digits ? digits : strcspn(text, "0123456789");
@@ -81,5 +84,35 @@ void redact(char *out, size_t capacity, const char *text) {
         size += copied;
         text += run;
     }
-    out[utf8_valid_prefix(out, redact_folders(out, size, NULL))] = '\0';
+    out[size] = '\0';
+    return size;
+}
+
+void redact(char *out, size_t capacity, const char *text, const char *script) {
+    char path[PATH_MAX]; /* as the text will have it, should a folder's name hold a long number */
+    hide_numbers(path, sizeof path, script ? script : "");
+    out[utf8_valid_prefix(out, redact_folders(out, hide_numbers(out, capacity, text), path))] = '\0';
+}
+
+static void write_without_folders(struct buffer *out, const struct token *token, const char *script) {
+    scoped_buffer text = {0};
+    buffer_append(&text, token->bytes, token->size);
+    if (text.size && !text.failed)
+        buffer_truncate(&text, redact_folders((char *)text.data, text.size, script));
+    if (token->type == TOKEN_STR)
+        write_str(out, (const char *)text.data, text.size);
+    else
+        write_bin(out, text.data, text.size);
+    out->failed |= text.failed;
+}
+
+void redact_folders_in_msgpack(struct buffer *out, const void *msgpack, size_t size, const char *script) {
+    struct reader reader = reader_of(msgpack, size);
+    struct token token;
+    for (const uint8_t *start = reader.at; reader_next(&reader, &token); start = reader.at) {
+        if (token.type == TOKEN_STR || token.type == TOKEN_BIN)
+            write_without_folders(out, &token, script);
+        else
+            buffer_append(out, start, (size_t)(reader.at - start));
+    }
 }

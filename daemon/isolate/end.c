@@ -219,6 +219,7 @@ void isolate_destroy(struct isolate *isolate) {
     trim_begin_free(&broker->accounts.trim, heap_size);
     if (isolate->runtime)
         isolate->runtime->destroy(isolate);
+    isolate->context = NULL;
     trim_end_free(&broker->accounts.trim, heap_size);
     isolate_drop_entry_message(isolate);
     account_refund(isolate->actor.account, sizeof *isolate + isolate->memory_reserved);

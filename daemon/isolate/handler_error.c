@@ -4,9 +4,7 @@
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/receive.h"
 #include "daemon/isolate/console.h"
-#include "proto/reader.h"
 #include "proto/utf8.h"
-#include "proto/writer.h"
 
 #include <stdlib.h>
 
@@ -33,44 +31,27 @@ static void copy_without_folders(struct buffer *out, const void *text, size_t si
         buffer_truncate(out, redact_folders((char *)out->data, out->size, script));
 }
 
-/* The data of an error repeats its text, as the whole value or as a field. */
-static void write_without_folders(struct buffer *out, struct value data, const char *script) {
-    struct reader reader = reader_of(data.data, data.size);
-    struct token token;
-    for (const uint8_t *start = reader.at; reader_next(&reader, &token); start = reader.at) {
-        if (token.type != TOKEN_STR && token.type != TOKEN_BIN) {
-            buffer_append(out, start, (size_t)(reader.at - start));
-            continue;
-        }
-        scoped_buffer text = {0};
-        copy_without_folders(&text, token.bytes, token.size, script);
-        if (token.type == TOKEN_STR)
-            write_str(out, (const char *)text.data, text.size);
-        else
-            write_bin(out, text.data, text.size);
-        out->failed |= text.failed;
-    }
-}
-
 void isolate_fail_call(struct isolate *isolate, struct request *call, const struct handler_error *failure) {
     const struct uncaught_error *error = &failure->error;
     if (may_see_folders(call->owner)) {
         call_fail(&isolate->actor, call, error->text, error->text_size, failure->data);
         return;
     }
+    const char *script = isolate_code_path(isolate);
     scoped_buffer text = {0};
     scoped_buffer bytes = {0};
     struct value data = {0};
-    copy_without_folders(&text, error->text, error->text_size, failure->script);
-    if (failure->data) {
-        write_without_folders(&bytes, *failure->data, failure->script);
+    copy_without_folders(&text, error->text, error->text_size, script);
+    if (failure->data) { /* it repeats the text, as the whole value or as a field */
+        redact_folders_in_msgpack(&bytes, failure->data->data, failure->data->size, script);
         data = (struct value){bytes.data, (uint32_t)bytes.size, failure->data->referenced_size};
     }
     call_fail(&isolate->actor, call, text.size ? (const char *)text.data : "", text.size,
               failure->data && !bytes.failed ? &data : NULL);
 }
 
-static void record_survived(struct isolate *isolate, const struct handler_error *failure) {
+/* Without a caller to get the error, whoever runs the script in the foreground is told. */
+static void record_survived(struct isolate *isolate, const struct handler_error *failure, bool has_caller) {
     const struct uncaught_error *error = &failure->error;
     char *text = utf8_copy(error->text, error->text_size, TEXT_LIMIT);
     char *traceback = utf8_copy(error->traceback, error->traceback_size, TRACEBACK_LIMIT);
@@ -79,6 +60,8 @@ static void record_survived(struct isolate *isolate, const struct handler_error 
             console_log_bug(isolate, text, traceback);
         registry_scope(isolate->actor.broker);
         isolate_set_last_error(isolate, text, traceback);
+        if (!has_caller)
+            console_report_error(isolate, text, traceback);
     }
     free(text);
     free(traceback);
@@ -109,7 +92,7 @@ void isolate_fail_message(struct isolate *isolate, struct message *message,
         uncaught.has_reached_caller = call && !request_has_ended(call);
         isolate_report_error(isolate, &uncaught);
     } else {
-        record_survived(isolate, failure);
+        record_survived(isolate, failure, message->is_call);
     }
     if (call) {
         isolate_fail_call(isolate, call, failure);

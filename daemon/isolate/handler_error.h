@@ -10,7 +10,6 @@
 struct handler_error {
     struct uncaught_error error; /* `always_fatal` is the port's option errors_are_fatal */
     const struct value *data;    /* for a caller; may be NULL */
-    const char *script;          /* the absolute path of the script, or NULL */
     bool is_bug;                 /* the language raised it, and not the program, so it is logged */
     bool is_uncaught;            /* the message is a post to a port without a name */
 };

@@ -24,6 +24,9 @@ struct runtime {
     /* True if the runtime can suspend code inside a function. A blocked send has then not returned, and so is
      * cancelled if the isolate dies. The stop hook can then also wait for a notification. */
     bool can_suspend;
+    /* Optional. The absolute path of the file that has its code. Unlike the others, any thread may call this.
+     */
+    const char *(*code_path)(const struct isolate *isolate);
     /* Sets up and compiles. This comes first, even if the isolate starts paused. An error ends
      * the isolate. */
     int (*load)(struct isolate *isolate, struct fault *fault);
@@ -149,6 +152,13 @@ static inline struct isolate *isolate_find(struct broker *broker, uint64_t id) {
  * runtime has stays valid until `destroy`. */
 static inline bool isolate_has_ended(struct isolate *isolate) {
     return actor_is_closed(&isolate->actor);
+}
+
+/* For its runner, or with the registry held. It is NULL once the runtime has destroyed its state. */
+static inline const char *isolate_code_path(const struct isolate *isolate) {
+    return isolate->context && isolate->runtime && isolate->runtime->code_path
+               ? isolate->runtime->code_path(isolate)
+               : NULL;
 }
 
 static inline struct isolate_handle isolate_handle(const struct isolate *isolate) {

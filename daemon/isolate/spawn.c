@@ -31,7 +31,12 @@ static struct name_privileges name_privileges(struct actor *actor) {
                                     is_successor ? &isolate->tree->reload->name_transfer : NULL};
 }
 
+static const char *code_path(struct actor *actor) {
+    return isolate_code_path(isolate_of(actor));
+}
+
 const struct actor_ops isolate_ops = {.noun = "isolate",
+                                      .code_path = code_path,
                                       .run = isolate_run,
                                       .free = free_isolate,
                                       .name_privileges = name_privileges,

@@ -112,7 +112,7 @@ ISOM_API int isom_open_with(isom_self *self, isom_handler *handler, void *contex
 ISOM_API int isom_close(isom_self *self, iso_port port);
 
 ISOM_API int isom_register(isom_self *self, const char *name, iso_port port);
-/* `concurrency` is the most calls that this member has unanswered, or 0 for no limit. */
+/* `concurrency` is the most posts and calls that this member has unfinished, or 0 for no limit. */
 ISOM_API int isom_join_pool(isom_self *self, const char *name, iso_port port, uint32_t concurrency);
 ISOM_API int isom_subscribe(isom_self *self, const char *name, iso_port port);
 /* These remove a name of any kind: the first from all of this isolate's ports, the second from `port`. */

@@ -46,6 +46,10 @@ struct native_module *module_new(struct account *account, const char *path) {
     return module;
 }
 
+const char *module_path(const struct native_module *module) {
+    return module->path;
+}
+
 static int refuse(const char *path, int code, const char *reason, struct fault *fault) {
     return fault_set(fault, code, "cannot load the module %.300s: %s", path, reason);
 }

@@ -14,5 +14,6 @@ int module_check(const char *path, uint64_t deadline, struct fault *fault);
 int module_load(struct native_module *module, isom_handler **entry, struct fault *fault);
 
 /* Any thread may call these. The last release unloads the module. */
+const char *module_path(const struct native_module *module);
 struct native_module *module_retain(struct native_module *module);
 void module_release(struct native_module *module);

@@ -58,9 +58,15 @@ static void destroy(struct isolate *isolate) {
     self_free(isolate->context);
 }
 
+static const char *code_path(const struct isolate *isolate) {
+    const isom_self *self = isolate->context;
+    return module_path(self->module);
+}
+
 /* A handler is never preempted, so there is no `resume` and no `interrupt`. */
 static const struct runtime native_runtime = {
     .name = "native",
+    .code_path = code_path,
     .load = load,
     .start = start,
     .handle = handle,

@@ -155,6 +155,10 @@ static void record_and_log(struct broker *broker, enum event_category category, 
     event_log_add(broker->event_log, category, event);
 }
 
+static const char *code_path_of(struct actor *actor) {
+    return actor->ops->code_path ? actor->ops->code_path(actor) : NULL;
+}
+
 static void on_timeout(const struct request *call) {
     struct broker *broker = call->owner->broker;
     struct trace_event timed_out = event_for_call(TRACE_EVENT_TIMED_OUT, call);
@@ -182,6 +186,7 @@ static void on_failure(struct actor *receiver, const struct request *call, int c
     failed.to = actor_info_of(receiver);
     failed.code = code == ISO_E_FAILED ? 0 : code;
     failed.cause = cause;
+    failed.code_path = code_path_of(receiver);
     failed.mark = mark_at(receiver, failed.mark, failed.name_size);
     if (is_traced(receiver->broker) && (!call || code != ISO_E_FAILED))
         trace_record(receiver->broker, &failed);
@@ -195,8 +200,11 @@ static void on_isolate_end(struct actor *isolate, const char *reason, const char
                                    : strcmp(reason, "killed") == 0 ? CATEGORY_KILLS
                                                                    : CATEGORY_EXITS;
     struct broker *broker = isolate->broker;
-    struct trace_event ended = {
-        .kind = TRACE_EVENT_ENDED, .to = actor_info_of(isolate), .reason = reason, .cause = cause};
+    struct trace_event ended = {.kind = TRACE_EVENT_ENDED,
+                                .to = actor_info_of(isolate),
+                                .reason = reason,
+                                .cause = cause,
+                                .code_path = code_path_of(isolate)};
     /* A tracer that follows one of the isolate's ports also sees why the isolate ended. */
     if (is_traced(broker))
         list_for_each (port, &isolate->ports, struct port, owner_link)
@@ -221,6 +229,7 @@ static void on_dead_letter(struct actor *receiver, const struct message *message
     struct trace_event lost = event_for_message(TRACE_EVENT_DEAD_LETTER, receiver, message);
     struct cached_sender copy;
     lost.cause = cause;
+    lost.code_path = code_path_of(receiver);
     resolve_sender_and_followers(receiver->broker, message, &copy, &lost);
     record_and_log(receiver->broker, CATEGORY_DEAD_LETTERS, &lost);
 }

@@ -125,10 +125,11 @@ static void add_message(struct map_builder *map, struct value value, bool is_who
     patch_header(out, start, 4, out->size - start);
 }
 
-static void add_cause(struct map_builder *map, const char *cause, enum trace_detail detail) {
+static void add_cause(struct map_builder *map, const struct trace_event *event, enum trace_detail detail) {
+    const char *cause = event->cause;
     char public[CAUSE_LIMIT + 1];
     if (detail == DETAIL_PUBLIC) {
-        redact(public, sizeof public, cause);
+        redact(public, sizeof public, cause, event->code_path);
         cause = public;
     }
     write_str(add_key(map, "cause"), cause, utf8_valid_prefix(cause, strnlen(cause, CAUSE_LIMIT)));
@@ -149,7 +150,7 @@ void trace_event_write(struct map_builder *map, const struct trace_event *event,
     add_text(map, "reason", event->reason);
     add_text(map, "code", event->code ? error_name(event->code) : NULL);
     if (event->cause)
-        add_cause(map, event->cause, detail);
+        add_cause(map, event, detail);
     if (!event->value.size)
         return;
     size_t size = (size_t)event->value.size + event->value.referenced_size;

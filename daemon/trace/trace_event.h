@@ -41,6 +41,7 @@ struct trace_event {
     bool is_call;
     int code; /* an error */
     const char *label, *reason, *cause;
+    const char *code_path; /* of the isolate whose error is the cause; DETAIL_PUBLIC hides its folder */
     uint64_t duration;
     struct value value;
 };

@@ -2,7 +2,6 @@
 
 #include "daemon/lua/codec/codec.h"
 #include "daemon/lua/event/bug.h"
-#include "daemon/lua/vm/group.h"
 #include "daemon/lua/vm/script.h"
 #include "proto/writer.h"
 
@@ -62,10 +61,9 @@ void failure_report(lua_State *L, int error, int traceback) {
     script_unwind_if_ended(L);
 }
 
-/* Fills in the text, the script and the data. It runs the error's __tostring, if there is one. `data` is NULL
+/* Fills in the text and the data. It runs the error's __tostring, if there is one. `data` is NULL
  * if no caller will get the error. */
 static void describe(lua_State *L, int error, struct value *data, struct handler_error *failure) {
-    failure->script = group_path(script_of(L)->group);
     failure->error.traceback = "";
     failure->error.text = failure_push_text(L, error, &failure->error.text_size);
     if (data && try_to_encode(L, error, encode_data, data))

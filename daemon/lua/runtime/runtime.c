@@ -160,10 +160,16 @@ static void destroy(struct isolate *isolate) {
     script_free(script);
 }
 
+static const char *code_path(const struct isolate *isolate) {
+    const struct script_state *script = isolate->context;
+    return group_path(script->group);
+}
+
 static const struct runtime lua_runtime = {
     .name = "lua",
     .introspection = &script_introspection,
     .can_suspend = true,
+    .code_path = code_path,
     .load = load,
     .start = start,
     .handle = handle,

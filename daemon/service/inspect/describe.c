@@ -3,6 +3,7 @@
 #include "daemon/base/redact.h"
 #include "daemon/delivery/receive.h"
 #include "daemon/dispatch/registration.h"
+#include "daemon/host/path.h"
 #include "daemon/isolate/end.h"
 #include "daemon/isolate/run.h"
 #include "daemon/isolate/socket.h"
@@ -19,8 +20,15 @@ static void write_repaired(struct buffer *out, char *text) {
     write_text(out, *text ? text : NULL);
 }
 
-static void write_location(struct buffer *out, struct source_location location) {
-    write_repaired(out, location.text);
+/* Takes a path, or a source location that starts with one. */
+static const char *shown_path(const struct description *description, const char *path) {
+    return description->shows_secrets ? path : path_file_name(path);
+}
+
+static void write_location(struct buffer *out, const struct description *description,
+                           struct source_location location) {
+    utf8_repair(location.text, strlen(location.text));
+    write_text(out, *location.text ? shown_path(description, location.text) : NULL);
 }
 
 static void write_secret(struct buffer *out, const struct description *description, uint64_t id) {
@@ -30,18 +38,20 @@ static void write_secret(struct buffer *out, const struct description *descripti
         write_nil(out);
 }
 
-static void write_error_text(struct buffer *out, const struct description *description, const char *text) {
+static void write_error_text(struct buffer *out, const struct description *description, const char *text,
+                             const char *path) {
     char redacted[LAST_TRACEBACK_LIMIT + 1];
     if (text && !description->shows_secrets) {
-        redact(redacted, sizeof redacted, text);
+        redact(redacted, sizeof redacted, text, path);
         text = redacted;
     }
     write_text(out, text);
 }
 
-static void describe_error(struct description *description, const char *error, const char *traceback) {
-    write_error_text(builder_key(&description->map, "last_error"), description, error);
-    write_error_text(builder_key(&description->map, "last_traceback"), description, traceback);
+static void describe_error(struct description *description, const char *error, const char *traceback,
+                           const char *path) {
+    write_error_text(builder_key(&description->map, "last_error"), description, error, path);
+    write_error_text(builder_key(&description->map, "last_traceback"), description, traceback, path);
 }
 
 static void write_port_names(struct buffer *out, struct port *port) {
@@ -61,7 +71,7 @@ static void write_port_row(struct buffer *out, const struct description *descrip
     write_secret(builder_key(&row, "id"), description, port->id);
     write_text(builder_key(&row, "label"), port->label[0] ? port->label : NULL);
     write_port_names(builder_key(&row, "names"), port);
-    write_location(builder_key(&row, "opened_at"),
+    write_location(builder_key(&row, "opened_at"), description,
                    description->introspection && !port->is_control
                        ? description->introspection->locate_port(isolate_of(port->owner), port)
                        : (struct source_location){0});
@@ -167,9 +177,9 @@ static void describe_timers(struct description *description, struct isolate *iso
         write_text(out, "due_ms");
         write_uint(out, timer->deadline.key > now ? (timer->deadline.key - now) / MILLISECOND : 0);
         write_text(out, "at");
-        write_location(out, description->introspection
-                                ? description->introspection->locate_timer(isolate, timer)
-                                : (struct source_location){0});
+        write_location(out, description,
+                       description->introspection ? description->introspection->locate_timer(isolate, timer)
+                                                  : (struct source_location){0});
     }
     write_uint(builder_key(&description->map, "timer_count"), count);
     builder_write_array(builder_key(&description->map, "timers"), &timers);
@@ -207,7 +217,7 @@ static void describe_isolate(struct description *description, struct isolate *is
     const struct actor *parent = broker_find_actor(isolate->actor.broker, isolate->parent);
     write_text(builder_key(map, "state"), state_of(description, isolate));
     write_text(builder_key(map, "runtime"), isolate->runtime->name);
-    write_text(builder_key(map, "path"), tree ? tree->path : NULL);
+    write_text(builder_key(map, "path"), tree ? shown_path(description, tree->path) : NULL);
     write_bool(builder_key(map, "configured"), instance != NULL);
     write_uint(builder_key(map, "group"), isolate->group);
     write_uint(builder_key(map, "parent"), isolate->parent);
@@ -219,9 +229,9 @@ static void describe_isolate(struct description *description, struct isolate *is
     write_text(builder_key(map, "held_back_by"),
                description->introspection ? description->introspection->saturating_limit(isolate) : NULL);
     if (isolate->last_error || !instance)
-        describe_error(description, isolate->last_error, isolate->last_traceback);
+        describe_error(description, isolate->last_error, isolate->last_traceback, isolate_code_path(isolate));
     else
-        describe_error(description, instance->cause, instance->traceback);
+        describe_error(description, instance->cause, instance->traceback, instance->entry->spec->path);
     describe_timers(description, isolate);
     describe_sockets(description, isolate);
 }
@@ -232,10 +242,10 @@ void describe_instance(struct description *description, const struct instance *i
     write_text(builder_key(map, "kind"), "isolate");
     write_text(builder_key(map, "name"), instance->entry->spec->name);
     write_text(builder_key(map, "state"), instance_state_name(instance));
-    write_text(builder_key(map, "path"), instance->entry->spec->path);
+    write_text(builder_key(map, "path"), shown_path(description, instance->entry->spec->path));
     write_bool(builder_key(map, "configured"), true);
     write_uint(builder_key(map, "restarts"), instance->restarts);
-    describe_error(description, instance->cause, instance->traceback);
+    describe_error(description, instance->cause, instance->traceback, instance->entry->spec->path);
 }
 
 void describe_actor(struct description *description, struct actor *actor) {

@@ -9,7 +9,7 @@ enum { MAX_DESCRIBED = 20 }; /* the most ports, timers, sockets, holders or stac
 
 struct description {
     struct container_builder map;
-    bool shows_secrets;                        /* port ids, messages and errors that are not redacted */
+    bool shows_secrets;                        /* port ids, messages, folders and whole errors */
     const struct introspection *introspection; /* NULL unless this is the isolate's runner */
 };
 

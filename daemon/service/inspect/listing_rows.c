@@ -1,6 +1,7 @@
 /* The rows of the listings of ports, names, isolates and clients. A row holds only what its viewer may see.
  * Filters and sort orders read nothing but these cells, so they cannot reveal more than the rows do. */
 #include "daemon/dispatch/registration.h"
+#include "daemon/host/path.h"
 #include "daemon/isolate/run.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/inspect/listing.h"
@@ -169,7 +170,7 @@ static void read_actor(struct cell *cells, struct actor *actor) {
 
 static void read_supervision(struct cell *cells, const struct listing_iterator *iterator, const char *path,
                              const struct instance *instance) {
-    cells[PATH] = cell_text(path);
+    cells[PATH] = cell_text(path && !iterator->is_administrator ? path_file_name(path) : path);
     cells[CONFIGURED] = cell_number(instance != NULL);
     cells[RESTARTS] = cell_number(instance ? instance->restarts : 0);
     cells[CAUSE] = cell_text(!instance                    ? NULL

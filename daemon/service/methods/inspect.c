@@ -1,4 +1,5 @@
 /* The method `inspect`. An isolate is described on its own runner if possible, which adds its stacks. */
+#include "daemon/base/redact.h"
 #include "daemon/delivery/call.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/inspect/describe.h"
@@ -33,6 +34,11 @@ static void describe_port_and_name(struct description *description, struct broke
 static void describe_stacks(struct description *description, struct isolate *isolate) {
     struct container_builder stacks = {0};
     size_t count = description->introspection->write_stacks(isolate, &stacks.bytes, MAX_DESCRIBED);
+    if (!description->shows_secrets && stacks.bytes.size && !stacks.bytes.failed) {
+        scoped_buffer whole = stacks.bytes;
+        stacks.bytes = (struct buffer){0};
+        redact_folders_in_msgpack(&stacks.bytes, whole.data, whole.size, isolate_code_path(isolate));
+    }
     stacks.count = count < MAX_DESCRIBED ? count : MAX_DESCRIBED;
     write_uint(builder_key(&description->map, "stack_count"), count);
     builder_write_array(builder_key(&description->map, "stacks"), &stacks);

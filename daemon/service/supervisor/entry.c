@@ -134,7 +134,7 @@ static void set_cause(struct instance *instance, const char *cause) {
     free(instance->traceback);
     instance->traceback = NULL;
     char public[CAUSE_LIMIT + 1];
-    redact(public, sizeof public, cause);
+    redact(public, sizeof public, cause, entry->spec->path);
     free(instance->public_cause);
     instance->public_cause = strdup(public);
     struct fault fault;

@@ -25,6 +25,18 @@ class Status(CommandTest):
         self.cli_output("kill", "main.lua")
         self.assert_ends(command, 1, "ready\n", "isoport: failed: main.lua was killed")
 
+    def test_the_error_of_a_post_is_shown_but_not_that_of_a_call(self):
+        command = self.start("""
+            local port = iso.port(function(text) error(text, 0) end)
+            iso.register("svc", port)
+            port:send("by post")
+            pcall(port.call, port, "by call")
+            port:close()
+        """)
+        self.assertEqual((command.wait(), command.stderr.splitlines()), (0, [
+            "isoport: failed: by post (in isolate main.lua)", "stack traceback:",
+            f"\t{self.folder}/main.lua:3: in the function at line 3"]))
+
     def test_a_kill_that_has_a_cause_shows_it(self):
         command = self.start('iso.port(); print("ready")')
         command.wait_for_output("ready")

@@ -337,3 +337,36 @@ class Folders(AccessTest):
         error = self.error_for(self.connect_as(ALICE), "require")
         self.assertIn("there is no absent.lua or absent/init.lua in .", error["message"])
         self.assertNotIn(self.folder.name, repr(error))
+
+    def test_no_report_to_another_user_has_the_folder(self):
+        self.write_lua("""
+            local iso = require "isoport"
+            iso.register("svc", iso.port(function(m) if m then require "absent" end iso.sleep(1e6) end))
+            iso.spawn(function() iso.timer(0, function() require "absent" end) end, nil,
+                      {errors_are_fatal = false})
+        """, "my place/svc.lua")
+        self.write_lua('require "absent"', "my place/dies.lua")
+        self.write_file("conf.d/isolates.json", json.dumps({"isolates": {
+            "svc": {"script": "../my place/svc.lua"},
+            "dies": {"script": "../my place/dies.lua", "restart": "never"}}}))
+        self.observer.request("reload")
+        alice = self.connect_as(ALICE)
+        self.wait_for_state("failed", "dies")
+        self.error_for(self.observer, True)
+        alice.post("svc", True)
+        alice.post("svc", False)
+        self.wait_until(lambda: alice.request("inspect", name="svc")["timers"], "the handler to sleep")
+        self.wait_until(lambda: sum("cause" in event for event in alice.request("events")) == 4, "4 errors")
+        missing = "require 'absent': there is no absent.lua or absent/init.lua in ."
+        for event in alice.request("events"):
+            self.assertTrue(event.get("cause", missing).endswith(missing), event)
+        found, dead = (alice.request("inspect", name=name) for name in ("svc", "dies"))
+        self.assertEqual((found["path"], found["ports"][0]["opened_at"], found["timers"][0]["at"],
+                          found["stacks"][0]["frames"], found["last_error"], dead["last_error"]),
+                         ("svc.lua", "svc.lua:2", "svc.lua:2", ["svc.lua:2: in the function at line 2"],
+                          *[f"not_found: {missing}"] * 2))
+        self.assertNotIn("my place", repr([found, dead, alice.rows("isolates")]))
+        with self.refused("not_found", missing):
+            self.observer.call("dies", None)
+        self.assertEqual(self.observer.request("inspect", name="dies")["path"][-17:], "my place/dies.lua")
+        self.control(self.observer, "kill", self.observer.request("isolate", name="svc"))

@@ -18,11 +18,12 @@ static const struct {
     {"caf\xc3\xa9", 5, "caf"},
     {"text", 1, ""},
     {"/srv/a.lua:3: port 1234567890", 64, "a.lua:3: port #"},
+    {"no b.lua in /run/1234567890", 64, "no b.lua in ."},
 };
 
 START_TEST(long_numbers_are_hidden_and_the_text_is_cut_at_a_whole_character) {
     char out[64];
-    redact(out, examples[_i].capacity, examples[_i].text);
+    redact(out, examples[_i].capacity, examples[_i].text, "/run/1234567890/main.lua");
     ck_assert_str_eq(out, examples[_i].redacted);
 }
 END_TEST
