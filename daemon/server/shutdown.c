@@ -247,7 +247,8 @@ static void stop_in_rounds_until(struct shutdown *stop, uint64_t deadline) {
 static bool has_no_late_hooks(struct shutdown *stop) {
     registry_scope(stop->broker);
     table_for_each (isolate, &stop->broker->isolates, struct isolate, actor.entry)
-        if (relaxed_load(&isolate->is_stopping) && relaxed_load(&isolate->has_stop_hook))
+        if (relaxed_load(&isolate->is_stopping) && relaxed_load(&isolate->has_stop_hook) &&
+            !relaxed_load(&isolate->paused))
             return false;
     return true;
 }
@@ -262,9 +263,9 @@ static void wait_for_late_hooks(struct shutdown *stop) {
 }
 
 static void stop_other_isolates(struct shutdown *stop) {
+    wait_for_late_hooks(stop);
     supervisor_halt(stop->loop->service->supervisor);
     kill_isolates(stop, true);
-    wait_for_late_hooks(stop);
     control_stop_all(stop->broker);
     stop_in_rounds_until(stop, time_of(stop, BACKLOGS_END));
     if (*stop->signal_count < 2)
