@@ -228,8 +228,7 @@ class Modules(WithProbe, HolderTest):
         self.start()
         self.boss, self.port = self.holder("boss")
         probe = self.boss.request("spawn", path=str(self.module), message=["serve", "probe"], name="probe")
-        room = 8 * MIB - MIB // 4 - self.status()["memory"]
-        self.boss.call("probe", ["resize", room * 16 // 17])  # an isolate reserves a 16th more than it uses
+        self.boss.call("probe", ["resize", (MEMORY - self.status()["memory"]) * 7 // 8])
         with self.refused("failed", "limit memory", "(probe) holds the most"):
             self.boss.call("probe", ["resize", 8 * MIB])
         self.assert_is_refused_and_others_go_on("(probe)")

@@ -177,7 +177,7 @@ class Limits(ProtocolTest):
             for accepted in range(100):
                 sender.post(receivers[accepted % 4][1], bytes(64 * KIB))
         self.assertGreater(accepted, 32)
-        self.assertLessEqual(self.status()["memory"], 4 << 20)
+        self.assertLessEqual(self.status()["memory"], (4 << 20) * 17 // 16)  # backlogs get a 16th as headroom
         self.disconnect(receivers[0][0])
         self.wait_until(lambda: self.status()["memory"] < 3.5 * (1 << 20), "the memory to come back")
         sender.post(receivers[1][1], bytes(64 * KIB))

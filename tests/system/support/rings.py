@@ -58,7 +58,8 @@ class Rings:
         count = min(len(data), room, self.size - offset)
         self.memory[HEADER_SIZE + offset:HEADER_SIZE + offset + count] = data[:count]
         self.words[OUT_WRITTEN] = (self.words[OUT_WRITTEN] + count) % (1 << 32)
-        self.ring_bell()
+        with contextlib.suppress(ConnectionError):  # a daemon that polls may have read, and closed already
+            self.ring_bell()
         return count
 
     def wait_for_input(self) -> int:
