@@ -23,6 +23,7 @@ int fsync(int fd) {
     return (int)syscall(SYS_fsync, fd);
 }
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the C library uses reserved names */
 ssize_t write(int fd, const void *bytes, size_t size) {
     if (fd == STDERR_FILENO)
         wait_at(getenv("SLOW_LOG"));

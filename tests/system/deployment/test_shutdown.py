@@ -40,7 +40,7 @@ class Delivered(StopTest):
               iso.port()
               if generations > 0 then iso.on_stop(function() iso.spawn(live, generations - 1) end) end
             end
-            live(30)  -- more than get a turn of their own
+            live(30)  -- more than get a stage of their own
         """)
         self.begin_stop()
         self.assert_stops_without_a_word()
