@@ -6,7 +6,7 @@
 
 static int post_message(struct cli *cli, iso_address to, const struct buffer *message, unsigned flags) {
     int timeout = arguments_timeout(cli, OPTION_TIMEOUT, ISO_DEFAULT);
-    return cli_check(cli, iso_post_with(cli->client, to, message->data, message->size, flags, timeout, 0));
+    return iso_post_with(cli->client, to, message->data, message->size, flags, timeout, 0);
 }
 
 /* Adds to the error how many messages were accepted, so that the user knows where to resume the stream. */
@@ -26,8 +26,11 @@ static int post_stream(struct cli *cli, iso_address to) {
     scoped_buffer message = {0};
     struct stdin_reader input;
     stdin_reader_init(&input, cli);
-    while (!status && !posts->refused && !(status = stdin_reader_next(&input, &message)) && message.size)
-        status = post_message(cli, to, &message, ISO_MORE);
+    while (!status && !posts->refused && !(status = stdin_reader_next(&input, &message)) && message.size) {
+        int posted = post_message(cli, to, &message, ISO_MORE);
+        if (!posts->refused) /* an earlier message's refusal is the first error, and the flush reports it */
+            status = cli_check(cli, posted);
+    }
     stdin_reader_deinit(&input);
     int flushed = cli_check(cli, iso_flush(cli->client, ISO_DEFAULT));
     if (status || flushed)
@@ -45,7 +48,7 @@ static int run_post(struct cli *cli) {
     scoped_buffer message = {0};
     if ((status = input_from_argument(cli, cli->arguments[1], &message)) || (status = cli_connect(cli)))
         return status;
-    return post_message(cli, to, &message, ISO_CONFIRM);
+    return cli_check(cli, post_message(cli, to, &message, ISO_CONFIRM));
 }
 
 const struct subcommand post_command = {

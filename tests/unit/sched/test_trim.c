@@ -104,7 +104,8 @@ START_TEST(memory_is_returned_only_once_the_total_has_stayed_low) {
     while (expire(&trim.step)) {
     }
     refund(20 * MIB);
-    trim_on_growth(&trim, total += 20 * MIB);
+    total += 20 * MIB;
+    trim_on_growth(&trim, total);
     refund(20 * MIB);
     ck_assert(expire(&trim.check) && !expire(&trim.step));
     ck_assert(expire(&trim.check) && expire(&trim.step));
