@@ -9,6 +9,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+static ssize_t (*next_write)(int, const void *, size_t);
+
+/* write runs in signal handlers too, where dlsym is not safe. */
+__attribute__((constructor)) static void find_next_write(void) {
+    *(void **)&next_write = dlsym(RTLD_NEXT, "write");
+}
+
 static void wait_at(const char *gate) {
     const char *reached = getenv("SLOW_DISK_REACHED");
     if (gate && reached && access(gate, F_OK) == 0) {
@@ -27,7 +34,5 @@ int fsync(int fd) {
 ssize_t write(int fd, const void *bytes, size_t size) {
     if (fd == STDERR_FILENO)
         wait_at(getenv("SLOW_LOG"));
-    ssize_t (*next)(int, const void *, size_t); /* a sanitizer's write, if there is one */
-    *(void **)&next = dlsym(RTLD_NEXT, "write");
-    return next(fd, bytes, size);
+    return next_write ? next_write(fd, bytes, size) : syscall(SYS_write, fd, bytes, size);
 }

@@ -185,8 +185,9 @@ class Stopping(DaemonTest):
             self.assertEqual(self.start_daemon().stop(number), 0)
             self.assertFalse(os.path.exists(self.socket_path))
 
-    def test_sigterm_stops_a_daemon_with_work_of_every_kind_within_five_seconds(self):
-        daemon = self.start_daemon(mailbox_size="64KiB", send_timeout=NEVER, call_timeout=NEVER)
+    def test_sigterm_stops_a_daemon_with_work_of_every_kind_at_its_stop_timeout(self):
+        daemon = self.start_daemon(mailbox_size="64KiB", send_timeout=NEVER, call_timeout=NEVER,
+                                   stop_timeout="500ms")
         (_, slow), (_, deaf), (client, listener) = self.throttled(), self.holder(), self.holder()
         self.fill(client, slow)
         self.fill(client, deaf, size=16 * KIB)
@@ -200,7 +201,8 @@ class Stopping(DaemonTest):
                             client.start_request("lookup", name="never", wait_ms=FOREVER))
         start = now_ms()
         self.assertEqual(daemon.stop(), 0)
-        self.assertLess(now_ms() - start, 5000)
+        self.assertLess(now_ms() - start, 4000, "it waited as long as it would by default")
+        self.assertIn("did not finish in time (limit stop_timeout)", daemon.log)
         with self.assertRaises(EOFError):
             while True:
                 client.read_frame()
