@@ -89,9 +89,13 @@ static size_t hide_numbers(char *out, size_t capacity, const char *text) {
 }
 
 void redact(char *out, size_t capacity, const char *text, const char *script) {
-    char path[PATH_MAX]; /* as the text will have it, should a folder's name hold a long number */
-    hide_numbers(path, sizeof path, script ? script : "");
-    out[utf8_valid_prefix(out, redact_folders(out, hide_numbers(out, capacity, text), path))] = '\0';
+    size_t size = hide_numbers(out, capacity, text);
+    if (memchr(out, '/', size)) { /* most texts have no path, and every isolate's end records several */
+        char path[PATH_MAX];      /* as the text will have it, should a folder's name hold a long number */
+        hide_numbers(path, sizeof path, script ? script : "");
+        size = redact_folders(out, size, path);
+    }
+    out[utf8_valid_prefix(out, size)] = '\0';
 }
 
 static void write_without_folders(struct buffer *out, const struct token *token, const char *script) {
