@@ -11,7 +11,8 @@ RSS_CAP_MIB = 2048
 
 SANITIZER_OPTIONS = {
     "ASAN_OPTIONS": f"hard_rss_limit_mb={RSS_CAP_MIB}",
-    "TSAN_OPTIONS": f"hard_rss_limit_mb={RSS_CAP_MIB}:halt_on_error=1",
+    # TSan would sleep for a second at each exit that finds the log's thread still lingering.
+    "TSAN_OPTIONS": f"hard_rss_limit_mb={RSS_CAP_MIB}:halt_on_error=1:atexit_sleep_ms=20",
     "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
 }
 
