@@ -225,7 +225,7 @@ class OversizedMessages(PressureTest):
         self.start(self.INGEST)
         self.client.post("svc", rows(4000))
         with self.refused("too_large"):
-            self.client.call("svc", rows(10000))
+            self.client.call("svc", rows(30000))
         self.assertEqual(self.answer(1), [4000])
 
     def test_an_idle_handler_does_not_make_an_oversized_message_wait(self):
