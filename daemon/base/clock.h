@@ -26,6 +26,13 @@ static inline uint64_t clock_coarse(void) {
     return clock_read(CLOCK_MONOTONIC_COARSE);
 }
 
+/* How far clock_coarse may be behind. It advances by whole ticks, and only when a tick is handled. */
+static inline uint64_t clock_coarse_lag(void) {
+    struct timespec tick = {0};
+    clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
+    return 2 * (uint64_t)tick.tv_nsec;
+}
+
 /* The CPU time that this thread has used. Reading it costs a system call. */
 static inline uint64_t clock_of_thread(void) {
     return clock_read(CLOCK_THREAD_CPUTIME_ID);

@@ -32,7 +32,7 @@ static void on_preempt_signal(int number) {
 
 static bool has_overrun(struct isolate *isolate, uint64_t grace) {
     uint64_t limit = isolate->actor.broker->limits.event_time, began = relaxed_load(&isolate->event_began);
-    return limit && began && clock_coarse() > began + limit * MILLISECOND + grace;
+    return limit && began && clock_coarse() > began + limit * MILLISECOND + clock_coarse_lag() + grace;
 }
 
 static void warn_of_long_event(struct isolate *isolate, struct source_location place) {
