@@ -98,11 +98,15 @@ void redact(char *out, size_t capacity, const char *text, const char *script) {
     out[utf8_valid_prefix(out, size)] = '\0';
 }
 
+void redact_folders_in_copy(struct buffer *out, const void *text, size_t size, const char *script) {
+    buffer_append(out, text, size);
+    if (out->size && !out->failed)
+        buffer_truncate(out, redact_folders((char *)out->data, out->size, script));
+}
+
 static void write_without_folders(struct buffer *out, const struct token *token, const char *script) {
     scoped_buffer text = {0};
-    buffer_append(&text, token->bytes, token->size);
-    if (text.size && !text.failed)
-        buffer_truncate(&text, redact_folders((char *)text.data, text.size, script));
+    redact_folders_in_copy(&text, token->bytes, token->size, script);
     if (token->type == TOKEN_STR)
         write_str(out, (const char *)text.data, text.size);
     else

@@ -25,12 +25,6 @@ static bool may_see_folders(const struct actor *caller) {
            (!account_is_quota(caller->account) || relaxed_load(&caller->account->is_exempt));
 }
 
-static void copy_without_folders(struct buffer *out, const void *text, size_t size, const char *script) {
-    buffer_append(out, text, size);
-    if (out->size && !out->failed)
-        buffer_truncate(out, redact_folders((char *)out->data, out->size, script));
-}
-
 void isolate_fail_call(struct isolate *isolate, struct request *call, const struct handler_error *failure) {
     const struct uncaught_error *error = &failure->error;
     if (may_see_folders(call->owner)) {
@@ -41,7 +35,7 @@ void isolate_fail_call(struct isolate *isolate, struct request *call, const stru
     scoped_buffer text = {0};
     scoped_buffer bytes = {0};
     struct value data = {0};
-    copy_without_folders(&text, error->text, error->text_size, script);
+    redact_folders_in_copy(&text, error->text, error->text_size, script);
     if (failure->data) { /* it repeats the text, as the whole value or as a field */
         redact_folders_in_msgpack(&bytes, failure->data->data, failure->data->size, script);
         data = (struct value){bytes.data, (uint32_t)bytes.size, failure->data->referenced_size};

@@ -175,26 +175,14 @@ START_TEST(nothing_is_held_back_from_a_pool_with_a_concurrency) {
 END_TEST
 
 /* Frees the posts while their client waits for the name "done", and then ends that wait. */
-static void *free_and_wake(void *posts) {
-    for (int index = 0; index < BURST / 2; index++)
-        iso_message_free(((iso_message **)posts)[index]);
-    wait_until(status_number(sender, "finished") == BURST / 2);
-    new_port(sender, "done");
-    return NULL;
-}
-
-START_TEST(another_thread_reports_while_the_client_sleeps_on_unreceived_messages) {
+/* Returns a client that has received half of a burst into `posts`. The other half is still to be received. */
+static iso_client *receive_half_of_burst(iso_message *posts[static BURST / 2]) {
     iso_client *client = new_receiver("sink");
     post_numbers("sink", 1, BURST, 0);
-    iso_message *posts[BURST / 2];
     for (int index = 0; index < BURST / 2; index++)
         posts[index] = take(client, index + 1);
-    pthread_t thread;
-    require(pthread_create(&thread, NULL, free_and_wake, posts) == 0);
-    assert_ok(client, iso_lookup(client, "done", LONG_WAIT_MS, &(iso_port){0}));
-    require(pthread_join(thread, NULL) == 0);
+    return client;
 }
-END_TEST
 
 static void *free_posts(void *posts) {
     for (int index = 0; index < BURST / 2; index++)
@@ -202,12 +190,26 @@ static void *free_posts(void *posts) {
     return NULL;
 }
 
-START_TEST(another_thread_reports_while_the_client_sleeps_outside_the_library) {
-    iso_client *client = new_receiver("sink");
-    post_numbers("sink", 1, BURST, 0);
+static void *free_and_wake(void *posts) {
+    free_posts(posts);
+    wait_until(status_number(sender, "finished") == BURST / 2);
+    new_port(sender, "done");
+    return NULL;
+}
+
+START_TEST(another_thread_reports_while_the_client_sleeps_on_unreceived_messages) {
     iso_message *posts[BURST / 2];
-    for (int index = 0; index < BURST / 2; index++)
-        posts[index] = take(client, index + 1);
+    iso_client *client = receive_half_of_burst(posts);
+    pthread_t thread;
+    require(pthread_create(&thread, NULL, free_and_wake, posts) == 0);
+    assert_ok(client, iso_lookup(client, "done", LONG_WAIT_MS, &(iso_port){0}));
+    require(pthread_join(thread, NULL) == 0);
+}
+END_TEST
+
+START_TEST(another_thread_reports_while_the_client_sleeps_outside_the_library) {
+    iso_message *posts[BURST / 2];
+    receive_half_of_burst(posts);
     pthread_t thread;
     require(pthread_create(&thread, NULL, free_posts, posts) == 0);
     require(pthread_join(thread, NULL) == 0);
