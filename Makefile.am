@@ -1,6 +1,7 @@
 # One Makefile for the whole tree; each folder's part is in its local.mk.
 ACLOCAL_AMFLAGS = -I .aux
-AM_CPPFLAGS = -D_GNU_SOURCE $(WIDE_TYPES_CPPFLAGS) $(ASSERT_CPPFLAGS) -I$(top_srcdir) -I$(top_srcdir)/proto $(MSGPACK_CFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE $(WIDE_TYPES_CPPFLAGS) $(ASSERT_CPPFLAGS) -I$(top_srcdir) -I$(top_srcdir)/proto $(MSGPACK_CFLAGS) \
+	$(SQLITE_CFLAGS)
 # On i386, -Wpsabi notes in every file that gcc 11.1 began to align 64-bit atomics. daemon/base/atomic.h checks that.
 AM_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden -Wall -Wextra -Wno-psabi
 
@@ -27,6 +28,8 @@ include daemon/account/local.mk
 include daemon/actor/local.mk
 include daemon/delivery/local.mk
 include daemon/dispatch/local.mk
+include daemon/disk/local.mk
+include daemon/queue/local.mk
 include daemon/isolate/local.mk
 include daemon/trace/local.mk
 include daemon/service/local.mk

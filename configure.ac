@@ -44,6 +44,7 @@ ISO_LIBRARY([MSGPACK], [msgpack-c >= 3.3, msgpack >= 3.3], [ISO_MISSING([msgpack
 ISO_LIBRARY([CJSON], [libcjson], [ISO_MISSING([cJSON], [libcjson-dev])])
 ISO_LIBRARY([LUA], [lua5.4 >= 5.4.4, lua-5.4 >= 5.4.4, lua54 >= 5.4.4, lua >= 5.4.4 lua < 5.5],
     [ISO_MISSING([Lua 5.4.4 or a later 5.4], [liblua5.4-dev])])
+ISO_LIBRARY([SQLITE], [sqlite3 >= 3.35], [ISO_MISSING([SQLite 3.35 or later], [libsqlite3-dev])])
 dnl The tarball ships the man pages already converted, so only a git checkout needs lowdown.
 AS_IF([test ! -f "$srcdir/conf/man/isoport.1.in"], [
     AC_CHECK_PROG([have_lowdown], [lowdown], [yes], [no])

@@ -1,6 +1,7 @@
 /* The main function of isoportd. It sets up each part of the daemon, runs the server, and frees the parts. */
 #include "daemon/base/log_output.h"
 #include "daemon/cluster/cluster.h"
+#include "daemon/disk/disk.h"
 #include "daemon/lua/launcher.h"
 #include "daemon/native/launcher.h"
 #include "daemon/options.h"
@@ -94,9 +95,12 @@ static int serve(struct settings *settings) {
     service.access = access_new(service.broker);
     service.supervisor = supervisor_new(&service);
     struct fs_scheduler *fs = service.broker->fs_scheduler = fs_scheduler_new();
-    int error = service.access && service.supervisor && fs ? sockets_start(service.broker, &fault)
-                                                           : fault_no_memory(&fault);
+    struct disk *disk = service.broker->disk = disk_new(settings->state_folder);
+    int error = service.access && service.supervisor && fs && disk ? sockets_start(service.broker, &fault)
+                                                                   : fault_no_memory(&fault);
     struct socket_driver *sockets = service.broker->socket_driver;
+    if (!error)
+        error = disk_open(disk, NULL, &fault);
     if (!error)
         error = cluster_start(&service, &fault);
     if (!error)
@@ -108,7 +112,10 @@ static int serve(struct settings *settings) {
     if (error && service.supervisor)
         supervisor_halt(service.supervisor);
     int status = error ? fail_to_start(&fault, EXIT_FAILURE) : EXIT_SUCCESS;
-    if (!cluster_stop(&service, deadlines.cluster)) {
+    bool has_cluster_stopped = cluster_stop(&service, deadlines.cluster);
+    if (disk)
+        disk_close(disk);
+    if (!has_cluster_stopped) {
         scheduler_stop(&service.broker->scheduler, deadlines.workers);
         exit_without_teardown(service.broker, status,
                               deadlines.workers); /* the cluster's thread is still connecting */
@@ -121,6 +128,7 @@ static int serve(struct settings *settings) {
         exit_without_teardown(service.broker, status, deadlines.workers); /* a worker is still busy */
     sockets_free(sockets);
     free(fs);
+    disk_free(disk);
     cluster_free(&service);
     flush_log(deadlines.workers);
     return status;

@@ -11,7 +11,8 @@
 #include <unistd.h>
 
 static const char help[] =
-    "usage: isoportd [--config FILE] [--check] [--socket PATH] [--workers N] [--limit KEY=VALUE]...\n"
+    "usage: isoportd [--config FILE] [--check] [--socket PATH] [--state FOLDER] [--workers N]\n"
+    "                [--limit KEY=VALUE]...\n"
     "\n"
     "Runs the isoport broker in the foreground, and logs to standard error. SIGTERM stops it,\n"
     "and SIGHUP reloads its configuration. Options win over the configuration.\n"
@@ -22,6 +23,8 @@ static const char help[] =
     ", the configuration's socket, or else\n"
     "                     $XDG_RUNTIME_DIR/" USER_SOCKET_NAME " for a user and " SYSTEM_SOCKET_PATH
     " for root\n"
+    "  --state FOLDER     where queues and stores are kept. Default: the configuration's state, or else\n"
+    "                     under $STATE_DIRECTORY, or under $XDG_STATE_HOME/isoport\n"
     "  --workers N        the most threads that run isolates. Default: one for each processor,\n"
     "                     or fewer if the cgroup has a CPU quota\n"
     "  --limit KEY=VALUE  sets a limit, such as mailbox_size=64MiB or call_timeout=30s. The keys:\n"
@@ -41,17 +44,28 @@ static void choose_defaults(struct flags *flags) {
         sched_getaffinity(0, sizeof allowed, &allowed) ? MOST_WORKERS : (unsigned)CPU_COUNT(&allowed);
 }
 
-/* Makes the path absolute. Symbolic links stay unresolved, so that a reload follows a changed link. */
-static int parse_config(struct flags *flags, const char *path, struct fault *fault) {
+/* Symbolic links stay unresolved, so that a reload follows a changed link. */
+static int make_absolute(const char *option, const char *path, char out[static PATH_MAX],
+                         struct fault *fault) {
     char folder[PATH_MAX] = "";
+    if (*path != '/' && !getcwd(folder, sizeof folder))
+        return fault_set(fault, ISO_E_INVALID, "%s: cannot find the current folder: %m", option);
+    const char *slash = strlen(folder) == 1 || *path == '/' ? "" : "/";
+    if (snprintf(out, PATH_MAX, "%s%s%s", folder, slash, path) >= PATH_MAX)
+        return fault_set(fault, ISO_E_INVALID, "%s: a path must be under %d bytes", option, PATH_MAX);
+    return 0;
+}
+
+static int parse_config(struct flags *flags, const char *path, struct fault *fault) {
     if (!*path || *flags->config_path)
         return fault_set(fault, ISO_E_INVALID, "--config takes one file; put others in conf.d beside it");
-    if (*path != '/' && !getcwd(folder, sizeof folder))
-        return fault_set(fault, ISO_E_INVALID, "--config: cannot find the current folder: %m");
-    const char *slash = strlen(folder) == 1 || *path == '/' ? "" : "/";
-    if (snprintf(flags->config_path, PATH_MAX, "%s%s%s", folder, slash, path) >= PATH_MAX)
-        return fault_set(fault, ISO_E_INVALID, "--config: a path must be under %d bytes", PATH_MAX);
-    return 0;
+    return make_absolute("--config", path, flags->config_path, fault);
+}
+
+static int parse_state(struct flags *flags, const char *path, struct fault *fault) {
+    if (!*path)
+        return fault_set(fault, ISO_E_INVALID, "--state takes a folder");
+    return make_absolute("--state", path, flags->state, fault);
 }
 
 static int parse_workers(struct flags *flags, const char *text, struct fault *fault) {
@@ -70,11 +84,15 @@ static int parse_limit(struct flags *flags, const char *setting, struct fault *f
 }
 
 int options_parse(struct options *options, int count, char **arguments, struct fault *fault) {
-    static const struct option known[] = {
-        {"config", required_argument, NULL, 'c'}, {"check", no_argument, NULL, 'k'},
-        {"socket", required_argument, NULL, 's'}, {"workers", required_argument, NULL, 'w'},
-        {"limit", required_argument, NULL, 'l'},  {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'v'},      {0}};
+    static const struct option known[] = {{"config", required_argument, NULL, 'c'},
+                                          {"check", no_argument, NULL, 'k'},
+                                          {"socket", required_argument, NULL, 's'},
+                                          {"workers", required_argument, NULL, 'w'},
+                                          {"limit", required_argument, NULL, 'l'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {"version", no_argument, NULL, 'v'},
+                                          {"state", required_argument, NULL, 'd'},
+                                          {0}};
     *options = (struct options){0};
     struct flags *flags = &options->flags;
     choose_defaults(flags);
@@ -89,6 +107,8 @@ int options_parse(struct options *options, int count, char **arguments, struct f
             options->only_checks = true;
         else if (option == 's')
             flags->socket = optarg;
+        else if (option == 'd')
+            error = parse_state(flags, optarg, fault);
         else if (option == 'w')
             error = parse_workers(flags, optarg, fault);
         else if (option == 'l')

@@ -3,7 +3,7 @@
 set -euo pipefail
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 build_packages=(build-essential autoconf automake libtool pkg-config lowdown
-    libevent-dev libmsgpack-dev libcjson-dev liblua5.4-dev libsystemd-dev libncurses-dev libnats-dev)
+    libevent-dev libmsgpack-dev libcjson-dev liblua5.4-dev libsqlite3-dev libsystemd-dev libncurses-dev libnats-dev)
 
 # build_folder NAME: $ISOPORT_BUILD, or else build/NAME. A tree that is configured in place allows no other.
 build_folder() {

@@ -31,6 +31,8 @@ struct broker {
     struct sender_cache *sender_cache;
     struct socket_driver *socket_driver;
     struct fs_scheduler *fs_scheduler;
+    struct disk *disk;
+    struct queue_table *queues;
     struct cluster_hooks *cluster; /* NULL without a cluster */
     const struct service *service;
 

@@ -20,6 +20,7 @@ enum lock_rank {
     LOCK_ACTOR, /* the mailbox of any other actor */
     LOCK_TRACING,
     LOCK_FILE_QUEUES,
+    LOCK_DISK,    /* the tasks that wait for the disk thread */
     LOCK_NATS_IO, /* the connection to NATS */
     LOCK_SCHEDULER,
     LOCK_TIMERS,

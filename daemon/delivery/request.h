@@ -49,6 +49,8 @@ struct request {
         struct name *awaited_name;    /* of a lookup; under the registry */
         struct actor *callee_to_wake; /* of a call, if it ends unanswered; under the owner's lock */
     };
+    uint64_t job_id;  /* of a call that is an attempt at a queue's job; otherwise 0 */
+    uint32_t attempt; /* of that job, from 1 */
     uint8_t name_size;
     char name[]; /* the name that was called or looked up, if any; ends in a NUL */
 };

@@ -1,5 +1,6 @@
 #include "daemon/service/settings/settings.h"
 
+#include "daemon/disk/state_folder.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/builder.h"
 #include "daemon/service/cluster_ops.h"
@@ -37,6 +38,10 @@ int settings_init(struct settings *settings, const struct flags *flags, struct f
     if (error)
         return error;
     snprintf(settings->socket_path, sizeof settings->socket_path, "%s", socket_of(flags, settings->config));
+    if (*flags->state)
+        snprintf(settings->state_folder, sizeof settings->state_folder, "%s", flags->state);
+    else
+        state_folder_default(settings->socket_path, settings->state_folder);
     settings->initial = config_retain(settings->config);
     config_log_warnings(settings->config);
     return 0;

@@ -10,6 +10,7 @@
 struct flags {
     char config_path[PATH_MAX]; /* absolute, or empty */
     const char *socket;         /* or NULL */
+    char state[PATH_MAX];       /* absolute, or empty */
     uint64_t max_workers;       /* or 0 */
     struct limits limits;
     bool has_limit[LIMIT_COUNT];
@@ -20,8 +21,9 @@ struct flags {
 
 struct settings {
     const struct flags *flags;
-    char socket_path[PATH_MAX]; /* never changes */
-    struct lock lock;           /* held through a reload */
+    char socket_path[PATH_MAX];  /* never changes */
+    char state_folder[PATH_MAX]; /* never changes; empty if there is none */
+    struct lock lock;            /* held through a reload */
     struct config *config;
     struct config *initial; /* retained; it has the values in effect for what a reload cannot change */
 

@@ -180,22 +180,24 @@ class Configure(harness.SystemTest):
         return self.run_program("./configure", "--quiet", "--no-create", deadline=120, env={
             "PKG_CONFIG_LIBDIR": self.folder / "libraries", "PKG_CONFIG_PATH": None, "CFLAGS": None})
 
-    def assert_three_are_missing(self, result):
+    def assert_four_are_missing(self, result):
         self.assertEqual(result.returncode, 1, result)
         self.assertIn("missing: libevent 2.1.9 or later, msgpack-c 3.3 or later, "
-                      "Lua 5.4.4 or a later 5.4.\n", result.stderr)
-        self.assertIn("apt-get install libevent-dev libmsgpack-dev liblua5.4-dev\n", result.stderr)
+                      "Lua 5.4.4 or a later 5.4, SQLite 3.35 or later.\n", result.stderr)
+        self.assertIn("apt-get install libevent-dev libmsgpack-dev liblua5.4-dev libsqlite3-dev\n",
+                      result.stderr)
 
     def test_configure_names_each_missing_package_and_no_other(self):
-        self.assert_three_are_missing(self.configure({"libcjson": "1.7.15", "lua": "5.3.6"}))
+        self.assert_four_are_missing(self.configure({"libcjson": "1.7.15", "lua": "5.3.6"}))
 
     def test_configure_refuses_the_release_before_each_that_we_need(self):
-        self.assert_three_are_missing(self.configure({
+        self.assert_four_are_missing(self.configure({
             "libcjson": "1.7.15", "libevent_core": "2.1.8-stable", "libevent_pthreads": "2.1.8-stable",
-            "msgpack": "3.2.1", **dict.fromkeys(("lua5.4", "lua-5.4", "lua54", "lua"), "5.4.3")}))
+            "msgpack": "3.2.1", "sqlite3": "3.34.1",
+            **dict.fromkeys(("lua5.4", "lua-5.4", "lua54", "lua"), "5.4.3")}))
 
     def test_configure_accepts_the_oldest_releases_that_we_need(self):
         result = self.configure({
             "libcjson": "1.7.15", "libevent_core": "2.1.9-beta", "libevent_pthreads": "2.1.9-beta",
-            "msgpack": "3.3.0", "lua": "5.4.4"})
+            "msgpack": "3.3.0", "lua": "5.4.4", "sqlite3": "3.35.0"})
         self.assertEqual(result.returncode, 0, result)

@@ -198,11 +198,12 @@ class SystemTest(unittest.TestCase):
         self.process_group = ProcessGroup()
         self.addCleanup(self.process_group.end)
         self.socket_path = str(self.folder / "isoport.sock")
-        # Both variables point into the folder, so that no test finds a daemon that is not its own.
+        # These variables point into the folder, so that no test finds a daemon or state that is not its own.
         self.environment = {
             **clean_environment(os.environ),
             "ISOPORT_SOCKET": self.socket_path,
             "XDG_RUNTIME_DIR": folder.name,
+            "XDG_STATE_HOME": str(self.folder / "state-home"),
         }
         self._serial = itertools.count(1)
         self._daemon: Optional[Daemon] = None

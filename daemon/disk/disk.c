@@ -1,0 +1,255 @@
+#include "daemon/disk/disk.h"
+
+#include "daemon/base/block_cache.h"
+#include "daemon/base/lock.h"
+#include "daemon/base/log.h"
+#include "daemon/base/thread.h"
+#include "daemon/disk/database_file.h"
+#include "daemon/disk/state_folder.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+struct disk {
+    struct lock lock;
+
+    /* Under the lock. */
+    struct list waiting;
+    struct condition has_work, is_idle;
+    pthread_t thread;
+    bool has_thread, is_sleeping, has_batch, is_closing, has_idle_waiter, is_in_use;
+    struct fault unavailable; /* why the database is not open; its code may be 0 */
+
+    /* Only the disk thread uses these, or the main thread while there is no disk thread. */
+    struct list summaries;
+    struct database database;
+    struct disk_loader *loader;
+    int folder_lock;         /* a descriptor, or -1 */
+    struct fault last_error; /* what the log last said, or a code of 0 once a commit has succeeded */
+
+    char folder[PATH_MAX];
+};
+
+struct disk *disk_new(const char *folder) {
+    struct disk *disk = calloc(1, sizeof *disk);
+    if (!disk)
+        return NULL;
+    lock_init(&disk->lock, LOCK_DISK);
+    list_init(&disk->waiting);
+    list_init(&disk->summaries);
+    disk->folder_lock = -1;
+    snprintf(disk->folder, sizeof disk->folder, "%s", folder);
+    return disk;
+}
+
+void disk_free(struct disk *disk) {
+    assert(!disk || (list_is_empty(&disk->waiting) && !disk->database.sqlite));
+    free(disk);
+}
+
+const char *disk_folder(const struct disk *disk) {
+    return disk->folder;
+}
+
+/* Opening */
+
+/* The log gets each problem once, however many batches it fails, and then its end. */
+static void log_outcome(struct disk *disk, const struct fault *failure) {
+    if (failure && (!disk->last_error.code || strcmp(failure->text, disk->last_error.text) != 0))
+        log_error("nothing can be stored: %s", failure->text);
+    else if (!failure && disk->last_error.code)
+        log_notice("the state in %s can be written again", disk->folder);
+    if (failure)
+        disk->last_error = *failure;
+    else
+        disk->last_error.code = 0;
+}
+
+static void set_availability(struct disk *disk, const struct fault *failure) {
+    lock_scope(&disk->lock);
+    disk->is_in_use = true;
+    disk->unavailable = failure ? *failure : (struct fault){0};
+}
+
+static int open_database(struct disk *disk, struct fault *fault) {
+    int error = disk->folder_lock < 0 ? state_folder_lock(disk->folder, &disk->folder_lock, fault) : 0;
+    if (!error)
+        error = database_open(&disk->database, disk->folder, fault);
+    if (!error && disk->loader && (error = disk->loader->load(disk->loader, &disk->database, fault)))
+        database_close(&disk->database);
+    return error;
+}
+
+/* Every batch tries again, so the daemon recovers by itself, unless the database is damaged. */
+static int ensure_open(struct disk *disk, struct fault *fault) {
+    if (disk->database.is_damaged)
+        return disk_check(disk, fault);
+    if (disk->database.sqlite)
+        return 0;
+    int error = open_database(disk, fault);
+    if (error == ISO_E_EXISTS)
+        error = fault->code = ISO_E_FAILED;
+    set_availability(disk, error ? fault : NULL);
+    return error;
+}
+
+int disk_open(struct disk *disk, struct disk_loader *loader, struct fault *fault) {
+    char path[sizeof disk->folder + sizeof DATABASE_FILE];
+    snprintf(path, sizeof path, "%s/" DATABASE_FILE, disk->folder);
+    disk->loader = loader;
+    if (!*disk->folder || (access(path, F_OK) && errno == ENOENT))
+        return 0;
+    int error = open_database(disk, fault);
+    if (error == ISO_E_EXISTS && disk->folder_lock < 0)
+        return error;
+    set_availability(disk, error ? fault : NULL);
+    log_outcome(disk, error ? fault : NULL);
+    return 0;
+}
+
+/* Batches */
+
+static void write_all(struct disk *disk, struct list *tasks, bool *has_begun) {
+    list_for_each (task, tasks, struct disk_task, link) {
+        if (!task->write)
+            continue;
+        if (!*has_begun)
+            database_begin(&disk->database);
+        *has_begun = true;
+        task->write(task, &disk->database);
+    }
+}
+
+static void close_if_damaged(struct disk *disk, const struct fault *cause) {
+    if (!disk->database.is_damaged || !disk->database.sqlite)
+        return;
+    sqlite3_db_config(disk->database.sqlite, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    database_close(&disk->database);
+    set_availability(disk, cause);
+    log_outcome(disk, cause);
+}
+
+static void run_batch(struct disk *disk, struct list *batch) {
+    struct fault fault;
+    bool has_begun = false;
+    int error = ensure_open(disk, &fault);
+    if (!error) {
+        write_all(disk, batch, &has_begun);
+        write_all(disk, &disk->summaries, &has_begun);
+        error = has_begun ? database_commit(&disk->database, &fault) : 0;
+    }
+    if (error || has_begun)
+        log_outcome(disk, error ? &fault : NULL);
+    for (struct list *link; (link = list_pop(&disk->summaries)) || (link = list_pop(batch));) {
+        struct disk_task *task = container_of(link, struct disk_task, link);
+        task->finish(task, error ? NULL : &disk->database, error ? &fault : NULL);
+        disk->database.error.code = 0;
+    }
+    if (!error && disk->database.is_damaged) /* a read has found that, and left its text */
+        fault_format(&fault, ISO_E_FAILED, "%s", disk->database.error.text);
+    close_if_damaged(disk, &fault);
+}
+
+/* With the lock held. Returns false once the disk is closing and no task is left. */
+static bool wait_for_work(struct disk *disk) {
+    while (list_is_empty(&disk->waiting) && !disk->is_closing) {
+        if (disk->has_idle_waiter)
+            condition_signal(&disk->is_idle);
+        disk->is_sleeping = true;
+        condition_wait(&disk->has_work, &disk->lock, NEVER);
+        disk->is_sleeping = false;
+    }
+    return !list_is_empty(&disk->waiting);
+}
+
+static void *run_thread(void *argument) {
+    struct disk *disk = argument;
+    DEFINE_LIST(batch);
+    pthread_setname_np(pthread_self(), "isoportd-disk");
+    lock_acquire(&disk->lock);
+    while (wait_for_work(disk)) {
+        list_move_all(&batch, &disk->waiting);
+        disk->has_batch = true;
+        lock_release(&disk->lock);
+        run_batch(disk, &batch);
+        lock_acquire(&disk->lock);
+        disk->has_batch = false;
+    }
+    lock_release(&disk->lock);
+    block_cache_flush_thread();
+    return NULL;
+}
+
+int disk_start(struct disk *disk, struct fault *fault) {
+    lock_scope(&disk->lock);
+    if (disk->is_closing)
+        return fault_set(fault, ISO_E_CLOSED, "the daemon is stopping, and stores nothing more");
+    if (!disk->has_thread && !(disk->has_thread = thread_start(&disk->thread, run_thread, disk)))
+        return fault_set(fault, ISO_E_LIMIT, "cannot start a thread for the disk");
+    return 0;
+}
+
+void disk_close(struct disk *disk) {
+    lock_acquire(&disk->lock);
+    disk->is_closing = true;
+    condition_signal(&disk->has_work);
+    lock_release(&disk->lock);
+    if (disk->has_thread)
+        pthread_join(disk->thread, NULL);
+    database_close(&disk->database);
+    if (disk->folder_lock >= 0)
+        close(disk->folder_lock);
+}
+
+void disk_submit_all(struct disk *disk, struct list *tasks) {
+    lock_acquire(&disk->lock);
+    assert(disk->has_thread && (!disk->is_closing || disk->has_batch));
+    list_move_all(&disk->waiting, tasks);
+    bool must_wake = disk->is_sleeping;
+    disk->is_sleeping = false;
+    lock_release(&disk->lock);
+    if (must_wake)
+        condition_signal(&disk->has_work);
+}
+
+void disk_submit(struct disk *disk, struct disk_task *task) {
+    DEFINE_LIST(one);
+    list_append(&one, &task->link);
+    disk_submit_all(disk, &one);
+}
+
+void disk_add_summary(struct disk *disk, struct disk_task *task) {
+    list_append(&disk->summaries, &task->link);
+}
+
+int disk_check(struct disk *disk, struct fault *fault) {
+    lock_scope(&disk->lock);
+    if (disk->unavailable.code)
+        *fault = disk->unavailable;
+    return disk->unavailable.code;
+}
+
+bool disk_is_in_use(struct disk *disk) {
+    lock_scope(&disk->lock);
+    return disk->is_in_use;
+}
+
+static bool has_tasks(const struct disk *disk) {
+    return disk->has_batch || !list_is_empty(&disk->waiting);
+}
+
+bool disk_is_busy(struct disk *disk) {
+    lock_scope(&disk->lock);
+    return has_tasks(disk);
+}
+
+void disk_wait_until_idle(struct disk *disk) {
+    lock_scope(&disk->lock);
+    disk->has_idle_waiter = true;
+    while (has_tasks(disk))
+        condition_wait(&disk->is_idle, &disk->lock, NEVER);
+    disk->has_idle_waiter = false;
+}

@@ -1,0 +1,67 @@
+/* The disk thread: the one thread that uses the database, and so the only one that waits for the disk.
+ *
+ * Any thread may submit a *disk task*. The thread takes all the tasks that wait as one *batch*, runs their
+ * `write` functions in one transaction, commits and syncs that, and then runs their `finish` functions. So a
+ * sync is shared by all that arrived during the last one. Tasks run in the order of their submission, and a
+ * batch is on the disk either whole or not at all. */
+#pragma once
+
+#include "daemon/disk/database.h"
+#include "proto/list.h"
+
+struct disk;
+
+struct disk_task {
+    struct list link;
+    /* Optional. It changes the database, and does nothing that a rollback could not undo. It is not called
+     * if the database is unavailable. */
+    void (*write)(struct disk_task *task, struct database *database);
+    /* This is always called, last, with no lock held. If `failure` is NULL, the batch is on the disk, and
+     * the task may read `database`. Otherwise nothing was written, and `database` is NULL. The task may
+     * free itself, or submit itself again. */
+    void (*finish)(struct disk_task *task, struct database *database, const struct fault *failure);
+};
+
+/* What must be read from the database before any task runs. After an error, the database is unavailable. */
+struct disk_loader {
+    int (*load)(struct disk_loader *loader, struct database *database, struct fault *fault);
+};
+
+/* `folder` is the state folder's absolute path, or empty if there is none. Returns NULL if out of memory. */
+struct disk *disk_new(const char *folder);
+
+/* Opens the database on this thread, if it exists. Otherwise the first task creates it. This fails only if
+ * another daemon holds the folder. Any other problem is logged, and makes tasks fail while it lasts. */
+int disk_open(struct disk *disk, struct disk_loader *loader, struct fault *fault);
+
+/* Finishes every task, however long that takes, and closes the database. No task may be submitted later. */
+void disk_close(struct disk *disk);
+void disk_free(struct disk *disk); /* accepts NULL */
+
+/* Any thread may call the rest. */
+
+const char *disk_folder(const struct disk *disk);
+
+/* Starts the thread unless it runs already. This must have succeeded once before a task is submitted. */
+int disk_start(struct disk *disk, struct fault *fault);
+
+/* The caller may hold any lock that comes before LOCK_DISK. */
+void disk_submit(struct disk *disk, struct disk_task *task);
+
+/* Submits a list of tasks, which are then all in one batch. It empties the list. */
+void disk_submit_all(struct disk *disk, struct list *tasks);
+
+/* For a `write` function: adds a task to this batch that writes after all others and finishes before them. */
+void disk_add_summary(struct disk *disk, struct disk_task *task);
+
+/* Returns 0, or the error that has kept the database from opening or has shown it to be damaged. */
+int disk_check(struct disk *disk, struct fault *fault);
+
+/* Whether the database is open, or has failed to open. If not, nothing is stored, and a task creates it. */
+bool disk_is_in_use(struct disk *disk);
+
+/* Whether any task has been submitted and has not finished. */
+bool disk_is_busy(struct disk *disk);
+
+/* Waits until disk_is_busy is false. Hold no lock. */
+void disk_wait_until_idle(struct disk *disk);

@@ -1,0 +1,38 @@
+#include "daemon/disk/schema.h"
+
+/* A job's key is its *slot*: its queue's number times 2^49, plus its id. So each queue's jobs are together
+ * and in order, and storing or completing a job changes no index. Times are Unix times in milliseconds.
+ * `sender` is a uid, or the name of a node. The message comes last, since SQLite reads a row from the front.
+ */
+#define JOB_COLUMNS                                                                  \
+    "slot INTEGER PRIMARY KEY, created INTEGER NOT NULL, sender NOT NULL, "          \
+    "is_kept INTEGER NOT NULL, " /* it came from `enqueue`, so its result is kept */ \
+    "attempts INTEGER NOT NULL, error TEXT"
+
+const char schema_sql[] =
+    /* `head` is the id of the job that holds an ordered queue back, or 0. `last_id` is the highest job id
+     * that had been given out when the row was written. */
+    "CREATE TABLE queues (number INTEGER PRIMARY KEY, name TEXT NOT NULL, attempts INTEGER NOT NULL, "
+    "backoff INTEGER NOT NULL, timeout INTEGER NOT NULL, ordered INTEGER NOT NULL, "
+    "max_size INTEGER NOT NULL, keep INTEGER NOT NULL, pending INTEGER NOT NULL, failed INTEGER NOT NULL, "
+    "bytes INTEGER NOT NULL, head INTEGER NOT NULL, last_id INTEGER NOT NULL);"
+
+    /* Its row `last_job_id` keeps that number when a queue is deleted. */
+    "CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;"
+
+    /* The jobs that may start, and those that are running. */
+    "CREATE TABLE ready_jobs (" JOB_COLUMNS ", checksum INTEGER NOT NULL, message BLOB NOT NULL);"
+
+    /* The jobs that wait for their delay or their backoff. */
+    "CREATE TABLE delayed_jobs (" JOB_COLUMNS ", due INTEGER NOT NULL, checksum INTEGER NOT NULL, "
+    "message BLOB NOT NULL);"
+    "CREATE INDEX delayed_jobs_by_due ON delayed_jobs (slot >> 49, due);"
+
+    /* `state` is done, failed or cancelled. `value` is the result of a job that is done, and the message of
+     * one that has failed. A failed job never expires. */
+    "CREATE TABLE ended_jobs (" JOB_COLUMNS ", state TEXT NOT NULL, expires INTEGER, checksum INTEGER, "
+    "value BLOB);"
+    "CREATE INDEX ended_jobs_by_expiry ON ended_jobs (slot >> 49, expires);"
+
+    "CREATE TABLE job_keys (slot INTEGER PRIMARY KEY, sender NOT NULL, key TEXT NOT NULL);"
+    "CREATE UNIQUE INDEX job_keys_by_key ON job_keys (slot >> 49, sender, key);";

@@ -1,0 +1,2 @@
+isoportd_SOURCES += \
+	daemon/queue/settings.h

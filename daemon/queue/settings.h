@@ -1,0 +1,29 @@
+/* The settings of a durable queue. docs/queues.md says what each does. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { ATTEMPTS_FOREVER = 0, MOST_ATTEMPTS = 1000000 };
+
+#define LONGEST_QUEUE_TIME_MS (UINT64_C(100) * 365 * 24 * 3600 * 1000) /* for any delay, timeout or `keep` \
+                                                                        */
+#define LONGEST_BACKOFF_MS UINT64_C(300000) /* where doubling ends, unless `backoff` itself is longer */
+
+struct queue_settings {
+    uint64_t attempts; /* up to MOST_ATTEMPTS, or ATTEMPTS_FOREVER */
+    uint64_t backoff_ms;
+    uint64_t timeout_ms; /* 0 for none */
+    uint64_t max_size;   /* from 1 to INT64_MAX */
+    uint64_t keep_ms;
+    bool is_ordered;
+};
+
+#define DEFAULT_QUEUE_SETTINGS \
+    ((struct queue_settings){  \
+        .attempts = 5, .backoff_ms = 1000, .max_size = 1 << 30, .keep_ms = 24 * 3600 * 1000})
+
+static inline bool queue_settings_equal(const struct queue_settings *a, const struct queue_settings *b) {
+    return a->attempts == b->attempts && a->backoff_ms == b->backoff_ms && a->timeout_ms == b->timeout_ms &&
+           a->max_size == b->max_size && a->keep_ms == b->keep_ms && a->is_ordered == b->is_ordered;
+}
