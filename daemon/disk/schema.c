@@ -35,4 +35,11 @@ const char schema_sql[] =
     "CREATE INDEX ended_jobs_by_expiry ON ended_jobs (slot >> 49, expires);"
 
     "CREATE TABLE job_keys (slot INTEGER PRIMARY KEY, sender NOT NULL, key TEXT NOT NULL);"
-    "CREATE UNIQUE INDEX job_keys_by_key ON job_keys (slot >> 49, sender, key);";
+    "CREATE UNIQUE INDEX job_keys_by_key ON job_keys (slot >> 49, sender, key);"
+
+    /* The stores of isolates. `keys` counts a store's values, and `bytes` adds up their keys and values. */
+    "CREATE TABLE stores (name TEXT PRIMARY KEY, keys INTEGER NOT NULL, bytes INTEGER NOT NULL) WITHOUT "
+    "ROWID;"
+    "CREATE TABLE store_values (store TEXT NOT NULL, key BLOB NOT NULL, checksum INTEGER NOT NULL, "
+    "value BLOB NOT NULL);"
+    "CREATE UNIQUE INDEX store_values_by_key ON store_values (store, key);";
