@@ -58,17 +58,20 @@ static int check(const struct settings *settings, const struct system_unit *unit
     const char *path = settings->flags->config_path;
     const struct config *config = settings->config;
     struct fault fault;
-    if (settings_check(settings, launchers, &fault) || config_check_resources(config, unit, &fault))
+    if (settings_check(settings, launchers, &fault) ||
+        config_check_resources(config, settings->state_folder, unit, &fault))
         return fail(&fault, EXIT_FAILURE);
     log_output_flush(NEVER); /* its warnings */
     if (!*path)
         return puts("ok: the options are valid; without --config there is no file to check") == EOF;
     scoped_buffer shown = {0};
     utf8_escape(&shown, path, strlen(path), "");
-    printf("ok: %.*s: %zu file%s, %zu isolate%s, %zu access rule%s\n", (int)shown.size,
+    printf("ok: %.*s: %zu file%s, %zu isolate%s, %zu access rule%s", (int)shown.size,
            (const char *)shown.data, config->file_count, plural(config->file_count), config->isolate_count,
            plural(config->isolate_count), config->rule_count, plural(config->rule_count));
-    return EXIT_SUCCESS;
+    if (config->queue_count)
+        printf(", %zu queue%s", config->queue_count, plural(config->queue_count));
+    return putchar('\n') == EOF;
 }
 
 /* A log that is slow gets up to a second, as far as the stop's deadline allows. */

@@ -1,5 +1,6 @@
 #include "daemon/options.h"
 
+#include "daemon/server/systemd.h"
 #include "proto/socket_path.h"
 
 #include "config.h"
@@ -39,6 +40,7 @@ static void choose_defaults(struct flags *flags) {
         snprintf(flags->default_socket, sizeof flags->default_socket, "%s/" USER_SOCKET_NAME, folder);
     else
         snprintf(flags->default_socket, sizeof flags->default_socket, SYSTEM_SOCKET_PATH);
+    systemd_find_socket_path(flags->inherited_socket, sizeof flags->inherited_socket);
     cpu_set_t allowed;
     flags->default_workers =
         sched_getaffinity(0, sizeof allowed, &allowed) ? MOST_WORKERS : (unsigned)CPU_COUNT(&allowed);

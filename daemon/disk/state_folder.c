@@ -83,7 +83,7 @@ static int make_with_parents(const char *folder, struct fault *fault) {
     return error ? error : state_folder_sync(parent, fault);
 }
 
-int state_folder_lock(const char *folder, int *descriptor, struct fault *fault) {
+int state_folder_check_path(const char *folder, struct fault *fault) {
     if (!*folder)
         return fault_set(
             fault, ISO_E_FAILED,
@@ -91,8 +91,12 @@ int state_folder_lock(const char *folder, int *descriptor, struct fault *fault) 
     if (strlen(folder) > STATE_FOLDER_LIMIT)
         return fault_set(fault, ISO_E_FAILED, "the state folder's path is longer than %d bytes: %.200s...",
                          STATE_FOLDER_LIMIT, folder);
-    int error = make_with_parents(folder, fault);
-    if (error)
+    return 0;
+}
+
+int state_folder_lock(const char *folder, int *descriptor, struct fault *fault) {
+    int error = state_folder_check_path(folder, fault);
+    if (error || (error = make_with_parents(folder, fault)))
         return error;
     int opened = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (opened < 0)

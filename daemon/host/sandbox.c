@@ -10,8 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
-const char *sandbox_state_folder(void) {
-    const char *folder = getenv(STATE_FOLDER_VARIABLE);
+const char *sandbox_files_folder(void) {
+    const char *folder = getenv(FILES_FOLDER_VARIABLE);
     return folder && *folder ? folder : NULL;
 }
 
@@ -63,22 +63,22 @@ struct advice sandbox_advise_on_code(const char *path, int number) {
 }
 
 struct advice sandbox_advise_on_files(int number) {
-    const char *state = sandbox_state_folder();
-    if (state && number == EROFS)
+    const char *files_folder = sandbox_files_folder();
+    if (files_folder && number == EROFS)
         return advise("grant a folder under %.100s, or let uid %u write to this one and add its real path, "
                       "with links followed, to ReadWritePaths= with `systemctl edit isoport`",
-                      state, geteuid());
-    if (state && number == EACCES)
+                      files_folder, geteuid());
+    if (files_folder && number == EACCES)
         return advise("the daemon runs as uid %u: give that user access, as with chown, or grant a folder "
                       "under %.100s that it owns",
-                      geteuid(), state);
+                      geteuid(), files_folder);
     if (number == EACCES)
         return advise("the daemon runs as uid %u: give that user access, or grant another folder", geteuid());
     return (struct advice){""};
 }
 
 struct advice sandbox_advise_on_socket(int number) {
-    if (sandbox_state_folder() && (number == EROFS || number == EACCES || number == ENOENT))
+    if (sandbox_files_folder() && (number == EROFS || number == EACCES || number == ENOENT))
         return advise(PUBLIC_SOCKET_ADVICE ", or in a folder that uid %u may write to, which you add to "
                                            "ReadWritePaths= with `systemctl edit isoport`",
                       geteuid());
@@ -100,13 +100,14 @@ static int folder_error(const char *folder) {
 }
 
 int sandbox_refuse_private_tmp(const struct text_list *folders, struct fault *fault) {
-    const char *state = sandbox_state_folder();
+    const char *files_folder = sandbox_files_folder();
     for (size_t index = 0; index < folders->count; index++)
         if (sandbox_is_private_tmp(folders->items[index]))
             return fault_set(fault, ISO_E_DENIED,
                              PRIVATE_TMP_REASON ", so files in %.200s would be lost at each stop; grant a "
                                                 "folder %s%.100s",
-                             folders->items[index], state ? "under " : "elsewhere", state ? state : "");
+                             folders->items[index], files_folder ? "under " : "elsewhere",
+                             files_folder ? files_folder : "");
     return 0;
 }
 

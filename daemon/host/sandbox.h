@@ -7,7 +7,7 @@
 
 #include <stdbool.h>
 
-#define STATE_FOLDER_VARIABLE "ISOPORT_STATE_FOLDER"
+#define FILES_FOLDER_VARIABLE "ISOPORT_STATE_FOLDER"
 
 /* The system unit makes this folder. Every user can connect to a socket that an isolate makes in it. */
 #define PUBLIC_SOCKET_FOLDER SYSTEM_SOCKET_FOLDER "/public"
@@ -20,8 +20,9 @@
 
 enum { FIRST_UNPRIVILEGED_PORT = 1024 };
 
-/* The folder that the unit names for the isolates' files, or NULL if there is none. */
-const char *sandbox_state_folder(void);
+/* The *files folder*, which the unit names for the isolates' files, or NULL if there is none. Despite the
+ * variable's name, it is not the state folder, which holds the queues and stores. */
+const char *sandbox_files_folder(void);
 
 /* Whether the absolute path is in a private /tmp or /var/tmp, where other programs see other files. */
 bool sandbox_is_private_tmp(const char *path);

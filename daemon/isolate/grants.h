@@ -11,7 +11,7 @@ struct grants {
     atomic_uint references;
     struct text_list listen, connect; /* addresses */
     struct text_list files;           /* absolute folders */
-    /* Folders that are kept in the state folder (daemon/service/config/folders.h). A relative path that leads
+    /* Folders that are kept in the files folder (daemon/service/config/folders.h). A relative path that leads
      * into an item of `moved_from` continues in the item of `moved_to` that has the same index. */
     struct text_list moved_from, moved_to;
     bool inspect, admin;

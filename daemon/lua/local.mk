@@ -31,6 +31,7 @@ isoportd_SOURCES += \
 	daemon/lua/event/saturation.c daemon/lua/event/saturation.h \
 	daemon/lua/event/timer.c daemon/lua/event/timer.h \
 	daemon/lua/io/fs.c daemon/lua/io/fs.h \
+	daemon/lua/io/fs_guard.c daemon/lua/io/fs_guard.h \
 	daemon/lua/io/fs_path.c daemon/lua/io/fs_path.h \
 	daemon/lua/io/fs_queue.c daemon/lua/io/fs_queue.h \
 	daemon/lua/io/fs_read.c \

@@ -6,9 +6,10 @@
 
 enum { ATTEMPTS_FOREVER = 0, MOST_ATTEMPTS = 1000000 };
 
-#define LONGEST_QUEUE_TIME_MS (UINT64_C(100) * 365 * 24 * 3600 * 1000) /* for any delay, timeout or `keep` \
-                                                                        */
-#define LONGEST_BACKOFF_MS UINT64_C(300000) /* where doubling ends, unless `backoff` itself is longer */
+#define LONGEST_QUEUE_TIME_MS                                                    \
+    (UINT64_C(100) * 365 * 24 * 3600 * 1000) /* for any delay, timeout or `keep` \
+                                              */
+#define LONGEST_BACKOFF_MS UINT64_C(300000)  /* where doubling ends, unless `backoff` itself is longer */
 
 struct queue_settings {
     uint64_t attempts; /* up to MOST_ATTEMPTS, or ATTEMPTS_FOREVER */
@@ -17,6 +18,12 @@ struct queue_settings {
     uint64_t max_size;   /* from 1 to INT64_MAX */
     uint64_t keep_ms;
     bool is_ordered;
+};
+
+/* A queue that the configuration names. */
+struct queue_spec {
+    const char *name;
+    struct queue_settings settings;
 };
 
 #define DEFAULT_QUEUE_SETTINGS \

@@ -4,11 +4,22 @@
 
 #include "config.h"
 
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+void systemd_find_socket_path(char *path, size_t size) {
+    struct sockaddr_un address = {0};
+    int socket;
+    if (!systemd_take_socket(&socket, &(struct fault){0}) && socket >= 0)
+        getsockname(socket, (struct sockaddr *)&address, &(socklen_t){sizeof address - 1});
+    snprintf(path, size, "%s", address.sun_path);
+}
+
 #ifdef HAVE_SYSTEMD
 
 #include <inttypes.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <systemd/sd-daemon.h>
 
 int systemd_take_socket(int *socket, struct fault *fault) {

@@ -3,10 +3,14 @@
 
 #include "proto/fault.h"
 
+#include <stddef.h>
 #include <stdint.h>
 
 /* Sets `*socket` to the listening Unix stream socket that systemd passed in, or to -1 if there is none. */
 int systemd_take_socket(int *socket, struct fault *fault);
+
+/* Sets `path` to the path of that socket. It is empty if there is none, or the socket is unusable. */
+void systemd_find_socket_path(char *path, size_t size);
 
 /* How often to send SYSTEMD_WATCHDOG, or 0 if the unit has no watchdog. */
 uint64_t systemd_watchdog_microseconds(void);

@@ -17,6 +17,7 @@ isoportd_SOURCES += \
 	daemon/service/config/folders.c daemon/service/config/folders.h \
 	daemon/service/config/keys.c daemon/service/config/keys.h \
 	daemon/service/config/load.c \
+	daemon/service/config/queues.c daemon/service/config/queues.h \
 	daemon/service/inspect/describe.c daemon/service/inspect/describe.h \
 	daemon/service/inspect/listing.c daemon/service/inspect/listing.h \
 	daemon/service/inspect/listing_rows.c \

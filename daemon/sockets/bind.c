@@ -14,7 +14,7 @@
 /* Logs advice if the file's mode keeps other users out, since the kernel's error gives those users none. */
 static void explain_private_socket(const char *path, mode_t mode) {
     static struct log_limiter limiter;
-    if (sandbox_state_folder() && !(mode & (S_IWGRP | S_IWOTH)) && log_limiter_allows(&limiter, 10, 1))
+    if (sandbox_files_folder() && !(mode & (S_IWGRP | S_IWOTH)) && log_limiter_allows(&limiter, 10, 1))
         log_with_drop_count(
             &limiter, LOG_AS_NOTICE,
             "only root and the daemon's user can connect to %s; if others need to, " PUBLIC_SOCKET_ADVICE,

@@ -61,7 +61,7 @@ def a_folder_in_dev_shm_outlasts_a_restart() -> None:
 
 
 @check("files-elsewhere")
-def a_folder_outside_the_state_folder_needs_read_write_paths() -> None:
+def a_folder_outside_the_files_folder_needs_read_write_paths() -> None:
     add_isolate("files", EVERY_FILE_OPERATION, grants={"files": ["/srv/shared"]})
     refused(CHECK, "/srv/shared does not exist", "give that user access")
     run("groupadd readers && install -d -o isoport /srv/shared && "

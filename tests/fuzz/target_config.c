@@ -2,6 +2,7 @@
  * opens no path that a file names. */
 #include "daemon/actor/name.h"
 #include "daemon/service/config/cluster.h"
+#include "daemon/service/config/queues.h"
 #include "proto/validate.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -59,12 +60,25 @@ static void require_sound_isolate(const struct config *config, const struct conf
         require_absolute(&entry->grants->files);
 }
 
+static void require_sound_queue(const struct config *config, const struct queue_spec *queue) {
+    const struct queue_settings *settings = &queue->settings;
+    require_name(queue->name);
+    require(config_find_queue(config, queue->name) == queue);
+    require(settings->attempts <= MOST_ATTEMPTS && settings->max_size >= 1 &&
+            settings->max_size <= INT64_MAX);
+    require(settings->backoff_ms <= LONGEST_QUEUE_TIME_MS && settings->timeout_ms <= LONGEST_QUEUE_TIME_MS &&
+            settings->keep_ms <= LONGEST_QUEUE_TIME_MS);
+}
+
 static void require_sound(const struct config *config) {
     for (size_t index = 0; index < LIMIT_COUNT; index++)
         require(config->limits.all[index] >= limit_quantities[index].least &&
                 config->limits.all[index] <= limit_quantities[index].most);
     require(config->max_workers <= MOST_WORKERS && (!config->socket || *config->socket == '/'));
+    require(!config->state || *config->state == '/');
     require_absolute(&config->script_path);
+    for (size_t index = 0; index < config->queue_count; index++)
+        require_sound_queue(config, &config->queues[index]);
     for (size_t index = 0; index < config->isolate_count; index++)
         require_sound_isolate(config, &config->isolates[index]);
     const struct config_cluster *cluster = &config->cluster;
@@ -81,6 +95,9 @@ static void require_no_change(const struct config *before, const struct config *
         require(config_isolate_equals(&before->isolates[index], &after->isolates[index]));
     for (size_t index = 0; index < LIMIT_COUNT; index++)
         require(before->limits.all[index] == after->limits.all[index]);
+    require(before->queue_count == after->queue_count);
+    for (size_t index = 0; index < before->queue_count; index++)
+        require(queue_settings_equal(&before->queues[index].settings, &after->queues[index].settings));
     require(text_list_equals(&before->script_path, &after->script_path));
     require(config_cluster_connection_equals(&before->cluster, &after->cluster));
 }

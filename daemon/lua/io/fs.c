@@ -1,9 +1,11 @@
 #include "daemon/lua/io/fs.h"
 
+#include "daemon/disk/disk.h"
 #include "daemon/isolate/memory.h"
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/codec/bytes.h"
 #include "daemon/lua/event/event.h"
+#include "daemon/lua/io/fs_guard.h"
 #include "daemon/lua/vm/group.h"
 #include "daemon/lua/vm/table_kind.h"
 
@@ -100,6 +102,9 @@ static int run(struct fs_job *job, struct fault *fault) {
         return 0; /* a read has no effect, and nobody awaits its result */
     struct resolved_path resolved;
     int error = fs_path_resolve(&resolved, isolate->grants, operation->path, function->last_link, fault);
+    if (!error)
+        error = fs_guard_check(&resolved, operation->state_folder,
+                               function->takes_data || function->act == fs_remove, fault);
     if (!error && (function->takes_data || function->act == fs_read) &&
         fs_path_must_be_folder(operation->path))
         error = fault_set(fault, ISO_E_INVALID, "a file's path cannot end in a slash, . or ..");
@@ -116,8 +121,10 @@ static int submit(lua_State *L, const struct fs_function *function, const char *
         return error;
     struct fs_operation *operation = *out = malloc(size);
     if (operation) {
-        *operation = (struct fs_operation){
-            .job = {.run = run, .size = size}, .function = function, .data_size = data.size};
+        *operation = (struct fs_operation){.job = {.run = run, .size = size},
+                                           .function = function,
+                                           .state_folder = disk_folder(script_isolate(L)->actor.broker->disk),
+                                           .data_size = data.size};
         if (data.size)
             memcpy(operation->data, data.data, data.size);
         operation->path = memcpy(operation->data + data.size, path, path_size);

@@ -16,6 +16,7 @@ struct fs_operation {
     struct fs_job job;
     const struct fs_function *function;
     const char *path; /* absolute; stored after the data */
+    const char *state_folder;
     size_t data_size;
     char data[];
 };

@@ -15,8 +15,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { MAX_LINKS = 40 }; /* the kernel's limit */
-
 static int code_of_errno(int number) {
     switch (number) {
     case ENOENT:
@@ -87,52 +85,6 @@ bool fs_path_must_be_folder(const char *path) {
     return !*name || strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
 }
 
-static size_t parent_size(const struct resolved_path *resolved) {
-    return resolved->size ? (size_t)(strrchr(resolved->path, '/') - resolved->path) : 0;
-}
-
-static void truncate_to(struct resolved_path *resolved, size_t size) {
-    resolved->path[resolved->size = size] = '\0';
-}
-
-static bool descend(struct resolved_path *resolved, const char *name, size_t size) {
-    if (size == 2 && memcmp(name, "..", 2) == 0) {
-        truncate_to(resolved, parent_size(resolved));
-    } else if (size != 1 || *name != '.') {
-        if (resolved->size + 1 + size >= sizeof resolved->path)
-            return false;
-        resolved->path[resolved->size] = '/';
-        memcpy(resolved->path + resolved->size + 1, name, size);
-        truncate_to(resolved, resolved->size + 1 + size);
-    }
-    return true;
-}
-
-/* Like realpath, but a component that is missing or unreadable is taken as written. Returns 0 or an errno. */
-static int resolve(struct resolved_path *resolved, const char *path, enum last_link last) {
-    char rest[PATH_MAX], target[PATH_MAX];
-    truncate_to(resolved, 0);
-    for (unsigned links = 0; *(path += strspn(path, "/"));) {
-        size_t size = strcspn(path, "/");
-        if (!descend(resolved, path, size))
-            return ENAMETOOLONG;
-        path += size;
-        bool keeps_link = last == KEEP_LAST_LINK && !path[strspn(path, "/")];
-        ssize_t target_size = keeps_link ? -1 : readlink(resolved->path, target, sizeof target);
-        if (target_size <= 0)
-            continue;
-        if (++links > MAX_LINKS)
-            return ELOOP;
-        size_t left = strlen(path) + 1;
-        if ((size_t)target_size + left > sizeof rest)
-            return ENAMETOOLONG;
-        memmove(rest + target_size, path, left);
-        path = memcpy(rest, target, (size_t)target_size);
-        truncate_to(resolved, *target == '/' ? 0 : parent_size(resolved));
-    }
-    return 0;
-}
-
 static bool is_under(struct resolved_path *resolved, const char *folder) {
     const char *rest = path_under(resolved->path, folder);
     if (rest)
@@ -151,7 +103,7 @@ static bool is_granted(struct resolved_path *resolved, const struct grants *gran
         return outermost != SIZE_MAX;
     struct resolved_path folder;
     for (size_t index = 0; index < grants->files.count; index++)
-        if (!resolve(&folder, grants->files.items[index], FOLLOW_LAST_LINK) &&
+        if (!path_resolve(&folder, grants->files.items[index], FOLLOW_LAST_LINK) &&
             is_under(resolved, folder.path))
             return true;
     return false;
@@ -159,7 +111,7 @@ static bool is_granted(struct resolved_path *resolved, const struct grants *gran
 
 int fs_path_resolve(struct resolved_path *resolved, const struct grants *grants, const char *path,
                     enum last_link last, struct fault *fault) {
-    int number = resolve(resolved, path, last);
+    int number = path_resolve(resolved, path, last);
     if (!is_granted(resolved, grants))
         return fault_set(fault, ISO_E_DENIED, "it leads outside the folders that the isolate is granted");
     errno = number;
@@ -196,6 +148,6 @@ int fs_path_open_parent(const struct resolved_path *resolved, int flags, const c
         *name = ".";
         return fs_path_open_folder(resolved, resolved->size, flags);
     }
-    *name = resolved->path + parent_size(resolved) + 1;
-    return fs_path_open_folder(resolved, parent_size(resolved), flags);
+    *name = resolved->path + resolved_path_parent_size(resolved) + 1;
+    return fs_path_open_folder(resolved, resolved_path_parent_size(resolved), flags);
 }

@@ -1,16 +1,11 @@
 /* Resolves paths, and checks that they are in a granted folder. Functions that touch files may block. */
 #pragma once
 
+#include "daemon/host/resolved_path.h"
 #include "daemon/isolate/grants.h"
 
 #include <limits.h>
 #include <unistd.h>
-
-struct resolved_path {
-    char path[PATH_MAX]; /* absolute, with no symbolic link, `.` or `..`; empty for the root */
-    size_t size;
-    size_t granted_size; /* the length of the prefix of `path` that is the granted folder */
-};
 
 /* Makes `given` absolute, without touching any file. A relative path starts at the folder of `script`, and is
  * redirected if it leads into a folder that `grants` lists as moved. `grants` may be NULL. */
@@ -19,8 +14,6 @@ int fs_path_make_absolute(char path[static PATH_MAX], const char *script, const 
 
 /* Whether the absolute path ends in a slash, `.` or `..`, and so can only name a folder. */
 bool fs_path_must_be_folder(const char *path);
-
-enum last_link { FOLLOW_LAST_LINK, KEEP_LAST_LINK };
 
 /* Resolves an absolute path, which need not exist. Outside the grants it always gives ISO_E_DENIED. */
 int fs_path_resolve(struct resolved_path *resolved, const struct grants *grants, const char *path,

@@ -1,5 +1,6 @@
 /* The operations of isoport.fs that only read. */
 #include "daemon/lua/io/fs.h"
+#include "daemon/lua/io/fs_guard.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -60,9 +61,10 @@ static bool is_listed(const char *name) {
            strncmp(name, TEMPORARY_PREFIX, strlen(TEMPORARY_PREFIX)) != 0;
 }
 
-static int read_names(struct fs_job *job, DIR *folder, size_t *count, struct fault *fault) {
+static int read_names(struct fs_job *job, DIR *folder, const char *hidden, size_t *count,
+                      struct fault *fault) {
     for (const struct dirent *entry; errno = 0, (entry = readdir(folder));) {
-        if (!is_listed(entry->d_name))
+        if (!is_listed(entry->d_name) || strcmp(entry->d_name, hidden) == 0)
             continue;
         size_t size = strlen(entry->d_name) + 1;
         int error = size > job->result.capacity - job->result.size ? grow(job, fault) : 0;
@@ -102,7 +104,9 @@ int fs_list(struct fs_operation *operation, const struct resolved_path *resolved
         return error;
     }
     size_t count = 0;
-    int error = read_names(&operation->job, folder, &count, fault);
+    char hidden[NAME_MAX + 1];
+    fs_guard_hidden_name(resolved, operation->state_folder, hidden);
+    int error = read_names(&operation->job, folder, hidden, &count, fault);
     closedir(folder);
     return error || !count ? error : sort_names(&operation->job.result, count, fault);
 }

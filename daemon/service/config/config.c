@@ -29,6 +29,7 @@ void config_release(struct config *config) {
     buffer_deinit(&config->allocations);
     buffer_deinit(&config->warnings);
     free(config->isolates);
+    free(config->queues);
     free(config->rules);
     free(config);
 }

@@ -4,6 +4,7 @@
 
 #include "daemon/account/limits.h"
 #include "daemon/isolate/grants.h"
+#include "daemon/queue/settings.h"
 #include "proto/buffer.h"
 
 enum restart_policy { RESTART_NEVER, RESTART_ON_FAILURE, RESTART_ALWAYS };
@@ -61,6 +62,9 @@ struct config {
     struct config_isolate **start_order; /* the isolates, each behind those in its `after` */
     struct config_rule *rules;           /* without those whose user or group does not exist */
     size_t rule_count;
+    struct queue_spec *queues; /* sorted by name */
+    size_t queue_count;
+    char *state;          /* the state folder, or NULL */
     char *socket;         /* or NULL */
     uint64_t max_workers; /* 0 for one worker per processor, up to cpu_limit */
     uint64_t cpu_limit;   /* the cgroup's quota in processors, when the configuration was read */

@@ -86,7 +86,7 @@ void field_warn(const struct config_field *field, const char *format, ...) {
         loader->error = fault_no_memory(loader->fault);
 }
 
-static void fail_type(const struct config_field *field, const char *expected) {
+void field_fail_type(const struct config_field *field, const char *expected) {
     const cJSON *value = field->json;
     if (cJSON_IsObject(value) || cJSON_IsArray(value))
         field_fail(field, "expected %s, found %s", expected, cJSON_IsObject(value) ? "an object" : "a list");
@@ -102,7 +102,7 @@ static void check_key(const struct config_field *field) {
 
 struct config_field field_first(const struct config_field *field, int type) {
     if (field_is_given(field) && field->json->type != type)
-        fail_type(field, type == cJSON_Object ? "an object in { }" : "a list in [ ]");
+        field_fail_type(field, type == cJSON_Object ? "an object in { }" : "a list in [ ]");
     if (!field_is_given(field))
         return (struct config_field){0};
     struct config_field first = {field->loader, field, field->json->child, field->span + 1, 0};
@@ -115,6 +115,15 @@ void field_advance(struct config_field *field) {
     field->span += field->span->count;
     field->index++;
     check_key(field);
+}
+
+void *field_grow_array(const struct config_field *field, void *entries, size_t count, size_t entry_size) {
+    if (!field_is_given(field) || !field->json->child)
+        return entries;
+    void *grown = realloc(entries, (count + (size_t)cJSON_GetArraySize(field->json)) * entry_size);
+    if (!grown)
+        field->loader->error = fault_no_memory(field->loader->fault);
+    return grown ? grown : entries;
 }
 
 static int compare_seen_names(const void *left, const void *right) {
@@ -227,7 +236,7 @@ const char *field_text(const struct config_field *field) {
     if (!field_is_given(field))
         return NULL;
     if (!cJSON_IsString(field->json))
-        fail_type(field, "text in double quotes");
+        field_fail_type(field, "text in double quotes");
     else if (field->span->has_nul)
         field_fail(field, "this text cannot hold \\u0000");
     else if (!*field->json->valuestring)
@@ -242,7 +251,7 @@ unsigned field_choice(const struct config_field *field, const char *const *choic
     unsigned index = find_word(is_text ? field->json->valuestring : "", choices);
     if (choices[index])
         return index;
-    fail_type(field, join_choices(choices).text);
+    field_fail_type(field, join_choices(choices).text);
     return fallback;
 }
 
@@ -252,7 +261,7 @@ void field_read_flag(const struct config_field *field, bool *flag) {
     if (cJSON_IsBool(field->json))
         *flag = cJSON_IsTrue(field->json);
     else
-        fail_type(field, "true or false");
+        field_fail_type(field, "true or false");
 }
 
 void field_read_quantity(const struct config_field *field, const struct quantity *quantity, uint64_t *value) {
@@ -267,9 +276,10 @@ void field_read_quantity(const struct config_field *field, const struct quantity
                  quantity->parse == units_parse_duration ? "ms" : "");
         text = number;
     } else {
-        fail_type(field, quantity->parse == units_parse_duration ? "a duration such as \"250ms\" or \"2s\""
-                         : quantity->parse == units_parse_size   ? "a size such as 4096 or \"8MiB\""
-                                                                 : "a whole number such as 4");
+        field_fail_type(field, quantity->parse == units_parse_duration
+                                   ? "a duration such as \"250ms\" or \"2s\""
+                               : quantity->parse == units_parse_size ? "a size such as 4096 or \"8MiB\""
+                                                                     : "a whole number such as 4");
     }
     struct fault cause;
     if (text && quantity_parse(quantity, text, value, &cause))

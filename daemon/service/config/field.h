@@ -39,12 +39,18 @@ static inline bool field_is_given(const struct config_field *field) {
 struct config_field field_first(const struct config_field *field, int type);
 void field_advance(struct config_field *field);
 
+/* Reallocates `entries` with room for the field's elements too. On failure it sets the loader's error. */
+void *field_grow_array(const struct config_field *field, void *entries, size_t count, size_t entry_size);
+
 /* Sets the loader's error, with the file, the position and the keys that lead to the field. The two macros
  * give the position of the field's value and that of its key. */
 void field_fail_at(const struct config_field *field, struct json_position position, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 #define field_fail(field, ...) field_fail_at(field, (field)->span->position, __VA_ARGS__)
 #define field_fail_key(field, ...) field_fail_at(field, (field)->span->key_position, __VA_ARGS__)
+
+/* Fails with "expected ..., found ...". */
+void field_fail_type(const struct config_field *field, const char *expected);
 
 /* Adds a warning to the configuration, in the same form as an error. */
 void field_warn(const struct config_field *field, const char *format, ...)

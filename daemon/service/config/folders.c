@@ -2,6 +2,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/host/path.h"
+#include "daemon/host/resolved_path.h"
 #include "daemon/host/sandbox.h"
 
 #include <dirent.h>
@@ -37,7 +38,7 @@ static void record_move(struct grants *grants, char *from, char *to) {
     grants->moved_to.items[grants->moved_to.count++] = to;
 }
 
-/* Moves the relative grant `*folder` to the state folder, unless it is outside the configuration's folder. */
+/* Moves the relative grant `*folder` to the files folder, unless it is outside the configuration's folder. */
 static void move_folder(const struct config_field *item, char **folder, struct grants *grants) {
     struct config_loader *loader = item->loader;
     char *original = join_path(loader, *folder, "");
@@ -49,7 +50,7 @@ static void move_folder(const struct config_field *item, char **folder, struct g
     const char *rest_of_drop_in = path_under(rest, "/conf.d");
     if (rest_of_drop_in)
         rest = rest_of_drop_in;
-    char *moved = join_path(loader, sandbox_state_folder(), rest);
+    char *moved = join_path(loader, sandbox_files_folder(), rest);
     if (!moved)
         return;
     if (strlen(moved) >= PATH_MAX) {
@@ -84,11 +85,11 @@ static void add_script_aliases(struct config_loader *loader, const char *script,
             record_move(grants, folder, folder);
     }
     size_t granted_count = grants->moved_to.count;
-    const char *state = join_path(loader, sandbox_state_folder(), "");
+    const char *files_folder = join_path(loader, sandbox_files_folder(), "");
     const char *script_folder = join_path(loader, script, "..");
     for (size_t index = 0; !loader->error && index < moved_count; index++) {
         char *moved = grants->moved_to.items[index];
-        char *name = join_path(loader, script_folder, path_under(moved, state));
+        char *name = join_path(loader, script_folder, path_under(moved, files_folder));
         if (name && !has_move_for(grants, granted_count, name))
             record_move(grants, name, moved);
     }
@@ -96,11 +97,12 @@ static void add_script_aliases(struct config_loader *loader, const char *script,
 
 void config_read_folders(const struct config_field *field, const char *script, struct grants *grants) {
     field_read_list(field, field_copy_path, &grants->files);
-    const char *state = sandbox_state_folder();
-    if (!state || !field_is_given(field) || !grants->files.count)
+    const char *files_folder = sandbox_files_folder();
+    if (!files_folder || !field_is_given(field) || !grants->files.count)
         return;
-    if (*state != '/') {
-        field_fail(field, "$" STATE_FOLDER_VARIABLE " must be an absolute path, not \"%.100s\"", state);
+    if (*files_folder != '/') {
+        field_fail(field, "$" FILES_FOLDER_VARIABLE " must be an absolute path, not \"%.100s\"",
+                   files_folder);
         return;
     }
     size_t size = 3 * grants->files.count * sizeof(char *);
@@ -126,18 +128,23 @@ static int make_folders(const char *folder) {
     return 0;
 }
 
-void config_make_state_folders(const struct config *config) {
-    if (!sandbox_state_folder() || *sandbox_state_folder() != '/')
+void config_make_files_folders(const struct config *config, const char *state_folder) {
+    if (!sandbox_files_folder() || *sandbox_files_folder() != '/')
         return;
-    char state[PATH_MAX], folder[PATH_MAX];
-    snprintf(state, sizeof state, "%s", sandbox_state_folder());
-    path_normalize(state);
+    char files_folder[PATH_MAX], folder[PATH_MAX];
+    snprintf(files_folder, sizeof files_folder, "%s", sandbox_files_folder());
+    path_normalize(files_folder);
     for (size_t index = 0; index < config->isolate_count; index++) {
         const struct config_isolate *entry = &config->isolates[index];
         for (size_t item = 0; entry->grants && item < entry->grants->files.count; item++) {
             snprintf(folder, sizeof folder, "%s", entry->grants->files.items[item]);
             path_normalize(folder);
-            errno = path_under(folder, state) ? make_folders(folder) : 0;
+            if (path_is_inside(folder, state_folder)) {
+                log_warning("%s: isolates.%s.grants.files: " GRANT_IN_STATE_FOLDER, entry->origin,
+                            entry->name, folder);
+                continue;
+            }
+            errno = path_under(folder, files_folder) ? make_folders(folder) : 0;
             if (errno)
                 log_warning("%s: isolates.%s: cannot make its folder %s: %m", entry->origin, entry->name,
                             folder);

@@ -5,6 +5,7 @@
 #include "daemon/isolate/endpoint.h"
 #include "daemon/service/config/cluster.h"
 #include "daemon/service/config/folders.h"
+#include "daemon/service/config/queues.h"
 #include "proto/reader.h"
 #include "proto/socket_path.h"
 #include "proto/units.h"
@@ -33,6 +34,12 @@ static void read_socket(const struct config_field *field, struct config *config)
     config->socket = path;
 }
 
+static void read_state(const struct config_field *field, struct config *config) {
+    field_check_unique(field, "setting", "state");
+    if (field_is_given(field))
+        config->state = field_copy_path(field);
+}
+
 static void read_workers(const struct config_field *field, struct config *config) {
     enum { MAXIMUM, IDLE, KEY_COUNT };
     static const char *const keys[] = {"max", "idle", NULL};
@@ -51,17 +58,6 @@ static void read_limits(const struct config_field *field, struct limits *limits)
         read_setting(&members[index], &limit_quantities[index], &value);
         limits->all[index] = value;
     }
-}
-
-/* Reallocates `entries` with room for the field's elements too. On failure it sets the loader's error. */
-static void *grow_for_elements(const struct config_field *field, void *entries, size_t count,
-                               size_t entry_size) {
-    if (!field_is_given(field) || !field->json->child)
-        return entries;
-    void *grown = realloc(entries, (count + (size_t)cJSON_GetArraySize(field->json)) * entry_size);
-    if (!grown)
-        field->loader->error = fault_no_memory(field->loader->fault);
-    return grown ? grown : entries;
 }
 
 static char *copy_address(const struct config_field *field) {
@@ -199,7 +195,7 @@ static void read_isolate(const struct config_field *field, struct config_isolate
 
 static void read_isolates(const struct config_field *field, struct config *config) {
     config->isolates =
-        grow_for_elements(field, config->isolates, config->isolate_count, sizeof *config->isolates);
+        field_grow_array(field, config->isolates, config->isolate_count, sizeof *config->isolates);
     for (struct config_field entry = field_first(field, cJSON_Object); field_is_given(&entry);
          field_advance(&entry))
         read_isolate(&entry, &config->isolates[config->isolate_count++]);
@@ -274,7 +270,7 @@ static bool read_rule(const struct config_field *field, struct config_rule *rule
 }
 
 static void read_access(const struct config_field *field, struct config *config) {
-    config->rules = grow_for_elements(field, config->rules, config->rule_count, sizeof *config->rules);
+    config->rules = field_grow_array(field, config->rules, config->rule_count, sizeof *config->rules);
     for (struct config_field rule = field_first(field, cJSON_Array); field_is_given(&rule);
          field_advance(&rule))
         if (read_rule(&rule, &config->rules[config->rule_count]))
@@ -282,16 +278,18 @@ static void read_access(const struct config_field *field, struct config *config)
 }
 
 void config_read_keys(const struct config_field *root) {
-    enum { SOCKET, WORKERS, LIMIT_VALUES, SCRIPT_PATH, ISOLATES, ACCESS, CLUSTER, KEY_COUNT };
-    static const char *const keys[] = {"socket",   "workers", "limits",  "script_path",
-                                       "isolates", "access",  "cluster", NULL};
+    enum { SOCKET, STATE, WORKERS, LIMIT_VALUES, SCRIPT_PATH, QUEUES, ISOLATES, ACCESS, CLUSTER, KEY_COUNT };
+    static const char *const keys[] = {"socket", "state",    "workers", "limits",  "script_path",
+                                       "queues", "isolates", "access",  "cluster", NULL};
     struct config *config = root->loader->config;
     struct config_field members[KEY_COUNT];
     field_read_members(root, keys, members);
     read_socket(&members[SOCKET], config);
+    read_state(&members[STATE], config);
     read_workers(&members[WORKERS], config);
     read_limits(&members[LIMIT_VALUES], &config->limits);
     field_read_list(&members[SCRIPT_PATH], field_copy_path, &config->script_path);
+    config_read_queues(&members[QUEUES], config);
     read_isolates(&members[ISOLATES], config);
     read_access(&members[ACCESS], config);
     config_read_cluster(&members[CLUSTER], &config->cluster);

@@ -3,6 +3,7 @@
 #include "daemon/sched/scheduler.h"
 #include "daemon/service/config/after.h"
 #include "daemon/service/config/keys.h"
+#include "daemon/service/config/queues.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -67,6 +68,8 @@ int config_load(const char *path, enum config_phase phase, struct config **out, 
     if (path && !loader.error)
         load_drop_ins(&loader, path);
     config_order_isolates(&loader);
+    if (!loader.error)
+        config_sort_queues(config);
     tdestroy(loader.seen_names, free);
     if (loader.error)
         config_release(config);

@@ -37,7 +37,7 @@ static int read_grants(struct invocation *invocation, struct grants **out) {
     /* Under the system unit, the daemon cannot use most of a caller's folders. So check them up front: a file
      * operation suspends the script, which would learn of the problem only after its spawn had succeeded. */
     if (!error)
-        (*out)->files_need_check = sandbox_state_folder() != NULL;
+        (*out)->files_need_check = sandbox_files_folder() != NULL;
     if (!error)
         error = grants_charge(*out, &invocation->caller->broker->account, fault);
     if (error)

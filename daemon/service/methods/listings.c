@@ -1,6 +1,7 @@
 /* The methods that list ports, names, isolates and clients, and the method `status`. */
 #include "daemon/service/inspect/listing.h"
 #include "daemon/service/methods/methods.h"
+#include "daemon/service/settings/settings.h"
 
 #include <config.h>
 
@@ -50,8 +51,10 @@ static int status(struct invocation *invocation) {
     struct buffer *out = invocation->out;
     registry_scope(broker);
     struct post_counts posts = broker_post_counts(broker);
-    write_map(out, 17);
+    write_map(out, 18);
     put_text(out, "socket", invocation->service->socket_path);
+    const char *state_folder = invocation->service->settings->state_folder;
+    put_text(out, "state", *state_folder ? state_folder : NULL);
     put_text(out, "version", PACKAGE_VERSION);
     put_number(out, "pid", broker->identity.pid);
     put_number(out, "uptime_ms", (clock_now() - broker->started) / MILLISECOND);

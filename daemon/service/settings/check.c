@@ -1,9 +1,11 @@
 #include "daemon/service/settings/check.h"
 
+#include "daemon/disk/state_folder.h"
 #include "daemon/host/path.h"
-#include "daemon/host/sandbox.h"
+#include "daemon/host/resolved_path.h"
 #include "daemon/isolate/endpoint.h"
 #include "daemon/service/config/file.h"
+#include "daemon/service/config/folders.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -113,10 +115,10 @@ static int write_error(const struct system_unit *unit, const char *folder) {
 
 static enum check_result check_missing_folder(const struct system_unit *unit, const char *folder,
                                               struct fault *reason) {
-    /* The daemon creates missing parents in the state folder. Elsewhere fs.mkdir needs the parent. */
-    const char *state = sandbox_state_folder();
+    /* The daemon creates missing parents in the files folder. Elsewhere fs.mkdir needs the parent. */
+    const char *files_folder = sandbox_files_folder();
     struct normalized_path parent = normalized(folder, "..");
-    while (state && path_under(parent.text, state) && access(parent.text, F_OK) &&
+    while (files_folder && path_under(parent.text, files_folder) && access(parent.text, F_OK) &&
            strcmp(parent.text, "/") != 0)
         parent = normalized(parent.text, "..");
     errno = write_error(unit, parent.text);
@@ -255,13 +257,55 @@ static int check_cluster(const struct system_unit *unit, const struct config_clu
     return 0;
 }
 
-int config_check_resources(const struct config *config, const struct system_unit *unit, struct fault *fault) {
+static int check_grants_avoid(const struct config *config, const char *state_folder, struct fault *fault) {
+    for (size_t index = 0; index < config->isolate_count; index++) {
+        const struct config_isolate *entry = &config->isolates[index];
+        for (size_t item = 0; entry->grants && item < entry->grants->files.count; item++)
+            if (path_is_inside(entry->grants->files.items[item], state_folder))
+                return fault_set(fault, ISO_E_DENIED, "%s: isolates.%s.grants.files: " GRANT_IN_STATE_FOLDER,
+                                 entry->origin, entry->name, entry->grants->files.items[item]);
+    }
+    return 0;
+}
+
+/* The daemon creates the state folder with its parents, so the innermost folder that exists decides. */
+static int check_state_folder(const struct system_unit *unit, const char *given, struct fault *fault) {
+    struct fault cause;
+    if (state_folder_check_path(given, &cause))
+        return fault_set(fault, ISO_E_INVALID, "state: %s", cause.text);
+    struct normalized_path folder = normalized(given, ""), existing = folder;
+    if (system_unit_has_private_tmp_at(unit, folder.text))
+        return fault_set(fault, ISO_E_DENIED, STATE_IN_PRIVATE_TMP, given);
+    struct stat status;
+    int error;
+    while ((error = stat(existing.text, &status) ? errno : 0) == ENOENT && strcmp(existing.text, "/") != 0) {
+        if (system_unit_provides(unit, existing.text) &&
+            !system_unit_provides(unit, normalized(existing.text, "..").text))
+            return 0;
+        existing = normalized(existing.text, "..");
+    }
+    errno = error ? error : !S_ISDIR(status.st_mode) ? ENOTDIR : write_error(unit, existing.text);
+    if (!errno)
+        return 0;
+    return fault_set(
+        fault, ISO_E_DENIED, "state: the daemon cannot keep its state in %.200s: %m; %s", given,
+        errno == EROFS && unit->is_in_use
+            ? "leave the key out, or add the folder to ReadWritePaths= with `systemctl edit isoport`"
+            : "choose a folder that its user may write to");
+}
+
+int config_check_resources(const struct config *config, const char *state_folder,
+                           const struct system_unit *unit, struct fault *fault) {
     if (unit->is_in_use && !unit->is_impersonated) {
         log_warning(
             "the service's access to files and ports was not checked; run the check as root for that");
         return 0;
     }
     int error = check_list(unit, "", "script_path", &config->script_path, check_script_folder, fault);
+    if (!error && (config->state || config->queue_count))
+        error = check_state_folder(unit, state_folder, fault);
+    if (!error)
+        error = check_grants_avoid(config, state_folder, fault);
     for (size_t index = 0; !error && index < config->isolate_count; index++)
         error = check_isolate(unit, &config->isolates[index], fault);
     return error ? error : check_cluster(unit, &config->cluster, fault);

@@ -1,11 +1,13 @@
 #include "daemon/service/settings/settings.h"
 
 #include "daemon/disk/state_folder.h"
+#include "daemon/host/sandbox.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/builder.h"
 #include "daemon/service/cluster_ops.h"
 #include "daemon/service/config/cluster.h"
 #include "daemon/service/config/folders.h"
+#include "daemon/service/config/queues.h"
 #include "daemon/service/settings/check.h"
 #include "daemon/service/settings/time_zone.h"
 #include "proto/socket_path.h"
@@ -18,6 +20,15 @@
 
 static const char *socket_of(const struct flags *flags, const struct config *config) {
     return flags->socket ? flags->socket : config->socket ? config->socket : flags->default_socket;
+}
+
+static void find_state_folder(const struct flags *flags, const struct config *config,
+                              char folder[static PATH_MAX]) {
+    if (*flags->state || config->state)
+        snprintf(folder, PATH_MAX, "%s", *flags->state ? flags->state : config->state);
+    else
+        state_folder_default(*flags->inherited_socket ? flags->inherited_socket : socket_of(flags, config),
+                             folder);
 }
 
 static unsigned workers_of(const struct flags *flags, const struct config *config) {
@@ -38,10 +49,7 @@ int settings_init(struct settings *settings, const struct flags *flags, struct f
     if (error)
         return error;
     snprintf(settings->socket_path, sizeof settings->socket_path, "%s", socket_of(flags, settings->config));
-    if (*flags->state)
-        snprintf(settings->state_folder, sizeof settings->state_folder, "%s", flags->state);
-    else
-        state_folder_default(settings->socket_path, settings->state_folder);
+    find_state_folder(flags, settings->config, settings->state_folder);
     settings->initial = config_retain(settings->config);
     config_log_warnings(settings->config);
     return 0;
@@ -129,7 +137,7 @@ struct config_update {
 
 static int prepare_update(struct config_update *update, struct fault *fault) {
     const struct text_list *folders = &update->config->script_path;
-    config_make_state_folders(update->config);
+    config_make_files_folders(update->config, update->service->settings->state_folder);
     for (size_t index = 0; index < folders->count; index++)
         buffer_append(&update->script_path, folders->items[index], strlen(folders->items[index]) + 1);
     return update->script_path.failed ? fault_no_memory(fault) : 0;
@@ -161,6 +169,9 @@ void settings_append_script_path(struct settings *settings, struct buffer *folde
 
 int settings_start(const struct service *service, struct fault *fault) {
     struct config_update update = {.service = service, .config = service->settings->config};
+    const char *state_folder = service->settings->state_folder;
+    if (sandbox_files_folder() && sandbox_is_private_tmp(state_folder))
+        return fault_set(fault, ISO_E_DENIED, STATE_IN_PRIVATE_TMP, state_folder);
     int error = prepare_update(&update, fault);
     if (!error) {
         apply_to_broker(&update);
@@ -192,6 +203,24 @@ static void report_after(struct reload_report *report, const struct config *befo
     }
 }
 
+static void report_queue(struct reload_report *report, enum report_heading heading, const char *name) {
+    char key[NAME_LIMIT + sizeof "queues."];
+    snprintf(key, sizeof key, "queues.%s", name);
+    report_add(report, heading, key);
+}
+
+static void report_queues(struct reload_report *report, const struct config *before,
+                          const struct config *after) {
+    for (size_t index = 0; index < after->queue_count; index++) {
+        const struct queue_spec *now = &after->queues[index], *old = config_find_queue(before, now->name);
+        if (!old || !queue_settings_equal(&old->settings, &now->settings))
+            report_queue(report, old ? RELOAD_CHANGED : RELOAD_ADDED, now->name);
+    }
+    for (size_t index = 0; index < before->queue_count; index++)
+        if (!config_find_queue(after, before->queues[index].name))
+            report_queue(report, RELOAD_REMOVED, before->queues[index].name);
+}
+
 static void report_settings(struct reload_report *report, const struct settings *settings,
                             const struct config *after) {
     const struct flags *flags = settings->flags;
@@ -203,6 +232,7 @@ static void report_settings(struct reload_report *report, const struct settings 
             report_add(report, RELOAD_CHANGED, key);
     }
     report_after(report, before, after);
+    report_queues(report, before, after);
     if (workers_of(flags, before) != workers_of(flags, after))
         report_add(report, RELOAD_CHANGED, "workers.max");
     if (before->worker_idle_ms != after->worker_idle_ms)
@@ -213,6 +243,10 @@ static void report_settings(struct reload_report *report, const struct settings 
         report_add(report, RELOAD_CHANGED, "access");
     if (strcmp(settings->socket_path, socket_of(flags, after)) != 0)
         report_add(report, RELOAD_NEEDS_RESTART, "socket");
+    char state_folder[PATH_MAX];
+    find_state_folder(flags, after, state_folder);
+    if (strcmp(settings->state_folder, state_folder) != 0)
+        report_add(report, RELOAD_NEEDS_RESTART, "state");
     if (settings->initial->cluster.node &&
         !text_list_equals(&before->cluster.exports, &after->cluster.exports))
         report_add(report, RELOAD_CHANGED, "cluster.export");

@@ -15,6 +15,7 @@ struct flags {
     struct limits limits;
     bool has_limit[LIMIT_COUNT];
 
+    char inherited_socket[PATH_MAX]; /* the path of the socket that systemd has passed in, or empty */
     char default_socket[PATH_MAX];
     unsigned default_workers;
 };

@@ -87,13 +87,23 @@ static bool runs_config(const struct system_unit *unit, const char *config_path)
     return false;
 }
 
-static int adopt_state_folder(const struct system_unit *unit, struct fault *fault) {
-    static const char assignment[] = STATE_FOLDER_VARIABLE "=";
+static int adopt_files_folder(const struct system_unit *unit, struct fault *fault) {
+    static const char assignment[] = FILES_FOLDER_VARIABLE "=";
     for (struct word_iterator words = words_of(unit, "Environment"); next_word(&words);)
         if (strncmp(words.word, assignment, strlen(assignment)) == 0 &&
-            setenv(STATE_FOLDER_VARIABLE, words.word + strlen(assignment), true))
+            setenv(FILES_FOLDER_VARIABLE, words.word + strlen(assignment), true))
             return fault_no_memory(fault);
     return 0;
+}
+
+/* The default state folder is in the first of the unit's state directories. */
+static int adopt_state_directory(const struct system_unit *unit, struct fault *fault) {
+    struct word_iterator words = words_of(unit, "StateDirectory");
+    char folder[sizeof "/var/lib/" + PATH_MAX];
+    if (!next_word(&words))
+        return 0;
+    snprintf(folder, sizeof folder, "/var/lib/%s", words.word);
+    return setenv("STATE_DIRECTORY", folder, true) ? fault_no_memory(fault) : 0;
 }
 
 static bool is_number(const char *text) {
@@ -145,7 +155,9 @@ int system_unit_adopt(struct system_unit *unit, const char *config_path, struct 
         buffer_deinit(&unit->properties);
         return 0;
     }
-    int error = adopt_state_folder(unit, fault);
+    int error = adopt_files_folder(unit, fault);
+    if (!error)
+        error = adopt_state_directory(unit, fault);
     return error ? error : adopt_user(unit, fault);
 }
 

@@ -1,7 +1,7 @@
 /* Reads the settings of the systemd unit isoport.service, for `isoportd --check`.
  *
  * An administrator runs the check as root, outside the unit, where much works that would fail in the service.
- * So if the unit runs the file that is being checked, the check switches to the unit's user and state folder,
+ * So if the unit runs the file that is being checked, the check switches to the unit's user and files folder,
  * and tests paths and ports against the unit's settings, including its drop-ins. */
 #pragma once
 
@@ -15,7 +15,8 @@ struct system_unit {
 };
 
 /* Call this before reading the configuration or starting a thread. If the unit runs `config_path`, it sets
- * the unit's state folder, and root becomes the unit's user for good. The caller frees `properties`. */
+ * the variables that name the unit's folders, and root becomes the unit's user for good. The caller frees
+ * `properties`. */
 int system_unit_adopt(struct system_unit *unit, const char *config_path, struct fault *fault);
 
 /* The rest return false unless `is_in_use`. Paths must be absolute and normalized. The first tells whether

@@ -30,14 +30,14 @@ def appender(*folders, script="appender.lua"):
     return {"isolates": {"appender": {"script": script, "grants": {"files": list(folders)}}}}
 
 
-class StateFolder(ConfigTest):
+class FilesFolder(ConfigTest):
     def setUp(self):
         super().setUp()
         self.state = self.folder / "state"
         self.environment["ISOPORT_STATE_FOLDER"] = self.state
         self.write_lua(APPENDER, "etc/appender.lua")
 
-    def test_a_relative_folder_is_made_in_the_state_folder_and_outlasts_a_restart(self):
+    def test_a_relative_folder_is_made_in_the_files_folder_and_outlasts_a_restart(self):
         for content in ("x", "xx"):
             daemon = self.start_configured(appender("shop/data"))
             self.assertEqual(self.observer.call("appender", "shop/data/file"), content)
@@ -131,7 +131,7 @@ class StateFolder(ConfigTest):
         self.assertEqual((daemon.stop(), daemon.log), (0, ""))
         self.assertIn("boiler", (self.state / "data/statistics.json").read_text())
 
-    def test_a_relative_state_folder_is_refused(self):
+    def test_a_relative_files_folder_is_refused(self):
         self.environment["ISOPORT_STATE_FOLDER"] = "state"
         self.assert_refused(appender("data"), "$ISOPORT_STATE_FOLDER must be an absolute path")
 

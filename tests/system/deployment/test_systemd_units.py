@@ -85,7 +85,7 @@ class Units(ProtocolTest):
             self.assertEqual(settings_of(service, "StartLimitIntervalSec"), ["0"])
             self.assertIn(settings_of(service, "RestartSec"), (["1s"], ["2s"]))
 
-    def test_the_state_folder_is_one_that_systemd_makes(self):
+    def test_the_files_folder_is_one_that_systemd_makes(self):
         [folder] = settings_of(self.service, "StateDirectory")
         self.assertIn(f"ISOPORT_STATE_FOLDER=/var/lib/{folder}", settings_of(self.service, "Environment"))
 
