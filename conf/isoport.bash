@@ -26,6 +26,8 @@ _isoport_complete() {
     case $1 in
     FILE | PATH) _filedir ;;
     TO | NAME) _isoport_offer < <("${words[0]}" "${@:2}" names 2>/dev/null | sed '1d; s/ .*//') ;;
+    QUEUE) _isoport_offer < <("${words[0]}" "${@:2}" queues 2>/dev/null | sed '1d; s/ .*//') ;;
+    [a-z]*'|'*) _isoport_offer <<<"${1//|/$'\n'}" ;;
     ISOLATE)
         _isoport_offer < <("${words[0]}" "${@:2}" isolates 2>/dev/null | sed -E '1d; s/^ *[^ ]+ +//; s/  .*//')
         ;;
@@ -59,7 +61,9 @@ _isoport() {
         _isoport_offer < <(_isoport_options "$help")
     elif [[ $command ]]; then
         read -ra kinds <<<"${help//[][]/}" # Usage: isoport COMMAND ARGUMENTS...
-        _isoport_complete "${kinds[argument + 3]-}" "${socket[@]}"
+        kind=${kinds[argument + 3]-}
+        [[ $kind != NAME || ! $command =~ ^(queue|enqueue|jobs)$ ]] || kind=QUEUE
+        _isoport_complete "$kind" "${socket[@]}"
     else
         _isoport_offer < <(sed -nE 's/^  ([a-z]+) .*/\1/p' <<<"$help")
     fi

@@ -1,4 +1,4 @@
-/* libisoport: own ports, post, call and spawn through an isoportd on this machine.
+/* libisoport: own ports, post, call, enqueue and spawn through an isoportd on this machine.
  *
  * Errors    A function returns 0 or a negative ISO_E_* code, and iso_last_error gives its full text.
  * Threads   One thread uses a client at a time. Any thread may read, finish, fail or free a message.
@@ -27,6 +27,7 @@ typedef struct iso_message iso_message;
 typedef uint64_t iso_port;       /* never 0 */
 typedef uint64_t iso_capability; /* never 0 */
 typedef uint64_t iso_ticket;     /* identifies a call or request in flight; never 0 */
+typedef uint64_t iso_job;        /* identifies a job of a queue; never 0, below 2^53, and never used again */
 
 /* A timeout is milliseconds, or one of these. By default a post or a flush waits until the receiver has made
  * no progress for the daemon's `send_timeout`, a call or a request for its `call_timeout`, a lookup not at
@@ -79,7 +80,8 @@ typedef struct {
 ISO_EXPORT int iso_connect(iso_client **out, const iso_options *options);
 
 /* Sends buffered posts, closes the ports as iso_close does, and frees `client`, which may be NULL. Messages
- * stay valid, but a post that the program has received and not finished becomes a dead letter. */
+ * stay valid, but a post that the program has received and not finished becomes a dead letter, and such a
+ * job's attempt fails. */
 ISO_EXPORT void iso_disconnect(iso_client *client);
 
 /* The library allocates this struct, and later versions may add fields. */
@@ -109,7 +111,8 @@ ISO_EXPORT int iso_close(iso_client *client, iso_port port);
 /* These four return ISO_E_EXISTS if the name is of another kind, or if the port has the name already. */
 ISO_EXPORT int iso_register(iso_client *client, const char *name, iso_port port);
 /* In a pool, each message goes to the member with the least work. The port gets at most `concurrency`
- * unfinished posts and unanswered calls; 0 is no limit. */
+ * unfinished posts and unanswered calls; 0 is no limit. This also makes the port a worker of a queue, for
+ * which 0 means 1. */
 ISO_EXPORT int iso_join_pool(iso_client *client, const char *name, iso_port port, unsigned concurrency);
 /* Every member of a topic gets each post, unless its mailbox is full: see iso_message_missed. */
 ISO_EXPORT int iso_subscribe(iso_client *client, const char *name, iso_port port);
@@ -191,11 +194,49 @@ ISO_EXPORT int iso_call_start(iso_client *client, iso_address to, const void *ms
 /* Waits for the result of one call or request in flight, and returns as iso_call does. */
 ISO_EXPORT int iso_wait(iso_client *client, iso_ticket ticket, iso_message **reply);
 
+/* ---- Queues ----
+ * A queue keeps its jobs on disk. A post to its name adds a job too, and is accepted once that is on disk. A
+ * worker joins with iso_join_pool, and receives each job as a call: see iso_message_job. */
+
+/* Start from ISO_ENQUEUE_OPTIONS_INIT. 0 or NULL leaves a field out. */
+typedef struct {
+    size_t size;
+    const char
+        *key; /* 1 to 255 bytes. A repeat with the same key adds no job, and gives the first one's id */
+    uint64_t delay_ms; /* the job does not start before this has passed */
+    unsigned flags;    /* 0, or ISO_MORE for iso_enqueue_start */
+    int timeout_ms;    /* how long to wait for the id; by default, as long as the disk takes */
+} iso_enqueue_options;
+#define ISO_ENQUEUE_OPTIONS_INIT \
+    { sizeof(iso_enqueue_options), NULL, 0, 0, 0 }
+
+/* Adds a job to the queue `name`, and returns once it is on disk. `options` and `out` may be NULL. After
+ * ISO_E_TIMEOUT or ISO_E_DISCONNECTED the job may exist, so only a retry with a key is safe. With a key and
+ * ISO_RECONNECT the library makes that retry, if the daemon is back within the timeout or `call_timeout`. */
+ISO_EXPORT int iso_enqueue(iso_client *client, const char *name, const void *msgpack, size_t size,
+                           const iso_enqueue_options *options, iso_job *out);
+ISO_EXPORT int iso_enqueue_json(iso_client *client, const char *name, const char *json,
+                                const iso_enqueue_options *options, iso_job *out);
+
+/* Starts an enqueue without waiting, so that many share one sync of the disk. Its result comes in the same
+ * ways as that of iso_call_start, and iso_message_enqueued reads the id from it. It is never sent again. */
+ISO_EXPORT int iso_enqueue_start(iso_client *client, const char *name, const void *msgpack, size_t size,
+                                 const iso_enqueue_options *options, iso_ticket *out);
+
+/* Waits until a job has ended, by default for ever, and gives its result; `result` may be NULL. ISO_E_FAILED
+ * if the job has failed, with the error of its last attempt, or was cancelled. ISO_E_TIMEOUT leaves the job
+ * as it is. With ISO_RECONNECT, the wait goes on across a restart of the daemon. */
+ISO_EXPORT int iso_wait_job(iso_client *client, iso_job job, int timeout_ms, iso_message **result);
+ISO_EXPORT int iso_wait_job_json(iso_client *client, iso_job job, int timeout_ms, char **result);
+
+/* Cancels a job, and returns once that is on disk. ISO_E_INVALID if the job has ended already. */
+ISO_EXPORT int iso_cancel_job(iso_client *client, iso_job job);
+
 /* ---- Receiving and replying ---- */
 
 /* Gets the next message for any of the client's ports, or the result of a call in flight. ISO_E_TIMEOUT if
  * none comes in time; 0 does not wait. ISO_E_DISCONNECTED comes only after every message that had arrived,
- * and never with ISO_RECONNECT. */
+ * and never with ISO_RECONNECT. The jobs of a lost connection are left out, since they will run again. */
 ISO_EXPORT int iso_receive(iso_client *client, int timeout_ms, iso_message **out);
 
 /* Undoes the iso_receive of the latest post or call, which the program has not started on. The client owns
@@ -235,23 +276,33 @@ ISO_EXPORT const char *iso_message_name(const iso_message *message);
 /* How many of the topic's posts just before this one were dropped because the client's mailbox was full. */
 ISO_EXPORT uint64_t iso_message_missed(const iso_message *message);
 
+/* A job of a queue is an ISO_CALL with an id, and the number of this attempt, from 1. Both are 0 for any
+ * other message. A reply completes the job and is its result, and iso_reply_error fails the attempt. */
+ISO_EXPORT iso_job iso_message_job(const iso_message *message);
+ISO_EXPORT uint64_t iso_message_attempt(const iso_message *message);
+
 /* For an ISO_RESULT message: its ticket, 0 or its error code, the error's text or NULL, and false if the
  * callee certainly never saw the call. */
 ISO_EXPORT iso_ticket iso_message_ticket(const iso_message *message);
 ISO_EXPORT int iso_message_status(const iso_message *message);
 ISO_EXPORT const char *iso_message_error(const iso_message *message);
 ISO_EXPORT bool iso_message_delivered(const iso_message *message);
+/* For the result of iso_enqueue_start: the job's id, or 0 after a failure. */
+ISO_EXPORT iso_job iso_message_enqueued(const iso_message *message);
 
-/* Freeing a post finishes it, and freeing an unanswered call fails it. Safe after iso_disconnect. `message`
- * may be NULL. */
+/* Freeing a post finishes it, and freeing an unanswered call fails it. But freeing an unanswered job
+ * completes it, unless an attempt to answer it has failed. Safe after iso_disconnect. `message` may be NULL.
+ */
 ISO_EXPORT void iso_message_free(iso_message *message);
 
 /* These two end a message that is still to be freed. They do nothing if it has ended already, and are safe
  * after iso_disconnect. */
 
-/* Finishes a post that the program keeps, so that a pool sends the next. It does nothing to a call. */
+/* Finishes a post that the program keeps, so that a pool sends the next, or completes a job with the result
+ * nil. It does nothing to any other call. */
 ISO_EXPORT void iso_message_finish(iso_message *message);
-/* Makes a post a dead letter with the reason `failed`, or fails a call. `text` says why, and may be NULL. */
+/* Makes a post a dead letter with the reason `failed`, or fails a call or a job's attempt. `text` says why,
+ * and may be NULL. */
 ISO_EXPORT void iso_message_fail(iso_message *message, const char *text);
 
 /* ---- Reconnecting ----

@@ -28,6 +28,7 @@ client_lib_libparts_la_SOURCES = \
 	client/lib/api/isolate.c \
 	client/lib/api/options.h \
 	client/lib/api/ports.c \
+	client/lib/api/queues.c \
 	client/lib/api/receive.c \
 	client/lib/api/request.c client/lib/api/request.h \
 	client/lib/api/send.c \

@@ -14,6 +14,14 @@ static int parse_timeout(const char *text, uint64_t *milliseconds, struct fault 
     return strcmp(text, "forever") == 0 ? 0 : units_parse_duration(text, milliseconds, fault);
 }
 
+static int parse_attempts(const char *text, uint64_t *count, struct fault *fault) {
+    *count = UINT64_MAX;
+    if (strcmp(text, "forever") == 0 || (units_parse_count(text, count, fault) == 0 && *count))
+        return 0;
+    return fault_set(fault, ISO_E_INVALID, "\"%s\" is not a number of attempts; write 1 or more, or forever",
+                     text);
+}
+
 static const struct option_spec {
     const char *name;
     const char *value; /* the placeholder that --help shows; NULL for a flag */
@@ -22,20 +30,32 @@ static const struct option_spec {
     [OPTION_SOCKET] = {"--socket", "PATH", NULL},
     [OPTION_HELP] = {"--help", NULL, NULL},
     [OPTION_VERSION] = {"--version", NULL, NULL},
+    [OPTION_ATTEMPTS] = {"--attempts", "N", parse_attempts},
+    [OPTION_AWAIT] = {"--await", NULL, NULL},
+    [OPTION_BACKOFF] = {"--backoff", "TIME", units_parse_duration},
+    [OPTION_CANCEL] = {"--cancel", NULL, NULL},
     [OPTION_COUNT] = {"--count", "N", units_parse_count},
+    [OPTION_DELAY] = {"--delay", "TIME", units_parse_duration},
+    [OPTION_DELETE] = {"--delete", NULL, NULL},
     [OPTION_DESCENDANTS] = {"--descendants", NULL, NULL},
     [OPTION_FILTER] = {"--filter", "CONDITION", NULL},
     [OPTION_FOR] = {"--for", "TIME", units_parse_duration},
+    [OPTION_FORCE] = {"--force", NULL, NULL},
     [OPTION_GRANT] = {"--grant", "RIGHT", NULL},
     [OPTION_INTERVAL] = {"--interval", "TIME", units_parse_duration},
     [OPTION_JOBS] = {"--jobs", "N", units_parse_count},
     [OPTION_JSON] = {"--json", NULL, NULL},
+    [OPTION_KEEP] = {"--keep", "TIME", units_parse_duration},
+    [OPTION_KEY] = {"--key", "KEY", NULL},
     [OPTION_LIMIT] = {"--limit", "N", units_parse_count},
+    [OPTION_MAX_SIZE] = {"--max-size", "SIZE", units_parse_size},
     [OPTION_MEMORY] = {"--memory", "SIZE", units_parse_size},
     [OPTION_NAME] = {"--name", "NAME", NULL},
+    [OPTION_ORDERED] = {"--ordered", NULL, NULL},
     [OPTION_PAUSED] = {"--paused", NULL, NULL},
     [OPTION_POOL] = {"--pool", NULL, NULL},
     [OPTION_REPLY] = {"--reply", "JSON", NULL},
+    [OPTION_RETRY] = {"--retry", NULL, NULL},
     [OPTION_SORT] = {"--sort", "KEY", NULL},
     [OPTION_TEXT] = {"--text", NULL, NULL},
     [OPTION_TIMELINE] = {"--timeline", "FILE", NULL},
@@ -122,6 +142,10 @@ int arguments_check(struct cli *cli, const struct subcommand *command) {
                               cli->arguments[command->max_args], command->name, command->max_args ? " " : "",
                               command->arguments);
     return 0;
+}
+
+const char *arguments_option_name(enum option option) {
+    return option_specs[option].name;
 }
 
 static int print_entry(struct cli *cli, const char *name, const char *suffix, const char *help) {

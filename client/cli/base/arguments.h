@@ -9,6 +9,9 @@ int arguments_parse(struct cli *cli, char **words);
 /* Fails unless `command` takes the options and the number of arguments that were given. */
 int arguments_check(struct cli *cli, const struct subcommand *command);
 
+/* Returns an option as the user types it, such as "--json". */
+const char *arguments_option_name(enum option option);
+
 /* Prints the help of `command`. If that is NULL, lists `commands`, an array that ends with NULL. */
 int arguments_print_help(struct cli *cli, const struct subcommand *command,
                          const struct subcommand *const *commands);

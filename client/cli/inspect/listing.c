@@ -1,4 +1,4 @@
-/* The commands that print a listing: ports, names, isolates, clients and nodes. */
+/* The commands that print a listing: ports, names, isolates, clients, nodes, queues and jobs. */
 #include "client/cli/base/paging.h"
 #include "client/cli/inspect/table.h"
 #include "proto/query.h"
@@ -13,9 +13,15 @@ struct listing_spec {
 /* Writes the params of a listing, all but the cursor. The daemon validates the filters and the sort key,
  * since it knows the keys. Sorting is done here, so the key is sent only to be validated or to apply
  * --limit. */
-static void write_query(struct buffer *params, const struct option_value *options, const char *sort) {
+static void write_query(struct buffer *params, const struct cli *cli, const char *sort) {
+    const struct option_value *options = cli->options;
     const struct option_value *filter = &options[OPTION_FILTER], *limit = &options[OPTION_LIMIT];
-    write_map(params, limit->text ? 4 : 3);
+    const char *name = cli->arguments[0]; /* of the queue, for `jobs` */
+    write_map(params, 3 + (limit->text != NULL) + (name != NULL));
+    if (name) {
+        write_text(params, "name");
+        write_text(params, name);
+    }
     write_text(params, "filter");
     write_array(params, filter->count);
     for (size_t index = 0; index < filter->count; index++)
@@ -55,7 +61,7 @@ static int run_listing(struct cli *cli) {
     };
     add_columns(&table, listing, &options[OPTION_FILTER]);
     scoped_buffer params = {0};
-    write_query(&params, options, sort);
+    write_query(&params, cli, sort);
     int status = paging_visit_all(cli, cli->command->name, &params, table_add_row, &table);
     if (!status)
         status = table_print(cli, &table);
@@ -64,7 +70,7 @@ static int run_listing(struct cli *cli) {
 }
 
 #define LISTING_FIELDS                                                                                      \
-    .arguments = "", .run = run_listing,                                                                    \
+    .run = run_listing,                                                                                     \
     .options = {{OPTION_FILTER, "Only rows that pass, such as 'queued>0' or 'KEY=text*'; may be repeated"}, \
                 {OPTION_SORT, "Sort by this key, or downwards by -KEY"},                                    \
                 {OPTION_LIMIT, "Only the first N rows"},                                                    \
@@ -77,6 +83,7 @@ static const struct listing_spec ports_spec = {
 
 const struct subcommand ports_command = {
     .name = "ports",
+    .arguments = "",
     LISTING_FIELDS,
     .summary = "List the open ports",
     .details = "owner is the id of an isolate or a client. queued and received count messages.",
@@ -90,10 +97,11 @@ static const struct listing_spec names_spec = {
 
 const struct subcommand names_command = {
     .name = "names",
+    .arguments = "",
     LISTING_FIELDS,
     .summary = "List the registered names",
-    .details = "kind is single, pool, topic or remote. queued counts the messages that wait at the name\n"
-               "itself, and ports has the ids of the ports that hold it.",
+    .details = "kind is single, pool, topic, queue or remote. queued counts the messages that wait at the\n"
+               "name itself, and ports has the ids of the ports that hold it.",
     .context = &names_spec,
 };
 
@@ -105,6 +113,7 @@ static const struct listing_spec isolates_spec = {
 
 const struct subcommand isolates_command = {
     .name = "isolates",
+    .arguments = "",
     LISTING_FIELDS,
     .summary = "List the isolates",
     .details = "state is starting, idle, running, waiting, paused or stopping, and for a configured isolate\n"
@@ -120,6 +129,7 @@ static const struct listing_spec clients_spec = {
 
 const struct subcommand clients_command = {
     .name = "clients",
+    .arguments = "",
     LISTING_FIELDS,
     .summary = "List the connected processes",
     .details = "This command is one of them. queued counts the messages that wait for a client to read.\n"
@@ -135,10 +145,45 @@ static const struct listing_spec nodes_spec = {
 
 const struct subcommand nodes_command = {
     .name = "nodes",
+    .arguments = "",
     LISTING_FIELDS,
     .summary = "List the nodes of the cluster",
     .details = "state is joining, up or down, or duplicate if this daemon stands aside for another of its\n"
                "name. sent, received and lost count messages. This node's own row is about NATS.\n"
                "Further keys: id, sent_bytes, received_bytes, gaps, unconfirmed_bytes, server.",
     .context = &nodes_spec,
+};
+
+static const struct listing_spec queues_spec = {
+    .columns = {"name", "waiting", "running", "failed", "workers", "bytes", "oldest_ms"},
+    .sort = "name",
+};
+
+const struct subcommand queues_command = {
+    .name = "queues",
+    .arguments = "",
+    LISTING_FIELDS,
+    .summary = "List the durable queues",
+    .details = "waiting, running and failed count jobs. oldest_ms is the age of the oldest job.\n"
+               "Further keys: attempts, backoff_ms, timeout_ms, ordered, max_size, keep_ms.",
+    .context = &queues_spec,
+};
+
+static const struct listing_spec jobs_spec = {
+    .columns = {"id", "state", "attempts", "age_ms", "due_ms", "bytes", "key"},
+    .sort = "id",
+    .optional_column = "error",
+};
+
+const struct subcommand jobs_command = {
+    .name = "jobs",
+    .arguments = "NAME",
+    .min_args = 1,
+    .max_args = 1,
+    .listing = "queues",
+    LISTING_FIELDS,
+    .summary = "List the jobs of a queue",
+    .details = "state is waiting, running, done, failed or cancelled. due_ms is what is left of a delay or\n"
+               "a backoff. error, if any has one, is why its last attempt failed. Further keys: uid, node.",
+    .context = &jobs_spec,
 };

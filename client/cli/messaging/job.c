@@ -22,28 +22,35 @@ static const char *program_of(const struct cli *cli) {
 
 /* Sets a variable, or unsets it if `value` is negative. This uses putenv, since setenv leaks each old
  * value. */
-static void set_credential(char variable[VARIABLE_SIZE], const char *name, int64_t value) {
+static void set_variable(char variable[VARIABLE_SIZE], const char *name, int64_t value) {
     unsetenv(name);
     snprintf(variable, VARIABLE_SIZE, "%s=%" PRId64, name, value);
     if (value >= 0)
         putenv(variable);
 }
 
-static void export_sender(iso_sender sender) {
-    static char uid[VARIABLE_SIZE], pid[VARIABLE_SIZE];
-    set_credential(uid, "ISOPORT_SENDER_UID", sender.uid);
+static void export_envelope(const iso_message *message) {
+    static char uid[VARIABLE_SIZE], pid[VARIABLE_SIZE], job_id[VARIABLE_SIZE], attempt[VARIABLE_SIZE];
+    iso_sender sender = iso_message_sender(message);
+    set_variable(uid, "ISOPORT_SENDER_UID", sender.uid);
     /* A sender outside the daemon's PID namespace has pid 0, which to `kill` means the caller's own group. */
-    set_credential(pid, "ISOPORT_SENDER_PID", sender.pid ? sender.pid : -1);
+    set_variable(pid, "ISOPORT_SENDER_PID", sender.pid ? sender.pid : -1);
+    iso_job job = iso_message_job(message);
+    set_variable(job_id, "ISOPORT_JOB_ID", job ? (int64_t)job : -1);
+    set_variable(attempt, "ISOPORT_JOB_ATTEMPT", job ? (int64_t)iso_message_attempt(message) : -1);
 }
 
-/* Fails a call with `why`. A post becomes a dead letter, and since its sender may never learn of that, `why`
- * also goes to standard error. */
+/* Fails a call with `why`. A post becomes a dead letter, and a job's attempt fails. Since their senders may
+ * never learn of that, `why` then also goes to standard error. */
 static int report_failure(struct cli *cli, iso_message *message, const char *why) {
     if (!iso_message_is_call(message)) {
         iso_message_fail(message, why);
         print_warning("failed: %s", why);
         return 0;
     }
+    if (iso_message_job(message))
+        print_warning("failed: job %" PRIu64 ", attempt %" PRIu64 ": %s", iso_message_job(message),
+                      iso_message_attempt(message), why);
     int result = iso_reply_error(cli->client, message, why, NULL, 0);
     if (result == ISO_E_TOO_LARGE)
         result = iso_reply_error(cli->client, message, "the command failed", NULL, 0);
@@ -63,7 +70,7 @@ int job_start(struct cli *cli, struct serve_job *job, iso_message *message) {
     struct fault fault;
     bool has_line = json_from_message(&line, data, size, &fault) == 0;
     buffer_append(&line, "\n", 1);
-    export_sender(iso_message_sender(message));
+    export_envelope(message);
     size_t limit = OUTPUT_PER_MESSAGE_BYTE * iso_connection(cli->client)->message_size;
     int error =
         has_line && !line.failed ? subprocess_start(&job->process, cli->arguments + 1, &line, limit) : ENOMEM;
@@ -71,7 +78,8 @@ int job_start(struct cli *cli, struct serve_job *job, iso_message *message) {
         return 0;
     fault_format(&fault, ISO_E_FAILED, "cannot start %s: %s", program_of(cli),
                  subprocess_strerror(program_of(cli), error));
-    if (iso_message_is_call(message)) /* the operator must fix this, so tell both */
+    if (iso_message_is_call(message) &&
+        !iso_message_job(message)) /* the operator must fix this, so tell both */
         print_warning("failed: %s", fault.text);
     int status = report_failure(cli, message, fault.text);
     release_message(job);

@@ -39,11 +39,13 @@ static int answer(struct listener *listener, const iso_message *call) {
     const struct buffer *reply = &listener->reply;
     if (reply->size)
         return check_reply_result(cli, iso_reply(cli->client, call, reply->data, reply->size));
+    if (iso_message_job(call)) /* freeing it completes it */
+        return 0;
     const char *why = "this port only listens; post to it, or start isoport listen with --reply";
     return check_reply_result(cli, iso_reply_error(cli->client, call, why, NULL, 0));
 }
 
-/* Finishes the posts, and answers the calls, whose lines have been written. */
+/* Finishes the posts and jobs, and answers the calls, whose lines have been written. */
 static int finish_written(struct listener *listener) {
     size_t count, done = 0;
     struct line *lines = unwritten_lines(listener, &count);
@@ -89,8 +91,8 @@ static int print_line(struct listener *listener, iso_message *message) {
         line.end = cli->written + cli->output.size;
     buffer_append(&listener->unwritten, &line, sizeof line);
     /* A call's line is written at once, since its caller waits. */
-    bool is_due =
-        cli->output.size >= listener->batch_size || cli->output.failed || iso_message_is_call(message);
+    bool is_due = cli->output.size >= listener->batch_size || cli->output.failed ||
+                  (iso_message_is_call(message) && !iso_message_job(message));
     return status || !is_due ? status : cli_flush(cli);
 }
 
@@ -160,6 +162,7 @@ const struct subcommand listen_command = {
     .summary = "Hold a name and print what arrives",
     .details =
         "Each message is one line of JSON. A call is printed too, and fails unless --reply is given.\n"
+        "With --pool and the name of a queue, each job is completed once its line is written.\n"
         "If the daemon restarts, it connects again. Gaps and missed messages are told on standard error.",
     .options = {{OPTION_COUNT, "Exit after this many messages, and return the rest"},
                 {OPTION_REPLY, "Answer every call with this"},

@@ -59,7 +59,8 @@ const struct subcommand post_command = {
     .listing = "names",
     .summary = "Post a message, or each one on standard input",
     .details = "TO is a name or a port id. With -, each JSON value is posted as it arrives, until one is\n"
-               "broken or refused; the error then says how many were accepted, which are the first ones.",
+               "broken or refused; the error then says how many were accepted, which are the first ones.\n"
+               "A queue has accepted a message once it is on disk.",
     .options = {{OPTION_TEXT, "Send the argument, or each line of input, as a string"},
                 {OPTION_TIMEOUT,
                  "How long a message may wait for room (default: while the receiver makes progress)"}},

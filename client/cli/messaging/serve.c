@@ -69,7 +69,7 @@ static iso_message *backlog_remove(struct serve_state *state, size_t index) {
 }
 
 /* Drops the calls in the backlog after a lost connection. Their callers have been told that the calls failed,
- * and may have sent them again. */
+ * and may have sent them again. A queue's jobs are calls too, and the daemon gives them out again. */
 static void drop_waiting_calls(struct serve_state *state) {
     for (size_t index = state->backlog_count; index--;)
         if (iso_message_is_call(state->backlog[index]))
@@ -293,8 +293,10 @@ const struct subcommand serve_command = {
         "No shell is used. The command gets the message as one line of JSON on its input, and\n"
         "ISOPORT_SENDER_UID and ISOPORT_SENDER_PID in its environment. Its output is the reply: JSON, or\n"
         "else text, or null if there is none. A non-zero exit fails the call, with its error output,\n"
-        "or makes the post a dead letter. If the daemon restarts, serve connects again.",
+        "or makes the post a dead letter. If the daemon restarts, serve connects again.\n"
+        "With --pool and the name of a queue, it is a worker: the command also gets ISOPORT_JOB_ID and\n"
+        "ISOPORT_JOB_ATTEMPT, its output is the job's result, and a non-zero exit fails the attempt.",
     .options = {{OPTION_JOBS, "How many commands may run at once (default: 1)"},
-                {OPTION_POOL, "Share the name, and its work, with others"}},
+                {OPTION_POOL, "Share the name, and its work, with others, or work for a queue"}},
     .run = run_serve,
 };

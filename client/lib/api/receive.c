@@ -31,6 +31,15 @@ static int wait_for_message(iso_client *client, int timeout_ms) {
     return client_fail(client, ISO_E_TIMEOUT, "no message came in time");
 }
 
+/* The daemon sends a worker no more jobs than its concurrency. So the end of a job may wait in a batch only
+ * if the port's next job is here already. */
+static bool has_next_job(iso_client *client, const iso_message *job) {
+    if (!has_message(client))
+        dispatch_next_frame(client); /* an error would recur in the next iso_receive */
+    const iso_message *next = client->inbox.first;
+    return next && next->job && next->port == job->port;
+}
+
 int iso_receive(iso_client *client, int timeout_ms, iso_message **out) {
     *out = NULL;
     if (connection_is_inherited(client->connection))
@@ -44,6 +53,8 @@ int iso_receive(iso_client *client, int timeout_ms, iso_message **out) {
     if (message->connection == client->connection) {
         message->previous_id = client->deliveries.last_received;
         client->deliveries.last_received = message->id;
+        if (message->job)
+            message->is_urgent = !has_next_job(client, message);
     } else if (message->kind == ISO_RECONNECTED) {
         client->reconnect.unread_gaps--;
     }
@@ -119,13 +130,29 @@ static int prepare_reply(iso_client *client, const iso_message *call) {
     return io_write_full_batch(client, io_default_limit(client));
 }
 
+/* Returns `status`, and records the failure so that freeing a job does not complete it. The cast is safe,
+ * since no accessor reads the field. */
+static int refuse_answer(const iso_message *call, int status) {
+    ((iso_message *)call)->has_failed_answer = true;
+    return status;
+}
+
 static int send_reply(iso_client *client, const iso_message *call, size_t start, const void *value,
                       size_t size) {
     if (!output_end_frame(&client->output, start, value, size))
-        return client_no_memory(client);
+        return refuse_answer(call, client_no_memory(client));
     /* The cast is safe: this changes only `connection`, which no accessor reads. */
     message_detach((iso_message *)call);
     return io_drain(client, io_default_limit(client));
+}
+
+/* A job's reply may join a batch of reports, unless it would then overtake what the program sent before. */
+static bool batch_reply(iso_client *client, const iso_message *call, const void *msgpack, size_t size) {
+    if (!call->job || call->is_urgent || !output_is_empty(&client->output) ||
+        !connection_batch_reply(client->connection, call->id, msgpack, size))
+        return false;
+    message_detach((iso_message *)call);
+    return true;
 }
 
 int iso_reply(iso_client *client, const iso_message *call, const void *msgpack, size_t size) {
@@ -133,7 +160,9 @@ int iso_reply(iso_client *client, const iso_message *call, const void *msgpack, 
     if (!status)
         status = client_validate_message(client, msgpack, size);
     if (status)
-        return status;
+        return refuse_answer(call, status);
+    if (batch_reply(client, call, msgpack, size))
+        return 0;
     size_t start = frame_begin(&client->output.bytes, FRAME_RESULT, call->id);
     write_nil(&client->output.bytes);
     return send_reply(client, call, start, msgpack, size);
@@ -149,7 +178,7 @@ int iso_reply_error(iso_client *client, const iso_message *call, const char *tex
     if (!status && total > client->info.message_size)
         status = client_fail_too_large(client, total);
     if (status)
-        return status;
+        return refuse_answer(call, status);
 
     struct buffer *out = &client->output.bytes;
     size_t start = frame_begin(out, FRAME_RESULT, call->id);

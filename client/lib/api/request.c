@@ -25,12 +25,18 @@ static int prepare_request(iso_client *client, const char *method, const void *p
     return io_write_full_batch(client, fixed_limit(request_deadline(client, timeout_ms)));
 }
 
-static int send_and_wait(iso_client *client, const char *method, const void *params, size_t size,
-                         int timeout_ms, iso_message **out) {
-    uint64_t id = client_next_id(client);
+static int queue_request(iso_client *client, uint64_t id, const char *method, const void *params, size_t size,
+                         int timeout_ms) {
     int status = prepare_request(client, method, params, size, timeout_ms);
     if (!status && !output_queue_request(&client->output, id, method, params, size))
         status = client_no_memory(client);
+    return status;
+}
+
+static int send_and_wait(iso_client *client, const char *method, const void *params, size_t size,
+                         int timeout_ms, iso_message **out) {
+    uint64_t id = client_next_id(client);
+    int status = queue_request(client, id, method, params, size, timeout_ms);
     return status ? status
                   : io_wait_for_result(client, id, fixed_limit(request_deadline(client, timeout_ms)), out);
 }
@@ -40,6 +46,18 @@ int request_run(iso_client *client, const char *method, struct param_map params,
     struct buffer *bytes = &params.bytes;
     int status = bytes->failed ? client_no_memory(client)
                                : send_and_wait(client, method, bytes->data, bytes->size, timeout_ms, out);
+    buffer_deinit(bytes);
+    return status;
+}
+
+int request_run_slow(iso_client *client, const char *method, struct param_map params, int wait_ms,
+                     iso_message **out) {
+    struct buffer *bytes = &params.bytes;
+    uint64_t id = client_next_id(client);
+    int status = bytes->failed ? client_no_memory(client)
+                               : queue_request(client, id, method, bytes->data, bytes->size, ISO_DEFAULT);
+    if (!status)
+        status = io_wait_for_slow_result(client, id, deadline_after(wait_ms, CALL_GRACE_MS), out);
     buffer_deinit(bytes);
     return status;
 }
@@ -68,17 +86,24 @@ int iso_request(iso_client *client, const char *method, const void *params, size
     return status ? status : send_and_wait(client, method, params, size, timeout_ms, result);
 }
 
-int iso_request_start(iso_client *client, const char *method, const void *params, size_t size, int timeout_ms,
-                      iso_ticket *out) {
-    *out = 0;
-    int status = reject_internal_method(client, method);
-    if (!status)
-        status = prepare_request(client, method, params, size, timeout_ms);
+int request_start(iso_client *client, const char *method, const void *params, size_t size, int timeout_ms,
+                  bool may_batch, iso_ticket *out) {
+    int status = prepare_request(client, method, params, size, timeout_ms);
     if (status)
         return status;
     int64_t deadline = request_deadline(client, timeout_ms);
     iso_ticket ticket = tickets_add(&client->tickets, deadline);
     if (!ticket || !output_queue_request(&client->output, ticket, method, params, size))
         status = client_no_memory(client);
-    return io_send_ticket(client, ticket, status, deadline, out);
+    if (status || !may_batch || client->output.borrowed_size)
+        return io_send_ticket(client, ticket, status, deadline, out);
+    *out = ticket;
+    return 0;
+}
+
+int iso_request_start(iso_client *client, const char *method, const void *params, size_t size, int timeout_ms,
+                      iso_ticket *out) {
+    *out = 0;
+    int status = reject_internal_method(client, method);
+    return status ? status : request_start(client, method, params, size, timeout_ms, false, out);
 }

@@ -180,7 +180,10 @@ static int post(iso_client *client, const struct send_args *send, unsigned flags
     if (status || (!id && may_batch(client, flags)))
         return status;
     struct wait_limit limit = post_limit(client, send->timeout_ms, DAEMON_TIMEOUT_MS);
-    return id ? io_wait_for_result(client, id, limit, NULL) : io_drain(client, limit);
+    if (!id)
+        return io_drain(client, limit);
+    limit.is_extendable = true; /* the timeout is for room, and a post to a queue then waits for the disk */
+    return io_wait_for_result(client, id, limit, NULL);
 }
 
 int iso_post(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags) {

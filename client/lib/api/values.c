@@ -104,6 +104,21 @@ int iso_call_json(iso_client *client, iso_address to, const char *json, int time
     return result_to_json(client, status, result, reply);
 }
 
+int iso_enqueue_json(iso_client *client, const char *name, const char *json,
+                     const iso_enqueue_options *options, iso_job *out) {
+    if (out)
+        *out = 0;
+    scoped_buffer message = {0};
+    int status = from_json(client, json, &message);
+    return status ? status : iso_enqueue(client, name, message.data, message.size, options, out);
+}
+
+int iso_wait_job_json(iso_client *client, iso_job job, int timeout_ms, char **result) {
+    iso_message *value;
+    int status = iso_wait_job(client, job, timeout_ms, &value);
+    return result_to_json(client, status, value, result);
+}
+
 int iso_request_json(iso_client *client, const char *method, const char *params, int timeout_ms,
                      char **result) {
     scoped_buffer packed = {0};

@@ -58,6 +58,17 @@ static inline void inbox_drop_port(struct client_inbox *inbox, iso_port port) {
     }
 }
 
+/* Frees the jobs, whose connection has been lost. The daemon gives each of them to a worker again. */
+static inline void inbox_drop_jobs(struct client_inbox *inbox) {
+    for (iso_message *previous = NULL, *at = inbox->first, *next; at; at = next) {
+        next = at->next;
+        if (at->job)
+            inbox_discard(inbox_take(inbox, previous));
+        else
+            previous = at;
+    }
+}
+
 static inline void inbox_deinit(struct client_inbox *inbox) {
     while (inbox->first)
         inbox_discard(inbox_take(inbox, NULL));

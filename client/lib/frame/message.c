@@ -13,7 +13,7 @@ iso_message *message_new(uint32_t frame_size) {
     /* Field by field: gcc clears a struct of this size with a string instruction, which is slow to start. */
     message->next = NULL;
     message->connection = NULL;
-    message->id = message->port = message->missed = 0;
+    message->id = message->port = message->missed = message->job = message->attempt = 0;
     message->sender = (iso_sender){0, -1, -1};
     message->data = NULL;
     message->text = NULL;
@@ -21,7 +21,7 @@ iso_message *message_new(uint32_t frame_size) {
     message->frame_size = frame_size;
     message->kind = 0;
     message->status = 0;
-    message->undelivered = message->fatal = false;
+    message->undelivered = message->fatal = message->has_failed_answer = false;
     return message;
 }
 
@@ -77,6 +77,10 @@ READER_INLINE bool read_fields(iso_message *message, struct reader *reader, uint
         } else if (!is_error) {
             if (value.type == TOKEN_UINT && token_equals(&key, "missed"))
                 message->missed = value.uint;
+            else if (value.type == TOKEN_UINT && message->id && token_equals(&key, "job"))
+                message->job = value.uint;
+            else if (value.type == TOKEN_UINT && message->id && token_equals(&key, "attempt"))
+                message->attempt = value.uint;
         } else if (value.type == TOKEN_STR && token_equals(&key, "code")) {
             message->status = (int16_t)error_from_name((const char *)value.bytes, value.size);
         } else if (value.type == TOKEN_BOOL && token_equals(&key, "delivered")) {
@@ -171,7 +175,7 @@ void message_detach(iso_message *message) {
 }
 
 void iso_message_finish(iso_message *message) {
-    if (!message->connection || message->kind != ISO_POST)
+    if (!message->connection || (message->kind != ISO_POST && !message->job))
         return;
     connection_report_finished(message->connection, message->id, message->is_urgent);
     message_detach(message);
@@ -186,8 +190,11 @@ void iso_message_fail(iso_message *message, const char *text) {
 
 void iso_message_free(iso_message *message) {
     if (message && message->connection) {
-        if (message->kind == ISO_POST)
+        if (message->kind == ISO_POST || (message->job && !message->has_failed_answer))
             connection_report_finished(message->connection, message->id, message->is_urgent);
+        else if (message->job)
+            connection_report_failed(message->connection, message->id,
+                                     "the worker dropped the job after it could not send its answer");
         else
             connection_report_failed(message->connection, message->id,
                                      "the callee dropped the call without answering it");
@@ -226,6 +233,14 @@ uint64_t iso_message_missed(const iso_message *message) {
     return message->missed;
 }
 
+iso_job iso_message_job(const iso_message *message) {
+    return message->job;
+}
+
+uint64_t iso_message_attempt(const iso_message *message) {
+    return message->attempt;
+}
+
 iso_ticket iso_message_ticket(const iso_message *message) {
     return message->kind == ISO_RESULT ? message->id : 0;
 }
@@ -240,6 +255,10 @@ const char *iso_message_error(const iso_message *message) {
 
 bool iso_message_delivered(const iso_message *message) {
     return !message->undelivered;
+}
+
+iso_job iso_message_enqueued(const iso_message *message) {
+    return message->kind == ISO_RESULT && !message->status ? result_as_number(message) : 0;
 }
 
 static uint64_t read_number(struct reader reader) {
@@ -257,16 +276,31 @@ uint64_t result_get_number(const iso_message *result, const char *key) {
     return map_get_number(result->data, result->size, key);
 }
 
-uint64_t map_get_number(const void *msgpack, size_t size, const char *key) {
-    struct reader reader = reader_of(msgpack, size);
+static struct reader find_in_map(struct reader reader, const char *key) {
     struct token map, found;
     if (!reader_expect(&reader, &map, TOKEN_MAP))
-        return 0;
+        return (struct reader){0};
     for (uint32_t pair = 0; pair < map.size && reader_next(&reader, &found); pair++) {
-        if (token_equals(&found, key))
-            return read_number(reader);
+        const uint8_t *start = reader.at;
         if (!reader_skip(&reader))
             break;
+        if (token_equals(&found, key))
+            return (struct reader){start, reader.at};
     }
-    return 0;
+    return (struct reader){0};
+}
+
+uint64_t map_get_number(const void *msgpack, size_t size, const char *key) {
+    return read_number(find_in_map(reader_of(msgpack, size), key));
+}
+
+struct reader result_find(const iso_message *result, const char *key) {
+    return find_in_map(reader_of(result->data, result->size), key);
+}
+
+void result_make_failure(iso_message *result, int status, const struct token *text) {
+    result->status = (int16_t)status;
+    result->text = terminate_in_place(text);
+    result->data = NULL;
+    result->size = 0;
 }

@@ -3,6 +3,7 @@
 
 #include "client/lib/isoport.h"
 #include "client/lib/transport/connection.h"
+#include "proto/reader.h"
 
 struct iso_message {
     iso_message *next;                    /* the next message in the inbox */
@@ -13,7 +14,8 @@ struct iso_message {
         uint64_t ordinal; /* in a result with id 0, which post was refused */
     };
     uint64_t missed;
-    uint64_t previous_id; /* of a delivery that the program has: the delivery that it received before */
+    uint64_t job, attempt; /* 0 unless this is a call that delivers a job */
+    uint64_t previous_id;  /* of a delivery that the program has: the delivery that it received before */
     iso_sender sender;
     const uint8_t *data;
     const char *text; /* the name that was addressed, or an error's text */
@@ -22,6 +24,7 @@ struct iso_message {
     int16_t status;
     uint8_t frame_kind; /* set only if `kind` is 0; 0 if it is unknown */
     bool undelivered, fatal;
+    bool has_failed_answer;            /* the program tried to answer this call, and could not */
     bool is_urgent;                    /* of a delivery: a pool may be waiting for its report */
     _Alignas(iso_gap) uint8_t frame[]; /* for ISO_RECONNECTED, an iso_gap and its arrays */
 };
@@ -62,6 +65,12 @@ void message_detach(iso_message *message);
 /* These return the integer, port or capability under `key` in a msgpack map, or 0 if there is none. */
 uint64_t map_get_number(const void *msgpack, size_t size, const char *key);
 uint64_t result_get_number(const iso_message *result, const char *key);
+
+/* Returns the value under `key` in a result that is a map, or an empty reader. */
+struct reader result_find(const iso_message *result, const char *key);
+
+/* Turns a result into an error whose text is `text`, a str in its own frame. */
+void result_make_failure(iso_message *result, int status, const struct token *text);
 
 /* Returns a result's value if that is an integer, a port or a capability, and otherwise 0. */
 uint64_t result_as_number(const iso_message *result);

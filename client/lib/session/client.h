@@ -66,6 +66,7 @@ struct iso_client {
     uint64_t serial;     /* the number of the last ID_AWAITED id */
     uint64_t awaited_id; /* the id of the result that an API call is blocked on, or 0 */
     iso_message *awaited;
+    uint64_t ping_id; /* of a request that checks whether the daemon is frozen, until its result comes */
 
     iso_connection_info info;
     struct sockaddr_un address;

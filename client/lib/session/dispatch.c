@@ -47,6 +47,8 @@ static void dispatch_result(iso_client *client, iso_message *result) {
     } else if (tag == ID_POST && result->status) { /* iso_post has timed out, so iso_flush reports this */
         flow_on_refusal(&client->flow, result, id_number(result->id));
     } else {
+        if (result->id == client->ping_id)
+            client->ping_id = 0;
         iso_message_free(result);
     }
 }
@@ -54,7 +56,8 @@ static void dispatch_result(iso_client *client, iso_message *result) {
 static void dispatch_delivery(iso_client *client, iso_message *delivery) {
     struct deliveries *deliveries = &client->deliveries;
     deliveries->count++;
-    if (deliveries->returned_ports.size && deliveries_were_returned(deliveries, delivery->port)) {
+    if ((deliveries->returned_ports.size && deliveries_were_returned(deliveries, delivery->port)) ||
+        (delivery->job && client->connection_error.code)) {
         inbox_discard(delivery);
         return;
     }

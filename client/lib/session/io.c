@@ -163,9 +163,8 @@ static bool has_awaited_result(const iso_client *client) {
     return client->awaited;
 }
 
-int io_wait_for_result(iso_client *client, uint64_t id, struct wait_limit limit, iso_message **out) {
-    client->awaited_id = id;
-    int status = io_wait_until(client, has_awaited_result, limit);
+/* Ends a wait for `awaited_id`, whose loop has returned `status`. */
+static int take_awaited_result(iso_client *client, int status, iso_message **out) {
     iso_message *result = client->awaited;
     client->awaited = NULL;
     client->awaited_id = 0;
@@ -175,6 +174,24 @@ int io_wait_for_result(iso_client *client, uint64_t id, struct wait_limit limit,
         status = io_fail_daemon_timeout(client, "answer");
     client->undelivered = false; /* the frame may have been sent */
     return status;
+}
+
+int io_wait_for_result(iso_client *client, uint64_t id, struct wait_limit limit, iso_message **out) {
+    client->awaited_id = id;
+    return take_awaited_result(client, io_wait_until(client, has_awaited_result, limit), out);
+}
+
+int io_wait_for_slow_result(iso_client *client, uint64_t id, int64_t first_ping, iso_message **out) {
+    client->awaited_id = id;
+    client->ping_id = 0;
+    int status = io_wait_until(client, has_awaited_result, fixed_limit(first_ping));
+    while (status == ISO_E_TIMEOUT && !client->ping_id) {
+        client->ping_id = client_next_id(client);
+        status = io_queue_throttle(client, client->ping_id, client->throttled)
+                     ? io_wait_until(client, has_awaited_result, io_default_limit(client))
+                     : client_no_memory(client);
+    }
+    return take_awaited_result(client, status, out);
 }
 
 static bool is_restored(const iso_client *client) {
@@ -190,4 +207,18 @@ int io_try_reconnect(iso_client *client) {
         io_wait_until(client, is_restored, fixed_limit(deadline_left(deadline) ? deadline : 0));
     }
     return is_restored(client) ? 0 : client_fail_unusable(client);
+}
+
+bool io_wait_for_reconnect(iso_client *client, int64_t deadline) {
+    if (!client->reconnect.enabled || connection_is_inherited(client->connection))
+        return false;
+    reconnect_handle_loss(client);
+    while (!is_restored(client)) {
+        if (client->connection_error.code && !reconnect_wait(client, deadline))
+            return false;
+        int status = io_wait_until(client, is_restored, fixed_limit(deadline));
+        if (status && (status != ISO_E_DISCONNECTED || client->reconnect.refusal.code == ISO_E_DENIED))
+            return false;
+    }
+    return true;
 }

@@ -38,7 +38,11 @@ int io_drain(iso_client *client, struct wait_limit limit);
 /* Waits for the result of frame `id`, and passes it to io_return_result. */
 int io_wait_for_result(iso_client *client, uint64_t id, struct wait_limit limit, iso_message **out);
 
-/* Completes iso_call_start or iso_request_start. If `status` is 0, the ticket's frame is queued: this writes
+/* Waits for the result of frame `id`, however long the daemon takes over it, and passes it to
+ * io_return_result. From `first_ping` on, it makes round trips, and times out if the daemon is frozen. */
+int io_wait_for_slow_result(iso_client *client, uint64_t id, int64_t first_ping, iso_message **out);
+
+/* Completes a function that gives a ticket. If `status` is 0, the ticket's frame is queued: this writes
  * the frame and sets `*out`. On any error it removes the ticket. */
 int io_send_ticket(iso_client *client, iso_ticket ticket, int status, int64_t deadline, iso_ticket *out);
 
@@ -54,6 +58,10 @@ void io_update_throttle(iso_client *client);
 /* For a client that is not connected: makes a reconnect attempt if one is due, and waits briefly for it.
  * Returns 0 if the session is restored, and otherwise the reason why the client cannot be used. */
 int io_try_reconnect(iso_client *client);
+
+/* Waits until a client whose connection was lost has its session again. Returns false if it does not
+ * reconnect, if a daemon denies it, or if the deadline passes. The caller then sets the last error. */
+bool io_wait_for_reconnect(iso_client *client, int64_t deadline);
 
 /* Checks that the client is connected and the timeout valid. Every API call does this before it sends. */
 static inline int io_check_ready(iso_client *client, int timeout_ms) {

@@ -158,3 +158,15 @@ void connection_report_failed(struct daemon_connection *connection, uint64_t num
     }
     pthread_mutex_unlock(&connection->lock);
 }
+
+bool connection_batch_reply(struct daemon_connection *connection, uint64_t number, const void *value,
+                            size_t size) {
+    if (!may_batch(connection))
+        return false;
+    struct report_queue *reports = &connection->reports;
+    pthread_mutex_lock(&connection->lock);
+    bool is_batched = reports_are_dense(reports) && reports->frames.size + size <= REPLY_BATCH_SIZE &&
+                      reports_add_reply(reports, number, value, size);
+    pthread_mutex_unlock(&connection->lock);
+    return is_batched;
+}

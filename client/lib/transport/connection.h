@@ -70,6 +70,10 @@ ssize_t connection_write(struct daemon_connection *connection, const struct iove
 void connection_report_finished(struct daemon_connection *connection, uint64_t number, bool is_urgent);
 void connection_report_failed(struct daemon_connection *connection, uint64_t number, const char *text);
 
+/* Adds the reply to a call to the batch. Returns false if the caller must write it instead. */
+bool connection_batch_reply(struct daemon_connection *connection, uint64_t number, const void *value,
+                            size_t size);
+
 /* Ends batching, and writes the batch. Only the client calls this. */
 void connection_write_batch(struct daemon_connection *connection);
 

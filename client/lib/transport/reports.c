@@ -45,3 +45,11 @@ bool reports_add_failed(struct report_queue *queue, uint64_t number, const char 
     write_nil(out);
     return end_frame(out, start);
 }
+
+bool reports_add_reply(struct report_queue *queue, uint64_t number, const void *value, size_t size) {
+    struct buffer *out = &queue->frames;
+    size_t start = frame_begin(out, FRAME_RESULT, number);
+    write_nil(out);
+    buffer_append(out, value, size);
+    return end_frame(out, start);
+}

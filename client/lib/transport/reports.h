@@ -8,6 +8,7 @@
 enum {
     REPORT_PERIOD_NS = 10000000,
     UNBATCHED_PER_PERIOD = 8, /* so a handler that takes more than about a millisecond is never batched */
+    REPLY_BATCH_SIZE = 16 * 1024,
 };
 
 struct report_queue {
@@ -21,7 +22,7 @@ struct report_queue {
 bool reports_init(struct report_queue *queue);
 void reports_deinit(struct report_queue *queue);
 
-/* These three return false if there was no memory for a frame, which is then lost. */
+/* These four return false if there was no memory for a frame, which is then lost. */
 
 /* Moves the range into `frames`. */
 bool reports_close_range(struct report_queue *queue);
@@ -37,6 +38,7 @@ static inline bool reports_add_finished(struct report_queue *queue, uint64_t num
 }
 
 bool reports_add_failed(struct report_queue *queue, uint64_t number, const char *text);
+bool reports_add_reply(struct report_queue *queue, uint64_t number, const void *value, size_t size);
 
 /* Counts one finished delivery. Returns true if they come so fast that writing each would slow the stream. */
 static inline bool reports_are_dense(struct report_queue *queue) {
