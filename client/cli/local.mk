@@ -23,6 +23,7 @@ isoport_SOURCES = \
 	client/cli/messaging/send.c \
 	client/cli/messaging/serve.c \
 	client/cli/messaging/subprocess.c client/cli/messaging/subprocess.h \
+	client/cli/queues/backup.c \
 	client/cli/queues/jobs.c \
 	client/cli/queues/queue.c \
 	client/cli/top/render.c client/cli/top/render.h \

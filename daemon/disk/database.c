@@ -1,34 +1,61 @@
 #include "daemon/base/siphash.h"
 #include "daemon/disk/database_file.h"
+#include "daemon/disk/state_folder.h"
 #include "proto/list.h"
 
 #include <assert.h>
 #include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* Errors */
 
+void database_refuse(struct database *database, const char *format, ...) {
+    char text[sizeof database->damage.text];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (!database->damage.code)
+        fault_format(&database->damage, ISO_E_FAILED, "%s", text);
+    database_fail(database, &database->damage);
+}
+
+void database_fail_on(struct database *database, const char *verb, const char *path) {
+    if (database->error.code)
+        return;
+    database->is_disk_full = errno == ENOSPC || errno == EDQUOT;
+    state_folder_explain(verb, path, &database->error);
+}
+
+static const char *verb_of(int result) {
+    switch (result) {
+    case SQLITE_IOERR_FSYNC:
+        return "sync";
+    case SQLITE_IOERR_READ:
+    case SQLITE_IOERR_CORRUPTFS:
+        return "read";
+    default:
+        return (result & 0xff) == SQLITE_CANTOPEN ? "open" : "write";
+    }
+}
+
+/* This reads errno, since sqlite3_system_errno is not set when a commit or a checkpoint fails. */
 static void explain(struct database *database, int result) {
-    struct fault *fault = &database->error;
-    int kind = result & 0xff, system_error = database->sqlite ? sqlite3_system_errno(database->sqlite) : 0;
-    bool has_system_error = (kind == SQLITE_IOERR || kind == SQLITE_CANTOPEN) && system_error;
-    bool is_full =
-        kind == SQLITE_FULL ||
-        (has_system_error && (system_error == ENOSPC || system_error == EDQUOT || system_error == EFBIG));
-    const char *cause = has_system_error ? strerror(system_error) : sqlite3_errstr(result);
-    database->is_damaged |= kind == SQLITE_CORRUPT || kind == SQLITE_NOTADB;
+    int kind = result & 0xff;
+    if (kind == SQLITE_FULL)
+        errno = ENOSPC;
     if (kind == SQLITE_NOMEM || result == SQLITE_IOERR_NOMEM)
-        (void)fault_no_memory(fault);
-    else if (is_full)
-        fault_format(fault, ISO_E_LIMIT, "cannot write %s: the disk is full; free some space",
-                     database->path);
-    else if (database->is_damaged)
-        fault_format(fault, ISO_E_FAILED, "%s is damaged (%s); stop the daemon, and restore a backup",
-                     database->path, cause);
+        (void)fault_no_memory(&database->error);
+    else if (kind == SQLITE_CORRUPT || kind == SQLITE_NOTADB)
+        database_set_damaged(database, "SQLite finds it malformed");
+    else if (kind == SQLITE_FULL || kind == SQLITE_IOERR || kind == SQLITE_CANTOPEN)
+        database_fail_on(database, verb_of(result), database->path);
     else
-        fault_format(fault, ISO_E_FAILED, "cannot %s %s: %s", result == SQLITE_IOERR_FSYNC ? "sync" : "use",
-                     database->path, kind == SQLITE_ERROR ? sqlite3_errmsg(database->sqlite) : cause);
+        fault_format(&database->error, ISO_E_FAILED, "cannot use %s: %s", database->path,
+                     kind == SQLITE_ERROR ? sqlite3_errmsg(database->sqlite) : sqlite3_errstr(result));
 }
 
 bool database_check(struct database *database, int result) {
@@ -81,10 +108,8 @@ static void free_statement(struct table_entry *entry) {
     free(cached);
 }
 
-void database_close(struct database *database) {
+void database_free_statements(struct database *database) {
     table_clear(&database->statements, free_statement);
-    sqlite3_close(database->sqlite);
-    database->sqlite = NULL;
 }
 
 static int bind_value(sqlite3_stmt *statement, int index, const struct sql_value *value) {
@@ -127,6 +152,11 @@ uint64_t database_run_with(struct database *database, const char *sql, const str
     return database->error.code ? 0 : (uint64_t)sqlite3_changes(database->sqlite);
 }
 
+uint64_t database_number(struct database *database, const char *sql) {
+    scoped_rows rows = database_query_with(database, sql, &SQL_NULL, 1);
+    return database_next_row(database, rows) ? column_number(rows, 0) : 0;
+}
+
 void database_run_script(struct database *database, const char *sql) {
     if (!database->error.code)
         database_check(database, sqlite3_exec(database->sqlite, sql, NULL, NULL, NULL));
@@ -139,21 +169,6 @@ struct column_bytes column_bytes(struct database *database, sqlite3_stmt *rows, 
     if (!bytes && sqlite3_errcode(database->sqlite) == SQLITE_NOMEM)
         database_check(database, SQLITE_NOMEM);
     return (struct column_bytes){bytes ? bytes : "", bytes ? (size_t)sqlite3_column_bytes(rows, column) : 0};
-}
-
-/* Transactions */
-
-void database_begin(struct database *database) {
-    database_run(database, "BEGIN", SQL_NULL);
-}
-
-int database_commit(struct database *database, struct fault *fault) {
-    database_run(database, "COMMIT", SQL_NULL);
-    int error = database_take_error(database, fault);
-    /* After some errors SQLite has rolled back by itself. */
-    if (error && !sqlite3_get_autocommit(database->sqlite))
-        sqlite3_exec(database->sqlite, "ROLLBACK", NULL, NULL, NULL);
-    return error;
 }
 
 /* This is part of the stored format. It has 31 bits, which SQLite stores in four bytes. */

@@ -4,10 +4,10 @@
 #include "daemon/base/lock.h"
 #include "daemon/base/log.h"
 #include "daemon/base/thread.h"
-#include "daemon/disk/database_file.h"
 #include "daemon/disk/state_folder.h"
+#include "daemon/disk/transaction.h"
+#include "daemon/disk/vacuum.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,6 +26,7 @@ struct disk {
     /* Only the disk thread uses these, or the main thread while there is no disk thread. */
     struct list summaries;
     struct database database;
+    struct vacuum vacuum;
     struct disk_loader *loader;
     int folder_lock;         /* a descriptor, or -1 */
     struct fault last_error; /* what the log last said, or a code of 0 once a commit has succeeded */
@@ -75,17 +76,17 @@ static void set_availability(struct disk *disk, const struct fault *failure) {
 }
 
 static int open_database(struct disk *disk, struct fault *fault) {
-    int error = disk->folder_lock < 0 ? state_folder_lock(disk->folder, &disk->folder_lock, fault) : 0;
+    int error = state_folder_prepare(disk->folder, &disk->folder_lock, fault);
     if (!error)
-        error = database_open(&disk->database, disk->folder, fault);
+        error = database_open(&disk->database, disk->folder, disk->folder_lock, fault);
     if (!error && disk->loader && (error = disk->loader->load(disk->loader, &disk->database, fault)))
-        database_close(&disk->database);
+        database_abandon(&disk->database);
     return error;
 }
 
 /* Every batch tries again, so the daemon recovers by itself, unless the database is damaged. */
 static int ensure_open(struct disk *disk, struct fault *fault) {
-    if (disk->database.is_damaged)
+    if (disk->database.damage.code)
         return disk_check(disk, fault);
     if (disk->database.sqlite)
         return 0;
@@ -96,17 +97,30 @@ static int ensure_open(struct disk *disk, struct fault *fault) {
     return error;
 }
 
+static void hold_names(struct disk *disk) {
+    scoped_buffer names = {0};
+    manifest_read(disk->folder, &names);
+    for (size_t start = 0, at = 0; at < names.size; at++) {
+        if (names.data[at] != '\n')
+            continue;
+        disk->loader->hold_name(disk->loader, (const char *)names.data + start, at - start);
+        start = at + 1;
+    }
+}
+
 int disk_open(struct disk *disk, struct disk_loader *loader, struct fault *fault) {
-    char path[sizeof disk->folder + sizeof DATABASE_FILE];
-    snprintf(path, sizeof path, "%s/" DATABASE_FILE, disk->folder);
     disk->loader = loader;
-    if (!*disk->folder || (access(path, F_OK) && errno == ENOENT))
+    if (!*disk->folder)
+        return 0;
+    if (state_folder_lock(disk->folder, &disk->folder_lock, fault) == ISO_E_EXISTS)
+        return ISO_E_EXISTS;
+    if (!database_exists(disk->folder))
         return 0;
     int error = open_database(disk, fault);
-    if (error == ISO_E_EXISTS && disk->folder_lock < 0)
-        return error;
     set_availability(disk, error ? fault : NULL);
     log_outcome(disk, error ? fault : NULL);
+    if (error && loader && loader->hold_name)
+        hold_names(disk);
     return 0;
 }
 
@@ -123,13 +137,13 @@ static void write_all(struct disk *disk, struct list *tasks, bool *has_begun) {
     }
 }
 
-static void close_if_damaged(struct disk *disk, const struct fault *cause) {
-    if (!disk->database.is_damaged || !disk->database.sqlite)
+static void close_if_damaged(struct disk *disk) {
+    const struct fault *damage = &disk->database.damage;
+    if (!damage->code || !disk->database.sqlite)
         return;
-    sqlite3_db_config(disk->database.sqlite, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
-    database_close(&disk->database);
-    set_availability(disk, cause);
-    log_outcome(disk, cause);
+    database_abandon(&disk->database);
+    set_availability(disk, damage);
+    log_outcome(disk, damage);
 }
 
 static void run_batch(struct disk *disk, struct list *batch) {
@@ -148,9 +162,17 @@ static void run_batch(struct disk *disk, struct list *batch) {
         task->finish(task, error ? NULL : &disk->database, error ? &fault : NULL);
         disk->database.error.code = 0;
     }
-    if (!error && disk->database.is_damaged) /* a read has found that, and left its text */
-        fault_format(&fault, ISO_E_FAILED, "%s", disk->database.error.text);
-    close_if_damaged(disk, &fault);
+    if (!error && !disk->database.damage.code)
+        database_checkpoint_if_due(&disk->database);
+    close_if_damaged(disk);
+}
+
+/* With the lock held, which it releases meanwhile. */
+static void take_vacuum_step(struct disk *disk) {
+    lock_release(&disk->lock);
+    vacuum_step(&disk->vacuum, &disk->database);
+    close_if_damaged(disk);
+    lock_acquire(&disk->lock);
 }
 
 /* With the lock held. Returns false once the disk is closing and no task is left. */
@@ -159,8 +181,11 @@ static bool wait_for_work(struct disk *disk) {
         if (disk->has_idle_waiter)
             condition_signal(&disk->is_idle);
         disk->is_sleeping = true;
-        condition_wait(&disk->has_work, &disk->lock, NEVER);
+        bool is_woken =
+            condition_wait(&disk->has_work, &disk->lock, vacuum_next_time(&disk->vacuum, &disk->database));
         disk->is_sleeping = false;
+        if (!is_woken && list_is_empty(&disk->waiting))
+            take_vacuum_step(disk);
     }
     return !list_is_empty(&disk->waiting);
 }

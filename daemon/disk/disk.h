@@ -25,6 +25,9 @@ struct disk_task {
 /* What must be read from the database before any task runs. After an error, the database is unavailable. */
 struct disk_loader {
     int (*load)(struct disk_loader *loader, struct database *database, struct fault *fault);
+    /* If disk_open cannot open the database, it calls this for each queue that the manifest names. The name
+     * may be damaged too, or `load` may have seen it already. */
+    void (*hold_name)(struct disk_loader *loader, const char *name, size_t size);
 };
 
 /* `folder` is the state folder's absolute path, or empty if there is none. Returns NULL if out of memory. */

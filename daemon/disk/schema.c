@@ -9,7 +9,7 @@
     "is_kept INTEGER NOT NULL, " /* it came from `enqueue`, so its result is kept */ \
     "attempts INTEGER NOT NULL, error TEXT"
 
-const char schema_sql[] =
+static const char format_1[] =
     /* `head` is the id of the job that holds an ordered queue back, or 0. `last_id` is the highest job id
      * that had been given out when the row was written. */
     "CREATE TABLE queues (number INTEGER PRIMARY KEY, name TEXT NOT NULL, attempts INTEGER NOT NULL, "
@@ -17,7 +17,7 @@ const char schema_sql[] =
     "max_size INTEGER NOT NULL, keep INTEGER NOT NULL, pending INTEGER NOT NULL, failed INTEGER NOT NULL, "
     "bytes INTEGER NOT NULL, head INTEGER NOT NULL, last_id INTEGER NOT NULL);"
 
-    /* Its row `last_job_id` keeps that number when a queue is deleted. */
+    /* Its row `last_job_id` keeps that number when a queue is deleted. manifest.h explains `epoch`. */
     "CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;"
 
     /* The jobs that may start, and those that are running. */
@@ -43,3 +43,5 @@ const char schema_sql[] =
     "CREATE TABLE store_values (store TEXT NOT NULL, key BLOB NOT NULL, checksum INTEGER NOT NULL, "
     "value BLOB NOT NULL);"
     "CREATE UNIQUE INDEX store_values_by_key ON store_values (store, key);";
+
+const char *const schema_migrations[FORMAT_VERSION] = {format_1};

@@ -6,5 +6,7 @@ enum {
     APPLICATION_ID = 0x69736f70, /* "isop" */
 };
 
-/* The statements that create the tables of the present version. */
-extern const char schema_sql[];
+/* Script N takes a database from format N to format N + 1, and format 0 has no tables. All the scripts that a
+ * database needs run in one transaction. Never change a script that has been released: add the next one, and
+ * record its dump in tests/system/queues/formats. */
+extern const char *const schema_migrations[FORMAT_VERSION];

@@ -22,6 +22,7 @@ isoportd_SOURCES += \
 	daemon/service/inspect/listing.c daemon/service/inspect/listing.h \
 	daemon/service/inspect/listing_rows.c \
 	daemon/service/inspect/wait_graph.c daemon/service/inspect/wait_graph.h \
+	daemon/service/methods/backup.c \
 	daemon/service/methods/inspect.c \
 	daemon/service/methods/isolates.c \
 	daemon/service/methods/listings.c \

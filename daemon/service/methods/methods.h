@@ -6,6 +6,7 @@
 
 extern const struct method port_methods[], isolate_methods[], supervisor_methods[], listing_methods[],
     inspect_methods[], trace_methods[], metrics_methods[], cluster_methods[];
+extern const struct method backup_methods[];
 extern const struct method *const method_tables[]; /* all of those, and then NULL */
 
 /* Reads a method's name and its params, which must be all that `request` holds, and runs the method if the

@@ -1,0 +1,35 @@
+/* The manifest: a small text file beside the database, with what the daemon must know even when the database
+ * is damaged. Its first line says how far the log had got, so that a start notices commits that are missing.
+ * SQLite takes a short or damaged log for a crash in mid-commit, and says nothing. The other lines are the
+ * queues' names, so that those stay taken.
+ *
+ * It is written after a commit, and is not synced. So it can be behind the database but never ahead, and
+ * failing to write it loses no data. */
+#pragma once
+
+#include "proto/buffer.h"
+#include "proto/fault.h"
+
+/* The epoch is a counter in the database. It rises in the first commit after each checkpoint, and so tells
+ * one run of the log from the next. Counting commits instead would add a page to each of them. */
+struct log_position {
+    uint64_t epoch, frames;
+};
+
+struct manifest {
+    bool is_open;
+    int file;
+};
+
+/* Reads the manifest, without a change to the folder. What is missing or unreadable is zero or empty.
+ * `names` may be NULL, and otherwise gets the names, each with a newline after it. */
+struct log_position manifest_read(const char *folder, struct buffer *names);
+
+/* Opens the manifest for writing, and creates it if there is none. */
+int manifest_open(struct manifest *manifest, const char *folder, struct fault *fault);
+void manifest_close(struct manifest *manifest);
+
+/* These return false, with errno set, if they fail. */
+bool manifest_write_position(struct manifest *manifest, struct log_position position);
+bool manifest_write_names(struct manifest *manifest, const struct buffer *names);
+bool manifest_forget_position(struct manifest *manifest); /* and syncs that */
