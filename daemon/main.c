@@ -5,6 +5,7 @@
 #include "daemon/lua/launcher.h"
 #include "daemon/native/launcher.h"
 #include "daemon/options.h"
+#include "daemon/queue/queue_table.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/server.h"
 #include "daemon/server/signals.h"
@@ -103,7 +104,7 @@ static int serve(struct settings *settings) {
                                                                    : fault_no_memory(&fault);
     struct socket_driver *sockets = service.broker->socket_driver;
     if (!error)
-        error = disk_open(disk, NULL, &fault);
+        error = queues_start(service.broker, &fault);
     if (!error)
         error = cluster_start(&service, &fault);
     if (!error)
@@ -116,6 +117,8 @@ static int serve(struct settings *settings) {
         supervisor_halt(service.supervisor);
     int status = error ? fail_to_start(&fault, EXIT_FAILURE) : EXIT_SUCCESS;
     bool has_cluster_stopped = cluster_stop(&service, deadlines.cluster);
+    struct queue_table *queues = service.broker->queues;
+    queues_stop(service.broker);
     if (disk)
         disk_close(disk);
     if (!has_cluster_stopped) {
@@ -131,6 +134,7 @@ static int serve(struct settings *settings) {
         exit_without_teardown(service.broker, status, deadlines.workers); /* a worker is still busy */
     sockets_free(sockets);
     free(fs);
+    queues_free(queues);
     disk_free(disk);
     cluster_free(&service);
     flush_log(deadlines.workers);

@@ -11,6 +11,7 @@
 #include "daemon/sched/scheduler.h"
 
 struct actor;
+struct blocked_send;
 struct send_attempt;
 
 enum actor_state {
@@ -37,12 +38,14 @@ struct actor_ops {
     void (*run)(struct task *task);    /* one turn on a thread; the scheduler calls it */
     void (*free)(struct actor *actor); /* when the last reference has gone */
 
-    /* The other operations are optional. These four are called with the actor's lock held. */
+    /* The other operations are optional. These five are called with the actor's lock held. */
 
-    /* Decides about a new message, and returns 0, ADMIT_LATER or an error. It must change nothing, since it
-     * is asked again before a send blocks. The default is admit_to_mailbox. Notifications and forwarded
-     * messages bypass it. */
+    /* Decides about a new message, and returns 0, ADMIT_LATER, ADMIT_DEFERRED or an error. It must change
+     * nothing, since it is asked again before a send blocks. The default is admit_to_mailbox. Notifications
+     * and forwarded messages bypass it. */
     int (*admit)(const struct send_attempt *attempt, struct fault *fault);
+    /* Takes over a send that it has answered with ADMIT_DEFERRED, until blocked_send_end_deferred. */
+    void (*defer)(struct blocked_send *blocked);
     /* There may be a new message, a blocked send, or room in a member. This must release the lock. The
      * default schedules the actor for a message. To run for a blocked send, an actor sets `wake_pending`. */
     void (*on_enqueue)(struct actor *actor);
@@ -50,6 +53,10 @@ struct actor_ops {
     struct capacity (*capacity)(struct actor *actor);
     /* Sets and returns the error for a send to `port` that fails because the state is not ACTOR_OPEN. */
     int (*explain_refusal)(const struct port *port, struct fault *fault);
+
+    /* For a proxy that makes calls of its own, and has no turns in which to take their results: this does the
+     * work of request_end, on whichever thread calls that. It owns `value` and `text`. */
+    void (*take_result)(struct request *call, int error, struct message *value, char *text);
 
     /* Any thread may call this. The default gives the noun, the id and the name. */
     struct actor_title (*describe)(const struct actor *actor);
@@ -66,7 +73,7 @@ struct actor_ops {
     struct name_privileges (*name_privileges)(struct actor *actor);
 
     bool runs_inline;        /* its turn never blocks, so any thread may run it (daemon/sched/scheduler.h) */
-    bool is_proxy;           /* it has one port, and holds messages only until it can forward them */
+    bool is_proxy;           /* it holds messages only until it can forward them */
     bool has_no_backlog;     /* it forwards every message at once, so its mailbox is never reported as full */
     bool is_process;         /* it represents a process on this machine */
     bool is_daemon;          /* it acts for the daemon, so an isolate that it spawns has no parent */

@@ -6,12 +6,12 @@
 #include "daemon/delivery/receive.h"
 #include "proto/frame.h"
 
-enum { MAX_HEADER_SIZE = 80 + NAME_LIMIT, BURST_CAPACITY = 16 << 10 };
+enum { MAX_HEADER_SIZE = 112 + NAME_LIMIT, BURST_CAPACITY = 16 << 10 };
 
 /* Packs a delivery frame except for its length and its message, and returns the end. This is a hot path, so
  * the caller reserves MAX_HEADER_SIZE bytes once, and no field checks for room. */
 static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct message *message,
-                                                     uint64_t call) {
+                                                     uint64_t call, const struct request *job) {
     at += FRAME_PREFIX_SIZE;
     msgpack_packer *packer = CURSOR_PACKER(&at);
     msgpack_pack_array(packer, frame_element_count(FRAME_DELIVERY));
@@ -31,8 +31,13 @@ static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct m
         msgpack_pack_nil(packer);
         return at;
     }
-    msgpack_pack_map(packer, message->missed ? 2 : 1);
-    if (message->missed) {
+    msgpack_pack_map(packer, job ? 3 : message->missed ? 2 : 1);
+    if (job) {
+        msgpack_pack_str_with_body(packer, "job", strlen("job"));
+        msgpack_pack_uint64(packer, job->job_id);
+        msgpack_pack_str_with_body(packer, "attempt", strlen("attempt"));
+        msgpack_pack_uint32(packer, job->attempt);
+    } else if (message->missed) {
         msgpack_pack_str_with_body(packer, "missed", strlen("missed"));
         msgpack_pack_uint32(packer, message->missed);
     }
@@ -63,6 +68,7 @@ static inline __attribute__((always_inline)) void write_delivery(struct connecti
     struct actor *actor = &connection->client.actor;
     struct buffer *out = &connection->output.bytes;
     uint64_t call = message->call ? connection->delivery_count + 1 : 0;
+    const struct request *job = call && message->call->job_id ? message->call : NULL;
     if (call && !pending_replies_add(&connection->pending_replies, actor, message, call)) {
         refuse_for_memory(actor, message);
         return;
@@ -70,7 +76,7 @@ static inline __attribute__((always_inline)) void write_delivery(struct connecti
     connection->delivery_count++;
     size_t start = out->size;
     if (reserve_header(out))
-        out->size = (size_t)(pack_header(out->data + start, message, call) - out->data);
+        out->size = (size_t)(pack_header(out->data + start, message, call, job) - out->data);
     output_end_frame(&connection->output, start, message_value(message));
     /* The message is written when `output.written` reaches this position. */
     message->context = out->failed ? UINT64_MAX : output_end(&connection->output);

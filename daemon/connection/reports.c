@@ -89,12 +89,23 @@ void reports_on_answer(struct connection *connection, uint64_t number, const cha
     actor_report_progress(actor);
 }
 
+/* A job that is finished without an answer is completed, so that a worker that was written for posts works.
+ */
+static void complete_if_job(struct connection *connection, uint64_t number) {
+    const struct request *call = pending_replies_find(&connection->pending_replies, number);
+    if (call && call->job_id)
+        call_reply(&connection->client.actor, pending_replies_take(&connection->pending_replies, number),
+                   VALUE_NIL);
+}
+
 size_t reports_on_finished(struct connection *connection, uint64_t first, uint64_t count) {
     struct actor *actor = &connection->client.actor;
     struct unfinished *unfinished = &connection->unfinished;
     size_t before = unfinished->count, work = 0;
     for (struct delivery *delivery = unfinished_seek(unfinished, first);
          delivery != unfinished->end && delivery->number - first < count; delivery++) {
+        if (delivery->message && delivery->message->is_call)
+            complete_if_job(connection, delivery->number);
         if (delivery->message)
             actor_finish_detached(actor, unfinished_take(unfinished, delivery));
         work += WORK_PER_DELIVERY;

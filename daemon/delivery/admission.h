@@ -55,6 +55,7 @@ struct send_attempt {
     struct message *message;
     enum admission_class class; /* normal or overflow */
     bool can_block;
+    bool can_defer;       /* the sender can take a later answer, even if it will not wait for room */
     bool has_own_timeout; /* the sender gave a timeout, so send_timeout does not apply */
     bool is_by_name;
     bool is_optional; /* it is no error if nobody holds the name */
@@ -63,6 +64,10 @@ struct send_attempt {
 
 /* A receiver's answer that it cannot take the message yet. The send then blocks, or fails if it cannot. */
 enum { ADMIT_LATER = 1 };
+
+/* A receiver's answer that it has room, but accepts or refuses the message later, such as after a commit. To
+ * the sender that is a blocked send, which has no deadline. */
+enum { ADMIT_DEFERRED = 2 };
 
 /* These set an error and return its code. explain_refusal is for a port or an owner that is not open. */
 __attribute__((cold)) int explain_refusal(const struct port *port, struct fault *fault);
@@ -104,13 +109,19 @@ static inline __attribute__((always_inline)) void push_and_warn(struct actor *se
         warn_if_crowded(sender, message);
 }
 
-/* Queues, counts and traces a new message that was admitted. `sender` may be NULL. */
-static inline __attribute__((always_inline)) void enqueue_new(struct actor *sender, struct message *message) {
+/* Counts and traces a new message that its receiver has accepted. `sender` may be NULL. */
+static inline __attribute__((always_inline)) void count_accepted(struct actor *sender,
+                                                                 const struct message *message) {
     _Atomic uint64_t *counters = this_thread_counters();
     counter_add_in(counters, COUNTER_MESSAGES, 1);
     counter_add_in(counters, COUNTER_POSTS_ACCEPTED, message_is_counted(message));
     counter_add_in(counters, COUNTER_BYTES, (uint64_t)message->size + message->referenced_size);
     TRACE(message->port->owner->broker, on_accept, sender, message);
+}
+
+/* Queues, counts and traces a new message that was admitted. `sender` may be NULL. */
+static inline __attribute__((always_inline)) void enqueue_new(struct actor *sender, struct message *message) {
+    count_accepted(sender, message);
     push_and_warn(sender, message);
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/delivery/blocked_send.h"
 
+#include "daemon/delivery/receive.h"
 #include "daemon/delivery/refusal.h"
 #include "daemon/delivery/request.h"
 
@@ -58,6 +59,16 @@ static struct account *holder_to_charge(const struct blocked_send *blocked) {
     return account_is_quota(sender) ? sender->daemon : sender;
 }
 
+static void charge(struct blocked_send *blocked) {
+    set_wait_queue_bytes(blocked->receiver, blocked->receiver->mailbox.wait_queue_bytes + cost_of(blocked));
+    quota_charge(holder_to_charge(blocked), cost_of(blocked));
+}
+
+static void refund(struct blocked_send *blocked) {
+    set_wait_queue_bytes(blocked->receiver, blocked->receiver->mailbox.wait_queue_bytes - cost_of(blocked));
+    quota_refund(holder_to_charge(blocked), cost_of(blocked));
+}
+
 static uint64_t next_progress_deadline(const struct actor *receiver) {
     return deadline_after(clock_now(), (int64_t)receiver->broker->limits.send_timeout);
 }
@@ -83,8 +94,7 @@ void blocked_send_wait(struct blocked_send *blocked) {
         pqueue_insert(&receiver->mailbox.wait_deadlines, &blocked->deadline, blocked->deadline.key);
     if (!blocked->has_own_timeout && receiver->mailbox.progress_deadline == NEVER)
         receiver->mailbox.progress_deadline = next_progress_deadline(receiver);
-    set_wait_queue_bytes(receiver, receiver->mailbox.wait_queue_bytes + cost_of(blocked));
-    quota_charge(holder_to_charge(blocked), cost_of(blocked));
+    charge(blocked);
     if (blocked->is_call && !blocked->has_own_timeout)
         atomic_fetch_or(&blocked->message->call->state, REQUEST_BLOCKED);
     if (blocked->sender->ops->halts_when_blocked)
@@ -103,8 +113,7 @@ void blocked_send_end(struct blocked_send *blocked, int error, const char *error
     assert(lock_is_held(&receiver->lock));
     headless_list_remove(&blocked->message->port->wait_queue, &blocked->port_link);
     pqueue_remove(&receiver->mailbox.wait_deadlines, &blocked->deadline);
-    set_wait_queue_bytes(receiver, receiver->mailbox.wait_queue_bytes - cost_of(blocked));
-    quota_refund(holder_to_charge(blocked), cost_of(blocked));
+    refund(blocked);
     if (blocked->sender->ops->halts_when_blocked)
         atomic_compare_exchange_strong(&blocked->sender->blocked_on, &expected, NULL);
     list_move(ended, &blocked->mail.link);
@@ -122,6 +131,26 @@ void blocked_send_end(struct blocked_send *blocked, int error, const char *error
     blocked_sends_on_progress(receiver);
     enqueue_new(blocked->sender, blocked->message);
     blocked->message = NULL;
+}
+
+/* A timeout is for the wait for room, so it does not apply here. */
+void blocked_send_defer(struct blocked_send *blocked) {
+    assert(lock_is_held(&blocked->receiver->lock) && !blocked->is_call);
+    blocked->is_deferred = true;
+    blocked->has_own_timeout = false;
+    charge(blocked);
+    blocked->receiver->ops->defer(blocked);
+}
+
+void blocked_send_end_deferred(struct blocked_send *blocked, const struct fault *failure,
+                               struct list *ended) {
+    assert(lock_is_held(&blocked->receiver->lock) && blocked->is_deferred);
+    refund(blocked);
+    list_move(ended, &blocked->mail.link);
+    blocked->error = (int16_t)(failure ? failure->code : 0);
+    blocked->error_text = failure ? strdup(failure->text) : NULL;
+    if (!failure)
+        count_accepted(blocked->sender, blocked->message);
 }
 
 void blocked_sends_retry(struct actor *receiver, struct list *ended) {
@@ -233,21 +262,35 @@ static void drop_refused_message(struct blocked_send *blocked) {
         request_release(message->call);
     }
     message_free(message);
+}
+
+/* Only a send that was refused or deferred still has its message. */
+static void drop_message(struct blocked_send *blocked) {
+    if (blocked->error)
+        drop_refused_message(blocked);
+    else if (blocked->message)
+        actor_finish_detached(blocked->receiver, blocked->message);
     blocked->message = NULL;
 }
 
+/* Consecutive sends of one sender arrive together, so that it can answer them in one write. */
 void blocked_sends_report(struct list *ended) {
-    for (struct list *link; (link = list_pop(ended));) {
-        struct blocked_send *blocked = container_of(link, struct blocked_send, mail.link);
-        struct actor *sender = blocked->sender;
-        if (blocked->error)
-            drop_refused_message(blocked);
+    while (!list_is_empty(ended)) {
+        struct actor *sender = list_first(ended, struct blocked_send, mail.link)->sender;
+        DEFINE_LIST(outcomes);
+        list_for_each (blocked, ended, struct blocked_send, mail.link) {
+            if (blocked->sender != sender)
+                break;
+            drop_message(blocked);
+            list_move(&outcomes, &blocked->mail.link);
+        }
         lock_acquire(&sender->lock);
         if (actor_state(sender) == ACTOR_DESTROYED) {
             lock_release(&sender->lock);
-            blocked_send_free(blocked);
+            list_for_each (blocked, &outcomes, struct blocked_send, mail.link)
+                blocked_send_free(blocked);
         } else {
-            list_append(&sender->mailbox.send_outcomes, link);
+            list_move_all(&sender->mailbox.send_outcomes, &outcomes);
             actor_schedule_and_unlock(sender, SEND_OUTCOMES_ONLY);
         }
     }
@@ -256,7 +299,7 @@ void blocked_sends_report(struct list *ended) {
 void blocked_send_withdraw(struct blocked_send *blocked, const struct fault *fault) {
     DEFINE_LIST(ended);
     lock_acquire(&blocked->receiver->lock);
-    if (!blocked->error && blocked->message) {
+    if (!blocked->is_deferred && !blocked->error && blocked->message) {
         blocked_send_end(blocked, fault->code, NULL, &ended);
         blocked->error_text = strdup(fault->text);
     }

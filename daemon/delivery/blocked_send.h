@@ -16,6 +16,7 @@ struct blocked_send {
     uint8_t name_size;
     bool is_call : 1, has_own_timeout : 1, is_optional : 1;
     bool saw_no_progress : 1; /* it was refused because of send_timeout */
+    bool is_deferred;         /* it waits for its receiver's answer, and is in no wait queue */
     uint32_t sender_cost; /* for the sender's runner: what it counts against its own limit on blocked sends */
     char *error_text;     /* NULL, or the receiver's own words for the error */
 
@@ -57,6 +58,12 @@ void blocked_send_wait(struct blocked_send *blocked);
  * it. `error_text` may be NULL. */
 void blocked_send_end(struct blocked_send *blocked, int error, const char *error_text, struct list *ended);
 
+/* Hands a send to the receiver that has answered ADMIT_DEFERRED. Only that receiver can end it. */
+void blocked_send_defer(struct blocked_send *blocked);
+
+/* Ends a deferred send. If `failure` is NULL, the receiver has accepted the post and has finished it. */
+void blocked_send_end_deferred(struct blocked_send *blocked, const struct fault *failure, struct list *ended);
+
 /* The receiver has made progress, so send_timeout starts again. Call blocked_sends_retry next. */
 void blocked_sends_on_progress(struct actor *receiver);
 
@@ -77,8 +84,8 @@ void blocked_sends_refuse(struct port *port, int error, const char *error_text, 
 /* Refuses the sends whose time is up, but only so many at once. Returns when to call it again, or NEVER. */
 uint64_t blocked_sends_expire(struct actor *receiver, uint64_t now, struct list *ended);
 
-/* For the sender's runner, with no lock held. Refuses the send with this error, unless it has ended already.
- */
+/* For the sender's runner, with no lock held. Refuses the send with this error, unless it is deferred or has
+ * ended. */
 void blocked_send_withdraw(struct blocked_send *blocked, const struct fault *fault);
 
 /* With no actor's lock held: gives each send on the list to its sender, and empties the list. */

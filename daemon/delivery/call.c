@@ -90,7 +90,7 @@ void call_refuse(struct actor *callee, struct request *call, const struct fault 
     finish_and_unlock(callee, call);
     if (!was_delivered)
         atomic_fetch_and(&call->state, ~(unsigned)REQUEST_DELIVERED);
-    request_end(call, fault->code, NULL, strdup(fault->text));
+    request_end_with_fault(call, fault);
     request_release(call);
 }
 

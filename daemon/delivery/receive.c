@@ -129,7 +129,9 @@ void actor_detach_message(struct actor *actor, struct message *message) {
 
 void actor_finish_message(struct actor *actor, struct message *message) {
     static const char unanswered[] = "the call was received, but never answered";
-    if (message->call)
+    if (message->call && message->call->job_id)
+        call_reply(actor, call_detach(message), VALUE_NIL);
+    else if (message->call)
         call_fail(actor, call_detach(message), unanswered, sizeof unanswered - 1, NULL);
     if (message->name_size && !actor_is_closed(actor))
         relaxed_store(&actor->has_finished_named, true);

@@ -27,7 +27,7 @@ bool actor_has_messages(struct actor *actor);
 
 /* The runner calls one of these three for each message that it has taken. Each frees the message's room. */
 
-/* The message is handled. This frees it, and fails its call if that is still attached. */
+/* The message is handled. This frees it. A call that is still attached fails, unless it is a job. */
 void actor_finish_message(struct actor *actor, struct message *message);
 
 /* The post will not be finished, for example because its handler has failed. It becomes a dead letter. */

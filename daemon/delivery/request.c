@@ -35,17 +35,8 @@ static bool takes_slot(enum request_kind kind) {
     return kind != REQUEST_TIMER && kind != REQUEST_INTERNAL;
 }
 
-int request_new(struct actor *owner, enum request_kind kind, const char *name, size_t name_size,
-                struct request **out, struct fault *fault) {
-    *out = NULL;
-    struct request *request = block_cache_alloc(sizeof *request + name_size + 1);
-    if (!request)
-        return fault_no_memory(fault);
-    int error = takes_slot(kind) ? slot_reserve(owner, fault) : 0;
-    if (error) {
-        free(request);
-        return error;
-    }
+static inline void init(struct request *request, struct actor *owner, enum request_kind kind,
+                        const char *name, size_t name_size) {
     *request = (struct request){.mail.kind = MAIL_RESULT,
                                 .kind = kind,
                                 .owner = actor_retain(owner),
@@ -57,9 +48,42 @@ int request_new(struct actor *owner, enum request_kind kind, const char *name, s
     if (name_size)
         memcpy(request->name, name, name_size);
     request->name[name_size] = '\0';
+}
+
+int request_new(struct actor *owner, enum request_kind kind, const char *name, size_t name_size,
+                struct request **out, struct fault *fault) {
+    *out = NULL;
+    struct request *request = block_cache_alloc(sizeof *request + name_size + 1);
+    if (!request)
+        return fault_no_memory(fault);
+    int error = takes_slot(kind) ? slot_reserve(owner, fault) : 0;
+    if (error) {
+        free(request);
+        return error;
+    }
+    init(request, owner, kind, name, name_size);
     owner->awaited += kind != REQUEST_INTERNAL;
     *out = request;
     return 0;
+}
+
+struct request *request_new_for_proxy(struct actor *proxy, const struct name *name) {
+    assert(proxy->ops->take_result);
+    struct request *call = block_cache_alloc(sizeof *call + name->size + 1);
+    if (!call)
+        return NULL;
+    init(call, proxy, REQUEST_CALL, name->text, name->size);
+    call->deadline.key = 0;
+    return call;
+}
+
+/* One atomic step decides between this and the delivery, as in call_deliver. */
+bool request_end_for_proxy(struct request *call) {
+    assert(lock_is_held(&call->owner->lock) && !request_has_ended(call));
+    bool was_delivered = atomic_fetch_or(&call->state, REQUEST_ENDED) & REQUEST_DELIVERED;
+    if (call->callee_to_wake)
+        actor_wake(call->callee_to_wake);
+    return was_delivered;
 }
 
 void request_release(struct request *request) {
@@ -77,6 +101,13 @@ void request_begin(struct request *request, uint64_t time) {
         return;
     pqueue_insert(&owner->timeouts, &request->deadline, time);
     actor_arm_timer(owner, time);
+}
+
+int request_begin_work(struct actor *owner, uint64_t time, struct request **out, struct fault *fault) {
+    int error = request_new(owner, REQUEST_WORK, NULL, 0, out, fault);
+    if (!error)
+        request_begin(*out, time);
+    return error;
 }
 
 /* Takes the request out of whichever list it is in. The state is atomic only because a callee marks it too,
@@ -99,6 +130,10 @@ static void queue_result(struct request *request, int error) {
 
 void request_end(struct request *request, int error, struct message *value, char *text) {
     struct actor *owner = request->owner;
+    if (owner->ops->take_result) {
+        owner->ops->take_result(request, error, value, text);
+        return;
+    }
     size_t charge = (value ? message_cost(value) : 0) + (text ? strlen(text) : 0);
     lock_acquire(&owner->lock);
     if (request_has_ended(request)) {
@@ -122,6 +157,15 @@ void request_end(struct request *request, int error, struct message *value, char
     }
     message_free(value);
     free(text);
+}
+
+void request_end_with_copy(struct request *request, struct value value) {
+    struct message *copy = message_new(value, NULL, 0);
+    request_end(request, copy ? 0 : ISO_E_LIMIT, copy, NULL);
+}
+
+void request_end_with_fault(struct request *request, const struct fault *fault) {
+    request_end(request, fault->code, NULL, strdup(fault->text));
 }
 
 void request_end_with_port(struct request *request, uint64_t port) {
@@ -213,12 +257,11 @@ static void end_wait(struct deferred_job *job, struct broker *broker) {
 
 int request_after_deferred_work(struct actor *owner, struct request **out, struct fault *fault) {
     struct waiting_job *waiting = malloc(sizeof *waiting);
-    int error = waiting ? request_new(owner, REQUEST_WORK, NULL, 0, out, fault) : fault_no_memory(fault);
+    int error = waiting ? request_begin_work(owner, NEVER, out, fault) : fault_no_memory(fault);
     if (error) {
         free(waiting);
         return error;
     }
-    request_begin(*out, NEVER);
     *waiting = (struct waiting_job){{.finish = end_wait}, request_retain(*out)};
     DEFINE_LIST(none);
     broker_defer(owner->broker, &waiting->job, &none);

@@ -68,6 +68,9 @@ int request_new(struct actor *owner, enum request_kind kind, const char *name, s
 /* From now on the request can end. It times out at `time`, which may be NEVER. */
 void request_begin(struct request *request, uint64_t time);
 
+/* Makes and begins a REQUEST_WORK, which times out at `time`. */
+int request_begin_work(struct actor *owner, uint64_t time, struct request **out, struct fault *fault);
+
 /* Begins a request that ends without error at `time`, and never earlier. Timers end in the order of their
  * times, then of their making. One for time 0 ends at once. A timer takes no slot, so the caller accounts for
  * it. */
@@ -89,6 +92,15 @@ void request_explain(const struct request *request, struct fault *fault);
 /* These do nothing if the request has ended. `value` and `text` may be NULL, and become the request's. */
 void request_end(struct request *request, int error, struct message *value, char *text);
 void request_end_with_port(struct request *request, uint64_t port);
+void request_end_with_copy(struct request *request, struct value value);
+void request_end_with_fault(struct request *request, const struct fault *fault);
+
+/* Makes a call for a proxy that has the operation `take_result`. The call takes no slot and has no deadline,
+ * and once it has ended it counts as expired, so it is never delivered. Returns NULL if out of memory. */
+struct request *request_new_for_proxy(struct actor *proxy, const struct name *name);
+
+/* With that proxy's lock held: ends its call, and returns whether the callee has taken it. */
+bool request_end_for_proxy(struct request *call);
 
 /* Ends those of the owner's requests whose deadlines have passed. */
 void request_expire_due(struct actor *owner, uint64_t now);

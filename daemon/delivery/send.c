@@ -45,8 +45,8 @@ int check_reply_size(struct actor *caller, struct value value, struct fault *fau
     return check_memory_past_limit(caller, size, fault);
 }
 
-/* Asks the receiver, and queues the message if the answer is 0. If it is ADMIT_LATER, and `blocked` is not
- * NULL, that joins the wait queue. The sender is checked under the receiver's lock, so that a message from an
+/* Asks the receiver, and queues the message if the answer is 0. If the answer comes later, and `blocked` is
+ * not NULL, that waits for it. The sender is checked under the receiver's lock, so that a message from an
  * isolate that was killed never arrives after the notification of its death. */
 static inline __attribute__((always_inline)) int offer(const struct send_attempt *attempt,
                                                        struct blocked_send *blocked, struct fault *fault) {
@@ -61,7 +61,9 @@ static inline __attribute__((always_inline)) int offer(const struct send_attempt
         notify_and_unlock(receiver);
         return 0;
     }
-    bool blocks = answer == ADMIT_LATER && blocked;
+    bool blocks = answer == ADMIT_LATER && blocked && attempt->can_block;
+    if (answer == ADMIT_DEFERRED && blocked)
+        blocked_send_defer(blocked);
     if (blocks)
         blocked_send_wait(blocked);
     if (blocks && receiver->ops->on_enqueue)
@@ -88,9 +90,9 @@ static bool would_deadlock(struct actor *sender, struct actor *receiver) {
     return at == sender;
 }
 
-/* The receiver has answered ADMIT_LATER. This prepares to block, and asks it again. */
-static __attribute__((noinline)) int block(const struct send_attempt *attempt, struct blocked_send **out,
-                                           struct fault *fault) {
+/* The receiver has answered ADMIT_LATER or ADMIT_DEFERRED. This prepares to block, and asks it again. */
+static __attribute__((noinline)) int block(const struct send_attempt *attempt, int answer,
+                                           struct blocked_send **out, struct fault *fault) {
     struct actor *sender = attempt->sender, *receiver = attempt->message->port->owner;
     size_t cost = message_cost(attempt->message);
     uint64_t limit = sender->broker->limits.mailbox_size;
@@ -98,7 +100,7 @@ static __attribute__((noinline)) int block(const struct send_attempt *attempt, s
         return fault_set(fault, ISO_E_TOO_LARGE,
                          "the message takes %zu bytes, more than the limit mailbox_size (%" PRIu64 " bytes)",
                          cost, limit);
-    if (!attempt->can_block)
+    if (!attempt->can_block && answer == ADMIT_LATER)
         return explain_full(receiver, "", fault);
     /* The sender holds a message while it waits. A quota has paid for that already. */
     if (!account_is_quota(sender->account) && account_check(sender->account, cost, fault))
@@ -112,21 +114,22 @@ static __attribute__((noinline)) int block(const struct send_attempt *attempt, s
     if (halts)
         registry_lock(sender->broker);
     bool deadlocks = halts && would_deadlock(sender, receiver);
-    int answer = offer(attempt, deadlocks ? NULL : blocked, fault);
+    answer = offer(attempt, deadlocks ? NULL : blocked, fault);
     if (halts)
         registry_unlock(sender->broker);
 
-    if (answer == ADMIT_LATER && !deadlocks) {
+    if (!deadlocks && (answer == ADMIT_DEFERRED || (answer == ADMIT_LATER && attempt->can_block))) {
         sender->blocked_sends++;
         *out = blocked;
         return 0;
     }
     blocked_send_free(blocked);
-    if (answer != ADMIT_LATER)
+    if (answer <= 0)
         return answer;
     return explain_full(receiver,
-                        receiver == sender ? ", and an isolate cannot wait for itself"
-                                           : ", and waiting for it would close a cycle of waits",
+                        !deadlocks           ? ""
+                        : receiver == sender ? ", and an isolate cannot wait for itself"
+                                             : ", and waiting for it would close a cycle of waits",
                         fault);
 }
 
@@ -152,8 +155,8 @@ static inline __attribute__((always_inline)) int deliver(const struct send_attem
     int error;
     do {
         error = offer(attempt, NULL, fault);
-        if (error == ADMIT_LATER)
-            error = block(attempt, blocked, fault);
+        if (error > 0)
+            error = block(attempt, error, blocked, fault);
     } while (error == ISO_E_CLOSED && follow_name(attempt));
     if (!error)
         single_writer_increment(&attempt->sender->sent);
@@ -198,6 +201,7 @@ static inline __attribute__((always_inline)) int prepare(struct actor *sender, c
                                      .class = send->if_full == IF_FULL_OVERFLOW ? ADMISSION_OVERFLOW
                                                                                 : ADMISSION_NORMAL,
                                      .can_block = send->if_full == IF_FULL_WAIT && timeout_ms != 0,
+                                     .can_defer = send->if_full == IF_FULL_WAIT,
                                      .has_own_timeout = has_own_timeout,
                                      .is_by_name = send->to.name != NULL,
                                      .is_optional = send->optional && send->to.name,

@@ -24,7 +24,7 @@ struct disk {
     struct fault unavailable; /* why the database is not open; its code may be 0 */
 
     /* Only the disk thread uses these, or the main thread while there is no disk thread. */
-    struct list summaries;
+    struct list batch, summaries;
     struct database database;
     struct vacuum vacuum;
     struct disk_loader *loader;
@@ -40,6 +40,7 @@ struct disk *disk_new(const char *folder) {
         return NULL;
     lock_init(&disk->lock, LOCK_DISK);
     list_init(&disk->waiting);
+    list_init(&disk->batch);
     list_init(&disk->summaries);
     disk->folder_lock = -1;
     snprintf(disk->folder, sizeof disk->folder, "%s", folder);
@@ -79,7 +80,7 @@ static int open_database(struct disk *disk, struct fault *fault) {
     int error = state_folder_prepare(disk->folder, &disk->folder_lock, fault);
     if (!error)
         error = database_open(&disk->database, disk->folder, disk->folder_lock, fault);
-    if (!error && disk->loader && (error = disk->loader->load(disk->loader, &disk->database, fault)))
+    if (!error && (error = disk->loader->load(disk->loader, &disk->database, fault)))
         database_abandon(&disk->database);
     return error;
 }
@@ -146,10 +147,18 @@ static void close_if_damaged(struct disk *disk) {
     log_outcome(disk, damage);
 }
 
-static void run_batch(struct disk *disk, struct list *batch) {
+static bool needs_database(struct disk *disk) {
+    list_for_each (task, &disk->batch, struct disk_task, link)
+        if (!task->needs_no_database)
+            return true;
+    return false;
+}
+
+static void run_batch(struct disk *disk) {
+    struct list *batch = &disk->batch;
     struct fault fault;
     bool has_begun = false;
-    int error = ensure_open(disk, &fault);
+    int error = needs_database(disk) ? ensure_open(disk, &fault) : 0;
     if (!error) {
         write_all(disk, batch, &has_begun);
         write_all(disk, &disk->summaries, &has_begun);
@@ -192,14 +201,13 @@ static bool wait_for_work(struct disk *disk) {
 
 static void *run_thread(void *argument) {
     struct disk *disk = argument;
-    DEFINE_LIST(batch);
     pthread_setname_np(pthread_self(), "isoportd-disk");
     lock_acquire(&disk->lock);
     while (wait_for_work(disk)) {
-        list_move_all(&batch, &disk->waiting);
+        list_move_all(&disk->batch, &disk->waiting);
         disk->has_batch = true;
         lock_release(&disk->lock);
-        run_batch(disk, &batch);
+        run_batch(disk);
         lock_acquire(&disk->lock);
         disk->has_batch = false;
     }
@@ -248,6 +256,10 @@ void disk_submit(struct disk *disk, struct disk_task *task) {
 
 void disk_add_summary(struct disk *disk, struct disk_task *task) {
     list_append(&disk->summaries, &task->link);
+}
+
+void disk_add_follow_up(struct disk *disk, struct disk_task *task) {
+    list_append(&disk->batch, &task->link);
 }
 
 int disk_check(struct disk *disk, struct fault *fault) {

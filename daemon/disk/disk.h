@@ -20,6 +20,8 @@ struct disk_task {
      * the task may read `database`. Otherwise nothing was written, and `database` is NULL. The task may
      * free itself, or submit itself again. */
     void (*finish)(struct disk_task *task, struct database *database, const struct fault *failure);
+    bool
+        needs_no_database; /* it only has to run on the disk thread, so it is no reason to create the files */
 };
 
 /* What must be read from the database before any task runs. After an error, the database is unavailable. */
@@ -56,6 +58,9 @@ void disk_submit_all(struct disk *disk, struct list *tasks);
 
 /* For a `write` function: adds a task to this batch that writes after all others and finishes before them. */
 void disk_add_summary(struct disk *disk, struct disk_task *task);
+
+/* For a `finish` function: adds a task to this batch that only finishes, after all that are in it now. */
+void disk_add_follow_up(struct disk *disk, struct disk_task *task);
 
 /* Returns 0, or the error that has kept the database from opening or has shown it to be damaged. */
 int disk_check(struct disk *disk, struct fault *fault);

@@ -108,7 +108,7 @@ void hub_close(struct hub *hub, const char *reason) {
 }
 
 static bool is_in_use(const struct hub *hub) {
-    return hub->provider || !list_is_empty(&hub->members);
+    return hub->provider || hub_is_queue(hub) || !list_is_empty(&hub->members);
 }
 
 void hub_close_if_unused(struct hub *hub) {
@@ -135,14 +135,15 @@ void hub_dispatch_and_unlock(struct actor *actor) {
         blocked_sends_report(&ended);
 }
 
-/* A provided name keeps messages for its next holder. Any other hub needs a member that is not stopping. */
+/* A provided name and a queue keep messages for their next member. Any other hub needs a member that is not
+ * stopping. */
 void hub_update_and_unlock(struct hub *hub) {
     assert(registry_is_held(hub->actor.broker));
-    bool accepts = !hub->refusal_code && (hub->provider || hub->by_load.first);
+    bool accepts = !hub->refusal_code && (hub->provider || hub_is_queue(hub) || hub->by_load.first);
     actor_set_state(&hub->actor, !accepts            ? ACTOR_REFUSING
                                  : hub->is_deferring ? ACTOR_DEFERRING
                                                      : ACTOR_OPEN);
-    hub_dispatch_and_unlock(&hub->actor);
-    if (hub->name && !hub->refusal_code && is_in_use(hub))
+    notify_and_unlock(&hub->actor);
+    if (hub->name && relaxed_load(&hub->name->port) && !hub->refusal_code && is_in_use(hub))
         name_end_lookups(hub->name);
 }

@@ -10,7 +10,7 @@
 #include "daemon/actor/broker.h"
 #include "daemon/actor/membership.h"
 
-enum name_kind { NAME_SINGLE, NAME_POOL, NAME_TOPIC, NAME_KIND_COUNT };
+enum name_kind { NAME_SINGLE, NAME_POOL, NAME_TOPIC, NAME_QUEUE, NAME_KIND_COUNT };
 
 /* The fields change under both the registry and the hub's lock, unless a comment says otherwise. */
 struct hub {
@@ -68,10 +68,16 @@ struct hub_ops {
     void (*on_join)(struct member *member);
     void (*on_leave)(struct member *member);
 
+    /* Optional, with the hub's lock held: a message that a member never started is back in the mailbox. */
+    void (*on_return)(struct hub *hub, const struct message *message);
+
     /* Optional, with the registry held: a port of `owner` has joined or is leaving. */
     void (*on_members_change)(struct hub *hub, const struct actor *owner);
 
     bool members_hold_name; /* the members have registered the name, so it counts among their names */
+    /* Its messages are stored (daemon/queue). So it stays open without members, and keeps its messages
+     * whatever becomes of its provider. A member takes one message at a time, unless it asks for more. */
+    bool is_queue;
 };
 
 /* The operations that all hubs share. */
@@ -98,6 +104,10 @@ static inline struct hub *hub_of(const struct actor *actor) {
 
 static inline const struct hub_ops *hub_ops(const struct hub *hub) {
     return container_of(hub->actor.ops, const struct hub_ops, actor);
+}
+
+static inline bool hub_is_queue(const struct hub *hub) {
+    return hub_ops(hub)->is_queue;
 }
 
 /* The actor as a hub, if it is one whose members have registered its name. Otherwise NULL. */
@@ -127,7 +137,7 @@ int hub_open(struct broker *broker, const struct hub_ops *ops, struct name *name
 /* Closes a hub that has no members. It is not freed while the registry is held. */
 void hub_close(struct hub *hub, const char *reason);
 
-/* Closes the hub if it has neither a member nor a provider. */
+/* Closes the hub if it has neither a member nor a provider, and is not a queue. */
 void hub_close_if_unused(struct hub *hub);
 
 /* These two need the hub's lock as well. */

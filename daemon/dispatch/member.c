@@ -156,6 +156,8 @@ static void requeue_returned(struct hub *hub) {
         if (subtract_work(member, (struct work_done){1, message_cost(message)}))
             free_member(member); /* the hub stays, since it is open */
         mailbox_push_front(&hub->actor.mailbox, hub->actor.account, message, hub->port);
+        if (hub_ops(hub)->on_return)
+            hub_ops(hub)->on_return(hub, message);
         registry_spend(hub->actor.broker, 1);
     }
     hub_dispatch_and_unlock(&hub->actor);
@@ -185,7 +187,7 @@ static void bind_port(struct member *member, struct port *port, uint32_t concurr
         list_remove(&member->membership.stalled_link);
     }
     member->port = port;
-    member->concurrency = concurrency;
+    member->concurrency = !concurrency && hub_is_queue(member->hub) ? 1 : concurrency;
     member->is_accepting = port && actor_state(port->owner) == ACTOR_OPEN;
     update_load(member);
 }
@@ -194,7 +196,7 @@ static void bind_port(struct member *member, struct port *port, uint32_t concurr
  * the successor has the name before the old holder leaves. */
 static bool is_last_holder_of_provided_name(struct member *member) {
     const struct hub *hub = member->hub;
-    return hub->provider && hub->members.next == hub->members.previous;
+    return hub->provider && !hub_is_queue(hub) && hub->members.next == hub->members.previous;
 }
 
 static void on_port_close(struct membership *membership) {

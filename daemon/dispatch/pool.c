@@ -41,7 +41,7 @@ static void on_idle_timer(struct timer *timer, uint64_t now) {
 }
 
 static void arm_idle_timer(struct hub *hub) {
-    if (hub->idle_timer_is_armed)
+    if (hub->idle_timer_is_armed || hub_is_queue(hub)) /* it is usual for a job to take long */
         return;
     hub->idle_timer_is_armed = true;
     if (!hub->idle_timer.on_expiry)

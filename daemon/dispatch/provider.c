@@ -9,7 +9,7 @@
 void hub_set_provider(struct hub *hub, struct provider *provider, enum name_kind kind) {
     lock_acquire(&hub->actor.lock);
     hub->provider = provider;
-    hub->kind = kind;
+    hub->kind = hub_is_queue(hub) ? NAME_QUEUE : kind;
     hub->activates_provider = hub->is_abandoned = false;
     hub_set_refusal(hub, 0, NULL);
     hub_update_and_unlock(hub);
@@ -20,8 +20,12 @@ void hub_set_absence_policy(struct hub *hub, const struct absence_policy *policy
     DEFINE_LIST(dropped);
     DEFINE_LIST(ended);
     lock_acquire(&hub->actor.lock);
-    hub_set_refusal(hub, policy->refusal ? ISO_E_NOT_FOUND : 0, policy->refusal);
     hub->activates_provider = policy->activates;
+    if (hub_is_queue(hub)) {
+        hub_update_and_unlock(hub);
+        return;
+    }
+    hub_set_refusal(hub, policy->refusal ? ISO_E_NOT_FOUND : 0, policy->refusal);
     hub->is_abandoned = policy->error && policy->refusal;
     if (policy->error) {
         port_take_backlog(hub->port, &dropped);

@@ -9,10 +9,10 @@
 #include <inttypes.h>
 
 const char *const name_kinds[NAME_KIND_COUNT] = {
-    [NAME_SINGLE] = "single", [NAME_POOL] = "pool", [NAME_TOPIC] = "topic"};
+    [NAME_SINGLE] = "single", [NAME_POOL] = "pool", [NAME_TOPIC] = "topic", [NAME_QUEUE] = "queue"};
 
 bool name_kind_parse(const char *text, size_t size, enum name_kind *kind) {
-    for (*kind = 0; *kind < NAME_KIND_COUNT; ++*kind)
+    for (*kind = 0; *kind < NAME_QUEUE; ++*kind)
         if (strlen(name_kinds[*kind]) == size && memcmp(name_kinds[*kind], text, size) == 0)
             return true;
     return false;
@@ -49,6 +49,11 @@ static int check_kind(struct hub *hub, struct port *port, enum name_kind kind, s
     if (hub->provider && kind == NAME_TOPIC)
         return fault_set(fault, ISO_E_INVALID,
                          "the name \"%s\" is one that the isolate provides, so it cannot be a topic", name);
+    if (!hub->provider && hub->kind == NAME_QUEUE)
+        return kind == NAME_POOL
+                   ? 0
+                   : fault_set(fault, ISO_E_EXISTS,
+                               "the name \"%s\" is a queue, which a worker joins as a pool", name);
     if (!hub->provider && hub->kind == NAME_SINGLE)
         return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is held by an isolate that is stopping, %s",
                          name, first_member_title(hub).text);

@@ -18,10 +18,10 @@ struct name_privileges {
     struct name_transfer *transfer; /* it may claim the names of the actor that it is going to replace */
 };
 
-/* "single", "pool" and "topic". */
+/* "single", "pool", "topic" and "queue". */
 extern const char *const name_kinds[NAME_KIND_COUNT];
 
-/* Returns false if the text is none of those. */
+/* Returns false unless the text is one of the first three, which a port can register. */
 bool name_kind_parse(const char *text, size_t size, enum name_kind *kind);
 
 /* For the runner of the port's owner. Returns ISO_E_EXISTS if another actor has the name, if the name is of

@@ -19,9 +19,10 @@ bool message_is_for_named_port(struct isolate *isolate, const struct message *me
     return port && !(list_is_empty(&port->names) && list_is_empty(&port->memberships));
 }
 
-/* Only an administrator can start an isolate, and any other local client has a quota that binds it. */
+/* Only an administrator can start an isolate, and any other local client has a quota that binds it. A queue
+ * shows a job's error to whoever sent the job. */
 static bool may_see_folders(const struct actor *caller) {
-    return !identity_is_remote(caller->identity) &&
+    return !identity_is_remote(caller->identity) && !caller->ops->is_proxy &&
            (!account_is_quota(caller->account) || relaxed_load(&caller->account->is_exempt));
 }
 

@@ -4,6 +4,7 @@
 
 #include "daemon/actor/deferred.h"
 #include "daemon/connection/connection.h"
+#include "daemon/disk/disk.h"
 #include "daemon/service/supervisor/supervisor.h"
 
 static bool has_open_call(struct list *calls) {
@@ -74,7 +75,8 @@ static uint64_t count_traffic(struct broker *broker) {
 /* Whether the daemon itself has work left that can still cause messages. An isolate that has ended bounces
  * its posts in progress only when it is destroyed. */
 static bool has_own_work(struct broker *broker) {
-    return broker_has_deferred_work(broker) || relaxed_load(&broker->continuing_topics) ||
+    return broker_has_deferred_work(broker) || disk_is_busy(broker->disk) ||
+           relaxed_load(&broker->continuing_topics) ||
            relaxed_load(&broker->undestroyed_isolates) > broker->isolates.count;
 }
 

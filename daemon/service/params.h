@@ -9,28 +9,36 @@
     X(timeout_ms, PARAM_TIMEOUT)    \
     X(bounce, PARAM_PORT)           \
     X(optional, PARAM_FLAG)         \
+    X(attempts, PARAM_MESSAGE)      \
+    X(backoff_ms, PARAM_NUMBER)     \
     X(capability, PARAM_CAPABILITY) \
     X(concurrency, PARAM_NUMBER)    \
     X(console, PARAM_PORT)          \
     X(cursor, PARAM_NUMBER)         \
+    X(delay_ms, PARAM_NUMBER)       \
     X(descendants, PARAM_FLAG)      \
     X(errors_are_fatal, PARAM_FLAG) \
     X(fatal, PARAM_FLAG)            \
     X(filter, PARAM_MESSAGE)        \
+    X(force, PARAM_FLAG)            \
     X(grants, PARAM_MESSAGE)        \
     X(id, PARAM_NUMBER)             \
     X(isolate, PARAM_PORT)          \
+    X(keep_ms, PARAM_NUMBER)        \
+    X(key, PARAM_TEXT)              \
     X(kind, PARAM_TEXT)             \
     X(label, PARAM_TEXT)            \
     X(limit, PARAM_NUMBER)          \
     X(linked, PARAM_FLAG)           \
     X(listener, PARAM_PORT)         \
+    X(max_size, PARAM_NUMBER)       \
     X(memory, PARAM_NUMBER)         \
     X(message, PARAM_MESSAGE)       \
     X(name, PARAM_TEXT)             \
     X(on, PARAM_FLAG)               \
     X(on_error, PARAM_PORT)         \
     X(on_exit, PARAM_PORT)          \
+    X(ordered, PARAM_FLAG)          \
     X(path, PARAM_BYTES)            \
     X(paused, PARAM_FLAG)           \
     X(port, PARAM_PORT)             \

@@ -5,7 +5,8 @@
 
 const struct method *const method_tables[] = {
     port_methods,  isolate_methods, listing_methods, supervisor_methods, inspect_methods,
-    trace_methods, metrics_methods, cluster_methods, backup_methods,     NULL};
+    trace_methods, metrics_methods, cluster_methods, backup_methods,     queue_methods,
+    NULL};
 
 static const struct method *find_method(const struct method *table, const struct token *name) {
     for (const struct method *method = table; method && method->invoke; method++)

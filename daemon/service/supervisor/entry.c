@@ -162,7 +162,7 @@ static void restart_or_give_up(struct instance *instance, bool has_failed, bool 
 bool entry_has_waiting_messages(const struct supervisor_entry *entry) {
     for (size_t index = 0; index < entry->spec->provides.count; index++) {
         struct hub *hub = entry->hubs[index];
-        if (hub && list_is_empty(&hub->members) && port_backlog(hub->port))
+        if (hub && !hub_is_queue(hub) && list_is_empty(&hub->members) && port_backlog(hub->port))
             return true;
     }
     return false;

@@ -1,0 +1,344 @@
+#include "daemon/queue/intake.h"
+
+#include "daemon/delivery/address.h"
+#include "daemon/delivery/lifecycle.h"
+#include "daemon/delivery/receive.h"
+#include "daemon/delivery/refusal.h"
+#include "daemon/delivery/send.h"
+#include "daemon/queue/job_record.h"
+#include "daemon/queue/summary.h"
+#include "daemon/queue/waiters.h"
+#include "proto/utf8.h"
+#include "proto/writer.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* The intake holds three kinds of mail: a struct message that was accepted, a struct blocked_send that was
+ * deferred, and this, which stands for the request that it will end. */
+struct pending_enqueue {
+    struct mail mail;
+    struct request *request; /* retained */
+    struct message *message;
+    uint64_t delay_ms;
+    uint64_t id; /* 0 unless it has been written */
+    bool waits;
+    bool has_no_room; /* so it succeeds only if its key is known */
+    uint8_t key_size;
+    char key[];
+};
+
+static struct message *message_of(struct mail *mail) {
+    return mail->kind == MAIL_MESSAGE        ? container_of(mail, struct message, mail)
+           : mail->kind == MAIL_BLOCKED_SEND ? container_of(mail, struct blocked_send, mail)->message
+                                             : container_of(mail, struct pending_enqueue, mail)->message;
+}
+
+static uint64_t stored_size(const struct message *message) {
+    return (uint64_t)message->size + message->referenced_size + JOB_OVERHEAD;
+}
+
+/* Admission, with the queue's lock held */
+
+int check_durable_value(struct value value, struct fault *fault) {
+    struct reader reader = reader_of(value.data, value.size);
+    for (struct token token; reader_next(&reader, &token);) {
+        const char *found = token.type == TOKEN_PORT                                 ? "a port"
+                            : token.type == TOKEN_CAPABILITY                         ? "a capability"
+                            : token.type == TOKEN_EXT && attachment_of_token(&token) ? "a socket"
+                                                                                     : NULL;
+        if (found)
+            return fault_set(fault, ISO_E_INVALID,
+                             "a value that holds %s cannot be stored, since that does not survive a restart",
+                             found);
+    }
+    return 0;
+}
+
+static bool has_room(const struct queue *queue, const struct message *message) {
+    return queue->summary.bytes + queue->reserved_bytes + stored_size(message) <= queue->settings.max_size;
+}
+
+static int explain_max_size(const struct queue *queue, uint64_t max_size, struct fault *fault) {
+    return fault_set(fault, ISO_E_FULL,
+                     "the queue \"%s\" is full (its max_size is %" PRIu64
+                     " bytes); let its workers catch up, or delete its failed jobs",
+                     queue_name(queue), max_size);
+}
+
+static int explain_closed(const struct queue *queue, struct fault *fault) {
+    return fault_set(fault, ISO_E_CLOSED, "the queue \"%s\" has closed", queue_name(queue));
+}
+
+struct capacity intake_capacity(struct actor *actor) {
+    return (struct capacity){actor->mailbox.used - queue_of(actor)->window_bytes,
+                             actor->broker->limits.mailbox_size};
+}
+
+/* An isolate's posts wait in memory for their commit, so they are bounded as in any mailbox. */
+static int admit_from_isolate(struct queue *queue, const struct send_attempt *attempt, struct fault *fault) {
+    struct actor *actor = &queue->hub.actor;
+    if (queue->paused_until == NEVER && disk_check(queue_disk(queue), fault))
+        return fault->code;
+    if (actor->mailbox.fail_fast && !attempt->has_own_timeout)
+        return explain_full(actor, NO_PROGRESS, fault);
+    bool fits = list_is_empty(&actor->mailbox.wait_queue) &&
+                fits_mailbox(actor, ADMISSION_UNBLOCKED, message_cost(attempt->message));
+    return fits ? 0 : ADMIT_LATER;
+}
+
+/* Deferred posts need no bound here, since each sender's window bounds them. */
+int intake_admit(const struct send_attempt *attempt, struct fault *fault) {
+    const struct message *message = attempt->message;
+    struct queue *queue = queue_of(message->port->owner);
+    if (queue->is_closed || message->port != queue->intake_port)
+        return explain_closed(queue, fault);
+    if (message->is_call)
+        return fault_set(
+            fault, ISO_E_INVALID,
+            "\"%s\" is a queue, which takes no calls; post to it, or enqueue a job and wait for that",
+            queue_name(queue));
+    if (check_durable_value(message_value(message), fault))
+        return fault->code;
+    if (!has_room(queue, message))
+        return explain_max_size(queue, queue->settings.max_size, fault);
+    if (!attempt->sender || attempt->sender->ops->halts_when_blocked)
+        return admit_from_isolate(queue, attempt, fault);
+    return attempt->can_defer ? ADMIT_DEFERRED : ADMIT_LATER;
+}
+
+static void append(struct queue *queue, struct mail *mail) {
+    list_append(&queue->intake, &mail->link);
+    queue->reserved_bytes += stored_size(message_of(mail));
+    queue_submit(queue, &queue->intake_task);
+}
+
+/* The messages stay charged to the mailbox until they are committed. */
+void intake_collect(struct queue *queue) {
+    while (queue->intake_port->first)
+        append(queue, &mailbox_pop_for_port(&queue->hub.actor.mailbox, queue->intake_port)->mail);
+}
+
+void intake_defer(struct blocked_send *blocked) {
+    append(queue_of(blocked->receiver), &blocked->mail);
+}
+
+/* Storing, on the disk thread */
+
+static struct sql_value sender_of(const struct actor *sender) {
+    return identity_is_remote(sender->identity) ? sql_text(sender->name, strlen(sender->name))
+                                                : sql_integer(sender->identity.uid);
+}
+
+static void write_enqueue(struct queue *queue, struct database *database, struct pending_enqueue *pending) {
+    struct new_job job = {.value = message_value(pending->message),
+                          .sender = sender_of(pending->request->owner),
+                          .key = pending->key_size ? pending->key : NULL,
+                          .key_size = pending->key_size,
+                          .delay_ms = pending->delay_ms,
+                          .is_kept = true};
+    pending->id = job.key ? job_record_find_key(database, queue, &job) : 0;
+    if (!pending->id && !pending->has_no_room)
+        pending->id = job_record_add(database, queue, &job);
+}
+
+static void write_post(struct queue *queue, struct database *database, struct mail *mail) {
+    const struct message *message = message_of(mail);
+    struct sql_value sender = mail->kind == MAIL_BLOCKED_SEND
+                                  ? sender_of(container_of(mail, struct blocked_send, mail)->sender)
+                                  : sql_integer(message->sender.uid);
+    job_record_add(database, queue, &(struct new_job){.value = message_value(message), .sender = sender});
+}
+
+/* Moves the intake to `storing`, and returns how much of `reserved_bytes` is for that. */
+static uint64_t take_intake(struct queue *queue) {
+    lock_scope(queue_lock(queue));
+    intake_collect(queue);
+    list_move_all(&queue->storing, &queue->intake);
+    return queue->reserved_bytes;
+}
+
+static void write_intake(struct disk_task *task, struct database *database) {
+    struct queue *queue = container_of(task, struct queue, intake_task.task);
+    if (queue->is_deleted || actor_is_closed(&queue->hub.actor))
+        return;
+    summary_begin_changes(queue)->reserved_bytes = take_intake(queue);
+    list_for_each (mail, &queue->storing, struct mail, link)
+        if (mail->kind == MAIL_RESULT)
+            write_enqueue(queue, database, container_of(mail, struct pending_enqueue, mail));
+        else
+            write_post(queue, database, mail);
+}
+
+/* Answering */
+
+static size_t memory_of(const struct pending_enqueue *pending) {
+    return sizeof *pending + pending->key_size + sizeof(struct request) + message_own_cost(pending->message);
+}
+
+static void record_refused_enqueue(struct actor *caller, const char *name, size_t name_size,
+                                   struct value value, const struct fault *fault) {
+    record_refusal(caller, &(struct refused){.name = name, .name_size = name_size, .value = value}, fault);
+}
+
+static void end_with_id(struct request *request, uint64_t id) {
+    uint8_t bytes[1 + sizeof id], *end = bytes;
+    msgpack_pack_uint64(CURSOR_PACKER(&end), id);
+    request_end_with_copy(request, value_of(bytes, (size_t)(end - bytes)));
+}
+
+static void answer_enqueue(struct queue *queue, struct pending_enqueue *pending, struct database *database,
+                           const struct fault *failure) {
+    struct request *request = pending->request;
+    struct fault full;
+    if (!failure && !pending->id && explain_max_size(queue, queue->changes.settings.max_size, &full))
+        failure = &full;
+    if (failure)
+        request_end_with_fault(request, failure);
+    else if (pending->waits)
+        waiters_describe(queue, pending->id, true, request, database);
+    else
+        end_with_id(request, pending->id);
+    account_refund(request->owner->account, memory_of(pending));
+    message_free(pending->message);
+    request_release(request);
+    free(pending);
+}
+
+/* Ends all that is in `storing`, and lets in the posts that wait for room. */
+static void answer_all(struct queue *queue, struct database *database, const struct fault *failure) {
+    struct actor *actor = &queue->hub.actor;
+    DEFINE_LIST(accepted);
+    DEFINE_LIST(ended);
+    lock_acquire(queue_lock(queue));
+    list_for_each (mail, &queue->storing, struct mail, link) {
+        if (mail->kind == MAIL_BLOCKED_SEND) {
+            blocked_send_end_deferred(container_of(mail, struct blocked_send, mail), failure, &ended);
+        } else if (mail->kind == MAIL_MESSAGE) {
+            actor_refund_unread(actor, message_of(mail));
+            list_move(&accepted, &mail->link);
+        }
+    }
+    blocked_sends_on_progress(actor);
+    blocked_sends_retry(actor, &ended);
+    intake_collect(queue);
+    lock_release(queue_lock(queue));
+
+    blocked_sends_report(&ended);
+    for (struct list *link; (link = list_pop(&queue->storing));)
+        answer_enqueue(queue, container_of(link, struct pending_enqueue, mail.link), database, failure);
+    if (failure)
+        actor_abandon_all_detached(actor, &accepted,
+                                   (struct loss){.code = failure->code, .cause = failure->text});
+    for (struct list *link; (link = list_pop(&accepted));)
+        actor_finish_detached(actor, container_of(link, struct message, mail.link));
+}
+
+void intake_refuse_all(struct queue *queue, const struct fault *fault) {
+    assert(list_is_empty(&queue->storing));
+    uint64_t reserved = take_intake(queue);
+    lock_acquire(queue_lock(queue));
+    queue->reserved_bytes -= reserved;
+    lock_release(queue_lock(queue));
+    answer_all(queue, NULL, fault);
+}
+
+/* `storing` is empty if the database could not be opened, so that nothing was written. */
+static void finish_intake(struct disk_task *task, struct database *database, const struct fault *failure) {
+    struct queue *queue = container_of(task, struct queue, intake_task.task);
+    if (!list_is_empty(&queue->storing))
+        answer_all(queue, database, failure);
+    else if (failure && !actor_is_closed(&queue->hub.actor))
+        intake_refuse_all(queue, failure);
+    lock_acquire(queue_lock(queue));
+    queue->intake_task.is_submitted = false;
+    if (!list_is_empty(&queue->intake))
+        queue_submit(queue, &queue->intake_task);
+    lock_release(queue_lock(queue));
+    queue_release(queue);
+}
+
+void intake_init(struct queue *queue) {
+    list_init(&queue->intake);
+    list_init(&queue->storing);
+    queue->intake_task.task = (struct disk_task){.write = write_intake, .finish = finish_intake};
+}
+
+/* Enqueue, on the caller's runner */
+
+static int check_enqueue(struct actor *caller, const struct enqueue *enqueue, struct fault *fault) {
+    if (enqueue->key && (!enqueue->key_size || enqueue->key_size > JOB_KEY_LIMIT ||
+                         !utf8_is_valid(enqueue->key, enqueue->key_size)))
+        return fault_set(fault, ISO_E_INVALID, "a job's key is 1 to %d bytes of UTF-8", JOB_KEY_LIMIT);
+    if (enqueue->delay_ms > LONGEST_QUEUE_TIME_MS)
+        return fault_set(fault, ISO_E_INVALID, "a job's delay is at most 100 years");
+    int error = check_message_size(caller->broker, enqueue->value, "message", fault);
+    return error ? error : check_durable_value(enqueue->value, fault);
+}
+
+/* If the database could not be opened, the name may be that of a queue in it. */
+static int find_queue(struct actor *caller, const struct enqueue *enqueue, struct queue **out,
+                      struct fault *fault) {
+    struct destination to;
+    int error = address_resolve(
+        caller, &(struct address){.name = enqueue->name, .name_size = enqueue->name_size}, &to, fault);
+    *out = error ? NULL : actor_as_queue(to.port->owner);
+    if (*out || (error && error != ISO_E_NOT_FOUND) || disk_check(caller->broker->disk, fault))
+        return *out ? 0 : fault->code;
+    if (error)
+        return fault_set(fault, error, "there is no queue \"%.*s\"; `isoport queue create` makes one",
+                         (int)enqueue->name_size, enqueue->name);
+    return fault_set(fault, ISO_E_INVALID, "\"%.*s\" is not a queue, so it takes only posts and calls",
+                     (int)enqueue->name_size, enqueue->name);
+}
+
+static int add_enqueue(struct queue *queue, struct actor *caller, struct pending_enqueue *pending,
+                       struct fault *fault) {
+    lock_scope(queue_lock(queue));
+    if (queue->is_closed || actor_is_closed(caller))
+        return explain_closed(queue, fault);
+    pending->has_no_room = !has_room(queue, pending->message);
+    if (pending->has_no_room && !pending->key_size)
+        return explain_max_size(queue, queue->settings.max_size, fault);
+    request_retain(pending->request);
+    account_charge(caller->account, memory_of(pending));
+    append(queue, &pending->mail);
+    return 0;
+}
+
+static int enqueue_locally(struct actor *caller, struct queue *queue, const struct enqueue *enqueue,
+                           struct request **out, struct fault *fault) {
+    size_t key_size = enqueue->key ? enqueue->key_size : 0;
+    int error = account_check(caller->account, sizeof(struct pending_enqueue) + enqueue->value.size, fault);
+    if (error || (error = request_begin_work(caller, NEVER, out, fault)))
+        return error;
+    struct pending_enqueue *pending = malloc(sizeof *pending + key_size);
+    struct message *message = pending ? message_new(enqueue->value, NULL, 0) : NULL;
+    if (message) {
+        *pending = (struct pending_enqueue){.mail.kind = MAIL_RESULT,
+                                            .request = *out,
+                                            .message = message,
+                                            .delay_ms = enqueue->delay_ms,
+                                            .waits = enqueue->waits,
+                                            .key_size = (uint8_t)key_size};
+        memcpy(pending->key, key_size ? enqueue->key : "", key_size);
+    }
+    if (!(error = message ? add_enqueue(queue, caller, pending, fault) : fault_no_memory(fault)))
+        return 0;
+    message_free(message);
+    free(pending);
+    request_finish(*out);
+    *out = NULL;
+    return error;
+}
+
+int queue_enqueue(struct actor *caller, const struct enqueue *enqueue, struct request **out,
+                  struct fault *fault) {
+    struct queue *queue;
+    int error = check_enqueue(caller, enqueue, fault);
+    if (!error && !(error = find_queue(caller, enqueue, &queue, fault)))
+        error = enqueue_locally(caller, queue, enqueue, out, fault);
+    if (error)
+        record_refused_enqueue(caller, enqueue->name, enqueue->name_size, enqueue->value, fault);
+    return error;
+}

@@ -1,0 +1,78 @@
+#include "daemon/queue/job.h"
+
+#include "daemon/base/block_cache.h"
+
+struct job *job_new(struct queue *queue, uint64_t id, uint32_t attempt) {
+    struct job *job = block_cache_alloc(sizeof *job);
+    struct request *call = job ? request_new_for_proxy(&queue->hub.actor, queue->hub.name) : NULL;
+    if (!call) {
+        free(job);
+        return NULL;
+    }
+    *job = (struct job){.queue = queue, .id = id, .attempt = attempt, .call = call};
+    list_init(&job->link);
+    call->tag = (uintptr_t)job;
+    call->port = queue->intake_port->id;
+    call->job_id = id;
+    call->attempt = attempt;
+    return job;
+}
+
+void job_free(struct job *job) {
+    if (job->call)
+        request_release(job->call);
+    message_free(job->result);
+    free(job->error);
+    block_cache_free(job, sizeof *job);
+}
+
+static size_t memory_of(const struct job *job) {
+    return sizeof *job + sizeof(struct request) + (job->result ? message_own_cost(job->result) : 0);
+}
+
+static void set_job_bytes(struct queue *queue, size_t bytes) {
+    assert(lock_is_held(queue_lock(queue)));
+    account_update(queue->hub.actor.account, queue->job_bytes, bytes);
+    queue->job_bytes = bytes;
+}
+
+void job_add(struct job *job) {
+    table_add(&job->queue->jobs, &job->entry, hash_id(job->id));
+    set_job_bytes(job->queue, job->queue->job_bytes + memory_of(job));
+}
+
+void job_remove(struct job *job) {
+    struct queue *queue = job->queue;
+    if (job->call)
+        job_end_call(job);
+    list_remove(&job->link);
+    queue->running_count -= job->state != JOB_IN_WINDOW;
+    queue->unsaved_failures -= job->state == JOB_ENDING && job->outcome != ATTEMPT_SUCCEEDED;
+    table_remove(&queue->jobs, &job->entry);
+    set_job_bytes(queue, queue->job_bytes - memory_of(job));
+}
+
+void job_set_state(struct job *job, enum job_state state) {
+    struct queue *queue = job->queue;
+    assert(lock_is_held(queue_lock(queue)) && job->state != JOB_ENDING);
+    queue->running_count -= job->state != JOB_IN_WINDOW;
+    queue->running_count += state != JOB_IN_WINDOW;
+    queue->unsaved_failures += state == JOB_ENDING && job->outcome != ATTEMPT_SUCCEEDED;
+    job->state = state;
+    list_remove(&job->link);
+    if (state == JOB_RUNNING)
+        list_append(&queue->running, &job->link);
+}
+
+void job_set_result(struct job *job, struct message *result) {
+    size_t others = job->queue->job_bytes - memory_of(job);
+    job->result = result;
+    set_job_bytes(job->queue, others + memory_of(job));
+}
+
+bool job_end_call(struct job *job) {
+    bool was_delivered = request_end_for_proxy(job->call);
+    request_release(job->call);
+    job->call = NULL;
+    return was_delivered;
+}

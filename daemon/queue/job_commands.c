@@ -1,0 +1,188 @@
+#include "daemon/queue/job_commands.h"
+
+#include "daemon/queue/attempt.h"
+#include "daemon/queue/job_record.h"
+#include "daemon/queue/waiters.h"
+#include "daemon/queue/window.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct job_task {
+    struct disk_task task;
+    struct request *request; /* retained */
+    uint64_t id;
+    bool sees_all_jobs, sees_all_queues;
+    struct buffer visible_queues; /* their actor ids */
+    bool waits;
+
+    enum job_command command;
+    struct queue *queue;  /* retained, once a command has changed one of its jobs */
+    bool must_repeat;     /* an attempt at the job has just ended, and its outcome goes first */
+    struct fault refusal; /* its code may be 0 */
+};
+
+/* Finding the job, on the disk thread */
+
+static bool sees_queue(const struct job_task *task, const struct queue *queue) {
+    const uint64_t *id = &queue->hub.actor.identity.id;
+    for (size_t at = 0; at < task->visible_queues.size; at += sizeof *id)
+        if (memcmp(task->visible_queues.data + at, id, sizeof *id) == 0)
+            return true;
+    return task->sees_all_queues;
+}
+
+static int find_job(const struct job_task *task, struct database *database, struct job_record *job,
+                    struct fault *fault) {
+    const struct actor *caller = task->request->owner;
+    struct queue *queue = job_record_find_queue(database, caller->broker->queues, task->id);
+    if (!queue || !sees_queue(task, queue) || !job_record_find(database, queue, task->id, job))
+        return job_not_found(task->id, fault);
+    if (!task->sees_all_jobs && job->uid != caller->identity.uid)
+        return fault_set(fault, ISO_E_DENIED,
+                         "job %" PRIu64 " is not one of uid %" PRIu32 ", so it is for an administrator",
+                         task->id, caller->identity.uid);
+    return 0;
+}
+
+static void free_task(struct job_task *task) {
+    if (task->request)
+        request_release(task->request);
+    buffer_deinit(&task->visible_queues);
+    free(task);
+}
+
+static void finish_query(struct disk_task *disk_task, struct database *database,
+                         const struct fault *failure) {
+    struct job_task *task = container_of(disk_task, struct job_task, task);
+    struct job_record job;
+    if (failure) {
+        request_end_with_fault(task->request, failure);
+    } else if (find_job(task, database, &job, &task->refusal)) {
+        database_take_error(database, &task->refusal);
+        request_end_with_fault(task->request, &task->refusal);
+    } else {
+        waiters_describe(job.stored.queue, task->id, task->waits, task->request, database);
+    }
+    free_task(task);
+}
+
+/* Commands */
+
+/* Cancelling a job twice succeeds, so that a sender may repeat it after a lost connection. */
+static int check_state(enum job_command command, const struct job_record *job, struct fault *fault) {
+    enum job_place place = job->stored.place;
+    if (command == JOB_CANCEL && (place == PLACE_DONE || place == PLACE_FAILED))
+        return fault_set(fault, ISO_E_INVALID, "job %" PRIu64 " is %s, so it is too late to cancel it",
+                         job->stored.id, job->state);
+    if (command == JOB_RETRY && place != PLACE_FAILED)
+        return fault_set(fault, ISO_E_INVALID, "job %" PRIu64 " is %s, and only a failed job can be retried",
+                         job->stored.id, job->state);
+    return 0;
+}
+
+/* Ends a running attempt now, so that it cannot complete the job once the command is written. */
+static void take_from_memory(struct job_task *task, struct queue *queue, bool *was_running) {
+    lock_scope(queue_lock(queue));
+    struct job *job = job_find(queue, task->id);
+    if ((task->must_repeat = job && job->state == JOB_ENDING)) {
+        attempts_save_again(queue);
+    } else if (job && task->command != JOB_RETRY) {
+        *was_running = job_end_call(job);
+        job_remove(job);
+        job_free(job);
+    }
+}
+
+static void write_command(struct disk_task *disk_task, struct database *database) {
+    struct job_task *task = container_of(disk_task, struct job_task, task);
+    struct job_record job;
+    bool was_running = false;
+    if (find_job(task, database, &job, &task->refusal))
+        return;
+    take_from_memory(task, job.stored.queue, &was_running);
+    if (task->must_repeat || check_state(task->command, &job, &task->refusal))
+        return;
+    task->queue = queue_retain(job.stored.queue);
+    if (task->command == JOB_DELETE)
+        job_record_remove(database, &job.stored);
+    else if (task->command == JOB_RETRY)
+        job_record_make_ready(database, &job.stored);
+    else if (job.stored.place != PLACE_CANCELLED)
+        job_record_cancel(database, &job.stored, was_running);
+}
+
+static void after_change(struct job_task *task, struct database *database) {
+    struct queue *queue = task->queue;
+    if (!database) {
+        lock_acquire(queue_lock(queue));
+        window_clear(queue); /* the job is still ready, and has left memory */
+        queue_update_and_unlock(queue);
+    } else if (task->command != JOB_RETRY) {
+        waiters_answer(queue, task->id, database);
+    }
+    queue_release(queue);
+}
+
+static void finish_command(struct disk_task *disk_task, struct database *database,
+                           const struct fault *failure) {
+    struct job_task *task = container_of(disk_task, struct job_task, task);
+    if (task->must_repeat && !failure) {
+        task->must_repeat = false;
+        disk_submit(task->request->owner->broker->disk, disk_task);
+        return;
+    }
+    if (task->queue)
+        after_change(task, database);
+    if (failure || task->refusal.code)
+        request_end_with_fault(task->request, failure ? failure : &task->refusal);
+    else
+        request_end(task->request, 0, NULL, NULL);
+    free_task(task);
+}
+
+/* Submitting, on the caller's runner */
+
+static void list_visible_queues(struct job_task *task, struct actor *caller,
+                                const struct job_viewer *viewer) {
+    registry_scope(caller->broker);
+    table_for_each (queue, &caller->broker->queues->queues, struct queue, entry)
+        if (viewer->may_send(caller, queue_name(queue), queue->hub.name->size))
+            buffer_append(&task->visible_queues, &queue->hub.actor.identity.id, sizeof(uint64_t));
+}
+
+static int submit(struct actor *caller, const struct job_task *wanted, const struct job_viewer *viewer,
+                  uint64_t deadline, struct request **out, struct fault *fault) {
+    struct disk *disk = caller->broker->disk;
+    if (!disk_is_in_use(disk))
+        return job_not_found(wanted->id, fault);
+    struct job_task *task = malloc(sizeof *task);
+    if (!task)
+        return fault_no_memory(fault);
+    *task = *wanted;
+    task->sees_all_jobs = viewer && viewer->is_administrator;
+    task->sees_all_queues = !viewer || viewer->is_administrator;
+    if (!task->sees_all_queues)
+        list_visible_queues(task, caller, viewer);
+    int error = task->visible_queues.failed ? fault_no_memory(fault) : disk_start(disk, fault);
+    if (error || (error = request_begin_work(caller, deadline, out, fault))) {
+        free_task(task);
+        return error;
+    }
+    task->request = request_retain(*out);
+    disk_submit(disk, &task->task);
+    return 0;
+}
+
+int job_query(struct actor *caller, uint64_t id, int64_t wait_ms, const struct job_viewer *viewer,
+              struct request **out, struct fault *fault) {
+    return submit(caller, &(struct job_task){.task.finish = finish_query, .id = id, .waits = wait_ms != 0},
+                  viewer, wait_ms ? deadline_after(clock_now(), wait_ms) : NEVER, out, fault);
+}
+
+int job_command(struct actor *caller, uint64_t id, enum job_command command, const struct job_viewer *viewer,
+                struct request **out, struct fault *fault) {
+    struct job_task wanted = {
+        .task = {.write = write_command, .finish = finish_command}, .id = id, .command = command};
+    return submit(caller, &wanted, viewer, NEVER, out, fault);
+}

@@ -1,0 +1,96 @@
+/* The rows of jobs in the database (daemon/disk/schema.c). Everything here is for the disk thread, with no
+ * lock held. The functions that write also keep the queue's counts (summary.h). */
+#pragma once
+
+#include "daemon/queue/queue.h"
+
+/* Where a job's row is. The last three are in the table of ended jobs. */
+enum job_place { PLACE_READY, PLACE_DELAYED, PLACE_FAILED, PLACE_DONE, PLACE_CANCELLED };
+
+struct stored_job {
+    struct queue *queue;
+    uint64_t id;
+    uint64_t size; /* of its message, or of its result */
+    enum job_place place;
+};
+
+/* Writing */
+
+struct new_job {
+    struct value value;
+    struct sql_value sender; /* a uid, or the name of a node */
+    const char *key;         /* or NULL */
+    size_t key_size;
+    uint64_t delay_ms;
+    bool is_kept;
+};
+
+/* Returns the new job's id. */
+uint64_t job_record_add(struct database *database, struct queue *queue, const struct new_job *job);
+
+/* The id of the job that has this sender and this key, or 0. */
+uint64_t job_record_find_key(struct database *database, struct queue *queue, const struct new_job *job);
+
+/* These three end an attempt at a ready job. `attempts` is how many the job has then had. */
+void job_record_complete(struct database *database, const struct stored_job *job, uint32_t attempts,
+                         struct value result);
+void job_record_delay(struct database *database, const struct stored_job *job, uint32_t attempts,
+                      const char *error, uint64_t delay_ms);
+void job_record_fail(struct database *database, const struct stored_job *job, uint32_t attempts,
+                     const char *error);
+
+/* Cancels a ready or a delayed job. */
+void job_record_cancel(struct database *database, const struct stored_job *job, bool was_running);
+
+/* Makes a delayed job ready, or a failed one, which then has had no attempt. */
+void job_record_make_ready(struct database *database, const struct stored_job *job);
+
+/* Deletes a job that came from a post, and so has no key. */
+void job_record_forget(struct database *database, const struct stored_job *job);
+
+/* Deletes a job, wherever it is, and its key. */
+void job_record_remove(struct database *database, const struct stored_job *job);
+
+void job_record_remove_all(struct database *database, struct queue *queue);
+
+/* Reading */
+
+/* The rows of all jobs, for the FROM of a query. job_record_read takes one. */
+#define ALL_JOBS                                                                                           \
+    "(SELECT slot, 'ready' AS place, created, sender, attempts, error, 0 AS due, length(message) AS size " \
+    "FROM ready_jobs UNION ALL "                                                                           \
+    "SELECT slot, 'delayed', created, sender, attempts, error, due, length(message) FROM delayed_jobs "    \
+    "UNION ALL "                                                                                           \
+    "SELECT slot, state, created, sender, attempts, error, 0, length(value) FROM ended_jobs)"
+
+/* Its texts point into the row. */
+struct job_record {
+    struct stored_job stored;
+    const char *state;       /* as users see it */
+    uint64_t attempts;       /* those that have begun */
+    uint64_t age_ms, due_ms; /* `due_ms` is the time left, if the job is delayed */
+    uint32_t uid;            /* NO_CREDENTIAL if it came from a node */
+    struct column_bytes node, error;
+};
+
+void job_record_read(struct database *database, sqlite3_stmt *row, struct queue *queue,
+                     struct job_record *out);
+
+/* The queue that has a job with this id, or NULL. */
+struct queue *job_record_find_queue(struct database *database, struct queue_table *table, uint64_t id);
+
+/* Returns false if the queue has no such job. The texts of `out` are not set. */
+bool job_record_find(struct database *database, struct queue *queue, uint64_t id, struct job_record *out);
+
+/* Appends the map that the method `job` gives. Returns ISO_E_NOT_FOUND if the queue has no such job. */
+int job_record_describe(struct database *database, struct queue *queue, uint64_t id, struct buffer *out,
+                        struct fault *fault);
+
+/* Sets and returns the error for an id that no job has. */
+int job_not_found(uint64_t id, struct fault *fault);
+
+uint32_t job_record_read_uid(sqlite3_stmt *row, int column);
+
+/* Reads a checksum, and a value from the next column. Returns false if the value is damaged. */
+bool job_record_read_value(struct database *database, sqlite3_stmt *row, int checksum_column, uint64_t id,
+                           struct value *out);

@@ -1,0 +1,40 @@
+#include "daemon/queue/queue.h"
+
+#include <sys/param.h>
+
+struct queue_stats queue_read_stats(struct queue *queue) {
+    assert(registry_is_held(queue->hub.actor.broker));
+    lock_scope(queue_lock(queue));
+    const struct queue_summary *summary = &queue->summary;
+    uint64_t now = unix_milliseconds(), running = MIN(queue->running_count, summary->pending);
+    return (struct queue_stats){.settings = queue->settings,
+                                .waiting = summary->pending - running,
+                                .running = running,
+                                .failed = summary->failed,
+                                .bytes = summary->bytes,
+                                .workers = queue->hub.members_by_port.count,
+                                .oldest_ms = summary->pending ? now - MIN(now, summary->oldest_created) : 0};
+}
+
+void queue_submit(struct queue *queue, struct queue_task *task) {
+    assert(lock_is_held(queue_lock(queue)));
+    if (task->is_submitted || queue->is_closed)
+        return;
+    task->is_submitted = true;
+    disk_submit(queue_disk(queue_retain(queue)), &task->task);
+}
+
+void queue_arm_timer(struct queue *queue, uint64_t time) {
+    assert(lock_is_held(queue_lock(queue)));
+    if (time >= queue->timer_due || queue->is_closed)
+        return;
+    queue->timer_due = time;
+    timer_arm(&queue->hub.actor.broker->timers, &queue->timer, time);
+}
+
+/* A database that was open becomes unavailable only if it is damaged, and then trying again is of no use. */
+void queue_pause(struct queue *queue) {
+    bool is_damaged = queue->is_stored && disk_check(queue_disk(queue), &(struct fault){0});
+    queue->paused_until = is_damaged ? NEVER : clock_now() + SECOND;
+    queue_arm_timer(queue, queue->paused_until);
+}

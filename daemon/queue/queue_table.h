@@ -1,0 +1,25 @@
+/* Which queues exist: those in the database, those in the configuration, and those that are created and
+ * deleted while the daemon runs. */
+#pragma once
+
+#include "daemon/delivery/request.h"
+#include "daemon/queue/queue.h"
+
+/* Sets `broker->queues`, opens `broker->disk`, and opens the queues that are stored. */
+int queues_start(struct broker *broker, struct fault *fault);
+
+/* Call this when no isolate or client is left. It waits for the last commit, however long that takes, and
+ * closes every queue. It does nothing unless queues_start was called. */
+void queues_stop(struct broker *broker);
+void queues_free(struct queue_table *table); /* accepts NULL */
+
+/* With no lock held but the settings': opens these queues or changes their settings. Any other queue stays,
+ * and is no longer a configured one. If a name is taken, nothing changes. */
+int queues_configure(struct broker *broker, const struct queue_spec *specs, size_t count,
+                     struct fault *fault);
+
+/* These are for the caller's runner. Each gives a request that ends when the change is on the disk. */
+int queue_create(struct actor *caller, const char *name, size_t size, const struct queue_settings *settings,
+                 struct request **out, struct fault *fault);
+int queue_delete(struct actor *caller, const char *name, size_t size, bool is_forced, struct request **out,
+                 struct fault *fault);
