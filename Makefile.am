@@ -48,10 +48,12 @@ dist_doc_DATA = README.md CHANGELOG.md
 EXTRA_DIST += conf docs scripts
 
 install-data-local: install-service
-	$(MKDIR_P) '$(DESTDIR)$(docdir)/docs' '$(DESTDIR)$(examplesdir)/gateway'
+	$(MKDIR_P) '$(DESTDIR)$(docdir)/docs' '$(DESTDIR)$(examplesdir)/gateway' \
+		'$(DESTDIR)$(examplesdir)/reports'
 	$(INSTALL_DATA) $(srcdir)/docs/* '$(DESTDIR)$(docdir)/docs'
 	$(INSTALL_DATA) $(srcdir)/conf/examples/*.c $(srcdir)/conf/examples/*.lua '$(DESTDIR)$(examplesdir)'
 	$(INSTALL_DATA) $(srcdir)/conf/examples/gateway/*.* '$(DESTDIR)$(examplesdir)/gateway'
+	$(INSTALL_DATA) $(srcdir)/conf/examples/reports/*.* '$(DESTDIR)$(examplesdir)/reports'
 
 uninstall-local: uninstall-service
 	rm -rf '$(DESTDIR)$(docdir)/docs' '$(DESTDIR)$(examplesdir)'

@@ -9,13 +9,15 @@ import os
 import sys
 from contextlib import suppress
 from functools import partial
+from types import FrameType
 from typing import Any, AsyncIterator, Callable, Coroutine, Generator, Optional
 
 from ._errors import Error, describe
+from ._jobs import Jobs
 from ._loop_runner import LoopRunner
 from ._messages import STARTED, ConnectionInfo, Delivery, Gap, Inbox
 from ._operations import AnyPort, Kind, Operations
-from ._serving import Iteration, send_outcome, message_in_handler, log, report_gap
+from ._serving import Iteration, awaits_answer, send_outcome, message_in_handler, log, report_gap
 from ._session import Session
 from ._stream import socket_paths
 from ._values import Address, Port
@@ -27,7 +29,7 @@ _DEFAULT_CONCURRENCY = 1000
 
 
 class AsyncMessage(Delivery):
-    """A call may be kept, and answered later."""
+    """A call may be answered later. So may a job, after `keep`."""
 
     async def reply(self, value: Any = None) -> None:
         """Answers a call. For a post it sends nothing, and only finishes one that is kept."""
@@ -39,8 +41,8 @@ class AsyncMessage(Delivery):
 
 
 class _Iterator(Iteration):
-    def __init__(self, client: AsyncClient) -> None:
-        super().__init__(client._session)
+    def __init__(self, client: AsyncClient, caller: Optional[FrameType] = None) -> None:
+        super().__init__(client._session, caller)
         self._runner = client._runner
 
     def __aiter__(self) -> AsyncIterator[AsyncMessage]:
@@ -106,6 +108,7 @@ class AsyncClient:
     def __init__(self, paths: list[str], name: Optional[str], reconnect: bool) -> None:
         self._session = Session(paths, name, reconnect, partial(AsyncMessage, _client=self))
         self._operations = Operations(self._session, max_buffered=_BATCH_SIZE)
+        self._jobs = Jobs(self._session)
         self._runner = LoopRunner(self._session)
         self._run = self._runner.run
         self._handling: set[Delivery] = set()  # The messages whose handlers are running.
@@ -130,12 +133,25 @@ class AsyncClient:
     async def call(self, to: Address, value: Any = None, *, timeout: Optional[float] = None) -> Any:
         return await self._run(self._operations.call(to, value, timeout))
 
+    async def enqueue(self, name: str, message: Any = None, *, key: Optional[str] = None, delay: float = 0,
+                      timeout: Optional[float] = None) -> int:
+        return await self._run(self._jobs.enqueue(name, message, key, delay, timeout))
+
+    async def wait_job(self, id: int, timeout: Optional[float] = None) -> Any:
+        return await self._run(self._jobs.wait(id, timeout))
+
+    async def cancel_job(self, id: int) -> None:
+        await self._run(self._jobs.cancel(id))
+
+    async def job(self, id: int) -> dict[str, Any]:
+        return await self._run(self._jobs.describe(id))
+
     async def receive(self, timeout: Optional[float] = None) -> AsyncMessage:
         message: AsyncMessage = await self._run(self._operations.receive(self._runner.consumer(), timeout))
         return message
 
     def __aiter__(self) -> AsyncIterator[AsyncMessage]:
-        return _Iterator(self)
+        return _Iterator(self, sys._getframe().f_back)
 
     async def __anext__(self) -> AsyncMessage:
         return await _Iterator(self).__anext__()
@@ -197,6 +213,8 @@ class AsyncClient:
         if not inbox.unstarted:  # The port has closed, and the message was returned.
             return
         message = inbox.unstarted.popleft()
+        if message.job and message._connection.ended:  # The daemon hands it out again.
+            return
         message_in_handler.set(message)
         self._handling.add(message)
         try:
@@ -208,13 +226,13 @@ class AsyncClient:
         except BaseException as error:
             is_cancelled = isinstance(error, asyncio.CancelledError)
             text = "the handler was cancelled" if is_cancelled else describe(error)
-            if message.is_call or message._state == STARTED:
+            if awaits_answer(message) or message._state == STARTED:
                 with suppress(Error):
                     await self._run(self._operations.fail(message, text, None))
             raise
         finally:
             self._handling.discard(message)
-        if message.is_call or raised is not None:
+        if raised is not None or awaits_answer(message):
             await self._run(send_outcome(self._operations, message, result, raised))
         elif message._state == STARTED:
             self._session.work.finish(message)
@@ -270,6 +288,7 @@ class AsyncClient:
             return
         handler_timeout = 0 if isinstance(raised, asyncio.CancelledError) else None
         self._runner.end_done_consumers(raised)
+        self._runner.notice_cancellation(asyncio.current_task())
         await self._run(session.close(timeout, handler_timeout, self._runner.consumer(), raised))
 
     async def __aenter__(self) -> AsyncClient:

@@ -6,12 +6,14 @@ import inspect
 import os
 import sys
 from functools import partial
+from types import FrameType
 from typing import Any, Callable, Iterator, Optional
 
 from ._errors import Error
+from ._jobs import Jobs
 from ._messages import ConnectionInfo, Delivery, Gap, Inbox
 from ._operations import AnyPort, Kind, Operations
-from ._serving import Iteration, send_outcome, message_in_handler, log, report_gap
+from ._serving import Iteration, awaits_answer, send_outcome, message_in_handler, log, report_gap
 from ._session import Session
 from ._stream import socket_paths
 from ._thread_runner import ThreadRunner
@@ -20,7 +22,7 @@ from ._work import Consumer
 
 
 class Message(Delivery):
-    """A call may be kept, and answered later or from another thread."""
+    """A call may be answered later, or from another thread. So may a job, after `keep`."""
 
     def reply(self, value: Any = None) -> None:
         """Answers a call. For a post it sends nothing, and only finishes one that is kept."""
@@ -32,8 +34,8 @@ class Message(Delivery):
 
 
 class _Iterator(Iteration):
-    def __init__(self, client: Client) -> None:
-        super().__init__(client._session)
+    def __init__(self, client: Client, caller: Optional[FrameType] = None) -> None:
+        super().__init__(client._session, caller)
         self._runner = client._runner
 
     def __iter__(self) -> Iterator[Message]:
@@ -72,6 +74,7 @@ class Client:
                  reconnect: bool = False, wait: float = 0) -> None:
         self._session = Session(socket_paths(path), name, reconnect, partial(Message, _client=self))
         self._operations = Operations(self._session, max_buffered=0)
+        self._jobs = Jobs(self._session)
         self._runner = ThreadRunner(self._session)
         self._run = self._runner.run
         try:
@@ -107,6 +110,30 @@ class Client:
         """Gives the reply. The default timeout is the daemon's call_timeout."""
         return self._run(self._operations.call(to, value, timeout))
 
+    def enqueue(self, name: str, message: Any = None, *, key: Optional[str] = None, delay: float = 0,
+                timeout: Optional[float] = None) -> int:
+        """Adds a job to a durable queue, and gives its id once it is on the disk.
+
+        A repeat with the same `key` gives the first job's id. The job starts after `delay` seconds. A client
+        that reconnects repeats the request after a lost connection, but only if it has a key.
+        """
+        return self._run(self._jobs.enqueue(name, message, key, delay, timeout))
+
+    def wait_job(self, id: int, timeout: Optional[float] = None) -> Any:
+        """Gives the job's result. Raises `Failed` if the job has failed for good or is cancelled.
+
+        By default it waits for ever, also across a reconnection. `Timeout` leaves the job as it is.
+        """
+        return self._run(self._jobs.wait(id, timeout))
+
+    def cancel_job(self, id: int) -> None:
+        """Cancels a job that waits or runs. Its worker is not interrupted, and its result is ignored."""
+        self._run(self._jobs.cancel(id))
+
+    def job(self, id: int) -> dict[str, Any]:
+        """What the daemon knows of a job now: its `state` and `attempts`, its `result` or `error`."""
+        return self._run(self._jobs.describe(id))
+
     def receive(self, timeout: Optional[float] = None) -> Message:
         """The next message to any of the client's ports. Raises `Timeout`; by default it waits for ever.
 
@@ -117,7 +144,7 @@ class Client:
         return message
 
     def __iter__(self) -> Iterator[Message]:
-        return _Iterator(self)
+        return _Iterator(self, sys._getframe().f_back)
 
     def __next__(self) -> Message:
         return next(_Iterator(self))
@@ -128,7 +155,7 @@ class Client:
 
         What the handler returns is the reply, and what it raises reaches the caller as `Failed`. A post is
         finished when the handler returns, and becomes a dead letter if it raises. In a pool, `concurrency`
-        is 1 by default.
+        is 1 by default. With `kind="pool"` it also works on the jobs of a durable queue.
         """
         if inspect.iscoroutinefunction(handler):
             raise TypeError("a coroutine handler needs the client of isoport.connect_async()")
@@ -166,7 +193,7 @@ class Client:
             result, raised = None, error
         finally:
             message_in_handler.reset(token)
-        if message._call or raised is not None:  # Otherwise the next receive finishes the post.
+        if raised is not None or awaits_answer(message):  # Otherwise the next receive finishes the post.
             self._run(send_outcome(self._operations, message, result, raised))
 
     def open_port(self, label: Optional[str] = None) -> Port:

@@ -12,7 +12,7 @@ from ._errors import (MAX_ERROR_TEXT, Disconnected, Error, Full, Timeout, TooLar
                       error_to_wire)
 from ._messages import ConnectionInfo, Delivery
 from ._stream import Stream
-from ._values import Address, Encoder, decode_frame
+from ._values import Address, Encoder, Port, decode_frame
 from ._waiting import Extension, Operation, Event, milliseconds, seconds, until
 
 REQUEST, RESULT, POST, CALL, DELIVERY = 1, 2, 3, 4, 5
@@ -24,6 +24,7 @@ GRACE = 0.5
 # The first reports of each period go out at once, so a handler that takes over 1 ms is rarely batched.
 _REPORT_PERIOD, _UNBATCHED_PER_PERIOD = 0.01, 8
 _FRAME_SLACK = 4096
+_PROBE_PERIOD = 1.0  # How often a client that waits for the disk checks that the daemon is not frozen.
 _ARRAY_OF_4, _ARRAY_OF_5 = b"\x94", b"\x95"
 
 
@@ -93,7 +94,7 @@ class Connection:
         self.finished: list[int] = []  # The numbers of the finished posts that are not reported yet.
         self._period_end, self._unbatched_left = 0.0, 0
         self.returned_ports: set[int] = set()  # Deliveries to these are the daemon's again.
-        self.unanswered: dict[int, weakref.ref[Delivery]] = {}  # Calls and kept posts, by number.
+        self.unanswered: dict[int, weakref.ref[Delivery]] = {}  # Calls, kept posts and jobs, by number.
         self._dropped: list[tuple[int, str]] = []
         # Running totals: now, when the last sync was sent, and as acknowledged by a sync's result.
         self._bytes_sent = self._bytes_synced = self._bytes_acked = 0
@@ -106,6 +107,11 @@ class Connection:
     @property
     def can_send(self) -> bool:
         return not self.ended and not self._output_ended
+
+    @property
+    def is_lost(self) -> bool:
+        """Unlike `ended`, this asks the socket, so it knows of a hang-up that has not been read yet."""
+        return bool(self.ended) or self.stream.has_hung_up()
 
     def hello(self, name: Optional[str]) -> Operation[None]:
         path, params = self.info.path, {"version": 1, "name": name, "reports": True}
@@ -226,6 +232,29 @@ class Connection:
         number = next(self._ids)
         return self._queue_for_result(number, self._encode((REQUEST, number, method, params)), on_success)
 
+    def start_request_with_message(self, method: str, params: dict[str, Any], value: Any) -> Pending:
+        """Adds the param `message`, which is encoded and checked like the message of a post."""
+        message, number = self._encode_message(value), next(self._ids)
+        head = self._encode((REQUEST, number, method, {**params, "message": None}))[:-1]
+        return self._queue_for_result(number, head + message)
+
+    def _probe(self, pending: Pending, deadline: float) -> Operation[bool]:
+        """Returns True if the daemon answers `pending`, or a request that does nothing, by the deadline."""
+        if not self.can_send:
+            return False
+        probe = self.start_request("throttle", {"on": self.throttled})
+        probe.listeners.add(pending.fire)
+        return (yield from until(lambda: pending.done or probe.done, pending, deadline))
+
+    def wait_for_disk(self, pending: Pending, what: object, deadline: float = math.inf) -> Operation[Any]:
+        """Waits for a result that takes as long as the disk does, provided that the daemon still answers."""
+        while not (yield from until(lambda: pending.done, pending,
+                                    min(deadline, monotonic() + _PROBE_PERIOD))):
+            latest = min(deadline, monotonic() + self.info.call_timeout + GRACE)
+            if monotonic() >= deadline or not (yield from self._probe(pending, latest)):
+                break
+        return (yield from pending.wait(monotonic() + (0 if self.can_send else GRACE), what))
+
     def request(self, method: str, params: dict[str, Any], timeout: Optional[float] = None,
                 on_success: Optional[Callable[[], None]] = None) -> Operation[Any]:
         deadline = monotonic() + seconds(timeout, self.info.call_timeout + GRACE)
@@ -248,7 +277,8 @@ class Connection:
             self.answer(number, error_to_wire(str(text)[:MAX_ERROR_TEXT]), None)
 
     def fail_if_dropped(self, message: Delivery, wake: Callable[[], None]) -> None:
-        failure = (message._number, "the callee dropped the call unanswered" if message._call else
+        failure = (message._number, "the worker kept the job, and dropped it unfinished" if message.job else
+                   "the callee dropped the call unanswered" if message._call else
                    "the receiver kept the post, and dropped it unfinished")
 
         def on_collected(_: object) -> None:
@@ -257,6 +287,10 @@ class Connection:
             wake()
 
         self.unanswered[message._number] = weakref.ref(message, on_collected)
+
+    def has_kept_job(self, port: Port) -> bool:
+        messages = (reference() for reference in self.unanswered.copy().values())
+        return any(message and message.job and message.port == port for message in messages)
 
     def _fail_dropped(self) -> None:
         while self._dropped and self.can_send:
@@ -363,8 +397,14 @@ class Connection:
             timeout = self.info.call_timeout
         elif timeout is None:
             timeout, extend = self.info.send_timeout, self.extended_deadline
+        deadline = monotonic() + timeout + GRACE
         try:
-            return (yield from pending.wait(monotonic() + timeout + GRACE, to, extend))
+            # A post's own timeout is for room. If a live daemon lets it pass, the post waits for the disk.
+            if (kind == POST and not extend and
+                    not (yield from until(lambda: pending.done, pending, deadline - GRACE / 2)) and
+                    (yield from self._probe(pending, deadline))):
+                return (yield from self.wait_for_disk(pending, to))
+            return (yield from pending.wait(deadline, to, extend))
         except Error as error:
             if kind == POST and pending.done and not isinstance(error, Disconnected):
                 error.delivered = False  # The daemon sets `delivered` only for calls.

@@ -10,7 +10,7 @@ import sys
 import threading
 import weakref
 from time import monotonic, sleep
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Optional, Protocol
 
 from ._connection import GRACE
@@ -43,6 +43,24 @@ def has_returned(frame: FrameType) -> bool:
     """For a frame that has ended: False if an exception ended it. Only the frame's last instruction tells,
     since no hook sees `sys.exit`, and a program may replace the hooks that see other exceptions."""
     return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
+
+
+def code_of_starting_loop(frame: FrameType) -> Optional[CodeType]:
+    """The frame's code, if the frame is starting a `for` or `async for` statement, which alone will hold the
+    iterator. A generator does not count, since it cannot tell its caller's `break` from an exception."""
+    code = frame.f_code
+    if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR):
+        return None
+    names = [dis.opname[opcode] for opcode in code.co_code[frame.f_lasti:frame.f_lasti + 8:2]]
+    first, second, *_ = (*(name for name in names if name != "EXTENDED_ARG"), "", "")
+    is_loop = first in ("GET_ITER", "GET_AITER") and second in ("FOR_ITER", "GET_ANEXT", "SETUP_FINALLY")
+    return code if is_loop else None
+
+
+def is_unwinding(frame: FrameType) -> bool:
+    """For a frame that is dropping a loop's iterator: True if an exception has ended the loop. `break` and
+    `return` drop it with an instruction of their own, and no hook sees an exception that is then caught."""
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] not in ("POP_TOP", "POP_ITER")
 
 
 def thread_run_frame() -> Optional[FrameType]:

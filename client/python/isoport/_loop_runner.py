@@ -48,7 +48,13 @@ class LoopRunner:
         """Whoever awaits the task, as `wait_for` does, resumes within two turns and may keep its post."""
         self._loop.call_soon(self._loop.call_soon, self._end_consumer, task)
 
+    def notice_cancellation(self, task: Optional[asyncio.Task[Any]]) -> None:
+        """A task that has caught its cancellation must not complete its job. Python 3.11 and later tell."""
+        if task in self._consumers and task and hasattr(task, "cancelling") and task.cancelling():
+            self._consumers[task].interrupt_job("the task that received it was cancelled")
+
     def _end_consumer(self, task: asyncio.Task[Any]) -> None:
+        self.notice_cancellation(task)
         consumer = self._consumers.pop(task, None)
         if consumer and consumer.post:
             # A task that is done has a stack only if it raised. `exception()` would silence asyncio's log.

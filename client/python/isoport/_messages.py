@@ -13,7 +13,7 @@ from ._waiting import Event
 # Roughly what a message's objects cost beside its bytes, so that tiny messages are bounded too.
 _OVERHEAD = 512
 
-# The states of a post. A call or a gap has nothing to report, so it is FINISHED from the start.
+# The states of a post or a job. Any other call, or a gap, has nothing to report, and is always FINISHED.
 FINISHED, STARTED, KEPT = range(3)
 
 
@@ -46,7 +46,11 @@ class Gap:
 
 @dataclass(eq=False)
 class Delivery:
-    """A post or a call that has arrived; or, if `gap` is set, a notice of a reconnection."""
+    """A post or a call that has arrived; or, if `gap` is set, a notice of a reconnection.
+
+    A job of a durable queue is a call with `job`, its id, and `attempt`, from 1. A reply completes it, and so
+    does whatever finishes a post.
+    """
     value: Any
     port: Port
     sender: Sender
@@ -58,6 +62,10 @@ class Delivery:
     _number: int = field(default=0, repr=False)  # Counts the connection's deliveries from 1.
     _state: int = field(default=FINISHED, repr=False)
     _client: Any = field(default=None, repr=False)
+    job: Optional[int] = None
+    attempt: Optional[int] = None
+    # What interrupted the work on a job, if the program has caught that exception and the client knows of it.
+    _interruption: Optional[str] = field(default=None, repr=False)
 
     @property
     def is_call(self) -> bool:
@@ -73,18 +81,18 @@ class Delivery:
         return None
 
     def keep(self) -> None:
-        """Puts off finishing a post until `finish`. It does nothing for a call, which its answer finishes."""
+        """Puts off finishing a post or a job until `finish`. It does nothing for any other call."""
         if self._state == STARTED:
             self._state = KEPT
             session = self._client._session
             session.work.kept.add(self)
             self._connection.fail_if_dropped(self, session.wake)
-        elif self._state == FINISHED and self._number and not self._call:
-            raise RuntimeError("the post is finished already: call keep() before its handler returns, or "
-                               "before receiving the next message")
+        elif self._state == FINISHED and self._number and (self.job or not self._call):
+            raise RuntimeError(f"the {'job' if self.job else 'post'} is finished already: call keep() before "
+                               "its handler returns, or before receiving the next message")
 
     def finish(self) -> None:
-        """Tells the daemon that a post has been handled. Any thread may call it, and it is not awaited."""
+        """Finishes a post, or completes a job. Any thread may call it, and it is not awaited."""
         if self._state != FINISHED:
             self._client._runner.finish(self)
 
@@ -117,6 +125,14 @@ class Inbox:
 
     def take(self) -> Delivery:
         return self._entries.popleft()[0]
+
+    def drop_lost_job(self) -> bool:
+        """Drops the next message if it is a job from a lost connection, which the daemon hands out again."""
+        message = self._entries[0][0]
+        if message.job and message._connection.is_lost:
+            self._entries.popleft()
+            return True
+        return False
 
     def take_with_size(self) -> tuple[Delivery, int]:
         message, start, end = self._entries.popleft()

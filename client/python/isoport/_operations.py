@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from time import monotonic
 from typing import Any, Literal, Optional, Union
 
@@ -60,7 +61,11 @@ class Operations:
         return message
 
     def reply(self, message: Delivery, value: Any, error: Optional[dict[str, Any]] = None) -> Operation[None]:
-        if message.is_call:
+        if message.job:
+            self._session.work.answer_job(message, error, value)
+            with suppress(Disconnected):
+                yield from self._write_out(message._connection)
+        elif message.is_call:
             # Reply on the call's own connection, since a later connection may reuse its number.
             message._connection.answer(message._call, error, value)
             yield from self._write_out(message._connection)
@@ -184,7 +189,11 @@ class Operations:
         if consumer:
             session.work.move_on(consumer, raised)
         try:
-            yield from self.close_port(owned.port, waits=not session.closing)
+            if session.closing and session.connection.has_kept_job(owned.port):
+                # Closing the port would fail those jobs, so it closes with the client.
+                session.return_unseen(session.connection, {owned.port.id})
+            else:
+                yield from self.close_port(owned.port, waits=not session.closing)
         except Error:
             self._state.remove(owned)
         finally:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import logging
+import sys
 from contextvars import ContextVar
+from types import FrameType
 from typing import Any, Callable, Optional
 
 from ._errors import Disconnected, Error, Failed, Invalid, TooLarge, describe
-from ._messages import Delivery, Gap
+from ._interpreter import code_of_starting_loop, is_unwinding
+from ._messages import STARTED, Delivery, Gap
 from ._operations import Operations
 from ._session import Session
 from ._waiting import Operation
@@ -17,7 +20,7 @@ message_in_handler: ContextVar[Delivery] = ContextVar("isoport.handling")
 
 
 def current_message() -> Delivery:
-    """In a handler of `serve`: the message being handled, with its `sender`, `name` and `missed`."""
+    """In a handler of `serve`: the message being handled, with its `sender`, `name`, `job` and so on."""
     try:
         return message_in_handler.get()
     except LookupError:
@@ -30,11 +33,16 @@ class Iteration:
     A generator would keep its last message alive, so a dropped call would not fail.
     """
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, caller: Optional[FrameType] = None) -> None:
         self._session = session
         self._loop = object()
+        self._code = code_of_starting_loop(caller) if caller else None
 
     def __del__(self) -> None:
+        if self._code and (consumer := self._session.work.loops.get(self._loop)):
+            frame = sys._getframe().f_back
+            if frame and frame.f_code is self._code and is_unwinding(frame):
+                consumer.interrupt_job("an exception ended the worker's loop")
         self._session.end_loop(self._loop)
 
 
@@ -47,13 +55,29 @@ def report_gap(name: str, still_held: bool, gap: Gap, on_gap: Optional[Callable[
         log.warning("reconnected, and serving %r again", name)
 
 
+def awaits_answer(message: Delivery) -> bool:
+    """Whether a handler's end must answer the message. It must not if the handler has kept its job."""
+    return message._state == STARTED if message.job else message._call != 0
+
+
+def _reply(operations: Operations, message: Delivery, result: Any) -> Operation[None]:
+    try:
+        yield from operations.reply(message, result)
+    except Invalid as error:
+        if not message.job:
+            raise
+        # A handler that was written for posts may return anything, and its work must not be repeated.
+        log.warning("job %d of %r is done, but has no result: %s", message.job, message.name, error)
+        yield from operations.reply(message, None)
+
+
 def send_outcome(operations: Operations, message: Delivery, result: Any,
                  raised: Optional[BaseException]) -> Operation[None]:
     """Answers a call, or fails a post. Logs an unexpected exception, and any failure that has no caller."""
     try:
         try:
             if raised is None:
-                return (yield from operations.reply(message, result))
+                return (yield from _reply(operations, message, result))
             if isinstance(raised, Failed) and message.is_call:
                 return (yield from operations.fail(message, raised.message, raised.data))
         except (Invalid, TooLarge) as unsendable:

@@ -70,6 +70,10 @@ class Session:
     def connected(self) -> bool:
         return not self.connection.ended and not self.inherited
 
+    @property
+    def reconnects(self) -> bool:
+        return self._reconnect
+
     # For the runner
 
     @property
@@ -225,6 +229,12 @@ class Session:
             return connection
         raise self.disconnected()
 
+    def wait_for_reconnection(self, deadline: float) -> Operation[bool]:
+        """Returns False if the client does not reconnect, or has not by the deadline."""
+        yield from until(lambda: not self._reconnect or not self.connection.ended, self._attempt_ended,
+                         deadline)
+        return self._reconnect and not self.connection.ended
+
     def disconnected(self) -> Disconnected:
         return Disconnected(_CLOSED if self.closed else f"{self.connection.ended}{self._retry_error}",
                             delivered=False)
@@ -236,6 +246,8 @@ class Session:
         name, missed = (info.get("name"), info.get("missed", 0)) if info else (None, 0)
         message = self._make_message(value, Port(port), Sender(*sender[:3]), name, missed, None, call,
                                      connection, number, FINISHED if call else STARTED)
+        if call and info and "job" in info:
+            message.job, message.attempt, message._state = info["job"], info["attempt"], STARTED
         key = (connection, number)
         if connection is self.connection:
             self._route(message, size, key)
@@ -263,18 +275,22 @@ class Session:
         deadline = math.inf if timeout is None else monotonic() + seconds(timeout, 0)
         if consumer and consumer.post:
             self.work.move_on(consumer)
-        if can_take or self.work.orphans or not inbox:
-            self._relax_throttle()
-            if not (yield from until(lambda: self._can_receive(inbox, can_take), inbox.changed, deadline)):
-                raise Timeout(f"no message came within {timeout:g} s")
-            if not inbox and not self.closing:
-                raise self.disconnected()
-        if self.closing:
-            return None
+        while True:
+            if can_take or self.work.orphans or not inbox:
+                self._relax_throttle()
+                if not (yield from until(lambda: self._can_receive(inbox, can_take), inbox.changed,
+                                         deadline)):
+                    raise Timeout(f"no message came within {timeout:g} s")
+                if not inbox and not self.closing:
+                    raise self.disconnected()
+            if self.closing:
+                return None
+            if not inbox.drop_lost_job():
+                break
         if consumer and len(inbox) == 1 and self.connection.finished:
             self.connection.write_reports()  # With nothing more at hand, the program may not be back soon.
         message = inbox.take()
-        if message._call:
+        if message._call and not message.job:
             message._connection.fail_if_dropped(message, self.wake)
         elif consumer:
             consumer.post = message

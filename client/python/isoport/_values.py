@@ -133,10 +133,20 @@ def decode_frame(data: bytearray) -> Any:
         return _decode(data)
     except ValueError:
         pass
+    return _decode_elements(data, is_map=False)
+
+
+def decode_map(packed: Packed) -> dict[str, Any]:
+    """A map of the daemon's that could not be decoded whole. Only the values at fault stay `Packed`."""
+    elements = _decode_elements(bytearray(packed.data), is_map=True)
+    return dict(zip(elements[::2], elements[1::2]))
+
+
+def _decode_elements(data: bytearray, is_map: bool) -> list[Any]:
     unpacker = msgpack.Unpacker(max_buffer_size=len(data))
     unpacker.feed(data)
     elements = []
-    for _ in range(unpacker.read_array_header()):
+    for _ in range(2 * unpacker.read_map_header() if is_map else unpacker.read_array_header()):
         start = unpacker.tell()
         unpacker.skip()
         element = data[start:unpacker.tell()]

@@ -1,9 +1,12 @@
-"""What the program is working on: the posts that it has not finished, and the loops that receive."""
+"""What the program is working on: the posts that it has not finished, and the loops that receive.
+
+A job of a durable queue is followed like a post, and "post" here includes it.
+"""
 
 from __future__ import annotations
 
 import weakref
-from typing import Optional
+from typing import Any, Optional
 
 from ._errors import describe
 from ._messages import FINISHED, KEPT, STARTED, Delivery
@@ -15,6 +18,11 @@ class Consumer:
 
     def __init__(self) -> None:
         self.post: Optional[Delivery] = None
+
+    def interrupt_job(self, cause: str) -> None:
+        """Moving on will fail the job in hand. The program can still answer or finish it."""
+        if (job := self.post) and job.job:
+            job._interruption = cause
 
 
 class Work:
@@ -33,6 +41,10 @@ class Work:
         state, connection = post._state, post._connection
         if state == FINISHED:
             return
+        if post.job:  # Never batched, since a crash would make a finished job run again.
+            self.answer_job(post, None, None)
+            connection.write()
+            return
         connection.finished.append(post._number)
         post._state = FINISHED
         if state == KEPT:
@@ -40,8 +52,16 @@ class Work:
         if at_once or not connection.reports_are_dense():
             connection.write_reports()
 
+    def answer_job(self, job: Delivery, error: Optional[dict[str, Any]], result: Any) -> None:
+        """Only the first answer counts. After a lost connection none does, and the job runs again."""
+        if job._state != FINISHED:
+            if job._connection.can_send:
+                job._connection.answer(job._call, error, result)
+            job._state = FINISHED
+            self._forget_kept(job)
+
     def fail(self, post: Delivery, text: str) -> None:
-        """Makes the post a dead letter, unless it is finished."""
+        """Makes the post a dead letter, or fails the job's attempt, unless it is finished."""
         if post._state != FINISHED:
             post._connection.fail_post(post._number, text)
             post._state = FINISHED
@@ -54,10 +74,13 @@ class Work:
     def _end(self, post: Delivery, raised: Optional[BaseException]) -> None:
         if post._state != STARTED:
             return
-        if raised is None or isinstance(raised, GeneratorExit):  # A generator sees `break` as GeneratorExit.
-            self.finish(post, post.name in self.bounded_pools)
-        else:
+        # A generator sees `break` as GeneratorExit, but also its caller's exception, so a job must run again.
+        if raised is not None and (post.job or not isinstance(raised, GeneratorExit)):
             self.fail(post, describe(raised))
+        elif post._interruption:
+            self.fail(post, post._interruption)
+        else:
+            self.finish(post, post.name in self.bounded_pools)
 
     def move_on(self, consumer: Consumer, raised: Optional[BaseException] = None) -> None:
         """Finishes the consumer's post, or fails it if `raised` has cut the work short. A kept post stays."""

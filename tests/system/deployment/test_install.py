@@ -115,6 +115,11 @@ class Installed(InstalledTest):
                          sorted(path.name for path in SOURCE.glob("conf/examples/gateway/*.*")))
         self.assertIn("2 isolates", self.shell(f"isoportd --check --config {gateway}/isoport.json"))
 
+    def test_the_job_queue_example_is_whole(self):
+        reports = self.examples / "reports"
+        self.assertEqual(sorted(os.listdir(reports)), ["isoport.json", "submit.py", "worker.py"])
+        self.shell(f"isoportd --check --config {reports}/isoport.json")
+
     def test_a_cpp_program_can_use_the_library(self):
         program = self.build(self.write_file("program.cpp", CPP_PROGRAM), "-std=c++11", "-pedantic",
                              *self.pkg_config("--libs"), "-lstdc++")

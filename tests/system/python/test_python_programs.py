@@ -218,7 +218,7 @@ class Manual(PythonTest):
     """An example that ends by itself prints what its comments say. Each of the others has a test."""
 
     EXAMPLES = re.findall(r"```python\n(.*?)```", (SOURCE / "docs/python.md").read_text(), re.DOTALL)
-    ENDLESS = ('serve("bank"', "reconnect=True", 'serve("jobs"')
+    ENDLESS = ('serve("bank"', "alerts", 'serve("jobs"', 'serve("squares"')
 
     def start_example(self, words):
         [source] = [example for example in self.EXAMPLES if words in example]
@@ -227,11 +227,14 @@ class Manual(PythonTest):
     def test_examples_print_what_their_comments_say(self):
         self.cli_output("spawn", SOURCE / "conf/examples/counter.lua")
         client = self.client()
+        client.request("queue_create", name="squares")
+        worker = self.start_example(self.ENDLESS[3])
         examples = [source for source in self.EXAMPLES if not any(words in source for words in self.ENDLESS)]
         self.assertTrue(examples)
         for source in examples:
             self.assertEqual(self.python_lines(source), re.findall(r"  # (.*)", source))
             client.call("counter", -client.call("counter", 0))
+        self.assertEqual(worker.lines, ["job 1, attempt 1"])
 
     def test_the_server_answers_and_refuses(self):
         program, client = self.start_example(self.ENDLESS[0]), self.client()

@@ -17,7 +17,7 @@ PROGRAMS = {"isoport", "isoportd", "./query", "break", "cat", "cc", "cd", "cp", 
 HARMLESS_PATHS = re.compile(r"/dev/null|/dev/tcp/127\.0\.0\.1/\d+")
 
 # `kill` may be given a signal's name, a job, or a variable in which the page keeps `$!`.
-KILL_ARGUMENT = re.compile(r"-[A-Z]+|%\d+|\$daemon|\$alerts")
+KILL_ARGUMENT = re.compile(r"-[A-Z]+|%\d+|\$daemon|\$alerts|\$worker")
 
 HERE_DOCUMENT = re.compile(r"<<'END'\n(?:.*\n)*?END$", re.MULTILINE)
 QUOTED_OR_COMMENT = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#.*""")
