@@ -8,6 +8,12 @@ from manual_case import PageTest
 
 
 class QueuesPage(PageTest):
+    def type(self, command):
+        """A reader is slower than this test, which could look at a job before it has reached its worker."""
+        if command == "isoport job 3":
+            self.wait_until(lambda: '"running"' in PageTest.type(self, command)[0], "the job to start")
+        return super().type(command)
+
     def test_every_command_prints_what_the_page_says(self):
         (self.folder / "conf").symlink_to(SOURCE / "conf")
         python = shlex.join(["env", f"PYTHONPATH={SOURCE}/client/python", sys.executable, "-B"])

@@ -113,15 +113,6 @@ class Rules(Queues):
         self.serving(self.client(), "work", lambda value: value, kind="pool")
         self.assertEqual(client.wait_job(client.enqueue("work", odd), DEADLINE), odd)
 
-    def test_a_frozen_daemon_does_not_hold_an_enqueue(self):
-        self.start_daemon(call_timeout="10ms")
-        client = self.create()
-        self.daemon.send_signal(signal.SIGSTOP)
-        self.addCleanup(self.daemon.send_signal, signal.SIGCONT)
-        with self.raises(isoport.Timeout, "may still be added to 'work'", delivered=True):
-            client.enqueue("work")
-        self.daemon.send_signal(signal.SIGCONT)
-
     def test_senders_outlast_a_sync_that_is_longer_than_every_timeout(self):
         disk = FaultyDisk(self)
         self.start_daemon(send_timeout="400ms", call_timeout="400ms")
@@ -274,7 +265,14 @@ class Rules(Queues):
 
 
 class Blocking(Rules, PythonTest):
-    pass
+    def test_a_frozen_daemon_does_not_hold_an_enqueue(self):
+        self.start_daemon(call_timeout="10ms")
+        client = self.create()
+        self.daemon.send_signal(signal.SIGSTOP)
+        self.addCleanup(self.daemon.send_signal, signal.SIGCONT)
+        with self.raises(isoport.Timeout, "may still be added to 'work'", delivered=True):
+            client.enqueue("work")
+        self.daemon.send_signal(signal.SIGCONT)
 
 
 class Asyncio(Rules, AsyncioTest):
