@@ -78,5 +78,8 @@ void database_fail(struct database *database, const struct fault *fault);
 /* Returns the first error since the last call, or 0, and clears it. */
 int database_take_error(struct database *database, struct fault *fault);
 
+/* Call this in a batch that adds or deletes a queue, so that the manifest gets the names (manifest.h). */
+void database_note_queue_names(struct database *database);
+
 /* The checksum of a stored value. `seed` says where the value belongs, so that a misplaced one fails too. */
 uint64_t database_checksum(uint64_t seed, const void *bytes, size_t size);

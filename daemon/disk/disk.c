@@ -20,7 +20,7 @@ struct disk {
     struct list waiting;
     struct condition has_work, is_idle;
     pthread_t thread;
-    bool has_thread, is_sleeping, has_batch, is_closing, has_idle_waiter, is_in_use;
+    bool has_thread, is_sleeping, has_batch, is_closing, has_idle_waiter, is_in_use, is_damaged;
     struct fault unavailable; /* why the database is not open; its code may be 0 */
 
     /* Only the disk thread uses these, or the main thread while there is no disk thread. */
@@ -73,6 +73,7 @@ static void log_outcome(struct disk *disk, const struct fault *failure) {
 static void set_availability(struct disk *disk, const struct fault *failure) {
     lock_scope(&disk->lock);
     disk->is_in_use = true;
+    disk->is_damaged = disk->database.damage.code;
     disk->unavailable = failure ? *failure : (struct fault){0};
 }
 
@@ -98,15 +99,17 @@ static int ensure_open(struct disk *disk, struct fault *fault) {
     return error;
 }
 
-static void hold_names(struct disk *disk) {
+static int hold_names(struct disk *disk, struct fault *fault) {
     scoped_buffer names = {0};
     manifest_read(disk->folder, &names);
-    for (size_t start = 0, at = 0; at < names.size; at++) {
+    int error = names.failed ? fault_no_memory(fault) : 0;
+    for (size_t start = 0, at = 0; !error && at < names.size; at++) {
         if (names.data[at] != '\n')
             continue;
-        disk->loader->hold_name(disk->loader, (const char *)names.data + start, at - start);
+        error = disk->loader->hold_name(disk->loader, (const char *)names.data + start, at - start, fault);
         start = at + 1;
     }
+    return error;
 }
 
 int disk_open(struct disk *disk, struct disk_loader *loader, struct fault *fault) {
@@ -120,9 +123,7 @@ int disk_open(struct disk *disk, struct disk_loader *loader, struct fault *fault
     int error = open_database(disk, fault);
     set_availability(disk, error ? fault : NULL);
     log_outcome(disk, error ? fault : NULL);
-    if (error && loader && loader->hold_name)
-        hold_names(disk);
-    return 0;
+    return error ? hold_names(disk, fault) : 0;
 }
 
 /* Batches */
@@ -171,7 +172,7 @@ static void run_batch(struct disk *disk) {
         task->finish(task, error ? NULL : &disk->database, error ? &fault : NULL);
         disk->database.error.code = 0;
     }
-    if (!error && !disk->database.damage.code)
+    if (!error && disk->database.sqlite && !disk->database.damage.code)
         database_checkpoint_if_due(&disk->database);
     close_if_damaged(disk);
 }
@@ -267,6 +268,11 @@ int disk_check(struct disk *disk, struct fault *fault) {
     if (disk->unavailable.code)
         *fault = disk->unavailable;
     return disk->unavailable.code;
+}
+
+bool disk_is_damaged(struct disk *disk) {
+    lock_scope(&disk->lock);
+    return disk->is_damaged;
 }
 
 bool disk_is_in_use(struct disk *disk) {

@@ -20,8 +20,8 @@ struct disk_task {
      * the task may read `database`. Otherwise nothing was written, and `database` is NULL. The task may
      * free itself, or submit itself again. */
     void (*finish)(struct disk_task *task, struct database *database, const struct fault *failure);
-    bool
-        needs_no_database; /* it only has to run on the disk thread, so it is no reason to create the files */
+    /* It only has to run on the disk thread, so it is no reason to create the files. */
+    bool needs_no_database;
 };
 
 /* What must be read from the database before any task runs. After an error, the database is unavailable. */
@@ -29,14 +29,15 @@ struct disk_loader {
     int (*load)(struct disk_loader *loader, struct database *database, struct fault *fault);
     /* If disk_open cannot open the database, it calls this for each queue that the manifest names. The name
      * may be damaged too, or `load` may have seen it already. */
-    void (*hold_name)(struct disk_loader *loader, const char *name, size_t size);
+    int (*hold_name)(struct disk_loader *loader, const char *name, size_t size, struct fault *fault);
 };
 
 /* `folder` is the state folder's absolute path, or empty if there is none. Returns NULL if out of memory. */
 struct disk *disk_new(const char *folder);
 
 /* Opens the database on this thread, if it exists. Otherwise the first task creates it. This fails only if
- * another daemon holds the folder. Any other problem is logged, and makes tasks fail while it lasts. */
+ * another daemon holds the folder, or a name cannot be held. Any other problem is logged, and makes tasks
+ * fail while it lasts. */
 int disk_open(struct disk *disk, struct disk_loader *loader, struct fault *fault);
 
 /* Finishes every task, however long that takes, and closes the database. No task may be submitted later. */
@@ -64,6 +65,9 @@ void disk_add_follow_up(struct disk *disk, struct disk_task *task);
 
 /* Returns 0, or the error that has kept the database from opening or has shown it to be damaged. */
 int disk_check(struct disk *disk, struct fault *fault);
+
+/* Whether that error lasts until the daemon restarts. */
+bool disk_is_damaged(struct disk *disk);
 
 /* Whether the database is open, or has failed to open. If not, nothing is stored, and a task creates it. */
 bool disk_is_in_use(struct disk *disk);

@@ -76,12 +76,8 @@ static int on_commit(void *argument, sqlite3 *sqlite, const char *name, int fram
     return SQLITE_OK;
 }
 
-static void on_row_change(void *argument, int change, const char *name, const char *table,
-                          sqlite3_int64 row) {
-    (void)name, (void)row;
-    struct database *database = argument;
-    if (change != SQLITE_UPDATE && strcmp(table, "queues") == 0)
-        database->have_names_changed = true;
+void database_note_queue_names(struct database *database) {
+    database->have_names_changed = true;
 }
 
 /* After a crash, the end of the log may be only in the page cache, from a sync that failed. Linux does not
@@ -89,7 +85,6 @@ static void on_row_change(void *argument, int change, const char *name, const ch
  * is added to a log that an earlier daemon has left. */
 void database_prepare_for_writes(struct database *database) {
     sqlite3_wal_hook(database->sqlite, on_commit, database); /* in place of SQLite's own checkpoints */
-    sqlite3_update_hook(database->sqlite, on_row_change, database);
     database->needs_checkpoint = database->position.frames;
     database->is_epoch_over = true;
     database->reserved_size = (uint64_t)database->file_status.st_size;

@@ -117,6 +117,12 @@ static int open_hub(struct queue_table *table, struct name *name, const struct q
     name_assign(table->broker, name, queue->intake_port);
     table_add(&table->queues, &queue->entry, hash_id(hub->actor.identity.id));
     lock_acquire(queue_lock(queue));
+    /* A database that could not be opened may have jobs for the queue. A worker then keeps the disk trying.
+     */
+    if (disk_is_damaged(queue_disk(queue)))
+        queue_pause(queue);
+    else if (disk_check(queue_disk(queue), &(struct fault){0}))
+        window_rewind(queue);
     hub_update_and_unlock(hub);
     return 0;
 }

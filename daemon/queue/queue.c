@@ -32,9 +32,8 @@ void queue_arm_timer(struct queue *queue, uint64_t time) {
     timer_arm(&queue->hub.actor.broker->timers, &queue->timer, time);
 }
 
-/* A database that was open becomes unavailable only if it is damaged, and then trying again is of no use. */
+/* If the database is damaged, trying again is of no use. */
 void queue_pause(struct queue *queue) {
-    bool is_damaged = queue->is_stored && disk_check(queue_disk(queue), &(struct fault){0});
-    queue->paused_until = is_damaged ? NEVER : clock_now() + SECOND;
+    queue->paused_until = disk_is_damaged(queue_disk(queue)) ? NEVER : clock_now() + SECOND;
     queue_arm_timer(queue, queue->paused_until);
 }

@@ -92,10 +92,12 @@ static int load(struct disk_loader *loader, struct database *database, struct fa
 }
 
 /* The queue then refuses senders with the disk's error. Otherwise its workers would make a plain pool. */
-static void hold_name(struct disk_loader *loader, const char *name, size_t size) {
+static int hold_name(struct disk_loader *loader, const char *name, size_t size, struct fault *fault) {
     struct queue_table *table = container_of(loader, struct queue_table, loader);
+    if (name_check(name, size, fault))
+        return 0;
     registry_scope(table->broker);
-    find_or_open(table, name, size, &DEFAULT_QUEUE_SETTINGS, &(struct queue *){NULL}, &(struct fault){0});
+    return find_or_open(table, name, size, &DEFAULT_QUEUE_SETTINGS, &(struct queue *){NULL}, fault);
 }
 
 int queues_start(struct broker *broker, struct fault *fault) {
@@ -271,6 +273,7 @@ static void write_deletion(struct disk_task *task, struct database *database) {
     }
     job_record_remove_all(database, queue);
     database_run(database, "DELETE FROM queues WHERE number = ?", sql_integer(queue->number));
+    database_note_queue_names(database);
     database_run(database, "INSERT OR REPLACE INTO counters VALUES ('last_job_id', ?)",
                  sql_integer(queue->table->last_job_id));
     queue->is_deleted = command->has_deleted = true;

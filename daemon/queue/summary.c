@@ -35,6 +35,8 @@ static void write_row(struct disk_task *task, struct database *database) {
     struct queue_summary *summary = &queue->changes.summary;
     if (queue->is_deleted)
         return;
+    if (!queue->is_stored)
+        database_note_queue_names(database);
     database_run(database, "INSERT OR REPLACE INTO queues VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                  sql_integer(queue->number), sql_text(queue_name(queue), queue->hub.name->size),
                  sql_integer(settings->attempts), sql_integer(settings->backoff_ms),
