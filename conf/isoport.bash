@@ -27,6 +27,7 @@ _isoport_complete() {
     FILE | PATH) _filedir ;;
     TO | NAME) _isoport_offer < <("${words[0]}" "${@:2}" names 2>/dev/null | sed '1d; s/ .*//') ;;
     QUEUE) _isoport_offer < <("${words[0]}" "${@:2}" queues 2>/dev/null | sed '1d; s/ .*//') ;;
+    STORE) _isoport_offer < <("${words[0]}" "${@:2}" stores 2>/dev/null | sed '1d; s/ .*//') ;;
     [a-z]*'|'*) _isoport_offer <<<"${1//|/$'\n'}" ;;
     ISOLATE)
         _isoport_offer < <("${words[0]}" "${@:2}" isolates 2>/dev/null | sed -E '1d; s/^ *[^ ]+ +//; s/  .*//')
@@ -63,6 +64,7 @@ _isoport() {
         read -ra kinds <<<"${help//[][]/}" # Usage: isoport COMMAND ARGUMENTS...
         kind=${kinds[argument + 3]-}
         [[ $kind != NAME || ! $command =~ ^(queue|enqueue|jobs)$ ]] || kind=QUEUE
+        [[ $kind != NAME || $command != store ]] || kind=STORE
         _isoport_complete "$kind" "${socket[@]}"
     else
         _isoport_offer < <(sed -nE 's/^  ([a-z]+) .*/\1/p' <<<"$help")

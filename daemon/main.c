@@ -13,6 +13,7 @@
 #include "daemon/service/broker_setup.h"
 #include "daemon/service/settings/check.h"
 #include "daemon/sockets/driver.h"
+#include "daemon/store/store.h"
 #include "proto/utf8.h"
 
 #include <malloc.h>
@@ -118,6 +119,7 @@ static int serve(struct settings *settings) {
     int status = error ? fail_to_start(&fault, EXIT_FAILURE) : EXIT_SUCCESS;
     bool has_cluster_stopped = cluster_stop(&service, deadlines.cluster);
     struct queue_table *queues = service.broker->queues;
+    stores_close(service.broker);
     queues_stop(service.broker);
     if (disk)
         disk_close(disk);

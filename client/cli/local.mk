@@ -12,6 +12,7 @@ isoport_SOURCES = \
 	client/cli/inspect/inspect.c client/cli/inspect/inspect.h \
 	client/cli/inspect/listing.c \
 	client/cli/inspect/status.c \
+	client/cli/inspect/store.c \
 	client/cli/inspect/table.c client/cli/inspect/table.h \
 	client/cli/isolates/control.c \
 	client/cli/isolates/reload.c \

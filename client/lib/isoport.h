@@ -416,9 +416,10 @@ typedef struct {
     int timeout_ms;    /* how long to wait for the result; 0: for ever */
     /* The isolate's grants. Each list ends with NULL. A relative folder starts at the working directory. */
     const char *const *grant_listen, *const *grant_connect, *const *grant_files;
+    const char *grant_store; /* the name of the store that it holds */
 } iso_spawn_options;
 #define ISO_SPAWN_OPTIONS_INIT \
-    { sizeof(iso_spawn_options), NULL, 0, NULL, 0, NULL, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL }
+    { sizeof(iso_spawn_options), NULL, 0, NULL, 0, NULL, 0, 0, 0, 0, 0, 0, NULL, NULL, NULL, NULL }
 
 /* Starts a script, and returns when its top-level code has returned or first suspends. A relative path starts
  * at the working directory. ISO_E_INVALID if the script does not compile, ISO_E_FAILED if it raises an error.

@@ -10,6 +10,7 @@
     X(message_size, size, 8 << 20, 64, 1 << 30)            \
     X(mailbox_size, size, 16 << 20, 256, UINT64_MAX)       \
     X(isolate_memory, size, 64 << 20, 1024, UINT64_MAX)    \
+    X(store_size, size, 64 << 20, 256, UINT64_MAX)         \
     X(ports, count, 100000, 1, INT32_MAX)                  \
     X(requests, count, 100000, 1, INT32_MAX)               \
     X(events, count, 10000, 1, INT32_MAX)                  \

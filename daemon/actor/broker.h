@@ -42,6 +42,8 @@ struct broker {
     _Alignas(64) struct lock registry;
     struct table isolates, clients; /* of actors, by id */
     struct table watches;
+    struct table stores;                          /* those that are open, by name */
+    bool are_stores_closed;                       /* the disk is about to close */
     struct list kill_queue;                       /* isolates that end before the registry is released */
     void (*before_unlock)(struct broker *broker); /* NULL unless there is such work left to do */
     size_t registry_spent;                        /* the work of the present hold (daemon/actor/deferred.h) */

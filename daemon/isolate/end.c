@@ -9,6 +9,7 @@
 #include "daemon/isolate/kill_queue.h"
 #include "daemon/isolate/socket.h"
 #include "daemon/isolate/tree.h"
+#include "daemon/store/store.h"
 #include "proto/utf8.h"
 #include "proto/writer.h"
 
@@ -81,6 +82,8 @@ void isolate_close(struct isolate *isolate, enum end_reason reason, const char *
     table_remove(&actor->broker->isolates, &actor->entry);
     actor->broker->observer->on_isolate_end(actor, reason_names[reason], cause);
     control_drop_queued(isolate);
+    if (isolate->store)
+        store_close(isolate->store);
     if (isolate->sockets)
         socket_driver_of(isolate)->close_all(isolate->sockets, reason);
     actor_close(actor, reason_names[reason], ISO_E_CLOSED, "its receiver ended");
@@ -102,6 +105,11 @@ void isolate_end_locked(struct isolate *isolate, enum end_reason reason) {
 }
 
 void isolate_end(struct isolate *isolate, enum end_reason reason) {
+    if (isolate->store && store_is_writing(isolate->store) && !store_is_provisional(isolate->store)) {
+        isolate->is_ending = true;
+        isolate->ending_reason = reason;
+        return;
+    }
     registry_scope(isolate->actor.broker);
     isolate_end_locked(isolate, reason);
 }
@@ -221,6 +229,8 @@ void isolate_destroy(struct isolate *isolate) {
         isolate->runtime->destroy(isolate);
     isolate->context = NULL;
     trim_end_free(&broker->accounts.trim, heap_size);
+    if (isolate->store)
+        store_destroy(isolate->store);
     isolate_drop_entry_message(isolate);
     account_refund(isolate->actor.account, sizeof *isolate + isolate->memory_reserved);
     actor_destroy(&isolate->actor);

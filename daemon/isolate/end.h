@@ -7,7 +7,9 @@
 
 #include "daemon/isolate/isolate.h"
 
-/* A runtime that calls this should return from its step at once. */
+/* For the isolate's runner. A runtime that calls this should return from its step at once. If the isolate's
+ * store has writes on their way to the disk, this only sets `is_ending`, and the end comes once they are
+ * there. So an isolate that exits or stops sends all its replies, and fails if its last commit does. */
 void isolate_end(struct isolate *isolate, enum end_reason reason);
 
 /* Ends the isolate, and gives `value` to a spawner that asked for REPORT_OUTCOME. If `text` is not NULL, the

@@ -2,6 +2,7 @@
 
 #include "daemon/account/account.h"
 #include "daemon/isolate/endpoint.h"
+#include "daemon/store/store.h"
 #include "proto/reader.h"
 
 #include <limits.h>
@@ -28,6 +29,7 @@ void grants_release(struct grants *grants) {
     text_list_deinit(&grants->files);
     text_list_deinit(&grants->moved_from);
     text_list_deinit(&grants->moved_to);
+    free(grants->store);
     free(grants);
 }
 
@@ -41,7 +43,7 @@ static size_t size_of_list(const struct text_list *list) {
 int grants_charge(struct grants *grants, struct account *account, struct fault *fault) {
     size_t size = sizeof *grants + size_of_list(&grants->listen) + size_of_list(&grants->connect) +
                   size_of_list(&grants->files) + size_of_list(&grants->moved_from) +
-                  size_of_list(&grants->moved_to);
+                  size_of_list(&grants->moved_to) + malloc_usable_size(grants->store);
     int error = account_check(account, size, fault);
     if (error)
         return error;
@@ -67,7 +69,7 @@ struct grants *grants_copy(const struct grants *grants) {
     struct grants *copy = grants_new();
     if (!copy || !text_list_copy(&copy->listen, &grants->listen) ||
         !text_list_copy(&copy->connect, &grants->connect) || !text_list_copy(&copy->files, &grants->files) ||
-        !grants_copy_moves(copy, grants)) {
+        !grants_copy_moves(copy, grants) || (grants->store && !(copy->store = strdup(grants->store)))) {
         grants_release(copy);
         return NULL;
     }
@@ -114,17 +116,27 @@ static int read_flag(struct reader *reader, const char *key, bool *flag, struct 
     return 0;
 }
 
+static int read_store(struct reader *reader, char **name, struct fault *fault) {
+    struct token token;
+    struct fault cause;
+    if (!reader_next(reader, &token) || (token.type != TOKEN_STR && token.type != TOKEN_BIN))
+        return fault_set(fault, ISO_E_INVALID, "grants: store must be a string, which is the store's name");
+    if (store_check_name((const char *)token.bytes, token.size, &cause))
+        return fault_set(fault, ISO_E_INVALID, "grants: %s", cause.text);
+    *name = strndup((const char *)token.bytes, token.size);
+    return *name ? 0 : fault_no_memory(fault);
+}
+
 /* `seen` has a bit for each key. */
 static int read_pair(struct reader *reader, struct grants *grants, unsigned *seen, struct fault *fault) {
     const struct {
         const char *key;
         struct text_list *list;
         bool *flag;
-    } kinds[] = {{"listen", .list = &grants->listen},
-                 {"connect", .list = &grants->connect},
-                 {"files", .list = &grants->files},
-                 {"inspect", .flag = &grants->inspect},
-                 {"admin", .flag = &grants->admin}};
+        char **store;
+    } kinds[] = {{"listen", .list = &grants->listen},   {"connect", .list = &grants->connect},
+                 {"files", .list = &grants->files},     {"store", .store = &grants->store},
+                 {"inspect", .flag = &grants->inspect}, {"admin", .flag = &grants->admin}};
     struct token key;
     if (!reader_expect(reader, &key, TOKEN_STR))
         return fault_set(fault, ISO_E_INVALID, "grants: a key must be a string");
@@ -136,12 +148,14 @@ static int read_pair(struct reader *reader, struct grants *grants, unsigned *see
         *seen |= 1U << index;
         if (reader_take_nil(reader))
             return 0;
+        if (kinds[index].store)
+            return read_store(reader, kinds[index].store, fault);
         return kinds[index].list ? read_list(reader, kinds[index].key, kinds[index].list, fault)
                                  : read_flag(reader, kinds[index].key, kinds[index].flag, fault);
     }
     return fault_set(
         fault, ISO_E_INVALID,
-        "grants: there is no grant \"%.*s\"; there are listen, connect, files, inspect and admin",
+        "grants: there is no grant \"%.*s\"; there are listen, connect, files, store, inspect and admin",
         (int)(key.size < 64 ? key.size : 64), (const char *)key.bytes);
 }
 
@@ -158,7 +172,7 @@ int grants_read(const void *data, size_t size, struct grants **out, struct fault
     struct token map;
     if (!reader_expect(&reader, &map, TOKEN_MAP))
         return fault_set(fault, ISO_E_INVALID,
-                         "grants must be a map with any of listen, connect, files, inspect and admin");
+                         "grants must be a map with any of listen, connect, files, store, inspect and admin");
     struct grants *grants = grants_new();
     if (!grants)
         return fault_no_memory(fault);

@@ -14,6 +14,9 @@ struct grants {
     /* Folders that are kept in the files folder (daemon/service/config/folders.h). A relative path that leads
      * into an item of `moved_from` continues in the item of `moved_to` that has the same index. */
     struct text_list moved_from, moved_to;
+    /* The name of a store, or NULL. Children share this struct, so only a spawn that gives these grants
+     * itself reads the name. What an isolate holds is its own field `store`. */
+    char *store;
     bool inspect, admin;
     bool files_need_check;   /* a spawn must fail if the daemon cannot use one of the folders */
     bool files_are_resolved; /* a parent chose the folders, so no link in their place is followed */
@@ -25,8 +28,8 @@ struct grants {
 struct grants *grants_retain(struct grants *grants);
 void grants_release(struct grants *grants);
 
-/* Reads a msgpack map with any of the keys listen, connect, files, inspect and admin. The result has one
- * reference. Folders are left as they are given, so the caller must resolve those that are relative. */
+/* Reads a msgpack map with any of the keys listen, connect, files, store, inspect and admin. The result has
+ * one reference. Folders are left as they are given, so the caller must resolve those that are relative. */
 int grants_read(const void *data, size_t size, struct grants **out, struct fault *fault);
 
 /* Call this once the lists are final. It charges the account until the last release, or

@@ -3,6 +3,7 @@
 #include "daemon/base/redact.h"
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/receive.h"
+#include "daemon/isolate/answer.h"
 #include "daemon/isolate/console.h"
 #include "proto/utf8.h"
 
@@ -26,10 +27,18 @@ static bool may_see_folders(const struct actor *caller) {
            (!account_is_quota(caller->account) || relaxed_load(&caller->account->is_exempt));
 }
 
+static void send_error(struct isolate *isolate, struct request *call, const char *text, size_t text_size,
+                       const struct value *data) {
+    if (isolate->store)
+        store_fail_call(isolate->store, call, text, text_size, data);
+    else
+        call_fail(&isolate->actor, call, text, text_size, data);
+}
+
 void isolate_fail_call(struct isolate *isolate, struct request *call, const struct handler_error *failure) {
     const struct uncaught_error *error = &failure->error;
     if (may_see_folders(call->owner)) {
-        call_fail(&isolate->actor, call, error->text, error->text_size, failure->data);
+        send_error(isolate, call, error->text, error->text_size, failure->data);
         return;
     }
     const char *script = isolate_code_path(isolate);
@@ -41,8 +50,8 @@ void isolate_fail_call(struct isolate *isolate, struct request *call, const stru
         redact_folders_in_msgpack(&bytes, failure->data->data, failure->data->size, script);
         data = (struct value){bytes.data, (uint32_t)bytes.size, failure->data->referenced_size};
     }
-    call_fail(&isolate->actor, call, text.size ? (const char *)text.data : "", text.size,
-              failure->data && !bytes.failed ? &data : NULL);
+    send_error(isolate, call, text.size ? (const char *)text.data : "", text.size,
+               failure->data && !bytes.failed ? &data : NULL);
 }
 
 /* Without a caller to get the error, whoever runs the script in the foreground is told. */

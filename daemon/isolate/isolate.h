@@ -24,6 +24,8 @@ struct runtime {
     /* True if the runtime can suspend code inside a function. A blocked send has then not returned, and so is
      * cancelled if the isolate dies. The stop hook can then also wait for a notification. */
     bool can_suspend;
+    /* True if its code can use a store. It then answers through daemon/isolate/answer.h. */
+    bool can_hold_store;
     /* Optional. The absolute path of the file that has its code. Unlike the others, any thread may call this.
      */
     const char *(*code_path)(const struct isolate *isolate);
@@ -79,6 +81,7 @@ struct isolate {
     uint64_t first_start; /* its id, or after a live reload that of the first isolate that it stands for */
     size_t memory_limit;
     struct grants *grants; /* retained */
+    struct store *store;   /* NULL unless it was granted one; set at the spawn */
     uint8_t report_when;   /* an enum spawn_report */
     bool is_root;          /* of its tree (daemon/isolate/tree.h) */
 
@@ -91,12 +94,15 @@ struct isolate {
     uint64_t event_time;          /* how long the present event has run */
     uint64_t last_active, last_event;
     _Atomic uint8_t phase;  /* an enum isolate_phase */
-    atomic_bool is_blocked; /* one of its sends is blocked */
+    atomic_bool is_blocked; /* one of its sends is blocked, or it waits for the disk */
     atomic_bool has_stop_hook;
     atomic_bool is_following_up; /* the runtime sets this while work outside a handler stems from a message */
     bool has_yielded;            /* the last step ended with STEP_YIELDED */
     bool has_garbage;            /* the runtime sets this; it is cleared before collect_garbage */
     bool idle_timer_is_set;
+    bool has_loaded_store;
+    bool is_ending;              /* it runs no more code, and ends once its writes are on the disk */
+    uint8_t ending_reason;       /* an enum end_reason */
     struct request *stop_marker; /* queued behind the mail that a stop still waits for */
     struct message *entry_message;
     struct socket_set *sockets; /* NULL until it has had a socket; set under the registry */

@@ -1,4 +1,5 @@
 isoportd_SOURCES += \
+	daemon/isolate/answer.h \
 	daemon/isolate/console.c daemon/isolate/console.h \
 	daemon/isolate/control.c daemon/isolate/control.h \
 	daemon/isolate/end.c daemon/isolate/end.h \

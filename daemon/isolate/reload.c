@@ -4,6 +4,8 @@
 #include "daemon/delivery/receive.h"
 #include "daemon/isolate/end.h"
 #include "daemon/isolate/socket.h"
+#include "daemon/store/held.h"
+#include "daemon/store/store.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -103,6 +105,8 @@ void reload_time_out(struct reload *reload, int64_t waited_ms) {
         snprintf(why, sizeof why, "%s within %" PRId64 " ms",
                  step_of(reload->old) == RELOAD_DRAINING
                      ? "it did not finish the messages that it had started"
+                 : step_of(reload->old) == RELOAD_SNAPSHOTTING && reload->snapshot
+                     ? "its store's writes did not reach the disk"
                  : step_of(reload->old) == RELOAD_SNAPSHOTTING ? "its reload hook did not return"
                                                                : "the new code did not start",
                  waited_ms);
@@ -124,10 +128,10 @@ void reload_give_snapshot(struct isolate *isolate, struct value snapshot) {
     value_notify_attachments(snapshot, ATTACHMENT_IN_SNAPSHOT);
     if (check_message_size(broker, snapshot, "snapshot", &fault))
         reload_abort(reload, fault.code, fault.text);
-    else if ((reload->snapshot = message_new(snapshot, NULL, 0)))
-        freeze(reload);
-    else
+    else if (!(reload->snapshot = message_new(snapshot, NULL, 0)))
         reload_abort(reload, ISO_E_LIMIT, "out of memory");
+    else if (!isolate->store) /* or else reload_advance freezes it, after its last write */
+        freeze(reload);
 }
 
 void reload_fail_snapshot(struct isolate *isolate, const char *text, size_t size) {
@@ -174,10 +178,17 @@ static void try_to_take_over(struct reload *reload) {
         if (old->sockets)
             socket_driver_of(old)->keep_for_successor(old->sockets, successor);
         isolate_end_locked(old, END_EXITED);
+        if (successor->store)
+            store_take_over(successor->store);
     } else if (expects_nothing(successor)) {
         char why[NAME_LIMIT + 64];
         snprintf(why, sizeof why, "the new code did not register \"%s\"", missing->text);
         reload_abort(reload, ISO_E_FAILED, why);
+    } else if (successor->store) {
+        /* Its writes reach the disk only when it takes over, which it cannot do until it has run on. It takes
+         * no job meanwhile, since it could not complete one. */
+        store_skip_syncs(successor->store);
+        pause_named_ports(&successor->actor, true);
     }
 }
 
@@ -188,6 +199,11 @@ enum reload_action reload_advance(struct isolate *isolate) {
     if (step == RELOAD_TAKING_OVER) {
         try_to_take_over(isolate->tree->reload);
         return RELOAD_RUN_ON;
+    }
+    if (step == RELOAD_SNAPSHOTTING && isolate->tree->reload->snapshot) {
+        if (!store_is_writing(isolate->store))
+            freeze(isolate->tree->reload);
+        return RELOAD_STAY_FROZEN;
     }
     if (isolate->sockets && step != RELOAD_FROZEN)
         socket_driver_of(isolate)->reclaim_lent(isolate->sockets);

@@ -3,7 +3,10 @@
  * The old isolate stops taking messages from its named ports, finishes what it has started, gives a snapshot
  * of its state and freezes. The *driver*, an actor of the daemon, then spawns the successor, which claims the
  * names. Once the successor has them all it takes over, and the old isolate ends. Until then the old isolate
- * has lost nothing, so aborting only lets it run again. */
+ * has lost nothing, so aborting only lets it run again.
+ *
+ * An old isolate with a store freezes only once its writes are on the disk. The successor loads a provisional
+ * copy from there, and its own writes stay in memory until it takes over. */
 #pragma once
 
 #include "daemon/dispatch/name_transfer.h"

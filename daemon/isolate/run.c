@@ -2,6 +2,7 @@
 
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/receive.h"
+#include "daemon/isolate/answer.h"
 #include "daemon/isolate/control.h"
 #include "daemon/isolate/end.h"
 #include "daemon/isolate/introspection.h"
@@ -141,7 +142,7 @@ static void load(struct isolate *isolate) {
         return;
     }
     relaxed_store(&isolate->phase, PHASE_LOADED);
-    if (isolate->report_when == REPORT_LOADED)
+    if (isolate->report_when == REPORT_LOADED && !isolate->store) /* or else once that has loaded too */
         isolate_report_started(isolate);
 }
 
@@ -280,6 +281,40 @@ static bool advance(struct isolate *isolate) {
     return take != TAKE_EMPTY || may_end;
 }
 
+/* Takes the news from the isolate's store. Returns whether the isolate must run no code until there is more,
+ * or has ended. An event that is blocked in a send goes on regardless, since its outcome cannot wait. */
+static bool must_wait_for_store(struct isolate *isolate) {
+    struct fault fault;
+    enum store_status status = store_poll(isolate->store, &fault);
+    if (status == STORE_FAILED) {
+        if (isolate->has_loaded_store)
+            isolate_report_fault(isolate, &fault);
+        else
+            isolate_report_load_error(isolate, &fault);
+        return true;
+    }
+    if (status != STORE_LOADING && !isolate->has_loaded_store) {
+        isolate->has_loaded_store = true;
+        if (isolate->report_when == REPORT_LOADED)
+            isolate_report_started(isolate);
+    }
+    if (isolate->is_ending)
+        isolate_end(isolate, isolate->ending_reason);
+    bool must_wait = (status != STORE_READY || isolate->is_ending) && !isolate->actor.blocked_sends;
+    relaxed_store(&isolate->is_blocked, must_wait || isolate->actor.blocked_sends);
+    return must_wait;
+}
+
+/* Like `advance`, for an isolate that waits for its store. It can still be inspected, pinged and killed. */
+static bool wait_for_store(struct isolate *isolate) {
+    inspections_run_if_any(isolate);
+    if (!isolate->has_yielded && !isolate_has_ended(isolate) && relaxed_load(&isolate->has_queued_controls))
+        control_run_queued(isolate);
+    struct mail *none;
+    return isolate_has_ended(isolate) ||
+           actor_take_mail(&isolate->actor, SEND_OUTCOMES_ONLY, true, &none) == TAKE_WOKEN;
+}
+
 void isolate_run(struct task *task) {
     struct isolate *isolate = isolate_of(container_of(task, struct actor, task));
     isolate->last_active = clock_coarse();
@@ -290,6 +325,11 @@ void isolate_run(struct task *task) {
     while (!isolate_has_ended(isolate)) {
         if (relaxed_load(&isolate->phase) == PHASE_NEW) {
             load(isolate);
+            continue;
+        }
+        if (isolate_has_store(isolate) && must_wait_for_store(isolate)) {
+            if (!wait_for_store(isolate))
+                return;
             continue;
         }
         if (!isolate->has_yielded) /* or else they run at the end of a slice, where the location is exact */

@@ -10,6 +10,7 @@
 #include "daemon/isolate/kill_queue.h"
 #include "daemon/isolate/reload.h"
 #include "daemon/isolate/run.h"
+#include "daemon/store/store.h"
 #include "proto/size.h"
 #include "proto/utf8.h"
 
@@ -125,6 +126,16 @@ static int add_listener(struct isolate *isolate, enum watch_kind kind, uint64_t 
     return watch_set(kind, isolate->control, listener, VALUE_NIL, fault);
 }
 
+/* A successor gets the store of the isolate that it replaces, and a child inherits none. */
+static int open_store(struct isolate *isolate, const struct spawn *spawn, struct fault *fault) {
+    const char *name = spawn->grants ? spawn->grants->store : NULL;
+    if (spawn->reload)
+        name = spawn->reload->old->store ? store_name(spawn->reload->old->store) : NULL;
+    if (name && !spawn->runtime->can_hold_store)
+        return fault_set(fault, ISO_E_INVALID, "the grant store is for Lua scripts; a module cannot use it");
+    return name ? store_open(&isolate->actor, name, spawn->reload != NULL, &isolate->store, fault) : 0;
+}
+
 /* Applies the options that can fail. */
 static int apply_options(struct isolate *isolate, const struct spawn *spawn, struct fault *fault) {
     struct broker *broker = isolate->actor.broker;
@@ -133,6 +144,8 @@ static int apply_options(struct isolate *isolate, const struct spawn *spawn, str
         error = add_listener(isolate, WATCH_ERROR, spawn->on_error, fault);
     if (!error && spawn->paused)
         error = control_add_token(isolate, isolate->pause_capability, fault);
+    if (!error)
+        error = open_store(isolate, spawn, fault);
     if (!error && spawn->console)
         error = console_open(isolate, port_map_find(&broker->ports, spawn->console), fault);
     return error;
@@ -158,6 +171,8 @@ static int register_isolate(struct actor *parent, struct isolate *isolate, const
     isolate->control_port = isolate->control->id;
     if ((error = apply_options(isolate, spawn, fault))) {
         watch_clear_on_subject(isolate->control); /* it never lived, so nobody hears of its end */
+        if (isolate->store)
+            store_close(isolate->store);
         actor_close(&isolate->actor, "failed", ISO_E_CLOSED, "its receiver ended");
         return error;
     }

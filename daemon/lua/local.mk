@@ -7,6 +7,7 @@ isoportd_SOURCES += \
 	daemon/lua/api/messaging.c \
 	daemon/lua/api/service_call.c \
 	daemon/lua/api/spawn.c \
+	daemon/lua/api/store.c \
 	daemon/lua/api/values.c \
 	daemon/lua/codec/arguments.c daemon/lua/codec/arguments.h \
 	daemon/lua/codec/bytes.c daemon/lua/codec/bytes.h \
@@ -62,7 +63,8 @@ isoportd_SOURCES += \
 luametadir = $(pkgdatadir)/lua
 dist_luameta_DATA = daemon/lua/meta/isoport.lua
 luamodulemetadir = $(luametadir)/isoport
-dist_luamodulemeta_DATA = daemon/lua/meta/isoport/fs.lua daemon/lua/meta/isoport/net.lua
+dist_luamodulemeta_DATA = daemon/lua/meta/isoport/fs.lua daemon/lua/meta/isoport/net.lua \
+	daemon/lua/meta/isoport/store.lua
 
 # The parts that are written in Lua are compiled in: NAME.lua becomes the C string NAME_source.
 lua_embedded = daemon/lua/event/futures.lua daemon/lua/event/zones.lua

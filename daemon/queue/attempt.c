@@ -149,8 +149,8 @@ void attempt_take_result(struct request *call, int error, struct message *value,
     free(text);
 }
 
-bool job_complete_with(struct request *call, struct value result, struct list *tasks,
-                       const bool *is_discarded) {
+static bool complete(struct request *call, struct value result, struct list *tasks, const bool *is_discarded,
+                     bool submits) {
     struct queue *queue = queue_of(call->owner);
     struct fault fault;
     int error = check_reply_size(call->owner, result, &fault);
@@ -166,12 +166,34 @@ bool job_complete_with(struct request *call, struct value result, struct list *t
         job->is_discarded = is_discarded;
         end_attempt(job, ATTEMPT_SUCCEEDED, NULL);
         list_prepend(tasks, &job->task.link);
-        disk_submit_all(queue_disk(queue), tasks);
+        if (submits)
+            disk_submit_all(queue_disk(queue), tasks);
     }
     queue_update_and_unlock(queue);
     if (!job)
         message_free(copy);
     return job;
+}
+
+bool job_complete_with(struct request *call, struct value result, struct list *tasks,
+                       const bool *is_discarded) {
+    return complete(call, result, tasks, is_discarded, true);
+}
+
+bool job_prepare_completion(struct request *call, struct value result, struct list *tasks,
+                            const bool *is_discarded) {
+    return complete(call, result, tasks, is_discarded, false);
+}
+
+void jobs_undo_completions(struct list *tasks) {
+    for (struct list *link; (link = list_pop(tasks));) {
+        struct job *job = container_of(link, struct job, task.link);
+        struct queue *queue = job->queue;
+        lock_acquire(queue_lock(queue));
+        give_back(job);
+        queue_update_and_unlock(queue);
+        queue_release(queue);
+    }
 }
 
 /* Timeouts. All of a queue's attempts have the same, so the first that began is the first to reach it. */

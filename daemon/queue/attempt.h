@@ -16,6 +16,15 @@ void attempt_take_result(struct request *call, int error, struct message *value,
 bool job_complete_with(struct request *call, struct value result, struct list *tasks,
                        const bool *is_discarded);
 
+/* For completing several jobs at once. This does what job_complete_with does, but only adds the completion to
+ * `tasks`. The caller passes that list on at once, to job_complete_with for the last job. If that or this
+ * returns false, it calls jobs_undo_completions instead. */
+bool job_prepare_completion(struct request *call, struct value result, struct list *tasks,
+                            const bool *is_discarded);
+
+/* Empties a list of prepared completions. Their jobs go back to their queues, at no cost. */
+void jobs_undo_completions(struct list *tasks);
+
 /* The rest need the queue's lock. */
 
 /* The job has been forwarded to a worker. */

@@ -6,6 +6,7 @@
 #include "daemon/connection/connection.h"
 #include "daemon/disk/disk.h"
 #include "daemon/service/supervisor/supervisor.h"
+#include "daemon/store/store.h"
 
 static bool has_open_call(struct list *calls) {
     list_for_each_reverse (call, calls, struct request, link)
@@ -36,8 +37,9 @@ bool drain_isolate_is_busy(struct isolate *isolate) {
     bool has_work = actor->mailbox.queued || relaxed_load(&isolate->is_following_up) || owes_reply(actor);
     if (actor->scheduled)
         return has_work || actor->mailbox.used || relaxed_load(&isolate->phase) < PHASE_RUNNING;
-    /* Outside a handler, work can go on only if the isolate awaits a result or a timer. */
-    return !list_is_empty(&actor->in_progress) || actor->blocked_sends || (has_work && actor->awaited);
+    /* Outside a handler, work can go on only if the isolate awaits a result, a timer or the disk. */
+    bool awaits = actor->awaited || (isolate->store && store_is_writing(isolate->store));
+    return !list_is_empty(&actor->in_progress) || actor->blocked_sends || (has_work && awaits);
 }
 
 /* A client that keeps sending is always scheduled, so its runner reports what only the runner can see. A

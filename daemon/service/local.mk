@@ -31,6 +31,7 @@ isoportd_SOURCES += \
 	daemon/service/methods/nodes.c \
 	daemon/service/methods/ports.c \
 	daemon/service/methods/queues.c \
+	daemon/service/methods/stores.c \
 	daemon/service/methods/supervisor.c \
 	daemon/service/methods/trace.c \
 	daemon/service/settings/check.c daemon/service/settings/check.h \

@@ -11,6 +11,7 @@
     X(optional, PARAM_FLAG)         \
     X(attempts, PARAM_MESSAGE)      \
     X(backoff_ms, PARAM_NUMBER)     \
+    X(after, PARAM_BYTES)           \
     X(capability, PARAM_CAPABILITY) \
     X(concurrency, PARAM_NUMBER)    \
     X(console, PARAM_PORT)          \

@@ -4,6 +4,7 @@
  *   SLOW_DISK     fsync and fdatasync make the file $SLOW_DISK_REACHED, and wait.
  *   SLOW_LOG      So does a write to standard error.
  *   FAILING_SYNC  fsync and fdatasync fail with EIO. What was written stays in the page cache.
+ *   FAILING_ONCE  The next of them does, and deletes the file.
  *   FULL_DISK     pwrite, which is how SQLite writes, fails with ENOSPC.
  *   SYNC_DELAY    Each sync first sleeps for the number of milliseconds that the file holds.
  *   SYNC_LOG      Each sync that succeeds appends the synced path to the file, as a line.
@@ -88,7 +89,8 @@ static int faulty_sync(long call, int fd) {
         wait_at(getenv("SLOW_DISK"));
     if (read_switch("SYNC_DELAY", delay))
         usleep((useconds_t)strtoul(delay, NULL, 10) * 1000);
-    if (applies_to("FAILING_SYNC", fd)) {
+    const char *once = getenv("FAILING_ONCE");
+    if (applies_to("FAILING_SYNC", fd) || (once && unlink(once) == 0)) {
         errno = EIO;
         return -1;
     }

@@ -7,7 +7,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#define GRANT_FORMS "listen=ADDRESS, connect=ADDRESS, files=FOLDER, inspect or admin"
+#define GRANT_FORMS "listen=ADDRESS, connect=ADDRESS, files=FOLDER, store=NAME, inspect or admin"
+#define STORE_PREFIX "store="
 
 enum { READ_SIZE = 16 * 1024 };
 
@@ -63,6 +64,10 @@ static int parse_grants(struct cli *cli, struct buffer *storage, iso_spawn_optio
             list[kinds[kind].count++] = text + strlen(kinds[kind].prefix);
             list[kinds[kind].count] = NULL;
             *kinds[kind].list = list;
+        } else if (strncmp(text, STORE_PREFIX, strlen(STORE_PREFIX)) == 0 && text[strlen(STORE_PREFIX)]) {
+            if (options->grant_store)
+                return cli_fail_usage(cli, "--grant store is given twice; an isolate holds one store");
+            options->grant_store = text + strlen(STORE_PREFIX);
         } else if (strcmp(text, "inspect") == 0) {
             options->flags |= ISO_SPAWN_GRANT_INSPECT;
         } else if (strcmp(text, "admin") == 0) {

@@ -62,7 +62,11 @@ static void write_addresses(struct buffer *out, const char *key, const char *con
 }
 
 static int write_grants(iso_client *client, struct buffer *out, const iso_spawn_options *options) {
-    write_map(out, 5);
+    write_map(out, options->grant_store ? 6 : 5);
+    if (options->grant_store) {
+        write_text(out, "store");
+        write_bin(out, options->grant_store, strlen(options->grant_store));
+    }
     write_text(out, "inspect");
     write_bool(out, options->flags & ISO_SPAWN_GRANT_INSPECT);
     write_text(out, "admin");
@@ -81,7 +85,7 @@ static int write_grants(iso_client *client, struct buffer *out, const iso_spawn_
 }
 
 static bool has_grants(const iso_spawn_options *options) {
-    return options->grant_listen || options->grant_connect || options->grant_files ||
+    return options->grant_listen || options->grant_connect || options->grant_files || options->grant_store ||
            options->flags & (ISO_SPAWN_GRANT_INSPECT | ISO_SPAWN_GRANT_ADMIN);
 }
 

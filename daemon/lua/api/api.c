@@ -113,6 +113,10 @@ static int open_module(lua_State *L) {
 }
 
 const luaL_Reg api_globals[] = {{"print", print_values}, {NULL, NULL}};
-const luaL_Reg api_modules[] = {{"isoport", open_module},           {"isoport.fs", fs_open},
-                                {"isoport.json", values_open_json}, {"isoport.net", net_open},
-                                {"coroutine", coroutine_open},      {NULL, NULL}};
+const luaL_Reg api_modules[] = {{"isoport", open_module},
+                                {"isoport.fs", fs_open},
+                                {"isoport.json", values_open_json},
+                                {"isoport.net", net_open},
+                                {"isoport.store", store_open_module},
+                                {"coroutine", coroutine_open},
+                                {NULL, NULL}};

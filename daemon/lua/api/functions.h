@@ -20,6 +20,8 @@ int spawn_exit(lua_State *L);
 
 int service_call(lua_State *L);
 
+int store_open_module(lua_State *L); /* opens the module "isoport.store" */
+
 int values_array(lua_State *L);
 int values_map(lua_State *L);
 int values_type(lua_State *L);

@@ -49,6 +49,12 @@ static int narrow(struct grants *wanted, const char *script, const struct grants
         return deny("admin", "", fault);
     if (wanted->inspect && !held->inspect && !held->admin)
         return deny("inspect", "", fault);
+    if (wanted->store && !held->admin)
+        return fault_set(
+            fault, ISO_E_DENIED,
+            "a child cannot be granted store=%s: one isolate holds a store at a time, and granting "
+            "another store needs the grant admin",
+            wanted->store);
     int error = check_addresses("listen", &wanted->listen, &held->listen, fault);
     if (!error)
         error = check_addresses("connect", &wanted->connect, &held->connect, fault);

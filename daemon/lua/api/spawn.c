@@ -1,5 +1,6 @@
 /* iso.spawn, iso.spawn_file and iso.run, which start isolates, and iso.exit, which ends this one. */
 #include "daemon/host/path.h"
+#include "daemon/isolate/answer.h"
 #include "daemon/isolate/end.h"
 #include "daemon/lua/api/functions.h"
 #include "daemon/lua/api/grants_option.h"
@@ -138,6 +139,9 @@ int spawn_run(lua_State *L) {
 }
 
 int spawn_exit(lua_State *L) {
+    struct isolate *isolate = script_isolate(L);
+    if (isolate->store)
+        event_check_can_suspend(L, "iso.exit");
     if (!lua_isnoneornil(L, 1) || !lua_isnoneornil(L, 2)) {
         struct send send = {.to = expect_address(L, 1, "iso.exit", "argument 1 (port)"),
                             .if_full = IF_FULL_OVERFLOW};
@@ -152,6 +156,9 @@ int spawn_exit(lua_State *L) {
     struct script_event *event = event_of(L);
     if (event->message && !event->message->call) /* a post that asked for the exit is finished */
         event_finish_message(script_of(L), event);
-    isolate_end(script_isolate(L), END_EXITED);
+    isolate_commit_writes(isolate);
+    isolate_end(isolate, END_EXITED);
+    if (isolate->is_ending)
+        return event_halt(L);
     script_unwind(L);
 }

@@ -1,5 +1,6 @@
 #include "daemon/lua/event/async.h"
 
+#include "daemon/isolate/answer.h"
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/event/bug.h"
 #include "daemon/lua/event/event.h"
@@ -126,6 +127,11 @@ static int primitive_await_result(lua_State *L) {
     return async_resolve_result(L, continue_return_all);
 }
 
+static int primitive_discard_writes(lua_State *L) {
+    isolate_discard_writes(script_isolate(L));
+    return 0;
+}
+
 static int primitive_is_future(lua_State *L) {
     lua_pushboolean(L, is_future(L, 1));
     return 1;
@@ -180,6 +186,7 @@ static int primitive_expect_spec_keys(lua_State *L) {
 static void push_primitives(lua_State *L) {
     static const luaL_Reg primitives[] = {
         {"await_result", primitive_await_result},
+        {"discard_writes", primitive_discard_writes},
         {"error_fails_message", primitive_error_fails_message},
         {"event_to_park", primitive_event_to_park},
         {"expect_spec_keys", primitive_expect_spec_keys},

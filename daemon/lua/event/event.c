@@ -1,6 +1,7 @@
 #include "daemon/lua/event/event.h"
 
 #include "daemon/delivery/receive.h"
+#include "daemon/isolate/answer.h"
 #include "daemon/isolate/handler_error.h"
 #include "daemon/lua/codec/codec.h"
 #include "daemon/lua/event/bug.h"
@@ -99,7 +100,7 @@ void event_note_received(struct script_state *script, struct script_event *event
 }
 
 void event_finish_message(struct script_state *script, struct script_event *event) {
-    actor_finish_message(&script->isolate->actor, event->message);
+    isolate_finish_message(script->isolate, event->message);
     event->message = NULL;
     event->awaits_result = false;
 }
@@ -117,7 +118,7 @@ static void end_event(struct script_state *script, struct script_event *event) {
     if (event->on_end)
         event->on_end(script, event);
     if (event->message)
-        actor_finish_message(&script->isolate->actor, event->message);
+        isolate_finish_message(script->isolate, event->message);
     if (event->counts_as_suspended)
         saturation_on_handler_end(script, event);
     event_note_received(script, event, NULL);
@@ -152,6 +153,7 @@ static int finish_body(lua_State *L, CONTINUATION_ARGS) {
     if (status == LUA_OK || status == LUA_YIELD)
         return 0;
     script_checkpoint(L);
+    isolate_discard_writes(script_isolate(L));
     struct script_event *event = event_of(L);
     int error = lua_gettop(L);
     if (event->is_run_entry) {
@@ -184,7 +186,7 @@ static void finish_mail(struct script_state *script) {
     if (!mail)
         return;
     if (mail->kind == MAIL_MESSAGE)
-        actor_finish_message(&script->isolate->actor, container_of(mail, struct message, mail));
+        isolate_finish_message(script->isolate, container_of(mail, struct message, mail));
     else if (mail->kind == MAIL_RESULT)
         request_finish(container_of(mail, struct request, mail));
     else
@@ -224,6 +226,7 @@ static void resume(struct script_state *script, struct script_event *event) {
     } else if (!event->message && event->is_parked) {
         unanchor(script, event);
     }
+    isolate_commit_writes(script->isolate);
 }
 
 void event_queue(lua_State *L, enum queue_end end) {
@@ -331,6 +334,11 @@ int event_await_blocked_send(lua_State *L, lua_KFunction then) {
     script_of(L)->has_blocked_send = true;
     script_of(L)->yield_reason = YIELD_BLOCKED_SEND;
     return lua_yieldk(L, 0, 0, then);
+}
+
+/* It waits for the outcome of a blocked send, of which there is none. */
+int event_halt(lua_State *L) {
+    return event_await_blocked_send(L, continue_return_nothing);
 }
 
 int event_park(lua_State *L) {

@@ -95,6 +95,9 @@ static inline struct blocked_send *event_blocked_send(lua_State *L) {
 /* For the continuation of event_await: returns the request's value, or raises its error. */
 int event_return_result(lua_State *L, const char *function);
 
+/* For an isolate that `is_ending`: yields for good, and lets no other event or microtask run. */
+int event_halt(lua_State *L);
+
 /* Suspends until event_unpark. Unless it has a message, the event is collected once nothing refers to it. */
 int event_park(lua_State *L);
 

@@ -6,7 +6,7 @@
 local runtime, zones = ...
 local ipairs, setmetatable = runtime.ipairs, runtime.setmetatable
 local is_future, notify = runtime.is_future, runtime.notify
-local try_call = zones.try_call
+local try_call, try_event = zones.try_call, zones.try_event
 
 local Future = {}
 local futures = {
@@ -80,7 +80,7 @@ local function chain(source, name, fn, react)
   zones.expect_function(fn, name, "argument 1 (fn)")
   local future = new_future()
   fn = zones.register(future.zone, fn)
-  local function call(...) return try_call(zones.run, future.zone, fn, ...) end
+  local function call(...) return try_event(zones.run, future.zone, fn, ...) end
   listen(source, future.zone, function(completed) react(future, completed, call) end)
   return future
 end
@@ -134,7 +134,7 @@ futures.await = Future.await
 function futures.delayed(ms, fn)
   local future = new_future()
   zones.timer(ms, function()
-    if fn then resolve(future, try_call(fn)) else set_outcome(future, true) end
+    if fn then resolve(future, try_event(fn)) else set_outcome(future, true) end
   end)
   return future
 end

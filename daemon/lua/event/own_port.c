@@ -2,6 +2,7 @@
 
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/lifecycle.h"
+#include "daemon/isolate/answer.h"
 #include "daemon/isolate/handler_error.h"
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/event/async.h"
@@ -196,7 +197,7 @@ static int call_reply_function(lua_State *L) {
         failure_reply(L, 2, &reply->call);
     } else {
         struct value value = codec_encode(L, 1, "reply: the value");
-        call_reply(script_actor(L), reply->call, value);
+        isolate_reply(script_isolate(L), reply->call, value);
         reply->call = NULL;
     }
     return 0;
@@ -289,7 +290,7 @@ static int send_reply(lua_State *L, CONTINUATION_ARGS) {
     if (message && message->call) {
         script_checkpoint(L);
         struct value reply = codec_encode(L, -1, "the reply");
-        call_reply(script_actor(L), call_detach(message), reply);
+        isolate_reply(script_isolate(L), call_detach(message), reply);
     }
     return 0;
 }

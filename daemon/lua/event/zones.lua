@@ -87,6 +87,16 @@ local function try_call(fn, ...)
   return add_traceback(xpcall(fn, keep_traceback, ...))
 end
 
+local function discard_if_failed(ok, ...)
+  if not ok then runtime.discard_writes() end
+  return ok, ...
+end
+
+-- Like try_call, for a callback that is a whole event. Its error discards the event's writes to the store.
+local function try_event(fn, ...)
+  return discard_if_failed(try_call(fn, ...))
+end
+
 -- Gives an error to the nearest `on_error`, and an error of that to the next. `fallback` gets what is left.
 local function offer(zone, fallback, err, traceback)
   local owner = zone.owners.on_error
@@ -104,9 +114,9 @@ local function report_failure(zone, ok, ...)
   report(zone, ...)
 end
 
--- Calls `fn`, and reports any error to the zone as uncaught.
+-- Calls an event's callback, and reports any error to the zone as uncaught.
 local function guard(zone, fn, ...)
-  return report_failure(zone, try_call(fn, ...))
+  return report_failure(zone, try_event(fn, ...))
 end
 
 local function register(zone, fn)
@@ -205,7 +215,7 @@ end
 function zones.run_zoned(fn, spec)
   expect_spec(spec, "iso.run_zoned", "argument 2 (spec)")
   local zone = fork(current(), spec)
-  if zone.owners.on_error == zone then return guard(zone, run, zone, fn) end
+  if zone.owners.on_error == zone then return report_failure(zone, try_call(run, zone, fn)) end
   return run(zone, fn)
 end
 
@@ -240,7 +250,7 @@ function zones.bind_handler(fn)
   return function(...)
     -- The error of a call's handler goes to the caller, and not to the zone.
     if runtime.is_call() or not zone.owners.on_error then return run(zone, handle, ...) end
-    local ok, result, traceback = try_call(run, zone, handle, ...)
+    local ok, result, traceback = try_event(run, zone, handle, ...)
     if ok then return result end
     if not runtime.error_fails_message() then return report(zone, result, traceback) end
     -- The zone hears of a post's error, and the post fails even so.
@@ -250,6 +260,7 @@ function zones.bind_handler(fn)
 end
 
 zones.current, zones.expect_function = current, expect_function
-zones.try_call, zones.register, zones.report, zones.run = try_call, register, report, run
+zones.try_call, zones.try_event = try_call, try_event
+zones.register, zones.report, zones.run = register, report, run
 
 return zones

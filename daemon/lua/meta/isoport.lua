@@ -165,6 +165,7 @@ local Handle = {}
 ---@field listen string[]?
 ---@field connect string[]?
 ---@field files string[]?
+---@field store string? A store's name. Giving one needs the grant `admin`.
 ---@field inspect boolean?
 ---@field admin boolean?
 

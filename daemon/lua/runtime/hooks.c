@@ -1,5 +1,6 @@
 #include "daemon/lua/runtime/hooks.h"
 
+#include "daemon/isolate/answer.h"
 #include "daemon/isolate/reload.h"
 #include "daemon/lua/codec/codec.h"
 #include "daemon/lua/event/async.h"
@@ -83,6 +84,7 @@ static int finish_reload_hook(lua_State *L, CONTINUATION_ARGS) {
     if (status == LUA_OK || status == LUA_YIELD)
         return 0;
     script_checkpoint(L);
+    isolate_discard_writes(script_isolate(L));
     size_t size;
     const char *text = failure_push_text(L, lua_gettop(L), &size);
     if (is_awaited(L))

@@ -169,6 +169,7 @@ static const struct runtime lua_runtime = {
     .name = "lua",
     .introspection = &script_introspection,
     .can_suspend = true,
+    .can_hold_store = true,
     .code_path = code_path,
     .load = load,
     .start = start,

@@ -50,7 +50,8 @@ static bool grants_equal(const struct grants *a, const struct grants *b) {
     b = b ? b : &none;
     return text_list_equals(&a->listen, &b->listen) && text_list_equals(&a->connect, &b->connect) &&
            text_list_equals(&a->files, &b->files) && text_list_equals(&a->moved_from, &b->moved_from) &&
-           a->inspect == b->inspect && a->admin == b->admin;
+           strcmp(a->store ? a->store : "", b->store ? b->store : "") == 0 && a->inspect == b->inspect &&
+           a->admin == b->admin;
 }
 
 bool config_isolate_equals(const struct config_isolate *a, const struct config_isolate *b) {

@@ -68,16 +68,35 @@ static char *copy_address(const struct config_field *field) {
     return address;
 }
 
+static char *copy_store_name(const struct config_field *field, const struct config_isolate *entry,
+                             bool is_module) {
+    char *name = field_copy_text(field);
+    if (!name)
+        return NULL;
+    struct fault cause;
+    if (name_check(name, strlen(name), &cause))
+        field_fail(field, "%s", cause.text);
+    else if (is_module)
+        field_fail(field, "the grant store is for Lua scripts; a module cannot use it");
+    else if (entry->instances > 1)
+        field_fail(field,
+                   "one isolate holds a store at a time, so an entry with several instances cannot have one");
+    field_check_unique(field, "store", name);
+    return name;
+}
+
 /* The grants are copied out of the configuration, since an isolate may outlive it. */
-static struct grants *copy_grants(const struct config_field *field, const char *script) {
-    enum { LISTEN, CONNECT, FILES, INSPECT, ADMIN, KEY_COUNT };
-    static const char *const keys[] = {"listen", "connect", "files", "inspect", "admin", NULL};
+static struct grants *copy_grants(const struct config_field *field, const struct config_isolate *entry,
+                                  bool is_module) {
+    enum { LISTEN, CONNECT, FILES, STORE, INSPECT, ADMIN, KEY_COUNT };
+    static const char *const keys[] = {"listen", "connect", "files", "store", "inspect", "admin", NULL};
     struct config_field members[KEY_COUNT];
     struct grants grants = {0};
     field_read_members(field, keys, members);
     field_read_list(&members[LISTEN], copy_address, &grants.listen);
     field_read_list(&members[CONNECT], copy_address, &grants.connect);
-    config_read_folders(&members[FILES], script, &grants);
+    config_read_folders(&members[FILES], entry->path, &grants);
+    grants.store = copy_store_name(&members[STORE], entry, is_module);
     field_read_flag(&members[INSPECT], &grants.inspect);
     field_read_flag(&members[ADMIN], &grants.admin);
     if (!field->json || field->loader->error)
@@ -189,7 +208,7 @@ static void read_isolate(const struct config_field *field, struct config_isolate
     else if (entry->name)
         provide_own_name(field, entry);
     field_read_quantity(&members[MEMORY], &limit_quantities[LIMIT_INDEX_isolate_memory], &entry->memory);
-    entry->grants = copy_grants(&members[GRANTS], entry->path);
+    entry->grants = copy_grants(&members[GRANTS], entry, members[MODULE].json != NULL);
     read_after(&members[AFTER], entry);
 }
 

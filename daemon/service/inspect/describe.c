@@ -9,6 +9,7 @@
 #include "daemon/isolate/socket.h"
 #include "daemon/service/client.h"
 #include "daemon/service/inspect/wait_graph.h"
+#include "daemon/store/store.h"
 #include "proto/json.h"
 #include "proto/utf8.h"
 
@@ -224,6 +225,8 @@ static void describe_isolate(struct description *description, struct isolate *is
     write_text(builder_key(map, "parent_name"), parent ? parent->name : NULL);
     write_uint(builder_key(map, "memory"), relaxed_load(&isolate->memory));
     write_uint(builder_key(map, "memory_limit"), isolate->memory_limit);
+    if (isolate->store)
+        write_text(builder_key(map, "store"), store_name(isolate->store));
     write_uint(builder_key(map, "cpu_ms"), relaxed_load(&isolate->cpu_time) / MILLISECOND);
     write_uint(builder_key(map, "restarts"), instance ? instance->restarts : 0);
     write_text(builder_key(map, "held_back_by"),

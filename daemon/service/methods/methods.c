@@ -4,9 +4,8 @@
 #include "daemon/service/access/access.h"
 
 const struct method *const method_tables[] = {
-    port_methods,  isolate_methods, listing_methods, supervisor_methods, inspect_methods,
-    trace_methods, metrics_methods, cluster_methods, backup_methods,     queue_methods,
-    NULL};
+    port_methods,    isolate_methods, listing_methods, supervisor_methods, inspect_methods, trace_methods,
+    metrics_methods, cluster_methods, store_methods,   backup_methods,     queue_methods,   NULL};
 
 static const struct method *find_method(const struct method *table, const struct token *name) {
     for (const struct method *method = table; method && method->invoke; method++)

@@ -5,7 +5,8 @@
 #include "daemon/service/service.h"
 
 extern const struct method port_methods[], isolate_methods[], supervisor_methods[], listing_methods[],
-    inspect_methods[], trace_methods[], metrics_methods[], cluster_methods[], queue_methods[];
+    inspect_methods[], trace_methods[], metrics_methods[], cluster_methods[], store_methods[],
+    queue_methods[];
 extern const struct method backup_methods[];
 extern const struct method *const method_tables[]; /* all of those, and then NULL */
 

@@ -38,7 +38,8 @@ class FaultyDisk:
     def __init__(self, test):
         self._folder = test.folder / "faulty-disk"
         self._folder.mkdir()
-        switches = "SLOW_DISK", "SLOW_DISK_REACHED", "FAILING_SYNC", "FULL_DISK", "SYNC_DELAY", "SYNC_LOG"
+        switches = ("SLOW_DISK", "SLOW_DISK_REACHED", "FAILING_SYNC", "FAILING_ONCE", "FULL_DISK",
+                    "SYNC_DELAY", "SYNC_LOG")
         test.environment.update({name: str(self._folder / name) for name in switches})
         test.environment["LD_PRELOAD"] = str(Path(_library_folder().name) / "slow_disk.so")
         test.environment["ASAN_OPTIONS"] = (test.environment.get("ASAN_OPTIONS", "") +
@@ -67,6 +68,10 @@ class FaultyDisk:
     def failing_syncs(self, only=""):
         """Syncs fail with EIO until the block ends. That includes a stalled sync that is released in it."""
         return self._switched_on("FAILING_SYNC", only)
+
+    def fail_next_sync(self):
+        """One sync fails with EIO, which may be one that is stalled now."""
+        (self._folder / "FAILING_ONCE").touch()
 
     def full(self, only=""):
         """SQLite's writes fail with ENOSPC until the block ends."""
