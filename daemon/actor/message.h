@@ -62,6 +62,7 @@ struct message {
     bool is_local_only : 1;      /* it must not be forwarded to another node, which has it already */
     bool has_shared_payload : 1; /* `data` holds a pointer to a blob in place of the payload */
     bool has_no_value : 1;       /* message_drop_value has replaced its value with nil */
+    bool is_job : 1;             /* it is a call from a queue */
     bool was_skipped;            /* it reached the front of the queue while its port could not take it */
     uint8_t data[];              /* the name that it was addressed to, if any, then the payload */
 };

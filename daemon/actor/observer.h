@@ -17,6 +17,27 @@ struct refused {
     bool is_call;
 };
 
+enum job_step {
+    JOB_STEP_STORED,
+    JOB_STEP_COMPLETED,
+    JOB_STEP_CANCELLED,
+    JOB_STEP_DELETED,
+    JOB_STEP_ATTEMPT_FAILED, /* and the job will be retried */
+    JOB_STEP_TIMED_OUT,      /* an attempt has; its failure follows */
+    JOB_STEP_FAILED,         /* for good */
+};
+
+/* What has become of a job of a queue. A field that is 0 or NULL does not apply. */
+struct job_report {
+    enum job_step step;
+    uint64_t id;
+    uint32_t attempt;
+    uint64_t duration;
+    const char *cause;
+    const struct message *message; /* of a job that was stored */
+    struct actor *sender;          /* of that message; if NULL, the message says who sent it */
+};
+
 struct observer {
     /* The first group is called through TRACE, and so only while a trace runs. */
 
@@ -29,7 +50,7 @@ struct observer {
 
     /* With the lock of the actor whose mail it is. */
     void (*on_accept)(struct actor *sender, const struct message *message); /* `sender` may be NULL */
-    void (*on_forward)(const struct message *message);
+    void (*on_forward)(struct message *message);
     void (*on_take)(struct actor *receiver, const struct message *message);
 
     /* With the registry held. */
@@ -56,6 +77,10 @@ struct observer {
     /* With the topic's lock held: a subscriber had no room. Unless a trace runs, only the first of a series
      * of misses is reported. */
     void (*on_miss)(struct actor *subscriber, const struct message *message, bool is_first);
+
+    /* The queue's lock may be held. Unless a trace runs, only a timeout and a failure for good are reported.
+     */
+    void (*on_job)(struct actor *queue, const struct job_report *report);
 
     /* `sender` is NULL for the daemon itself. */
     void (*on_refusal)(struct broker *broker, struct actor *sender, const struct refused *refused,

@@ -20,6 +20,7 @@ enum request_state {
     REQUEST_ENDED = 1,
     REQUEST_DELIVERED = 2, /* the callee has taken the call */
     REQUEST_BLOCKED = 4,   /* the call's message is a blocked send, with the default timeout */
+    REQUEST_ANSWERED = 8,  /* the callee has ended the call ahead of its reply, which is therefore not late */
 };
 
 struct request {
@@ -48,6 +49,7 @@ struct request {
     union {
         struct name *awaited_name;    /* of a lookup; under the registry */
         struct actor *callee_to_wake; /* of a call, if it ends unanswered; under the owner's lock */
+        uint64_t awaited_job; /* of work that waits for the job with this id; for the owner's runner */
     };
     uint64_t job_id;  /* of a call that is an attempt at a queue's job; otherwise 0 */
     uint32_t attempt; /* of that job, from 1 */

@@ -22,6 +22,7 @@ struct disk {
     pthread_t thread;
     bool has_thread, is_sleeping, has_batch, is_closing, has_idle_waiter, is_in_use, is_damaged;
     struct fault unavailable; /* why the database is not open; its code may be 0 */
+    struct disk_stats stats;  /* `is_usable` tells only of the last batch that wrote or failed */
 
     /* Only the disk thread uses these, or the main thread while there is no disk thread. */
     struct list batch, summaries;
@@ -43,6 +44,7 @@ struct disk *disk_new(const char *folder) {
     list_init(&disk->batch);
     list_init(&disk->summaries);
     disk->folder_lock = -1;
+    disk->stats.is_usable = true;
     snprintf(disk->folder, sizeof disk->folder, "%s", folder);
     return disk;
 }
@@ -155,18 +157,30 @@ static bool needs_database(struct disk *disk) {
     return false;
 }
 
+static void count_batch(struct disk *disk, uint64_t began, bool has_failed) {
+    uint64_t duration = clock_now() - began;
+    lock_scope(&disk->lock);
+    disk->stats.commits += !has_failed;
+    disk->stats.failures += has_failed;
+    disk->stats.commit_time += duration;
+    disk->stats.is_usable = !has_failed;
+}
+
 static void run_batch(struct disk *disk) {
     struct list *batch = &disk->batch;
     struct fault fault;
     bool has_begun = false;
+    uint64_t began = clock_now();
     int error = needs_database(disk) ? ensure_open(disk, &fault) : 0;
     if (!error) {
         write_all(disk, batch, &has_begun);
         write_all(disk, &disk->summaries, &has_begun);
         error = has_begun ? database_commit(&disk->database, &fault) : 0;
     }
-    if (error || has_begun)
+    if (error || has_begun) {
+        count_batch(disk, began, error);
         log_outcome(disk, error ? &fault : NULL);
+    }
     for (struct list *link; (link = list_pop(&disk->summaries)) || (link = list_pop(batch));) {
         struct disk_task *task = container_of(link, struct disk_task, link);
         task->finish(task, error ? NULL : &disk->database, error ? &fault : NULL);
@@ -273,6 +287,13 @@ int disk_check(struct disk *disk, struct fault *fault) {
 bool disk_is_damaged(struct disk *disk) {
     lock_scope(&disk->lock);
     return disk->is_damaged;
+}
+
+struct disk_stats disk_read_stats(struct disk *disk) {
+    lock_scope(&disk->lock);
+    struct disk_stats stats = disk->stats;
+    stats.is_usable &= !disk->unavailable.code;
+    return stats;
 }
 
 bool disk_is_in_use(struct disk *disk) {

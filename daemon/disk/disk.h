@@ -69,6 +69,14 @@ int disk_check(struct disk *disk, struct fault *fault);
 /* Whether that error lasts until the daemon restarts. */
 bool disk_is_damaged(struct disk *disk);
 
+struct disk_stats {
+    uint64_t commits, failures; /* batches; one that only reads is no commit */
+    uint64_t commit_time;       /* for writing and syncing, whether or not that succeeded */
+    bool is_usable;             /* the database is available, and the last commit, if any, has succeeded */
+};
+
+struct disk_stats disk_read_stats(struct disk *disk);
+
 /* Whether the database is open, or has failed to open. If not, nothing is stored, and a task creates it. */
 bool disk_is_in_use(struct disk *disk);
 

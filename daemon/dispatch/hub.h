@@ -110,6 +110,10 @@ static inline bool hub_is_queue(const struct hub *hub) {
     return hub_ops(hub)->is_queue;
 }
 
+static inline bool actor_is_queue(const struct actor *actor) {
+    return actor_is_hub(actor) && hub_is_queue(hub_of(actor));
+}
+
 /* The actor as a hub, if it is one whose members have registered its name. Otherwise NULL. */
 static inline struct hub *local_hub_of(const struct actor *actor) {
     return actor_is_hub(actor) && hub_ops(hub_of(actor))->members_hold_name ? hub_of(actor) : NULL;

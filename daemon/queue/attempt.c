@@ -57,6 +57,8 @@ static void write_outcome(struct disk_task *task, struct database *database) {
                             job->result ? message_value(job->result) : VALUE_NIL);
     else
         job_record_forget(database, &stored);
+    queue->changes.totals.completed += job->outcome == ATTEMPT_SUCCEEDED;
+    queue->changes.totals.failed_attempts += job->outcome == ATTEMPT_FAILED;
     job->is_written = true;
     list_append(&queue->changes.written_jobs, &job->link);
 }
@@ -79,6 +81,18 @@ static void keep_unsaved(struct job *job) {
         queue_release(queue);
 }
 
+static void report_failure(const struct job *job) {
+    struct queue *queue = job->queue;
+    struct job_report report = {JOB_STEP_FAILED, job->id,
+                                job->attempt - (job->outcome == ATTEMPT_FOUND_DAMAGE),
+                                .cause = error_of(job)};
+    queue->hub.actor.broker->observer->on_job(&queue->hub.actor, &report);
+    log_rate_limited(&queue->table->log,
+                     "job %" PRIu64 " of the queue \"%s\" has failed, and is kept for `isoport job %" PRIu64
+                     " --retry`: %s",
+                     job->id, queue_name(queue), job->id, error_of(job));
+}
+
 static void finish_outcome(struct disk_task *task, struct database *database, const struct fault *failure) {
     struct job *job = container_of(task, struct job, task);
     struct queue *queue = job->queue;
@@ -89,11 +103,12 @@ static void finish_outcome(struct disk_task *task, struct database *database, co
     /* The queue's summary has removed the job from memory. */
     bool has_failed = job->outcome != ATTEMPT_SUCCEEDED && is_last_attempt(job, &queue->changes.settings);
     if (has_failed)
-        log_rate_limited(&queue->table->log,
-                         "job %" PRIu64
-                         " of the queue \"%s\" has failed, and is kept for `isoport job %" PRIu64
-                         " --retry`: %s",
-                         job->id, queue_name(queue), job->id, error_of(job));
+        report_failure(job);
+    else if (job->outcome == ATTEMPT_SUCCEEDED)
+        TRACE_JOB(queue, .step = JOB_STEP_COMPLETED, .id = job->id, .attempt = job->attempt);
+    else
+        TRACE_JOB(queue, .step = JOB_STEP_ATTEMPT_FAILED, .id = job->id, .attempt = job->attempt,
+                  .cause = error_of(job));
     if (has_failed || job->outcome == ATTEMPT_SUCCEEDED)
         waiters_answer(queue, job->id, database);
     job_free(job);
@@ -164,6 +179,7 @@ static bool complete(struct request *call, struct value result, struct list *tas
     if (job) {
         job_set_result(job, copy);
         job->is_discarded = is_discarded;
+        atomic_fetch_or(&call->state, REQUEST_ANSWERED);
         end_attempt(job, ATTEMPT_SUCCEEDED, NULL);
         list_prepend(tasks, &job->task.link);
         if (submits)
@@ -218,10 +234,14 @@ void attempts_expire(struct queue *queue, uint64_t now) {
         struct fault fault;
         fault_format(&fault, ISO_E_TIMEOUT, "it ran past the queue's timeout (%" PRIu64 " ms)",
                      queue->settings.timeout_ms);
-        if (job_end_call(job))
-            end_and_submit(job, ATTEMPT_FAILED, strdup(fault.text));
-        else
+        if (!job_end_call(job)) {
             give_back(job);
+            continue;
+        }
+        struct job_report report = {JOB_STEP_TIMED_OUT, job->id, job->attempt, now - job->started,
+                                    .cause = fault.text};
+        queue->hub.actor.broker->observer->on_job(&queue->hub.actor, &report);
+        end_and_submit(job, ATTEMPT_FAILED, strdup(fault.text));
     }
 }
 

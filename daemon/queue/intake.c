@@ -130,6 +130,7 @@ static struct sql_value sender_of(const struct actor *sender) {
                                                 : sql_integer(sender->identity.uid);
 }
 
+/* These two leave the id of a new job in its message's `context`. */
 static void write_enqueue(struct queue *queue, struct database *database, struct pending_enqueue *pending) {
     struct new_job job = {.value = message_value(pending->message),
                           .sender = sender_of(pending->request->owner),
@@ -138,16 +139,18 @@ static void write_enqueue(struct queue *queue, struct database *database, struct
                           .delay_ms = pending->delay_ms,
                           .is_kept = true};
     pending->id = job.key ? job_record_find_key(database, queue, &job) : 0;
+    pending->message->context = 0;
     if (!pending->id && !pending->has_no_room)
-        pending->id = job_record_add(database, queue, &job);
+        pending->id = pending->message->context = job_record_add(database, queue, &job);
 }
 
 static void write_post(struct queue *queue, struct database *database, struct mail *mail) {
-    const struct message *message = message_of(mail);
+    struct message *message = message_of(mail);
     struct sql_value sender = mail->kind == MAIL_BLOCKED_SEND
                                   ? sender_of(container_of(mail, struct blocked_send, mail)->sender)
                                   : sql_integer(message->sender.uid);
-    job_record_add(database, queue, &(struct new_job){.value = message_value(message), .sender = sender});
+    message->context =
+        job_record_add(database, queue, &(struct new_job){.value = message_value(message), .sender = sender});
 }
 
 /* Moves the intake to `storing`, and returns how much of `reserved_bytes` is for that. */
@@ -205,11 +208,26 @@ static void answer_enqueue(struct queue *queue, struct pending_enqueue *pending,
     free(pending);
 }
 
+static void trace_stored(struct queue *queue) {
+    list_for_each (mail, &queue->storing, struct mail, link) {
+        const struct message *message = message_of(mail);
+        struct actor *sender =
+            mail->kind == MAIL_RESULT ? container_of(mail, struct pending_enqueue, mail)->request->owner
+            : mail->kind == MAIL_BLOCKED_SEND ? container_of(mail, struct blocked_send, mail)->sender
+                                              : NULL;
+        if (message->context)
+            TRACE_JOB(queue, .step = JOB_STEP_STORED, .id = message->context, .message = message,
+                      .sender = sender);
+    }
+}
+
 /* Ends all that is in `storing`, and lets in the posts that wait for room. */
 static void answer_all(struct queue *queue, struct database *database, const struct fault *failure) {
     struct actor *actor = &queue->hub.actor;
     DEFINE_LIST(accepted);
     DEFINE_LIST(ended);
+    if (!failure && is_traced(actor->broker))
+        trace_stored(queue);
     lock_acquire(queue_lock(queue));
     list_for_each (mail, &queue->storing, struct mail, link) {
         if (mail->kind == MAIL_BLOCKED_SEND) {
@@ -310,8 +328,10 @@ static int enqueue_locally(struct actor *caller, struct queue *queue, const stru
                            struct request **out, struct fault *fault) {
     size_t key_size = enqueue->key ? enqueue->key_size : 0;
     int error = account_check(caller->account, sizeof(struct pending_enqueue) + enqueue->value.size, fault);
-    if (error || (error = request_begin_work(caller, NEVER, out, fault)))
+    size_t name_size = enqueue->waits ? queue->hub.name->size : 0;
+    if (error || (error = request_new(caller, REQUEST_WORK, queue_name(queue), name_size, out, fault)))
         return error;
+    request_begin(*out, NEVER);
     struct pending_enqueue *pending = malloc(sizeof *pending + key_size);
     struct message *message = pending ? message_new(enqueue->value, NULL, 0) : NULL;
     if (message) {

@@ -20,7 +20,8 @@ struct enqueue {
     bool waits; /* the request ends with the job's description instead, once the job has ended */
 };
 
-/* For the caller's runner, with no lock held. The request ends with the job's id. */
+/* For the caller's runner, with no lock held. The request ends with the job's id. One that waits for the
+ * job has the queue's name, so that a reload can withdraw the right to it. */
 int queue_enqueue(struct actor *caller, const struct enqueue *enqueue, struct request **out,
                   struct fault *fault);
 

@@ -23,6 +23,7 @@ struct job {
     bool is_kept;         /* its result is to be kept */
     struct request *call; /* retained, and its `tag` points back here; NULL once the attempt has ended */
     uint64_t started;
+    uint64_t worker; /* the id of the actor that it was last dispatched to */
 
     /* In the state JOB_ENDING, in which the job also holds a reference to its queue. */
     struct disk_task task;

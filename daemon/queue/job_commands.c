@@ -45,9 +45,15 @@ static int find_job(const struct job_task *task, struct database *database, stru
     return 0;
 }
 
+static size_t memory_of(const struct job_task *task) {
+    return sizeof *task + sizeof(struct request) + task->visible_queues.capacity;
+}
+
 static void free_task(struct job_task *task) {
-    if (task->request)
+    if (task->request) {
+        account_refund(task->request->owner->account, memory_of(task));
         request_release(task->request);
+    }
     buffer_deinit(&task->visible_queues);
     free(task);
 }
@@ -64,6 +70,25 @@ static void finish_query(struct disk_task *disk_task, struct database *database,
     } else {
         waiters_describe(job.stored.queue, task->id, task->waits, task->request, database);
     }
+    free_task(task);
+}
+
+static void deny_wait(struct request *request) {
+    struct fault fault;
+    fault_format(&fault, ISO_E_DENIED, "uid %" PRIu32 " has lost the right to wait for job %" PRIu64,
+                 request->owner->identity.uid, request->awaited_job);
+    request_end_with_fault(request, &fault);
+}
+
+/* If the job has gone, the request has ended already. */
+static void finish_check(struct disk_task *disk_task, struct database *database,
+                         const struct fault *failure) {
+    struct job_task *task = container_of(disk_task, struct job_task, task);
+    struct job_record job;
+    if (failure)
+        request_end_with_fault(task->request, failure);
+    else if (find_job(task, database, &job, &task->refusal))
+        deny_wait(task->request);
     free_task(task);
 }
 
@@ -119,6 +144,8 @@ static void after_change(struct job_task *task, struct database *database) {
         window_clear(queue); /* the job is still ready, and has left memory */
         queue_update_and_unlock(queue);
     } else if (task->command != JOB_RETRY) {
+        TRACE_JOB(queue, .step = task->command == JOB_CANCEL ? JOB_STEP_CANCELLED : JOB_STEP_DELETED,
+                  .id = task->id);
         waiters_answer(queue, task->id, database);
     }
     queue_release(queue);
@@ -151,26 +178,46 @@ static void list_visible_queues(struct job_task *task, struct actor *caller,
             buffer_append(&task->visible_queues, &queue->hub.actor.identity.id, sizeof(uint64_t));
 }
 
-static int submit(struct actor *caller, const struct job_task *wanted, const struct job_viewer *viewer,
-                  uint64_t deadline, struct request **out, struct fault *fault) {
-    struct disk *disk = caller->broker->disk;
-    if (!disk_is_in_use(disk))
-        return job_not_found(wanted->id, fault);
+/* Returns NULL if out of memory. */
+static struct job_task *new_task(struct actor *caller, const struct job_task *wanted,
+                                 const struct job_viewer *viewer) {
     struct job_task *task = malloc(sizeof *task);
     if (!task)
-        return fault_no_memory(fault);
+        return NULL;
     *task = *wanted;
     task->sees_all_jobs = viewer && viewer->is_administrator;
     task->sees_all_queues = !viewer || viewer->is_administrator;
     if (!task->sees_all_queues)
         list_visible_queues(task, caller, viewer);
-    int error = task->visible_queues.failed ? fault_no_memory(fault) : disk_start(disk, fault);
-    if (error || (error = request_begin_work(caller, deadline, out, fault))) {
+    if (!task->visible_queues.failed)
+        return task;
+    free_task(task);
+    return NULL;
+}
+
+/* The task counts against the caller until it has run, even if its request times out or the caller goes. */
+static void submit_for(struct job_task *task, struct request *request) {
+    task->request = request_retain(request);
+    account_charge(request->owner->account, memory_of(task));
+    disk_submit(request->owner->broker->disk, &task->task);
+}
+
+static int submit(struct actor *caller, const struct job_task *wanted, const struct job_viewer *viewer,
+                  uint64_t deadline, struct request **out, struct fault *fault) {
+    struct disk *disk = caller->broker->disk;
+    if (!disk_is_in_use(disk))
+        return job_not_found(wanted->id, fault);
+    struct job_task *task = new_task(caller, wanted, viewer);
+    if (!task)
+        return fault_no_memory(fault);
+    int error = account_check(caller->account, memory_of(task), fault);
+    if (error || (error = disk_start(disk, fault)) ||
+        (error = request_begin_work(caller, deadline, out, fault))) {
         free_task(task);
         return error;
     }
-    task->request = request_retain(*out);
-    disk_submit(disk, &task->task);
+    (*out)->awaited_job = task->waits ? task->id : 0;
+    submit_for(task, *out);
     return 0;
 }
 
@@ -178,6 +225,17 @@ int job_query(struct actor *caller, uint64_t id, int64_t wait_ms, const struct j
               struct request **out, struct fault *fault) {
     return submit(caller, &(struct job_task){.task.finish = finish_query, .id = id, .waits = wait_ms != 0},
                   viewer, wait_ms ? deadline_after(clock_now(), wait_ms) : NEVER, out, fault);
+}
+
+void job_check_wait(struct request *request, const struct job_viewer *viewer) {
+    struct job_task wanted = {.task.finish = finish_check, .id = request->awaited_job};
+    struct job_task *task = disk_start(request->owner->broker->disk, &(struct fault){0})
+                                ? NULL
+                                : new_task(request->owner, &wanted, viewer);
+    if (task)
+        submit_for(task, request);
+    else
+        request_end(request, ISO_E_LIMIT, NULL, NULL);
 }
 
 int job_command(struct actor *caller, uint64_t id, enum job_command command, const struct job_viewer *viewer,

@@ -14,6 +14,10 @@ struct job_viewer {
 int job_query(struct actor *caller, uint64_t id, int64_t wait_ms, const struct job_viewer *viewer,
               struct request **out, struct fault *fault);
 
+/* The caller's rights have changed. If `request` waits for a job that the caller may no longer see, it soon
+ * ends with ISO_E_DENIED. */
+void job_check_wait(struct request *request, const struct job_viewer *viewer);
+
 enum job_command { JOB_CANCEL, JOB_RETRY, JOB_DELETE };
 
 /* The request ends with nil, once the change is on the disk. */

@@ -64,6 +64,7 @@ uint64_t job_record_add(struct database *database, struct queue *queue, const st
     }
     scoped_buffer scratch = {0};
     struct sql_value message = flatten(database, job->value, &scratch);
+    changes->totals.enqueued++;
     struct stored_job stored = {queue, ++queue->table->last_job_id, message.number, PLACE_READY};
     struct sql_value created = sql_integer(unix_milliseconds()), checksum = checksum_of(stored.id, message);
     if (job->delay_ms)

@@ -7,7 +7,8 @@ struct queue_stats queue_read_stats(struct queue *queue) {
     lock_scope(queue_lock(queue));
     const struct queue_summary *summary = &queue->summary;
     uint64_t now = unix_milliseconds(), running = MIN(queue->running_count, summary->pending);
-    return (struct queue_stats){.settings = queue->settings,
+    return (struct queue_stats){.totals = queue->totals,
+                                .settings = queue->settings,
                                 .waiting = summary->pending - running,
                                 .running = running,
                                 .failed = summary->failed,

@@ -38,6 +38,11 @@ struct queue_summary {
     uint64_t oldest_created, next_due, next_expiry;
 };
 
+/* What has been committed since the queue was opened. */
+struct queue_totals {
+    uint64_t enqueued, completed, failed_attempts;
+};
+
 /* A disk task that a queue submits again and again. It holds a reference to the queue meanwhile. */
 struct queue_task {
     struct disk_task task;
@@ -47,6 +52,7 @@ struct queue_task {
 /* What the batch in progress has done to a queue (summary.h). */
 struct queue_changes {
     struct queue_summary summary;
+    struct queue_totals totals;
     struct queue_settings settings;
     struct list written_jobs; /* whose attempts have ended */
     uint64_t reserved_bytes;  /* the part of the queue's `reserved_bytes` that is now in `summary` */
@@ -64,8 +70,9 @@ struct queue {
     /* Under the hub's lock. */
     struct queue_settings settings;
     struct queue_summary summary; /* as of the last commit */
-    bool is_stored;               /* it has a row in the database */
-    bool is_closed;               /* its ports may be gone, though tasks and calls still point to it */
+    struct queue_totals totals;
+    bool is_stored; /* it has a row in the database */
+    bool is_closed; /* its ports may be gone, though tasks and calls still point to it */
     struct timer timer;
     uint64_t timer_due;    /* when that expires, or NEVER */
     uint64_t paused_until; /* after a failure of the disk: when to try again; otherwise 0 */
@@ -110,7 +117,7 @@ static inline struct queue *queue_of(const struct actor *actor) {
 
 /* The actor as a queue, or NULL if it is not one. */
 static inline struct queue *actor_as_queue(const struct actor *actor) {
-    return actor_is_hub(actor) && hub_is_queue(hub_of(actor)) ? queue_of(actor) : NULL;
+    return actor_is_queue(actor) ? queue_of(actor) : NULL;
 }
 
 static inline const char *queue_name(const struct queue *queue) {
@@ -144,6 +151,7 @@ static inline uint64_t unix_milliseconds(void) {
 }
 
 struct queue_stats {
+    struct queue_totals totals;
     struct queue_settings settings;
     uint64_t waiting, running, failed, bytes, workers;
     uint64_t oldest_ms; /* the age of the oldest job that is waiting or running; 0 if there is none */
@@ -151,6 +159,10 @@ struct queue_stats {
 
 /* With the registry held. */
 struct queue_stats queue_read_stats(struct queue *queue);
+
+/* Tells the running traces, if there are any, what has become of a job. */
+#define TRACE_JOB(queue, ...) \
+    TRACE((queue)->hub.actor.broker, on_job, &(queue)->hub.actor, &(struct job_report){__VA_ARGS__})
 
 /* The rest need the queue's lock. */
 

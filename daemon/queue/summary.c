@@ -56,6 +56,7 @@ static void apply_changes(struct queue *queue) {
         window_rewind(queue);
     queue->has_more |= changes->adds_new_jobs;
     queue->summary = changes->summary;
+    queue->totals = changes->totals;
     queue->is_stored = true;
     if (list_is_empty(&queue->unsaved))
         queue->paused_until = 0;
@@ -104,7 +105,8 @@ struct queue_changes *summary_begin_changes(struct queue *queue) {
     queue->summary_task = (struct disk_task){.write = write_row, .finish = finish_row};
     disk_add_summary(queue_disk(queue_retain(queue)), &queue->summary_task);
     lock_scope(queue_lock(queue));
-    queue->changes = (struct queue_changes){.summary = queue->summary, .settings = queue->settings};
+    queue->changes = (struct queue_changes){
+        .summary = queue->summary, .totals = queue->totals, .settings = queue->settings};
     list_init(&queue->changes.written_jobs);
     return &queue->changes;
 }

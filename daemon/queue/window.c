@@ -63,6 +63,10 @@ bool window_dispatch_one(struct hub *hub) {
     if (job && (!is_working(queue) || (queue->settings.is_ordered && !list_is_empty(&queue->running))))
         return false;
     size_t cost = message_cost(message);
+    if (job && hub->by_load.first) { /* for inspection and traces, before the worker can read the call */
+        job->worker = container_of(hub->by_load.first, struct member, load)->port->owner->identity.id;
+        job->call->began = clock_coarse();
+    }
     if (!pool_dispatch_one(hub))
         return false;
     queue->window_bytes -= cost;
@@ -124,7 +128,7 @@ static struct message *new_message(struct job *job, struct value value, uint32_t
     message->to = hub->port->id;
     message->sender = (struct identity){hub->actor.identity.id, uid, uid == NO_CREDENTIAL ? uid : 0};
     message->call = request_retain(job->call);
-    message->is_call = true;
+    message->is_call = message->is_job = true;
     return message;
 }
 

@@ -19,8 +19,10 @@ isoportd_SOURCES += \
 	daemon/service/config/load.c \
 	daemon/service/config/queues.c daemon/service/config/queues.h \
 	daemon/service/inspect/describe.c daemon/service/inspect/describe.h \
+	daemon/service/inspect/job_listing.c daemon/service/inspect/job_listing.h \
 	daemon/service/inspect/listing.c daemon/service/inspect/listing.h \
 	daemon/service/inspect/listing_rows.c \
+	daemon/service/inspect/queue_rows.c daemon/service/inspect/queue_rows.h \
 	daemon/service/inspect/wait_graph.c daemon/service/inspect/wait_graph.h \
 	daemon/service/methods/backup.c \
 	daemon/service/methods/inspect.c \

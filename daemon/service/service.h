@@ -30,16 +30,17 @@ struct invocation {
     struct fault *fault;
 };
 
-/* What a client needs in order to call a method. An isolate can call only the first two kinds, and needs the
- * grant `admin` or `inspect` for them. */
+/* What a client needs in order to call a method. An isolate can call only the first three kinds, and needs
+ * the grant `admin` or `inspect` for them. */
 enum method_need {
     NEED_ADMIN,
     NEED_INSPECT,
-    NEED_NOTHING,  /* it only releases things, which even a client without rules may do */
-    NEED_ANY_RULE, /* some access rule matches the client */
-    NEED_SEND,     /* the right `send` for the param `name` */
-    NEED_TO_JOIN,  /* `subscribe` for that name if the param `kind` is "topic", and otherwise `own` */
-    NEED_TO_LEAVE, /* either of those two rights */
+    NEED_INSPECT_OR_SEND, /* `send` is for the param `name`, and the method then shows less */
+    NEED_NOTHING,         /* it only releases things, which even a client without rules may do */
+    NEED_ANY_RULE,        /* some access rule matches the client */
+    NEED_SEND,            /* the right `send` for the param `name` */
+    NEED_TO_JOIN,         /* `subscribe` for that name if the param `kind` is "topic", and otherwise `own` */
+    NEED_TO_LEAVE,        /* either of those two rights */
 };
 
 struct method {

@@ -1,7 +1,7 @@
-/* The event log, which `isoport events` shows: the latest ends of isolates, errors, timeouts, refusals and
- * dead letters. It is kept even when no trace runs. A repeated event only adds to a count. When the log is
- * full, the largest category loses its oldest event, so that a flood cannot push out the others. Any thread
- * may use the log. */
+/* The event log, which `isoport events` shows: the latest ends of isolates, errors, timeouts, refusals,
+ * dead letters and failed jobs. It is kept even when no trace runs. A repeated event only adds to a count.
+ * When the log is full, the largest category loses its oldest event, so that a flood cannot push out the
+ * others. Any thread may use the log. */
 #pragma once
 
 #include "daemon/trace/trace_event.h"
@@ -16,6 +16,7 @@ enum event_category {
     CATEGORY_DEAD_LETTERS,
     CATEGORY_ERRORS,
     CATEGORY_TIMEOUTS,
+    CATEGORY_JOBS, /* that have failed for good */
     CATEGORY_COUNT
 };
 

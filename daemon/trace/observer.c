@@ -25,6 +25,17 @@ static struct trace_event event_for_message(enum trace_event_kind kind, const st
                                 .value = message->has_no_value ? (struct value){0} : message_value(message)};
 }
 
+/* Does what sender_cache_describe does. The sender of a job is its queue, whose name the message has. */
+static bool describe_sender(struct broker *broker, const struct message *message, struct cached_sender *copy,
+                            struct actor_info *out) {
+    if (!message->is_job)
+        return sender_cache_describe(broker, message->sender, copy, out);
+    *(char *)mempcpy(copy->name, message_name(message), message->name_size) = '\0';
+    *out = (struct actor_info){
+        "queue", copy->name, {message->sender.id, broker->identity.uid, broker->identity.pid}};
+    return true;
+}
+
 /* Marks the message with a serial and its followers (see trace.h). A message that goes by name straight to
  * its receiver needs no followers, since a filter can match the name that it carries. */
 static void on_send(struct actor *sender, struct message *message) {
@@ -38,24 +49,42 @@ static void on_send(struct actor *sender, struct message *message) {
     message->mail.mark.followers = trace_followers(message->port);
 }
 
+/* A queue has the one event `stored`, in place of `posted` and `handled`. */
 static void on_accept(struct actor *sender, const struct message *message) {
     struct actor *receiver = message->port->owner;
+    if (actor_is_queue(receiver))
+        return;
     struct trace_event posted = event_for_message(TRACE_EVENT_POSTED, receiver, message);
     struct cached_sender copy;
     if (sender)
         posted.from = actor_info_of(sender);
     else
-        sender_cache_describe(receiver->broker, message->sender, &copy, &posted.from);
+        describe_sender(receiver->broker, message, &copy, &posted.from);
     trace_record(receiver->broker, &posted);
     if (!receiver->ops->is_proxy)
         trace_count_traffic(receiver->broker, &posted);
 }
 
-static void on_forward(const struct message *message) {
+/* No send has marked a job, so each dispatch does that. Its worker cannot see it yet. */
+static void record_dispatch(struct message *message) {
+    struct actor *worker = message->port->owner;
+    struct request *call = message->call;
+    call->began = clock_now();
+    call->mail.mark = message->mail.mark = (struct trace_mark){.serial = trace_next_serial(worker->broker)};
+    struct trace_event dispatched = event_for_message(TRACE_EVENT_DISPATCHED, worker, message);
+    dispatched.from = actor_info_of(call->owner);
+    dispatched.job_id = call->job_id;
+    dispatched.attempt = call->attempt;
+    trace_record(worker->broker, &dispatched);
+}
+
+static void on_forward(struct message *message) {
     struct actor *member = message->port->owner;
+    if (message->is_job)
+        record_dispatch(message);
     struct trace_event posted = event_for_message(TRACE_EVENT_POSTED, member, message);
     struct cached_sender copy;
-    sender_cache_describe(member->broker, message->sender, &copy, &posted.from);
+    describe_sender(member->broker, message, &copy, &posted.from);
     trace_count_traffic(member->broker, &posted);
 }
 
@@ -67,7 +96,7 @@ static void on_take(struct actor *receiver, const struct message *message) {
 static void resolve_sender_and_followers(struct broker *broker, const struct message *message,
                                          struct cached_sender *copy, struct trace_event *event) {
     sender_cache_add_by_id(broker, message->sender.id);
-    sender_cache_describe(broker, message->sender, copy, &event->from);
+    describe_sender(broker, message, copy, &event->from);
     struct port *port = message->mail.mark.serial || message->name_size || !is_traced(broker)
                             ? NULL
                             : port_map_find(&broker->ports, message->to);
@@ -77,11 +106,13 @@ static void resolve_sender_and_followers(struct broker *broker, const struct mes
 
 static void on_finish(struct actor *receiver, const struct message *message) {
     struct broker *broker = receiver->broker;
+    if (actor_is_queue(receiver))
+        return;
     struct trace_event handled = event_for_message(TRACE_EVENT_HANDLED, receiver, message);
     struct cached_sender copy;
-    handled.duration = trace_stop_stopwatch(broker, message);
+    trace_stop_stopwatch(broker, message, &handled);
     handled.cause = actor_is_closed(receiver) ? "its receiver ended meanwhile" : NULL;
-    if (!sender_cache_describe(broker, message->sender, &copy, &handled.from) || !handled.mark.serial) {
+    if (!describe_sender(broker, message, &copy, &handled.from) || !handled.mark.serial) {
         registry_scope(broker);
         resolve_sender_and_followers(broker, message, &copy, &handled);
     }
@@ -89,7 +120,7 @@ static void on_finish(struct actor *receiver, const struct message *message) {
 }
 
 static struct trace_event event_for_call(enum trace_event_kind kind, const struct request *call) {
-    uint64_t began = call->deadline.key == NEVER
+    uint64_t began = call->job_id || call->deadline.key == NEVER
                          ? call->began
                          : call->deadline.key - (uint64_t)call->timeout_ms * MILLISECOND;
     return (struct trace_event){.kind = kind,
@@ -97,6 +128,8 @@ static struct trace_event event_for_call(enum trace_event_kind kind, const struc
                                 .name_size = call->name_size,
                                 .port = call->port,
                                 .mark = call->mail.mark,
+                                .job_id = call->job_id,
+                                .attempt = call->attempt,
                                 .duration = clock_now() - began};
 }
 
@@ -109,7 +142,9 @@ static void on_reply(struct actor *callee, const struct request *call, const cha
     replied.to = actor_info_of(call->owner);
     replied.code = text ? ISO_E_FAILED : 0;
     replied.cause = cause;
-    replied.reason = relaxed_load(&call->state) & REQUEST_ENDED ? "too late" : NULL;
+    replied.reason = (relaxed_load(&call->state) & (REQUEST_ENDED | REQUEST_ANSWERED)) == REQUEST_ENDED
+                         ? "too late"
+                         : NULL;
     if (value)
         replied.value = *value;
     trace_record(callee->broker, &replied);
@@ -222,7 +257,7 @@ static void before_close(struct actor *actor, const char *reason) {
 }
 
 static void on_abandon(struct actor *receiver, const struct message *message) {
-    trace_stop_stopwatch(receiver->broker, message);
+    trace_stop_stopwatch(receiver->broker, message, &(struct trace_event){0});
 }
 
 static void on_dead_letter(struct actor *receiver, const struct message *message, const char *cause) {
@@ -238,7 +273,7 @@ static void on_miss(struct actor *member, const struct message *message, bool is
     struct broker *broker = member->broker;
     struct trace_event miss = event_for_message(TRACE_EVENT_REFUSED, member, message);
     struct cached_sender copy;
-    sender_cache_describe(broker, message->sender, &copy, &miss.from);
+    describe_sender(broker, message, &copy, &miss.from);
     miss.code = ISO_E_FULL;
     miss.cause = "this member of the topic has no room, and misses its messages until it has";
     if (is_traced(broker))
@@ -269,6 +304,50 @@ static void on_refusal(struct broker *broker, struct actor *sender, const struct
     record_and_log(broker, CATEGORY_REFUSALS, &refusal);
 }
 
+static void record_stored(struct actor *queue, const struct job_report *report) {
+    struct trace_event stored = event_for_message(TRACE_EVENT_STORED, queue, report->message);
+    struct cached_sender copy;
+    stored.name = queue->name;
+    stored.name_size = strlen(queue->name);
+    stored.job_id = report->id;
+    if (report->sender)
+        stored.from = actor_info_of(report->sender);
+    else
+        describe_sender(queue->broker, report->message, &copy, &stored.from);
+    trace_record(queue->broker, &stored);
+    trace_count_traffic(queue->broker, &stored);
+}
+
+static void on_job(struct actor *queue, const struct job_report *report) {
+    static const struct {
+        enum trace_event_kind kind;
+        const char *reason;
+    } forms[] = {[JOB_STEP_COMPLETED] = {TRACE_EVENT_COMPLETED, NULL},
+                 [JOB_STEP_CANCELLED] = {TRACE_EVENT_CANCELLED, NULL},
+                 [JOB_STEP_DELETED] = {TRACE_EVENT_CANCELLED, "deleted"},
+                 [JOB_STEP_ATTEMPT_FAILED] = {TRACE_EVENT_FAILED, "will be retried"},
+                 [JOB_STEP_TIMED_OUT] = {TRACE_EVENT_TIMED_OUT, NULL},
+                 [JOB_STEP_FAILED] = {TRACE_EVENT_FAILED, "for good"}};
+    if (report->step == JOB_STEP_STORED) {
+        record_stored(queue, report);
+        return;
+    }
+    struct trace_event event = {.kind = forms[report->step].kind,
+                                .to = actor_info_of(queue),
+                                .name = queue->name,
+                                .name_size = strlen(queue->name),
+                                .job_id = report->id,
+                                .attempt = report->attempt,
+                                .reason = forms[report->step].reason,
+                                .cause = report->cause,
+                                .duration = report->duration};
+    if (report->step == JOB_STEP_FAILED || report->step == JOB_STEP_TIMED_OUT)
+        record_and_log(queue->broker, report->step == JOB_STEP_FAILED ? CATEGORY_JOBS : CATEGORY_TIMEOUTS,
+                       &event);
+    else
+        trace_record(queue->broker, &event);
+}
+
 const struct observer trace_observer = {
     .on_send = on_send,
     .on_finish = on_finish,
@@ -286,6 +365,7 @@ const struct observer trace_observer = {
     .before_close = before_close,
     .on_dead_letter = on_dead_letter,
     .on_miss = on_miss,
+    .on_job = on_job,
     .on_refusal = on_refusal,
     .after_close = trace_stop,
 };

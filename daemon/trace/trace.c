@@ -39,6 +39,8 @@ struct traffic_edge {
 struct stopwatch {
     struct table_entry entry;
     uint64_t started;
+    uint64_t job_id; /* these two are from the message's call, which is detached before the message ends */
+    uint32_t attempt;
 };
 
 /* For a traffic_edge or a stopwatch, each of which starts with its entry. */
@@ -370,19 +372,23 @@ void trace_start_stopwatch(struct broker *broker, const struct message *message)
     struct stopwatch *stopwatch = is_wanted ? malloc(sizeof *stopwatch) : NULL;
     if (!stopwatch)
         return;
-    stopwatch->started = clock_now();
+    const struct request *call = message->call;
+    *stopwatch = (struct stopwatch){
+        .started = clock_now(), .job_id = call ? call->job_id : 0, .attempt = call ? call->attempt : 0};
     table_add(&broker->tracing->stopwatches, &stopwatch->entry, hash_id((uintptr_t)message));
 }
 
-uint64_t trace_stop_stopwatch(struct broker *broker, const struct message *message) {
+void trace_stop_stopwatch(struct broker *broker, const struct message *message, struct trace_event *event) {
     lock_scope(&broker->tracing->lock);
     struct table *stopwatches = &broker->tracing->stopwatches;
     struct stopwatch *stopwatch =
         table_get(stopwatches, hash_id((uintptr_t)message), struct stopwatch, entry);
     if (!stopwatch)
-        return 0;
+        return;
     uint64_t duration = clock_now() - stopwatch->started;
+    event->duration = duration ? duration : 1;
+    event->job_id = stopwatch->job_id;
+    event->attempt = stopwatch->attempt;
     table_remove(stopwatches, &stopwatch->entry);
     free(stopwatch);
-    return duration ? duration : 1;
 }

@@ -59,6 +59,7 @@ void trace_record(struct broker *broker, const struct trace_event *event);
 /* For each TRACE_TRAFFIC tracer that wants it, counts a message that reached a mailbox or was refused. */
 void trace_count_traffic(struct broker *broker, const struct trace_event *event);
 
-/* These time the handling of a message. Stopping returns nanoseconds, or 0 if no stopwatch was started. */
+/* These time the handling of a message. If a stopwatch was started, stopping it gives the event its duration,
+ * and the id and the attempt of a job. */
 void trace_start_stopwatch(struct broker *broker, const struct message *message);
-uint64_t trace_stop_stopwatch(struct broker *broker, const struct message *message);
+void trace_stop_stopwatch(struct broker *broker, const struct message *message, struct trace_event *event);

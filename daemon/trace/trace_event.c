@@ -22,6 +22,10 @@ static const struct {
     [TRACE_EVENT_TIMED_OUT] = {"timed_out", "sender", "receiver"},
     [TRACE_EVENT_REFUSED] = {"refused", "sender", "receiver"},
     [TRACE_EVENT_DEAD_LETTER] = {"dead_letter", "sender", "receiver"},
+    [TRACE_EVENT_STORED] = {"stored", "sender", "receiver"},
+    [TRACE_EVENT_DISPATCHED] = {"dispatched", "sender", "receiver"},
+    [TRACE_EVENT_COMPLETED] = {"completed", "sender", "receiver"},
+    [TRACE_EVENT_CANCELLED] = {"cancelled", "sender", "receiver"},
 };
 
 /* These msgpack headers have a count of fixed width, so that it can be filled in afterwards. */
@@ -144,6 +148,10 @@ void trace_event_write(struct map_builder *map, const struct trace_event *event,
         map_builder_add_number(map, "serial", event->mark.serial);
     if (event->is_call)
         write_bool(add_key(map, "call"), true);
+    if (event->job_id)
+        map_builder_add_number(map, "job", event->job_id);
+    if (event->attempt)
+        map_builder_add_number(map, "attempt", event->attempt);
     if (event->duration)
         map_builder_add_number(map, "duration_ns", event->duration);
     add_text(map, "label", event->label);

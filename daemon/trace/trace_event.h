@@ -18,6 +18,10 @@ enum trace_event_kind {
     TRACE_EVENT_TIMED_OUT,
     TRACE_EVENT_REFUSED,
     TRACE_EVENT_DEAD_LETTER,
+    TRACE_EVENT_STORED,
+    TRACE_EVENT_DISPATCHED,
+    TRACE_EVENT_COMPLETED,
+    TRACE_EVENT_CANCELLED,
 };
 
 struct actor_info {
@@ -39,6 +43,8 @@ struct trace_event {
     uint64_t port;
     struct trace_mark mark;
     bool is_call;
+    uint64_t job_id;
+    uint32_t attempt;
     int code; /* an error */
     const char *label, *reason, *cause;
     const char *code_path; /* of the isolate whose error is the cause; DETAIL_PUBLIC hides its folder */

@@ -25,6 +25,8 @@ static void append_field(struct buffer *out, const char *prefix, struct reader m
 static void append_size(struct buffer *out, uint64_t bytes) {
     if (bytes < 1 << 10)
         append_format(out, "%" PRIu64 " B", bytes);
+    else if (bytes >= 1 << 30)
+        append_format(out, "%.1f GiB", (double)bytes / (1 << 30));
     else
         append_format(out, "%.1f %s", (double)bytes / (bytes < 1 << 20 ? 1 << 10 : 1 << 20),
                       bytes < 1 << 20 ? "KiB" : "MiB");
@@ -87,10 +89,15 @@ static void append_socket(struct buffer *out, struct reader row) {
 }
 
 static void append_message(struct buffer *out, struct reader row) {
-    append_field(out, "", row, "kind", "");
-    append_format(out, get_uint(row, "sender") ? " from %" PRIu64 : " from the daemon",
-                  get_uint(row, "sender"));
-    append_field(out, " to ", row, "to", "");
+    if (has_key(row, "job")) {
+        append_format(out, "job %" PRIu64, get_uint(row, "job"));
+        append_field(out, " of ", row, "to", "");
+    } else {
+        append_field(out, "", row, "kind", "");
+        append_format(out, get_uint(row, "sender") ? " from %" PRIu64 : " from the daemon",
+                      get_uint(row, "sender"));
+        append_field(out, " to ", row, "to", "");
+    }
     buffer_append_text(out, ", ");
     append_size(out, get_uint(row, "size"));
     append_field(out, ": ", row, "excerpt", "");
@@ -213,15 +220,45 @@ static void append_properties(struct buffer *out, struct reader map) {
     }
 }
 
+static void append_running_job(struct buffer *out, struct reader row) {
+    append_format(out, "job %" PRIu64 ", attempt %" PRIu64 ", at worker %" PRIu64 " for %" PRIu64 " ms",
+                  get_uint(row, "id"), get_uint(row, "attempt"), get_uint(row, "worker"),
+                  get_uint(row, "running_ms"));
+}
+
+static void append_queue(struct buffer *out, struct reader map) {
+    append_actor(out, map);
+    buffer_append_text(out, "\n");
+    append_property(out, "unavailable", map, "unavailable");
+    if (has_key(map, "unavailable"))
+        return;
+    static const char *const counts[] = {"waiting", "running", "failed", "enqueued", "completed"};
+    for (size_t index = 0; index < sizeof counts / sizeof *counts; index++)
+        append_property(out, counts[index], map, counts[index]);
+    append_property(out, "oldest", map, "oldest_ms");
+    append_label(out, "size");
+    append_usage(out, map, "bytes", "max_size");
+    append_property(out, "attempts", map, "attempts");
+    append_property(out, "backoff", map, "backoff_ms");
+    if (get_uint(map, "timeout_ms"))
+        append_property(out, "timeout", map, "timeout_ms");
+    append_property(out, "keep", map, "keep_ms");
+    append_label(out, "ordered");
+    buffer_append_text(out, map_get(map, "ordered").boolean ? "yes\n" : "no\n");
+    append_section(out, "Running", map, "running_jobs", "running", append_running_job);
+}
+
 static void append_registration(struct buffer *out, struct reader name) {
     append_field(out, "the name ", name, "name", has_key(name, "kind") ? "" : ", which nobody holds\n");
     append_field(out, ": ", name, "kind", "");
     append_field(out, ", provided by ", name, "provider", "");
     if (has_key(name, "kind"))
-        append_format(out, ", %" PRIu64 " waiting at the name\n", get_uint(name, "queued"));
+        append_format(out, has_key(name, "queued") ? ", %" PRIu64 " waiting at the name\n" : "\n",
+                      get_uint(name, "queued"));
     struct token kind = map_get(name, "kind");
     if (!token_equals(&kind, "single")) /* a single name's holder is described in full below */
-        append_section(out, "Held by", name, "holders", "holder_count", append_holder);
+        append_section(out, token_equals(&kind, "queue") ? "Workers" : "Held by", name, "holders",
+                       "holder_count", append_holder);
     append_section(out, "Looked up by", name, "looked_up_by", NULL, append_actor);
 }
 
@@ -238,7 +275,8 @@ static void append_description(struct buffer *out, struct reader map) {
         return;
     if (out->size)
         buffer_append_text(out, "\n");
-    append_properties(out, map);
+    struct token kind = map_get(map, "kind");
+    (token_equals(&kind, "queue") ? append_queue : append_properties)(out, map);
     append_cycle(out, map);
     append_section(out, "Waits on", map, "waits_on", NULL, append_wait);
     append_section(out, "Waited on by", map, "waited_on_by", NULL, append_wait);
@@ -303,7 +341,7 @@ const struct subcommand inspect_command = {
     .arguments = "X",
     .min_args = 1,
     .max_args = 1,
-    .summary = "Show what an isolate, client, port or name is doing",
+    .summary = "Show what an isolate, client, port, name or queue is doing",
     .details =
         "X is an id, or what a name, an isolate or a client is called. For a name or a port, its holder is\n"
         "shown too: its state, its queue, whom it waits on, who waits on it, and its Lua stacks.",

@@ -109,8 +109,10 @@ void top_append_row(struct buffer *out, const struct top_view *view, const struc
     for (unsigned key = 0; key < TOP_COLUMNS; key++) {
         scoped_buffer cell = {0};
         append_cell(&cell, top_cell(view->sample, row, key), key);
-        if (key == TOP_NAME && row->is_client)
+        if (key == TOP_NAME && row->kind == TOP_CLIENT)
             append_format(&cell, " (pid %" PRIu32 ")", row->pid);
+        else if (key == TOP_NAME && row->kind == TOP_QUEUE)
+            buffer_append_text(&cell, " (queue)");
         if (layout->widths[key])
             append_column(out, &cell, key, layout);
     }
@@ -135,6 +137,8 @@ void top_append_totals(struct buffer *out, const struct top_sample *sample) {
     append_count(out, total_of(sample, "ports"), "port");
     buffer_append_text(out, "  ");
     append_size(out, total_of(sample, "memory"));
+    if (sample->lacks_queues)
+        buffer_append_text(out, "  queues unavailable");
 }
 
 void top_append_activity(struct buffer *out, const struct top_sample *sample) {

@@ -9,11 +9,12 @@
 /* Backing off keeps the daemon's time spent on samples below 1 / BACKOFF_FACTOR, up to MAX_BACKOFF_US. */
 enum { BACKOFF_FACTOR = 20, MAX_BACKOFF_US = 5000000, MAX_SLEEP_MS = 1000 };
 
-enum { STEP_ISOLATES, STEP_CLIENTS, STEP_STATUS };
+enum { STEP_ISOLATES = TOP_ISOLATE, STEP_CLIENTS = TOP_CLIENT, STEP_QUEUES = TOP_QUEUE, STEP_STATUS };
 
 /* The requests that make up a sample. They ask only for the keys that `top` needs, which is a fifth of the
  * bytes of whole rows. Each row then comes as an array, which this enum indexes. */
 enum { ID, NAME, RECEIVED, SENT, QUEUED, STATE, CPU_MS, MEMORY, MAX_KEYS, PID = STATE };
+enum { WORKERS = ID, RUNNING = STATE }; /* of a queue */
 static const struct sample_step {
     const char *method;
     size_t key_count;
@@ -23,6 +24,7 @@ static const struct sample_step {
                        8,
                        {"id", "name", "received", "sent", "queued", "state", "cpu_ms", "memory"}},
     [STEP_CLIENTS] = {"clients", 6, {"id", "name", "received", "sent", "queued", "pid"}},
+    [STEP_QUEUES] = {"queues", 6, {"workers", "name", "enqueued", "completed", "waiting", "running"}},
     [STEP_STATUS] = {"status", 0, {NULL}},
 };
 
@@ -54,17 +56,36 @@ static uint32_t rate_in_tenths(uint64_t count, uint64_t microseconds) {
     return tenths < UINT32_MAX ? (uint32_t)tenths : UINT32_MAX;
 }
 
-/* A row that is not in the latest sample is new, so its counters were 0 when that sample started. */
+/* A row that is not in the latest sample is new, so its counters were 0 when that sample started. So were
+ * those of a queue that has been deleted and created again, if they have fallen. */
 static void set_rates(const struct top_sampler *sampler, struct top_row *row) {
     uint32_t slot = *find_slot(sampler, row->id);
-    const struct top_row *before =
-        slot ? &top_rows(&sampler->latest)[slot - 1] : &(struct top_row){.time = sampler->latest.start_time};
+    const struct top_row *before = slot ? &top_rows(&sampler->latest)[slot - 1] : NULL,
+                         unused = {.time = sampler->latest.start_time};
+    if (!before || before->received > row->received || before->sent > row->sent)
+        before = &unused;
     uint64_t elapsed = row->time - before->time;
     row->in_rate = rate_in_tenths(row->received - before->received, elapsed);
     row->out_rate = rate_in_tenths(row->sent - before->sent, elapsed);
     /* CPU time is accounted a whole time slice at once, so a short sample can appear to exceed 100%. */
     uint32_t cpu = rate_in_tenths(row->cpu_ms - before->cpu_ms, elapsed * 10);
     row->cpu_rate = cpu < 1000 ? cpu : 1000;
+}
+
+/* FNV-1a, with a top bit that no actor's id has. */
+static uint64_t id_of_queue(const struct token *name) {
+    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+    for (size_t at = 0; name->type == TOKEN_STR && at < name->size; at++)
+        hash = (hash ^ name->bytes[at]) * UINT64_C(0x100000001b3);
+    return hash | UINT64_C(1) << 63;
+}
+
+static struct token state_of_queue(const struct token *values) {
+    const char *state = values[RUNNING].uint                           ? "running"
+                        : values[QUEUED].uint && !values[WORKERS].uint ? "unserved"
+                                                                       : "idle";
+    return (struct token){
+        .type = TOKEN_STR, .bytes = (const uint8_t *)state, .size = (uint32_t)strlen(state)};
 }
 
 static uint32_t store_text(struct top_sample *sample, const struct token *text) {
@@ -88,23 +109,25 @@ static int add_row(struct cli *cli, void *context, struct reader array) {
     reader_next(&array, &header);
     for (size_t index = 0; index < steps[sampler->step].key_count; index++)
         reader_next(&array, &values[index]);
-    bool is_client = sampler->step == STEP_CLIENTS;
+    enum top_kind kind = (enum top_kind)sampler->step;
+    if (kind == TOP_QUEUE)
+        values[STATE] = state_of_queue(values);
     struct top_row row = {
-        .id = values[ID].uint,
+        .id = kind == TOP_QUEUE ? id_of_queue(&values[NAME]) : values[ID].uint,
         .received = values[RECEIVED].uint,
         .sent = values[SENT].uint,
         .cpu_ms = values[CPU_MS].uint,
         .memory = values[MEMORY].uint,
         .time = page->time,
-        .queued = (uint32_t)values[QUEUED].uint,
-        .pid = is_client ? (uint32_t)values[PID].uint : 0,
-        .is_client = is_client,
+        .queued = values[QUEUED].uint < UINT32_MAX ? (uint32_t)values[QUEUED].uint : UINT32_MAX,
+        .pid = kind == TOP_CLIENT ? (uint32_t)values[PID].uint : 0,
+        .kind = kind,
     };
     row.name = store_text(sample, &values[NAME]);
     row.state = store_text(sample, &values[STATE]);
     if (sample->has_rates)
         set_rates(sampler, &row);
-    sample->in_rate += row.in_rate;
+    sample->in_rate += kind == TOP_QUEUE ? 0 : row.in_rate; /* a job counts at its worker */
     sample->cpu_rate += row.cpu_rate;
     sample->queued += row.queued;
     buffer_append(&sample->rows, &row, sizeof row);
@@ -173,7 +196,14 @@ int top_sampler_advance(struct cli *cli, struct top_sampler *sampler, bool *is_n
         return !sampler->is_request_pending && now >= sampler->next_start ? begin_sample(cli, sampler) : 0;
     if (error || iso_message_kind(result) != ISO_RESULT)
         return cli_check(cli, error);
-    if ((error = iso_message_status(result))) {
+    error = iso_message_status(result);
+    /* The daemon serves all else while its state is damaged, so that is still shown. */
+    if (error && error != ISO_E_DISCONNECTED && sampler->step == STEP_QUEUES) {
+        sampler->next.lacks_queues = true;
+        sampler->step++;
+        return start_request(cli, sampler, (struct token){0});
+    }
+    if (error) {
         cli_set_error(cli, error, "%s", iso_message_error(result));
         return error == ISO_E_DISCONNECTED ? STATUS_NO_DAEMON : STATUS_FAILED;
     }

@@ -4,23 +4,31 @@
 
 #include "client/cli/base/cli.h"
 
+enum top_kind { TOP_ISOLATE, TOP_CLIENT, TOP_QUEUE };
+
 /* Rates are fixed-point: tenths of a message per second, or tenths of a percent of one core. */
 struct top_row {
-    uint64_t id; /* 0 for a configured isolate that is not running */
+    /* 0 for a configured isolate that is not running. For a queue, a hash of its name, which is not shown. */
+    uint64_t id;
     uint64_t received, sent, cpu_ms, memory;
     uint64_t time;        /* when the counters were read, in microseconds */
     uint32_t name, state; /* offsets into the sample's `texts` */
     uint32_t queued, pid;
     uint32_t in_rate, out_rate, cpu_rate;
-    bool is_client;
+    enum top_kind kind;
 };
+
+static inline bool top_row_shows_id(const struct top_row *row) {
+    return row->id && row->kind != TOP_QUEUE;
+}
 
 struct top_sample {
     struct buffer rows, texts;
     iso_message *status;
     uint64_t start_time;
     bool has_rates;                     /* false for the first sample */
-    uint64_t in_rate, cpu_rate, queued; /* sums over the rows */
+    bool lacks_queues;                  /* the daemon could not list them */
+    uint64_t in_rate, cpu_rate, queued; /* sums over the rows; `in_rate` leaves the queues out */
 };
 
 struct top_sampler {

@@ -15,7 +15,7 @@
 enum { ESCAPE = 0x1b, DELETE = 0x7f };
 
 static const char help[] = "Move\n"
-                           "  Up Down j k      A row. The selection then stays with its isolate or client\n"
+                           "  Up Down j k      A row. The selection then stays with that row\n"
                            "  PgUp PgDn        A page\n"
                            "  Home End g G     To the first or the last\n"
                            "  Enter            Inspect what is selected\n"
@@ -30,9 +30,9 @@ static const char help[] = "Move\n"
                            "Columns\n"
                            "  messages/s       Received (in/s) and sent (out/s), since the last sample\n"
                            "  cpu%             Of one core\n"
-                           "  queued           Messages in its mailbox\n"
+                           "  queued           Messages in its mailbox, or a queue's waiting jobs\n"
                            "  memory           An isolate's heap, timers and buffers\n"
-                           "A busy row is bold, one with a queue yellow, and a failed one red.\n";
+                           "A busy row is bold, one with a backlog yellow, and a failed one red.\n";
 
 int screen_rebuild_view(struct top_screen *screen) {
     int status = top_view_rebuild(screen->cli, screen->view);
@@ -105,7 +105,7 @@ static int inspect_selected(struct top_screen *screen) {
         return 0;
     const struct top_row *row = top_view_row(screen->view, screen->selected);
     screen->target.size = 0;
-    if (row->id)
+    if (top_row_shows_id(row))
         append_format(&screen->target, "%" PRIu64, row->id);
     else
         buffer_append_text(&screen->target, top_text(screen->view->sample, row->name));

@@ -116,7 +116,7 @@ static int run_top(struct cli *cli) {
 const struct subcommand top_command = {
     .name = "top",
     .arguments = "",
-    .summary = "Show the busiest isolates and clients, live",
+    .summary = "Show the busiest isolates, clients and queues, live",
     .details = "In a terminal it takes the whole screen, and ? lists its keys. Otherwise, and with --count,\n"
                "--limit or --json, it prints a snapshot after each interval. A KEY is id, name, state,\n"
                "messages, in, out, cpu, queued, memory, kind or pid.",

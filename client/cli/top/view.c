@@ -13,16 +13,18 @@ const struct key top_keys[TOP_KEYS + 1] = {
 };
 
 struct cell top_cell(const struct top_sample *sample, const struct top_row *row, unsigned key) {
+    static const char *const kinds[] = {
+        [TOP_ISOLATE] = "isolate", [TOP_CLIENT] = "client", [TOP_QUEUE] = "queue"};
     const struct cell nil = {0};
     if (top_is_in_tenths(key) && !sample->has_rates)
         return nil;
     switch (key) {
     case TOP_ID:
-        return row->id ? cell_number(row->id) : nil;
+        return top_row_shows_id(row) ? cell_number(row->id) : nil;
     case TOP_NAME:
         return *top_text(sample, row->name) ? cell_text(top_text(sample, row->name)) : nil;
     case TOP_STATE:
-        return cell_text(row->is_client ? "client" : top_text(sample, row->state));
+        return cell_text(row->kind == TOP_CLIENT ? "client" : top_text(sample, row->state));
     case TOP_MESSAGES:
         return cell_number((uint64_t)row->in_rate + row->out_rate);
     case TOP_IN:
@@ -30,15 +32,15 @@ struct cell top_cell(const struct top_sample *sample, const struct top_row *row,
     case TOP_OUT:
         return cell_number(row->out_rate);
     case TOP_CPU:
-        return row->is_client ? nil : cell_number(row->cpu_rate);
+        return row->kind == TOP_ISOLATE ? cell_number(row->cpu_rate) : nil;
     case TOP_QUEUED:
         return cell_number(row->queued);
     case TOP_MEMORY:
-        return row->is_client ? nil : cell_number(row->memory);
+        return row->kind == TOP_ISOLATE ? cell_number(row->memory) : nil;
     case TOP_KIND:
-        return cell_text(row->is_client ? "client" : "isolate");
+        return cell_text(kinds[row->kind]);
     default:
-        return row->is_client ? cell_number(row->pid) : nil;
+        return row->kind == TOP_CLIENT ? cell_number(row->pid) : nil;
     }
 }
 
@@ -68,7 +70,7 @@ struct view_entry {
 
 /* Scores a row for breaking ties, so that an isolate that spins or is stuck comes above idle isolates. */
 static uint32_t activity_of(const struct top_sample *sample, const struct top_row *row) {
-    bool is_idle = row->is_client || strcmp(top_text(sample, row->state), "idle") == 0;
+    bool is_idle = row->kind == TOP_CLIENT || strcmp(top_text(sample, row->state), "idle") == 0;
     uint64_t sum = (uint64_t)row->cpu_rate * 1000 + row->in_rate + row->out_rate + row->queued + !is_idle;
     return sum < UINT32_MAX ? (uint32_t)sum : UINT32_MAX;
 }

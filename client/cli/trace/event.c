@@ -25,6 +25,8 @@ static struct token *field_for_key(struct trace_event_view *event, const struct 
     MATCH(cause);
     MATCH(size);
     MATCH(count);
+    MATCH(job);
+    MATCH(attempt);
     MATCH(message);
     MATCH(excerpt);
 #undef MATCH
@@ -50,7 +52,7 @@ struct trace_event_view trace_event_parse(struct reader map) {
 void actor_describe(struct buffer *out, struct reader actor) {
     struct token kind = map_get(actor, "kind"), name = map_get(actor, "name");
     append_token(out, "", &kind);
-    if (token_equals(&kind, "name")) {
+    if (token_equals(&kind, "name") || token_equals(&kind, "queue")) {
         append_token(out, " ", &name);
     } else if (!token_equals(&kind, "daemon")) {
         append_format(out, " %" PRIu64, map_get(actor, "id").uint);
@@ -87,7 +89,7 @@ static void describe_address(struct buffer *out, const struct trace_event_view *
         buffer_append_text(out, " -> ");
         actor_describe(out, event->to);
     }
-    if (token_equals(&receiver_kind, "name"))
+    if (token_equals(&receiver_kind, "name") || token_equals(&receiver_kind, "queue") || event->job.type)
         return;
     append_token(out, event->to.at ? " at " : " -> ", &event->name);
     if (!event->name.type && event->port.type)
@@ -106,7 +108,7 @@ static void describe_subject(struct buffer *out, const struct trace_event_view *
             buffer_append_text(out, " by ");
             actor_describe(out, event->from);
         }
-    } else if (token_equals(&event->kind, "failed") && !event->from.at) {
+    } else if ((token_equals(&event->kind, "failed") || event->job.type) && !event->from.at) {
         actor_describe(out, event->to);
     } else {
         describe_address(out, event);
@@ -115,10 +117,15 @@ static void describe_subject(struct buffer *out, const struct trace_event_view *
 
 void trace_event_describe(struct buffer *out, const struct trace_event_view *event) {
     describe_subject(out, event);
-    if (event->call.type || event->serial.type)
+    if (event->job.type) {
+        append_format(out, ", job %" PRIu64, event->job.uint);
+        if (event->attempt.type)
+            append_format(out, ", attempt %" PRIu64, event->attempt.uint);
+    } else if (event->call.type || event->serial.type) {
         buffer_append_text(out, event->call.type ? ", call" : ",");
-    if (event->serial.type)
-        append_format(out, " #%" PRIu64, event->serial.uint);
+        if (event->serial.type)
+            append_format(out, " #%" PRIu64, event->serial.uint);
+    }
     if (event->duration_ns.type) {
         buffer_append_text(out, token_equals(&event->kind, "handled") ? " in " : " after ");
         append_duration(out, event->duration_ns.uint);

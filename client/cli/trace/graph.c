@@ -59,9 +59,11 @@ static void append_actor_node(struct buffer *id, struct buffer *attributes, stru
     append_quoted(attributes, &name);
     buffer_append_text(attributes, name.size ? "\\n" : "");
     append_quoted(attributes, &kind);
-    if (number)
+    if (number && !token_equals(&kind, "queue"))
         append_format(attributes, " %" PRIu64, number);
-    buffer_append_text(attributes, token_equals(&kind, "client") ? "\", shape=box" : "\"");
+    buffer_append_text(attributes, token_equals(&kind, "client")  ? "\", shape=box"
+                                   : token_equals(&kind, "queue") ? "\", shape=cylinder"
+                                                                  : "\"");
 }
 
 /* Appends the node for a destination that is no actor: a name, or "(no receiver)". */

@@ -164,7 +164,8 @@ static void add_arrow(struct timeline *timeline, uint64_t serial, uint64_t track
 }
 
 int timeline_add(struct cli *cli, struct timeline *timeline, const struct trace_event_view *event) {
-    bool is_handled = token_equals(&event->kind, "handled"), is_posted = token_equals(&event->kind, "posted"),
+    bool is_handled = token_equals(&event->kind, "handled"),
+         is_posted = token_equals(&event->kind, "posted") || token_equals(&event->kind, "dispatched"),
          is_on_sender_track = is_posted || !event->to.at || token_equals(&event->kind, "replied") ||
                               token_equals(&event->kind, "refused");
     uint64_t end = timeline->latest = event->time_ns.uint, serial = event->serial.uint;

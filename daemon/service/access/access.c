@@ -3,6 +3,7 @@
 #include "daemon/delivery/refusal.h"
 #include "daemon/dispatch/registration.h"
 #include "daemon/dispatch/topic.h"
+#include "daemon/queue/job_commands.h"
 #include "daemon/service/access/user_namespace.h"
 
 #include <inttypes.h>
@@ -89,21 +90,34 @@ static void revoke_names(struct actor *client, const struct rights *rights, stru
     }
 }
 
-/* On the client's runner: ends the lookups that `rights` do not allow, since each would give a port's id. */
-static void revoke_lookups(struct actor *client, const struct rights *rights) {
-    scoped_buffer lookups = {0}; /* only the runner frees a request, so these pointers stay valid */
+/* A lookup would give a port's id, and an enqueue that waits would give a job's result. Each has its name. */
+static bool needs_send(const struct request *request) {
+    return request->kind == REQUEST_LOOKUP || (request->kind == REQUEST_WORK && request->name_size);
+}
+
+static bool waits_for_job(const struct request *request) {
+    return request->kind == REQUEST_WORK && request->awaited_job;
+}
+
+/* On the client's runner: ends the waits that `rights` do not allow. */
+static void revoke_waits(struct actor *client, const struct rights *rights) {
+    scoped_buffer waits = {0}; /* only the runner frees a request, so these pointers stay valid */
     lock_acquire(&client->lock);
     list_for_each (request, &client->requests, struct request, mail.link)
-        if (request->kind == REQUEST_LOOKUP &&
-            !rights_allow(rights, RIGHT_SEND, request->name, request->name_size))
-            buffer_append(&lookups, &request, sizeof(struct request *));
+        if (waits_for_job(request) ||
+            (needs_send(request) && !rights_allow(rights, RIGHT_SEND, request->name, request->name_size)))
+            buffer_append(&waits, &request, sizeof(struct request *));
     lock_release(&client->lock);
-    for (size_t index = 0; index < lookups.size / sizeof(struct request *); index++) {
-        struct request *lookup = ((struct request **)(void *)lookups.data)[index];
+    for (size_t index = 0; index < waits.size / sizeof(struct request *); index++) {
+        struct request *wait = ((struct request **)(void *)waits.data)[index];
         struct fault fault;
+        if (waits_for_job(wait)) {
+            job_check_wait(wait, &(struct job_viewer){access_is_administrator(client), access_may_send});
+            continue;
+        }
         fault_format(&fault, ISO_E_DENIED, "uid %" PRIu32 " has lost the right send for \"%s\"",
-                     client->identity.uid, lookup->name);
-        request_end(lookup, ISO_E_DENIED, NULL, strdup(fault.text));
+                     client->identity.uid, wait->name);
+        request_end_with_fault(wait, &fault);
     }
 }
 
@@ -200,7 +214,7 @@ void access_refresh_rights(struct client *client) {
     update_rights(auth);
     update_exemption(&client->actor);
     revoke_names(&client->actor, auth->rights, &auth->access->log);
-    revoke_lookups(&client->actor, auth->rights);
+    revoke_waits(&client->actor, auth->rights);
 }
 
 /* Records and logs a denial. `target` is the name if the right is for a name, and otherwise the method. The
@@ -247,6 +261,8 @@ static bool has_grant(struct actor *isolate, enum method_need need) {
 /* A runtime keeps its own record of an isolate's ports, so an isolate may not change them through methods. */
 static int check_isolate(struct actor *isolate, const char *method, enum method_need need,
                          const union params *params, struct fault *fault) {
+    if (need == NEED_INSPECT_OR_SEND)
+        need = NEED_INSPECT;
     bool is_for_clients = need != NEED_ADMIN && need != NEED_INSPECT;
     if (is_for_clients || param_is_given(&params->console))
         return fault_set(fault, ISO_E_INVALID,
@@ -283,6 +299,8 @@ int access_check_method(struct actor *caller, const struct method *method, const
         return rights_allow(client->auth->rights, RIGHT_SUBSCRIBE, name, size)
                    ? 0
                    : require_right(client, RIGHT_OWN, name, size, fault);
+    case NEED_INSPECT_OR_SEND:
+        return access_may_inspect(caller) ? 0 : require_right(client, RIGHT_SEND, name, size, fault);
     case NEED_INSPECT:
         return require_right(client, RIGHT_INSPECT, verb, strlen(verb), fault);
     default:
@@ -295,6 +313,13 @@ bool access_is_administrator(struct actor *actor) {
         return has_grant(actor, NEED_ADMIN);
     const struct authorization *auth = client_of(actor)->auth;
     return !auth || rights_allow(auth->rights, RIGHT_ADMIN, NULL, 0);
+}
+
+bool access_may_inspect(struct actor *actor) {
+    if (actor_is_isolate(actor))
+        return has_grant(actor, NEED_INSPECT);
+    const struct authorization *auth = client_of(actor)->auth;
+    return !auth || rights_allow(auth->rights, RIGHT_INSPECT, NULL, 0);
 }
 
 bool access_may_send(struct actor *actor, const char *name, size_t size) {

@@ -44,4 +44,5 @@ int access_check_method(struct actor *caller, const struct method *method, const
 
 /* For methods that show or allow more to some callers. These take no lock, and log nothing. */
 bool access_is_administrator(struct actor *actor);
+bool access_may_inspect(struct actor *actor);
 bool access_may_send(struct actor *actor, const char *name, size_t size);

@@ -8,6 +8,7 @@
 #include "daemon/isolate/run.h"
 #include "daemon/isolate/socket.h"
 #include "daemon/service/client.h"
+#include "daemon/service/inspect/queue_rows.h"
 #include "daemon/service/inspect/wait_graph.h"
 #include "daemon/store/store.h"
 #include "proto/json.h"
@@ -132,6 +133,8 @@ static void write_message_row(struct buffer *out, const struct description *desc
     else
         write_nil(builder_key(&row, "to"));
     write_text(builder_key(&row, "kind"), message->is_call ? "call" : "post");
+    if (message->call && message->call->job_id)
+        write_uint(builder_key(&row, "job"), message->call->job_id);
     write_uint(builder_key(&row, "sender"), message->sender.id);
     write_uint(builder_key(&row, "size"), (uint64_t)message->size + message->referenced_size);
     if (description->shows_secrets)
@@ -142,7 +145,7 @@ static void write_message_row(struct buffer *out, const struct description *desc
 }
 
 /* The messages that the runner has skipped are the oldest, and are found through their ports. */
-static void describe_queue(struct description *description, struct actor *actor) {
+static void describe_mailbox(struct description *description, struct actor *actor) {
     struct container_builder queue = {0};
     struct mailbox *mailbox = &actor->mailbox;
     lock_scope(&actor->lock);
@@ -255,6 +258,11 @@ void describe_actor(struct description *description, struct actor *actor) {
     assert(registry_is_held(actor->broker));
     struct container_builder *map = &description->map;
     describe_identity(map, actor);
+    if (actor_as_queue(actor)) {
+        describe_queue_state(map, queue_of(actor), MAX_DESCRIBED);
+        describe_waits(map, actor);
+        return;
+    }
     if (!actor_is_hub(actor)) {
         if (!identity_is_remote(actor->identity))
             write_uint(builder_key(map, "uid"), actor->identity.uid);
@@ -269,7 +277,7 @@ void describe_actor(struct description *description, struct actor *actor) {
         write_text(builder_key(map, "transport"),
                    relaxed_load(&container_of(actor, struct client, actor)->transport));
     }
-    describe_queue(description, actor);
+    describe_mailbox(description, actor);
     describe_waits(map, actor);
 }
 
@@ -292,7 +300,10 @@ void describe_name(struct description *description, struct name *name) {
     write_text(builder_key(&map, "name"), name->text);
     write_text(builder_key(&map, "kind"), port ? name_kinds[hub ? hub->kind : NAME_SINGLE] : NULL);
     write_text(builder_key(&map, "provider"), hub && hub->provider ? hub->provider->name : NULL);
-    write_uint(builder_key(&map, "queued"), hub ? port_backlog(port) : 0);
+    listing_write_cell(builder_key(&map, "queued"),
+                       hub && hub_is_queue(hub) ? queue_waiting_cell(queue_of(&hub->actor))
+                                                : cell_number(hub ? port_backlog(port) : 0),
+                       KEY_NUMBER);
     write_uint(builder_key(&map, "holder_count"), hub ? list_length(&hub->members) : port != NULL);
     if (port && !hub)
         write_holder(builder_next(&holders), port, NULL);

@@ -2,7 +2,10 @@
 
 #include "daemon/service/access/access.h"
 
-enum { PAGE_STEPS = 256, PAGE_BYTES = 32 << 10, LIST_ITEMS = 1000 };
+#include <stdlib.h>
+#include <sys/param.h>
+
+enum { PAGE_BYTES = 32 << 10, LIST_ITEMS = 1000 };
 
 /* The last item of a list that was cut short. It holds a space, so it cannot be mistaken for a name. */
 static const char AND_MORE[] = "and more";
@@ -25,7 +28,7 @@ struct listing_page {
     struct buffer written; /* the rows as msgpack, including those that were later pushed off the page */
     struct buffer items;   /* the items of one list, until their number is known */
     size_t count;
-    struct page_row *rows; /* in order; PAGE_STEPS at most, since no more rows are looked at */
+    struct page_row rows[PAGE_STEPS]; /* in order; no more rows than this are looked at */
 };
 
 /* Checks a param that is nil, one str or an array of strs. Gives a reader of the strs, and their number. */
@@ -85,6 +88,14 @@ static int read_params(struct listing_page *page, const union params *params, st
     return error ? error : read_response(page, &params->response, fault);
 }
 
+/* The cursor stops at the highest hash, since 0 would mean the start again. */
+struct table_entry *listing_next_in_table(struct table *table, uint64_t *cursor) {
+    struct table_entry *entry = *cursor == UINT64_MAX ? NULL : table_seek(table, *cursor);
+    if (entry)
+        *cursor = entry->hash == UINT64_MAX ? UINT64_MAX : entry->hash + 1;
+    return entry;
+}
+
 static bool next_item(struct listing_page *page, const struct listing_row *row,
                       struct item_position *position, struct cell *item) {
     bool has_item = page->listing->next_item(&page->iterator, row, position, item);
@@ -117,7 +128,7 @@ static bool passes_filter(struct listing_page *page, const struct listing_row *r
     return true;
 }
 
-static void write_cell(struct buffer *out, struct cell cell, enum key_type type) {
+void listing_write_cell(struct buffer *out, struct cell cell, enum key_type type) {
     if (cell.type != CELL_NUMBER)
         write_text(out, cell.text);
     else if (type == KEY_FLAG)
@@ -134,7 +145,7 @@ static void write_list(struct listing_page *page, const struct listing_row *row,
     items->size = 0;
     for (struct cell item; !is_cut && next_item(page, row, &position, &item); count++) {
         is_cut = count == LIST_ITEMS || items->size >= page->byte_limit;
-        write_cell(items, is_cut ? cell_text(AND_MORE) : item, type);
+        listing_write_cell(items, is_cut ? cell_text(AND_MORE) : item, type);
     }
     write_array(&page->written, count);
     buffer_append(&page->written, items->data, items->size);
@@ -154,7 +165,7 @@ static void write_row(struct listing_page *page, const struct listing_row *row) 
         if (key->is_list)
             write_list(page, row, key->type);
         else
-            write_cell(out, row->cells[page->columns[index]], key->type);
+            listing_write_cell(out, row->cells[page->columns[index]], key->type);
     }
 }
 
@@ -199,7 +210,6 @@ static bool is_full(const struct listing_page *page) {
 
 /* Returns false if the listing has ended. */
 static bool fill_page(struct listing_page *page) {
-    registry_scope(page->iterator.viewer->broker);
     for (struct listing_row row; !is_full(page); page->iterator.steps++) {
         enum listing_result result = page->listing->step(&page->iterator, &row);
         if (result == LISTING_END)
@@ -223,26 +233,51 @@ static void write_result(const struct listing_page *page, bool has_more, struct 
         write_nil(out);
 }
 
-int listing_write_page(struct invocation *invocation, const struct listing_ops *listing) {
+const size_t listing_page_size = sizeof(struct listing_page);
+
+int listing_page_new(struct invocation *invocation, const struct listing_ops *listing, uint64_t room,
+                     struct listing_page **out) {
     struct actor *viewer = invocation->caller;
-    uint64_t message_size = viewer->broker->limits.message_size;
-    struct page_row rows[PAGE_STEPS];
-    struct listing_page page = {
-        .listing = listing,
-        .iterator = {invocation->service, viewer, listing->context, access_is_administrator(viewer),
-                     .cursor = invocation->params.cursor.uint},
-        .byte_limit = message_size < PAGE_BYTES ? message_size : PAGE_BYTES,
-        .rows = rows,
-    };
-    int error = read_params(&page, &invocation->params, invocation->fault);
+    struct listing_page *page = calloc(1, sizeof *page);
+    if (!page)
+        return fault_no_memory(invocation->fault);
+    page->listing = listing;
+    page->iterator =
+        (struct listing_iterator){invocation->service, viewer, listing->context,
+                                  access_is_administrator(viewer), .cursor = invocation->params.cursor.uint};
+    page->byte_limit = room < PAGE_BYTES ? (size_t)MAX(room, 1) : PAGE_BYTES;
+    int error = read_params(page, &invocation->params, invocation->fault);
+    if (error)
+        free(page);
+    else
+        *out = page;
+    return error;
+}
+
+int listing_page_write(struct listing_page *page, struct buffer *out, struct fault *fault) {
+    bool has_more = fill_page(page);
+    if (page->written.failed)
+        return fault_no_memory(fault);
+    write_result(page, has_more, out);
+    return 0;
+}
+
+void listing_page_free(struct listing_page *page) {
+    if (!page)
+        return;
+    buffer_deinit(&page->written);
+    buffer_deinit(&page->items);
+    free(page);
+}
+
+int listing_write_page(struct invocation *invocation, const struct listing_ops *listing) {
+    struct listing_page *page;
+    int error = listing_page_new(invocation, listing, invocation->caller->broker->limits.message_size, &page);
     if (error)
         return error;
-    bool has_more = fill_page(&page);
-    if (page.written.failed)
-        error = fault_no_memory(invocation->fault);
-    else
-        write_result(&page, has_more, invocation->out);
-    buffer_deinit(&page.written);
-    buffer_deinit(&page.items);
+    registry_lock(invocation->caller->broker);
+    error = listing_page_write(page, invocation->out, invocation->fault);
+    registry_unlock(invocation->caller->broker);
+    listing_page_free(page);
     return error;
 }

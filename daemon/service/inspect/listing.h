@@ -8,7 +8,7 @@
 
 #define LISTING_PARAMS (PARAM(cursor) | PARAM(filter) | PARAM(sort) | PARAM(limit) | PARAM(response))
 
-enum { ROW_MAX_KEYS = 16 };
+enum { ROW_MAX_KEYS = 16, PAGE_STEPS = 256 };
 
 struct listing_iterator {
     const struct service *service;
@@ -33,7 +33,7 @@ struct item_position {
 
 enum listing_result { LISTING_ROW, LISTING_SKIP, LISTING_END };
 
-/* A kind of listing. Its functions run with the registry held, and a row is valid until that is released. */
+/* A kind of listing. The texts of its rows must stay valid until the page is written. */
 struct listing_ops {
     const struct key *keys; /* the first key breaks ties in every sort order */
     /* Examines one object, and moves the cursor past it. LISTING_SKIP means that the object has no row. */
@@ -46,4 +46,25 @@ struct listing_ops {
 
 extern const struct listing_ops port_listing, name_listing, isolate_listing, client_listing;
 
+/* For a `step` function: gives the table's next entry, or NULL, and moves the cursor past it. */
+struct table_entry *listing_next_in_table(struct table *table, uint64_t *cursor);
+
+void listing_write_cell(struct buffer *out, struct cell cell, enum key_type type);
+
+/* Gives one page as the method's value. The listing's functions run with the registry held. */
 int listing_write_page(struct invocation *invocation, const struct listing_ops *listing);
+
+/* The rest does the same in steps, for a listing whose rows another thread reads. */
+
+struct listing_page;
+extern const size_t listing_page_size;
+
+/* Checks and copies the params. The page ends at about `room` bytes, if not sooner. `listing` must outlive
+ * it. */
+int listing_page_new(struct invocation *invocation, const struct listing_ops *listing, uint64_t room,
+                     struct listing_page **out);
+
+/* Calls the listing's `step` at most PAGE_STEPS times, and appends the page to `out`. It takes no lock. */
+int listing_page_write(struct listing_page *page, struct buffer *out, struct fault *fault);
+
+void listing_page_free(struct listing_page *page); /* accepts NULL */

@@ -5,18 +5,11 @@
 #include "daemon/isolate/run.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/inspect/listing.h"
+#include "daemon/service/inspect/queue_rows.h"
 #include "daemon/service/supervisor/entry.h"
 
 /* Bounds port_id_cell, since a port may have 100,000 names, and a row in `names` for each. */
 enum { MAX_NAMES_CHECKED = 32 };
-
-/* The cursor stops at the highest hash, since 0 would mean the start again. */
-static struct table_entry *next_in_table(struct table *table, uint64_t *cursor) {
-    struct table_entry *entry = *cursor == UINT64_MAX ? NULL : table_seek(table, *cursor);
-    if (entry)
-        *cursor = entry->hash == UINT64_MAX ? UINT64_MAX : entry->hash + 1;
-    return entry;
-}
 
 /* A port's id is a capability, so it is shown only to a viewer who has it already or could look it up. */
 static struct cell port_id_cell(struct listing_iterator *iterator, struct port *port) {
@@ -85,7 +78,8 @@ static const struct key name_keys[] = {
 };
 
 static enum listing_result step_names(struct listing_iterator *iterator, struct listing_row *row) {
-    struct table_entry *entry = next_in_table(&iterator->viewer->broker->names.table, &iterator->cursor);
+    struct table_entry *entry =
+        listing_next_in_table(&iterator->viewer->broker->names.table, &iterator->cursor);
     if (!entry)
         return LISTING_END;
     struct name *name = container_of(entry, struct name, entry);
@@ -94,12 +88,12 @@ static enum listing_result step_names(struct listing_iterator *iterator, struct 
         return LISTING_SKIP;
     struct hub *hub = name_hub(name);
     bool is_remote = !hub && actor_is_hub(port->owner);
-    lock_scope(&port->owner->lock);
+    struct queue *queue = actor_as_queue(port->owner);
     *row = (struct listing_row){
         .cells = {cell_text(name->text),
                   cell_text(is_remote ? "remote" : name_kinds[hub ? hub->kind : NAME_SINGLE]),
                   {0},
-                  cell_number(port->queued)},
+                  queue ? queue_waiting_cell(queue) : cell_number(port_backlog(port))},
         .port = port,
         .name = name,
     };
@@ -205,8 +199,9 @@ static void read_absent_instance(struct cell *cells, const struct listing_iterat
 /* Merges two tables in hash order: the isolates, and the instances that have no isolate just now. */
 static enum listing_result step_isolates(struct listing_iterator *iterator, struct listing_row *row) {
     uint64_t past_isolate = iterator->cursor;
-    struct table_entry *isolate = next_in_table(&iterator->viewer->broker->isolates, &past_isolate);
-    struct table_entry *entry = next_in_table(&iterator->service->supervisor->instances, &iterator->cursor);
+    struct table_entry *isolate = listing_next_in_table(&iterator->viewer->broker->isolates, &past_isolate);
+    struct table_entry *entry =
+        listing_next_in_table(&iterator->service->supervisor->instances, &iterator->cursor);
     if (entry && (!isolate || entry->hash < isolate->hash)) {
         const struct instance *instance = container_of(entry, struct instance, id_entry);
         if (instance->supervision.root || instance->entry->is_removed)
@@ -224,7 +219,7 @@ static enum listing_result step_isolates(struct listing_iterator *iterator, stru
 const struct listing_ops isolate_listing = {isolate_keys, step_isolates, NULL, NULL};
 
 static enum listing_result step_clients(struct listing_iterator *iterator, struct listing_row *row) {
-    struct table_entry *entry = next_in_table(&iterator->viewer->broker->clients, &iterator->cursor);
+    struct table_entry *entry = listing_next_in_table(&iterator->viewer->broker->clients, &iterator->cursor);
     if (!entry)
         return LISTING_END;
     struct client *client = container_of(entry, struct client, actor.entry);

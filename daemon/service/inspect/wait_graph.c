@@ -76,9 +76,10 @@ static struct actor *find_callee(struct request *call, long *budget) {
     return port->owner;
 }
 
+/* A queue's senders wait only for the disk, and never for its workers. */
 static void find_awaited(struct actor *actor, struct wait_edges *edges, long *budget) {
     struct actor *full = relaxed_load(&actor->blocked_on);
-    if (full && actor_is_hub(full) && hub_only_receiver(full))
+    if (full && actor_is_hub(full) && !actor_is_queue(full) && hub_only_receiver(full))
         add_edge(edges, hub_only_receiver(full), for_room, full->name);
     else if (full)
         add_edge(edges, full, for_room, "");
@@ -118,11 +119,14 @@ static void add_blocked_senders(struct actor *actor, struct wait_edges *edges, l
     }
 }
 
+/* The calls in a queue's mailbox are the jobs that it has loaded, and are not yet any worker's. */
 static void find_waiters(struct actor *actor, struct wait_edges *edges, long *budget) {
     lock_acquire(&actor->lock);
     visit_call_list(&actor->calls, add_caller, edges, budget);
     add_blocked_senders(actor, edges, budget);
     lock_release(&actor->lock);
+    if (actor_is_queue(actor))
+        return;
     for (struct list *at = actor->ports.previous; at != &actor->ports && (*budget)-- > 0; at = at->previous) {
         struct port *port = container_of(at, struct port, owner_link);
         lock_acquire(&actor->lock);
@@ -131,6 +135,8 @@ static void find_waiters(struct actor *actor, struct wait_edges *edges, long *bu
         for (struct list *link = port->memberships.next; link != &port->memberships && (*budget)-- > 0;
              link = link->next) {
             struct hub *hub = container_of(link, struct member, membership.port_link)->hub;
+            if (hub_is_queue(hub))
+                continue;
             lock_scope(&hub->actor.lock);
             visit_calls(hub->port, add_caller, edges, budget);
             add_blocked_senders(&hub->actor, edges, budget);

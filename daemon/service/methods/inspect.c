@@ -115,7 +115,7 @@ static struct inspect_target target_of_name(struct name *name, struct inspect_qu
     memcpy(query->name, name->text, name->size);
     if (hub && hub->kind == NAME_SINGLE && hub_only_receiver(&hub->actor))
         return (struct inspect_target){hub_only_receiver(&hub->actor), NULL};
-    if (hub && hub->provider && list_is_empty(&hub->members))
+    if (hub && hub->provider && !hub_is_queue(hub) && list_is_empty(&hub->members))
         return target_of_entry(container_of(hub->provider, struct supervisor_entry, provider), hub);
     return (struct inspect_target){port ? port->owner : NULL, NULL};
 }

@@ -1,5 +1,7 @@
-/* The methods that list ports, names, isolates and clients, and the method `status`. */
+/* The methods that list ports, names, isolates, clients, queues and jobs, and the method `status`. */
+#include "daemon/service/inspect/job_listing.h"
 #include "daemon/service/inspect/listing.h"
+#include "daemon/service/inspect/queue_rows.h"
 #include "daemon/service/methods/methods.h"
 #include "daemon/service/settings/settings.h"
 
@@ -19,6 +21,12 @@ static int list_isolates(struct invocation *invocation) {
 
 static int list_clients(struct invocation *invocation) {
     return listing_write_page(invocation, &client_listing);
+}
+
+/* If the state cannot be read, even which queues there are is unknown. */
+static int list_queues(struct invocation *invocation) {
+    int error = disk_check(invocation->caller->broker->disk, invocation->fault);
+    return error ? error : listing_write_page(invocation, &queue_listing);
 }
 
 /* Names the isolates that workers are stuck in. An isolate that was killed meanwhile has no name any more. */
@@ -78,6 +86,8 @@ const struct method listing_methods[] = {
     {{"names", 0, LISTING_PARAMS}, list_names, NEED_INSPECT},
     {{"isolates", 0, LISTING_PARAMS}, list_isolates, NEED_INSPECT},
     {{"clients", 0, LISTING_PARAMS}, list_clients, NEED_INSPECT},
+    {{"queues", 0, LISTING_PARAMS}, list_queues, NEED_INSPECT},
+    {{"jobs", PARAM(name), LISTING_PARAMS}, job_listing_start, NEED_INSPECT_OR_SEND},
     {{"status", 0, 0}, status, NEED_INSPECT},
     {.invoke = NULL},
 };

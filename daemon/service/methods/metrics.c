@@ -1,5 +1,6 @@
 /* The method `metrics`, which gives the daemon's counts in the text format of Prometheus. Its cost grows with
- * the number of configured isolates, and not with that of all isolates. */
+ * the number of queues and of configured isolates, and not with that of all isolates. */
+#include "daemon/queue/queue.h"
 #include "daemon/service/methods/methods.h"
 #include "daemon/service/supervisor/entry.h"
 #include "proto/utf8.h"
@@ -151,7 +152,13 @@ struct entry_metrics {
     uint64_t values[ISOLATE_METRIC_COUNT];
 };
 
-static void add_queue(struct entry_metrics *row, struct actor *actor) {
+static void add_backlog(struct entry_metrics *row, struct actor *actor) {
+    if (actor_as_queue(actor)) {
+        struct queue_stats stats = queue_read_stats(queue_of(actor));
+        row->values[QUEUED] += stats.waiting;
+        row->values[QUEUED_BYTES] += stats.bytes;
+        return;
+    }
     lock_scope(&actor->lock);
     row->values[QUEUED] += actor->mailbox.queued;
     row->values[QUEUED_BYTES] += actor->mailbox.used;
@@ -170,11 +177,11 @@ static struct entry_metrics measure_entry(struct supervisor_entry *entry, const 
             continue;
         row.values[RUNNING]++;
         row.values[MEMORY] += relaxed_load(&root->memory);
-        add_queue(&row, &root->actor);
+        add_backlog(&row, &root->actor);
     }
     for (size_t index = 0; index < entry->spec->provides.count; index++)
         if (entry->hubs[index])
-            add_queue(&row, &entry->hubs[index]->actor);
+            add_backlog(&row, &entry->hubs[index]->actor);
     return row;
 }
 
@@ -200,6 +207,70 @@ static void read_registry(const struct service *service, struct buffer *out, str
     write_metric(out, "restarts_total", "Restarts of configured isolates.", restarts);
 }
 
+static void write_disk(struct buffer *out, struct disk *disk) {
+    struct disk_stats stats = disk_read_stats(disk);
+    write_metric(out, "disk_usable", "0 while the state cannot be read, or its last commit has failed.",
+                 stats.is_usable);
+    write_metric(out, "disk_commits_total", "Transactions that were committed to the state.", stats.commits);
+    write_metric(out, "disk_commit_seconds_total", "The time for writing and syncing transactions.",
+                 stats.commit_time);
+    write_metric(out, "disk_failures_total", "Batches of work that failed because of the state or its disk.",
+                 stats.failures);
+}
+
+static const struct metric_info queue_metrics[] = {
+    {"queue_waiting_jobs", "Jobs that wait for a worker, a delay or a retry."},
+    {"queue_running_jobs", "Jobs that workers have."},
+    {"queue_failed_jobs", "Jobs that have failed for good, and are kept."},
+    {"queue_workers", "Ports that have joined the queue."},
+    {"queue_bytes", "What its waiting, running and failed jobs take of max_size."},
+    {"queue_max_bytes", "Its setting max_size."},
+    {"queue_oldest_job_age_seconds", "The age of its oldest waiting or running job, or 0."},
+    {"queue_enqueued_jobs_total", "Jobs that were stored."},
+    {"queue_completed_jobs_total", "Jobs that workers have completed."},
+    {"queue_failed_attempts_total", "Attempts that have failed or timed out."},
+};
+
+enum { QUEUE_METRIC_COUNT = sizeof queue_metrics / sizeof *queue_metrics };
+
+struct queue_sample {
+    struct name *name;                   /* retained */
+    uint64_t values[QUEUE_METRIC_COUNT]; /* in the order of queue_metrics */
+};
+
+static void sample_queues(struct broker *broker, struct buffer *samples) {
+    registry_scope(broker);
+    table_for_each (queue, &broker->queues->queues, struct queue, entry) {
+        if (!buffer_reserve(samples, sizeof(struct queue_sample)))
+            return;
+        struct queue_stats stats = queue_read_stats(queue);
+        struct queue_sample sample = {name_retain(queue->hub.name),
+                                      {stats.waiting, stats.running, stats.failed, stats.workers, stats.bytes,
+                                       stats.settings.max_size, stats.oldest_ms * MILLISECOND,
+                                       stats.totals.enqueued, stats.totals.completed,
+                                       stats.totals.failed_attempts}};
+        buffer_append(samples, &sample, sizeof sample);
+    }
+}
+
+/* While the state cannot be read, the series are left out, since zeros would say that all work is done. */
+static void write_queues(struct buffer *out, struct broker *broker) {
+    scoped_buffer samples = {0};
+    if (!disk_check(broker->disk, &(struct fault){0}))
+        sample_queues(broker, &samples);
+    out->failed |= samples.failed;
+    const struct queue_sample *all = (void *)samples.data;
+    size_t count = samples.size / sizeof *all;
+    for (size_t metric = 0; metric < QUEUE_METRIC_COUNT && count; metric++) {
+        declare(out, queue_metrics[metric]);
+        for (size_t index = 0; index < count; index++)
+            write_sample(out, queue_metrics[metric].name, "queue", all[index].name->text,
+                         all[index].values[metric]);
+    }
+    for (size_t index = 0; index < count; index++)
+        name_release(all[index].name);
+}
+
 static int metrics(struct invocation *invocation) {
     struct broker *broker = invocation->service->broker;
     scoped_buffer text = {0};
@@ -219,6 +290,8 @@ static int metrics(struct invocation *invocation) {
             write_sample(&text, isolate_metrics[metric].name, "isolate", row->name, row->values[metric]);
         }
     }
+    write_disk(&text, broker->disk);
+    write_queues(&text, broker);
     if (text.failed || rows.failed)
         return fault_no_memory(invocation->fault);
     write_str(invocation->out, text.data, text.size);

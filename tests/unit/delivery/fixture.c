@@ -48,7 +48,7 @@ static void on_accept(UNUSED struct actor *from, const struct message *message) 
     record("accept", message);
 }
 
-static void on_forward(const struct message *message) {
+static void on_forward(struct message *message) {
     record("forward", message);
 }
 

@@ -65,7 +65,7 @@ static void complete_return(void) {
     model.returning.count = 0;
 }
 
-static void check_forward(const struct message *message) {
+static void check_forward(struct message *message) {
     struct model_member *member = least_loaded();
     int number = number_of(message_value(message));
     if (model.returning.count && number == model.returning.numbers[model.returning.count - 1])
