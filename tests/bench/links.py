@@ -16,6 +16,8 @@ class Link:
 def isoport(rig: Rig, *options: Word) -> Link:
     path = rig.folder / "isoport"
     rig.environment["ISOPORT_SOCKET"] = str(path)
+    rig.environment["XDG_STATE_HOME"] = str(rig.folder / "state")
+    rig.environment.pop("STATE_DIRECTORY", None)
     return Link("isoport", str(path), rig.start_unix_server(path, rig.build / "isoportd", *options))
 
 
@@ -24,7 +26,7 @@ def isoport_socket(rig: Rig) -> Link:
     return isoport(rig)
 
 
-def nats(rig: Rig) -> Link:
+def nats(rig: Rig, *options: Word) -> Link:
     # NATS cuts off a subscriber that falls behind, so give it room. It picks a port and writes it to a file.
     settings = rig.folder / "nats.conf"
     settings.write_text("listen: 127.0.0.1:-1\nmax_payload: 8MB\nmax_pending: 2GB\nwrite_deadline: '60s'\n")
@@ -33,7 +35,7 @@ def nats(rig: Rig) -> Link:
         return "".join(path.read_text() for path in rig.folder.glob("*.ports"))
 
     pid = rig.start_server(lambda: bool(ports()), str(find("nats-server")), "--config", settings,
-                           "--ports_file_dir", rig.folder)
+                           "--ports_file_dir", rig.folder, *options)
     return Link("nats", json.loads(ports())["nats"][0], pid)
 
 
@@ -47,10 +49,10 @@ def isoport_cluster(rig: Rig) -> Link:
     return Link("isoport", ",".join(map(str, paths)))
 
 
-def redis(rig: Rig) -> Link:
+def redis(rig: Rig, *options: Word) -> Link:
     path = rig.folder / "redis"
     pid = rig.start_unix_server(path, "redis-server", "--port", 0, "--unixsocket", path, "--save", "",
-                                "--client-output-buffer-limit", "pubsub 0 0 0")
+                                "--client-output-buffer-limit", "pubsub 0 0 0", *options)
     return Link("redis", str(path), pid)
 
 

@@ -1,13 +1,15 @@
 # Built only on request, by instructions.py, and by bench.py, which knows which peers are installed.
 EXTRA_PROGRAMS += \
 	tests/bench/dbus tests/bench/idle-clients tests/bench/isoport tests/bench/lockstep tests/bench/nats \
-	tests/bench/overload tests/bench/redis tests/bench/socket tests/bench/zeromq
-CLEANFILES += $(EXTRA_PROGRAMS) tests/bench/actors.aot tests/bench/actors.so tests/bench/fake-clock.so
+	tests/bench/overload tests/bench/redis tests/bench/socket tests/bench/zeromq \
+	tests/bench/jobs-isoport tests/bench/jobs-jetstream tests/bench/jobs-redis
+CLEANFILES += $(EXTRA_PROGRAMS) tests/bench/actors.aot tests/bench/actors.so tests/bench/fake-clock.so \
+	tests/bench/slow-disk.so
 EXTRA_DIST += \
 	tests/bench/actors tests/bench/processes/fake_clock.c \
 	tests/bench/bench.py tests/bench/chart.py tests/bench/growth.py tests/bench/growth_cases.py \
 	tests/bench/hosts.py tests/bench/instructions.py tests/bench/links.py tests/bench/measure.py \
-	tests/bench/overload.py \
+	tests/bench/durable.py tests/bench/overload.py \
 	tests/bench/report.py tests/bench/rig.py tests/bench/table.py tests/bench/workloads.py
 
 exchange_sources = tests/bench/processes/exchange.c tests/bench/processes/peer.h
@@ -20,6 +22,12 @@ tests_bench_redis_LDADD = -lhiredis
 tests_bench_socket_SOURCES = $(exchange_sources) tests/bench/processes/peer_socket.c
 tests_bench_zeromq_SOURCES = $(exchange_sources) tests/bench/processes/peer_zeromq.c
 tests_bench_zeromq_LDADD = -lzmq
+
+jobs_sources = tests/bench/jobs/jobs.c tests/bench/jobs/job_queue.h
+tests_bench_jobs_jetstream_SOURCES = $(jobs_sources) tests/bench/jobs/queue_jetstream.c
+tests_bench_jobs_jetstream_LDADD = -lnats
+tests_bench_jobs_redis_SOURCES = $(jobs_sources) tests/bench/jobs/queue_redis.c
+tests_bench_jobs_redis_LDADD = -lhiredis
 
 # Linked to the shared library, as users' programs and the peers' are.
 tests_bench_isoport_SOURCES = $(exchange_sources) tests/bench/processes/peer_isoport.c
@@ -38,6 +46,13 @@ tests_bench_overload_SOURCES = tests/bench/processes/overload.c
 tests_bench_overload_CPPFLAGS = $(tests_bench_isoport_CPPFLAGS)
 tests_bench_overload_LDFLAGS = -no-install
 tests_bench_overload_LDADD = client/lib/libisoport.la
+tests_bench_jobs_isoport_SOURCES = $(jobs_sources) tests/bench/jobs/queue_isoport.c
+tests_bench_jobs_isoport_CPPFLAGS = $(tests_bench_isoport_CPPFLAGS)
+tests_bench_jobs_isoport_LDFLAGS = -no-install
+tests_bench_jobs_isoport_LDADD = client/lib/libisoport.la
+
+tests/bench/slow-disk.so: tests/modules/slow_disk.c
+	$(AM_V_CCLD)$(MKDIR_P) tests/bench && $(CC) -O2 -shared -fPIC -o $@ $(srcdir)/tests/modules/slow_disk.c
 
 tests/bench/fake-clock.so: tests/bench/processes/fake_clock.c
 	$(AM_V_CCLD)$(MKDIR_P) tests/bench && $(COMPILE) -fvisibility=default -shared -fPIC $(LDFLAGS) \

@@ -94,8 +94,8 @@ def broker_cpu(rig: Rig, connect: Connect) -> Sample:
     return Sample((cpu_seconds(link.broker_pid) - before) / sent * 1e6)
 
 
-def idle_wake_ups(rig: Rig) -> Sample:
-    link = links.isoport(rig)
+def idle_wake_ups(rig: Rig, connect: Connect) -> Sample:
+    link = connect(rig)
     rig.start_resident(*hosts.run_script(rig, "echo.lua"))
     rig.start_resident(rig.program("idle-clients"), 10)
     exchange(rig, link, "call", 1000)

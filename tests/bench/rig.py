@@ -42,6 +42,8 @@ class Peer:
 PEERS = {
     "nats": Peer(("nats-server",), "libnats", "nats"),
     "redis": Peer(("redis-server",), "hiredis", "redis"),
+    "jetstream": Peer(("nats-server",), "libnats", "jobs-jetstream"),
+    "redis-streams": Peer(("redis-server",), "hiredis", "jobs-redis"),
     "dbus": Peer(("dbus-daemon",), "libsystemd", "dbus"),
     "zeromq": Peer((), "libzmq", "zeromq"),
     "dart": Peer(("dart",), None, "actors.aot"),
@@ -56,7 +58,7 @@ def make(build: Path, programs: list[str]) -> None:
 
 
 def make_programs(build: Path, peers: list[str]) -> None:
-    make(build, ["isoport", "idle-clients", "overload", "socket", "actors.so",
+    make(build, ["isoport", "idle-clients", "overload", "socket", "actors.so", "jobs-isoport", "slow-disk.so",
                  *filter(None, (PEERS[peer].make_target for peer in peers))])
 
 

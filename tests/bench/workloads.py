@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+import durable
 import hosts
 import links
 import measure
@@ -14,6 +15,7 @@ MICROSECONDS = Unit("µs")
 MILLIONS = Unit("million a second", more_is_better=True)
 MILLISECONDS = Unit("ms")
 SECONDS = Unit("s")
+THOUSANDS = Unit("thousand a second", more_is_better=True)
 BROKERS = ("nats", "redis", "dbus")
 
 LINKS: dict[str, measure.Connect] = {
@@ -55,6 +57,11 @@ def topics(measurement: Callable[..., Sample], posts: int, size: int) -> Contend
     return {f"{publisher} to {subscribers}":
             partial(measurement, publisher=publisher, subscribers=subscribers, posts=posts, size=size)
             for subscribers in ("isolates", "processes") for publisher in ("process", "isolate")}
+
+
+def queues(measurement: Callable[..., Sample], **parameters: int) -> Contenders:
+    return {name: partial(measurement, connect=connect, **parameters)
+            for name, connect in durable.QUEUES.items()}
 
 
 def beside(name: str, what: str, contenders: Contenders) -> Workload:
@@ -140,9 +147,26 @@ WORKLOADS = [
             "watches": partial(overload.ending, role="watches", count=90_000)}),
     beside("mass_spawn", "the start of 150,000 isolates",
            {"isoport": partial(overload.growth, count=150_000)}),
+    Workload("queue_put", "Confirmed puts to a durable queue, 500 in flight", THOUSANDS,
+             queues(durable.puts, count=200_000, in_flight=durable.IN_FLIGHT),
+             [Ratio("isoport", ("jetstream",), 3)]),
+    Workload("queue_put_one", "Confirmed puts to a durable queue, one at a time", THOUSANDS,
+             queues(durable.puts, count=5000, in_flight=1), [Ratio("isoport", ("redis-streams",), 1)]),
+    Workload("queue_work", "Jobs completed, 500 in flight", THOUSANDS,
+             queues(durable.completions, count=200_000), [Ratio("isoport", ("jetstream",), 2)]),
+    Workload("backlog_memory", "Peak resident memory with a backlog of a million jobs", Unit("MiB"),
+             {"isoport": partial(durable.backlog_memory, count=1_000_000)}, [Ceiling("isoport", 64)]),
+    Workload("backlog_start", "Start on a backlog of a million jobs, until one is completed", SECONDS,
+             {"isoport": partial(durable.backlog_start, count=1_000_000)}, [Ceiling("isoport", 1)]),
+    Workload("slow_disk", "An unrelated call beside puts to a disk whose syncs take a second", MICROSECONDS,
+             {"isoport slow disk": partial(durable.call_beside_syncs, sync_ms=1000, count=3000),
+              "isoport idle disk": partial(durable.call_beside_syncs, sync_ms=None, count=3000)},
+             [Ratio("isoport slow disk", ("isoport idle disk",), 1 / 1.2)]),
     Workload("broker_cpu", "Broker's CPU time for a message, at 1,000 a second", MICROSECONDS,
              {name: partial(measure.broker_cpu, connect=LINKS[name]) for name in ("isoport", "nats")},
              [Ratio("isoport", ("nats",), 1)]),
     Workload("idle", "Wake-ups of an idle daemon", Unit("a second"),
-             {"isoport": measure.idle_wake_ups}, [Ceiling("isoport", 0)]),
+             {"isoport": partial(measure.idle_wake_ups, connect=links.isoport),
+              "isoport with a queue": partial(measure.idle_wake_ups, connect=durable.with_queue_in_use)},
+             [Ceiling("isoport", 0), Ceiling("isoport with a queue", 0)]),
 ]
