@@ -4,6 +4,7 @@
 #include "daemon/base/random.h"
 #include "daemon/cluster/gateway.h"
 #include "daemon/cluster/presence.h"
+#include "daemon/cluster/relay/jobs.h"
 #include "daemon/cluster/relay/outgoing.h"
 #include "daemon/cluster/relay/topic.h"
 #include "daemon/cluster/report.h"
@@ -113,7 +114,7 @@ static void on_denied(struct link_listener *listener, const struct violation *vi
     flush_and_unlock(bridge);
 }
 
-/* The hooks for the lower layers and the service. The first two run within another actor's turn, so they do
+/* The hooks for the lower layers and the service. The first three run within another actor's turn, so they do
  * not flush: they wake the peer, and its own turn sends the packets. */
 
 static int find_route(struct cluster_hooks *hooks, const struct remote_name *wanted, struct name **name,
@@ -130,6 +131,15 @@ static int look_up(struct cluster_hooks *hooks, const struct remote_name *wanted
     struct peer_node *peer;
     int error = peer_open_for_send(bridge, wanted->node, lookup->timeout_ms != 0, &peer, fault);
     return error ? error : outgoing_look_up(peer, lookup, fault);
+}
+
+static int enqueue(struct cluster_hooks *hooks, struct actor *caller, const struct remote_name *queue,
+                   const struct enqueue *job, struct request **out, struct fault *fault) {
+    struct bridge *bridge = container_of(hooks, struct bridge, hooks);
+    lock_scope(&bridge->lock);
+    struct peer_node *peer;
+    int error = peer_open_for_send(bridge, queue->node, false, &peer, fault);
+    return error ? error : remote_job_begin(peer, caller, queue, job, out, fault);
 }
 
 static void on_topic_change(struct cluster_hooks *hooks, const struct name *name) {
@@ -174,7 +184,7 @@ int cluster_start(struct service *service, struct fault *fault) {
         (struct bridge){.broker = service->broker,
                         .start_config = config_retain(config),
                         .latest_config = config_retain(config),
-                        .hooks = {config->cluster.node, find_route, look_up, on_topic_change},
+                        .hooks = {config->cluster.node, find_route, look_up, enqueue, on_topic_change},
                         .ops = {apply_config, report_nodes},
                         .listener = {on_connected, on_disconnected, on_received, on_drained,
                                      on_max_payload_set, on_publish_failed, on_denied},

@@ -19,6 +19,7 @@ struct gateway {
     struct actor actor;
     struct bridge *bridge;
     struct list calls;
+    size_t deferred_bytes; /* of its posts that a queue has still to commit */
 };
 
 /* A call that the gateway has made for a client. The request's `tag` points to it. */
@@ -27,6 +28,10 @@ struct plain_call {
     enum format format;
     char subject[]; /* the client's reply subject */
 };
+
+static struct gateway *gateway_of(const struct bridge *bridge) {
+    return container_of(bridge->gateway, struct gateway, actor);
+}
 
 /* To NATS */
 
@@ -139,9 +144,29 @@ static int start_call(struct bridge *bridge, const struct send *send, enum forma
     }
     caller->format = format;
     memcpy(caller->subject, reply, size);
-    list_append(&container_of(bridge->gateway, struct gateway, actor)->calls, &caller->link);
+    list_append(&gateway_of(bridge)->calls, &caller->link);
     call->tag = (uintptr_t)caller;
     return 0;
+}
+
+/* A post never waits for room. But a queue accepts it only after a commit, so up to mailbox_size may wait for
+ * that. */
+static int post(struct gateway *gateway, struct send send, struct fault *fault) {
+    send.timeout_ms = 0;
+    if (gateway->deferred_bytes < gateway->actor.broker->limits.mailbox_size)
+        send.if_full = IF_FULL_WAIT;
+    struct blocked_send *deferred;
+    int error = send_post(&gateway->actor, &send, &deferred, fault);
+    if (deferred) {
+        deferred->sender_cost = (uint32_t)(sizeof *deferred + sizeof(struct message) + send.value.size);
+        gateway->deferred_bytes += deferred->sender_cost;
+    }
+    return error;
+}
+
+static void on_post_outcome(struct gateway *gateway, struct blocked_send *deferred) {
+    gateway->deferred_bytes -= deferred->sender_cost;
+    blocked_send_free(deferred);
 }
 
 /* An empty payload is nil. JSON is converted into `decoded`, and the value then points there. */
@@ -188,7 +213,7 @@ void gateway_receive(struct bridge *bridge, const struct nats_message *message) 
     } else {
         send.to = (struct address){.name = to.name, .name_size = to.size};
         error = reply ? start_call(bridge, &send, to.format, reply, &fault)
-                      : send_post(bridge->gateway, &send, &(struct blocked_send *){NULL}, &fault);
+                      : post(gateway_of(bridge), send, &fault);
     }
     if (error && reply)
         refuse(bridge, reply, to.format, &fault);
@@ -211,6 +236,8 @@ static bool take_some_mail(struct bridge *bridge) {
             presence_on_timer(bridge);
         } else if (mail->kind == MAIL_RESULT) {
             publish_result(bridge, container_of(mail, struct request, mail));
+        } else if (mail->kind == MAIL_BLOCKED_SEND) {
+            on_post_outcome(gateway_of(bridge), container_of(mail, struct blocked_send, mail));
         } else {
             publish_topic(bridge, container_of(mail, struct message, mail));
         }
@@ -243,6 +270,7 @@ int gateway_open(struct bridge *bridge, struct fault *fault) {
     if (!gateway)
         return fault_no_memory(fault);
     gateway->bridge = bridge;
+    gateway->deferred_bytes = 0;
     list_init(&gateway->calls);
     int error =
         bridge_init_actor(bridge, &gateway->actor, &ops, "NATS clients", &bridge->gateway_port, fault);

@@ -14,6 +14,7 @@ isoportd_SOURCES += \
 	daemon/cluster/nats/permission.c daemon/cluster/nats/permission.h \
 	daemon/cluster/nats/publication.h \
 	daemon/cluster/relay/incoming.c daemon/cluster/relay/incoming.h \
+	daemon/cluster/relay/jobs.c daemon/cluster/relay/jobs.h \
 	daemon/cluster/relay/outgoing.c daemon/cluster/relay/outgoing.h \
 	daemon/cluster/relay/route.c daemon/cluster/relay/route.h \
 	daemon/cluster/relay/topic.c daemon/cluster/relay/topic.h \

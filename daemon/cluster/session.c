@@ -126,6 +126,7 @@ void session_forget_peer(struct peer_node *peer) {
     outgoing_fail_lookups(peer);
     assert(peer->state == PEER_DOWN && !peer->route_count && !peer->topics.count);
     assert(list_is_empty(&peer->pending) && list_is_empty(&peer->in_transit));
+    assert(list_is_empty(&peer->unsent_jobs));
     table_remove(&peer->bridge->peers_by_name, &peer->entry);
     list_remove(&peer->link);
     list_remove(&peer->flush_link);

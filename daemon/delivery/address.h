@@ -17,6 +17,8 @@ struct remote_name {
     char node[NODE_LIMIT + 1]; /* empty for a name on this machine, whether or not the text gave the node */
 };
 
+struct enqueue;
+
 /* What the lower layers ask of the bridge to other machines. They ask only after a name was not found here,
  * so a send within the machine pays nothing for it. */
 struct cluster_hooks {
@@ -29,6 +31,11 @@ struct cluster_hooks {
     /* On the lookup's runner: asks the other node, and calls request_begin unless it fails. */
     int (*look_up)(struct cluster_hooks *hooks, const struct remote_name *wanted, struct request *lookup,
                    struct fault *fault);
+
+    /* On the caller's runner, with no lock held: queue_enqueue for a job that it has checked, and a queue on
+     * another node. */
+    int (*enqueue)(struct cluster_hooks *hooks, struct actor *caller, const struct remote_name *queue,
+                   const struct enqueue *job, struct request **out, struct fault *fault);
 
     /* With the registry held: a topic has gained or lost a subscriber on this machine. */
     void (*on_topic_change)(struct cluster_hooks *hooks, const struct name *name);

@@ -37,7 +37,7 @@ static void send_error(struct isolate *isolate, struct request *call, const char
 
 void isolate_fail_call(struct isolate *isolate, struct request *call, const struct handler_error *failure) {
     const struct uncaught_error *error = &failure->error;
-    if (may_see_folders(call->owner)) {
+    if (!call->job_id && may_see_folders(call->owner)) { /* whoever enqueued a job can read its error */
         send_error(isolate, call, error->text, error->text_size, failure->data);
         return;
     }

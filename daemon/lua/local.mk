@@ -4,6 +4,7 @@ isoportd_SOURCES += \
 	daemon/lua/api/functions.h \
 	daemon/lua/api/grants_option.c daemon/lua/api/grants_option.h \
 	daemon/lua/api/handle.c daemon/lua/api/handle.h \
+	daemon/lua/api/jobs.c \
 	daemon/lua/api/messaging.c \
 	daemon/lua/api/service_call.c \
 	daemon/lua/api/spawn.c \
@@ -29,6 +30,8 @@ isoportd_SOURCES += \
 	daemon/lua/event/failure.c daemon/lua/event/failure.h \
 	daemon/lua/event/own_port.c daemon/lua/event/own_port.h \
 	daemon/lua/event/print.c daemon/lua/event/print.h \
+	daemon/lua/event/received_job.c daemon/lua/event/received_job.h \
+	daemon/lua/event/reply.h \
 	daemon/lua/event/saturation.c daemon/lua/event/saturation.h \
 	daemon/lua/event/timer.c daemon/lua/event/timer.h \
 	daemon/lua/io/fs.c daemon/lua/io/fs.h \

@@ -4,7 +4,7 @@
 #include "daemon/delivery/receive.h"
 #include "daemon/isolate/handler_error.h"
 #include "daemon/isolate/reload.h"
-#include "daemon/native/ticket.h"
+#include "daemon/native/jobs.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -178,6 +178,8 @@ static void run_message(isom_self *self, struct message *message) {
                         .name = message->name_size ? message_name(message) : NULL,
                         .name_size = message->name_size,
                         .call = message->call ? ++self->last_ticket : 0,
+                        .job = message->call ? message->call->job_id : 0,
+                        .attempt = message->call ? message->call->attempt : 0,
                         .sender = message->sender.id,
                         .uid = identity_is_remote(message->sender) ? -1 : (int64_t)message->sender.uid,
                         .pid = identity_is_remote(message->sender) ? -1 : (int64_t)message->sender.pid};
@@ -216,10 +218,14 @@ static void run_result(isom_self *self, struct request *request) {
         if (request->text)
             event.error = request->text; /* unlike fault.text, it is not truncated */
     }
+    struct job_outcome outcome;
+    struct value value = ticket->kind == TICKET_NOT_FOR_JOB
+                             ? request_value(request)
+                             : jobs_fill_event(ticket, request, &event, &outcome);
     if (ticket_complete(self, ticket))
         isolate_report_fault(self->isolate, &this_event.fault);
     else
-        invoke(self, callback, &event, request_value(request));
+        invoke(self, callback, &event, value);
     request_finish(request);
 }
 

@@ -26,12 +26,12 @@
 
 /* This rises when the interface gains a function or a field. A daemon runs modules built for its own version
  * or an earlier one. */
-#define ISOM_VERSION 1
+#define ISOM_VERSION 2
 
 typedef struct isom_self isom_self; /* the running isolate */
 typedef uint64_t iso_port;          /* never 0 */
 typedef uint64_t iso_capability;    /* never 0 */
-typedef uint64_t isom_ticket;       /* an isolate's call, lookup or timer; never 0, and never reused */
+typedef uint64_t isom_ticket;       /* an isolate's request or timer; never 0, and never reused */
 
 /* A timeout is milliseconds, or one of these. By default a post waits until the receiver has made no
  * progress for the daemon's `send_timeout`, and a call or a lookup waits for its `call_timeout`. */
@@ -59,6 +59,9 @@ typedef struct {
     uint32_t missed;      /* of a topic's message: how many just before it were dropped for lack of room */
     const void *snapshot; /* of the entry, after a live reload: what isom_snapshot saved; else NULL */
     size_t snapshot_size;
+
+    uint64_t job;     /* the id of the job that the message is, or that this result is about; else 0 */
+    uint32_t attempt; /* of a message that is a job: the attempt's number, from 1; else 0 */
 } isom_event;
 
 /* Returns 0, or an error from isom_fail, from another of these functions or from event->status. The error
@@ -183,6 +186,25 @@ ISOM_API int isom_reply_error(isom_self *self, isom_ticket call, const char *tex
 /* Keeps this event's call open, for a later event to answer. */
 ISOM_API int isom_defer(isom_self *self, isom_ticket call);
 
+/* ---- Queues ----
+ * A worker joins a queue with isom_join_pool, and gets each job as a call. A reply completes the job, and so
+ * does a handler that returns 0 without answering or deferring. An error fails the attempt.
+ *
+ * Unless one of these functions fails or its ticket is cancelled, `handler` runs exactly once, with
+ * event->status 0 or an error. Cancelling the ticket does not undo the request. */
+
+/* Adds a job to the queue `name`, which may be NAME@NODE. `handler` gets the id as event->job once the job is
+ * on disk. With a `key` that is not NULL, a repeat gets the first job's id. */
+ISOM_API int isom_enqueue(isom_self *self, const char *name, const void *data, size_t size, const char *key,
+                          int64_t delay_ms, isom_handler *handler, void *context, isom_ticket *out);
+/* `handler` gets the result of a job of this node as event->data, or ISO_E_FAILED if the job has failed or
+ * was cancelled. ISOM_DEFAULT waits for ever. */
+ISOM_API int isom_wait_job(isom_self *self, uint64_t job, int timeout_ms, isom_handler *handler,
+                           void *context, isom_ticket *out);
+/* Cancels a job of this node. `handler` runs once that is on disk. */
+ISOM_API int isom_cancel_job(isom_self *self, uint64_t job, isom_handler *handler, void *context,
+                             isom_ticket *out);
+
 /* ---- Timers ---- */
 
 /* With a delay of 0 or less, it fires after the messages that are queued already. */
@@ -191,7 +213,7 @@ ISOM_API int isom_timer(isom_self *self, int64_t delay_ms, isom_handler *handler
 /* The period is 1 or more. It does not drift, and skips the ticks that it has missed. */
 ISOM_API int isom_periodic(isom_self *self, int64_t period_ms, isom_handler *handler, void *context,
                            isom_ticket *out);
-/* The handler of this timer, call or lookup will not run again. Returns false if no run was to come. */
+/* The handler of this ticket will not run again. Returns false if no run was to come. */
 ISOM_API bool isom_cancel(isom_self *self, isom_ticket ticket);
 
 /* ---- Sharing the workers. Nothing interrupts a handler. ---- */

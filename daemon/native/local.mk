@@ -4,6 +4,7 @@ include_HEADERS += daemon/native/isoport-module.h
 isoportd_SOURCES += \
 	daemon/native/control.c \
 	daemon/native/event.c daemon/native/event.h \
+	daemon/native/jobs.c daemon/native/jobs.h \
 	daemon/native/launcher.h \
 	daemon/native/memory.c daemon/native/memory.h \
 	daemon/native/module.c daemon/native/module.h \

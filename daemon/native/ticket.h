@@ -4,13 +4,17 @@
 
 #include "daemon/native/self.h"
 
+enum ticket_kind { TICKET_NOT_FOR_JOB, TICKET_ENQUEUE, TICKET_WAIT_JOB, TICKET_CANCEL_JOB };
+
 struct ticket {
     struct table_entry entry;
     isom_ticket number;
     struct request *request;  /* the isolate's own request, whose `tag` points here; or the deferred call */
     struct callback callback; /* zeroed for a deferred call */
     uint64_t period;          /* of a periodic timer, in nanoseconds; otherwise 0 */
-    bool serves_message;      /* for a call: as in the struct event_state of the event that made it */
+    uint64_t job;             /* the job that is waited for or cancelled; otherwise 0 */
+    enum ticket_kind kind;
+    bool serves_message; /* for a call: as in the struct event_state of the event that made it */
 };
 
 /* Returns NULL past the isolate's memory limit. Then call ticket_issue, ticket_add or isom_free. */

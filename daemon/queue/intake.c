@@ -354,9 +354,15 @@ static int enqueue_locally(struct actor *caller, struct queue *queue, const stru
 
 int queue_enqueue(struct actor *caller, const struct enqueue *enqueue, struct request **out,
                   struct fault *fault) {
+    struct cluster_hooks *cluster = caller->broker->cluster;
+    struct remote_name parsed;
     struct queue *queue;
     int error = check_enqueue(caller, enqueue, fault);
-    if (!error && !(error = find_queue(caller, enqueue, &queue, fault)))
+    if (!error && cluster)
+        error = address_parse(caller->broker, enqueue->name, enqueue->name_size, &parsed, fault);
+    if (!error && cluster && *parsed.node)
+        error = cluster->enqueue(cluster, caller, &parsed, enqueue, out, fault);
+    else if (!error && !(error = find_queue(caller, enqueue, &queue, fault)))
         error = enqueue_locally(caller, queue, enqueue, out, fault);
     if (error)
         record_refused_enqueue(caller, enqueue->name, enqueue->name_size, enqueue->value, fault);

@@ -5,6 +5,7 @@ isoportd_SOURCES += \
 	daemon/queue/job_commands.c daemon/queue/job_commands.h \
 	daemon/queue/job_record.h daemon/queue/job_record_read.c daemon/queue/job_record_write.c \
 	daemon/queue/lifecycle.c daemon/queue/lifecycle.h \
+	daemon/queue/outcome.c daemon/queue/outcome.h \
 	daemon/queue/queue.c daemon/queue/queue.h \
 	daemon/queue/queue_table.c daemon/queue/queue_table.h \
 	daemon/queue/settings.h \

@@ -9,7 +9,7 @@ int probe_report(isom_self *self, const isom_event *event, void *context) {
     scoped_buffer out = {0};
     write_array(&out, 2);
     write_text(&out, context);
-    write_map(&out, 11);
+    write_map(&out, 13);
     write_text(&out, "data");
     write_bin(&out, event->data, event->size);
     write_text(&out, "name");
@@ -24,6 +24,8 @@ int probe_report(isom_self *self, const isom_event *event, void *context) {
     write_field(&out, "uid", event->uid);
     write_field(&out, "pid", event->pid);
     write_field(&out, "ticket", (int64_t)event->ticket);
+    write_field(&out, "job", (int64_t)event->job);
+    write_field(&out, "attempt", event->attempt);
     write_field(&out, "delivered", event->delivered);
     return isom_post(self, isom_named("boss"), out.data, out.size);
 }
@@ -44,7 +46,8 @@ static int do_all(struct command *command) {
 
 static int run(struct command *command) {
     static const struct operation own[] = {OPERATION(all), {NULL, NULL}};
-    static const struct operation *const tables[] = {own, message_operations, life_operations, NULL};
+    static const struct operation *const tables[] = {own, message_operations, life_operations, job_operations,
+                                                     NULL};
     next(command);
     struct token name = next(command);
     for (size_t index = 0; tables[index]; index++)

@@ -1,5 +1,6 @@
 #include "daemon/cluster/relay/incoming.h"
 
+#include "daemon/cluster/relay/jobs.h"
 #include "daemon/cluster/relay/outgoing.h"
 #include "daemon/cluster/relay/topic.h"
 #include "daemon/delivery/lookup.h"
@@ -205,6 +206,8 @@ void incoming_send_result(struct peer_node *peer, struct request *request) {
     } else if (request->kind == REQUEST_INTERNAL) {
         if (request == peer->progress_timer)
             report_progress(peer);
+    } else if (request->kind == REQUEST_WORK) {
+        remote_job_send_result(peer, request);
     } else if (request->kind == REQUEST_CALL || request->error) {
         write_result(peer, request);
     } else if (bridge_check_export(peer->bridge, request->name, request->name_size, &fault)) {
@@ -312,6 +315,9 @@ static bool on_record(struct peer_node *peer, const struct wire_record *record, 
         return true;
     case RECORD_LOOKUP:
         on_lookup(peer, record);
+        return true;
+    case RECORD_ENQUEUE:
+        remote_job_accept(peer, record, check_value(peer, record, is_truncated, &fault));
         return true;
     case RECORD_REPLY:
     case RECORD_FAILURE:

@@ -1,5 +1,6 @@
 #include "daemon/cluster/relay/outgoing.h"
 
+#include "daemon/cluster/relay/jobs.h"
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/dead_letter.h"
 #include "daemon/delivery/receive.h"
@@ -11,8 +12,9 @@
 /* The node is not told when a lookup is cancelled, so a long wait is a series of waits of this length. */
 enum { LONGEST_WAIT_MS = 30000 };
 
-/* A message that is blocked on the other node, or a *question* that awaits its answer: a call, a lookup or a
- * route's check of its name. A question takes one of the peer's slots. Exactly one pointer is set. */
+/* A message that is blocked on the other node, or a *question* that awaits its answer: a call, a job, a
+ * lookup or a route's check of its name. A question takes one of the peer's slots. Exactly one pointer is
+ * set. */
 struct pending {
     struct table_entry entry;
     struct list link;
@@ -164,14 +166,18 @@ static struct request *detach_call(struct peer_node *peer, struct message *messa
     return call;
 }
 
+static int check_is_up(struct peer_node *peer, struct fault *fault) {
+    if (peer->state == PEER_UP)
+        return 0;
+    return peer_open_for_send(peer->bridge, peer->remote.node, false, &(struct peer_node *){NULL}, fault);
+}
+
 /* A message must come from a route, which sets `membership`, or be a topic's copy, which has a name. */
 static int check_sendable(struct peer_node *peer, const struct message *message, struct fault *fault) {
     if (!message->membership && (!message->name_size || message->is_call))
         return fault_set(fault, ISO_E_INVALID, "that port is the bridge's own; send to NAME@%s",
                          peer->remote.node);
-    if (peer->state != PEER_UP)
-        return peer_open_for_send(peer->bridge, peer->remote.node, false, &(struct peer_node *){NULL}, fault);
-    return 0;
+    return check_is_up(peer, fault);
 }
 
 static void write_message(struct peer_node *peer, const struct message *message, const struct request *call) {
@@ -195,6 +201,19 @@ static void write_message(struct peer_node *peer, const struct message *message,
     peer_write(peer, &record);
 }
 
+/* A job cannot bounce, and its answer confirms it, so its message is not kept. */
+static void send_job(struct peer_node *peer, struct message *message, struct request *call) {
+    uint64_t serial = ++peer->last_serial;
+    struct fault fault;
+    if (check_is_up(peer, &fault) || !add_question(peer, serial, call, &fault)) {
+        remote_job_discard(peer);
+        call_refuse(&peer->actor, call, &fault, false);
+    } else {
+        remote_job_write(peer, serial, message);
+    }
+    message_free(message);
+}
+
 void outgoing_send(struct peer_node *peer, struct message *message) {
     if (message->holds_slot) {
         send_close_notification(peer, message);
@@ -204,6 +223,10 @@ void outgoing_send(struct peer_node *peer, struct message *message) {
     struct request *call = detach_call(peer, message);
     struct fault fault;
     actor_detach_message(&peer->actor, message);
+    if (is_remote_job(call)) {
+        send_job(peer, message, call);
+        return;
+    }
     message->context = ++peer->last_serial;
     if (check_sendable(peer, message, &fault) ||
         (call && !add_question(peer, message->context, call, &fault))) {
@@ -349,7 +372,9 @@ void outgoing_drop_ended_lookups(struct peer_node *peer) {
 
 static void fail_question(struct peer_node *peer, struct pending *pending, const struct fault *fault,
                           bool was_delivered) {
-    if (pending->call)
+    if (is_remote_job(pending->call))
+        remote_job_on_silence(peer, pending->call, fault);
+    else if (pending->call)
         call_refuse(&peer->actor, pending->call, fault, was_delivered);
     else if (pending->lookup)
         request_end(pending->lookup, fault->code, NULL, strdup(fault->text));
@@ -375,7 +400,10 @@ void outgoing_on_answer(struct peer_node *peer, const struct wire_record *record
     struct fault fault;
     if (!pending)
         return;
-    if (record->kind == RECORD_REPLY && value_error) {
+    if (is_remote_job(pending->call)) {
+        remote_job_on_answer(peer, pending->call, record, value_error);
+        free_question(peer, pending);
+    } else if (record->kind == RECORD_REPLY && value_error) {
         fail_question(peer, pending, value_error, true);
     } else if (record->kind == RECORD_REPLY) {
         answer_question(peer, pending, record);

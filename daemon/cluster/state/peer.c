@@ -37,6 +37,7 @@ int peer_open(struct bridge *bridge, const char *node, bool was_heard, struct pe
     list_init(&peer->port_routes);
     list_init(&peer->in_transit);
     list_init(&peer->pending);
+    list_init(&peer->unsent_jobs);
     list_init(&peer->blocked_sends);
     int error = bridge_init_actor(bridge, &peer->actor, bridge->peer_ops, node, &peer->port, fault);
     account_charge(peer->actor.account, sizeof *peer);

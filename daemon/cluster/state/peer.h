@@ -41,6 +41,7 @@ struct peer_node {
     size_t in_transit_bytes, unconfirmed_bytes; /* unconfirmed_bytes includes `blocked` */
     struct table blocked, unanswered;           /* of struct pending (relay/outgoing.c), by serial */
     struct list pending;                        /* the entries of both tables, oldest first */
+    struct list unsent_jobs;                    /* for the jobs in its mailbox (relay/jobs.c) */
     bool is_stalled;                            /* it takes only send outcomes until the node catches up */
 
     /* From that node to this one. */

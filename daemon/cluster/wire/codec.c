@@ -74,7 +74,7 @@ bool record_parse(struct wire_record *out, const void *data, size_t size) {
         size - reader_left(&reader) >= RECORD_HEAD_LIMIT)
         return false;
     bool has_value = reader_left(&reader);
-    out->kind = (enum record_kind)kind;
+    out->kind = kind == RECORD_LOOKUP && has_value ? RECORD_ENQUEUE : (enum record_kind)kind;
     out->error = error <= -ISO_E_UNREACHABLE ? -(int)error : ISO_E_FAILED;
     out->text = (const char *)text.bytes;
     out->text_size = text.size;
@@ -90,7 +90,7 @@ __attribute__((flatten)) void record_write(struct buffer *out, const struct wire
     uint8_t *at = out->data + start + RECORD_PREFIX_SIZE;
     msgpack_packer *packer = CURSOR_PACKER(&at);
     msgpack_pack_array(packer, RECORD_FIELDS + (record->value.data != NULL));
-    msgpack_pack_uint8(packer, (uint8_t)record->kind);
+    msgpack_pack_uint8(packer, (uint8_t)(record->kind == RECORD_ENQUEUE ? RECORD_LOOKUP : record->kind));
     msgpack_pack_uint64(packer, record->serial);
     msgpack_pack_uint64(packer, record->port);
     msgpack_pack_str_with_body(packer, record->text_size ? record->text : "", record->text_size);

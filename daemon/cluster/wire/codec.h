@@ -56,6 +56,14 @@ enum record_kind {
     RECORD_WATCH,    /* port: asks for RECORD_CLOSED when this port closes */
     RECORD_CLOSED,   /* port; text: the reason; number: 1 if the port stays open for its next holder */
     RECORD_TOPIC,    /* text: a topic; number: 1 if it has subscribers on the sender, or 0 if no longer */
+
+    /* serial; text: a queue, and then a space and the key if there is one; port: the delay in milliseconds;
+     * number: 1 to wait for the job's end; value. The answer is a RECORD_REPLY with a value, or a
+     * RECORD_FAILURE whose number is 1.
+     *
+     * On the wire this is a RECORD_LOOKUP with a value. A daemon that has no queues would end the session at
+     * an unknown kind. It answers this as a lookup instead, which the sender can tell from both answers. */
+    RECORD_ENQUEUE,
 };
 
 /* A stream is a sequence of records. */

@@ -30,6 +30,11 @@ static const luaL_Reg functions[] = {
     {"watch", messaging_watch},
     {"unwatch", messaging_unwatch},
 
+    {"enqueue", jobs_enqueue},
+    {"wait_job", jobs_wait},
+    {"cancel_job", jobs_cancel},
+    {"job", jobs_current},
+
     {"spawn", spawn_function},
     {"spawn_file", spawn_file},
     {"run", spawn_run},

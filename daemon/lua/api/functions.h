@@ -13,6 +13,11 @@ int messaging_lookup(lua_State *L);
 int messaging_watch(lua_State *L);
 int messaging_unwatch(lua_State *L);
 
+int jobs_enqueue(lua_State *L);
+int jobs_wait(lua_State *L);
+int jobs_cancel(lua_State *L);
+int jobs_current(lua_State *L);
+
 int spawn_function(lua_State *L);
 int spawn_file(lua_State *L);
 int spawn_run(lua_State *L);

@@ -9,6 +9,7 @@
 #include "daemon/lua/codec/closure.h"
 #include "daemon/lua/event/event.h"
 #include "daemon/lua/event/failure.h"
+#include "daemon/lua/event/received_job.h"
 #include "daemon/lua/launcher.h"
 #include "daemon/lua/runtime/runtime.h"
 #include "daemon/lua/vm/group.h"
@@ -154,7 +155,11 @@ int spawn_exit(lua_State *L) {
             raise_fault(L, "iso.exit", &fault);
     }
     struct script_event *event = event_of(L);
-    if (event->message && !event->message->call) /* a post that asked for the exit is finished */
+    received_jobs_release_all(L);
+    /* A post or a job that asked for the exit is finished. */
+    if (event->message && event->message->call && event->message->call->job_id)
+        job_complete_unanswered(L, &event->message->call);
+    if (event->message && !event->message->call)
         event_finish_message(script_of(L), event);
     isolate_commit_writes(isolate);
     isolate_end(isolate, END_EXITED);

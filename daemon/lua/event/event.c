@@ -6,6 +6,7 @@
 #include "daemon/lua/codec/codec.h"
 #include "daemon/lua/event/bug.h"
 #include "daemon/lua/event/failure.h"
+#include "daemon/lua/event/received_job.h"
 #include "daemon/lua/event/saturation.h"
 #include "daemon/lua/vm/traceback.h"
 
@@ -108,6 +109,11 @@ void event_finish_message(struct script_state *script, struct script_event *even
 void event_release_message(struct script_state *script, struct script_event *event, bool fails_call) {
     event_note_received(script, event, NULL);
     struct message *message = event->message;
+    static const char abandoned[] = "its worker was stopped while it waited for a socket";
+    if (fails_call && message && message->call && message->call->job_id) /* finishing it would complete it */
+        isolate_fail_call(
+            script->isolate, call_detach(message),
+            &(struct handler_error){.error = {.text = abandoned, .text_size = sizeof abandoned - 1}});
     if (message && message_is_counted(message))
         list_move(&script->released_posts, &message->mail.link);
     else if (message && (!message->call || fails_call))
@@ -150,12 +156,16 @@ static int save_traceback(lua_State *L) {
 }
 
 static int finish_body(lua_State *L, CONTINUATION_ARGS) {
-    if (status == LUA_OK || status == LUA_YIELD)
+    if (status == LUA_OK || status == LUA_YIELD) {
+        if (event_of(L)->holds_jobs)
+            received_jobs_release_all(L);
         return 0;
+    }
     script_checkpoint(L);
     isolate_discard_writes(script_isolate(L));
     struct script_event *event = event_of(L);
     int error = lua_gettop(L);
+    received_jobs_fail_all(L, error);
     if (event->is_run_entry) {
         failure_end_run(L, error, event->has_bug);
         return 0;

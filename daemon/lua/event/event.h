@@ -22,6 +22,8 @@ struct script_event {
     struct request *timeout;         /* the timer of its `receive` */
     struct identity sender;
     uint64_t grace_deadline; /* 0, or when a stop or a reload gives up waiting for its socket operations */
+    uint64_t job_id;         /* 0 unless its message, or the last that it received, is a job */
+    uint32_t attempt;        /* of that job */
     uint32_t missed;
     uint8_t ready_socket_operations; /* how many in a row have completed without suspending */
     bool has_sender;
@@ -33,6 +35,7 @@ struct script_event {
     bool is_run_entry;        /* its result or error ends an iso.run */
     bool is_in_zone;          /* it is in a zone other than the root */
     bool is_parked;           /* it is suspended until event_unpark */
+    bool holds_jobs;          /* it has taken a job with `receive`; see received_job.h */
     bool counts_as_suspended; /* it is counted in the script's `suspended_handlers` */
     bool delays_stop;         /* its last `receive` took a message after a stop was ordered */
     bool delays_reload;       /* its last `receive` took a message that was sent to a name */
@@ -61,7 +64,8 @@ void event_trim_caches(struct script_state *script);
 void event_note_received(struct script_state *script, struct script_event *event,
                          const struct message *message);
 
-/* Finishes the event's message before the event ends. A call that is still open fails. */
+/* Finishes the event's message before the event ends. A call that is still open fails, but a job
+ * completes. */
 void event_finish_message(struct script_state *script, struct script_event *event);
 
 /* Keeps a stop or a reload from waiting for the event. A post stays unfinished until the event ends, so it

@@ -8,6 +8,8 @@
 #include "daemon/lua/event/async.h"
 #include "daemon/lua/event/event.h"
 #include "daemon/lua/event/failure.h"
+#include "daemon/lua/event/received_job.h"
+#include "daemon/lua/event/reply.h"
 #include "daemon/lua/event/saturation.h"
 #include "proto/utf8.h"
 
@@ -159,6 +161,9 @@ static bool push_message(lua_State *L, const struct message *message) {
     event->sender = message->sender;
     event->has_sender = true;
     event->missed = message->missed;
+    event->job_id = message->call ? message->call->job_id : 0;
+    if (event->job_id)
+        event->attempt = message->call->attempt;
     return true;
 }
 
@@ -167,13 +172,6 @@ static void reject_too_large(lua_State *L, struct message *message) {
     codec_explain_too_large(L, message_value(message), "a message", &fault);
     isolate_reject_message(script_isolate(L), message, &fault);
 }
-
-/* The upvalue of the reply function that `receive` returns for a call. Collecting it unused fails
- * the call. */
-struct reply {
-    struct object object;
-    struct request *call; /* NULL once answered */
-};
 
 static int collect_reply(lua_State *L) {
     static const char text[] = "the callee received the call and dropped its reply function";
@@ -233,6 +231,8 @@ static int finish_receive(lua_State *L, CONTINUATION_ARGS) {
     if (!message->call)
         return 1;
     push_reply_function(L, message);
+    if (event->job_id)
+        received_job_hold(L, message->port->id);
     return 2;
 }
 
@@ -242,6 +242,7 @@ int own_port_receive(lua_State *L) {
     if (own->has_handler)
         error_raise(L, ISO_E_INVALID, "port:receive: this port has a handler, which gets all its messages");
     event_check_can_suspend(L, "port:receive");
+    received_job_release(L, own->port->id);
 
     struct script_event *event = event_of(L);
     event->receiving_from = own;

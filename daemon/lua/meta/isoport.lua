@@ -13,6 +13,7 @@ local iso = {}
 ---@field delivered boolean? For a call: false if the callee never saw it, so that a retry is safe.
 
 ---@alias iso.Code "not_found"|"closed"|"full"|"timeout"|"denied"|"invalid"|"too_large"|"limit"|"failed"
+---| "unreachable"
 ---@alias iso.Address iso.Port|integer|string A port, a port id or a name.
 ---@alias iso.Handler fun(message: any): any Its result is the reply, if the message was a call.
 ---@alias iso.Priority "immediate"|"before_next_event"
@@ -48,7 +49,7 @@ function Port:listen(handler) end
 ---Suspends until the next message. For the owner only. Raises `timeout` or `closed`.
 ---@param timeout number? Default: for ever.
 ---@return any message
----@return fun(value: any, error: any?)? reply Only for a call.
+---@return fun(value: any, error: any?)? reply Only for a call or a job.
 function Port:receive(timeout) end
 
 ---Drops what is queued for the port, and frees its names. For the owner only.
@@ -135,6 +136,36 @@ function iso.watch(port, listener) end
 ---@param port iso.Port
 ---@param listener iso.Port
 function iso.unwatch(port, listener) end
+
+-- Queues
+
+---@class iso.EnqueueOptions
+---@field key string? 1 to 255 bytes of text. A repeat with the same key gives the first job's id.
+---@field delay number? How long after now the job starts, at the earliest.
+
+---Adds a job to a queue, and suspends until it is on disk. Raises `not_found`, `invalid`, `full`, `limit`,
+---`failed` or `unreachable`.
+---@param name string The queue, or `NAME@NODE`.
+---@param message any It may hold no port, capability or socket.
+---@param options iso.EnqueueOptions?
+---@return integer id For a queue on another node, an id of that node.
+function iso.enqueue(name, message, options) end
+
+---Suspends until a job of this node has ended. Raises `failed` if it has failed or was cancelled, or
+---`timeout`, `not_found` or `denied`.
+---@param id integer
+---@param timeout number? Default: for ever.
+---@return any result
+function iso.wait_job(id, timeout) end
+
+---Cancels a job of this node, and suspends until that is on disk. Raises `invalid` if it is too late.
+---@param id integer
+function iso.cancel_job(id) end
+
+---The job that is the current event's message; nil for any other message.
+---@return integer? id
+---@return integer? attempt From 1.
+function iso.job() end
 
 -- Spawning and control
 

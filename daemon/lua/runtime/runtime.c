@@ -8,6 +8,7 @@
 #include "daemon/lua/event/async.h"
 #include "daemon/lua/event/event.h"
 #include "daemon/lua/event/own_port.h"
+#include "daemon/lua/event/received_job.h"
 #include "daemon/lua/event/saturation.h"
 #include "daemon/lua/event/timer.h"
 #include "daemon/lua/launcher.h"
@@ -48,6 +49,7 @@ static int load(struct isolate *isolate, struct fault *fault) {
 
 static int return_run_results(lua_State *L, CONTINUATION_ARGS) {
     script_checkpoint(L);
+    received_jobs_release_all(L);
     struct value results = codec_encode_list(L, 1, lua_gettop(L), "iso.run: the result");
     isolate_end_with_result(script_isolate(L), NULL, 0, &results);
     return 0;

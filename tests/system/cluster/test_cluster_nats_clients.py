@@ -6,6 +6,7 @@ import random
 import msgpack
 
 from cluster_case import ECHO, ClusterTest
+from impostor import Impostor
 from nats_server import Client
 
 
@@ -73,28 +74,6 @@ class Plain(ClusterTest):
         self.assertEqual(a.reload(topics=[]), {"changed": ["cluster.topics"]})
         with self.refused("not_found"):
             a.observer.post("news", 2)
-
-
-class Impostor:
-    """Opens a session with a daemon as the node "x", from docs/cluster.md alone."""
-
-    def __init__(self, test):
-        self.nats, self.offset = Client(test.nats), 0
-        self.nats.subscribe("isoport.node.x.7")
-        self.nats.publish("isoport.hello", msgpack.packb([1, "x", 7, 1, 0, 0]))
-        unpacker = msgpack.Unpacker()
-        unpacker.feed(self.nats.receive().data)
-        _, node, incarnation, self.echo, *_ = unpacker.unpack()
-        self.subject = f"isoport.node.{node}.{incarnation}"
-
-    def send(self, data):
-        head = msgpack.packb([1, "x", 7, 9, self.echo, self.offset, 0, 0, 0, 0, 0])
-        self.nats.publish(self.subject, head + data)
-        self.offset += len(data)
-
-    def send_record(self, *fields):
-        record = msgpack.packb(fields)
-        self.send(len(record).to_bytes(4, "big") + record)
 
 
 class BadInput(ClusterTest):

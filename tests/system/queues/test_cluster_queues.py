@@ -1,0 +1,207 @@
+"""Jobs for a queue on another node."""
+
+import os
+
+import msgpack
+
+import nats_server
+from cluster_case import ClusterTest, frozen
+from faulty_disk import FaultyDisk
+from impostor import Impostor
+from wire import port_value
+
+LOOKUP, REPLY, FAILURE = 7, 8, 9
+
+
+class RemoteQueueTest(ClusterTest):
+    def start_pair(self, **options):
+        """Starts the nodes a and b. Only b has the queue "work"."""
+        self.a, self.b = self.start_two(**options)
+        self.b.observer.request("queue_create", name="work", attempts=1)
+        self.sender = self.a.connect()
+
+    def enqueue(self, message, name="work@b", **params):
+        return self.sender.request("enqueue", name=name, message=message, **params)
+
+    def start_enqueue(self, message, name="work@b", **params):
+        return self.sender.start_request("enqueue", name=name, message=message, **params)
+
+    def restart_b(self):
+        """The first hellos of a new daemon count as a duplicate's, so a restarts too."""
+        for node in (self.b, self.a):
+            node.daemon.kill()
+        self.join(self.a.start(), self.b.start())
+        self.sender = self.a.connect()
+
+    def work_off(self):
+        """Completes every job of the queue, and returns their messages."""
+        self.b.observer.request("enqueue", name="work", message="the end")
+        worker, messages = self.b.serving("work", kind="pool"), []
+        while (job := worker.receive()).message != "the end":
+            messages.append(job.message)
+            worker.reply(job, None)
+        return messages
+
+    def assert_unanswered(self, id):
+        """A round trip to b comes back after any answer that b had written."""
+        self.sender.request("lookup", name="work@b")
+        self.assertNotIn(id, self.sender.results)
+
+
+class Enqueue(RemoteQueueTest):
+    def test_it_returns_after_the_sync_and_the_job_survives_a_kill(self):
+        disk = FaultyDisk(self)
+        self.start_pair()
+        with disk.stalled():
+            request = self.start_enqueue("kept", key="k")
+            disk.wait_for_sync()
+            self.assert_unanswered(request)
+        id = self.sender.value(request)
+        self.restart_b()
+        self.assertEqual(self.enqueue("repeated", key="k"), id)
+        job = self.b.serving("work", kind="pool").receive()
+        self.assertEqual((job.message, job.info["job"], job.sender[1:]), ("kept", id, [None, None]))
+
+    def test_keys_are_separate_for_each_node_and_a_delay_crosses(self):
+        self.start_pair()
+        c = self.start_node("c")
+        self.join(self.b, c)
+        key = "é \0" + "k" * 251
+        ids = [client.request("enqueue", name="work@b", message=1, key=key, delay_ms=3600000)
+               for client in (self.sender, c.observer, self.b.observer) for _ in range(2)]
+        self.assertEqual((ids[::2], len(set(ids))), (ids[1::2], 3))
+        jobs = [self.b.observer.request("job", id=id) for id in ids[::2]]
+        self.assertEqual([(job.get("node"), job.get("uid"), job["key"], job["due_ms"] > 3000000)
+                          for job in jobs],
+                         [("a", None, key, True), ("c", None, key, True), (None, os.getuid(), key, True)])
+
+    def test_a_script_s_jobs_keep_their_order_with_its_posts(self):
+        self.start_pair()
+        boss = self.a.serving("boss")
+        self.a.spawn("""
+            local iso = require "isoport"
+            for n = 1, 19, 2 do
+              assert(iso.send("work@b", n))
+              assert(math.type(iso.enqueue("work@b", n + 1)) == "integer")
+            end
+            iso.send("boss", "done")
+        """)
+        boss.receive()
+        self.assertEqual(self.work_off(), list(range(1, 21)))
+
+    def test_the_other_node_s_refusals_come_back(self):
+        disk = FaultyDisk(self)
+        self.start_pair(export=["work", "plain", "absent", "small"])
+        self.b.observer.request("queue_create", name="hidden")
+        self.b.observer.request("queue_create", name="small", max_size=100)
+        plain = self.b.serving("plain")
+        for name, code, words in (("hidden", "not_found", "not exported"), ("absent", "not_found", "absent"),
+                                  ("plain", "invalid", "queue"), ("small", "full", "max_size")):
+            with self.refused(code, 'on node "b": ', words):
+                self.enqueue("x" * 200, f"{name}@b")
+        with self.refused("invalid", "port"):
+            self.enqueue(port_value(plain.port))
+        with self.refused("invalid", "key"):
+            self.enqueue(1, key="")
+        with self.refused("invalid", 'on node "b": ', "queue"):
+            self.sender.call("work@b", 1)
+        with disk.failing_syncs(), self.refused("failed", 'on node "b": '):
+            self.enqueue(1)
+        self.assertEqual(self.a.sees("b")["state"], "up")
+
+    def test_wait_gives_the_ended_job_even_with_the_deepest_or_the_largest_result(self):
+        self.start_pair(limits={"message_size": 100000})
+        worker, deep = self.b.serving("work", kind="pool"), "core"
+        for _ in range(30):
+            deep = [deep]
+        largest = "x" * (100000 - 5)
+        self.assertEqual(len(msgpack.packb(largest)), 100000)
+        for message in (deep, largest):
+            request = self.start_enqueue(message, wait=True)
+            job = worker.receive()
+            worker.reply(job, job.message)
+            ended = self.sender.value(request)
+            self.assertEqual((ended["id"], ended["result"]), (job.info["job"], message))
+        request = self.start_enqueue(1, wait=True)
+        worker.reply(worker.receive(), None, {"message": "no paper"})
+        ended = self.sender.value(request)
+        self.assertEqual((ended["state"], ended["error"]), ("failed", "no paper"))
+
+    def test_a_node_that_stops_or_is_down_is_unreachable_until_it_is_back(self):
+        self.start_pair()
+        waiter = self.start_enqueue("waited for", wait=True)
+        self.enqueue("confirmed")
+        self.b.daemon.stop()
+        self.assertIn(self.sender.result(waiter).code, ("closed", "unreachable"))
+        self.a.wait_to_see("b", state="down")
+        with self.refused("unreachable", 'node "b" is unreachable: it is down'):
+            self.enqueue("refused")
+        self.join(self.a, self.b.start())
+        self.enqueue("later")
+        self.assertEqual(self.work_off(), ["waited for", "confirmed", "later"])
+
+    def test_a_node_that_takes_nothing_fills_the_mailbox_and_loses_no_job(self):
+        self.start_pair(limits={"mailbox_size": "1MiB"})
+        with frozen(self.b.daemon):
+            requests = [self.start_enqueue([n, "x" * 200000]) for n in range(40)]
+            with self.refused("full", "enqueue again"):
+                self.sender.value(requests.pop())
+        codes = [self.sender.result(request).code for request in requests]
+        self.assertEqual(set(codes), {None, "full"})
+        self.assertEqual([n for n, _ in self.work_off()], [n for n, code in enumerate(codes) if not code])
+
+
+class OtherDaemons(RemoteQueueTest):
+    def setUp(self):
+        super().setUp()
+        self.a, = self.join(self.start_node("a"))
+        self.sender, self.x = self.a.connect(), Impostor(self)
+        self.x.send(b"")
+        self.a.wait_to_see("x", state="up")
+
+    def test_one_without_queues_sees_a_lookup_and_the_sender_is_told_to_upgrade_it(self):
+        for kind, *answer in ((REPLY, 900, "", 0, 0), (FAILURE, 0, "no port has the name", 0, 1)):
+            request = self.start_enqueue("job", "work@x")
+            lookup, serial, *rest = self.x.receive_record()
+            self.assertEqual((lookup, rest), (LOOKUP, [0, "work", 0, 0, "job"]))
+            self.x.send_record(kind, serial, *answer)
+            with self.refused("invalid", 'node "x" runs a version of isoport that has no queues; upgrade it'):
+                self.sender.value(request)
+        self.assertEqual(self.a.sees("x")["state"], "up")
+
+    def test_a_job_without_an_answer_may_have_been_stored(self):
+        request = self.start_enqueue("job", "work@x")
+        self.x.receive_record()
+        self.x.nats.publish("isoport.hello", msgpack.packb([1, "x", 7, 1, 2, 0]))
+        with self.refused("unreachable", "it has stopped; it may have stored the job"):
+            self.sender.value(request)
+
+    def test_a_malformed_job_is_refused_and_the_session_goes_on(self):
+        self.a.observer.request("queue_create", name="work")
+        for serial, (delay, text, value) in enumerate((
+                (0, "", 1), (0, "work@x", 1), (0, "work ", 1), (0, "work " + "k" * 256, 1),
+                (2 ** 64 - 1, "work", 1), (0, "work", port_value(5)),
+                (0, "work", msgpack.ExtType(96, bytes(8))))):
+            self.x.send_record(LOOKUP, serial, delay, text, 0, 0, value)
+            kind, answered, _, why, is_about_job, _ = self.x.receive_record()
+            self.assertEqual((kind, answered, is_about_job), (FAILURE, serial, 1), why)
+        self.x.send_record(LOOKUP, 9, 0, "work", 0, 0, "sound")
+        self.assertEqual(self.x.receive_record()[:2], [REPLY, 9])
+
+
+class Posts(RemoteQueueTest):
+    def test_posts_are_stored_in_order(self):
+        self.start_pair()
+        for n in range(50):
+            self.sender.start_post("work@b", n)
+        self.sender.request("sync")
+        self.a.wait_to_see("b", unconfirmed_bytes=0, lost=0)
+        self.restart_b()
+        self.assertEqual(self.work_off(), list(range(50)))
+
+    def test_a_plain_nats_client_can_post_but_not_call(self):
+        self.start_pair()
+        plain = nats_server.Client(self.nats)
+        plain.publish("isoport.name.b.json.work", b'"posted"')
+        self.assertEqual(plain.request_json("isoport.name.b.json.work", 1)["error"]["code"], "invalid")
+        self.assertEqual(self.work_off(), ["posted"])
