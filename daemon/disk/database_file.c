@@ -67,7 +67,7 @@ bool database_exists(const char *folder) {
 static void create(struct database *database) {
     char draft[sizeof database->path + sizeof "-new"], owner[48];
     snprintf(draft, sizeof draft, "%s-new", database->path);
-    int file;
+    int file = -1;
     if (state_folder_open_file(draft, O_CREAT | O_TRUNC, &file, &database->error))
         return;
     snprintf(owner, sizeof owner, "PRAGMA application_id = %d;", APPLICATION_ID);

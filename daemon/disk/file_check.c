@@ -89,7 +89,7 @@ static void scan_frames(struct database *database, int log, struct log_scan *sca
 
 static void scan_log(struct database *database, struct log_scan *scan) {
     struct fault fault;
-    int log;
+    int log = -1;
     if (state_folder_open_file(database->log_path, 0, &log, &fault)) {
         database_fail(database, &fault);
         return;

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/param.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 enum {
@@ -26,9 +27,24 @@ static uint64_t log_size(const struct database *database) {
 
 enum whereabouts { IN_PLACE, GONE, TRUNCATED, UNKNOWN };
 
+/* Once a file's times have been read, Linux 6.13 and later update its inode at the next write. On ext4 that
+ * made a write and its sync take about 50% longer. */
+static int stat_without_times(const char *path, struct stat *status) {
+#ifdef STATX_INO
+    struct statx found;
+    if (statx(AT_FDCWD, path, 0, STATX_INO | STATX_SIZE, &found) == 0) {
+        status->st_dev = makedev(found.stx_dev_major, found.stx_dev_minor);
+        status->st_ino = found.stx_ino;
+        status->st_size = (off_t)found.stx_size;
+        return 0;
+    }
+#endif
+    return stat(path, status);
+}
+
 static enum whereabouts find_file(const char *path, const struct stat *opened, uint64_t least_size) {
     struct stat status;
-    if (stat(path, &status))
+    if (stat_without_times(path, &status))
         return errno == ENOENT || errno == ENOTDIR ? GONE : UNKNOWN;
     if (status.st_ino != opened->st_ino || status.st_dev != opened->st_dev)
         return GONE;
