@@ -100,11 +100,14 @@ def a_users_own_daemon_keeps_files_and_recovers() -> None:
               '{"isolates": {"counter": {"script": "counter.lua", "grants": {"files": ["data"]}}}}')
         expect(run(f"{as_owner} sh -c 'systemctl --user reload isoport && isoport call counter 5'"), "5")
         expect((folder / "data/total.json").read_text(), "5")
+        job = run(f"{as_owner} sh -c 'isoport queue create work && isoport enqueue work 1'")
+        assert any(Path("/home/owner/.local/state/isoport").glob("*/isoport.db"))
         write(folder / "conf.d/broken.json", "{")
         attempt(f"{as_owner} sh -c 'for _ in $(seq {DEFAULT_START_LIMIT + 2}); do "
                 "systemctl --user restart isoport; done'")
         refused(f"{as_owner} isoport call counter 5", "cannot start")
         (folder / "conf.d/broken.json").unlink()
         expect(run(f"{as_owner} isoport call counter 5"), "10")
+        assert '"state":"waiting"' in run(f"{as_owner} isoport job {job}")
     finally:
         run(f"systemctl stop user@{uid}")

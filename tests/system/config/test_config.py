@@ -61,7 +61,7 @@ class Check(ConfigTest):
         build_module(self.folder / "etc/resize.so", MODULES / "hoarder.c")
         result = self.check()
         self.assertEqual((result.returncode, result.stdout, result.stderr),
-                         (0, f"ok: {path}: 1 file, 2 isolates, 2 access rules\n", ""))
+                         (0, f"ok: {path}: 1 file, 2 isolates, 2 access rules, 1 queue\n", ""))
         self.assertEqual(list(self.folder.glob("*.sock*")), [])
 
     def test_a_script_must_be_a_file_that_can_be_read(self):
