@@ -9,6 +9,7 @@
 #include "daemon/server/listener.h"
 #include "daemon/server/server.h"
 #include "daemon/server/signals.h"
+#include "daemon/server/systemd.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/broker_setup.h"
 #include "daemon/service/settings/check.h"
@@ -89,6 +90,20 @@ static _Noreturn void exit_without_teardown(struct broker *broker, int status, u
     _exit(status);
 }
 
+/* Returns how long it has waited for the disk, which no deadline limits. */
+static uint64_t close_state(struct broker *broker) {
+    uint64_t began = clock_now();
+    if (!broker->disk)
+        return 0;
+    if (disk_is_in_use(broker->disk))
+        systemd_begin_long_wait();
+    stores_close(broker);
+    queues_stop(broker);
+    disk_close(broker->disk);
+    systemd_end_long_wait();
+    return clock_now() - began;
+}
+
 static int serve(struct settings *settings) {
     struct service service = {
         .socket_path = settings->socket_path, .launchers = launchers, .settings = settings};
@@ -119,10 +134,7 @@ static int serve(struct settings *settings) {
     int status = error ? fail_to_start(&fault, EXIT_FAILURE) : EXIT_SUCCESS;
     bool has_cluster_stopped = cluster_stop(&service, deadlines.cluster);
     struct queue_table *queues = service.broker->queues;
-    stores_close(service.broker);
-    queues_stop(service.broker);
-    if (disk)
-        disk_close(disk);
+    deadlines.workers += close_state(service.broker);
     if (!has_cluster_stopped) {
         scheduler_stop(&service.broker->scheduler, deadlines.workers);
         exit_without_teardown(service.broker, status,

@@ -2,6 +2,7 @@
 
 #include "daemon/connection/outbound.h"
 #include "daemon/delivery/refusal.h"
+#include "daemon/disk/disk.h"
 
 /* The position in the input just after the last frame that has been taken. */
 static uint64_t input_position(const struct connection *connection) {
@@ -17,12 +18,16 @@ static bool awaits_outcome(const struct connection *connection) {
 void stopping_before_round(struct connection *connection) {
     struct stopping *stopping = &connection->stopping;
     enum stopping_step step = relaxed_load(&stopping->must_end) ? STOPPING_LAST_INPUT : STOPPING_DRAINING;
+    struct disk *disk = connection->client.actor.broker->disk;
     if (step != stopping->step) {
+        stopping->disk_mark = disk_mark(disk);
         stopping->step = step;
         stopping->input_end = connection->bytes_read + channel_measure_input(&connection->channel);
     }
     if (step != STOPPING_LAST_INPUT)
         return;
+    relaxed_store(&stopping->awaits_disk, !disk_has_reached(disk, stopping->disk_mark));
+    outbound_take_mail(connection); /* the answers that the disk has given until that check */
     struct fault fault;
     refuse_new_work(&fault);
     if (awaits_outcome(connection))
@@ -35,7 +40,8 @@ void stopping_before_round(struct connection *connection) {
 void stopping_after_round(struct connection *connection, bool has_more_input) {
     struct stopping *stopping = &connection->stopping;
     bool has_read = !has_more_input || input_position(connection) >= stopping->input_end;
-    if (has_read && stopping->step == STOPPING_LAST_INPUT && !awaits_outcome(connection)) {
+    if (has_read && stopping->step == STOPPING_LAST_INPUT && !awaits_outcome(connection) &&
+        !relaxed_load(&stopping->awaits_disk)) {
         struct fault fault;
         fault_format(&fault, ISO_E_DISCONNECTED, "the daemon is stopping");
         connection_fail(connection, &fault);
@@ -54,10 +60,15 @@ int stopping_check_send(const struct connection *connection, size_t frame_size, 
     return refuse_new_work(fault);
 }
 
-int stopping_check_request(const struct connection *connection, size_t frame_size, struct reader request,
+int stopping_check_request(struct connection *connection, size_t frame_size, struct reader request,
                            struct fault *fault) {
     struct token method;
-    bool starts_code = reader_next(&request, &method) &&
-                       (token_equals(&method, "spawn") || token_equals(&method, "reload_isolate"));
-    return starts_code ? stopping_check_send(connection, frame_size, fault) : 0;
+    if (!reader_next(&request, &method))
+        return 0;
+    bool is_send = token_equals(&method, "enqueue");
+    bool starts_code = token_equals(&method, "spawn") || token_equals(&method, "reload_isolate");
+    int error = is_send || starts_code ? stopping_check_send(connection, frame_size, fault) : 0;
+    if (error && is_send)
+        record_refusal(&connection->client.actor, &(struct refused){0}, fault);
+    return error;
 }

@@ -19,6 +19,7 @@ struct disk {
     /* Under the lock. */
     struct list waiting;
     struct condition has_work, is_idle;
+    uint64_t finished_batches;
     pthread_t thread;
     bool has_thread, is_sleeping, has_batch, is_closing, has_idle_waiter, is_in_use, is_damaged;
     struct fault unavailable; /* why the database is not open; its code may be 0 */
@@ -225,6 +226,7 @@ static void *run_thread(void *argument) {
         run_batch(disk);
         lock_acquire(&disk->lock);
         disk->has_batch = false;
+        disk->finished_batches++;
     }
     lock_release(&disk->lock);
     block_cache_flush_thread();
@@ -305,9 +307,15 @@ static bool has_tasks(const struct disk *disk) {
     return disk->has_batch || !list_is_empty(&disk->waiting);
 }
 
-bool disk_is_busy(struct disk *disk) {
+uint64_t disk_mark(struct disk *disk) {
     lock_scope(&disk->lock);
-    return has_tasks(disk);
+    return disk->finished_batches +
+           3; /* the present batch, the tasks that wait, and those that they submit */
+}
+
+bool disk_has_reached(struct disk *disk, uint64_t mark) {
+    lock_scope(&disk->lock);
+    return !has_tasks(disk) || disk->finished_batches >= mark;
 }
 
 void disk_wait_until_idle(struct disk *disk) {

@@ -80,8 +80,16 @@ struct disk_stats disk_read_stats(struct disk *disk);
 /* Whether the database is open, or has failed to open. If not, nothing is stored, and a task creates it. */
 bool disk_is_in_use(struct disk *disk);
 
-/* Whether any task has been submitted and has not finished. */
-bool disk_is_busy(struct disk *disk);
+/* disk_has_reached is true for a mark once the tasks that were submitted before disk_mark have finished, and
+ * also those that their `finish` functions have submitted. A disk that is never idle still reaches it. The
+ * mark UINT64_MAX is reached only while the disk is idle. */
+uint64_t disk_mark(struct disk *disk);
+bool disk_has_reached(struct disk *disk, uint64_t mark);
 
-/* Waits until disk_is_busy is false. Hold no lock. */
+/* Whether any task has been submitted and has not finished. */
+static inline bool disk_is_busy(struct disk *disk) {
+    return !disk_has_reached(disk, UINT64_MAX);
+}
+
+/* Waits until every task has finished. Hold no lock. */
 void disk_wait_until_idle(struct disk *disk);

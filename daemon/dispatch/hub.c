@@ -33,6 +33,8 @@ void hub_free(struct actor *actor) {
     assert(!hub->members_by_port.count && !hub->members_by_owner.count && !hub->by_load.first);
     if (hub->name)
         name_release(hub->name);
+    if (hub->successor)
+        actor_release(&hub->successor->actor);
     hub_set_refusal(hub, 0, NULL);
     free(hub);
 }

@@ -29,8 +29,9 @@ struct hub {
     char *refusal_text;
     bool is_abandoned; /* under the registry: its provider has stopped or failed, so nothing may wait here */
     struct list returned, returned_link; /* for members_take_back; empty outside it */
-    struct timer idle_timer;             /* of a pool: looks for members that stay at their concurrency */
-    bool idle_timer_is_armed;            /* under the lock */
+    struct hub *successor;   /* retained; under the registry; NULL unless hub_hand_over has closed this hub */
+    struct timer idle_timer; /* of a pool: looks for members that stay at their concurrency */
+    bool idle_timer_is_armed; /* under the lock */
 };
 
 struct member {
@@ -70,6 +71,10 @@ struct hub_ops {
 
     /* Optional, with the hub's lock held: a message that a member never started is back in the mailbox. */
     void (*on_return)(struct hub *hub, const struct message *message);
+
+    /* For a successor (succession.h), with the registry held: takes those of the messages that it can keep
+     * out of the list, and puts them before its own. Another hub has accepted them. */
+    void (*adopt)(struct hub *hub, struct list *messages);
 
     /* Optional, with the registry held: a port of `owner` has joined or is leaving. */
     void (*on_members_change)(struct hub *hub, const struct actor *owner);

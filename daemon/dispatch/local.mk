@@ -6,4 +6,5 @@ isoportd_SOURCES += \
 	daemon/dispatch/pool.c daemon/dispatch/pool.h \
 	daemon/dispatch/provider.c daemon/dispatch/provider.h \
 	daemon/dispatch/registration.c daemon/dispatch/registration.h \
+	daemon/dispatch/succession.c daemon/dispatch/succession.h \
 	daemon/dispatch/topic.c daemon/dispatch/topic.h

@@ -163,19 +163,40 @@ static void requeue_returned(struct hub *hub) {
     hub_dispatch_and_unlock(&hub->actor);
 }
 
+static bool takes_back(const struct hub *hub) {
+    return hub->successor ||
+           (hub_ops(hub)->members_hold_name && !hub->is_abandoned && !actor_is_closed(&hub->actor));
+}
+
+/* A message stays in flight with its member until it is freed, which another thread may do as soon as the
+ * successor has it. The hub could go with the last of them. */
+static void pass_on_returned(struct hub *hub, struct list *refused) {
+    DEFINE_LIST(messages);
+    list_move_all(&messages, &hub->returned);
+    struct hub *successor = hub_of(actor_retain(&hub->successor->actor));
+    hub_ops(successor)->adopt(successor, &messages);
+    actor_release(&successor->actor);
+    list_move_all(refused, &messages);
+}
+
 /* One pass sorts the messages by hub, since a port can be a member of thousands. */
 void members_take_back(struct list *backlog) {
     DEFINE_LIST(hubs);
     list_for_each (message, backlog, struct message, mail.link) {
         struct hub *hub = message->membership ? member_of(message->membership)->hub : NULL;
-        if (!hub || !hub_ops(hub)->members_hold_name || hub->is_abandoned || actor_is_closed(&hub->actor))
+        if (!hub || !takes_back(hub))
             continue;
         if (list_is_empty(&hub->returned))
             list_append(&hubs, &hub->returned_link);
         list_move(&hub->returned, &message->mail.link);
     }
-    for (struct list *link; (link = list_pop(&hubs));)
-        requeue_returned(container_of(link, struct hub, returned_link));
+    for (struct list *link; (link = list_pop(&hubs));) {
+        struct hub *hub = container_of(link, struct hub, returned_link);
+        if (hub->successor)
+            pass_on_returned(hub, backlog);
+        else
+            requeue_returned(hub);
+    }
 }
 
 /* Joining and leaving */
@@ -215,7 +236,9 @@ static bool on_room(struct membership *membership) {
 
 int member_add(struct hub *hub, struct port *port, struct member_options options, struct fault *fault) {
     static const struct membership_ops ops = {on_finished, on_port_close, members_take_back, on_room};
-    int error = account_check(port->owner->account, sizeof(struct member) + hub_cost(hub), fault);
+    int error = options.is_moving
+                    ? 0
+                    : account_check(port->owner->account, sizeof(struct member) + hub_cost(hub), fault);
     if (error)
         return error;
     struct member *member = malloc(sizeof *member);

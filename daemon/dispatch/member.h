@@ -6,6 +6,7 @@
 struct member_options {
     uint32_t concurrency; /* the most messages that it may have in flight, or 0 for no limit */
     bool reports_misses;
+    bool is_moving; /* it has just left another hub, so its owner's quota does not refuse it */
 };
 
 /* These need the registry, and no actor's lock. */
@@ -31,7 +32,8 @@ struct member *member_find_owned(struct hub *hub, const struct actor *owner);
 void members_stop(struct actor *owner);
 
 /* `backlog` has messages that a member will never start. Moves those that came from a pool that is still open
- * back to that pool, for its other members or its provider's next holder. */
+ * back to that pool, for its other members or its provider's next holder. If the pool has a successor, that
+ * gets those that it can keep. */
 void members_take_back(struct list *backlog);
 
 /* With the locks of the hub and of the member's owner held: moves the hub's oldest message to the member's

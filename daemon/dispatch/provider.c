@@ -42,6 +42,22 @@ void hub_set_absence_policy(struct hub *hub, const struct absence_policy *policy
         watch_notify_all(hub->port, policy->error == ISO_E_FAILED ? "failed" : "stopped");
 }
 
+void hub_move_provider(struct hub *hub, struct hub *successor) {
+    struct provider *provider = hub->provider;
+    if (!provider)
+        return;
+    lock_acquire(&hub->actor.lock);
+    bool activates = hub->activates_provider;
+    hub->provider = NULL;
+    hub->activates_provider = false;
+    lock_release(&hub->actor.lock);
+    provider->on_move(provider, hub, successor);
+    if (!successor)
+        return;
+    hub_set_provider(successor, provider, hub->kind);
+    hub_set_absence_policy(successor, &(struct absence_policy){.activates = activates});
+}
+
 void provider_activate(struct hub *hub) {
     hub->activates_provider = false;
     relaxed_store(&hub->provider->is_wanted, true); /* the lock that actor_wake takes publishes this */

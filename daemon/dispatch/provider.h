@@ -8,6 +8,8 @@
 struct provider {
     const char *name;
     struct actor *supervisor;
+    /* With the registry held: one of its names has moved to `successor`, or is gone if that is NULL. */
+    void (*on_move)(struct provider *provider, const struct hub *hub, struct hub *successor);
     atomic_bool is_wanted; /* a message waits for it to start; set before the supervisor is woken */
 };
 
@@ -19,11 +21,14 @@ struct absence_policy {
     const char *cause; /* the text of that error */
 };
 
-/* These two need the registry. */
+/* These three need the registry. */
 
 /* A provider of NULL ends the reservation, and closes the hub unless it has members. */
 void hub_set_provider(struct hub *hub, struct provider *provider, enum name_kind kind);
 void hub_set_absence_policy(struct hub *hub, const struct absence_policy *policy);
+
+/* For a hub that is about to close: its provider, if any, goes on with `successor`, which may be NULL. */
+void hub_move_provider(struct hub *hub, struct hub *successor);
 
 /* With the hub's lock held: tells the supervisor that a message waits. */
 void provider_activate(struct hub *hub);

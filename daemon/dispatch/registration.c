@@ -65,7 +65,10 @@ static int check_kind(struct hub *hub, struct port *port, enum name_kind kind, s
 
 static int add_member(struct hub *hub, struct port *port, const struct registration *wanted,
                       struct fault *fault) {
-    return member_add(hub, port, (struct member_options){wanted->concurrency, wanted->reports_misses}, fault);
+    return member_add(
+        hub, port,
+        (struct member_options){.concurrency = wanted->concurrency, .reports_misses = wanted->reports_misses},
+        fault);
 }
 
 static int join(struct hub *hub, struct port *port, const struct registration *wanted, struct fault *fault) {

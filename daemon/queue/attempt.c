@@ -16,6 +16,7 @@ static void give_back(struct job *job) {
     job_remove(job);
     job_free(job);
     window_clear(queue);
+    waiters_review(queue);
 }
 
 /* Storing an outcome, on the disk thread */
@@ -109,8 +110,12 @@ static void finish_outcome(struct disk_task *task, struct database *database, co
     else
         TRACE_JOB(queue, .step = JOB_STEP_ATTEMPT_FAILED, .id = job->id, .attempt = job->attempt,
                   .cause = error_of(job));
-    if (has_failed || job->outcome == ATTEMPT_SUCCEEDED)
+    if (has_failed || job->outcome == ATTEMPT_SUCCEEDED) {
         waiters_answer(queue, job->id, database);
+    } else {
+        lock_scope(queue_lock(queue));
+        waiters_review(queue);
+    }
     job_free(job);
     queue_release(queue);
 }

@@ -119,6 +119,31 @@ void intake_collect(struct queue *queue) {
         append(queue, &mailbox_pop_for_port(&queue->hub.actor.mailbox, queue->intake_port)->mail);
 }
 
+/* A job counts against `max_size`, but these are accepted already, so they may pass it. */
+void intake_adopt(struct hub *hub, struct list *messages) {
+    struct queue *queue = queue_of(&hub->actor);
+    lock_scope(queue_lock(queue));
+    list_for_each_reverse (message, messages, struct message, mail.link) {
+        if (queue->is_closed || !message_is_counted(message) ||
+            check_durable_value(message_value(message), &(struct fault){0}))
+            continue;
+        message->port = queue->intake_port;
+        mailbox_charge_message(&hub->actor.mailbox, hub->actor.account, message);
+        list_remove(&message->mail.link);
+        list_prepend(&queue->intake, &message->mail.link);
+        queue->reserved_bytes += stored_size(message);
+        queue_submit(queue, &queue->intake_task);
+    }
+}
+
+void intake_hold(struct queue *queue, bool holds) {
+    lock_scope(queue_lock(queue));
+    assert(queue->intake_task.is_submitted != holds);
+    queue->intake_task.is_submitted = holds;
+    if (!list_is_empty(&queue->intake))
+        queue_submit(queue, &queue->intake_task);
+}
+
 void intake_defer(struct blocked_send *blocked) {
     append(queue_of(blocked->receiver), &blocked->mail);
 }

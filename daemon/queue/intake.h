@@ -33,6 +33,13 @@ int intake_admit(const struct send_attempt *attempt, struct fault *fault);
 void intake_defer(struct blocked_send *blocked);
 struct capacity intake_capacity(struct actor *actor);
 
+/* The hub's operation `adopt`. It takes the posts that can be stored. */
+void intake_adopt(struct hub *hub, struct list *messages);
+
+/* For a new queue, without its lock: while it is held, nothing is stored, so older posts can still go first.
+ */
+void intake_hold(struct queue *queue, bool holds);
+
 void intake_init(struct queue *queue);
 
 /* With the queue's lock held: has the disk thread store the posts that were accepted. */

@@ -3,6 +3,7 @@
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/dispatch/member.h"
 #include "daemon/dispatch/provider.h"
+#include "daemon/dispatch/succession.h"
 #include "daemon/queue/attempt.h"
 #include "daemon/queue/intake.h"
 #include "daemon/queue/sweep.h"
@@ -43,6 +44,7 @@ static const struct hub_ops queue_ops = {.actor = {.noun = "queue",
                                          .size = sizeof(struct queue),
                                          .dispatch_one = window_dispatch_one,
                                          .on_return = window_on_return,
+                                         .adopt = intake_adopt,
                                          .members_hold_name = true,
                                          .is_queue = true};
 
@@ -99,6 +101,7 @@ static void init(struct queue *queue, struct queue_table *table, const struct qu
     intake_init(queue);
     window_init(queue);
     sweep_init(queue);
+    waiters_init(queue);
 }
 
 static int open_hub(struct queue_table *table, struct name *name, const struct queue_settings *settings,
@@ -114,8 +117,44 @@ static int open_hub(struct queue_table *table, struct name *name, const struct q
         return error;
     }
     queue->intake_port->proxy_name = name;
+    return 0;
+}
+
+int queue_check_count(size_t count, struct fault *fault) {
+    return count > MOST_QUEUES ? fault_set(fault, ISO_E_LIMIT, "a daemon has at most %d queues", MOST_QUEUES)
+                               : 0;
+}
+
+int queue_prepare(struct queue_table *table, const char *name, size_t size,
+                  const struct queue_settings *settings, struct queue **out, struct fault *fault) {
+    struct broker *broker = table->broker;
+    assert(!queue_find(broker, name, size));
+    struct name *pinned;
+    int error = disk_start(broker->disk, fault);
+    if (error || (error = name_pin(broker, name, size, &pinned, fault)))
+        return error;
+    if ((error = open_hub(table, pinned, settings, out, fault)))
+        name_unpin(broker, pinned);
+    return error;
+}
+
+void queue_discard(struct queue *queue) {
+    name_unpin(queue->table->broker, queue->hub.name);
+    hub_close(&queue->hub, "closed");
+}
+
+void queue_publish(struct queue *queue) {
+    struct queue_table *table = queue->table;
+    struct name *name = queue->hub.name;
+    struct hub *pool = name_hub(name);
+    intake_hold(queue, true);
     name_assign(table->broker, name, queue->intake_port);
-    table_add(&table->queues, &queue->entry, hash_id(hub->actor.identity.id));
+    name_unpin(table->broker, name);
+    table_add(&table->queues, &queue->entry, hash_id(queue->hub.actor.identity.id));
+    if (pool)
+        hub_hand_over(pool, &queue->hub,
+                      "the name has become a queue, which takes no calls and has a new id");
+    intake_hold(queue, false);
     lock_acquire(queue_lock(queue));
     /* A database that could not be opened may have jobs for the queue. A worker then keeps the disk trying.
      */
@@ -123,24 +162,17 @@ static int open_hub(struct queue_table *table, struct name *name, const struct q
         queue_pause(queue);
     else if (disk_check(queue_disk(queue), &(struct fault){0}))
         window_rewind(queue);
-    hub_update_and_unlock(hub);
-    return 0;
+    hub_update_and_unlock(&queue->hub);
 }
 
 int queue_open(struct queue_table *table, const char *name, size_t size,
                const struct queue_settings *settings, struct queue **out, struct fault *fault) {
-    struct broker *broker = table->broker;
-    assert(!queue_find(broker, name, size));
-    if (table->queues.count >= MOST_QUEUES)
-        return fault_set(fault, ISO_E_LIMIT, "a daemon has at most %d queues", MOST_QUEUES);
-    struct name *pinned;
-    int error = queue_check_name(broker, name, size, fault);
-    if (error || (error = disk_start(broker->disk, fault)) ||
-        (error = name_pin(broker, name, size, &pinned, fault)))
+    int error = queue_check_count(table->queues.count + 1, fault);
+    if (error || (error = queue_check_name(table->broker, name, size, fault)) ||
+        (error = queue_prepare(table, name, size, settings, out, fault)))
         return error;
-    error = open_hub(table, pinned, settings, out, fault);
-    name_unpin(broker, pinned);
-    return error;
+    queue_publish(*out);
+    return 0;
 }
 
 void queue_set_settings(struct queue *queue, const struct queue_settings *settings) {
@@ -162,6 +194,7 @@ static void take_out_of_service(struct queue *queue, const struct fault *cause) 
     registry_scope(broker);
     table_remove(&queue->table->queues, &queue->entry);
     name_assign(broker, queue->hub.name, NULL);
+    hub_move_provider(&queue->hub, NULL);
     lock_acquire(queue_lock(queue));
     queue->is_closed = true;
     attempts_abandon(queue);

@@ -13,6 +13,17 @@ int queue_check_name(struct broker *broker, const char *name, size_t size, struc
 int queue_open(struct queue_table *table, const char *name, size_t size,
                const struct queue_settings *settings, struct queue **out, struct fault *fault);
 
+/* Returns ISO_E_LIMIT if a daemon cannot have that many queues. */
+int queue_check_count(size_t count, struct fault *fault);
+
+/* These are the steps of queue_open, for a caller that opens several queues or none. Within one hold of the
+ * registry, each queue that is prepared must be discarded or published. If a pool or a provided name holds
+ * the name, publishing takes its place (daemon/dispatch/succession.h). Nothing else may hold the name. */
+int queue_prepare(struct queue_table *table, const char *name, size_t size,
+                  const struct queue_settings *settings, struct queue **out, struct fault *fault);
+void queue_discard(struct queue *queue);
+void queue_publish(struct queue *queue);
+
 /* With the registry held. */
 void queue_set_settings(struct queue *queue, const struct queue_settings *settings);
 

@@ -1,5 +1,6 @@
 isoportd_SOURCES += \
 	daemon/queue/attempt.c daemon/queue/attempt.h \
+	daemon/queue/configure.c daemon/queue/configure.h \
 	daemon/queue/intake.c daemon/queue/intake.h \
 	daemon/queue/job.c daemon/queue/job.h \
 	daemon/queue/job_commands.c daemon/queue/job_commands.h \

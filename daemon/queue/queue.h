@@ -65,6 +65,7 @@ struct queue {
     struct queue_table *table;
     struct port *intake_port;
     struct table_entry entry; /* under the registry */
+    unsigned deletions;       /* under the registry: the commands to delete it that have not ended */
     bool is_configured;       /* under the registry */
 
     /* Under the hub's lock. */
@@ -95,7 +96,7 @@ struct queue {
     uint32_t running_count;    /* all jobs that have left the window, until their attempts are committed */
     uint32_t unsaved_failures; /* the failed attempts that are not committed yet */
 
-    struct queue_task intake_task, load_task, sweep_task;
+    struct queue_task intake_task, load_task, sweep_task, review_task;
 
     /* Only the disk thread uses these. */
     uint64_t number; /* 0 until it is first written */

@@ -6,6 +6,7 @@
 #include "daemon/queue/lifecycle.h"
 #include "daemon/queue/summary.h"
 #include "daemon/queue/sweep.h"
+#include "daemon/queue/waiters.h"
 #include "daemon/queue/window.h"
 
 #include <inttypes.h>
@@ -110,6 +111,14 @@ int queues_start(struct broker *broker, struct fault *fault) {
 
 /* Stopping */
 
+void queues_begin_stop(struct broker *broker) {
+    registry_scope(broker);
+    table_for_each (queue, &broker->queues->queues, struct queue, entry) {
+        lock_scope(queue_lock(queue));
+        waiters_review(queue);
+    }
+}
+
 static struct queue *any_queue(struct queue_table *table) {
     registry_scope(table->broker);
     return table_item_at(table_seek(&table->queues, 0), offsetof(struct queue, entry));
@@ -150,30 +159,6 @@ void queues_stop(struct broker *broker) {
 void queues_free(struct queue_table *table) {
     assert(!table || (!table->queues.count && !table->by_number.count));
     free(table);
-}
-
-/* The configuration */
-
-int queues_configure(struct broker *broker, const struct queue_spec *specs, size_t count,
-                     struct fault *fault) {
-    registry_scope(broker);
-    struct queue *queue;
-    int error = 0;
-    for (size_t index = 0; index < count && !error; index++)
-        error = queue_check_name(broker, specs[index].name, strlen(specs[index].name), fault);
-    for (size_t index = 0; index < count && !error; index++)
-        error = find_or_open(broker->queues, specs[index].name, strlen(specs[index].name),
-                             &specs[index].settings, &queue, fault);
-    if (error)
-        return error;
-    table_for_each (other, &broker->queues->queues, struct queue, entry)
-        other->is_configured = false;
-    for (size_t index = 0; index < count; index++) {
-        queue = queue_find(broker, specs[index].name, strlen(specs[index].name));
-        queue->is_configured = true;
-        queue_set_settings(queue, &specs[index].settings);
-    }
-    return 0;
 }
 
 /* Creating and deleting */
@@ -292,6 +277,9 @@ static void finish_deletion(struct disk_task *task, struct database *database, c
                    queue->changes.summary.pending + queue->changes.summary.failed);
         queue_close(queue, &cause);
     }
+    registry_lock(queue->table->broker);
+    queue->deletions--;
+    registry_unlock(queue->table->broker);
     end_command(command, failure);
 }
 
@@ -307,8 +295,11 @@ static int find_to_create(struct broker *broker, const char *name, size_t size, 
 
 static int find_to_delete(struct broker *broker, const char *name, size_t size, struct queue_command *command,
                           struct fault *fault) {
-    if ((command->queue = queue_find(broker, name, size)))
-        return check_unconfigured(command->queue, fault);
+    if ((command->queue = queue_find(broker, name, size))) {
+        int error = check_unconfigured(command->queue, fault);
+        command->queue->deletions += !error;
+        return error;
+    }
     if (name_check(name, size, fault) || disk_check(broker->disk, fault))
         return fault->code;
     return fault_set(fault, ISO_E_NOT_FOUND, "there is no queue \"%.*s\"", (int)size, name);

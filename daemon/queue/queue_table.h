@@ -8,15 +8,14 @@
 /* Sets `broker->queues`, opens `broker->disk`, and opens the queues that are stored. */
 int queues_start(struct broker *broker, struct fault *fault);
 
+/* Call this once broker_is_stopping, without the registry. It tells those who wait for a job that is not
+ * running, since no job starts any more. */
+void queues_begin_stop(struct broker *broker);
+
 /* Call this when no isolate or client is left. It waits for the last commit, however long that takes, and
  * closes every queue. It does nothing unless queues_start was called. */
 void queues_stop(struct broker *broker);
 void queues_free(struct queue_table *table); /* accepts NULL */
-
-/* With no lock held but the settings': opens these queues or changes their settings. Any other queue stays,
- * and is no longer a configured one. If a name is taken, nothing changes. */
-int queues_configure(struct broker *broker, const struct queue_spec *specs, size_t count,
-                     struct fault *fault);
 
 /* These are for the caller's runner. Each gives a request that ends when the change is on the disk. */
 int queue_create(struct actor *caller, const char *name, size_t size, const struct queue_settings *settings,

@@ -91,7 +91,8 @@ void sweep_submit(struct queue *queue) {
 
 void sweep_schedule(struct queue *queue) {
     const struct queue_summary *summary = &queue->summary;
-    if (queue->paused_until || (!summary->next_due && !summary->next_expiry))
+    if (queue->paused_until || broker_is_stopping(queue->hub.actor.broker) ||
+        (!summary->next_due && !summary->next_expiry))
         return;
     uint64_t now = unix_milliseconds(), next = summary->next_due ? summary->next_due : NEVER;
     uint64_t earliest_expiry = queue->has_more_expired ? 0 : MIN(queue->sweep_time, now) + EXPIRY_INTERVAL_MS;

@@ -1,8 +1,16 @@
-/* The requests that wait for jobs to end. Everything here is for the disk thread, with no lock held. */
+/* The requests that wait for jobs to end. */
 #pragma once
 
 #include "daemon/delivery/request.h"
 #include "daemon/queue/queue.h"
+
+void waiters_init(struct queue *queue);
+
+/* With the queue's lock held, after a job has stopped running without having ended. If the daemon is
+ * stopping, this has the disk thread tell those who wait for jobs that are not running. */
+void waiters_review(struct queue *queue);
+
+/* The rest are for the disk thread, with no lock held. */
 
 /* Ends the request with the job's description, or with an error. With `waits`, that is once the job has
  * ended. The caller keeps its own reference to the request. */

@@ -3,6 +3,7 @@
 #include "daemon/dispatch/pool.h"
 #include "daemon/queue/attempt.h"
 #include "daemon/queue/job_record.h"
+#include "daemon/queue/waiters.h"
 
 /* The window is filled to either bound, whenever it is below half of both. */
 enum { WINDOW_JOBS = 2048, WINDOW_BYTES = 1 << 20 };
@@ -19,8 +20,13 @@ static bool is_working(const struct queue *queue) {
            !(queue->settings.is_ordered && queue->unsaved_failures);
 }
 
+/* To look for jobs would create the database. */
+static bool may_have_jobs(const struct queue *queue) {
+    return queue->has_more && (queue->is_stored || disk_is_in_use(queue_disk(queue)));
+}
+
 static bool wants_jobs(const struct queue *queue, unsigned divisor) {
-    return queue->has_more && is_working(queue) && has_takers(queue) &&
+    return may_have_jobs(queue) && is_working(queue) && has_takers(queue) &&
            queue->hub.port->queued < WINDOW_JOBS / divisor && queue->window_bytes < WINDOW_BYTES / divisor;
 }
 
@@ -80,6 +86,7 @@ void window_on_return(struct hub *hub, const struct message *message) {
     queue_of(&hub->actor)->window_bytes += message_cost(message);
     if (!request_has_ended(message->call))
         job_set_state(job_of(message->call), JOB_IN_WINDOW);
+    waiters_review(queue_of(&hub->actor));
 }
 
 /* Loading. The rows are read without the lock, so a rewind meanwhile makes the step start again. */

@@ -77,8 +77,7 @@ static uint64_t count_traffic(struct broker *broker) {
 /* Whether the daemon itself has work left that can still cause messages. An isolate that has ended bounces
  * its posts in progress only when it is destroyed. */
 static bool has_own_work(struct broker *broker) {
-    return broker_has_deferred_work(broker) || disk_is_busy(broker->disk) ||
-           relaxed_load(&broker->continuing_topics) ||
+    return broker_has_deferred_work(broker) || relaxed_load(&broker->continuing_topics) ||
            relaxed_load(&broker->undestroyed_isolates) > broker->isolates.count;
 }
 
@@ -88,10 +87,17 @@ bool drain_is_done(struct drain *drain) {
     struct broker *broker = drain->broker;
     registry_scope(broker);
     drain->traffic = count_traffic(drain->broker);
+    bool is_stored = disk_has_reached(broker->disk, drain->disk_mark ? drain->disk_mark : UINT64_MAX);
     struct actor *suspect = broker_find_actor(broker, drain->busy_id);
-    drain->was_empty = !has_own_work(broker) && !(suspect && is_busy(suspect)) &&
-                       !find_busy(drain, &broker->clients) && !find_busy(drain, &broker->isolates) &&
-                       !supervisor_has_waiting_messages(broker->service->supervisor);
+    bool is_idle = !has_own_work(broker) && !(suspect && is_busy(suspect)) &&
+                   !find_busy(drain, &broker->clients) && !find_busy(drain, &broker->isolates) &&
+                   !supervisor_has_waiting_messages(broker->service->supervisor);
+    drain->was_empty = is_idle && is_stored;
+    /* Timers may keep the disk busy for ever, so only what was submitted until all else was idle counts. */
+    if (!is_idle || is_stored)
+        drain->disk_mark = 0;
+    else if (!drain->disk_mark)
+        drain->disk_mark = disk_mark(broker->disk);
     return drain_is_still_done(drain);
 }
 

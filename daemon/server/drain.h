@@ -7,12 +7,14 @@
 /* A zeroed struct with its `broker` set is ready for use. */
 struct drain {
     struct broker *broker;
-    uint64_t busy_id; /* the actor that was last found busy, which is checked first */
-    bool was_empty;   /* the last check found no work */
-    uint64_t traffic; /* how many messages and actors there had been at that check */
+    uint64_t busy_id;   /* the actor that was last found busy, which is checked first */
+    bool was_empty;     /* the last check found no work */
+    uint64_t disk_mark; /* what the disk has to reach, if nothing else has work; otherwise 0 */
+    uint64_t traffic;   /* how many messages and actors there had been at that check */
 };
 
-/* Whether no isolate, process or provided name has work left. This looks at every actor. */
+/* Whether no isolate, process or provided name has work left, and their work is on the disk. A queue's
+ * backlog does not count. This looks at every actor. */
 bool drain_is_done(struct drain *drain);
 
 /* True if the last drain_is_done was true, and nothing has been sent or spawned since. This is fast. */

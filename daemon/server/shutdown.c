@@ -5,7 +5,9 @@
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/isolate/control.h"
 #include "daemon/isolate/kill_queue.h"
+#include "daemon/queue/queue_table.h"
 #include "daemon/server/drain.h"
+#include "daemon/server/systemd.h"
 #include "daemon/service/supervisor/stop_order.h"
 #include "daemon/service/supervisor/supervisor.h"
 #include "daemon/sockets/driver.h"
@@ -49,6 +51,7 @@ struct shutdown {
     struct timer poll_timer;
     struct drain drain;
     struct stop_order order;
+    bool has_logged_disk_wait;
     size_t cut_short; /* how many isolates and clients were ended with work left */
 };
 
@@ -86,6 +89,24 @@ static void wait_until(struct shutdown *stop, bool (*is_done)(struct shutdown *s
         uint64_t now = clock_now();
         run_loop_until(stop, MIN(now + MAX(pause, now - before), deadline));
     }
+}
+
+/* This has no deadline, and ignores a second signal, because a commit is never cut short. */
+static void wait_for_disk(struct shutdown *stop) {
+    struct disk *disk = stop->broker->disk;
+    uint64_t mark = disk_mark(disk), worth_logging = clock_now() + SECOND / 10;
+    if (disk_has_reached(disk, mark))
+        return;
+    systemd_begin_long_wait();
+    do {
+        run_loop_until(stop, clock_now() + LONGEST_PAUSE);
+        if (stop->has_logged_disk_wait || clock_now() < worth_logging ||
+            has_time_until(stop, stop->began + stop->timeout))
+            continue;
+        stop->has_logged_disk_wait = true;
+        log_warning("stopping: waiting for the disk to finish the last commit in %s", disk_folder(disk));
+    } while (!disk_has_reached(disk, mark));
+    systemd_end_long_wait();
 }
 
 static void log_cut_short(struct shutdown *stop, const char *verb, struct actor *actor, const char *cause) {
@@ -303,20 +324,32 @@ static void disconnect_clients(struct shutdown *stop, bool only_busy) {
     }
 }
 
-/* The busy clients go first, so that the others hear what became of their calls and posts to those. A
- * connection that has been told to end waits for nothing, so the waits for that need no deadline. */
+static void wake_clients_that_await_disk(struct shutdown *stop) {
+    registry_scope(stop->broker);
+    table_for_each (client, &stop->broker->clients, struct actor, entry)
+        if (relaxed_load(&connection_of(client)->stopping.awaits_disk))
+            actor_wake(client);
+}
+
+/* A connection that has been told to end waits only for the disk, so this needs no deadline. */
+static void wait_for_ending_clients(struct shutdown *stop, bool (*is_done)(struct shutdown *stop)) {
+    do {
+        wait_for_disk(stop);
+        wake_clients_that_await_disk(stop);
+        run_loop_until(stop, clock_now() + SHORTEST_PAUSE);
+    } while (!is_done(stop));
+}
+
+/* The busy clients go first, so that the others hear what became of their calls and posts to those. */
 static void end_clients(struct shutdown *stop) {
     uint64_t deadline = time_of(stop, BUSY_CLIENTS_END);
     wait_until(stop, has_written_all, deadline);
     if (!has_time_until(stop, deadline))
         disconnect_clients(stop, true);
-    while (!has_no_ending_clients(stop))
-        run_loop_until(stop, clock_now() + SHORTEST_PAUSE);
+    wait_for_ending_clients(stop, has_no_ending_clients);
     wait_until(stop, has_written_all, time_of(stop, CLIENTS_END));
     disconnect_clients(stop, false);
-    do
-        run_loop_until(stop, clock_now() + SHORTEST_PAUSE);
-    while (!has_no_connections(stop));
+    wait_for_ending_clients(stop, has_no_connections);
 }
 
 /* The deadline of a step that only tidies up, and should take no longer than `longest`. */
@@ -338,6 +371,7 @@ struct exit_deadlines shutdown_run(struct event_loop *loop, const unsigned *sign
                             .drain.broker = broker};
     wait_until(&stop, has_no_connections, MIN(new_work_ends, time_of(&stop, NEW_WORK_ENDS)));
     refuse_work_from_outside(&stop);
+    queues_begin_stop(broker);
     wait_until(&stop, has_drained, time_of(&stop, FIRST_DRAIN_ENDS));
 
     for (unsigned count = 0; !run_stages(&stop, count < MAX_REORDERINGS); count++) {

@@ -18,7 +18,11 @@ void systemd_find_socket_path(char *path, size_t size) {
 
 #ifdef HAVE_SYSTEMD
 
+#include "daemon/base/thread.h"
+
 #include <inttypes.h>
+#include <semaphore.h>
+#include <stdlib.h>
 #include <string.h>
 #include <systemd/sd-daemon.h>
 
@@ -58,6 +62,37 @@ void systemd_notify_stopping(uint64_t stop_timeout_ms) {
     sd_notifyf(0, "STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRIu64, (stop_timeout_ms + MARGIN_MS) * 1000);
 }
 
+static struct {
+    pthread_t thread;
+    sem_t has_ended;
+    bool has_thread;
+} long_wait;
+
+/* Each extension outlasts several rounds, and the steps of the stop that follow the wait. */
+static void *extend_timeout(void *unused) {
+    for (struct timespec next;;) {
+        sd_notify(0, "EXTEND_TIMEOUT_USEC=10000000");
+        clock_gettime(CLOCK_REALTIME, &next);
+        next.tv_sec++;
+        if (sem_timedwait(&long_wait.has_ended, &next) == 0)
+            return unused;
+    }
+}
+
+void systemd_begin_long_wait(void) {
+    long_wait.has_thread = getenv("NOTIFY_SOCKET") && sem_init(&long_wait.has_ended, 0, 0) == 0 &&
+                           thread_start(&long_wait.thread, extend_timeout, NULL);
+}
+
+void systemd_end_long_wait(void) {
+    if (!long_wait.has_thread)
+        return;
+    sem_post(&long_wait.has_ended);
+    pthread_join(long_wait.thread, NULL);
+    sem_destroy(&long_wait.has_ended);
+    long_wait.has_thread = false;
+}
+
 #else
 
 int systemd_take_socket(int *socket, struct fault *fault) {
@@ -76,6 +111,12 @@ void systemd_notify(enum systemd_state state) {
 
 void systemd_notify_stopping(uint64_t stop_timeout_ms) {
     (void)stop_timeout_ms;
+}
+
+void systemd_begin_long_wait(void) {
+}
+
+void systemd_end_long_wait(void) {
 }
 
 #endif

@@ -22,3 +22,8 @@ void systemd_notify(enum systemd_state state);
 /* Announces the stop, and asks systemd to allow for `stop_timeout`, even if the unit's own timeout is less.
  */
 void systemd_notify_stopping(uint64_t stop_timeout_ms);
+
+/* Between these two, a thread asks systemd every second to put off its timeout. They are for the main thread,
+ * around a wait that must not be cut short. */
+void systemd_begin_long_wait(void);
+void systemd_end_long_wait(void);

@@ -2,6 +2,7 @@
 
 #include "daemon/disk/state_folder.h"
 #include "daemon/host/sandbox.h"
+#include "daemon/queue/configure.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/builder.h"
 #include "daemon/service/cluster_ops.h"
@@ -128,10 +129,10 @@ static void report_log(const struct reload_report *report, const char *path) {
 
 /* A configuration that is being put into effect. */
 struct config_update {
+    struct apply_hooks hooks;
     const struct service *service;
     struct config *config;
     struct buffer script_path;
-    bool is_applied_to_broker;
     struct reload_report *report;
 };
 
@@ -143,14 +144,11 @@ static int prepare_update(struct config_update *update, struct fault *fault) {
     return update->script_path.failed ? fault_no_memory(fault) : 0;
 }
 
-/* Sets the limits, the workers and the script path, once for each update. The registry may be held. */
+/* Sets the limits, the workers and the script path. */
 static void apply_to_broker(struct config_update *update) {
     const struct flags *flags = update->service->settings->flags;
     const struct config *config = update->config;
     struct broker *broker = update->service->broker;
-    if (update->is_applied_to_broker)
-        return;
-    update->is_applied_to_broker = true;
     for (size_t index = 0; index < LIMIT_COUNT; index++)
         relaxed_store(&broker->limits.all[index], limit_of(flags, config, index));
     scheduler_configure(&broker->scheduler, workers_of(flags, config), config->worker_idle_ms * MILLISECOND,
@@ -162,30 +160,38 @@ static void apply_to_broker(struct config_update *update) {
     update->script_path = before;
 }
 
+/* The isolates that the update starts must find the new settings and queues. */
+static int commit_update(struct apply_hooks *hooks, struct fault *fault) {
+    struct config_update *update = container_of(hooks, struct config_update, hooks);
+    const struct config *config = update->config;
+    int error = queues_configure(update->service->broker, config->queues, config->queue_count, fault);
+    if (!error)
+        apply_to_broker(update);
+    return error;
+}
+
 void settings_append_script_path(struct settings *settings, struct buffer *folders) {
     lock_scope(&settings->script_path_lock);
     buffer_append(folders, settings->script_path.data, settings->script_path.size);
 }
 
 int settings_start(const struct service *service, struct fault *fault) {
-    struct config_update update = {.service = service, .config = service->settings->config};
+    struct config_update update = {
+        .hooks.commit = commit_update, .service = service, .config = service->settings->config};
     const char *state_folder = service->settings->state_folder;
     if (sandbox_files_folder() && sandbox_is_private_tmp(state_folder))
         return fault_set(fault, ISO_E_DENIED, STATE_IN_PRIVATE_TMP, state_folder);
     int error = prepare_update(&update, fault);
     if (!error) {
-        apply_to_broker(&update);
         access_apply(service->access, update.config);
-        error = supervisor_apply(service->supervisor, update.config, NULL, NULL, fault);
+        error = supervisor_apply(service->supervisor, update.config, &update.hooks, fault);
     }
     buffer_deinit(&update.script_path);
     return error;
 }
 
-static void on_entry_change(void *context, enum entry_change change, const char *name) {
-    struct config_update *update = context;
-    /* The reload can no longer fail, and the isolates that it starts must find the new settings. */
-    apply_to_broker(update);
+static void on_entry_change(struct apply_hooks *hooks, enum entry_change change, const char *name) {
+    struct config_update *update = container_of(hooks, struct config_update, hooks);
     report_add(update->report, (enum report_heading)change, name);
 }
 
@@ -258,7 +264,8 @@ static void report_settings(struct reload_report *report, const struct settings 
 
 static int load_and_apply(const struct service *service, struct reload_report *report, struct fault *fault) {
     struct settings *settings = service->settings;
-    struct config_update update = {.service = service, .report = report};
+    struct config_update update = {
+        .hooks = {commit_update, on_entry_change}, .service = service, .report = report};
     int error = config_load(settings->flags->config_path, CONFIG_AT_RELOAD, &update.config, fault);
     if (!error)
         error = config_check_isolates(
@@ -267,9 +274,8 @@ static int load_and_apply(const struct service *service, struct reload_report *r
     if (!error)
         error = prepare_update(&update, fault);
     if (!error)
-        error = supervisor_apply(service->supervisor, update.config, on_entry_change, &update, fault);
+        error = supervisor_apply(service->supervisor, update.config, &update.hooks, fault);
     if (!error) {
-        apply_to_broker(&update);
         access_apply(service->access, update.config);
         if (service->cluster)
             service->cluster->apply(service->cluster, update.config);

@@ -7,12 +7,14 @@
 #include "proto/utf8.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 /* A run is a quick failure if it lasts less than this and finishes no message that was sent to a name. The
  * back-offs add up to less than the default `call_timeout`, so callers get the cause, not a timeout. */
 #define QUICK_FAILURE_TIME (10 * SECOND)
 #define SHORTEST_BACK_OFF (10 * MILLISECOND)
 #define FIRST_BACK_OFF (100 * MILLISECOND)
+#define LONGEST_BACK_OFF (30 * SECOND) /* of the starts for a queue's jobs */
 #define REMOVAL_GRACE (3 * SECOND)
 enum { QUICK_FAILURE_LIMIT = 6, CAUSE_LIMIT = 400 };
 
@@ -142,9 +144,13 @@ static void set_cause(struct instance *instance, const char *cause) {
     end_waiters(entry, true, fault.code, fault.text);
 }
 
+static bool was_quick(const struct instance *instance, bool has_served) {
+    return !has_served && clock_now() - instance->time < QUICK_FAILURE_TIME;
+}
+
 static void restart_or_give_up(struct instance *instance, bool has_failed, bool has_served) {
     struct supervisor_entry *entry = instance->entry;
-    bool is_quick = !has_served && clock_now() - instance->time < QUICK_FAILURE_TIME;
+    bool is_quick = was_quick(instance, has_served);
     instance->quick_failures = is_quick ? instance->quick_failures + 1 : 0;
     if (instance->quick_failures < QUICK_FAILURE_LIMIT) {
         schedule_start(instance,
@@ -154,18 +160,45 @@ static void restart_or_give_up(struct instance *instance, bool has_failed, bool 
     set_state(instance, INSTANCE_FAILED, false);
     if (!has_failed)
         set_cause(instance, "it exits as soon as it has started");
-    log_error(
-        "the isolate %s has failed %d times in quick succession, and stays down until `isoport start %s`: %s",
-        entry->spec->name, QUICK_FAILURE_LIMIT, entry->spec->name, instance->cause ? instance->cause : "");
+    log_error("the isolate %s has failed %d times in quick succession, and stays down until %s`isoport start "
+              "%s`: %s",
+              entry->spec->name, QUICK_FAILURE_LIMIT,
+              entry->spec->starts_on_demand ? "the next message or " : "", entry->spec->name,
+              instance->cause ? instance->cause : "");
 }
 
-bool entry_has_waiting_messages(const struct supervisor_entry *entry) {
+/* Whether anything waits for one of the entry's queues, or for one of its other names, which nobody holds. */
+static bool has_backlog(const struct supervisor_entry *entry, bool in_queue) {
     for (size_t index = 0; index < entry->spec->provides.count; index++) {
         struct hub *hub = entry->hubs[index];
-        if (hub && !hub_is_queue(hub) && list_is_empty(&hub->members) && port_backlog(hub->port))
+        if (hub && hub_is_queue(hub) == in_queue && list_is_empty(&hub->members) && port_backlog(hub->port))
             return true;
     }
     return false;
+}
+
+bool entry_has_waiting_messages(const struct supervisor_entry *entry) {
+    return has_backlog(entry, false);
+}
+
+bool entry_provides_queue(const struct supervisor_entry *entry) {
+    for (size_t index = 0; index < entry->spec->provides.count; index++)
+        if (entry->hubs[index] && hub_is_queue(entry->hubs[index]))
+            return true;
+    return false;
+}
+
+/* Call this when a run has ended, and the restart policy has been applied. */
+static void delay_start_for_jobs(struct instance *instance, bool is_quick) {
+    struct supervisor_entry *entry = instance->entry;
+    if (!is_quick) {
+        entry->fruitless_runs = 0;
+        entry->next_start_for_jobs = 0;
+    } else if (instance->state != INSTANCE_DUE && !entry->state_counts[INSTANCE_RUNNING]) {
+        uint64_t delay = FIRST_BACK_OFF << entry->fruitless_runs;
+        entry->fruitless_runs += delay < LONGEST_BACK_OFF;
+        entry->next_start_for_jobs = clock_now() + MIN(delay, LONGEST_BACK_OFF);
+    }
 }
 
 /* `failure` is NULL if the isolate exited normally. */
@@ -175,7 +208,8 @@ static void apply_restart_policy(struct instance *instance, const char *failure,
     const struct config_isolate *spec = entry->spec;
     /* Callers hear of a failed on-demand start at once, and the next message tries again. */
     bool is_failed_activation = spec->starts_on_demand && !entry->has_taken_message && !was_killed &&
-                                entry_has_waiting_messages(entry);
+                                (has_backlog(entry, false) || has_backlog(entry, true));
+    bool is_quick = was_quick(instance, has_served);
     if (failure || is_failed_activation)
         set_cause(instance, failure ? failure : "it exited before it took a message");
     if (is_failed_activation || (failure && spec->restart == RESTART_NEVER))
@@ -184,6 +218,7 @@ static void apply_restart_policy(struct instance *instance, const char *failure,
         restart_or_give_up(instance, failure != NULL, has_served);
     else
         set_state(instance, spec->starts_on_demand ? INSTANCE_DORMANT : INSTANCE_STOPPED, false);
+    delay_start_for_jobs(instance, is_quick);
 }
 
 static void on_run_ended(struct instance *instance, const char *failure, bool has_served, bool was_killed) {
@@ -252,6 +287,13 @@ const char *instance_state_name(const struct instance *instance) {
     return instance->state == INSTANCE_DUE || instance->state == INSTANCE_RUNNING ? "starting" : "stopped";
 }
 
+static void on_name_move(struct provider *provider, const struct hub *hub, struct hub *successor) {
+    struct supervisor_entry *entry = container_of(provider, struct supervisor_entry, provider);
+    for (size_t index = 0; index < entry->spec->provides.count; index++)
+        if (entry->hubs[index] == hub)
+            entry->hubs[index] = successor;
+}
+
 struct supervisor_entry *entry_new(struct supervisor *supervisor, struct config *config,
                                    const struct config_isolate *spec) {
     struct supervisor_entry *entry = calloc(1, sizeof *entry + spec->instances * sizeof(struct instance));
@@ -261,13 +303,14 @@ struct supervisor_entry *entry_new(struct supervisor *supervisor, struct config 
         free(hubs);
         return NULL;
     }
-    *entry = (struct supervisor_entry){.supervisor = supervisor,
-                                       .config = config_retain(config),
-                                       .spec = spec,
-                                       .provider = {.name = spec->name, .supervisor = &supervisor->actor},
-                                       .hubs = hubs,
-                                       .waits_for_removals = true,
-                                       .state_counts[INSTANCE_DORMANT] = spec->instances};
+    *entry = (struct supervisor_entry){
+        .supervisor = supervisor,
+        .config = config_retain(config),
+        .spec = spec,
+        .provider = {.name = spec->name, .supervisor = &supervisor->actor, .on_move = on_name_move},
+        .hubs = hubs,
+        .waits_for_removals = true,
+        .state_counts[INSTANCE_DORMANT] = spec->instances};
     list_init(&entry->link);
     list_init(&entry->active_link);
     list_init(&entry->waiters);
@@ -403,6 +446,8 @@ void entry_remove(struct supervisor_entry *entry) {
 }
 
 void entry_start(struct supervisor_entry *entry) {
+    relaxed_store(&entry->provider.is_wanted, false);
+    entry->fruitless_runs = 0;
     entry->has_taken_message = false;
     instance_for_each (instance, entry) {
         if (instance->state == INSTANCE_RUNNING)

@@ -53,15 +53,17 @@ struct supervisor_entry {
     struct config *config; /* retained, for `spec` */
     const struct config_isolate *spec;
     struct provider provider;
-    struct hub **hubs;        /* one for each name that it provides; NULL if that is not reserved */
-    struct list waiters;      /* requests that wait for it to start or to stop */
-    bool is_removed;          /* it is no longer configured, and is freed once its isolates have ended */
-    bool waits_for_removals;  /* it does not start while removed entries still have isolates */
-    bool has_taken_message;   /* by some instance that has ended since the entry was last started */
-    bool holds_up_others;     /* an entry waits for this one to start, because of its `after` */
-    bool has_logged_wait;     /* the log has said what its present start waits for */
-    uint64_t first_start;     /* the id of the first isolate under its name, or 0; a changed entry keeps it */
-    uint64_t latest_position; /* for stop_order.c */
+    struct hub **hubs;       /* one for each name that it provides; NULL if that is not reserved */
+    struct list waiters;     /* requests that wait for it to start or to stop */
+    bool is_removed;         /* it is no longer configured, and is freed once its isolates have ended */
+    bool waits_for_removals; /* it does not start while removed entries still have isolates */
+    bool has_taken_message;  /* by some instance that has ended since the entry was last started */
+    bool holds_up_others;    /* an entry waits for this one to start, because of its `after` */
+    bool has_logged_wait;    /* the log has said what its present start waits for */
+    uint64_t first_start;    /* the id of the first isolate under its name, or 0; a changed entry keeps it */
+    unsigned fruitless_runs; /* in a row: the quick failures that have left an instance down */
+    uint64_t next_start_for_jobs; /* a job does not start it on demand before this time */
+    uint64_t latest_position;     /* for stop_order.c */
     unsigned state_counts[INSTANCE_STATE_COUNT], starting_count; /* of its instances */
     struct instance instances[];
 };
@@ -113,8 +115,9 @@ void entry_activate(struct supervisor_entry *entry); /* starts it on demand, sin
  * started, or has given up. */
 struct supervisor_entry *entry_find_awaited(struct supervisor_entry *entry);
 
-/* Whether messages wait for one of its names, which nobody holds. */
+/* Whether messages wait for one of its names, which nobody holds. A queue's jobs do not count. */
 bool entry_has_waiting_messages(const struct supervisor_entry *entry);
+bool entry_provides_queue(const struct supervisor_entry *entry);
 bool entry_has_isolates(const struct supervisor_entry *entry);
 
 /* Whether there is nothing to start, kill or free for the entry, and no message could change that. */

@@ -108,6 +108,20 @@ static void start_due(struct supervisor *supervisor, struct supervisor_entry *en
     }
 }
 
+/* A failed start drops the messages that wait, but not a queue's jobs, which would start the isolate again at
+ * once. So those have to wait for `next_start_for_jobs`. */
+static void activate_when_due(struct supervisor_entry *entry, uint64_t now, uint64_t *next) {
+    bool is_for_jobs = entry_provides_queue(entry) && !entry_has_waiting_messages(entry);
+    if (is_for_jobs && broker_is_stopping(entry->supervisor->actor.broker))
+        return;
+    if (is_for_jobs && now < entry->next_start_for_jobs) {
+        relaxed_store(&entry->provider.is_wanted, true);
+        *next = MIN(*next, entry->next_start_for_jobs);
+        return;
+    }
+    entry_activate(entry);
+}
+
 static void process_entries(struct supervisor *supervisor) {
     struct broker *broker = supervisor->actor.broker;
     registry_scope(broker);
@@ -121,7 +135,7 @@ static void process_entries(struct supervisor *supervisor) {
     list_for_each (entry, &supervisor->active, struct supervisor_entry, active_link) {
         if (atomic_exchange(&entry->provider.is_wanted, false) && !entry->is_removed &&
             !supervisor->is_halted)
-            entry_activate(entry);
+            activate_when_due(entry, now, &next);
         entry->waits_for_removals &= has_removals;
         if (!entry->waits_for_removals && supervisor->may_start && !has_doomed)
             start_due(supervisor, entry, now, &next);
@@ -234,8 +248,8 @@ static int create_entries(struct supervisor *supervisor, struct config *config, 
     return error;
 }
 
-int supervisor_apply(struct supervisor *supervisor, struct config *config, entry_change_listener *listener,
-                     void *context, struct fault *fault) {
+int supervisor_apply(struct supervisor *supervisor, struct config *config, struct apply_hooks *hooks,
+                     struct fault *fault) {
     registry_scope(supervisor->actor.broker);
     if (supervisor->is_halted || broker_is_stopping(supervisor->actor.broker))
         return fault_set(fault, ISO_E_CLOSED, "the daemon is stopping");
@@ -243,14 +257,16 @@ int supervisor_apply(struct supervisor *supervisor, struct config *config, entry
     DEFINE_LIST(added);
     mark_obsolete(supervisor, config, &obsolete);
     int error = create_entries(supervisor, config, &added, fault);
+    if (!error)
+        error = hooks->commit(hooks, fault);
     list_for_each (entry, &added, struct supervisor_entry, link) {
         if (error) {
             entry_discard(entry);
             continue;
         }
-        if (listener)
-            listener(context, entry_for(supervisor, entry->spec) ? ENTRY_CHANGED : ENTRY_ADDED,
-                     entry->spec->name);
+        if (hooks->on_change)
+            hooks->on_change(hooks, entry_for(supervisor, entry->spec) ? ENTRY_CHANGED : ENTRY_ADDED,
+                             entry->spec->name);
         list_remove(&entry->link);
         entry_install(entry); /* before the old entry goes, so that a name which both provide is never free */
     }
@@ -259,8 +275,8 @@ int supervisor_apply(struct supervisor *supervisor, struct config *config, entry
         if (error)
             continue;
         entry_remove(entry);
-        if (listener && !entry_for(supervisor, entry->spec))
-            listener(context, ENTRY_REMOVED, entry->spec->name);
+        if (hooks->on_change && !entry_for(supervisor, entry->spec))
+            hooks->on_change(hooks, ENTRY_REMOVED, entry->spec->name);
     }
     for (size_t index = 0; !error && index < config->isolate_count; index++)
         entry_adopt(entry_for(supervisor, &config->isolates[index]), config, &config->isolates[index]);

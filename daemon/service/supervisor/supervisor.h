@@ -10,13 +10,18 @@ struct supervisor *supervisor_new(const struct service *service);
 
 enum entry_change { ENTRY_ADDED, ENTRY_REMOVED, ENTRY_CHANGED };
 
-/* Called with the registry held, once nothing can fail any more and before anything has started. */
-typedef void entry_change_listener(void *context, enum entry_change change, const char *name);
+/* The rest of a change of the configuration. Both functions are called with the registry held. */
+struct apply_hooks {
+    /* The last step that may fail, before any isolate is started or stopped. An error must change nothing. */
+    int (*commit)(struct apply_hooks *hooks, struct fault *fault);
+    /* Optional. It is called after `commit`, for each entry that differs. */
+    void (*on_change)(struct apply_hooks *hooks, enum entry_change change, const char *name);
+};
 
-/* Starts and stops isolates to match `config`, and tells `listener`, if any, of each entry that differs. On
- * return their names are reserved. An error changes nothing. Only one thread at a time may call it. */
-int supervisor_apply(struct supervisor *supervisor, struct config *config, entry_change_listener *listener,
-                     void *context, struct fault *fault);
+/* Starts and stops isolates to match `config`. On return their names are reserved. An error changes nothing.
+ * Only one thread at a time may call it. */
+int supervisor_apply(struct supervisor *supervisor, struct config *config, struct apply_hooks *hooks,
+                     struct fault *fault);
 
 /* Whether an equal entry is in effect already, so that applying `spec` would start nothing. */
 bool supervisor_has(struct supervisor *supervisor, const struct config_isolate *spec);
