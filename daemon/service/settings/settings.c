@@ -227,8 +227,18 @@ static void report_queues(struct reload_report *report, const struct config *bef
             report_queue(report, RELOAD_REMOVED, before->queues[index].name);
 }
 
-static void report_settings(struct reload_report *report, const struct settings *settings,
+/* The default state folder follows the socket, which matters only once something is stored. */
+static bool would_move_state(const struct service *service, const struct config *after) {
+    const struct settings *settings = service->settings;
+    char folder[PATH_MAX];
+    find_state_folder(settings->flags, after, folder);
+    return strcmp(settings->state_folder, folder) != 0 &&
+           (after->state || settings->initial->state || disk_is_in_use(service->broker->disk));
+}
+
+static void report_settings(struct reload_report *report, const struct service *service,
                             const struct config *after) {
+    const struct settings *settings = service->settings;
     const struct flags *flags = settings->flags;
     const struct config *before = settings->config;
     for (size_t index = 0; index < LIMIT_COUNT; index++) {
@@ -249,9 +259,7 @@ static void report_settings(struct reload_report *report, const struct settings 
         report_add(report, RELOAD_CHANGED, "access");
     if (strcmp(settings->socket_path, socket_of(flags, after)) != 0)
         report_add(report, RELOAD_NEEDS_RESTART, "socket");
-    char state_folder[PATH_MAX];
-    find_state_folder(flags, after, state_folder);
-    if (strcmp(settings->state_folder, state_folder) != 0)
+    if (would_move_state(service, after))
         report_add(report, RELOAD_NEEDS_RESTART, "state");
     if (settings->initial->cluster.node &&
         !text_list_equals(&before->cluster.exports, &after->cluster.exports))
@@ -280,7 +288,7 @@ static int load_and_apply(const struct service *service, struct reload_report *r
         if (service->cluster)
             service->cluster->apply(service->cluster, update.config);
         config_log_warnings(update.config);
-        report_settings(report, settings, update.config);
+        report_settings(report, service, update.config);
         config_release(settings->config);
         settings->config = config_retain(update.config);
     }

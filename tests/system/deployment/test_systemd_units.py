@@ -141,6 +141,7 @@ class Units(ProtocolTest):
         """Every system call of a daemon that does a bit of everything."""
         daemon = self.launch_traced({
             "isolates": {"echo": {"script": self.write_lua(ECHO).name}},
+            "queues": {"work": {}},
             "access": [{"user": "nobody", "inspect": True}, {"group": "daemon", "send": ["echo"]}]})
         module = build_module(self.folder / "resolver.so", SOURCE / "conf/examples/resolver.c")
         client = wire.Client(self.socket_path, transport="shm")
@@ -151,6 +152,9 @@ class Units(ProtocolTest):
                        "--grant", f"listen={self.folder}/*", "--grant", f"connect={self.folder}/*")
         self.assertEqual(client.call("resolver", "127.0.0.1"), ["127.0.0.1"])
         self.assertEqual(len(client.call("echo", bytes(1 << 20))), 1 << 20)
+        client.request("enqueue", name="work", message=bytes(1 << 20), key="once")
+        self.cli_output("jobs", "work")
+        self.cli_output("backup", "backup.db")
         self.control(client, "kill", spinner, priority="immediate")
         daemon.send_signal(signal.SIGHUP)
         client.request("reload")
@@ -158,7 +162,20 @@ class Units(ProtocolTest):
 
     def test_the_sandbox_allows_the_system_calls_of_a_daemon_at_work(self):
         self.assert_allowed(self.trace_of_work(), {"memfd_create", "accept4", "getsockopt", "sendfile",
-                                                   "mkdirat", "fsync"})
+                                                   "mkdirat", "fsync", "flock", "pwrite"})
+
+    def test_the_database_needs_no_file_outside_the_state_folder(self):
+        daemon = self.launch_traced({"state": "state", "queues": {"work": {}}})
+        for number in range(20):
+            self.observer.request("enqueue", name="work", message=bytes(1 << 18), delay_ms=number)
+        self.cli_output("jobs", "work")
+        self.cli_output("backup", "backup.db")
+        self.cli_output("queues")
+        created = re.findall(r'open(?:at)?\((?:AT_FDCWD, )?"(.*?)", \S*O_(?:CREAT|TMPFILE)',
+                             self.end_trace(daemon))
+        places = {path if Path(path).is_dir() else str(Path(path).parent)
+                  for path in created if not path.startswith(self.socket_path)}
+        self.assertEqual(places, {str(self.folder / "state")})
 
     @needs_libnats
     def test_the_sandbox_allows_joining_a_cluster(self):

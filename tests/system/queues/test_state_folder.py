@@ -61,6 +61,14 @@ class Place(ConfigTest):
         self.assertEqual(self.status()["state"], str(self.folder / "etc/one"))
         self.assertEqual(self.reload({"state": "./one/"}), {})
 
+    def test_so_does_another_socket_once_the_default_folder_is_in_use(self):
+        self.start_configured({"socket": self.socket_path, "queues": {"work": {}}},
+                              env={"ISOPORT_SOCKET": None})
+        self.assertEqual(self.reload({"socket": "other", "queues": {"work": {}}}),
+                         {"needs_restart": ["socket"]})
+        self.observer.post("work", "job")
+        self.assertEqual(self.reload(), {"needs_restart": ["socket", "state"]})
+
     def test_the_flag_still_wins_after_a_reload(self):
         self.start_configured({"state": "one"}, "--state", "flag")
         self.assertEqual(self.reload({"state": "two"}), {})
