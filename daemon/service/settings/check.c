@@ -268,6 +268,13 @@ static int check_grants_avoid(const struct config *config, const char *state_fol
     return 0;
 }
 
+static bool uses_state(const struct config *config) {
+    for (size_t index = 0; index < config->isolate_count; index++)
+        if (config->isolates[index].grants && config->isolates[index].grants->store)
+            return true;
+    return config->state || config->queue_count;
+}
+
 /* The daemon creates the state folder with its parents, so the innermost folder that exists decides. */
 static int check_state_folder(const struct system_unit *unit, const char *given, struct fault *fault) {
     struct fault cause;
@@ -302,7 +309,7 @@ int config_check_resources(const struct config *config, const char *state_folder
         return 0;
     }
     int error = check_list(unit, "", "script_path", &config->script_path, check_script_folder, fault);
-    if (!error && (config->state || config->queue_count))
+    if (!error && uses_state(config))
         error = check_state_folder(unit, state_folder, fault);
     if (!error)
         error = check_grants_avoid(config, state_folder, fault);

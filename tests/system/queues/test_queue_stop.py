@@ -182,6 +182,17 @@ class LastCommit(QueueStopCase):
         self.start_again()
         self.assertEqual(self.job(id, "state", "result"), ("done", "result"))
 
+    def test_a_timer_that_keeps_the_disk_busy_does_not_delay_the_stop(self):
+        self.configure({"counter": {"grants": {"store": "counter"}, "script": """
+            local iso, store = require "isoport", require "isoport.store"
+            iso.periodic(1, function(timer) store.set("ticks", timer.tick) end)
+        """}})
+        with self.disk.slow(0.03):
+            self.wait_until(lambda: [path.name for path in self.disk.synced].count("isoport.db-wal") > 3,
+                            "a few commits")
+            self.begin_stop()
+            self.assert_stops_without_a_word()
+
     @unittest.skipUnless(b"libsystemd.so" in Path(harness.ISOPORTD).read_bytes(), "built without libsystemd")
     def test_systemd_is_asked_for_more_time_for_as_long_as_it_lasts(self):
         manager = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)

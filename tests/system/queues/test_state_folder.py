@@ -79,6 +79,12 @@ class Place(ConfigTest):
         self.assert_refused({"state": "file/state"}, "state: ", "etc/file/state: Not a directory")
         self.assert_refused({"state": "x/" * 200}, "state: ", "longer than 400 bytes")
         self.assert_refused({"state": 1}, "line 1, column 11: state: expected text")
+        self.environment["XDG_STATE_HOME"] = self.folder / "etc/file"
+        keeper = {"script": "file", "grants": {"store": "a"}}
+        for config in ({"queues": {"a": {}}}, {"isolates": {"a": keeper}}):
+            self.assert_refused(config, "state: ", "Not a directory")
+        self.write_config({})
+        self.assertEqual(self.check().returncode, 0)
         self.write_config({"state": "new/state"})
         self.assertEqual(self.check().returncode, 0)
         self.assertFalse((self.folder / "etc/new").exists())
