@@ -86,25 +86,30 @@ static void create_row(struct disk_task *task, struct database *database) {
     rows_write_totals(database, container_of(task, struct store, load)->name, (struct store_totals){0});
 }
 
-/* Submits the load task again, to create the store. Returns false instead if the store is closed. */
-static bool submit_creation(struct store *store) {
+/* Returns false, and submits nothing, if the store is closed. */
+static bool submit_load_again(struct store *store) {
     lock_scope(&store->lock);
-    store->load.write = create_row;
     if (!store->is_closed)
         disk_submit(store->broker->disk, &store->load);
     return !store->is_closed;
 }
 
-/* The task writes nothing unless the store is new, so a store can still be read on a full disk. */
+/* The task writes nothing unless the store is new, so a store can still be read on a full disk. If its batch
+ * has failed only for the writes of others, it tries again. */
 static void finish_load(struct disk_task *task, struct database *database, const struct fault *failure) {
     struct store *store = container_of(task, struct store, load);
     struct store_totals totals = {0};
     struct fault fault;
+    if (failure && !task->write && !disk_check(store->broker->disk, &fault) && submit_load_again(store))
+        return;
     bool exists = !failure && rows_read_totals(database, store->name, &totals);
     if (!failure && load_values(store, database, totals, &fault))
         failure = &fault;
-    if (!failure && !exists && !task->write && submit_creation(store))
-        return;
+    if (!failure && !exists && !task->write) {
+        task->write = create_row;
+        if (submit_load_again(store))
+            return;
+    }
     if (!failure)
         atomic_store_explicit(&store->is_loaded, true, memory_order_release);
     store_end_task(store, failure);

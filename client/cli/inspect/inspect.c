@@ -207,6 +207,7 @@ static void append_properties(struct buffer *out, struct reader map) {
         append_field(out, "by the limit ", map, "held_back_by",
                      ": it starts no new handler until suspended ones end\n");
     }
+    append_property(out, "store", map, "store");
     append_property(out, "cpu", map, "cpu_ms");
     append_property(out, "restarts", map, "restarts");
     append_property(out, "last error", map, "last_error");

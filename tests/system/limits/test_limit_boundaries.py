@@ -58,11 +58,12 @@ def posted(make_message):
     return trial
 
 
-def scripted(source):
+def scripted(source, **params):
     """A trial whose script has `amount`, and raises the refusal."""
     def trial(test, amount):
         try:
-            test.spawn(test.connect(), f'local iso, amount = require "isoport", ... {source}', message=amount)
+            test.spawn(test.connect(), f'local iso, amount = require "isoport", ... {source}', message=amount,
+                       **params)
         except wire.Refused as refusal:
             return [refusal.error]
         return []
@@ -257,6 +258,11 @@ ROWS = [
         4 * MIB - 128 * KIB, 4 * MIB, 2**40, "failed"),
     Row("isolate_memory", "at_once", 4 * MIB, scripted('local kept = ("x"):rep(amount)'),
         2 * MIB - 128 * KIB, 4 * MIB, 2**31 - 1, "failed"),
+    # A key of 4 bytes with 953 of text counts as 1 KiB. The first key takes the remainder too.
+    Row("store_size", "writes", MIB, scripted("""
+        for n = 1, amount // 1024 do
+          require("isoport.store").set(("<I4"):pack(n), ("x"):rep(953 + (n == 1 and amount % 1024 or 0)))
+        end""", grants={"store": "s"}), MIB, MIB + 1, 2**40, "failed"),
     Row("ports", "ports", 100, counted(opening), 100, 101, 5000, "limit"),
     Row("ports", "names", 100, counted(registering), 100, 101, 5000, "limit"),
     Row("requests", "lookups", 100, counted(looking_up), 100, 101, 5000, "limit"),

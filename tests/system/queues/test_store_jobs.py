@@ -119,6 +119,30 @@ class Jobs(StoreTest):
             total += 100 + (10, 1)[cancelled]
             self.assertEqual(self.stored(), {"total": total})
 
+    def test_a_job_that_is_never_answered_completes_with_its_writes(self):
+        self.start_worker("""
+            local port = iso.port()
+            iso.register("work", port, "pool")
+            while true do
+              local amount = port:receive()
+              if iso.lookup("gate") then iso.call("gate", amount, math.huge) end
+              store.set("total", (store.get("total") or 0) + amount)
+            end""").open("gate")
+        job = self.enqueue(5)
+        call = self.open_gate()
+        self.observer.request("job_cancel", id=job)
+        self.client.reply(call, None)
+        self.assertEqual((self.outcome(self.enqueue(1))["state"], self.stored()), ("done", {"total": 1}))
+
+    def test_exit_completes_its_job_with_its_writes(self):
+        self.start_worker("""
+            iso.register("work", iso.port(function(amount)
+              store.set("total", amount)
+              iso.exit()
+            end), "pool")""")
+        job = self.outcome(self.enqueue(5))
+        self.assertEqual((job["state"], job["attempts"], self.stored()), ("done", 1, {"total": 5}))
+
     def test_after_a_failed_commit_no_later_unit_or_completion_is_written(self):
         self.start_worker().open("gate")
         jobs = [self.enqueue(amount) for amount in (1, 10, 100)]

@@ -92,10 +92,18 @@ class SlowDisk(StoreTest):
                 self.wait_until_handled(client)
                 end(client)
                 self.wait_until(lambda: self.rows("isolates")[0]["state"] in ("stopping", "waiting"))
-                self.assertEqual(self.observer.request("inspect", name="svc")["store"], "s")
+                self.assertRegex(self.cli_output("inspect", "svc"), r"\n *store +s\n")
             self.assertEqual(client.value(call), "written")
             self.wait_until_ended()
         self.assertEqual(self.status()["dead_letters"], 0)
+
+    def test_a_paused_isolate_still_sends_its_held_replies(self):
+        client = self.start_interpreter()
+        with self.disk.stalled():
+            call = client.start_call("svc", WRITE)
+            self.disk.wait_for_sync()
+            self.cli_output("pause", "svc")
+        self.assertEqual(client.value(call), "written")
 
     def test_the_daemons_stop_waits_for_held_replies(self):
         client = self.start_interpreter()
@@ -118,12 +126,13 @@ class SlowDisk(StoreTest):
     def test_a_backlog_holds_the_isolate_back(self):
         self.start_daemon(memory="16MiB")
         client = self.start_interpreter()
+        before = self.status()["memory"]
         with self.disk.stalled():
             call = client.start_call("svc", """
                 local value = ("x"):rep(100000)
                 for count = 1, 200 do store.set("a", {count, value}) iso.sleep(0) end""")
             self.wait_for_state("waiting")
-            self.assertLess(self.status()["memory"], 2 << 20)
+            self.assertLess(self.status()["memory"] - before, 2 << 20)
             self.cli_output("ping", "svc")
         client.value(call)
         self.assertEqual(self.stored()["a"][0], 200)
@@ -170,3 +179,18 @@ class FailingDisk(StoreTest):
             self.assertEqual(self.store_lines('print(store.get("a"))'), ["1"])
         self.store_lines('store.set("a", 3)')
         self.assertEqual(self.stored(), {"a": 3})
+
+    def test_a_load_does_not_fail_for_the_writes_of_others(self):
+        self.store_lines('store.set("a", 1)', name="other")
+        client = self.start_interpreter()
+        with self.disk.failing_syncs():
+            with self.disk.stalled():
+                client.start_call("svc", WRITE)
+                self.disk.wait_for_sync()
+                creation = client.start_request("queue_create", name="work")
+                client.request("status")
+                reader = self.start_lua(PRELUDE + 'print(store.get("a"))', "--grant", "store=other",
+                                        "--name", "reader")
+                self.wait_for_state("starting", "reader")
+            self.assertEqual(client.result(creation).code, "failed")
+            self.assertEqual((reader.wait(), reader.stdout), (0, "1\n"))
