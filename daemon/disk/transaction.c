@@ -202,10 +202,12 @@ static void note_next_epoch(struct database *database) {
     database->is_epoch_over = false;
 }
 
+/* After some errors SQLite has rolled back by itself. Otherwise that takes a little memory, and this waits
+ * for it, since the next batch must not see what was refused. */
 static void roll_back(struct database *database) {
-    /* After some errors SQLite has rolled back by itself. */
-    if (!sqlite3_get_autocommit(database->sqlite))
-        sqlite3_exec(database->sqlite, "ROLLBACK", NULL, NULL, NULL);
+    while (!sqlite3_get_autocommit(database->sqlite) &&
+           sqlite3_exec(database->sqlite, "ROLLBACK", NULL, NULL, NULL) == SQLITE_NOMEM)
+        usleep(1000);
 }
 
 /* A commit whose sync has failed is whole in the log, and a start after a crash would take it, though its

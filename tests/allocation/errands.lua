@@ -54,6 +54,22 @@ function errands.sockets(text)
   return far:read_line()
 end
 
+function errands.jobs(text)
+  iso.register("work", iso.port(function(message) return message end), "pool")
+  iso.cancel_job(iso.enqueue("work", text, {delay = 60000}))
+  return iso.wait_job(iso.enqueue("work", text), -1)
+end
+
+function errands.store(text)
+  local store = require "isoport.store"
+  store.set("old", true)
+  store.set("text", {text})
+  store.sync()
+  store.set("old", nil)
+  assert(table.concat(store.keys("")) == "text", "WRONG keys")
+  return store.get("text")[1]
+end
+
 iso.on_reload(function() return "snapshot" end)
 iso.register("errands", iso.port(function(order)
   if type(order) == "table" then return errands[order[1]](order[2]) end

@@ -13,7 +13,7 @@ wrap_allocators = -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=realloca
 	-Wl,--wrap=scandir,--wrap=scandir64,--wrap=mmap,--wrap=mmap64,--wrap=pthread_create
 
 tests_allocation_isoportd_SOURCES = tests/allocation/hooks.c tests/allocation/injector.c
-tests_allocation_isoportd_CFLAGS = $(AM_CFLAGS) $(CJSON_CFLAGS) $(EVENT_CFLAGS)
+tests_allocation_isoportd_CFLAGS = $(AM_CFLAGS) $(CJSON_CFLAGS) $(EVENT_CFLAGS) $(SQLITE_CFLAGS)
 tests_allocation_isoportd_LDFLAGS = $(isoportd_LDFLAGS) $(wrap_allocators)
 tests_allocation_isoportd_LDADD = $(isoportd_OBJECTS) $(isoportd_LDADD)
 tests_allocation_isoportd_DEPENDENCIES = $(isoportd_OBJECTS) proto/libproto.la
