@@ -44,8 +44,9 @@ struct actor_ops {
      * nothing, since it is asked again before a send blocks. The default is admit_to_mailbox. Notifications
      * and forwarded messages bypass it. */
     int (*admit)(const struct send_attempt *attempt, struct fault *fault);
-    /* Takes over a send that it has answered with ADMIT_DEFERRED, until blocked_send_end_deferred. */
-    void (*defer)(struct blocked_send *blocked);
+    /* Takes over a send that it has answered with ADMIT_DEFERRED, until blocked_send_end_deferred. Returns
+     * false instead if out of memory. */
+    bool (*defer)(struct blocked_send *blocked);
     /* There may be a new message, a blocked send, or room in a member. This must release the lock. The
      * default schedules the actor for a message. To run for a blocked send, an actor sets `wake_pending`. */
     void (*on_enqueue)(struct actor *actor);

@@ -16,6 +16,7 @@ isoportd_SOURCES += \
 	daemon/cluster/relay/incoming.c daemon/cluster/relay/incoming.h \
 	daemon/cluster/relay/jobs.c daemon/cluster/relay/jobs.h \
 	daemon/cluster/relay/outgoing.c daemon/cluster/relay/outgoing.h \
+	daemon/cluster/relay/queue_post.c daemon/cluster/relay/queue_post.h \
 	daemon/cluster/relay/route.c daemon/cluster/relay/route.h \
 	daemon/cluster/relay/topic.c daemon/cluster/relay/topic.h \
 	daemon/cluster/state/bridge.c daemon/cluster/state/bridge.h \

@@ -28,6 +28,7 @@ struct blocked_send *blocked_send_new(const struct send_attempt *attempt) {
                                      .deadline.key = deadline,
                                      .port = message->to,
                                      .name_size = message->name_size};
+    list_init(&blocked->mail.link);
     list_init(&blocked->sender_link);
     list_init(&blocked->port_link);
     memcpy(blocked->name, message_name(message), message->name_size);
@@ -108,7 +109,7 @@ static bool was_cancelled(const struct blocked_send *blocked) {
     return blocked->sender->cancels_sends_on_close && actor_is_closed(blocked->sender);
 }
 
-void blocked_send_end(struct blocked_send *blocked, int error, const char *error_text, struct list *ended) {
+static void leave_wait_queue(struct blocked_send *blocked) {
     struct actor *receiver = blocked->receiver, *expected = receiver;
     assert(lock_is_held(&receiver->lock));
     headless_list_remove(&blocked->message->port->wait_queue, &blocked->port_link);
@@ -116,9 +117,14 @@ void blocked_send_end(struct blocked_send *blocked, int error, const char *error
     refund(blocked);
     if (blocked->sender->ops->halts_when_blocked)
         atomic_compare_exchange_strong(&blocked->sender->blocked_on, &expected, NULL);
-    list_move(ended, &blocked->mail.link);
+    list_remove(&blocked->mail.link);
     if (list_is_empty(&receiver->mailbox.wait_queue))
         receiver->mailbox.progress_deadline = NEVER;
+}
+
+void blocked_send_end(struct blocked_send *blocked, int error, const char *error_text, struct list *ended) {
+    leave_wait_queue(blocked);
+    list_append(ended, &blocked->mail.link);
     if (!error && was_cancelled(blocked))
         error = ISO_E_CLOSED;
     blocked->error = (int16_t)error;
@@ -128,18 +134,34 @@ void blocked_send_end(struct blocked_send *blocked, int error, const char *error
     }
     if (blocked->is_call)
         atomic_fetch_and(&blocked->message->call->state, ~(unsigned)REQUEST_BLOCKED);
-    blocked_sends_on_progress(receiver);
+    blocked_sends_on_progress(blocked->receiver);
     enqueue_new(blocked->sender, blocked->message);
     blocked->message = NULL;
 }
 
-/* A timeout is for the wait for room, so it does not apply here. */
-void blocked_send_defer(struct blocked_send *blocked) {
+static bool hand_over(struct blocked_send *blocked) {
     assert(lock_is_held(&blocked->receiver->lock) && !blocked->is_call);
+    if (!blocked->receiver->ops->defer(blocked))
+        return false;
     blocked->is_deferred = true;
-    blocked->has_own_timeout = false;
     charge(blocked);
-    blocked->receiver->ops->defer(blocked);
+    return true;
+}
+
+/* A timeout is for the wait for room, so it does not apply here. */
+bool blocked_send_defer(struct blocked_send *blocked) {
+    blocked->has_own_timeout = false;
+    return hand_over(blocked);
+}
+
+/* `has_own_timeout` stays as it is, since the sender's runner has already read it. */
+void blocked_send_defer_waiting(struct blocked_send *blocked, struct list *ended) {
+    leave_wait_queue(blocked);
+    if (hand_over(blocked))
+        return;
+    blocked->error = ISO_E_LIMIT;
+    blocked->error_text = strdup("out of memory");
+    list_append(ended, &blocked->mail.link);
 }
 
 void blocked_send_end_deferred(struct blocked_send *blocked, const struct fault *failure,

@@ -58,8 +58,12 @@ void blocked_send_wait(struct blocked_send *blocked);
  * it. `error_text` may be NULL. */
 void blocked_send_end(struct blocked_send *blocked, int error, const char *error_text, struct list *ended);
 
-/* Hands a send to the receiver that has answered ADMIT_DEFERRED. Only that receiver can end it. */
-void blocked_send_defer(struct blocked_send *blocked);
+/* Hands a send to the receiver that has answered ADMIT_DEFERRED. Only that receiver can end it. Returns false
+ * instead if out of memory. */
+bool blocked_send_defer(struct blocked_send *blocked);
+
+/* Moves a post from the wait queue to blocked_send_defer. If that fails, the post is refused. */
+void blocked_send_defer_waiting(struct blocked_send *blocked, struct list *ended);
 
 /* Ends a deferred send. If `failure` is NULL, the receiver has accepted the post and has finished it. */
 void blocked_send_end_deferred(struct blocked_send *blocked, const struct fault *failure, struct list *ended);

@@ -291,7 +291,9 @@ void actor_destroy(struct actor *actor) {
         blocked_send_free(container_of(link, struct blocked_send, mail.link));
     actor_refund_finished(actor);
     assert(!actor->mailbox.result_bytes);
-    assert(!actor->mailbox.used && !actor->mailbox.queued && !actor->mailbox.wait_queue_bytes);
+    assert(!actor->mailbox.used && !actor->mailbox.queued);
+    /* A proxy that has forwarded a deferred send may close before the answer comes. */
+    assert(!actor->mailbox.wait_queue_bytes || actor->ops->defer);
     assert(list_is_empty(&actor->calls) && list_is_empty(&actor->stalled_memberships) &&
            !actor->timeouts.first);
     lock_release(&actor->lock);

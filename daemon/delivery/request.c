@@ -69,10 +69,11 @@ int request_new(struct actor *owner, enum request_kind kind, const char *name, s
 
 struct request *request_new_for_proxy(struct actor *proxy, const struct name *name) {
     assert(proxy->ops->take_result);
-    struct request *call = block_cache_alloc(sizeof *call + name->size + 1);
+    size_t name_size = name ? name->size : 0;
+    struct request *call = block_cache_alloc(sizeof *call + name_size + 1);
     if (!call)
         return NULL;
-    init(call, proxy, REQUEST_CALL, name->text, name->size);
+    init(call, proxy, REQUEST_CALL, name ? name->text : NULL, name_size);
     call->deadline.key = 0;
     return call;
 }

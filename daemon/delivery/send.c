@@ -62,8 +62,8 @@ static inline __attribute__((always_inline)) int offer(const struct send_attempt
         return 0;
     }
     bool blocks = answer == ADMIT_LATER && blocked && attempt->can_block;
-    if (answer == ADMIT_DEFERRED && blocked)
-        blocked_send_defer(blocked);
+    if (answer == ADMIT_DEFERRED && blocked && !blocked_send_defer(blocked))
+        answer = fault_no_memory(fault);
     if (blocks)
         blocked_send_wait(blocked);
     if (blocks && receiver->ops->on_enqueue)

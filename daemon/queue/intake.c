@@ -144,8 +144,9 @@ void intake_hold(struct queue *queue, bool holds) {
         queue_submit(queue, &queue->intake_task);
 }
 
-void intake_defer(struct blocked_send *blocked) {
+bool intake_defer(struct blocked_send *blocked) {
     append(queue_of(blocked->receiver), &blocked->mail);
+    return true;
 }
 
 /* Storing, on the disk thread */

@@ -30,7 +30,7 @@ int check_durable_value(struct value value, struct fault *fault);
 
 /* These are the queue's operations `admit`, `defer` and `capacity`. */
 int intake_admit(const struct send_attempt *attempt, struct fault *fault);
-void intake_defer(struct blocked_send *blocked);
+bool intake_defer(struct blocked_send *blocked);
 struct capacity intake_capacity(struct actor *actor);
 
 /* The hub's operation `adopt`. It takes the posts that can be stored. */

@@ -163,8 +163,9 @@ void incoming_send_outcome(struct peer_node *peer, struct blocked_send *blocked)
 /* Lookups and answers */
 
 static void write_found(struct peer_node *peer, uint64_t serial, uint64_t port_id) {
-    outgoing_announce_port(peer, port_id);
-    peer_write(peer, &(struct wire_record){.kind = RECORD_REPLY, .serial = serial, .port = port_id});
+    bool is_queue = outgoing_announce_port(peer, port_id);
+    peer_write(peer, &(struct wire_record){
+                         .kind = RECORD_REPLY, .serial = serial, .port = port_id, .number = is_queue});
 }
 
 static void on_lookup(struct peer_node *peer, const struct wire_record *record) {
@@ -240,7 +241,7 @@ static bool on_port(struct peer_node *peer, const struct wire_record *record) {
         !node_name_is_valid(record->text, record->text_size))
         return false;
     snprintf(node, sizeof node, "%.*s", (int)record->text_size, record->text);
-    if (route_add_port(peer->bridge, node, record->port, &fault)) {
+    if (route_add_port(peer->bridge, node, record->port, record->number != 0, &fault)) {
         peer->had_no_room_for_port = true;
         log_rate_limited(&peer->bridge->log, "%s", fault.text);
     }

@@ -1,6 +1,7 @@
 #include "daemon/cluster/relay/outgoing.h"
 
 #include "daemon/cluster/relay/jobs.h"
+#include "daemon/cluster/relay/queue_post.h"
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/dead_letter.h"
 #include "daemon/delivery/receive.h"
@@ -68,10 +69,11 @@ static uint64_t milliseconds_left(const struct request *request) {
 
 /* Ports */
 
-void outgoing_announce_port(struct peer_node *peer, uint64_t port_id) {
+bool outgoing_announce_port(struct peer_node *peer, uint64_t port_id) {
     struct port *port = port_map_acquire(&peer->actor.broker->ports, port_id);
     if (!port)
-        return;
+        return false;
+    bool is_queue = port_leads_to_queue(port);
     struct route *route = route_of(port->owner);
     const char *node = NULL;
     if (route) {
@@ -81,9 +83,13 @@ void outgoing_announce_port(struct peer_node *peer, uint64_t port_id) {
         node = peer->bridge->self.from.node;
     }
     if (node)
-        peer_write(peer, &(struct wire_record){
-                             .kind = RECORD_PORT, .port = port_id, .text = node, .text_size = strlen(node)});
+        peer_write(peer, &(struct wire_record){.kind = RECORD_PORT,
+                                               .port = port_id,
+                                               .text = node,
+                                               .text_size = strlen(node),
+                                               .number = is_queue});
     port_release(port);
+    return is_queue;
 }
 
 void outgoing_announce_ports_in(struct peer_node *peer, struct value value) {
@@ -103,6 +109,10 @@ static struct route *route_of_message(const struct message *message) {
 /* Makes a dead letter of a message taken from the peer's mailbox, and returns how many posts that was. The
  * caller logs them. A call is ended separately. */
 static size_t drop_unlogged(struct peer_node *peer, struct message *message, struct loss loss) {
+    if (is_queue_post(message->call)) {
+        queue_post_end(message, &loss);
+        return 0;
+    }
     struct route *route = route_of_message(message);
     peer->traffic.lost += !message->is_call;
     if (route)
@@ -122,10 +132,12 @@ static void release_message(struct peer_node *peer, struct message *message, con
     peer->unconfirmed_bytes -= message_cost(message);
     if (fault) {
         drop_undelivered(peer, message, fault);
-        return;
+    } else if (is_queue_post(message->call)) {
+        queue_post_end(message, NULL);
+    } else {
+        count_finished(message);
+        message_free(message);
     }
-    count_finished(message);
-    message_free(message);
 }
 
 /* For a message about which the node will say nothing more. Returns as drop_unlogged does. */
@@ -227,6 +239,11 @@ void outgoing_send(struct peer_node *peer, struct message *message) {
         send_job(peer, message, call);
         return;
     }
+    if (is_queue_post(call)) { /* it goes as a post, and its confirmation ends the call */
+        call_exempt_from_close(&peer->actor, call);
+        message->call = call;
+        call = NULL;
+    }
     message->context = ++peer->last_serial;
     if (check_sendable(peer, message, &fault) ||
         (call && !add_question(peer, message->context, call, &fault))) {
@@ -282,7 +299,10 @@ bool outgoing_on_blocked(struct peer_node *peer, uint64_t serial) {
     /* A topic's copy is not kept, because no route's window would bound how many there are. */
     struct pending *pending = message->membership ? malloc(sizeof *pending) : NULL;
     if (!pending) {
-        release_message(peer, message, NULL);
+        struct fault fault;
+        fault_format(&fault, ISO_E_LIMIT, "out of memory; node \"%s\" may have stored the post",
+                     peer->remote.node);
+        release_message(peer, message, is_queue_post(message->call) ? &fault : NULL);
         return true;
     }
     *pending = (struct pending){.serial = serial, .message = message};
@@ -379,7 +399,7 @@ static void fail_question(struct peer_node *peer, struct pending *pending, const
     else if (pending->lookup)
         request_end(pending->lookup, fault->code, NULL, strdup(fault->text));
     else
-        route_on_name_checked(pending->route, 0, fault);
+        route_on_name_checked(pending->route, 0, false, fault);
     free_question(peer, pending);
 }
 
@@ -390,7 +410,7 @@ static void answer_question(struct peer_node *peer, struct pending *pending,
     else if (pending->lookup)
         request_end_with_port(pending->lookup, record->port);
     else
-        route_on_name_checked(pending->route, record->port, &(struct fault){0});
+        route_on_name_checked(pending->route, record->port, record->number != 0, &(struct fault){0});
     free_question(peer, pending);
 }
 

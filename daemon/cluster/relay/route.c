@@ -1,6 +1,7 @@
 #include "daemon/cluster/relay/route.h"
 
 #include "daemon/cluster/relay/outgoing.h"
+#include "daemon/cluster/relay/queue_post.h"
 #include "daemon/delivery/blocked_send.h"
 #include "daemon/delivery/watch.h"
 #include "daemon/dispatch/member.h"
@@ -13,12 +14,14 @@
 enum { ROUTE_WINDOW = 2 << 20 }; /* the most bytes of one route that the node has not confirmed */
 
 /* A sender that can block waits for the window, and not for the mailbox. If the sender left messages queued
- * here, its replies and its later sends by other routes would overtake them. */
+ * here, its replies and its later sends by other routes would overtake them. Deferred posts never
+ * wait for the window, so they do not count, or they could keep the other senders out for ever. */
 static struct capacity capacity(struct actor *actor) {
     const struct member *member = list_first(&hub_of(actor)->members, struct member, hub_link);
     if (!member)
         return (struct capacity){actor->mailbox.used, actor->broker->limits.mailbox_size};
-    return (struct capacity){actor->mailbox.used + member->bytes_in_flight, hub_of(actor)->window};
+    size_t used = actor->mailbox.used + member->bytes_in_flight;
+    return (struct capacity){used - MIN(used, route_of(actor)->deferred_bytes), hub_of(actor)->window};
 }
 
 /* While the route asks the node whether the name exists, a post blocks, so that it can still be refused. A
@@ -36,6 +39,9 @@ static int admit(const struct send_attempt *attempt, struct fault *fault) {
     size_t cost = message_cost(attempt->message);
     if (actor_state(actor) == ACTOR_DEFERRING)
         return admit_while_checking(attempt, actor, cost);
+    if (route_of(actor)->leads_to_queue && actor_state(actor) == ACTOR_OPEN && !attempt->message->is_call &&
+        attempt->can_defer && can_wait_for_commit(attempt->sender))
+        return ADMIT_DEFERRED;
     int answer = admit_to_mailbox(attempt, fault);
     return !answer && attempt->can_block && check_room(actor, ADMISSION_UNBLOCKED, cost) != ROOM_OK
                ? ADMIT_LATER
@@ -49,10 +55,11 @@ static int explain(const struct port *port, struct fault *fault) {
                      port->owner->name);
 }
 
-static const struct hub_ops route_ops = {.actor = {HUB_ACTOR_OPS, .noun = "route", .admit = admit,
-                                                   .capacity = capacity, .explain_refusal = explain},
-                                         .size = sizeof(struct route),
-                                         .dispatch_one = pool_dispatch_one};
+static const struct hub_ops route_ops = {
+    .actor = {HUB_ACTOR_OPS, .noun = "route", .admit = admit, .capacity = capacity,
+              .explain_refusal = explain, .defer = queue_post_defer, .take_result = queue_post_take_result},
+    .size = sizeof(struct route),
+    .dispatch_one = pool_dispatch_one};
 
 struct route *route_of(struct actor *actor) {
     return actor->ops == &route_ops.actor ? container_of(actor, struct route, hub.actor) : NULL;
@@ -70,10 +77,19 @@ static void set_refusal(struct route *route, const struct fault *fault) {
 }
 
 static void set_open(struct route *route, bool is_checking_name) {
+    DEFINE_LIST(ended);
     lock_acquire(&route->hub.actor.lock);
     hub_set_refusal(&route->hub, 0, NULL);
     route->hub.is_deferring = is_checking_name;
+    if (route->leads_to_queue && !is_checking_name)
+        queue_post_defer_waiting(route, &ended);
     hub_update_and_unlock(&route->hub);
+    blocked_sends_report(&ended);
+}
+
+static void set_leads_to_queue(struct route *route, bool is_queue) {
+    lock_scope(&route->hub.actor.lock);
+    route->leads_to_queue = is_queue;
 }
 
 static void close_route(struct route *route, const struct fault *fault, const char *reason) {
@@ -176,9 +192,11 @@ void route_check_name(struct route *route) {
     set_open(route, !error); /* without the check, a post to an absent name is accepted and then bounces */
 }
 
-void route_on_name_checked(struct route *route, uint64_t holder, const struct fault *fault) {
+void route_on_name_checked(struct route *route, uint64_t holder, bool is_queue, const struct fault *fault) {
     route->is_checking_name = false;
     route->holder = holder;
+    if (holder)
+        set_leads_to_queue(route, is_queue);
     if (!route->is_open || route->peer->state == PEER_DOWN)
         return;
     registry_scope(route->peer->actor.broker);
@@ -227,7 +245,7 @@ static void send_watch(struct route *route) {
     peer_write(route->peer, &(struct wire_record){.kind = RECORD_WATCH, .port = route->hub.port->id});
 }
 
-int route_add_port(struct bridge *bridge, const char *node, uint64_t id, struct fault *fault) {
+int route_add_port(struct bridge *bridge, const char *node, uint64_t id, bool is_queue, struct fault *fault) {
     struct port *known = port_map_acquire(&bridge->broker->ports, id);
     if (known)
         port_release(known);
@@ -241,6 +259,7 @@ int route_add_port(struct bridge *bridge, const char *node, uint64_t id, struct 
     registry_scope(bridge->broker);
     if (port_map_find(&bridge->broker->ports, id) || (error = open_route(peer, NULL, id, &route, fault)))
         return error;
+    set_leads_to_queue(route, is_queue);
     if (peer->state == PEER_DOWN) {
         fault_format(fault, ISO_E_UNREACHABLE, "node \"%s\" is unreachable: it is down", node);
         set_refusal(route, fault);

@@ -15,6 +15,10 @@ struct route {
     struct list link;  /* in the peer's `name_routes` or `port_routes` */
     uint8_t name_size; /* of the name without @node; 0 for a port route */
 
+    bool leads_to_queue;   /* it changes under both the bridge's lock and the hub's */
+    size_t deferred_bytes; /* the cost of the posts that wait for that queue (queue_post.h); under the hub's
+                              lock */
+
     /* Only a name route uses these. */
     bool is_checking_name; /* it has asked the node whether the name exists, and awaits the answer */
     unsigned idle_heartbeats;
@@ -29,7 +33,7 @@ int route_for_name(struct bridge *bridge, const struct remote_name *wanted, stru
                    struct port **port, struct fault *fault);
 
 /* Opens a route to the port `id` on `node`, unless some port here has that id already. */
-int route_add_port(struct bridge *bridge, const char *node, uint64_t id, struct fault *fault);
+int route_add_port(struct bridge *bridge, const char *node, uint64_t id, bool is_queue, struct fault *fault);
 
 /* Handles the node's report that one of its ports has closed. */
 void route_on_port_closed(struct peer_node *peer, uint64_t id, const char *reason);
@@ -42,7 +46,7 @@ void route_on_holder_ended(struct peer_node *peer, uint64_t id, const char *reas
 void route_check_name(struct route *route);
 
 /* Handles the answer: `holder` is the port that has the name, or else is 0 and `fault` says why. */
-void route_on_name_checked(struct route *route, uint64_t holder, const struct fault *fault);
+void route_on_name_checked(struct route *route, uint64_t holder, bool is_queue, const struct fault *fault);
 
 /* At each heartbeat: closes the name routes that have been unused for the configuration's `timeout`. */
 void route_close_idle(struct peer_node *peer);

@@ -50,9 +50,10 @@ enum record_kind {
     RECORD_BLOCKED,  /* serial: this message waits for room in a mailbox, and RECORD_OUTCOME will follow */
     RECORD_OUTCOME,  /* serial: this message was accepted after a wait, or refused with error and text */
     RECORD_LOOKUP,   /* serial; text: a name; number: the milliseconds to wait for it */
-    RECORD_REPLY,    /* serial; value for a call, or port for a lookup */
+    RECORD_REPLY,    /* serial; value for a call, or port for a lookup, with number 1 for a queue */
     RECORD_FAILURE,  /* serial; error; text; number: 1 if the callee took the call; an optional value */
-    RECORD_PORT,     /* port: an id that a later record contains; text: the node that the port is on */
+    RECORD_PORT,     /* port: an id that a later record contains; text: the node that the port is on;
+                        number: 1 if it is a queue's */
     RECORD_WATCH,    /* port: asks for RECORD_CLOSED when this port closes */
     RECORD_CLOSED,   /* port; text: the reason; number: 1 if the port stays open for its next holder */
     RECORD_TOPIC,    /* text: a topic; number: 1 if it has subscribers on the sender, or 0 if no longer */

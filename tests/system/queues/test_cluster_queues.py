@@ -10,7 +10,7 @@ from faulty_disk import FaultyDisk
 from impostor import Impostor
 from wire import port_value
 
-LOOKUP, REPLY, FAILURE = 7, 8, 9
+POST, LOOKUP, REPLY, FAILURE = 1, 7, 8, 9
 
 
 class RemoteQueueTest(ClusterTest):
@@ -195,9 +195,86 @@ class Posts(RemoteQueueTest):
         for n in range(50):
             self.sender.start_post("work@b", n)
         self.sender.request("sync")
-        self.a.wait_to_see("b", unconfirmed_bytes=0, lost=0)
+        status = self.a.observer.request("status")
+        self.assertEqual([status[key] for key in ("accepted", "finished", "dead_letters")], [50, 50, 0])
         self.restart_b()
         self.assertEqual(self.work_off(), list(range(50)))
+
+    def test_a_post_and_a_flush_are_confirmed_after_the_other_node_s_sync(self):
+        disk = FaultyDisk(self)
+        self.start_pair()
+        # The first post waits to learn what the name is. The last goes by the port's id.
+        for n, to in enumerate(("work@b", "work@b", self.sender.request("lookup", name="work@b"))):
+            with disk.stalled():
+                post, flush = self.sender.start_post(to, n), self.sender.start_request("sync")
+                disk.wait_for_sync()
+                self.assert_unanswered(post)
+                self.assert_unanswered(flush)
+            self.sender.value(post)
+            self.sender.value(flush)
+        self.assertEqual(self.work_off(), [0, 1, 2])
+
+    def test_a_post_that_is_not_stored_is_refused_or_bounces_to_an_isolate(self):
+        disk = FaultyDisk(self)
+        self.start_pair()
+        boss = self.a.serving("boss")
+        with self.refused("invalid", 'on node "b": ', "a port"):
+            self.sender.post("work@b", port_value(boss.port))
+        with disk.failing_syncs():
+            with self.refused("failed", 'on node "b": '):
+                self.sender.post("work@b", 1)
+            self.a.spawn("""
+                local iso = require "isoport"
+                local bounce = iso.port()
+                iso.send("boss", {iso.send("work@b", 2, {bounce = bounce}), bounce:receive().reason})
+            """)
+            self.assertEqual(boss.receive().message, [True, "failed"])
+        self.assertEqual(self.a.observer.request("status")["dead_letters"], 1)
+
+    def test_a_name_that_is_no_longer_a_queue_confirms_at_once(self):
+        self.start_pair()
+        self.sender.post("work@b", 1)
+        self.watch(self.sender, self.sender.request("lookup", name="work@b"))
+        self.b.observer.request("queue_delete", name="work", force=True)
+        server = self.b.serving("work")
+        self.sender.receive()
+        self.sender.post("work@b", 2)
+        with frozen(self.b.daemon):
+            self.sender.post("work@b", 3)
+        self.assertEqual(self.take(server, 2), [2, 3])
+
+    def test_posts_that_wait_when_the_node_goes_are_refused_and_the_sent_ones_may_be_stored(self):
+        a, = self.join(self.start_node("a", limits={"mailbox_size": "1MiB"}))
+        sender, x = a.connect(), Impostor(self)
+        x.send(b"")
+        posts = [sender.start_post("work@x", "x" * 200000) for _ in range(3)]
+        sender.request("status")
+        x.send_record(REPLY, x.receive_record()[1], 900, "", 1, 0)
+        self.assertEqual(x.receive_record()[0], POST)
+        x.nats.publish("isoport.hello", msgpack.packb([1, "x", 7, 1, 2, 0]))
+        errors = [sender.result(post).error for post in posts]
+        self.assertEqual([error["code"] for error in errors], ["unreachable"] * 3)
+        self.assertIn("it has stopped; it may have stored the post", errors[0]["message"])
+        self.assertEqual(a.observer.request("status")["accepted"], 0)
+
+    def test_many_senders_past_the_window_lose_nothing_and_keep_their_order(self):
+        self.start_pair(limits={"mailbox_size": "256KiB"})
+        boss, senders = self.a.serving("boss"), [self.a.connect() for _ in range(2)]
+        self.a.spawn("""
+            local iso = require "isoport"
+            for n = 0, 99 do assert(iso.send("work@b", {2, n, ("x"):rep(4000)})) end
+            iso.enqueue("work@b", {2, 100, ""})
+            iso.send("boss", "done")
+        """)
+        posts = [(sender, sender.start_post("work@b", [number, n, "x" * 4000]))
+                 for n in range(101) for number, sender in enumerate(senders)]
+        for sender, post in posts:
+            sender.value(post)
+        boss.receive()
+        self.a.wait_to_see("b", unconfirmed_bytes=0, lost=0)
+        jobs = self.work_off()
+        for number in range(3):
+            self.assertEqual([n for sender, n, _ in jobs if sender == number], list(range(101)))
 
     def test_a_plain_nats_client_can_post_but_not_call(self):
         self.start_pair()
