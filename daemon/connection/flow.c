@@ -25,9 +25,11 @@ void flow_deinit(struct flow *flow, struct actor *client) {
 }
 
 /* Whether the client cannot tell how long the send may keep it waiting. If it stops at a refusal, each of its
- * unread posts may wait in turn, whatever their timeouts are. */
+ * unread posts may wait in turn, whatever their timeouts are. A post that is deferred, which can also happen
+ * after a wait, outlasts its timeout. */
 static bool is_open_ended(const struct flow *flow, const struct blocked_send *blocked) {
-    return flow->stops_at_refusal || (!blocked->is_call && !blocked->has_own_timeout);
+    return flow->stops_at_refusal ||
+           (!blocked->is_call && (!blocked->has_own_timeout || blocked->receiver->ops->defer));
 }
 
 void flow_add_blocked(struct flow *flow, struct blocked_send *blocked, size_t frame_size) {

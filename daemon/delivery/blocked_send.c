@@ -127,7 +127,7 @@ void blocked_send_end(struct blocked_send *blocked, int error, const char *error
     list_append(ended, &blocked->mail.link);
     if (!error && was_cancelled(blocked))
         error = ISO_E_CLOSED;
-    blocked->error = (int16_t)error;
+    blocked->error = (int8_t)error;
     if (error) {
         blocked->error_text = error_text && error != ISO_E_CLOSED ? strdup(error_text) : NULL;
         return;
@@ -139,7 +139,8 @@ void blocked_send_end(struct blocked_send *blocked, int error, const char *error
     blocked->message = NULL;
 }
 
-static bool hand_over(struct blocked_send *blocked) {
+/* A timeout is for the wait for room, so it does not apply here. */
+bool blocked_send_defer(struct blocked_send *blocked) {
     assert(lock_is_held(&blocked->receiver->lock) && !blocked->is_call);
     if (!blocked->receiver->ops->defer(blocked))
         return false;
@@ -148,16 +149,9 @@ static bool hand_over(struct blocked_send *blocked) {
     return true;
 }
 
-/* A timeout is for the wait for room, so it does not apply here. */
-bool blocked_send_defer(struct blocked_send *blocked) {
-    blocked->has_own_timeout = false;
-    return hand_over(blocked);
-}
-
-/* `has_own_timeout` stays as it is, since the sender's runner has already read it. */
 void blocked_send_defer_waiting(struct blocked_send *blocked, struct list *ended) {
     leave_wait_queue(blocked);
-    if (hand_over(blocked))
+    if (blocked_send_defer(blocked))
         return;
     blocked->error = ISO_E_LIMIT;
     blocked->error_text = strdup("out of memory");
@@ -169,7 +163,7 @@ void blocked_send_end_deferred(struct blocked_send *blocked, const struct fault 
     assert(lock_is_held(&blocked->receiver->lock) && blocked->is_deferred);
     refund(blocked);
     list_move(ended, &blocked->mail.link);
-    blocked->error = (int16_t)(failure ? failure->code : 0);
+    blocked->error = (int8_t)(failure ? failure->code : 0);
     blocked->error_text = failure ? strdup(failure->text) : NULL;
     if (!failure)
         count_accepted(blocked->sender, blocked->message);

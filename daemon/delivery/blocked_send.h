@@ -12,7 +12,7 @@
 
 struct blocked_send {
     struct mail mail; /* in the receiver's wait queue, and afterwards in the sender's `send_outcomes` */
-    int16_t error;    /* the outcome: 0 if the message was accepted */
+    int8_t error;     /* the outcome: 0 if the message was accepted */
     uint8_t name_size;
     bool is_call : 1, has_own_timeout : 1, is_optional : 1;
     bool saw_no_progress : 1; /* it was refused because of send_timeout */
