@@ -1,6 +1,7 @@
 """usage: soak.py SECONDS
-Plays rounds of chaos on one daemon, which each leave it empty, and watches what it holds in between.
-The last fifth of the time goes to rounds that end in SIGTERM, first on that daemon and then on new ones."""
+For half of the time, plays rounds of chaos on one daemon, which each leave it empty, and watches what it
+holds in between. A tenth goes to rounds that end in SIGTERM, first on that daemon and then on new ones. The
+rest goes to rounds for queues and stores."""
 
 import itertools
 import os
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import harness
 import wire
 from chaos_case import ChaosTest
+from durable.case import DurableTest, describe
 
 RESIDENT_SLACK = 1 << 20
 TRIM_SECONDS = 1.2  # by when the daemon has given freed memory back to the system
@@ -70,10 +72,20 @@ class Soak(ChaosTest):
 
     def runTest(self) -> None:
         start = time.monotonic()
-        self.watch_for_leaks(start + self.seconds * 4 / 5)
-        self.stop_daemons(start + self.seconds)
+        self.watch_for_leaks(start + self.seconds * 0.5)
+        self.stop_daemons(start + self.seconds * 0.6)
+
+
+class DurableSoak(DurableTest):
+    def runTest(self) -> None:
+        end = time.monotonic() + Soak.seconds * 0.4
+        for self.seed in itertools.count(self.seed):
+            print(f"CHAOS_SEED={self.seed}: {describe(self.play(lives=15, steps=40))}", flush=True)
+            if time.monotonic() >= end:
+                return
 
 
 if __name__ == "__main__":
     Soak.seconds = float(sys.argv[1])
-    sys.exit(not unittest.TextTestRunner().run(Soak()).wasSuccessful())
+    suite = unittest.TestSuite([Soak(), DurableSoak()])
+    sys.exit(not unittest.TextTestRunner(failfast=True).run(suite).wasSuccessful())
