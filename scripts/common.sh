@@ -68,6 +68,14 @@ provide_program() {
     )
 }
 
+# download_cloud_kernel: puts the package of Debian's kernel for virtual machines in the working directory.
+download_cloud_kernel() {
+    local package
+    apt-get -qq update >&2 || true
+    package=$(apt-cache depends linux-image-cloud-amd64 | awk '$1 == "Depends:" && !found++ { print $2 }')
+    quietly apt-get -qq download "$package"
+}
+
 # prepare_source [PACKAGE...]: installs what a build needs and these packages, and generates configure.
 prepare_source() {
     install_packages "${build_packages[@]}" "$@"

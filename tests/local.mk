@@ -10,6 +10,7 @@ AM_TESTS_ENVIRONMENT = \
 	export CC='$(CC)' CFLAGS='$(CFLAGS)' LDFLAGS='$(LDFLAGS)';
 TESTS += tests/pytest.ini
 EXTRA_DIST += $(srcdir)/tests/boot/*.py tests/boot/boot-test.service
+EXTRA_DIST += $(srcdir)/tests/power/*.py $(srcdir)/tests/power/*.c
 EXTRA_DIST += tests/conftest.py tests/coverage_report.py tests/models tests/pytest.ini tests/run_one.py
 
 include tests/unit/local.mk
