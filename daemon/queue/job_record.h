@@ -55,13 +55,16 @@ void job_record_remove_all(struct database *database, struct queue *queue);
 
 /* Reading */
 
-/* The rows of all jobs, for the FROM of a query. job_record_read takes one. */
-#define ALL_JOBS                                                                                           \
-    "(SELECT slot, 'ready' AS place, created, sender, attempts, error, 0 AS due, length(message) AS size " \
-    "FROM ready_jobs UNION ALL "                                                                           \
-    "SELECT slot, 'delayed', created, sender, attempts, error, due, length(message) FROM delayed_jobs "    \
-    "UNION ALL "                                                                                           \
-    "SELECT slot, state, created, sender, attempts, error, 0, length(value) FROM ended_jobs)"
+/* A query for the jobs of all three tables whose slots pass a condition. job_record_read takes a row. With
+ * "ORDER BY slot" after it, SQLite merges the tables as it goes. As a subquery it would first sort all rows.
+ */
+#define JOBS_WHERE(condition)                                                         \
+    "SELECT slot, 'ready', created, sender, attempts, error, 0, length(message) "     \
+    "FROM ready_jobs WHERE " condition " UNION ALL "                                  \
+    "SELECT slot, 'delayed', created, sender, attempts, error, due, length(message) " \
+    "FROM delayed_jobs WHERE " condition " UNION ALL "                                \
+    "SELECT slot, state, created, sender, attempts, error, 0, length(value) "         \
+    "FROM ended_jobs WHERE " condition
 
 /* Its texts point into the row. */
 struct job_record {

@@ -100,7 +100,7 @@ struct queue *job_record_find_queue(struct database *database, struct queue_tabl
 }
 
 static sqlite3_stmt *query_job(struct database *database, struct queue *queue, uint64_t id) {
-    return database_query(database, "SELECT * FROM " ALL_JOBS " WHERE slot = ?", queue_slot(queue, id));
+    return database_query(database, JOBS_WHERE("slot = ?1"), queue_slot(queue, id));
 }
 
 bool job_record_find(struct database *database, struct queue *queue, uint64_t id, struct job_record *out) {

@@ -127,7 +127,7 @@ void job_record_cancel(struct database *database, const struct stored_job *job, 
     database_run(
         database,
         "INSERT INTO ended_jobs SELECT slot, created, sender, 1, attempts + ?, error, 'cancelled', ?, "
-        "NULL, NULL FROM " ALL_JOBS " WHERE slot = ?",
+        "NULL, NULL FROM (" JOBS_WHERE("slot = ?3") ")",
         sql_integer(was_running), expiry_of(job), slot_of(job));
     end_row(database, job);
 }

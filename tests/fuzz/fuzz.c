@@ -76,6 +76,10 @@ void scratch_write(const char *name, const void *data, size_t size) {
     close(file);
 }
 
+void scratch_remove(const char *name) {
+    nftw(scratch_path(name), remove_entry, 2, FTW_DEPTH | FTW_PHYS);
+}
+
 bool next_step(struct reader *input, struct reader *step) {
     step->at = input->at;
     if (!reader_skip(input))

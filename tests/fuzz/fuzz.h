@@ -40,6 +40,7 @@ void tell(const char *heading, const void *value, size_t size);
 /* The path of a file in a folder of the process's own, which goes at its exit. Good until the next call. */
 const char *scratch_path(const char *name);
 void scratch_write(const char *name, const void *data, size_t size);
+void scratch_remove(const char *name); /* a file, or a folder with all that is in it */
 
 /* Splits off the next msgpack value, or all that is left if that is malformed. False at the end. */
 bool next_step(struct reader *input, struct reader *step);

@@ -120,9 +120,11 @@ START_TEST(any_hello_packet_or_record_reads_back_the_same) {
         require_packet_survives(&(struct packet){from, numbers[0] | 2, numbers[1], numbers[2], numbers[3],
                                                  numbers[4], numbers[5], numbers[6], numbers[7],
                                                  reader_of(value.data, value.size)});
+        enum record_kind kind =
+            RECORD_POST + round % RECORD_ENQUEUE; /* a lookup with a value is an enqueue */
         require_record_survives(&(struct wire_record){
-            RECORD_POST + round % RECORD_TOPIC, -(int)(numbers[0] % 13), numbers[1], numbers[2], numbers[3],
-            from.node, round % strlen(from.node), value_of_buffer(&value)});
+            kind, -(int)(numbers[0] % 13), numbers[1], numbers[2], numbers[3], from.node,
+            round % strlen(from.node), kind == RECORD_LOOKUP ? (struct value){0} : value_of_buffer(&value)});
         for (size_t index = 0; index < sizeof name; index++)
             name[index] = (char)(round % 2 ? ".%>a2"[next_random(&random) % 5] : (char)next_random(&random));
         require_name_survives(round / 2 % FORMAT_COUNT, name, NAME_LIMIT - round % NAME_LIMIT);

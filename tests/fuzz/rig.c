@@ -6,11 +6,13 @@
 #include "daemon/isolate/control.h"
 #include "daemon/isolate/spawn.h"
 #include "daemon/lua/launcher.h"
+#include "daemon/queue/queue_table.h"
 #include "daemon/sched/worker.h"
 #include "daemon/server/shutdown.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/broker_setup.h"
 #include "daemon/service/supervisor/supervisor.h"
+#include "daemon/store/store.h"
 #include "proto/utf8.h"
 
 #include <event2/thread.h>
@@ -33,6 +35,7 @@ static const char config_format[] =
 static const char script[] = "local iso = require 'isoport'\n"
                              "local name = ...\n"
                              "if name == 'raise' then error(name) end\n"
+                             "if name == 'store' then return require 'isoport.store'.set('key', name) end\n"
                              "local port = iso.port(function(message)\n"
                              "    if message == 'raise' then error(message) end\n"
                              "    if message == 'print' then print(message) end\n"
@@ -67,6 +70,17 @@ int __wrap_getsockopt(int socket, int level, int option, void *value, socklen_t 
     return result;
 }
 
+/* These replace the C library's for SQLite too. No input cuts the power, so a sync would only cost time. */
+int fsync(int descriptor) {
+    (void)descriptor;
+    return 0;
+}
+
+int fdatasync(int descriptor) {
+    (void)descriptor;
+    return 0;
+}
+
 static void check_log_line(const char *line, size_t size) {
     static const char leak[] = " accounted bytes were never given back";
     if (transcript)
@@ -91,9 +105,10 @@ ssize_t __wrap_write(int descriptor, const void *bytes, size_t size) {
 /* An empty source stands for one that does not compile. */
 static int launch_fixed(struct actor *parent, const struct program *program, struct spawn *spawn,
                         struct spawned *out, struct fault *fault) {
+    static struct grants only_a_store = {.references = 1, .store = (char *)"kept"};
     const char *source = program->source && !program->source_size ? "?" : script;
     spawn->path = "/fixed.lua"; /* never opened, since the source is given and requires no file */
-    spawn->grants = NULL;
+    spawn->grants = spawn->grants && spawn->grants->store ? &only_a_store : NULL;
     return script_launcher.launch(parent, &(struct program){spawn->path, source, strlen(source)}, spawn, out,
                                   fault);
 }
@@ -116,6 +131,7 @@ static void configure(struct rig *rig, const char *more_config) {
     scratch_write("daemon.json", text, (size_t)size);
     snprintf(rig->flags.config_path, PATH_MAX, "%s", scratch_path("daemon.json"));
     snprintf(rig->flags.default_socket, PATH_MAX, "%s", scratch_path("unused.sock"));
+    snprintf(rig->flags.state, PATH_MAX, "%s", scratch_path("state"));
     rig->flags.default_workers = 1;
     require(settings_init(&rig->settings, &rig->flags, &(struct fault){0}) == 0);
 }
@@ -136,6 +152,8 @@ void rig_start(struct rig *rig, const char *more_config) {
     service->broker->service = service;
     service->access = access_new(service->broker);
     service->supervisor = supervisor_new(service);
+    service->broker->disk = disk_new(rig->settings.state_folder);
+    require(service->broker->disk && queues_start(service->broker, &fault) == 0);
     require(cluster_start(service, &fault) == 0 && settings_start(service, &fault) == 0);
     rig->loop.service = service;
     rig->loop.base = event_base_new();
@@ -172,7 +190,9 @@ void rig_settle(struct rig *rig) {
         timer_queue_run_due(&broker->timers);
         scheduler_collect_inline_tasks(&broker->scheduler);
         scheduler_leave_loop(&broker->scheduler);
-        if (is_idle(&broker->scheduler))
+        /* The workers and the disk thread give each other work, so each is asked again after the other. */
+        if (!disk_is_busy(broker->disk) && is_idle(&broker->scheduler) && !disk_is_busy(broker->disk) &&
+            is_idle(&broker->scheduler))
             return;
         require(clock_now() < deadline);
     }
@@ -193,9 +213,17 @@ void rig_stop(struct rig *rig) {
     rig_settle(rig);
     event_base_free(rig->loop.base);
     require(cluster_stop(service, deadline));
+    struct disk *disk = service->broker->disk;
+    struct queue_table *queues = service->broker->queues;
+    stores_close(service->broker);
+    queues_stop(service->broker);
+    disk_close(disk);
     supervisor_free(service->supervisor);
     access_free(service->access);
     require(broker_free(service->broker, deadline));
+    queues_free(queues);
+    disk_free(disk);
+    scratch_remove("state");
     cluster_free(service);
     settings_deinit(&rig->settings);
     require(!(open_descriptors() & ~rig->descriptors));

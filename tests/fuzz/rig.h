@@ -1,8 +1,9 @@
 /* A whole daemon in this process, made afresh for each input, whose loop the caller turns.
  *
- * No input reaches outside it. It has no listener, no socket driver, no disk and no native runtime; its
- * clients are socket pairs; and whatever path, source or grants a spawn names, it runs one fixed script
- * without grants. */
+ * No input reaches outside it. It has no listener, no socket driver and no native runtime. Its clients are
+ * socket pairs. Its state is in the scratch folder, and goes after each input, and `backup` writes no file
+ * but gives its client the bytes. Whatever path, source or grants a spawn names, it runs one fixed script,
+ * whose only grant can be one fixed store. */
 #pragma once
 
 #include "daemon/connection/event_loop.h"
@@ -26,7 +27,7 @@ void rig_restart_ids(void);
 /* Gives the client's end. A guest is a user whom an access rule lets in, and who is no administrator. */
 int rig_connect(struct rig *rig, bool is_guest);
 
-/* Turns the loop until neither it nor a worker has anything to do. */
+/* Turns the loop until neither it, a worker nor the disk thread has anything to do. */
 void rig_settle(struct rig *rig);
 
 /* With every client's end closed. Requires that all descriptors and accounted memory are given back. */

@@ -90,7 +90,8 @@ static void revoke_names(struct actor *client, const struct rights *rights, stru
     }
 }
 
-/* A lookup would give a port's id, and an enqueue that waits would give a job's result. Each has its name. */
+/* A lookup would give a port's id, and an enqueue may give a job's result. Each has the name that it is for,
+ * except a local enqueue that does not wait. */
 static bool needs_send(const struct request *request) {
     return request->kind == REQUEST_LOOKUP || (request->kind == REQUEST_WORK && request->name_size);
 }
@@ -115,8 +116,9 @@ static void revoke_waits(struct actor *client, const struct rights *rights) {
             job_check_wait(wait, &(struct job_viewer){access_is_administrator(client), access_may_send});
             continue;
         }
-        fault_format(&fault, ISO_E_DENIED, "uid %" PRIu32 " has lost the right send for \"%s\"",
-                     client->identity.uid, wait->name);
+        fault_format(&fault, ISO_E_DENIED, "uid %" PRIu32 " has lost the right send for \"%s\"%s",
+                     client->identity.uid, wait->name,
+                     wait->kind == REQUEST_WORK ? "; its job is not cancelled" : "");
         request_end_with_fault(wait, &fault);
     }
 }

@@ -82,9 +82,9 @@ static bool next_job(const struct job_page *page, uint64_t after, struct job_rec
     if (!reader->database || after >= LAST_JOB_ID)
         return false;
     if (!reader->has_begun)
-        reader->rows = database_query(reader->database,
-                                      "SELECT * FROM " ALL_JOBS " WHERE slot > ? AND slot <= ? ORDER BY slot",
-                                      queue_slot(page->queue, after), queue_slot(page->queue, LAST_JOB_ID));
+        reader->rows =
+            database_query(reader->database, JOBS_WHERE("slot > ?1 AND slot <= ?2") " ORDER BY slot",
+                           queue_slot(page->queue, after), queue_slot(page->queue, LAST_JOB_ID));
     reader->has_begun = true;
     if (!database_next_row(reader->database, reader->rows))
         return false;

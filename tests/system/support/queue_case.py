@@ -66,3 +66,12 @@ class QueueCase(harness.SystemTest):
                 self.job(2**48)
         worker.request("sync")
         self.assertEqual(list(worker.deliveries), [])
+
+
+def list_jobs(client: wire.Client, name: str = "work", **params) -> list:
+    """The rows of every page of the listing `jobs`."""
+    rows, cursor = [], 0
+    while cursor is not None:
+        page = client.request("jobs", name=name, cursor=cursor, **params)
+        rows, cursor = rows + page["rows"], page["next"]
+    return rows
