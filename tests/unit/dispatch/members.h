@@ -5,6 +5,8 @@
 #include "daemon/dispatch/registration.h"
 #include "tests/unit/delivery/fixture.h"
 
+enum { REGISTERED_KIND_COUNT = NAME_QUEUE }; /* a port can register a name of any kind before that */
+
 static inline int register_as(struct port *holder, const char *name, enum name_kind kind,
                               uint32_t concurrency) {
     return name_register(holder, &(struct registration){name, strlen(name), kind, .concurrency = concurrency},

@@ -136,9 +136,10 @@ END_TEST
 TCase *name_transfer_tests(void) {
     TCase *tests = tcase_create("name_transfer");
     tcase_add_checked_fixture(tests, setup, teardown);
-    tcase_add_loop_test(tests, a_claim_changes_nothing_if_the_transfer_is_abandoned, 0, NAME_KIND_COUNT);
+    tcase_add_loop_test(tests, a_claim_changes_nothing_if_the_transfer_is_abandoned, 0,
+                        REGISTERED_KIND_COUNT);
     tcase_add_loop_test(tests, a_name_of_any_kind_moves_with_its_unread_messages_ahead_of_new_ones, 0,
-                        NAME_KIND_COUNT);
+                        REGISTERED_KIND_COUNT);
     tcase_add_test(tests, messages_for_ids_and_unclaimed_names_become_dead_letters);
     tcase_add_test(tests, skipped_messages_and_blocked_sends_move_in_order);
     tcase_add_test(tests, a_moved_call_still_counts_against_the_concurrency_of_the_member);

@@ -82,11 +82,12 @@ TCase *registration_tests(void) {
     tcase_add_checked_fixture(tests, fixture_setup, fixture_teardown);
     tcase_add_test(tests, a_single_name_has_one_holder_and_no_hub);
     tcase_add_test(tests, a_shared_name_keeps_its_kind_while_it_has_members);
-    tcase_add_loop_test(tests, only_the_holder_or_an_administrator_may_take_a_name_away, 0, NAME_KIND_COUNT);
+    tcase_add_loop_test(tests, only_the_holder_or_an_administrator_may_take_a_name_away, 0,
+                        REGISTERED_KIND_COUNT);
     tcase_add_test(tests, an_actor_leaves_a_pool_with_one_port_or_with_all);
     tcase_add_test(tests, names_of_every_kind_count_against_the_limit_ports);
     tcase_add_test(tests, a_registration_past_the_quota_leaves_no_hub_behind);
     tcase_add_loop_test(tests, a_registration_of_any_kind_ends_lookups_with_an_id_that_reaches_it, 0,
-                        NAME_KIND_COUNT);
+                        REGISTERED_KIND_COUNT);
     return tests;
 }
