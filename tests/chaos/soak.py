@@ -80,7 +80,7 @@ class DurableSoak(DurableTest):
     def runTest(self) -> None:
         end = time.monotonic() + Soak.seconds * 0.4
         for self.seed in itertools.count(self.seed):
-            print(f"CHAOS_SEED={self.seed}: {describe(self.play(lives=15, steps=40))}", flush=True)
+            print(f"CHAOS_SEED={self.seed}: {describe(self.play(lives=16, steps=40))}", flush=True)
             if time.monotonic() >= end:
                 return
 

@@ -3,6 +3,7 @@
  *
  *   SLOW_DISK     fsync and fdatasync make the file $SLOW_DISK_REACHED, and wait.
  *   SLOW_LOG      So does a write to standard error.
+ *   SLOW_WRITE    So does pwrite, before it writes anything.
  *   FAILING_SYNC  fsync and fdatasync fail with EIO. What was written stays in the page cache.
  *   FAILING_ONCE  The next of them does, and deletes the file.
  *   FULL_DISK     pwrite, which is how SQLite writes, fails with ENOSPC.
@@ -108,19 +109,21 @@ int fdatasync(int fd) {
     return faulty_sync(SYS_fdatasync, fd);
 }
 
-static bool is_full(int fd) {
-    bool full = applies_to("FULL_DISK", fd);
-    errno = full ? ENOSPC : 0;
-    return full;
+/* Waits while writes are stalled. Returns false if the disk is full. */
+static bool admit_write(int fd) {
+    wait_at(getenv("SLOW_WRITE"));
+    bool is_full = applies_to("FULL_DISK", fd);
+    errno = is_full ? ENOSPC : 0;
+    return !is_full;
 }
 
 ssize_t pwrite(int fd, const void *bytes, size_t size, off_t offset) {
-    return is_full(fd) ? -1 : pwritev(fd, &(struct iovec){(void *)bytes, size}, 1, offset);
+    return admit_write(fd) ? pwritev(fd, &(struct iovec){(void *)bytes, size}, 1, offset) : -1;
 }
 
 #ifdef __GLIBC__
 ssize_t pwrite64(int fd, const void *bytes, size_t size, off64_t offset) {
-    return is_full(fd) ? -1 : pwritev64(fd, &(struct iovec){(void *)bytes, size}, 1, offset);
+    return admit_write(fd) ? pwritev64(fd, &(struct iovec){(void *)bytes, size}, 1, offset) : -1;
 }
 #endif
 

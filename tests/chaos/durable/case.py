@@ -35,11 +35,12 @@ class LocalMachine:
                                                     self.state, "--workers", choices.choice((1, 2, 4))))
 
     def end(self, choices: random.Random) -> None:
-        daemon, turn = self.daemons[-1], len(self.daemons) % 3
+        daemon, turn = self.daemons[-1], len(self.daemons) % 4
         self.test.assertIsNone(daemon.returncode, daemon)
-        if turn == 1:
-            # While the disk stalls, whatever the daemon confirms too early is only in its memory.
-            with self.disk.stalled():
+        if turn in (1, 3):
+            # While writes stall, whatever the daemon confirms too early is only in its memory. While syncs
+            # stall, a commit is written that the daemon never learns of.
+            with self.disk.stalled_writes() if turn == 1 else self.disk.stalled():
                 time.sleep(choices.uniform(0.02, 0.08))
                 daemon.kill()
         elif turn == 2:

@@ -39,7 +39,7 @@ class FaultyDisk:
         self._folder = test.folder / "faulty-disk"
         self._folder.mkdir()
         switches = ("SLOW_DISK", "SLOW_DISK_REACHED", "FAILING_SYNC", "FAILING_ONCE", "FULL_DISK",
-                    "SYNC_DELAY", "SYNC_LOG")
+                    "SLOW_WRITE", "SYNC_DELAY", "SYNC_LOG")
         test.environment.update({name: str(self._folder / name) for name in switches})
         test.environment["LD_PRELOAD"] = str(Path(_library_folder().name) / "slow_disk.so")
         test.environment["ASAN_OPTIONS"] = (test.environment.get("ASAN_OPTIONS", "") +
@@ -60,6 +60,10 @@ class FaultyDisk:
         """Syncs wait until the block ends."""
         (self._folder / "SLOW_DISK_REACHED").unlink(missing_ok=True)
         return self._switched_on("SLOW_DISK", only)
+
+    def stalled_writes(self):
+        """SQLite's writes wait until the block ends, so a daemon that is killed in it has not made them."""
+        return self._switched_on("SLOW_WRITE", "")
 
     def wait_for_sync(self):
         """Inside `stalled`, waits until a sync has begun to wait."""
