@@ -7,13 +7,14 @@ from time import monotonic
 from typing import Any, Optional
 
 from ._connection import GRACE, Connection
-from ._errors import Denied, Disconnected, Failed, Full, Invalid, NotFound, Timeout, TooLarge
+from ._errors import Closed, Denied, Disconnected, Error, Failed, Full, Invalid, NotFound, Timeout, TooLarge
 from ._session import Session
 from ._values import Packed, decode_map
-from ._waiting import Operation, milliseconds, seconds
+from ._waiting import Operation, milliseconds, seconds, until
 
 # After any other error, such as a failed sync or a lost node, the job may be on the disk.
 _REFUSALS = (Denied, Full, Invalid, NotFound, TooLarge)
+_STOPPING_PAUSE = 0.25  # Seconds between requests to a daemon that is stopping.
 
 
 def _as_job(value: Any) -> dict[str, Any]:
@@ -41,7 +42,7 @@ class Jobs:
             raise ValueError(f"a delay is a finite number of seconds, 0 or more, not {delay!r}")
         session, deadline = self._session, monotonic() + seconds(timeout, math.inf)
         params = {"name": name, "key": key, "delay_ms": math.ceil(delay * 1000) or None}
-        may_be_stored = False
+        may_be_stored, latest = False, deadline
         while True:
             try:
                 connection = yield from session.require_connection()
@@ -51,11 +52,21 @@ class Jobs:
             except _REFUSALS as error:
                 error.delivered, error.to = may_be_stored, name
                 raise
-            except Disconnected as error:
+            except (Closed, Disconnected) as error:
                 may_be_stored = error.delivered = may_be_stored or error.delivered
-                latest = monotonic() + session.connection.info.call_timeout if timeout is None else deadline
-                if key is None or not (yield from session.wait_for_reconnection(latest)):
+                if timeout is None:
+                    latest = min(latest, monotonic() + session.connection.info.call_timeout)
+                if key is None or not (yield from self._wait_to_repeat(error, latest)):
                     raise
+
+    def _wait_to_repeat(self, error: Error, deadline: float) -> Operation[bool]:
+        """Returns False if the client does not reconnect, or time runs out. A daemon that is stopping says
+        `closed` for a while before it hangs up."""
+        session, connection = self._session, self._session.connection
+        if isinstance(error, Closed):
+            yield from until(lambda: connection.ended or not session.reconnects, connection.progress,
+                             min(deadline, monotonic() + _STOPPING_PAUSE))
+        return (yield from session.wait_for_reconnection(deadline)) and monotonic() < deadline
 
     def describe(self, job: int) -> Operation[dict[str, Any]]:
         return _as_job((yield from self._request("job", job)))
@@ -74,8 +85,8 @@ class Jobs:
             try:
                 connection = yield from session.require_connection()
                 return _result_of((yield from self._wait_on(connection, job, deadline)))
-            except Disconnected as error:
-                if (yield from session.wait_for_reconnection(deadline)):
+            except (Closed, Disconnected) as error:
+                if (yield from self._wait_to_repeat(error, deadline)):
                     continue
                 if session.reconnects:
                     raise Timeout(f"no word of job {job} came in time: {error}") from error
