@@ -209,14 +209,15 @@ class Session:
     def try_connection(self) -> Operation[Optional[Connection]]:
         """Returns the connection to send on, or None if there is no daemon. Tries to reconnect first."""
         connection = self.connection
-        if self._reconnect:
+        if self._reconnect and connection.is_lost:
             # An idle program has not noticed a hang-up yet, and would lose its message on the dead socket.
-            if not connection.ended and connection.stream.has_hung_up():
-                yield from until(lambda: connection.ended, connection.progress, monotonic() + GRACE)
-            if self.connection.ended and self._reconnect:
-                if not self._attempt:
-                    self._advance_attempt()
-                yield from until(lambda: not self._attempt, self._attempt_ended, monotonic() + GRACE)
+            yield from until(lambda: connection.ended, connection.progress, monotonic() + GRACE)
+            deadline = monotonic() + GRACE
+            # An attempt that an idle program has left may be with a daemon that has died since.
+            yield from until(lambda: not self._attempt, self._attempt_ended, deadline)
+            if self.connection.ended and self._reconnect and not self._attempt:
+                self._advance_attempt()
+                yield from until(lambda: not self._attempt, self._attempt_ended, deadline)
             connection = self.connection
         if connection.ended and (self._attempt or not self._reconnect):
             raise self.disconnected()

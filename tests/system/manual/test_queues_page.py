@@ -18,5 +18,6 @@ class QueuesPage(PageTest):
         (self.folder / "conf").symlink_to(SOURCE / "conf")
         python = shlex.join(["env", f"PYTHONPATH={SOURCE}/client/python", sys.executable, "-B"])
         self.write_file("bin/python3", f'#!/bin/sh\nexec {python} "$@"\n').chmod(0o755)
+        (self.folder / "log").symlink_to("reports/log")  # The page works in that folder.
         self.addCleanup(self.type, "kill -CONT $worker")  # A failure may leave it frozen.
         self.follow((SOURCE / "docs/queues.md").read_text())

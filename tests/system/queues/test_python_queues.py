@@ -232,6 +232,14 @@ class Rules(Queues):
         self.worker().receive(DEADLINE).reply("at last")
         self.assertEqual(waits[1].result(DEADLINE), "at last")
 
+    def test_a_wait_ends_if_its_queue_is_deleted(self):
+        job, client = self.create().enqueue("work"), self.client(reconnect=True)
+        waiting = self.in_thread(client.wait_job, job)
+        client.job(job)
+        client.request("queue_delete", name="work", force=True)
+        with self.raises(isoport.NotFound):
+            waiting.result(DEADLINE)
+
     def test_the_jobs_of_a_lost_connection_are_not_run(self):
         client = self.create()
         jobs = [client.enqueue("work", number) for number in range(3)]
