@@ -14,6 +14,8 @@ TCase *polling_tests(void);
 TCase *port_tests(void);
 TCase *post_tests(void);
 TCase *process_tests(void);
+TCase *queue_scale_tests(void);
+TCase *queue_tests(void);
 TCase *reconnecting_tests(void);
 TCase *report_tests(void);
 TCase *request_tests(void);

@@ -13,6 +13,7 @@ tests_library_library_tests_SOURCES = \
 	tests/library/test_ports.c \
 	tests/library/test_posts.c \
 	tests/library/test_process.c \
+	tests/library/test_queues.c \
 	tests/library/test_reconnecting.c \
 	tests/library/test_reports.c \
 	tests/library/test_requests.c \

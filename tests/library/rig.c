@@ -41,6 +41,8 @@ void rig_set_up(void) {
     snprintf(rig_socket, sizeof rig_socket, "%s/isoport.sock", rig_folder);
     setenv("ISOPORT_SOCKET", rig_socket, true);
     setenv("XDG_RUNTIME_DIR", rig_folder, true);
+    setenv("XDG_STATE_HOME", rig_folder, true);
+    unsetenv("STATE_DIRECTORY");
 }
 
 void rig_tear_down(void) {

@@ -35,7 +35,7 @@ struct serve_state {
     struct serve_job jobs[MAX_JOBS];
     size_t job_count;
 
-    iso_message *backlog[BACKLOG_MESSAGES];
+    iso_message *backlog[MAX_JOBS + 1]; /* which is more than BACKLOG_MESSAGES */
     size_t backlog_count, backlog_bytes;
 };
 
@@ -50,9 +50,14 @@ static size_t message_size(const iso_message *message) {
     return size;
 }
 
+/* A pool or a queue sends no more than `job_count`, so its member can always receive. It then notices a lost
+ * connection before it starts a message that the daemon has taken back. */
 static bool wants_messages(const struct serve_state *state) {
-    return !state->is_stopping && state->backlog_count < BACKLOG_MESSAGES &&
-           state->backlog_bytes < BACKLOG_BYTES;
+    if (state->is_stopping)
+        return false;
+    if (state->cli->options[OPTION_POOL].text && state->backlog_count <= state->job_count)
+        return true;
+    return state->backlog_count < BACKLOG_MESSAGES && state->backlog_bytes < BACKLOG_BYTES;
 }
 
 static void backlog_append(struct serve_state *state, iso_message *message) {

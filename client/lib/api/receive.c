@@ -130,17 +130,10 @@ static int prepare_reply(iso_client *client, const iso_message *call) {
     return io_write_full_batch(client, io_default_limit(client));
 }
 
-/* Returns `status`, and records the failure so that freeing a job does not complete it. The cast is safe,
- * since no accessor reads the field. */
-static int refuse_answer(const iso_message *call, int status) {
-    ((iso_message *)call)->has_failed_answer = true;
-    return status;
-}
-
 static int send_reply(iso_client *client, const iso_message *call, size_t start, const void *value,
                       size_t size) {
     if (!output_end_frame(&client->output, start, value, size))
-        return refuse_answer(call, client_no_memory(client));
+        return message_refuse_answer(call, client_no_memory(client));
     /* The cast is safe: this changes only `connection`, which no accessor reads. */
     message_detach((iso_message *)call);
     return io_drain(client, io_default_limit(client));
@@ -160,7 +153,7 @@ int iso_reply(iso_client *client, const iso_message *call, const void *msgpack, 
     if (!status)
         status = client_validate_message(client, msgpack, size);
     if (status)
-        return refuse_answer(call, status);
+        return message_refuse_answer(call, status);
     if (batch_reply(client, call, msgpack, size))
         return 0;
     size_t start = frame_begin(&client->output.bytes, FRAME_RESULT, call->id);
@@ -178,7 +171,7 @@ int iso_reply_error(iso_client *client, const iso_message *call, const char *tex
     if (!status && total > client->info.message_size)
         status = client_fail_too_large(client, total);
     if (status)
-        return refuse_answer(call, status);
+        return message_refuse_answer(call, status);
 
     struct buffer *out = &client->output.bytes;
     size_t start = frame_begin(out, FRAME_RESULT, call->id);

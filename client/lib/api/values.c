@@ -92,7 +92,7 @@ int iso_post_json(iso_client *client, iso_address to, const char *json, unsigned
 int iso_reply_json(iso_client *client, const iso_message *call, const char *json) {
     scoped_buffer message = {0};
     int status = from_json(client, json, &message);
-    return status ? status : iso_reply(client, call, message.data, message.size);
+    return status ? message_refuse_answer(call, status) : iso_reply(client, call, message.data, message.size);
 }
 
 int iso_call_json(iso_client *client, iso_address to, const char *json, int timeout_ms, char **reply) {

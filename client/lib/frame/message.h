@@ -62,6 +62,13 @@ iso_message *message_new_failure(uint64_t id, int status, const char *text);
 /* Drops a delivery's reference to its connection, after which nothing is reported about the delivery. */
 void message_detach(iso_message *message);
 
+/* Returns `status`, and records the failure so that freeing a job does not complete it. The cast is safe,
+ * since no accessor reads the field. */
+static inline int message_refuse_answer(const iso_message *call, int status) {
+    ((iso_message *)call)->has_failed_answer = true;
+    return status;
+}
+
 /* These return the integer, port or capability under `key` in a msgpack map, or 0 if there is none. */
 uint64_t map_get_number(const void *msgpack, size_t size, const char *key);
 uint64_t result_get_number(const iso_message *result, const char *key);

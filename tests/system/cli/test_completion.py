@@ -65,6 +65,14 @@ class Completion(ProtocolTest):
         self.assertEqual(self.offers(ISOPORT, f"--socket={self.socket_path}", "call", ""), ["echo"])
         self.assertEqual(self.offers(ISOPORT, "call", ""), [])
 
+    def test_only_queues_are_offered_to_the_commands_for_queues(self):
+        self.holder("plain")
+        self.cli_output("queue", "create", "work")
+        self.assertEqual(self.offers(ISOPORT, "queue", ""), ["create", "delete"])
+        for words in (["queue", "delete"], ["enqueue", "--key", "k"], ["jobs"]):
+            self.assertEqual(self.offers(ISOPORT, *words, ""), ["work"])
+        self.assertEqual(self.offers(ISOPORT, "serve", ""), ["plain", "work"])
+
     def test_a_name_stays_text(self):
         self.holder("$(>made);`>made`")
         [offer] = self.offers(ISOPORT, "post", "")
