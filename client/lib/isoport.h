@@ -229,7 +229,7 @@ ISO_EXPORT int iso_enqueue_start(iso_client *client, const char *name, const voi
 ISO_EXPORT int iso_wait_job(iso_client *client, iso_job job, int timeout_ms, iso_message **result);
 ISO_EXPORT int iso_wait_job_json(iso_client *client, iso_job job, int timeout_ms, char **result);
 
-/* Cancels a job, and returns once that is on disk. ISO_E_INVALID if the job has ended already. */
+/* Cancels a job, and returns once that is on disk. ISO_E_INVALID if the job is done or has failed. */
 ISO_EXPORT int iso_cancel_job(iso_client *client, iso_job job);
 
 /* ---- Receiving and replying ---- */

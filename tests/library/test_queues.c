@@ -208,7 +208,7 @@ START_TEST(each_failure_costs_an_attempt_and_the_last_is_the_error) {
     iso_job job = enqueue("1");
     iso_client *worker = join(new_client(), 0);
     iso_message_fail(keep_message(take(worker, job, 1)), "first");
-    const char *text = text_of("%02000d.", 2);
+    const char *text = text_of("%0700d.", 2);
     assert_ok(worker, iso_reply_error(worker, keep_message(take(worker, job, 2)), text, NULL, 0));
     assert_fails(sender, iso_wait_job(sender, job, ISO_DEFAULT, NULL), ISO_E_FAILED, "");
     ck_assert_str_eq(iso_last_error(sender), text);
