@@ -279,8 +279,8 @@ START_TEST(batched_ends_are_written_when_the_worker_takes_its_last_job) {
     create_queue("");
     iso_job jobs[BURST];
     iso_ticket tickets[BURST];
-    for (uint8_t index = 0; index < BURST; index++)
-        assert_ok(sender, iso_enqueue_start(sender, "work", &index, 1, NULL, &tickets[index]));
+    for (int index = 0; index < BURST; index++)
+        assert_ok(sender, iso_enqueue_start(sender, "work", (uint8_t[]){index}, 1, NULL, &tickets[index]));
     for (int index = 0; index < BURST; index++) {
         iso_message *result;
         assert_ok(sender, iso_wait(sender, tickets[index], &result));
