@@ -225,7 +225,8 @@ ISO_EXPORT int iso_enqueue_start(iso_client *client, const char *name, const voi
 
 /* Waits until a job has ended, by default for ever, and gives its result; `result` may be NULL. ISO_E_FAILED
  * if the job has failed, with the error of its last attempt, or was cancelled. ISO_E_TIMEOUT leaves the job
- * as it is. With ISO_RECONNECT, the wait goes on across a restart of the daemon. */
+ * as it is. With ISO_RECONNECT, the wait goes on across a restart of the daemon. Without it, or while the
+ * client has unfinished messages, a daemon that is stopping ends the wait with ISO_E_CLOSED. */
 ISO_EXPORT int iso_wait_job(iso_client *client, iso_job job, int timeout_ms, iso_message **result);
 ISO_EXPORT int iso_wait_job_json(iso_client *client, iso_job job, int timeout_ms, char **result);
 

@@ -3,6 +3,8 @@
 #include "tests/library/library_tests.h"
 
 #include <inttypes.h>
+#include <signal.h>
+#include <sys/wait.h>
 
 /* So many that the library batches their ends, and so few that it reads them all at once. */
 enum { BURST = 100 };
@@ -328,6 +330,33 @@ START_TEST(a_wait_for_a_job_goes_on_across_a_restart) {
 }
 END_TEST
 
+static void wait_across_a_stop(void *job) {
+    sender = new_reconnecting_client();
+    new_port(sender, "waiter");
+    assert_ok(sender, iso_wait_job(sender, *(iso_job *)job, LONG_WAIT_MS, NULL));
+}
+
+/* The worker's unfinished job keeps the daemon stopping, until the test lets it go. */
+START_TEST(a_stop_ends_the_wait_of_a_client_that_has_messages_to_finish_and_no_other) {
+    pid_t daemon = start_daemon(NULL);
+    create_queue("");
+    iso_job running = enqueue("1"), waiting = enqueue("2");
+    iso_client *worker = join(new_reconnecting_client(), 0);
+    iso_message *unfinished = take(worker, running, 1);
+    pid_t waiter = start_child(wait_across_a_stop, &waiting);
+    assert_ok(sender, iso_lookup(sender, "waiter", LONG_WAIT_MS, &(iso_port){0}));
+
+    require(kill(daemon, SIGTERM) == 0);
+    assert_fails(worker, iso_wait_job(worker, waiting, ISO_FOREVER, NULL), ISO_E_CLOSED, "is stopping");
+    assert_fails(sender, iso_wait_job(sender, waiting, ISO_FOREVER, NULL), ISO_E_CLOSED, "is stopping");
+    iso_message_free(unfinished);
+    require(waitid(P_PID, (id_t)daemon, &(siginfo_t){0}, WEXITED | WNOWAIT) == 0);
+    restart_daemon();
+    iso_message_free(take(join(new_client(), 0), waiting, 1));
+    assert_child_succeeds(waiter);
+}
+END_TEST
+
 START_TEST(only_an_enqueue_with_a_key_is_repeated_after_a_reconnect) {
     create_queue("");
     iso_client *keyed = new_reconnecting_client(), *unkeyed = new_reconnecting_client();
@@ -385,6 +414,7 @@ TCase *queue_tests(void) {
     tcase_add_loop_test(tests, batched_ends_are_written_when_the_worker_takes_its_last_job, 0, 2);
     tcase_add_test(tests, the_jobs_of_a_lost_connection_are_not_received);
     tcase_add_test(tests, a_wait_for_a_job_goes_on_across_a_restart);
+    tcase_add_test(tests, a_stop_ends_the_wait_of_a_client_that_has_messages_to_finish_and_no_other);
     tcase_add_test(tests, only_an_enqueue_with_a_key_is_repeated_after_a_reconnect);
     tcase_add_test(tests, a_frozen_daemon_ends_an_enqueue_with_a_timeout);
     return tests;

@@ -5,18 +5,21 @@
 
 #include <inttypes.h>
 
+enum { RETRY_PAUSE_MS = 100 }; /* so that a node that goes on answering `closed` causes no busy loop */
+
 /* Requests a method that waits for a job to end, and is safe to repeat. A job outlives the daemon, so if the
- * connection is lost, this waits for the next daemon and asks that. */
+ * daemon is stopping or the connection is lost, this waits for the next daemon and asks that. */
 static int request_across_restarts(struct cli *cli, const char *method, const struct buffer *params,
                                    iso_message **result) {
     int status = params->failed ? cli_fail_no_memory(cli) : cli_connect(cli);
     while (!status) {
         int code = iso_request(cli->client, method, params->data, params->size, ISO_FOREVER, result);
-        if (code != ISO_E_DISCONNECTED)
+        if (code != ISO_E_DISCONNECTED && code != ISO_E_CLOSED)
             return cli_check(cli, code);
         print_warning("disconnected: %s; connecting again", iso_last_error(cli->client));
         iso_disconnect(cli->client);
         cli->client = NULL;
+        poll(NULL, 0, RETRY_PAUSE_MS);
         cli->daemon_wait_ms = ISO_FOREVER;
         status = cli_connect(cli);
     }

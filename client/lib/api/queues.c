@@ -107,10 +107,25 @@ static struct param_map job_params(iso_job job) {
     return params;
 }
 
+static bool has_unfinished_deliveries(const iso_client *client) {
+    return atomic_load(&client->connection->references) > 1;
+}
+
+/* A daemon that is stopping ends a wait with ISO_E_CLOSED, because it needs the program to finish what it has
+ * been sent. A client that reconnects, and has nothing to finish, waits for the connection to end instead. */
+static int outlast_stop(iso_client *client, int64_t deadline) {
+    if (!client->reconnect.enabled)
+        return ISO_E_CLOSED;
+    int status = io_wait_until(client, has_unfinished_deliveries, fixed_limit(deadline));
+    return !status || status == ISO_E_TIMEOUT ? ISO_E_CLOSED : status;
+}
+
 static int request_job(iso_client *client, iso_job job, int wait_ms, iso_message **description) {
+    int64_t deadline = deadline_after(wait_ms, 0);
     struct param_map params = job_params(job);
     write_int(params_add(&params, "wait_ms"), wait_ms);
-    return request_run_slow(client, "job", params, wait_ms, description);
+    int status = request_run_slow(client, "job", params, wait_ms, description);
+    return status == ISO_E_CLOSED ? outlast_stop(client, deadline) : status;
 }
 
 static struct token get_text(const iso_message *description, const char *key) {

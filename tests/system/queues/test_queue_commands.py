@@ -176,16 +176,22 @@ class Jobs(QueueCommandTest):
         self.serve("cat")
         self.assertEqual(self.outcome(id), ("done", 1, 5))
 
-    def test_a_wait_that_is_safe_to_repeat_goes_on_across_a_restart(self):
+    def test_a_wait_that_is_safe_to_repeat_goes_on_across_a_crash(self):
+        self.check_waits_across(self.daemon.kill, 3, "disconnected", "may have been added", "--key")
+
+    def test_a_wait_that_is_safe_to_repeat_goes_on_across_a_stop(self):
+        self.check_waits_across(self.daemon.stop, 1, "closed", "job 2 is stored")
+
+    def check_waits_across(self, end_daemon, *error_without_key):
         self.create()
         keyed, id = self.start_awaiting("--key", "k")
         unkeyed = self.start_cli("enqueue", "work", "6", "--await")
         watcher = self.start_cli("job", id, "--await")
         self.wait_until(lambda: len(self.listing("jobs", "work")) == 2)
         self.wait_until(lambda: self.rows("clients", pid=watcher.pid) and watcher.sleeps_for(0.02))
-        self.daemon.stop()
+        end_daemon()
         unkeyed.wait()
-        self.assert_error(unkeyed, 3, "disconnected", "may have been added", "--key")
+        self.assert_error(unkeyed, *error_without_key)
         self.start_daemon()
         self.assertEqual(len(self.listing("jobs", "work")), 2)
         self.serve("cat")
