@@ -257,7 +257,7 @@ void blocked_send_explain(const struct blocked_send *blocked, struct fault *faul
                      : blocked->saw_no_progress ? NO_PROGRESS
                                                 : ", and no room came within call_timeout",
                      fault);
-    fault->code = blocked->error;
+    fault->code = (int)blocked->error;
 }
 
 static void drop_refused_message(struct blocked_send *blocked) {

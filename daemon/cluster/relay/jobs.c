@@ -136,9 +136,11 @@ void remote_job_on_answer(struct peer_node *peer, struct request *call, const st
                      "the job is stored on node \"%s\", but its answer was refused: %s", node,
                      value_error->text);
     } else {
-        /* The request ends first, since call_reply would hold the map to message_size. */
+        /* This does the work of call_reply, which would hold the map to message_size. */
+        TRACE(peer->actor.broker, on_reply, &peer->actor, call, NULL, 0, value_error ? NULL : &record->value);
+        call_exempt_from_close(&peer->actor, call);
         request_end_with_copy(call, record->value);
-        call_reply(&peer->actor, call, VALUE_NIL);
+        request_release(call);
         return;
     }
     call_refuse(&peer->actor, call, &fault, true);

@@ -62,6 +62,13 @@ class Enqueue(RemoteQueueTest):
         job = self.b.serving("work", kind="pool").receive()
         self.assertEqual((job.message, job.info["job"], job.sender[1:]), ("kept", id, [None, None]))
 
+    def test_a_trace_shows_the_job_and_its_id(self):
+        self.start_pair()
+        trace = self.a.start_cli("trace", "work@b")
+        self.wait_until(lambda: self.enqueue("traced", key="k") and "replied" in trace.stdout, "the trace")
+        trace.stop()
+        self.assertRegex(trace.stdout, r"replied node \d+ \(b\) -> client .* at work@b, .*s: 1\n")
+
     def test_keys_are_separate_for_each_node_and_a_delay_crosses(self):
         self.start_pair()
         c = self.start_node("c")
