@@ -3,6 +3,7 @@
 import os
 
 import msgpack
+import pytest
 
 import nats_server
 from cluster_case import ClusterTest, frozen
@@ -158,6 +159,7 @@ class Enqueue(RemoteQueueTest):
         self.assertEqual([n for n, _ in self.work_off()], [n for n, code in enumerate(codes) if not code])
 
 
+@pytest.mark.asan
 class OtherDaemons(RemoteQueueTest):
     def setUp(self):
         super().setUp()
@@ -196,6 +198,8 @@ class OtherDaemons(RemoteQueueTest):
         self.assertEqual(self.x.receive_record()[:2], [REPLY, 9])
 
 
+@pytest.mark.asan
+@pytest.mark.tsan
 class Posts(RemoteQueueTest):
     def test_posts_are_stored_in_order(self):
         self.start_pair()

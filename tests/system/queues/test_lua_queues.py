@@ -1,6 +1,7 @@
 """Queues from Lua: enqueueing, waiting, cancelling, and workers of both styles."""
 
 import msgpack
+import pytest
 
 from faulty_disk import FaultyDisk
 from lua_case import LuaTest
@@ -191,6 +192,7 @@ class Handlers(LuaQueueTest):
         self.assertEqual(self.job(id), ("failed", 1, "its worker was stopped while it waited for a socket"))
 
 
+@pytest.mark.asan
 class Receivers(LuaQueueTest):
     def setUp(self):
         super().setUp()
