@@ -327,8 +327,11 @@ static int find_queue(struct actor *caller, const struct enqueue *enqueue, struc
     int error = address_resolve(
         caller, &(struct address){.name = enqueue->name, .name_size = enqueue->name_size}, &to, fault);
     *out = error ? NULL : actor_as_queue(to.port->owner);
-    if (*out || (error && error != ISO_E_NOT_FOUND) || disk_check(caller->broker->disk, fault))
-        return *out ? 0 : fault->code;
+    if (*out || (error && error != ISO_E_NOT_FOUND))
+        return error;
+    int disk_error = disk_check(caller->broker->disk, fault);
+    if (disk_error)
+        return disk_error;
     if (error)
         return fault_set(fault, error, "there is no queue \"%.*s\"; `isoport queue create` makes one",
                          (int)enqueue->name_size, enqueue->name);

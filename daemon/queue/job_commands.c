@@ -36,8 +36,10 @@ static int find_job(const struct job_task *task, struct database *database, stru
                     struct fault *fault) {
     const struct actor *caller = task->request->owner;
     struct queue *queue = job_record_find_queue(database, caller->broker->queues, task->id);
-    if (!queue || !sees_queue(task, queue) || !job_record_find(database, queue, task->id, job))
-        return job_not_found(task->id, fault);
+    if (!queue || !sees_queue(task, queue) || !job_record_find(database, queue, task->id, job)) {
+        job_not_found(task->id, fault);
+        return ISO_E_NOT_FOUND;
+    }
     if (!task->sees_all_jobs && job->uid != caller->identity.uid)
         return fault_set(fault, ISO_E_DENIED,
                          "job %" PRIu64 " is not one of uid %" PRIu32 ", so it is for an administrator",

@@ -71,13 +71,13 @@ int __wrap_getsockopt(int socket, int level, int option, void *value, socklen_t 
 }
 
 /* These replace the C library's for SQLite too. No input cuts the power, so a sync would only cost time. */
-int fsync(int descriptor) {
-    (void)descriptor;
+int fsync(int fd) {
+    (void)fd;
     return 0;
 }
 
-int fdatasync(int descriptor) {
-    (void)descriptor;
+int fdatasync(int fildes) {
+    (void)fildes;
     return 0;
 }
 

@@ -96,7 +96,7 @@ class Trace(InspectionTest):
         self.enqueue("a repeat", key="k")
         self.fail_attempt(worker, worker.receive())
         worker.reply(worker.receive(), "result")
-        self.job(id, wait=True)
+        as_json.wait_for_output('"completed"')
         events = self.traced(as_json)
         self.assertEqual(self.steps(events, "job", "attempt", "message", "reason", "cause"),
                          [("stored", id, None, "payload", None, None),
@@ -154,7 +154,7 @@ class Trace(InspectionTest):
         trace = self.start_following("trace", "--json", "work")
         id, cause = self.enqueue(1), "it ran past the queue's timeout (100 ms)"
         job = worker.receive()
-        self.job(id, wait=True)
+        self.daemon.wait_for_output(f'job {id} of the queue "work" has failed')
         worker.reply(job, None), worker.request("sync")
         events = self.traced(trace)
         ends = [("timed_out", id, 1, None, cause), ("failed", id, 1, "for good", cause)]
@@ -162,7 +162,6 @@ class Trace(InspectionTest):
                          ends + [("replied", id, 1, "too late", None)])
         self.assertGreaterEqual(only(events, "timed_out")[0]["duration_ns"], 100_000_000)
         self.assertEqual(self.steps(self.client.request("events"), "job", "attempt", "reason", "cause"), ends)
-        self.daemon.wait_for_output(f'job {id} of the queue "work" has failed')
 
     def test_a_workers_error_stays_text(self):
         self.create(attempts=1)
