@@ -1,7 +1,7 @@
 #include "daemon/disk/database_file.h"
 
 #include "daemon/disk/file_check.h"
-#include "daemon/disk/schema.h"
+#include "daemon/disk/purge.h"
 #include "daemon/disk/state_folder.h"
 #include "daemon/disk/transaction.h"
 
@@ -182,6 +182,7 @@ static void check_and_connect(struct database *database, const char *folder) {
         migrate(database, version);
     else
         database_record_names(database);
+    purge_load(database);
 }
 
 int database_open(struct database *database, const char *folder, int folder_lock, struct fault *fault) {

@@ -7,6 +7,7 @@
 #include "daemon/base/table.h"
 #include "daemon/disk/database.h"
 #include "daemon/disk/manifest.h"
+#include "daemon/disk/schema.h"
 
 #include <limits.h>
 #include <sys/stat.h>
@@ -36,6 +37,11 @@ struct database {
     uint64_t reserved_size;          /* the database file has disk blocks up to here */
     uint64_t short_of_space_until;   /* a time */
     uint64_t page_count, free_pages; /* as of the last commit */
+
+    /* For vacuum.c and purge.c. */
+    bool is_vacuum_stalled; /* a step has failed since the last commit */
+    bool has_purges;
+    uint8_t purged_numbers[MOST_QUEUES / CHAR_BIT + 1]; /* a bit for each queue number */
 
     /* For snapshot.c. */
     struct {

@@ -4,6 +4,7 @@
 #include "daemon/base/lock.h"
 #include "daemon/base/log.h"
 #include "daemon/base/thread.h"
+#include "daemon/disk/purge.h"
 #include "daemon/disk/state_folder.h"
 #include "daemon/disk/transaction.h"
 #include "daemon/disk/vacuum.h"
@@ -273,6 +274,10 @@ void disk_submit(struct disk *disk, struct disk_task *task) {
 
 void disk_add_summary(struct disk *disk, struct disk_task *task) {
     list_append(&disk->summaries, &task->link);
+}
+
+bool disk_is_purging(const struct disk *disk, uint64_t queue_number) {
+    return purge_is_pending(&disk->database, queue_number);
 }
 
 void disk_add_follow_up(struct disk *disk, struct disk_task *task) {

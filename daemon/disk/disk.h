@@ -60,6 +60,9 @@ void disk_submit_all(struct disk *disk, struct list *tasks);
 /* For a `write` function: adds a task to this batch that writes after all others and finishes before them. */
 void disk_add_summary(struct disk *disk, struct disk_task *task);
 
+/* For a `write` function: whether a deleted queue with this number may still have rows (purge.h). */
+bool disk_is_purging(const struct disk *disk, uint64_t queue_number);
+
 /* For a `finish` function: adds a task to this batch that only finishes, after all that are in it now. */
 void disk_add_follow_up(struct disk *disk, struct disk_task *task);
 

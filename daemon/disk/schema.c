@@ -17,7 +17,8 @@ static const char format_1[] =
     "max_size INTEGER NOT NULL, keep INTEGER NOT NULL, pending INTEGER NOT NULL, failed INTEGER NOT NULL, "
     "bytes INTEGER NOT NULL, head INTEGER NOT NULL, last_id INTEGER NOT NULL);"
 
-    /* Its row `last_job_id` keeps that number when a queue is deleted. manifest.h explains `epoch`. */
+    /* Its row `last_job_id` keeps that number when a queue is deleted. manifest.h and purge.h explain the
+       other rows. */
     "CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;"
 
     /* The jobs that may start, and those that are running. */

@@ -139,6 +139,10 @@ bool database_checkpoint(struct database *database, int mode) {
     return !database->error.code;
 }
 
+bool database_is_short_of_space(const struct database *database) {
+    return clock_coarse() < database->short_of_space_until;
+}
+
 /* On a full disk the log cannot grow, so it starts again after every commit. */
 static bool is_checkpoint_due(const struct database *database) {
     uint64_t frames = database->position.frames - database->failed_checkpoint, now = clock_coarse();
@@ -146,7 +150,7 @@ static bool is_checkpoint_due(const struct database *database) {
         return false;
     if (now < database->snapshot.kept_until && log_size(database) < LOG_LIMIT_IN_BACKUP)
         return false;
-    return frames >= CHECKPOINT_FRAMES || now < database->short_of_space_until;
+    return frames >= CHECKPOINT_FRAMES || database_is_short_of_space(database);
 }
 
 void database_checkpoint_if_due(struct database *database) {
@@ -249,6 +253,7 @@ int database_commit(struct database *database, struct fault *fault) {
     }
     if (begins_epoch)
         note_next_epoch(database);
+    database->is_vacuum_stalled = false;
     database->page_count = page_count;
     database->free_pages = free_pages;
     manifest_write_position(&database->manifest, database->position);

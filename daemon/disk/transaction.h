@@ -18,5 +18,8 @@ int database_commit(struct database *database, struct fault *fault);
  * to return the log's disk space too. Returns false if the database has an error, before or after. */
 bool database_checkpoint(struct database *database, int mode);
 
+/* Whether a commit has found the disk full in the last few seconds. */
+bool database_is_short_of_space(const struct database *database);
+
 /* For after each batch. A failure is only logged, since the log keeps the commits. */
 void database_checkpoint_if_due(struct database *database);

@@ -1,4 +1,5 @@
-/* Returns the database's free pages to the file system, in short steps between batches. */
+/* Returns disk space, in short steps between batches. It first removes the jobs of deleted queues (purge.h),
+ * and then gives the database's free pages back to the file system. */
 #pragma once
 
 #include "daemon/disk/database_file.h"

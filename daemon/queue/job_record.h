@@ -51,8 +51,6 @@ void job_record_forget(struct database *database, const struct stored_job *job);
 /* Deletes a job, wherever it is, and its key. */
 void job_record_remove(struct database *database, const struct stored_job *job);
 
-void job_record_remove_all(struct database *database, struct queue *queue);
-
 /* Reading */
 
 /* A query for the jobs of all three tables whose slots pass a condition. job_record_read takes a row. With

@@ -157,11 +157,3 @@ void job_record_remove(struct database *database, const struct stored_job *job) 
     end_row(database, job);
     database_run(database, "DELETE FROM job_keys WHERE slot = ?", slot_of(job));
 }
-
-void job_record_remove_all(struct database *database, struct queue *queue) {
-    struct sql_value first = queue_slot(queue, 0), last = queue_slot(queue, LAST_JOB_ID);
-    database_run(database, "DELETE FROM ready_jobs WHERE slot BETWEEN ? AND ?", first, last);
-    database_run(database, "DELETE FROM delayed_jobs WHERE slot BETWEEN ? AND ?", first, last);
-    database_run(database, "DELETE FROM ended_jobs WHERE slot BETWEEN ? AND ?", first, last);
-    database_run(database, "DELETE FROM job_keys WHERE slot BETWEEN ? AND ?", first, last);
-}

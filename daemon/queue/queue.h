@@ -9,12 +9,9 @@
 #pragma once
 
 #include "daemon/disk/disk.h"
+#include "daemon/disk/schema.h"
 #include "daemon/dispatch/hub.h"
 #include "daemon/queue/settings.h"
-
-/* A job's key in the database has its queue's number above its id (daemon/disk/schema.c). */
-enum { JOB_ID_BITS = 49, MOST_QUEUES = (1 << (63 - JOB_ID_BITS)) - 1 };
-#define LAST_JOB_ID ((UINT64_C(1) << JOB_ID_BITS) - 1)
 
 enum { JOB_OVERHEAD = 32 }; /* what a job counts against `max_size` beside its message */
 

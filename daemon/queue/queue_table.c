@@ -1,5 +1,6 @@
 #include "daemon/queue/queue_table.h"
 
+#include "daemon/disk/purge.h"
 #include "daemon/dispatch/provider.h"
 #include "daemon/queue/attempt.h"
 #include "daemon/queue/job_record.h"
@@ -256,7 +257,7 @@ static void write_deletion(struct disk_task *task, struct database *database) {
                      queue_name(queue), count, count == 1 ? "" : "s");
         return;
     }
-    job_record_remove_all(database, queue);
+    purge_queue(database, queue->number);
     database_run(database, "DELETE FROM queues WHERE number = ?", sql_integer(queue->number));
     database_note_queue_names(database);
     database_run(database, "INSERT OR REPLACE INTO counters VALUES ('last_job_id', ?)",

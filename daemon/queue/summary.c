@@ -35,6 +35,9 @@ static void write_row(struct disk_task *task, struct database *database) {
     struct queue_summary *summary = &queue->changes.summary;
     if (queue->is_deleted)
         return;
+    if (queue->number > MOST_QUEUES)
+        database_fail(database,
+                      &(struct fault){ISO_E_LIMIT, "every queue number is in use; try again later"});
     if (!queue->is_stored)
         database_note_queue_names(database);
     database_run(database, "INSERT OR REPLACE INTO queues VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -90,7 +93,7 @@ static void finish_row(struct disk_task *task, struct database *database, const 
 
 static uint64_t first_free_number(struct queue_table *table) {
     uint64_t number = 1;
-    while (queue_with_number(table, number))
+    while (queue_with_number(table, number) || disk_is_purging(table->broker->disk, number))
         number++;
     return number;
 }

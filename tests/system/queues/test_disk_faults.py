@@ -219,6 +219,22 @@ class SmallDisk(StateTest, ContainerTest):
         self.client.request("queue_create", name="work")
         self.enqueue(confirmed[0])
 
+    def test_so_can_one_whose_small_jobs_take_more_room_than_the_log_has(self):
+        def is_stored(count):
+            posts = [self.client.start_post("work", "x" * 1000) for _ in range(count)]
+            return [self.client.result(post).code for post in posts] == [None] * count
+
+        (self.inside / "filler").write_bytes(bytes(1500 << 10))  # this keeps the log short
+        while is_stored(20):
+            pass
+        (self.inside / "filler").unlink()
+        self.wait_until(lambda: not any(is_stored(20) for _ in range(5)), "the disk to be full")
+        sizes = [(self.inside / name).stat().st_size for name in ("isoport.db", "isoport.db-wal")]
+        self.assertGreater(sizes[0], 2 * sizes[1])
+        self.client.request("queue_delete", name="work", force=True)
+        self.client.request("queue_create", name="work")
+        self.wait_until(lambda: is_stored(20), "room for new jobs")
+
     def test_a_disk_that_another_program_has_filled(self):
         self.enqueue("before")
         with (self.inside / "filler").open("wb", buffering=0) as filler:
@@ -481,3 +497,40 @@ class Space(StateTest):
     def test_after_a_queue_has_been_deleted(self):
         self.client.request("queue_delete", name="work", force=True)
         self.assert_space_comes_back()
+
+
+class Purging(FaultyTest):
+    """The jobs of a deleted queue are removed after the deletion has been confirmed."""
+
+    def rows_left(self):
+        self.cli_output("backup", "copy.db")
+        tables = "ready_jobs", "delayed_jobs", "ended_jobs", "job_keys", "counters WHERE name LIKE 'del%'"
+        return [self.sql(f"SELECT count(*) FROM {table}", self.folder / "copy.db")[0][0] for table in tables]
+
+    def test_a_step_takes_many_small_jobs(self):
+        self.start_with_jobs()
+        self.post_all(range(1500))
+        self.cli_output("backup", "copy.db")  # so that no checkpoint comes in between
+        before = len(self.disk.synced)
+        self.client.request("queue_delete", name="work", force=True)
+        self.wait_until(lambda: len(self.disk.synced) >= before + 2, "the deletion and one step")
+        self.assertEqual(self.rows_left(), [0] * 5)
+
+    def test_it_goes_on_after_a_crash_and_a_new_queue_never_sees_those_jobs(self):
+        self.start_with_jobs(*[LARGE] * 8)
+        self.enqueue("delayed", delay_ms=60_000, key="key")
+        self.client.request("job_cancel", id=self.enqueue("cancelled"))
+        self.client.request("backup")  # its first piece, so that the purge waits
+        self.client.request("queue_delete", name="work", force=True)
+        self.client.request("queue_create", name="before")
+        self.daemon.kill()
+        self.assertEqual(self.sql("SELECT count(*) FROM ready_jobs"), [(7,)])
+        with self.disk.full("*-wal"):
+            self.start()
+            with self.refused("not_found"):
+                self.client.request("job", id=8)
+        self.client.request("queue_create", name="work")
+        self.post_all(["new"], "before")
+        self.post_all(["new"])
+        self.wait_until(lambda: self.rows_left() == [2, 0, 0, 0, 0], "only the new jobs to be left")
+        self.assertEqual([self.drain("before"), self.drain()], [["new"], ["new"]])
