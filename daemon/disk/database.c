@@ -175,3 +175,11 @@ struct column_bytes column_bytes(struct database *database, sqlite3_stmt *rows, 
 uint64_t database_checksum(uint64_t seed, const void *bytes, size_t size) {
     return siphash((const uint64_t[]){seed, 0}, bytes, size) & INT32_MAX;
 }
+
+uint64_t database_row_checksum(const struct sql_value *values, size_t count) {
+    uint64_t sum = 0;
+    for (const struct sql_value *value = values; value < values + count; value++)
+        sum = siphash((const uint64_t[]){sum, value->number}, value->bytes ? value->bytes : "",
+                      value->bytes ? (size_t)value->number : 0);
+    return sum & INT32_MAX;
+}

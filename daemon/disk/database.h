@@ -83,3 +83,6 @@ void database_note_queue_names(struct database *database);
 
 /* The checksum of a stored value. `seed` says where the value belongs, so that a misplaced one fails too. */
 uint64_t database_checksum(uint64_t seed, const void *bytes, size_t size);
+
+/* The checksum of a row of integers and texts. */
+uint64_t database_row_checksum(const struct sql_value *values, size_t count);

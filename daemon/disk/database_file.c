@@ -161,7 +161,25 @@ static void migrate(struct database *database, uint64_t version) {
         database_fail(database, &fault);
 }
 
-/* Nothing is written before every check has passed. */
+/* SQLite does not notice a changed value, and a wrong name or number would hide all of a queue's jobs. */
+static void check_queues(struct database *database) {
+    scoped_rows rows = database_query(database, "SELECT * FROM queues", SQL_NULL);
+    while (database_next_row(database, rows)) {
+        struct sql_value values[QUEUE_COLUMNS];
+        for (int column = 0; column < QUEUE_COLUMNS; column++) {
+            bool is_number = sqlite3_column_type(rows, column) == SQLITE_INTEGER;
+            struct column_bytes text =
+                is_number ? (struct column_bytes){0} : column_bytes(database, rows, column);
+            values[column] =
+                is_number ? sql_integer(column_number(rows, column)) : sql_text(text.bytes, text.size);
+        }
+        if (!database->error.code &&
+            database_row_checksum(values, QUEUE_COLUMNS) != column_number(rows, QUEUE_COLUMNS))
+            database_set_damaged(database, "a queue's record has a wrong checksum");
+    }
+}
+
+/* Nothing is written before the files have passed their checks. */
 static void check_and_connect(struct database *database, const char *folder) {
     struct file_facts facts = check_files(database);
     connect_to(database, database->path);
@@ -180,8 +198,8 @@ static void check_and_connect(struct database *database, const char *folder) {
     database_prepare_for_writes(database);
     if (version < FORMAT_VERSION)
         migrate(database, version);
-    else
-        database_record_names(database);
+    check_queues(database);
+    database_record_names(database);
     purge_load(database);
 }
 

@@ -77,6 +77,11 @@ class AfterAStop(DamageTest):
         overwrite(self.database, 100, bytes(100))
         self.assert_refused_untouched(self.damaged("SQLite finds it malformed)"))
 
+    def test_a_flipped_byte_in_a_queues_name(self):
+        [(page,)] = self.sql("SELECT rootpage FROM sqlite_master WHERE name = 'queues'")
+        flip(self.database, self.database.read_bytes().rindex(b"work", (page - 1) * PAGE, page * PAGE))
+        self.assert_refused_untouched(self.damaged("a queue's record has a wrong checksum)"))
+
     def test_a_missing_table(self):
         self.sql("DROP TABLE queues")
         self.assert_refused_untouched(f"cannot use {self.database}: no such table: queues")
