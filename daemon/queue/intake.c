@@ -5,7 +5,7 @@
 #include "daemon/delivery/receive.h"
 #include "daemon/delivery/refusal.h"
 #include "daemon/delivery/send.h"
-#include "daemon/queue/job_record.h"
+#include "daemon/queue/job_adder.h"
 #include "daemon/queue/summary.h"
 #include "daemon/queue/waiters.h"
 #include "proto/utf8.h"
@@ -157,46 +157,60 @@ static struct sql_value sender_of(const struct actor *sender) {
 }
 
 /* These two leave the id of a new job in its message's `context`. */
-static void write_enqueue(struct queue *queue, struct database *database, struct pending_enqueue *pending) {
+static void write_enqueue(struct job_adder *adder, struct pending_enqueue *pending) {
     struct new_job job = {.value = message_value(pending->message),
                           .sender = sender_of(pending->request->owner),
                           .key = pending->key_size ? pending->key : NULL,
                           .key_size = pending->key_size,
                           .delay_ms = pending->delay_ms,
                           .is_kept = true};
-    pending->id = job.key ? job_record_find_key(database, queue, &job) : 0;
+    pending->id = job.key ? job_adder_find_key(adder, &job) : 0;
     pending->message->context = 0;
     if (!pending->id && !pending->has_no_room)
-        pending->id = pending->message->context = job_record_add(database, queue, &job);
+        pending->id = pending->message->context = job_adder_add(adder, &job);
 }
 
-static void write_post(struct queue *queue, struct database *database, struct mail *mail) {
+static void write_post(struct job_adder *adder, struct mail *mail) {
     struct message *message = message_of(mail);
     struct sql_value sender = mail->kind == MAIL_BLOCKED_SEND
                                   ? sender_of(container_of(mail, struct blocked_send, mail)->sender)
                                   : sql_integer(message->sender.uid);
     message->context =
-        job_record_add(database, queue, &(struct new_job){.value = message_value(message), .sender = sender});
+        job_adder_add(adder, &(struct new_job){.value = message_value(message), .sender = sender});
 }
 
-/* Moves the intake to `storing`, and returns how much of `reserved_bytes` is for that. */
-static uint64_t take_intake(struct queue *queue) {
+/* Moves the intake to the end of `taken`, and returns how much of `reserved_bytes` has been taken in all. */
+static uint64_t take_intake(struct queue *queue, struct list *taken) {
     lock_scope(queue_lock(queue));
     intake_collect(queue);
-    list_move_all(&queue->storing, &queue->intake);
+    list_move_all(taken, &queue->intake);
     return queue->reserved_bytes;
 }
 
+/* The first message of a burst wakes the disk thread. So it goes on taking what arrives while it writes, and
+ * the burst needs only one sync. */
 static void write_intake(struct disk_task *task, struct database *database) {
+    enum { MOST_JOBS = 4096, MOST_BYTES = 1 << 20 };
     struct queue *queue = container_of(task, struct queue, intake_task.task);
     if (queue->is_deleted || actor_is_closed(&queue->hub.actor))
         return;
-    summary_begin_changes(queue)->reserved_bytes = take_intake(queue);
-    list_for_each (mail, &queue->storing, struct mail, link)
-        if (mail->kind == MAIL_RESULT)
-            write_enqueue(queue, database, container_of(mail, struct pending_enqueue, mail));
-        else
-            write_post(queue, database, mail);
+    struct queue_changes *changes = summary_begin_changes(queue);
+    struct job_adder adder = job_adder_for(queue, database);
+    for (size_t count = 0; count < MOST_JOBS && changes->reserved_bytes < MOST_BYTES;) {
+        DEFINE_LIST(taken);
+        changes->reserved_bytes = take_intake(queue, &taken);
+        if (list_is_empty(&taken))
+            break;
+        list_for_each (mail, &taken, struct mail, link) {
+            if (mail->kind == MAIL_RESULT)
+                write_enqueue(&adder, container_of(mail, struct pending_enqueue, mail));
+            else
+                write_post(&adder, mail);
+            count++;
+        }
+        list_move_all(&queue->storing, &taken);
+    }
+    job_adder_flush(&adder);
 }
 
 /* Answering */
@@ -280,7 +294,7 @@ static void answer_all(struct queue *queue, struct database *database, const str
 
 void intake_refuse_all(struct queue *queue, const struct fault *fault) {
     assert(list_is_empty(&queue->storing));
-    uint64_t reserved = take_intake(queue);
+    uint64_t reserved = take_intake(queue, &queue->storing);
     lock_acquire(queue_lock(queue));
     queue->reserved_bytes -= reserved;
     lock_release(queue_lock(queue));

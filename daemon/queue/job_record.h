@@ -14,22 +14,16 @@ struct stored_job {
     enum job_place place;
 };
 
-/* Writing */
+/* Writing. job_adder.h adds new jobs. */
 
-struct new_job {
-    struct value value;
-    struct sql_value sender; /* a uid, or the name of a node */
-    const char *key;         /* or NULL */
-    size_t key_size;
-    uint64_t delay_ms;
-    bool is_kept;
-};
+/* The value as plain msgpack, which may be in `scratch`. */
+struct sql_value job_record_flatten(struct database *database, struct value value, struct buffer *scratch);
 
-/* Returns the new job's id. */
-uint64_t job_record_add(struct database *database, struct queue *queue, const struct new_job *job);
+/* The checksum of a value from job_record_flatten. */
+struct sql_value job_record_checksum(uint64_t id, struct sql_value value);
 
-/* The id of the job that has this sender and this key, or 0. */
-uint64_t job_record_find_key(struct database *database, struct queue *queue, const struct new_job *job);
+/* The Unix time at which so many milliseconds will have passed. */
+struct sql_value job_record_time_after(uint64_t milliseconds);
 
 /* These three end an attempt at a ready job. `attempts` is how many the job has then had. */
 void job_record_complete(struct database *database, const struct stored_job *job, uint32_t attempts,

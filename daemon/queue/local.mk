@@ -3,6 +3,7 @@ isoportd_SOURCES += \
 	daemon/queue/configure.c daemon/queue/configure.h \
 	daemon/queue/intake.c daemon/queue/intake.h \
 	daemon/queue/job.c daemon/queue/job.h \
+	daemon/queue/job_adder.c daemon/queue/job_adder.h \
 	daemon/queue/job_commands.c daemon/queue/job_commands.h \
 	daemon/queue/job_record.h daemon/queue/job_record_read.c daemon/queue/job_record_write.c \
 	daemon/queue/lifecycle.c daemon/queue/lifecycle.h \
