@@ -79,6 +79,8 @@ struct actor_ops {
     bool is_process;         /* it represents a process on this machine */
     bool is_daemon;          /* it acts for the daemon, so an isolate that it spawns has no parent */
     bool halts_when_blocked; /* it takes no message while one of its sends is blocked, so it can deadlock */
+    bool can_stop_at_refusal; /* it refuses the deferred posts that follow a refused one, if their sender asks
+                               */
     bool calls_outlive_ports; /* it can still answer a call after it has closed the port that was called */
 };
 
@@ -130,6 +132,8 @@ struct actor {
 
     _Atomic uint8_t state;       /* an enum actor_state; written under the lock, and only a hint without it */
     bool cancels_sends_on_close; /* once it closes, its blocked sends are never delivered; true for Lua */
+    bool stops_at_refusal;       /* none of its posts may be accepted after one was refused; set before any */
+    bool was_refused_late; /* it stops at a refusal, and has had one after a deferral; for the disk thread */
     atomic_uint references;
     atomic_uint slots;                  /* see daemon/delivery/request.h */
     _Atomic(struct actor *) blocked_on; /* if it halts when blocked: the receiver that it waits for */

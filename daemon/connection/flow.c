@@ -27,14 +27,14 @@ void flow_deinit(struct flow *flow, struct actor *client) {
 /* Whether the client cannot tell how long the send may keep it waiting. If it stops at a refusal, each of its
  * unread posts may wait in turn, whatever their timeouts are. A post that is deferred, which can also happen
  * after a wait, outlasts its timeout. */
-static bool is_open_ended(const struct flow *flow, const struct blocked_send *blocked) {
-    return flow->stops_at_refusal ||
+static bool is_open_ended(const struct blocked_send *blocked) {
+    return blocked->sender->stops_at_refusal ||
            (!blocked->is_call && (!blocked->has_own_timeout || blocked->receiver->ops->defer));
 }
 
 void flow_add_blocked(struct flow *flow, struct blocked_send *blocked, size_t frame_size) {
-    flow->is_past_window = flow->stops_at_refusal || flow->blocked_bytes > FLOW_WINDOW;
-    flow->open_ended_sends += is_open_ended(flow, blocked);
+    flow->is_past_window = blocked->sender->stops_at_refusal || flow->blocked_bytes > FLOW_WINDOW;
+    flow->open_ended_sends += is_open_ended(blocked);
     flow->blocked_bytes += frame_size;
     blocked->sender_cost = (uint32_t)frame_size;
     blocked->sequence = ++flow->sequence;
@@ -44,8 +44,17 @@ void flow_add_blocked(struct flow *flow, struct blocked_send *blocked, size_t fr
 void flow_remove_blocked(struct flow *flow, struct blocked_send *blocked) {
     list_remove(&blocked->sender_link);
     flow->blocked_bytes -= blocked->sender_cost;
-    flow->open_ended_sends -= is_open_ended(flow, blocked);
-    flow->is_past_window &= flow->blocked_bytes > (flow->stops_at_refusal ? 0 : FLOW_WINDOW);
+    flow->open_ended_sends -= is_open_ended(blocked);
+    flow->is_past_window &= flow->blocked_bytes > (blocked->sender->stops_at_refusal ? 0 : FLOW_WINDOW);
+}
+
+bool flow_may_follow(const struct flow *flow, const struct address *to) {
+    const struct blocked_send *last = list_last(&flow->blocked_sends, struct blocked_send, sender_link);
+    if (!last || !last->sender->stops_at_refusal || !last->receiver->ops->can_stop_at_refusal ||
+        flow->has_refused_post || flow->blocked_bytes > FLOW_WINDOW)
+        return false;
+    struct destination latest = last->sender->address_cache[0];
+    return address_leads_to(to, latest) && latest.port->owner == last->receiver;
 }
 
 static uint64_t heartbeat_interval(const struct actor *client) {

@@ -3,10 +3,13 @@
  * blocked already. A `sync` request is answered once every earlier send has been accepted or refused.
  *
  * A client can ask that no post of its be accepted after one was refused. Reading then pauses at every
- * blocked send, since a later post could go to a new holder of the name and be accepted first. */
+ * blocked send, since a later post could go to a new holder of the name and be accepted first. It goes on
+ * only for more posts to the same queue, so that those share a commit. */
 #pragma once
 
+#include "daemon/delivery/address.h"
 #include "daemon/delivery/blocked_send.h"
+#include "daemon/delivery/refusal.h"
 
 enum { FLOW_WINDOW = 2 << 20 };
 
@@ -16,7 +19,7 @@ struct flow {
     uint64_t sequence;                /* how many sends have ever blocked */
     size_t blocked_bytes;             /* the size of the frames of `blocked_sends` */
     bool is_past_window;              /* reading is paused until `blocked_bytes` is within the window again */
-    bool stops_at_refusal, has_refused_post;
+    bool has_refused_post;
     bool has_heartbeat;      /* the timer for flow_on_heartbeat is set */
     size_t open_ended_sends; /* the blocked sends whose waits the client cannot bound */
 };
@@ -27,12 +30,16 @@ void flow_deinit(struct flow *flow, struct actor *client);
 void flow_add_blocked(struct flow *flow, struct blocked_send *blocked, size_t frame_size);
 void flow_remove_blocked(struct flow *flow, struct blocked_send *blocked);
 
+/* For a client that stops at a refusal: whether a post to this address may follow those that are blocked. */
+bool flow_may_follow(const struct flow *flow, const struct address *to);
+
 /* Returns ISO_E_CLOSED if the client has asked to stop at a refusal, and a new post could leave a gap. */
-static inline int flow_check_post(const struct flow *flow, struct fault *fault) {
-    if (!flow->stops_at_refusal || (!flow->has_refused_post && !flow->is_past_window))
+static inline int flow_check_post(const struct flow *flow, const struct actor *client,
+                                  const struct address *to, struct fault *fault) {
+    if (!client->stops_at_refusal || (!flow->has_refused_post && !flow->is_past_window) ||
+        flow_may_follow(flow, to))
         return 0;
-    return fault_set(fault, ISO_E_CLOSED,
-                     "an earlier post was not accepted, and this client stops at a refusal");
+    return explain_stop_at_refusal(fault);
 }
 
 /* The client's frames cause so much work that the daemon reads them slowly, so it gets a FRAME_WAITING. */

@@ -99,7 +99,7 @@ static inline __attribute__((always_inline)) void handle_send(struct connection 
     if (!error && connection->stopping.step)
         error = stopping_check_send(connection, frame->size, &fault);
     if (!error && !is_call)
-        error = flow_check_post(&connection->flow, &fault);
+        error = flow_check_post(&connection->flow, sender, &send.to, &fault);
     if (error)
         record_refusal(sender, &(struct refused){0}, &fault);
     else
@@ -265,6 +265,13 @@ bool frame_is_pending_reply(struct connection *connection, struct reader head) {
     struct frame frame = {.rest = head};
     return read_header(&frame) && frame.kind == FRAME_RESULT &&
            pending_replies_find(&connection->pending_replies, frame.id);
+}
+
+bool frame_may_follow_blocked(struct connection *connection, struct reader head) {
+    struct frame frame = {.rest = head};
+    struct address to;
+    return read_header(&frame) && frame.kind == FRAME_POST &&
+           !read_address(&frame.rest, &to, &(struct fault){0}) && flow_may_follow(&connection->flow, &to);
 }
 
 void frame_refuse(struct connection *connection, struct reader head, struct fault *fault) {

@@ -12,21 +12,35 @@ enum { INPUT_BATCH = 64 << 10, SMALL_BATCH = 4 << 10 };
 /* The buffer grows to at most this many times what has arrived, so a length alone takes little memory. */
 enum { MAX_GROWTH = 32 };
 
+static size_t unhandled(const struct connection *connection) {
+    return connection->input.size - connection->input_start;
+}
+
+static struct reader body_of_next(const struct connection *connection, size_t size) {
+    return reader_of(connection->input.data + connection->input_start + FRAME_PREFIX_SIZE,
+                     size - FRAME_PREFIX_SIZE);
+}
+
+/* Only a frame that has been read whole can be judged, so one commit takes about INPUT_BATCH bytes. */
+static bool next_may_follow_blocked(struct connection *connection) {
+    if (connection->bytes_to_skip || unhandled(connection) < FRAME_PREFIX_SIZE)
+        return false;
+    size_t length = frame_length(connection->input.data + connection->input_start);
+    return length <= unhandled(connection) - FRAME_PREFIX_SIZE &&
+           frame_may_follow_blocked(connection, body_of_next(connection, FRAME_PREFIX_SIZE + length));
+}
+
 /* Whether flow control forbids reading. After a hang-up it never does, or the connection could not end. The
  * input that is left by then is bounded. */
 static bool is_reading_paused(struct connection *connection) {
     bool is_backed_up = connection->unread_results.pauses_reading;
-    if (!is_backed_up && !connection->flow.is_past_window)
+    if (!is_backed_up && (!connection->flow.is_past_window || next_may_follow_blocked(connection)))
         return false;
     connection->ignores_flow_control =
         connection->ignores_flow_control || channel_has_hung_up(&connection->channel);
     if (connection->ignores_flow_control && is_backed_up)
         output_discard(&connection->output);
     return !connection->ignores_flow_control;
-}
-
-static size_t unhandled(const struct connection *connection) {
-    return connection->input.size - connection->input_start;
 }
 
 static __attribute__((cold, noinline)) void fail_frame_too_large(struct connection *connection,
@@ -74,11 +88,6 @@ static bool read_more(struct connection *connection, size_t frame_size, size_t b
     input->size += (size_t)got;
     connection->bytes_read += (size_t)got;
     return true;
-}
-
-static struct reader body_of_next(const struct connection *connection, size_t size) {
-    return reader_of(connection->input.data + connection->input_start + FRAME_PREFIX_SIZE,
-                     size - FRAME_PREFIX_SIZE);
 }
 
 /* Replies may together overdraw the user's quota by one message, so that a client at its limit can reply. */

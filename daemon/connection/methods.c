@@ -27,7 +27,7 @@ static int hello(struct invocation *invocation) {
     timer_cancel(&invocation->caller->broker->timers, &connection->hello_timer);
     connection->awaits_hello = false;
     connection->sends_reports = param_flag(&params->reports, false);
-    connection->flow.stops_at_refusal = param_flag(&params->stop_at_refusal, false);
+    invocation->caller->stops_at_refusal = param_flag(&params->stop_at_refusal, false);
 
     const struct limits *limits = &invocation->caller->broker->limits;
     struct buffer *out = invocation->out;

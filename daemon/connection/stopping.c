@@ -12,7 +12,7 @@ static uint64_t input_position(const struct connection *connection) {
 /* A client that stops at a refusal must learn how the post that waits has ended, before it hears of the posts
  * behind it. Otherwise it could not tell where to resume. */
 static bool awaits_outcome(const struct connection *connection) {
-    return connection->flow.stops_at_refusal && !list_is_empty(&connection->flow.blocked_sends);
+    return connection->client.actor.stops_at_refusal && !list_is_empty(&connection->flow.blocked_sends);
 }
 
 void stopping_before_round(struct connection *connection) {

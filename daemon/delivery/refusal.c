@@ -36,6 +36,11 @@ int refuse_new_work(struct fault *fault) {
                      "the daemon is stopping, and takes no new work; try again once it has restarted");
 }
 
+int explain_stop_at_refusal(struct fault *fault) {
+    return fault_set(fault, ISO_E_CLOSED,
+                     "an earlier post was not accepted, and this client stops at a refusal");
+}
+
 void record_unsent(struct broker *broker, uint64_t port_id, int error, const char *what) {
     struct fault fault;
     fault_format(&fault, error, "port %" PRIu64 " could not take %s", port_id, what);

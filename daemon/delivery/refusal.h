@@ -12,3 +12,6 @@ int refuse_new_work(struct fault *fault);
 
 /* Records that a port could not take a message of the daemon's own. `what` is a phrase such as "a bounce". */
 void record_unsent(struct broker *broker, uint64_t port_id, int error, const char *what);
+
+/* Sets and returns the error for a post that follows a refused one, from a sender that stops at a refusal. */
+int explain_stop_at_refusal(struct fault *fault);

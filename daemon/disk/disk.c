@@ -8,7 +8,9 @@
 #include "daemon/disk/state_folder.h"
 #include "daemon/disk/transaction.h"
 #include "daemon/disk/vacuum.h"
+#include "proto/spin_budget.h"
 
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +22,7 @@ struct disk {
     /* Under the lock. */
     struct list waiting;
     struct condition has_work, is_idle;
+    atomic_bool has_waiting; /* a hint that `waiting` is not empty, for use without the lock */
     uint64_t finished_batches;
     pthread_t thread;
     bool has_thread, is_sleeping, has_batch, is_closing, has_idle_waiter, is_in_use, is_damaged;
@@ -30,6 +33,7 @@ struct disk {
     struct list batch, summaries;
     struct database database;
     struct vacuum vacuum;
+    struct spin_budget spin_budget;
     struct disk_loader *loader;
     int folder_lock;         /* a descriptor, or -1 */
     struct fault last_error; /* what the log last said, or a code of 0 once a commit has succeeded */
@@ -216,15 +220,35 @@ static bool wait_for_work(struct disk *disk) {
     return !list_is_empty(&disk->waiting);
 }
 
+/* A sender that waits for each commit sends its next job within microseconds, and on a fast disk the time to
+ * wake this thread is a large part of that of the sync. */
+static void spin_for_work(struct disk *disk, uint64_t began) {
+    if (relaxed_load(&disk->has_waiting) || !spin_budget_allows(&disk->spin_budget, began))
+        return;
+    uint64_t now = began;
+    while (!relaxed_load(&disk->has_waiting) && now - began < SPIN_MAX_NS) {
+        sched_yield(); /* the sender may be waiting for this processor */
+        now = clock_now();
+    }
+    /* A longer spin has lost the processor to other work, and has cost more than it saved. */
+    bool has_paid = relaxed_load(&disk->has_waiting) && now - began < SPIN_MAX_NS;
+    spin_budget_record(&disk->spin_budget, has_paid ? now : began, now, has_paid);
+}
+
 static void *run_thread(void *argument) {
     struct disk *disk = argument;
     pthread_setname_np(pthread_self(), "isoportd-disk");
     lock_acquire(&disk->lock);
-    while (wait_for_work(disk)) {
+    for (uint64_t idle_since = 0; wait_for_work(disk);) {
+        bool is_busy = clock_now() - idle_since < SPIN_MAX_INTERVAL_NS;
+        relaxed_store(&disk->has_waiting, false);
         list_move_all(&disk->batch, &disk->waiting);
         disk->has_batch = true;
         lock_release(&disk->lock);
         run_batch(disk);
+        idle_since = clock_now();
+        if (is_busy)
+            spin_for_work(disk, idle_since);
         lock_acquire(&disk->lock);
         disk->has_batch = false;
         disk->finished_batches++;
@@ -259,6 +283,7 @@ void disk_submit_all(struct disk *disk, struct list *tasks) {
     lock_acquire(&disk->lock);
     assert(disk->has_thread && (!disk->is_closing || disk->has_batch));
     list_move_all(&disk->waiting, tasks);
+    relaxed_store(&disk->has_waiting, true);
     bool must_wake = disk->is_sleeping;
     disk->is_sleeping = false;
     lock_release(&disk->lock);

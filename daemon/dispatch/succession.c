@@ -3,6 +3,7 @@
 #include "daemon/delivery/blocked_send.h"
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/dispatch/member.h"
+#include "daemon/dispatch/pool.h"
 #include "daemon/dispatch/provider.h"
 
 /* A sender that resolved the name before it moved is refused from now on, and so resolves the name again. */
@@ -51,4 +52,23 @@ void hub_hand_over(struct hub *hub, struct hub *successor, const char *cause) {
     hub_move_provider(hub, successor);
     move_members(hub, successor);
     hub_close(hub, "closed");
+}
+
+void hub_park_members(struct hub *hub, const char *cause) {
+    struct broker *broker = hub->actor.broker;
+    struct hub *pool;
+    struct fault fault;
+    if (list_is_empty(&hub->members))
+        return;
+    if (hub_open(broker, &pool_ops, hub->name, hub->name->text, 0, &pool, &fault)) {
+        log_error("the workers of \"%s\" have lost that name: %s", hub->name->text, fault.text);
+        return;
+    }
+    pool->kind = NAME_POOL;
+    lock_acquire(&pool->actor.lock);
+    hub_set_refusal(pool, ISO_E_NOT_FOUND, cause);
+    hub_update_and_unlock(pool);
+    name_assign(broker, hub->name, pool->port);
+    move_members(hub, pool);
+    hub_close_if_unused(pool);
 }

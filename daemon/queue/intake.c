@@ -156,7 +156,7 @@ static struct sql_value sender_of(const struct actor *sender) {
                                                 : sql_integer(sender->identity.uid);
 }
 
-/* These two leave the id of a new job in its message's `context`. */
+/* These two leave the id of a new job in its message's `context`, or 0 if they add none. */
 static void write_enqueue(struct job_adder *adder, struct pending_enqueue *pending) {
     struct new_job job = {.value = message_value(pending->message),
                           .sender = sender_of(pending->request->owner),
@@ -172,11 +172,12 @@ static void write_enqueue(struct job_adder *adder, struct pending_enqueue *pendi
 
 static void write_post(struct job_adder *adder, struct mail *mail) {
     struct message *message = message_of(mail);
-    struct sql_value sender = mail->kind == MAIL_BLOCKED_SEND
-                                  ? sender_of(container_of(mail, struct blocked_send, mail)->sender)
-                                  : sql_integer(message->sender.uid);
-    message->context =
-        job_adder_add(adder, &(struct new_job){.value = message_value(message), .sender = sender});
+    const struct actor *waiting_sender =
+        mail->kind == MAIL_BLOCKED_SEND ? container_of(mail, struct blocked_send, mail)->sender : NULL;
+    struct new_job job = {.value = message_value(message),
+                          .sender =
+                              waiting_sender ? sender_of(waiting_sender) : sql_integer(message->sender.uid)};
+    message->context = waiting_sender && waiting_sender->was_refused_late ? 0 : job_adder_add(adder, &job);
 }
 
 /* Moves the intake to the end of `taken`, and returns how much of `reserved_bytes` has been taken in all. */
@@ -248,6 +249,16 @@ static void answer_enqueue(struct queue *queue, struct pending_enqueue *pending,
     free(pending);
 }
 
+/* With the queue's lock held. */
+static void answer_post(struct blocked_send *post, const struct fault *failure, struct list *ended) {
+    struct fault gap;
+    if (!failure && !post->message->context && explain_stop_at_refusal(&gap))
+        failure = &gap;
+    if (failure && post->sender->stops_at_refusal)
+        post->sender->was_refused_late = true;
+    blocked_send_end_deferred(post, failure, ended);
+}
+
 static void trace_stored(struct queue *queue) {
     list_for_each (mail, &queue->storing, struct mail, link) {
         const struct message *message = message_of(mail);
@@ -271,7 +282,7 @@ static void answer_all(struct queue *queue, struct database *database, const str
     lock_acquire(queue_lock(queue));
     list_for_each (mail, &queue->storing, struct mail, link) {
         if (mail->kind == MAIL_BLOCKED_SEND) {
-            blocked_send_end_deferred(container_of(mail, struct blocked_send, mail), failure, &ended);
+            answer_post(container_of(mail, struct blocked_send, mail), failure, &ended);
         } else if (mail->kind == MAIL_MESSAGE) {
             actor_refund_unread(actor, message_of(mail));
             list_move(&accepted, &mail->link);
@@ -301,9 +312,11 @@ void intake_refuse_all(struct queue *queue, const struct fault *fault) {
     answer_all(queue, NULL, fault);
 }
 
-/* `storing` is empty if the database could not be opened, so that nothing was written. */
+/* `storing` is empty if the database could not be opened, so that nothing was written. This thread writes the
+ * answers to the senders' connections itself, which saves a wake-up of the event loop in each commit. */
 static void finish_intake(struct disk_task *task, struct database *database, const struct fault *failure) {
     struct queue *queue = container_of(task, struct queue, intake_task.task);
+    scheduler_enter_loop();
     if (!list_is_empty(&queue->storing))
         answer_all(queue, database, failure);
     else if (failure && !actor_is_closed(&queue->hub.actor))
@@ -313,6 +326,7 @@ static void finish_intake(struct disk_task *task, struct database *database, con
     if (!list_is_empty(&queue->intake))
         queue_submit(queue, &queue->intake_task);
     lock_release(queue_lock(queue));
+    scheduler_leave_loop(&queue->hub.actor.broker->scheduler);
     queue_release(queue);
 }
 
@@ -340,6 +354,8 @@ static int find_queue(struct actor *caller, const struct enqueue *enqueue, struc
     struct destination to;
     int error = address_resolve(
         caller, &(struct address){.name = enqueue->name, .name_size = enqueue->name_size}, &to, fault);
+    if (!error && actor_is_hub(to.port->owner) && check_refusing(to.port, fault) == ISO_E_NOT_FOUND)
+        error = ISO_E_NOT_FOUND;
     *out = error ? NULL : actor_as_queue(to.port->owner);
     if (*out || (error && error != ISO_E_NOT_FOUND))
         return error;

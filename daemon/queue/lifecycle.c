@@ -40,6 +40,7 @@ static const struct hub_ops queue_ops = {.actor = {.noun = "queue",
                                                    .describe = describe,
                                                    .take_result = attempt_take_result,
                                                    .is_proxy = true,
+                                                   .can_stop_at_refusal = true,
                                                    .has_no_backlog = true},
                                          .size = sizeof(struct queue),
                                          .dispatch_one = window_dispatch_one,
@@ -82,6 +83,8 @@ int queue_check_name(struct broker *broker, const char *name, size_t size, struc
     if (!holder || actor_as_queue(holder->owner))
         return error;
     const struct hub *hub = local_hub_of(holder->owner);
+    if (hub && hub_is_parked(hub))
+        return 0;
     if (hub && !list_is_empty(&hub->members))
         holder = list_first(&hub->members, struct member, hub_link)->port;
     return fault_set(fault, ISO_E_EXISTS,
@@ -193,7 +196,6 @@ static void take_out_of_service(struct queue *queue, const struct fault *cause) 
     DEFINE_LIST(ended);
     registry_scope(broker);
     table_remove(&queue->table->queues, &queue->entry);
-    name_assign(broker, queue->hub.name, NULL);
     hub_move_provider(&queue->hub, NULL);
     lock_acquire(queue_lock(queue));
     queue->is_closed = true;
@@ -201,6 +203,10 @@ static void take_out_of_service(struct queue *queue, const struct fault *cause) 
     blocked_sends_refuse(queue->intake_port, cause->code, cause->text, &ended);
     lock_release(queue_lock(queue));
     blocked_sends_report(&ended);
+    if (queue->is_deleted) /* so that they work again if the queue is created again */
+        hub_park_members(&queue->hub, cause->text);
+    if (relaxed_load(&queue->hub.name->port) == queue->intake_port)
+        name_assign(broker, queue->hub.name, NULL);
     list_for_each (member, &queue->hub.members, struct member, hub_link)
         member_remove(member);
 }

@@ -27,6 +27,7 @@ void queue_publish(struct queue *queue);
 /* With the registry held. */
 void queue_set_settings(struct queue *queue, const struct queue_settings *settings);
 
-/* For a `finish` function on the disk thread, with no lock held. The queue loses its name and its workers.
- * Senders and waiters get `cause`. What is in the database stays as it is. */
+/* For a `finish` function on the disk thread, with no lock held. The queue loses its name and its workers,
+ * which are parked if it was deleted. Senders and waiters get `cause`. What is in the database stays as it
+ * is. */
 void queue_close(struct queue *queue, const struct fault *cause);

@@ -102,7 +102,8 @@ bool scheduler_slice_is_over(void);
  * turn the worker counts as stuck, keeps no task for itself, and does not keep the monitor running. */
 void scheduler_expect_block(void);
 
-/* The event loop calls these around each callback. Leaving runs the inline tasks that were submitted. */
+/* The event loop calls these around each callback. Leaving runs the inline tasks that were submitted. So
+ * may any other thread that is not a worker, around code that does not block. */
 void scheduler_enter_loop(void);
 void scheduler_leave_loop(struct scheduler *scheduler);
 

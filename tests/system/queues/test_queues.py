@@ -128,6 +128,30 @@ class Senders(QueueCase):
         ids = [self.client.start_post("work", 0) for _ in range(30)]
         self.assertEqual([self.client.result(id).code for id in ids], [None] * 10 + ["full"] * 20)
 
+    def test_a_client_that_stops_at_a_refusal_shares_syncs(self):
+        disk = FaultyDisk(self)
+        self.create()
+        before = len(disk.synced)
+        sender = self.connect(stop_at_refusal=True)
+        sender.write(b"".join(wire.frame(wire.POST, 0, "work", None, number) for number in range(1000)))
+        sender.request("sync")
+        self.assertLess(len(disk.synced) - before, 500)
+        self.assertEqual(self.work_off(self.worker(concurrency=100), 1000), list(range(1000)))
+
+    def test_a_failed_commit_leaves_no_gap_for_a_client_that_stops_at_a_refusal(self):
+        disk = FaultyDisk(self)
+        self.create()
+        self.create("other")
+        sender = self.connect(stop_at_refusal=True)
+        posts = [("work", "x" * 50000), ("work", 2), ("other", 3), ("work", 4)]
+        with disk.failing_syncs():
+            sender.write(b"".join(wire.frame(wire.POST, id, to, None, message)
+                                  for id, (to, message) in enumerate(posts, 101)))
+            codes = [sender.result(101).code]
+        codes += [sender.result(id).code for id in (102, 103, 104)]
+        self.assertIn(codes, (["failed", code, "closed", "closed"] for code in ("failed", "closed")))
+        self.assertEqual((self.counts(), self.counts("other")), ((0, 0, 0), (0, 0, 0)))
+
     def test_large_messages_come_through_whole(self):
         self.create()
         messages = [os.urandom(size) for size in (3 << 20, 10, 5 << 20)]
@@ -197,6 +221,24 @@ class Existence(QueueCase):
             self.restart()
         self.assertEqual(self.job(ids[2], "state"), ("waiting",))
 
+    def test_the_workers_of_a_deleted_queue_get_no_post_and_work_for_its_successor(self):
+        self.create()
+        worker = self.worker(concurrency=2)
+        self.client.request("queue_delete", name="work")
+        latecomer = self.worker()
+        with self.refused("not_found", 'the queue "work" has been deleted'):
+            self.client.post("work", 0)
+        with self.refused("not_found"):
+            self.enqueue(0)
+        self.create(attempts=1)
+        for number in range(4):
+            self.enqueue(number)
+        self.wait_for_counts(1, 3, 0)
+        self.client.request("queue_delete", name="work", force=True)
+        for member in worker, latecomer:
+            member.request("unregister", name="work")
+        self.assertEqual(self.rows("names"), [])
+
     def test_an_id_is_never_used_again(self):
         ids = []
         for _ in range(3):
@@ -207,11 +249,10 @@ class Existence(QueueCase):
         self.assertEqual(ids, [1, 2, 3])
 
     def test_creating_and_deleting_under_traffic_answers_everything(self):
-        worker, sender = self.connect(), self.connect()
-        port = worker.open()
+        self.create()
+        worker, sender = self.worker(concurrency=3), self.connect()
         for _ in range(15):
             self.create()
-            worker.request("register", name="work", port=port, kind="pool", concurrency=3)
             ids = [sender.start_post("work", 1),
                    sender.start_request("enqueue", name="work", message=2, wait=True)]
             worker.reply(worker.receive(), None)
