@@ -291,15 +291,14 @@ static void drop_message(struct blocked_send *blocked) {
 
 /* Consecutive sends of one sender arrive together, so that it can answer them in one write. */
 void blocked_sends_report(struct list *ended) {
-    while (!list_is_empty(ended)) {
-        struct actor *sender = list_first(ended, struct blocked_send, mail.link)->sender;
+    for (struct list *link; (link = list_pop(ended));) {
+        struct actor *sender = container_of(link, struct blocked_send, mail.link)->sender;
         DEFINE_LIST(outcomes);
-        list_for_each (blocked, ended, struct blocked_send, mail.link) {
-            if (blocked->sender != sender)
-                break;
+        list_append(&outcomes, link);
+        while (!list_is_empty(ended) && list_first(ended, struct blocked_send, mail.link)->sender == sender)
+            list_append(&outcomes, list_pop(ended));
+        list_for_each (blocked, &outcomes, struct blocked_send, mail.link)
             drop_message(blocked);
-            list_move(&outcomes, &blocked->mail.link);
-        }
         lock_acquire(&sender->lock);
         if (actor_state(sender) == ACTOR_DESTROYED) {
             lock_release(&sender->lock);
