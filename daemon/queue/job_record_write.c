@@ -94,11 +94,10 @@ void job_record_fail(struct database *database, const struct stored_job *job, ui
 }
 
 void job_record_cancel(struct database *database, const struct stored_job *job, bool was_running) {
-    database_run(
-        database,
-        "INSERT OR FAIL INTO ended_jobs SELECT slot, created, sender, 1, attempts + ?, error, "
-        "'cancelled', ?, NULL, NULL FROM (" JOBS_WHERE("slot = ?3") ")",
-        sql_integer(was_running), expiry_of(job), slot_of(job));
+    database_run(database,
+                 "INSERT OR FAIL INTO ended_jobs SELECT slot, created, sender, 1, attempts + ?, error, "
+                 "'cancelled', ?, NULL, NULL FROM (" JOBS_WHERE("slot = ?3") ")",
+                 sql_integer(was_running), expiry_of(job), slot_of(job));
     end_row(database, job);
 }
 

@@ -49,13 +49,13 @@ check_PROGRAMS += tests/unit/delivery_tests
 TESTS += tests/unit/delivery_tests
 tests_unit_delivery_tests_SOURCES = $(unit_sources) \
 	tests/unit/delivery/cases.h \
-	tests/unit/delivery/durable_queue.c tests/unit/delivery/durable_queue.h \
+	tests/unit/delivery/journal.c tests/unit/delivery/journal.h \
 	tests/unit/delivery/fixture.c tests/unit/delivery/fixture.h \
 	tests/unit/delivery/main.c \
 	tests/unit/delivery/test_admission.c \
 	tests/unit/delivery/test_calls.c \
 	tests/unit/delivery/test_closing.c \
-	tests/unit/delivery/test_durable_queue.c \
+	tests/unit/delivery/test_journal.c \
 	tests/unit/delivery/test_mailbox.c \
 	tests/unit/delivery/test_mailbox_model.c \
 	tests/unit/delivery/test_names.c \

@@ -30,6 +30,8 @@ class Readme(PageTest):
         printed, _ = self.type(talk)
         self.assertRegex(printed, r"\A\d+\n5\n\d+\n(?s:.*) counter (?s:.*) events ")
         self.wait_until(lambda: '{"door":"open"}\n' in self.shell.stdout, "the listener to print")
+        [queue] = (block for block in blocks if "isoport queue create" in block)
+        self.assertEqual(self.type(queue), ("1\n64\n", 0))
 
 
 class Links(harness.SystemTest):
@@ -55,9 +57,9 @@ class Architecture(harness.SystemTest):
         self.assertIn("daemon/delivery/send.c", paths)
         self.assertEqual([path for path in paths if not (SOURCE / path).exists()], [])
 
-    def test_each_step_of_the_call_names_functions_of_its_file(self):
+    def test_each_step_of_the_call_and_of_the_job_names_functions_of_its_file(self):
         steps = re.findall(r"^\| \d+ \| `(.+?)` \| (.*)", self.page, re.MULTILINE)
-        self.assertEqual(len(steps), 11)
+        self.assertEqual(len(steps), 11 + 8)
         for path, text in steps:
             for function in set(re.findall(r"`(\w+)`", text)) - {"iso_call"}:
                 self.assertIn(f"{function}(", (SOURCE / path).read_text(), f"{function} in {path}")

@@ -6,7 +6,7 @@
 TCase *admission_tests(void);
 TCase *call_tests(void);
 TCase *closing_tests(void);
-TCase *durable_queue_tests(void);
+TCase *journal_tests(void);
 TCase *mailbox_tests(void);
 TCase *mailbox_model_tests(void);
 TCase *name_tests(void);

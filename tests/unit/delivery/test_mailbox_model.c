@@ -187,7 +187,7 @@ static void compare(void) {
         model.oldest++;
 }
 
-static uint64_t count_accepted(void) {
+static uint64_t count_model_accepted(void) {
     uint64_t sums[COUNTER_COUNT];
     counters_sum(sums);
     return sums[COUNTER_MESSAGES];
@@ -202,7 +202,7 @@ START_TEST(a_mailbox_with_blocked_sends_follows_the_model) {
     }
     for (unsigned index = 0; index < PORTS; index++)
         ports[index] = new_port(receiver);
-    uint64_t accepted_before = count_accepted();
+    uint64_t accepted_before = count_model_accepted();
 
     for (int step = 0; step < STEPS; step++) {
         unsigned action = random_below(100);
@@ -223,7 +223,7 @@ START_TEST(a_mailbox_with_blocked_sends_follows_the_model) {
         step_finish();
         compare();
     }
-    require(count_accepted() - accepted_before == model.finished + broker.dead_letters);
+    require(count_model_accepted() - accepted_before == model.finished + broker.dead_letters);
     require(model.finished && broker.dead_letters && broker.refusals[-ISO_E_FULL]);
 }
 END_TEST

@@ -1,7 +1,7 @@
 /* Shows that a receiver which accepts messages only later needs no change to the send path. The queue runs on
  * the scheduler's workers, and each of its commits lasts until the test ends it. */
 #include "tests/unit/delivery/cases.h"
-#include "tests/unit/delivery/durable_queue.h"
+#include "tests/unit/delivery/journal.h"
 
 #include <semaphore.h>
 
@@ -26,12 +26,12 @@ static void setup(void) {
     fixture_setup();
     sem_init(&commit_began, 0, 0);
     sem_init(&commit_may_end, 0, 0);
-    require(durable_queue_open(&broker, &storage, &queue, &fault) == 0);
+    require(journal_open(&broker, &storage, &queue, &fault) == 0);
 }
 
 static void teardown(void) {
     if (queue)
-        durable_queue_close(queue->owner);
+        journal_close(queue->owner);
     fixture_teardown();
 }
 
@@ -100,7 +100,7 @@ START_TEST(a_slow_commit_times_the_post_out_in_the_words_of_the_queue) {
     await_commit();
     expire_within(queue->owner, SEND_TIMEOUT);
     ck_assert_str_eq(take_outcomes(sender), "1:timeout");
-    ck_assert_str_eq(fault.text, "the durable queue did not commit the message in time");
+    ck_assert_str_eq(fault.text, "the journal did not commit the message in time");
 
     ck_assert_int_eq(post(sender, to_port(queue, 2)), BLOCKED);
     end_commit(NULL);
@@ -152,15 +152,15 @@ START_TEST(closing_the_queue_refuses_the_sends_that_wait) {
     post(sender, to_port(queue, 1));
     await_commit();
     post(sender, to_port(queue, 2));
-    durable_queue_close(queue->owner);
+    journal_close(queue->owner);
     queue = NULL;
     ck_assert_str_eq(take_outcomes(sender), "1:closed 2:closed");
     end_commit(NULL);
 }
 END_TEST
 
-TCase *durable_queue_tests(void) {
-    TCase *tests = tcase_create("durable_queue");
+TCase *journal_tests(void) {
+    TCase *tests = tcase_create("journal");
     tcase_add_checked_fixture(tests, setup, teardown);
     tcase_add_test(tests, a_post_is_accepted_only_after_its_commit);
     tcase_add_test(tests, sends_that_arrive_during_a_commit_share_the_next_one);

@@ -1,4 +1,4 @@
-#include "tests/unit/delivery/durable_queue.h"
+#include "tests/unit/delivery/journal.h"
 
 #include "daemon/delivery/blocked_send.h"
 #include "daemon/delivery/call.h"
@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-struct durable_queue {
+struct journal {
     struct actor actor;
     struct storage *storage;
 };
@@ -15,7 +15,7 @@ struct durable_queue {
 /* In the `context` of a blocked message, which is 0 until the receiver sets it. */
 enum { IN_BATCH = 1 };
 
-/* The operations that senders call, with the queue's lock held */
+/* The operations that senders call, with the journal's lock held */
 
 /* This must change no state, because the send path asks again just before a send blocks. */
 static int admit(const struct send_attempt *attempt, struct fault *fault) {
@@ -24,8 +24,7 @@ static int admit(const struct send_attempt *attempt, struct fault *fault) {
     if (relaxed_load(&port->closed) || actor_state(actor) != ACTOR_DEFERRING)
         return explain_refusal(port, fault);
     if (!attempt->can_block)
-        return fault_set(fault, ISO_E_INVALID,
-                         "a send to a durable queue must be able to wait for the commit");
+        return fault_set(fault, ISO_E_INVALID, "a send to a journal must be able to wait for the commit");
     /* This bounds the wait queue. A commit cannot be undone, so room is checked now and not afterwards. */
     size_t needed = actor->mailbox.wait_queue_bytes + message_cost(attempt->message);
     if (check_room(actor, ADMISSION_OUT_OF_TURN, needed) != ROOM_OK)
@@ -44,10 +43,10 @@ static void on_enqueue(struct actor *actor) {
 static int explain(const struct port *port, struct fault *fault) {
     if (relaxed_load(&port->closed) || actor_is_closed(port->owner))
         return port_not_open(port->id, fault);
-    return fault_set(fault, ISO_E_TIMEOUT, "the durable queue did not commit the message in time");
+    return fault_set(fault, ISO_E_TIMEOUT, "the journal did not commit the message in time");
 }
 
-/* The queue's turn */
+/* The journal's turn */
 
 /* Copies the values, because a send may time out and be freed as soon as the lock is released. */
 static void collect_batch(struct actor *actor, struct buffer *batch) {
@@ -69,25 +68,25 @@ static void end_batch(struct actor *actor, const char *failure) {
     blocked_sends_report(&ended);
 }
 
-static void commit(struct durable_queue *queue) {
+static void commit(struct journal *journal) {
     scoped_buffer batch = {0};
-    collect_batch(&queue->actor, &batch);
+    collect_batch(&journal->actor, &batch);
     if (batch.failed)
-        end_batch(&queue->actor, "out of memory");
+        end_batch(&journal->actor, "out of memory");
     else if (batch.size)
-        end_batch(&queue->actor, queue->storage->commit(queue->storage, &batch));
+        end_batch(&journal->actor, journal->storage->commit(journal->storage, &batch));
 }
 
 static void run(struct task *task) {
-    struct durable_queue *queue = container_of(task, struct durable_queue, actor.task);
-    struct actor *actor = &queue->actor;
+    struct journal *journal = container_of(task, struct journal, actor.task);
+    struct actor *actor = &journal->actor;
     struct mail *mail;
     while (!actor_is_closed(actor)) {
         enum take_result result = actor_take_mail(actor, ALL_MAIL, true, &mail);
         if (result == TAKE_EMPTY)
             return;
         if (result == TAKE_WOKEN) {
-            commit(queue);
+            commit(journal);
             continue;
         }
         /* An accepted message enters the mailbox. This one is in storage, so only a call needs more. */
@@ -101,38 +100,37 @@ static void run(struct task *task) {
 
 /* Its beginning and its end */
 
-static void free_queue(struct actor *actor) {
-    free(container_of(actor, struct durable_queue, actor));
+static void free_journal(struct actor *actor) {
+    free(container_of(actor, struct journal, actor));
 }
 
-static const struct actor_ops queue_ops = {.noun = "queue",
-                                           .run = run,
-                                           .free = free_queue,
-                                           .admit = admit,
-                                           .on_enqueue = on_enqueue,
-                                           .explain_refusal = explain};
+static const struct actor_ops journal_ops = {.noun = "journal",
+                                             .run = run,
+                                             .free = free_journal,
+                                             .admit = admit,
+                                             .on_enqueue = on_enqueue,
+                                             .explain_refusal = explain};
 
-int durable_queue_open(struct broker *broker, struct storage *storage, struct port **out,
-                       struct fault *fault) {
-    struct durable_queue *queue = malloc(sizeof *queue);
-    if (!queue)
+int journal_open(struct broker *broker, struct storage *storage, struct port **out, struct fault *fault) {
+    struct journal *journal = malloc(sizeof *journal);
+    if (!journal)
         return fault_no_memory(fault);
-    struct actor *actor = &queue->actor;
-    actor_init(actor, broker, &queue_ops, broker->identity.uid, broker->identity.pid);
-    queue->storage = storage;
+    struct actor *actor = &journal->actor;
+    actor_init(actor, broker, &journal_ops, broker->identity.uid, broker->identity.pid);
+    journal->storage = storage;
     lock_acquire(&actor->lock);
     actor_set_state(actor, ACTOR_DEFERRING);
     lock_release(&actor->lock);
     int error = port_open(actor, NULL, false, out, fault);
     if (error)
-        durable_queue_close(actor);
+        journal_close(actor);
     /* This thread was its first runner. */
     scheduler_submit(&broker->scheduler, &actor->task, RUN_QUEUE_WOKEN);
     return error;
 }
 
-void durable_queue_close(struct actor *queue) {
-    registry_scope(queue->broker); /* the runner cannot destroy the queue while this is held */
-    actor_close(queue, "closed", ISO_E_CLOSED, "the durable queue was closed");
-    actor_wake(queue);
+void journal_close(struct actor *journal) {
+    registry_scope(journal->broker); /* the runner cannot destroy the journal while this is held */
+    actor_close(journal, "closed", ISO_E_CLOSED, "the journal was closed");
+    actor_wake(journal);
 }
