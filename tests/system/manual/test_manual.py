@@ -31,7 +31,7 @@ class Readme(PageTest):
         self.assertRegex(printed, r"\A\d+\n5\n\d+\n(?s:.*) counter (?s:.*) events ")
         self.wait_until(lambda: '{"door":"open"}\n' in self.shell.stdout, "the listener to print")
         [queue] = (block for block in blocks if "isoport queue create" in block)
-        self.assertEqual(self.type(queue), ("1\n64\n", 0))
+        self.assertEqual(self.type(queue), ('1\n"AGAIN"\n', 0))
 
 
 class Links(harness.SystemTest):
