@@ -8,10 +8,11 @@
 #include <inttypes.h>
 
 static int read_attempts(const struct token *param, uint64_t *attempts, struct fault *fault) {
+    if (!param_is_given(param))
+        return 0;
     struct reader reader = reader_of(param->bytes, param->size);
     struct token token;
-    if (!param_is_given(param) || !reader_next(&reader, &token))
-        return 0;
+    reader_next(&reader, &token);
     if (token_equals(&token, "forever"))
         *attempts = ATTEMPTS_FOREVER;
     else if (token.type == TOKEN_UINT && token.uint && token.uint <= MOST_ATTEMPTS)

@@ -3,9 +3,13 @@
 import os
 import time
 
+import pytest
+
 import wire
 from faulty_disk import FaultyDisk
 from queue_case import QueueCase
+
+pytestmark = [pytest.mark.asan, pytest.mark.tsan]
 
 
 class Workers(QueueCase):
@@ -88,6 +92,7 @@ class Workers(QueueCase):
         self.assertEqual([(job.message, job.info["attempt"]) for job in (worker.receive() for _ in range(6))],
                          [(number, 1) for number in range(6)])
 
+    @pytest.mark.scale
     def test_a_backlog_is_not_held_in_memory(self):
         self.create()
         for _ in range(40000):

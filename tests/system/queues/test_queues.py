@@ -3,9 +3,13 @@
 import itertools
 import os
 
+import pytest
+
 import wire
 from faulty_disk import FaultyDisk
 from queue_case import QueueCase
+
+pytestmark = [pytest.mark.asan, pytest.mark.tsan]
 
 
 class Senders(QueueCase):

@@ -5,8 +5,12 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from faulty_disk import FaultyDisk
 from queue_case import QueueCase
+
+pytestmark = pytest.mark.asan
 
 WORKER = 'local iso = require "isoport"; iso.register("work", iso.port(type), "pool")'
 
