@@ -47,10 +47,11 @@ struct member {
     uint32_t concurrency; /* the most messages in flight, or 0 for no limit */
     uint32_t in_flight;
     size_t bytes_in_flight;
-    uint64_t last_forwarded; /* by the coarse clock; NEVER once the log has named it as idle (pool.c) */
-    struct account *payer;   /* its owner's account, retained, if it left with messages in flight */
-    bool is_accepting;       /* false once its owner is stopping */
-    uint64_t next_post;      /* in a topic: the serial of the first post that it is still to get */
+    uint64_t last_forwarded;      /* by the coarse clock; NEVER once the log has named it as idle (pool.c) */
+    struct account *payer;        /* its owner's account, retained, if it left with messages in flight */
+    bool is_accepting;            /* false once its owner is stopping */
+    bool has_default_concurrency; /* see struct member_options */
+    uint64_t next_post;           /* in a topic: the serial of the first post that it is still to get */
 
     /* Of a topic's member (daemon/dispatch/misses.h). These are written under its owner's lock. */
     bool reports_misses;

@@ -208,7 +208,8 @@ static void bind_port(struct member *member, struct port *port, uint32_t concurr
         list_remove(&member->membership.stalled_link);
     }
     member->port = port;
-    member->concurrency = !concurrency && hub_is_queue(member->hub) ? 1 : concurrency;
+    bool is_default = !concurrency || member->has_default_concurrency;
+    member->concurrency = is_default && hub_is_queue(member->hub) ? 1 : concurrency;
     member->is_accepting = port && actor_state(port->owner) == ACTOR_OPEN;
     update_load(member);
 }
@@ -246,6 +247,7 @@ int member_add(struct hub *hub, struct port *port, struct member_options options
         return fault_no_memory(fault);
     *member = (struct member){.membership = {.ops = &ops, .proxy_port = port_retain(hub->port)},
                               .hub = hub,
+                              .has_default_concurrency = options.has_default_concurrency,
                               .reports_misses = options.reports_misses};
     list_init(&member->membership.stalled_link);
     list_init(&member->sibling_link);

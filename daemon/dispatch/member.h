@@ -4,7 +4,8 @@
 #include "daemon/dispatch/hub.h"
 
 struct member_options {
-    uint32_t concurrency; /* the most messages that it may have in flight, or 0 for no limit */
+    uint32_t concurrency;         /* the most messages that it may have in flight, or 0 for no limit */
+    bool has_default_concurrency; /* so on a queue it takes one job at a time */
     bool reports_misses;
     bool is_moving; /* it has just left another hub, so its owner's quota does not refuse it */
 };

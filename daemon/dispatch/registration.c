@@ -65,10 +65,11 @@ static int check_kind(struct hub *hub, struct port *port, enum name_kind kind, s
 
 static int add_member(struct hub *hub, struct port *port, const struct registration *wanted,
                       struct fault *fault) {
-    return member_add(
-        hub, port,
-        (struct member_options){.concurrency = wanted->concurrency, .reports_misses = wanted->reports_misses},
-        fault);
+    return member_add(hub, port,
+                      (struct member_options){.concurrency = wanted->concurrency,
+                                              .has_default_concurrency = wanted->has_default_concurrency,
+                                              .reports_misses = wanted->reports_misses},
+                      fault);
 }
 
 static int join(struct hub *hub, struct port *port, const struct registration *wanted, struct fault *fault) {

@@ -10,6 +10,8 @@ struct registration {
     /* For a pool: the most unfinished messages that this member takes, or 0 for no limit. */
     uint32_t concurrency;
     bool reports_misses; /* for a topic: this member wants miss reports (daemon/dispatch/misses.h) */
+    bool
+        has_default_concurrency; /* the user did not choose `concurrency`, so a queue's default replaces it */
 };
 
 /* What lets an actor register a name that is not free. Either field may be NULL. */

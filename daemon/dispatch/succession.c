@@ -33,7 +33,9 @@ static void give_to_members(struct hub *hub, struct list *messages) {
 static void move_members(struct hub *hub, struct hub *successor) {
     list_for_each (member, &hub->members, struct member, hub_link) {
         struct port *port = member->port;
-        struct member_options options = {.concurrency = member->concurrency, .is_moving = true};
+        struct member_options options = {.concurrency = member->concurrency,
+                                         .has_default_concurrency = member->has_default_concurrency,
+                                         .is_moving = true};
         struct fault fault;
         member_remove(member);
         if (member_add(successor, port, options, &fault))

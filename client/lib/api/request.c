@@ -7,7 +7,8 @@ static int64_t request_deadline(const iso_client *client, int timeout_ms) {
 
 /* This looks at the request itself, since a program may also join a pool through iso_request. */
 static void notice_concurrency(iso_client *client, const char *method, const void *params, size_t size) {
-    if (params && strcmp(method, "register") == 0 && map_get_number(params, size, "concurrency"))
+    if (params && strcmp(method, "register") == 0 &&
+        (map_get_number(params, size, "concurrency") || map_get_number(params, size, "default_concurrency")))
         deliveries_mark_bounded(&client->deliveries, map_get_number(params, size, "port"));
 }
 

@@ -166,16 +166,16 @@ class AsyncClient:
         loop = object()
         try:
             self._session.work.loops[loop] = Consumer()
-            await self._serve(name, handler, kind, concurrency or _DEFAULT_CONCURRENCY, on_gap)
+            await self._serve(name, handler, kind, concurrency, on_gap)
         finally:
             self._session.end_loop(loop)
         if closer := self._closer:
             self._closer = None
             await closer
 
-    async def _serve(self, name: str, handler: Callable[[Any], Any], kind: Kind, limit: int,
+    async def _serve(self, name: str, handler: Callable[[Any], Any], kind: Kind, concurrency: Optional[int],
                      on_gap: Optional[Callable[[Gap], object]]) -> None:
-        session, inbox = self._session, Inbox()
+        session, inbox, limit = self._session, Inbox(), concurrency or _DEFAULT_CONCURRENCY
         tasks: set[asyncio.Task[None]] = set()
         owned = await self._run(self._operations.open(None, inbox))
 
@@ -192,7 +192,9 @@ class AsyncClient:
                 log.error("the handler for %r failed", name, exc_info=error)
 
         try:
-            await self.register(name, owned.port, kind=kind, concurrency=limit if kind == "pool" else None)
+            is_pool = kind == "pool"
+            await self._run(self._operations.register(name, owned.port, kind, limit if is_pool else None,
+                                                      is_default=is_pool and not concurrency))
             while message := await self._run(session.receive(inbox, None, can_take=has_room)):
                 if message.gap:
                     report_gap(name, name in owned.names, message.gap, on_gap)

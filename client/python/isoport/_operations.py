@@ -126,11 +126,13 @@ class Operations:
             self._session.work.bounded_pools.add(name)
 
     def register(self, name: str, port: Optional[AnyPort], kind: Kind,
-                 concurrency: Optional[int]) -> Operation[Port]:
+                 concurrency: Optional[int], is_default: bool = False) -> Operation[Port]:
+        """A default concurrency is for a plain pool. On a queue the daemon uses 1 instead."""
         port = yield from self._port_or_default(port)
         connection = yield from self._session.require_connection()
         port = self._state.current(port)
-        owned, options = self._state.find(port), {"kind": kind, "concurrency": concurrency}
+        owned = self._state.find(port)
+        options = {"kind": kind, "default_concurrency" if is_default else "concurrency": concurrency}
         self._notice_concurrency(name, concurrency)
 
         def record() -> None:
@@ -204,7 +206,8 @@ class Operations:
     def request(self, method: str, params: dict[str, Any], timeout: Optional[float]) -> Operation[Any]:
         connection = yield from self._session.require_connection()
         if method == "register":
-            self._notice_concurrency(params.get("name"), params.get("concurrency"))
+            self._notice_concurrency(params.get("name"),
+                                     params.get("concurrency") or params.get("default_concurrency"))
         return (yield from connection.request(method, params, seconds(timeout, math.inf)))
 
     def listing(self, method: str) -> Operation[list[dict[str, Any]]]:

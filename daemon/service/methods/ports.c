@@ -26,9 +26,15 @@ static int close_port(struct invocation *invocation) {
 }
 
 static int read_registration(const union params *params, struct registration *out, struct fault *fault) {
-    const struct token *kind = &params->kind, *concurrency = &params->concurrency;
-    *out = (struct registration){(const char *)params->name.bytes, params->name.size, NAME_SINGLE,
-                                 (uint32_t)concurrency->uint, param_flag(&params->report_misses, false)};
+    bool is_default = !param_is_given(&params->concurrency);
+    const struct token *kind = &params->kind;
+    const struct token *concurrency = is_default ? &params->default_concurrency : &params->concurrency;
+    *out = (struct registration){(const char *)params->name.bytes,
+                                 params->name.size,
+                                 NAME_SINGLE,
+                                 (uint32_t)concurrency->uint,
+                                 param_flag(&params->report_misses, false),
+                                 is_default};
     if (param_is_given(kind) && !name_kind_parse((const char *)kind->bytes, kind->size, &out->kind))
         return fault_set(fault, ISO_E_INVALID,
                          "register: the kind must be single, pool or topic, not \"%.*s\"",
@@ -86,7 +92,8 @@ static int unwatch(struct invocation *invocation) {
 const struct method port_methods[] = {
     {{"open", 0, PARAM(label)}, open_port, NEED_ANY_RULE},
     {{"close", PARAM(port), 0}, close_port, NEED_NOTHING},
-    {{"register", PARAM(name) | PARAM(port), PARAM(kind) | PARAM(concurrency) | PARAM(report_misses)},
+    {{"register", PARAM(name) | PARAM(port),
+      PARAM(kind) | PARAM(concurrency) | PARAM(default_concurrency) | PARAM(report_misses)},
      register_name,
      NEED_TO_JOIN},
     {{"unregister", PARAM(name), PARAM(port)}, unregister_name, NEED_TO_LEAVE},

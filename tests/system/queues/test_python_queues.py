@@ -165,6 +165,21 @@ class Rules(Queues):
             client.wait_job(jobs[1], DEADLINE)
         self.assertEqual(self.progress(jobs[2]), [("running", 1)])
 
+    def test_serve_takes_one_job_at_a_time_by_default_also_after_reconnecting(self):
+        client, kept = self.create(), queue.Queue()
+
+        def handler(_):
+            isoport.current_message().keep()
+            kept.put(isoport.current_message())
+
+        jobs = [client.enqueue("work") for _ in range(3)]
+        self.serving(self.client(reconnect=True), "work", handler, kind="pool", on_gap=lambda gap: None)
+        first = kept.get(timeout=DEADLINE)
+        self.assertEqual(self.progress(*jobs), [("running", 1), ("waiting", 0), ("waiting", 0)])
+        self.restart_daemon()
+        self.assertEqual(kept.get(timeout=DEADLINE).job, first.job)
+        self.assertEqual(self.progress(*jobs), [("running", 1), ("waiting", 0), ("waiting", 0)])
+
     def test_a_kept_job_takes_a_later_reply(self):
         client, worker = self.create(), self.worker(concurrency=2)
         first, _ = client.enqueue("work"), client.enqueue("work")

@@ -170,6 +170,24 @@ class BecomingAQueue(ConfiguredQueueCase):
         self.restart()
         self.assertEqual(self.work_off(self.worker(), 4), [1, 2, 3, 4])
 
+    def test_a_default_concurrency_holds_for_the_pool_and_not_for_the_queue(self):
+        worker = self.connect()
+        worker.request("register", name="work", port=worker.open(), kind="pool", default_concurrency=2)
+        calls = [self.client.start_call("work", number) for number in range(3)]
+        held = [worker.receive(), worker.receive()]
+        self.client.request("sync")
+        worker.request("sync")
+        self.assertEqual(list(worker.deliveries), [])
+        for call in held:
+            worker.reply(call, None)
+        worker.reply(worker.receive(), None)
+        self.client.value(calls[2])
+        self.make_queue()
+        for number in range(3):
+            self.enqueue(number)
+        worker.receive()
+        self.assert_gets_nothing(worker)
+
     def test_what_a_queue_cannot_keep_goes_to_the_members(self):
         worker = self.worker(concurrency=1)
         calls = [self.client.start_call("work", number) for number in range(2)]
