@@ -6,7 +6,7 @@
 #include "daemon/delivery/receive.h"
 #include "proto/frame.h"
 
-enum { MAX_HEADER_SIZE = 112 + NAME_LIMIT, BURST_CAPACITY = 16 << 10 };
+enum { MAX_HEADER_SIZE = 120 + NAME_LIMIT, BURST_CAPACITY = 16 << 10 };
 
 /* Packs a delivery frame except for its length and its message, and returns the end. This is a hot path, so
  * the caller reserves MAX_HEADER_SIZE bytes once, and no field checks for room. */
@@ -31,12 +31,16 @@ static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct m
         msgpack_pack_nil(packer);
         return at;
     }
-    msgpack_pack_map(packer, job ? 3 : message->missed ? 2 : 1);
+    msgpack_pack_map(packer, job ? 3 + job->is_posted : message->missed ? 2 : 1);
     if (job) {
         msgpack_pack_str_with_body(packer, "job", strlen("job"));
         msgpack_pack_uint64(packer, job->job_id);
         msgpack_pack_str_with_body(packer, "attempt", strlen("attempt"));
         msgpack_pack_uint32(packer, job->attempt);
+        if (job->is_posted) {
+            msgpack_pack_str_with_body(packer, "posted", strlen("posted"));
+            msgpack_pack_true(packer);
+        }
     } else if (message->missed) {
         msgpack_pack_str_with_body(packer, "missed", strlen("missed"));
         msgpack_pack_uint32(packer, message->missed);

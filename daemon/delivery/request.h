@@ -53,6 +53,7 @@ struct request {
     };
     uint64_t job_id;  /* of a call that is an attempt at a queue's job; otherwise 0 */
     uint32_t attempt; /* of that job, from 1 */
+    bool is_posted;   /* that job came from a post, so its sender expects no result */
     uint8_t name_size;
     char name[]; /* the name that was called or looked up, if any; ends in a NUL */
 };

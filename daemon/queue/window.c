@@ -150,6 +150,7 @@ static bool load_row(struct load_step *step, struct database *database, sqlite3_
     bool is_intact = job_record_read_value(database, row, COLUMN_CHECKSUM, id, &value);
     job->size = value.size;
     job->is_kept = column_number(row, COLUMN_IS_KEPT);
+    job->call->is_posted = !job->is_kept;
     if (!is_intact) {
         list_append(&step->damaged, &job->link);
         return true;

@@ -64,6 +64,7 @@ class Delivery:
     _client: Any = field(default=None, repr=False)
     job: Optional[int] = None
     attempt: Optional[int] = None
+    _is_posted: bool = field(default=False, repr=False)  # A job from a post, whose sender expects no result.
     # What interrupted the work on a job, if the program has caught that exception and the client knows of it.
     _interruption: Optional[str] = field(default=None, repr=False)
 

@@ -63,11 +63,10 @@ def awaits_answer(message: Delivery) -> bool:
 def _reply(operations: Operations, message: Delivery, result: Any) -> Operation[None]:
     try:
         yield from operations.reply(message, result)
-    except Invalid as error:
-        if not message.job:
+    except (Invalid, TooLarge):
+        if not message._is_posted:
             raise
-        # A handler that was written for posts may return anything, and its work must not be repeated.
-        log.warning("job %d of %r is done, but has no result: %s", message.job, message.name, error)
+        # A handler may return anything for a post, and its work must not be repeated.
         yield from operations.reply(message, None)
 
 

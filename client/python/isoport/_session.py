@@ -249,6 +249,7 @@ class Session:
                                      connection, number, FINISHED if call else STARTED)
         if call and info and "job" in info:
             message.job, message.attempt, message._state = info["job"], info["attempt"], STARTED
+            message._is_posted = "posted" in info
         key = (connection, number)
         if connection is self.connection:
             self._route(message, size, key)

@@ -286,13 +286,25 @@ int own_port_missed(lua_State *L) {
     return 1;
 }
 
+static int reply_with_top(lua_State *L) {
+    struct value reply = codec_encode(L, -1, "the reply");
+    isolate_reply(script_isolate(L), call_detach(event_of(L)->message), reply);
+    return 0;
+}
+
+/* A handler may return anything for a post, and so for a job that came from a post. If that cannot be sent,
+ * the job stays unanswered, and the end of the event completes it. */
 static int send_reply(lua_State *L, CONTINUATION_ARGS) {
     struct message *message = event_of(L)->message;
-    if (message && message->call) {
+    if (!message || !message->call)
+        return 0;
+    script_checkpoint(L);
+    if (!message->call->is_posted)
+        return reply_with_top(L);
+    lua_pushcfunction(L, reply_with_top);
+    lua_insert(L, -2);
+    if (lua_pcall(L, 1, 0, 0) != LUA_OK)
         script_checkpoint(L);
-        struct value reply = codec_encode(L, -1, "the reply");
-        isolate_reply(script_isolate(L), call_detach(message), reply);
-    }
     return 0;
 }
 

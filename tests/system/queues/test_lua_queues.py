@@ -170,6 +170,22 @@ class Handlers(LuaQueueTest):
         self.start_worker('iso.register("work", iso.port(function() error("no") end), "pool")')
         self.assertEqual(self.job(self.enqueue(1)), ("failed", 1, "script.lua:1: no"))
 
+    def test_a_result_that_cannot_be_sent_fails_the_attempt_unless_the_job_was_posted(self):
+        self.create(attempts=1)
+        self.start_worker("""
+            local iso, store = require "isoport", require "isoport.store"
+            iso.register("work", iso.port(function(n)
+              store.set("total", (store.get("total") or 0) + n)
+              return n == 0 and store.get("total") or print
+            end), "pool")
+        """, grants={"store": "totals"})
+        self.observer.post("work", 1)
+        self.assertEqual(self.job(self.enqueue(10)),
+                         ("failed", 1, "invalid: the reply is a function, which cannot be sent"))
+        self.assertEqual(self.job(self.enqueue(0)), ("done", 1, 1))
+        [row] = self.observer.rows("queues")
+        self.assertEqual((row["completed"], row["failed"]), (2, 1))
+
     def test_a_handler_that_exits_has_completed_its_job(self):
         self.create(attempts=1)
         self.start_worker('iso.register("work", iso.port(function() iso.exit() end), "pool")')

@@ -189,15 +189,19 @@ class Rules(Queues):
         message.reply("later")
         self.assertEqual(client.wait_job(first, DEADLINE), "later")
 
-    def test_a_handler_for_posts_may_return_anything_but_a_result_must_fit(self):
+    def test_a_result_that_cannot_be_sent_fails_the_attempt_unless_the_job_was_posted(self):
         client = self.create()
         results = {"odd": object(), "large": bytes(client.info.message_size)}
         self.serving(self.client(), "work", results.get, kind="pool")
+        for value in results:
+            client.post("work", value)
         with self.assertLogs("isoport") as logs:
-            self.assertIsNone(client.wait_job(client.enqueue("work", "odd"), DEADLINE))
-            with self.raises(isoport.Failed, "TooLarge"):
-                client.wait_job(client.enqueue("work", "large"), DEADLINE)
-        self.assertIn("is done, but has no result", logs.output[0])
+            for value, error in ("odd", "Invalid"), ("large", "TooLarge"):
+                with self.raises(isoport.Failed, error):
+                    client.wait_job(client.enqueue("work", value), DEADLINE)
+        self.assertEqual(len(logs.output), 2)
+        [row] = self.observer.rows("queues")
+        self.assertEqual((row["completed"], row["failed"]), (2, 2))
 
     def test_unstarted_jobs_go_back_at_no_cost(self):
         client = self.create()

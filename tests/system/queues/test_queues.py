@@ -86,7 +86,8 @@ class Senders(QueueCase):
     def test_the_id_of_the_name_leads_to_the_queue(self):
         self.create()
         self.client.post(self.wait_for_name("work"), "by id")
-        self.assertEqual(self.worker().receive().info, {"name": "work", "job": 1, "attempt": 1})
+        self.assertEqual(self.worker().receive().info,
+                         {"name": "work", "job": 1, "attempt": 1, "posted": True})
 
     def test_what_cannot_be_stored_is_invalid(self):
         self.create()
