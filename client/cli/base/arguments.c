@@ -11,7 +11,9 @@
 
 static int parse_timeout(const char *text, uint64_t *milliseconds, struct fault *fault) {
     *milliseconds = UINT64_MAX;
-    return strcmp(text, "forever") == 0 ? 0 : units_parse_duration(text, milliseconds, fault);
+    bool is_none =
+        strcmp(text, "forever") == 0 || strcmp(text, "off") == 0; /* the configuration says "off" */
+    return is_none ? 0 : units_parse_duration(text, milliseconds, fault);
 }
 
 static int parse_attempts(const char *text, uint64_t *count, struct fault *fault) {

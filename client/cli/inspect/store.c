@@ -71,7 +71,8 @@ const struct subcommand store_command = {
         "Each line is a JSON object with key and value, in the order of the keys. It shows what is on\n"
         "the disk. A store that an isolate holds cannot be deleted.",
     .listing = "stores",
-    .options = {{OPTION_DELETE, "Delete the store, with all its keys"}},
+    .options = {{OPTION_DELETE, "Delete the store, with all its keys"},
+                {OPTION_JSON, "Changes nothing: the output is always JSON lines"}},
     .run = run_store,
 };
 

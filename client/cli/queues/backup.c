@@ -130,6 +130,8 @@ static int finish_copy(struct cli *cli, struct copy *copy) {
 
 static int run_backup(struct cli *cli) {
     struct copy copy = {.path = cli->arguments[0], .folder = -1, .file = -1};
+    if (strcmp(copy.path, "-") == 0)
+        return cli_fail_usage(cli, "a backup cannot go to standard output; name the file to write");
     signal(SIGXFSZ, SIG_IGN); /* so that the write fails instead */
     int status = cli_connect(cli);
     if (!status && !(status = open_copy(cli, &copy)) && !(status = write_pieces(cli, &copy)))

@@ -161,6 +161,7 @@ const struct subcommand job_command = {
     .options = {{OPTION_AWAIT, "First wait until the job is done, has failed or is cancelled"},
                 {OPTION_CANCEL, "Cancel a job that has not ended"},
                 {OPTION_RETRY, "Run a failed job again"},
-                {OPTION_DELETE, "Remove the job"}},
+                {OPTION_DELETE, "Remove the job"},
+                {OPTION_JSON, "Changes nothing: the output is always JSON"}},
     .run = run_job,
 };

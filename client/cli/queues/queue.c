@@ -77,7 +77,7 @@ const struct subcommand queue_command = {
                "Creating it again with the same settings succeeds. All options but --force are for create.",
     .options = {{OPTION_ATTEMPTS, "A job has failed after this many attempts, or forever (default: 5)"},
                 {OPTION_BACKOFF, "The wait after a first failure, which doubles up to 5m (default: 1s)"},
-                {OPTION_TIMEOUT, "An attempt that runs longer fails (default: forever)"},
+                {OPTION_TIMEOUT, "An attempt that runs longer fails (default: off)"},
                 {OPTION_ORDERED, "Run one job at a time, and let none overtake a job that is retried"},
                 {OPTION_MAX_SIZE, "Refuse new jobs past this size (default: 1GiB)"},
                 {OPTION_KEEP, "How long a job's result and key are kept (default: 24h)"},

@@ -107,6 +107,12 @@ class Command(BackupTest):
             self.assert_fails(path, f"invalid: {path} is not a plain file; name the file to write")
         self.assertEqual(self.files(), before)
 
+    def test_a_dash_is_not_taken_for_a_file(self):
+        self.start_with_jobs("first")
+        result = self.run_cli("backup", "-")
+        self.assertEqual((result.returncode, result.stdout), (2, ""))
+        self.assertIn("a backup cannot go to standard output", result.stderr)
+
     def test_a_database_that_the_backup_itself_creates_is_refused_too(self):
         self.state.mkdir()
         self.start()

@@ -91,6 +91,7 @@ class Queues(QueueCommandTest):
 
     def test_forever_is_a_number_of_attempts_and_the_default_timeout(self):
         self.create("--attempts", "forever", "--timeout", "forever")
+        self.create("--attempts", "forever", "--timeout", "off")
         self.create("--attempts", "forever")
         self.assert_error(self.run_cli("queue", "create", "work"), 1, "exists")
         self.assert_error(self.run_cli("queue", "create", "other", "--max-size", "0"), 2, "invalid")
@@ -123,6 +124,10 @@ class Queues(QueueCommandTest):
 
 
 class Jobs(QueueCommandTest):
+    def test_json_changes_nothing(self):
+        self.create()
+        self.assertEqual(self.job(self.enqueue(1), "--json")["state"], "waiting")
+
     def test_a_repeat_with_a_key_is_the_first_job(self):
         self.create()
         id = self.enqueue("first", "--key", "k")

@@ -20,6 +20,7 @@ class Commands(StoreTest):
         self.assertEqual(self.cli_output("store", "s").splitlines(), [
             '{"key":"a","value":"text"}', '{"key":"b\\u001b[2J","value":{"n":1}}',
             '{"key":"deep","value":' + "[" * 30 + "1" + "]" * 30 + "}"])
+        self.assertEqual(self.cli_output("store", "s", "--json"), self.cli_output("store", "s"))
 
     def test_every_page_is_printed_even_with_values_of_the_largest_size(self):
         self.start_daemon(message_size="4KiB")
