@@ -33,5 +33,5 @@ int paging_visit_all(struct cli *cli, const char *method, struct buffer *params,
             return cli->error_code == ISO_E_INVALID ? STATUS_USAGE : status;
         status = paging_visit_page(cli, page, visit, context, &cursor);
     } while (!status && cursor.type != TOKEN_NIL);
-    return status;
+    return status == PAGING_ENOUGH ? 0 : status;
 }

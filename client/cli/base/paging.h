@@ -7,6 +7,8 @@
 /* Gets one row, as a msgpack value. A status other than 0 ends the listing. */
 typedef int row_visitor(struct cli *cli, void *context, struct reader row);
 
+enum { PAGING_ENOUGH = -1 }; /* from a visitor: paging_visit_all stops, and succeeds */
+
 /* Requests every page, and visits each row. `params` is a map that lacks its last pair, the cursor. */
 int paging_visit_all(struct cli *cli, const char *method, struct buffer *params, row_visitor *visit,
                      void *context);

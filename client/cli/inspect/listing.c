@@ -8,6 +8,7 @@
 struct listing_spec {
     const char *columns[TABLE_MAX_COLUMNS]; /* up to the first NULL; ties are sorted by columns[0] */
     const char *sort, *optional_column;
+    bool arrives_sorted; /* the daemon's pages come in the order of `sort` */
 };
 
 /* Writes the params of a listing, all but the cursor. The daemon validates the filters and the sort key,
@@ -47,6 +48,17 @@ static void add_columns(struct listing_table *table, const struct listing_spec *
     table_add_column(table, table->sort_key, strlen(table->sort_key));
 }
 
+struct first_rows {
+    struct listing_table *table;
+    size_t missing;
+};
+
+static int add_first_row(struct cli *cli, void *context, struct reader row) {
+    struct first_rows *first = context;
+    int status = table_add_row(cli, first->table, row);
+    return status || --first->missing ? status : PAGING_ENOUGH;
+}
+
 /* Each listing command has the name of the method that it requests. */
 static int run_listing(struct cli *cli) {
     const struct listing_spec *listing = cli->command->context;
@@ -62,7 +74,11 @@ static int run_listing(struct cli *cli) {
     add_columns(&table, listing, &options[OPTION_FILTER]);
     scoped_buffer params = {0};
     write_query(&params, cli, sort);
-    int status = paging_visit_all(cli, cli->command->name, &params, table_add_row, &table);
+    const char *method = cli->command->name;
+    int status =
+        listing->arrives_sorted && strcmp(sort, listing->sort) == 0
+            ? paging_visit_all(cli, method, &params, add_first_row, &(struct first_rows){&table, table.limit})
+            : paging_visit_all(cli, method, &params, table_add_row, &table);
     if (!status)
         status = table_print(cli, &table);
     table_deinit(&table);
@@ -173,6 +189,7 @@ static const struct listing_spec jobs_spec = {
     .columns = {"id", "state", "attempts", "age_ms", "due_ms", "bytes", "key"},
     .sort = "id",
     .optional_column = "error",
+    .arrives_sorted = true,
 };
 
 const struct subcommand jobs_command = {

@@ -84,6 +84,26 @@ class Jobs(QueueCase):
                                             "-id"))
         self.assertEqual([row["id"] for row in listed], [7, 1])
 
+    def test_the_command_stops_reading_at_its_limit(self):
+        self.create()
+        for request in [self.client.start_request("enqueue", name="work", message=bytes(1000),
+                                                  delay_ms=number % 2 * HOUR) for number in range(4000)]:
+            self.client.value(request)
+        self.restart(kill=False)
+
+        def bytes_read():
+            return int(Path(f"/proc/{self.daemon.pid}/io").read_text().split()[1])
+
+        def ids(*options):
+            return [row["id"] for row in json.loads(self.cli_output("jobs", "work", "--json", *options))]
+
+        self.client.request("status")
+        before = bytes_read()
+        self.assertEqual(ids("--filter", "id>254", "--limit", "4"), [255, 256, 257, 258])
+        self.assertLess(bytes_read() - before, 2_000_000)
+        self.assertEqual(ids("--sort=-id", "--limit", "2"), [4000, 3999])
+        self.assertGreater(bytes_read() - before, 2_000_000)
+
     def test_a_page_is_bounded_whatever_matches_and_sorts_by_its_texts(self):
         self.create()
         for request in [self.client.start_request("enqueue", name="work", message=None,
