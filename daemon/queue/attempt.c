@@ -169,52 +169,63 @@ void attempt_take_result(struct request *call, int error, struct message *value,
     free(text);
 }
 
-static bool complete(struct request *call, struct value result, struct list *tasks, const bool *is_discarded,
-                     bool submits) {
+/* Completing jobs together with a task. They may be of several queues, whose locks cannot be held together.
+ * So each attempt is first *claimed*, after which it can neither time out nor be cancelled. */
+
+/* Adds the job's task to `tasks`, or returns false. In either case `end_claim` must follow. */
+static bool claim(const struct job_completion *completion, struct list *tasks, const bool *is_discarded) {
+    struct request *call = completion->call;
     struct queue *queue = queue_of(call->owner);
     struct fault fault;
-    int error = check_reply_size(call->owner, result, &fault);
-    struct message *copy = error ? NULL : message_new(result, NULL, 0);
-    if (!copy) {
+    int error = check_reply_size(call->owner, completion->result, &fault);
+    struct message *copy = error ? NULL : message_new(completion->result, NULL, 0);
+    if (!copy)
         attempt_take_result(call, ISO_E_LIMIT, NULL, error ? strdup(fault.text) : NULL);
-        return false;
-    }
     lock_acquire(queue_lock(queue));
+    queue->claims++;
     struct job *job = request_has_ended(call) ? NULL : job_of(call);
     if (job) {
         job_set_result(job, copy);
         job->is_discarded = is_discarded;
         atomic_fetch_or(&call->state, REQUEST_ANSWERED);
         end_attempt(job, ATTEMPT_SUCCEEDED, NULL);
-        list_prepend(tasks, &job->task.link);
-        if (submits)
-            disk_submit_all(queue_disk(queue), tasks);
+        list_append(tasks, &job->task.link);
     }
-    queue_update_and_unlock(queue);
+    lock_release(queue_lock(queue));
     if (!job)
         message_free(copy);
     return job;
 }
 
-bool job_complete_with(struct request *call, struct value result, struct list *tasks,
-                       const bool *is_discarded) {
-    return complete(call, result, tasks, is_discarded, true);
+static void end_claim(struct queue *queue) {
+    lock_acquire(queue_lock(queue));
+    queue->claims--;
+    queue_update_and_unlock(queue);
 }
 
-bool job_prepare_completion(struct request *call, struct value result, struct list *tasks,
-                            const bool *is_discarded) {
-    return complete(call, result, tasks, is_discarded, false);
+static void give_back_claimed(struct job *job) {
+    struct queue *queue = job->queue;
+    lock_acquire(queue_lock(queue));
+    give_back(job);
+    lock_release(queue_lock(queue));
+    queue_release(queue);
 }
 
-void jobs_undo_completions(struct list *tasks) {
-    for (struct list *link; (link = list_pop(tasks));) {
-        struct job *job = container_of(link, struct job, task.link);
-        struct queue *queue = job->queue;
-        lock_acquire(queue_lock(queue));
-        give_back(job);
-        queue_update_and_unlock(queue);
-        queue_release(queue);
+bool jobs_complete_with(struct list *completions, struct disk_task *task, const bool *is_discarded) {
+    const struct job_completion *first = list_first(completions, struct job_completion, link);
+    DEFINE_LIST(tasks);
+    bool has_all = true;
+    list_for_each (completion, completions, struct job_completion, link)
+        has_all &= claim(completion, &tasks, is_discarded);
+    if (has_all) {
+        list_append(&tasks, &task->link);
+        disk_submit_all(first->call->owner->broker->disk, &tasks);
     }
+    for (struct list *link; (link = list_pop(&tasks));)
+        give_back_claimed(container_of(link, struct job, task.link));
+    list_for_each (completion, completions, struct job_completion, link)
+        end_claim(queue_of(completion->call->owner));
+    return has_all;
 }
 
 /* Timeouts. All of a queue's attempts have the same, so the first that began is the first to reach it. */

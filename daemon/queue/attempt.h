@@ -7,23 +7,21 @@
 /* The queue's operation `take_result`. */
 void attempt_take_result(struct request *call, int error, struct message *value, char *text);
 
-/* For the callee's runner, with no lock held: completes the job of `call`, and submits `tasks` in the same
- * batch. Returns false, and leaves `tasks`, if the attempt has ended already or the result is too large.
- * Either way the callee must still answer the call, which then has no effect.
+/* A worker's reply to a job, which is to commit together with a disk task. */
+struct job_completion {
+    struct list link;
+    struct request *call;
+    struct value result;
+};
+
+/* For the callee's runner, with no actor's lock held: completes one or more jobs, and submits `task` in the same
+ * batch. If any of the attempts is over already, or any result is too large, it submits nothing and returns
+ * false. The other jobs then go back to their queues, which costs them no attempt. Either way the callee must
+ * still answer the calls, which then has no effect.
  *
- * If that batch fails, or if the disk thread finds `*is_discarded` true, the job is not completed. It goes
- * back to its queue, at no cost. The flag must be valid until `tasks` have finished. */
-bool job_complete_with(struct request *call, struct value result, struct list *tasks,
-                       const bool *is_discarded);
-
-/* For completing several jobs at once. This does what job_complete_with does, but only adds the completion to
- * `tasks`. The caller passes that list on at once, to job_complete_with for the last job. If that or this
- * returns false, it calls jobs_undo_completions instead. */
-bool job_prepare_completion(struct request *call, struct value result, struct list *tasks,
-                            const bool *is_discarded);
-
-/* Empties a list of prepared completions. Their jobs go back to their queues, at no cost. */
-void jobs_undo_completions(struct list *tasks);
+ * The jobs also go back if that batch fails, or if the disk thread finds `*is_discarded` true. The flag must
+ * be valid until `task` has finished. */
+bool jobs_complete_with(struct list *completions, struct disk_task *task, const bool *is_discarded);
 
 /* The rest need the queue's lock. */
 

@@ -28,9 +28,9 @@ struct job {
     /* In the state JOB_ENDING, in which the job also holds a reference to its queue. */
     struct disk_task task;
     enum attempt_outcome outcome;
-    struct message *result;   /* NULL for nil, or if the result is not kept */
+    struct message *result;   /* NULL for nil */
     char *error;              /* may be NULL */
-    const bool *is_discarded; /* see job_complete_with; otherwise NULL */
+    const bool *is_discarded; /* see jobs_complete_with; otherwise NULL */
     bool is_written;
 };
 

@@ -91,6 +91,7 @@ struct queue {
     struct list running;       /* the jobs that workers have, in the order of their starts */
     struct list unsaved;       /* the jobs whose attempts have ended, and could not be committed */
     uint32_t running_count;    /* all jobs that have left the window, until their attempts are committed */
+    uint32_t claims;           /* the jobs that jobs_complete_with may yet have to give back */
     uint32_t unsaved_failures; /* the failed attempts that are not committed yet */
 
     struct queue_task intake_task, load_task, sweep_task, review_task;

@@ -61,12 +61,16 @@ void window_update(struct queue *queue) {
 
 /* Dispatching */
 
+static bool waits_for_earlier_job(const struct queue *queue) {
+    return queue->settings.is_ordered && (!list_is_empty(&queue->running) || queue->claims);
+}
+
 /* The message of a job that was cancelled stays in the window, until the pool drops it as expired. */
 bool window_dispatch_one(struct hub *hub) {
     struct queue *queue = queue_of(&hub->actor);
     struct message *message = hub->port->first;
     struct job *job = request_has_ended(message->call) ? NULL : job_of(message->call);
-    if (job && (!is_working(queue) || (queue->settings.is_ordered && !list_is_empty(&queue->running))))
+    if (job && (!is_working(queue) || waits_for_earlier_job(queue)))
         return false;
     size_t cost = message_cost(message);
     if (job && hub->by_load.first) { /* for inspection and traces, before the worker can read the call */

@@ -15,6 +15,7 @@ struct held_reply {
     uint64_t unit;           /* the number of the unit that it waits for */
     struct request *request; /* the call, or the request of a sync, which is retained */
     struct message *message; /* the post, or a copy of the value, or NULL */
+    struct job_completion completion; /* of a job, while its unit is being submitted */
     size_t cost, text_size;
     char text[]; /* of an error */
 };
@@ -157,36 +158,26 @@ void held_end_unit(struct store *store) {
 
 /* Jobs */
 
-static struct held_reply *find_last_job(const struct store *store) {
-    list_for_each_reverse (held, &store->unit_replies, struct held_reply, link)
-        if (held->kind == HELD_JOB)
-            return held;
-    return NULL;
-}
-
 bool held_has_jobs(const struct store *store) {
-    return find_last_job(store) != NULL;
+    list_for_each (held, &store->unit_replies, struct held_reply, link)
+        if (held->kind == HELD_JOB)
+            return true;
+    return false;
 }
 
 bool held_submit_with_jobs(struct store *store, struct disk_task *unit) {
-    const struct held_reply *last = find_last_job(store);
-    if (!last) {
-        disk_submit(store->broker->disk, unit);
-        return true;
+    DEFINE_LIST(completions);
+    list_for_each (held, &store->unit_replies, struct held_reply, link) {
+        if (held->kind != HELD_JOB)
+            continue;
+        held->completion =
+            (struct job_completion){.call = held->request, .result = message_value(held->message)};
+        list_append(&completions, &held->completion.link);
     }
-    DEFINE_LIST(tasks);
-    bool is_prepared = true;
-    list_for_each (held, &store->unit_replies, struct held_reply, link)
-        if (is_prepared && held->kind == HELD_JOB && held != last)
-            is_prepared = job_prepare_completion(held->request, message_value(held->message), &tasks,
-                                                 &store->discards_units);
-    list_append(&tasks, &unit->link);
-    if (is_prepared &&
-        job_complete_with(last->request, message_value(last->message), &tasks, &store->discards_units))
-        return true;
-    list_remove(&unit->link);
-    jobs_undo_completions(&tasks);
-    return false;
+    if (!list_is_empty(&completions))
+        return jobs_complete_with(&completions, unit, &store->discards_units);
+    disk_submit(store->broker->disk, unit);
+    return true;
 }
 
 /* Failing */

@@ -119,6 +119,43 @@ class Jobs(StoreTest):
             total += 100 + (10, 1)[cancelled]
             self.assertEqual(self.stored(), {"total": total})
 
+    def test_a_job_pays_no_attempt_for_another_that_was_answered_with_it(self):
+        self.start_worker(PAIRS, attempts=1)
+        for cancelled in (0, 1):
+            self.client.open("gate")
+            jobs = [self.enqueue(1), self.enqueue(10)]
+            call = self.open_gate()
+            self.observer.request("job_cancel", id=jobs[cancelled])
+            self.client.reply(call, None)
+            self.enqueue(100)
+            job = self.outcome(jobs[1 - cancelled])
+            self.assertEqual((job["state"], job["attempts"]), ("done", 1))
+
+    def test_an_ordered_queue_keeps_its_order_when_a_unit_is_discarded(self):
+        self.observer.request("queue_create", name="other")
+        self.start_worker("""
+            local port, other = iso.port(), iso.port()
+            iso.register("work", port, "pool", {concurrency = 2})
+            iso.register("other", other, "pool")
+            local _, reply_first = port:receive()
+            local _, reply_other = other:receive()
+            iso.call("gate", nil, math.huge)
+            store.set("total", 1)
+            reply_first(true)
+            reply_other(true)
+            while true do
+              local amount, reply = port:receive()
+              iso.send("probe", amount)
+              reply(true)
+            end""", ordered=True).open("gate")
+        self.enqueue(1), self.enqueue(2)
+        other = self.observer.request("enqueue", name="other")
+        call = self.open_gate()
+        self.client.open("probe")
+        self.observer.request("job_cancel", id=other)
+        self.client.reply(call, None)
+        self.assertEqual([self.client.receive().message for _ in range(2)], [1, 2])
+
     def test_a_job_that_is_never_answered_completes_with_its_writes(self):
         self.start_worker("""
             local port = iso.port()
