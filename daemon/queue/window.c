@@ -99,7 +99,7 @@ struct load_step {
     struct queue *queue;
     uint64_t cursor, last_id; /* the ids to load are after the first, and up to the second */
     uint32_t rewinds;
-    size_t room_bytes;
+    size_t room_bytes, loaded_bytes;
     struct list messages; /* each has its job's call */
     struct list damaged;  /* jobs */
     bool is_at_end, lacks_memory;
@@ -165,7 +165,7 @@ static bool load_row(struct load_step *step, struct database *database, sqlite3_
         return false;
     }
     list_append(&step->messages, &message->mail.link);
-    step->room_bytes -= step->room_bytes < message_cost(message) ? step->room_bytes : message_cost(message);
+    step->loaded_bytes += message_cost(message);
     return true;
 }
 
@@ -175,7 +175,7 @@ static void read_step(struct load_step *step, struct database *database) {
                                       "SELECT slot, sender, is_kept, attempts, checksum, message "
                                       "FROM ready_jobs WHERE slot > ? AND slot <= ? ORDER BY slot",
                                       queue_slot(queue, step->cursor), queue_slot(queue, step->last_id));
-    for (unsigned count = 0; count < JOBS_PER_STEP && step->room_bytes; count++) {
+    for (unsigned count = 0; count < JOBS_PER_STEP && step->loaded_bytes < step->room_bytes; count++) {
         if ((step->is_at_end = !database_next_row(database, rows)))
             return;
         uint64_t id = column_number(rows, COLUMN_SLOT) & LAST_JOB_ID;
@@ -226,23 +226,36 @@ static void end_step(struct load_step *step, bool has_failed) {
 }
 
 /* Short of memory, a queue that has jobs in hand loads more as those end, and any other after a pause. */
+static void stop_for_memory(struct queue *queue) {
+    lock_scope(queue_lock(queue));
+    queue->is_loading = false;
+    if (!queue->jobs.count)
+        queue_pause(queue);
+}
+
+/* Workers may take jobs as fast as they are read. So this reads at most one window's worth, and leaves the
+ * rest to the next batch. */
 void window_fill(struct queue *queue, struct database *database) {
-    for (struct load_step step; begin_step(&step, queue);) {
+    struct load_step step;
+    for (size_t jobs = 0, bytes = 0; jobs < WINDOW_JOBS && bytes < WINDOW_BYTES;
+         jobs += JOBS_PER_STEP, bytes += step.loaded_bytes) {
+        if (!begin_step(&step, queue))
+            return;
         struct fault fault;
         read_step(&step, database);
         int error = database_take_error(database, &fault);
-        if (error)
+        if (error || step.lacks_memory)
             log_rate_limited(&queue->table->log, "cannot read the queue \"%s\": %s", queue_name(queue),
-                             fault.text);
+                             error ? fault.text : "its next job does not fit within the limit memory");
         end_step(&step, error);
         if (step.lacks_memory) {
-            lock_scope(queue_lock(queue));
-            queue->is_loading = false;
-            if (!queue->jobs.count)
-                queue_pause(queue);
+            stop_for_memory(queue);
             return;
         }
     }
+    lock_acquire(queue_lock(queue));
+    queue->is_loading = false;
+    queue_update_and_unlock(queue);
 }
 
 /* A queue that this batch has changed is filled later, once all its changes have reached memory. */

@@ -4,7 +4,7 @@
 
 #include "daemon/queue/job.h"
 
-/* For the disk thread, outside a transaction and with no lock held: loads as many jobs as are wanted. */
+/* For the disk thread, outside a transaction and with no lock held: loads the jobs that are wanted. */
 void window_fill(struct queue *queue, struct database *database);
 
 /* The rest need the queue's lock. */

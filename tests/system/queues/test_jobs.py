@@ -92,6 +92,21 @@ class Workers(QueueCase):
         self.assertEqual([(job.message, job.info["attempt"]) for job in (worker.receive() for _ in range(6))],
                          [(number, 1) for number in range(6)])
 
+    def test_workers_that_take_jobs_as_fast_as_they_are_read_do_not_hold_up_the_disk_thread(self):
+        disk = FaultyDisk(self)
+        self.create()
+        for _ in range(8):
+            id = self.enqueue(bytes(1 << 20))
+        self.job(id)  # any checkpoint is over now
+        with disk.stalled():
+            self.client.start_request("enqueue", name="work")
+            disk.wait_for_sync()
+            worker = self.worker(concurrency=100)
+            listing = worker.start_request("jobs", name="work", filter="state=running")
+            worker.open()
+        self.assertLessEqual(len(worker.value(listing)["rows"]), 2)
+        self.assertEqual(self.work_off(worker, 9), [bytes(1 << 20)] * 8 + [None])
+
     @pytest.mark.scale
     def test_a_backlog_is_not_held_in_memory(self):
         self.create()
