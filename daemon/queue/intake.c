@@ -391,6 +391,8 @@ static int enqueue_locally(struct actor *caller, struct queue *queue, const stru
     if (error || (error = request_new(caller, REQUEST_WORK, queue_name(queue), name_size, out, fault)))
         return error;
     request_begin(*out, NEVER);
+    if (enqueue->waits)
+        waiters_prepare(*out);
     struct pending_enqueue *pending = malloc(sizeof *pending + key_size);
     struct message *message = pending ? message_new(enqueue->value, NULL, 0) : NULL;
     if (message) {

@@ -26,6 +26,12 @@ void job_free(struct job *job) {
     block_cache_free(job, sizeof *job);
 }
 
+bool job_is_running(struct queue *queue, uint64_t id) {
+    lock_scope(queue_lock(queue));
+    const struct job *job = job_find(queue, id);
+    return job && job->state != JOB_IN_WINDOW;
+}
+
 static size_t memory_of(const struct job *job) {
     return sizeof *job + sizeof(struct request) + (job->result ? message_own_cost(job->result) : 0);
 }

@@ -2,7 +2,7 @@
  * are being committed. Each of them is among the ready jobs in the database, which does not record that a job
  * has started. So a job runs again after the daemon's death, and that costs no attempt.
  *
- * Everything here needs the queue's lock, except job_new and job_free. */
+ * Everything here needs the queue's lock, except job_new, job_free and job_is_running. */
 #pragma once
 
 #include "daemon/delivery/request.h"
@@ -48,6 +48,9 @@ static inline struct job *job_find(struct queue *queue, uint64_t id) {
     assert(lock_is_held(queue_lock(queue)));
     return table_get(&queue->jobs, hash_id(id), struct job, entry);
 }
+
+/* Whether the job has left the window, and its outcome is not committed yet. */
+bool job_is_running(struct queue *queue, uint64_t id);
 
 void job_add(struct job *job);
 

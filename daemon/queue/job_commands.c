@@ -219,6 +219,8 @@ static int submit(struct actor *caller, const struct job_task *wanted, const str
         return error;
     }
     (*out)->awaited_job = task->waits ? task->id : 0;
+    if (task->waits)
+        waiters_prepare(*out);
     submit_for(task, *out);
     return 0;
 }

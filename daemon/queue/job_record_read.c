@@ -62,17 +62,11 @@ static enum job_place read_place(struct database *database, sqlite3_stmt *row) {
     return PLACE_FAILED;
 }
 
-static bool is_running(struct queue *queue, uint64_t id) {
-    lock_scope(queue_lock(queue));
-    const struct job *job = job_find(queue, id);
-    return job && job->state != JOB_IN_WINDOW;
-}
-
 void job_record_read(struct database *database, sqlite3_stmt *row, struct queue *queue,
                      struct job_record *out) {
     uint64_t id = column_number(row, COLUMN_SLOT) & LAST_JOB_ID, now = unix_milliseconds();
     enum job_place place = read_place(database, row);
-    bool runs = place == PLACE_READY && is_running(queue, id);
+    bool runs = place == PLACE_READY && job_is_running(queue, id);
     *out = (struct job_record){.stored = {queue, id, column_number(row, COLUMN_SIZE), place},
                                .state = runs                     ? "running"
                                         : place <= PLACE_DELAYED ? "waiting"

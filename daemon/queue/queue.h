@@ -22,6 +22,9 @@ struct queue_table {
     struct table queues; /* by actor id; under the registry */
     struct log_limiter log;
 
+    struct lock waiters_lock;
+    struct table awaited_jobs; /* by job id (waiters.h); under that lock */
+
     /* Only the disk thread uses these. */
     struct table by_number;
     uint64_t last_job_id;
@@ -64,6 +67,7 @@ struct queue {
     struct table_entry entry; /* under the registry */
     unsigned deletions;       /* under the registry: the commands to delete it that have not ended */
     bool is_configured;       /* under the registry */
+    struct list awaited_jobs; /* under the table's `waiters_lock` */
 
     /* Under the hub's lock. */
     struct queue_settings settings;
@@ -105,8 +109,6 @@ struct queue {
     struct disk_task summary_task;
     struct list storing;     /* the part of the intake that is in the batch */
     uint64_t highest_loaded; /* no job with a higher id is in memory */
-    struct table waiters;    /* by job id (waiters.h) */
-    size_t waiters_after_sweep;
 };
 
 static inline struct queue *queue_of(const struct actor *actor) {

@@ -107,6 +107,7 @@ int queues_start(struct broker *broker, struct fault *fault) {
     if (!table)
         return fault_no_memory(fault);
     *table = (struct queue_table){.broker = broker, .loader = {load, hold_name}};
+    lock_init(&table->waiters_lock, LOCK_JOB_WAITERS);
     return disk_open(broker->disk, &table->loader, fault);
 }
 
@@ -158,7 +159,7 @@ void queues_stop(struct broker *broker) {
 }
 
 void queues_free(struct queue_table *table) {
-    assert(!table || (!table->queues.count && !table->by_number.count));
+    assert(!table || (!table->queues.count && !table->by_number.count && !table->awaited_jobs.count));
     free(table);
 }
 

@@ -6,48 +6,115 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { SWEEP_SLACK = 64 };
-
-struct waiter {
+/* A job that has at least one waiter. It is under the table's `waiters_lock`. */
+struct awaited_job {
     struct table_entry entry;
-    uint64_t job_id;
-    struct request *request; /* retained */
+    struct list link;     /* in its queue's `awaited_jobs` */
+    struct list requests; /* they are not retained, since each leaves before it is finished */
+    uint64_t id;
 };
 
-static void remove_waiter(struct queue *queue, struct waiter *waiter) {
-    table_remove(&queue->waiters, &waiter->entry);
-    request_release(waiter->request);
-    free(waiter);
+static struct awaited_job *find(struct queue_table *table, uint64_t id) {
+    assert(lock_is_held(&table->waiters_lock));
+    return table_get(&table->awaited_jobs, hash_id(id), struct awaited_job, entry);
 }
 
-/* Nothing tells the disk thread of a request that times out, or whose owner goes. So such waiters are dropped
- * whenever the table has doubled. */
-static void drop_ended(struct queue *queue) {
-    for (struct table_entry *entry = table_seek(&queue->waiters, 0), *next; entry; entry = next) {
-        next = table_next(&queue->waiters, entry);
-        struct waiter *waiter = container_of(entry, struct waiter, entry);
-        if (request_has_ended(waiter->request))
-            remove_waiter(queue, waiter);
+static void remove_waiter(struct queue_table *table, struct request *request) {
+    struct list *rest = request->link.next;
+    list_remove(&request->link);
+    if (!list_is_empty(rest))
+        return;
+    struct awaited_job *job = container_of(rest, struct awaited_job, requests);
+    table_remove(&table->awaited_jobs, &job->entry);
+    list_remove(&job->link);
+    free(job);
+}
+
+/* Clearing `on_finish` keeps the disk thread from adding the request later. */
+static void stop_waiting(struct request *request) {
+    struct queue_table *table = request->owner->broker->queues;
+    lock_scope(&table->waiters_lock);
+    request->on_finish = NULL;
+    if (!list_is_empty(&request->link))
+        remove_waiter(table, request);
+}
+
+void waiters_prepare(struct request *request) {
+    request->on_finish = stop_waiting;
+}
+
+/* Returns false if out of memory. */
+static bool add_waiter(struct queue *queue, uint64_t id, struct request *request) {
+    struct queue_table *table = queue->table;
+    lock_scope(&table->waiters_lock);
+    if (!request->on_finish)
+        return true;
+    struct awaited_job *job = find(table, id);
+    if (!job) {
+        if (!(job = malloc(sizeof *job)))
+            return false;
+        job->id = id;
+        list_init(&job->requests);
+        list_append(&queue->awaited_jobs, &job->link);
+        table_add(&table->awaited_jobs, &job->entry, hash_id(id));
     }
-    queue->waiters_after_sweep = queue->waiters.count;
+    list_append(&job->requests, &request->link);
+    return true;
 }
 
-/* While the daemon stops, only a job that is running can still end. Ends the request for any other job, and
- * then returns true. */
-static bool refuse_if_stopping(struct queue *queue, uint64_t id, struct request *request) {
-    if (!broker_is_stopping(queue->hub.actor.broker))
-        return false;
-    lock_acquire(queue_lock(queue));
-    const struct job *job = job_find(queue, id);
-    bool is_running = job && job->state != JOB_IN_WINDOW;
-    lock_release(queue_lock(queue));
-    if (is_running)
-        return false;
-    struct fault fault;
-    fault_format(&fault, ISO_E_CLOSED,
-                 "the daemon is stopping; job %" PRIu64 " is stored, and runs once it has restarted", id);
-    request_end_with_fault(request, &fault);
-    return true;
+/* Removes the job's first waiter, and returns it retained. Returns NULL if there is none. */
+static struct request *take_waiter(struct queue_table *table, uint64_t id) {
+    lock_scope(&table->waiters_lock);
+    struct awaited_job *job = find(table, id);
+    if (!job)
+        return NULL;
+    struct request *request = container_of(job->requests.next, struct request, link);
+    remove_waiter(table, request);
+    return request_retain(request);
+}
+
+bool waiters_exist(struct queue *queue, uint64_t id) {
+    lock_scope(&queue->table->waiters_lock);
+    return find(queue->table, id);
+}
+
+/* Refusing */
+
+/* While the daemon stops, only a job that is running can still end. Returns an error for any other job. */
+static int check_can_end(struct queue *queue, uint64_t id, struct fault *fault) {
+    if (!broker_is_stopping(queue->hub.actor.broker) || job_is_running(queue, id))
+        return 0;
+    return fault_set(fault, ISO_E_CLOSED,
+                     "the daemon is stopping; job %" PRIu64 " is stored, and runs once it has restarted", id);
+}
+
+/* Moves the first job of `unvisited` back to its queue, and returns its id, or 0 if there is none. */
+static uint64_t visit_next(struct queue *queue, struct list *unvisited) {
+    lock_scope(&queue->table->waiters_lock);
+    struct awaited_job *job = list_first(unvisited, struct awaited_job, link);
+    if (!job)
+        return 0;
+    list_move(&queue->awaited_jobs, &job->link);
+    return job->id;
+}
+
+/* If `cause` is NULL, this refuses only the waiters for the jobs that cannot end. */
+static void refuse(struct queue *queue, const struct fault *cause) {
+    DEFINE_LIST(unvisited);
+    lock_acquire(&queue->table->waiters_lock);
+    list_move_all(&unvisited, &queue->awaited_jobs);
+    lock_release(&queue->table->waiters_lock);
+    for (uint64_t id; (id = visit_next(queue, &unvisited));) {
+        struct fault fault;
+        if (!cause && !check_can_end(queue, id, &fault))
+            continue;
+        for (struct request *request; (request = take_waiter(queue->table, id)); request_release(request))
+            request_end_with_fault(request, cause ? cause : &fault);
+    }
+}
+
+void waiters_refuse_all(struct queue *queue, const struct fault *fault) {
+    refuse(queue, fault);
 }
 
 /* If the batch has changed the queue, this runs again at its end, after the waiters for the jobs that the
@@ -62,16 +129,12 @@ static void finish_review(struct disk_task *task, struct database *database, con
     lock_acquire(queue_lock(queue));
     queue->review_task.is_submitted = false;
     lock_release(queue_lock(queue));
-    for (struct table_entry *entry = table_seek(&queue->waiters, 0); entry;
-         entry = table_next(&queue->waiters, entry)) {
-        struct waiter *waiter = container_of(entry, struct waiter, entry);
-        refuse_if_stopping(queue, waiter->job_id, waiter->request);
-    }
-    drop_ended(queue);
+    refuse(queue, NULL);
     queue_release(queue);
 }
 
 void waiters_init(struct queue *queue) {
+    list_init(&queue->awaited_jobs);
     queue->review_task.task = (struct disk_task){.finish = finish_review, .needs_no_database = true};
 }
 
@@ -80,20 +143,7 @@ void waiters_review(struct queue *queue) {
         queue_submit(queue, &queue->review_task);
 }
 
-static void add_waiter(struct queue *queue, uint64_t id, struct request *request) {
-    if (refuse_if_stopping(queue, id, request))
-        return;
-    if (queue->waiters.count > 2 * queue->waiters_after_sweep + SWEEP_SLACK)
-        drop_ended(queue);
-    struct waiter *waiter = malloc(sizeof *waiter);
-    if (!waiter) {
-        request_end(request, ISO_E_LIMIT, NULL, NULL);
-        return;
-    }
-    waiter->job_id = id;
-    waiter->request = request_retain(request);
-    table_add(&queue->waiters, &waiter->entry, hash_id(id));
-}
+/* Answering */
 
 static void describe_now(struct queue *queue, uint64_t id, struct request *request,
                          struct database *database) {
@@ -110,27 +160,16 @@ static void describe_now(struct queue *queue, uint64_t id, struct request *reque
 void waiters_describe(struct queue *queue, uint64_t id, bool waits, struct request *request,
                       struct database *database) {
     struct job_record job;
-    if (waits && job_record_find(database, queue, id, &job) && job.stored.place <= PLACE_DELAYED)
-        add_waiter(queue, id, request);
-    else
+    struct fault fault;
+    if (!waits || !job_record_find(database, queue, id, &job) || job.stored.place > PLACE_DELAYED)
         describe_now(queue, id, request, database);
-}
-
-bool waiters_exist(struct queue *queue, uint64_t id) {
-    return table_find(&queue->waiters, hash_id(id));
+    else if (check_can_end(queue, id, &fault))
+        request_end_with_fault(request, &fault);
+    else if (!add_waiter(queue, id, request))
+        request_end(request, ISO_E_LIMIT, NULL, NULL);
 }
 
 void waiters_answer(struct queue *queue, uint64_t id, struct database *database) {
-    for (struct waiter *waiter; (waiter = table_get(&queue->waiters, hash_id(id), struct waiter, entry));) {
-        describe_now(queue, id, waiter->request, database);
-        remove_waiter(queue, waiter);
-    }
-}
-
-void waiters_refuse_all(struct queue *queue, const struct fault *fault) {
-    for (struct table_entry *entry; (entry = table_seek(&queue->waiters, 0));) {
-        struct waiter *waiter = container_of(entry, struct waiter, entry);
-        request_end_with_fault(waiter->request, fault);
-        remove_waiter(queue, waiter);
-    }
+    for (struct request *request; (request = take_waiter(queue->table, id)); request_release(request))
+        describe_now(queue, id, request, database);
 }

@@ -1,10 +1,14 @@
-/* The requests that wait for jobs to end. */
+/* The requests that wait for jobs to end. The disk thread adds and answers them. One that times out, or whose
+ * owner goes, removes itself. */
 #pragma once
 
 #include "daemon/delivery/request.h"
 #include "daemon/queue/queue.h"
 
 void waiters_init(struct queue *queue);
+
+/* For the owner's runner, before the disk thread gets a request that may have to wait for a job. */
+void waiters_prepare(struct request *request);
 
 /* With the queue's lock held, after a job has stopped running without having ended. If the daemon is
  * stopping, this has the disk thread tell those who wait for jobs that are not running. */
