@@ -16,6 +16,13 @@ void actor_release(struct actor *actor) {
     actor->ops->free(actor);
 }
 
+/* Only an administrator can start an isolate, and any other local client has a quota that binds it. A proxy
+ * passes errors on, as a queue does to whoever sent the job. */
+bool actor_may_see_folders(const struct actor *actor) {
+    return !identity_is_remote(actor->identity) && !actor->ops->is_proxy &&
+           (!account_is_quota(actor->account) || relaxed_load(&actor->account->is_exempt));
+}
+
 struct actor_title actor_title(const struct actor *actor) {
     if (actor->ops->describe)
         return actor->ops->describe(actor);

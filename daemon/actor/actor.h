@@ -158,6 +158,9 @@ static inline enum actor_state actor_state(const struct actor *actor) {
     return relaxed_load(&actor->state);
 }
 
+/* Whether an error that goes to this actor may name the daemon's folders. */
+bool actor_may_see_folders(const struct actor *actor);
+
 static inline bool actor_is_closed(const struct actor *actor) {
     return actor_state(actor) >= ACTOR_CLOSED;
 }

@@ -20,13 +20,6 @@ bool message_is_for_named_port(struct isolate *isolate, const struct message *me
     return port && !(list_is_empty(&port->names) && list_is_empty(&port->memberships));
 }
 
-/* Only an administrator can start an isolate, and any other local client has a quota that binds it. A queue
- * shows a job's error to whoever sent the job. */
-static bool may_see_folders(const struct actor *caller) {
-    return !identity_is_remote(caller->identity) && !caller->ops->is_proxy &&
-           (!account_is_quota(caller->account) || relaxed_load(&caller->account->is_exempt));
-}
-
 static void send_error(struct isolate *isolate, struct request *call, const char *text, size_t text_size,
                        const struct value *data) {
     if (isolate->store)
@@ -37,7 +30,7 @@ static void send_error(struct isolate *isolate, struct request *call, const char
 
 void isolate_fail_call(struct isolate *isolate, struct request *call, const struct handler_error *failure) {
     const struct uncaught_error *error = &failure->error;
-    if (!call->job_id && may_see_folders(call->owner)) { /* whoever enqueued a job can read its error */
+    if (actor_may_see_folders(call->owner)) {
         send_error(isolate, call, error->text, error->text_size, failure->data);
         return;
     }

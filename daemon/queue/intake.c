@@ -5,6 +5,7 @@
 #include "daemon/delivery/receive.h"
 #include "daemon/delivery/refusal.h"
 #include "daemon/delivery/send.h"
+#include "daemon/queue/failure.h"
 #include "daemon/queue/job_adder.h"
 #include "daemon/queue/summary.h"
 #include "daemon/queue/waiters.h"
@@ -238,7 +239,7 @@ static void answer_enqueue(struct queue *queue, struct pending_enqueue *pending,
     if (!failure && !pending->id && explain_max_size(queue, queue->changes.settings.max_size, &full))
         failure = &full;
     if (failure)
-        request_end_with_fault(request, failure);
+        failure_end_request(request, failure);
     else if (pending->waits)
         waiters_describe(queue, pending->id, true, request, database);
     else
@@ -256,7 +257,7 @@ static void answer_post(struct blocked_send *post, const struct fault *failure, 
         failure = &gap;
     if (failure && post->sender->stops_at_refusal)
         post->sender->was_refused_late = true;
-    blocked_send_end_deferred(post, failure, ended);
+    blocked_send_end_deferred(post, failure_shown_to(post->sender, failure), ended);
 }
 
 static void trace_stored(struct queue *queue) {
@@ -359,7 +360,7 @@ static int find_queue(struct actor *caller, const struct enqueue *enqueue, struc
     *out = error ? NULL : actor_as_queue(to.port->owner);
     if (*out || (error && error != ISO_E_NOT_FOUND))
         return error;
-    int disk_error = disk_check(caller->broker->disk, fault);
+    int disk_error = failure_check_disk(caller, fault);
     if (disk_error)
         return disk_error;
     if (error)

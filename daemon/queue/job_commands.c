@@ -1,6 +1,7 @@
 #include "daemon/queue/job_commands.h"
 
 #include "daemon/queue/attempt.h"
+#include "daemon/queue/failure.h"
 #include "daemon/queue/job_record.h"
 #include "daemon/queue/waiters.h"
 #include "daemon/queue/window.h"
@@ -65,10 +66,10 @@ static void finish_query(struct disk_task *disk_task, struct database *database,
     struct job_task *task = container_of(disk_task, struct job_task, task);
     struct job_record job;
     if (failure) {
-        request_end_with_fault(task->request, failure);
+        failure_end_request(task->request, failure);
     } else if (find_job(task, database, &job, &task->refusal)) {
         database_take_error(database, &task->refusal);
-        request_end_with_fault(task->request, &task->refusal);
+        failure_end_request(task->request, &task->refusal);
     } else {
         waiters_describe(job.stored.queue, task->id, task->waits, task->request, database);
     }
@@ -79,7 +80,7 @@ static void deny_wait(struct request *request) {
     struct fault fault;
     fault_format(&fault, ISO_E_DENIED, "uid %" PRIu32 " has lost the right to wait for job %" PRIu64,
                  request->owner->identity.uid, request->awaited_job);
-    request_end_with_fault(request, &fault);
+    failure_end_request(request, &fault);
 }
 
 /* If the job has gone, the request has ended already. */
@@ -88,7 +89,7 @@ static void finish_check(struct disk_task *disk_task, struct database *database,
     struct job_task *task = container_of(disk_task, struct job_task, task);
     struct job_record job;
     if (failure)
-        request_end_with_fault(task->request, failure);
+        failure_end_request(task->request, failure);
     else if (find_job(task, database, &job, &task->refusal))
         deny_wait(task->request);
     free_task(task);
@@ -164,7 +165,7 @@ static void finish_command(struct disk_task *disk_task, struct database *databas
     if (task->queue)
         after_change(task, database);
     if (failure || task->refusal.code)
-        request_end_with_fault(task->request, failure ? failure : &task->refusal);
+        failure_end_request(task->request, failure ? failure : &task->refusal);
     else
         request_end(task->request, 0, NULL, NULL);
     free_task(task);

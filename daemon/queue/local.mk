@@ -1,6 +1,7 @@
 isoportd_SOURCES += \
 	daemon/queue/attempt.c daemon/queue/attempt.h \
 	daemon/queue/configure.c daemon/queue/configure.h \
+	daemon/queue/failure.c daemon/queue/failure.h \
 	daemon/queue/intake.c daemon/queue/intake.h \
 	daemon/queue/job.c daemon/queue/job.h \
 	daemon/queue/job_adder.c daemon/queue/job_adder.h \

@@ -1,5 +1,6 @@
 #include "daemon/queue/waiters.h"
 
+#include "daemon/queue/failure.h"
 #include "daemon/queue/job.h"
 #include "daemon/queue/job_record.h"
 
@@ -109,7 +110,7 @@ static void refuse(struct queue *queue, const struct fault *cause) {
         if (!cause && !check_can_end(queue, id, &fault))
             continue;
         for (struct request *request; (request = take_waiter(queue->table, id)); request_release(request))
-            request_end_with_fault(request, cause ? cause : &fault);
+            failure_end_request(request, cause ? cause : &fault);
     }
 }
 
@@ -152,7 +153,7 @@ static void describe_now(struct queue *queue, uint64_t id, struct request *reque
     if (request_has_ended(request))
         return;
     if (job_record_describe(database, queue, id, &description, &fault))
-        request_end_with_fault(request, &fault);
+        failure_end_request(request, &fault);
     else
         request_end_with_copy(request, value_of_buffer(&description));
 }
@@ -164,7 +165,7 @@ void waiters_describe(struct queue *queue, uint64_t id, bool waits, struct reque
     if (!waits || !job_record_find(database, queue, id, &job) || job.stored.place > PLACE_DELAYED)
         describe_now(queue, id, request, database);
     else if (check_can_end(queue, id, &fault))
-        request_end_with_fault(request, &fault);
+        failure_end_request(request, &fault);
     else if (!add_waiter(queue, id, request))
         request_end(request, ISO_E_LIMIT, NULL, NULL);
 }

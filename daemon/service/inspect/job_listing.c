@@ -1,6 +1,7 @@
 #include "daemon/service/inspect/job_listing.h"
 
 #include "daemon/base/redact.h"
+#include "daemon/queue/failure.h"
 #include "daemon/queue/job_record.h"
 #include "daemon/queue/lifecycle.h"
 #include "daemon/service/access/access.h"
@@ -165,21 +166,22 @@ static void finish_page(struct disk_task *task, struct database *database, const
                                        : write_page(page, queue->number ? database : NULL, &out, &fault)))
         failure = &fault;
     if (failure)
-        request_end_with_fault(page->request, failure);
+        failure_end_request(page->request, failure);
     else
         request_end_with_copy(page->request, value_of_buffer(&out));
     free_page(page);
 }
 
 /* If the database could not be opened, the name may be that of a queue in it. */
-static int find_queue(struct broker *broker, const char *name, size_t size, struct queue **out,
+static int find_queue(struct actor *viewer, const char *name, size_t size, struct queue **out,
                       struct fault *fault) {
+    struct broker *broker = viewer->broker;
     if (name_check(name, size, fault))
         return fault->code;
     registry_scope(broker);
     struct queue *queue = queue_find(broker, name, size);
     if (!queue)
-        return disk_check(broker->disk, fault) ? fault->code : explain_no_queue(name, size, fault);
+        return failure_check_disk(viewer, fault) ? fault->code : explain_no_queue(name, size, fault);
     *out = queue_retain(queue);
     return 0;
 }
@@ -214,7 +216,7 @@ int job_listing_start(struct invocation *invocation) {
     uint64_t message_size = limits->message_size, room = limits->mailbox_size / 2;
     int error = listing_page_new(invocation, &page->listing, MIN(message_size, room), &page->page);
     if (!error)
-        error = find_queue(viewer->broker, name, size, &page->queue, invocation->fault);
+        error = find_queue(viewer, name, size, &page->queue, invocation->fault);
     if (!error && !disk_is_in_use(viewer->broker->disk)) /* a task would create the database */
         error = write_page(page, NULL, invocation->out, invocation->fault);
     else if (!error && !(error = submit(invocation, page)))

@@ -149,6 +149,22 @@ class Rights(QueueAccessTest):
         self.assertEqual(errors, ["w.lua:2: cannot read ./data"] * 3)
         self.assertNotIn("private", repr(monitor.request("events")))
 
+    def test_only_an_administrator_learns_the_state_folder_from_an_error_of_the_disk(self):
+        disk = FaultyDisk(self)
+        [alice] = self.start(SENDERS[0])
+        id, folder = enqueue(alice), self.status()["state"]
+
+        def errors(client):
+            starts = (lambda: client.start_request("enqueue", name="work"), lambda: client.start_post("work", 1),
+                      lambda: client.start_request("job_cancel", id=id))
+            return [client.result(start()).error for start in starts]
+
+        for fault, code in (disk.full, "limit"), (disk.failing_syncs, "failed"):
+            with fault():
+                for client, sees_folder in (alice, False), (self.client, True):
+                    self.assertEqual([(error["code"], folder in error["message"]) for error in errors(client)],
+                                     [(code, sees_folder)] * 3)
+
     def test_a_rule_can_make_an_administrator_of_queues(self):
         admin, alice = self.start(rule(BOB, admin=True), SENDERS[0])
         id = enqueue(alice, key="hers")
@@ -270,6 +286,26 @@ class Limits(QueueAccessTest):
         bob.value(waiting)
         self.wait_until(lambda: self.status()["memory"] < before + 64 * KIB, "the memory to come back")
         enqueue(self.connect_as(ALICE), bytes(100 * KIB))
+
+    def test_a_waiter_that_has_gone_counts_for_nothing(self):
+        [alice] = self.start(SENDERS[0], user_memory="256KiB")
+        id = enqueue(alice, key="k")
+
+        def room_for_ports():
+            client, count = self.connect_as(ALICE), 0
+            while not client.result(client.start_request("open")).error:
+                count += 1
+            self.disconnect(client)
+            return count
+
+        before = room_for_ports()
+        for _ in range(20):
+            waiter = self.connect_as(ALICE)
+            waiter.start_request("job", id=id, wait_ms=FOREVER)
+            waiter.start_request("enqueue", name="work", key="k", wait=True)
+            enqueue(waiter, key="k")
+            self.disconnect(waiter)
+        self.wait_until(lambda: room_for_ports() >= before, "the room to come back")
 
     def test_enqueues_count_against_user_memory_after_their_client_has_gone(self):
         self.check_bounded_across_connections(
