@@ -1,5 +1,6 @@
 isoportd_SOURCES += \
 	daemon/host/cgroup.c daemon/host/cgroup.h \
+	daemon/host/clock_watch.c daemon/host/clock_watch.h \
 	daemon/host/descriptor_reserve.c daemon/host/descriptor_reserve.h \
 	daemon/host/mountinfo.c daemon/host/mountinfo.h \
 	daemon/host/path.c daemon/host/path.h \

@@ -111,14 +111,23 @@ int queues_start(struct broker *broker, struct fault *fault) {
     return disk_open(broker->disk, &table->loader, fault);
 }
 
-/* Stopping */
-
-void queues_begin_stop(struct broker *broker) {
+/* Calls the function for each queue, with that queue's lock held. */
+static void for_each_queue(struct broker *broker, void (*function)(struct queue *queue)) {
     registry_scope(broker);
     table_for_each (queue, &broker->queues->queues, struct queue, entry) {
         lock_scope(queue_lock(queue));
-        waiters_review(queue);
+        function(queue);
     }
+}
+
+void queues_on_clock_set(struct broker *broker) {
+    for_each_queue(broker, sweep_schedule);
+}
+
+/* Stopping */
+
+void queues_begin_stop(struct broker *broker) {
+    for_each_queue(broker, waiters_review);
 }
 
 static struct queue *any_queue(struct queue_table *table) {
@@ -138,19 +147,11 @@ static void close_all(struct disk_task *task, struct database *database, const s
         queue_close(queue, &cause);
 }
 
-static void save_outcomes_again(struct queue_table *table) {
-    registry_scope(table->broker);
-    table_for_each (queue, &table->queues, struct queue, entry) {
-        lock_scope(queue_lock(queue));
-        attempts_save_again(queue);
-    }
-}
-
 void queues_stop(struct broker *broker) {
     struct closing_task closing = {{.finish = close_all, .needs_no_database = true}, broker->queues};
     if (!closing.table)
         return;
-    save_outcomes_again(closing.table);
+    for_each_queue(broker, attempts_save_again);
     disk_wait_until_idle(broker->disk);
     if (!any_queue(closing.table))
         return;

@@ -8,6 +8,9 @@
 /* Sets `broker->queues`, opens `broker->disk`, and opens the queues that are stored. */
 int queues_start(struct broker *broker, struct fault *fault);
 
+/* Call this when the wall clock has been set, without the registry. Delayed jobs may be due now. */
+void queues_on_clock_set(struct broker *broker);
+
 /* Call this once broker_is_stopping, without the registry. It tells those who wait for a job that is not
  * running, since no job starts any more. */
 void queues_begin_stop(struct broker *broker);

@@ -95,7 +95,9 @@ void sweep_schedule(struct queue *queue) {
         (!summary->next_due && !summary->next_expiry))
         return;
     uint64_t now = unix_milliseconds(), next = summary->next_due ? summary->next_due : NEVER;
-    uint64_t earliest_expiry = queue->has_more_expired ? 0 : MIN(queue->sweep_time, now) + EXPIRY_INTERVAL_MS;
+    bool has_clock_gone_back = now < queue->sweep_time;
+    uint64_t earliest_expiry =
+        queue->has_more_expired || has_clock_gone_back ? 0 : queue->sweep_time + EXPIRY_INTERVAL_MS;
     if (summary->next_expiry)
         next = MIN(next, MAX(summary->next_expiry, earliest_expiry));
     if (next <= now)

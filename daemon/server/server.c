@@ -1,5 +1,7 @@
 #include "daemon/server/server.h"
 
+#include "daemon/host/clock_watch.h"
+#include "daemon/queue/queue_table.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/signals.h"
 #include "daemon/server/systemd.h"
@@ -9,6 +11,7 @@
 
 #include <event2/thread.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 /* With a socket from systemd, a stop is usually part of a restart, which should only delay clients. A client
  * that was accepted just before the stop has left the backlog, so the next daemon cannot serve it. This
@@ -17,12 +20,13 @@
 
 #define MAX_WATCHDOG_MICROSECONDS UINT64_C(3600000000) /* so that it fits in nanoseconds */
 
-enum { EVENT_COUNT = 6 };
+enum { EVENT_COUNT = 7 };
 
 struct server {
     struct broker *broker;
     struct event_loop loop;
     struct event *events[EVENT_COUNT];
+    int clock_watch; /* a descriptor, or -1 */
     struct timer watchdog;
     uint64_t watchdog_interval;
     unsigned stop_signals;
@@ -43,6 +47,12 @@ static void on_inline_tasks(evutil_socket_t unused, short what, void *server) {
 static void on_sockets(evutil_socket_t unused, short what, void *server) {
     (void)unused, (void)what;
     sockets_poll(((struct server *)server)->broker);
+}
+
+static void on_clock_set(evutil_socket_t descriptor, short what, void *server) {
+    (void)what;
+    clock_watch_reset(descriptor);
+    queues_on_clock_set(((struct server *)server)->broker);
 }
 
 static void on_stop_signal(evutil_socket_t unused, short what, void *server) {
@@ -67,6 +77,8 @@ static void on_watchdog(struct timer *timer, uint64_t now) {
 }
 
 static bool open_loop(struct server *server) {
+    if ((server->clock_watch = clock_watch_open()) < 0)
+        return false;
     /* libevent needs its locks, since workers run connections too, and so add and remove events. */
     struct event_config *config = evthread_use_pthreads() ? NULL : event_config_new();
     if (!config)
@@ -82,6 +94,7 @@ static bool open_loop(struct server *server) {
     } rows[EVENT_COUNT] = {{server->broker->timers.descriptor, EV_READ, on_timers},
                            {server->broker->scheduler.inline_task_descriptor, EV_READ, on_inline_tasks},
                            {sockets_descriptor(server->broker), EV_READ, on_sockets},
+                           {server->clock_watch, EV_READ, on_clock_set},
                            {SIGTERM, EV_SIGNAL, on_stop_signal},
                            {SIGINT, EV_SIGNAL, on_stop_signal},
                            {SIGHUP, EV_SIGNAL, on_reload_signal}};
@@ -102,6 +115,8 @@ static void close_loop(struct server *server) {
         event_free(server->events[index]);
     if (server->loop.base)
         event_base_free(server->loop.base);
+    if (server->clock_watch >= 0)
+        close(server->clock_watch);
     libevent_global_shutdown();
 }
 

@@ -22,14 +22,20 @@ from build_tree import output_of
 
 
 @functools.cache
-def _library_folder():
-    """Compiles the library once for each test process. Every user may read it."""
+def _library_folder(name):
+    """Compiles a library once for each test process. Every user may read it."""
     folder = tempfile.TemporaryDirectory(prefix="isoport-disk-")
     os.chmod(folder.name, 0o755)
     # No CFLAGS: a sanitizer in the library would have to be loaded into every program that the test starts.
     output_of(*shlex.split(os.environ.get("CC", "cc")), "-shared", "-fPIC", "-o",
-              Path(folder.name) / "slow_disk.so", harness.SOURCE / "tests/modules/slow_disk.c")
+              Path(folder.name) / f"{name}.so", harness.SOURCE / f"tests/modules/{name}.c")
     return folder
+
+
+def preload(test, name):
+    """Has every program that the test starts from now on load tests/modules/NAME.c."""
+    test.environment["LD_PRELOAD"] = str(Path(_library_folder(name).name) / f"{name}.so")
+    test.environment["ASAN_OPTIONS"] = test.environment.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
 
 
 class FaultyDisk:
@@ -41,9 +47,7 @@ class FaultyDisk:
         switches = ("SLOW_DISK", "SLOW_DISK_REACHED", "FAILING_SYNC", "FAILING_ONCE", "FULL_DISK",
                     "SLOW_WRITE", "SYNC_DELAY", "SYNC_LOG")
         test.environment.update({name: str(self._folder / name) for name in switches})
-        test.environment["LD_PRELOAD"] = str(Path(_library_folder().name) / "slow_disk.so")
-        test.environment["ASAN_OPTIONS"] = (test.environment.get("ASAN_OPTIONS", "") +
-                                            ":verify_asan_link_order=0")
+        preload(test, "slow_disk")
         (self._folder / "SYNC_LOG").touch()
 
     @contextlib.contextmanager
