@@ -15,7 +15,7 @@ static const char format_1[] =
     "CREATE TABLE queues (number INTEGER PRIMARY KEY, name TEXT NOT NULL, attempts INTEGER NOT NULL, "
     "backoff INTEGER NOT NULL, timeout INTEGER NOT NULL, ordered INTEGER NOT NULL, "
     "max_size INTEGER NOT NULL, keep INTEGER NOT NULL, pending INTEGER NOT NULL, failed INTEGER NOT NULL, "
-    "bytes INTEGER NOT NULL, head INTEGER NOT NULL, last_id INTEGER NOT NULL, "
+    "bytes INTEGER NOT NULL, kept_bytes INTEGER NOT NULL, head INTEGER NOT NULL, last_id INTEGER NOT NULL, "
     "checksum INTEGER NOT NULL);"
 
     /* Its row `last_job_id` keeps that number when a queue is deleted. manifest.h and purge.h explain the

@@ -12,7 +12,7 @@ enum {
 enum { JOB_ID_BITS = 49, MOST_QUEUES = (1 << (63 - JOB_ID_BITS)) - 1 };
 #define LAST_JOB_ID ((UINT64_C(1) << JOB_ID_BITS) - 1)
 
-enum { QUEUE_COLUMNS = 13 }; /* of the table `queues`, before its checksum */
+enum { QUEUE_COLUMNS = 14 }; /* of the table `queues`, before its checksum */
 
 /* Script N takes a database from format N to format N + 1, and format 0 has no tables. All the scripts that a
  * database needs run in one transaction. Never change a script that has been released: add the next one, and

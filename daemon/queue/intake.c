@@ -56,15 +56,26 @@ int check_durable_value(struct value value, struct fault *fault) {
     return 0;
 }
 
-static bool has_room(const struct queue *queue, const struct message *message) {
-    return queue->summary.bytes + queue->reserved_bytes + stored_size(message) <= queue->settings.max_size;
+static bool keeps_too_much(const struct queue *queue) {
+    return queue->summary.kept_bytes >= queue_kept_limit(&queue->settings);
 }
 
-static int explain_max_size(const struct queue *queue, uint64_t max_size, struct fault *fault) {
+static bool has_room(const struct queue *queue, const struct message *message) {
+    return !keeps_too_much(queue) &&
+           queue->summary.bytes + queue->reserved_bytes + stored_size(message) <= queue->settings.max_size;
+}
+
+static int explain_no_room(const struct queue *queue, struct fault *fault) {
+    if (keeps_too_much(queue))
+        return fault_set(
+            fault, ISO_E_FULL,
+            "the queue \"%s\" is full: the results and keys that it keeps have reached %" PRIu64
+            " bytes; wait until they expire, or raise its max_size, and consider a shorter `keep`",
+            queue_name(queue), queue_kept_limit(&queue->settings));
     return fault_set(fault, ISO_E_FULL,
                      "the queue \"%s\" is full (its max_size is %" PRIu64
                      " bytes); let its workers catch up, or delete its failed jobs",
-                     queue_name(queue), max_size);
+                     queue_name(queue), queue->settings.max_size);
 }
 
 static int explain_closed(const struct queue *queue, struct fault *fault) {
@@ -102,7 +113,7 @@ int intake_admit(const struct send_attempt *attempt, struct fault *fault) {
     if (check_durable_value(message_value(message), fault))
         return fault->code;
     if (!has_room(queue, message))
-        return explain_max_size(queue, queue->settings.max_size, fault);
+        return explain_no_room(queue, fault);
     if (!attempt->sender || attempt->sender->ops->halts_when_blocked)
         return admit_from_isolate(queue, attempt, fault);
     return attempt->can_defer ? ADMIT_DEFERRED : ADMIT_LATER;
@@ -236,8 +247,11 @@ static void answer_enqueue(struct queue *queue, struct pending_enqueue *pending,
                            const struct fault *failure) {
     struct request *request = pending->request;
     struct fault full;
-    if (!failure && !pending->id && explain_max_size(queue, queue->changes.settings.max_size, &full))
+    if (!failure && !pending->id) {
+        lock_scope(queue_lock(queue));
+        explain_no_room(queue, &full);
         failure = &full;
+    }
     if (failure)
         failure_end_request(request, failure);
     else if (pending->waits)
@@ -377,7 +391,7 @@ static int add_enqueue(struct queue *queue, struct actor *caller, struct pending
         return explain_closed(queue, fault);
     pending->has_no_room = !has_room(queue, pending->message);
     if (pending->has_no_room && !pending->key_size)
-        return explain_max_size(queue, queue->settings.max_size, fault);
+        return explain_no_room(queue, fault);
     request_retain(pending->request);
     account_charge(caller->account, memory_of(pending));
     append(queue, &pending->mail);

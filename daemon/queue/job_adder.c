@@ -89,6 +89,7 @@ uint64_t job_adder_add(struct job_adder *adder, const struct new_job *job) {
     changes->adds_new_jobs |= !job->delay_ms;
     changes->summary.pending++;
     changes->summary.bytes += message.number + JOB_OVERHEAD;
+    changes->summary.kept_bytes += job->key ? job->key_size + JOB_OVERHEAD : 0;
     changes->totals.enqueued++;
     return id;
 }

@@ -3,6 +3,8 @@
 #include "daemon/queue/job_record.h"
 #include "daemon/queue/summary.h"
 
+#include <sys/param.h>
+
 static struct sql_value slot_of(const struct stored_job *job) {
     return queue_slot(job->queue, job->id);
 }
@@ -35,6 +37,28 @@ static void count_in(const struct stored_job *job, enum job_place place) {
     summary->bytes += job->size + JOB_OVERHEAD;
 }
 
+/* A damaged row may have another size than it was counted with. */
+static void subtract(uint64_t *count, uint64_t amount) {
+    *count -= MIN(*count, amount);
+}
+
+/* These two give a job's parts of `kept_bytes`: its row once it is done or cancelled, and its key. */
+
+static uint64_t read_kept_size(struct database *database, const struct stored_job *job) {
+    scoped_rows row =
+        database_query(database,
+                       "SELECT ifnull(length(value), 0) + ifnull(length(CAST(error AS BLOB)), 0) "
+                       "FROM ended_jobs WHERE slot = ? AND state != 'failed'",
+                       slot_of(job));
+    return database_next_row(database, row) ? column_number(row, 0) + JOB_OVERHEAD : 0;
+}
+
+static uint64_t read_key_size(struct database *database, const struct stored_job *job) {
+    scoped_rows row = database_query(
+        database, "SELECT length(CAST(key AS BLOB)) FROM job_keys WHERE slot = ?", slot_of(job));
+    return database_next_row(database, row) ? column_number(row, 0) + JOB_OVERHEAD : 0;
+}
+
 /* Deletes the row that the job has now. It may have been copied to another table. */
 static void delete_row(struct database *database, const struct stored_job *job) {
     struct queue_summary *summary = &summary_begin_changes(job->queue)->summary;
@@ -46,8 +70,8 @@ static void delete_row(struct database *database, const struct stored_job *job) 
         database_run(database, "DELETE FROM ended_jobs WHERE slot = ?", slot_of(job));
     if (job->place == PLACE_DONE || job->place == PLACE_CANCELLED)
         return;
-    *(job->place == PLACE_FAILED ? &summary->failed : &summary->pending) -= 1;
-    summary->bytes -= job->size + JOB_OVERHEAD;
+    subtract(job->place == PLACE_FAILED ? &summary->failed : &summary->pending, 1);
+    subtract(&summary->bytes, job->size + JOB_OVERHEAD);
 }
 
 /* Deletes the row of a job that is neither waiting nor running from now on. */
@@ -67,6 +91,7 @@ void job_record_complete(struct database *database, const struct stored_job *job
         "FROM ready_jobs WHERE slot = ?",
         sql_integer(attempts), expiry_of(job), job_record_checksum(job->id, value), value, slot_of(job));
     end_row(database, job);
+    job->queue->changes.summary.kept_bytes += value.number + JOB_OVERHEAD;
 }
 
 void job_record_delay(struct database *database, const struct stored_job *job, uint32_t attempts,
@@ -99,6 +124,7 @@ void job_record_cancel(struct database *database, const struct stored_job *job, 
                  "'cancelled', ?, NULL, NULL FROM (" JOBS_WHERE("slot = ?3") ")",
                  sql_integer(was_running), expiry_of(job), slot_of(job));
     end_row(database, job);
+    job->queue->changes.summary.kept_bytes += read_kept_size(database, job);
 }
 
 void job_record_make_ready(struct database *database, const struct stored_job *job) {
@@ -124,6 +150,10 @@ void job_record_forget(struct database *database, const struct stored_job *job) 
 }
 
 void job_record_remove(struct database *database, const struct stored_job *job) {
+    uint64_t key_size = read_key_size(database, job);
+    subtract(&summary_begin_changes(job->queue)->summary.kept_bytes,
+             key_size + read_kept_size(database, job));
     end_row(database, job);
-    database_run(database, "DELETE FROM job_keys WHERE slot = ?", slot_of(job));
+    if (key_size)
+        database_run(database, "DELETE FROM job_keys WHERE slot = ?", slot_of(job));
 }

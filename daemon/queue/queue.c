@@ -13,6 +13,7 @@ struct queue_stats queue_read_stats(struct queue *queue) {
                                 .running = running,
                                 .failed = summary->failed,
                                 .bytes = summary->bytes,
+                                .kept_bytes = summary->kept_bytes,
                                 .workers = queue->hub.members_by_port.count,
                                 .oldest_ms = summary->pending ? now - MIN(now, summary->oldest_created) : 0};
 }

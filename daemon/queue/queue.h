@@ -13,7 +13,7 @@
 #include "daemon/dispatch/hub.h"
 #include "daemon/queue/settings.h"
 
-enum { JOB_OVERHEAD = 32 }; /* what a job counts against `max_size` beside its message */
+enum { JOB_OVERHEAD = 32 }; /* what a message, a result or a key counts beside its own bytes */
 
 /* All the queues of a daemon. */
 struct queue_table {
@@ -34,6 +34,7 @@ struct queue_table {
 struct queue_summary {
     uint64_t pending, failed; /* jobs; the first are waiting or running */
     uint64_t bytes;           /* of those jobs */
+    uint64_t kept_bytes;      /* of all keys, and of the jobs that are done or cancelled */
     uint64_t head;            /* the job that holds an ordered queue back, or 0 */
     uint64_t oldest_created, next_due, next_expiry;
 };
@@ -154,7 +155,7 @@ static inline uint64_t unix_milliseconds(void) {
 struct queue_stats {
     struct queue_totals totals;
     struct queue_settings settings;
-    uint64_t waiting, running, failed, bytes, workers;
+    uint64_t waiting, running, failed, bytes, kept_bytes, workers;
     uint64_t oldest_ms; /* the age of the oldest job that is waiting or running; 0 if there is none */
 };
 

@@ -28,6 +28,7 @@ enum {
     COLUMN_PENDING,
     COLUMN_FAILED,
     COLUMN_BYTES,
+    COLUMN_KEPT_BYTES,
     COLUMN_HEAD,
     COLUMN_LAST_ID,
 };
@@ -70,6 +71,7 @@ static int load_queue(struct queue_table *table, struct database *database, sqli
     struct queue_summary summary = {.pending = column_number(row, COLUMN_PENDING),
                                     .failed = column_number(row, COLUMN_FAILED),
                                     .bytes = column_number(row, COLUMN_BYTES),
+                                    .kept_bytes = column_number(row, COLUMN_KEPT_BYTES),
                                     .head = column_number(row, COLUMN_HEAD)};
     summary_read_times(queue, database, &summary);
     lock_scope(queue_lock(queue));

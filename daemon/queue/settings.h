@@ -6,10 +6,9 @@
 
 enum { ATTEMPTS_FOREVER = 0, MOST_ATTEMPTS = 1000000 };
 
-#define LONGEST_QUEUE_TIME_MS                                                    \
-    (UINT64_C(100) * 365 * 24 * 3600 * 1000) /* for any delay, timeout or `keep` \
-                                              */
-#define LONGEST_BACKOFF_MS UINT64_C(300000)  /* where doubling ends, unless `backoff` itself is longer */
+/* For any delay, timeout or `keep`. */
+#define LONGEST_QUEUE_TIME_MS (UINT64_C(100) * 365 * 24 * 3600 * 1000)
+#define LONGEST_BACKOFF_MS UINT64_C(300000) /* where doubling ends, unless `backoff` itself is longer */
 
 struct queue_settings {
     uint64_t attempts; /* up to MOST_ATTEMPTS, or ATTEMPTS_FOREVER */
@@ -29,6 +28,13 @@ struct queue_spec {
 #define DEFAULT_QUEUE_SETTINGS \
     ((struct queue_settings){  \
         .attempts = 5, .backoff_ms = 1000, .max_size = 1 << 30, .keep_ms = 24 * 3600 * 1000})
+
+/* The bound on a queue's kept results and keys. A small `max_size` is meant for the backlog, and must not
+ * also limit how many jobs can end within `keep`. */
+static inline uint64_t queue_kept_limit(const struct queue_settings *settings) {
+    enum { LEAST = 64 << 20 };
+    return settings->max_size > LEAST ? settings->max_size : LEAST;
+}
 
 static inline bool queue_settings_equal(const struct queue_settings *a, const struct queue_settings *b) {
     return a->attempts == b->attempts && a->backoff_ms == b->backoff_ms && a->timeout_ms == b->timeout_ms &&

@@ -40,23 +40,18 @@ static void write_row(struct disk_task *task, struct database *database) {
                       &(struct fault){ISO_E_LIMIT, "every queue number is in use; try again later"});
     if (!queue->is_stored)
         database_note_queue_names(database);
-    struct sql_value row[QUEUE_COLUMNS + 1] = {sql_integer(queue->number),
-                                               sql_text(queue_name(queue), queue->hub.name->size),
-                                               sql_integer(settings->attempts),
-                                               sql_integer(settings->backoff_ms),
-                                               sql_integer(settings->timeout_ms),
-                                               sql_integer(settings->is_ordered),
-                                               sql_integer(settings->max_size),
-                                               sql_integer(settings->keep_ms),
-                                               sql_integer(summary->pending),
-                                               sql_integer(summary->failed),
-                                               sql_integer(summary->bytes),
-                                               sql_integer(summary->head),
-                                               sql_integer(queue->table->last_job_id)};
+    struct sql_value row[QUEUE_COLUMNS + 1] = {
+        sql_integer(queue->number),        sql_text(queue_name(queue), queue->hub.name->size),
+        sql_integer(settings->attempts),   sql_integer(settings->backoff_ms),
+        sql_integer(settings->timeout_ms), sql_integer(settings->is_ordered),
+        sql_integer(settings->max_size),   sql_integer(settings->keep_ms),
+        sql_integer(summary->pending),     sql_integer(summary->failed),
+        sql_integer(summary->bytes),       sql_integer(summary->kept_bytes),
+        sql_integer(summary->head),        sql_integer(queue->table->last_job_id)};
     row[QUEUE_COLUMNS] = sql_integer(database_row_checksum(row, QUEUE_COLUMNS));
     database_run_with(database,
-                      "INSERT OR REPLACE INTO queues VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row,
-                      QUEUE_COLUMNS + 1);
+                      "INSERT OR REPLACE INTO queues VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                      row, QUEUE_COLUMNS + 1);
     summary_read_times(queue, database, summary);
 }
 

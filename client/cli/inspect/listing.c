@@ -181,7 +181,8 @@ const struct subcommand queues_command = {
     LISTING_FIELDS,
     .summary = "List the durable queues",
     .details = "waiting, running and failed count jobs. oldest_ms is the age of the oldest job.\n"
-               "Further keys: attempts, backoff_ms, timeout_ms, ordered, max_size, keep_ms.",
+               "Further keys: kept_bytes, enqueued, completed, attempts, backoff_ms, timeout_ms, ordered,\n"
+               "max_size, keep_ms.",
     .context = &queues_spec,
 };
 

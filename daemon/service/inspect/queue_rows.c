@@ -10,6 +10,7 @@ enum {
     WORKERS,
     BYTES,
     OLDEST_MS,
+    KEPT_BYTES,
     ENQUEUED,
     COMPLETED,
     ATTEMPTS,
@@ -28,6 +29,7 @@ static const struct key queue_keys[] = {
     [WORKERS] = {"workers", KEY_NUMBER, false},
     [BYTES] = {"bytes", KEY_SIZE, false},
     [OLDEST_MS] = {"oldest_ms", KEY_MILLISECONDS, false},
+    [KEPT_BYTES] = {"kept_bytes", KEY_SIZE, false},
     [ENQUEUED] = {"enqueued", KEY_NUMBER, false},
     [COMPLETED] = {"completed", KEY_NUMBER, false},
     [ATTEMPTS] = {"attempts", KEY_NUMBER, false},
@@ -51,6 +53,7 @@ static void read_queue(struct listing_row *row, struct queue *queue) {
             [WORKERS] = cell_number(stats.workers),
             [BYTES] = cell_number(stats.bytes),
             [OLDEST_MS] = stats.waiting || stats.running ? cell_number(stats.oldest_ms) : (struct cell){0},
+            [KEPT_BYTES] = cell_number(stats.kept_bytes),
             [ENQUEUED] = cell_number(stats.totals.enqueued),
             [COMPLETED] = cell_number(stats.totals.completed),
             [ATTEMPTS] = settings->attempts == ATTEMPTS_FOREVER ? cell_text("forever")

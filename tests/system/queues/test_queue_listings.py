@@ -33,8 +33,9 @@ class Queues(QueueCase):
         idle, work = sorted(self.client.rows("queues"), key=lambda row: row["name"])
         self.assertEqual(idle,
                          {"name": "idle", "waiting": 0, "running": 0, "failed": 0, "workers": 0, "bytes": 0,
-                          "oldest_ms": None, "enqueued": 0, "completed": 0, "attempts": "forever",
-                          "backoff_ms": 7, "timeout_ms": 8, "ordered": True, "max_size": 900, "keep_ms": 10})
+                          "oldest_ms": None, "kept_bytes": 0, "enqueued": 0, "completed": 0,
+                          "attempts": "forever", "backoff_ms": 7, "timeout_ms": 8, "ordered": True,
+                          "max_size": 900, "keep_ms": 10})
         self.assertEqual(columns([work], "workers", "bytes", "enqueued", "completed", "attempts"),
                          [(1, 4 * 34, 5, 1, 1)])
         self.assertLessEqual(work["oldest_ms"], self.job(3)["age_ms"])
