@@ -44,7 +44,7 @@ def run_jobs(rig: Rig, link: Link, mode: str, count: int, in_flight: int = IN_FL
 
 
 def count_waiting(rig: Rig) -> int:
-    waiting: int = json.loads(rig.run(rig.build / "isoport", "queues", "--json"))["waiting"]
+    waiting: int = json.loads(rig.run(rig.build / "isoport", "queues", "--json"))[0]["waiting"]
     return waiting
 
 
