@@ -15,6 +15,7 @@
 #include "daemon/service/settings/check.h"
 #include "daemon/sockets/driver.h"
 #include "daemon/store/store.h"
+#include "proto/units.h"
 #include "proto/utf8.h"
 
 #include <malloc.h>
@@ -51,10 +52,6 @@ static void prepare_process(unsigned processors) {
     struct rlimit descriptors;
     if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors.rlim_max, descriptors.rlim_max});
-}
-
-static const char *plural(size_t count) {
-    return count == 1 ? "" : "s";
 }
 
 static int check(const struct settings *settings, const struct system_unit *unit) {

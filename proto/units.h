@@ -5,6 +5,11 @@
 
 #include <stdint.h>
 
+/* The ending for a regular noun that follows `count`. */
+static inline const char *plural(uint64_t count) {
+    return count == 1 ? "" : "s";
+}
+
 /* These return 0, or ISO_E_INVALID with examples of valid text in the fault. */
 int units_parse_size(const char *text, uint64_t *bytes, struct fault *fault);
 int units_parse_duration(const char *text, uint64_t *milliseconds, struct fault *fault);

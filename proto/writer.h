@@ -93,3 +93,14 @@ static inline void write_port(struct buffer *out, uint64_t id) {
 static inline void write_capability(struct buffer *out, uint64_t capability) {
     write_ext(out, EXT_CAPABILITY, &(uint64_t){htobe64(capability)}, sizeof capability);
 }
+
+/* These two write one key and its value into a map. */
+static inline void put_number(struct buffer *out, const char *key, uint64_t number) {
+    write_text(out, key);
+    write_uint(out, number);
+}
+
+static inline void put_text(struct buffer *out, const char *key, const char *text) {
+    write_text(out, key);
+    write_text(out, text);
+}

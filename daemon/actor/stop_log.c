@@ -1,6 +1,7 @@
 #include "daemon/actor/stop_log.h"
 
 #include "daemon/actor/broker.h"
+#include "proto/units.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -14,10 +15,6 @@ static struct loss_counts count_losses(struct broker *broker) {
 
 void stop_log_begin(struct broker *broker) {
     broker->stop.losses_before = count_losses(broker);
-}
-
-static const char *plural(uint64_t count) {
-    return count == 1 ? "" : "s";
 }
 
 static void log_totals(struct broker *broker, struct post_counts posts) {

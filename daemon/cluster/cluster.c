@@ -11,6 +11,7 @@
 #include "daemon/cluster/session.h"
 #include "daemon/delivery/receive.h"
 #include "daemon/service/settings/settings.h"
+#include "proto/units.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -240,7 +241,7 @@ static void close_all(struct bridge *bridge) {
     dead_letters = relaxed_load(&bridge->broker->dead_letters) - dead_letters;
     if (dead_letters)
         log_warning("stopping: %" PRIu64 " message%s that other nodes have not confirmed", dead_letters,
-                    dead_letters == 1 ? "" : "s");
+                    plural(dead_letters));
     gateway_close(bridge);
     flush_and_unlock(bridge);
 }

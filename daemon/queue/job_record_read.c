@@ -108,13 +108,7 @@ bool job_record_find(struct database *database, struct queue *queue, uint64_t id
 
 /* Describing. Each of these appends a key and its value, and returns how many keys it has appended. */
 
-static unsigned put_number(struct buffer *out, const char *key, uint64_t number) {
-    write_text(out, key);
-    write_uint(out, number);
-    return 1;
-}
-
-static unsigned put_text(struct buffer *out, const char *key, struct column_bytes text) {
+static unsigned put_column(struct buffer *out, const char *key, struct column_bytes text) {
     if (!text.bytes)
         return 0;
     write_text(out, key);
@@ -122,14 +116,10 @@ static unsigned put_text(struct buffer *out, const char *key, struct column_byte
     return 1;
 }
 
-static struct column_bytes text_of(const char *text) {
-    return (struct column_bytes){text, strlen(text)};
-}
-
 static unsigned put_key(struct database *database, const struct stored_job *job, struct buffer *out) {
     scoped_rows row =
         database_query(database, "SELECT key FROM job_keys WHERE slot = ?", queue_slot(job->queue, job->id));
-    return database_next_row(database, row) ? put_text(out, "key", read_text(database, row, 0)) : 0;
+    return database_next_row(database, row) ? put_column(out, "key", read_text(database, row, 0)) : 0;
 }
 
 static unsigned put_result(struct database *database, const struct stored_job *job, struct buffer *out) {
@@ -156,17 +146,22 @@ int job_record_describe(struct database *database, struct queue *queue, uint64_t
     struct job_record job;
     job_record_read(database, row, queue, &job);
     size_t header = out->size;
+    bool is_delayed = job.stored.place == PLACE_DELAYED, is_local = job.uid != NO_CREDENTIAL;
     write_map(out, 0);
-    unsigned count = put_number(out, "id", id);
-    count += put_text(out, "queue", text_of(queue_name(queue)));
-    count += put_text(out, "state", text_of(job.state));
-    count += put_number(out, "attempts", job.attempts);
-    count += job.uid == NO_CREDENTIAL ? put_text(out, "node", job.node) : put_number(out, "uid", job.uid);
+    put_number(out, "id", id);
+    put_text(out, "queue", queue_name(queue));
+    put_text(out, "state", job.state);
+    put_number(out, "attempts", job.attempts);
+    if (is_local)
+        put_number(out, "uid", job.uid);
+    unsigned count = 4 + (is_local ? 1 : put_column(out, "node", job.node));
     count += put_key(database, &job.stored, out);
-    count += put_number(out, "age_ms", job.age_ms);
-    count += job.stored.place == PLACE_DELAYED ? put_number(out, "due_ms", job.due_ms) : 0;
+    put_number(out, "age_ms", job.age_ms);
+    if (is_delayed)
+        put_number(out, "due_ms", job.due_ms);
+    count += 1 + is_delayed;
     count += job.stored.place == PLACE_DONE ? put_result(database, &job.stored, out)
-                                            : put_text(out, "error", job.error);
+                                            : put_column(out, "error", job.error);
     if (out->failed)
         return fault_no_memory(fault);
     out->data[header] |= (uint8_t)count; /* a map of under 16 keys has its count in its first byte */

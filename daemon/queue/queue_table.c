@@ -9,6 +9,7 @@
 #include "daemon/queue/sweep.h"
 #include "daemon/queue/waiters.h"
 #include "daemon/queue/window.h"
+#include "proto/units.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -258,7 +259,7 @@ static void write_deletion(struct disk_task *task, struct database *database) {
     if (count && !command->is_forced) {
         fault_format(&command->refusal, ISO_E_INVALID,
                      "the queue \"%s\" still has %" PRIu64 " job%s; --force deletes its jobs with it",
-                     queue_name(queue), count, count == 1 ? "" : "s");
+                     queue_name(queue), count, plural(count));
         return;
     }
     purge_queue(database, queue->number);

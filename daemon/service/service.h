@@ -48,14 +48,3 @@ struct method {
     int (*invoke)(struct invocation *invocation);
     enum method_need need;
 };
-
-/* These two write one key and its value into a map. */
-static inline void put_number(struct buffer *out, const char *key, uint64_t number) {
-    write_text(out, key);
-    write_uint(out, number);
-}
-
-static inline void put_text(struct buffer *out, const char *key, const char *text) {
-    write_text(out, key);
-    write_text(out, text);
-}

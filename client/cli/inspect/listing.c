@@ -20,18 +20,15 @@ static void write_query(struct buffer *params, const struct cli *cli, const char
     const char *name = cli->arguments[0]; /* of the queue, for `jobs` */
     write_map(params, 3 + (limit->text != NULL) + (name != NULL));
     if (name) {
-        write_text(params, "name");
-        write_text(params, name);
+        put_text(params, "name", name);
     }
     write_text(params, "filter");
     write_array(params, filter->count);
     for (size_t index = 0; index < filter->count; index++)
         write_text(params, filter->texts[index]);
-    write_text(params, "sort");
-    write_text(params, options[OPTION_SORT].text || limit->text ? sort : NULL);
+    put_text(params, "sort", options[OPTION_SORT].text || limit->text ? sort : NULL);
     if (limit->text) {
-        write_text(params, "limit");
-        write_uint(params, limit->number);
+        put_number(params, "limit", limit->number);
     }
 }
 

@@ -10,8 +10,7 @@ static int visit_pages(struct cli *cli, const char *method, const char *name, ro
     scoped_buffer params = {0};
     write_map(&params, name ? 2 : 1);
     if (name) {
-        write_text(&params, "name");
-        write_text(&params, name);
+        put_text(&params, "name", name);
     }
     write_text(&params, "after");
     size_t size = params.size;
@@ -48,8 +47,7 @@ static int run_store(struct cli *cli) {
     if (cli->options[OPTION_DELETE].text) {
         scoped_buffer params = {0};
         write_map(&params, 1);
-        write_text(&params, "name");
-        write_text(&params, name);
+        put_text(&params, "name", name);
         return cli_request(cli, "store_delete", &params, ISO_FOREVER, NULL);
     }
     size_t unreadable = 0;

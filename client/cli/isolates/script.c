@@ -2,6 +2,7 @@
 #include "client/cli/isolates/script.h"
 
 #include "client/cli/base/input.h"
+#include "proto/units.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -161,7 +162,7 @@ static int check_exit(struct cli *cli, const iso_message *event, const struct to
                         "%" PRIu64
                         " descendant%s of %s died of an error that no listener or caller received; "
                         "if that is expected, spawn with the option on_error",
-                        deaths.uint, deaths.uint == 1 ? "" : "s", path);
+                        deaths.uint, plural(deaths.uint), path);
     return 0;
 }
 

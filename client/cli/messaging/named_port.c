@@ -1,5 +1,7 @@
 #include "client/cli/messaging/named_port.h"
 
+#include "proto/units.h"
+
 #include <inttypes.h>
 
 int named_port_open(struct cli *cli, struct named_port *port, const char *label, unsigned concurrency) {
@@ -62,7 +64,7 @@ int named_port_receive(struct cli *cli, struct named_port *port, iso_message **m
         return check_connection(cli, port);
     if (missed)
         print_warning("missed %" PRIu64 " message%s to %s, since its mailbox was full", missed,
-                      missed == 1 ? "" : "s", port->name);
+                      plural(missed), port->name);
     return gap ? on_reconnected(cli, port, gap) : 0;
 }
 

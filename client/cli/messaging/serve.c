@@ -6,6 +6,7 @@
 #include "client/cli/base/signals.h"
 #include "client/cli/messaging/job.h"
 #include "client/cli/messaging/named_port.h"
+#include "proto/units.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -134,7 +135,7 @@ static void return_backlog(struct serve_state *state) {
         return_message(cli, message);
     }
     if (posts)
-        print_warning("stopped with at least %zu post%s to %s not run%s", posts, posts == 1 ? "" : "s",
+        print_warning("stopped with at least %zu post%s to %s not run%s", posts, plural(posts),
                       state->port.name, cli->options[OPTION_POOL].text ? ", and returned to the pool" : "");
 }
 

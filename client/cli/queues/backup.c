@@ -76,8 +76,7 @@ static int open_copy(struct cli *cli, struct copy *copy) {
 static int request_piece(struct cli *cli, uint64_t cursor, iso_message **piece) {
     scoped_buffer params = {0};
     write_map(&params, 1);
-    write_text(&params, "cursor");
-    write_uint(&params, cursor);
+    put_number(&params, "cursor", cursor);
     if (params.failed)
         return cli_fail_no_memory(cli);
     int result;

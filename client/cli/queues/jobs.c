@@ -1,6 +1,7 @@
 /* The commands enqueue and job. */
 #include "client/cli/base/arguments.h"
 #include "client/cli/base/input.h"
+#include "proto/units.h"
 #include "proto/writer.h"
 
 #include <inttypes.h>
@@ -36,7 +37,7 @@ static int print_outcome(struct cli *cli, struct reader job) {
         return cli_fail(cli, ISO_E_FAILED, "job %" PRIu64 " was cancelled", id);
     if (!token_equals(&state, "done"))
         return cli_fail(cli, ISO_E_FAILED, "job %" PRIu64 " failed after %" PRIu64 " attempt%s: %.*s", id,
-                        attempts, attempts == 1 ? "" : "s", error.type == TOKEN_STR ? (int)error.size : 0,
+                        attempts, plural(attempts), error.type == TOKEN_STR ? (int)error.size : 0,
                         error.type == TOKEN_STR ? (const char *)error.bytes : "");
     struct reader result = map_find(job, "result");
     int status = cli_append_json(cli, result.at ? result : reader_of("\xc0", 1)); /* nil */
@@ -48,12 +49,9 @@ static int enqueue_and_await(struct cli *cli, const struct buffer *message) {
     const char *key = cli->options[OPTION_KEY].text;
     scoped_buffer params = {0};
     write_map(&params, 5);
-    write_text(&params, "name");
-    write_text(&params, cli->arguments[0]);
-    write_text(&params, "key");
-    write_text(&params, key);
-    write_text(&params, "delay_ms");
-    write_uint(&params, cli->options[OPTION_DELAY].number);
+    put_text(&params, "name", cli->arguments[0]);
+    put_text(&params, "key", key);
+    put_number(&params, "delay_ms", cli->options[OPTION_DELAY].number);
     write_text(&params, "wait");
     write_bool(&params, true);
     write_text(&params, "message");

@@ -34,8 +34,7 @@ static int create_queue(struct cli *cli, const char *name) {
         return refuse_option(cli, OPTION_FORCE);
     scoped_buffer params = {0};
     write_map(&params, 1 + SETTING_COUNT);
-    write_text(&params, "name");
-    write_text(&params, name);
+    put_text(&params, "name", name);
     for (const struct setting *setting = settings; setting < settings + SETTING_COUNT; setting++) {
         write_text(&params, setting->param);
         write_setting(&params, setting->option, &cli->options[setting->option]);
@@ -50,8 +49,7 @@ static int delete_queue(struct cli *cli, const char *name) {
             return refuse_option(cli, setting->option);
     scoped_buffer params = {0};
     write_map(&params, 2);
-    write_text(&params, "name");
-    write_text(&params, name);
+    put_text(&params, "name", name);
     write_text(&params, "force");
     write_bool(&params, cli->options[OPTION_FORCE].text);
     return cli_request(cli, "queue_delete", &params, ISO_FOREVER, NULL);

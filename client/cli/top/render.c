@@ -1,5 +1,6 @@
 #include "client/cli/top/render.h"
 
+#include "proto/units.h"
 #include "proto/writer.h"
 
 #include <inttypes.h>
@@ -123,7 +124,7 @@ static uint64_t total_of(const struct top_sample *sample, const char *key) {
 }
 
 static void append_count(struct buffer *out, uint64_t count, const char *noun) {
-    append_format(out, "  %" PRIu64 " %s%s", count, noun, count == 1 ? "" : "s");
+    append_format(out, "  %" PRIu64 " %s%s", count, noun, plural(count));
 }
 
 void top_append_totals(struct buffer *out, const struct top_sample *sample) {

@@ -18,8 +18,7 @@ static int print_json(struct cli *cli, const struct top_view *view, size_t shown
     write_array(&snapshot, shown);
     for (size_t index = 0; index < shown; index++)
         top_write_row(&snapshot, view->sample, top_view_row(view, index));
-    write_text(&snapshot, "more");
-    write_uint(&snapshot, top_view_count(view) - shown);
+    put_number(&snapshot, "more", top_view_count(view) - shown);
     if (snapshot.failed)
         return cli_fail_no_memory(cli);
     int status = cli_append_json(cli, reader_of(snapshot.data, snapshot.size));

@@ -50,8 +50,7 @@ static int write_filter(struct cli *cli, struct buffer *params) {
 int consumer_start(struct cli *cli, const struct trace_consumer *consumer) {
     scoped_buffer params = {0};
     write_map(&params, 2);
-    write_text(&params, "kind");
-    write_text(&params, consumer->kind);
+    put_text(&params, "kind", consumer->kind);
     write_text(&params, "filter");
     int status = write_filter(cli, &params);
     if (status || (status = cli_request(cli, "trace", &params, ISO_DEFAULT, NULL)))

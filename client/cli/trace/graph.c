@@ -2,6 +2,7 @@
  * events. This file adds up the batches of counts, and prints them as DOT. */
 #include "client/cli/trace/consumer.h"
 #include "client/cli/trace/event.h"
+#include "proto/units.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -115,7 +116,7 @@ static int add_edge(struct cli *cli, struct trace_consumer *consumer, struct rea
 
 static void append_counts(struct buffer *out, const struct dot_statement *edge) {
     if (edge->messages)
-        append_format(out, "%" PRIu64 " message%s%s", edge->messages, edge->messages == 1 ? "" : "s",
+        append_format(out, "%" PRIu64 " message%s%s", edge->messages, plural(edge->messages),
                       edge->refused ? ", " : "");
     if (edge->refused)
         append_format(out, "%" PRIu64 " refused", edge->refused);

@@ -1,6 +1,7 @@
 #include "daemon/lua/event/saturation.h"
 
 #include "daemon/lua/event/event.h"
+#include "proto/units.h"
 
 #include <inttypes.h>
 #include <sys/param.h>
@@ -86,7 +87,7 @@ static void log_holding_back(struct script_state *script) {
         " handler%s suspended, and starts no new one until some end; if they wait for a later message, "
         "raise isolate_memory",
         actor_title(&isolate->actor).text, heap_size(script), isolate->memory_limit,
-        script->suspended_handlers, script->suspended_handlers == 1 ? "" : "s");
+        script->suspended_handlers, plural(script->suspended_handlers));
 }
 
 void saturation_update_slow(struct script_state *script) {

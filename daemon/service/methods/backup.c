@@ -30,8 +30,7 @@ static int begin(struct actor *caller, struct database *database, struct fault *
     return snapshot_take(database, caller->identity.id, fault);
 }
 
-static int read_piece(struct piece_task *piece, struct database *database, struct message **value,
-                      struct fault *fault) {
+static int send_piece(struct piece_task *piece, struct database *database, struct fault *fault) {
     struct actor *caller = piece->request->owner;
     int error = piece->offset ? 0 : begin(caller, database, fault);
     if (error)
@@ -49,17 +48,19 @@ static int read_piece(struct piece_task *piece, struct database *database, struc
         write_nil(&out);
     write_text(&out, "bytes");
     write_bin(&out, piece->bytes, size);
-    *value = out.failed ? NULL : message_new(value_of_buffer(&out), NULL, 0);
-    return *value ? 0 : fault_no_memory(fault);
+    if (out.failed)
+        return fault_no_memory(fault);
+    request_end_with_copy(piece->request, value_of_buffer(&out));
+    return 0;
 }
 
 static void finish_piece(struct disk_task *task, struct database *database, const struct fault *failure) {
     struct piece_task *piece = container_of(task, struct piece_task, task);
-    struct message *value = NULL;
     struct fault fault;
-    if (!failure && read_piece(piece, database, &value, &fault))
+    if (!failure && send_piece(piece, database, &fault))
         failure = &fault;
-    request_end(piece->request, failure ? failure->code : 0, value, failure ? strdup(failure->text) : NULL);
+    if (failure)
+        request_end_with_fault(piece->request, failure);
     request_release(piece->request);
     free(piece);
 }
@@ -74,12 +75,10 @@ static int backup(struct invocation *invocation) {
     struct piece_task *piece = malloc(sizeof *piece + size);
     if (!piece)
         return fault_no_memory(invocation->fault);
-    if ((error = request_new(invocation->caller, REQUEST_WORK, NULL, 0, &invocation->pending,
-                             invocation->fault))) {
+    if ((error = request_begin_work(invocation->caller, NEVER, &invocation->pending, invocation->fault))) {
         free(piece);
         return error;
     }
-    request_begin(invocation->pending, NEVER);
     *piece = (struct piece_task){.task.finish = finish_piece,
                                  .request = request_retain(invocation->pending),
                                  .offset = invocation->params.cursor.uint,
