@@ -157,6 +157,13 @@ uint64_t database_number(struct database *database, const char *sql) {
     return database_next_row(database, rows) ? column_number(rows, 0) : 0;
 }
 
+bool database_check_structure(struct database *database) {
+    bool is_sound = database_number(database, "SELECT quick_check = 'ok' FROM pragma_quick_check(1)");
+    if (!is_sound)
+        database_check(database, SQLITE_CORRUPT);
+    return is_sound;
+}
+
 void database_run_script(struct database *database, const char *sql) {
     if (!database->error.code)
         database_check(database, sqlite3_exec(database->sqlite, sql, NULL, NULL, NULL));

@@ -75,6 +75,10 @@ struct column_bytes column_bytes(struct database *database, sqlite3_stmt *rows, 
 /* Makes the present batch or read fail, unless it has failed already. */
 void database_fail(struct database *database, const struct fault *fault);
 
+/* Has SQLite check the structure of every page, and fails the database as damaged if that is wrong. This
+ * reads the whole file, so it is only for a database that has given cause. Returns false after any error. */
+bool database_check_structure(struct database *database);
+
 /* Returns the first error since the last call, or 0, and clears it. */
 int database_take_error(struct database *database, struct fault *fault);
 

@@ -105,7 +105,8 @@ struct queue {
     uint64_t number; /* 0 until it is first written */
     struct table_entry number_entry;
     bool is_deleted;
-    bool is_in_batch; /* `changes` is valid */
+    bool has_lost_jobs; /* the log has said that it counts jobs which the database does not have */
+    bool is_in_batch;   /* `changes` is valid */
     struct queue_changes changes;
     struct disk_task summary_task;
     struct list storing;     /* the part of the intake that is in the batch */

@@ -4,6 +4,9 @@
 #include "daemon/queue/attempt.h"
 #include "daemon/queue/job_record.h"
 #include "daemon/queue/waiters.h"
+#include "proto/units.h"
+
+#include <inttypes.h>
 
 /* The window is filled to either bound, whenever it is below half of both. */
 enum { WINDOW_JOBS = 2048, WINDOW_BYTES = 1 << 20 };
@@ -225,6 +228,26 @@ static void end_step(struct load_step *step, bool has_failed) {
     queue_update_and_unlock(queue);
 }
 
+/* Once a queue has no job in memory, none to load and none delayed, any that it still counts are lost. */
+static uint64_t count_lost_jobs(struct queue *queue) {
+    lock_scope(queue_lock(queue));
+    bool is_drained = !queue->is_closed && !queue->has_more && !queue->jobs.count && !queue->summary.next_due;
+    return is_drained ? queue->summary.pending : 0;
+}
+
+/* SQLite reads past some damage to a page, and then finds too few rows. If every page is sound, those rows
+ * are gone for good, as after SQLite's `.recover`, and later jobs are safe. */
+static void report_lost_jobs(struct queue *queue, struct database *database) {
+    uint64_t count = queue->has_lost_jobs || queue->is_deleted ? 0 : count_lost_jobs(queue);
+    if (!count || !database_check_structure(database))
+        return;
+    queue->has_lost_jobs = true;
+    log_error("the queue \"%s\" has lost %" PRIu64
+              " job%s from the database in %s; restore a backup, or delete "
+              "the queue with --force and create it again",
+              queue_name(queue), count, plural(count), disk_folder(queue_disk(queue)));
+}
+
 /* Short of memory, a queue that has jobs in hand loads more as those end, and any other after a pause. */
 static void stop_for_memory(struct queue *queue) {
     lock_scope(queue_lock(queue));
@@ -239,8 +262,10 @@ void window_fill(struct queue *queue, struct database *database) {
     struct load_step step;
     for (size_t jobs = 0, bytes = 0; jobs < WINDOW_JOBS && bytes < WINDOW_BYTES;
          jobs += JOBS_PER_STEP, bytes += step.loaded_bytes) {
-        if (!begin_step(&step, queue))
+        if (!begin_step(&step, queue)) {
+            report_lost_jobs(queue, database);
             return;
+        }
         struct fault fault;
         read_step(&step, database);
         int error = database_take_error(database, &fault);
