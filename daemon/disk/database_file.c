@@ -1,5 +1,6 @@
 #include "daemon/disk/database_file.h"
 
+#include "daemon/disk/content_check.h"
 #include "daemon/disk/file_check.h"
 #include "daemon/disk/purge.h"
 #include "daemon/disk/state_folder.h"
@@ -7,7 +8,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -119,28 +119,6 @@ static void lock_file(struct database *database) {
     }
 }
 
-static uint64_t read_format(struct database *database) {
-    uint64_t version = database_number(database, "PRAGMA user_version");
-    if (version > FORMAT_VERSION)
-        database_refuse(database,
-                        "%s has format %" PRIu32 ", which is newer than this daemon's %d; upgrade isoport",
-                        database->path, (uint32_t)version, FORMAT_VERSION);
-    return version;
-}
-
-/* A log without frames is fine if the epoch is right, since the sqlite3 command empties the log too. */
-static void check_position(struct database *database, struct log_position recorded) {
-    struct log_position found = database->position;
-    bool is_log_short = found.epoch == recorded.epoch && found.frames && found.frames < recorded.frames;
-    if (!database->error.code && (found.epoch < recorded.epoch || is_log_short))
-        database_refuse(
-            database,
-            "%s is damaged (its last commits are missing, since " LOG_FILE " has been deleted, "
-            "truncated or changed); stop the daemon, and restore a backup, or delete " MANIFEST_FILE
-            " to accept the loss",
-            database->path);
-}
-
 /* A backup is older than the manifest that it may have been put beside. */
 static void adopt_backup(struct database *database) {
     if (!database->error.code && !manifest_forget_position(&database->manifest))
@@ -161,32 +139,11 @@ static void migrate(struct database *database, uint64_t version) {
         database_fail(database, &fault);
 }
 
-/* SQLite does not notice a changed value, and a wrong name or number would hide all of a queue's jobs. */
-static void check_queues(struct database *database) {
-    scoped_rows rows = database_query(database, "SELECT * FROM queues", SQL_NULL);
-    while (database_next_row(database, rows)) {
-        struct sql_value values[QUEUE_COLUMNS];
-        for (int column = 0; column < QUEUE_COLUMNS; column++) {
-            bool is_number = sqlite3_column_type(rows, column) == SQLITE_INTEGER;
-            struct column_bytes text =
-                is_number ? (struct column_bytes){0} : column_bytes(database, rows, column);
-            values[column] =
-                is_number ? sql_integer(column_number(rows, column)) : sql_text(text.bytes, text.size);
-        }
-        if (!database->error.code &&
-            database_row_checksum(values, QUEUE_COLUMNS) != column_number(rows, QUEUE_COLUMNS))
-            database_set_damaged(database, "a queue's record has a wrong checksum");
-    }
-}
-
 /* Nothing is written before the files have passed their checks. */
 static void check_and_connect(struct database *database, const char *folder) {
     struct file_facts facts = check_files(database);
     connect_to(database, database->path);
-    uint64_t version = read_format(database);
-    database->position = (struct log_position){version ? database_read_epoch(database) : 0, facts.frames};
-    if (!facts.is_backup)
-        check_position(database, manifest_read(folder, NULL));
+    uint64_t version = check_contents(database, facts, manifest_read(folder, NULL));
     if (database->error.code || manifest_open(&database->manifest, folder, &database->error))
         return;
     if (facts.is_backup)
@@ -198,7 +155,6 @@ static void check_and_connect(struct database *database, const char *folder) {
     database_prepare_for_writes(database);
     if (version < FORMAT_VERSION)
         migrate(database, version);
-    check_queues(database);
     database_record_names(database);
     purge_load(database);
 }

@@ -29,8 +29,9 @@ struct database {
 
     /* For transaction.c. */
     struct log_position position; /* of the last commit */
+    uint64_t checkpointed_epoch;  /* the database file has every commit up to the end of this epoch */
     bool is_epoch_over;           /* the next commit may start the log again */
-    bool is_folder_synced, have_names_changed, is_disk_full;
+    bool is_location_synced, have_names_changed, is_disk_full;
     bool needs_checkpoint;           /* nothing is committed before a checkpoint has succeeded */
     uint64_t checkpoints;            /* how many have been tried */
     uint64_t failed_checkpoint;      /* the frames in the log when the last one failed, or 0 */

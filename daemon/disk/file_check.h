@@ -1,5 +1,5 @@
 /* Reads the database file and the log without SQLite, before SQLite opens them. SQLite would take an empty
- * file for a new database and delete its log, would apply a log to a database that it does not belong to, and
+ * file for a new database and delete its log, would apply an old log to a backup, and
  * does not notice every truncation. https://sqlite.org/fileformat.html describes both files. */
 #pragma once
 

@@ -1,4 +1,5 @@
 isoportd_SOURCES += \
+	daemon/disk/content_check.c daemon/disk/content_check.h \
 	daemon/disk/database.c daemon/disk/database.h \
 	daemon/disk/database_file.c daemon/disk/database_file.h \
 	daemon/disk/disk.c daemon/disk/disk.h \

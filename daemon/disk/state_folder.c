@@ -193,8 +193,6 @@ static int make_private(const char *folder, int descriptor, mode_t mode, struct 
 
 int state_folder_prepare(const char *folder, int *descriptor, struct fault *fault) {
     struct stat status;
-    char parent[PATH_MAX];
-    bool existed = access(folder, F_OK) == 0;
     int error = state_folder_check_path(folder, fault);
     if (error || (error = make_with_parents(folder, fault)) ||
         (error = state_folder_lock(folder, descriptor, fault)))
@@ -203,13 +201,8 @@ int state_folder_prepare(const char *folder, int *descriptor, struct fault *faul
         return state_folder_explain("write to the state folder", folder, fault);
     if ((error = check_owner(folder, &status, fault)))
         return error;
-    if (status.st_mode & (S_IRWXG | S_IRWXO) &&
-        (error = make_private(folder, *descriptor, status.st_mode, fault)))
-        return error;
-    /* Whoever made the folder has probably not synced its parent. */
-    snprintf(parent, sizeof parent, "%s/..", folder);
-    bool is_first_use = faccessat(*descriptor, MANIFEST_FILE, F_OK, 0) != 0;
-    return existed && is_first_use ? sync_folder(parent, fault) : 0;
+    return status.st_mode & (S_IRWXG | S_IRWXO) ? make_private(folder, *descriptor, status.st_mode, fault)
+                                                : 0;
 }
 
 static int check_file(const char *path, int file, struct fault *fault) {

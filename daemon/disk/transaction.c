@@ -81,10 +81,6 @@ static bool check_in_place(struct database *database) {
 
 /* The manifest */
 
-uint64_t database_read_epoch(struct database *database) {
-    return database_number(database, "SELECT value FROM counters WHERE name = 'epoch'");
-}
-
 static int on_commit(void *argument, sqlite3 *sqlite, const char *name, int frames) {
     (void)sqlite, (void)name;
     struct database *database = argument;
@@ -102,6 +98,7 @@ void database_note_queue_names(struct database *database) {
 void database_prepare_for_writes(struct database *database) {
     sqlite3_wal_hook(database->sqlite, on_commit, database); /* in place of SQLite's own checkpoints */
     database->needs_checkpoint = database->position.frames;
+    database->checkpointed_epoch = database->position.epoch; /* at the latest after that checkpoint */
     database->is_epoch_over = true;
     database->reserved_size = (uint64_t)database->file_status.st_size;
 }
@@ -128,6 +125,7 @@ bool database_checkpoint(struct database *database, int mode) {
     database->is_epoch_over = true;
     if (database_check(database, sqlite3_wal_checkpoint_v2(database->sqlite, "main", mode, NULL, NULL))) {
         database->position.frames = database->failed_checkpoint = 0;
+        database->checkpointed_epoch = database->position.epoch;
         database->needs_checkpoint = false;
     } else {
         database->failed_checkpoint = database->position.frames;
@@ -182,23 +180,34 @@ static void reserve_space(struct database *database, uint64_t size) {
         database_fail_on(database, "write", database->path);
 }
 
+/* A commit syncs only the log. But whoever has just made, copied or moved the state folder has probably
+ * synced nothing, and a power cut would take the database or the folder from under that log. SQLite syncs the
+ * folder for a new log too, but ignores any error. A parent that cannot be opened is no reason to refuse
+ * commits. */
+static void sync_location(struct database *database) {
+    int parent = openat(database->folder, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int descriptors[] = {database->file, database->folder, parent};
+    for (size_t index = 0; !database->error.code && index < sizeof descriptors / sizeof *descriptors; index++)
+        if (descriptors[index] >= 0 && fsync(descriptors[index]) && errno != EINVAL)
+            database_fail_on(database, "sync", database->path);
+    database->is_location_synced = !database->error.code;
+    if (parent >= 0)
+        close(parent);
+}
+
 void database_begin(struct database *database) {
     database->is_disk_full = false;
     check_in_place(database);
     if (database->needs_checkpoint)
         database_checkpoint(database, SQLITE_CHECKPOINT_PASSIVE);
-    /* SQLite syncs the folder for a new log too, but ignores any error. */
-    if (!database->error.code && !database->is_folder_synced) {
-        database->is_folder_synced = fsync(database->folder) == 0 || errno == EINVAL;
-        if (!database->is_folder_synced)
-            database_fail_on(database, "sync", database->path);
-    }
+    if (!database->is_location_synced)
+        sync_location(database);
     database_run(database, "BEGIN", SQL_NULL);
 }
 
 static void write_next_epoch(struct database *database) {
-    database_run(database, "REPLACE INTO counters VALUES ('epoch', ?)",
-                 sql_integer(database->position.epoch + 1));
+    database_run(database, "REPLACE INTO counters VALUES ('epoch', ?), ('checkpointed_epoch', ?)",
+                 sql_integer(database->position.epoch + 1), sql_integer(database->checkpointed_epoch));
 }
 
 static void note_next_epoch(struct database *database) {

@@ -5,7 +5,6 @@
 #include "daemon/disk/database_file.h"
 
 /* For database_open. */
-uint64_t database_read_epoch(struct database *database);
 void database_prepare_for_writes(struct database *database);
 void database_record_names(struct database *database);
 

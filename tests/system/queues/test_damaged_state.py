@@ -82,6 +82,11 @@ class AfterAStop(DamageTest):
         flip(self.database, self.database.read_bytes().rindex(b"work", (page - 1) * PAGE, page * PAGE))
         self.assert_refused_untouched(self.damaged("a queue's record has a wrong checksum)"))
 
+    def test_a_damaged_backup_is_not_changed_either(self):
+        self.sql("PRAGMA journal_mode = DELETE")
+        self.sql("UPDATE queues SET name = 'fork'")
+        self.assert_refused_untouched(self.damaged("a queue's record has a wrong checksum)"))
+
     def test_a_missing_table(self):
         self.sql("DROP TABLE queues")
         self.assert_refused_untouched(f"cannot use {self.database}: no such table: queues")
@@ -154,6 +159,29 @@ class AfterAStop(DamageTest):
         self.stop()
         self.assertEqual(self.files(), before)
 
+    def test_a_page_that_hides_jobs_without_an_error_from_sqlite(self):
+        [(root,)] = self.sql("SELECT rootpage FROM sqlite_master WHERE name = 'ready_jobs'")
+        cell_count = (root - 1) * PAGE + 4
+        overwrite(self.database, cell_count, bytes([self.database.read_bytes()[cell_count] - 1]))
+        [(visible,)] = self.sql("SELECT count(*) FROM ready_jobs")
+        self.assertLess(visible, len(MESSAGES))
+        self.start()
+        worker = self.join(concurrency=50)
+        for job in [worker.receive() for _ in range(visible)]:
+            worker.reply(job, None)
+        self.daemon.wait_for_output(self.damaged("SQLite finds it malformed)"))
+        self.assert_refuses_jobs("failed", self.damaged("SQLite finds it malformed)"))
+
+    def test_jobs_that_are_gone_from_a_sound_database_are_reported_once(self):
+        self.sql("DELETE FROM ready_jobs WHERE slot & 255 > 10")
+        self.start()
+        self.assertEqual(self.drain(), MESSAGES[:10])
+        self.assertEqual(self.drain(), [])
+        text = 'the queue "work" has lost 10 jobs'
+        self.daemon.wait_for_output(text)
+        self.stop()
+        self.assertEqual(self.daemon.log.count(text), 1)
+
     def test_a_flipped_byte_in_a_message_fails_that_job_alone(self):
         flip(self.database, self.database.read_bytes().index(b"message 7 message 7"))
         self.start()
@@ -225,6 +253,60 @@ class AfterACrash(DamageTest):
     def test_a_truncated_database_beside_a_log(self):
         os.truncate(self.database, self.database.stat().st_size - 3 * PAGE)
         self.assert_refused_untouched(self.damaged("it has been truncated)"))
+
+
+class MixedCopies(DamageTest):
+    """SQLite would apply any log to any database."""
+
+    def setUp(self):
+        super().setUp()
+        self.state = self.state.with_name("st%41te ?#")  # none of this may be read as part of a URI
+        self.database, self.log_file = self.state / self.database.name, self.state / self.log_file.name
+        self.start_with_jobs(*MESSAGES)
+        self.stop()
+        self.older = shutil.copytree(self.state, self.folder / "older")
+        self.start()
+        self.drain()
+        self.stop()
+        self.start()
+        self.post_all(MESSAGES * 2)
+        self.daemon.kill()
+        self.mixed = f"{self.database} is not the database that isoport.db-wal was written for"
+
+    def test_an_older_folder_that_is_copied_over_that_of_a_crashed_daemon(self):
+        shutil.copytree(self.older, self.state, dirs_exist_ok=True)
+        self.assert_refused_untouched(self.mixed)
+        self.log_file.unlink()
+        self.start()
+        self.assertEqual(self.drain(), MESSAGES)
+
+    def test_an_older_log_beside_a_newer_database(self):
+        log = self.log_file.read_bytes()
+        self.start()
+        self.enqueue("newer")
+        self.stop()
+        self.log_file.write_bytes(log)
+        self.assert_refused_untouched(self.mixed)
+
+    def test_a_log_that_a_power_cut_brings_back_after_a_stop_is_no_damage(self):
+        log = self.log_file.read_bytes()
+        self.start()
+        self.stop()
+        self.log_file.write_bytes(log)
+        self.start()
+        self.assertEqual(self.drain(), MESSAGES * 2)
+
+    def test_a_checkpoint_that_was_cut_short_is_no_damage(self):
+        crashed = self.files()
+        self.start()
+        self.stop()
+        old, new = crashed["isoport.db"], self.database.read_bytes()
+        for size in range(PAGE, len(new), 5 * PAGE):
+            for name, data in {**crashed, "isoport.db": new[:size] + old[size:]}.items():
+                (self.state / name).write_bytes(data)
+            self.start()
+            self.assertEqual(self.drain(), MESSAGES * 2)
+            self.stop()
 
 
 class WhileRunning(DamageTest):

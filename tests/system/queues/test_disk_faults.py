@@ -121,13 +121,19 @@ class Syncs(FaultyTest):
     def test_the_new_folder_and_its_parents_are_synced_before_the_first_confirmation(self):
         self.state = self.folder / "new" / "state"
         self.start_with_jobs()
-        self.assertEqual(self.disk.synced[:5], [self.folder, self.state.parent, self.state / "isoport.db-new",
-                                                self.state, self.state / "isoport.db-wal"])
+        self.assertEqual(self.disk.synced[:7], [self.folder, self.state.parent, self.state / "isoport.db-new",
+                                                self.state / "isoport.db", self.state, self.state.parent,
+                                                self.state / "isoport.db-wal"])
 
-    def test_the_parent_of_a_folder_that_somebody_else_made_is_synced_too(self):
-        self.state.mkdir()
-        self.start_with_jobs()
-        self.assertEqual(self.disk.synced[0], self.folder)
+    def test_a_folder_that_somebody_has_copied_is_synced_before_the_first_confirmation(self):
+        self.start_with_jobs("before")
+        self.stop()
+        self.state = shutil.copytree(self.state, self.folder / "copy")
+        before = len(self.disk.synced)
+        self.start()
+        self.assertEqual(self.disk.synced[before:], [])
+        self.enqueue("after")
+        self.assertEqual(self.disk.synced[before:][:3], [self.state / "isoport.db", self.state, self.folder])
 
     def test_a_job_costs_one_sync(self):
         self.start_with_jobs("first")
