@@ -4,6 +4,21 @@
 
 #include <inttypes.h>
 
+enum { STOP_PAUSE_MS = 100 }; /* between the tries of an enqueue that is refused with ISO_E_CLOSED */
+
+static bool has_unfinished_deliveries(const iso_client *client) {
+    return atomic_load(&client->connection->references) > 1;
+}
+
+/* A daemon that is stopping ends a wait with ISO_E_CLOSED, because it needs the program to finish what it has
+ * been sent. A client that reconnects, and has nothing to finish, waits for the connection to end instead. */
+static int outlast_stop(iso_client *client, int64_t deadline) {
+    if (!client->reconnect.enabled)
+        return ISO_E_CLOSED;
+    int status = io_wait_until(client, has_unfinished_deliveries, fixed_limit(deadline));
+    return !status || status == ISO_E_TIMEOUT ? ISO_E_CLOSED : status;
+}
+
 /* ---- Enqueueing ---- */
 
 struct enqueue_args {
@@ -45,19 +60,27 @@ static int enqueue_once(iso_client *client, const struct enqueue_args *enqueue, 
                : request_run(client, "enqueue", enqueue_params(enqueue), timeout_ms, result);
 }
 
-/* Follows a first try that lost its connection. The key makes it safe to send the job again. */
-static int enqueue_after_reconnect(iso_client *client, const struct enqueue_args *enqueue, int64_t deadline,
-                                   iso_message **result) {
+/* Whether a restart of the daemon is the cause of `status`, and may be waited for. */
+static bool is_restart(const iso_client *client, int status) {
+    return client->reconnect.enabled &&
+           (status == ISO_E_DISCONNECTED || (status == ISO_E_CLOSED && !has_unfinished_deliveries(client)));
+}
+
+/* Follows a first try that a restart has ended with `status`. The key makes it safe to send the job again.
+ * The daemon that is stopping may be another node, so this does not wait long for the connection to end. */
+static int enqueue_again(iso_client *client, const struct enqueue_args *enqueue, int status, int64_t deadline,
+                         iso_message **result) {
     bool has_timeout = enqueue->options.timeout_ms != ISO_DEFAULT, is_undelivered = true;
-    int status;
     do {
         is_undelivered &= client->undelivered;
+        if (status == ISO_E_CLOSED)
+            outlast_stop(client, deadline_after(STOP_PAUSE_MS, 0));
         if (!io_wait_for_reconnect(client, deadline)) {
             status = iso_connection_status(client);
             break;
         }
         status = enqueue_once(client, enqueue, has_timeout ? deadline_left(deadline) : ISO_DEFAULT, result);
-    } while (status == ISO_E_DISCONNECTED && deadline_left(deadline));
+    } while (is_restart(client, status) && deadline_left(deadline));
     client->undelivered &= is_undelivered;
     return status;
 }
@@ -74,10 +97,10 @@ int iso_enqueue(iso_client *client, const char *name, const void *msgpack, size_
     int64_t deadline = deadline_after(timeout_ms, 0);
     iso_message *result = NULL;
     status = enqueue_once(client, &enqueue, timeout_ms, &result);
-    if (status == ISO_E_DISCONNECTED && enqueue.options.key && client->reconnect.enabled) {
+    if (enqueue.options.key && is_restart(client, status)) {
         if (timeout_ms == ISO_DEFAULT)
             deadline = deadline_after(client->info.call_timeout_ms, 0);
-        status = enqueue_after_reconnect(client, &enqueue, deadline, &result);
+        status = enqueue_again(client, &enqueue, status, deadline, &result);
     }
     if (out && result)
         *out = result_as_number(result);
@@ -105,19 +128,6 @@ static struct param_map job_params(iso_job job) {
     struct param_map params = {0};
     write_uint(params_add(&params, "id"), job);
     return params;
-}
-
-static bool has_unfinished_deliveries(const iso_client *client) {
-    return atomic_load(&client->connection->references) > 1;
-}
-
-/* A daemon that is stopping ends a wait with ISO_E_CLOSED, because it needs the program to finish what it has
- * been sent. A client that reconnects, and has nothing to finish, waits for the connection to end instead. */
-static int outlast_stop(iso_client *client, int64_t deadline) {
-    if (!client->reconnect.enabled)
-        return ISO_E_CLOSED;
-    int status = io_wait_until(client, has_unfinished_deliveries, fixed_limit(deadline));
-    return !status || status == ISO_E_TIMEOUT ? ISO_E_CLOSED : status;
 }
 
 static int request_job(iso_client *client, iso_job job, int wait_ms, iso_message **description) {
