@@ -31,7 +31,7 @@ static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct m
         msgpack_pack_nil(packer);
         return at;
     }
-    msgpack_pack_map(packer, job ? 3 + job->is_posted : message->missed ? 2 : 1);
+    msgpack_pack_map(packer, job ? 3 + job->is_posted + job->is_timed : message->missed ? 2 : 1);
     if (job) {
         msgpack_pack_str_with_body(packer, "job", strlen("job"));
         msgpack_pack_uint64(packer, job->job_id);
@@ -39,6 +39,10 @@ static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct m
         msgpack_pack_uint32(packer, job->attempt);
         if (job->is_posted) {
             msgpack_pack_str_with_body(packer, "posted", strlen("posted"));
+            msgpack_pack_true(packer);
+        }
+        if (job->is_timed) {
+            msgpack_pack_str_with_body(packer, "timed", strlen("timed"));
             msgpack_pack_true(packer);
         }
     } else if (message->missed) {

@@ -54,6 +54,7 @@ struct request {
     uint64_t job_id;  /* of a call that is an attempt at a queue's job; otherwise 0 */
     uint32_t attempt; /* of that job, from 1 */
     bool is_posted;   /* that job came from a post, so its sender expects no result */
+    bool is_timed;    /* that attempt fails if it runs past its queue's timeout */
     uint8_t name_size;
     char name[]; /* the name that was called or looked up, if any; ends in a NUL */
 };

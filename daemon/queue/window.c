@@ -76,9 +76,10 @@ bool window_dispatch_one(struct hub *hub) {
     if (job && (!is_working(queue) || waits_for_earlier_job(queue)))
         return false;
     size_t cost = message_cost(message);
-    if (job && hub->by_load.first) { /* for inspection and traces, before the worker can read the call */
+    if (job && hub->by_load.first) { /* before the worker can read the call */
         job->worker = container_of(hub->by_load.first, struct member, load)->port->owner->identity.id;
         job->call->began = clock_coarse();
+        job->call->is_timed = queue->settings.timeout_ms;
     }
     if (!pool_dispatch_one(hub))
         return false;

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <signal.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 /* So many that the library batches their ends, and so few that it reads them all at once. */
@@ -277,9 +278,8 @@ START_TEST(the_end_of_a_job_is_not_batched_with_other_messages) {
 }
 END_TEST
 
-START_TEST(batched_ends_are_written_when_the_worker_takes_its_last_job) {
-    create_queue("");
-    iso_job jobs[BURST];
+/* Returns a worker to which all of the jobs have been sent. */
+static iso_client *join_with_burst(iso_job jobs[BURST]) {
     iso_ticket tickets[BURST];
     for (int index = 0; index < BURST; index++)
         assert_ok(sender, iso_enqueue_start(sender, "work", (uint8_t[]){index}, 1, NULL, &tickets[index]));
@@ -291,10 +291,29 @@ START_TEST(batched_ends_are_written_when_the_worker_takes_its_last_job) {
     }
     iso_client *worker = join(new_client(), BURST);
     wait_until(is_in_state(jobs[BURST - 1], "running") && count_queued(sender) == 0);
+    return worker;
+}
+
+START_TEST(batched_ends_are_written_when_the_worker_takes_its_last_job) {
+    create_queue("");
+    iso_job jobs[BURST];
+    iso_client *worker = join_with_burst(jobs);
     for (int index = 0; index < BURST - 1; index++)
         end_job(worker, take(worker, jobs[index], 1), _i);
     keep_message(take(worker, jobs[BURST - 1], 1));
     for (int index = 0; index < BURST - 1; index++)
+        assert_result(jobs[index], _i ? text_of("%d", index) : "null");
+}
+END_TEST
+
+/* Otherwise a job that hangs would make the finished jobs before it time out too. */
+START_TEST(the_end_of_a_job_that_can_time_out_is_never_batched) {
+    create_queue(", \"timeout_ms\": 3600000");
+    iso_job jobs[BURST];
+    iso_client *worker = join_with_burst(jobs);
+    for (int index = 0; index < BURST / 2; index++)
+        end_job(worker, take(worker, jobs[index], 1), _i);
+    for (int index = 0; index < BURST / 2; index++)
         assert_result(jobs[index], _i ? text_of("%d", index) : "null");
 }
 END_TEST
@@ -357,6 +376,36 @@ START_TEST(a_stop_ends_the_wait_of_a_client_that_has_messages_to_finish_and_no_o
 }
 END_TEST
 
+static void enqueue_during_a_stop(void *waiting) {
+    iso_client *keyed = new_reconnecting_client(), *plain = new_client();
+    iso_enqueue_options options = with_key("k");
+    new_port(plain, "enqueuer");
+    assert_fails(plain, iso_wait_job(plain, *(iso_job *)waiting, ISO_FOREVER, NULL), ISO_E_CLOSED,
+                 "is stopping");
+    assert_fails(keyed, iso_enqueue_json(keyed, "work", "3", NULL, NULL), ISO_E_CLOSED, "is stopping");
+    require(mkdir("refused", 0700) == 0);
+    assert_ok(keyed, iso_enqueue_json(keyed, "work", "3", &options, NULL));
+}
+
+START_TEST(an_enqueue_with_a_key_outlasts_a_stop) {
+    pid_t daemon = start_daemon(NULL);
+    create_queue("");
+    iso_job running = enqueue("1"), waiting = enqueue("2");
+    iso_message *unfinished = take(join(new_client(), 0), running, 1);
+    pid_t enqueuer = start_child(enqueue_during_a_stop, &waiting);
+    assert_ok(sender, iso_lookup(sender, "enqueuer", LONG_WAIT_MS, &(iso_port){0}));
+
+    require(kill(daemon, SIGTERM) == 0);
+    wait_until(access("refused", F_OK) == 0);
+    usleep(SHORT_WAIT_MS * 1000); /* for the first try with the key to be refused too */
+    iso_message_free(unfinished);
+    require(waitid(P_PID, (id_t)daemon, &(siginfo_t){0}, WEXITED | WNOWAIT) == 0);
+    restart_daemon();
+    assert_child_succeeds(enqueuer);
+    ck_assert(is_in_state(waiting + 1, "waiting"));
+}
+END_TEST
+
 START_TEST(only_an_enqueue_with_a_key_is_repeated_after_a_reconnect) {
     create_queue("");
     iso_client *keyed = new_reconnecting_client(), *unkeyed = new_reconnecting_client();
@@ -412,9 +461,11 @@ TCase *queue_tests(void) {
     tcase_add_test(tests, a_worker_that_disconnects_pays_only_for_the_job_that_it_has);
     tcase_add_loop_test(tests, the_end_of_a_job_is_not_batched_with_other_messages, 0, 2);
     tcase_add_loop_test(tests, batched_ends_are_written_when_the_worker_takes_its_last_job, 0, 2);
+    tcase_add_loop_test(tests, the_end_of_a_job_that_can_time_out_is_never_batched, 0, 2);
     tcase_add_test(tests, the_jobs_of_a_lost_connection_are_not_received);
     tcase_add_test(tests, a_wait_for_a_job_goes_on_across_a_restart);
     tcase_add_test(tests, a_stop_ends_the_wait_of_a_client_that_has_messages_to_finish_and_no_other);
+    tcase_add_test(tests, an_enqueue_with_a_key_outlasts_a_stop);
     tcase_add_test(tests, only_an_enqueue_with_a_key_is_repeated_after_a_reconnect);
     tcase_add_test(tests, a_frozen_daemon_ends_an_enqueue_with_a_timeout);
     return tests;

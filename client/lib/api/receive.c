@@ -32,7 +32,8 @@ static int wait_for_message(iso_client *client, int timeout_ms) {
 }
 
 /* The daemon sends a worker no more jobs than its concurrency. So the end of a job may wait in a batch only
- * if the port's next job is here already. */
+ * if the port's next job is here already. It may never wait if the queue has a timeout, since that next job
+ * may hang. */
 static bool has_next_job(iso_client *client, const iso_message *job) {
     if (!has_message(client))
         dispatch_next_frame(client); /* an error would recur in the next iso_receive */
@@ -54,7 +55,7 @@ int iso_receive(iso_client *client, int timeout_ms, iso_message **out) {
         message->previous_id = client->deliveries.last_received;
         client->deliveries.last_received = message->id;
         if (message->job)
-            message->is_urgent = !has_next_job(client, message);
+            message->is_urgent = message->is_timed || !has_next_job(client, message);
     } else if (message->kind == ISO_RECONNECTED) {
         client->reconnect.unread_gaps--;
     }

@@ -21,7 +21,7 @@ iso_message *message_new(uint32_t frame_size) {
     message->frame_size = frame_size;
     message->kind = 0;
     message->status = 0;
-    message->undelivered = message->fatal = message->has_failed_answer = false;
+    message->undelivered = message->fatal = message->has_failed_answer = message->is_timed = false;
     return message;
 }
 
@@ -81,6 +81,8 @@ READER_INLINE bool read_fields(iso_message *message, struct reader *reader, uint
                 message->job = value.uint;
             else if (value.type == TOKEN_UINT && message->id && token_equals(&key, "attempt"))
                 message->attempt = value.uint;
+            else if (value.type == TOKEN_BOOL && token_equals(&key, "timed"))
+                message->is_timed = value.boolean;
         } else if (value.type == TOKEN_STR && token_equals(&key, "code")) {
             message->status = (int16_t)error_from_name((const char *)value.bytes, value.size);
         } else if (value.type == TOKEN_BOOL && token_equals(&key, "delivered")) {

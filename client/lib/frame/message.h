@@ -25,6 +25,7 @@ struct iso_message {
     uint8_t frame_kind; /* set only if `kind` is 0; 0 if it is unknown */
     bool undelivered, fatal;
     bool has_failed_answer;            /* the program tried to answer this call, and could not */
+    bool is_timed;                     /* of a job: its queue has a timeout */
     bool is_urgent;                    /* of a delivery: a pool may be waiting for its report */
     _Alignas(iso_gap) uint8_t frame[]; /* for ISO_RECONNECTED, an iso_gap and its arrays */
 };
