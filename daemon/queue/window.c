@@ -244,8 +244,8 @@ static void report_lost_jobs(struct queue *queue, struct database *database) {
         return;
     queue->has_lost_jobs = true;
     log_error("the queue \"%s\" has lost %" PRIu64
-              " job%s from the database in %s; restore a backup, or delete "
-              "the queue with --force and create it again",
+              " job%s from the database in %s; restore a backup, or delete the queue with --force and "
+              "create it again",
               queue_name(queue), count, plural(count), disk_folder(queue_disk(queue)));
 }
 
