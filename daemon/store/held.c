@@ -12,9 +12,9 @@ enum held_kind { HELD_REPLY, HELD_JOB, HELD_ERROR, HELD_POST, HELD_SYNC };
 struct held_reply {
     struct list link;
     enum held_kind kind;
-    uint64_t unit;           /* the number of the unit that it waits for */
-    struct request *request; /* the call, or the request of a sync, which is retained */
-    struct message *message; /* the post, or a copy of the value, or NULL */
+    uint64_t unit;                    /* the number of the unit that it waits for */
+    struct request *request;          /* the call, or the request of a sync, which is retained */
+    struct message *message;          /* the post, or a copy of the value, or NULL */
     struct job_completion completion; /* of a job, while its unit is being submitted */
     size_t cost, text_size;
     char text[]; /* of an error */
@@ -90,8 +90,11 @@ void store_fail_call(struct store *store, struct request *call, const char *text
     memcpy(held->text, text, text_size);
 }
 
-/* A post that cannot be held stays in progress, and becomes a dead letter when the owner ends. */
+/* Finishing a job unanswered completes it, which must commit with the open unit too. A post that cannot be
+ * held stays in progress, and becomes a dead letter when the owner ends. */
 void store_finish_message(struct store *store, struct message *message) {
+    if (message->call && message->call->job_id)
+        store_reply(store, call_detach(message), VALUE_NIL);
     if (!message_is_counted(message) || !must_hold(store)) {
         actor_finish_message(store->owner, message);
         return;

@@ -171,6 +171,17 @@ class Jobs(StoreTest):
         self.client.reply(call, None)
         self.assertEqual((self.outcome(self.enqueue(1))["state"], self.stored()), ("done", {"total": 1}))
 
+    def test_so_does_a_posted_job_whose_handler_returns_what_cannot_be_sent(self):
+        source = ADDER.replace('return store.get("total")', "return coroutine.running()")
+        self.start_worker(source).open("gate")
+        self.observer.post("work", 5)
+        call = self.open_gate()
+        self.observer.request("job_cancel", id=1)
+        self.client.reply(call, None)
+        self.observer.post("work", 1)
+        self.wait_until(lambda: self.rows("queues")[0]["completed"], "the second job to be done")
+        self.assertEqual(self.stored(), {"total": 1})
+
     def test_exit_completes_its_job_with_its_writes(self):
         self.start_worker("""
             iso.register("work", iso.port(function(amount)
