@@ -1,6 +1,6 @@
 #include "daemon/native/jobs.h"
 
-#include "daemon/queue/intake.h"
+#include "daemon/queue/enqueue.h"
 #include "daemon/queue/job_commands.h"
 
 #include <inttypes.h>

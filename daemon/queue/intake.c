@@ -1,6 +1,5 @@
 #include "daemon/queue/intake.h"
 
-#include "daemon/delivery/address.h"
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/receive.h"
 #include "daemon/delivery/refusal.h"
@@ -9,25 +8,10 @@
 #include "daemon/queue/job_adder.h"
 #include "daemon/queue/summary.h"
 #include "daemon/queue/waiters.h"
-#include "proto/utf8.h"
 #include "proto/writer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-/* The intake holds three kinds of mail: a struct message that was accepted, a struct blocked_send that was
- * deferred, and this, which stands for the request that it will end. */
-struct pending_enqueue {
-    struct mail mail;
-    struct request *request; /* retained */
-    struct message *message;
-    uint64_t delay_ms;
-    uint64_t id; /* 0 unless it has been written */
-    bool waits;
-    bool has_no_room; /* so it succeeds only if its key is known */
-    uint8_t key_size;
-    char key[];
-};
 
 static struct message *message_of(struct mail *mail) {
     return mail->kind == MAIL_MESSAGE        ? container_of(mail, struct message, mail)
@@ -161,6 +145,24 @@ bool intake_defer(struct blocked_send *blocked) {
     return true;
 }
 
+static size_t memory_of(const struct pending_enqueue *pending) {
+    return sizeof *pending + pending->key_size + sizeof(struct request) + message_own_cost(pending->message);
+}
+
+int intake_add_enqueue(struct queue *queue, struct pending_enqueue *pending, struct fault *fault) {
+    struct actor *caller = pending->request->owner;
+    lock_scope(queue_lock(queue));
+    if (queue->is_closed || actor_is_closed(caller))
+        return explain_closed(queue, fault);
+    pending->has_no_room = !has_room(queue, pending->message);
+    if (pending->has_no_room && !pending->key_size)
+        return explain_no_room(queue, fault);
+    request_retain(pending->request);
+    account_charge(caller->account, memory_of(pending));
+    append(queue, &pending->mail);
+    return 0;
+}
+
 /* Storing, on the disk thread */
 
 static struct sql_value sender_of(const struct actor *sender) {
@@ -227,15 +229,6 @@ static void write_intake(struct disk_task *task, struct database *database) {
 }
 
 /* Answering */
-
-static size_t memory_of(const struct pending_enqueue *pending) {
-    return sizeof *pending + pending->key_size + sizeof(struct request) + message_own_cost(pending->message);
-}
-
-static void record_refused_enqueue(struct actor *caller, const char *name, size_t name_size,
-                                   struct value value, const struct fault *fault) {
-    record_refusal(caller, &(struct refused){.name = name, .name_size = name_size, .value = value}, fault);
-}
 
 static void end_with_id(struct request *request, uint64_t id) {
     uint8_t bytes[1 + sizeof id], *end = bytes;
@@ -349,98 +342,4 @@ void intake_init(struct queue *queue) {
     list_init(&queue->intake);
     list_init(&queue->storing);
     queue->intake_task.task = (struct disk_task){.write = write_intake, .finish = finish_intake};
-}
-
-/* Enqueue, on the caller's runner */
-
-static int check_enqueue(struct actor *caller, const struct enqueue *enqueue, struct fault *fault) {
-    if (enqueue->key && (!enqueue->key_size || enqueue->key_size > JOB_KEY_LIMIT ||
-                         !utf8_is_valid(enqueue->key, enqueue->key_size)))
-        return fault_set(fault, ISO_E_INVALID, "a job's key is 1 to %d bytes of UTF-8", JOB_KEY_LIMIT);
-    if (enqueue->delay_ms > LONGEST_QUEUE_TIME_MS)
-        return fault_set(fault, ISO_E_INVALID, "a job's delay is at most 100 years");
-    int error = check_message_size(caller->broker, enqueue->value, "message", fault);
-    return error ? error : check_durable_value(enqueue->value, fault);
-}
-
-/* If the database could not be opened, the name may be that of a queue in it. */
-static int find_queue(struct actor *caller, const struct enqueue *enqueue, struct queue **out,
-                      struct fault *fault) {
-    struct destination to;
-    int error = address_resolve(
-        caller, &(struct address){.name = enqueue->name, .name_size = enqueue->name_size}, &to, fault);
-    if (!error && actor_is_hub(to.port->owner) && check_refusing(to.port, fault) == ISO_E_NOT_FOUND)
-        error = ISO_E_NOT_FOUND;
-    *out = error ? NULL : actor_as_queue(to.port->owner);
-    if (*out || (error && error != ISO_E_NOT_FOUND))
-        return error;
-    int disk_error = failure_check_disk(caller, fault);
-    if (disk_error)
-        return disk_error;
-    if (error)
-        return fault_set(fault, error, "there is no queue \"%.*s\"; `isoport queue create` makes one",
-                         (int)enqueue->name_size, enqueue->name);
-    return fault_set(fault, ISO_E_INVALID, "\"%.*s\" is not a queue, so it takes only posts and calls",
-                     (int)enqueue->name_size, enqueue->name);
-}
-
-static int add_enqueue(struct queue *queue, struct actor *caller, struct pending_enqueue *pending,
-                       struct fault *fault) {
-    lock_scope(queue_lock(queue));
-    if (queue->is_closed || actor_is_closed(caller))
-        return explain_closed(queue, fault);
-    pending->has_no_room = !has_room(queue, pending->message);
-    if (pending->has_no_room && !pending->key_size)
-        return explain_no_room(queue, fault);
-    request_retain(pending->request);
-    account_charge(caller->account, memory_of(pending));
-    append(queue, &pending->mail);
-    return 0;
-}
-
-static int enqueue_locally(struct actor *caller, struct queue *queue, const struct enqueue *enqueue,
-                           struct request **out, struct fault *fault) {
-    size_t key_size = enqueue->key ? enqueue->key_size : 0;
-    int error = account_check(caller->account, sizeof(struct pending_enqueue) + enqueue->value.size, fault);
-    size_t name_size = enqueue->waits ? queue->hub.name->size : 0;
-    if (error || (error = request_new(caller, REQUEST_WORK, queue_name(queue), name_size, out, fault)))
-        return error;
-    request_begin(*out, NEVER);
-    if (enqueue->waits)
-        waiters_prepare(*out);
-    struct pending_enqueue *pending = malloc(sizeof *pending + key_size);
-    struct message *message = pending ? message_new(enqueue->value, NULL, 0) : NULL;
-    if (message) {
-        *pending = (struct pending_enqueue){.mail.kind = MAIL_RESULT,
-                                            .request = *out,
-                                            .message = message,
-                                            .delay_ms = enqueue->delay_ms,
-                                            .waits = enqueue->waits,
-                                            .key_size = (uint8_t)key_size};
-        memcpy(pending->key, key_size ? enqueue->key : "", key_size);
-    }
-    if (!(error = message ? add_enqueue(queue, caller, pending, fault) : fault_no_memory(fault)))
-        return 0;
-    message_free(message);
-    free(pending);
-    request_finish(*out);
-    *out = NULL;
-    return error;
-}
-
-int queue_enqueue(struct actor *caller, const struct enqueue *enqueue, struct request **out,
-                  struct fault *fault) {
-    struct cluster_hooks *cluster = caller->broker->cluster;
-    struct remote_name parsed;
-    struct queue *queue;
-    int error = check_enqueue(caller, enqueue, fault);
-    if (!error && cluster)
-        error = address_parse(caller->broker, enqueue->name, enqueue->name_size, &parsed, fault);
-    if (!error && cluster && *parsed.node)
-        error = cluster->enqueue(cluster, caller, &parsed, enqueue, out, fault);
-    else if (!error && !(error = find_queue(caller, enqueue, &queue, fault)))
-        error = enqueue_locally(caller, queue, enqueue, out, fault);
-    if (error)
-        record_refused_enqueue(caller, enqueue->name, enqueue->name_size, enqueue->value, fault);
-    return error;
 }

@@ -1,29 +1,29 @@
 /* How messages become jobs. There are three ways in, which keep one order:
  * - A post from a process or a node is *deferred*: its sender hears that it is accepted after the commit.
  * - A post from an isolate, which cannot wait for that, is accepted at once, and finished after the commit.
- * - `enqueue` is a request, which ends with the job's id after the commit. */
+ * - `enqueue` (enqueue.h) is a request, which ends with the job's id after the commit. */
 #pragma once
 
 #include "daemon/delivery/blocked_send.h"
 #include "daemon/delivery/request.h"
 #include "daemon/queue/queue.h"
 
-enum { JOB_KEY_LIMIT = 255 };
-
-struct enqueue {
-    const char *name;
-    size_t name_size;
-    struct value value;
-    const char *key; /* UTF-8, or NULL */
-    size_t key_size;
+/* The intake holds three kinds of mail: a struct message that was accepted, a struct blocked_send that was
+ * deferred, and this, which stands for the request that it will end. */
+struct pending_enqueue {
+    struct mail mail;
+    struct request *request; /* retained */
+    struct message *message;
     uint64_t delay_ms;
-    bool waits; /* the request ends with the job's description instead, once the job has ended */
+    uint64_t id; /* 0 unless it has been written */
+    bool waits;
+    bool has_no_room; /* so it succeeds only if its key is known */
+    uint8_t key_size;
+    char key[];
 };
 
-/* For the caller's runner, with no lock held. The request ends with the job's id. One that waits for the
- * job has the queue's name, so that a reload can withdraw the right to it. */
-int queue_enqueue(struct actor *caller, const struct enqueue *enqueue, struct request **out,
-                  struct fault *fault);
+/* With no lock held. Unless this fails, the intake frees `pending` and its message. */
+int intake_add_enqueue(struct queue *queue, struct pending_enqueue *pending, struct fault *fault);
 
 /* Returns ISO_E_INVALID if the value holds something that would mean nothing after a restart. */
 int check_durable_value(struct value value, struct fault *fault);

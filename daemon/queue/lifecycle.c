@@ -168,8 +168,10 @@ void queue_publish(struct queue *queue) {
     hub_update_and_unlock(&queue->hub);
 }
 
-int queue_open(struct queue_table *table, const char *name, size_t size,
-               const struct queue_settings *settings, struct queue **out, struct fault *fault) {
+int queue_find_or_open(struct queue_table *table, const char *name, size_t size,
+                       const struct queue_settings *settings, struct queue **out, struct fault *fault) {
+    if ((*out = queue_find(table->broker, name, size)))
+        return 0;
     int error = queue_check_count(table->queues.count + 1, fault);
     if (error || (error = queue_check_name(table->broker, name, size, fault)) ||
         (error = queue_prepare(table, name, size, settings, out, fault)))

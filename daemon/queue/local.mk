@@ -1,6 +1,7 @@
 isoportd_SOURCES += \
 	daemon/queue/attempt.c daemon/queue/attempt.h \
 	daemon/queue/configure.c daemon/queue/configure.h \
+	daemon/queue/enqueue.c daemon/queue/enqueue.h \
 	daemon/queue/failure.c daemon/queue/failure.h \
 	daemon/queue/intake.c daemon/queue/intake.h \
 	daemon/queue/job.c daemon/queue/job.h \
@@ -10,6 +11,7 @@ isoportd_SOURCES += \
 	daemon/queue/lifecycle.c daemon/queue/lifecycle.h \
 	daemon/queue/outcome.c daemon/queue/outcome.h \
 	daemon/queue/queue.c daemon/queue/queue.h \
+	daemon/queue/queue_commands.c daemon/queue/queue_commands.h \
 	daemon/queue/queue_table.c daemon/queue/queue_table.h \
 	daemon/queue/settings.h \
 	daemon/queue/summary.c daemon/queue/summary.h \

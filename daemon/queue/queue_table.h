@@ -1,8 +1,6 @@
-/* Which queues exist: those in the database, those in the configuration, and those that are created and
- * deleted while the daemon runs. */
+/* What concerns all queues together: opening the stored ones at the start, and closing them at the stop. */
 #pragma once
 
-#include "daemon/delivery/request.h"
 #include "daemon/queue/queue.h"
 
 /* Sets `broker->queues`, opens `broker->disk`, and opens the queues that are stored. */
@@ -19,9 +17,3 @@ void queues_begin_stop(struct broker *broker);
  * closes every queue. It does nothing unless queues_start was called. */
 void queues_stop(struct broker *broker);
 void queues_free(struct queue_table *table); /* accepts NULL */
-
-/* These are for the caller's runner. Each gives a request that ends when the change is on the disk. */
-int queue_create(struct actor *caller, const char *name, size_t size, const struct queue_settings *settings,
-                 struct request **out, struct fault *fault);
-int queue_delete(struct actor *caller, const char *name, size_t size, bool is_forced, struct request **out,
-                 struct fault *fault);

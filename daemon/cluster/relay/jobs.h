@@ -6,7 +6,7 @@
 #pragma once
 
 #include "daemon/cluster/state/peer.h"
-#include "daemon/queue/intake.h"
+#include "daemon/queue/enqueue.h"
 
 /* From this node to that one */
 

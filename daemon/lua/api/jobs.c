@@ -2,7 +2,7 @@
 #include "daemon/lua/api/functions.h"
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/event/event.h"
-#include "daemon/queue/intake.h"
+#include "daemon/queue/enqueue.h"
 #include "daemon/queue/job_commands.h"
 #include "daemon/queue/outcome.h"
 

@@ -1,7 +1,7 @@
 /* The methods for durable queues and their jobs. */
-#include "daemon/queue/intake.h"
+#include "daemon/queue/enqueue.h"
 #include "daemon/queue/job_commands.h"
-#include "daemon/queue/queue_table.h"
+#include "daemon/queue/queue_commands.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/methods/methods.h"
 

@@ -155,15 +155,15 @@ class Rights(QueueAccessTest):
         id, folder = enqueue(alice), self.status()["state"]
 
         def errors(client):
-            starts = (lambda: client.start_request("enqueue", name="work"), lambda: client.start_post("work", 1),
-                      lambda: client.start_request("job_cancel", id=id))
+            starts = (lambda: client.start_request("enqueue", name="work"),
+                      lambda: client.start_post("work", 1), lambda: client.start_request("job_cancel", id=id))
             return [client.result(start()).error for start in starts]
 
         for fault, code in (disk.full, "limit"), (disk.failing_syncs, "failed"):
             with fault():
                 for client, sees_folder in (alice, False), (self.client, True):
-                    self.assertEqual([(error["code"], folder in error["message"]) for error in errors(client)],
-                                     [(code, sees_folder)] * 3)
+                    found = [(error["code"], folder in error["message"]) for error in errors(client)]
+                    self.assertEqual(found, [(code, sees_folder)] * 3)
 
     def test_a_rule_can_make_an_administrator_of_queues(self):
         admin, alice = self.start(rule(BOB, admin=True), SENDERS[0])
@@ -291,21 +291,28 @@ class Limits(QueueAccessTest):
         [alice] = self.start(SENDERS[0], user_memory="256KiB")
         id = enqueue(alice, key="k")
 
-        def room_for_ports():
-            client, count = self.connect_as(ALICE), 0
-            while not client.result(client.start_request("open")).error:
-                count += 1
-            self.disconnect(client)
-            return count
+        def room_for_connections():
+            clients = []
+            while True:
+                client = self.connect_as(ALICE, hello=False)
+                with contextlib.suppress(BrokenPipeError):  # a refusal can be read all the same
+                    client.send(wire.REQUEST, 0, "hello", {"version": 1})
+                _, error, client.hello = client.result(0)
+                if error:
+                    break
+                clients.append(client)
+            for client in clients:
+                self.disconnect(client)
+            return len(clients)
 
-        before = room_for_ports()
-        for _ in range(20):
+        before = room_for_connections()
+        for _ in range(30):
             waiter = self.connect_as(ALICE)
             waiter.start_request("job", id=id, wait_ms=FOREVER)
             waiter.start_request("enqueue", name="work", key="k", wait=True)
             enqueue(waiter, key="k")
             self.disconnect(waiter)
-        self.wait_until(lambda: room_for_ports() >= before, "the room to come back")
+        self.wait_until(lambda: room_for_connections() >= before, "the room to come back")
 
     def test_enqueues_count_against_user_memory_after_their_client_has_gone(self):
         self.check_bounded_across_connections(
