@@ -51,7 +51,8 @@ int units_parse_size(const char *text, uint64_t *bytes, struct fault *fault) {
 }
 
 int units_parse_duration(const char *text, uint64_t *milliseconds, struct fault *fault) {
-    static const struct unit units[] = {{"ms", 1}, {"s", 1000}, {"m", 60000}, {"h", 3600000}, {NULL, 1}};
+    static const struct unit units[] = {{"ms", 1},      {"s", 1000},     {"m", 60000},
+                                        {"h", 3600000}, {"d", 86400000}, {NULL, 1}};
     if (parse(text, units, milliseconds))
         return 0;
     return fault_set(fault, ISO_E_INVALID, "\"%s\" is not a duration; write it like 250ms, 2s, 5m or 1h",

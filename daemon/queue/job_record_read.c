@@ -106,36 +106,58 @@ bool job_record_find(struct database *database, struct queue *queue, uint64_t id
     return true;
 }
 
-/* Describing. Each of these appends a key and its value, and returns how many keys it has appended. */
+/* Describing. Each of these appends a key and its value, or nothing if there is no value. */
 
-static unsigned put_column(struct buffer *out, const char *key, struct column_bytes text) {
+static void put_column(struct buffer *out, const char *key, struct column_bytes text) {
     if (!text.bytes)
-        return 0;
+        return;
     write_text(out, key);
     write_str(out, text.bytes, text.size);
-    return 1;
 }
 
-static unsigned put_key(struct database *database, const struct stored_job *job, struct buffer *out) {
+static void put_key(struct database *database, const struct stored_job *job, struct buffer *out) {
     scoped_rows row =
         database_query(database, "SELECT key FROM job_keys WHERE slot = ?", queue_slot(job->queue, job->id));
-    return database_next_row(database, row) ? put_column(out, "key", read_text(database, row, 0)) : 0;
+    if (database_next_row(database, row))
+        put_column(out, "key", read_text(database, row, 0));
 }
 
-static unsigned put_result(struct database *database, const struct stored_job *job, struct buffer *out) {
+/* The value of a job that has ended. Returns false if that is damaged. */
+static bool put_value(struct database *database, const struct stored_job *job, const char *key,
+                      struct buffer *out) {
     scoped_rows row = database_query(database, "SELECT checksum, value FROM ended_jobs WHERE slot = ?",
                                      queue_slot(job->queue, job->id));
-    struct value result;
-    if (!database_next_row(database, row) || !job_record_read_value(database, row, 0, job->id, &result)) {
-        struct fault fault;
-        fault_format(&fault, ISO_E_FAILED, "job %" PRIu64 " is done, but its result is damaged on the disk",
-                     job->id);
-        database_fail(database, &fault);
-        return 0;
-    }
-    write_text(out, "result");
-    buffer_append(out, result.data, result.size);
-    return 1;
+    struct value value;
+    if (!database_next_row(database, row) || !job_record_read_value(database, row, 0, job->id, &value))
+        return false;
+    write_text(out, key);
+    buffer_append(out, value.data, value.size);
+    return true;
+}
+
+/* Returns false if the job's result is damaged. */
+static bool put_fields(struct database *database, const struct job_record *job, struct buffer *out) {
+    put_number(out, "id", job->stored.id);
+    put_text(out, "queue", queue_name(job->stored.queue));
+    put_text(out, "state", job->state);
+    put_number(out, "attempts", job->attempts);
+    if (job->uid != NO_CREDENTIAL)
+        put_number(out, "uid", job->uid);
+    put_column(out, "node", job->node);
+    put_key(database, &job->stored, out);
+    put_number(out, "age_ms", job->age_ms);
+    if (job->stored.place == PLACE_DELAYED)
+        put_number(out, "due_ms", job->due_ms);
+    put_column(out, "error", job->error);
+    if (job->stored.place == PLACE_FAILED)
+        put_value(database, &job->stored, "message", out);
+    return job->stored.place != PLACE_DONE || put_value(database, &job->stored, "result", out);
+}
+
+/* A map of under 16 keys has its count in its first byte, so that can be filled in last. */
+static void count_keys(uint8_t *map, size_t size) {
+    for (struct reader pairs = reader_of(map + 1, size - 1); reader_skip(&pairs) && reader_skip(&pairs);)
+        ++*map;
 }
 
 int job_record_describe(struct database *database, struct queue *queue, uint64_t id, struct buffer *out,
@@ -145,25 +167,16 @@ int job_record_describe(struct database *database, struct queue *queue, uint64_t
         return database_take_error(database, fault) ? fault->code : job_not_found(id, fault);
     struct job_record job;
     job_record_read(database, row, queue, &job);
-    size_t header = out->size;
-    bool is_delayed = job.stored.place == PLACE_DELAYED, is_local = job.uid != NO_CREDENTIAL;
+    size_t start = out->size;
     write_map(out, 0);
-    put_number(out, "id", id);
-    put_text(out, "queue", queue_name(queue));
-    put_text(out, "state", job.state);
-    put_number(out, "attempts", job.attempts);
-    if (is_local)
-        put_number(out, "uid", job.uid);
-    unsigned count = 4 + (is_local ? 1 : put_column(out, "node", job.node));
-    count += put_key(database, &job.stored, out);
-    put_number(out, "age_ms", job.age_ms);
-    if (is_delayed)
-        put_number(out, "due_ms", job.due_ms);
-    count += 1 + is_delayed;
-    count += job.stored.place == PLACE_DONE ? put_result(database, &job.stored, out)
-                                            : put_column(out, "error", job.error);
+    bool is_intact = put_fields(database, &job, out);
+    if (database_take_error(database, fault))
+        return fault->code;
+    if (!is_intact)
+        return fault_set(fault, ISO_E_FAILED,
+                         "job %" PRIu64 " is done, but its result is damaged on the disk", id);
     if (out->failed)
         return fault_no_memory(fault);
-    out->data[header] |= (uint8_t)count; /* a map of under 16 keys has its count in its first byte */
-    return database_take_error(database, fault);
+    count_keys(out->data + start, out->size - start);
+    return 0;
 }

@@ -69,6 +69,7 @@ START_TEST(units_are_read_as_people_write_them) {
         {units_parse_duration, "0.25s", 250},
         {units_parse_duration, "2m", 120000},
         {units_parse_duration, "1h", 3600000},
+        {units_parse_duration, "7d", 604800000},
         {units_parse_duration, "0", 0},
         {units_parse_count, "1000000", 1000000},
         {units_parse_size, "4GiB", 1ULL << 32},

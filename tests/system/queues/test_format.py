@@ -45,7 +45,8 @@ class Format1(StateTest):
 
         self.assertEqual([self.job(id) for id in (DONE, RETRIED, FAILED, HEAD, HELD, DELAYED, CANCELLED)], [
             of("work", "done", 1, key="order-17", result={"size": [640, 480]}),
-            of("work", "waiting", 1, error="once"), of("once", "failed", 1, error="out of paper"),
+            of("work", "waiting", 1, error="once"),
+            of("once", "failed", 1, error="out of paper", message="failed"),
             of("uplink", "waiting", 1, error="no link"), of("uplink", "waiting", 0), of("work", "waiting", 0),
             of("work", "cancelled", 0)])
         self.assertEqual(self.job(REMOTE),

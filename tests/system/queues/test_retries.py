@@ -29,7 +29,7 @@ class Retries(QueueCase):
         self.assertEqual(self.job(id, "state", "attempts", "error", wait=True), ("failed", 3, "error 3"))
         self.daemon.wait_for_output(f'job {id} of the queue "work" has failed')
         self.restart()
-        self.assertEqual(self.counts(), (0, 0, 1))
+        self.assertEqual((self.counts(), self.job(id, "message")), ((0, 0, 1), ("stubborn",)))
         self.client.request("job_retry", id=id)
         with self.refused("invalid", "is waiting, and only a failed job can be retried"):
             self.client.request("job_retry", id=id)
