@@ -12,7 +12,7 @@ enum lock_rank {
     LOCK_BRIDGE,       /* all state about other nodes */
     LOCK_REGISTRY,     /* which actors, ports, names and watches exist */
     LOCK_STORE,        /* whether a store is closed; held to submit its writes */
-    LOCK_JOB_WAITERS, /* which requests wait for which jobs */
+    LOCK_JOB_WAITERS,  /* which requests wait for which jobs */
     LOCK_NAME_TABLE,
     LOCK_PORT_MAP, /* one shard */
     LOCK_PROXY,    /* the mailbox of a hub, such as a pool */

@@ -41,8 +41,8 @@ struct request {
     atomic_uint state; /* bits of enum request_state */
     struct pqueue_node deadline;
     int64_t timeout_ms;
-    uint64_t began;                             /* of a call, by the coarse clock */
-    struct list link;                           /* in the callee's `calls`, or among the waiters for a name or a job */
+    uint64_t began;   /* of a call, by the coarse clock */
+    struct list link; /* in the callee's `calls`, or among the waiters for a name or a job */
     void (*on_finish)(struct request *request); /* optional; request_finish calls it first */
     /* Moved from a call's message when that is taken; under the callee's lock. */
     struct membership *membership;

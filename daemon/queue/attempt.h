@@ -14,10 +14,10 @@ struct job_completion {
     struct value result;
 };
 
-/* For the callee's runner, with no actor's lock held: completes one or more jobs, and submits `task` in the same
- * batch. If any of the attempts is over already, or any result is too large, it submits nothing and returns
- * false. The other jobs then go back to their queues, which costs them no attempt. Either way the callee must
- * still answer the calls, which then has no effect.
+/* For the callee's runner, with no actor's lock held: completes one or more jobs, and submits `task` in the
+ * same batch. If any of the attempts is over already, or any result is too large, it submits nothing and
+ * returns false. The other jobs then go back to their queues, which costs them no attempt. Either way the
+ * callee must still answer the calls, which then has no effect.
  *
  * The jobs also go back if that batch fails, or if the disk thread finds `*is_discarded` true. The flag must
  * be valid until `task` has finished. */

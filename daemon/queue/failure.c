@@ -7,7 +7,8 @@ const struct fault *failure_shown_to(const struct actor *viewer, const struct fa
     static const struct fault no_room = {
         ISO_E_LIMIT, "the daemon has no room to store jobs; an administrator can find the cause in its log"};
     static const struct fault broken = {
-        ISO_E_FAILED, "the daemon cannot use its stored jobs; an administrator can find the cause in its log"};
+        ISO_E_FAILED,
+        "the daemon cannot use its stored jobs; an administrator can find the cause in its log"};
     if (!failure || !strchr(failure->text, '/') || actor_may_see_folders(viewer))
         return failure;
     return failure->code == ISO_E_LIMIT ? &no_room : failure->code == ISO_E_FAILED ? &broken : failure;

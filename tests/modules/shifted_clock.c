@@ -35,8 +35,8 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
 int timerfd_settime(int fd, int flags, const struct itimerspec *value, struct itimerspec *old) {
     static const struct itimerspec soon = {.it_value.tv_nsec = 20000000};
     bool waits_for_change = flags & TFD_TIMER_CANCEL_ON_SET;
-    return (int)syscall(SYS_timerfd_settime, fd, waits_for_change ? 0 : flags, waits_for_change ? &soon : value,
-                        old);
+    return (int)syscall(SYS_timerfd_settime, fd, waits_for_change ? 0 : flags,
+                        waits_for_change ? &soon : value, old);
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
