@@ -1,5 +1,6 @@
 #include "daemon/disk/database_file.h"
 
+#include "daemon/base/clock.h"
 #include "daemon/disk/content_check.h"
 #include "daemon/disk/file_check.h"
 #include "daemon/disk/purge.h"
@@ -10,6 +11,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 /* With an exclusive lock, SQLite keeps the index of its log in memory, and a commit takes no file lock.
@@ -127,6 +129,21 @@ static void adopt_backup(struct database *database) {
     database_number(database, "PRAGMA user_version"); /* a read opens the log */
 }
 
+/* The daemon that made a backup went on giving out ids, and so has any earlier restore of it. So the ids skip
+ * ahead: by a billion, and to a number that grows with the clock. */
+static void skip_job_ids(struct database *database) {
+    enum { IDS_PER_SECOND = 10000, LEAST_SKIP = 1000000000 };
+    uint64_t by_clock = MIN(clock_read(CLOCK_REALTIME) / SECOND * IDS_PER_SECOND, UINT64_C(1) << 48);
+    struct fault fault;
+    database_begin(database);
+    database_run(database,
+                 "REPLACE INTO counters SELECT 'last_job_id', max(?, ? + coalesce(max(id), 0)) FROM (SELECT "
+                 "last_id AS id FROM queues UNION ALL SELECT value FROM counters WHERE name = 'last_job_id')",
+                 sql_integer(by_clock), sql_integer(LEAST_SKIP));
+    if (database_commit(database, &fault))
+        database_fail(database, &fault);
+}
+
 static void migrate(struct database *database, uint64_t version) {
     char finish[48];
     snprintf(finish, sizeof finish, "PRAGMA user_version = %d;", FORMAT_VERSION);
@@ -155,6 +172,8 @@ static void check_and_connect(struct database *database, const char *folder) {
     database_prepare_for_writes(database);
     if (version < FORMAT_VERSION)
         migrate(database, version);
+    if (facts.is_backup && !database->error.code)
+        skip_job_ids(database);
     database_record_names(database);
     purge_load(database);
 }

@@ -18,7 +18,7 @@ static const char format_1[] =
     "bytes INTEGER NOT NULL, kept_bytes INTEGER NOT NULL, head INTEGER NOT NULL, last_id INTEGER NOT NULL, "
     "checksum INTEGER NOT NULL);"
 
-    /* Its row `last_job_id` keeps that number when a queue is deleted. manifest.h, content_check.c
+    /* Its row `last_job_id` keeps that number after a deletion or a restore. manifest.h, content_check.c
      * and purge.h explain the other rows. */
     "CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;"
 

@@ -131,6 +131,13 @@ class Restoring(BackupTest):
         self.cli_output("backup", self.copy)
         self.enqueue("later")
 
+    def test_no_id_is_given_out_again(self):
+        highest = self.enqueue("latest")
+        self.restore()
+        self.crash_and_start()
+        self.assertGreater(self.enqueue("restored"), highest + 10**9)
+        self.assertEqual(self.drain(), ["first", "restored"])
+
     def test_over_the_database_of_a_stopped_daemon(self):
         self.stop()
         shutil.copyfile(self.copy, self.database)

@@ -17,6 +17,7 @@ DONE, RETRIED, FAILED, HEAD, HELD, DELAYED, CANCELLED, READY, POSTED, REMOTE, HI
 def load(version, path):
     with contextlib.closing(sqlite3.connect(path)) as connection:
         connection.executescript((FORMATS / f"{version}.sql").read_text())
+        connection.execute("PRAGMA journal_mode = WAL")  # as a daemon leaves it, and unlike a backup
 
 
 class Format1(StateTest):
