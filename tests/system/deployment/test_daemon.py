@@ -131,6 +131,7 @@ class Listening(DaemonTest):
             self.assertRaises(BlockingIOError, other.accept)
 
     def test_out_of_descriptors_the_daemon_serves_does_not_spin_and_recovers(self):
+        self.leave_descriptors_to_the_daemon()
         daemon = self.launch_daemon(ISOPORTD, "--socket", self.socket_path,
                                     preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)))
         early, port = self.holder()

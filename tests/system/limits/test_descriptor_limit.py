@@ -45,6 +45,7 @@ TAKES_ALL_DESCRIPTORS = """
 class DescriptorTest(AccessTest):
     def setUp(self):
         super().setUp()
+        self.leave_descriptors_to_the_daemon()
         self.start_with(rule(ALICE, send=["*"]))
         self.status()
         resource.prlimit(self.daemon.pid, resource.RLIMIT_NOFILE, (LIMIT, LIMIT))

@@ -270,6 +270,7 @@ class ProcessLimits(StateTest):
         self.assertEqual(self.drain(), ["before", "after"])
 
     def test_running_out_of_descriptors_at_each_step_of_the_first_use(self):
+        self.leave_descriptors_to_the_daemon()
         self.start()
         limit, refusals = len(os.listdir(f"/proc/{self.daemon.pid}/fd")) - 1, 0
         while True:

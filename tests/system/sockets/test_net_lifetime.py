@@ -221,6 +221,7 @@ class BadPeers(net_case.NetTest):
         process.wait_for_output("memory limit")
 
     def test_running_out_of_descriptors_neither_spins_nor_shuts_out_clients(self):
+        self.leave_descriptors_to_the_daemon()
         resource.prlimit(self.daemon.pid, resource.RLIMIT_NOFILE, (64, 64))
         self.serve(ISOLATE_EACH)
         connections = [self.dial() for _ in range(80)]
