@@ -49,7 +49,12 @@ static bool has_room(const struct queue *queue, const struct message *message) {
            queue->summary.bytes + queue->reserved_bytes + stored_size(message) <= queue->settings.max_size;
 }
 
-static int explain_no_room(const struct queue *queue, struct fault *fault) {
+static int explain_no_room(const struct queue *queue, const struct message *message, struct fault *fault) {
+    if (stored_size(message) > queue->settings.max_size)
+        return fault_set(fault, ISO_E_FULL,
+                         "the job counts as %" PRIu64 " bytes, which is more than the whole queue \"%s\" "
+                         "holds (its max_size is %" PRIu64 " bytes); send less, or raise the max_size",
+                         stored_size(message), queue_name(queue), queue->settings.max_size);
     if (keeps_too_much(queue))
         return fault_set(
             fault, ISO_E_FULL,
@@ -97,7 +102,7 @@ int intake_admit(const struct send_attempt *attempt, struct fault *fault) {
     if (check_durable_value(message_value(message), fault))
         return fault->code;
     if (!has_room(queue, message))
-        return explain_no_room(queue, fault);
+        return explain_no_room(queue, message, fault);
     if (!attempt->sender || attempt->sender->ops->halts_when_blocked)
         return admit_from_isolate(queue, attempt, fault);
     return attempt->can_defer ? ADMIT_DEFERRED : ADMIT_LATER;
@@ -156,7 +161,7 @@ int intake_add_enqueue(struct queue *queue, struct pending_enqueue *pending, str
         return explain_closed(queue, fault);
     pending->has_no_room = !has_room(queue, pending->message);
     if (pending->has_no_room && !pending->key_size)
-        return explain_no_room(queue, fault);
+        return explain_no_room(queue, pending->message, fault);
     request_retain(pending->request);
     account_charge(caller->account, memory_of(pending));
     append(queue, &pending->mail);
@@ -242,7 +247,7 @@ static void answer_enqueue(struct queue *queue, struct pending_enqueue *pending,
     struct fault full;
     if (!failure && !pending->id) {
         lock_scope(queue_lock(queue));
-        explain_no_room(queue, &full);
+        explain_no_room(queue, pending->message, &full);
         failure = &full;
     }
     if (failure)

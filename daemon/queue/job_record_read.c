@@ -156,8 +156,10 @@ static bool put_fields(struct database *database, const struct job_record *job, 
 
 /* A map of under 16 keys has its count in its first byte, so that can be filled in last. */
 static void count_keys(uint8_t *map, size_t size) {
-    for (struct reader pairs = reader_of(map + 1, size - 1); reader_skip(&pairs) && reader_skip(&pairs);)
-        ++*map;
+    unsigned keys_and_values = 0;
+    for (struct reader contents = reader_of(map + 1, size - 1); reader_skip(&contents);)
+        keys_and_values++;
+    *map += keys_and_values / 2;
 }
 
 int job_record_describe(struct database *database, struct queue *queue, uint64_t id, struct buffer *out,

@@ -37,13 +37,17 @@ static void write_creation(struct disk_task *task, struct database *database) {
     (void)database;
     struct queue_command *command = container_of(task, struct queue_command, task);
     struct queue *queue = command->queue;
-    if (queue->is_deleted)
+    if (queue->is_deleted) {
         explain_deleted(queue, &command->refusal);
-    else if (!queue_settings_equal(&summary_begin_changes(queue)->settings, &command->settings))
-        fault_format(
-            &command->refusal, ISO_E_EXISTS,
-            "the queue \"%s\" exists with other settings; the configuration's `queues` can change them",
-            queue_name(queue));
+        return;
+    }
+    const char *setting =
+        queue_settings_difference(&summary_begin_changes(queue)->settings, &command->settings);
+    if (setting)
+        fault_format(&command->refusal, ISO_E_EXISTS,
+                     "the queue \"%s\" exists with other settings (its `%s` differs); the configuration's "
+                     "`queues` can change them",
+                     queue_name(queue), setting);
 }
 
 /* With the registry held: returns ISO_E_INVALID if the configuration needs the queue. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum { ATTEMPTS_FOREVER = 0, MOST_ATTEMPTS = 1000000 };
@@ -36,7 +37,22 @@ static inline uint64_t queue_kept_limit(const struct queue_settings *settings) {
     return settings->max_size > LEAST ? settings->max_size : LEAST;
 }
 
+/* Returns the name of the first setting that differs, or NULL. */
+static inline const char *queue_settings_difference(const struct queue_settings *a,
+                                                    const struct queue_settings *b) {
+    if (a->attempts != b->attempts)
+        return "attempts";
+    if (a->backoff_ms != b->backoff_ms)
+        return "backoff";
+    if (a->timeout_ms != b->timeout_ms)
+        return "timeout";
+    if (a->max_size != b->max_size)
+        return "max_size";
+    if (a->keep_ms != b->keep_ms)
+        return "keep";
+    return a->is_ordered != b->is_ordered ? "ordered" : NULL;
+}
+
 static inline bool queue_settings_equal(const struct queue_settings *a, const struct queue_settings *b) {
-    return a->attempts == b->attempts && a->backoff_ms == b->backoff_ms && a->timeout_ms == b->timeout_ms &&
-           a->max_size == b->max_size && a->keep_ms == b->keep_ms && a->is_ordered == b->is_ordered;
+    return !queue_settings_difference(a, b);
 }

@@ -128,6 +128,13 @@ class Senders(QueueCase):
         self.job(first, wait=True)
         self.client.post("work", 3)
 
+    def test_a_job_that_could_never_fit_is_not_told_to_wait(self):
+        self.create(max_size=99)
+        for send in (lambda: self.client.post("work", bytes(100)), lambda: self.enqueue(bytes(100)),
+                     lambda: self.enqueue(bytes(100), key="new")):
+            with self.refused("full", "the job counts as 134 bytes", "its max_size is 99 bytes"):
+                send()
+
     def test_posts_in_flight_count_against_max_size(self):
         self.create(max_size=10 * (1 + 32))
         ids = [self.client.start_post("work", 0) for _ in range(30)]
@@ -181,7 +188,7 @@ class Existence(QueueCase):
         self.create(**settings)
         for key, value in {"attempts": 5, "backoff_ms": 1, "timeout_ms": 0, "ordered": False, "max_size": 1,
                            "keep_ms": 1}.items():
-            with self.refused("exists", "other settings"):
+            with self.refused("exists", "other settings", f"its `{key.removesuffix('_ms')}` differs"):
                 self.create(**{**settings, key: value})
 
     def test_bad_settings_are_refused(self):
