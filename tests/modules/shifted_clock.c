@@ -4,6 +4,11 @@
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
+/* The daemon has 64-bit times on 32-bit machines too, where these functions then have other symbols. */
+#ifndef _TIME_BITS
+#define _FILE_OFFSET_BITS 64
+#define _TIME_BITS 64
+#endif
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -11,6 +16,12 @@
 #include <sys/timerfd.h>
 #include <time.h>
 #include <unistd.h>
+
+#ifdef SYS_clock_gettime64
+enum { GET_TIME = SYS_clock_gettime64, SET_TIMER = SYS_timerfd_settime64 };
+#else
+enum { GET_TIME = SYS_clock_gettime, SET_TIMER = SYS_timerfd_settime };
+#endif
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library uses reserved names */
 
@@ -26,7 +37,7 @@ static long read_shift(void) {
 }
 
 int clock_gettime(clockid_t clock, struct timespec *time) {
-    int result = (int)syscall(SYS_clock_gettime, clock, time);
+    int result = (int)syscall(GET_TIME, clock, time);
     if (clock == CLOCK_REALTIME)
         time->tv_sec += read_shift();
     return result;
@@ -35,8 +46,7 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
 int timerfd_settime(int fd, int flags, const struct itimerspec *value, struct itimerspec *old) {
     static const struct itimerspec soon = {.it_value.tv_nsec = 20000000};
     bool waits_for_change = flags & TFD_TIMER_CANCEL_ON_SET;
-    return (int)syscall(SYS_timerfd_settime, fd, waits_for_change ? 0 : flags,
-                        waits_for_change ? &soon : value, old);
+    return (int)syscall(SET_TIMER, fd, waits_for_change ? 0 : flags, waits_for_change ? &soon : value, old);
 }
 
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -110,11 +110,12 @@ class Workers(QueueCase):
     @pytest.mark.scale
     def test_a_backlog_is_not_held_in_memory(self):
         self.create()
+        before = self.status()["memory"]  # This includes the rings of clients that use shared memory.
         for _ in range(40000):
             self.client.send(wire.POST, 0, "work", None, "x" * 200)
         self.client.request("sync")
-        self.worker().receive()
-        self.wait_until(lambda: self.status()["memory"] < 3 << 20, "the memory to fall")
+        self.worker(transport="socket").receive()
+        self.wait_until(lambda: self.status()["memory"] - before < 2 << 20, "the memory to fall")
         self.assertEqual(self.counts(), (39999, 1, 0))
 
 
