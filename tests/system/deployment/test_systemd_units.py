@@ -171,8 +171,9 @@ class Units(ProtocolTest):
         self.cli_output("jobs", "work")
         self.cli_output("backup", "backup.db")
         self.cli_output("queues")
-        created = re.findall(r'open(?:at)?\((?:AT_FDCWD, )?"(.*?)", \S*O_(?:CREAT|TMPFILE)',
-                             self.end_trace(daemon))
+        # The daemon's work begins when it opens its configuration. TSan makes a file in /tmp before `main`.
+        _, work = self.end_trace(daemon).split('isoport.json", O_RDONLY', 1)
+        created = re.findall(r'open(?:at)?\((?:AT_FDCWD, )?"(.*?)", \S*O_(?:CREAT|TMPFILE)', work)
         places = {path if Path(path).is_dir() else str(Path(path).parent)
                   for path in created if not path.startswith(self.socket_path)}
         self.assertEqual(places, {str(self.folder / "state")})
