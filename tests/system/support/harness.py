@@ -210,8 +210,8 @@ class SystemTest(unittest.TestCase):
         self._observer: Optional[wire.Client] = None
 
     def leave_descriptors_to_the_daemon(self) -> None:
-        """For a test that runs a daemon out of descriptors. A sanitizer that caps memory opens a file in /proc
-        ten times a second, and so would now and then take the last one."""
+        """For a test that runs a daemon out of descriptors. A sanitizer that caps memory opens a file in
+        /proc ten times a second, and so would now and then take the last one."""
         for name in "ASAN_OPTIONS", "TSAN_OPTIONS":
             self.environment[name] += ":hard_rss_limit_mb=0"
 
