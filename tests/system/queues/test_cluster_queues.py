@@ -246,8 +246,9 @@ class Posts(RemoteQueueTest):
         self.start_pair()
         self.sender.post("work@b", 1)
         self.watch(self.sender, self.sender.request("lookup", name="work@b"))
-        self.b.observer.request("queue_delete", name="work", force=True)
-        server = self.b.serving("work")
+        with frozen(self.a.daemon):  # It asks for the name again at once, and must find the new holder.
+            self.b.observer.request("queue_delete", name="work", force=True)
+            server = self.b.serving("work")
         self.sender.receive()
         self.sender.post("work@b", 2)
         with frozen(self.b.daemon):
