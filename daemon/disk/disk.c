@@ -26,10 +26,11 @@ struct disk {
     uint64_t finished_batches;
     pthread_t thread;
     bool has_thread, is_sleeping, has_batch, is_closing, has_idle_waiter, is_in_use, is_damaged;
+    bool is_handed_over;      /* disk_open has finished, so the disk thread may use the database */
     struct fault unavailable; /* why the database is not open; its code may be 0 */
     struct disk_stats stats;  /* `is_usable` tells only of the last batch that wrote or failed */
 
-    /* Only the disk thread uses these, or the main thread while there is no disk thread. */
+    /* Only the disk thread uses these, or the main thread in disk_open and once that thread has ended. */
     struct list batch, summaries;
     struct database database;
     struct vacuum vacuum;
@@ -120,8 +121,7 @@ static int hold_names(struct disk *disk, struct fault *fault) {
     return error;
 }
 
-int disk_open(struct disk *disk, struct disk_loader *loader, struct fault *fault) {
-    disk->loader = loader;
+static int open_existing(struct disk *disk, struct fault *fault) {
     if (!*disk->folder)
         return 0;
     if (state_folder_lock(disk->folder, &disk->folder_lock, fault) == ISO_E_EXISTS)
@@ -132,6 +132,16 @@ int disk_open(struct disk *disk, struct disk_loader *loader, struct fault *fault
     set_availability(disk, error ? fault : NULL);
     log_outcome(disk, error ? fault : NULL);
     return error ? hold_names(disk, fault) : 0;
+}
+
+/* Loading the first queue starts the disk thread, which must not purge or vacuum while others are read. */
+int disk_open(struct disk *disk, struct disk_loader *loader, struct fault *fault) {
+    disk->loader = loader;
+    int error = open_existing(disk, fault);
+    lock_scope(&disk->lock);
+    disk->is_handed_over = true;
+    condition_signal(&disk->has_work);
+    return error;
 }
 
 /* Batches */
@@ -239,6 +249,8 @@ static void *run_thread(void *argument) {
     struct disk *disk = argument;
     pthread_setname_np(pthread_self(), "isoportd-disk");
     lock_acquire(&disk->lock);
+    while (!disk->is_handed_over)
+        condition_wait(&disk->has_work, &disk->lock, NEVER);
     for (uint64_t idle_since = 0; wait_for_work(disk);) {
         bool is_busy = clock_now() - idle_since < SPIN_MAX_INTERVAL_NS;
         relaxed_store(&disk->has_waiting, false);

@@ -37,7 +37,7 @@ struct disk *disk_new(const char *folder);
 
 /* Opens the database on this thread, if it exists. Otherwise the first task creates it. This fails only if
  * another daemon holds the folder, or a name cannot be held. Any other problem is logged, and makes tasks
- * fail while it lasts. */
+ * fail while it lasts. No task runs before this has returned. */
 int disk_open(struct disk *disk, struct disk_loader *loader, struct fault *fault);
 
 /* Finishes every task, however long that takes, and closes the database. No task may be submitted later. */

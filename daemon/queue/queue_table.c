@@ -68,7 +68,7 @@ static int load_queue(struct queue_table *table, struct database *database, sqli
     queue->summary = summary;
     queue->is_stored = true;
     window_rewind(queue);
-    queue_arm_timer(queue, clock_now()); /* it must submit no task while the database is being opened */
+    queue_arm_timer(queue, clock_now()); /* for the delays and results that are due */
     return 0;
 }
 

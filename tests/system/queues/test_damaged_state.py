@@ -148,6 +148,7 @@ class AfterAStop(DamageTest):
         self.stop()
         self.assertEqual(self.files(), before)
 
+    @pytest.mark.tsan
     def test_a_damaged_page_that_a_worker_meets(self):
         while (offset := self.database.read_bytes().find(b"message 0 message 0")) >= 0:
             overwrite(self.database, offset - offset % PAGE, bytes(PAGE))

@@ -541,3 +541,17 @@ class Purging(FaultyTest):
         self.post_all(["new"])
         self.wait_until(lambda: self.rows_left() == [2, 0, 0, 0, 0], "only the new jobs to be left")
         self.assertEqual([self.drain("before"), self.drain()], [["new"], ["new"]])
+
+    @pytest.mark.tsan
+    def test_after_a_crash_it_waits_until_every_queue_has_been_loaded(self):
+        self.start_with_jobs(*[LARGE] * 8)
+        names = [f"queue{number:03}" for number in range(500)]
+        for request in [self.client.start_request("queue_create", name=name) for name in names]:
+            self.client.value(request)
+        for post in [self.client.start_post(name, "kept") for name in names]:
+            self.client.value(post)
+        self.client.request("backup")  # its first piece, so that the purge waits
+        self.client.request("queue_delete", name="work", force=True)
+        self.crash_and_start()
+        self.assertEqual(sorted(row["name"] for row in self.rows("queues")), names)
+        self.wait_until(lambda: self.rows_left() == [len(names), 0, 0, 0, 0], "only the kept jobs to be left")
