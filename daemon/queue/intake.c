@@ -103,7 +103,7 @@ int intake_admit(const struct send_attempt *attempt, struct fault *fault) {
         return fault->code;
     if (!has_room(queue, message))
         return explain_no_room(queue, message, fault);
-    if (!attempt->sender || attempt->sender->ops->halts_when_blocked)
+    if (!can_wait_for_commit(attempt->sender))
         return admit_from_isolate(queue, attempt, fault);
     return attempt->can_defer ? ADMIT_DEFERRED : ADMIT_LATER;
 }

@@ -22,6 +22,11 @@ struct pending_enqueue {
     char key[];
 };
 
+/* An isolate would be halted meanwhile, so its post is accepted at once. */
+static inline bool can_wait_for_commit(const struct actor *sender) {
+    return sender && !sender->ops->halts_when_blocked;
+}
+
 /* With no lock held. Unless this fails, the intake frees `pending` and its message. */
 int intake_add_enqueue(struct queue *queue, struct pending_enqueue *pending, struct fault *fault);
 

@@ -2,7 +2,7 @@
 
 #include "daemon/delivery/call.h"
 #include "daemon/dispatch/pool.h"
-#include "daemon/queue/queue.h"
+#include "daemon/queue/intake.h"
 
 #include <stdlib.h>
 

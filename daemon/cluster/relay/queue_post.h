@@ -14,11 +14,6 @@
 /* Whether the port is a queue's, here or on another node. */
 bool port_leads_to_queue(const struct port *port);
 
-/* An isolate would be halted meanwhile, so its post is accepted at once. */
-static inline bool can_wait_for_commit(const struct actor *sender) {
-    return sender && !sender->ops->halts_when_blocked;
-}
-
 /* These are the route's operations `defer` and `take_result`. */
 bool queue_post_defer(struct blocked_send *blocked);
 void queue_post_take_result(struct request *call, int error, struct message *value, char *text);

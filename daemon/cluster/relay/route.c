@@ -6,6 +6,7 @@
 #include "daemon/delivery/watch.h"
 #include "daemon/dispatch/member.h"
 #include "daemon/dispatch/pool.h"
+#include "daemon/queue/intake.h"
 
 #include <inttypes.h>
 #include <stdio.h>
