@@ -27,7 +27,8 @@ fuzz_ldflags += -Wl,--wrap=getsockopt,--wrap=write
 fuzz_sources += \
 	tests/fuzz/clients.c tests/fuzz/clients.h \
 	tests/fuzz/rig.c tests/fuzz/rig.h \
-	tests/fuzz/target_frames.c
+	tests/fuzz/target_frames.c \
+	tests/power/no_sync.c
 if HAVE_NATS
 fuzz_sources += tests/fuzz/target_bridge.c
 endif

@@ -70,17 +70,6 @@ int __wrap_getsockopt(int socket, int level, int option, void *value, socklen_t 
     return result;
 }
 
-/* These replace the C library's for SQLite too. No input cuts the power, so a sync would only cost time. */
-int fsync(int fd) {
-    (void)fd;
-    return 0;
-}
-
-int fdatasync(int fildes) {
-    (void)fildes;
-    return 0;
-}
-
 static void check_log_line(const char *line, size_t size) {
     static const char leak[] = " accounted bytes were never given back";
     if (transcript)

@@ -1,4 +1,5 @@
-/* Preloaded in the guest, this takes the daemon's syncs out, to show that the test then fails. */
+/* Takes the daemon's syncs out, SQLite's included. The power test preloads this in the guest, to show that it
+ * then fails. The fuzzers link it, since no input cuts the power and a sync would only cost time. */
 #include <unistd.h>
 
 int fsync(int fd) {
