@@ -77,7 +77,7 @@ class Reloading(SupervisionTest):
                 self.assert_old_code_serves(client)
 
     def test_new_code_may_wait_for_an_answer_by_post_before_it_registers(self):
-        client = self.start_service()
+        client = self.start_serving()
         client.open("settings")
         self.write_service(2, before="""
             local iso = require "isoport"
