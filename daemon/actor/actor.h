@@ -79,8 +79,7 @@ struct actor_ops {
     bool is_process;         /* it represents a process on this machine */
     bool is_daemon;          /* it acts for the daemon, so an isolate that it spawns has no parent */
     bool halts_when_blocked; /* it takes no message while one of its sends is blocked, so it can deadlock */
-    bool can_stop_at_refusal; /* it refuses the deferred posts that follow a refused one, if their sender asks
-                               */
+    bool can_stop_at_refusal; /* after a refused post it refuses the sender's later ones, if asked to */
     bool calls_outlive_ports; /* it can still answer a call after it has closed the port that was called */
 };
 

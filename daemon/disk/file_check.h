@@ -1,6 +1,6 @@
 /* Reads the database file and the log without SQLite, before SQLite opens them. SQLite would take an empty
- * file for a new database and delete its log, would apply an old log to a backup, and
- * does not notice every truncation. https://sqlite.org/fileformat.html describes both files. */
+ * file for a new database and delete its log, would apply an old log to a backup, and does not notice every
+ * truncation. https://sqlite.org/fileformat.html describes both files. */
 #pragma once
 
 #include "daemon/disk/database_file.h"

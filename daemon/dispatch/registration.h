@@ -9,9 +9,8 @@ struct registration {
     enum name_kind kind;
     /* For a pool: the most unfinished messages that this member takes, or 0 for no limit. */
     uint32_t concurrency;
-    bool reports_misses; /* for a topic: this member wants miss reports (daemon/dispatch/misses.h) */
-    bool
-        has_default_concurrency; /* the user did not choose `concurrency`, so a queue's default replaces it */
+    bool reports_misses;          /* for a topic: this member wants miss reports (daemon/dispatch/misses.h) */
+    bool has_default_concurrency; /* the user did not choose `concurrency`, so a queue uses 1 */
 };
 
 /* What lets an actor register a name that is not free. Either field may be NULL. */

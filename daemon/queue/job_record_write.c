@@ -111,8 +111,7 @@ void job_record_fail(struct database *database, const struct stored_job *job, ui
                      const char *error) {
     database_run(database,
                  "INSERT OR FAIL INTO ended_jobs SELECT slot, created, sender, is_kept, ?, ?, 'failed', "
-                 "NULL, checksum, "
-                 "message FROM ready_jobs WHERE slot = ?",
+                 "NULL, checksum, message FROM ready_jobs WHERE slot = ?",
                  sql_integer(attempts), sql_text(error, strlen(error)), slot_of(job));
     end_row(database, job);
     count_in(job, PLACE_FAILED);
@@ -131,8 +130,7 @@ void job_record_make_ready(struct database *database, const struct stored_job *j
     if (job->place == PLACE_DELAYED)
         database_run(database,
                      "INSERT OR FAIL INTO ready_jobs SELECT slot, created, sender, is_kept, attempts, error, "
-                     "checksum, "
-                     "message FROM delayed_jobs WHERE slot = ?",
+                     "checksum, message FROM delayed_jobs WHERE slot = ?",
                      slot_of(job));
     else
         database_run(

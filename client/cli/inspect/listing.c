@@ -19,17 +19,15 @@ static void write_query(struct buffer *params, const struct cli *cli, const char
     const struct option_value *filter = &options[OPTION_FILTER], *limit = &options[OPTION_LIMIT];
     const char *name = cli->arguments[0]; /* of the queue, for `jobs` */
     write_map(params, 3 + (limit->text != NULL) + (name != NULL));
-    if (name) {
+    if (name)
         put_text(params, "name", name);
-    }
     write_text(params, "filter");
     write_array(params, filter->count);
     for (size_t index = 0; index < filter->count; index++)
         write_text(params, filter->texts[index]);
     put_text(params, "sort", options[OPTION_SORT].text || limit->text ? sort : NULL);
-    if (limit->text) {
+    if (limit->text)
         put_number(params, "limit", limit->number);
-    }
 }
 
 /* Adds the default columns, and a column for each key that is filtered or sorted by. */

@@ -9,9 +9,8 @@ static int visit_pages(struct cli *cli, const char *method, const char *name, ro
                        void *context) {
     scoped_buffer params = {0};
     write_map(&params, name ? 2 : 1);
-    if (name) {
+    if (name)
         put_text(&params, "name", name);
-    }
     write_text(&params, "after");
     size_t size = params.size;
     write_nil(&params);

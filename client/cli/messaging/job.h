@@ -1,5 +1,5 @@
-/* A job of `serve`: runs the user's command for one message, and turns the outcome into the reply. It is
- * one of `--jobs`. A queue's job is something else: one of the kinds of message that it may run. */
+/* A job of `serve`: runs the user's command for one message, and turns the outcome into the reply. `--jobs`
+ * limits how many run at once. This is not a queue's job, though its message may be one. */
 #pragma once
 
 #include "client/cli/base/cli.h"

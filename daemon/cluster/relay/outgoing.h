@@ -8,7 +8,7 @@
 void outgoing_send(struct peer_node *peer, struct message *message);
 
 /* Tells the node where a port is, before a record that contains its id. A local port becomes exported.
- * The first returns whether the port is a queue's. */
+ * outgoing_announce_port returns whether the port is a queue's. */
 bool outgoing_announce_port(struct peer_node *peer, uint64_t port_id);
 void outgoing_announce_ports_in(struct peer_node *peer, struct value value);
 
