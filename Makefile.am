@@ -29,6 +29,7 @@ include daemon/actor/local.mk
 include daemon/delivery/local.mk
 include daemon/dispatch/local.mk
 include daemon/disk/local.mk
+include daemon/topic/local.mk
 include daemon/queue/local.mk
 include daemon/store/local.mk
 include daemon/isolate/local.mk

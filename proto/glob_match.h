@@ -9,3 +9,6 @@ enum glob_mode { GLOB_STAR_MATCHES_ALL, GLOB_STAR_EXCLUDES_AT };
 
 /* Returns true if `pattern` matches all `size` bytes of `text`. */
 bool glob_match(const char *pattern, const char *text, size_t size, enum glob_mode mode);
+
+/* Returns true if some text matches both patterns, with GLOB_STAR_MATCHES_ALL. */
+bool glob_overlaps(const char *first, const char *second);

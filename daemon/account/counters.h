@@ -15,7 +15,7 @@ enum counter {
     COUNTER_POSTS_ACCEPTED, /* these two count the posts for which message_is_counted is true */
     COUNTER_POSTS_FINISHED,
     COUNTER_REQUEUED, /* messages that a pool, a topic or a reload put in another mailbox */
-    COUNTER_DEQUEUED, /* messages that have left a mailbox */
+    COUNTER_DEQUEUED, /* messages that have left a mailbox, or were accepted without entering one */
     COUNTER_TOPIC_MISSES,
     COUNTER_CALL_TIME,                                   /* nanoseconds */
     COUNTER_LATENCY,                                     /* the first bucket */

@@ -32,15 +32,18 @@ struct actor_title {
     char text[160];
 };
 
+/* What an actor may do with a topic: subscribe to it and read its retained value, or clear that value. */
+enum topic_right { TOPIC_READ, TOPIC_WRITE };
+
 /* What differs between the kinds of actor. The lower layers know an actor only through this table. */
 struct actor_ops {
     const char *noun;                  /* the kind, as users see it, such as "isolate" */
     void (*run)(struct task *task);    /* one turn on a thread; the scheduler calls it */
     void (*free)(struct actor *actor); /* when the last reference has gone */
 
-    /* The other operations are optional. These five are called with the actor's lock held. */
+    /* The other operations are optional. These six are called with the actor's lock held. */
 
-    /* Decides about a new message, and returns 0, ADMIT_LATER, ADMIT_DEFERRED or an error. It must change
+    /* Decides about a new message, and returns 0, one of the ADMIT_ answers or an error. It must change
      * nothing, since it is asked again before a send blocks. The default is admit_to_mailbox. Notifications
      * and forwarded messages bypass it. */
     int (*admit)(const struct send_attempt *attempt, struct fault *fault);
@@ -54,6 +57,12 @@ struct actor_ops {
     struct capacity (*capacity)(struct actor *actor);
     /* Sets and returns the error for a send to `port` that fails because the state is not ACTOR_OPEN. */
     int (*explain_refusal)(const struct port *port, struct fault *fault);
+    /* Whether the actor has the right for this name. The default is that it has. */
+    bool (*has_right)(struct actor *actor, enum topic_right right, const char *name, size_t size);
+
+    /* On the sender's runner, with no lock held: takes a post that it has answered with ADMIT_UNLOCKED. The
+     * outcomes are those of send_post. After an error, the message is still the caller's. */
+    int (*accept)(const struct send_attempt *attempt, struct blocked_send **blocked, struct fault *fault);
 
     /* For a proxy that makes calls of its own, and has no turns in which to take their results: this does the
      * work of request_end, on whichever thread calls that. It owns `value` and `text`. */
@@ -159,6 +168,12 @@ static inline enum actor_state actor_state(const struct actor *actor) {
 
 /* Whether an error that goes to this actor may name the daemon's folders. */
 bool actor_may_see_folders(const struct actor *actor);
+
+static inline bool actor_has_right(struct actor *actor, enum topic_right right, const char *name,
+                                   size_t size) {
+    assert(lock_is_held(&actor->lock));
+    return !actor->ops->has_right || actor->ops->has_right(actor, right, name, size);
+}
 
 static inline bool actor_is_closed(const struct actor *actor) {
     return actor_state(actor) >= ACTOR_CLOSED;

@@ -32,6 +32,8 @@ struct broker {
     struct socket_driver *socket_driver;
     struct fs_scheduler *fs_scheduler;
     struct disk *disk;
+    struct exchange *exchange;
+    const struct hub_ops *topic_ops;
     struct queue_table *queues;
     struct cluster_hooks *cluster; /* NULL without a cluster */
     const struct service *service;
@@ -63,7 +65,7 @@ struct broker {
 
     _Atomic uint64_t last_id;                                        /* of actors */
     _Atomic uint64_t dead_letters, refused, refusals[OUTCOME_COUNT]; /* refusals[-code] counts each error */
-    atomic_uint continuing_topics; /* the topics whose tasks still have posts to copy */
+    atomic_bool has_topic_backlog; /* a task still has posts to copy to subscribers */
     atomic_size_t
         undestroyed_isolates; /* those in `isolates`, and those that are being spawned or have ended */
     struct log_limiter refusal_log, error_log, print_log, uncaught_log, bug_log, crowding_log, eviction_log;

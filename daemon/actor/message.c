@@ -26,17 +26,19 @@ struct message *message_new(struct value value, const char *name, size_t name_si
     return message;
 }
 
-struct message *message_copy(const struct message *original, struct blob *payload) {
-    if (!payload)
-        return message_new(message_value(original), message_name(original), original->name_size);
+struct message *message_new_shared(struct blob *payload, const char *name, size_t name_size) {
     struct value value = {payload->bytes, (uint32_t)payload->size, payload->referenced_size};
-    struct message *copy =
-        create(value, &payload, sizeof(struct blob *), message_name(original), original->name_size);
-    if (copy) {
-        copy->has_shared_payload = true;
+    struct message *message = create(value, &payload, sizeof(struct blob *), name, name_size);
+    if (message) {
+        message->has_shared_payload = true;
         blob_retain(payload);
     }
-    return copy;
+    return message;
+}
+
+struct message *message_copy(const struct message *original, struct blob *payload) {
+    return payload ? message_new_shared(payload, message_name(original), original->name_size)
+                   : message_new(message_value(original), message_name(original), original->name_size);
 }
 
 /* The extra bytes cover the struct blocked_send that it may wait in, or the request of a call that

@@ -53,7 +53,11 @@ struct message {
      * freed. When a call is taken, this pointer moves to its request. */
     struct membership *membership;
     struct identity sender;
-    uint64_t to, bounce;            /* port ids: the destination, and where to return a dead letter, or 0 */
+    uint64_t to; /* the id of the destination */
+    union {
+        uint64_t bounce;       /* the id of the port that a dead letter returns to, or 0 */
+        uint64_t published_ms; /* instead, if it `is_retained`: a Unix time */
+    };
     uint32_t size, referenced_size; /* as in struct value */
     uint32_t missed; /* how many messages of a topic the receiver missed just before this one */
     uint8_t name_size;
@@ -63,6 +67,8 @@ struct message {
     bool has_shared_payload : 1; /* `data` holds a pointer to a blob in place of the payload */
     bool has_no_value : 1;       /* message_drop_value has replaced its value with nil */
     bool is_job : 1;             /* it is a call from a queue */
+    bool is_retained : 1;        /* it is a name's retained value, and not a new post */
+    bool updates_retained : 1;   /* it is a new post that was published with `retain` */
     bool was_skipped;            /* it reached the front of the queue while its port could not take it */
     uint8_t data[];              /* the name that it was addressed to, if any, then the payload */
 };
@@ -71,6 +77,9 @@ struct message {
 struct message *message_new(struct value value, const char *name, size_t name_size);
 
 enum { LARGEST_COPIED_PAYLOAD = 256 }; /* up to this, a copy is as cheap as an atomic reference count */
+
+/* Makes a message that shares `payload`, which is from blob_of_value. Returns NULL if out of memory. */
+struct message *message_new_shared(struct blob *payload, const char *name, size_t name_size);
 
 /* Makes a message with the value and the name of `original`, for fan-out. It shares `payload`, which is from
  * blob_of_value, or copies the value if that is NULL. Returns NULL if out of memory. */
@@ -93,6 +102,10 @@ void message_refund_sender(struct message *message);
  * the daemon's own notifications have no sender to miss them. */
 static inline bool message_is_counted(const struct message *message) {
     return !message->is_call && message->sender.id;
+}
+
+static inline uint64_t message_bounce_port(const struct message *message) {
+    return message->is_retained ? 0 : message->bounce;
 }
 
 static inline const char *message_name(const struct message *message) {

@@ -40,7 +40,7 @@ static bool is_white_space(uint32_t code_point) {
 }
 
 /* The rule that `text` breaks, or NULL. */
-static const char *find_broken_rule(const char *text, size_t size) {
+static const char *find_broken_rule(const char *text, size_t size, bool allows_stars) {
     if (size == 0 || size > NAME_LIMIT)
         return "a name is 1 to 255 bytes long";
     bool all_digits = true;
@@ -51,7 +51,9 @@ static const char *find_broken_rule(const char *text, size_t size) {
             return "a name is UTF-8";
         if (is_white_space(code_point) || utf8_is_control(code_point))
             return "a name has no white space or control characters";
-        if (code_point == '@' || code_point == '*')
+        if (code_point == '@' && allows_stars && name_is_pattern(text, size))
+            return "a pattern has no @, and spans nodes by itself";
+        if (code_point == '@' || (code_point == '*' && !allows_stars))
             return "a name has no @ or *";
         all_digits &= code_point >= '0' && code_point <= '9';
     }
@@ -69,7 +71,12 @@ int name_already_held(const struct name *name, const struct port *holder, struct
 }
 
 int name_check(const char *text, size_t size, struct fault *fault) {
-    const char *rule = find_broken_rule(text, size);
+    const char *rule = find_broken_rule(text, size, false);
+    return rule ? name_invalid(text, size, rule, fault) : 0;
+}
+
+int name_check_pattern(const char *text, size_t size, struct fault *fault) {
+    const char *rule = find_broken_rule(text, size, true);
     return rule ? name_invalid(text, size, rule, fault) : 0;
 }
 
@@ -82,7 +89,7 @@ bool node_name_is_valid(const char *text, size_t size) {
 
 int name_check_address(const char *text, size_t size, struct fault *fault) {
     const char *at = size && size <= NAME_LIMIT ? memchr(text, '@', size) : NULL;
-    const char *rule = find_broken_rule(text, at ? (size_t)(at - text) : size);
+    const char *rule = find_broken_rule(text, at ? (size_t)(at - text) : size, false);
     if (at && !rule && !node_name_is_valid(at + 1, (size_t)(text + size - at - 1)))
         rule = NODE_NAME_RULE;
     return rule ? name_invalid(text, size, rule, fault) : 0;
@@ -92,8 +99,12 @@ int name_not_found(const char *text, size_t size, struct fault *fault) {
     return fault_set(fault, ISO_E_NOT_FOUND, "no port has the name \"%.*s\"", (int)size, text);
 }
 
+uint64_t name_hash(const struct name_table *names, const char *text, size_t size) {
+    return siphash(names->key, text, size);
+}
+
 struct name *name_find(struct name_table *names, const char *text, size_t size) {
-    table_for_each_match (name, &names->table, siphash(names->key, text, size), struct name, entry)
+    table_for_each_match (name, &names->table, name_hash(names, text, size), struct name, entry)
         if (name->size == size && memcmp(name->text, text, size) == 0)
             return name;
     return NULL;
@@ -130,7 +141,7 @@ static int create(struct broker *broker, const char *text, size_t size, struct n
     memcpy(name->text, text, size);
     account_charge(&broker->account, sizeof *name + size);
     lock_table(&broker->names, pthread_rwlock_wrlock);
-    table_add(&broker->names.table, &name->entry, siphash(broker->names.key, text, size));
+    table_add(&broker->names.table, &name->entry, name_hash(&broker->names, text, size));
     unlock_table(&broker->names);
     *out = name;
     return 0;

@@ -8,6 +8,7 @@
 #include "proto/list.h"
 
 #include <pthread.h>
+#include <string.h>
 
 enum { NAME_LIMIT = 255, NODE_LIMIT = 63 };
 
@@ -39,6 +40,13 @@ void name_table_init(struct name_table *names);
 /* Returns ISO_E_INVALID, with the rule that `text` breaks, unless it can be a name. */
 int name_check(const char *text, size_t size, struct fault *fault);
 
+/* Like name_check, but also accepts a pattern, which is a name with stars in it. */
+int name_check_pattern(const char *text, size_t size, struct fault *fault);
+
+static inline bool name_is_pattern(const char *text, size_t size) {
+    return memchr(text, '*', size) != NULL;
+}
+
 /* Like name_check, but also accepts `name@node`, which as a whole must be no longer than a name. */
 int name_check_address(const char *text, size_t size, struct fault *fault);
 
@@ -49,6 +57,9 @@ bool node_name_is_valid(const char *text, size_t size);
 int name_invalid(const char *text, size_t size, const char *broken_rule, struct fault *fault);
 int name_not_found(const char *text, size_t size, struct fault *fault);
 int name_already_held(const struct name *name, const struct port *holder, struct fault *fault);
+
+/* What a name has as its `entry.hash`. */
+uint64_t name_hash(const struct name_table *names, const char *text, size_t size);
 
 /* Returns the name and sets `*port` to its holder, both retained, or returns NULL. Any thread may call it. */
 struct name *name_acquire(struct name_table *names, const char *text, size_t size, struct port **port);

@@ -74,8 +74,8 @@ struct observer {
     void (*on_failure)(struct actor *receiver, const struct request *call, int code, const char *text,
                        size_t text_size);
 
-    /* With the topic's lock held: a subscriber had no room. Unless a trace runs, only the first of a series
-     * of misses is reported. */
+    /* With the exchange's lock held: a subscriber had no room. Unless a trace runs, only the first of a
+     * series of misses is reported. */
     void (*on_miss)(struct actor *subscriber, const struct message *message, bool is_first);
 
     /* The queue's lock may be held. Unless a trace runs, only a timeout and a failure for good are reported.

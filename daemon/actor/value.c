@@ -166,3 +166,18 @@ struct blob *blob_of_value(struct account *account, struct value value, bool fla
     value_retain(value);
     return blob;
 }
+
+int check_durable_value(struct value value, struct fault *fault) {
+    struct reader reader = reader_of(value.data, value.size);
+    for (struct token token; reader_next(&reader, &token);) {
+        const char *found = token.type == TOKEN_PORT                                 ? "a port"
+                            : token.type == TOKEN_CAPABILITY                         ? "a capability"
+                            : token.type == TOKEN_EXT && attachment_of_token(&token) ? "a socket"
+                                                                                     : NULL;
+        if (found)
+            return fault_set(fault, ISO_E_INVALID,
+                             "a value that holds %s cannot be stored, since that does not survive a restart",
+                             found);
+    }
+    return 0;
+}

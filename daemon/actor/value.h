@@ -96,3 +96,6 @@ void value_flatten(struct buffer *out, struct value value);
 
 /* Makes a blob that holds a copy of the value, flattened if asked. Returns NULL if out of memory. */
 struct blob *blob_of_value(struct account *account, struct value value, bool flatten);
+
+/* Returns ISO_E_INVALID if the value holds something that would mean nothing after a restart. */
+int check_durable_value(struct value value, struct fault *fault);

@@ -1,4 +1,4 @@
-/* Monotonic time in nanoseconds. */
+/* Time. Unless a name says otherwise, it is monotonic and in nanoseconds. */
 #pragma once
 
 #include <stdint.h>
@@ -19,6 +19,10 @@ static inline uint64_t clock_read(clockid_t clock) {
 
 static inline uint64_t clock_now(void) {
     return clock_read(CLOCK_MONOTONIC);
+}
+
+static inline uint64_t unix_milliseconds(void) {
+    return clock_read(CLOCK_REALTIME) / MILLISECOND;
 }
 
 /* Several times cheaper than clock_now, but up to one of the kernel's ticks behind. */

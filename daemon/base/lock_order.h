@@ -15,7 +15,9 @@ enum lock_rank {
     LOCK_JOB_WAITERS,  /* which requests wait for which jobs */
     LOCK_NAME_TABLE,
     LOCK_PORT_MAP, /* one shard */
-    LOCK_PROXY,    /* the mailbox of a hub, such as a pool */
+    LOCK_TOPIC,    /* the hub of a topic */
+    LOCK_EXCHANGE, /* all subscriptions, retained values and captures */
+    LOCK_PROXY,    /* the mailbox of any other hub, such as a pool */
     LOCK_SOCKET_DRIVER,
     LOCK_SOCKET, /* one socket of an isolate */
     LOCK_RING_POLLER,

@@ -137,8 +137,12 @@ static void free_connection(struct actor *actor) {
     free(connection);
 }
 
-static const struct actor_ops connection_ops = {
-    .noun = "client", .run = run_turn, .free = free_connection, .runs_inline = true, .is_process = true};
+static const struct actor_ops connection_ops = {.noun = "client",
+                                                .run = run_turn,
+                                                .free = free_connection,
+                                                .has_right = access_has_topic_right,
+                                                .runs_inline = true,
+                                                .is_process = true};
 
 static void on_hello_timeout(struct timer *timer, uint64_t now) {
     (void)now;

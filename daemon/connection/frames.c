@@ -7,6 +7,7 @@
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/refusal.h"
 #include "daemon/service/access/access.h"
+#include "daemon/topic/publish.h"
 #include "proto/frame.h"
 #include "proto/validate.h"
 
@@ -51,9 +52,12 @@ static int read_address(struct reader *reader, struct address *to, struct fault 
     return 0;
 }
 
-static int read_options(struct actor *sender, struct frame *frame, struct send *send, struct fault *fault) {
-    static const struct signature post = {"a post", 0, PARAM(timeout_ms) | PARAM(bounce) | PARAM(optional)},
-                                  call = {"a call", 0, PARAM(timeout_ms) | PARAM(bounce) | PARAM(optional)};
+#define SEND_OPTIONS (PARAM(timeout_ms) | PARAM(bounce) | PARAM(optional))
+
+static int read_options(struct actor *sender, struct frame *frame, struct send *send, enum post_mode *mode,
+                        struct fault *fault) {
+    static const struct signature post = {"a post", 0, SEND_OPTIONS | PARAM(publish) | PARAM(retain)},
+                                  call = {"a call", 0, SEND_OPTIONS};
     if (reader_take_nil(&frame->rest))
         return 0;
     union params options;
@@ -63,6 +67,9 @@ static int read_options(struct actor *sender, struct frame *frame, struct send *
         return error;
     send->timeout_ms = param_timeout(&options.timeout_ms, TIMEOUT_DEFAULT);
     send->optional = param_flag(&options.optional, false);
+    *mode = param_flag(&options.retain, false)    ? POST_RETAIN
+            : param_flag(&options.publish, false) ? POST_PUBLISH
+                                                  : POST_PLAIN;
     send->bounce = options.bounce.uint;
     return param_is_given(&options.bounce)
                ? port_find_own(sender, send->bounce, &(struct port *){NULL}, fault)
@@ -85,6 +92,7 @@ static inline __attribute__((always_inline)) void handle_send(struct connection 
     bool is_call = frame->kind == FRAME_CALL;
     connection->post_count += !is_call;
     struct send send = {.timeout_ms = TIMEOUT_DEFAULT};
+    enum post_mode mode = POST_PLAIN;
     struct blocked_send *blocked = NULL;
     struct request *call = NULL;
     struct fault fault;
@@ -93,7 +101,7 @@ static inline __attribute__((always_inline)) void handle_send(struct connection 
         error = read_address(&frame->rest, &send.to, &fault);
     bool has_address = !error;
     if (!error)
-        error = read_options(sender, frame, &send, &fault);
+        error = read_options(sender, frame, &send, &mode, &fault);
     if (!error)
         error = read_rest_as_message(frame, &send.value, &fault);
     if (!error && connection->stopping.step)
@@ -106,7 +114,7 @@ static inline __attribute__((always_inline)) void handle_send(struct connection 
         error = access_check_send(&connection->client, &send.to, &fault);
     if (!error)
         error = is_call ? send_call(sender, &send, &call, &blocked, &fault)
-                        : send_post(sender, &send, &blocked, &fault);
+                        : post_or_publish(sender, &send, mode, &blocked, &fault);
 
     if (call)
         call->tag = frame->id;

@@ -31,7 +31,10 @@ static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct m
         msgpack_pack_nil(packer);
         return at;
     }
-    msgpack_pack_map(packer, job ? 3 + job->is_posted + job->is_timed : message->missed ? 2 : 1);
+    msgpack_pack_map(packer, job                    ? 3 + job->is_posted + job->is_timed
+                             : message->is_retained ? 3
+                             : message->missed      ? 2
+                                                    : 1);
     if (job) {
         msgpack_pack_str_with_body(packer, "job", strlen("job"));
         msgpack_pack_uint64(packer, job->job_id);
@@ -45,6 +48,11 @@ static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct m
             msgpack_pack_str_with_body(packer, "timed", strlen("timed"));
             msgpack_pack_true(packer);
         }
+    } else if (message->is_retained) {
+        msgpack_pack_str_with_body(packer, "retained", strlen("retained"));
+        msgpack_pack_true(packer);
+        msgpack_pack_str_with_body(packer, "published_ms", strlen("published_ms"));
+        msgpack_pack_uint64(packer, message->published_ms);
     } else if (message->missed) {
         msgpack_pack_str_with_body(packer, "missed", strlen("missed"));
         msgpack_pack_uint32(packer, message->missed);

@@ -18,7 +18,7 @@ enum {
 static bool needs_value(struct connection *connection, const struct message *message, uint64_t number) {
     const struct request *call =
         message->is_call ? pending_replies_find(&connection->pending_replies, number) : NULL;
-    return call ? call->membership != NULL : message->membership || message->bounce;
+    return call ? call->membership != NULL : message->membership || message_bounce_port(message);
 }
 
 /* A program may keep any number of posts, so past a bound the oldest lose their values here. They are the

@@ -24,6 +24,15 @@ int explain_full(const struct actor *receiver, const char *detail, struct fault 
                      actor_title(receiver).text, receiver->broker->limits.mailbox_size, detail);
 }
 
+int check_fits_any_mailbox(struct broker *broker, const struct message *message, struct fault *fault) {
+    uint64_t limit = broker->limits.mailbox_size;
+    if (message_cost(message) <= limit)
+        return 0;
+    return fault_set(fault, ISO_E_TOO_LARGE,
+                     "the message takes %zu bytes, more than the limit mailbox_size (%" PRIu64 " bytes)",
+                     message_cost(message), limit);
+}
+
 int check_refusing(struct port *port, struct fault *fault) {
     lock_scope(&port->owner->lock);
     return actor_state(port->owner) == ACTOR_REFUSING ? explain_refusal(port, fault) : 0;

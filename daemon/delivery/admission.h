@@ -69,11 +69,17 @@ enum { ADMIT_LATER = 1 };
  * the sender that is a blocked send, which has no deadline. */
 enum { ADMIT_DEFERRED = 2 };
 
+/* A receiver's answer that its operation `accept` takes the post, once its lock is released. */
+enum { ADMIT_UNLOCKED = 3 };
+
 /* These set an error and return its code. explain_refusal is for a port or an owner that is not open. */
 __attribute__((cold)) int explain_refusal(const struct port *port, struct fault *fault);
 __attribute__((cold)) int explain_over_quota(const struct actor *receiver, struct fault *fault);
 /* This one needs no lock. `detail` ends the sentence. */
 __attribute__((cold)) int explain_full(const struct actor *receiver, const char *detail, struct fault *fault);
+
+/* Returns ISO_E_TOO_LARGE if even an empty mailbox has no room for the message. It needs no lock. */
+int check_fits_any_mailbox(struct broker *broker, const struct message *message, struct fault *fault);
 
 #define NO_PROGRESS ", and it has finished no message within send_timeout"
 
@@ -117,6 +123,12 @@ static inline __attribute__((always_inline)) void count_accepted(struct actor *s
     counter_add_in(counters, COUNTER_POSTS_ACCEPTED, message_is_counted(message));
     counter_add_in(counters, COUNTER_BYTES, (uint64_t)message->size + message->referenced_size);
     TRACE(message->port->owner->broker, on_accept, sender, message);
+}
+
+/* Does the same for a message that never enters a mailbox. */
+static inline void count_accepted_unqueued(struct actor *sender, const struct message *message) {
+    count_accepted(sender, message);
+    counter_add(COUNTER_DEQUEUED, 1);
 }
 
 /* Queues, counts and traces a new message that was admitted. `sender` may be NULL. */

@@ -166,7 +166,7 @@ void blocked_send_end_deferred(struct blocked_send *blocked, const struct fault 
     blocked->error = (int8_t)(failure ? failure->code : 0);
     blocked->error_text = failure ? strdup(failure->text) : NULL;
     if (!failure)
-        count_accepted(blocked->sender, blocked->message);
+        count_accepted_unqueued(blocked->sender, blocked->message);
 }
 
 void blocked_sends_retry(struct actor *receiver, struct list *ended) {

@@ -47,7 +47,7 @@ static int bounce(struct broker *broker, const struct message *message, struct l
 }
 
 static void bounce_if_asked(struct broker *broker, const struct message *message, struct loss loss) {
-    if (!message->bounce || (!message->has_no_value && !bounce(broker, message, loss, true)))
+    if (!message_bounce_port(message) || (!message->has_no_value && !bounce(broker, message, loss, true)))
         return;
     if (bounce(broker, message, loss, false) == ISO_E_FULL)
         record_unsent(broker, message->bounce, ISO_E_FULL, "a bounce");
@@ -92,7 +92,8 @@ struct dead_letter_job {
 static size_t report_first(struct actor *receiver, struct list *link, struct loss loss) {
     struct message *message = container_of(link, struct message, mail.link);
     list_remove(link);
-    registry_spend(receiver->broker, message->bounce ? 2 + message_cost(message) / BYTES_PER_WORK_UNIT : 1);
+    registry_spend(receiver->broker,
+                   message_bounce_port(message) ? 2 + message_cost(message) / BYTES_PER_WORK_UNIT : 1);
     return dead_letter_unlogged(receiver, message, loss);
 }
 

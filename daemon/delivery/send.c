@@ -90,20 +90,20 @@ static bool would_deadlock(struct actor *sender, struct actor *receiver) {
     return at == sender;
 }
 
-/* The receiver has answered ADMIT_LATER or ADMIT_DEFERRED. This prepares to block, and asks it again. */
+/* The receiver has given one of the ADMIT_ answers. For two of them this prepares to block, and asks again.
+ */
 static __attribute__((noinline)) int block(const struct send_attempt *attempt, int answer,
                                            struct blocked_send **out, struct fault *fault) {
     struct actor *sender = attempt->sender, *receiver = attempt->message->port->owner;
-    size_t cost = message_cost(attempt->message);
-    uint64_t limit = sender->broker->limits.mailbox_size;
-    if (cost > limit)
-        return fault_set(fault, ISO_E_TOO_LARGE,
-                         "the message takes %zu bytes, more than the limit mailbox_size (%" PRIu64 " bytes)",
-                         cost, limit);
+    if (answer == ADMIT_UNLOCKED)
+        return receiver->ops->accept(attempt, out, fault);
+    if (check_fits_any_mailbox(sender->broker, attempt->message, fault))
+        return fault->code;
     if (!attempt->can_block && answer == ADMIT_LATER)
         return explain_full(receiver, "", fault);
     /* The sender holds a message while it waits. A quota has paid for that already. */
-    if (!account_is_quota(sender->account) && account_check(sender->account, cost, fault))
+    if (!account_is_quota(sender->account) &&
+        account_check(sender->account, message_cost(attempt->message), fault))
         return fault->code;
     struct blocked_send *blocked = blocked_send_new(attempt);
     if (!blocked)
@@ -163,30 +163,39 @@ static inline __attribute__((always_inline)) int deliver(const struct send_attem
     return error;
 }
 
-static inline struct message *build_message(struct identity sender, struct destination to,
-                                            struct value value) {
-    const struct name *name = to.port->proxy_name ? to.port->proxy_name : to.name;
-    struct message *message = message_new(value, name ? name->text : NULL, name ? name->size : 0);
+static inline const struct name *addressed_name(struct destination to) {
+    return to.port->proxy_name ? to.port->proxy_name : to.name;
+}
+
+static inline struct message *build_message(struct identity sender, struct port *port, struct value value,
+                                            const char *name, size_t name_size) {
+    struct message *message = message_new(value, name, name_size);
     if (!message)
         return NULL;
-    message->port = to.port;
-    message->to = to.port->id;
+    message->port = port;
+    message->to = port->id;
     message->sender = sender;
     return message;
 }
 
+/* `port` is NULL, or takes the message in place of the holder of the name. */
 static inline __attribute__((always_inline)) int prepare(struct actor *sender, const struct send *send,
-                                                         struct send_attempt *attempt, struct fault *fault) {
+                                                         struct port *port, struct send_attempt *attempt,
+                                                         struct fault *fault) {
     attempt->message = NULL;
-    struct destination to;
+    struct destination to = {port, NULL};
     bool has_quota = account_is_quota(sender->account);
     int error = check_size_limit(sender->broker, send->value, "message", fault);
     if (!error && has_quota)
         error = account_check(sender->account, sizeof(struct message) + send->value.size, fault);
-    if (error || (error = address_resolve(sender, &send->to, &to, fault)) ||
+    if (error || (!port && (error = address_resolve(sender, &send->to, &to, fault))) ||
         (error = check_memory(sender->broker, to.port, send->value, fault)))
         return error;
-    struct message *message = build_message(sender->identity, to, send->value);
+    const struct name *name = addressed_name(to);
+    struct message *message =
+        port ? build_message(sender->identity, port, send->value, send->to.name, send->to.name_size)
+             : build_message(sender->identity, to.port, send->value, name ? name->text : NULL,
+                             name ? name->size : 0);
     if (!message)
         return fault_no_memory(fault);
     if (has_quota)
@@ -209,9 +218,13 @@ static inline __attribute__((always_inline)) int prepare(struct actor *sender, c
     return 0;
 }
 
-/* Records the refusal, and frees the message, which is NULL if the send failed before that was built. */
-static __attribute__((cold)) int fail(struct actor *sender, const struct send *send, struct message *message,
-                                      bool is_call, const struct fault *fault) {
+int send_prepare_for(struct actor *sender, const struct send *send, struct port *port,
+                     struct send_attempt *attempt, struct fault *fault) {
+    return prepare(sender, send, port, attempt, fault);
+}
+
+int send_fail(struct actor *sender, const struct send *send, struct message *message, bool is_call,
+              const struct fault *fault) {
     struct refused refused = {send->to.port, send->to.name, send->to.name_size, .value = send->value,
                               .is_call = is_call};
     if (message) {
@@ -230,8 +243,8 @@ int send_post(struct actor *sender, const struct send *send, struct blocked_send
               struct fault *fault) {
     struct send_attempt attempt;
     *blocked = NULL;
-    if (prepare(sender, send, &attempt, fault) || deliver(&attempt, blocked, fault))
-        return fail(sender, send, attempt.message, false, fault);
+    if (prepare(sender, send, NULL, &attempt, fault) || deliver(&attempt, blocked, fault))
+        return send_fail(sender, send, attempt.message, false, fault);
     return 0;
 }
 
@@ -263,10 +276,10 @@ int send_call(struct actor *sender, const struct send *send, struct request **ca
               struct blocked_send **blocked, struct fault *fault) {
     struct send_attempt attempt;
     *blocked = NULL;
-    if (!prepare(sender, send, &attempt, fault) && !deliver_call(&attempt, call, blocked, fault))
+    if (!prepare(sender, send, NULL, &attempt, fault) && !deliver_call(&attempt, call, blocked, fault))
         return 0;
     *call = NULL;
-    return fail(sender, send, attempt.message, true, fault);
+    return send_fail(sender, send, attempt.message, true, fault);
 }
 
 int send_from_daemon(struct broker *broker, struct identity sender, uint64_t port_id, struct value value,
@@ -274,9 +287,11 @@ int send_from_daemon(struct broker *broker, struct identity sender, uint64_t por
     struct port *port = port_map_acquire(&broker->ports, port_id);
     if (!port)
         return ISO_E_CLOSED;
-    struct send_attempt attempt = {.message = build_message(sender, (struct destination){port, NULL}, value),
-                                   .class = class,
-                                   .has_own_timeout = true};
+    const struct name *name = port->proxy_name;
+    struct send_attempt attempt = {
+        .message = build_message(sender, port, value, name ? name->text : NULL, name ? name->size : 0),
+        .class = class,
+        .has_own_timeout = true};
     struct fault fault;
     int answer = attempt.message ? offer(&attempt, NULL, &fault) : ISO_E_LIMIT;
     if (answer)

@@ -37,6 +37,15 @@ int send_post(struct actor *sender, const struct send *send, struct blocked_send
 int send_call(struct actor *sender, const struct send *send, struct request **call,
               struct blocked_send **blocked, struct fault *fault);
 
+/* These two are the first and the last step of a post, for a receiver that takes it by other means, whoever
+ * holds its name. The first builds the message for `port`. The second records a refusal and frees the
+ * message, which may be NULL. It returns the error, or 0 if the send is optional and the error says that it
+ * is absent. */
+int send_prepare_for(struct actor *sender, const struct send *send, struct port *port,
+                     struct send_attempt *attempt, struct fault *fault);
+__attribute__((cold)) int send_fail(struct actor *sender, const struct send *send, struct message *message,
+                                    bool is_call, const struct fault *fault);
+
 /* For any thread that holds no actor's lock: posts in the name of `sender`, who may have gone. It never
  * blocks. The class is ADMISSION_NORMAL or ADMISSION_OVERFLOW. */
 int send_from_daemon(struct broker *broker, struct identity sender, uint64_t port_id, struct value value,

@@ -7,6 +7,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+const char *const name_kinds[NAME_KIND_COUNT] = {
+    [NAME_SINGLE] = "single", [NAME_POOL] = "pool", [NAME_TOPIC] = "topic", [NAME_QUEUE] = "queue"};
+
+const char *hub_kind_name(const struct hub *hub) {
+    if (hub && hub->name && name_is_pattern(hub->name->text, hub->name->size))
+        return "pattern";
+    return name_kinds[hub ? hub->kind : NAME_SINGLE];
+}
+
 /* A hub's only turn comes after it has closed. Whoever closes it holds the registry, and so cannot destroy
  * it. */
 void hub_run(struct task *task) {
@@ -89,6 +98,8 @@ int hub_open(struct broker *broker, const struct hub_ops *ops, struct name *name
     list_init(&hub->members);
     list_init(&hub->returned);
     account_charge(hub->actor.account, ops->size);
+    if (ops->on_open)
+        ops->on_open(hub);
     int error = port_open_internal(&hub->actor, port_id, false, &hub->port, fault);
     if (error) {
         hub_close(hub, "closed");

@@ -12,6 +12,9 @@
 
 enum name_kind { NAME_SINGLE, NAME_POOL, NAME_TOPIC, NAME_QUEUE, NAME_KIND_COUNT };
 
+/* "single", "pool", "topic" and "queue". */
+extern const char *const name_kinds[NAME_KIND_COUNT];
+
 /* The fields change under both the registry and the hub's lock, unless a comment says otherwise. */
 struct hub {
     struct actor actor;
@@ -51,24 +54,30 @@ struct member {
     struct account *payer;        /* its owner's account, retained, if it left with messages in flight */
     bool is_accepting;            /* false once its owner is stopping */
     bool has_default_concurrency; /* see struct member_options */
-    uint64_t next_post;           /* in a topic: the serial of the first post that it is still to get */
-
-    /* Of a topic's member (daemon/dispatch/misses.h). These are written under its owner's lock. */
-    bool reports_misses;
-    _Atomic uint32_t missed; /* posts that it had no room for, and has not been told of */
 };
+
+struct member_options;
 
 /* A kind of hub. */
 struct hub_ops {
     struct actor_ops actor; /* begins with HUB_ACTOR_OPS */
     size_t size;            /* of the struct that has the hub as its first field */
+    size_t member_size;     /* of a struct that has the member as its first field, or 0 if there is none */
+
+    /* Optional, with the registry held: sets up a new hub that others cannot reach yet. */
+    void (*on_open)(struct hub *hub);
 
     /* With the hub's lock held: forwards or drops the oldest message. Returns false if that has to wait. */
     bool (*dispatch_one)(struct hub *hub);
 
-    /* Optional, with the hub's lock held: the member has joined, or is about to stop taking messages. */
-    void (*on_join)(struct member *member);
+    /* Optional, with the hub's lock held: the member has joined, or is about to stop taking messages. If
+     * on_join returns false, there was no memory, and the member leaves again. on_leave may come twice. */
+    bool (*on_join)(struct member *member, const struct member_options *options);
     void (*on_leave)(struct member *member);
+
+    /* Of topics, with the registry held: member_redirect has moved members to ports of `owner`. Until this
+     * call, their posts still go to the old ports. */
+    void (*after_redirects)(struct actor *owner);
 
     /* Optional, with the hub's lock held: a message that a member never started is back in the mailbox. */
     void (*on_return)(struct hub *hub, const struct message *message);
@@ -84,6 +93,7 @@ struct hub_ops {
     /* Its messages are stored (daemon/queue). So it stays open without members, and keeps its messages
      * whatever becomes of its provider. A member takes one message at a time, unless it asks for more. */
     bool is_queue;
+    bool is_topic; /* see daemon/topic */
 };
 
 /* The operations that all hubs share. */
@@ -120,16 +130,31 @@ static inline bool actor_is_queue(const struct actor *actor) {
     return actor_is_hub(actor) && hub_is_queue(hub_of(actor));
 }
 
+static inline bool actor_is_topic(const struct actor *actor) {
+    return actor_is_hub(actor) && hub_ops(hub_of(actor))->is_topic;
+}
+
 /* The actor as a hub, if it is one whose members have registered its name. Otherwise NULL. */
 static inline struct hub *local_hub_of(const struct actor *actor) {
     return actor_is_hub(actor) && hub_ops(hub_of(actor))->members_hold_name ? hub_of(actor) : NULL;
 }
 
+enum { PATTERN_COST_PER_BYTE = 80 }; /* in the index of patterns */
+
 /* What a hub counts against the quota of each member, since any of them may be the one that keeps it open. */
 static inline size_t hub_cost(const struct hub *hub) {
+    size_t name_size = hub->name ? hub->name->size : 0;
+    bool is_pattern = name_size && name_is_pattern(hub->name->text, name_size);
     return sizeof *hub + sizeof(struct port) + sizeof(struct name) +
-           (hub->name ? 2 * (size_t)hub->name->size : 0);
+           name_size * (is_pattern ? 2 + PATTERN_COST_PER_BYTE : 2);
 }
+
+static inline size_t hub_member_size(const struct hub *hub) {
+    return hub_ops(hub)->member_size ? hub_ops(hub)->member_size : sizeof(struct member);
+}
+
+/* "single", "pool", "topic", "pattern" or "queue". `hub` is NULL for a name that a port holds itself. */
+const char *hub_kind_name(const struct hub *hub);
 
 /* With the hub's lock held: takes the oldest message out of its mailbox. */
 struct message *hub_pop(struct hub *hub);

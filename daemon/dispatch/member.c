@@ -3,7 +3,6 @@
 #include "daemon/actor/deferred.h"
 #include "daemon/delivery/blocked_send.h"
 #include "daemon/delivery/watch.h"
-#include "daemon/dispatch/misses.h"
 
 #include <stdlib.h>
 
@@ -32,7 +31,7 @@ static void attach(struct member *member, struct port *port) {
         list_append(&oldest->sibling_link, &member->sibling_link);
     else
         table_add(&hub->members_by_owner, &member->by_owner, hash_id(owner->identity.id));
-    account_charge(owner->account, sizeof *member);
+    account_charge(owner->account, hub_member_size(hub));
     quota_charge(owner->account, hub_cost(hub));
     if (hub_ops(hub)->members_hold_name) {
         list_append(&port->memberships, &member->membership.port_link);
@@ -55,7 +54,7 @@ static void detach(struct member *member) {
             table_add(&hub->members_by_owner, &next->by_owner, member->by_owner.hash);
     }
     list_remove(&member->sibling_link);
-    account_refund(owner->account, sizeof *member);
+    account_refund(owner->account, hub_member_size(hub));
     quota_refund(owner->account, hub_cost(hub));
     if (hub_ops(hub)->members_hold_name) {
         list_remove(&member->membership.port_link);
@@ -104,7 +103,7 @@ static bool subtract_work(struct member *member, struct work_done done) {
 
 static void free_member(struct member *member) {
     if (member->payer) {
-        account_refund(member->payer, sizeof *member + hub_cost(member->hub));
+        account_refund(member->payer, hub_member_size(member->hub) + hub_cost(member->hub));
         account_release(member->payer);
     }
     port_release(member->membership.proxy_port);
@@ -229,36 +228,35 @@ static void on_port_close(struct membership *membership) {
 }
 
 static bool on_room(struct membership *membership) {
-    struct member *member = member_of(membership);
-    if (member->reports_misses)
-        misses_report(member);
-    return member->reports_misses;
+    (void)membership;
+    return false;
 }
 
 int member_add(struct hub *hub, struct port *port, struct member_options options, struct fault *fault) {
     static const struct membership_ops ops = {on_finished, on_port_close, members_take_back, on_room};
     int error = options.is_moving
                     ? 0
-                    : account_check(port->owner->account, sizeof(struct member) + hub_cost(hub), fault);
+                    : account_check(port->owner->account, hub_member_size(hub) + hub_cost(hub), fault);
     if (error)
         return error;
-    struct member *member = malloc(sizeof *member);
+    struct member *member = calloc(1, hub_member_size(hub));
     if (!member)
         return fault_no_memory(fault);
     *member = (struct member){.membership = {.ops = &ops, .proxy_port = port_retain(hub->port)},
                               .hub = hub,
-                              .has_default_concurrency = options.has_default_concurrency,
-                              .reports_misses = options.reports_misses};
+                              .has_default_concurrency = options.has_default_concurrency};
     list_init(&member->membership.stalled_link);
     list_init(&member->sibling_link);
     attach(member, port);
     lock_acquire(&hub->actor.lock);
     list_append(&hub->members, &member->hub_link);
     bind_port(member, port, options.concurrency);
-    if (hub_ops(hub)->on_join)
-        hub_ops(hub)->on_join(member);
+    bool has_joined = !hub_ops(hub)->on_join || hub_ops(hub)->on_join(member, &options);
     hub_update_and_unlock(hub);
-    return 0;
+    if (has_joined)
+        return 0;
+    member_remove(member);
+    return fault_no_memory(fault);
 }
 
 void member_remove(struct member *member) {
@@ -273,7 +271,7 @@ void member_remove(struct member *member) {
     bool must_free = !member->in_flight;
     if (!must_free) { /* its owner goes on paying for it, and for the hub that it keeps in memory */
         member->payer = account_retain(account);
-        account_charge(account, sizeof *member + hub_cost(hub));
+        account_charge(account, hub_member_size(hub) + hub_cost(hub));
     }
     hub_update_and_unlock(hub);
     if (must_free)

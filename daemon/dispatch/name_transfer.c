@@ -4,6 +4,7 @@
 #include "daemon/delivery/dead_letter.h"
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/dispatch/member.h"
+#include "proto/glob_match.h"
 
 #include <stdlib.h>
 
@@ -12,6 +13,9 @@ struct name_claim {
     struct name *name; /* retained */
     struct port *port; /* retained */
     uint32_t concurrency;
+    const struct port
+        *old_port; /* of the member whose place the port has taken, or NULL; only for comparing */
+    struct name_claim *next_pattern;
 };
 
 /* A claim on the name by the open port with this id, or by any open port if `port_id` is 0. */
@@ -79,17 +83,28 @@ const struct name *name_transfer_find_missing(struct name_transfer *transfer) {
     return provides ? NULL : other;
 }
 
-static void move_name(struct name_transfer *transfer, const struct name_claim *claim) {
-    struct port *holder = relaxed_load(&claim->name->port);
-    if (!holder || relaxed_load(&claim->port->closed))
-        return;
-    struct hub *hub = name_hub(claim->name);
+static bool is_movable(const struct name_claim *claim) {
+    return relaxed_load(&claim->name->port) && !relaxed_load(&claim->port->closed);
+}
+
+static void redirect_member(struct name_transfer *transfer, struct name_claim *claim) {
+    struct hub *hub = is_movable(claim) ? name_hub(claim->name) : NULL;
     struct member *member = hub ? member_find_owned(hub, transfer->from) : NULL;
+    if (!member)
+        return;
+    claim->old_port = member->port;
+    member_redirect(member, claim->port, claim->concurrency);
+}
+
+/* This is for a claim that has taken the place of no member. */
+static void move_name(struct name_transfer *transfer, const struct name_claim *claim) {
+    if (claim->old_port || !is_movable(claim))
+        return;
+    struct port *holder = relaxed_load(&claim->name->port);
+    struct hub *hub = name_hub(claim->name);
     struct fault fault;
-    if (member)
-        member_redirect(member, claim->port, claim->concurrency);
-    else if (hub && hub->kind != NAME_SINGLE &&
-             member_add(hub, claim->port, (struct member_options){.concurrency = claim->concurrency}, &fault))
+    if (hub && hub->kind != NAME_SINGLE &&
+        member_add(hub, claim->port, (struct member_options){.concurrency = claim->concurrency}, &fault))
         log_error("%s could not join \"%s\": %s", actor_title(claim->port->owner).text, claim->name->text,
                   fault.text);
     else if (holder->owner == transfer->from)
@@ -115,16 +130,39 @@ static void take_backlog(struct actor *old, struct list *backlog, struct list *e
         port_take_backlog(port, backlog);
 }
 
-/* The successor's port that has claimed the name that the message was sent to, or NULL. */
-static struct port *find_new_port(struct name_transfer *transfer, const struct message *message) {
-    struct name_table *names = &transfer->from->broker->names;
-    struct name *name =
-        message->name_size ? name_find(names, message_name(message), message->name_size) : NULL;
-    struct name_claim *claim = name ? find(transfer, name, 0) : NULL;
-    return claim ? claim->port : NULL;
+/* Links the claims of open ports on patterns through `next_pattern`, and returns the first. */
+static struct name_claim *list_patterns(struct name_transfer *transfer) {
+    struct name_claim *first = NULL;
+    table_for_each (claim, &transfer->claims, struct name_claim, entry) {
+        if (!name_is_pattern(claim->name->text, claim->name->size) || relaxed_load(&claim->port->closed))
+            continue;
+        claim->next_pattern = first;
+        first = claim;
+    }
+    return first;
+}
+
+/* The successor's port that has claimed the name that the message was sent to, or else a pattern through
+ * which the message came. Returns NULL if there is none. */
+static struct port *find_new_port(struct name_transfer *transfer, const struct name_claim *patterns,
+                                  const struct message *message) {
+    if (!message->name_size)
+        return NULL;
+    struct name *name = name_find(&transfer->from->broker->names, message_name(message), message->name_size);
+    const struct name_claim *exact = name ? find(transfer, name, 0) : NULL;
+    bool may_be_by_pattern = !message->is_call && !message->membership &&
+                             (!exact || (exact->old_port && exact->old_port != message->port));
+    for (const struct name_claim *claim = patterns; claim && may_be_by_pattern; claim = claim->next_pattern)
+        if (claim->old_port == message->port &&
+            glob_match(claim->name->text, message_name(message), message->name_size, GLOB_STAR_MATCHES_ALL))
+            return claim->port;
+    return exact ? exact->port : NULL;
 }
 
 void name_transfer_complete(struct name_transfer *transfer, struct actor *successor) {
+    table_for_each (claim, &transfer->claims, struct name_claim, entry)
+        redirect_member(transfer, claim);
+    successor->broker->topic_ops->after_redirects(successor);
     table_for_each (claim, &transfer->claims, struct name_claim, entry)
         move_name(transfer, claim);
     leave_unclaimed(transfer->from);
@@ -132,9 +170,10 @@ void name_transfer_complete(struct name_transfer *transfer, struct actor *succes
     DEFINE_LIST(ended);
     take_backlog(transfer->from, &backlog, &ended);
 
+    const struct name_claim *patterns = list_patterns(transfer);
     lock_acquire(&successor->lock);
     list_for_each_reverse (message, &backlog, struct message, mail.link) {
-        struct port *port = find_new_port(transfer, message);
+        struct port *port = find_new_port(transfer, patterns, message);
         if (!port)
             continue;
         list_remove(&message->mail.link);

@@ -4,12 +4,8 @@
 #include "daemon/dispatch/member.h"
 #include "daemon/dispatch/name_transfer.h"
 #include "daemon/dispatch/pool.h"
-#include "daemon/dispatch/topic.h"
 
 #include <inttypes.h>
-
-const char *const name_kinds[NAME_KIND_COUNT] = {
-    [NAME_SINGLE] = "single", [NAME_POOL] = "pool", [NAME_TOPIC] = "topic", [NAME_QUEUE] = "queue"};
 
 bool name_kind_parse(const char *text, size_t size, enum name_kind *kind) {
     for (*kind = 0; *kind < NAME_QUEUE; ++*kind)
@@ -26,7 +22,7 @@ static struct name_privileges privileges_of(struct actor *actor) {
 static int open_hub(struct broker *broker, struct name *name, enum name_kind kind, struct hub **out,
                     struct fault *fault) {
     int error =
-        hub_open(broker, kind == NAME_TOPIC ? &topic_ops : &pool_ops, name, name->text, 0, out, fault);
+        hub_open(broker, kind == NAME_TOPIC ? broker->topic_ops : &pool_ops, name, name->text, 0, out, fault);
     if (error)
         return error;
     (*out)->kind = kind;
@@ -115,7 +111,8 @@ static int assign_or_join(struct name *name, struct port *port, const struct reg
 int name_register(struct port *port, const struct registration *registration, struct fault *fault) {
     struct actor *owner = port->owner;
     struct broker *broker = owner->broker;
-    int error = name_check(registration->name, registration->name_size, fault);
+    int error = (registration->kind == NAME_TOPIC ? name_check_pattern : name_check)(
+        registration->name, registration->name_size, fault);
     if (error)
         return error;
     registry_scope(broker);
@@ -169,7 +166,7 @@ static int leave(struct actor *actor, struct hub *hub, uint64_t port_id, bool is
 int name_unregister(struct actor *actor, const char *text, size_t size, uint64_t port_id,
                     bool is_administrator, struct fault *fault) {
     struct broker *broker = actor->broker;
-    int error = name_check(text, size, fault);
+    int error = name_check_pattern(text, size, fault);
     if (error)
         return error;
     registry_scope(broker);

@@ -4,12 +4,12 @@
 #include "daemon/dispatch/provider.h"
 
 struct registration {
-    const char *name;
+    const char *name; /* for a topic, it may be a pattern */
     size_t name_size;
     enum name_kind kind;
     /* For a pool: the most unfinished messages that this member takes, or 0 for no limit. */
     uint32_t concurrency;
-    bool reports_misses;          /* for a topic: this member wants miss reports (daemon/dispatch/misses.h) */
+    bool reports_misses;          /* for a topic: this member wants miss reports (daemon/topic/misses.h) */
     bool has_default_concurrency; /* the user did not choose `concurrency`, so a queue uses 1 */
 };
 
@@ -19,10 +19,7 @@ struct name_privileges {
     struct name_transfer *transfer; /* it may claim the names of the actor that it is going to replace */
 };
 
-/* "single", "pool", "topic" and "queue". */
-extern const char *const name_kinds[NAME_KIND_COUNT];
-
-/* Returns false unless the text is one of the first three, which a port can register. */
+/* Returns false unless the text is "single", "pool" or "topic", which a port can register. */
 bool name_kind_parse(const char *text, size_t size, enum name_kind *kind);
 
 /* For the runner of the port's owner. Returns ISO_E_EXISTS if another actor has the name, if the name is of

@@ -25,21 +25,6 @@ static uint64_t stored_size(const struct message *message) {
 
 /* Admission, with the queue's lock held */
 
-int check_durable_value(struct value value, struct fault *fault) {
-    struct reader reader = reader_of(value.data, value.size);
-    for (struct token token; reader_next(&reader, &token);) {
-        const char *found = token.type == TOKEN_PORT                                 ? "a port"
-                            : token.type == TOKEN_CAPABILITY                         ? "a capability"
-                            : token.type == TOKEN_EXT && attachment_of_token(&token) ? "a socket"
-                                                                                     : NULL;
-        if (found)
-            return fault_set(fault, ISO_E_INVALID,
-                             "a value that holds %s cannot be stored, since that does not survive a restart",
-                             found);
-    }
-    return 0;
-}
-
 static bool keeps_too_much(const struct queue *queue) {
     return queue->summary.kept_bytes >= queue_kept_limit(&queue->settings);
 }

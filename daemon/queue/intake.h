@@ -30,9 +30,6 @@ static inline bool can_wait_for_commit(const struct actor *sender) {
 /* With no lock held. Unless this fails, the intake frees `pending` and its message. */
 int intake_add_enqueue(struct queue *queue, struct pending_enqueue *pending, struct fault *fault);
 
-/* Returns ISO_E_INVALID if the value holds something that would mean nothing after a restart. */
-int check_durable_value(struct value value, struct fault *fault);
-
 /* These are the queue's operations `admit`, `defer` and `capacity`. */
 int intake_admit(const struct send_attempt *attempt, struct fault *fault);
 bool intake_defer(struct blocked_send *blocked);

@@ -149,10 +149,6 @@ static inline struct sql_value queue_slot(const struct queue *queue, uint64_t jo
     return sql_integer(queue->number << JOB_ID_BITS | job_id);
 }
 
-static inline uint64_t unix_milliseconds(void) {
-    return clock_read(CLOCK_REALTIME) / MILLISECOND;
-}
-
 struct queue_stats {
     struct queue_totals totals;
     struct queue_settings settings;

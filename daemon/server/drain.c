@@ -77,7 +77,7 @@ static uint64_t count_traffic(struct broker *broker) {
 /* Whether the daemon itself has work left that can still cause messages. An isolate that has ended bounces
  * its posts in progress only when it is destroyed. */
 static bool has_own_work(struct broker *broker) {
-    return broker_has_deferred_work(broker) || relaxed_load(&broker->continuing_topics) ||
+    return broker_has_deferred_work(broker) || relaxed_load(&broker->has_topic_backlog) ||
            relaxed_load(&broker->undestroyed_isolates) > broker->isolates.count;
 }
 

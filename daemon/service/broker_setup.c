@@ -3,6 +3,7 @@
 #include "daemon/actor/deferred.h"
 #include "daemon/isolate/kill_queue.h"
 #include "daemon/isolate/run.h"
+#include "daemon/topic/setup.h"
 #include "daemon/trace/event_log.h"
 #include "daemon/trace/sender_cache.h"
 #include "daemon/trace/trace.h"
@@ -11,6 +12,7 @@
 
 struct broker_storage {
     struct broker broker;
+    struct exchange exchange;
     struct tracing tracing;
     struct event_log event_log;
     struct sender_cache sender_cache;
@@ -28,6 +30,10 @@ int broker_new(const struct limits *limits, unsigned max_workers, struct broker 
     event_log_init(storage->broker.event_log = &storage->event_log);
     sender_cache_init(storage->broker.sender_cache = &storage->sender_cache);
     isolates_init(&storage->broker);
+    if ((error = exchange_open(&storage->exchange, &storage->broker, fault))) {
+        broker_free(&storage->broker, NEVER);
+        return error;
+    }
     *out = &storage->broker;
     return 0;
 }
@@ -38,9 +44,11 @@ bool broker_free(struct broker *broker, uint64_t deadline) {
         isolate_queue_kill(isolate);
     broker_finish_deferred_work(broker);
     registry_unlock(broker);
+    exchange_close(broker->exchange);
     timer_cancel(&broker->timers, &broker->tracing->wake);
     if (!broker_deinit(broker, deadline))
         return false;
+    exchange_deinit(broker->exchange);
     event_log_deinit(broker->event_log);
     free(container_of(broker, struct broker_storage, broker));
     return true;

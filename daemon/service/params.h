@@ -9,10 +9,13 @@
     X(timeout_ms, PARAM_TIMEOUT)         \
     X(bounce, PARAM_PORT)                \
     X(optional, PARAM_FLAG)              \
+    X(publish, PARAM_FLAG)               \
+    X(retain, PARAM_FLAG)                \
     X(attempts, PARAM_MESSAGE)           \
     X(backoff_ms, PARAM_NUMBER)          \
     X(after, PARAM_BYTES)                \
     X(capability, PARAM_CAPABILITY)      \
+    X(clear, PARAM_FLAG)                 \
     X(concurrency, PARAM_NUMBER)         \
     X(console, PARAM_PORT)               \
     X(cursor, PARAM_NUMBER)              \

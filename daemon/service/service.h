@@ -30,12 +30,13 @@ struct invocation {
     struct fault *fault;
 };
 
-/* What a client needs in order to call a method. An isolate can call only the first three kinds, and needs
- * the grant `admin` or `inspect` for them. */
+/* What a client needs in order to call a method. An isolate can call only the first four kinds, and needs
+ * the grant `admin` or `inspect` for the first three. */
 enum method_need {
     NEED_ADMIN,
     NEED_INSPECT,
     NEED_INSPECT_OR_SEND, /* `send` is for the param `name`, and the method then shows less */
+    NEED_TO_USE_RETAINED, /* `subscribe`, or to `clear` `send`, for some name that the param `name` matches */
     NEED_NOTHING,         /* it only releases things, which even a client without rules may do */
     NEED_ANY_RULE,        /* some access rule matches the client */
     NEED_SEND,            /* the right `send` for the param `name` */

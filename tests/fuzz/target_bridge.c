@@ -139,7 +139,8 @@ void link_abort_connection(struct nats_link *link) {
 
 /* What arrives */
 
-static void arrive(enum subscription kind, const char *subject, const char *reply, struct reader payload) {
+static void arrive(enum nats_subscription kind, const char *subject, const char *reply,
+                   struct reader payload) {
     struct nats_message message = {kind, subject, reply, payload.at, reader_left(&payload)};
     the_link.listener->received(the_link.listener, &message, 1);
 }

@@ -6,7 +6,8 @@ unit_sched_objects = $(unit_base_objects) `$(unit_objects_in) ^daemon/host/` \
 	`$(unit_objects_in) ^daemon/sched/` `$(unit_objects_in) ^daemon/account/`
 unit_delivery_objects = $(unit_sched_objects) \
 	`$(unit_objects_in) ^daemon/actor/` `$(unit_objects_in) ^daemon/delivery/`
-unit_dispatch_objects = $(unit_delivery_objects) `$(unit_objects_in) ^daemon/dispatch/`
+unit_dispatch_objects = $(unit_delivery_objects) `$(unit_objects_in) ^daemon/dispatch/` \
+	`$(unit_objects_in) ^daemon/topic/`
 
 unit_sources = tests/unit/runner.h tests/unit/support.c tests/unit/support.h
 unit_cflags = $(AM_CFLAGS) $(CHECK_CFLAGS)
@@ -70,7 +71,7 @@ TESTS += tests/unit/dispatch_tests
 tests_unit_dispatch_tests_SOURCES = $(unit_sources) \
 	tests/unit/dispatch/cases.h \
 	tests/unit/dispatch/main.c \
-	tests/unit/dispatch/members.h \
+	tests/unit/dispatch/members.c tests/unit/dispatch/members.h \
 	tests/unit/dispatch/test_name_transfer.c \
 	tests/unit/dispatch/test_pool_model.c \
 	tests/unit/dispatch/test_pool_threads.c \

@@ -200,7 +200,7 @@ static void disconnect(struct nats_link *link) {
         dialer_add_discovered(&link->dialer, link->connection);
         adapter_close(&link->adapter, link->connection);
     }
-    for (enum subscription kind = 0; kind < SUBSCRIPTION_COUNT; kind++) {
+    for (enum nats_subscription kind = 0; kind < SUBSCRIPTION_COUNT; kind++) {
         natsSubscription_Destroy(link->subscriptions[kind]);
         link->subscriptions[kind] = NULL;
         link->is_denied[kind] = false;
@@ -215,7 +215,7 @@ static void disconnect(struct nats_link *link) {
 }
 
 /* The limits on pending messages are off, so that libnats drops none. One read bounds what is pending. */
-static void subscribe(struct nats_link *link, enum subscription kind) {
+static void subscribe(struct nats_link *link, enum nats_subscription kind) {
     assert(lock_is_held(&link->io));
     natsSubscription **subscription = &link->subscriptions[kind];
     natsSubscription_Destroy(*subscription);
@@ -233,7 +233,7 @@ static bool open_connection(struct nats_link *link) {
     link->failure.code = 0;
     if (dialer_connect_next(&link->dialer, set_callbacks, link, &link->connection, &link->failure))
         return false;
-    for (enum subscription kind = 0; kind < SUBSCRIPTION_COUNT; kind++)
+    for (enum nats_subscription kind = 0; kind < SUBSCRIPTION_COUNT; kind++)
         subscribe(link, kind);
     if (link->failure.code)
         return false;
@@ -246,7 +246,7 @@ static bool open_connection(struct nats_link *link) {
 }
 
 /* Schedules a retry of a denied subscription, so that adding the permission needs no restart. */
-static void plan_resubscription(struct nats_link *link, enum subscription kind) {
+static void plan_resubscription(struct nats_link *link, enum nats_subscription kind) {
     link->is_denied[kind] = true;
     link->resubscribe_time =
         clock_now() + PERMISSION_RETRY_TIMEOUTS * link->dialer.config->timeout_ms * MILLISECOND;
@@ -257,7 +257,7 @@ static void resubscribe_if_due(struct nats_link *link) {
         return;
     link->resubscribe_time = NEVER;
     lock_scope(&link->io);
-    for (enum subscription kind = 0; kind < SUBSCRIPTION_COUNT; kind++)
+    for (enum nats_subscription kind = 0; kind < SUBSCRIPTION_COUNT; kind++)
         if (link->is_denied[kind])
             subscribe(link, kind);
 }
@@ -290,7 +290,7 @@ static void handle_violations(struct nats_link *link) {
 static size_t take_messages(struct nats_link *link, struct nats_message messages[static READ_BATCH]) {
     size_t count = 0;
     lock_scope(&link->io);
-    for (enum subscription kind = 0; kind < SUBSCRIPTION_COUNT; kind++) {
+    for (enum nats_subscription kind = 0; kind < SUBSCRIPTION_COUNT; kind++) {
         uint64_t queued = 0;
         natsSubscription_QueuedMsgs(link->subscriptions[kind], &queued);
         for (natsMsg *message; queued && count < READ_BATCH; queued--) {

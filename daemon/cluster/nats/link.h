@@ -13,10 +13,10 @@
 enum { SMALLEST_PAYLOAD = 512 }; /* the lowest max_payload that the daemon can work with */
 
 /* They are read in this order, so that a daemon's last packet comes before the hello that says it leaves. */
-enum subscription { SUBSCRIPTION_PACKETS, SUBSCRIPTION_HELLOS, SUBSCRIPTION_PLAIN, SUBSCRIPTION_COUNT };
+enum nats_subscription { SUBSCRIPTION_PACKETS, SUBSCRIPTION_HELLOS, SUBSCRIPTION_PLAIN, SUBSCRIPTION_COUNT };
 
 struct nats_message {
-    enum subscription kind;
+    enum nats_subscription kind;
     const char *subject, *reply; /* `reply` may be NULL */
     const void *data;
     size_t size;

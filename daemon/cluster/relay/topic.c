@@ -3,9 +3,8 @@
 #include "daemon/base/siphash.h"
 #include "daemon/delivery/send.h"
 #include "daemon/dispatch/member.h"
-#include "daemon/dispatch/misses.h"
 #include "daemon/dispatch/registration.h"
-#include "daemon/dispatch/topic.h"
+#include "daemon/topic/misses.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -53,7 +52,7 @@ static void set_clear(struct broker *broker, struct table *set) {
 
 void topic_mark_changed(struct bridge *bridge, const struct name *name) {
     assert(registry_is_held(bridge->broker));
-    if (!bridge->gateway_port)
+    if (!bridge->gateway_port || name_is_pattern(name->text, name->size))
         return;
     set_update(bridge->broker, &bridge->changed_topics, name->text, name->size, true);
     actor_wake(bridge->gateway);
@@ -225,7 +224,7 @@ void topic_deliver(struct peer_node *peer, const struct wire_record *record) {
             .to.port = port->id, .value = record->value, .is_local_only = true, .if_full = IF_FULL_FAIL};
         struct fault fault;
         if (record->number)
-            misses_add_to_all(hub_of(port->owner), record->number);
+            misses_add_to_all(peer->actor.broker->exchange, record->text, record->text_size, record->number);
         send_post(&peer->actor, &send, &(struct blocked_send *){NULL}, &fault);
     }
     port_release(port);

@@ -2,7 +2,6 @@
 
 #include "daemon/delivery/refusal.h"
 #include "daemon/dispatch/registration.h"
-#include "daemon/dispatch/topic.h"
 #include "daemon/queue/job_commands.h"
 #include "daemon/service/access/user_namespace.h"
 
@@ -23,6 +22,11 @@ struct authorization {
     struct credentials credentials;
     struct rights *rights; /* only the client's runner uses this */
     uint64_t generation;   /* of the rules that `rights` came from */
+
+    /* The same for other threads, which a reload cannot leave to the client's runner. Under the client's
+     * lock. */
+    struct rights *shared_rights;
+    uint64_t shared_generation;
 };
 
 static struct client *client_of(struct actor *actor) {
@@ -51,9 +55,10 @@ struct lost_name {
     char name[NAME_LIMIT];
 };
 
+/* A pattern stays, since each of its messages is checked. */
 static void add_if_lost(const struct rights *rights, enum access_right right, const struct name *name,
                         const struct port *port, struct buffer *lost_names) {
-    if (rights_allow(rights, right, name->text, name->size))
+    if (name_is_pattern(name->text, name->size) || rights_allow(rights, right, name->text, name->size))
         return;
     struct lost_name lost = {.port = port->id, .right = right, .size = name->size};
     memcpy(lost.name, name->text, name->size);
@@ -135,11 +140,25 @@ static void collect_restricted_clients(struct broker *broker, struct buffer *cli
     }
 }
 
+/* On any thread. The client takes ownership of `rights`, unless it has later ones already. */
+static void share_rights(struct client *client, struct rights *rights, uint64_t generation) {
+    struct authorization *auth = client->auth;
+    struct rights *unused = rights;
+    lock_acquire(&client->actor.lock);
+    if (generation >= auth->shared_generation) {
+        unused = auth->shared_rights;
+        auth->shared_rights = rights;
+        auth->shared_generation = generation;
+    }
+    lock_release(&client->actor.lock);
+    rights_free(unused);
+}
+
 void access_apply(struct access *access, struct config *config) {
     lock_acquire(&access->lock);
     struct config *previous = access->config;
     access->config = config_retain(config);
-    relaxed_add(&access->generation, 1);
+    uint64_t generation = relaxed_add(&access->generation, 1) + 1;
     lock_release(&access->lock);
     config_release(previous);
 
@@ -151,25 +170,30 @@ void access_apply(struct access *access, struct config *config) {
         struct actor *actor = ((struct actor **)(void *)clients.data)[index];
         struct rights *rights = rights_new(config, &client_of(actor)->auth->credentials);
         revoke_names(actor, rights, &access->log);
-        rights_free(rights);
+        share_rights(client_of(actor), rights, generation);
         actor_release(actor);
     }
 }
 
-static void update_rights(struct authorization *auth) {
+static void update_rights(struct client *client) {
+    struct authorization *auth = client->auth;
     struct access *access = auth->access;
     rights_free(auth->rights);
-    lock_scope(&access->lock);
+    lock_acquire(&access->lock);
     auth->rights = rights_new(access->config, &auth->credentials);
+    struct rights *shared = rights_new(access->config, &auth->credentials);
     auth->generation = relaxed_load(&access->generation);
+    lock_release(&access->lock);
+    share_rights(client, shared, auth->generation);
 }
 
 static void update_exemption(struct actor *client) {
     relaxed_store(&client->account->is_exempt, access_is_administrator(client));
 }
 
-static int find_first_rights(struct authorization *auth, struct fault *fault) {
-    update_rights(auth);
+static int find_first_rights(struct client *client, struct fault *fault) {
+    const struct authorization *auth = client->auth;
+    update_rights(client);
     if (auth->rights)
         return 0;
     return fault_set(fault, ISO_E_DENIED,
@@ -189,7 +213,7 @@ int access_check_connect(struct access *access, struct client *client, int socke
     }
     *auth = (struct authorization){.access = access, .credentials = *credentials};
     client->auth = auth;
-    if (is_unmapped || find_first_rights(auth, fault)) {
+    if (is_unmapped || find_first_rights(client, fault)) {
         record_refusal(&client->actor, &(struct refused){0}, fault);
         return ISO_E_DENIED;
     }
@@ -203,6 +227,7 @@ void access_deinit_client(struct client *client) {
     if (!client->auth)
         return;
     rights_free(client->auth->rights);
+    rights_free(client->auth->shared_rights);
     free(client->auth->credentials.groups);
     free(client->auth);
 }
@@ -213,7 +238,7 @@ void access_refresh_rights(struct client *client) {
     if (auth->generation == relaxed_load(&auth->access->generation) ||
         !account_is_quota(client->actor.account))
         return;
-    update_rights(auth);
+    update_rights(client);
     update_exemption(&client->actor);
     revoke_names(&client->actor, auth->rights, &auth->access->log);
     revoke_waits(&client->actor, auth->rights);
@@ -226,10 +251,6 @@ static int deny(struct client *client, enum access_right right, const char *targ
     struct actor *actor = &client->actor;
     uint32_t uid = actor->identity.uid;
     bool is_for_name = right == RIGHT_SEND || right == RIGHT_OWN || right == RIGHT_SUBSCRIBE;
-    if (is_for_name && (right == RIGHT_SEND ? name_check_address : name_check)(target, size, fault)) {
-        record_refusal(actor, &(struct refused){0}, fault);
-        return fault->code;
-    }
     if (right == RIGHT_ANY)
         fault_format(fault, ISO_E_DENIED,
                      "uid %" PRIu32 " may not %.*s: no access rule is for it or one of its groups any more",
@@ -245,8 +266,27 @@ static int deny(struct client *client, enum access_right right, const char *targ
 
 static int require_right(struct client *client, enum access_right right, const char *target, size_t size,
                          struct fault *fault) {
-    return rights_allow(client->auth->rights, right, target, size) ? 0
-                                                                   : deny(client, right, target, size, fault);
+    if (rights_allow(client->auth->rights, right, target, size))
+        return 0;
+    bool is_for_name = right == RIGHT_SEND || right == RIGHT_OWN || right == RIGHT_SUBSCRIBE;
+    if (is_for_name && (right == RIGHT_SEND ? name_check_address : name_check)(target, size, fault)) {
+        record_refusal(&client->actor, &(struct refused){0}, fault);
+        return fault->code;
+    }
+    return deny(client, right, target, size, fault);
+}
+
+/* A pattern that could never give anything is denied, so that its user does not wait in vain. */
+static int require_right_for_pattern(struct client *client, enum access_right right, const char *text,
+                                     size_t size, struct fault *fault) {
+    char pattern[NAME_LIMIT + 1];
+    if (name_check_pattern(text, size, fault)) {
+        record_refusal(&client->actor, &(struct refused){0}, fault);
+        return fault->code;
+    }
+    *(char *)mempcpy(pattern, text, size) = '\0';
+    return rights_allow_some(client->auth->rights, right, pattern) ? 0
+                                                                   : deny(client, right, text, size, fault);
 }
 
 int access_check_address(struct client *client, const struct address *to, struct fault *fault) {
@@ -263,6 +303,8 @@ static bool has_grant(struct actor *isolate, enum method_need need) {
 /* A runtime keeps its own record of an isolate's ports, so an isolate may not change them through methods. */
 static int check_isolate(struct actor *isolate, const char *method, enum method_need need,
                          const union params *params, struct fault *fault) {
+    if (need == NEED_TO_USE_RETAINED)
+        return 0;
     if (need == NEED_INSPECT_OR_SEND)
         need = NEED_INSPECT;
     bool is_for_clients = need != NEED_ADMIN && need != NEED_INSPECT;
@@ -295,10 +337,14 @@ int access_check_method(struct actor *caller, const struct method *method, const
     case NEED_SEND:
         return require_right(client, RIGHT_SEND, name, size, fault);
     case NEED_TO_JOIN:
-        return require_right(client, token_equals(&params->kind, "topic") ? RIGHT_SUBSCRIBE : RIGHT_OWN, name,
-                             size, fault);
+        return token_equals(&params->kind, "topic")
+                   ? require_right_for_pattern(client, RIGHT_SUBSCRIBE, name, size, fault)
+                   : require_right(client, RIGHT_OWN, name, size, fault);
+    case NEED_TO_USE_RETAINED:
+        return require_right_for_pattern(
+            client, param_flag(&params->clear, false) ? RIGHT_SEND : RIGHT_SUBSCRIBE, name, size, fault);
     case NEED_TO_LEAVE:
-        return rights_allow(client->auth->rights, RIGHT_SUBSCRIBE, name, size)
+        return name_is_pattern(name, size) || rights_allow(client->auth->rights, RIGHT_SUBSCRIBE, name, size)
                    ? 0
                    : require_right(client, RIGHT_OWN, name, size, fault);
     case NEED_INSPECT_OR_SEND:
@@ -327,4 +373,10 @@ bool access_may_inspect(struct actor *actor) {
 bool access_may_send(struct actor *actor, const char *name, size_t size) {
     const struct authorization *auth = actor_is_isolate(actor) ? NULL : client_of(actor)->auth;
     return !auth || rights_allow(auth->rights, RIGHT_SEND, name, size);
+}
+
+bool access_has_topic_right(struct actor *client, enum topic_right right, const char *name, size_t size) {
+    const struct authorization *auth = client_of(client)->auth;
+    return !auth ||
+           rights_allow(auth->shared_rights, right == TOPIC_READ ? RIGHT_SUBSCRIBE : RIGHT_SEND, name, size);
 }

@@ -23,6 +23,9 @@ int access_check_connect(struct access *access, struct client *client, int socke
 /* Call this when the client's last reference goes. It takes no lock. */
 void access_deinit_client(struct client *client);
 
+/* A client's operation `has_right`, which any thread may call with the client's lock held. */
+bool access_has_topic_right(struct actor *client, enum topic_right right, const char *name, size_t size);
+
 /* The rest is for the client's runner. The first two serve only the inline functions below. */
 
 void access_refresh_rights(struct client *client);

@@ -1,5 +1,7 @@
 #include "daemon/service/access/rights.h"
 
+#include "proto/glob_match.h"
+
 #include <stdlib.h>
 
 struct rights {
@@ -56,6 +58,18 @@ bool rights_allow(const struct rights *rights, enum access_right right, const ch
     for (size_t index = 0; index < rights->count; index++)
         if (config_patterns_match(patterns_for(rights->rules[index], right), name, size))
             return true;
+    return false;
+}
+
+bool rights_allow_some(const struct rights *rights, enum access_right right, const char *pattern) {
+    if (!rights || rights->admin)
+        return rights != NULL;
+    for (size_t index = 0; index < rights->count; index++) {
+        const struct text_list *granted = patterns_for(rights->rules[index], right);
+        for (size_t item = 0; item < granted->count; item++)
+            if (!strchr(granted->items[item], '@') && glob_overlaps(granted->items[item], pattern))
+                return true;
+    }
     return false;
 }
 

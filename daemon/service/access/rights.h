@@ -29,5 +29,8 @@ void rights_free(struct rights *rights);
 
 bool rights_allow(const struct rights *rights, enum access_right right, const char *name, size_t size);
 
+/* Whether the right, which applies to names, covers any name that the pattern matches. */
+bool rights_allow_some(const struct rights *rights, enum access_right right, const char *pattern);
+
 /* The right's key in the configuration. */
 const char *right_name(enum access_right right);

@@ -11,6 +11,7 @@
 #include "daemon/service/inspect/queue_rows.h"
 #include "daemon/service/inspect/wait_graph.h"
 #include "daemon/store/store.h"
+#include "daemon/topic/exchange.h"
 #include "proto/json.h"
 #include "proto/utf8.h"
 
@@ -288,7 +289,8 @@ static void write_holder(struct buffer *out, const struct port *port, const stru
         lock_scope(&member->hub->actor.lock);
         write_uint(builder_key(&row, "work"), member->in_flight);
         write_uint(builder_key(&row, "concurrency"), member->concurrency);
-        write_uint(builder_key(&row, "missed"), relaxed_load(&member->missed));
+        write_uint(builder_key(&row, "missed"),
+                   actor_is_topic(&member->hub->actor) ? relaxed_load(&subscription_of(member)->missed) : 0);
     }
     builder_write_map(out, &row);
 }
@@ -298,7 +300,7 @@ void describe_name(struct description *description, struct name *name) {
     struct hub *hub = name_hub(name);
     struct container_builder map = {0}, holders = {0}, waiters = {0};
     write_text(builder_key(&map, "name"), name->text);
-    write_text(builder_key(&map, "kind"), port ? name_kinds[hub ? hub->kind : NAME_SINGLE] : NULL);
+    write_text(builder_key(&map, "kind"), port ? hub_kind_name(hub) : NULL);
     write_text(builder_key(&map, "provider"), hub && hub->provider ? hub->provider->name : NULL);
     listing_write_cell(builder_key(&map, "queued"),
                        hub && hub_is_queue(hub) ? queue_waiting_cell(queue_of(&hub->actor))

@@ -91,7 +91,7 @@ static enum listing_result step_names(struct listing_iterator *iterator, struct 
     struct queue *queue = actor_as_queue(port->owner);
     *row = (struct listing_row){
         .cells = {cell_text(name->text),
-                  cell_text(is_remote ? "remote" : name_kinds[hub ? hub->kind : NAME_SINGLE]),
+                  cell_text(is_remote ? "remote" : hub_kind_name(hub)),
                   {0},
                   queue ? queue_waiting_cell(queue) : cell_number(port_backlog(port))},
         .port = port,

@@ -1,10 +1,11 @@
-/* The methods for ports, names and watches. */
+/* The methods for ports, names, retained values and watches. */
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/lookup.h"
 #include "daemon/delivery/watch.h"
 #include "daemon/dispatch/registration.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/methods/methods.h"
+#include "daemon/topic/retained_query.h"
 
 static int open_port(struct invocation *invocation) {
     char label[PORT_LABEL_LIMIT + 1];
@@ -75,6 +76,14 @@ static int lookup(struct invocation *invocation) {
     return error;
 }
 
+static int retained(struct invocation *invocation) {
+    const union params *params = &invocation->params;
+    struct retained_query query = {(const char *)params->name.bytes, params->name.size,
+                                   (const char *)params->after.bytes, params->after.size,
+                                   param_flag(&params->clear, false)};
+    return retained_query_begin(invocation->caller, &query, &invocation->pending, invocation->fault);
+}
+
 static int watch(struct invocation *invocation) {
     struct port *listener;
     int error = invocation_port(invocation, &invocation->params.listener, &listener);
@@ -98,6 +107,7 @@ const struct method port_methods[] = {
      NEED_TO_JOIN},
     {{"unregister", PARAM(name), PARAM(port)}, unregister_name, NEED_TO_LEAVE},
     {{"lookup", PARAM(name), PARAM(wait_ms)}, lookup, NEED_SEND},
+    {{"retained", PARAM(name), PARAM(after) | PARAM(clear)}, retained, NEED_TO_USE_RETAINED},
     {{"watch", PARAM(port) | PARAM(listener), 0}, watch, NEED_ANY_RULE},
     {{"unwatch", PARAM(port) | PARAM(listener), 0}, unwatch, NEED_NOTHING},
     {.invoke = NULL},

@@ -142,9 +142,13 @@ void fixture_setup(void) {
     port = new_port(receiver);
 }
 
-void fixture_teardown(void) {
+void end_all_actors(void) {
     list_for_each (actor, &living_actors, struct test_actor, link)
         end_actor(&actor->actor);
+}
+
+void fixture_teardown(void) {
+    end_all_actors();
     while (quota_count) {
         struct account *quota = quotas[--quota_count];
         ck_assert_uint_eq(quota->total, 0);

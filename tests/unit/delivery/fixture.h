@@ -65,6 +65,8 @@ void close_actor(struct actor *actor);
 /* Closes the actor, unless it is closed already, and destroys it. */
 void end_actor(struct actor *actor);
 
+void end_all_actors(void);
+
 /* Ends the actor's turn. It must have no mail that passes the filter. */
 void go_idle(struct actor *actor, enum mail_filter filter);
 

@@ -3,7 +3,14 @@
 
 #include "daemon/dispatch/member.h"
 #include "daemon/dispatch/registration.h"
+#include "daemon/topic/setup.h"
 #include "tests/unit/delivery/fixture.h"
+
+extern struct exchange exchange;
+
+/* The fixture, with the exchange that topics need. */
+void dispatch_setup(void);
+void dispatch_teardown(void);
 
 enum { REGISTERED_KIND_COUNT = NAME_QUEUE }; /* a port can register a name of any kind before that */
 

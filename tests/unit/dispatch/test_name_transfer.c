@@ -12,7 +12,7 @@ static struct name_privileges may_claim(struct actor *actor) {
 
 static void setup(void) {
     static const struct actor_ops successor_ops = {TEST_ACTOR_OPS, .name_privileges = may_claim};
-    fixture_setup();
+    dispatch_setup();
     transfer = (struct name_transfer){.from = receiver};
     successor = new_actor(&successor_ops);
 }
@@ -24,7 +24,7 @@ static void drop_claims(void) {
 
 static void teardown(void) {
     drop_claims();
-    fixture_teardown();
+    dispatch_teardown();
 }
 
 static void complete(void) {

@@ -197,7 +197,7 @@ END_TEST
 
 TCase *pool_model_tests(void) {
     TCase *tests = tcase_create("pool_model");
-    tcase_add_checked_fixture(tests, fixture_setup, fixture_teardown);
+    tcase_add_checked_fixture(tests, dispatch_setup, dispatch_teardown);
     tcase_add_seeded_test(tests, a_pool_forwards_in_order_to_the_least_loaded_member_and_loses_nothing);
     return tests;
 }

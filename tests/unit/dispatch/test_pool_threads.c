@@ -116,7 +116,7 @@ END_TEST
 
 TCase *pool_thread_tests(void) {
     TCase *tests = tcase_create("pool_threads");
-    tcase_add_checked_fixture(tests, fixture_setup, fixture_teardown);
+    tcase_add_checked_fixture(tests, dispatch_setup, dispatch_teardown);
     tcase_add_loop_test(tests, threads_keep_the_order_of_each_sender_and_lose_no_message_or_wake_up, 0, 2);
     return tests;
 }

@@ -257,7 +257,7 @@ END_TEST
 
 TCase *pool_tests(void) {
     TCase *tests = tcase_create("pools");
-    tcase_add_checked_fixture(tests, fixture_setup, fixture_teardown);
+    tcase_add_checked_fixture(tests, dispatch_setup, dispatch_teardown);
     tcase_add_test(tests, a_forwarded_message_keeps_its_sender_and_has_the_name_of_the_pool);
     tcase_add_test(tests, idle_members_take_turns);
     tcase_add_test(tests, the_member_with_the_fewest_unfinished_messages_gets_the_next);

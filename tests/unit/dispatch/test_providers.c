@@ -22,7 +22,7 @@ static void set_policy(struct absence_policy policy) {
 }
 
 static void setup(void) {
-    fixture_setup();
+    dispatch_setup();
     provider = (struct provider){.name = "configured", .supervisor = new_actor(&plain_ops)};
     registry_scope(&broker);
     require(name_reserve(&broker, "service", &provider, NAME_SINGLE, &hub, &fault) == 0);
@@ -37,7 +37,7 @@ static void end_reservation(void) {
 
 static void teardown(void) {
     end_reservation();
-    fixture_teardown();
+    dispatch_teardown();
 }
 
 START_TEST(messages_and_blocked_sends_wait_for_the_first_holder) {

@@ -79,7 +79,7 @@ END_TEST
 
 TCase *registration_tests(void) {
     TCase *tests = tcase_create("registration");
-    tcase_add_checked_fixture(tests, fixture_setup, fixture_teardown);
+    tcase_add_checked_fixture(tests, dispatch_setup, dispatch_teardown);
     tcase_add_test(tests, a_single_name_has_one_holder_and_no_hub);
     tcase_add_test(tests, a_shared_name_keeps_its_kind_while_it_has_members);
     tcase_add_loop_test(tests, only_the_holder_or_an_administrator_may_take_a_name_away, 0,

@@ -7,7 +7,7 @@
 static struct actor *first, *second;
 
 static void setup(void) {
-    fixture_setup();
+    dispatch_setup();
     first = new_member("topic", NAME_TOPIC, 0);
     second = new_member("topic", NAME_TOPIC, 0);
 }
@@ -146,7 +146,7 @@ START_TEST(each_member_that_leaves_a_very_wide_topic_gets_a_post_or_counts_as_a_
     for (int number = 0; number < 3; number++)
         require(post(sender, with_cost(to_name("topic", number), 256)) == ACCEPTED);
     leave(first, "topic");
-    while (relaxed_load(&broker.continuing_topics))
+    while (relaxed_load(&broker.has_topic_backlog))
         sched_yield();
     ck_assert_str_eq(receive_all(second), "0 1 2");
     ck_assert_uint_eq(first->mailbox.queued + broker.refused, 3 * (uint64_t)20001);
@@ -155,7 +155,7 @@ END_TEST
 
 TCase *topic_tests(void) {
     TCase *tests = tcase_create("topics");
-    tcase_add_checked_fixture(tests, setup, fixture_teardown);
+    tcase_add_checked_fixture(tests, setup, dispatch_teardown);
     tcase_add_test(tests, each_subscriber_gets_the_posts_from_its_joining_to_its_leaving);
     tcase_add_test(tests, a_topic_takes_no_calls);
     tcase_add_test(tests, a_full_subscriber_holds_nobody_up_and_learns_how_many_it_missed);

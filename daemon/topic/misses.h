@@ -1,0 +1,35 @@
+/* What a subscription has missed for lack of room. Its next post carries the count. If it has asked for
+ * `report_misses`, and gets room before such a post comes, a *miss report* carries the count instead. That is
+ * a nil message from the daemon, which has the name or the pattern of the subscription. */
+#pragma once
+
+#include "daemon/topic/exchange.h"
+
+/* With the locks of the exchange and of the subscriber's owner held: counts a refusal, and tells the log and
+ * the observer. This releases the owner's lock. */
+void misses_record_and_unlock(struct subscription *subscription, const struct message *message);
+
+/* Counts refusals, and tells nobody. It suits a subscription that is ending. */
+void misses_count(struct broker *broker, uint64_t count);
+
+/* With no lock held: the local subscribers of the name have missed `count` posts, which another node has
+ * dropped. */
+void misses_add_to_all(struct exchange *exchange, const char *name, size_t size, uint64_t count);
+
+/* The rest need the lock of the subscriber's owner. */
+
+/* Queues the miss reports that are due. The caller tells the owner of them, unless it is the owner's runner.
+ */
+void misses_report(struct subscriber *subscriber);
+
+/* Returns the count, for a message that is about to carry it. */
+static inline uint32_t misses_take(struct subscription *subscription) {
+    uint32_t count = relaxed_load(&subscription->missed);
+    relaxed_store(&subscription->missed, 0);
+    return count;
+}
+
+/* Has `on_room` of the subscriber's membership called, once its owner's mailbox has drained. */
+static inline void subscriber_wait_for_room(struct subscriber *subscriber) {
+    list_move(&subscriber->port->owner->stalled_memberships, &subscriber->membership.stalled_link);
+}

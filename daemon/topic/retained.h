@@ -1,0 +1,78 @@
+/* Retained values: the current value of each name that was published with `retain`, in the order of names.
+ *
+ * Those of a user who is held to `user_memory` have a quota within the user's, as a client does. So they can
+ * take half of it, and the user can always connect to clear them. All of them together can take half of the
+ * limit `memory`, since they outlast a restart and nothing evicts them. */
+#pragma once
+
+#include "daemon/topic/exchange.h"
+
+struct retained {
+    struct message *message; /* with the name, the value, the publisher's uid and the time */
+    uint64_t serial;         /* of its publish, or 0 if that was before the daemon started */
+    struct retained_payer *payer;
+    struct list change_link; /* in `changed` or `being_saved`, unless the disk has this value */
+    bool may_be_saved;       /* so its clearing has to be saved too */
+    bool is_cleared;         /* it remains only until that is done */
+    struct skip_node node;
+};
+
+void retained_init(struct exchange *exchange);
+void retained_deinit(struct exchange *exchange);
+
+/* These need the exchange's lock. */
+
+/* A new value with all the memory that it needs, so that the publish can still be refused, and cannot fail
+ * later. */
+struct retained_draft {
+    struct retained *retained; /* the name's present one if `replaces`, and otherwise a new one */
+    bool replaces;
+    struct message *message;
+    struct retained_payer *payer;
+};
+
+/* Makes a draft from the post's name, value and sender. `has_quota` says that `user_memory` holds the sender.
+ * Exactly one of the next two functions must follow, before the lock is released. */
+int retained_prepare(struct exchange *exchange, const struct message *post, bool has_quota,
+                     struct retained_draft *out, struct fault *fault);
+void retained_commit(struct exchange *exchange, const struct retained_draft *draft, uint64_t serial);
+void retained_discard(struct exchange *exchange, const struct retained_draft *draft);
+
+void retained_clear(struct exchange *exchange, struct retained *retained);
+
+/* The *candidates* for a pattern are the values whose names begin as the pattern does, up to its first star.
+ * These give the first candidate whose name comes after `after`, which may be empty, and then each next one.
+ * They return NULL at the end. */
+struct retained *retained_first_candidate(struct exchange *exchange, const char *pattern, const char *after,
+                                          size_t after_size);
+struct retained *retained_next_candidate(struct retained *retained, const char *pattern);
+
+/* Makes a message that is marked as retained, and shares a large payload. Returns NULL if out of memory. */
+struct message *retained_copy(const struct message *original);
+
+/* For the code that saves them. These take the exchange's lock themselves. */
+
+struct saved_value {
+    const char *name;
+    size_t name_size;
+    struct value value;
+    uint64_t published_ms;
+    uint32_t uid;
+    bool has_quota;
+};
+
+/* Adds a value from the disk, unless its name has a newer one. No limit refuses it. Returns false if out of
+ * memory. */
+bool retained_restore(struct exchange *exchange, const struct saved_value *saved);
+
+struct retained_change {
+    struct message *message; /* from retained_copy, for the caller to free; NULL if out of memory */
+    bool is_cleared, has_quota;
+};
+
+/* Takes the oldest change, or returns false if there is none. */
+bool retained_take_change(struct exchange *exchange, struct retained_change *out);
+
+/* Says whether the changes that were taken are on the disk now. If not, they count as changes again. Returns
+ * whether any change is left. */
+bool retained_end_saving(struct exchange *exchange, bool are_saved);

@@ -1,0 +1,134 @@
+#include "daemon/topic/subscription.h"
+
+#include <stdlib.h>
+
+static_assert(sizeof(struct pattern_node) + 2 * sizeof(void *) <= PATTERN_COST_PER_BYTE,
+              "hub_cost covers a pattern's nodes");
+
+/* Topics */
+
+static size_t index_cost(const struct topic *topic) {
+    return topic->hub.name->size * (size_t)PATTERN_COST_PER_BYTE;
+}
+
+static bool add_topic(struct exchange *exchange, struct topic *topic) {
+    const struct name *name = topic->hub.name;
+    if (!topic->is_pattern) {
+        table_add(&exchange->topics, &topic->entry, name->entry.hash);
+        return true;
+    }
+    size_t most_matches = pattern_index_count(&exchange->patterns) + 2;
+    exchange->matches.failed = false;
+    if (!buffer_reserve(&exchange->matches, most_matches * sizeof(struct topic *)) ||
+        !pattern_index_add(&exchange->patterns, &topic->pattern, name->text))
+        return false;
+    account_charge(topic->hub.actor.account, index_cost(topic));
+    return true;
+}
+
+static void remove_topic(struct exchange *exchange, struct topic *topic) {
+    if (!topic->is_pattern) {
+        table_remove(&exchange->topics, &topic->entry);
+        return;
+    }
+    pattern_index_remove(&exchange->patterns, &topic->pattern);
+    account_refund(topic->hub.actor.account, index_cost(topic));
+}
+
+bool subscription_link(struct exchange *exchange, struct subscription *subscription) {
+    struct topic *topic = subscription_topic(subscription);
+    assert(lock_is_held(exchange_lock(exchange)));
+    if (!topic->subscription_count && !add_topic(exchange, topic))
+        return false;
+    topic->subscription_count++;
+    list_append(&topic->subscriptions, &subscription->topic_link);
+    subscription->next_post = topic->posts_in_backlog;
+    return true;
+}
+
+void subscription_unlink(struct exchange *exchange, struct subscription *subscription) {
+    struct topic *topic = subscription_topic(subscription);
+    assert(lock_is_held(exchange_lock(exchange)));
+    if (exchange->backlog.next_link == &subscription->topic_link)
+        exchange->backlog.next_link = subscription->topic_link.next;
+    list_remove(&subscription->topic_link);
+    if (!--topic->subscription_count)
+        remove_topic(exchange, topic);
+}
+
+static void add_match(struct pattern_entry *entry, void *context) {
+    struct matches *matches = context;
+    matches->topics[matches->count++] = container_of(entry, struct topic, pattern);
+}
+
+struct matches exchange_match(struct exchange *exchange, const char *name, size_t size, uint64_t hash) {
+    assert(lock_is_held(exchange_lock(exchange)));
+    struct matches matches = {(struct topic **)(void *)exchange->matches.data, 0};
+    table_for_each_match (topic, &exchange->topics, hash, struct topic, entry)
+        if (topic->hub.name->size == size && memcmp(topic->hub.name->text, name, size) == 0)
+            matches.topics[matches.count++] = topic;
+    if (pattern_index_count(&exchange->patterns))
+        pattern_index_search(&exchange->patterns, name, size, add_match, &matches);
+    return matches;
+}
+
+/* Subscribers */
+
+static uint64_t hash_of_topic(const struct topic *topic) {
+    return hash_id(topic->hub.actor.identity.id);
+}
+
+static struct subscriber *find_or_add_subscriber(struct exchange *exchange, struct port *port) {
+    struct subscriber *subscriber =
+        table_get(&exchange->subscribers, hash_id(port->id), struct subscriber, entry);
+    if (subscriber || !(subscriber = calloc(1, sizeof *subscriber)))
+        return subscriber;
+    subscriber->port = port_retain(port);
+    list_init(&subscriber->membership.stalled_link);
+    list_init(&subscriber->unreported);
+    table_add(&exchange->subscribers, &subscriber->entry, hash_id(port->id));
+    account_charge(port->owner->account, sizeof *subscriber);
+    return subscriber;
+}
+
+bool subscriber_add(struct exchange *exchange, struct subscription *subscription) {
+    assert(lock_is_held(exchange_lock(exchange)) && !subscription->subscriber);
+    struct subscriber *subscriber = find_or_add_subscriber(exchange, subscription->member.port);
+    if (!subscriber)
+        return false;
+    subscription->subscriber = subscriber;
+    subscription->serial = ++exchange->last_serial;
+    table_add(&subscriber->subscriptions, &subscription->entry,
+              hash_of_topic(subscription_topic(subscription)));
+    return true;
+}
+
+void subscriber_remove(struct exchange *exchange, struct subscription *subscription) {
+    struct subscriber *subscriber = subscription->subscriber;
+    struct actor *owner = subscriber->port->owner;
+    table_remove(&subscriber->subscriptions, &subscription->entry);
+    subscription->subscriber = NULL;
+    lock_acquire(&owner->lock);
+    list_remove(&subscription->miss_link);
+    if (!subscriber->subscriptions.count)
+        list_remove(&subscriber->membership.stalled_link);
+    lock_release(&owner->lock);
+    if (subscriber->subscriptions.count)
+        return;
+    assert(!subscriber->catch_up);
+    table_remove(&exchange->subscribers, &subscriber->entry);
+    account_refund(owner->account, sizeof *subscriber);
+    port_release(subscriber->port);
+    free(subscriber);
+}
+
+bool subscription_has_older(const struct subscription *subscription, struct matches matches) {
+    for (size_t index = 0; index < matches.count; index++) {
+        const struct subscription *other =
+            table_get(&subscription->subscriber->subscriptions, hash_of_topic(matches.topics[index]),
+                      struct subscription, entry);
+        if (other && other->serial < subscription->serial)
+            return true;
+    }
+    return false;
+}

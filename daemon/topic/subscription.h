@@ -1,0 +1,35 @@
+/* Which subscribers there are, and which topics match a name. Everything here needs the exchange's lock. */
+#pragma once
+
+#include "daemon/topic/exchange.h"
+
+/* Makes posts to the subscription's topic reach it. These come first, and last. subscription_link returns
+ * false if out of memory. */
+bool subscription_link(struct exchange *exchange, struct subscription *subscription);
+void subscription_unlink(struct exchange *exchange, struct subscription *subscription);
+
+/* Adds a subscription to the subscriber of its member's port, which is made if there is none. It returns
+ * false if out of memory. */
+bool subscriber_add(struct exchange *exchange, struct subscription *subscription);
+
+/* Frees the subscriber with its last subscription, so that must have no catch-up by then. */
+void subscriber_remove(struct exchange *exchange, struct subscription *subscription);
+
+/* The topic of the name itself, if it has any subscription, is first. */
+struct matches {
+    struct topic **topics;
+    size_t count;
+};
+
+/* The result is valid until the next call, or until the lock is released. `hash` is from name_hash. */
+struct matches exchange_match(struct exchange *exchange, const char *name, size_t size, uint64_t hash);
+
+/* Whether the subscriber had one of these topics already when it made this subscription. */
+bool subscription_has_older(const struct subscription *subscription, struct matches matches);
+
+/* With the lock of the subscriber's owner held as well: whether that may be given a message to this name. The
+ * right to a topic that is no pattern was checked when it joined, and a reload takes the topic from it. */
+static inline bool subscription_covers(const struct subscription *subscription, const struct message *post) {
+    return !subscription_topic(subscription)->is_pattern ||
+           actor_has_right(subscription_owner(subscription), TOPIC_READ, message_name(post), post->name_size);
+}

@@ -1,0 +1,172 @@
+#include "daemon/topic/topic.h"
+
+#include "daemon/delivery/receive.h"
+#include "daemon/dispatch/member.h"
+#include "daemon/topic/catch_up.h"
+#include "daemon/topic/misses.h"
+#include "daemon/topic/publish.h"
+
+static struct exchange *exchange_of(const struct hub *hub) {
+    return hub->actor.broker->exchange;
+}
+
+/* Posts */
+
+static int admit(const struct send_attempt *attempt, struct fault *fault) {
+    const struct port *port = attempt->message->port;
+    const struct topic *topic = topic_of(hub_of(port->owner));
+    if (topic->is_pattern)
+        return name_check(topic->hub.name->text, topic->hub.name->size, fault);
+    if (attempt->message->is_call)
+        return fault_set(fault, ISO_E_INVALID, "%s is a topic, which takes posts and no calls",
+                         actor_title(port->owner).text);
+    if (relaxed_load(&port->closed) || actor_state(port->owner) != ACTOR_OPEN)
+        return explain_refusal(port, fault);
+    return attempt->sender ? ADMIT_UNLOCKED : 0;
+}
+
+/* Only the daemon's own messages pass through the mailbox. A notification has no name yet. */
+static bool dispatch_one(struct hub *hub) {
+    struct message *message = hub_pop(hub);
+    struct message *named = message_new(message_value(message), hub->name->text, hub->name->size);
+    if (named) {
+        named->port = hub->port;
+        named->to = hub->port->id;
+        named->sender = message->sender;
+        named->mail.mark = message->mail.mark;
+        publish_accepted(named);
+    } else {
+        misses_count(hub->actor.broker, 1);
+        count_finished(message);
+    }
+    message_free(message);
+    return true;
+}
+
+/* Subscriptions */
+
+static void on_open(struct hub *hub) {
+    struct topic *topic = container_of(hub, struct topic, hub);
+    hub->kind = NAME_TOPIC;
+    topic->is_pattern = name_is_pattern(hub->name->text, hub->name->size);
+    list_init(&topic->subscriptions);
+    list_init(&topic->snapshots);
+    lock_init(&hub->actor.lock, LOCK_TOPIC);
+}
+
+static bool on_room(struct membership *membership) {
+    struct subscriber *subscriber = container_of(membership, struct subscriber, membership);
+    if (subscriber->catch_up)
+        catch_up_on_room(subscriber->catch_up);
+    else
+        misses_report(subscriber);
+    return true;
+}
+
+/* Gives the subscription to the subscriber of its member's port. Returns false if out of memory. */
+static bool bind(struct exchange *exchange, struct subscription *subscription) {
+    static const struct membership_ops ops = {.on_room = on_room};
+    if (!subscriber_add(exchange, subscription))
+        return false;
+    if (!subscription->subscriber->membership.ops)
+        subscription->subscriber->membership.ops = &ops;
+    if (snapshot_begin(exchange, subscription))
+        return true;
+    subscriber_remove(exchange, subscription);
+    return false;
+}
+
+static void unbind(struct exchange *exchange, struct subscription *subscription) {
+    snapshot_cancel(subscription);
+    subscriber_remove(exchange, subscription);
+}
+
+static bool on_join(struct member *member, const struct member_options *options) {
+    struct exchange *exchange = exchange_of(member->hub);
+    struct subscription *subscription = subscription_of(member);
+    subscription->reports_misses = options->reports_misses;
+    list_init(&subscription->topic_snapshot_link);
+    list_init(&subscription->catch_up_link);
+    list_init(&subscription->miss_link);
+    if (!member->is_accepting)
+        return true;
+    lock_scope(exchange_lock(exchange));
+    if (!subscription_link(exchange, subscription))
+        return false;
+    if (!bind(exchange, subscription)) {
+        subscription_unlink(exchange, subscription);
+        return false;
+    }
+    if (subscription->subscriber->catch_up)
+        catch_up_advance(subscription->subscriber->catch_up);
+    return true;
+}
+
+/* The subscription misses the posts that are in the backlog for it. */
+static void end(struct exchange *exchange, struct subscription *subscription) {
+    misses_count(exchange->actor.broker,
+                 subscription_topic(subscription)->posts_in_backlog - subscription->next_post);
+    subscription_unlink(exchange, subscription);
+}
+
+static void on_leave(struct member *member) {
+    struct exchange *exchange = exchange_of(member->hub);
+    struct subscription *subscription = subscription_of(member);
+    lock_scope(exchange_lock(exchange));
+    if (!subscription->subscriber)
+        return;
+    unbind(exchange, subscription);
+    end(exchange, subscription);
+}
+
+/* New code has not seen the retained values, so the subscription gets a snapshot again. */
+static void follow_redirect(struct exchange *exchange, struct subscription *subscription) {
+    uint64_t last_from_backlog = subscription->subscriber->last_from_backlog;
+    unbind(exchange, subscription);
+    struct actor *owner = subscription->member.port->owner;
+    if (!bind(exchange, subscription)) {
+        end(exchange, subscription);
+        log_error("%s could not keep its subscription to \"%s\": out of memory", actor_title(owner).text,
+                  subscription->member.hub->name->text);
+        return;
+    }
+    struct subscriber *subscriber = subscription->subscriber;
+    if (last_from_backlog > subscriber->last_from_backlog)
+        subscriber->last_from_backlog = last_from_backlog;
+    lock_scope(&owner->lock);
+    if (subscriber->catch_up)
+        catch_up_resume(subscriber->catch_up);
+}
+
+/* All the subscriptions move in one step, or a post could reach both the old port and the new one. */
+static void after_redirects(struct actor *owner) {
+    struct exchange *exchange = owner->broker->exchange;
+    lock_scope(exchange_lock(exchange));
+    list_for_each (port, &owner->ports, struct port, owner_link)
+        list_for_each (member, &port->memberships, struct member, membership.port_link) {
+            struct subscription *subscription =
+                actor_is_topic(&member->hub->actor) ? subscription_of(member) : NULL;
+            if (subscription && subscription->subscriber && subscription->subscriber->port != port)
+                follow_redirect(exchange, subscription);
+        }
+}
+
+static void on_members_change(struct hub *hub, const struct actor *owner) {
+    struct cluster_hooks *cluster = owner->broker->cluster;
+    if (cluster && !identity_is_remote(owner->identity))
+        cluster->on_topic_change(cluster, hub->name);
+}
+
+const struct hub_ops topic_ops = {.actor = {HUB_ACTOR_OPS, .noun = "name", .admit = admit,
+                                            .accept = publish_posted, .explain_refusal = hub_explain_refusal,
+                                            .has_no_backlog = true},
+                                  .size = sizeof(struct topic),
+                                  .member_size = sizeof(struct subscription),
+                                  .dispatch_one = dispatch_one,
+                                  .on_open = on_open,
+                                  .on_join = on_join,
+                                  .on_leave = on_leave,
+                                  .after_redirects = after_redirects,
+                                  .on_members_change = on_members_change,
+                                  .members_hold_name = true,
+                                  .is_topic = true};
