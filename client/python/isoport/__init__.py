@@ -11,12 +11,13 @@ from ._blocking import Client, Message, connect
 from ._errors import (Closed, Denied, Disconnected, Error, Exists, Failed, Full, Invalid, Limit, NotFound,
                       Timeout, TooLarge, Unreachable)
 from ._messages import ConnectionInfo, Delivery, Gap, Sender
+from ._retained import Retained
 from ._serving import current_message
 from ._values import Address, Capability, Ext, Map, Packed, Port
 
 __all__ = [
     "connect", "Client", "Message", "connect_async", "AsyncClient", "AsyncMessage",
-    "ConnectionInfo", "Delivery", "Gap", "Sender", "current_message",
+    "ConnectionInfo", "Delivery", "Gap", "Retained", "Sender", "current_message",
     "Address", "Capability", "Ext", "Map", "Packed", "Port",
     "Error", "Closed", "Denied", "Disconnected", "Exists", "Failed", "Full", "Invalid", "Limit", "NotFound",
     "Timeout", "TooLarge", "Unreachable",

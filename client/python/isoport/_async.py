@@ -16,7 +16,8 @@ from ._errors import Error, describe
 from ._jobs import Jobs
 from ._loop_runner import LoopRunner
 from ._messages import STARTED, ConnectionInfo, Delivery, Gap, Inbox
-from ._operations import AnyPort, Kind, Operations
+from ._operations import AnyPort, Kind, Operations, PostFlag
+from ._retained import Retained, clear_retained, read_retained
 from ._serving import Iteration, awaits_answer, send_outcome, message_in_handler, log, report_gap
 from ._session import Session
 from ._stream import socket_paths
@@ -125,7 +126,19 @@ class AsyncClient:
     async def post(self, to: Address, value: Any = None, *, confirm: bool = True,
                    timeout: Optional[float] = None, bounce: Optional[AnyPort] = None,
                    optional: bool = False) -> None:
-        await self._run(self._operations.post(to, value, confirm, timeout, bounce, optional))
+        flag: Optional[PostFlag] = "optional" if optional else None
+        await self._run(self._operations.post(to, value, confirm, timeout, bounce, flag))
+
+    async def publish(self, name: str, value: Any = None, *, retain: bool = False, confirm: bool = True,
+                      timeout: Optional[float] = None, bounce: Optional[AnyPort] = None) -> None:
+        flag: PostFlag = "retain" if retain else "publish"
+        await self._run(self._operations.post(name, value, confirm, timeout, bounce, flag))
+
+    async def retained(self, pattern: str) -> list[Retained]:
+        return await self._run(read_retained(self._session, pattern))
+
+    async def clear_retained(self, pattern: str) -> int:
+        return await self._run(clear_retained(self._session, pattern))
 
     async def flush(self, timeout: Optional[float] = None) -> None:
         await self._run(self._session.flush(timeout))

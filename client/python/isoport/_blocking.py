@@ -12,7 +12,8 @@ from typing import Any, Callable, Iterator, Optional
 from ._errors import Error
 from ._jobs import Jobs
 from ._messages import ConnectionInfo, Delivery, Gap, Inbox
-from ._operations import AnyPort, Kind, Operations
+from ._operations import AnyPort, Kind, Operations, PostFlag
+from ._retained import Retained, clear_retained, read_retained
 from ._serving import Iteration, awaits_answer, send_outcome, message_in_handler, log, report_gap
 from ._session import Session
 from ._stream import socket_paths
@@ -100,7 +101,29 @@ class Client:
         `timeout` is how long to wait for room: by default, as long as the receiver makes progress. The port
         `bounce` gets the post back if it becomes a dead letter. If `optional`, an absent name is no error.
         """
-        self._run(self._operations.post(to, value, confirm, timeout, bounce, optional))
+        flag: Optional[PostFlag] = "optional" if optional else None
+        self._run(self._operations.post(to, value, confirm, timeout, bounce, flag))
+
+    def publish(self, name: str, value: Any = None, *, retain: bool = False, confirm: bool = True,
+                timeout: Optional[float] = None, bounce: Optional[AnyPort] = None) -> None:
+        """Posts to the subscribers of `name` and of every matching pattern. There need not be any.
+
+        With `retain`, the daemon also keeps the message as the name's current value. The other options are
+        those of `post`. A confirmed publish returns once every queue that captures it has it on the disk.
+        """
+        flag: PostFlag = "retain" if retain else "publish"
+        self._run(self._operations.post(name, value, confirm, timeout, bounce, flag))
+
+    def retained(self, pattern: str) -> list[Retained]:
+        """The current values of the names that match, in the order of the names."""
+        return self._run(read_retained(self._session, pattern))
+
+    def clear_retained(self, pattern: str) -> int:
+        """Removes the current values of the names that match, and returns how many it has removed.
+
+        If the client may read some that it may not clear, it removes the others and then raises `Denied`.
+        """
+        return self._run(clear_retained(self._session, pattern))
 
     def flush(self, timeout: Optional[float] = None) -> None:
         """Waits until every streamed post is accepted or refused. Raises the first new failure."""
@@ -155,7 +178,8 @@ class Client:
 
         What the handler returns is the reply, and what it raises reaches the caller as `Failed`. A post is
         finished when the handler returns, and becomes a dead letter if it raises. In a pool, `concurrency`
-        is 1 by default. With `kind="pool"` it also works on the jobs of a durable queue.
+        is 1 by default. With `kind="pool"` it also works on the jobs of a durable queue. With `kind="topic"`,
+        `name` may be a pattern.
         """
         if inspect.iscoroutinefunction(handler):
             raise TypeError("a coroutine handler needs the client of isoport.connect_async()")
@@ -215,11 +239,11 @@ class Client:
         return self.register(name, port, kind="pool", concurrency=concurrency)
 
     def subscribe(self, name: str, port: Optional[AnyPort] = None) -> Port:
-        """Gets every post to the topic `name`."""
+        """Gets the retained values of the topic or pattern `name`, and then everything that is published."""
         return self.register(name, port, kind="topic")
 
     def unregister(self, name: str, port: Optional[AnyPort] = None) -> None:
-        """Gives up a name, or leaves a pool or a topic."""
+        """Gives up a name, or leaves a pool, a topic or a pattern."""
         self._run(self._operations.unregister(name, port))
 
     def lookup(self, name: str, *, wait: float = 0) -> Port:

@@ -8,8 +8,8 @@ import weakref
 from time import monotonic
 from typing import Any, Callable, Optional
 
-from ._errors import (MAX_ERROR_TEXT, Disconnected, Error, Full, Timeout, TooLarge, error_from_wire,
-                      error_to_wire)
+from ._errors import (MAX_ERROR_TEXT, Disconnected, Error, Failed, Full, Limit, Timeout, TooLarge,
+                      error_from_wire, error_to_wire)
 from ._messages import ConnectionInfo, Delivery
 from ._stream import Stream
 from ._values import Address, Encoder, Port, decode_frame
@@ -26,6 +26,8 @@ _REPORT_PERIOD, _UNBATCHED_PER_PERIOD = 0.01, 8
 _FRAME_SLACK = 4096
 _PROBE_PERIOD = 1.0  # How often a client that waits for the disk checks that the daemon is not frozen.
 _ARRAY_OF_4, _ARRAY_OF_5 = b"\x94", b"\x95"
+# A capturing queue refuses a publish with one of these, though the live subscribers have the message.
+_CAPTURE_ERRORS = (Failed, Full, Limit)
 
 
 class Pending(Event):
@@ -89,6 +91,7 @@ class Connection:
         self._fatal: Optional[Error] = None
         self._failures = failures
         self._last_refused = 0
+        self._has_streamed_publish = False
         self._waiting_time = -math.inf  # When the daemon last said that posts still wait for room.
         self._last_delivery = (-1, 0)  # Its position in the stream, and its number.
         self.finished: list[int] = []  # The numbers of the finished posts that are not reported yet.
@@ -153,7 +156,7 @@ class Connection:
                     self._fatal = error
                 elif value != self._last_refused:
                     self._last_refused = value
-                    error.delivered = False
+                    error.delivered = self._has_streamed_publish and isinstance(error, _CAPTURE_ERRORS)
                     self._failures.add(error, 1)
         elif frame[0] == WAITING:
             self._waiting_time = monotonic()
@@ -387,7 +390,9 @@ class Connection:
         frame = _ARRAY_OF_5 + self._encode((kind, number, to, options or None))[1:] + message
         if takes_window:
             self._bytes_sent += len(frame) + 4
+        is_publish = "publish" in options or "retain" in options
         if streamed:
+            self._has_streamed_publish |= is_publish
             self._queue(frame)
             self._posts_streamed += 1
             return None
@@ -407,5 +412,6 @@ class Connection:
             return (yield from pending.wait(deadline, to, extend))
         except Error as error:
             if kind == POST and pending.done and not isinstance(error, Disconnected):
-                error.delivered = False  # The daemon sets `delivered` only for calls.
+                # The daemon sets `delivered` only for calls.
+                error.delivered = is_publish and isinstance(error, _CAPTURE_ERRORS)
             raise

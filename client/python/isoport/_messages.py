@@ -49,7 +49,9 @@ class Delivery:
     """A post or a call that has arrived; or, if `gap` is set, a notice of a reconnection.
 
     A job of a durable queue is a call with `job`, its id, and `attempt`, from 1. A reply completes it, and so
-    does whatever finishes a post.
+    does whatever finishes a post. If `queue` has captured the job, `name` is the name that was published.
+
+    A retained value has `published`, the time of its publish in seconds, as from `time.time`.
     """
     value: Any
     port: Port
@@ -64,6 +66,8 @@ class Delivery:
     _client: Any = field(default=None, repr=False)
     job: Optional[int] = None
     attempt: Optional[int] = None
+    queue: Optional[str] = None
+    published: Optional[float] = None
     _is_posted: bool = field(default=False, repr=False)  # A job from a post, whose sender expects no result.
     # What interrupted the work on a job, if the program has caught that exception and the client knows of it.
     _interruption: Optional[str] = field(default=None, repr=False)
@@ -71,6 +75,11 @@ class Delivery:
     @property
     def is_call(self) -> bool:
         return self._call != 0
+
+    @property
+    def retained(self) -> bool:
+        """Whether this is a name's current value, which was published before the subscription began."""
+        return self.published is not None
 
     @property
     def closed(self) -> Optional[Port]:

@@ -17,6 +17,7 @@ from ._waiting import Operation, milliseconds, seconds
 from ._work import Consumer
 
 Kind = Literal["single", "pool", "topic"]
+PostFlag = Literal["optional", "publish", "retain"]
 AnyPort = Union[Port, int]
 
 
@@ -39,13 +40,11 @@ class Operations:
     # Messages
 
     def post(self, to: Address, value: Any, confirm: bool, timeout: Optional[float],
-             bounce: Optional[AnyPort], optional: bool) -> Operation[None]:
+             bounce: Optional[AnyPort], flag: Optional[PostFlag]) -> Operation[None]:
         connection = yield from self._session.require_connection()
-        options: dict[str, Any] = {}
+        options: dict[str, Any] = {flag: True} if flag else {}
         if bounce is not None:
             options["bounce"] = self._state.current(bounce)
-        if optional:
-            options["optional"] = True
         yield from connection.send(POST, to, value, timeout, options, streamed=not confirm)
         if not confirm:
             yield from self._write_out(connection, timeout)

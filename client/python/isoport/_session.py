@@ -189,6 +189,7 @@ class Session:
             self._retry_error = f"; reconnecting: {error}"
         if self.connection.ended:
             self._hang_up("the attempt to reconnect failed")
+            self._deferred.remove(lambda message: message.retained)  # The next attempt gets a new snapshot.
             self._attempt_time = monotonic() + self._backoff
             self._backoff = min(self._backoff * 2, _MAX_BACKOFF)
         else:
@@ -249,7 +250,9 @@ class Session:
                                      connection, number, FINISHED if call else STARTED)
         if call and info and "job" in info:
             message.job, message.attempt, message._state = info["job"], info["attempt"], STARTED
-            message._is_posted = "posted" in info
+            message.queue, message._is_posted = info.get("queue", name), "posted" in info
+        elif info and "retained" in info:
+            message.published = info["published_ms"] / 1000
         key = (connection, number)
         if connection is self.connection:
             self._route(message, size, key)

@@ -123,8 +123,16 @@ class Encoder:
         return encoded
 
 
-def _decode(data: bytearray) -> Any:
+def _decode(data: Union[bytes, bytearray]) -> Any:
     return msgpack.unpackb(data, strict_map_key=False, ext_hook=_from_ext, object_pairs_hook=_from_pairs)
+
+
+def decode_message(data: Union[bytes, bytearray]) -> Any:
+    """The message's value, or `Packed` if it cannot be decoded."""
+    try:
+        return _decode(data)
+    except ValueError:
+        return Packed(bytes(data))
 
 
 def decode_frame(data: bytearray) -> Any:
@@ -149,9 +157,5 @@ def _decode_elements(data: bytearray, is_map: bool) -> list[Any]:
     for _ in range(2 * unpacker.read_map_header() if is_map else unpacker.read_array_header()):
         start = unpacker.tell()
         unpacker.skip()
-        element = data[start:unpacker.tell()]
-        try:
-            elements.append(_decode(element))
-        except ValueError:
-            elements.append(Packed(bytes(element)))
+        elements.append(decode_message(data[start:unpacker.tell()]))
     return elements
