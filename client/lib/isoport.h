@@ -1,4 +1,4 @@
-/* libisoport: own ports, post, call, enqueue and spawn through an isoportd on this machine.
+/* libisoport: own ports, post, publish, call, enqueue and spawn through an isoportd on this machine.
  *
  * Errors    A function returns 0 or a negative ISO_E_* code, and iso_last_error gives its full text.
  * Threads   One thread uses a client at a time. Any thread may read, finish, fail or free a message.
@@ -114,13 +114,16 @@ ISO_EXPORT int iso_register(iso_client *client, const char *name, iso_port port)
  * unfinished posts and unanswered calls; 0 is no limit. This also makes the port a worker of a queue, for
  * which 0 means 1. */
 ISO_EXPORT int iso_join_pool(iso_client *client, const char *name, iso_port port, unsigned concurrency);
-/* Every member of a topic gets each post, unless its mailbox is full: see iso_message_missed. */
-ISO_EXPORT int iso_subscribe(iso_client *client, const char *name, iso_port port);
+/* Subscribes to a topic's name, or to a pattern, in which `*` stands for any run of characters. The port gets
+ * the retained values that match, and then each matching post, unless its mailbox is full: see
+ * iso_message_missed. It gets one copy, however many of its subscriptions match. */
+ISO_EXPORT int iso_subscribe(iso_client *client, const char *pattern, iso_port port);
 /* With ISO_REPORT_MISSES, misses that no later post has told of come in a post of their own, once there is
- * room. Its sender's id is 0, and its value is nil. */
+ * room. Its sender's id is 0, its value is nil, and its name is the subscription's name or pattern. */
 enum { ISO_REPORT_MISSES = 1 };
-ISO_EXPORT int iso_subscribe_with(iso_client *client, const char *name, iso_port port, unsigned flags);
+ISO_EXPORT int iso_subscribe_with(iso_client *client, const char *pattern, iso_port port, unsigned flags);
 
+/* These two also take a pattern, exactly as it was subscribed to. */
 ISO_EXPORT int iso_unregister(iso_client *client, const char *name);
 /* Takes one port out of a pool or a topic. Messages that were sent to the port already still arrive. */
 ISO_EXPORT int iso_leave(iso_client *client, const char *name, iso_port port);
@@ -144,10 +147,13 @@ ISO_EXPORT iso_address iso_named(const char *name);
 /* ---- Posting ---- */
 
 enum {
-    ISO_MORE = 1,    /* the post may be buffered until a send without this flag, a flush or a wait */
-    ISO_CONFIRM = 2, /* waits until the daemon accepts or refuses the post, and returns which */
-    ISO_NOWAIT = 4,  /* never waits for room in the receiver's mailbox */
-    ISO_OPTIONAL = 8 /* a post to an absent name succeeds */
+    ISO_MORE = 1,     /* the post may be buffered until a send without this flag, a flush or a wait */
+    ISO_CONFIRM = 2,  /* waits until the daemon accepts or refuses the post, and returns which */
+    ISO_NOWAIT = 4,   /* never waits for room in the receiver's mailbox */
+    ISO_OPTIONAL = 8, /* a post to an absent name succeeds */
+    ISO_PUBLISH =
+        16, /* the name is a topic, which may have no subscriber; matching patterns get the post too */
+    ISO_RETAIN = 32 /* publishes, and keeps the message as the name's current value */
 };
 
 /* Without ISO_CONFIRM, 0 means only that the post was sent or buffered, and iso_flush reports a refusal.
@@ -176,6 +182,24 @@ typedef struct {
 
 /* Makes no system call. Valid until iso_disconnect, and kept up to date. */
 ISO_EXPORT const iso_post_counts *iso_posts(const iso_client *client);
+
+/* ---- Retained values ----
+ * A subscription gets them as messages. These functions reach them without one, in the order of their names.
+ */
+
+/* Gets one value, which has a name and iso_message_published_ms. The message is valid only during the call,
+ * and must not be freed. The visitor may use the client. Any result but 0 ends the walk, which returns it. */
+typedef int iso_retained_visitor(const iso_message *value, void *context);
+
+/* Visits each retained value that matches a name or a pattern, and that this user may subscribe to. */
+ISO_EXPORT int iso_read_retained(iso_client *client, const char *pattern, iso_retained_visitor *visit,
+                                 void *context);
+
+/* Clears each matching value whose name this user may send to, and visits those that it may also read.
+ * `cleared` gets their number, also after a failure. It and `visit` may be NULL. ISO_E_DENIED comes last, if
+ * values remain that the user may read but not clear. */
+ISO_EXPORT int iso_clear_retained(iso_client *client, const char *pattern, iso_retained_visitor *visit,
+                                  void *context, uint64_t *cleared);
 
 /* ---- Calling ---- */
 
@@ -274,13 +298,21 @@ ISO_EXPORT bool iso_message_is_call(const iso_message *message);
 ISO_EXPORT iso_port iso_message_port(const iso_message *message);
 ISO_EXPORT iso_sender iso_message_sender(const iso_message *message);
 ISO_EXPORT const char *iso_message_name(const iso_message *message);
-/* How many of the topic's posts just before this one were dropped because the client's mailbox was full. */
+/* How many of the subscription's posts just before this one were dropped because the client's mailbox was
+ * full. For a pattern, they may have had other names. */
 ISO_EXPORT uint64_t iso_message_missed(const iso_message *message);
+/* Whether this is a value that was retained before the subscription began, and if so the Unix time of its
+ * publish in milliseconds. Any other message gives false and 0, even if it was published with ISO_RETAIN. */
+ISO_EXPORT bool iso_message_is_retained(const iso_message *message);
+ISO_EXPORT uint64_t iso_message_published_ms(const iso_message *message);
 
 /* A job of a queue is an ISO_CALL with an id, and the number of this attempt, from 1. Both are 0 for any
  * other message. A reply completes the job and is its result, and iso_reply_error fails the attempt. */
 ISO_EXPORT iso_job iso_message_job(const iso_message *message);
 ISO_EXPORT uint64_t iso_message_attempt(const iso_message *message);
+/* A job's queue, or NULL for any other message. If the queue captured the job from a publish,
+ * iso_message_name gives the name that was published to. */
+ISO_EXPORT const char *iso_message_queue(const iso_message *message);
 
 /* For an ISO_RESULT message: its ticket, 0 or its error code, the error's text or NULL, and false if the
  * callee certainly never saw the call. */
@@ -310,14 +342,15 @@ ISO_EXPORT void iso_message_fail(iso_message *message, const char *text);
  * With ISO_RECONNECT, a lost connection begins a period called a gap. Calls and requests in flight end with
  * ISO_E_DISCONNECTED, as do new sends. Whenever the program receives or sends, the library tries
  * the same socket again, with a back-off of up to a second. It opens the client's ports again, under new ids,
- * and restores their names, pools, topics and watches. Then iso_receive gives a message of kind
- * ISO_RECONNECTED, after all that came before the gap and ahead of all that came since. */
+ * and restores their names, pools, subscriptions and watches. Then iso_receive gives a message of kind
+ * ISO_RECONNECTED, after all that came before the gap and ahead of all that came since. Each subscription
+ * then gets its retained values again. */
 
 typedef struct {
     iso_port before, after; /* `after` is 0 if the daemon refused to open it */
 } iso_port_change;
 
-/* A name that the daemon refused to restore. The library does not ask for it again. */
+/* A name or a pattern that the daemon refused to restore. The library does not ask for it again. */
 typedef struct {
     const char *name;
     iso_port port; /* the new id of the port that had it */

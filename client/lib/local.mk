@@ -31,6 +31,7 @@ client_lib_libparts_la_SOURCES = \
 	client/lib/api/queues.c \
 	client/lib/api/receive.c \
 	client/lib/api/request.c client/lib/api/request.h \
+	client/lib/api/retained.c \
 	client/lib/api/send.c \
 	client/lib/api/values.c
 

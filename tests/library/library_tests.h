@@ -20,4 +20,6 @@ TCase *reconnecting_tests(void);
 TCase *report_tests(void);
 TCase *request_tests(void);
 TCase *ring_tests(void);
+TCase *topic_scale_tests(void);
+TCase *topic_tests(void);
 TCase *value_tests(void);

@@ -18,6 +18,7 @@ tests_library_library_tests_SOURCES = \
 	tests/library/test_reports.c \
 	tests/library/test_requests.c \
 	tests/library/test_rings.c \
+	tests/library/test_topics.c \
 	tests/library/test_values.c
 tests_library_library_tests_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS) $(CJSON_CFLAGS)
 # Linked statically, so that the library's connect goes through the wrapper in rig.c.

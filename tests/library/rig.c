@@ -262,13 +262,21 @@ bool uses_rings(iso_client *client) {
     return found;
 }
 
-uint64_t count_queued(iso_client *client) {
+static uint64_t sum_over_clients(iso_client *client, const char *key) {
     cJSON *page = request_tree(client, "clients");
     uint64_t count = 0;
     for (cJSON *row = cJSON_GetObjectItemCaseSensitive(page, "rows")->child; row; row = row->next)
-        count += number_in(row, "queued");
+        count += number_in(row, key);
     cJSON_Delete(page);
     return count;
+}
+
+uint64_t count_queued(iso_client *client) {
+    return sum_over_clients(client, "queued");
+}
+
+uint64_t count_written(iso_client *client) {
+    return sum_over_clients(client, "received");
 }
 
 /* ---- Values ---- */

@@ -91,6 +91,8 @@ uint64_t status_number(iso_client *client, const char *key);
 bool uses_rings(iso_client *client);
 /* The messages that wait in the daemon for any client. */
 uint64_t count_queued(iso_client *client);
+/* The messages that the daemon has written to any client. */
+uint64_t count_written(iso_client *client);
 
 /* ---- Values ---- */
 

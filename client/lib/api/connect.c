@@ -130,7 +130,6 @@ static void client_free(iso_client *client) {
     tickets_deinit(&client->tickets);
     session_state_deinit(&client->reconnect.state);
     buffer_deinit(&client->reconnect.request_targets);
-    inbox_deinit(&client->reconnect.deferred);
     free(client->name);
     iso_message_free(client->flow.refusal);
     iso_message_free(client->error_result);

@@ -107,14 +107,14 @@ int iso_join_pool(iso_client *client, const char *name, iso_port port, unsigned 
     return register_name(client, name, port, (struct name_options){"pool", .concurrency = concurrency});
 }
 
-int iso_subscribe(iso_client *client, const char *name, iso_port port) {
-    return iso_subscribe_with(client, name, port, 0);
+int iso_subscribe(iso_client *client, const char *pattern, iso_port port) {
+    return iso_subscribe_with(client, pattern, port, 0);
 }
 
-int iso_subscribe_with(iso_client *client, const char *name, iso_port port, unsigned flags) {
+int iso_subscribe_with(iso_client *client, const char *pattern, iso_port port, unsigned flags) {
     if (flags & ~(unsigned)ISO_REPORT_MISSES)
         return client_fail(client, ISO_E_INVALID, "a subscription's flags must be 0 or ISO_REPORT_MISSES");
-    return register_name(client, name, port, (struct name_options){"topic", .reports_misses = flags});
+    return register_name(client, pattern, port, (struct name_options){"topic", .reports_misses = flags});
 }
 
 int iso_leave(iso_client *client, const char *name, iso_port port) {

@@ -4,13 +4,18 @@
 
 #include <inttypes.h>
 
+enum {
+    OPTION_FLAGS = ISO_OPTIONAL | ISO_PUBLISH | ISO_RETAIN, /* those that become an option of the frame */
+    POST_FLAGS = OPTION_FLAGS | ISO_MORE | ISO_CONFIRM | ISO_NOWAIT,
+};
+
 struct send_args {
     iso_address to;
     const void *msgpack;
     size_t size;
     int timeout_ms;
     iso_port bounce;
-    bool optional;
+    unsigned option_flags;
 };
 
 iso_address iso_to(iso_port port) {
@@ -32,8 +37,13 @@ static inline int check_send(iso_client *client, const struct send_args *send, u
     return client_check_message(client, send->msgpack, send->size);
 }
 
+/* Each of these options implies what the next one asks for, so a frame needs only the first. */
+static const char *option_for(unsigned flags) {
+    return flags & ISO_RETAIN ? "retain" : flags & ISO_PUBLISH ? "publish" : "optional";
+}
+
 static void write_options(struct buffer *out, const struct send_args *send) {
-    write_map(out, (send->timeout_ms != ISO_DEFAULT) + (send->bounce != 0) + send->optional);
+    write_map(out, (send->timeout_ms != ISO_DEFAULT) + (send->bounce != 0) + (send->option_flags != 0));
     if (send->timeout_ms != ISO_DEFAULT) {
         write_text(out, "timeout_ms");
         write_int(out, send->timeout_ms);
@@ -42,8 +52,8 @@ static void write_options(struct buffer *out, const struct send_args *send) {
         write_text(out, "bounce");
         write_uint(out, send->bounce);
     }
-    if (send->optional) {
-        write_text(out, "optional");
+    if (send->option_flags) {
+        write_text(out, option_for(send->option_flags));
         write_bool(out, true);
     }
 }
@@ -61,7 +71,7 @@ static inline __attribute__((always_inline)) int queue_frame(iso_client *client,
         write_text(out, send->to.name);
     else
         write_uint(out, send->to.port);
-    if (send->timeout_ms == ISO_DEFAULT && !send->bounce && !send->optional)
+    if (send->timeout_ms == ISO_DEFAULT && !send->bounce && !send->option_flags)
         write_nil(out);
     else
         write_options(out, send);
@@ -170,8 +180,7 @@ static int wait_to_post(iso_client *client, const struct send_args *send) {
 }
 
 static int post(iso_client *client, const struct send_args *send, unsigned flags) {
-    int status =
-        check_send(client, send, flags & ~(unsigned)(ISO_MORE | ISO_CONFIRM | ISO_NOWAIT | ISO_OPTIONAL));
+    int status = check_send(client, send, flags & ~(unsigned)POST_FLAGS);
     if (!status && !has_room(client))
         status = wait_to_post(client, send);
     uint64_t id = flags & ISO_CONFIRM ? frame_id(ID_POST, client->flow.posts.sent + 1) : 0;
@@ -188,14 +197,14 @@ static int post(iso_client *client, const struct send_args *send, unsigned flags
 
 int iso_post(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags) {
     struct send_args send = {
-        to, msgpack, size, flags & ISO_NOWAIT ? 0 : ISO_DEFAULT, 0, flags & ISO_OPTIONAL};
+        to, msgpack, size, flags & ISO_NOWAIT ? 0 : ISO_DEFAULT, 0, flags & OPTION_FLAGS};
     return post(client, &send, flags);
 }
 
 int iso_post_with(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags,
                   int timeout_ms, iso_port bounce) {
     struct send_args send = {
-        to, msgpack, size, flags & ISO_NOWAIT ? 0 : timeout_ms, bounce, flags & ISO_OPTIONAL};
+        to, msgpack, size, flags & ISO_NOWAIT ? 0 : timeout_ms, bounce, flags & OPTION_FLAGS};
     return post(client, &send, flags);
 }
 
@@ -264,7 +273,7 @@ int iso_call(iso_client *client, iso_address to, const void *msgpack, size_t siz
              iso_message **reply) {
     if (reply)
         *reply = NULL;
-    struct send_args send = {to, msgpack, size, timeout_ms, 0, false};
+    struct send_args send = {to, msgpack, size, timeout_ms, 0, 0};
     uint64_t id = client_next_id(client);
     int64_t deadline;
     int status = prepare_call(client, &send, 0, &deadline);
@@ -276,7 +285,7 @@ int iso_call(iso_client *client, iso_address to, const void *msgpack, size_t siz
 int iso_call_start(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags,
                    int timeout_ms, iso_ticket *out) {
     *out = 0;
-    struct send_args send = {to, msgpack, size, timeout_ms, 0, false};
+    struct send_args send = {to, msgpack, size, timeout_ms, 0, 0};
     int64_t deadline;
     int status = prepare_call(client, &send, flags & ~(unsigned)ISO_MORE, &deadline);
     if (status)

@@ -14,14 +14,16 @@ iso_message *message_new(uint32_t frame_size) {
     message->next = NULL;
     message->connection = NULL;
     message->id = message->port = message->missed = message->job = message->attempt = 0;
+    message->published_ms = 0;
     message->sender = (iso_sender){0, -1, -1};
     message->data = NULL;
-    message->text = NULL;
+    message->text = message->queue = NULL;
     message->size = 0;
     message->frame_size = frame_size;
     message->kind = 0;
     message->status = 0;
     message->undelivered = message->fatal = message->has_failed_answer = message->is_timed = false;
+    message->is_retained = false;
     return message;
 }
 
@@ -59,6 +61,23 @@ static const char *terminate_in_place(const struct token *token) {
     return text;
 }
 
+static void read_info_field(iso_message *message, const struct token *key, const struct token *value) {
+    if (value->type == TOKEN_UINT && token_equals(key, "missed"))
+        message->missed = value->uint;
+    else if (value->type == TOKEN_UINT && message->id && token_equals(key, "job"))
+        message->job = value->uint;
+    else if (value->type == TOKEN_UINT && message->id && token_equals(key, "attempt"))
+        message->attempt = value->uint;
+    else if (value->type == TOKEN_STR && message->id && token_equals(key, "queue"))
+        message->queue = terminate_in_place(value);
+    else if (value->type == TOKEN_BOOL && token_equals(key, "timed"))
+        message->is_timed = value->boolean;
+    else if (value->type == TOKEN_BOOL && token_equals(key, "retained"))
+        message->is_retained = value->boolean;
+    else if (value->type == TOKEN_UINT && token_equals(key, "published_ms"))
+        message->published_ms = value->uint;
+}
+
 /* Reads the map of a delivery's `info` or of a result's `error` into the message. */
 READER_INLINE bool read_fields(iso_message *message, struct reader *reader, uint32_t pairs) {
     bool is_error = message->kind == ISO_RESULT;
@@ -75,14 +94,7 @@ READER_INLINE bool read_fields(iso_message *message, struct reader *reader, uint
         if (value.type == TOKEN_STR && token_equals(&key, is_error ? "message" : "name")) {
             message->text = terminate_in_place(&value);
         } else if (!is_error) {
-            if (value.type == TOKEN_UINT && token_equals(&key, "missed"))
-                message->missed = value.uint;
-            else if (value.type == TOKEN_UINT && message->id && token_equals(&key, "job"))
-                message->job = value.uint;
-            else if (value.type == TOKEN_UINT && message->id && token_equals(&key, "attempt"))
-                message->attempt = value.uint;
-            else if (value.type == TOKEN_BOOL && token_equals(&key, "timed"))
-                message->is_timed = value.boolean;
+            read_info_field(message, &key, &value);
         } else if (value.type == TOKEN_STR && token_equals(&key, "code")) {
             message->status = (int16_t)error_from_name((const char *)value.bytes, value.size);
         } else if (value.type == TOKEN_BOOL && token_equals(&key, "delivered")) {
@@ -149,7 +161,7 @@ bool message_parse(iso_message *message) {
 
 void envelope_remember(struct envelope_cache *cache, const iso_message *post, const uint8_t *original) {
     size_t size = (size_t)(post->data - post->frame);
-    if (size > sizeof cache->bytes || post->missed)
+    if (size > sizeof cache->bytes || post->missed || post->is_retained)
         return;
     cache->port = post->port;
     cache->sender = post->sender;
@@ -235,12 +247,24 @@ uint64_t iso_message_missed(const iso_message *message) {
     return message->missed;
 }
 
+bool iso_message_is_retained(const iso_message *message) {
+    return message->is_retained;
+}
+
+uint64_t iso_message_published_ms(const iso_message *message) {
+    return message->published_ms;
+}
+
 iso_job iso_message_job(const iso_message *message) {
     return message->job;
 }
 
 uint64_t iso_message_attempt(const iso_message *message) {
     return message->attempt;
+}
+
+const char *iso_message_queue(const iso_message *message) {
+    return !message->job ? NULL : message->queue ? message->queue : message->text;
 }
 
 iso_ticket iso_message_ticket(const iso_message *message) {
@@ -298,6 +322,20 @@ uint64_t map_get_number(const void *msgpack, size_t size, const char *key) {
 
 struct reader result_find(const iso_message *result, const char *key) {
     return find_in_map(reader_of(result->data, result->size), key);
+}
+
+bool message_view_retained(iso_message *value, struct reader row) {
+    struct reader name_field = find_in_map(row, "name"), encoded_field = find_in_map(row, "encoded");
+    struct token name, encoded;
+    if (!reader_expect(&name_field, &name, TOKEN_STR) || !reader_expect(&encoded_field, &encoded, TOKEN_BIN))
+        return false;
+    value->kind = ISO_POST;
+    value->is_retained = true;
+    value->published_ms = read_number(find_in_map(row, "published_ms"));
+    value->data = encoded.bytes;
+    value->size = encoded.size;
+    value->text = terminate_in_place(&name);
+    return true;
 }
 
 void result_make_failure(iso_message *result, int status, const struct token *text) {

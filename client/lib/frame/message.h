@@ -14,16 +14,18 @@ struct iso_message {
         uint64_t ordinal; /* in a result with id 0, which post was refused */
     };
     uint64_t missed;
+    uint64_t published_ms; /* of a retained value */
     uint64_t job, attempt; /* 0 unless this is a call that delivers a job */
     uint64_t previous_id;  /* of a delivery that the program has: the delivery that it received before */
     iso_sender sender;
     const uint8_t *data;
-    const char *text; /* the name that was addressed, or an error's text */
+    const char *text;  /* the name that was addressed, or an error's text */
+    const char *queue; /* of a job that was captured; any other job's queue is its name */
     uint32_t size, frame_size;
     iso_kind kind; /* 0 for a frame that is neither a delivery nor a result */
     int16_t status;
     uint8_t frame_kind; /* set only if `kind` is 0; 0 if it is unknown */
-    bool undelivered, fatal;
+    bool undelivered, fatal, is_retained;
     bool has_failed_answer;            /* the program tried to answer this call, and could not */
     bool is_timed;                     /* of a job: its queue has a timeout */
     bool is_urgent;                    /* of a delivery: a pool may be waiting for its report */
@@ -76,6 +78,10 @@ uint64_t result_get_number(const iso_message *result, const char *key);
 
 /* Returns the value under `key` in a result that is a map, or an empty reader. */
 struct reader result_find(const iso_message *result, const char *key);
+
+/* Points `value` at one row of a page of retained values, which must outlive it. This changes the row's
+ * bytes. Returns false if the row is malformed. */
+bool message_view_retained(iso_message *value, struct reader row);
 
 /* Turns a result into an error whose text is `text`, a str in its own frame. */
 void result_make_failure(iso_message *result, int status, const struct token *text);

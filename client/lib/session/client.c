@@ -89,7 +89,6 @@ void client_drop_connection(iso_client *client, const char *why) {
                  "the connection to the daemon at %s is lost: %s", client->address.sun_path, why);
     output_deinit(&client->output);
     inbox_drop_jobs(&client->inbox);
-    inbox_drop_jobs(&client->reconnect.deferred);
     transport_shutdown(&client->connection->transport);
 }
 

@@ -47,8 +47,7 @@ struct reconnect {
 
     uint64_t first_request;        /* the serial number of this round's first request */
     size_t unanswered;             /* requests of this round */
-    struct buffer request_targets; /* for each request, a pointer to its port or binding */
-    struct client_inbox deferred;  /* deliveries that arrived while restoring */
+    struct buffer request_targets; /* for each request, a pointer to its port or binding, or NULL */
     size_t unread_gaps;            /* ISO_RECONNECTED messages in the inbox */
 };
 

@@ -66,9 +66,8 @@ static void dispatch_delivery(iso_client *client, iso_message *delivery) {
     delivery->is_urgent = deliveries_are_bounded(deliveries, delivery->port);
     delivery->connection = connection_ref(client->connection);
     if (client->reconnect.enabled)
-        restore_on_delivery(client, delivery);
-    else
-        inbox_push(&client->inbox, delivery);
+        restore_forget_ended_watch(client, delivery);
+    inbox_push(&client->inbox, delivery);
 }
 
 static void on_waiting_frame(iso_client *client, iso_message *frame) {

@@ -65,7 +65,7 @@ bool io_queue_throttle(iso_client *client, uint64_t id, bool on) {
 
 void io_update_throttle(iso_client *client) {
     bool on = client->inbox.size > client->info.mailbox_size / (client->throttled ? 2 : 1);
-    if (on != client->throttled && !client->connection_error.code &&
+    if (on != client->throttled && !client->connection_error.code && !client->reconnect.phase &&
         io_queue_throttle(client, client_next_id(client), on))
         io_write(client);
 }

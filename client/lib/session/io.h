@@ -52,7 +52,8 @@ int io_return_result(iso_client *client, iso_message *result, iso_message **out)
 /* Queues a request that tells the daemon to hold deliveries back, or to resume them. */
 bool io_queue_throttle(iso_client *client, uint64_t id, bool on);
 
-/* Turns the throttle on when the inbox holds `mailbox_size`, and off at half of that. */
+/* Turns the throttle on when the inbox holds `mailbox_size`, and off at half of that. During a gap, the
+ * restore controls the throttle instead. */
 void io_update_throttle(iso_client *client);
 
 /* For a client that is not connected: makes a reconnect attempt if one is due, and waits briefly for it.

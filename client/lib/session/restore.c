@@ -98,8 +98,17 @@ void restore_begin(iso_client *client) {
     queue_request(client, "hello", params_for_hello(client->name, false), NULL);
 }
 
+static void request_throttle(iso_client *client) {
+    struct param_map params = {0};
+    params_add_flag(&params, "on", true);
+    queue_request(client, "throttle", params, NULL);
+    client->throttled = true;
+}
+
 static void request_ports(iso_client *client) {
     begin_round(client, GAP_OPENING);
+    if (!list_is_empty(&client->reconnect.state.ports))
+        request_throttle(client);
     list_for_each (port, &client->reconnect.state.ports, struct saved_port, link)
         queue_request(client, "open", params_for_open(port->label), port);
 }
@@ -134,8 +143,6 @@ static void finish_restore(iso_client *client) {
     client->upgrade.state = client->initial_upgrade_state;
     inbox_push(&client->inbox, message);
     reconnect->unread_gaps++;
-    while (reconnect->deferred.first)
-        restore_on_delivery(client, inbox_take(&reconnect->deferred, NULL));
 }
 
 static void on_port_or_binding_result(iso_client *client, void *target, iso_message *result) {
@@ -157,13 +164,16 @@ void restore_on_result(iso_client *client, iso_message *result) {
         iso_message_free(result);
         return;
     }
-    if (reconnect->phase != GAP_HELLO) {
-        on_port_or_binding_result(client, ((void **)reconnect->request_targets.data)[index], result);
+    void *target = ((void **)reconnect->request_targets.data)[index];
+    if (target) {
+        on_port_or_binding_result(client, target, result);
     } else if (result->status) {
         client_drop_with_result(client, result);
-    } else {
+    } else if (reconnect->phase == GAP_HELLO) {
         reconnect->refusal.code = 0;
         client_apply_hello(client, result);
+    } else {
+        iso_message_free(result);
     }
     reconnect->unanswered--;
     while (reconnect->phase && !reconnect->unanswered && !client->connection_error.code) {
@@ -177,27 +187,15 @@ void restore_on_result(iso_client *client, iso_message *result) {
 }
 
 /* A watch ends when the daemon, whose sender id is 0, delivers its `closed` notice. */
-static void forget_ended_watch(struct session_state *state, const iso_message *delivery) {
+void restore_forget_ended_watch(iso_client *client, const iso_message *delivery) {
+    struct session_state *state = &client->reconnect.state;
     if (state->watch_count && !delivery->sender.id)
         session_state_remove_watch(state, result_get_number(delivery, "closed"), delivery->port);
-}
-
-void restore_on_delivery(iso_client *client, iso_message *delivery) {
-    struct reconnect *reconnect = &client->reconnect;
-    if (!reconnect->phase)
-        forget_ended_watch(&reconnect->state, delivery);
-    inbox_push(reconnect->phase ? &reconnect->deferred : &client->inbox, delivery);
 }
 
 void restore_abort(iso_client *client) {
     struct reconnect *reconnect = &client->reconnect;
     if (client->connection_error.code != ISO_E_DISCONNECTED)
         reconnect->refusal = client->connection_error;
-    while (reconnect->deferred.first) {
-        iso_message *delivery = inbox_take(&reconnect->deferred, NULL);
-        delivery->port = session_state_old_id(&reconnect->state, delivery->port);
-        forget_ended_watch(&reconnect->state, delivery);
-        inbox_push(&client->inbox, delivery);
-    }
     session_state_roll_back(&reconnect->state);
 }

@@ -156,12 +156,6 @@ bool session_state_set_new_id(struct session_state *state, struct saved_port *po
     return !new_id || tsearch(port, &state->new_id_tree, compare_new_ids);
 }
 
-iso_port session_state_old_id(const struct session_state *state, iso_port new_id) {
-    const struct saved_port *port =
-        item_of(tfind(&(struct saved_port){.new_id = new_id}, &state->new_id_tree, compare_new_ids));
-    return port ? port->id : new_id;
-}
-
 void session_state_commit(struct session_state *state) {
     list_for_each (binding, &state->bindings, struct port_binding, link)
         if (binding->refusal)

@@ -48,9 +48,6 @@ bool session_state_remove_watch(struct session_state *state, iso_port port, iso_
 /* Records the id of a reopened port. Returns false if out of memory. */
 bool session_state_set_new_id(struct session_state *state, struct saved_port *port, iso_port new_id);
 
-/* While restoring, returns the previous id of a reopened port. Any other id is returned unchanged. */
-iso_port session_state_old_id(const struct session_state *state, iso_port new_id);
-
 /* Completes a restore: ports take their new ids, and refused ports and bindings are removed. */
 void session_state_commit(struct session_state *state);
 
