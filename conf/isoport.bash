@@ -21,11 +21,18 @@ _isoport_value_of() {
     [[ $1 =~ ^--[a-z-]+$ && $2 =~ $'\n  '$1\ ([A-Z][A-Z=]*)\  ]] && echo "${BASH_REMATCH[1]}"
 }
 
+# _isoport_names KINDS [OPTION...]: offers the names whose kind matches a regular expression.
+_isoport_names() {
+    _isoport_offer < <("${words[0]}" "${@:2}" names 2>/dev/null | sed -nE "s/^([^ ]+) +($1) .*/\1/p")
+}
+
 # _isoport_complete KIND [OPTION...]: a word of the kind that the help names. The options find the daemon.
 _isoport_complete() {
     case $1 in
     FILE | PATH) _filedir ;;
-    TO | NAME) _isoport_offer < <("${words[0]}" "${@:2}" names 2>/dev/null | sed '1d; s/ .*//') ;;
+    TO | NAME) _isoport_names 'single|pool|topic|queue|remote' "${@:2}" ;;
+    TOPIC) _isoport_names topic "${@:2}" ;;
+    PATTERN) _isoport_names 'topic|pattern' "${@:2}" ;;
     QUEUE) _isoport_offer < <("${words[0]}" "${@:2}" queues 2>/dev/null | sed '1d; s/ .*//') ;;
     STORE) _isoport_offer < <("${words[0]}" "${@:2}" stores 2>/dev/null | sed '1d; s/ .*//') ;;
     [a-z]*'|'*) _isoport_offer <<<"${1//|/$'\n'}" ;;
@@ -65,6 +72,8 @@ _isoport() {
         kind=${kinds[argument + 3]-}
         [[ $kind != NAME || ! $command =~ ^(queue|enqueue|jobs)$ ]] || kind=QUEUE
         [[ $kind != NAME || $command != store ]] || kind=STORE
+        [[ $kind != NAME || $command != publish ]] || kind=TOPIC
+        [[ $command != subscribe ]] || kind=PATTERN
         _isoport_complete "$kind" "${socket[@]}"
     else
         _isoport_offer < <(sed -nE 's/^  ([a-z]+) .*/\1/p' <<<"$help")

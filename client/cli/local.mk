@@ -20,10 +20,13 @@ isoport_SOURCES = \
 	client/cli/messaging/job.c client/cli/messaging/job.h \
 	client/cli/messaging/listen.c \
 	client/cli/messaging/named_port.c client/cli/messaging/named_port.h \
+	client/cli/messaging/pattern_hints.c client/cli/messaging/pattern_hints.h \
+	client/cli/messaging/printer.c client/cli/messaging/printer.h \
 	client/cli/messaging/receive.c \
 	client/cli/messaging/send.c \
 	client/cli/messaging/serve.c \
 	client/cli/messaging/subprocess.c client/cli/messaging/subprocess.h \
+	client/cli/messaging/topics.c \
 	client/cli/queues/backup.c \
 	client/cli/queues/jobs.c \
 	client/cli/queues/queue.c \

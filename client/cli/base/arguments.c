@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 static int parse_timeout(const char *text, uint64_t *milliseconds, struct fault *fault) {
     *milliseconds = UINT64_MAX;
@@ -36,6 +37,7 @@ static const struct option_spec {
     [OPTION_AWAIT] = {"--await", NULL, NULL},
     [OPTION_BACKOFF] = {"--backoff", "TIME", units_parse_duration},
     [OPTION_CANCEL] = {"--cancel", NULL, NULL},
+    [OPTION_CLEAR] = {"--clear", NULL, NULL},
     [OPTION_COUNT] = {"--count", "N", units_parse_count},
     [OPTION_DELAY] = {"--delay", "TIME", units_parse_duration},
     [OPTION_DELETE] = {"--delete", NULL, NULL},
@@ -57,6 +59,7 @@ static const struct option_spec {
     [OPTION_PAUSED] = {"--paused", NULL, NULL},
     [OPTION_POOL] = {"--pool", NULL, NULL},
     [OPTION_REPLY] = {"--reply", "JSON", NULL},
+    [OPTION_RETAIN] = {"--retain", NULL, NULL},
     [OPTION_RETRY] = {"--retry", NULL, NULL},
     [OPTION_SORT] = {"--sort", "KEY", NULL},
     [OPTION_TEXT] = {"--text", NULL, NULL},
@@ -130,6 +133,19 @@ static bool has_option(const struct option_help *options, enum option option) {
     return options->option == option;
 }
 
+bool arguments_may_be_expanded(const char *word) {
+    return !strchr(word, '*') && lstat(word, &(struct stat){0}) == 0;
+}
+
+static int fail_too_many(struct cli *cli, const struct subcommand *command) {
+    const char *extra = cli->arguments[command->max_args];
+    bool takes_pattern = strstr(command->arguments, "PATTERN") || cli->options[OPTION_TOPIC].text;
+    if (takes_pattern && arguments_may_be_expanded(extra))
+        return cli_fail_usage(cli, "one argument too many: %s; " QUOTING_ADVICE, extra);
+    return cli_fail_usage(cli, "one argument too many: %s; usage: isoport %s%s%s", extra, command->name,
+                          command->max_args ? " " : "", command->arguments);
+}
+
 int arguments_check(struct cli *cli, const struct subcommand *command) {
     for (enum option option = OPTION_NONE + 1; option < OPTION_END; option++)
         if (cli->options[option].text && !has_option(common_options, option) &&
@@ -139,11 +155,7 @@ int arguments_check(struct cli *cli, const struct subcommand *command) {
     if (cli->argument_count < command->min_args)
         return cli_fail_usage(cli, "an argument is missing; usage: isoport %s %s", command->name,
                               command->arguments);
-    if (cli->argument_count > command->max_args)
-        return cli_fail_usage(cli, "one argument too many: %s; usage: isoport %s%s%s",
-                              cli->arguments[command->max_args], command->name, command->max_args ? " " : "",
-                              command->arguments);
-    return 0;
+    return cli->argument_count > command->max_args ? fail_too_many(cli, command) : 0;
 }
 
 const char *arguments_option_name(enum option option) {

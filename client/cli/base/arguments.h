@@ -9,6 +9,10 @@ int arguments_parse(struct cli *cli, char **words);
 /* Fails unless `command` takes the options and the number of arguments that were given. */
 int arguments_check(struct cli *cli, const struct subcommand *command);
 
+/* Whether `word` is the name of a file, and so may be what a shell has made of a pattern without quotes. */
+bool arguments_may_be_expanded(const char *word);
+#define QUOTING_ADVICE "if you typed a pattern, the shell has expanded it, so put it in quotes"
+
 /* Returns an option as the user types it, such as "--json". */
 const char *arguments_option_name(enum option option);
 

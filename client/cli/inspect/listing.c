@@ -111,8 +111,9 @@ const struct subcommand names_command = {
     .arguments = "",
     LISTING_FIELDS,
     .summary = "List the registered names",
-    .details = "kind is single, pool, topic, queue or remote. queued counts the messages that wait at the\n"
-               "name itself, and ports has the ids of the ports that hold it.",
+    .details = "kind is single, pool, topic, pattern, queue or remote. queued counts the messages that wait\n"
+               "at the name itself, and ports has the ids of the ports that hold it or subscribe to it.\n"
+               "A name that only has a retained value is not listed: see isoport retained.",
     .context = &names_spec,
 };
 

@@ -29,7 +29,18 @@ static void set_variable(char variable[VARIABLE_SIZE], const char *name, int64_t
         putenv(variable);
 }
 
+/* Sets ISOPORT_NAME, or unsets it if the message was sent to the port's id. */
+static void export_name(const char *name) {
+    static char variable[VARIABLE_SIZE + UINT8_MAX];
+    unsetenv("ISOPORT_NAME");
+    if (!name)
+        return;
+    snprintf(variable, sizeof variable, "ISOPORT_NAME=%s", name);
+    putenv(variable);
+}
+
 static void export_envelope(const iso_message *message) {
+    static char retained[VARIABLE_SIZE], published[VARIABLE_SIZE];
     static char uid[VARIABLE_SIZE], pid[VARIABLE_SIZE], job_id[VARIABLE_SIZE], attempt[VARIABLE_SIZE];
     iso_sender sender = iso_message_sender(message);
     set_variable(uid, "ISOPORT_SENDER_UID", sender.uid);
@@ -38,6 +49,11 @@ static void export_envelope(const iso_message *message) {
     iso_job job = iso_message_job(message);
     set_variable(job_id, "ISOPORT_JOB_ID", job ? (int64_t)job : -1);
     set_variable(attempt, "ISOPORT_JOB_ATTEMPT", job ? (int64_t)iso_message_attempt(message) : -1);
+    export_name(iso_message_name(message));
+    bool is_retained = iso_message_is_retained(message);
+    set_variable(retained, "ISOPORT_RETAINED", is_retained ? 1 : -1);
+    set_variable(published, "ISOPORT_PUBLISHED_MS",
+                 is_retained ? (int64_t)iso_message_published_ms(message) : -1);
 }
 
 /* Fails a call with `why`. A post becomes a dead letter, and a job's attempt fails. Since their senders may

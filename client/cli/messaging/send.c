@@ -1,10 +1,12 @@
-/* The commands post and call. */
+/* The commands post, publish and call. */
 #include "client/cli/base/arguments.h"
 #include "client/cli/base/input.h"
 
 #include <inttypes.h>
 
+/* The command's context is the flags that each of its posts has. */
 static int post_message(struct cli *cli, iso_address to, const struct buffer *message, unsigned flags) {
+    flags |= *(const unsigned *)cli->command->context | (cli->options[OPTION_RETAIN].text ? ISO_RETAIN : 0);
     int timeout = arguments_timeout(cli, OPTION_TIMEOUT, ISO_DEFAULT);
     return iso_post_with(cli->client, to, message->data, message->size, flags, timeout, 0);
 }
@@ -64,6 +66,22 @@ const struct subcommand post_command = {
     .options = {{OPTION_TEXT, "Send the argument, or each line of input, as a string"},
                 {OPTION_TIMEOUT,
                  "How long a message may wait for room (default: while the receiver makes progress)"}},
+    .context = &(const unsigned){0},
+    .run = run_post,
+};
+
+const struct subcommand publish_command = {
+    .name = "publish",
+    .arguments = "NAME JSON|-",
+    .min_args = 2,
+    .max_args = 2,
+    .summary = "Publish a message, or each one on standard input",
+    .details = "It goes to the subscribers of the name and of every pattern that matches, if there are any.\n"
+               "If a queue captures the name, the command waits until the job is on disk, and fails if the\n"
+               "queue cannot store it. With -, it reads standard input as post does.",
+    .options = {{OPTION_RETAIN, "Also keep the message as the name's current value"},
+                {OPTION_TEXT, "Send the argument, or each line of input, as a string"}},
+    .context = &(const unsigned){ISO_PUBLISH},
     .run = run_post,
 };
 

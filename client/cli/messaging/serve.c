@@ -98,11 +98,19 @@ static int fill_backlog(struct serve_state *state) {
     return 0;
 }
 
+/* A report of missed posts runs nothing. It waits its turn all the same, since the messages before it could
+ * not be returned once it was finished. */
 static int start_jobs(struct serve_state *state) {
     int status = 0;
-    for (struct serve_job *job = state->jobs; job < state->jobs + state->job_count; job++)
-        while (!status && !job->message && state->backlog_count)
-            status = job_start(state->cli, job, backlog_remove(state, 0));
+    for (struct serve_job *job = state->jobs; job < state->jobs + state->job_count; job++) {
+        while (!status && !job->message && state->backlog_count) {
+            iso_message *message = backlog_remove(state, 0);
+            if (is_miss_report(message))
+                iso_message_free(message);
+            else
+                status = job_start(state->cli, job, message);
+        }
+    }
     return status;
 }
 
@@ -131,7 +139,7 @@ static void return_backlog(struct serve_state *state) {
     size_t posts = 0;
     while (state->backlog_count) {
         iso_message *message = backlog_remove(state, state->backlog_count - 1);
-        posts += iso_message_kind(message) == ISO_POST;
+        posts += iso_message_kind(message) == ISO_POST && !is_miss_report(message);
         return_message(cli, message);
     }
     if (posts)
@@ -297,12 +305,14 @@ const struct subcommand serve_command = {
     .summary = "Hold a name and run a command for each message",
     .details =
         "No shell is used. The command gets the message as one line of JSON on its input, and\n"
-        "ISOPORT_SENDER_UID and ISOPORT_SENDER_PID in its environment. Its output is the reply: JSON, or\n"
-        "else text, or null if there is none. A non-zero exit fails the call, with its error output,\n"
-        "or makes the post a dead letter. If the daemon restarts, serve connects again.\n"
+        "ISOPORT_NAME, ISOPORT_SENDER_UID and ISOPORT_SENDER_PID in its environment. Its output is the\n"
+        "reply: JSON, or else text, or null if there is none. A non-zero exit fails the call, with its\n"
+        "error output, or makes the post a dead letter. If the daemon restarts, serve connects again.\n"
+        "With --topic, a retained value also sets ISOPORT_RETAINED and ISOPORT_PUBLISHED_MS.\n"
         "With --pool and the name of a queue, it is a worker: the command also gets ISOPORT_JOB_ID and\n"
         "ISOPORT_JOB_ATTEMPT, its output is the job's result, and a non-zero exit fails the attempt.",
     .options = {{OPTION_JOBS, "How many commands may run at once (default: 1)"},
-                {OPTION_POOL, "Share the name, and its work, with others, or work for a queue"}},
+                {OPTION_POOL, "Share the name, and its work, with others, or work for a queue"},
+                {OPTION_TOPIC, "Subscribe to the name, which may be a pattern"}},
     .run = run_serve,
 };

@@ -73,6 +73,15 @@ class Completion(ProtocolTest):
             self.assertEqual(self.offers(ISOPORT, *words, ""), ["work"])
         self.assertEqual(self.offers(ISOPORT, "serve", ""), ["plain", "work"])
 
+    def test_patterns_are_offered_only_where_they_are_taken(self):
+        client, port = self.holder("plain")
+        for name in ("news", "site.*"):
+            client.request("register", name=name, port=port, kind="topic")
+        for words in (["subscribe"], ["subscribe", "news"], ["retained", "--clear"]):
+            self.assertEqual(self.offers(ISOPORT, *words, ""), ["news", r"site.\*"])
+        self.assertEqual(self.offers(ISOPORT, "publish", ""), ["news"])
+        self.assertEqual(self.offers(ISOPORT, "post", ""), ["news", "plain"])
+
     def test_a_name_stays_text(self):
         self.holder("$(>made);`>made`")
         [offer] = self.offers(ISOPORT, "post", "")
