@@ -6,6 +6,7 @@ isoportd_SOURCES += \
 	daemon/lua/api/handle.c daemon/lua/api/handle.h \
 	daemon/lua/api/jobs.c \
 	daemon/lua/api/messaging.c \
+	daemon/lua/api/retained.c \
 	daemon/lua/api/service_call.c \
 	daemon/lua/api/spawn.c \
 	daemon/lua/api/store.c \

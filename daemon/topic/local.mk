@@ -8,6 +8,7 @@ isoportd_SOURCES += \
 	daemon/topic/publish.c daemon/topic/publish.h \
 	daemon/topic/receipt.c daemon/topic/receipt.h \
 	daemon/topic/retained.c daemon/topic/retained.h \
+	daemon/topic/retained_page.c daemon/topic/retained_page.h \
 	daemon/topic/retained_query.c daemon/topic/retained_query.h \
 	daemon/topic/setup.c daemon/topic/setup.h \
 	daemon/topic/skip_list.c daemon/topic/skip_list.h \

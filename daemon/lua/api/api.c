@@ -22,6 +22,7 @@ static const luaL_Reg functions[] = {
     {"try_send", messaging_try_send},
     {"call", messaging_call},
     {"sender", own_port_sender},
+    {"addressed", own_port_addressed},
     {"missed", own_port_missed},
     {"register", messaging_register},
     {"try_register", messaging_try_register},
@@ -29,6 +30,12 @@ static const luaL_Reg functions[] = {
     {"lookup", messaging_lookup},
     {"watch", messaging_watch},
     {"unwatch", messaging_unwatch},
+
+    {"publish", messaging_publish},
+    {"subscribe", messaging_subscribe},
+    {"retained", retained_read},
+    {"clear_retained", retained_clear_matching},
+    {"is_retained", own_port_is_retained},
 
     {"enqueue", jobs_enqueue},
     {"wait_job", jobs_wait},

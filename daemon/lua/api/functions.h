@@ -5,13 +5,18 @@
 
 int messaging_send(lua_State *L);
 int messaging_try_send(lua_State *L);
+int messaging_publish(lua_State *L);
 int messaging_call(lua_State *L);
 int messaging_register(lua_State *L);
 int messaging_try_register(lua_State *L);
+int messaging_subscribe(lua_State *L);
 int messaging_unregister(lua_State *L);
 int messaging_lookup(lua_State *L);
 int messaging_watch(lua_State *L);
 int messaging_unwatch(lua_State *L);
+
+int retained_read(lua_State *L);
+int retained_clear_matching(lua_State *L);
 
 int jobs_enqueue(lua_State *L);
 int jobs_wait(lua_State *L);

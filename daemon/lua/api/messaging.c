@@ -1,4 +1,4 @@
-/* What a script can do with any port or name: send, call, register, look up and watch. */
+/* What a script can do with any port or name: send, publish, call, register, look up and watch. */
 #include "daemon/delivery/lookup.h"
 #include "daemon/delivery/watch.h"
 #include "daemon/isolate/names.h"
@@ -6,6 +6,7 @@
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/event/event.h"
 #include "daemon/lua/event/own_port.h"
+#include "daemon/topic/publish.h"
 
 /* The words for errors, which differ between a function such as iso.send and a method such as port:send. */
 struct error_wording {
@@ -45,7 +46,7 @@ static int post(lua_State *L, const struct error_wording *wording, struct addres
     send.value = codec_encode(L, 2, wording->message);
     struct blocked_send *blocked;
     struct fault fault;
-    int error = send_post(script_actor(L), &send, &blocked, &fault);
+    int error = post_or_publish(script_actor(L), &send, POST_PLAIN, &blocked, &fault);
     if (error == ISO_E_INVALID)
         raise_fault(L, wording->function, &fault);
     return !error && blocked ? event_await_blocked_send(L, finish_send) : push_send_result(L, error);
@@ -66,6 +67,34 @@ static int port_send(lua_State *L) {
     static const struct error_wording wording = {"port:send", "port:send: the message",
                                                  "argument 2 (options)"};
     return post(L, &wording, (struct address){.port = expect_port(L, 1, wording.function, "self")}, true);
+}
+
+static int finish_publish(lua_State *L, CONTINUATION_ARGS) {
+    const struct blocked_send *blocked = event_blocked_send(L);
+    if (!blocked->error)
+        return push_send_result(L, 0);
+    struct fault fault;
+    blocked_send_explain(blocked, &fault);
+    raise_fault(L, "iso.publish", &fault);
+}
+
+int messaging_publish(lua_State *L) {
+    static const char *const keys[] = {"retain", "bounce", NULL};
+    struct send send = {.timeout_ms = TIMEOUT_DEFAULT,
+                        .if_full = script_can_yield(L) ? IF_FULL_WAIT : IF_FULL_FAIL};
+    send.to.name = expect_string(L, 1, "iso.publish", "argument 1 (name)", &send.to.name_size);
+    bool retains = false;
+    if (expect_options(L, 3, "iso.publish", "argument 3 (options)", keys)) {
+        read_boolean_option(L, 3, "iso.publish", "retain", &retains);
+        if (push_option(L, 3, "bounce"))
+            send.bounce = own_port_expect(L, -1, "iso.publish", "option 'bounce'")->id;
+    }
+    send.value = codec_encode(L, 2, "iso.publish: the message");
+    struct blocked_send *blocked;
+    struct fault fault;
+    if (post_or_publish(script_actor(L), &send, retains ? POST_RETAIN : POST_PUBLISH, &blocked, &fault))
+        raise_fault(L, "iso.publish", &fault);
+    return blocked ? event_await_blocked_send(L, finish_publish) : push_send_result(L, 0);
 }
 
 static int finish_iso_call(lua_State *L, CONTINUATION_ARGS) {
@@ -150,6 +179,17 @@ int messaging_register(lua_State *L) {
 
 int messaging_try_register(lua_State *L) {
     return register_name(L, "iso.try_register", false);
+}
+
+int messaging_subscribe(lua_State *L) {
+    struct registration registration = {.kind = NAME_TOPIC};
+    registration.name = expect_string(L, 1, "iso.subscribe", "argument 1 (pattern)", &registration.name_size);
+    struct port *port = own_port_expect(L, 2, "iso.subscribe", "argument 2 (port)");
+    struct fault fault;
+    if (isolate_register_name(port, &registration, &fault))
+        raise_fault(L, "iso.subscribe", &fault);
+    lua_pushboolean(L, true);
+    return 1;
 }
 
 int messaging_unregister(lua_State *L) {

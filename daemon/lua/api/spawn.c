@@ -14,6 +14,7 @@
 #include "daemon/lua/runtime/runtime.h"
 #include "daemon/lua/vm/group.h"
 #include "daemon/service/service.h"
+#include "daemon/topic/publish.h"
 #include "proto/units.h"
 
 #include <limits.h>
@@ -149,7 +150,7 @@ int spawn_exit(lua_State *L) {
         send.value = codec_encode(L, 2, "iso.exit: the message");
         struct blocked_send *blocked;
         struct fault fault;
-        int error = send_post(script_actor(L), &send, &blocked, &fault);
+        int error = post_or_publish(script_actor(L), &send, POST_PLAIN, &blocked, &fault);
         /* The script's own mistakes raise. Any other refusal is counted and logged, and the isolate exits. */
         if (error == ISO_E_INVALID || error == ISO_E_TOO_LARGE)
             raise_fault(L, "iso.exit", &fault);

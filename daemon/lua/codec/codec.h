@@ -27,6 +27,9 @@ void codec_decode(lua_State *L, struct value value);
 bool codec_try_decode(lua_State *L, struct value value);
 void codec_explain_too_large(lua_State *L, struct value value, const char *what, struct fault *fault);
 
+/* The bytes of the isolate's memory limit that a decoded value must leave free. */
+size_t codec_spare_memory(lua_State *L);
+
 /* Calls `decode`, which pushes any number of values, and returns that number. If the isolate's memory does
  * not hold them, this raises `too_large` in the name of `function`. `what` is as for codec_explain_too_large.
  */

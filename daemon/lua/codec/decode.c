@@ -194,6 +194,10 @@ void codec_decode(lua_State *L, struct value value) {
     push_next_or_nil(&(struct decoder){.L = L, .reader = reader_of(value.data, value.size)});
 }
 
+size_t codec_spare_memory(lua_State *L) {
+    return script_isolate(L)->memory_limit / SPARE_PARTS;
+}
+
 struct decoding {
     codec_decoder *decode;
     struct value value;
@@ -209,7 +213,7 @@ static int run_decoding(lua_State *L) {
  * A value that is sure to be smaller than the spare part is never to blame. If even that does not fit, the
  * script has filled its own heap, and should end instead of refusing every message from then on. */
 static inline int decode_within_limit(lua_State *L, codec_decoder *decode, struct value value) {
-    size_t spare = script_isolate(L)->memory_limit / SPARE_PARTS;
+    size_t spare = codec_spare_memory(L);
     if ((uint64_t)value.size * MAX_EXPANSION + value.referenced_size <= spare)
         return decode(L, value);
     return script_call_within_limit(L, run_decoding, &(struct decoding){decode, value}, spare);

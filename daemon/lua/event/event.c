@@ -10,7 +10,7 @@
 #include "daemon/lua/event/saturation.h"
 #include "daemon/lua/vm/traceback.h"
 
-enum { THREAD_VALUE = 1, ZONE_VALUE, TRACEBACK_VALUE, VALUE_COUNT = TRACEBACK_VALUE };
+enum { THREAD_VALUE = 1, ZONE_VALUE, TRACEBACK_VALUE, NAME_VALUE, VALUE_COUNT = NAME_VALUE };
 enum { MAX_FREE_EVENTS = 32 };
 
 const struct object_class event_class = {.noun = "a suspended event"};
@@ -51,6 +51,28 @@ void event_push_zone(lua_State *L) {
 void event_set_zone(lua_State *L) {
     event_of(L)->is_in_zone = lua_toboolean(L, -1);
     set_value(L, event_of(L), ZONE_VALUE);
+}
+
+void event_copy_name(lua_State *L, const struct message *message) {
+    struct script_event *event = event_of(L);
+    if (message->name_size && !event->name_copy) {
+        event->name_copy = lua_newuserdatauv(L, NAME_LIMIT, 0);
+        set_value(L, event, NAME_VALUE);
+    }
+    if (message->name_size)
+        memcpy(event->name_copy, message_name(message), message->name_size);
+    event->name_copy_size = message->name_size;
+    event->has_name_copy = true;
+}
+
+void event_push_name(lua_State *L) {
+    const struct script_event *event = event_of(L);
+    const struct message *message = event->has_name_copy ? NULL : event->message;
+    size_t size = message ? message->name_size : event->name_copy_size;
+    if (size)
+        lua_pushlstring(L, message ? message_name(message) : event->name_copy, size);
+    else
+        lua_pushnil(L);
 }
 
 static int add_free_event(lua_State *L) {

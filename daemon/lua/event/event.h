@@ -12,6 +12,7 @@ struct script_event {
     struct object object;
     lua_State *coroutine;
     struct list link; /* in the script's `free_events`, or in a port's `receivers` */
+    char *name_copy;  /* NAME_LIMIT bytes for event_copy_name, or NULL until that needs them */
 
     /* The rest is cleared for each use. */
     lua_CFunction function;
@@ -23,10 +24,14 @@ struct script_event {
     struct identity sender;
     uint64_t grace_deadline; /* 0, or when a stop or a reload gives up waiting for its socket operations */
     uint64_t job_id;         /* 0 unless its message, or the last that it received, is a job */
+    uint64_t published_ms;   /* of that message, if it `is_retained` */
     uint32_t attempt;        /* of that job */
     uint32_t missed;
     uint8_t ready_socket_operations; /* how many in a row have completed without suspending */
+    uint8_t name_copy_size;
+    bool has_name_copy; /* so the name that was addressed is there, and not in `message` */
     bool has_sender;
+    bool is_retained;
     bool awaits_result;       /* if the script returns a future, the event lasts until that completes */
     bool errors_are_fatal;    /* the option of the port whose handler it runs */
     bool has_waited_for_room; /* in vain, to decode its message; see saturation.h */
@@ -74,6 +79,13 @@ void event_finish_message(struct script_state *script, struct script_event *even
 void event_release_message(struct script_state *script, struct script_event *event, bool fails_call);
 
 /* The functions below are for the running event. */
+
+/* Keeps the name that the message was sent to, for a message that will be finished before the event ends. A
+ * handler's own message needs no copy, so most events pay nothing for event_push_name. */
+void event_copy_name(lua_State *L, const struct message *message);
+
+/* Pushes the name that the event's message, or the last that it received, was sent to, or else nil. */
+void event_push_name(lua_State *L);
 
 /* Whether the event is a handler whose error fails its message, and so is not an uncaught error. */
 bool event_error_fails_message(lua_State *L);

@@ -161,6 +161,8 @@ static bool push_message(lua_State *L, const struct message *message) {
     event->sender = message->sender;
     event->has_sender = true;
     event->missed = message->missed;
+    event->is_retained = message->is_retained;
+    event->published_ms = message->published_ms;
     event->job_id = message->call ? message->call->job_id : 0;
     if (event->job_id)
         event->attempt = message->call->attempt;
@@ -227,6 +229,7 @@ static int finish_receive(lua_State *L, CONTINUATION_ARGS) {
         lua_settop(L, 2);
         return own_port_receive(L);
     }
+    event_copy_name(L, message);
     event_note_received(script, event, message);
     if (!message->call)
         return 1;
@@ -279,6 +282,20 @@ int own_port_sender(lua_State *L) {
         lua_pushinteger(L, event->sender.pid);
     }
     return 3;
+}
+
+int own_port_addressed(lua_State *L) {
+    event_push_name(L);
+    return 1;
+}
+
+int own_port_is_retained(lua_State *L) {
+    const struct script_event *event = event_of(L);
+    lua_pushboolean(L, event->is_retained);
+    if (!event->is_retained)
+        return 1;
+    lua_pushinteger(L, (lua_Integer)event->published_ms);
+    return 2;
 }
 
 int own_port_missed(lua_State *L) {

@@ -7,8 +7,12 @@ int own_port_open(lua_State *L);    /* iso.port */
 int own_port_listen(lua_State *L);  /* port:listen */
 int own_port_receive(lua_State *L); /* port:receive */
 int own_port_close(lua_State *L);   /* port:close */
-int own_port_missed(lua_State *L);
-int own_port_sender(lua_State *L); /* iso.sender */
+
+/* These tell of the running event's message. */
+int own_port_sender(lua_State *L);      /* iso.sender */
+int own_port_addressed(lua_State *L);   /* iso.addressed */
+int own_port_is_retained(lua_State *L); /* iso.is_retained */
+int own_port_missed(lua_State *L);      /* iso.missed */
 
 /* Returns the script's own open port at `index`, or raises `invalid`, `denied` or `closed`. */
 struct port *own_port_expect(lua_State *L, int index, const char *function, const char *argument);

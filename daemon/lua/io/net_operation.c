@@ -89,7 +89,10 @@ static uint64_t grace_deadline(lua_State *L) {
 /* Lets the stop or reload proceed without this event. Returns true for a stop, which abandons the event. */
 static bool release_event(lua_State *L) {
     bool is_stop = relaxed_load(&script_isolate(L)->is_stopping);
-    event_release_message(script_of(L), event_of(L), is_stop);
+    struct script_event *event = event_of(L);
+    if (event->message && !event->has_name_copy)
+        event_copy_name(L, event->message);
+    event_release_message(script_of(L), event, is_stop);
     return is_stop;
 }
 

@@ -97,13 +97,17 @@ function iso.call(to, message, timeout) end
 ---@return integer? pid
 function iso.sender() end
 
+---The name that the current event's message was sent to; nil if it was sent to a port, or if there is none.
+---@return string?
+function iso.addressed() end
+
 ---How many of a topic's messages this isolate had no room for, just before the current one.
 ---@return integer
 function iso.missed() end
 
 ---Gives one of this isolate's ports a name, until it closes. Raises `exists`, naming the holder, if the name
 ---is taken or is of another kind.
----@param name string
+---@param name string For a topic, it may be a pattern.
 ---@param port iso.Port
 ---@param kind "single"|"pool"|"topic"|nil
 ---@param options {concurrency: integer?}? For a pool: the most messages that this member has unfinished.
@@ -118,7 +122,7 @@ function iso.register(name, port, kind, options) end
 ---@return boolean registered False if the name is taken, or is of another kind.
 function iso.try_register(name, port, kind, options) end
 
----@param name string
+---@param name string A name, or a pattern exactly as it was subscribed to.
 ---@param port iso.Port? The one to leave a pool or a topic. Default: all of this isolate's.
 ---@return boolean removed False if this isolate does not hold the name.
 function iso.unregister(name, port) end
@@ -136,6 +140,43 @@ function iso.watch(port, listener) end
 ---@param port iso.Port
 ---@param listener iso.Port
 function iso.unwatch(port, listener) end
+
+-- Topics
+
+---@class iso.PublishOptions
+---@field retain boolean? Also keep the message as the name's current value. Default: false.
+---@field bounce iso.Port? One of the publisher's ports, which gets back each copy that is a dead letter.
+
+---Posts to the subscribers of the name and of every matching pattern, of which there may be none. Raises
+---`invalid` if the name is of another kind, or `too_large`, `limit`, `full`, `failed` or `closed`.
+---@param name string
+---@param message any To be retained or captured, it may hold no port, capability or socket.
+---@param options iso.PublishOptions?
+---@return true
+function iso.publish(name, message, options) end
+
+---Has one of this isolate's ports get the matching retained values, and then what is published later.
+---Raises `exists` if the name is of another kind, or if the port has this subscription already.
+---@param pattern string A name, in which `*` stands for any run of characters.
+---@param port iso.Port
+---@return true
+function iso.subscribe(pattern, port) end
+
+---Whether the current event's message is a retained value, and not a new post.
+---@return boolean
+---@return integer? published When the value was published, in milliseconds since 1970.
+function iso.is_retained() end
+
+---Suspends, and reads the current values. Raises `too_large` if the isolate's memory does not hold them.
+---@param pattern string A name or a pattern.
+---@return table<string, any> values By name. A value that is nil appears as `iso.null`.
+---@return table<string, integer> published When each was published, in milliseconds since 1970.
+function iso.retained(pattern) end
+
+---Suspends, and removes the current values. Subscribers are not told.
+---@param pattern string A name or a pattern.
+---@return integer count
+function iso.clear_retained(pattern) end
 
 -- Queues
 

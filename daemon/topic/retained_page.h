@@ -1,0 +1,28 @@
+/* Reads a page from retained_query_begin, for the runtimes, which give its rows to their programs. */
+#pragma once
+
+#include "daemon/topic/retained_query.h"
+#include "proto/reader.h"
+
+/* These two point into the request's value. */
+
+struct retained_page {
+    struct reader rows;
+    uint32_t rows_left;
+    const char *next; /* the `after` of the next query, or NULL if this page is the last */
+    size_t next_size;
+    uint64_t cleared;
+};
+
+struct retained_row {
+    const char *name;
+    size_t name_size;
+    uint64_t published_ms;
+    struct value value;
+};
+
+/* The request must have ended without an error. */
+struct retained_page retained_page_of(const struct request *request);
+
+/* Returns false if no row is left. */
+bool retained_page_take_row(struct retained_page *page, struct retained_row *out);
