@@ -5,6 +5,7 @@
 #include "daemon/isolate/handler_error.h"
 #include "daemon/isolate/reload.h"
 #include "daemon/native/jobs.h"
+#include "daemon/native/retained.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -180,6 +181,8 @@ static void run_message(isom_self *self, struct message *message) {
                         .call = message->call ? ++self->last_ticket : 0,
                         .job = message->call ? message->call->job_id : 0,
                         .attempt = message->call ? message->call->attempt : 0,
+                        .retained = message->is_retained,
+                        .published_ms = message->is_retained ? message->published_ms : 0,
                         .sender = message->sender.id,
                         .uid = identity_is_remote(message->sender) ? -1 : (int64_t)message->sender.uid,
                         .pid = identity_is_remote(message->sender) ? -1 : (int64_t)message->sender.pid};
@@ -200,8 +203,28 @@ static void set_failure(isom_event *event, const struct fault *fault) {
     this_event.fault = *fault;
 }
 
+static void run_retained_page(isom_self *self, struct ticket *ticket, struct request *request) {
+    struct callback callback = ticket->callback;
+    isom_event event = {.ticket = ticket->number};
+    begin_event(NULL, 0, ticket->serves_message);
+    struct fault fault;
+    struct value value;
+    enum retained_step step = retained_advance(self, ticket, &event, &value, &fault);
+    if (fault.code)
+        set_failure(&event, &fault);
+    if (step == RETAINED_LAST_EVENT)
+        ticket_free(self, ticket);
+    if (step != RETAINED_NO_EVENT)
+        invoke(self, callback, &event, value);
+    request_finish(request);
+}
+
 static void run_result(isom_self *self, struct request *request) {
     struct ticket *ticket = pointer_of(request->tag);
+    if (ticket->kind == TICKET_READ_RETAINED || ticket->kind == TICKET_CLEAR_RETAINED) {
+        run_retained_page(self, ticket, request);
+        return;
+    }
     struct callback callback = ticket->callback;
     isom_event event = {.port = request->port,
                         .name = request->name_size ? request->name : NULL,
@@ -219,9 +242,8 @@ static void run_result(isom_self *self, struct request *request) {
             event.error = request->text; /* unlike fault.text, it is not truncated */
     }
     struct job_outcome outcome;
-    struct value value = ticket->kind == TICKET_NOT_FOR_JOB
-                             ? request_value(request)
-                             : jobs_fill_event(ticket, request, &event, &outcome);
+    struct value value = ticket->kind == TICKET_PLAIN ? request_value(request)
+                                                      : jobs_fill_event(ticket, request, &event, &outcome);
     if (ticket_complete(self, ticket))
         isolate_report_fault(self->isolate, &this_event.fault);
     else

@@ -26,7 +26,7 @@
 
 /* This rises when the interface gains a function or a field. A daemon runs modules built for its own version
  * or an earlier one. */
-#define ISOM_VERSION 2
+#define ISOM_VERSION 3
 
 typedef struct isom_self isom_self; /* the running isolate */
 typedef uint64_t iso_port;          /* never 0 */
@@ -62,6 +62,10 @@ typedef struct {
 
     uint64_t job;     /* the id of the job that the message is, or that this result is about; else 0 */
     uint32_t attempt; /* of a message that is a job: the attempt's number, from 1; else 0 */
+
+    bool retained;         /* `data` is the retained value of `name`, and not a new post */
+    uint64_t published_ms; /* of a retained value: the Unix time of its publish, in milliseconds; else 0 */
+    uint64_t count;        /* for isom_retained and isom_clear_retained: the values so far; else 0 */
 } isom_event;
 
 /* Returns 0, or an error from isom_fail, from another of these functions or from event->status. The error
@@ -117,8 +121,10 @@ ISOM_API int isom_close(isom_self *self, iso_port port);
 ISOM_API int isom_register(isom_self *self, const char *name, iso_port port);
 /* `concurrency` is the most posts and calls that this member has unfinished, or 0 for no limit. */
 ISOM_API int isom_join_pool(isom_self *self, const char *name, iso_port port, uint32_t concurrency);
-ISOM_API int isom_subscribe(isom_self *self, const char *name, iso_port port);
-/* These remove a name of any kind: the first from all of this isolate's ports, the second from `port`. */
+/* In `pattern`, each * stands for any run of characters. The port first gets the matching retained values. */
+ISOM_API int isom_subscribe(isom_self *self, const char *pattern, iso_port port);
+/* These remove a name of any kind, or a pattern: the first from all of this isolate's ports, the second from
+ * `port`. */
 ISOM_API int isom_unregister(isom_self *self, const char *name);
 ISOM_API int isom_leave(isom_self *self, const char *name, iso_port port);
 /* This cannot wait for another node, so use isom_await_name for NAME@NODE. */
@@ -160,7 +166,11 @@ static inline isom_address isom_named(const char *name) {
     return address;
 }
 
-enum { ISOM_OPTIONAL = 1 }; /* a post to an absent name succeeds */
+enum {
+    ISOM_OPTIONAL = 1, /* a post to an absent name succeeds */
+    ISOM_PUBLISH = 2,  /* posts to the subscribers of the name and of matching patterns, if there are any */
+    ISOM_RETAIN = 4    /* publishes, and keeps the message as the name's current value */
+};
 
 ISOM_API int isom_post(isom_self *self, isom_address to, const void *data, size_t size);
 /* Waits `timeout_ms` for room; with 0 it is never set aside. If the post becomes a dead letter, `bounce`,
@@ -185,6 +195,17 @@ ISOM_API int isom_reply_error(isom_self *self, isom_ticket call, const char *tex
                               size_t size);
 /* Keeps this event's call open, for a later event to answer. */
 ISOM_API int isom_defer(isom_self *self, isom_ticket call);
+
+/* ---- Retained values ----
+ * `pattern` may be a name. In the last event of each request, event->name is NULL, event->count is the number
+ * of values, and event->status is 0 or the error that has cut the request short. */
+
+/* `handler` runs for each matching value, in the order of their names, and then once more. */
+ISOM_API int isom_retained(isom_self *self, const char *pattern, isom_handler *handler, void *context,
+                           isom_ticket *out);
+/* `handler` runs once, when the matching values are gone. Cancelling the ticket may leave some of them. */
+ISOM_API int isom_clear_retained(isom_self *self, const char *pattern, isom_handler *handler, void *context,
+                                 isom_ticket *out);
 
 /* ---- Queues ----
  * A worker joins a queue with isom_join_pool, and gets each job as a call. A reply completes the job, and so

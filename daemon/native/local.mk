@@ -10,6 +10,7 @@ isoportd_SOURCES += \
 	daemon/native/module.c daemon/native/module.h \
 	daemon/native/ports.c \
 	daemon/native/reply.c \
+	daemon/native/retained.c daemon/native/retained.h \
 	daemon/native/runtime.c daemon/native/runtime.h \
 	daemon/native/self.h \
 	daemon/native/send.c \

@@ -3,6 +3,7 @@
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/isolate/console.h"
 #include "daemon/native/ticket.h"
+#include "daemon/topic/publish.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -45,7 +46,7 @@ int isom_post_with(isom_self *self, isom_address to, const void *data, size_t si
     struct send send;
     int error = prepare(self, to, data, size, timeout_ms, &send);
     if (!error)
-        error = check_flags(flags, ISOM_OPTIONAL);
+        error = check_flags(flags, ISOM_OPTIONAL | ISOM_PUBLISH | ISOM_RETAIN);
     if (!error && bounce)
         error = port_find_own(self_actor(self), bounce, &(struct port *){NULL}, &this_event.fault);
     if (error)
@@ -53,7 +54,12 @@ int isom_post_with(isom_self *self, isom_address to, const void *data, size_t si
     send.bounce = bounce;
     send.optional = flags & ISOM_OPTIONAL;
     struct blocked_send *blocked;
-    error = send_post(self_actor(self), &send, &blocked, &this_event.fault);
+    enum post_mode mode = flags & ISOM_RETAIN    ? POST_RETAIN
+                          : flags & ISOM_PUBLISH ? POST_PUBLISH
+                                                 : POST_PLAIN;
+    error = post_or_publish(self_actor(self), &send, mode, &blocked, &this_event.fault);
+    if (error && mode != POST_PLAIN) /* the error may name a full queue, which finish_send would hide */
+        return error;
     return finish_send(self, error, blocked, send.value.size);
 }
 

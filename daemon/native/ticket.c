@@ -5,11 +5,15 @@
 #include <inttypes.h>
 
 /* Nothing else bounds the number of timers, so a ticket's request counts against the memory limit too. */
-struct ticket *ticket_new(isom_self *self, struct callback callback) {
-    struct ticket *ticket = memory_alloc(self, sizeof *ticket, sizeof(struct request));
+struct ticket *ticket_new_sized(isom_self *self, struct callback callback, size_t size) {
+    struct ticket *ticket = memory_alloc(self, size, sizeof(struct request));
     if (ticket)
         ticket->callback = callback;
     return ticket;
+}
+
+struct ticket *ticket_new(isom_self *self, struct callback callback) {
+    return ticket_new_sized(self, callback, sizeof(struct ticket));
 }
 
 void ticket_add(isom_self *self, struct ticket *ticket) {

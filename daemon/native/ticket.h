@@ -4,7 +4,14 @@
 
 #include "daemon/native/self.h"
 
-enum ticket_kind { TICKET_NOT_FOR_JOB, TICKET_ENQUEUE, TICKET_WAIT_JOB, TICKET_CANCEL_JOB };
+enum ticket_kind {
+    TICKET_PLAIN,
+    TICKET_ENQUEUE,
+    TICKET_WAIT_JOB,
+    TICKET_CANCEL_JOB,
+    TICKET_READ_RETAINED,
+    TICKET_CLEAR_RETAINED,
+};
 
 struct ticket {
     struct table_entry entry;
@@ -19,6 +26,9 @@ struct ticket {
 
 /* Returns NULL past the isolate's memory limit. Then call ticket_issue, ticket_add or isom_free. */
 struct ticket *ticket_new(isom_self *self, struct callback callback);
+
+/* Does what ticket_new does, for a zeroed struct of this size that begins with the ticket. */
+struct ticket *ticket_new_sized(isom_self *self, struct callback callback, size_t size);
 
 /* Gives the ticket a new number, ties it to one of the isolate's requests, and adds it. `out` may be NULL. */
 void ticket_issue(isom_self *self, struct ticket *ticket, struct request *request, isom_ticket *out);

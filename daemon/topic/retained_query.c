@@ -21,7 +21,7 @@ struct search {
     struct request *request; /* retained */
     char pattern[NAME_LIMIT + 1];
     struct name_copy last_seen, last_shown;
-    bool clears;
+    bool clears, wants_one_row;
     uint64_t cleared, denied;
 };
 
@@ -59,9 +59,9 @@ static bool visit(struct search *search, struct retained *retained, struct page 
         return true;
     bool may_read = actor_has_right(caller, TOPIC_READ, name, size);
     bool clears = search->clears && actor_has_right(caller, TOPIC_WRITE, name, size);
-    if (may_read && page->row_count &&
-        page->rows.size + message_cost(message) >
-            MIN(PAGE_SIZE_LIMIT, caller->broker->limits.mailbox_size / 4))
+    size_t size_limit =
+        search->wants_one_row ? 0 : MIN(PAGE_SIZE_LIMIT, caller->broker->limits.mailbox_size / 4);
+    if (may_read && page->row_count && page->rows.size + message_cost(message) > size_limit)
         return false;
     if (may_read)
         copy_name(&search->last_shown, name, size);
@@ -152,6 +152,7 @@ int retained_query_begin(struct actor *caller, const struct retained_query *quer
     search->task = (struct task){.run = run_step, .id = caller->broker->exchange->actor.identity.id};
     search->request = request_retain(*out);
     search->clears = query->clears;
+    search->wants_one_row = query->wants_one_row;
     memcpy(search->pattern, query->pattern, query->pattern_size);
     if (query->after_size)
         copy_name(&search->last_seen, query->after, query->after_size);

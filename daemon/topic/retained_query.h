@@ -9,6 +9,7 @@ struct retained_query {
     const char *after; /* the `next` of the page before, or empty */
     size_t after_size;
     bool clears;
+    bool wants_one_row; /* the page has no more than that */
 };
 
 /* For the caller's runner, with no lock held. The request ends with the page, which docs/protocol.md

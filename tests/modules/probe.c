@@ -9,7 +9,7 @@ int probe_report(isom_self *self, const isom_event *event, void *context) {
     scoped_buffer out = {0};
     write_array(&out, 2);
     write_text(&out, context);
-    write_map(&out, 13);
+    write_map(&out, 17);
     write_text(&out, "data");
     write_bin(&out, event->data, event->size);
     write_text(&out, "name");
@@ -26,6 +26,10 @@ int probe_report(isom_self *self, const isom_event *event, void *context) {
     write_field(&out, "ticket", (int64_t)event->ticket);
     write_field(&out, "job", (int64_t)event->job);
     write_field(&out, "attempt", event->attempt);
+    write_field(&out, "missed", event->missed);
+    write_field(&out, "retained", event->retained);
+    write_field(&out, "published_ms", (int64_t)event->published_ms);
+    write_field(&out, "count", (int64_t)event->count);
     write_field(&out, "delivered", event->delivered);
     return isom_post(self, isom_named("boss"), out.data, out.size);
 }
@@ -46,8 +50,8 @@ static int do_all(struct command *command) {
 
 static int run(struct command *command) {
     static const struct operation own[] = {OPERATION(all), {NULL, NULL}};
-    static const struct operation *const tables[] = {own, message_operations, life_operations, job_operations,
-                                                     NULL};
+    static const struct operation *const tables[] = {
+        own, message_operations, life_operations, job_operations, topic_operations, NULL};
     next(command);
     struct token name = next(command);
     for (size_t index = 0; tables[index]; index++)

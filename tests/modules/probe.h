@@ -35,7 +35,7 @@ struct operation {
 #define OPERATION(name) \
     { #name, do_##name }
 
-extern const struct operation message_operations[], life_operations[], job_operations[];
+extern const struct operation message_operations[], life_operations[], job_operations[], topic_operations[];
 
 isom_handler probe_start, probe_obey;
 isom_handler probe_report; /* its context is the kind */

@@ -80,7 +80,7 @@ static int retained(struct invocation *invocation) {
     const union params *params = &invocation->params;
     struct retained_query query = {(const char *)params->name.bytes, params->name.size,
                                    (const char *)params->after.bytes, params->after.size,
-                                   param_flag(&params->clear, false)};
+                                   .clears = param_flag(&params->clear, false)};
     return retained_query_begin(invocation->caller, &query, &invocation->pending, invocation->fault);
 }
 

@@ -107,7 +107,7 @@ class Messages(ProbeTest):
     def test_a_bad_argument_is_refused_with_its_cause(self):
         for command, *words in (
                 (["open", None, 4], "invalid: ", "flags 0x4"),
-                (["post_with", "boss", None, 2, DEFAULT, 0], "invalid: ", "flags 0x2"),
+                (["post_with", "boss", None, 8, DEFAULT, 0], "invalid: ", "flags 0x8"),
                 (["post_with", "boss", None, 0, -3, 0], "invalid: ", "not -3"),
                 (["post_with", "boss", None, 0, DEFAULT, self.port], "denied: "),
                 (["spawn", None, None, 8], "invalid: ", "flags 0x8"),

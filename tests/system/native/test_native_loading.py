@@ -75,9 +75,9 @@ class Loading(CommandTest):
         self.assert_not_loaded(self.build("-DNEEDS_MORE"), "invalid", "isom_from_the_future", "newer isoport")
 
     def test_a_wrong_version_is_refused_with_both_versions(self):
-        for version in (0, 3):
+        for version in (0, 4):
             self.assert_not_loaded(self.build(f"-DVERSION={version}"), "invalid", f"for version {version} ",
-                                   "has version 2")
+                                   "has version 3")
 
     def test_a_module_takes_no_source(self):
         with self.refused("invalid", "no source"):

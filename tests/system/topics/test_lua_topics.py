@@ -30,8 +30,8 @@ class Api(LuaTest):
         self.check("""
             local function code(...) local ok, e = pcall(...); return ok and "no error" or e.code end
             iso.register("service", inbox)
-            try(iso.publish, "service", 1)
-            --> invalid: iso.publish: "service" is the name of a port or a pool, and not a topic; post to it instead
+            print(select(2, pcall(iso.publish, "service", 1)).message:match("^[^;]*"))
+            --> iso.publish: "service" is the name of a port or a pool, and not a topic
             try(iso.publish, inbox, 1)
             --> invalid: iso.publish: argument 1 (name) must be a string, not a port
             print(code(iso.publish, "a.*", 1), code(iso.publish, "", 1)) --> invalid invalid
@@ -39,8 +39,10 @@ class Api(LuaTest):
             print(code(iso.publish, "a", 1, {retain = 1})) --> invalid
             print(code(iso.subscribe, "service", inbox), code(iso.subscribe, "a.*")) --> exists invalid
             print(code(iso.subscribe, "a.*", inbox), code(iso.subscribe, "a.*", inbox)) --> no error exists
-            print(code(iso.register, "b.*", inbox), code(iso.register, "b.*", inbox, "pool")) --> invalid invalid
-            print(code(iso.retained), code(iso.retained, ""), code(iso.clear_retained, 1)) --> invalid invalid invalid
+            print(code(iso.register, "b.*", inbox), code(iso.register, "b.*", inbox, "pool"))
+            --> invalid invalid
+            print(code(iso.retained), code(iso.retained, ""), code(iso.clear_retained, 1))
+            --> invalid invalid invalid
             print(code(table.sort, {1, 2}, function() iso.retained("*") end)) --> invalid
             print(code(table.sort, {1, 2}, function() iso.publish("b", 1) end)) --> no error
         """)
@@ -78,7 +80,8 @@ class Api(LuaTest):
             end)
             iso.register("one", service); iso.register("many", service, "pool")
             iso.publish("r.inner", 4)
-            print(iso.call("one", true), iso.call("one"), iso.call("many"), service:call()) --> r.inner one many nil
+            print(iso.call("one", true), iso.call("one"), iso.call("many"), service:call())
+            --> r.inner one many nil
             slow:close(); source:close(); service:close()
         """)
 
