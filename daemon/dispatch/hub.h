@@ -75,9 +75,9 @@ struct hub_ops {
     bool (*on_join)(struct member *member, const struct member_options *options);
     void (*on_leave)(struct member *member);
 
-    /* Of topics, with the registry held: member_redirect has moved members to ports of `owner`. Until this
-     * call, their posts still go to the old ports. */
-    void (*after_redirects)(struct actor *owner);
+    /* Of topics, with the registry held: in one step, `old` stops getting posts, and the members of
+     * `successor` that are dormant or that member_redirect has moved start to get them. */
+    void (*switch_owner)(struct actor *old, struct actor *successor);
 
     /* Optional, with the hub's lock held: a message that a member never started is back in the mailbox. */
     void (*on_return)(struct hub *hub, const struct message *message);

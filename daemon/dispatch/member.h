@@ -7,7 +7,8 @@ struct member_options {
     uint32_t concurrency;         /* the most messages that it may have in flight, or 0 for no limit */
     bool has_default_concurrency; /* so on a queue it takes one job at a time */
     bool reports_misses;
-    bool is_moving; /* it has just left another hub, so its owner's quota does not refuse it */
+    bool is_dormant; /* a topic's member that gets nothing until `switch_owner` */
+    bool is_moving;  /* it has just left another hub, so its owner's quota does not refuse it */
 };
 
 /* These need the registry, and no actor's lock. */

@@ -16,6 +16,10 @@ int name_transfer_claim(struct name_transfer *transfer, struct name *name, struc
 /* Drops the claim of one port, or of every port if `port_id` is 0. Returns false if there was none. */
 bool name_transfer_drop_claims(struct name_transfer *transfer, struct name *name, uint64_t port_id);
 
+/* Whether the successor's new subscription must be dormant until the transfer is complete. It could otherwise
+ * get a post that also waits for the old actor, or get one ahead of those that do. */
+bool name_transfer_delays_topic(struct name_transfer *transfer, const struct name *name);
+
 /* A name that the successor still has to claim, or NULL. It needs the old actor's provided names. If there
  * are none of those, it needs all the old actor's names except topics. */
 const struct name *name_transfer_find_missing(struct name_transfer *transfer);

@@ -61,10 +61,13 @@ static int check_kind(struct hub *hub, struct port *port, enum name_kind kind, s
 
 static int add_member(struct hub *hub, struct port *port, const struct registration *wanted,
                       struct fault *fault) {
+    struct name_transfer *transfer = privileges_of(port->owner).transfer;
+    bool is_dormant = transfer && hub->kind == NAME_TOPIC && name_transfer_delays_topic(transfer, hub->name);
     return member_add(hub, port,
                       (struct member_options){.concurrency = wanted->concurrency,
                                               .has_default_concurrency = wanted->has_default_concurrency,
-                                              .reports_misses = wanted->reports_misses},
+                                              .reports_misses = wanted->reports_misses,
+                                              .is_dormant = is_dormant},
                       fault);
 }
 

@@ -81,6 +81,16 @@ static void unbind(struct exchange *exchange, struct subscription *subscription)
     subscriber_remove(exchange, subscription);
 }
 
+/* Returns false if out of memory. */
+static bool begin(struct exchange *exchange, struct subscription *subscription) {
+    if (!subscription_link(exchange, subscription))
+        return false;
+    if (bind(exchange, subscription))
+        return true;
+    subscription_unlink(exchange, subscription);
+    return false;
+}
+
 static bool on_join(struct member *member, const struct member_options *options) {
     struct exchange *exchange = exchange_of(member->hub);
     struct subscription *subscription = subscription_of(member);
@@ -88,15 +98,11 @@ static bool on_join(struct member *member, const struct member_options *options)
     list_init(&subscription->topic_snapshot_link);
     list_init(&subscription->catch_up_link);
     list_init(&subscription->miss_link);
-    if (!member->is_accepting)
+    if (!member->is_accepting || options->is_dormant)
         return true;
     lock_scope(exchange_lock(exchange));
-    if (!subscription_link(exchange, subscription))
+    if (!begin(exchange, subscription))
         return false;
-    if (!bind(exchange, subscription)) {
-        subscription_unlink(exchange, subscription);
-        return false;
-    }
     if (subscription->subscriber->catch_up)
         catch_up_advance(subscription->subscriber->catch_up);
     return true;
@@ -109,46 +115,63 @@ static void end(struct exchange *exchange, struct subscription *subscription) {
     subscription_unlink(exchange, subscription);
 }
 
-static void on_leave(struct member *member) {
-    struct exchange *exchange = exchange_of(member->hub);
-    struct subscription *subscription = subscription_of(member);
-    lock_scope(exchange_lock(exchange));
+static void end_if_bound(struct exchange *exchange, struct subscription *subscription) {
     if (!subscription->subscriber)
         return;
     unbind(exchange, subscription);
     end(exchange, subscription);
 }
 
-/* New code has not seen the retained values, so the subscription gets a snapshot again. */
-static void follow_redirect(struct exchange *exchange, struct subscription *subscription) {
-    uint64_t last_from_backlog = subscription->subscriber->last_from_backlog;
-    unbind(exchange, subscription);
-    struct actor *owner = subscription->member.port->owner;
-    if (!bind(exchange, subscription)) {
-        end(exchange, subscription);
-        log_error("%s could not keep its subscription to \"%s\": out of memory", actor_title(owner).text,
-                  subscription->member.hub->name->text);
-        return;
-    }
-    struct subscriber *subscriber = subscription->subscriber;
-    if (last_from_backlog > subscriber->last_from_backlog)
-        subscriber->last_from_backlog = last_from_backlog;
-    lock_scope(&owner->lock);
-    if (subscriber->catch_up)
-        catch_up_resume(subscriber->catch_up);
+static void on_leave(struct member *member) {
+    struct exchange *exchange = exchange_of(member->hub);
+    lock_scope(exchange_lock(exchange));
+    end_if_bound(exchange, subscription_of(member));
 }
 
-/* All the subscriptions move in one step, or a post could reach both the old port and the new one. */
-static void after_redirects(struct actor *owner) {
-    struct exchange *exchange = owner->broker->exchange;
-    lock_scope(exchange_lock(exchange));
+/* Live reloads */
+
+/* New code has not seen the retained values, so the subscription gets a snapshot again. Returns false if out
+ * of memory. */
+static bool follow_redirect(struct exchange *exchange, struct subscription *subscription) {
+    uint64_t last_from_backlog = subscription->subscriber->last_from_backlog;
+    unbind(exchange, subscription);
+    if (!bind(exchange, subscription)) {
+        end(exchange, subscription);
+        return false;
+    }
+    if (last_from_backlog > subscription->subscriber->last_from_backlog)
+        subscription->subscriber->last_from_backlog = last_from_backlog;
+    return true;
+}
+
+static void begin_for_successor(struct exchange *exchange, struct subscription *subscription) {
+    struct port *port = subscription->member.port;
+    if (subscription->subscriber ? subscription->subscriber->port == port
+                                 : !subscription->member.is_accepting)
+        return;
+    if (!(subscription->subscriber ? follow_redirect : begin)(exchange, subscription)) {
+        log_error("%s could not keep its subscription to \"%s\": out of memory",
+                  actor_title(port->owner).text, subscription->member.hub->name->text);
+        return;
+    }
+    lock_scope(&port->owner->lock);
+    if (subscription->subscriber->catch_up)
+        catch_up_resume(subscription->subscriber->catch_up);
+}
+
+static void for_each_subscription(struct actor *owner, void (*visit)(struct exchange *exchange,
+                                                                     struct subscription *subscription)) {
     list_for_each (port, &owner->ports, struct port, owner_link)
-        list_for_each (member, &port->memberships, struct member, membership.port_link) {
-            struct subscription *subscription =
-                actor_is_topic(&member->hub->actor) ? subscription_of(member) : NULL;
-            if (subscription && subscription->subscriber && subscription->subscriber->port != port)
-                follow_redirect(exchange, subscription);
-        }
+        list_for_each (member, &port->memberships, struct member, membership.port_link)
+            if (actor_is_topic(&member->hub->actor))
+                visit(owner->broker->exchange, subscription_of(member));
+}
+
+/* This is one step, or a post could reach both an old port and a new one, or neither. */
+static void switch_owner(struct actor *old, struct actor *successor) {
+    lock_scope(exchange_lock(old->broker->exchange));
+    for_each_subscription(successor, begin_for_successor);
+    for_each_subscription(old, end_if_bound);
 }
 
 static void on_members_change(struct hub *hub, const struct actor *owner) {
@@ -166,7 +189,7 @@ const struct hub_ops topic_ops = {.actor = {HUB_ACTOR_OPS, .noun = "name", .admi
                                   .on_open = on_open,
                                   .on_join = on_join,
                                   .on_leave = on_leave,
-                                  .after_redirects = after_redirects,
+                                  .switch_owner = switch_owner,
                                   .on_members_change = on_members_change,
                                   .members_hold_name = true,
                                   .is_topic = true};
