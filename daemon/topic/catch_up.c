@@ -232,16 +232,17 @@ void catch_up_advance(struct catch_up *catch_up) {
     assert(lock_is_held(exchange_lock(exchange)));
     lock_acquire(&port->owner->lock);
     enum pause pause = send_some(&step, &dropped);
-    if (pause == PAUSE_NONE) {
-        end_catch_up(catch_up);
-    } else if (pause == PAUSE_FOR_MEMORY) {
+    if (pause == PAUSE_FOR_MEMORY) { /* which can come free without any change in the mailbox */
         list_move(&exchange->short_of_memory, &catch_up->retry_link);
         timer_arm(&exchange->actor.broker->timers, &exchange->retry_timer, clock_now() + MEMORY_RETRY_TIME);
-    } else if (pause == PAUSE_FOR_ROOM || step.messages) {
+    }
+    if (pause == PAUSE_NONE) {
+        end_catch_up(catch_up);
+    } else if (pause == PAUSE_FOR_OTHERS && !step.messages) {
+        catch_up_resume(catch_up);
+    } else {
         catch_up->resume_at = port->received + port->queued - step.messages / 2;
         subscriber_wait_for_room(catch_up->subscriber);
-    } else {
-        catch_up_resume(catch_up);
     }
     finish_step_and_unlock(port->owner, &step, &dropped);
 }

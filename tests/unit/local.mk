@@ -73,11 +73,13 @@ tests_unit_dispatch_tests_SOURCES = $(unit_sources) \
 	tests/unit/dispatch/main.c \
 	tests/unit/dispatch/members.c tests/unit/dispatch/members.h \
 	tests/unit/dispatch/test_name_transfer.c \
+	tests/unit/dispatch/test_pattern_index.c \
 	tests/unit/dispatch/test_pool_model.c \
 	tests/unit/dispatch/test_pool_threads.c \
 	tests/unit/dispatch/test_pools.c \
 	tests/unit/dispatch/test_providers.c \
 	tests/unit/dispatch/test_registration.c \
+	tests/unit/dispatch/test_snapshot_model.c \
 	tests/unit/dispatch/test_topics.c \
 	tests/unit/delivery/fixture.c tests/unit/delivery/fixture.h
 tests_unit_dispatch_tests_CFLAGS = $(unit_cflags)

@@ -98,11 +98,42 @@ START_TEST(random_patterns_agree_with_a_recursive_matcher) {
 }
 END_TEST
 
+/* If two patterns of up to four bytes overlap, some text of up to six letters shows it. */
+static bool some_text_matches_both(const char *first, const char *second) {
+    for (unsigned code = 1; code < 1 << 7; code++) {
+        char text[7] = "";
+        for (unsigned bits = code, at = 0; bits > 1; bits >>= 1)
+            text[at++] = "ab"[bits & 1];
+        if (match_recursively(first, text, GLOB_STAR_MATCHES_ALL) &&
+            match_recursively(second, text, GLOB_STAR_MATCHES_ALL))
+            return true;
+    }
+    return false;
+}
+
+START_TEST(two_patterns_overlap_exactly_if_some_text_matches_both) {
+    enum { ROUNDS = 5000 };
+    uint64_t state = 0x9e3779b97f4a7c15;
+    size_t overlaps = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        char first[5], second[5];
+        fill_randomly(first, sizeof first, "ab*", &state);
+        fill_randomly(second, sizeof second, "ab*", &state);
+        bool expected = some_text_matches_both(first, second);
+        if (glob_overlaps(first, second) != expected)
+            ck_abort_msg("\"%s\" and \"%s\" should give %d", first, second, expected);
+        overlaps += expected;
+    }
+    ck_assert(overlaps > ROUNDS / 5 && overlaps < ROUNDS - ROUNDS / 5);
+}
+END_TEST
+
 TCase *glob_tests(void) {
     TCase *tests = tcase_create("glob");
     tcase_add_test(tests, a_star_matches_any_run_and_an_at_sign_only_if_allowed);
     tcase_add_test(tests, the_text_ends_at_its_size_and_not_at_a_nul);
     tcase_add_test(tests, many_stars_do_not_take_exponential_time);
     tcase_add_test(tests, random_patterns_agree_with_a_recursive_matcher);
+    tcase_add_test(tests, two_patterns_overlap_exactly_if_some_text_matches_both);
     return tests;
 }

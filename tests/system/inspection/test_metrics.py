@@ -36,6 +36,13 @@ class Metrics(TraceTest):
         self.assert_metrics(messages_total=3, queued_messages=0, dead_letters_total=3,
                             **{'refusals_total{code="not_found"}': 1, 'refusals_total{code="closed"}': 1})
 
+    def test_a_post_that_enters_no_mailbox_is_not_counted_as_queued(self):
+        client = self.connect()
+        client.request("queue_create", name="jobs")
+        client.post("jobs", 1)
+        client.post("unheard", 1, publish=True)
+        self.assert_metrics(messages_total=2, queued_messages=0)
+
     def test_queue_depth_follows_messages_through_topics_pools_and_restarts(self):
         client = self.start_service()
         self.wait_for_state("idle")

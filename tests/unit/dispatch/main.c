@@ -3,6 +3,7 @@
 
 int main(void) {
     return run_suite("dispatch",
-                     (TCase *[]){name_transfer_tests(), pool_model_tests(), pool_thread_tests(), pool_tests(),
-                                 provider_tests(), registration_tests(), topic_tests(), NULL});
+                     (TCase *[]){name_transfer_tests(), pattern_index_tests(), pool_model_tests(),
+                                 pool_thread_tests(), pool_tests(), provider_tests(), registration_tests(),
+                                 snapshot_model_tests(), topic_tests(), NULL});
 }
