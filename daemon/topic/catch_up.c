@@ -102,6 +102,11 @@ struct step {
     size_t bytes;
 };
 
+/* Counts one more name. A step always gets to its first, even in a turn that is spent. */
+static bool is_step_over(struct step *step) {
+    return step->names++ && (step->names > NAMES_PER_STEP || turn_is_spent());
+}
+
 static void send_copy(struct subscriber *subscriber, struct message *copy) {
     counter_add(COUNTER_POSTS_ACCEPTED, message_is_counted(copy));
     enqueue_forwarded(subscriber->port, copy);
@@ -167,9 +172,9 @@ static enum pause send_snapshot(struct step *step, struct subscription *subscrip
     struct retained *at =
         retained_first_candidate(catch_up->exchange, pattern, catch_up->cursor, catch_up->cursor_size);
     for (; at; at = retained_next_candidate(at, pattern)) {
-        enum pause pause = step->names++ >= NAMES_PER_STEP ? PAUSE_FOR_OTHERS
-                           : is_wanted(subscription, at)   ? send_value(step, subscription, at->message)
-                                                           : PAUSE_NONE;
+        enum pause pause = is_step_over(step)            ? PAUSE_FOR_OTHERS
+                           : is_wanted(subscription, at) ? send_value(step, subscription, at->message)
+                                                         : PAUSE_NONE;
         if (pause)
             return pause;
         catch_up->cursor_size = at->node.name_size;
@@ -197,7 +202,7 @@ static enum pause send_some(struct step *step, struct list *dropped) {
             return pause;
     }
     for (struct message *first; (first = list_first(&catch_up->held, struct message, mail.link));) {
-        if (step->names++ >= NAMES_PER_STEP)
+        if (is_step_over(step))
             return PAUSE_FOR_OTHERS;
         if (!fits_now(owner_of(catch_up), message_cost(first)))
             return PAUSE_FOR_ROOM;

@@ -28,6 +28,7 @@ struct topic {
     size_t subscription_count;
     struct list snapshots;     /* those of its subscriptions that are still to get their snapshots */
     uint64_t posts_in_backlog; /* counts all of its posts that have ever gone into the backlog */
+    uint64_t last_match;       /* of the exchange's `match_count`: the last one that has found it */
     union {
         struct table_entry entry;
         struct pattern_entry pattern;
@@ -93,6 +94,7 @@ struct exchange {
     struct table topics; /* by name */
     struct pattern_index patterns, captures;
     struct buffer matches; /* has room for a pointer to each pattern, and one more */
+    uint64_t match_count;  /* the calls of exchange_match */
     struct table subscribers;
     struct list short_of_memory; /* the catch-ups that `retry_timer` resumes */
     struct timer retry_timer;

@@ -79,6 +79,7 @@ struct search {
     const char *end; /* of the name */
     void (*visit)(struct pattern_entry *entry, void *context);
     void *context;
+    size_t stars;
 };
 
 static void visit_entries(const struct search *search, const struct pattern_node *node) {
@@ -87,11 +88,12 @@ static void visit_entries(const struct search *search, const struct pattern_node
 }
 
 /* `node` matches the name up to `at`. The recursion is as deep as a pattern has stars. */
-static void follow(const struct search *search, const struct pattern_node *node, const char *at) {
+static void follow(struct search *search, const struct pattern_node *node, const char *at) {
     for (struct pattern_index *index = search->index; node; node = find_child(index, node, *at++)) {
         struct pattern_node *star = node->star;
         if (star && star->last_search != index->searches) {
             star->last_search = index->searches;
+            search->stars++;
             visit_entries(search, star);
             for (const char *from = at; star->child_count && from < search->end; from++)
                 follow(search, find_child(index, star, *from), from + 1);
@@ -103,8 +105,10 @@ static void follow(const struct search *search, const struct pattern_node *node,
     }
 }
 
-void pattern_index_search(struct pattern_index *index, const char *name, size_t size,
-                          void (*visit)(struct pattern_entry *entry, void *context), void *context) {
+size_t pattern_index_search(struct pattern_index *index, const char *name, size_t size,
+                            void (*visit)(struct pattern_entry *entry, void *context), void *context) {
     index->searches++;
-    follow(&(struct search){index, name + size, visit, context}, &index->root, name);
+    struct search search = {index, name + size, visit, context, 0};
+    follow(&search, &index->root, name);
+    return search.stars;
 }

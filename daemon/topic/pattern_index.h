@@ -39,6 +39,7 @@ static inline size_t pattern_index_count(const struct pattern_index *index) {
     return index->root.uses;
 }
 
-/* Calls `visit` once for each pattern that matches the name. `visit` must not use the index. */
-void pattern_index_search(struct pattern_index *index, const char *name, size_t size,
-                          void (*visit)(struct pattern_entry *entry, void *context), void *context);
+/* Calls `visit` once for each pattern that matches the name. `visit` must not use the index. Returns how many
+ * stars it has entered, which is a measure of its work. */
+size_t pattern_index_search(struct pattern_index *index, const char *name, size_t size,
+                            void (*visit)(struct pattern_entry *entry, void *context), void *context);

@@ -185,7 +185,7 @@ static int check_room_for(struct exchange *exchange, const struct retained_draft
                          limit);
     size_t paid = draft->replaces && draft->retained->payer == draft->payer ? old_cost : 0;
     const struct account *full = cost > paid ? account_find_full(account, cost - paid) : NULL;
-    if (full == account && account_is_quota(account))
+    if (account_is_quota(account) && full == account)
         return fault_set(fault, ISO_E_LIMIT,
                          "the values that uid %" PRIu32 " has retained have reached %" PRIu64
                          " bytes, their half of the limit user_memory; clear some, or raise it",

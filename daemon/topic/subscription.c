@@ -56,19 +56,26 @@ void subscription_unlink(struct exchange *exchange, struct subscription *subscri
         remove_topic(exchange, topic);
 }
 
-static void add_match(struct pattern_entry *entry, void *context) {
-    struct matches *matches = context;
-    matches->topics[matches->count++] = container_of(entry, struct topic, pattern);
+static void add_match(struct matches *matches, struct topic *topic) {
+    topic->last_match = matches->number;
+    matches->topics[matches->count++] = topic;
 }
 
+static void add_pattern_match(struct pattern_entry *entry, void *matches) {
+    add_match(matches, container_of(entry, struct topic, pattern));
+}
+
+/* Users choose the patterns, so the search counts against the turn. */
 struct matches exchange_match(struct exchange *exchange, const char *name, size_t size, uint64_t hash) {
     assert(lock_is_held(exchange_lock(exchange)));
-    struct matches matches = {(struct topic **)(void *)exchange->matches.data, 0};
+    struct matches matches = {(struct topic **)(void *)exchange->matches.data, 0, ++exchange->match_count};
     table_for_each_match (topic, &exchange->topics, hash, struct topic, entry)
         if (topic->hub.name->size == size && memcmp(topic->hub.name->text, name, size) == 0)
-            matches.topics[matches.count++] = topic;
-    if (pattern_index_count(&exchange->patterns))
-        pattern_index_search(&exchange->patterns, name, size, add_match, &matches);
+            add_match(&matches, topic);
+    if (pattern_index_count(&exchange->patterns)) {
+        size_t stars = pattern_index_search(&exchange->patterns, name, size, add_pattern_match, &matches);
+        turn_add_work(stars);
+    }
     return matches;
 }
 
@@ -122,11 +129,19 @@ void subscriber_remove(struct exchange *exchange, struct subscription *subscript
     free(subscriber);
 }
 
+/* Either set may have thousands, so this goes through the smaller one. */
 bool subscription_has_older(const struct subscription *subscription, struct matches matches) {
+    struct table *own = &subscription->subscriber->subscriptions;
+    if (own->count < matches.count) {
+        table_for_each (other, own, struct subscription, entry)
+            if (other->serial < subscription->serial &&
+                subscription_topic(other)->last_match == matches.number)
+                return true;
+        return false;
+    }
     for (size_t index = 0; index < matches.count; index++) {
         const struct subscription *other =
-            table_get(&subscription->subscriber->subscriptions, hash_of_topic(matches.topics[index]),
-                      struct subscription, entry);
+            table_get(own, hash_of_topic(matches.topics[index]), struct subscription, entry);
         if (other && other->serial < subscription->serial)
             return true;
     }

@@ -19,6 +19,7 @@ void subscriber_remove(struct exchange *exchange, struct subscription *subscript
 struct matches {
     struct topic **topics;
     size_t count;
+    uint64_t number; /* what each of them has as its `last_match` */
 };
 
 /* The result is valid until the next call, or until the lock is released. `hash` is from name_hash. */

@@ -21,7 +21,8 @@ class TopicTest(AccessTest):
 
     def retain_all(self, client: wire.Client, values: Iterable[tuple[str, Any]]) -> None:
         """Publishes each value with `retain`, without waiting for each."""
-        client.write(b"".join(wire.frame(wire.POST, 0, name, {"retain": True}, value) for name, value in values))
+        frames = (wire.frame(wire.POST, 0, name, {"retain": True}, value) for name, value in values)
+        client.write(b"".join(frames))
         client.request("sync")
         self.assertNotIn(0, client.results)
 

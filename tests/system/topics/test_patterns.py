@@ -10,7 +10,7 @@ class Publishing(TopicTest):
     def test_a_publish_reaches_the_name_and_every_matching_pattern_and_needs_neither(self):
         sender = self.connect()
         sender.post("site.hall.temperature", 0, publish=True)
-        matching = [self.subscriber(each) for each in ("site.hall.temperature", "site.*", "*.temperature", "*")]
+        matching = [self.subscriber(each) for each in ("site.hall.temperature", "site.*", "*.temp*", "*")]
         others = [self.subscriber(each) for each in ("site.hall", "site.*.humidity", "site/#")]
         sender.post("site.hall.temperature", 1, publish=True)
         for client in matching:
