@@ -34,6 +34,7 @@ int broker_new(const struct limits *limits, unsigned max_workers, struct broker 
         broker_free(&storage->broker, NEVER);
         return error;
     }
+    storage->sender_cache.exchange_id = storage->exchange.actor.identity.id;
     *out = &storage->broker;
     return 0;
 }

@@ -28,10 +28,11 @@ void sender_cache_add_by_id(struct broker *broker, uint64_t id) {
 
 bool sender_cache_describe(struct broker *broker, struct identity identity, struct cached_sender *copy,
                            struct actor_info *out) {
-    const char *noun = !identity.id                           ? "daemon"
-                       : identity.pid == broker->identity.pid ? "isolate"
-                       : identity_is_remote(identity)         ? "node"
-                                                              : "client";
+    const char *noun = !identity.id                                       ? "daemon"
+                       : identity.id == broker->sender_cache->exchange_id ? "topic"
+                       : identity.pid == broker->identity.pid             ? "isolate"
+                       : identity_is_remote(identity)                     ? "node"
+                                                                          : "client";
     *out = (struct actor_info){noun, NULL, identity};
     if (!identity.id)
         return true;

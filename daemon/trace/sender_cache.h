@@ -14,6 +14,7 @@ struct cached_sender {
 };
 
 struct sender_cache {
+    uint64_t exchange_id; /* the sender of every retained value; set before anything is sent */
     struct lock lock;
     struct cached_sender entries[SENDER_CACHE_SIZE];
 };

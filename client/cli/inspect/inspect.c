@@ -128,14 +128,18 @@ static void append_stack(struct buffer *out, struct reader row) {
     append_list(out, row, "frames", "\n    ", "\n    ");
 }
 
+static void append_subscriber(struct buffer *out, struct reader row) {
+    append_actor(out, row);
+    if (get_uint(row, "missed"))
+        append_format(out, ", %" PRIu64 " missed", get_uint(row, "missed"));
+}
+
 static void append_holder(struct buffer *out, struct reader row) {
     append_actor(out, row);
     if (has_key(row, "work"))
         append_format(out, ", %" PRIu64 " unfinished", get_uint(row, "work"));
     if (get_uint(row, "concurrency"))
         append_format(out, ", concurrency %" PRIu64, get_uint(row, "concurrency"));
-    if (get_uint(row, "missed"))
-        append_format(out, ", %" PRIu64 " missed", get_uint(row, "missed"));
 }
 
 static void append_cycle(struct buffer *out, struct reader map) {
@@ -263,8 +267,23 @@ static void append_registration(struct buffer *out, struct reader name) {
     append_section(out, "Looked up by", name, "looked_up_by", NULL, append_actor);
 }
 
+/* Returns false, and appends nothing, unless the name is a topic or a pattern. No message waits at either. */
+static bool append_topic(struct buffer *out, struct reader name) {
+    struct token kind = map_get(name, "kind");
+    bool is_pattern = token_equals(&kind, "pattern");
+    if (!is_pattern && !token_equals(&kind, "topic"))
+        return false;
+    append_field(out, is_pattern ? "the pattern " : "the name ", name, "name", is_pattern ? "" : ": topic");
+    append_field(out, ", provided by ", name, "provider", "");
+    buffer_append_text(out, "\n");
+    append_section(out, "Subscribers", name, "holders", "holder_count", append_subscriber);
+    return true;
+}
+
 static void append_description(struct buffer *out, struct reader map) {
     struct reader registration = map_find(map, "registration"), port = map_find(map, "port");
+    if (append_topic(out, registration))
+        return;
     if (registration.at)
         append_registration(out, registration);
     if (port.at) {
@@ -303,6 +322,18 @@ static int request_description(struct cli *cli, iso_address subject, bool waits,
                : iso_request(cli->client, "inspect", params.data, params.size, ISO_DEFAULT, description);
 }
 
+static int stop_at_first(const iso_message *value, void *context) {
+    (void)value, (void)context;
+    return 1;
+}
+
+/* A retained value holds no name, so the daemon has nothing to describe, though the user has seen the name.
+ */
+static void suggest_retained(struct cli *cli, const char *name) {
+    if (iso_read_retained(cli->client, name, stop_at_first, NULL) > 0)
+        append_format(&cli->error, "; it matches a retained value, which isoport retained prints");
+}
+
 /* Requests the description. If the isolate is too busy to answer, asks again without waiting for its
  * stacks. */
 static int fetch_description(struct cli *cli, const char *target, iso_message **description) {
@@ -315,7 +346,10 @@ static int fetch_description(struct cli *cli, const char *target, iso_message **
         iso_message_free(*description);
         result = request_description(cli, subject, false, description);
     }
-    return cli_check(cli, result);
+    status = cli_check(cli, result);
+    if (result == ISO_E_NOT_FOUND && subject.name)
+        suggest_retained(cli, subject.name);
+    return status;
 }
 
 int inspect_describe(struct cli *cli, const char *target, struct buffer *out) {

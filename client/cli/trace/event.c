@@ -51,6 +51,10 @@ struct trace_event_view trace_event_parse(struct reader map) {
 
 void actor_describe(struct buffer *out, struct reader actor) {
     struct token kind = map_get(actor, "kind"), name = map_get(actor, "name");
+    if (token_equals(&kind, "topic")) { /* as a sender; describe_address words it as a receiver */
+        buffer_append_text(out, "retained value");
+        return;
+    }
     append_token(out, "", &kind);
     if (token_equals(&kind, "name") || token_equals(&kind, "queue")) {
         append_token(out, " ", &name);
@@ -85,6 +89,11 @@ static void append_duration(struct buffer *out, uint64_t nanoseconds) {
 static void describe_address(struct buffer *out, const struct trace_event_view *event) {
     struct token receiver_kind = map_get(event->to, "kind");
     actor_describe(out, event->from);
+    if (token_equals(&receiver_kind, "topic")) {
+        buffer_append_text(out, " -> topic");
+        append_token(out, " ", &event->name);
+        return;
+    }
     if (event->to.at) {
         buffer_append_text(out, " -> ");
         actor_describe(out, event->to);

@@ -57,6 +57,10 @@ static void append_actor_node(struct buffer *id, struct buffer *attributes, stru
     struct token kind = map_get(actor, "kind"), name = map_get(actor, "name");
     uint64_t number = map_get(actor, "id").uint;
     append_format(id, "h%" PRIu64, number);
+    if (token_equals(&kind, "topic")) {
+        buffer_append_text(attributes, "retained values\", shape=note");
+        return;
+    }
     append_quoted(attributes, &name);
     buffer_append_text(attributes, name.size ? "\\n" : "");
     append_quoted(attributes, &kind);
@@ -96,6 +100,9 @@ static bool add_node(struct graph *graph, struct buffer *edge, struct reader act
 static int add_edge(struct cli *cli, struct trace_consumer *consumer, struct reader row) {
     struct graph *graph = (struct graph *)consumer;
     struct trace_event_view ends = trace_event_parse(row);
+    struct token receiver_kind = map_get(ends.to, "kind");
+    if (token_equals(&receiver_kind, "topic")) /* a publish that was refused ends at its name */
+        ends.to = (struct reader){0};
     scoped_buffer text = {0};
     bool has_nodes = add_node(graph, &text, ends.from, &ends.name);
     buffer_append_text(&text, " -> ");

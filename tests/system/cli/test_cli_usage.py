@@ -6,7 +6,8 @@ from cli_case import CommandTest
 from harness import ISOPORT
 
 COMMANDS = "post call listen serve lookup watch publish subscribe retained " \
-           "queue queues enqueue jobs job store stores backup run spawn pause resume ping stop kill start reload " \
+           "queue queues enqueue jobs job store stores backup " \
+           "run spawn pause resume ping stop kill start reload " \
            "ports names isolates clients status inspect top trace events graph metrics nodes".split()
 
 

@@ -175,7 +175,7 @@ class Hints(TopicCommandTest):
         for words, status in [("subscribe site.* --count 0", 0), ("retained site.c* --clear", 0),
                               ("retained site.* --clear", 2), ("listen --topic site.*", 2)]:
             result = self.run_program("sh", "-c", f'"$0" {words}', ISOPORT)
-            self.assertEqual((result.returncode, result.stderr.count("put it in quotes")), (status, 1), result)
+            self.assertEqual((result.returncode, result.stderr.count("it in quotes")), (status, 1), result)
 
 
 class Retained(TopicCommandTest):
@@ -201,6 +201,30 @@ class Retained(TopicCommandTest):
         cleared = int(re.search(r"cleared (\d+) values, .* others may remain", result.stderr)[1])
         self.assertLess(cleared, 1000)
         self.assertEqual(len(self.retained_names()), 1000 - cleared)
+
+
+class Looking(TopicCommandTest):
+    def test_inspect_shows_subscribers_and_points_to_a_retained_value(self):
+        self.start_subscriber("site.*", "door")
+        self.retain({"site.hall": 1})
+        for name, title in [("site.*", "the pattern site.*"), ("door", "the name door: topic")]:
+            self.assertRegex(self.cli_output("inspect", name),
+                             rf"\A{re.escape(title)}\n\nSubscribers\n  client \d+ \(isoport\)\n\Z")
+        self.assert_error(self.run_cli("inspect", "site.hall"), 1, "not_found", "isoport retained")
+        self.assertNotIn("retained", self.run_cli("inspect", "site.yard").stderr)
+
+    def test_trace_and_graph_name_the_topic_and_the_retained_values(self):
+        trace, graph = self.start_cli("trace", "site.*"), self.start_cli("graph")
+        for process in (trace, graph):
+            process.wait_for_output("until Ctrl-C")
+        self.cli_output("publish", "site.hall", "1", "--retain")
+        self.cli_output("subscribe", "site.*", "--count", "1")
+        trace.wait_for_output("handled")
+        self.assertEqual([process.stop(signal.SIGINT) for process in (trace, graph)], [0, 0])
+        self.assertRegex(trace.stdout, r"posted  client .* -> topic site\.hall, #\d+: 1\n")
+        self.assertRegex(trace.stdout, r"handled retained value -> client .* at site\.hall in ")
+        self.assertRegex(graph.stdout,
+                         r'(?s) (h\d+) \[label="retained values".* \1 -> h\d+ \[label="site\.hall')
 
 
 @needs_root
@@ -239,7 +263,8 @@ class Serving(TopicCommandTest):
         longest = "site.$(>made)".ljust(255, "x")
         self.cli_output("publish", longest, "2", "--retain")
         self.cli_output("post", self.rows("names", name="site.*")[0]["ports"][0], "3")
-        self.assertEqual(self.seen(3), [f"site.hall 1 {published_ms}", f"{longest} live now", "none live now"])
+        self.assertEqual(self.seen(3),
+                         [f"site.hall 1 {published_ms}", f"{longest} live now", "none live now"])
         self.assertFalse(os.path.exists(self.folder / "made"))
 
     def test_a_report_of_misses_runs_no_command(self):
