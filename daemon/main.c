@@ -15,6 +15,7 @@
 #include "daemon/service/settings/check.h"
 #include "daemon/sockets/driver.h"
 #include "daemon/store/store.h"
+#include "daemon/topic/setup.h"
 #include "proto/units.h"
 #include "proto/utf8.h"
 
@@ -94,6 +95,7 @@ static uint64_t close_state(struct broker *broker) {
         return 0;
     if (disk_is_in_use(broker->disk))
         systemd_begin_long_wait();
+    exchange_refuse_publishes(broker->exchange);
     stores_close(broker);
     queues_stop(broker);
     disk_close(broker->disk);
@@ -118,6 +120,8 @@ static int serve(struct settings *settings) {
     struct socket_driver *sockets = service.broker->socket_driver;
     if (!error)
         error = queues_start(service.broker, &fault);
+    if (!error)
+        error = disk_open(disk, &fault);
     if (!error)
         error = cluster_start(&service, &fault);
     if (!error)

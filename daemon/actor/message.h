@@ -9,6 +9,7 @@ enum mail_kind {
     MAIL_MESSAGE,      /* struct message: a post, a call or a notification, for one of the actor's ports */
     MAIL_RESULT,       /* struct request: one of the actor's own requests has ended */
     MAIL_BLOCKED_SEND, /* struct blocked_send: the outcome of one of the actor's own blocked sends */
+    MAIL_CAPTURED,     /* only in a queue's intake: a publish that the queue has captured */
 };
 
 /* Set on a message, and on its call, if it is sent while a trace runs. It is packed so that it fits in what
@@ -67,6 +68,7 @@ struct message {
     bool has_shared_payload : 1; /* `data` holds a pointer to a blob in place of the payload */
     bool has_no_value : 1;       /* message_drop_value has replaced its value with nil */
     bool is_job : 1;             /* it is a call from a queue */
+    bool is_captured : 1;        /* it is a job with the name that it was published to, and not its queue's */
     bool is_retained : 1;        /* it is a name's retained value, and not a new post */
     bool updates_retained : 1;   /* it is a new post that was published with `retain` */
     bool was_skipped;            /* it reached the front of the queue while its port could not take it */

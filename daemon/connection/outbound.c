@@ -6,7 +6,7 @@
 #include "daemon/delivery/receive.h"
 #include "proto/frame.h"
 
-enum { MAX_HEADER_SIZE = 120 + NAME_LIMIT, BURST_CAPACITY = 16 << 10 };
+enum { MAX_HEADER_SIZE = 128 + 2 * NAME_LIMIT, BURST_CAPACITY = 16 << 10 };
 
 /* Packs a delivery frame except for its length and its message, and returns the end. This is a hot path, so
  * the caller reserves MAX_HEADER_SIZE bytes once, and no field checks for room. */
@@ -31,7 +31,7 @@ static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct m
         msgpack_pack_nil(packer);
         return at;
     }
-    msgpack_pack_map(packer, job                    ? 3 + job->is_posted + job->is_timed
+    msgpack_pack_map(packer, job ? 3 + job->is_posted + job->is_timed + message->is_captured
                              : message->is_retained ? 3
                              : message->missed      ? 2
                                                     : 1);
@@ -47,6 +47,10 @@ static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct m
         if (job->is_timed) {
             msgpack_pack_str_with_body(packer, "timed", strlen("timed"));
             msgpack_pack_true(packer);
+        }
+        if (message->is_captured) {
+            msgpack_pack_str_with_body(packer, "queue", strlen("queue"));
+            msgpack_pack_str_with_body(packer, job->name, job->name_size);
         }
     } else if (message->is_retained) {
         msgpack_pack_str_with_body(packer, "retained", strlen("retained"));
@@ -76,7 +80,7 @@ static __attribute__((cold)) void refuse_for_memory(struct actor *actor, struct 
 static bool reserve_header(struct buffer *out) {
     if (out->capacity - out->size >= MAX_HEADER_SIZE)
         return true;
-    return buffer_grow(out, out->size > MAX_HEADER_SIZE ? BURST_CAPACITY : 4 * MAX_HEADER_SIZE);
+    return buffer_grow(out, out->size > MAX_HEADER_SIZE ? BURST_CAPACITY : 3 * MAX_HEADER_SIZE);
 }
 
 static inline __attribute__((always_inline)) void write_delivery(struct connection *connection,

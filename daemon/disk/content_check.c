@@ -60,20 +60,26 @@ static void check_position(struct database *database, struct log_position record
             database->path);
 }
 
+static struct sql_value read_column(struct database *database, sqlite3_stmt *row, int column) {
+    if (sqlite3_column_type(row, column) == SQLITE_INTEGER)
+        return sql_integer(column_number(row, column));
+    struct column_bytes text = column_bytes(database, row, column);
+    return sql_text(text.bytes, text.size);
+}
+
 /* SQLite does not notice a changed value, and a wrong name or number would hide all of a queue's jobs. */
 static void check_queues(struct database *database) {
     scoped_rows rows = database_query(database, "SELECT * FROM queues", SQL_NULL);
     while (database_next_row(database, rows)) {
-        struct sql_value values[QUEUE_COLUMNS];
-        for (int column = 0; column < QUEUE_COLUMNS; column++) {
-            bool is_number = sqlite3_column_type(rows, column) == SQLITE_INTEGER;
-            struct column_bytes text =
-                is_number ? (struct column_bytes){0} : column_bytes(database, rows, column);
-            values[column] =
-                is_number ? sql_integer(column_number(rows, column)) : sql_text(text.bytes, text.size);
-        }
+        struct sql_value values[QUEUE_COLUMNS + 1];
+        size_t count = 0;
+        for (; count < QUEUE_COLUMNS; count++)
+            values[count] = read_column(database, rows, (int)count);
+        if (sqlite3_column_count(rows) > QUEUE_CAPTURE_COLUMN && /* format 1 has no such column */
+            sqlite3_column_type(rows, QUEUE_CAPTURE_COLUMN) != SQLITE_NULL)
+            values[count++] = read_column(database, rows, QUEUE_CAPTURE_COLUMN);
         if (!database->error.code &&
-            database_row_checksum(values, QUEUE_COLUMNS) != column_number(rows, QUEUE_COLUMNS))
+            database_row_checksum(values, count) != column_number(rows, QUEUE_COLUMNS))
             database_set_damaged(database, "a queue's record has a wrong checksum");
     }
 }

@@ -82,7 +82,8 @@ bool database_check_structure(struct database *database);
 /* Returns the first error since the last call, or 0, and clears it. */
 int database_take_error(struct database *database, struct fault *fault);
 
-/* Call this in a batch that adds or deletes a queue, so that the manifest gets the names (manifest.h). */
+/* Call this in a batch that adds or deletes a queue, or changes its capture, so that the manifest gets the
+ * news (manifest.h). */
 void database_note_queue_names(struct database *database);
 
 /* The checksum of a stored value. `seed` says where the value belongs, so that a misplaced one fails too. */

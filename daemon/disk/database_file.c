@@ -160,7 +160,7 @@ static void migrate(struct database *database, uint64_t version) {
 static void check_and_connect(struct database *database, const char *folder) {
     struct file_facts facts = check_files(database);
     connect_to(database, database->path);
-    uint64_t version = check_contents(database, facts, manifest_read(folder, NULL));
+    uint64_t version = check_contents(database, facts, manifest_read_position(folder));
     if (database->error.code || manifest_open(&database->manifest, folder, &database->error))
         return;
     if (facts.is_backup)
@@ -170,10 +170,11 @@ static void check_and_connect(struct database *database, const char *folder) {
     if (database->error.code)
         return;
     database_prepare_for_writes(database);
-    if (version < FORMAT_VERSION)
-        migrate(database, version);
-    if (facts.is_backup && !database->error.code)
+    /* This comes first, since the file no longer looks like a backup when a failed migration is repeated. */
+    if (facts.is_backup && version)
         skip_job_ids(database);
+    if (version < FORMAT_VERSION && !database->error.code)
+        migrate(database, version);
     database_record_names(database);
     purge_load(database);
 }

@@ -35,7 +35,7 @@ struct disk {
     struct database database;
     struct vacuum vacuum;
     struct spin_budget spin_budget;
-    struct disk_loader *loader;
+    struct list loaders;
     int folder_lock;         /* a descriptor, or -1 */
     struct fault last_error; /* what the log last said, or a code of 0 once a commit has succeeded */
 
@@ -49,6 +49,7 @@ struct disk *disk_new(const char *folder) {
     lock_init(&disk->lock, LOCK_DISK);
     list_init(&disk->waiting);
     list_init(&disk->batch);
+    list_init(&disk->loaders);
     list_init(&disk->summaries);
     disk->folder_lock = -1;
     disk->stats.is_usable = true;
@@ -86,12 +87,17 @@ static void set_availability(struct disk *disk, const struct fault *failure) {
     disk->unavailable = failure ? *failure : (struct fault){0};
 }
 
+void disk_add_loader(struct disk *disk, struct disk_loader *loader) {
+    list_append(&disk->loaders, &loader->link);
+}
+
 static int open_database(struct disk *disk, struct fault *fault) {
     int error = state_folder_prepare(disk->folder, &disk->folder_lock, fault);
     if (!error)
         error = database_open(&disk->database, disk->folder, disk->folder_lock, fault);
-    if (!error && (error = disk->loader->load(disk->loader, &disk->database, fault)))
-        database_abandon(&disk->database);
+    list_for_each (loader, &disk->loaders, struct disk_loader, link)
+        if (!error && (error = loader->load(loader, &disk->database, fault)))
+            database_abandon(&disk->database);
     return error;
 }
 
@@ -108,17 +114,11 @@ static int ensure_open(struct disk *disk, struct fault *fault) {
     return error;
 }
 
-static int hold_names(struct disk *disk, struct fault *fault) {
-    scoped_buffer names = {0};
-    manifest_read(disk->folder, &names);
-    int error = names.failed ? fault_no_memory(fault) : 0;
-    for (size_t start = 0, at = 0; !error && at < names.size; at++) {
-        if (names.data[at] != '\n')
-            continue;
-        error = disk->loader->hold_name(disk->loader, (const char *)names.data + start, at - start, fault);
-        start = at + 1;
-    }
-    return error;
+static int report_unavailable(struct disk *disk, struct fault *fault) {
+    list_for_each (loader, &disk->loaders, struct disk_loader, link)
+        if (loader->on_unavailable(loader, fault))
+            return fault->code;
+    return 0;
 }
 
 static int open_existing(struct disk *disk, struct fault *fault) {
@@ -131,12 +131,11 @@ static int open_existing(struct disk *disk, struct fault *fault) {
     int error = open_database(disk, fault);
     set_availability(disk, error ? fault : NULL);
     log_outcome(disk, error ? fault : NULL);
-    return error ? hold_names(disk, fault) : 0;
+    return error ? report_unavailable(disk, fault) : 0;
 }
 
 /* Loading the first queue starts the disk thread, which must not purge or vacuum while others are read. */
-int disk_open(struct disk *disk, struct disk_loader *loader, struct fault *fault) {
-    disk->loader = loader;
+int disk_open(struct disk *disk, struct fault *fault) {
     int error = open_existing(disk, fault);
     lock_scope(&disk->lock);
     disk->is_handed_over = true;

@@ -27,18 +27,22 @@ struct disk_task {
 /* What must be read from the database before any task runs. After an error, the database is unavailable. */
 struct disk_loader {
     int (*load)(struct disk_loader *loader, struct database *database, struct fault *fault);
-    /* If disk_open cannot open the database, it calls this for each queue that the manifest names. The name
-     * may be damaged too, or `load` may have seen it already. */
-    int (*hold_name)(struct disk_loader *loader, const char *name, size_t size, struct fault *fault);
+    /* disk_open calls this if there is a database that it cannot open. `load` may have been called before,
+     * and is called again if the database opens later. */
+    int (*on_unavailable)(struct disk_loader *loader, struct fault *fault);
+    struct list link;
 };
 
 /* `folder` is the state folder's absolute path, or empty if there is none. Returns NULL if out of memory. */
 struct disk *disk_new(const char *folder);
 
+/* Call this before disk_open. The loaders run in the order in which they were added. */
+void disk_add_loader(struct disk *disk, struct disk_loader *loader);
+
 /* Opens the database on this thread, if it exists. Otherwise the first task creates it. This fails only if
- * another daemon holds the folder, or a name cannot be held. Any other problem is logged, and makes tasks
+ * another daemon holds the folder, or `on_unavailable` fails. Any other problem is logged, and makes tasks
  * fail while it lasts. No task runs before this has returned. */
-int disk_open(struct disk *disk, struct disk_loader *loader, struct fault *fault);
+int disk_open(struct disk *disk, struct fault *fault);
 
 /* Finishes every task, however long that takes, and closes the database. No task may be submitted later. */
 void disk_close(struct disk *disk);

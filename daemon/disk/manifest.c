@@ -28,17 +28,32 @@ static struct log_position read_position(int file) {
     return strcmp(line, expected) == 0 ? position : (struct log_position){0};
 }
 
-struct log_position manifest_read(const char *folder, struct buffer *names) {
-    char path[PATH_MAX], bytes[4096];
+static int open_for_reading(const char *folder) {
+    char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/" MANIFEST_FILE, folder);
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    return open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+}
+
+struct log_position manifest_read_position(const char *folder) {
+    int file = open_for_reading(folder);
     if (file < 0)
         return (struct log_position){0};
     struct log_position position = read_position(file);
-    for (ssize_t size; names && (size = read(file, bytes, sizeof bytes)) > 0;)
-        buffer_append(names, bytes, (size_t)size);
     close(file);
     return position;
+}
+
+bool manifest_read_names(const char *folder, struct buffer *names) {
+    int file = open_for_reading(folder);
+    if (file < 0)
+        return false;
+    char bytes[4096];
+    ssize_t size = -1;
+    if (read(file, bytes, FIRST_LINE_SIZE) == FIRST_LINE_SIZE)
+        while ((size = read(file, bytes, sizeof bytes)) > 0)
+            buffer_append(names, bytes, (size_t)size);
+    close(file);
+    return size == 0;
 }
 
 int manifest_open(struct manifest *manifest, const char *folder, struct fault *fault) {
@@ -70,6 +85,10 @@ bool manifest_write_names(struct manifest *manifest, const struct buffer *names)
            ftruncate(manifest->file, (off_t)(FIRST_LINE_SIZE + names->size)) == 0;
 }
 
+bool manifest_sync(struct manifest *manifest) {
+    return fdatasync(manifest->file) == 0;
+}
+
 bool manifest_forget_position(struct manifest *manifest) {
-    return manifest_write_position(manifest, (struct log_position){0}) && fdatasync(manifest->file) == 0;
+    return manifest_write_position(manifest, (struct log_position){0}) && manifest_sync(manifest);
 }

@@ -46,4 +46,22 @@ static const char format_1[] =
     "value BLOB NOT NULL);"
     "CREATE UNIQUE INDEX store_values_by_key ON store_values (store, key);";
 
-const char *const schema_migrations[FORMAT_VERSION] = {format_1};
+/* Adding a column rewrites no row, so this takes no longer for a large backlog. */
+static const char format_2[] =
+    /* The patterns that the queue captures, with a space between them, or NULL for none. Unless it is NULL,
+     * the row's checksum covers it, after the other columns. */
+    "ALTER TABLE queues ADD COLUMN capture TEXT;"
+
+    /* The name that a captured job was published to, or NULL for any other job. The checksum of the job's
+     * message covers it. */
+    "ALTER TABLE ready_jobs ADD COLUMN name TEXT;"
+    "ALTER TABLE delayed_jobs ADD COLUMN name TEXT;"
+    "ALTER TABLE ended_jobs ADD COLUMN name TEXT;"
+
+    /* `uid` is the publisher's, and `has_quota` says that the value counts against that user. `checksum`
+     * covers the other columns. */
+    "CREATE TABLE retained_values (name TEXT NOT NULL, published INTEGER NOT NULL, uid INTEGER NOT NULL, "
+    "has_quota INTEGER NOT NULL, checksum INTEGER NOT NULL, value BLOB NOT NULL);"
+    "CREATE UNIQUE INDEX retained_values_by_name ON retained_values (name);";
+
+const char *const schema_migrations[FORMAT_VERSION] = {format_1, format_2};

@@ -103,17 +103,22 @@ void database_prepare_for_writes(struct database *database) {
     database->reserved_size = (uint64_t)database->file_status.st_size;
 }
 
-/* If this fails, the next commit tries again. */
+/* If this fails, the next commit tries again. A capture is synced, since a daemon that knew nothing of it
+ * would confirm publishes that it has not stored. */
 void database_record_names(struct database *database) {
     scoped_buffer names = {0};
-    scoped_rows rows = database_query(database, "SELECT name FROM queues", SQL_NULL);
+    scoped_rows rows = database_query(
+        database, "SELECT name || ifnull(' ' || capture, ''), capture NOTNULL FROM queues", SQL_NULL);
+    bool has_capture = false;
     while (database_next_row(database, rows)) {
-        struct column_bytes name = column_bytes(database, rows, 0);
-        buffer_append(&names, name.bytes, name.size);
+        struct column_bytes line = column_bytes(database, rows, 0);
+        has_capture |= column_number(rows, 1);
+        buffer_append(&names, line.bytes, line.size);
         buffer_append_text(&names, "\n");
     }
-    database->have_names_changed =
-        database->error.code || names.failed || !manifest_write_names(&database->manifest, &names);
+    database->have_names_changed = database->error.code || names.failed ||
+                                   !manifest_write_names(&database->manifest, &names) ||
+                                   (has_capture && !manifest_sync(&database->manifest));
 }
 
 /* Checkpoints */

@@ -4,6 +4,7 @@
 #include "daemon/delivery/dead_letter.h"
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/receive.h"
+#include "daemon/delivery/request.h"
 #include "daemon/dispatch/member.h"
 #include "proto/glob_match.h"
 
@@ -226,12 +227,14 @@ static struct port *route_post(struct routing *routing, const struct name *name)
 }
 
 /* The successor's port that has claimed the name that the message was sent to, or that subscribes to it.
- * Returns NULL if there is none. */
+ * Returns NULL if there is none. A job goes by its queue's name, which its call has, since a captured one was
+ * sent to another. */
 static struct port *find_new_port(struct routing *routing, const struct message *message) {
     struct name_table *names = &routing->successor->broker->names;
     if (!message->name_size)
         return NULL;
-    struct name *name = name_find(names, message_name(message), message->name_size);
+    struct name *name = message->is_job ? name_find(names, message->call->name, message->call->name_size)
+                                        : name_find(names, message_name(message), message->name_size);
     const struct port *holder = name ? relaxed_load(&name->port) : NULL;
     const struct name_claim *claim = holder ? find(routing->transfer, name, 0) : NULL;
     if (claim && !actor_is_topic(holder->owner))

@@ -2,6 +2,7 @@
 
 #include "daemon/dispatch/succession.h"
 #include "daemon/queue/lifecycle.h"
+#include "daemon/queue/queue_capture.h"
 
 #include <stdlib.h>
 
@@ -36,36 +37,55 @@ static int prepare(struct broker *broker, const struct queue_spec *spec, size_t 
     return 0;
 }
 
-static int open_new(struct broker *broker, const struct queue_spec *specs, size_t count,
-                    struct fault *fault) {
-    struct queue **drafts = calloc(count + 1, sizeof(struct queue *));
-    if (!drafts)
-        return fault_no_memory(fault);
-    int error = 0;
-    for (size_t index = 0, total = broker->queues->queues.count; !error && index < count; index++) {
+/* What a queue of the configuration needs that could fail. Either pointer may be NULL. */
+struct draft {
+    struct queue *queue;
+    struct queue_capture *capture;
+};
+
+static int prepare_all(struct broker *broker, const struct queue_spec *specs, size_t count,
+                       struct draft *drafts, struct fault *fault) {
+    for (size_t index = 0, total = broker->queues->queues.count; index < count; index++) {
         struct fault cause;
-        if (prepare(broker, &specs[index], &total, &drafts[index], &cause))
-            error = fault_set(fault, cause.code, "queues.%s: %s", specs[index].name, cause.text);
+        if (prepare(broker, &specs[index], &total, &drafts[index].queue, &cause) ||
+            queue_capture_prepare(broker, specs[index].capture, &drafts[index].capture, &cause))
+            return fault_set(fault, cause.code, "queues.%s: %s", specs[index].name, cause.text);
     }
-    for (size_t index = 0; index < count; index++)
-        if (drafts[index])
-            (error ? queue_discard : queue_publish)(drafts[index]);
-    free(drafts);
-    return error;
+    return 0;
+}
+
+static void discard_all(const struct draft *drafts, size_t count) {
+    for (size_t index = 0; index < count; index++) {
+        if (drafts[index].queue)
+            queue_discard(drafts[index].queue);
+        queue_capture_discard(drafts[index].capture);
+    }
+}
+
+static void apply_all(struct broker *broker, const struct queue_spec *specs, size_t count,
+                      const struct draft *drafts) {
+    table_for_each (queue, &broker->queues->queues, struct queue, entry)
+        queue->is_configured = false;
+    for (size_t index = 0; index < count; index++) {
+        if (drafts[index].queue)
+            queue_publish(drafts[index].queue);
+        struct queue *queue = find(broker, &specs[index]);
+        queue->is_configured = true;
+        queue_set_settings(queue, &specs[index].settings, drafts[index].capture);
+    }
 }
 
 int queues_configure(struct broker *broker, const struct queue_spec *specs, size_t count,
                      struct fault *fault) {
     assert(registry_is_held(broker));
-    int error = open_new(broker, specs, count, fault);
+    struct draft *drafts = calloc(count + 1, sizeof *drafts);
+    if (!drafts)
+        return fault_no_memory(fault);
+    int error = prepare_all(broker, specs, count, drafts, fault);
     if (error)
-        return error;
-    table_for_each (queue, &broker->queues->queues, struct queue, entry)
-        queue->is_configured = false;
-    for (size_t index = 0; index < count; index++) {
-        struct queue *queue = find(broker, &specs[index]);
-        queue->is_configured = true;
-        queue_set_settings(queue, &specs[index].settings);
-    }
-    return 0;
+        discard_all(drafts, count);
+    else
+        apply_all(broker, specs, count, drafts);
+    free(drafts);
+    return error;
 }

@@ -13,14 +13,31 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+struct captured_post {
+    struct mail mail;
+    struct message *message;
+    struct actor *sender;    /* retained; may be NULL */
+    struct receipt *receipt; /* NULL if nobody waits */
+};
+
 static struct message *message_of(struct mail *mail) {
     return mail->kind == MAIL_MESSAGE        ? container_of(mail, struct message, mail)
            : mail->kind == MAIL_BLOCKED_SEND ? container_of(mail, struct blocked_send, mail)->message
+           : mail->kind == MAIL_CAPTURED     ? container_of(mail, struct captured_post, mail)->message
                                              : container_of(mail, struct pending_enqueue, mail)->message;
 }
 
+/* Returns NULL if the sender is not at hand. */
+static struct actor *actor_that_sent(struct mail *mail) {
+    return mail->kind == MAIL_MESSAGE        ? NULL
+           : mail->kind == MAIL_BLOCKED_SEND ? container_of(mail, struct blocked_send, mail)->sender
+           : mail->kind == MAIL_CAPTURED     ? container_of(mail, struct captured_post, mail)->sender
+                                         : container_of(mail, struct pending_enqueue, mail)->request->owner;
+}
+
 static uint64_t stored_size(const struct message *message) {
-    return (uint64_t)message->size + message->referenced_size + JOB_OVERHEAD;
+    size_t name_size = message->is_captured ? message->name_size : 0;
+    return (uint64_t)message->size + message->referenced_size + name_size + JOB_OVERHEAD;
 }
 
 /* Admission, with the queue's lock held */
@@ -153,6 +170,96 @@ int intake_add_enqueue(struct queue *queue, struct pending_enqueue *pending, str
     return 0;
 }
 
+/* Capturing */
+
+/* Whatever the cause, a publisher gets one of two codes. `sender` may be NULL. */
+static int explain_not_captured(const struct queue *queue, const struct actor *sender,
+                                const struct fault *cause, struct fault *fault) {
+    int code = cause->code == ISO_E_FULL || cause->code == ISO_E_LIMIT ? ISO_E_FULL : ISO_E_FAILED;
+    return fault_set(fault, code,
+                     "live subscribers have the message, but the queue \"%s\" could not store it: %s",
+                     queue_name(queue), (sender ? failure_shown_to(sender, cause) : cause)->text);
+}
+
+bool intake_is_behind(struct queue *queue) {
+    lock_scope(queue_lock(queue));
+    return queue->captured_bytes >= queue->hub.actor.broker->limits.mailbox_size;
+}
+
+/* A publisher that can wait has a receipt once the queue is behind. So only one that cannot is refused. */
+static int admit_captured(struct queue *queue, const struct captured_post *captured, struct fault *fault) {
+    uint64_t mailbox_size = queue->hub.actor.broker->limits.mailbox_size;
+    if (queue->paused_until == NEVER && disk_check(queue_disk(queue), fault))
+        return fault->code;
+    if (!has_room(queue, captured->message))
+        return explain_no_room(queue, captured->message, fault);
+    if (!captured->receipt && queue->captured_bytes / 2 >= mailbox_size)
+        return fault_set(
+            fault, ISO_E_FULL,
+            "the publishes that wait for the disk have reached twice the limit mailbox_size (%" PRIu64
+            " bytes), and this sender cannot wait",
+            mailbox_size);
+    return 0;
+}
+
+/* A module goes on with its event while a post of its own waits for room. A publish must not overtake that.
+ */
+static void let_in_earlier_posts(struct queue *queue, const struct actor *sender) {
+    list_for_each (blocked, &queue->hub.actor.mailbox.wait_queue, struct blocked_send, mail.link)
+        if (blocked->sender == sender)
+            blocked_send_end(blocked, 0, NULL, &queue->let_in);
+    intake_collect(queue);
+}
+
+static size_t memory_of_captured(const struct captured_post *captured) {
+    return sizeof *captured + message_own_cost(captured->message);
+}
+
+static int append_captured(struct queue *queue, struct captured_post *captured, struct fault *fault) {
+    lock_scope(queue_lock(queue));
+    assert(!queue->is_closed); /* the capture ends first */
+    int error = admit_captured(queue, captured, fault);
+    if (error)
+        return error;
+    if (captured->sender && actor_retain(captured->sender)->blocked_sends)
+        let_in_earlier_posts(queue, captured->sender);
+    if (!captured->receipt) {
+        queue->captured_bytes += message_cost(captured->message);
+        count_accepted_unqueued(captured->sender, captured->message);
+    }
+    account_charge(queue->hub.actor.account, memory_of_captured(captured));
+    append(queue, &captured->mail);
+    return 0;
+}
+
+/* The copy keeps the post's `to`, so that a bounce does not give the publisher the id of the queue's port. */
+static struct message *copy_for(struct queue *queue, const struct message *post) {
+    struct message *copy = message_copy(post, post->has_shared_payload ? message_shared_payload(post) : NULL);
+    if (copy) {
+        copy->mail.mark = post->mail.mark;
+        copy->port = queue->intake_port;
+        copy->sender = post->sender;
+        copy->to = post->to;
+        copy->bounce = message_bounce_port(post);
+        copy->is_captured = true;
+    }
+    return copy;
+}
+
+int intake_add_captured(struct queue *queue, const struct message *post, struct actor *sender,
+                        struct receipt *receipt, struct fault *fault) {
+    struct captured_post *captured = malloc(sizeof *captured);
+    struct message *copy = captured ? copy_for(queue, post) : NULL;
+    struct fault cause;
+    if (copy)
+        *captured = (struct captured_post){{.kind = MAIL_CAPTURED}, copy, sender, receipt};
+    if (!(copy ? append_captured(queue, captured, &cause) : fault_no_memory(&cause)))
+        return 0;
+    message_free(copy);
+    free(captured);
+    return explain_not_captured(queue, sender, &cause, fault);
+}
+
 /* Storing, on the disk thread */
 
 static struct sql_value sender_of(const struct actor *sender) {
@@ -176,12 +283,13 @@ static void write_enqueue(struct job_adder *adder, struct pending_enqueue *pendi
 
 static void write_post(struct job_adder *adder, struct mail *mail) {
     struct message *message = message_of(mail);
-    const struct actor *waiting_sender =
-        mail->kind == MAIL_BLOCKED_SEND ? container_of(mail, struct blocked_send, mail)->sender : NULL;
+    const struct actor *sender = actor_that_sent(mail);
     struct new_job job = {.value = message_value(message),
-                          .sender =
-                              waiting_sender ? sender_of(waiting_sender) : sql_integer(message->sender.uid)};
-    message->context = waiting_sender && waiting_sender->was_refused_late ? 0 : job_adder_add(adder, &job);
+                          .sender = sender ? sender_of(sender) : sql_integer(message->sender.uid)};
+    if (message->is_captured)
+        job.name = (struct column_bytes){message_name(message), message->name_size};
+    bool follows_refusal = mail->kind == MAIL_BLOCKED_SEND && sender && sender->was_refused_late;
+    message->context = follows_refusal ? 0 : job_adder_add(adder, &job);
 }
 
 /* Moves the intake to the end of `taken`, and returns how much of `reserved_bytes` has been taken in all. */
@@ -257,16 +365,30 @@ static void answer_post(struct blocked_send *post, const struct fault *failure, 
     blocked_send_end_deferred(post, failure_shown_to(post->sender, failure), ended);
 }
 
+/* A copy that was accepted at once goes to `accepted`. */
+static void answer_captured(struct queue *queue, struct captured_post *captured, const struct fault *failure,
+                            struct list *accepted) {
+    struct fault fault;
+    account_refund(queue->hub.actor.account, memory_of_captured(captured));
+    if (captured->receipt) {
+        if (failure)
+            explain_not_captured(queue, captured->sender, failure, &fault);
+        receipt_end_part(captured->receipt, failure ? &fault : NULL);
+        message_free(captured->message);
+    } else {
+        list_append(accepted, &captured->message->mail.link);
+    }
+    if (captured->sender)
+        actor_release(captured->sender);
+    free(captured);
+}
+
 static void trace_stored(struct queue *queue) {
     list_for_each (mail, &queue->storing, struct mail, link) {
         const struct message *message = message_of(mail);
-        struct actor *sender =
-            mail->kind == MAIL_RESULT ? container_of(mail, struct pending_enqueue, mail)->request->owner
-            : mail->kind == MAIL_BLOCKED_SEND ? container_of(mail, struct blocked_send, mail)->sender
-                                              : NULL;
         if (message->context)
             TRACE_JOB(queue, .step = JOB_STEP_STORED, .id = message->context, .message = message,
-                      .sender = sender);
+                      .sender = actor_that_sent(mail));
     }
 }
 
@@ -284,16 +406,23 @@ static void answer_all(struct queue *queue, struct database *database, const str
         } else if (mail->kind == MAIL_MESSAGE) {
             actor_refund_unread(actor, message_of(mail));
             list_move(&accepted, &mail->link);
+        } else if (mail->kind == MAIL_CAPTURED && !container_of(mail, struct captured_post, mail)->receipt) {
+            queue->captured_bytes -= message_cost(message_of(mail));
         }
     }
+    list_move_all(&ended, &queue->let_in);
     blocked_sends_on_progress(actor);
     blocked_sends_retry(actor, &ended);
     intake_collect(queue);
     lock_release(queue_lock(queue));
 
     blocked_sends_report(&ended);
-    for (struct list *link; (link = list_pop(&queue->storing));)
-        answer_enqueue(queue, container_of(link, struct pending_enqueue, mail.link), database, failure);
+    for (struct list *link; (link = list_pop(&queue->storing));) {
+        if (container_of(link, struct mail, link)->kind == MAIL_CAPTURED)
+            answer_captured(queue, container_of(link, struct captured_post, mail.link), failure, &accepted);
+        else
+            answer_enqueue(queue, container_of(link, struct pending_enqueue, mail.link), database, failure);
+    }
     if (failure)
         actor_abandon_all_detached(actor, &accepted,
                                    (struct loss){.code = failure->code, .cause = failure->text});
@@ -331,5 +460,6 @@ static void finish_intake(struct disk_task *task, struct database *database, con
 void intake_init(struct queue *queue) {
     list_init(&queue->intake);
     list_init(&queue->storing);
+    list_init(&queue->let_in);
     queue->intake_task.task = (struct disk_task){.write = write_intake, .finish = finish_intake};
 }

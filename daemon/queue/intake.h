@@ -1,15 +1,18 @@
-/* How messages become jobs. There are three ways in, which keep one order:
+/* How messages become jobs. There are four ways in, which keep one order:
  * - A post from a process or a node is *deferred*: its sender hears that it is accepted after the commit.
  * - A post from an isolate, which cannot wait for that, is accepted at once, and finished after the commit.
- * - `enqueue` (enqueue.h) is a request, which ends with the job's id after the commit. */
+ * - `enqueue` (enqueue.h) is a request, which ends with the job's id after the commit.
+ * - A publish that the queue captures (queue_capture.h) is copied. The publisher's receipt waits for the
+ *   commit. If there is no receipt, the copy is accepted at once, as an isolate's post is. */
 #pragma once
 
 #include "daemon/delivery/blocked_send.h"
 #include "daemon/delivery/request.h"
 #include "daemon/queue/queue.h"
+#include "daemon/topic/receipt.h"
 
-/* The intake holds three kinds of mail: a struct message that was accepted, a struct blocked_send that was
- * deferred, and this, which stands for the request that it will end. */
+/* The intake holds four kinds of mail: a struct message that was accepted, a struct blocked_send that was
+ * deferred, a captured publish, and this, which stands for the request that it will end. */
 struct pending_enqueue {
     struct mail mail;
     struct request *request; /* retained */
@@ -29,6 +32,11 @@ static inline bool can_wait_for_commit(const struct actor *sender) {
 
 /* With no lock held. Unless this fails, the intake frees `pending` and its message. */
 int intake_add_enqueue(struct queue *queue, struct pending_enqueue *pending, struct fault *fault);
+
+/* These are the operations `add_job` and `is_behind` of the queue's capture (daemon/topic/capture.h). */
+int intake_add_captured(struct queue *queue, const struct message *post, struct actor *sender,
+                        struct receipt *receipt, struct fault *fault);
+bool intake_is_behind(struct queue *queue);
 
 /* These are the queue's operations `admit`, `defer` and `capacity`. */
 int intake_admit(const struct send_attempt *attempt, struct fault *fault);

@@ -17,10 +17,11 @@ struct job {
     struct list link; /* in the queue's `running`, `unsaved` or `changes.written_jobs` */
     struct queue *queue;
     uint64_t id;
-    uint32_t size;    /* of its message */
+    uint32_t size;    /* of its message, and of its name if it was captured */
     uint32_t attempt; /* the number of the present one */
     enum job_state state;
-    bool is_kept;         /* its result is to be kept */
+    bool is_kept; /* its result is to be kept */
+    bool is_captured;
     struct request *call; /* retained, and its `tag` points back here; NULL once the attempt has ended */
     uint64_t started;
     uint64_t worker; /* the id of the actor that it was last dispatched to */

@@ -6,7 +6,7 @@
 enum { FIRST_SLOT, CREATED, SENDER, IS_KEPT };
 
 #define INSERT "INSERT OR FAIL INTO ready_jobs VALUES "
-#define ROW(offset) "(?1 + " #offset ", ?2, ?3, ?4, 0, NULL, ?, ?)"
+#define ROW(offset) "(?1 + " #offset ", ?2, ?3, ?4, 0, NULL, ?, ?, ?)"
 #define FOUR_ROWS(a, b, c, d) ROW(a) ", " ROW(b) ", " ROW(c) ", " ROW(d)
 
 static const char insert_one[] = INSERT ROW(0);
@@ -52,16 +52,17 @@ static void add_ready(struct job_adder *adder, uint64_t id, const struct new_job
         adder->parameters[IS_KEPT] = sql_integer(job->is_kept);
     }
     struct sql_value *row = parameters_of_row(adder, adder->row_count++);
-    row[0] = job_record_checksum(id, message);
+    row[0] = job_record_checksum(job_record_seed(id, job->name), message);
     row[1] = message;
+    row[2] = job->name.bytes ? sql_text(job->name.bytes, job->name.size) : SQL_NULL;
 }
 
 static void add_delayed(struct job_adder *adder, uint64_t id, const struct new_job *job,
                         struct sql_value message) {
-    database_run(adder->database, "INSERT OR FAIL INTO delayed_jobs VALUES (?, ?, ?, ?, 0, NULL, ?, ?, ?)",
-                 queue_slot(adder->queue, id), sql_integer(adder->now), job->sender,
-                 sql_integer(job->is_kept), job_record_time_after(job->delay_ms),
-                 job_record_checksum(id, message), message);
+    database_run(
+        adder->database, "INSERT OR FAIL INTO delayed_jobs VALUES (?, ?, ?, ?, 0, NULL, ?, ?, ?, NULL)",
+        queue_slot(adder->queue, id), sql_integer(adder->now), job->sender, sql_integer(job->is_kept),
+        job_record_time_after(job->delay_ms), job_record_checksum(id, message), message);
 }
 
 uint64_t job_adder_add(struct job_adder *adder, const struct new_job *job) {
@@ -88,7 +89,7 @@ uint64_t job_adder_add(struct job_adder *adder, const struct new_job *job) {
     struct queue_changes *changes = summary_begin_changes(queue);
     changes->adds_new_jobs |= !job->delay_ms;
     changes->summary.pending++;
-    changes->summary.bytes += message.number + JOB_OVERHEAD;
+    changes->summary.bytes += message.number + job->name.size + JOB_OVERHEAD;
     changes->summary.kept_bytes += job->key ? job->key_size + JOB_OVERHEAD : 0;
     changes->totals.enqueued++;
     return id;

@@ -4,12 +4,13 @@
 
 #include "daemon/queue/queue.h"
 
-enum { ROWS_PER_INSERT = 16, SHARED_PARAMETERS = 4, PARAMETERS_PER_ROW = 2 };
+enum { ROWS_PER_INSERT = 16, SHARED_PARAMETERS = 4, PARAMETERS_PER_ROW = 3 };
 
 struct new_job {
-    struct value value;      /* it must stay valid until job_adder_flush, as must `sender` */
-    struct sql_value sender; /* a uid, or the name of a node */
-    const char *key;         /* or NULL */
+    struct value value;       /* it must stay valid until job_adder_flush, as must `sender` and `name` */
+    struct sql_value sender;  /* a uid, or the name of a node */
+    struct column_bytes name; /* only of a captured job, which has no delay */
+    const char *key;          /* or NULL */
     size_t key_size;
     uint64_t delay_ms;
     bool is_kept;

@@ -37,7 +37,8 @@ static int find_job(const struct job_task *task, struct database *database, stru
                     struct fault *fault) {
     const struct actor *caller = task->request->owner;
     struct queue *queue = job_record_find_queue(database, caller->broker->queues, task->id);
-    if (!queue || !sees_queue(task, queue) || !job_record_find(database, queue, task->id, job)) {
+    if (!queue || !sees_queue(task, queue) || !job_record_find(database, queue, task->id, job) ||
+        (job->is_captured && !task->sees_all_jobs)) {
         job_not_found(task->id, fault);
         return ISO_E_NOT_FOUND;
     }

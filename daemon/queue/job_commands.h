@@ -4,7 +4,8 @@
 
 #include "daemon/delivery/request.h"
 
-/* Whose jobs a caller sees. NULL stands for a caller who sees the jobs of its own uid in every queue. */
+/* Whose jobs a caller sees. NULL stands for a caller who sees the jobs of its own uid in every queue.
+ * Only an administrator sees a job that was captured, whoever published it. */
 struct job_viewer {
     bool is_administrator;                                                 /* it sees all jobs */
     bool (*may_send)(struct actor *caller, const char *name, size_t size); /* otherwise: the queues */

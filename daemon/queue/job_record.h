@@ -10,7 +10,7 @@ enum job_place { PLACE_READY, PLACE_DELAYED, PLACE_FAILED, PLACE_DONE, PLACE_CAN
 struct stored_job {
     struct queue *queue;
     uint64_t id;
-    uint64_t size; /* of its message, or of its result */
+    uint64_t size; /* of its message or its result, and of its name if it was captured */
     enum job_place place;
 };
 
@@ -19,8 +19,13 @@ struct stored_job {
 /* The value as plain msgpack, which may be in `scratch`. */
 struct sql_value job_record_flatten(struct database *database, struct value value, struct buffer *scratch);
 
+/* What a message's checksum starts from. A result's starts from the id alone. */
+static inline uint64_t job_record_seed(uint64_t id, struct column_bytes name) {
+    return name.bytes ? id ^ (database_checksum(id, name.bytes, name.size) << 1 | 1) << 32 : id;
+}
+
 /* The checksum of a value from job_record_flatten. */
-struct sql_value job_record_checksum(uint64_t id, struct sql_value value);
+struct sql_value job_record_checksum(uint64_t seed, struct sql_value value);
 
 /* The Unix time at which so many milliseconds will have passed. */
 struct sql_value job_record_time_after(uint64_t milliseconds);
@@ -47,15 +52,18 @@ void job_record_remove(struct database *database, const struct stored_job *job);
 
 /* Reading */
 
+/* The SQL for the `size` of a struct stored_job. */
+#define SIZE_WITH_NAME(column) "ifnull(length(" column "), 0) + ifnull(length(CAST(name AS BLOB)), 0)"
+
 /* A query for the jobs of all three tables whose slots pass a condition. job_record_read takes a row. With
  * "ORDER BY slot" after it, SQLite merges the tables as it goes. As a subquery it would first sort all rows.
  */
-#define JOBS_WHERE(condition)                                                         \
-    "SELECT slot, 'ready', created, sender, attempts, error, 0, length(message) "     \
-    "FROM ready_jobs WHERE " condition " UNION ALL "                                  \
-    "SELECT slot, 'delayed', created, sender, attempts, error, due, length(message) " \
-    "FROM delayed_jobs WHERE " condition " UNION ALL "                                \
-    "SELECT slot, state, created, sender, attempts, error, 0, length(value) "         \
+#define JOBS_WHERE(condition)                                                               \
+    "SELECT slot, 'ready', created, sender, attempts, error, 0, length(message), name "     \
+    "FROM ready_jobs WHERE " condition " UNION ALL "                                        \
+    "SELECT slot, 'delayed', created, sender, attempts, error, due, length(message), name " \
+    "FROM delayed_jobs WHERE " condition " UNION ALL "                                      \
+    "SELECT slot, state, created, sender, attempts, error, 0, length(value), name "         \
     "FROM ended_jobs WHERE " condition
 
 /* Its texts point into the row. */
@@ -65,7 +73,8 @@ struct job_record {
     uint64_t attempts;       /* those that have begun */
     uint64_t age_ms, due_ms; /* `due_ms` is the time left, if the job is delayed */
     uint32_t uid;            /* NO_CREDENTIAL if it came from a node */
-    struct column_bytes node, error;
+    bool is_captured;
+    struct column_bytes node, error, name; /* `name` is the one that a captured job was published to */
 };
 
 void job_record_read(struct database *database, sqlite3_stmt *row, struct queue *queue,
@@ -87,5 +96,5 @@ int job_not_found(uint64_t id, struct fault *fault);
 uint32_t job_record_read_uid(sqlite3_stmt *row, int column);
 
 /* Reads a checksum, and a value from the next column. Returns false if the value is damaged. */
-bool job_record_read_value(struct database *database, sqlite3_stmt *row, int checksum_column, uint64_t id,
+bool job_record_read_value(struct database *database, sqlite3_stmt *row, int checksum_column, uint64_t seed,
                            struct value *out);

@@ -17,6 +17,7 @@ enum {
     COLUMN_ERROR,
     COLUMN_DUE,
     COLUMN_SIZE,
+    COLUMN_NAME,
 };
 
 static const char *const place_names[] = {[PLACE_READY] = "ready",
@@ -38,13 +39,13 @@ uint32_t job_record_read_uid(sqlite3_stmt *row, int column) {
 }
 
 /* The checksum is no defence against a file that was made on purpose, so the value is validated too. */
-bool job_record_read_value(struct database *database, sqlite3_stmt *row, int checksum_column, uint64_t id,
+bool job_record_read_value(struct database *database, sqlite3_stmt *row, int checksum_column, uint64_t seed,
                            struct value *out) {
     struct column_bytes stored = column_bytes(database, row, checksum_column + 1);
     *out = value_of(stored.bytes, stored.size);
     struct fault fault;
     return stored.size &&
-           database_checksum(id, stored.bytes, stored.size) == column_number(row, checksum_column) &&
+           database_checksum(seed, stored.bytes, stored.size) == column_number(row, checksum_column) &&
            !validate_message(stored.bytes, stored.size, &fault);
 }
 
@@ -67,7 +68,8 @@ void job_record_read(struct database *database, sqlite3_stmt *row, struct queue 
     uint64_t id = column_number(row, COLUMN_SLOT) & LAST_JOB_ID, now = unix_milliseconds();
     enum job_place place = read_place(database, row);
     bool runs = place == PLACE_READY && job_is_running(queue, id);
-    *out = (struct job_record){.stored = {queue, id, column_number(row, COLUMN_SIZE), place},
+    struct column_bytes name = column_bytes(database, row, COLUMN_NAME);
+    *out = (struct job_record){.stored = {queue, id, column_number(row, COLUMN_SIZE) + name.size, place},
                                .state = runs                     ? "running"
                                         : place <= PLACE_DELAYED ? "waiting"
                                                                  : place_names[place],
@@ -75,7 +77,9 @@ void job_record_read(struct database *database, sqlite3_stmt *row, struct queue 
                                .age_ms = now - MIN(now, column_number(row, COLUMN_CREATED)),
                                .due_ms = MAX(now, column_number(row, COLUMN_DUE)) - now,
                                .uid = job_record_read_uid(row, COLUMN_SENDER),
-                               .error = read_text(database, row, COLUMN_ERROR)};
+                               .is_captured = name.bytes != NULL,
+                               .error = read_text(database, row, COLUMN_ERROR),
+                               .name = read_text(database, row, COLUMN_NAME)};
     if (out->uid == NO_CREDENTIAL)
         out->node = read_text(database, row, COLUMN_SENDER);
 }
@@ -102,7 +106,7 @@ bool job_record_find(struct database *database, struct queue *queue, uint64_t id
     if (!database_next_row(database, row))
         return false;
     job_record_read(database, row, queue, out);
-    out->node = out->error = (struct column_bytes){0};
+    out->node = out->error = out->name = (struct column_bytes){0};
     return true;
 }
 
@@ -123,12 +127,12 @@ static void put_key(struct database *database, const struct stored_job *job, str
 }
 
 /* The value of a job that has ended. Returns false if that is damaged. */
-static bool put_value(struct database *database, const struct stored_job *job, const char *key,
+static bool put_value(struct database *database, const struct stored_job *job, const char *key, uint64_t seed,
                       struct buffer *out) {
     scoped_rows row = database_query(database, "SELECT checksum, value FROM ended_jobs WHERE slot = ?",
                                      queue_slot(job->queue, job->id));
     struct value value;
-    if (!database_next_row(database, row) || !job_record_read_value(database, row, 0, job->id, &value))
+    if (!database_next_row(database, row) || !job_record_read_value(database, row, 0, seed, &value))
         return false;
     write_text(out, key);
     buffer_append(out, value.data, value.size);
@@ -139,6 +143,7 @@ static bool put_value(struct database *database, const struct stored_job *job, c
 static bool put_fields(struct database *database, const struct job_record *job, struct buffer *out) {
     put_number(out, "id", job->stored.id);
     put_text(out, "queue", queue_name(job->stored.queue));
+    put_column(out, "name", job->name);
     put_text(out, "state", job->state);
     put_number(out, "attempts", job->attempts);
     if (job->uid != NO_CREDENTIAL)
@@ -150,8 +155,9 @@ static bool put_fields(struct database *database, const struct job_record *job, 
         put_number(out, "due_ms", job->due_ms);
     put_column(out, "error", job->error);
     if (job->stored.place == PLACE_FAILED)
-        put_value(database, &job->stored, "message", out);
-    return job->stored.place != PLACE_DONE || put_value(database, &job->stored, "result", out);
+        put_value(database, &job->stored, "message", job_record_seed(job->stored.id, job->name), out);
+    return job->stored.place != PLACE_DONE ||
+           put_value(database, &job->stored, "result", job->stored.id, out);
 }
 
 /* A map of under 16 keys has its count in its first byte, so that can be filled in last. */

@@ -18,8 +18,8 @@ struct sql_value job_record_flatten(struct database *database, struct value valu
     return sql_blob(scratch->data, scratch->size);
 }
 
-struct sql_value job_record_checksum(uint64_t id, struct sql_value value) {
-    return sql_integer(value.bytes ? database_checksum(id, value.bytes, (size_t)value.number) : 0);
+struct sql_value job_record_checksum(uint64_t seed, struct sql_value value) {
+    return sql_integer(value.bytes ? database_checksum(seed, value.bytes, (size_t)value.number) : 0);
 }
 
 /* The clock is rounded down, so this adds a millisecond, and the time never comes early. */
@@ -85,11 +85,12 @@ void job_record_complete(struct database *database, const struct stored_job *job
                          struct value result) {
     scoped_buffer scratch = {0};
     struct sql_value value = job_record_flatten(database, result, &scratch);
-    database_run(
-        database,
-        "INSERT OR FAIL INTO ended_jobs SELECT slot, created, sender, is_kept, ?, NULL, 'done', ?, ?, ? "
-        "FROM ready_jobs WHERE slot = ?",
-        sql_integer(attempts), expiry_of(job), job_record_checksum(job->id, value), value, slot_of(job));
+    database_run(database,
+                 "INSERT OR FAIL INTO ended_jobs SELECT slot, created, sender, is_kept, ?, NULL, 'done', ?, "
+                 "?, ?, name "
+                 "FROM ready_jobs WHERE slot = ?",
+                 sql_integer(attempts), expiry_of(job), job_record_checksum(job->id, value), value,
+                 slot_of(job));
     end_row(database, job);
     job->queue->changes.summary.kept_bytes += value.number + JOB_OVERHEAD;
 }
@@ -98,8 +99,8 @@ void job_record_delay(struct database *database, const struct stored_job *job, u
                       const char *error, uint64_t delay_ms) {
     database_run(
         database,
-        "INSERT OR FAIL INTO delayed_jobs SELECT slot, created, sender, is_kept, ?, ?, ?, checksum, message "
-        "FROM ready_jobs WHERE slot = ?",
+        "INSERT OR FAIL INTO delayed_jobs SELECT slot, created, sender, is_kept, ?, ?, ?, checksum, message, "
+        "name FROM ready_jobs WHERE slot = ?",
         sql_integer(attempts), sql_text(error, strlen(error)), job_record_time_after(delay_ms), slot_of(job));
     delete_row(database, job);
     count_in(job, PLACE_DELAYED);
@@ -111,7 +112,7 @@ void job_record_fail(struct database *database, const struct stored_job *job, ui
                      const char *error) {
     database_run(database,
                  "INSERT OR FAIL INTO ended_jobs SELECT slot, created, sender, is_kept, ?, ?, 'failed', "
-                 "NULL, checksum, message FROM ready_jobs WHERE slot = ?",
+                 "NULL, checksum, message, name FROM ready_jobs WHERE slot = ?",
                  sql_integer(attempts), sql_text(error, strlen(error)), slot_of(job));
     end_row(database, job);
     count_in(job, PLACE_FAILED);
@@ -120,7 +121,7 @@ void job_record_fail(struct database *database, const struct stored_job *job, ui
 void job_record_cancel(struct database *database, const struct stored_job *job, bool was_running) {
     database_run(database,
                  "INSERT OR FAIL INTO ended_jobs SELECT slot, created, sender, 1, attempts + ?, error, "
-                 "'cancelled', ?, NULL, NULL FROM (" JOBS_WHERE("slot = ?3") ")",
+                 "'cancelled', ?, NULL, NULL, name FROM (" JOBS_WHERE("slot = ?3") ")",
                  sql_integer(was_running), expiry_of(job), slot_of(job));
     end_row(database, job);
     job->queue->changes.summary.kept_bytes += read_kept_size(database, job);
@@ -130,13 +131,13 @@ void job_record_make_ready(struct database *database, const struct stored_job *j
     if (job->place == PLACE_DELAYED)
         database_run(database,
                      "INSERT OR FAIL INTO ready_jobs SELECT slot, created, sender, is_kept, attempts, error, "
-                     "checksum, message FROM delayed_jobs WHERE slot = ?",
+                     "checksum, message, name FROM delayed_jobs WHERE slot = ?",
                      slot_of(job));
     else
         database_run(
             database,
-            "INSERT OR FAIL INTO ready_jobs SELECT slot, created, sender, is_kept, 0, NULL, checksum, value "
-            "FROM ended_jobs WHERE slot = ?",
+            "INSERT OR FAIL INTO ready_jobs SELECT slot, created, sender, is_kept, 0, NULL, checksum, value, "
+            "name FROM ended_jobs WHERE slot = ?",
             slot_of(job));
     delete_row(database, job);
     count_in(job, PLACE_READY);

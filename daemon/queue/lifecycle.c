@@ -6,6 +6,7 @@
 #include "daemon/dispatch/succession.h"
 #include "daemon/queue/attempt.h"
 #include "daemon/queue/intake.h"
+#include "daemon/queue/queue_capture.h"
 #include "daemon/queue/sweep.h"
 #include "daemon/queue/waiters.h"
 #include "daemon/queue/window.h"
@@ -29,10 +30,15 @@ static struct actor_title describe(const struct actor *actor) {
     return title;
 }
 
+static void free_queue(struct actor *actor) {
+    queue_capture_free(queue_of(actor)->capture);
+    hub_free(actor);
+}
+
 /* It has no `waits_for`, since a sender waits only for the disk, and never for a worker. */
 static const struct hub_ops queue_ops = {.actor = {.noun = "queue",
                                                    .run = hub_run,
-                                                   .free = hub_free,
+                                                   .free = free_queue,
                                                    .admit = intake_admit,
                                                    .defer = intake_defer,
                                                    .on_enqueue = update_and_unlock,
@@ -169,19 +175,30 @@ void queue_publish(struct queue *queue) {
 }
 
 int queue_find_or_open(struct queue_table *table, const char *name, size_t size,
-                       const struct queue_settings *settings, struct queue **out, struct fault *fault) {
+                       const struct queue_settings *settings, const char *capture_list, struct queue **out,
+                       struct fault *fault) {
     if ((*out = queue_find(table->broker, name, size)))
         return 0;
+    struct queue_capture *capture;
     int error = queue_check_count(table->queues.count + 1, fault);
     if (error || (error = queue_check_name(table->broker, name, size, fault)) ||
-        (error = queue_prepare(table, name, size, settings, out, fault)))
+        (error = queue_capture_prepare(table->broker, capture_list, &capture, fault)))
         return error;
+    if ((error = queue_prepare(table, name, size, settings, out, fault))) {
+        queue_capture_discard(capture);
+        return error;
+    }
     queue_publish(*out);
+    queue_capture_install(*out, capture);
     return 0;
 }
 
-void queue_set_settings(struct queue *queue, const struct queue_settings *settings) {
+void queue_set_settings(struct queue *queue, const struct queue_settings *settings,
+                        struct queue_capture *capture) {
+    bool has_new_capture = queue_capture_install(queue, capture);
     lock_acquire(queue_lock(queue));
+    if (has_new_capture && queue->is_stored)
+        sweep_submit(queue);
     if (!queue_settings_equal(&queue->settings, settings)) {
         queue->settings = *settings;
         window_clear(queue);
@@ -199,6 +216,7 @@ static void take_out_of_service(struct queue *queue, const struct fault *cause) 
     registry_scope(broker);
     table_remove(&queue->table->queues, &queue->entry);
     hub_move_provider(&queue->hub, NULL);
+    queue_capture_end(queue);
     lock_acquire(queue_lock(queue));
     queue->is_closed = true;
     attempts_abandon(queue);

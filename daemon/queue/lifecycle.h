@@ -12,7 +12,8 @@ int queue_check_name(struct broker *broker, const char *name, size_t size, struc
 /* With the registry held: finds the queue, or makes it with these settings if nobody holds the name. A new
  * queue is stored at its first change. */
 int queue_find_or_open(struct queue_table *table, const char *name, size_t size,
-                       const struct queue_settings *settings, struct queue **out, struct fault *fault);
+                       const struct queue_settings *settings, const char *capture_list, struct queue **out,
+                       struct fault *fault);
 
 /* Returns ISO_E_LIMIT if a daemon cannot have that many queues. */
 int queue_check_count(size_t count, struct fault *fault);
@@ -26,8 +27,9 @@ int queue_prepare(struct queue_table *table, const char *name, size_t size,
 void queue_discard(struct queue *queue);
 void queue_publish(struct queue *queue);
 
-/* With the registry held. */
-void queue_set_settings(struct queue *queue, const struct queue_settings *settings);
+/* With the registry held. It takes over `capture`, which is from queue_capture_prepare. */
+void queue_set_settings(struct queue *queue, const struct queue_settings *settings,
+                        struct queue_capture *capture);
 
 /* For a `finish` function on the disk thread, with no lock held. The queue loses its name and its workers,
  * which are parked if it was deleted. Senders and waiters get `cause`. What is in the database stays as it

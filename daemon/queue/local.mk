@@ -11,6 +11,7 @@ isoportd_SOURCES += \
 	daemon/queue/lifecycle.c daemon/queue/lifecycle.h \
 	daemon/queue/outcome.c daemon/queue/outcome.h \
 	daemon/queue/queue.c daemon/queue/queue.h \
+	daemon/queue/queue_capture.c daemon/queue/queue_capture.h \
 	daemon/queue/queue_commands.c daemon/queue/queue_commands.h \
 	daemon/queue/queue_table.c daemon/queue/queue_table.h \
 	daemon/queue/settings.h \

@@ -55,6 +55,7 @@ struct queue_changes {
     struct queue_summary summary;
     struct queue_totals totals;
     struct queue_settings settings;
+    uint64_t capture_version; /* of the list that the row gets */
     struct list written_jobs; /* whose attempts have ended */
     uint64_t reserved_bytes;  /* the part of the queue's `reserved_bytes` that is now in `summary` */
     bool adds_new_jobs;       /* to the ready jobs */
@@ -72,6 +73,9 @@ struct queue {
 
     /* Under the hub's lock. */
     struct queue_settings settings;
+    struct queue_capture *capture; /* or NULL; written under the registry as well */
+    uint64_t capture_version;      /* counts its changes */
+    uint64_t stored_capture_version;
     struct queue_summary summary; /* as of the last commit */
     struct queue_totals totals;
     bool is_stored; /* it has a row in the database */
@@ -84,6 +88,8 @@ struct queue {
 
     struct list intake;      /* of struct mail: what is to be stored, oldest first */
     uint64_t reserved_bytes; /* of `max_size`, for what is not yet committed */
+    size_t captured_bytes;   /* the cost of the captured publishes in the intake that nobody waits for */
+    struct list let_in;      /* blocked sends that were accepted out of turn, until their senders are told */
 
     struct table jobs;   /* those that are in memory, by id (job.h) */
     size_t job_bytes;    /* their memory beside their messages */

@@ -3,6 +3,7 @@
 #include "daemon/disk/purge.h"
 #include "daemon/dispatch/provider.h"
 #include "daemon/queue/lifecycle.h"
+#include "daemon/queue/queue_capture.h"
 #include "daemon/queue/summary.h"
 #include "proto/units.h"
 
@@ -14,7 +15,8 @@ struct queue_command {
     struct queue *queue;     /* retained */
     struct request *request; /* retained */
     struct queue_settings settings;
-    bool has_opened; /* the command has made the queue, and so closes it if it cannot be stored */
+    char *capture_list; /* NULL for a deletion */
+    bool has_opened;    /* the command has made the queue, and so closes it if it cannot be stored */
     bool is_forced, has_deleted;
     struct fault refusal; /* its code may be 0 */
 };
@@ -26,11 +28,17 @@ static void end_command(struct queue_command *command, const struct fault *failu
         request_end(command->request, 0, NULL, NULL);
     request_release(command->request);
     queue_release(command->queue);
+    free(command->capture_list);
     free(command);
 }
 
 static int explain_deleted(const struct queue *queue, struct fault *fault) {
     return fault_set(fault, ISO_E_NOT_FOUND, "the queue \"%s\" has been deleted", queue_name(queue));
+}
+
+static bool has_capture_list(struct queue *queue, const char *list) {
+    lock_scope(queue_lock(queue));
+    return strcmp(queue_capture_list(queue), list) == 0;
 }
 
 static void write_creation(struct disk_task *task, struct database *database) {
@@ -43,6 +51,8 @@ static void write_creation(struct disk_task *task, struct database *database) {
     }
     const char *setting =
         queue_settings_difference(&summary_begin_changes(queue)->settings, &command->settings);
+    if (!setting && !has_capture_list(queue, command->capture_list))
+        setting = "capture";
     if (setting)
         fault_format(&command->refusal, ISO_E_EXISTS,
                      "the queue \"%s\" exists with other settings (its `%s` differs); the configuration's "
@@ -140,7 +150,8 @@ typedef int find_function(struct broker *broker, const char *name, size_t size, 
 static int find_to_create(struct broker *broker, const char *name, size_t size, struct queue_command *command,
                           struct fault *fault) {
     command->has_opened = !queue_find(broker, name, size);
-    return queue_find_or_open(broker->queues, name, size, &command->settings, &command->queue, fault);
+    return queue_find_or_open(broker->queues, name, size, &command->settings, command->capture_list,
+                              &command->queue, fault);
 }
 
 static int find_to_delete(struct broker *broker, const char *name, size_t size, struct queue_command *command,
@@ -177,10 +188,15 @@ static int submit(struct actor *caller, const char *name, size_t size, const str
 }
 
 int queue_create(struct actor *caller, const char *name, size_t size, const struct queue_settings *settings,
-                 struct request **out, struct fault *fault) {
+                 const char *capture_list, struct request **out, struct fault *fault) {
     struct queue_command wanted = {.task = {.write = write_creation, .finish = finish_creation},
-                                   .settings = *settings};
-    return submit(caller, name, size, &wanted, find_to_create, out, fault);
+                                   .settings = *settings,
+                                   .capture_list = strdup(capture_list)};
+    int error = wanted.capture_list ? submit(caller, name, size, &wanted, find_to_create, out, fault)
+                                    : fault_no_memory(fault);
+    if (error)
+        free(wanted.capture_list);
+    return error;
 }
 
 int queue_delete(struct actor *caller, const char *name, size_t size, bool is_forced, struct request **out,

@@ -6,6 +6,6 @@
 #include "daemon/queue/settings.h"
 
 int queue_create(struct actor *caller, const char *name, size_t size, const struct queue_settings *settings,
-                 struct request **out, struct fault *fault);
+                 const char *capture_list, struct request **out, struct fault *fault);
 int queue_delete(struct actor *caller, const char *name, size_t size, bool is_forced, struct request **out,
                  struct fault *fault);

@@ -3,7 +3,7 @@
 
 #include "daemon/queue/queue.h"
 
-/* Sets `broker->queues`, opens `broker->disk`, and opens the queues that are stored. */
+/* Sets `broker->queues`. Call disk_open afterwards, which opens the queues that are stored. */
 int queues_start(struct broker *broker, struct fault *fault);
 
 /* Call this when the wall clock has been set, without the registry. Delayed jobs may be due now. */

@@ -20,10 +20,11 @@ struct queue_settings {
     bool is_ordered;
 };
 
-/* A queue that the configuration names. */
+/* All that makes a queue, as the configuration or a command gives it. */
 struct queue_spec {
     const char *name;
     struct queue_settings settings;
+    const char *capture; /* a capture list (queue_capture.h) */
 };
 
 #define DEFAULT_QUEUE_SETTINGS \

@@ -1,5 +1,6 @@
 #include "daemon/queue/summary.h"
 
+#include "daemon/queue/queue_capture.h"
 #include "daemon/queue/sweep.h"
 #include "daemon/queue/window.h"
 
@@ -29,6 +30,14 @@ void summary_read_times(struct queue *queue, struct database *database, struct q
     summary->next_expiry = column_number(row, 3);
 }
 
+/* Returns whether the row has another list so far. */
+static bool copy_capture_list(struct queue *queue, struct buffer *list) {
+    lock_scope(queue_lock(queue));
+    buffer_append_text(list, queue_capture_list(queue));
+    queue->changes.capture_version = queue->capture_version;
+    return queue->capture_version != queue->stored_capture_version;
+}
+
 static void write_row(struct disk_task *task, struct database *database) {
     struct queue *queue = container_of(task, struct queue, summary_task);
     const struct queue_settings *settings = &queue->changes.settings;
@@ -38,20 +47,32 @@ static void write_row(struct disk_task *task, struct database *database) {
     if (queue->number > MOST_QUEUES)
         database_fail(database,
                       &(struct fault){ISO_E_LIMIT, "every queue number is in use; try again later"});
-    if (!queue->is_stored)
+    scoped_buffer list = {0};
+    if (copy_capture_list(queue, &list) || !queue->is_stored)
         database_note_queue_names(database);
-    struct sql_value row[QUEUE_COLUMNS + 1] = {
-        sql_integer(queue->number),        sql_text(queue_name(queue), queue->hub.name->size),
-        sql_integer(settings->attempts),   sql_integer(settings->backoff_ms),
-        sql_integer(settings->timeout_ms), sql_integer(settings->is_ordered),
-        sql_integer(settings->max_size),   sql_integer(settings->keep_ms),
-        sql_integer(summary->pending),     sql_integer(summary->failed),
-        sql_integer(summary->bytes),       sql_integer(summary->kept_bytes),
-        sql_integer(summary->head),        sql_integer(queue->table->last_job_id)};
-    row[QUEUE_COLUMNS] = sql_integer(database_row_checksum(row, QUEUE_COLUMNS));
+    if (list.failed)
+        database_fail(database, &(struct fault){ISO_E_LIMIT, "out of memory"});
+    struct sql_value capture = list.size ? sql_text((const char *)list.data, list.size) : SQL_NULL;
+    struct sql_value row[QUEUE_CAPTURE_COLUMN + 1] = {sql_integer(queue->number),
+                                                      sql_text(queue_name(queue), queue->hub.name->size),
+                                                      sql_integer(settings->attempts),
+                                                      sql_integer(settings->backoff_ms),
+                                                      sql_integer(settings->timeout_ms),
+                                                      sql_integer(settings->is_ordered),
+                                                      sql_integer(settings->max_size),
+                                                      sql_integer(settings->keep_ms),
+                                                      sql_integer(summary->pending),
+                                                      sql_integer(summary->failed),
+                                                      sql_integer(summary->bytes),
+                                                      sql_integer(summary->kept_bytes),
+                                                      sql_integer(summary->head),
+                                                      sql_integer(queue->table->last_job_id),
+                                                      capture};
+    row[QUEUE_COLUMNS] = sql_integer(database_row_checksum(row, QUEUE_COLUMNS + (list.size > 0)));
+    row[QUEUE_CAPTURE_COLUMN] = capture;
     database_run_with(database,
-                      "INSERT OR REPLACE INTO queues VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                      row, QUEUE_COLUMNS + 1);
+                      "INSERT OR REPLACE INTO queues VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                      row, QUEUE_CAPTURE_COLUMN + 1);
     summary_read_times(queue, database, summary);
 }
 
@@ -66,6 +87,7 @@ static void apply_changes(struct queue *queue) {
     queue->summary = changes->summary;
     queue->totals = changes->totals;
     queue->is_stored = true;
+    queue->stored_capture_version = changes->capture_version;
     if (list_is_empty(&queue->unsaved))
         queue->paused_until = 0;
     sweep_schedule(queue);

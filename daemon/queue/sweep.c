@@ -13,10 +13,11 @@ enum { EXPIRY_INTERVAL_MS = 1000 }; /* results expire in batches, since each swe
 /* These two give the first job that is due at `time`, or false. */
 
 static bool find_due(struct database *database, uint64_t time, struct stored_job *job) {
-    scoped_rows row = database_query(database,
-                                     "SELECT slot, length(message) FROM delayed_jobs "
-                                     "WHERE slot >> 49 = ? AND due <= ? ORDER BY due LIMIT 1",
-                                     sql_integer(job->queue->number), sql_integer(time));
+    scoped_rows row = database_query(
+        database,
+        "SELECT slot, " SIZE_WITH_NAME("message") " FROM delayed_jobs "
+                                                  "WHERE slot >> 49 = ? AND due <= ? ORDER BY due LIMIT 1",
+        sql_integer(job->queue->number), sql_integer(time));
     if (!database_next_row(database, row))
         return false;
     *job = (struct stored_job){job->queue, column_number(row, 0) & LAST_JOB_ID, column_number(row, 1),
@@ -71,7 +72,8 @@ static void finish_sweep(struct disk_task *task, struct database *database, cons
     queue->sweep_task.is_submitted = false;
     if (failure)
         queue_pause(queue);
-    else if (!queue_settings_equal(&queue->settings, &queue->changes.settings))
+    else if (!queue_settings_equal(&queue->settings, &queue->changes.settings) ||
+             queue->capture_version != queue->changes.capture_version)
         sweep_submit(queue);
     else
         sweep_schedule(queue);

@@ -132,11 +132,13 @@ static bool is_in_memory(struct queue *queue, uint64_t id) {
     return job_find(queue, id);
 }
 
-static struct message *new_message(struct job *job, struct value value, uint32_t uid) {
+static struct message *new_message(struct job *job, struct value value, struct column_bytes name,
+                                   uint32_t uid) {
     struct hub *hub = &job->queue->hub;
     if (!account_has_room_quietly(hub->actor.account, sizeof *job + value.size))
         return NULL;
-    struct message *message = message_new(value, hub->name->text, hub->name->size);
+    struct message *message = job->is_captured ? message_new(value, name.bytes, name.size)
+                                               : message_new(value, hub->name->text, hub->name->size);
     if (!message)
         return NULL;
     message->port = hub->port;
@@ -144,10 +146,19 @@ static struct message *new_message(struct job *job, struct value value, uint32_t
     message->sender = (struct identity){hub->actor.identity.id, uid, uid == NO_CREDENTIAL ? uid : 0};
     message->call = request_retain(job->call);
     message->is_call = message->is_job = true;
+    message->is_captured = job->is_captured;
     return message;
 }
 
-enum { COLUMN_SLOT, COLUMN_SENDER, COLUMN_IS_KEPT, COLUMN_ATTEMPTS, COLUMN_CHECKSUM, COLUMN_MESSAGE };
+enum {
+    COLUMN_SLOT,
+    COLUMN_SENDER,
+    COLUMN_IS_KEPT,
+    COLUMN_ATTEMPTS,
+    COLUMN_CHECKSUM,
+    COLUMN_MESSAGE,
+    COLUMN_NAME
+};
 
 /* Returns false if out of memory. */
 static bool load_row(struct load_step *step, struct database *database, sqlite3_stmt *row, uint64_t id) {
@@ -155,15 +166,19 @@ static bool load_row(struct load_step *step, struct database *database, sqlite3_
     if (!job)
         return false;
     struct value value;
-    bool is_intact = job_record_read_value(database, row, COLUMN_CHECKSUM, id, &value);
-    job->size = value.size;
+    struct column_bytes name = column_bytes(database, row, COLUMN_NAME);
+    bool is_intact =
+        job_record_read_value(database, row, COLUMN_CHECKSUM, job_record_seed(id, name), &value) &&
+        (!name.bytes || !name_check(name.bytes, name.size, &(struct fault){0}));
+    job->size = value.size + (uint32_t)name.size;
+    job->is_captured = name.bytes != NULL;
     job->is_kept = column_number(row, COLUMN_IS_KEPT);
     job->call->is_posted = !job->is_kept;
     if (!is_intact) {
         list_append(&step->damaged, &job->link);
         return true;
     }
-    struct message *message = new_message(job, value, job_record_read_uid(row, COLUMN_SENDER));
+    struct message *message = new_message(job, value, name, job_record_read_uid(row, COLUMN_SENDER));
     if (!message) {
         job_free(job);
         return false;
@@ -176,7 +191,7 @@ static bool load_row(struct load_step *step, struct database *database, sqlite3_
 static void read_step(struct load_step *step, struct database *database) {
     struct queue *queue = step->queue;
     scoped_rows rows = database_query(database,
-                                      "SELECT slot, sender, is_kept, attempts, checksum, message "
+                                      "SELECT slot, sender, is_kept, attempts, checksum, message, name "
                                       "FROM ready_jobs WHERE slot > ? AND slot <= ? ORDER BY slot",
                                       queue_slot(queue, step->cursor), queue_slot(queue, step->last_id));
     for (unsigned count = 0; count < JOBS_PER_STEP && step->loaded_bytes < step->room_bytes; count++) {

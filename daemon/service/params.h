@@ -15,6 +15,7 @@
     X(backoff_ms, PARAM_NUMBER)          \
     X(after, PARAM_BYTES)                \
     X(capability, PARAM_CAPABILITY)      \
+    X(capture, PARAM_MESSAGE)            \
     X(clear, PARAM_FLAG)                 \
     X(concurrency, PARAM_NUMBER)         \
     X(console, PARAM_PORT)               \

@@ -40,7 +40,7 @@ struct found {
 static void add_found(struct pattern_entry *entry, void *context) {
     struct found *found = context;
     struct capture *capture = container_of(entry, struct capture_pattern, entry)->capture;
-    if (capture->last_search == found->index->searches)
+    if (capture->is_suspended || capture->last_search == found->index->searches)
         return;
     capture->last_search = found->index->searches;
     capture->next_found = found->first;

@@ -28,6 +28,7 @@ struct capture {
     const struct capture_ops *ops;
     struct capture_pattern *patterns;
     size_t pattern_count;
+    bool is_suspended;          /* its patterns match nothing for now */
     uint64_t last_search;       /* of the exchange's `captures`: the last one that has found it */
     struct capture *next_found; /* by that search */
 };

@@ -90,6 +90,7 @@ struct retained_values {
 struct exchange {
     struct actor actor;
     struct port *port; /* stands for every name that has no topic; it takes nothing that is sent to its id */
+    bool refuses_publishes; /* the daemon is stopping, and could no longer store them */
     uint64_t last_serial;
     struct table topics; /* by name */
     struct pattern_index patterns, captures;

@@ -150,7 +150,7 @@ static int publish_locked(struct publication *publication, enum post_mode mode, 
                           struct fault *fault) {
     const struct send_attempt *attempt = publication->attempt;
     lock_scope(exchange_lock(publication->exchange));
-    if (actor_is_closed(&publication->exchange->actor))
+    if (publication->exchange->refuses_publishes || actor_is_closed(&publication->exchange->actor))
         return refuse_new_work(fault);
     if (actor_is_closed(attempt->sender))
         return port_not_open(attempt->message->to, fault);

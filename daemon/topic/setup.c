@@ -55,6 +55,11 @@ int exchange_open(struct exchange *exchange, struct broker *broker, struct fault
     return error;
 }
 
+void exchange_refuse_publishes(struct exchange *exchange) {
+    lock_scope(exchange_lock(exchange));
+    exchange->refuses_publishes = true;
+}
+
 void exchange_close(struct exchange *exchange) {
     struct broker *broker = exchange->actor.broker;
     registry_lock(broker);

@@ -25,14 +25,21 @@ static struct trace_event event_for_message(enum trace_event_kind kind, const st
                                 .value = message->has_no_value ? (struct value){0} : message_value(message)};
 }
 
-/* Does what sender_cache_describe does. The sender of a job is its queue, whose name the message has. */
+/* Does what sender_cache_describe does. The sender of a job is its queue. The message has that name, unless
+ * it was captured. Then its call has it, and once that is detached only the cache does. */
 static bool describe_sender(struct broker *broker, const struct message *message, struct cached_sender *copy,
                             struct actor_info *out) {
     if (!message->is_job)
         return sender_cache_describe(broker, message->sender, copy, out);
-    *(char *)mempcpy(copy->name, message_name(message), message->name_size) = '\0';
-    *out = (struct actor_info){
-        "queue", copy->name, {message->sender.id, broker->identity.uid, broker->identity.pid}};
+    struct identity queue = {message->sender.id, broker->identity.uid, broker->identity.pid};
+    const char *name = copy->name;
+    if (!message->is_captured)
+        *(char *)mempcpy(copy->name, message_name(message), message->name_size) = '\0';
+    else if (message->call)
+        memcpy(copy->name, message->call->name, message->call->name_size + 1U);
+    else if (!sender_cache_describe(broker, queue, copy, out))
+        name = NULL;
+    *out = (struct actor_info){"queue", name, queue};
     return true;
 }
 
@@ -69,6 +76,8 @@ static void on_accept(struct actor *sender, const struct message *message) {
 static void record_dispatch(struct message *message) {
     struct actor *worker = message->port->owner;
     struct request *call = message->call;
+    if (message->is_captured)
+        sender_cache_add(call->owner);
     call->began = clock_now();
     call->mail.mark = message->mail.mark = (struct trace_mark){.serial = trace_next_serial(worker->broker)};
     struct trace_event dispatched = event_for_message(TRACE_EVENT_DISPATCHED, worker, message);
@@ -307,8 +316,10 @@ static void on_refusal(struct broker *broker, struct actor *sender, const struct
 static void record_stored(struct actor *queue, const struct job_report *report) {
     struct trace_event stored = event_for_message(TRACE_EVENT_STORED, queue, report->message);
     struct cached_sender copy;
-    stored.name = queue->name;
-    stored.name_size = strlen(queue->name);
+    if (!report->message->is_captured) {
+        stored.name = queue->name;
+        stored.name_size = strlen(queue->name);
+    }
     stored.job_id = report->id;
     if (report->sender)
         stored.from = actor_info_of(report->sender);

@@ -143,6 +143,7 @@ void rig_start(struct rig *rig, const char *more_config) {
     service->supervisor = supervisor_new(service);
     service->broker->disk = disk_new(rig->settings.state_folder);
     require(service->broker->disk && queues_start(service->broker, &fault) == 0);
+    require(disk_open(service->broker->disk, &fault) == 0);
     require(cluster_start(service, &fault) == 0 && settings_start(service, &fault) == 0);
     rig->loop.service = service;
     rig->loop.base = event_base_new();

@@ -37,6 +37,7 @@ static const struct option_spec {
     [OPTION_AWAIT] = {"--await", NULL, NULL},
     [OPTION_BACKOFF] = {"--backoff", "TIME", units_parse_duration},
     [OPTION_CANCEL] = {"--cancel", NULL, NULL},
+    [OPTION_CAPTURE] = {"--capture", "PATTERN", NULL},
     [OPTION_CLEAR] = {"--clear", NULL, NULL},
     [OPTION_COUNT] = {"--count", "N", units_parse_count},
     [OPTION_DELAY] = {"--delay", "TIME", units_parse_duration},

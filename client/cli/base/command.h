@@ -11,6 +11,7 @@ enum option {
     OPTION_AWAIT,
     OPTION_BACKOFF,
     OPTION_CANCEL,
+    OPTION_CAPTURE,
     OPTION_CLEAR,
     OPTION_COUNT,
     OPTION_DELAY,
@@ -58,6 +59,6 @@ struct subcommand {
     const char *summary, *details;
     const void *context;           /* for a `run` that several commands share */
     const char *listing;           /* the command to suggest if the argument is not found; or NULL */
-    struct option_help options[8]; /* up to the first OPTION_NONE */
+    struct option_help options[9]; /* up to the first OPTION_NONE */
     int (*run)(struct cli *cli);   /* returns the exit status */
 };

@@ -250,6 +250,11 @@ static void append_queue(struct buffer *out, struct reader map) {
     append_property(out, "keep", map, "keep_ms");
     append_label(out, "ordered");
     buffer_append_text(out, map_get(map, "ordered").boolean ? "yes\n" : "no\n");
+    if (map_get(map, "capture").size) {
+        append_label(out, "capture");
+        append_list(out, map, "capture", "", " ");
+        buffer_append_text(out, "\n");
+    }
     append_section(out, "Running", map, "running_jobs", "running", append_running_job);
 }
 

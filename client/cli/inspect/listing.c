@@ -7,7 +7,7 @@
 
 struct listing_spec {
     const char *columns[TABLE_MAX_COLUMNS]; /* up to the first NULL; ties are sorted by columns[0] */
-    const char *sort, *optional_column;
+    const char *sort, *optional_columns[TABLE_OPTIONAL_COLUMNS];
     bool arrives_sorted; /* the daemon's pages come in the order of `sort` */
 };
 
@@ -60,7 +60,7 @@ static int run_listing(struct cli *cli) {
     const struct option_value *options = cli->options;
     const char *sort = options[OPTION_SORT].text ? options[OPTION_SORT].text : listing->sort;
     struct listing_table table = {
-        .optional_column = listing->optional_column,
+        .optional_columns = listing->optional_columns,
         .sort_key = sort + (*sort == '-'),
         .tie_key = listing->columns[0],
         .descending = *sort == '-',
@@ -120,7 +120,7 @@ const struct subcommand names_command = {
 static const struct listing_spec isolates_spec = {
     .columns = {"id", "name", "group", "runtime", "state", "memory", "queued", "cpu_ms", "restarts"},
     .sort = "id",
-    .optional_column = "cause",
+    .optional_columns = {"cause"},
 };
 
 const struct subcommand isolates_command = {
@@ -152,7 +152,7 @@ const struct subcommand clients_command = {
 static const struct listing_spec nodes_spec = {
     .columns = {"name", "state", "self", "rtt_us", "sent", "received", "lost", "ports"},
     .sort = "name",
-    .optional_column = "note",
+    .optional_columns = {"note"},
 };
 
 const struct subcommand nodes_command = {
@@ -169,6 +169,7 @@ const struct subcommand nodes_command = {
 static const struct listing_spec queues_spec = {
     .columns = {"name", "waiting", "running", "failed", "workers", "bytes", "oldest_ms"},
     .sort = "name",
+    .optional_columns = {"capture"},
 };
 
 const struct subcommand queues_command = {
@@ -177,6 +178,7 @@ const struct subcommand queues_command = {
     LISTING_FIELDS,
     .summary = "List the durable queues",
     .details = "waiting, running and failed count jobs. oldest_ms is the age of the oldest job.\n"
+               "capture, if any has one, is the patterns whose publishes become jobs.\n"
                "Further keys: kept_bytes, enqueued, completed, attempts, backoff_ms, timeout_ms, ordered,\n"
                "max_size, keep_ms.",
     .context = &queues_spec,
@@ -185,7 +187,7 @@ const struct subcommand queues_command = {
 static const struct listing_spec jobs_spec = {
     .columns = {"id", "state", "attempts", "age_ms", "due_ms", "bytes", "key"},
     .sort = "id",
-    .optional_column = "error",
+    .optional_columns = {"name", "error"},
     .arrives_sorted = true,
 };
 
@@ -198,6 +200,7 @@ const struct subcommand jobs_command = {
     LISTING_FIELDS,
     .summary = "List the jobs of a queue",
     .details = "state is waiting, running, done, failed or cancelled. due_ms is what is left of a delay or\n"
-               "a backoff. error, if any has one, is why its last attempt failed. Further keys: uid, node.",
+               "a backoff. error, if any has one, is why its last attempt failed. name, if any has one, is\n"
+               "the name that a captured job was published to. Further keys: uid, node.",
     .context = &jobs_spec,
 };

@@ -203,7 +203,7 @@ static void measure_columns(const struct listing_table *table, struct table_layo
             struct token value;
             reader_next(&cells[index], &value);
             column->is_numeric |= value.type == TOKEN_UINT;
-            column->has_values |= value.type != TOKEN_NIL;
+            column->has_values |= value.type != TOKEN_NIL && (value.type != TOKEN_ARRAY || value.size);
         }
     }
 }
@@ -237,14 +237,20 @@ static int print_headings(struct cli *cli, const struct listing_table *table, st
 
 static int print_columns(struct cli *cli, struct listing_table *table) {
     size_t always_shown = table->column_count;
-    if (table->optional_column)
-        table_add_column(table, table->optional_column, strlen(table->optional_column));
+    for (size_t index = 0; table->optional_columns && index < TABLE_OPTIONAL_COLUMNS; index++)
+        if (table->optional_columns[index])
+            table_add_column(table, table->optional_columns[index], strlen(table->optional_columns[index]));
     struct table_layout layout = {0};
     text_use_utf8();
     locate_columns(table, &layout);
     measure_columns(table, &layout);
-    if (layout.count > always_shown && !layout.columns[always_shown].has_values)
-        layout.count = always_shown;
+    layout.count = always_shown;
+    for (size_t index = always_shown; index < table->column_count; index++) {
+        if (!layout.columns[index].has_values)
+            continue;
+        table->columns[layout.count] = table->columns[index];
+        layout.columns[layout.count++] = layout.columns[index];
+    }
     int status = print_headings(cli, table, &layout);
     for (size_t row = 0; row < row_count(table) && !status; row++) {
         struct reader cells[TABLE_MAX_COLUMNS];

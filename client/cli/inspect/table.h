@@ -4,14 +4,14 @@
 
 #include "client/cli/base/cli.h"
 
-enum { TABLE_MAX_COLUMNS = 24 };
+enum { TABLE_MAX_COLUMNS = 24, TABLE_OPTIONAL_COLUMNS = 2 };
 
 struct listing_table {
     /* The caller sets these. */
     struct token columns[TABLE_MAX_COLUMNS]; /* the keys to show */
     size_t column_count;
-    const char *optional_column;    /* a last column, shown if any row has a value; or NULL */
-    const char *sort_key, *tie_key; /* a row whose tie_key is nil uses its `name` */
+    const char *const *optional_columns; /* the last ones, each shown if any row has a value; or NULL */
+    const char *sort_key, *tie_key;      /* a row whose tie_key is nil uses its `name` */
     bool descending;
     size_t limit;
 

@@ -9,13 +9,22 @@ static const struct setting {
 } settings[] = {
     {OPTION_ATTEMPTS, "attempts"}, {OPTION_BACKOFF, "backoff_ms"}, {OPTION_TIMEOUT, "timeout_ms"},
     {OPTION_ORDERED, "ordered"},   {OPTION_MAX_SIZE, "max_size"},  {OPTION_KEEP, "keep_ms"},
+    {OPTION_CAPTURE, "capture"},
 };
 enum { SETTING_COUNT = sizeof settings / sizeof *settings };
+
+static void write_texts(struct buffer *params, const struct option_value *value) {
+    write_array(params, value->count);
+    for (size_t index = 0; index < value->count; index++)
+        write_text(params, value->texts[index]);
+}
 
 static void write_setting(struct buffer *params, enum option option, const struct option_value *value) {
     bool is_forever = value->number == UINT64_MAX;
     if (!value->text)
         write_nil(params);
+    else if (option == OPTION_CAPTURE)
+        write_texts(params, value);
     else if (option == OPTION_ORDERED)
         write_bool(params, true);
     else if (option == OPTION_ATTEMPTS && is_forever)
@@ -79,6 +88,7 @@ const struct subcommand queue_command = {
                 {OPTION_ORDERED, "Run one job at a time, and let none overtake a job that is retried"},
                 {OPTION_MAX_SIZE, "Refuse new jobs past this size (default: 1GiB)"},
                 {OPTION_KEEP, "How long a job's result and key are kept (default: 24h)"},
+                {OPTION_CAPTURE, "Make a job of each publish to a name that matches; may be repeated"},
                 {OPTION_FORCE, "Delete the queue even if it has jobs"}},
     .run = run_queue,
 };

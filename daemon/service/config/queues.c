@@ -1,6 +1,7 @@
 #include "daemon/service/config/queues.h"
 
 #include "daemon/actor/name.h"
+#include "daemon/queue/queue_capture.h"
 #include "proto/units.h"
 
 #include <ctype.h>
@@ -24,9 +25,22 @@ static void read_quantity_or_word(const struct config_field *field, const struct
     }
 }
 
+static const char *copy_capture_list(const struct config_field *field) {
+    scoped_buffer list = {0};
+    for (struct config_field item = field_first(field, cJSON_Array); field_is_given(&item);
+         field_advance(&item)) {
+        const char *pattern = field_text(&item);
+        struct fault cause;
+        if (pattern && capture_list_add(&list, pattern, strlen(pattern), &cause))
+            field_fail(&item, "%s", cause.text);
+    }
+    return list.size ? config_copy(field->loader, capture_list_text(&list)) : "";
+}
+
 static void read_queue(const struct config_field *field, struct queue_spec *spec) {
-    enum { ATTEMPTS, BACKOFF, TIMEOUT, ORDERED, MAX_SIZE, KEEP, KEY_COUNT };
-    static const char *const keys[] = {"attempts", "backoff", "timeout", "ordered", "max_size", "keep", NULL};
+    enum { ATTEMPTS, BACKOFF, TIMEOUT, ORDERED, MAX_SIZE, KEEP, CAPTURE, KEY_COUNT };
+    static const char *const keys[] = {"attempts", "backoff", "timeout", "ordered",
+                                       "max_size", "keep",    "capture", NULL};
     static const struct quantity attempts = {units_parse_count, 1, MOST_ATTEMPTS};
     static const struct quantity duration = {units_parse_duration, 0, LONGEST_QUEUE_TIME_MS};
     static const struct quantity size = {units_parse_size, 1, INT64_MAX};
@@ -48,6 +62,7 @@ static void read_queue(const struct config_field *field, struct queue_spec *spec
     field_read_flag(&members[ORDERED], &settings->is_ordered);
     field_read_quantity(&members[MAX_SIZE], &size, &settings->max_size);
     field_read_quantity(&members[KEEP], &duration, &settings->keep_ms);
+    spec->capture = copy_capture_list(&members[CAPTURE]);
 }
 
 void config_read_queues(const struct config_field *field, struct config *config) {

@@ -129,7 +129,9 @@ static void write_message_row(struct buffer *out, const struct description *desc
                               const struct message *message) {
     struct container_builder row = {0};
     write_secret(builder_key(&row, "port"), description, message->to);
-    if (message->name_size)
+    if (message->is_job && message->call) /* a captured job's message has another name than its queue */
+        write_text(builder_key(&row, "to"), message->call->name);
+    else if (message->name_size)
         write_str(builder_key(&row, "to"), message_name(message), message->name_size);
     else
         write_nil(builder_key(&row, "to"));
@@ -260,7 +262,7 @@ void describe_actor(struct description *description, struct actor *actor) {
     struct container_builder *map = &description->map;
     describe_identity(map, actor);
     if (actor_as_queue(actor)) {
-        describe_queue_state(map, queue_of(actor), MAX_DESCRIBED);
+        describe_queue_state(map, queue_of(actor), MAX_DESCRIBED, description->shows_secrets);
         describe_waits(map, actor);
         return;
     }

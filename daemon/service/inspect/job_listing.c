@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-enum { ID, STATE, ATTEMPTS, AGE_MS, DUE_MS, BYTES, UID, NODE, KEY, ERROR };
+enum { ID, STATE, ATTEMPTS, AGE_MS, DUE_MS, BYTES, UID, NODE, KEY, ERROR, NAME };
 
 static const struct key job_keys[] = {
     [ID] = {"id", KEY_NUMBER, false},
@@ -24,10 +24,11 @@ static const struct key job_keys[] = {
     [NODE] = {"node", KEY_TEXT, false},
     [KEY] = {"key", KEY_TEXT, false},
     [ERROR] = {"error", KEY_TEXT, false},
+    [NAME] = {"name", KEY_TEXT, false},
     {0},
 };
 
-enum { TEXTS_PER_ROW = 3, ERROR_LIMIT = 1000 };
+enum { TEXTS_PER_ROW = 4, ERROR_LIMIT = 1000 };
 
 /* The query of one page. It is on the stack of the thread that writes the page. */
 struct job_reader {
@@ -103,7 +104,7 @@ static enum listing_result step_jobs(struct listing_iterator *iterator, struct l
         return LISTING_END;
     iterator->cursor = job.stored.id;
     bool shows_secrets = iterator->is_administrator || (page->may_send && job.uid == page->uid);
-    if (!shows_secrets && !page->may_inspect)
+    if (job.is_captured ? !iterator->is_administrator : !shows_secrets && !page->may_inspect)
         return LISTING_SKIP;
     *row =
         (struct listing_row){.cells = {
@@ -112,11 +113,12 @@ static enum listing_result step_jobs(struct listing_iterator *iterator, struct l
                                  [ATTEMPTS] = cell_number(job.attempts),
                                  [AGE_MS] = cell_number(job.age_ms),
                                  [DUE_MS] = job.stored.place == PLACE_DELAYED ? cell_number(job.due_ms) : nil,
-                                 [BYTES] = cell_number(job.stored.size),
+                                 [BYTES] = cell_number(job.stored.size - job.name.size),
                                  [UID] = job.uid == NO_CREDENTIAL ? nil : cell_number(job.uid),
                              }};
     row->cells[NODE] = cell_text(copy_text(page->reader, job.node, NODE_LIMIT));
     row->cells[ERROR] = cell_text(read_error(page->reader, &job, shows_secrets));
+    row->cells[NAME] = cell_text(copy_text(page->reader, job.name, NAME_LIMIT));
     row->cells[KEY] = cell_text(shows_secrets ? read_key(page->reader, &job.stored) : NULL);
     return LISTING_ROW;
 }

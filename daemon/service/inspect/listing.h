@@ -8,7 +8,7 @@
 
 #define LISTING_PARAMS (PARAM(cursor) | PARAM(filter) | PARAM(sort) | PARAM(limit) | PARAM(response))
 
-enum { ROW_MAX_KEYS = 16, PAGE_STEPS = 256 };
+enum { ROW_MAX_KEYS = 17, PAGE_STEPS = 256 };
 
 struct listing_iterator {
     const struct service *service;
@@ -29,6 +29,7 @@ struct listing_row {
 struct item_position {
     struct list *link;
     bool is_in_second_list;
+    size_t index; /* for a list that is an array */
 };
 
 enum listing_result { LISTING_ROW, LISTING_SKIP, LISTING_END };

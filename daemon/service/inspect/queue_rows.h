@@ -13,4 +13,5 @@ extern const struct listing_ops queue_listing;
 struct cell queue_waiting_cell(struct queue *queue);
 
 /* Adds the keys of the queue's row but `name`, and then `running_jobs` and `unavailable`. */
-void describe_queue_state(struct container_builder *map, struct queue *queue, size_t most_jobs);
+void describe_queue_state(struct container_builder *map, struct queue *queue, size_t most_jobs,
+                          bool is_administrator);

@@ -1,6 +1,7 @@
 /* The methods for durable queues and their jobs. */
 #include "daemon/queue/enqueue.h"
 #include "daemon/queue/job_commands.h"
+#include "daemon/queue/queue_capture.h"
 #include "daemon/queue/queue_commands.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/methods/methods.h"
@@ -48,13 +49,34 @@ static int read_settings(const union params *params, struct queue_settings *out,
     return is_invalid ? ISO_E_INVALID : 0;
 }
 
+static int read_capture(const struct token *param, struct buffer *list, struct fault *fault) {
+    if (!param_is_given(param))
+        return 0;
+    struct reader reader = reader_of(param->bytes, param->size);
+    struct token array, item;
+    bool has_type = reader_expect(&reader, &array, TOKEN_ARRAY);
+    for (uint32_t index = 0; has_type && index < array.size; index++) {
+        struct fault cause;
+        if ((has_type = reader_expect(&reader, &item, TOKEN_STR)) &&
+            capture_list_add(list, (const char *)item.bytes, item.size, &cause))
+            return fault_set(fault, cause.code, "capture: %s", cause.text);
+    }
+    return has_type
+               ? 0
+               : fault_set(fault, ISO_E_INVALID,
+                           "a queue's capture must be an array of names or patterns, such as [\"site.*\"]");
+}
+
 static int create_queue(struct invocation *invocation) {
     const struct token *name = &invocation->params.name;
     struct queue_settings settings;
+    scoped_buffer capture = {0};
     int error = read_settings(&invocation->params, &settings, invocation->fault);
+    if (!error)
+        error = read_capture(&invocation->params.capture, &capture, invocation->fault);
     return error ? error
                  : queue_create(invocation->caller, (const char *)name->bytes, name->size, &settings,
-                                &invocation->pending, invocation->fault);
+                                capture_list_text(&capture), &invocation->pending, invocation->fault);
 }
 
 static int delete_queue(struct invocation *invocation) {
@@ -108,7 +130,7 @@ static int delete_job(struct invocation *invocation) {
 const struct method queue_methods[] = {
     {{"queue_create", PARAM(name),
       PARAM(attempts) | PARAM(backoff_ms) | PARAM(timeout_ms) | PARAM(ordered) | PARAM(max_size) |
-          PARAM(keep_ms)},
+          PARAM(keep_ms) | PARAM(capture)},
      create_queue,
      NEED_ADMIN},
     {{"queue_delete", PARAM(name), PARAM(force)}, delete_queue, NEED_ADMIN},

@@ -219,7 +219,8 @@ static void report_queues(struct reload_report *report, const struct config *bef
                           const struct config *after) {
     for (size_t index = 0; index < after->queue_count; index++) {
         const struct queue_spec *now = &after->queues[index], *old = config_find_queue(before, now->name);
-        if (!old || !queue_settings_equal(&old->settings, &now->settings))
+        if (!old || !queue_settings_equal(&old->settings, &now->settings) ||
+            strcmp(old->capture, now->capture) != 0)
             report_queue(report, old ? RELOAD_CHANGED : RELOAD_ADDED, now->name);
     }
     for (size_t index = 0; index < before->queue_count; index++)

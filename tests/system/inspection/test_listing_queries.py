@@ -80,7 +80,7 @@ class Filters(ProtocolTest):
             ("names", {"filter": "nmae=a"}, ['"nmae"', "name, kind, ports, queued"]),
             ("clients", {"sort": "-memory"}, ['"memory"', "pid, uid, transport"]),
             ("names", {"response": ["id"]}, ['"id"', "name, kind"]),
-            ("names", {"response": ["name"] * 17}, ["16 keys"]),
+            ("names", {"response": ["name"] * 18}, ["17 keys"]),
             ("names", {"filter": "worker"}, ['"worker"', "= != < <= > >="]),
             ("names", {"filter": "name!a"}, ["= != < <= > >="]),
             ("names", {"filter": ""}, ["= != < <= > >="]),

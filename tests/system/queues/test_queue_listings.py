@@ -35,7 +35,7 @@ class Queues(QueueCase):
                          {"name": "idle", "waiting": 0, "running": 0, "failed": 0, "workers": 0, "bytes": 0,
                           "oldest_ms": None, "kept_bytes": 0, "enqueued": 0, "completed": 0,
                           "attempts": "forever", "backoff_ms": 7, "timeout_ms": 8, "ordered": True,
-                          "max_size": 900, "keep_ms": 10})
+                          "max_size": 900, "keep_ms": 10, "capture": []})
         self.assertEqual(columns([work], "workers", "bytes", "enqueued", "completed", "attempts"),
                          [(1, 4 * 34, 5, 1, 1)])
         self.assertLessEqual(work["oldest_ms"], self.job(3)["age_ms"])
@@ -80,7 +80,8 @@ class Jobs(QueueCase):
         self.assertEqual(set(columns(rows, "uid", "node")), {(os.getuid(), None)})
         self.assertEqual([row["due_ms"] and HOUR // 2 < row["due_ms"] <= HOUR + 1 for row in rows],
                          [True] + [None] * 5)
-        self.assertEqual(list(rows[0]), "id state attempts age_ms due_ms bytes uid node key error".split())
+        self.assertEqual(list(rows[0]),
+                         "id state attempts age_ms due_ms bytes uid node key error name".split())
         listed = json.loads(self.cli_output("jobs", "work", "--json", "--filter", "state=waiting", "--sort",
                                             "-id"))
         self.assertEqual([row["id"] for row in listed], [7, 1])
@@ -183,7 +184,7 @@ class StoredBacklog(StateTest):
         self.stop()
         self.sql("WITH RECURSIVE ids(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM ids WHERE n < 999999) "
                  "INSERT INTO ready_jobs SELECT slot + n, created, sender, is_kept, attempts, error, "
-                 "checksum, message FROM ids, (SELECT * FROM ready_jobs LIMIT 1)")
+                 "checksum, message, name FROM ids, (SELECT * FROM ready_jobs LIMIT 1)")
         self.start()
 
         def bytes_read():

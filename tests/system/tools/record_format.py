@@ -61,6 +61,22 @@ class Recorder(ClusterTest):
         self.enqueue("deleted", "the highest id")
         self.client.request("queue_delete", name="deleted", force=True)
         self.node.output("run", self.write_lua(WRITER), "--grant", "store=ledger")
+        self.write_captured_jobs()
+        self.client.post("site.hall", {"celsius": 19.5}, retain=True)
+        self.client.post("site.blob", bytes(range(256)) * 2, retain=True)
+
+    def write_captured_jobs(self):
+        """Leaves a job in each table: one that has failed, one that waits for a retry, and a ready one."""
+        self.client.request("queue_create", name="alarms", attempts=1, capture=["alarm.*", "door"])
+        self.client.request("queue_create", name="doors", backoff_ms=300_000, capture=["door"])
+        self.client.post("door", "open", publish=True)
+        for name in "alarms", "doors":
+            worker = self.node.serving(name, kind="pool")
+            job = worker.receive()
+            worker.reply(job, None, {"message": "no link"})
+            self.wait_until(lambda id=job.info["job"]: "error" in self.client.request("job", id=id))
+            worker.request("unregister", name=name)
+        self.client.post("alarm.smoke", "kitchen", publish=True)
 
     def runTest(self):
         other, self.node = self.start_two()
