@@ -132,6 +132,18 @@ START_TEST(patterns_are_restored_and_their_values_follow_the_news_of_the_gap) {
 }
 END_TEST
 
+START_TEST(a_captured_job_has_the_published_name_and_tells_its_queue) {
+    iso_client *client = new_client();
+    const char *params = "{\"name\": \"upload\", \"capture\": [\"site.*\"]}";
+    assert_ok(client, iso_request_json(client, "queue_create", params, ISO_DEFAULT, NULL));
+    publish(client, "site.hall", "1", ISO_RETAIN);
+    assert_ok(client, iso_post_json(client, iso_named("upload"), "2", ISO_CONFIRM));
+    assert_ok(client, iso_join_pool(client, "upload", new_port(client, NULL), 2));
+    ck_assert_pstr_eq(iso_message_queue(expect(client, "site.hall", "1", false)), "upload");
+    ck_assert_pstr_eq(iso_message_queue(expect(client, "upload", "2", false)), "upload");
+}
+END_TEST
+
 static int stop_at_once(const iso_message *value, void *context) {
     assert_ok(context, iso_request(context, "status", NULL, 0, ISO_DEFAULT, NULL));
     ck_assert_str_eq(iso_message_name(value), "site.00000.0");
@@ -225,6 +237,7 @@ TCase *topic_tests(void) {
     tcase_add_test(tests, only_a_post_to_a_topics_name_can_be_published);
     tcase_add_test(tests, a_late_subscriber_gets_the_last_retained_value_with_its_time);
     tcase_add_test(tests, patterns_are_restored_and_their_values_follow_the_news_of_the_gap);
+    tcase_add_test(tests, a_captured_job_has_the_published_name_and_tells_its_queue);
     tcase_add_test(tests, retained_values_are_read_and_cleared_across_pages);
     return tests;
 }

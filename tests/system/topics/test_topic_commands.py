@@ -82,6 +82,14 @@ class Publishing(TopicCommandTest):
             self.assertEqual(parsed(self.cli_output(*command, "deep").splitlines()),
                              [retained("deep", json.loads(deep))])
 
+    def test_a_capturing_queue_that_is_full_fails_the_command(self):
+        self.cli_output("queue", "create", "upload", "--capture", "site.*", "--max-size", "64KiB")
+        line = "x" * 10_000
+        result = self.run_cli("publish", "site.hall", "--text", "-", input=f"{line}\n" * 20)
+        [queue] = self.rows("queues")
+        self.assert_error(result, 1, "full", "upload", f"({queue['waiting']} messages were accepted)")
+        self.assert_error(self.run_cli("publish", "site.hall", "--text", line), 1, "full", "upload")
+
     def test_what_cannot_be_a_topic_is_refused(self):
         port = self.observer.open("single")
         for arguments, code, words in [
@@ -266,6 +274,13 @@ class Serving(TopicCommandTest):
         self.assertEqual(self.seen(3),
                          [f"site.hall 1 {published_ms}", f"{longest} live now", "none live now"])
         self.assertFalse(os.path.exists(self.folder / "made"))
+
+    def test_a_command_learns_the_name_of_a_captured_job(self):
+        self.cli_output("queue", "create", "upload", "--capture", "site.*")
+        self.cli_output("publish", "site.hall", "1", "--retain")
+        self.cli_output("post", "upload", "2")
+        self.start_cli("serve", "upload", "--pool", "--", "sh", "-c", self.RECORD)
+        self.assertEqual(self.seen(2), ["site.hall live now", "upload live now"])
 
     def test_a_report_of_misses_runs_no_command(self):
         self.start_daemon(mailbox_size="64KiB", message_size="16KiB")
