@@ -186,6 +186,10 @@ static void run_message(isom_self *self, struct message *message) {
                         .sender = message->sender.id,
                         .uid = identity_is_remote(message->sender) ? -1 : (int64_t)message->sender.uid,
                         .pid = identity_is_remote(message->sender) ? -1 : (int64_t)message->sender.pid};
+    if (event.job) {
+        event.queue = message->call->name;
+        event.queue_size = message->call->name_size;
+    }
     begin_event(message, event.call, true);
     this_event.errors_are_fatal = message->port->errors_are_fatal;
     invoke(self, *(struct callback *)pointer_of(message->port->context), &event, message_value(message));

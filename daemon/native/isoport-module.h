@@ -66,6 +66,9 @@ typedef struct {
     bool retained;         /* `data` is the retained value of `name`, and not a new post */
     uint64_t published_ms; /* of a retained value: the Unix time of its publish, in milliseconds; else 0 */
     uint64_t count;        /* for isom_retained and isom_clear_retained: the values so far; else 0 */
+
+    const char *queue; /* of a job: its queue, without a NUL; else NULL. If it was captured, `name` differs */
+    size_t queue_size;
 } isom_event;
 
 /* Returns 0, or an error from isom_fail, from another of these functions or from event->status. The error

@@ -9,11 +9,13 @@ int probe_report(isom_self *self, const isom_event *event, void *context) {
     scoped_buffer out = {0};
     write_array(&out, 2);
     write_text(&out, context);
-    write_map(&out, 17);
+    write_map(&out, 18);
     write_text(&out, "data");
     write_bin(&out, event->data, event->size);
     write_text(&out, "name");
     write_str(&out, event->name, event->name_size);
+    write_text(&out, "queue");
+    write_str(&out, event->queue, event->queue_size);
     write_text(&out, "error");
     write_text(&out, event->error);
     write_text(&out, "status");

@@ -106,5 +106,8 @@ int jobs_current(lua_State *L) {
     }
     lua_pushinteger(L, (lua_Integer)event->job_id);
     lua_pushinteger(L, event->attempt);
-    return 2;
+    if (!event->is_captured)
+        return 2;
+    event_push_capturing_queue(L);
+    return 3;
 }

@@ -10,7 +10,7 @@
 #include "daemon/lua/event/saturation.h"
 #include "daemon/lua/vm/traceback.h"
 
-enum { THREAD_VALUE = 1, ZONE_VALUE, TRACEBACK_VALUE, NAME_VALUE, VALUE_COUNT = NAME_VALUE };
+enum { THREAD_VALUE = 1, ZONE_VALUE, TRACEBACK_VALUE, NAME_VALUE, QUEUE_VALUE, VALUE_COUNT = QUEUE_VALUE };
 enum { MAX_FREE_EVENTS = 32 };
 
 const struct object_class event_class = {.noun = "a suspended event"};
@@ -73,6 +73,20 @@ void event_push_name(lua_State *L) {
         lua_pushlstring(L, message ? message_name(message) : event->name_copy, size);
     else
         lua_pushnil(L);
+}
+
+void event_note_job(lua_State *L, const struct request *job, bool is_captured) {
+    struct script_event *event = event_of(L);
+    event->attempt = job->attempt;
+    event->is_captured = is_captured;
+    if (!is_captured)
+        return;
+    lua_pushlstring(L, job->name, job->name_size);
+    set_value(L, event, QUEUE_VALUE);
+}
+
+void event_push_capturing_queue(lua_State *L) {
+    push_value(L, event_of(L), QUEUE_VALUE);
 }
 
 static int add_free_event(lua_State *L) {

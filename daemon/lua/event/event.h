@@ -32,6 +32,7 @@ struct script_event {
     bool has_name_copy; /* so the name that was addressed is there, and not in `message` */
     bool has_sender;
     bool is_retained;
+    bool is_captured;         /* its job came from a publish */
     bool awaits_result;       /* if the script returns a future, the event lasts until that completes */
     bool errors_are_fatal;    /* the option of the port whose handler it runs */
     bool has_waited_for_room; /* in vain, to decode its message; see saturation.h */
@@ -86,6 +87,11 @@ void event_copy_name(lua_State *L, const struct message *message);
 
 /* Pushes the name that the event's message, or the last that it received, was sent to, or else nil. */
 void event_push_name(lua_State *L);
+
+/* Records the job that the event has taken. If that `is_captured`, the second pushes the name of its queue.
+ */
+void event_note_job(lua_State *L, const struct request *job, bool is_captured);
+void event_push_capturing_queue(lua_State *L);
 
 /* Whether the event is a handler whose error fails its message, and so is not an uncaught error. */
 bool event_error_fails_message(lua_State *L);

@@ -165,7 +165,7 @@ static bool push_message(lua_State *L, const struct message *message) {
     event->published_ms = message->published_ms;
     event->job_id = message->call ? message->call->job_id : 0;
     if (event->job_id)
-        event->attempt = message->call->attempt;
+        event_note_job(L, message->call, message->is_captured);
     return true;
 }
 

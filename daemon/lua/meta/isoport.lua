@@ -206,6 +206,7 @@ function iso.cancel_job(id) end
 ---The job that is the current event's message; nil for any other message.
 ---@return integer? id
 ---@return integer? attempt From 1.
+---@return string? queue Only for a captured job, where `iso.addressed()` gives the published name.
 function iso.job() end
 
 -- Spawning and control
