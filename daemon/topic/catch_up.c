@@ -15,7 +15,7 @@ struct catch_up {
     struct exchange *exchange;
     struct subscriber *subscriber; /* NULL once it has ended; the task then frees it */
     struct list snapshots;         /* of subscriptions, oldest first */
-    struct list held;              /* of messages, which count against the owner's account */
+    struct list held;              /* the messages that come before the first snapshot */
     size_t held_post_bytes;
     struct list retry_link; /* in the exchange's `short_of_memory` */
     struct task task;
@@ -31,7 +31,7 @@ static struct actor *owner_of(const struct catch_up *catch_up) {
     return catch_up->subscriber->port->owner;
 }
 
-/* Holding */
+/* Holding. What is held counts against the owner's account. */
 
 static void charge(struct catch_up *catch_up, const struct message *message) {
     catch_up->held_post_bytes += message->is_retained ? 0 : message_cost(message);
@@ -54,8 +54,14 @@ bool catch_up_has_room(const struct catch_up *catch_up, size_t cost) {
            account_has_room(owner->account, cost);
 }
 
+/* The list of the messages that follow this link of `snapshots`, which may be its head. */
+static struct list *held_after(struct catch_up *catch_up, struct list *link) {
+    return link == &catch_up->snapshots ? &catch_up->held
+                                        : &container_of(link, struct subscription, catch_up_link)->held;
+}
+
 void catch_up_hold(struct catch_up *catch_up, struct message *copy) {
-    list_append(&catch_up->held, &copy->mail.link);
+    list_append(held_after(catch_up, catch_up->snapshots.previous), &copy->mail.link);
     charge(catch_up, copy);
 }
 
@@ -76,7 +82,7 @@ static void keep_value(struct subscription *subscription, const struct message *
             misses_record_and_unlock(subscription, value);
             return;
         }
-        list_prepend(&catch_up->held, &copy->mail.link);
+        list_prepend(&subscription->held, &copy->mail.link);
         charge(catch_up, copy);
     }
     lock_release(&owner->lock);
@@ -162,6 +168,7 @@ static void end_snapshot(struct subscription *subscription) {
     struct catch_up *catch_up = subscription->subscriber->catch_up;
     if (list_first(&catch_up->snapshots, struct subscription, catch_up_link) == subscription)
         catch_up->cursor_size = 0;
+    list_move_all(held_after(catch_up, subscription->catch_up_link.previous), &subscription->held);
     list_remove(&subscription->catch_up_link);
     list_remove(&subscription->topic_snapshot_link);
 }
@@ -194,13 +201,8 @@ static void send_first_held(struct step *step, struct list *dropped) {
         list_append(dropped, &message->mail.link);
 }
 
-static enum pause send_some(struct step *step, struct list *dropped) {
+static enum pause send_held(struct step *step, struct list *dropped) {
     struct catch_up *catch_up = step->catch_up;
-    list_for_each (subscription, &catch_up->snapshots, struct subscription, catch_up_link) {
-        enum pause pause = send_snapshot(step, subscription);
-        if (pause)
-            return pause;
-    }
     for (struct message *first; (first = list_first(&catch_up->held, struct message, mail.link));) {
         if (is_step_over(step))
             return PAUSE_FOR_OTHERS;
@@ -209,6 +211,15 @@ static enum pause send_some(struct step *step, struct list *dropped) {
         send_first_held(step, dropped);
     }
     return PAUSE_NONE;
+}
+
+static enum pause send_some(struct step *step, struct list *dropped) {
+    list_for_each (subscription, &step->catch_up->snapshots, struct subscription, catch_up_link) {
+        enum pause pause = send_held(step, dropped);
+        if (pause || (pause = send_snapshot(step, subscription)))
+            return pause;
+    }
+    return send_held(step, dropped);
 }
 
 static void end_catch_up(struct catch_up *catch_up) {

@@ -4,7 +4,8 @@
  * A snapshot copies nothing in advance. It walks the retained values in the order of their names, a portion
  * whenever the subscriber has taken the last one, and skips those that are newer than the subscription. If a
  * publish replaces a value that the walk has not reached, the old value is *held* for the subscriber. So is
- * every post to that subscriber, up to `mailbox_size`. What is held follows the last snapshot, values first.
+ * every post to that subscriber, up to `mailbox_size`. Such a value directly follows its snapshot. A post
+ * follows the snapshots of the subscriptions that are older than it, and comes before those of later ones.
  *
  * A value is left out if an older subscription of the same subscriber matches it, since that has given it.
  *

@@ -44,11 +44,12 @@ struct subscription {
     uint64_t serial;          /* it comes after every publish and subscription with a lower one */
     uint64_t next_post;       /* of the topic's `posts_in_backlog`: the first that it is still to get */
     struct list topic_snapshot_link, catch_up_link; /* both are in use until it has had its snapshot */
+    struct list held; /* the messages that are to follow that snapshot, before the next one */
 
     /* See misses.h. These are written under the lock of the subscriber's owner. */
     bool reports_misses;
     _Atomic uint32_t missed;
-    struct list miss_link; /* in the subscriber's `unreported` */
+    struct list miss_link; /* in the subscriber's `unreported` or `awaiting_post` */
 };
 
 struct subscriber {
@@ -57,10 +58,13 @@ struct subscriber {
     struct catch_up *catch_up;               /* or NULL; written under its owner's lock as well */
     struct table_entry entry;                /* in the exchange's `subscribers` */
     struct table subscriptions;              /* by topic */
+    size_t pattern_count;                    /* of those subscriptions */
 
     /* Under its owner's lock. Only `ops` and `stalled_link` of the membership are in use. */
     struct membership membership;
-    struct list unreported; /* the subscriptions that are due a miss report */
+    struct list unreported;    /* the subscriptions that are due a miss report */
+    struct list awaiting_post; /* the other subscriptions that may have a count of misses */
+    uint32_t missed; /* the count that its next post carries, whichever subscription that comes through */
 };
 
 enum { BACKLOG_BUCKETS = 1024 };

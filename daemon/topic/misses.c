@@ -33,8 +33,8 @@ static void add_and_unlock(struct subscription *subscription, uint64_t count) {
     struct actor *owner = subscriber->port->owner;
     uint64_t total = relaxed_load(&subscription->missed) + MIN(count, UINT32_MAX);
     relaxed_store(&subscription->missed, (uint32_t)MIN(total, UINT32_MAX));
-    if (subscription->reports_misses)
-        list_move(&subscriber->unreported, &subscription->miss_link);
+    list_move(subscription->reports_misses ? &subscriber->unreported : &subscriber->awaiting_post,
+              &subscription->miss_link);
     if (!subscription->reports_misses || subscriber->catch_up) {
         lock_release(&owner->lock);
     } else if (owner->mailbox.used) {
@@ -44,6 +44,34 @@ static void add_and_unlock(struct subscription *subscription, uint64_t count) {
         misses_report(subscriber);
         notify_and_unlock(owner);
     }
+}
+
+static void pass_to_subscriber(struct subscription *subscription) {
+    subscription->subscriber->missed = misses_take(subscription);
+    list_remove(&subscription->miss_link);
+}
+
+void misses_on_join(struct subscription *subscription, uint32_t count) {
+    struct subscriber *subscriber = subscription->subscriber;
+    lock_scope(&subscriber->port->owner->lock);
+    relaxed_store(&subscription->missed, count);
+    if (count)
+        list_move(&subscriber->awaiting_post, &subscription->miss_link);
+    if (subscriber->pattern_count)
+        list_for_each (each, &subscriber->awaiting_post, struct subscription, miss_link)
+            pass_to_subscriber(each);
+}
+
+void misses_on_leave(struct subscription *subscription) {
+    if (!subscription->subscriber->pattern_count)
+        return;
+    lock_scope(&subscription_owner(subscription)->lock);
+    pass_to_subscriber(subscription);
+}
+
+uint32_t misses_before_move(struct subscription *subscription) {
+    lock_scope(&subscription_owner(subscription)->lock);
+    return misses_take(subscription);
 }
 
 static void log_first_miss(const struct subscription *subscription, size_t queued) {

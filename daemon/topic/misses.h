@@ -1,6 +1,9 @@
 /* What a subscription has missed for lack of room. Its next post carries the count. If it has asked for
  * `report_misses`, and gets room before such a post comes, a *miss report* carries the count instead. That is
- * a nil message from the daemon, which has the name or the pattern of the subscription. */
+ * a nil message from the daemon, which has the name or the pattern of the subscription.
+ *
+ * If a port has patterns, a change of its subscriptions can change which of them a name comes through. So the
+ * counts then pass to the subscriber, whose next post carries them, and no gap in a name goes untold. */
 #pragma once
 
 #include "daemon/topic/exchange.h"
@@ -16,17 +19,24 @@ void misses_count(struct broker *broker, uint64_t count);
  * dropped. */
 void misses_add_to_all(struct exchange *exchange, const char *name, size_t size, uint64_t count);
 
+/* These three need the exchange's lock. A subscription has joined its subscriber, is about to leave it, or is
+ * about to move to another port in a reload. `count` is 0, or what misses_before_move has returned. */
+void misses_on_join(struct subscription *subscription, uint32_t count);
+void misses_on_leave(struct subscription *subscription);
+uint32_t misses_before_move(struct subscription *subscription);
+
 /* The rest need the lock of the subscriber's owner. */
 
 /* Queues the miss reports that are due. The caller tells the owner of them, unless it is the owner's runner.
  */
 void misses_report(struct subscriber *subscriber);
 
-/* Returns the count, for a message that is about to carry it. */
+/* Returns the count, with the subscriber's own, for a message that is about to carry it. */
 static inline uint32_t misses_take(struct subscription *subscription) {
-    uint32_t count = relaxed_load(&subscription->missed);
+    uint64_t count = (uint64_t)relaxed_load(&subscription->missed) + subscription->subscriber->missed;
     relaxed_store(&subscription->missed, 0);
-    return count;
+    subscription->subscriber->missed = 0;
+    return count < UINT32_MAX ? (uint32_t)count : UINT32_MAX;
 }
 
 /* Has `on_room` of the subscriber's membership called, once its owner's mailbox has drained. */

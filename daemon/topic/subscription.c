@@ -93,6 +93,7 @@ static struct subscriber *find_or_add_subscriber(struct exchange *exchange, stru
     subscriber->port = port_retain(port);
     list_init(&subscriber->membership.stalled_link);
     list_init(&subscriber->unreported);
+    list_init(&subscriber->awaiting_post);
     table_add(&exchange->subscribers, &subscriber->entry, hash_id(port->id));
     account_charge(port->owner->account, sizeof *subscriber);
     return subscriber;
@@ -105,6 +106,7 @@ bool subscriber_add(struct exchange *exchange, struct subscription *subscription
         return false;
     subscription->subscriber = subscriber;
     subscription->serial = ++exchange->last_serial;
+    subscriber->pattern_count += subscription_topic(subscription)->is_pattern;
     table_add(&subscriber->subscriptions, &subscription->entry,
               hash_of_topic(subscription_topic(subscription)));
     return true;
@@ -114,6 +116,7 @@ void subscriber_remove(struct exchange *exchange, struct subscription *subscript
     struct subscriber *subscriber = subscription->subscriber;
     struct actor *owner = subscriber->port->owner;
     table_remove(&subscriber->subscriptions, &subscription->entry);
+    subscriber->pattern_count -= subscription_topic(subscription)->is_pattern;
     subscription->subscriber = NULL;
     lock_acquire(&owner->lock);
     list_remove(&subscription->miss_link);

@@ -85,10 +85,12 @@ static void unbind(struct exchange *exchange, struct subscription *subscription)
 static bool begin(struct exchange *exchange, struct subscription *subscription) {
     if (!subscription_link(exchange, subscription))
         return false;
-    if (bind(exchange, subscription))
-        return true;
-    subscription_unlink(exchange, subscription);
-    return false;
+    if (!bind(exchange, subscription)) {
+        subscription_unlink(exchange, subscription);
+        return false;
+    }
+    misses_on_join(subscription, 0);
+    return true;
 }
 
 static bool on_join(struct member *member, const struct member_options *options) {
@@ -97,6 +99,7 @@ static bool on_join(struct member *member, const struct member_options *options)
     subscription->reports_misses = options->reports_misses;
     list_init(&subscription->topic_snapshot_link);
     list_init(&subscription->catch_up_link);
+    list_init(&subscription->held);
     list_init(&subscription->miss_link);
     if (!member->is_accepting || options->is_dormant)
         return true;
@@ -118,6 +121,7 @@ static void end(struct exchange *exchange, struct subscription *subscription) {
 static void end_if_bound(struct exchange *exchange, struct subscription *subscription) {
     if (!subscription->subscriber)
         return;
+    misses_on_leave(subscription);
     unbind(exchange, subscription);
     end(exchange, subscription);
 }
@@ -134,11 +138,13 @@ static void on_leave(struct member *member) {
  * of memory. */
 static bool follow_redirect(struct exchange *exchange, struct subscription *subscription) {
     uint64_t last_from_backlog = subscription->subscriber->last_from_backlog;
+    uint32_t missed = misses_before_move(subscription);
     unbind(exchange, subscription);
     if (!bind(exchange, subscription)) {
         end(exchange, subscription);
         return false;
     }
+    misses_on_join(subscription, missed);
     if (last_from_backlog > subscription->subscriber->last_from_backlog)
         subscription->subscriber->last_from_backlog = last_from_backlog;
     return true;
