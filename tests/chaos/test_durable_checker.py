@@ -25,22 +25,27 @@ SOUND = f"""
     send a.6 plain enqueue ["reply"] {LONG_DELAY_MS}; send a.7 payments post ["reply"] 0; confirmed a.7 null
     send a.8 timed enqueue ["hang","reply"] 0; confirmed a.8 8; start a.8 timed 8 2; end a.8 timed 8 2
     saw 8 done 2 ["a.8",2]; start a.8 timed 8 1
+    send b.1/plain plain post ["reply"] 0 @news; send b.1/timed timed post ["reply"] 0 @news
+    confirmed b.1/plain null; confirmed b.1/timed null; start b.1 timed 11 1 @news; end b.1 timed 11 1
     ending; send a.9 plain post ["reply"] 0; refused a.9 closed
     boot; ledger 10 {{"a.4":1}}
     send a.6 plain enqueue ["reply"] {LONG_DELAY_MS}; confirmed a.6 6
     start a.2 ordered 2 1 again; end a.2 ordered 2 1 again; start a.3 ordered 3 1 again; end a.3 ordered 3 1
+    start b.1 plain 10 1 @news; end b.1 plain 10 1
     at_rest; saw 1 done 2 ["a.1",2] again; saw 5 cancelled 1 null; saw 6 waiting 0 null
     ledger 20 {{"a.4":1,"a.7":1}}
     counts plain {{"waiting":1,"running":0,"failed":0,"bytes":41}} LISTING
-""".replace("LISTING", f'[{{"id":6,"state":"waiting","due_ms":{LONG_DELAY_MS},"bytes":9}}]')
+""".replace("LISTING", f'[{{"id":6,"state":"waiting","due_ms":{LONG_DELAY_MS},"bytes":9,"name":null}}]')
 
 
 def parse(line, time):
-    """Words after the last field only make a line unique."""
+    """A word @NAME gives the name of a publish. Other words after the last field only make a line unique."""
     verb, *words = line.split()
     record = {"verb": verb, "time": time, "clock_error": 0}
     for name, word in zip(FIELDS[verb].split(), words):
         record[name] = word if word[0].isalpha() and word != "null" else json.loads(word)
+    if "queue" in record:
+        record["name"] = next((word[1:] for word in words if word[0] == "@"), record["queue"])
     if verb == "send":
         record["job"] = {"plan": record["plan"], "delay_ms": record["delay_ms"], "amount": 10}
     return record
@@ -66,6 +71,12 @@ class DurableChecker(unittest.TestCase):
         self.expect("lost", 'ledger 20 {"a.4":1,"a.7":1}', 'ledger 10 {"a.4":1}')
         self.expect("stuck", "saw 5 cancelled", "saw 5 running")
         self.expect("refused", "refused a.9 closed", "refused a.9 full")
+
+    def test_each_queue_that_captures_a_publish_keeps_it_with_its_name(self):
+        self.expect("lost", "start b.1 plain 10 1 @news; end b.1 plain 10 1", "")
+        self.expect("wrong name", "start b.1 plain 10 1 @news", "start b.1 plain 10 1")
+        self.expect("duplicate", "end b.1 plain 10 1", "end b.1 plain 10 1; start b.1 plain 12 1 @news")
+        self.expect("invented", "start b.1 timed 11 1", "start b.1 steady 11 1")
 
     def test_an_end_is_final(self):
         self.expect("rerun", "start a.8 timed 8 1", "start a.8 timed 8 3")
@@ -107,4 +118,5 @@ class DurableChecker(unittest.TestCase):
     def test_counts(self):
         self.expect("wrong counts", '"waiting":1', '"waiting":2')
         self.expect("wrong counts", '"bytes":41', '"bytes":9')
+        self.expect("wrong counts", '"name":null', '"name":"news"')
         self.expect("wrong counts", '"id":6', '"id":7')

@@ -11,7 +11,7 @@ from durable.history import History, Job
 from durable.journal import Record, read_records
 from durable.queues import ENDED, LONG_DELAY_MS, SETTINGS, STEADY, planned_action
 
-JOB_OVERHEAD = 32  # what a job counts in its queue's `bytes`, beside its message
+JOB_OVERHEAD = 32  # what a job counts in its queue's `bytes`, beside its message and a captured job's name
 ROUNDING_SECONDS = 0.005  # the daemon keeps whole milliseconds
 
 
@@ -126,6 +126,11 @@ def check_attempts(history: History, job: Job) -> Breaches:
             yield Breach("wrong attempts", f"{job} with the plan {job.message['plan']} ran as {attempts}")
 
 
+def check_name(history: History, job: Job) -> Breaches:
+    if names := {start.name for start in job.starts} - {job.name}:
+        yield Breach("wrong name", f"{job} was sent to {job.name}, and came as {names}")
+
+
 def check_delay(history: History, job: Job) -> Breaches:
     slack = ROUNDING_SECONDS + 2 * history.by_verb["boot"][0].clock_error
     if job.starts and job.message["delay_ms"]:
@@ -185,7 +190,8 @@ def check_counts(history: History) -> Breaches:
         held = {row["id"]: row for row in counts.jobs if row["state"] not in ("done", "cancelled")}
         states = Counter(row["state"] for row in held.values())
         expected = {"waiting": states["waiting"], "running": 0, "failed": states["failed"],
-                    "bytes": sum(row["bytes"] + JOB_OVERHEAD for row in held.values())}
+                    "bytes": sum(row["bytes"] + len(row["name"] or "") + JOB_OVERHEAD
+                                 for row in held.values())}
         if (found := {key: counts.row[key] for key in expected}) != expected:
             yield Breach("wrong counts", f"{counts.queue} has {found}, and its jobs come to {expected}")
         for row in held.values():
@@ -201,7 +207,8 @@ def check_counts(history: History) -> Breaches:
 def breaches(records: list[Record]) -> Breaches:
     history = History(records)
     for job in history.jobs.values():
-        for check_job in check_survival, check_finality, check_outcome, check_attempts, check_delay:
+        for check_job in (check_survival, check_finality, check_outcome, check_attempts, check_name,
+                          check_delay):
             yield from check_job(history, job)
     for check in check_ids, check_order, check_store, check_counts, check_surprises:
         yield from check(history)

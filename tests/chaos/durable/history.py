@@ -12,6 +12,7 @@ class Job:
 
     def __init__(self, send: Event) -> None:
         self.tag, self.queue, self.message = send.tag, send.queue, send.job
+        self.name = send.name
         self.sends: list[Event] = []
         self.confirmations: list[Event] = []
         self.starts: list[Event] = []
@@ -46,7 +47,7 @@ class History:
             self.jobs[event.tag].confirmations.append(event)
             self.add_id(self.jobs[event.tag], event.id)
         elif event.verb in ("start", "end"):
-            job = self.jobs.get(event.tag)
+            job = self.jobs.get(f"{event.tag}/{event.queue}") or self.jobs.get(event.tag)
             if not job or job.queue != event.queue:
                 return self.strays.append(event)
             (job.starts if event.verb == "start" else job.ends).append(event)

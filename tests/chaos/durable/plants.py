@@ -18,8 +18,14 @@ def plants(records: list[Record]) -> Iterator[tuple[str, Changes]]:
         return {event.place: [{**records[event.place], **fields}]}
 
     # A confirmed post never reaches a worker. It has no id, so no audit could miss it.
-    post = next(job for job in confirmed if job.sends[0].how == "post" and job.queue != "payments")
+    post = next(job for job in confirmed
+                if job.sends[0].how == "post" and job.name == job.queue != "payments")
     yield "lost", {event.place: [] for event in post.starts + post.ends}
+
+    # One of the queues that capture a confirmed publish loses it, or forgets its name.
+    publish = next(job for job in confirmed if job.name != job.queue)
+    yield "lost", {event.place: [] for event in publish.starts + publish.ends}
+    yield "wrong name", changed(publish.starts[0], name=publish.queue)
 
     done, start = next((sighting, start) for job in confirmed for sighting in job.sightings[-1:]
                        for start in job.starts

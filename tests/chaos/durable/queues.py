@@ -7,9 +7,13 @@ from pathlib import Path
 CONFIGURATION = Path(__file__).with_name("isoport.json")
 
 # This queue is made by a request. Nothing harms its one worker, so its attempts can be predicted exactly.
-STEADY = {"attempts": 3, "backoff_ms": 2}
+STEADY = {"attempts": 3, "backoff_ms": 2, "capture": ["log.*"]}
 
 SETTINGS = {**json.loads(CONFIGURATION.read_text())["queues"], "steady": STEADY}
+
+# The names that are published to, with the queues that capture each.
+CAPTURED = {"news.weather": ("plain",), "log.boot": ("steady",), "alarm.urgent": ("ordered",),
+            "news.urgent": ("plain", "ordered"), "log.urgent": ("steady", "ordered")}
 
 ENDED = ("done", "failed", "cancelled")
 

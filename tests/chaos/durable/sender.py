@@ -7,7 +7,7 @@ from typing import NamedTuple, Optional
 
 import wire
 from durable.journal import Journal
-from durable.queues import LONG_DELAY_MS, SETTINGS
+from durable.queues import CAPTURED, LONG_DELAY_MS, SETTINGS
 
 # A post has no id, so only a worker can show that it survived. In `timed` it could fail before any saw it.
 POST_QUEUES = ("plain", "steady", "ordered", "payments")
@@ -20,6 +20,14 @@ class Job(NamedTuple):
     queue: str
     message: dict
     key: Optional[str] = None
+    published_to: Optional[str] = None
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """The journal's tag for each queue that is to store the job."""
+        if not self.published_to:
+            return {self.queue: self.message["tag"]}
+        return {queue: f"{self.message['tag']}/{queue}" for queue in CAPTURED[self.published_to]}
 
 
 def note_job(journal: Journal, id: int, result: wire.Result) -> Optional[str]:
@@ -47,15 +55,26 @@ class Sender:
                    "delay_ms": delay_ms, "amount": self.random.randrange(1, 10 ** 6), "padding": padding}
         return Job(queue, message, tag if is_keyed else None)
 
+    def new_post(self) -> tuple[Job, str, Optional[dict]]:
+        """A post to a queue or a publish that queues capture, with its address and its options."""
+        if self.random.random() < 0.6:
+            job = self.new_job(self.random.choice(POST_QUEUES))
+            return job, job.queue, None
+        name = self.random.choice(list(CAPTURED))
+        job = self.new_job(CAPTURED[name][-1])._replace(published_to=name)
+        return job, name, {self.random.choice(("publish", "retain")): True}
+
     def note_send(self, job: Job, how: str) -> None:
-        self.journal.note("send", tag=job.message["tag"], queue=job.queue, how=how, key=job.key,
-                          job={**job.message, "padding": len(job.message["padding"])})
+        for queue, tag in job.tags.items():
+            self.journal.note("send", tag=tag, queue=queue, name=job.published_to or queue, how=how,
+                              key=job.key, job={**job.message, "padding": len(job.message["padding"])})
 
     def note_answer(self, job: Job, result: wire.Result) -> None:
-        if result.error:
-            self.journal.note("refused", tag=job.message["tag"], code=result.code)
-        else:
-            self.journal.note("confirmed", tag=job.message["tag"], id=result.value)
+        for tag in job.tags.values():
+            if result.error:
+                self.journal.note("refused", tag=tag, code=result.code)
+            else:
+                self.journal.note("confirmed", tag=tag, id=result.value)
 
     def enqueue_all(self, jobs: list[Job]) -> None:
         requests = []
@@ -75,18 +94,18 @@ class Sender:
     # The operations
 
     def post(self) -> None:
-        job = self.new_job(self.random.choice(POST_QUEUES))
+        job, name, options = self.new_post()
         self.note_send(job, "post")
-        self.note_answer(job, self.link.result(self.link.start_post(job.queue, job.message)))
+        self.note_answer(job, self.link.result(self.link.start_post(name, job.message, **options or {})))
 
     def stream_and_flush(self) -> None:
-        jobs = [self.new_job(self.random.choice(POST_QUEUES)) for _ in range(self.random.randint(1, 8))]
-        for job in jobs:
+        posts = [self.new_post() for _ in range(self.random.randint(1, 8))]
+        for job, name, options in posts:
             self.note_send(job, "post")
-            self.link.send(wire.POST, 0, job.queue, None, job.message)
+            self.link.send(wire.POST, 0, name, options, job.message)
         flush = self.link.result(self.link.start_request("sync"))
         refusals = self.link.results.pop(0, [])
-        for job in jobs:
+        for job, _, _ in posts:
             self.note_answer(job, refusals[0] if refusals else flush)
 
     def enqueue(self) -> None:
@@ -126,7 +145,7 @@ class Sender:
         """Repeats the keys that had no answer. Then it sends until the connection ends, if it is to."""
         self.link, self.random = link, random.Random(seed)
         self.enqueue_all(list(self.unconfirmed.values()))
-        operations = {self.post: 15, self.stream_and_flush: 10, self.enqueue: 35, self.repeat_key: 8,
+        operations = {self.post: 25, self.stream_and_flush: 10, self.enqueue: 35, self.repeat_key: 8,
                       self.wait_for_job: 22, self.cancel: 10}
         while sends_new_jobs:
             self.random.choices(list(operations), list(operations.values()))[0]()

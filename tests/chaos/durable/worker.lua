@@ -5,8 +5,10 @@ local queues = ...
 local function work(queue, job)
   local id, attempt = iso.job()
   local action = job.plan[math.min(attempt, #job.plan)]
+  local name = iso.addressed()
   local function note(verb)
-    iso.call("scribe", { verb = verb, queue = queue, tag = job.tag, id = id, attempt = attempt, by = "lua" })
+    iso.call("scribe", { verb = verb, queue = queue, tag = job.tag, id = id, attempt = attempt, by = "lua",
+                         name = name })
   end
   note("start")
   iso.sleep(action == "hang" and job.hang_ms or job.work_ms)

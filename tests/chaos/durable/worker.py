@@ -28,7 +28,8 @@ class Worker:
 
     def note(self, verb: str, delivery: wire.Delivery) -> None:
         self.journal.note(verb, queue=self.queue_at[delivery.port], tag=delivery.message["tag"],
-                          id=delivery.info["job"], attempt=delivery.info["attempt"], by="process")
+                          id=delivery.info["job"], attempt=delivery.info["attempt"], by="process",
+                          name=delivery.info["name"])
 
     def work(self, delivery: wire.Delivery) -> None:
         job, attempt = delivery.message, delivery.info["attempt"]
