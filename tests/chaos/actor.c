@@ -12,8 +12,19 @@ enum {
     PROVIDED = 4,
     MOST_OPEN_CALLS = 32,
     LONGEST_BURST = 24,
-    LARGEST_PADDING = 12000
+    LARGEST_PADDING = 12000,
+    SITES = 4,
+    NAMES_PER_SITE = 8,
+    LONGEST_SERIES = 8, /* of publishes */
+    FLOOD = 7,          /* this many of the largest messages overflow a mailbox */
+    MOST_CHANGES = 8,   /* of subscriptions, in a row */
+    LONGEST_DAWDLE_MS = 40
 };
+
+/* Many of them overlap. Two also match names such as "slot.1", whose posts they must never get. */
+static const char *const patterns[] = {"site.*",   "s*",      "site.0.*", "site.1.*", "site.2.*", "*.1",
+                                       "site.*.2", "*t*.3.*", "site.0.0", "site.0.1", "site.1.2", "site.3.7"};
+enum { PATTERNS = sizeof patterns / sizeof *patterns, FIRST_PLAIN_NAME = 8 };
 
 /* One write for each record, so that a SIGKILL takes back nothing. */
 void actor_note(const struct actor *actor, const char *format, ...) {
@@ -36,13 +47,13 @@ static unsigned below(struct actor *actor, unsigned bound) {
     return (unsigned)(actor->random >> 33) % bound;
 }
 
-static void pack(struct actor *actor, struct buffer *out, struct letter letter, bool is_call) {
+static void pack(struct actor *actor, struct buffer *out, struct letter letter, bool is_call, bool is_flood) {
     static const char padding[LARGEST_PADDING];
     write_array(out, 4);
     write_uint(out, letter.sender);
     write_uint(out, letter.serial);
     write_bool(out, is_call);
-    write_str(out, padding, below(actor, 4) ? 0 : below(actor, LARGEST_PADDING));
+    write_str(out, padding, is_flood ? LARGEST_PADDING : below(actor, 4) ? 0 : below(actor, LARGEST_PADDING));
 }
 
 /* All 0 if it is no letter, which the checker then finds that nobody sent. `text` is the letter's padding, or
@@ -65,18 +76,50 @@ static void open_port(struct actor *actor, enum role role) {
         actor_note(actor, "named %" PRIu64, port);
 }
 
+static void close_port(struct actor *actor, uint64_t port) {
+    actor_note(actor, "closing %" PRIu64, port);
+    host_close(actor, port);
+    actor_note(actor, "closed %" PRIu64, port);
+}
+
 static void replace_port(struct actor *actor, enum role role) {
     if (!actor->ports[role])
         return;
-    actor_note(actor, "closing %" PRIu64, actor->ports[role]);
-    host_close(actor, actor->ports[role]);
-    actor_note(actor, "closed %" PRIu64, actor->ports[role]);
+    close_port(actor, actor->ports[role]);
     open_port(actor, role);
+}
+
+static void open_feed(struct actor *actor) {
+    actor->feed = host_open(actor);
+    actor_note(actor, "open %" PRIu64 " feed 0", actor->feed);
+}
+
+static void subscribe(struct actor *actor, const char *verb, const char *pattern) {
+    actor_note(actor, "%s %" PRIu64 " %s", verb, actor->feed, pattern);
+    if (!host_register(actor, ROLE_TOPIC, pattern, actor->feed, 0))
+        actor_note(actor, "subscribed %" PRIu64 " %s", actor->feed, pattern);
+}
+
+static void toggle_pattern(struct actor *actor, unsigned index) {
+    actor->patterns ^= 1U << index;
+    if (actor->patterns & 1U << index) {
+        subscribe(actor, "subscribe", patterns[index]);
+        return;
+    }
+    actor_note(actor, "unsubscribe %" PRIu64 " %s", actor->feed, patterns[index]);
+    if (!host_unregister(actor, patterns[index]))
+        actor_note(actor, "unsubscribed %" PRIu64 " %s", actor->feed, patterns[index]);
 }
 
 void actor_start(struct actor *actor, const char *runtime, uint64_t predecessor) {
     actor_note(actor, "start %s %" PRIu64, runtime, predecessor);
     actor_note(actor, "open %" PRIu64 " home 0", actor->home);
+    open_feed(actor); /* before the names, since a reload hands over once it has been asked for those */
+    for (unsigned index = 0; index < PATTERNS; index++)
+        if (actor->patterns & 1U << index)
+            subscribe(actor, "inherit", patterns[index]);
+    if (!predecessor)
+        toggle_pattern(actor, below(actor, PATTERNS));
     for (enum role role = 0; role < ROLE_WORKER; role++)
         open_port(actor, role);
 }
@@ -113,9 +156,11 @@ static struct destination choose_destination(struct actor *actor, bool is_call) 
 
 static void begin(struct actor *actor, struct buffer *message, bool is_call, const struct destination *to,
                   int timeout_ms) {
-    pack(actor, message, (struct letter){actor->id, ++actor->serial}, is_call);
+    pack(actor, message, (struct letter){actor->id, ++actor->serial}, is_call, to->is_flood);
     const char *verb = is_call ? "call" : "post";
-    if (to->port)
+    if (to->publishing)
+        actor_note(actor, "publish %" PRIu64 " %s %d", actor->serial, to->name, to->publishing == RETAINED);
+    else if (to->port)
         actor_note(actor, "%s %" PRIu64 " %" PRIu64 " %d", verb, actor->serial, to->port, timeout_ms);
     else
         actor_note(actor, "%s %" PRIu64 " %s %d", verb, actor->serial, to->name, timeout_ms);
@@ -128,13 +173,20 @@ static void note_outcome(struct actor *actor, uint64_t serial, int outcome) {
         actor_note(actor, "accepted %" PRIu64, serial);
 }
 
-static void post(struct actor *actor, unsigned count) {
-    static const int timeouts[] = {0, 20, WAIT_DEFAULT};
-    struct destination to = choose_destination(actor, false);
-    int timeout_ms = timeouts[below(actor, 3)];
+static struct destination choose_publish(struct actor *actor) {
+    struct destination to = {.publishing = below(actor, 3) ? RETAINED : PUBLISHED};
+    unsigned site = below(actor, SITES);
+    snprintf(to.name, sizeof to.name, "site.%u.%u", site, below(actor, NAMES_PER_SITE));
+    return to;
+}
+
+/* Without a destination, each message is published to a name of its own. */
+static void send_burst(struct actor *actor, const struct destination *destination, int timeout_ms,
+                       unsigned count) {
     uint64_t unsettled[LONGEST_BURST];
     unsigned unsettled_count = 0;
     for (unsigned i = 0; i < count; i++) {
+        struct destination to = destination ? *destination : choose_publish(actor);
         scoped_buffer message = {0};
         begin(actor, &message, false, &to, timeout_ms);
         int outcome = host_post(actor, &to, &message, timeout_ms, count > 1);
@@ -146,6 +198,52 @@ static void post(struct actor *actor, unsigned count) {
     int outcome = unsettled_count ? host_flush(actor, unsettled_count) : UNSETTLED;
     for (unsigned i = 0; outcome != UNSETTLED && i < unsettled_count; i++)
         note_outcome(actor, unsettled[i], outcome);
+}
+
+static void post(struct actor *actor, unsigned count) {
+    static const int timeouts[] = {0, 20, WAIT_DEFAULT};
+    struct destination to = choose_destination(actor, false);
+    send_burst(actor, &to, timeouts[below(actor, 3)], count);
+}
+
+static void publish(struct actor *actor) {
+    send_burst(actor, NULL, 0, 1 + below(actor, LONGEST_SERIES));
+}
+
+/* Overflows the subscribers of a name that several patterns match. */
+static void flood(struct actor *actor) {
+    struct destination to = {.publishing = below(actor, 2) ? RETAINED : PUBLISHED, .is_flood = true};
+    snprintf(to.name, sizeof to.name, "%s",
+             patterns[FIRST_PLAIN_NAME + below(actor, PATTERNS - FIRST_PLAIN_NAME)]);
+    send_burst(actor, &to, 0, FLOOD);
+}
+
+/* A port that has several patterns is likely to give one up. */
+static unsigned choose_pattern(struct actor *actor) {
+    unsigned index = below(actor, PATTERNS);
+    for (int left = __builtin_popcountll(actor->patterns); left && !(actor->patterns & 1U << index); left--)
+        index = below(actor, PATTERNS);
+    return index;
+}
+
+/* The actor takes no message meanwhile. So its own publishes, and its next changes, meet a snapshot that is
+ * under way. */
+static void change_subscriptions(struct actor *actor) {
+    if (below(actor, 4) == 0) {
+        close_port(actor, actor->feed);
+        actor->patterns = 0;
+        open_feed(actor);
+    }
+    for (unsigned left = 1 + below(actor, MOST_CHANGES); left; left--) {
+        toggle_pattern(actor, choose_pattern(actor));
+        unsigned choice = below(actor, 8);
+        if (choice == 0)
+            flood(actor);
+        else if (choice < 3)
+            publish(actor);
+    }
+    if (actor->is_client && below(actor, 2))
+        usleep(1000 * below(actor, LONGEST_DAWDLE_MS));
 }
 
 static void call(struct actor *actor) {
@@ -169,7 +267,7 @@ void actor_end_call(struct actor *actor, uint64_t serial, int status, bool deliv
 
 static void echo(struct actor *actor, uint64_t call, struct letter letter) {
     scoped_buffer reply = {0};
-    pack(actor, &reply, letter, false);
+    pack(actor, &reply, letter, false, false);
     host_answer(actor, call, &reply);
 }
 
@@ -190,8 +288,12 @@ int actor_tick(struct actor *actor) {
         const struct held_call *held = &actor->held[--actor->held_count];
         echo(actor, held->call, held->letter);
     }
-    if (actor->is_quiet)
+    if (actor->is_quiet) {
+        if (!actor->awaits_markers)
+            subscribe(actor, "subscribe", "marker");
+        actor->awaits_markers = true;
         return 10;
+    }
     if (actor->is_client && !actor->ports[ROLE_WORKER] && below(actor, 12) == 0)
         open_port(actor, ROLE_WORKER);
     unsigned choice = below(actor, 100);
@@ -203,8 +305,12 @@ int actor_tick(struct actor *actor) {
         learn_slot(actor, below(actor, SLOTS));
     else if (choice < 30)
         post(actor, 1 + below(actor, LONGEST_BURST));
-    else if (choice < 60)
+    else if (choice < 56)
         post(actor, 1);
+    else if (choice < 58)
+        publish(actor);
+    else if (choice < 62)
+        change_subscriptions(actor);
     else
         for (unsigned left = 1 + below(actor, 3); left && actor->open_calls < MOST_OPEN_CALLS; left--)
             call(actor);
@@ -240,13 +346,20 @@ static enum action choose_action(const struct actor *actor, uint64_t port, struc
 static enum action receive_letter(struct actor *actor, struct delivery delivery) {
     struct token text = {0};
     struct letter letter = unpack(&delivery.value, &text);
-    enum action action = delivery.call ? ACTION_FINISH : choose_action(actor, delivery.port, letter, &text);
+    enum action action = delivery.call || delivery.is_retained
+                             ? ACTION_FINISH
+                             : choose_action(actor, delivery.port, letter, &text);
     if (action == ACTION_KEEP && actor->kept_count == MOST_KEPT)
         release_kept(actor);
     bool fails = action == ACTION_FAIL || (action == ACTION_CRASH && !actor->is_client);
     const char *plan = fails ? "fail" : action == ACTION_KEEP ? "keep" : "finish";
-    actor_note(actor, "got %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %s", delivery.port,
-               delivery.sender == letter.sender ? letter.sender : 0, letter.serial, delivery.missed, plan);
+    bool has_true_sender = (delivery.sender == letter.sender) != delivery.is_retained;
+    actor_note(actor, "got %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %s %.*s %d", delivery.port,
+               has_true_sender ? letter.sender : 0, letter.serial, delivery.missed, plan,
+               delivery.name ? (int)delivery.name_size : -1, delivery.name ? delivery.name : "none",
+               delivery.is_retained);
+    if (token_equals(&text, "marker"))
+        actor->marker = letter.serial;
     if (delivery.call)
         answer(actor, delivery.call, letter);
     else if (action == ACTION_KEEP)
@@ -294,7 +407,7 @@ static void obey(struct actor *actor, uint64_t call, const struct token *word) {
     if (token_equals(word, "finish"))
         actor_note(actor, "done");
     scoped_buffer reply = {0};
-    write_uint(&reply, actor->open_calls);
+    write_uint(&reply, token_equals(word, "marker") ? actor->marker : actor->open_calls);
     host_answer(actor, call, &reply);
 }
 

@@ -1,14 +1,18 @@
 -- The twin of actor.c. Its records go through the scribe, in module.c.
 local iso = require "isoport"
-local argument, predecessor = ...
+local argument, snapshot = ...
 local own_name, seed = argument[2], argument[3]
 
 local SLOTS, PROVIDED, MOST_OPEN_CALLS, LONGEST_BURST, LARGEST_PADDING = 12, 4, 32, 24, 12000
+local SITES, NAMES_PER_SITE, LONGEST_SERIES, FLOOD, MOST_CHANGES, FIRST_PLAIN_NAME = 4, 8, 8, 7, 8, 9
+local PATTERNS = { "site.*", "s*", "site.0.*", "site.1.*", "site.2.*", "*.1",
+                   "site.*.2", "*t*.3.*", "site.0.0", "site.0.1", "site.1.2", "site.3.7" }
 local DEFAULT = -2
 local SHARED_NAMES = { "pool", "workers.bounded", "workers.unbounded", "topic" }
 local id = iso.current().id
 local serial, open_calls, is_quiet = 0, 0, false
-local home, fatal_port
+local home, fatal_port, feed
+local patterns, marker = snapshot and snapshot.patterns or {}, 0 -- the patterns that the feed has, as a set
 local ports, slot_ports = {}, {}
 
 local function note(...)
@@ -30,8 +34,10 @@ local function pack(sender, number, is_call)
 end
 
 local function note_receipt(port, letter, plan)
-  local sender = iso.sender()
-  note("got", port.id, sender == letter[1] and sender or 0, letter[2], iso.missed(), plan)
+  local is_retained = iso.is_retained()
+  local has_true_sender = (iso.sender() == letter[1]) ~= is_retained
+  note("got", port.id, has_true_sender and letter[1] or 0, letter[2], iso.missed(), plan,
+       iso.addressed() or "none", is_retained and 1 or 0)
 end
 
 local function receive_call(port, letter, error_text)
@@ -66,11 +72,39 @@ local function open_port(name)
   if iso.try_register(name, port, kind, { concurrency = concurrency }) then note("named", port.id) end
 end
 
+local function close_port(port)
+  note("closing", port.id)
+  port:close()
+  note("closed", port.id)
+end
+
 local function replace_port(name)
-  note("closing", ports[name].id)
-  ports[name]:close()
-  note("closed", ports[name].id)
+  close_port(ports[name])
   open_port(name)
+end
+
+local function open_feed()
+  local port
+  port = iso.port(function(letter)
+    if letter[4] == "marker" then marker = letter[2] end
+    if iso.is_retained() then return note_receipt(port, letter, "finish") end
+    receive_post(port, letter, "on purpose")
+  end, { errors_are_fatal = false })
+  feed, patterns = port, feed and {} or patterns
+  note("open", port.id, "feed", 0)
+end
+
+local function subscribe(verb, pattern)
+  note(verb, feed.id, pattern)
+  patterns[pattern] = pcall(iso.subscribe, pattern, feed) or nil
+  if patterns[pattern] then note("subscribed", feed.id, pattern) end
+end
+
+local function toggle_pattern(pattern)
+  if not patterns[pattern] then return subscribe("subscribe", pattern) end
+  note("unsubscribe", feed.id, pattern)
+  patterns[pattern] = nil
+  if iso.unregister(pattern, feed) then note("unsubscribed", feed.id, pattern) end
 end
 
 local function learn_slot(slot)
@@ -100,6 +134,46 @@ local function post(count)
   end
 end
 
+local function publish_one(name, retain, is_flood)
+  serial = serial + 1
+  local letter = pack(id, serial, false)
+  if is_flood then letter[4] = string.rep(" ", LARGEST_PADDING) end
+  note("publish", letter[2], name, retain and 1 or 0)
+  local is_accepted, failure = pcall(iso.publish, name, letter, { retain = retain, bounce = home })
+  if is_accepted then note("accepted", letter[2]) else note("refused", letter[2], failure.code) end
+end
+
+local function publish()
+  for _ = 0, below(LONGEST_SERIES) do
+    publish_one(("site.%d.%d"):format(below(SITES), below(NAMES_PER_SITE)), below(3) > 0)
+  end
+end
+
+local function flood()
+  local name, retain = PATTERNS[FIRST_PLAIN_NAME + below(#PATTERNS - FIRST_PLAIN_NAME + 1)], below(2) == 1
+  for _ = 1, FLOOD do publish_one(name, retain, true) end
+end
+
+local function choose_pattern()
+  local pattern = PATTERNS[1 + below(#PATTERNS)]
+  for _ in pairs(patterns) do
+    if not patterns[pattern] then pattern = PATTERNS[1 + below(#PATTERNS)] end
+  end
+  return pattern
+end
+
+local function change_subscriptions()
+  if below(4) == 0 then
+    close_port(feed)
+    open_feed()
+  end
+  for _ = 0, below(MOST_CHANGES) do
+    toggle_pattern(choose_pattern())
+    local choice = below(8)
+    if choice == 0 then flood() elseif choice < 3 then publish() end
+  end
+end
+
 local function call()
   local to, timeout = choose_destination(true), ({ 2, 50, DEFAULT, 500 })[1 + below(4)]
   serial, open_calls = serial + 1, open_calls + 1
@@ -116,7 +190,7 @@ local function call()
 end
 
 local function tick()
-  if is_quiet then return end
+  if is_quiet then return subscribe("subscribe", "marker") end
   local choice = below(100)
   if choice < 2 then
     replace_port(({ own_name, "pool", "topic" })[1 + below(3)])
@@ -124,8 +198,12 @@ local function tick()
     is_quiet = is_quiet or iso.lookup("stopping") ~= nil
   elseif choice < 20 then
     learn_slot(below(SLOTS))
-  elseif choice < 60 then
+  elseif choice < 56 then
     post(choice < 30 and 1 + below(LONGEST_BURST) or 1)
+  elseif choice < 58 then
+    publish()
+  elseif choice < 62 then
+    change_subscriptions()
   elseif open_calls < MOST_OPEN_CALLS then
     for _ = 0, below(3) do iso.microtask(call) end
   end
@@ -146,6 +224,8 @@ home = iso.port(function(message)
     if ports[own_name] == fatal_port then replace_port(own_name) end -- so that it lives to the end
   elseif message == "finish" then
     note("done")
+  elseif message == "marker" then
+    return marker
   elseif message[4] == "exit" then
     note_receipt(home, message, "finish")
     iso.exit()
@@ -163,8 +243,13 @@ end, { label = "home" })
 
 -- The hook also makes the daemon stop this isolate before the scribe, which has none.
 iso.on_stop(function() post(1 + below(LONGEST_BURST)) end)
-iso.on_reload(function() return id end)
-note("start", "lua", predecessor or 0)
+iso.on_reload(function() return { id = id, patterns = patterns } end)
+note("start", "lua", snapshot and snapshot.id or 0)
 note("open", home.id, "home", 0)
+open_feed() -- before the names, since a reload hands over once it has been asked for those
+for _, pattern in ipairs(PATTERNS) do
+  if patterns[pattern] then subscribe("inherit", pattern) end
+end
+if not snapshot then toggle_pattern(choose_pattern()) end
 for _, name in ipairs { own_name, "pool", "topic" } do open_port(name) end
 iso.timer(0, tick)

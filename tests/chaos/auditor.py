@@ -12,6 +12,7 @@ from stop_case import LAST_LINE
 
 EVENT_LOG_LIMIT = 1000
 DEAD_LETTER_LINE = re.compile(r"^isoportd: (\d+) dead letters?\b", re.MULTILINE)
+SUPERSEDED_LINE = re.compile(r"^isoportd: a reload of .* dropped (\d+) unread retained values", re.MULTILINE)
 
 Event = dict[str, Any]
 
@@ -30,6 +31,7 @@ class Auditor:
     def __init__(self, daemon: harness.Daemon, link: wire.Client, note: Callable[..., None]) -> None:
         self.daemon, self.link, self.note = daemon, link, note
         self.counts_before = self.wait_for_balance()
+        self.superseded_before = self.logged_superseded()
         self.polled_at = time.monotonic_ns() // 1000
         self.earlier_rounds = self.latest = self.read_events()
         self.events: dict[Hashable, Event] = {}
@@ -49,7 +51,7 @@ class Auditor:
         return self.read_counts()
 
     def read_events(self) -> dict[Hashable, Event]:
-        return {(event["first_time_ns"], event["event"], event.get("port")): event
+        return {(event["first_time_ns"], event["event"], event.get("port"), event.get("name")): event
                 for event in self.link.request("events")}
 
     def poll_events(self) -> None:
@@ -69,8 +71,9 @@ class Auditor:
                 letter = wire.decode(event.get("message") or event.get("excerpt") or b"\xc0")
                 sender, serial = letter[:2] if isinstance(letter, list) else (0, 0)
                 reason = "failed" if "on purpose" in cause else "closed"
-                self.note("dead", event["port"], event.get("name", event["port"]), event["count"], reason,
-                          sender, serial)
+                is_value = sender and event["sender"]["id"] != sender  # the daemon sends a retained value
+                self.note("dead_value" if is_value else "dead", event["port"],
+                          event.get("name", event["port"]), event["count"], reason, sender, serial)
             elif event["event"] == "refused" and cause.endswith("could not take a bounce"):
                 self.note("unsent_bounces", event["port"], event["count"])
             elif (event["event"] == "ended" and event["reason"] == "failed" and
@@ -80,9 +83,13 @@ class Auditor:
     def logged_dead_letters(self) -> int:
         return sum(map(int, DEAD_LETTER_LINE.findall(self.daemon.log)))
 
+    def logged_superseded(self) -> int:
+        return sum(map(int, SUPERSEDED_LINE.findall(self.daemon.log)))
+
     def note_totals(self, counts: Counts) -> None:
         self.note("counts", *(now - before for now, before in zip(counts, self.counts_before)))
         self.note("logged", self.logged_dead_letters() - self.counts_before.dead_letters)
+        self.note("superseded", self.logged_superseded() - self.superseded_before)
 
     def audit_at_rest(self) -> None:
         counts = self.wait_for_balance()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Iterator
 
 import checker
+import feed_plants
 import harness
 import plants
 from conductor import Conductor, write_configuration
@@ -55,7 +56,8 @@ class ChaosTest(harness.SystemTest):
             else:
                 conductor.finish()
             records = self.checked_records()
-            self.assertEqual(plants.undetected(records), [], "the checker overlooked these planted faults")
+            self.assertEqual(plants.undetected(records) + feed_plants.undetected(records), [],
+                             "the checker overlooked these planted faults")
             if not ends_in_sigterm:
                 conductor.clear()
         return records

@@ -1,11 +1,13 @@
 """usage: checker.py FOLDER
-Holds the history in a folder of journals against the seven promises of docs/model.md."""
+Holds the history in a folder of journals against the seven promises of docs/model.md, and the rules of
+docs/topics.md."""
 
 import math
 import sys
 from pathlib import Path
 from typing import Iterable, Iterator
 
+import feeds
 import ledger
 from history import (POOLS, PROVIDED, PROVIDED_SINGLES, Actor, Address, Breach, History, Receipt, Record,
                      read_records)
@@ -20,10 +22,11 @@ def at_most_once(history: History) -> Iterator[Breach]:
         ports = [receipt.port for receipt in message.receipts]
         bounced = [bounce.port for bounce in message.bounces]
         # Each member of a topic has its own copy.
-        most_ports, most_bounces = (len(set(ports)), len(set(bounced))) if message.to == "topic" else (1, 1)
+        most_ports, most_bounces = (len(set(ports)), len(set(bounced))) if message.is_copied else (1, 1)
         if len(ports) > most_ports or len(bounced) > most_bounces:
             yield Breach(1, "duplicate", f"{message} came {len(ports)} times, {len(bounced)} times back")
-        if any(message.to not in (port.id, port.name) for port in ports):
+        if any(port.name != "feed" if message.is_publish else message.to not in (port.id, port.name)
+               for port in ports):
             yield Breach(1, "misdelivered", f"{message} came to {[port.id for port in ports]}")
 
 
@@ -32,6 +35,8 @@ def overtaken(receipts: Iterable[Receipt]) -> Iterator[tuple[Receipt, Receipt]]:
     latest: dict[tuple[Actor, Address], Receipt] = {}
     for receipt in receipts:
         message = receipt.message
+        if message.is_publish:  # feeds.py checks those
+            continue
         # A reload holds back the ports that have names, while the home port goes on.
         stream = message.sender, message.to if message.to in QUEUED_NAMES else receipt.port.name == "home"
         if stream in latest and latest[stream].message.serial > message.serial:
@@ -161,13 +166,13 @@ def clients_are_told(history: History) -> Iterator[Breach]:
         yield Breach(6, "cut off", f"client {id} lost its connection")
 
 
-def breaches(records: Iterable[Record]) -> Iterator[Breach]:
+def breaches(records: list[Record]) -> Iterator[Breach]:
     history = History(records)
     if history.by_verb["daemon_killed"]:  # and with it the records that were on their way to the scribe
         return clients_are_told(history)
     rules = (nobody_starves, at_most_once, in_order, refusals_are_true, ledger.check,
              topics_tell_what_was_missed, calls_end_once, queues_are_bounded, pools_keep_to_concurrency,
-             names_go_first, services_survive_errors, clients_are_told)
+             names_go_first, services_survive_errors, clients_are_told, feeds.check)
     return (breach for rule in rules for breach in rule(history))
 
 

@@ -6,6 +6,7 @@
 #include <isoport.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -58,6 +59,10 @@ int host_register(struct actor *actor, enum role role, const char *name, uint64_
                                                : iso_join_pool(client, name, port, concurrency));
 }
 
+int host_unregister(struct actor *actor, const char *name) {
+    return checked(actor, iso_unregister(client, name));
+}
+
 uint64_t host_lookup(struct actor *actor, const char *name) {
     iso_port port;
     return checked(actor, iso_lookup(client, name, 0, &port)) ? 0 : port;
@@ -69,8 +74,10 @@ void host_watch(struct actor *actor, uint64_t port) {
 
 int host_post(struct actor *actor, const struct destination *to, const struct buffer *message, int timeout_ms,
               bool more) {
-    int error = checked(actor, iso_post_with(client, address_of(to), message->data, message->size,
-                                             more ? ISO_MORE : ISO_CONFIRM, timeout_ms, actor->home));
+    static const unsigned publishing_flags[] = {[PUBLISHED] = ISO_PUBLISH, [RETAINED] = ISO_RETAIN};
+    unsigned flags = publishing_flags[to->publishing] | (more ? ISO_MORE : ISO_CONFIRM);
+    int error = checked(actor, iso_post_with(client, address_of(to), message->data, message->size, flags,
+                                             timeout_ms, actor->home));
     if (!more)
         refused_before = iso_posts(client)->refused;
     return error == ISO_E_TIMEOUT || (more && !error) ? UNSETTLED : error;
@@ -136,9 +143,13 @@ static enum action handle(struct actor *actor, iso_message *message) {
         actor_end_call(actor, calls[place].serial, iso_message_status(message),
                        iso_message_delivered(message), value);
     } else {
+        const char *name = iso_message_name(message);
         action = actor_receive(actor, (struct delivery){.port = iso_message_port(message),
                                                         .sender = iso_message_sender(message).id,
                                                         .missed = iso_message_missed(message),
+                                                        .name = name,
+                                                        .name_size = name ? strlen(name) : 0,
+                                                        .is_retained = iso_message_is_retained(message),
                                                         .call = call,
                                                         .handle = message,
                                                         .value = value});

@@ -14,7 +14,7 @@ import harness
 import wire
 from auditor import Auditor
 from build_tree import BUILD, SOURCE
-from history import PROVIDED, PROVIDED_POOLS, WORKER_POOLS, Address
+from history import PROVIDED, PROVIDED_POOLS, SITE_NAMES, WORKER_POOLS, Address
 
 CLIENT = BUILD.resolve() / "tests/chaos/client"
 CODE = {"lua": SOURCE / "tests/chaos/actor.lua", "native": CLIENT.with_name("module.so")}
@@ -37,6 +37,10 @@ ROGUES = ("while true do end",
           "local iso = require 'isoport' iso.periodic(1, function() iso.spawn(function() error() end) end)")
 
 Row = dict[str, Any]
+
+
+def now() -> int:
+    return time.monotonic_ns() // 1000
 
 
 def write_configuration(path: Path, isolates: dict[str, Row], workers: int = 4) -> Path:
@@ -73,7 +77,7 @@ class Conductor:
         self.journal.close()
 
     def note(self, *fields: object) -> None:
-        print(time.monotonic_ns() // 1000, self.link.hello["id"], *fields, file=self.journal)
+        print(now(), self.link.hello["id"], *fields, file=self.journal)
 
     def ask(self, method: str, **params: Any) -> None:
         """Does not wait, so that the next harm races with this one. It may well be refused."""
@@ -131,6 +135,8 @@ class Conductor:
     def begin(self) -> None:
         self.link.request("spawn", path=str(CODE["native"]), name="scribe",
                           message=[str(self.journals / "isolates")])
+        self.clear_values()  # an earlier daemon may have saved some
+        self.publish(*SITE_NAMES, *SITE_NAMES, retain=True)
         self.configure(*PROVIDED)
 
         def has_started() -> bool:
@@ -141,6 +147,7 @@ class Conductor:
         transports = {row["pid"]: row["transport"] for row in self.clients}
         for name, process in self.processes.items():
             self.test.assertEqual(transports[process.pid], SLOTS[name])
+        self.publish(*SITE_NAMES, *SITE_NAMES)
 
     def wait_until(self, condition: Callable[[], object], what: str) -> None:
         def holds() -> object:
@@ -206,6 +213,7 @@ class Conductor:
         elif harm == "kill between events":
             self.control(handle, "kill")
         elif harm == "stop":
+            self.note("stopping", id, now())
             self.control(handle, "stop")
         elif harm != "none":
             self.command(id, harm)
@@ -225,8 +233,10 @@ class Conductor:
 
     def reconfigure(self) -> None:
         name = self.random.choice(PROVIDED)
+        since = now()
         self.configure(name)
         self.look()
+        self.note("stopping", name, since)
         for row in self.isolates:
             if row["name"] == name:
                 self.note("kill", row["id"])  # if it is slow to stop
@@ -254,6 +264,22 @@ class Conductor:
         id = int(start(to, [self.link.hello["id"], self.serial, verb == "call", text], timeout_ms=timeout_ms))
         (self.calls if verb == "call" else self.posts)[id] = self.serial
         return id
+
+    def publish(self, *names: str, retain: bool = False) -> None:
+        """Each message's text is its name. This waits until all are accepted."""
+        ids = []
+        for name in names:
+            self.serial += 1
+            self.note("publish", self.serial, name, int(retain))
+            letter = [self.link.hello["id"], self.serial, False, name]
+            ids.append(self.link.start_post(name, letter, publish=True, retain=retain))
+            self.posts[ids[-1]] = self.serial
+        for id in ids:
+            self.note_acceptance(id)
+
+    def clear_values(self) -> None:
+        while self.link.request("retained", name="*", clear=True)["next"]:
+            pass
 
     def call(self) -> None:
         """A library would hide a call's second end, which these bare frames show."""
@@ -292,10 +318,10 @@ class Conductor:
 
     # The end
 
-    def tell_all(self, word: str) -> set[int]:
-        """Gives those who have ended meanwhile, or whose calls have not."""
+    def tell_all(self, word: str, answer: int = 0) -> set[int]:
+        """Gives those who have ended meanwhile, or answer otherwise. Most words ask for their open calls."""
         asked = {id: self.link.start_call(home, word, timeout_ms=20000) for id, home in self.homes.items()}
-        return {id for id, call in asked.items() if self.link.result(call)[1:] != (None, 0)}
+        return {id for id, call in asked.items() if self.link.result(call)[1:] != (None, answer)}
 
     def is_at_rest(self) -> bool:
         """Whether all that there is are quiet actors, and nothing waits at a name."""
@@ -313,12 +339,20 @@ class Conductor:
                 running == {row["pid"] for row in others if "pid" in row} and
                 not any(row["queued"] for row in self.link.rows("names") if row["name"] != "scribe"))
 
+    def have_caught_up(self) -> bool:
+        """Whether a publish reaches every actor at once, so that none is still getting a snapshot."""
+        self.publish("marker")
+        self.auditor.wait_for_balance()
+        self.restless = self.tell_all("marker", self.serial)
+        return not self.restless
+
     def finish(self) -> None:
         self.relieve(float("inf"))
         for id in self.requests:
             self.link.result(id)
         try:
             self.wait_until(self.is_at_rest, "the actors to come to rest")
+            self.wait_until(self.have_caught_up, "the actors to catch up")
         except AssertionError:
             for id in self.restless or [0]:
                 self.note("silent", id)
@@ -328,6 +362,7 @@ class Conductor:
         self.tell_all("quiet")  # which leaves room for a last post, to say what the topic's members missed
         self.auditor.wait_for_balance()
         self.note_acceptance(self.send("post", "topic", wire.FOREVER))
+        self.publish(*SITE_NAMES)
         self.auditor.wait_for_balance()
         self.test.assertEqual(self.tell_all("finish"), set())
         self.link.call("scribe", None, timeout_ms=wire.FOREVER)
@@ -340,6 +375,7 @@ class Conductor:
             self.command(row["id"], "exit")
         for process in self.processes.values():
             self.check_exit(process)
+        self.clear_values()
         self.entries = {}
         self.configure()
         for row in self.isolates:
@@ -368,6 +404,7 @@ class Conductor:
         paused, kill_step = self.handle_of(self.random.choice(ids)) if ids else None, self.step + 100
         self.control(paused, "pause")  # so that a backlog is left over
         self.link.open("stopping")  # each actor goes quiet when it happens to find this name
+        self.note("stopping", "all", now())
         self.test.daemon.send_signal(signal.SIGTERM)
         harness.wait_until(lambda: self.follow_stop(paused, kill_step), "the daemon to hang up")
         self.test.assertEqual(self.test.daemon.wait(), 0)

@@ -7,7 +7,11 @@ A record is a line: microseconds on the monotonic clock, the writer's handler id
     closing PORT, closed PORT     before and after
     post SERIAL TO TIMEOUT        before; then `accepted SERIAL` or `refused SERIAL CODE`, if it finds out
     call SERIAL TO TIMEOUT        before; then `ended SERIAL CODE DELIVERED SENDER SERIAL`, with the echo
-    got PORT SENDER SERIAL MISSED PLAN
+    publish SERIAL NAME RETAINS   before; then `accepted` or `refused`, as for a post
+    subscribe PORT PATTERN        before; then `subscribed PORT PATTERN`. Only a port named `feed` subscribes
+    inherit PORT PATTERN          in place of `subscribe`, for a pattern that its predecessor has
+    unsubscribe PORT PATTERN      before; then `unsubscribed PORT PATTERN`
+    got PORT SENDER SERIAL MISSED PLAN [NAME RETAINED]
                                   PLAN says what it does with a post next: `finish`, `fail` or `keep`
     released PORT SENDER SERIAL   before it finishes a post that it kept
     bounced SERIAL PORT REASON DELIVERED
@@ -19,12 +23,16 @@ A record is a line: microseconds on the monotonic clock, the writer's handler id
 
 The conductor adds `kill ID` (it may be cut off in mid-event), `gone ID`, `queue ID BYTES LIMIT`, `silent ID`
 (it stopped answering), `daemon_killed ID` (this client was connected) and `daemon_stopped` (by SIGTERM).
+`stopping WHO SINCE` follows a request for a stop. WHO is an id, a configured name or `all`.
 Through auditor.py it also adds what the daemon says about the round:
 
     counts ACCEPTED FINISHED DEAD_LETTERS
     logged COUNT                  the sum of the log's dead-letter lines
+    superseded COUNT              the unread retained values that reloads have finished, by the log
     dead PORT ADDRESS COUNT REASON SENDER SERIAL
                                   a dead-letter event with its repeats, and the first of those posts
+    dead_value PORT ADDRESS COUNT REASON SENDER SERIAL
+                                  the same, if the first was a retained value
     unsent_bounces PORT COUNT     refusal events for bounces that did not fit even without their message
     broke ID                      this isolate ended on an error that should not have been fatal
     gap TIME                      events after this time may be missing
@@ -33,8 +41,9 @@ Through auditor.py it also adds what the daemon says about the round:
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Iterable, NamedTuple, Optional, Union
+from typing import Any, NamedTuple, Optional, Union
 
 Address = Union[int, str]
 
@@ -43,6 +52,8 @@ PROVIDED_POOLS = ("provided.2", "provided.3")
 PROVIDED = PROVIDED_SINGLES + PROVIDED_POOLS
 WORKER_POOLS = ("workers.bounded", "workers.unbounded")  # of processes, with and without a concurrency
 POOLS = (*PROVIDED_POOLS, *WORKER_POOLS, "pool")
+SITE_NAMES = tuple(f"site.{site}.{index}" for site in range(4) for index in range(8))  # as in actor.c
+SUBSCRIPTION_VERBS = ("subscribe", "inherit", "subscribed", "unsubscribe", "unsubscribed")
 
 
 class Breach(NamedTuple):
@@ -63,7 +74,7 @@ class Record(NamedTuple):
 
 def parse_record(line: str) -> Record:
     time, actor, verb, *words = line.split()
-    fields = tuple(word if word[0].isalpha() else int(word) for word in words)
+    fields = tuple(int(word) if word[-1].isdigit() and "." not in word else word for word in words)
     return Record(int(time), int(actor), verb, fields)
 
 
@@ -83,6 +94,7 @@ class Actor:
     was_disconnected: bool = False
     was_killed: bool = False
     gone_by: float = math.inf
+    stopping: float = math.inf  # from then on, the daemon may have ended its subscriptions
     record_count: int = 0
     last_record: Optional[Record] = None
     empty_bounces: int = 0
@@ -101,6 +113,21 @@ class Actor:
 
 
 @dataclass(eq=False)
+class Subscription:
+    """It began between `asked` and `granted`, and ended between `leaving` and `left`."""
+
+    pattern: str
+    is_inherited: bool
+    asked: int
+    granted: float = math.inf
+    leaving: float = math.inf
+    left: float = math.inf
+
+    def matches(self, name: str) -> bool:
+        return fnmatchcase(name, self.pattern)
+
+
+@dataclass(eq=False)
 class Port:
     id: int
     owner: Actor
@@ -110,7 +137,8 @@ class Port:
     named: float = math.inf
     closing: float = math.inf
     closed: float = math.inf
-    receipts: list["Receipt"] = field(default_factory=list)
+    receipts: list["Receipt"] = field(default_factory=list)  # with those of retained values
+    subscriptions: list[Subscription] = field(default_factory=list)
 
     @property
     def survives(self) -> bool:
@@ -146,16 +174,28 @@ class Message:
     to: Address
     timeout_ms: int
     sent: int
+    is_publish: bool = False
+    retains: bool = False
     is_accepted: bool = False
+    settled: float = math.inf  # by then the daemon had accepted it, if it ever did
     refusal: Optional[str] = None
     bounces: list[Bounce] = field(default_factory=list)
     # The reason why it died, by port, if a bounce or an event names it.
     dead_at: dict[int, str] = field(default_factory=dict)
     ends: list[End] = field(default_factory=list)
-    receipts: list["Receipt"] = field(default_factory=list)
+    receipts: list["Receipt"] = field(default_factory=list)  # without those of it as a retained value
+
+    @property
+    def is_copied(self) -> bool:
+        """Whether each subscriber gets a copy."""
+        return self.is_publish or self.to == "topic"
+
+    def precedes(self, other: "Message") -> bool:
+        """Whether the daemon must have taken this one first."""
+        return self.serial < other.serial if self.sender is other.sender else self.settled < other.sent
 
     def __str__(self) -> str:
-        kind = "call" if self.is_call else "post"
+        kind = "call" if self.is_call else "publish" if self.is_publish else "post"
         return f"{kind} {self.serial} from {self.sender.id} ({self.sender.runtime}) to {self.to}"
 
 
@@ -167,6 +207,8 @@ class Receipt:
     missed: int
     plan: str
     finishing: Optional[Record]  # what the receiver wrote just before it finished the post
+    name: Optional[str] = None
+    is_retained: bool = False
 
     @property
     def time(self) -> int:
@@ -174,7 +216,7 @@ class Receipt:
 
 
 class History:
-    def __init__(self, records: Iterable[Record]) -> None:
+    def __init__(self, records: list[Record]) -> None:
         self.actors: dict[int, Actor] = {}
         self.ports: dict[int, Port] = {}
         self.messages: dict[tuple[int, int], Message] = {}
@@ -187,6 +229,7 @@ class History:
             writer.last_record = record
         self._gather_actors()
         self._gather_ports()
+        self._gather_subscriptions([record for record in records if record.verb in SUBSCRIPTION_VERBS])
         self._gather_messages()
         self._gather_receipts()
 
@@ -222,7 +265,30 @@ class History:
                 if port := self.ports.get(id):
                     setattr(port, verb, time)
 
+    def _gather_subscriptions(self, records: list[Record]) -> None:
+        steps = {"subscribed": "granted", "unsubscribe": "leaving", "unsubscribed": "left"}
+        latest: dict[tuple[int, str], Subscription] = {}
+        for time, _, verb, (id, pattern) in records:
+            if id not in self.ports:
+                continue
+            if verb in steps:
+                setattr(latest[id, pattern], steps[verb], time)
+            else:
+                latest[id, pattern] = Subscription(pattern, verb == "inherit", time)
+                self.ports[id].subscriptions.append(latest[id, pattern])
+        for time, _, _, (who, since) in self.by_verb["stopping"]:
+            for port in self.ports.values():
+                if who in ("all", port.owner.id) or (who == port.name and port.opened < time):
+                    port.owner.stopping = min(port.owner.stopping, since)
+        for port in self.ports.values():
+            for subscription in port.subscriptions:
+                subscription.leaving = min(subscription.leaving, port.closing, port.owner.stopping)
+                subscription.left = min(subscription.left, port.closed)
+
     def _gather_messages(self) -> None:
+        for time, id, _, (serial, name, retains) in self.by_verb["publish"]:
+            self.messages[id, serial] = Message(self.actor(id), serial, False, name, 0, time, is_publish=True,
+                                                retains=bool(retains), settled=self.actor(id).gone_by)
         for time, id, verb, (serial, to, timeout) in self.by_verb["post"] + self.by_verb["call"]:
             self.messages[id, serial] = Message(self.actor(id), serial, verb == "call", to, timeout, time)
         for verb in "accepted", "refused", "bounced", "ended":
@@ -236,15 +302,18 @@ class History:
     def _gather_receipts(self) -> None:
         releases = {record.fields: record for record in self.by_verb["released"]}
         for record in self.by_verb["got"]:
-            id, sender, serial, missed, plan = record.fields
+            id, sender, serial, missed, plan, *info = record.fields
             port, message = self.ports.get(id), self.messages.get((sender, serial))
             if not port or not message or port.owner.id != record.actor:
                 self.strays.append(record)
                 continue
             finishing = record if plan == "finish" else releases.get((id, sender, serial))
-            receipt = Receipt(record, port, message, missed, plan, finishing)
-            for receipts in port.receipts, port.owner.receipts, message.receipts:
-                receipts.append(receipt)
+            receipt = Receipt(record, port, message, missed, plan, finishing, *info)
+            port.receipts.append(receipt)
+            message.settled = min(message.settled, record.time)
+            if not receipt.is_retained:
+                port.owner.receipts.append(receipt)
+                message.receipts.append(receipt)
 
     def _add_outcome(self, record: Record) -> None:
         serial, *rest = record.fields
@@ -254,7 +323,7 @@ class History:
         elif not message:
             self.strays.append(record)
         elif record.verb == "accepted":
-            message.is_accepted = True
+            message.is_accepted, message.settled = True, record.time
         elif record.verb == "refused":
             message.refusal = rest[0]
         elif record.verb == "bounced":

@@ -23,7 +23,7 @@ class Loss(NamedTuple):
 
 def receipts_of(post: Message, port: Optional[int]) -> list[Receipt]:
     """Of a topic's post, only those of the copy for that port."""
-    return [receipt for receipt in post.receipts if post.to != "topic" or receipt.port.id == port]
+    return [receipt for receipt in post.receipts if not post.is_copied or receipt.port.id == port]
 
 
 def may_be_cut_off(receipt: Receipt) -> bool:
@@ -40,25 +40,38 @@ class Ledger:
         self.history = history
         self.posts = [message for message in history.messages.values() if not message.is_call]
         self.gap = min((record.fields[0] for record in history.by_verb["gap"]), default=math.inf)
-        self.ports_with_unfinished = {record.fields[0] for record in history.by_verb["dead"]
+        self.dead = history.by_verb["dead"] + history.by_verb["dead_value"]
+        self.ports_with_unfinished = {record.fields[0] for record in self.dead
                                       if record.fields[3] == "closed"}
+        self.dead_values = {(record.fields[0], *record.fields[4:])
+                            for record in history.by_verb["dead_value"]}
+        self.maybe_unreported: set[Receipt] = set()
         self.finished = {receipt for port in history.ports.values() for receipt in self.finished_at(port)}
         self.losses = [loss for post in self.posts for loss in self.losses_of(post)]
 
-    @staticmethod
-    def finished_at(port: Port) -> Iterator[Receipt]:
+    def finished_at(self, port: Port) -> Iterator[Receipt]:
         """A client finishes and reports a port's posts in order, and the events name the first that it had
-        not reported when it ended. So that post divides the finished from the dead."""
+        not reported when it ended. So that post divides the finished from the dead. Only a
+        retained value that two subscriptions may each have given leaves in doubt which copy is meant."""
+        is_in_doubt = False
         for receipt in port.receipts:
-            reason = receipt.message.dead_at.get(port.id)
-            if reason == "closed" and port.owner.is_client and may_be_cut_off(receipt):
-                return
+            message = receipt.message
+            reason = None if receipt.is_retained else message.dead_at.get(port.id)
+            if port.owner.is_client and may_be_cut_off(receipt):
+                key = port.id, message.sender.id, message.serial
+                is_named = receipt.is_retained and key in self.dead_values
+                is_in_doubt |= is_named
+                if reason == "closed" or (
+                        is_named and sum(each.matches(str(message.to)) for each in port.subscriptions) == 1):
+                    return
+            if is_in_doubt:
+                self.maybe_unreported.add(receipt)
             if not reason and receipt.finishing and not receipt.message.is_call:
                 yield receipt
 
     def losses_of(self, post: Message) -> list[Loss]:
         unfinished = {receipt.port.id for receipt in post.receipts if receipt not in self.finished}
-        if post.to == "topic":
+        if post.is_copied:
             return [Loss(post, port) for port in unfinished | post.dead_at.keys()]
         is_lost = bool(unfinished) if post.receipts else post.is_accepted or bool(post.dead_at)
         return [Loss(post, None)] if is_lost else []
@@ -69,9 +82,11 @@ class Ledger:
         actors = self.history.actors.values()
         to_scribe = sum(actor.record_count for actor in actors if actor.runtime == "lua")
         # A topic finishes each post by copying it.
-        to_topic = [post for post in self.posts if post.to == "topic" and not post.refusal]
-        most = len(self.finished) + to_scribe + len(to_topic)
-        in_doubt = sum(not post.receipts for post in to_topic) + sum(map(self.is_in_doubt, self.finished))
+        to_topic = [post for post in self.posts if post.is_copied and not post.refusal]
+        superseded = sum(record.fields[0] for record in self.history.by_verb["superseded"])
+        most = len(self.finished) + to_scribe + len(to_topic) + superseded
+        in_doubt = sum(not post.receipts and not (post.is_publish and post.is_accepted) for post in to_topic)
+        in_doubt += sum(map(self.is_in_doubt, self.finished))
         return most - in_doubt, most
 
     def is_in_doubt(self, receipt: Receipt) -> bool:
@@ -79,7 +94,8 @@ class Ledger:
         an isolate finishes posts in any order."""
         receiver = receipt.port.owner
         may_be_unnamed = not receiver.is_client and receipt.port.id in self.ports_with_unfinished
-        return may_be_cut_off(receipt) and (may_be_unnamed or receiver.gone_by > self.gap)
+        return receipt in self.maybe_unreported or (
+            may_be_cut_off(receipt) and (may_be_unnamed or receiver.gone_by > self.gap))
 
     def counts_agree(self) -> Iterator[Breach]:
         accepted, finished, dead = self.history.by_verb["counts"][0].fields
@@ -99,7 +115,7 @@ class Ledger:
         """The events say how many dead letters each address had. Only those that fell in a gap in the events
         can stand for a loss at any address."""
         recorded: Counter[Address] = Counter()
-        for record in self.history.by_verb["dead"]:
+        for record in self.dead:
             recorded[record.fields[1]] += record.fields[2]
         dead = self.history.by_verb["counts"][0].fields[2]
         unplaced = dead - recorded.total()

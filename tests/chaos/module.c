@@ -28,6 +28,9 @@ static int receive(isom_self *self, const isom_event *event, void *actor) {
     enum action action = actor_receive(actor, (struct delivery){.port = event->port,
                                                                 .sender = event->sender,
                                                                 .missed = event->missed,
+                                                                .name = event->name,
+                                                                .name_size = event->name_size,
+                                                                .is_retained = event->retained,
                                                                 .call = event->call,
                                                                 .value = value_of(event)});
     if (action == ACTION_EXIT)
@@ -58,6 +61,10 @@ int host_register(struct actor *actor, enum role role, const char *name, uint64_
                                : isom_subscribe(actor->host, name, port);
 }
 
+int host_unregister(struct actor *actor, const char *name) {
+    return isom_unregister(actor->host, name);
+}
+
 uint64_t host_lookup(struct actor *actor, const char *name) {
     iso_port port;
     return isom_lookup(actor->host, name, &port) ? 0 : port;
@@ -69,9 +76,10 @@ void host_watch(struct actor *actor, uint64_t port) {
 
 int host_post(struct actor *actor, const struct destination *to, const struct buffer *message, int timeout_ms,
               bool more) {
+    static const unsigned flags[] = {[PUBLISHED] = ISOM_PUBLISH, [RETAINED] = ISOM_RETAIN};
     (void)more;
-    int error =
-        isom_post_with(actor->host, address_of(to), message->data, message->size, 0, timeout_ms, actor->home);
+    int error = isom_post_with(actor->host, address_of(to), message->data, message->size,
+                               flags[to->publishing], timeout_ms, actor->home);
     return !error && timeout_ms && isom_should_yield(actor->host) ? UNSETTLED : error;
 }
 
@@ -138,7 +146,9 @@ static int hand_on(isom_self *self, const isom_event *event, void *context) {
     (void)event;
     const struct actor *actor = context;
     scoped_buffer snapshot = {0};
+    write_array(&snapshot, 2);
     write_uint(&snapshot, actor->id);
+    write_uint(&snapshot, actor->patterns);
     return isom_snapshot(self, snapshot.data, snapshot.size);
 }
 
@@ -185,10 +195,14 @@ static int start(isom_self *self, const isom_event *event, void *context) {
     read_text(&argument, actor->name, sizeof actor->name);
     reader_next(&argument, &seed);
     actor->random = seed.uint;
-    if (event->snapshot)
-        reader_next(
-            &(struct reader){event->snapshot, (const uint8_t *)event->snapshot + event->snapshot_size},
-            &predecessor);
+    if (event->snapshot) {
+        struct reader snapshot = reader_of(event->snapshot, event->snapshot_size);
+        struct token patterns;
+        reader_next(&snapshot, &list);
+        reader_next(&snapshot, &predecessor);
+        reader_next(&snapshot, &patterns);
+        actor->patterns = patterns.uint;
+    }
     isom_on_reload(self, hand_on, actor);
     if (seed.uint % 2)
         isom_on_stop(self, stop, actor);

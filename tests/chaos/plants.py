@@ -14,7 +14,8 @@ def neighbours(history: History) -> Iterator[tuple[Record, Record]]:
     for port in history.ports.values():
         for first, second in zip(port.receipts, port.receipts[1:]):
             one, other = first.message, second.message
-            if (one.sender, one.to) == (other.sender, other.to) and one.to not in checker.QUEUED_NAMES:
+            if (one.sender, one.to) == (other.sender, other.to) and one.to not in checker.QUEUED_NAMES and (
+                    not one.is_publish):
                 yield first.record, second.record
 
 
@@ -25,7 +26,7 @@ def best_hidden(ledger: Ledger) -> list[Receipt]:
         return not port.owner.is_client, port.survives, receipt.message.sender.is_done, receipt.time
 
     return sorted((receipt for receipt in ledger.finished
-                   if receipt.port.owner.runtime != "lua" and receipt.message.to != "topic"), key=rank)
+                   if receipt.port.owner.runtime != "lua" and not receipt.message.is_copied), key=rank)
 
 
 def plants(history: History) -> Iterator[tuple[str, Changes]]:

@@ -56,7 +56,8 @@ class Soak(ChaosTest):
         messages = 0
         while len(rounds) < 3 or time.monotonic() < end:
             seed = self.seed + len(rounds)
-            messages += sum(record.verb in ("post", "call") for record in self.play(seed, steps=300))
+            messages += sum(record.verb in ("post", "publish", "call")
+                            for record in self.play(seed, steps=300))
             rounds.append(usage := self.measure())
             print(f"CHAOS_SEED={seed}: {messages} messages so far; {usage.descriptors} descriptors, "
                   f"{usage.accounted} bytes accounted, {usage.resident >> 10} KiB resident", flush=True)

@@ -16,6 +16,9 @@ class Chaos(ChaosTest):
         runtimes = {"socket", "shm", "lua", "native"}
         self.assertEqual({receipt.port.owner.runtime for receipt in receipts}, runtimes)
         self.assertEqual({receipt.message.sender.runtime for receipt in receipts}, runtimes | {"wire"})
+        values = [receipt for receipt in receipts if receipt.is_retained]
+        self.assertEqual({receipt.port.owner.runtime for receipt in values}, runtimes)
+        self.assertEqual({receipt.message.sender.runtime for receipt in values}, runtimes | {"wire"})
 
     def test_the_promises_hold_through_a_sigterm_under_load(self) -> None:
         print(f"CHAOS_SEED={self.seed}", flush=True)

@@ -34,6 +34,18 @@ POOL = """
     1 post 7 pool 0; 1 accepted 7; 3 got 30 1 7 0 finish; 1 done; 3 done
     9 dead 20 pool 1 closed 1 4; 9 counts 7 6 1; 9 logged 1
 """
+
+# Client 1 publishes. Isolate 2 subscribes to two patterns that overlap, and misses publish 7.
+FEED = """
+    1 start socket 0; 2 start native 0
+    1 publish 1 a.x 1; 1 accepted 1; 1 publish 2 a.x 1; 1 accepted 2; 1 publish 3 a.x 0; 1 accepted 3
+    2 open 20 feed 0; 2 subscribe 20 a.*; 2 subscribed 20 a.*; 2 subscribe 20 *.x; 2 subscribed 20 *.x
+    1 publish 4 a.x 1; 1 accepted 4; 1 publish 5 a.y 0; 1 accepted 5; 1 publish 6 b.y 0; 1 accepted 6
+    2 got 20 1 2 0 finish a.x 1; 2 got 20 1 4 0 finish a.x 0; 2 got 20 1 5 0 finish a.y 0
+    1 publish 7 a.x 1; 1 accepted 7; 1 publish 8 a.x 0; 1 accepted 8; 2 got 20 1 8 1 finish a.x 0
+    1 done; 2 done; 9 counts 12 12 0; 9 logged 0
+"""
+VALUE, FIRST_LIVE = "2 got 20 1 2 0 finish a.x 1", "2 got 20 1 4 0 finish a.x 0"
 SENDER_DIES = ("1 bounced 4 20 closed 1", ""), ("1 done", "")
 WORKER_IS_KILLED = ("2 left", "")
 
@@ -148,6 +160,84 @@ class Checker(unittest.TestCase):
     def test_a_member_gets_no_more_than_its_concurrency(self) -> None:
         too_soon = "3 released 30 1 1; 3 got 30 1 6 0 finish", "3 got 30 1 6 0 finish; 3 released 30 1 1"
         self.assertEqual(kinds(POOL, too_soon), ["concurrency"])
+
+
+def copies(change: int) -> tuple[str, str]:
+    return "counts 12 12", f"counts {12 + change} {12 + change}"
+
+
+class Feeds(unittest.TestCase):
+    def test_a_sound_history_passes(self) -> None:
+        self.assertEqual(kinds(FEED), [])
+
+    def test_each_breach_is_found(self) -> None:
+        second = "2 got 20 1 5 0 finish a.y 0"
+        for expected, old, new, more_copies in [
+            ("reordering", f"{FIRST_LIVE}; {second}", f"{second}; {FIRST_LIVE}", 0),
+            ("duplicate, duplicate", second, f"{second}; {second}", 1),
+            ("wrong name", second, "2 got 20 1 5 0 finish a.* 0", 0),
+            ("unsubscribed", second, f"{second}; 2 got 20 1 6 0 finish b.y 0", 1),
+            ("unsubscribed", VALUE, f"{VALUE}; 2 got 20 1 3 0 finish a.x 0", 1),
+            ("no value", VALUE, "", -1),
+            ("unsubscribed, no value", VALUE, "2 got 20 1 2 0 finish a.x 0", 0),
+            ("stale value, gap", VALUE, "2 got 20 1 1 0 finish a.x 1", 0),
+            ("false value", VALUE, "2 got 20 1 3 0 finish a.x 1", 0),
+            ("false value, repeat", VALUE, "2 got 20 1 4 0 finish a.x 1", 0),
+            ("late value", f"{VALUE}; {FIRST_LIVE}", f"{FIRST_LIVE}; {VALUE}", 0),
+            ("repeat", VALUE, f"{VALUE}; {VALUE}", 1),
+            ("gap", FIRST_LIVE, "", -1),
+            ("gap", second, "", -1),
+            ("gap", "1 8 1 finish", "1 8 0 finish", 0),
+            ("false miss", "1 8 1 finish", "1 8 2 finish", 0),
+            ("false miss", "1 5 0 finish", "1 5 1 finish", 0),
+            ("unseen", "9 logged", "9 logged", 1),
+        ]:
+            with self.subTest(old=old, new=new):
+                self.assertEqual(", ".join(kinds(FEED, (old, new), copies(more_copies))), expected)
+
+    def test_an_ordinary_post_must_not_reach_a_pattern(self) -> None:
+        self.assertIn("misdelivered", kinds(FEED, ("1 publish 5 a.y 0", "1 post 5 a.y 0")))
+
+    def test_a_publish_that_overlaps_the_subscription_comes_as_its_value_or_after_it(self) -> None:
+        publish, granted = "1 publish 4 a.x 1;", "2 subscribed 20 a.*"
+        overlaps = (publish, ""), (granted, publish + granted)
+        as_value = VALUE, "2 got 20 1 4 0 finish a.x 1"
+        self.assertEqual(kinds(FEED, *overlaps), [])
+        self.assertEqual(kinds(FEED, *overlaps, (FIRST_LIVE, ""), as_value, copies(-1)), [])
+        self.assertEqual(kinds(FEED, *overlaps, as_value), ["repeat"])
+        self.assertEqual(kinds(FEED, *overlaps, (FIRST_LIVE, ""), copies(-1)), ["gap"])
+
+    def test_only_the_end_of_every_matching_subscription_cuts_a_snapshot_short(self) -> None:
+        def leaving(*patterns: str) -> tuple[str, str]:
+            return VALUE, "; ".join(f"2 unsubscribe 20 {each}; 2 unsubscribed 20 {each}" for each in patterns)
+
+        ends = FEED[FEED.index("1 publish 7"):FEED.index("1 done")], ""
+        self.assertEqual(kinds(FEED, leaving("a.*"), ends, copies(-4)), ["no value"])
+        self.assertEqual(kinds(FEED, leaving("a.*", "*.x"), ends, copies(-4)), [])
+        self.assertEqual(kinds(FEED, (VALUE, "9 stopping 2 0"), ends, copies(-4)), [])
+
+    def test_a_miss_must_be_told_though_the_subscription_that_had_it_has_ended(self) -> None:
+        leaves = "1 publish 8", "2 unsubscribe 20 a.*; 2 unsubscribed 20 a.*; 1 publish 8"
+        self.assertEqual(kinds(FEED, leaves), [])
+        self.assertEqual(kinds(FEED, leaves, ("1 8 1 finish", "1 8 0 finish")), ["gap"])
+
+    def test_new_code_gets_what_waited_and_then_a_snapshot(self) -> None:
+        def reloaded(*receipts: str) -> list[str]:
+            successor = "3 start native 2; 3 open 30 feed 0; 3 inherit 30 a.*; 3 subscribed 30 a.*"
+            return kinds(FEED, ("2 got 20 1 8 1 finish a.x 0", "; ".join([successor, *receipts])),
+                         ("2 done", "3 done"), copies(len(receipts) - 1))
+
+        waited, value = "3 got 30 1 8 1 finish a.x 0", "3 got 30 1 7 0 finish a.x 1"
+        self.assertEqual(reloaded(waited, value), [])
+        self.assertEqual(reloaded(waited), ["no value"])
+        self.assertEqual(reloaded("3 got 30 1 5 0 finish a.y 0", waited, value), ["duplicate"])
+
+    def test_a_retained_value_that_a_killed_client_had_not_reported_is_a_dead_letter(self) -> None:
+        killed = ("2 start native", "2 start shm"), ("2 done", "9 dead_value 20 a.x 4 closed 1 2")
+        no_bounces = "1 done", ""
+        self.assertEqual(kinds(FEED, *killed, no_bounces, ("12 12 0; 9 logged 0", "12 8 4; 9 logged 4")), [])
+        self.assertEqual(kinds(FEED, *killed, no_bounces, ("12 12 0; 9 logged 0", "11 7 4; 9 logged 4")),
+                         ["uncounted"])
 
 
 class Flatness(unittest.TestCase):
