@@ -30,6 +30,7 @@ include daemon/delivery/local.mk
 include daemon/dispatch/local.mk
 include daemon/disk/local.mk
 include daemon/topic/local.mk
+include daemon/saving/local.mk
 include daemon/queue/local.mk
 include daemon/store/local.mk
 include daemon/isolate/local.mk

@@ -6,6 +6,7 @@
 #include "daemon/native/launcher.h"
 #include "daemon/options.h"
 #include "daemon/queue/queue_table.h"
+#include "daemon/saving/saver.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/server.h"
 #include "daemon/server/signals.h"
@@ -89,13 +90,16 @@ static _Noreturn void exit_without_teardown(struct broker *broker, int status, u
 }
 
 /* Returns how long it has waited for the disk, which no deadline limits. */
-static uint64_t close_state(struct broker *broker) {
+static uint64_t close_state(struct service *service) {
+    struct broker *broker = service->broker;
     uint64_t began = clock_now();
     if (!broker->disk)
         return 0;
-    if (disk_is_in_use(broker->disk))
-        systemd_begin_long_wait();
     exchange_refuse_publishes(broker->exchange);
+    if (service->saver)
+        saver_stop(service->saver);
+    if (disk_is_busy(broker->disk) || disk_is_in_use(broker->disk))
+        systemd_begin_long_wait();
     stores_close(broker);
     queues_stop(broker);
     disk_close(broker->disk);
@@ -121,7 +125,8 @@ static int serve(struct settings *settings) {
     if (!error)
         error = queues_start(service.broker, &fault);
     if (!error)
-        error = disk_open(disk, &fault);
+        error =
+            (service.saver = saver_new(service.broker)) ? disk_open(disk, &fault) : fault_no_memory(&fault);
     if (!error)
         error = cluster_start(&service, &fault);
     if (!error)
@@ -135,7 +140,7 @@ static int serve(struct settings *settings) {
     int status = error ? fail_to_start(&fault, EXIT_FAILURE) : EXIT_SUCCESS;
     bool has_cluster_stopped = cluster_stop(&service, deadlines.cluster);
     struct queue_table *queues = service.broker->queues;
-    deadlines.workers += close_state(service.broker);
+    deadlines.workers += close_state(&service);
     if (!has_cluster_stopped) {
         scheduler_stop(&service.broker->scheduler, deadlines.workers);
         exit_without_teardown(service.broker, status,
@@ -150,6 +155,7 @@ static int serve(struct settings *settings) {
     sockets_free(sockets);
     free(fs);
     queues_free(queues);
+    free(service.saver);
     disk_free(disk);
     cluster_free(&service);
     flush_log(deadlines.workers);

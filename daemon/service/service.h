@@ -14,6 +14,7 @@ struct service {
     struct access *access;
     struct settings *settings;
     struct supervisor *supervisor;
+    struct saver *saver;
     struct cluster_ops *cluster; /* NULL if there is no cluster */
     struct listener *listener;
     /* Recreates the socket file if it was deleted. Any thread may call it. NULL until the daemon listens. */

@@ -14,6 +14,7 @@
  * This header has the state that those modules share. */
 #pragma once
 
+#include "daemon/base/text_list.h"
 #include "daemon/dispatch/hub.h"
 #include "daemon/topic/pattern_index.h"
 #include "daemon/topic/skip_list.h"
@@ -84,9 +85,17 @@ struct retained_values {
     struct skip_list by_name;
     struct table payers; /* by uid */
     uint64_t count, bytes;
-    struct list changed; /* since they were last saved; this has cleared values too */
-    struct list being_saved;
-    /* Optional, with the exchange's lock held: `changed` is no longer empty. */
+
+    /* Each value that differs from the disk's is in one of these lists, also if it is cleared. */
+    struct list changed;      /* since the last save began */
+    struct list due;          /* before that */
+    struct list being_saved;  /* in the disk's present batch */
+    struct skip_list cleared; /* the cleared values among those; none of their names is in `by_name` */
+
+    bool has_unread;                   /* the database has not opened yet, and may hold any value */
+    struct text_list cleared_patterns; /* which of those are cleared */
+
+    /* Optional, with the exchange's lock held: there is something new to save. */
     void (*on_change)(void *context);
     void *context;
 };

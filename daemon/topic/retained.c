@@ -1,5 +1,7 @@
 #include "daemon/topic/retained.h"
 
+#include "proto/glob_match.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -69,6 +71,8 @@ static void drop_message(struct exchange *exchange, struct retained *retained) {
 }
 
 static void free_retained(struct exchange *exchange, struct retained *retained) {
+    if (retained->is_cleared)
+        skip_list_remove(&exchange->retained.cleared, &retained->node);
     list_remove(&retained->change_link);
     drop_message(exchange, retained);
     free(retained);
@@ -80,8 +84,8 @@ static struct retained *retained_of(struct skip_node *node) {
     return node ? container_of(node, struct retained, node) : NULL;
 }
 
-static struct retained *find(struct exchange *exchange, const char *name, size_t size) {
-    struct skip_node *node = skip_list_seek(&exchange->retained.by_name, name, size);
+static struct retained *find(struct skip_list *list, const char *name, size_t size) {
+    struct skip_node *node = skip_list_seek(list, name, size);
     return node && skip_node_compare(node, name, size) == 0 ? retained_of(node) : NULL;
 }
 
@@ -162,7 +166,7 @@ void retained_discard(struct exchange *exchange, const struct retained_draft *dr
 /* Returns false if out of memory. */
 static bool make_draft(struct exchange *exchange, const struct saved_value *from,
                        struct retained_draft *out) {
-    struct retained *present = find(exchange, from->name, from->name_size);
+    struct retained *present = find(&exchange->retained.by_name, from->name, from->name_size);
     *out = (struct retained_draft){present ? present : make_entry(exchange, from->name_size), present != NULL,
                                    make_message(exchange, from),
                                    payer_acquire(exchange, from->uid, from->has_quota)};
@@ -206,23 +210,40 @@ int retained_prepare(struct exchange *exchange, const struct message *post, bool
     return error;
 }
 
+/* Saving a new value replaces the row of one that was cleared, so that clearing need not be saved. */
+static void add_entry(struct exchange *exchange, struct retained *retained) {
+    struct retained_values *values = &exchange->retained;
+    struct retained *cleared = find(&values->cleared, retained->node.name, retained->node.name_size);
+    retained->may_be_saved |= cleared || values->has_unread;
+    if (cleared)
+        free_retained(exchange, cleared);
+    skip_list_add(&values->by_name, &retained->node);
+    values->count++;
+}
+
 static void apply(struct exchange *exchange, const struct retained_draft *draft) {
     if (draft->replaces)
         drop_message(exchange, draft->retained);
     set_message(exchange, draft->retained, draft->message, draft->payer);
-    if (!draft->replaces) {
-        skip_list_add(&exchange->retained.by_name, &draft->retained->node);
-        exchange->retained.count++;
-    }
+    if (!draft->replaces)
+        add_entry(exchange, draft->retained);
 }
 
-/* A name that is cleared and then retained again has two changes, which must be saved in that order. */
+static void call_on_change(struct retained_values *values) {
+    if (values->on_change)
+        values->on_change(values->context);
+}
+
+/* A value that is due stays so. Otherwise no save would ever reach one that changes often. */
 static void note_change(struct exchange *exchange, struct retained *retained) {
     struct retained_values *values = &exchange->retained;
+    if (!list_is_empty(&retained->change_link) && !retained->is_being_saved)
+        return;
     bool is_first = list_is_empty(&values->changed);
+    retained->is_being_saved = false;
     list_move(&values->changed, &retained->change_link);
-    if (is_first && values->on_change)
-        values->on_change(values->context);
+    if (is_first)
+        call_on_change(values);
 }
 
 void retained_commit(struct exchange *exchange, const struct retained_draft *draft, uint64_t serial) {
@@ -242,7 +263,78 @@ void retained_clear(struct exchange *exchange, struct retained *retained) {
     refund(exchange, retained);
     set_message(exchange, retained, message_drop_value(retained->message), retained->payer);
     retained->is_cleared = true;
+    skip_list_add(&exchange->retained.cleared, &retained->node);
     note_change(exchange, retained);
+}
+
+/* Clearing what the database holds, before it has opened */
+
+/* The name gets a value that is cleared at once, which leaves the usual record of a clearing. */
+static int clear_unread_name(struct actor *caller, const char *name, struct fault *fault) {
+    struct exchange *exchange = caller->broker->exchange;
+    struct saved_value nil = {
+        name,
+        strlen(name),
+        VALUE_NIL,
+        0,
+        caller->identity.uid,
+        account_is_quota(caller->account) && !relaxed_load(&caller->account->is_exempt)};
+    struct retained_draft draft;
+    if (find(&exchange->retained.by_name, name, nil.name_size))
+        return 0;
+    if (!make_draft(exchange, &nil, &draft))
+        return fault_no_memory(fault);
+    int error = check_room_for(exchange, &draft, fault);
+    if (error) {
+        retained_discard(exchange, &draft);
+        return error;
+    }
+    apply(exchange, &draft);
+    retained_clear(exchange, draft.retained);
+    return 0;
+}
+
+static bool is_in_cleared_pattern(const struct retained_values *values, const char *name, size_t size) {
+    for (size_t index = 0; index < values->cleared_patterns.count; index++)
+        if (glob_match(values->cleared_patterns.items[index], name, size, GLOB_STAR_MATCHES_ALL))
+            return true;
+    return false;
+}
+
+static int clear_unread_pattern(struct retained_values *values, const char *pattern, struct fault *fault) {
+    enum { MOST_PATTERNS = 256 };
+    struct text_list *patterns = &values->cleared_patterns;
+    if (is_in_cleared_pattern(values, pattern, strlen(pattern)))
+        return 0;
+    if (patterns->count == MOST_PATTERNS)
+        return fault_set(fault, ISO_E_LIMIT,
+                         "the saved values cannot be read, and %d patterns already wait to be cleared there; "
+                         "an administrator can find the cause in the daemon's log",
+                         MOST_PATTERNS);
+    if (!patterns->items && !(patterns->items = calloc(MOST_PATTERNS, sizeof *patterns->items)))
+        return fault_no_memory(fault);
+    if (!(patterns->items[patterns->count] = strdup(pattern)))
+        return fault_no_memory(fault);
+    patterns->count++;
+    call_on_change(values);
+    return 0;
+}
+
+/* Only a star matches a star. So a rule or a pattern that matches a pattern's text covers all of its names.
+ */
+int retained_clear_unread(struct actor *caller, const char *pattern, struct fault *fault) {
+    struct exchange *exchange = caller->broker->exchange;
+    assert(lock_is_held(exchange_lock(exchange)));
+    if (!exchange->retained.has_unread)
+        return 0;
+    lock_acquire(&caller->lock);
+    bool may_clear = actor_has_right(caller, TOPIC_WRITE, pattern, strlen(pattern));
+    lock_release(&caller->lock);
+    if (!may_clear)
+        return 0;
+    return name_is_pattern(pattern, strlen(pattern))
+               ? clear_unread_pattern(&exchange->retained, pattern, fault)
+               : clear_unread_name(caller, pattern, fault);
 }
 
 /* Saving */
@@ -250,46 +342,90 @@ void retained_clear(struct exchange *exchange, struct retained *retained) {
 bool retained_restore(struct exchange *exchange, const struct saved_value *saved) {
     lock_scope(exchange_lock(exchange));
     struct retained_draft draft;
+    if (find(&exchange->retained.cleared, saved->name, saved->name_size))
+        return true;
     if (!make_draft(exchange, saved, &draft))
         return false;
     draft.retained->may_be_saved = true;
-    if (draft.replaces)
+    if (draft.replaces) {
         retained_discard(exchange, &draft);
-    else
-        apply(exchange, &draft);
+        return true;
+    }
+    apply(exchange, &draft);
+    if (is_in_cleared_pattern(&exchange->retained, saved->name, saved->name_size))
+        retained_clear(exchange, draft.retained);
     return true;
+}
+
+static void forget_cleared_patterns(struct retained_values *values) {
+    text_list_deinit(&values->cleared_patterns);
+    values->cleared_patterns = (struct text_list){0};
+}
+
+void retained_set_unread(struct exchange *exchange, bool has_unread) {
+    lock_scope(exchange_lock(exchange));
+    exchange->retained.has_unread = has_unread;
+    forget_cleared_patterns(&exchange->retained);
+}
+
+void retained_set_on_change(struct exchange *exchange, void (*on_change)(void *context), void *context) {
+    lock_scope(exchange_lock(exchange));
+    exchange->retained.on_change = on_change;
+    exchange->retained.context = context;
+}
+
+static bool has_changes(const struct retained_values *values) {
+    return !list_is_empty(&values->changed) || !list_is_empty(&values->due) ||
+           !list_is_empty(&values->being_saved) || values->cleared_patterns.count;
+}
+
+void retained_repeat_on_change(struct exchange *exchange) {
+    lock_scope(exchange_lock(exchange));
+    if (has_changes(&exchange->retained))
+        call_on_change(&exchange->retained);
+}
+
+bool retained_has_changes(struct exchange *exchange) {
+    lock_scope(exchange_lock(exchange));
+    return has_changes(&exchange->retained);
+}
+
+void retained_begin_saving(struct exchange *exchange) {
+    lock_scope(exchange_lock(exchange));
+    list_move_all(&exchange->retained.due, &exchange->retained.changed);
 }
 
 bool retained_take_change(struct exchange *exchange, struct retained_change *out) {
     lock_scope(exchange_lock(exchange));
-    struct retained *retained = list_first(&exchange->retained.changed, struct retained, change_link);
+    struct retained *retained = list_first(&exchange->retained.due, struct retained, change_link);
     if (!retained)
         return false;
     list_move(&exchange->retained.being_saved, &retained->change_link);
-    retained->may_be_saved = true;
+    retained->may_be_saved = retained->is_being_saved = true;
     *out = (struct retained_change){retained_copy(retained->message), retained->is_cleared,
                                     account_is_quota(retained->payer->account)};
     return true;
 }
 
-bool retained_end_saving(struct exchange *exchange, bool are_saved) {
+bool retained_end_batch(struct exchange *exchange, bool are_saved) {
     struct retained_values *values = &exchange->retained;
     lock_scope(exchange_lock(exchange));
-    if (!are_saved) {
-        list_move_all(&values->being_saved, &values->changed);
-        list_move_all(&values->changed, &values->being_saved);
-    }
     list_for_each (retained, &values->being_saved, struct retained, change_link) {
+        retained->is_being_saved = false;
         list_remove(&retained->change_link);
-        if (retained->is_cleared)
+        if (!are_saved)
+            list_append(&values->due, &retained->change_link);
+        else if (retained->is_cleared)
             free_retained(exchange, retained);
     }
-    return !list_is_empty(&values->changed);
+    return !list_is_empty(&values->due);
 }
 
 void retained_init(struct exchange *exchange) {
     skip_list_init(&exchange->retained.by_name);
+    skip_list_init(&exchange->retained.cleared);
     list_init(&exchange->retained.changed);
+    list_init(&exchange->retained.due);
     list_init(&exchange->retained.being_saved);
 }
 
@@ -301,8 +437,9 @@ void retained_deinit(struct exchange *exchange) {
         next = skip_node_next(node);
         free_retained(exchange, retained_of(node));
     }
-    list_for_each (cleared, &values->changed, struct retained, change_link)
-        free_retained(exchange, cleared);
+    while (values->cleared.first[0])
+        free_retained(exchange, retained_of(values->cleared.first[0]));
+    forget_cleared_patterns(values);
     skip_list_init(&values->by_name);
     values->count = 0;
 }

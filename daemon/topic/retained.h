@@ -11,7 +11,8 @@ struct retained {
     struct message *message; /* with the name, the value, the publisher's uid and the time */
     uint64_t serial;         /* of its publish, or 0 if that was before the daemon started */
     struct retained_payer *payer;
-    struct list change_link; /* in `changed` or `being_saved`, unless the disk has this value */
+    struct list change_link; /* in one of the lists of changes, unless the disk has this value */
+    bool is_being_saved;     /* that list is `being_saved` */
     bool may_be_saved;       /* so its clearing has to be saved too */
     bool is_cleared;         /* it remains only until that is done */
     struct skip_node node;
@@ -40,6 +41,10 @@ void retained_discard(struct exchange *exchange, const struct retained_draft *dr
 
 void retained_clear(struct exchange *exchange, struct retained *retained);
 
+/* If the database has not opened yet, this clears the values that it holds for a name or a pattern. It does
+ * nothing unless the caller may clear every name that matches. */
+int retained_clear_unread(struct actor *caller, const char *pattern, struct fault *fault);
+
 /* The *candidates* for a pattern are the values whose names begin as the pattern does, up to its first star.
  * These give the first candidate whose name comes after `after`, which may be empty, and then each next one.
  * They return NULL at the end. */
@@ -50,7 +55,7 @@ struct retained *retained_next_candidate(struct retained *retained, const char *
 /* Makes a message that is marked as retained, and shares a large payload. Returns NULL if out of memory. */
 struct message *retained_copy(const struct message *original);
 
-/* For the code that saves them. These take the exchange's lock themselves. */
+/* For the code that saves them (daemon/saving). These take the exchange's lock themselves. */
 
 struct saved_value {
     const char *name;
@@ -61,18 +66,33 @@ struct saved_value {
     bool has_quota;
 };
 
-/* Adds a value from the disk, unless its name has a newer one. No limit refuses it. Returns false if out of
- * memory. */
+/* Adds a value from the disk, unless its name has a newer one or has been cleared. No limit refuses it.
+ * Returns false if out of memory. */
 bool retained_restore(struct exchange *exchange, const struct saved_value *saved);
+
+/* Says whether the disk may have values that retained_restore is still to get. */
+void retained_set_unread(struct exchange *exchange, bool has_unread);
+
+/* `on_change` may be NULL. It is called with the exchange's lock held, at the first change after a save has
+ * begun, and perhaps at later ones. */
+void retained_set_on_change(struct exchange *exchange, void (*on_change)(void *context), void *context);
+
+/* Calls `on_change` if anything is unsaved. */
+void retained_repeat_on_change(struct exchange *exchange);
+
+bool retained_has_changes(struct exchange *exchange);
+
+/* Makes all the changes so far *due*. Later ones wait for the next save, so that this one ends. */
+void retained_begin_saving(struct exchange *exchange);
 
 struct retained_change {
     struct message *message; /* from retained_copy, for the caller to free; NULL if out of memory */
     bool is_cleared, has_quota;
 };
 
-/* Takes the oldest change, or returns false if there is none. */
+/* Takes the oldest change that is due, or returns false if there is none. */
 bool retained_take_change(struct exchange *exchange, struct retained_change *out);
 
-/* Says whether the changes that were taken are on the disk now. If not, they count as changes again. Returns
- * whether any change is left. */
-bool retained_end_saving(struct exchange *exchange, bool are_saved);
+/* Says whether the changes that were taken are on the disk now. If not, they are due again. Returns whether
+ * any change is due. */
+bool retained_end_batch(struct exchange *exchange, bool are_saved);

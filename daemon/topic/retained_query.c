@@ -145,7 +145,12 @@ int retained_query_begin(struct actor *caller, const struct retained_query *quer
     struct search *search = calloc(1, sizeof *search);
     if (!search)
         return fault_no_memory(fault);
-    if ((error = request_begin_work(caller, NEVER, out, fault))) {
+    memcpy(search->pattern, query->pattern, query->pattern_size);
+    if (query->clears && !query->after_size) {
+        lock_scope(exchange_lock(caller->broker->exchange));
+        error = retained_clear_unread(caller, search->pattern, fault);
+    }
+    if (error || (error = request_begin_work(caller, NEVER, out, fault))) {
         free(search);
         return error;
     }
@@ -153,7 +158,6 @@ int retained_query_begin(struct actor *caller, const struct retained_query *quer
     search->request = request_retain(*out);
     search->clears = query->clears;
     search->wants_one_row = query->wants_one_row;
-    memcpy(search->pattern, query->pattern, query->pattern_size);
     if (query->after_size)
         copy_name(&search->last_seen, query->after, query->after_size);
     account_charge(caller->account, sizeof *search);

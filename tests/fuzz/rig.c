@@ -7,12 +7,14 @@
 #include "daemon/isolate/spawn.h"
 #include "daemon/lua/launcher.h"
 #include "daemon/queue/queue_table.h"
+#include "daemon/saving/saver.h"
 #include "daemon/sched/worker.h"
 #include "daemon/server/shutdown.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/broker_setup.h"
 #include "daemon/service/supervisor/supervisor.h"
 #include "daemon/store/store.h"
+#include "daemon/topic/setup.h"
 #include "proto/utf8.h"
 
 #include <event2/thread.h>
@@ -143,6 +145,7 @@ void rig_start(struct rig *rig, const char *more_config) {
     service->supervisor = supervisor_new(service);
     service->broker->disk = disk_new(rig->settings.state_folder);
     require(service->broker->disk && queues_start(service->broker, &fault) == 0);
+    require((service->saver = saver_new(service->broker)) != NULL);
     require(disk_open(service->broker->disk, &fault) == 0);
     require(cluster_start(service, &fault) == 0 && settings_start(service, &fault) == 0);
     rig->loop.service = service;
@@ -205,6 +208,8 @@ void rig_stop(struct rig *rig) {
     require(cluster_stop(service, deadline));
     struct disk *disk = service->broker->disk;
     struct queue_table *queues = service->broker->queues;
+    exchange_refuse_publishes(service->broker->exchange);
+    saver_stop(service->saver);
     stores_close(service->broker);
     queues_stop(service->broker);
     disk_close(disk);
@@ -212,6 +217,7 @@ void rig_stop(struct rig *rig) {
     access_free(service->access);
     require(broker_free(service->broker, deadline));
     queues_free(queues);
+    free(service->saver);
     disk_free(disk);
     scratch_remove("state");
     cluster_free(service);

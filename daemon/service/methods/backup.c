@@ -3,6 +3,7 @@
 #include "daemon/delivery/request.h"
 #include "daemon/disk/disk.h"
 #include "daemon/disk/snapshot.h"
+#include "daemon/saving/saver.h"
 #include "daemon/service/methods/methods.h"
 
 #include <stdlib.h>
@@ -12,6 +13,7 @@ enum { SMALLEST_PIECE = 256, LARGEST_PIECE = 1 << 20 };
 
 struct piece_task {
     struct disk_task task;
+    struct save save;        /* of the retained values, before the first piece */
     struct request *request; /* retained */
     uint64_t offset;
     size_t size;
@@ -65,6 +67,12 @@ static void finish_piece(struct disk_task *task, struct database *database, cons
     free(piece);
 }
 
+/* This goes on even if the save has failed, since a copy of the jobs is then needed most. */
+static void submit_after_save(struct save *save) {
+    struct piece_task *piece = container_of(save, struct piece_task, save);
+    disk_submit(piece->request->owner->broker->disk, &piece->task);
+}
+
 static int backup(struct invocation *invocation) {
     struct broker *broker = invocation->caller->broker;
     uint64_t message_size = broker->limits.message_size, mailbox_size = broker->limits.mailbox_size;
@@ -80,10 +88,12 @@ static int backup(struct invocation *invocation) {
         return error;
     }
     *piece = (struct piece_task){.task.finish = finish_piece,
+                                 .save.on_end = submit_after_save,
                                  .request = request_retain(invocation->pending),
                                  .offset = invocation->params.cursor.uint,
                                  .size = size};
-    disk_submit(broker->disk, &piece->task);
+    if (piece->offset || !saver_save(invocation->service->saver, &piece->save))
+        disk_submit(broker->disk, &piece->task);
     return 0;
 }
 

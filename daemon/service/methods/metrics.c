@@ -3,6 +3,7 @@
 #include "daemon/queue/queue.h"
 #include "daemon/service/methods/methods.h"
 #include "daemon/service/supervisor/entry.h"
+#include "daemon/topic/exchange.h"
 #include "proto/utf8.h"
 
 #include <inttypes.h>
@@ -122,6 +123,14 @@ static void write_workers(struct buffer *out, struct scheduler *scheduler) {
     write_metric(out, "workers_max", "The most workers that run at once.", scheduler->max_workers);
     write_metric(out, "workers_stuck", "Workers that are stuck or blocked in an isolate.",
                  scheduler->stuck_count);
+}
+
+static void write_retained(struct buffer *out, struct exchange *exchange) {
+    lock_acquire(exchange_lock(exchange));
+    uint64_t count = exchange->retained.count, bytes = exchange->retained.bytes;
+    lock_release(exchange_lock(exchange));
+    write_metric(out, "retained_values", "Names that have a retained value.", count);
+    write_metric(out, "retained_bytes", "The memory that the retained values take.", bytes);
 }
 
 enum isolate_metric {
@@ -276,6 +285,7 @@ static int metrics(struct invocation *invocation) {
     scoped_buffer text = {0};
     scoped_buffer rows = {0};
     write_traffic(&text, broker);
+    write_retained(&text, broker->exchange);
     write_workers(&text, &broker->scheduler);
     write_metric(&text, "memory_bytes", "All that the daemon accounts for.",
                  relaxed_load(&broker->account.total));

@@ -7,6 +7,8 @@ import os
 import sqlite3
 from pathlib import Path
 
+from faulty_disk import FaultyDisk
+from harness import ISOPORTD
 from state_case import StateTest
 
 FORMATS = Path(__file__).parent / "formats"
@@ -14,17 +16,20 @@ SCHEMA = "SELECT type, name, sql FROM sqlite_master ORDER BY name"
 DONE, RETRIED, FAILED, HEAD, HELD, DELAYED, CANCELLED, READY, POSTED, REMOTE, HIGHEST = range(1, 12)
 
 
-def load(version, path):
+def load(version, path, is_backup=False):
     with contextlib.closing(sqlite3.connect(path)) as connection:
         connection.executescript((FORMATS / f"{version}.sql").read_text())
-        connection.execute("PRAGMA journal_mode = WAL")  # as a daemon leaves it, and unlike a backup
+        if not is_backup:
+            connection.execute("PRAGMA journal_mode = WAL")  # as a daemon leaves it
 
 
 class Format1(StateTest):
+    version, highest_id = 1, HIGHEST
+
     def setUp(self):
         super().setUp()
         self.state.mkdir()
-        load(1, self.database)
+        load(self.version, self.database)
         # A key belongs to a uid, and the dump was made by root.
         self.sql(f"UPDATE job_keys SET sender = {os.geteuid()} WHERE sender = 0")
         self.start()
@@ -35,7 +40,8 @@ class Format1(StateTest):
 
     def test_the_queues_have_their_settings_and_counts(self):
         keys = "attempts", "backoff_ms", "timeout_ms", "ordered", "max_size", "keep_ms", "waiting", "failed"
-        self.assertEqual({row["name"]: [row[key] for key in keys] for row in self.rows("queues")}, {
+        self.assertEqual({row["name"]: [row[key] for key in keys] for row in self.rows("queues")
+                          if not row["capture"]}, {
             "work": [3, 300_000, 60_000, False, 1 << 20, 99 * 365 * 86_400_000, 5, 0],
             "once": [1, 1000, 0, False, 1 << 30, 86_400_000, 0, 1],
             "uplink": ["forever", 300_000, 0, True, 1 << 30, 86_400_000, 2, 0]})
@@ -80,13 +86,88 @@ class Format1(StateTest):
 
     def test_keys_are_known_and_no_id_is_used_again(self):
         self.assertEqual(self.enqueue("repeat", key="order-17"), DONE)
-        self.assertEqual(self.enqueue("new"), HIGHEST + 1)
+        self.assertEqual(self.enqueue("new"), self.highest_id + 1)
 
     def test_the_store_has_its_values(self):
         self.assertEqual([json.loads(line) for line in self.cli_output("store", "ledger").splitlines()], [
             {"key": "total", "value": 42}, {"key": "user/ann", "value": {"name": "Ann", "tags": ["a", "b"]}}])
         script = 'print(require("isoport.store").get("total"))'
         self.assertEqual(self.lua_lines(script, "--grant", "store=ledger"), ["42"])
+
+
+class Format2(Format1):
+    version, highest_id = 2, HIGHEST + 3
+
+    def test_the_queues_capture_and_their_jobs_have_their_names(self):
+        self.assertEqual({row["name"]: row["capture"] for row in self.rows("queues") if row["capture"]},
+                         {"alarms": ["alarm.*", "door"], "doors": ["door"]})
+        jobs = [self.job(id) for id in range(HIGHEST + 1, HIGHEST + 4)]
+        self.assertCountEqual([(job["queue"], job["name"], job["state"], job.get("message")) for job in jobs],
+                              [("alarms", "door", "failed", "open"), ("doors", "door", "waiting", None),
+                               ("alarms", "alarm.smoke", "waiting", None)])
+        self.client.post("alarm.flood", "cellar", publish=True)
+        self.assertEqual(self.drain("alarms"), ["kitchen", "cellar"])
+
+    def test_the_retained_values_are_there(self):
+        subscriber = self.connect()
+        subscriber.request("register", name="site.*", port=subscriber.open(), kind="topic")
+        values = subscriber.receive(), subscriber.receive()
+        self.assertEqual([(each.info["name"], each.message) for each in values],
+                         [("site.blob", bytes(range(256)) * 2), ("site.hall", {"celsius": 19.5})])
+
+
+class Migration(StateTest):
+    """From format 1 to format 2."""
+
+    def setUp(self):
+        super().setUp()
+        self.state.mkdir()
+        self.disk = FaultyDisk(self)
+
+    def assert_migrated(self):
+        self.assertEqual(self.client.request("job", id=FAILED)["message"], "failed")
+        self.client.request("queue_create", name="new", capture=["*"])
+        self.client.post("site.hall", "warm", retain=True)
+        self.assertEqual(self.drain("new"), ["warm"])
+        self.assertEqual({row["name"]: row["waiting"] for row in self.rows("queues")},
+                         {"work": 5, "once": 0, "uplink": 2, "new": 0})
+        self.stop()
+        self.assertEqual(self.sql("PRAGMA integrity_check"), [("ok",)])
+        load(2, self.folder / "recorded.db")
+        self.assertEqual(self.sql(SCHEMA), self.sql(SCHEMA, self.folder / "recorded.db"))
+
+    def test_a_backup_opens_and_its_ids_skip_ahead(self):
+        load(1, self.database, is_backup=True)
+        self.start()
+        self.assertGreater(self.enqueue("new", "once", delay_ms=60_000), 10**9)
+        self.client.request("job_delete", id=self.client.request("jobs", name="once")["rows"][-1]["id"])
+        self.assert_migrated()
+
+    def test_it_waits_while_the_disk_is_full(self):
+        load(1, self.database)
+        with self.disk.full():
+            self.start()
+            with self.refused("limit", "the disk is full"):
+                self.client.request("job", id=FAILED)
+        self.assert_migrated()
+
+    def test_a_crash_in_its_commit_loses_nothing(self):
+        load(1, self.database)
+        with self.disk.stalled("*-wal"):
+            daemon = self.start_program(ISOPORTD, "--socket", self.socket_path, "--state", self.state)
+            self.disk.wait_for_sync()
+            daemon.kill()
+        self.start()
+        self.assert_migrated()
+
+    def test_it_does_not_rewrite_a_backlog(self):
+        load(1, self.database)
+        self.sql("WITH RECURSIVE ids (n) AS (SELECT 100 UNION ALL SELECT n + 1 FROM ids WHERE n < 20000) "
+                 "INSERT INTO ready_jobs SELECT (1 << 49) + n, 0, 0, 0, 0, NULL, 0, zeroblob(100) FROM ids")
+        self.start()
+        self.assertLess(self.log_file.stat().st_size, self.database.stat().st_size / 20)
+        self.stop()
+        self.assertEqual(self.sql("PRAGMA user_version"), [(2,)])
 
 
 class Versions(StateTest):
