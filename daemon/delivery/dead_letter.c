@@ -57,6 +57,11 @@ size_t dead_letter_unlogged(struct actor *receiver, struct message *message, str
     struct broker *broker = receiver->broker;
     assert(registry_is_held(broker));
     bool counts = message_is_counted(message);
+    if (message->is_retained && !loss.was_delivered && loss.code == ISO_E_CLOSED) {
+        counter_add(COUNTER_POSTS_FINISHED,
+                    counts); /* nothing is lost, since the next subscription gets it */
+        counts = false;
+    }
     if (counts || message->call) /* a call that is detached ends by itself */
         broker->observer->on_dead_letter(receiver, message, loss.cause);
     if (message->call) {

@@ -129,15 +129,14 @@ class Snapshots(TopicTest):
         self.assertTrue(0 < queued < 300_000, queued)
 
     @pytest.mark.asan
-    def test_the_posts_that_were_held_become_dead_letters_if_the_subscriber_goes(self):
+    def test_held_posts_and_no_unread_values_become_dead_letters_if_the_subscriber_goes(self):
         sender, client = self.begin(numbered(3000, 1000))
-        queued = self.rows("clients", id=client.hello["id"])[0]["queued"]
         for number in range(10):
             sender.post("n.live", number, publish=True)
         self.disconnect(client)
-        self.wait_until(lambda: self.status()["dead_letters"] == queued + 10, "the dead letters")
+        self.wait_until(lambda: self.status()["dead_letters"] >= 10, "the dead letters")
         status = self.status()
-        self.assertEqual(status["accepted"], status["finished"] + status["dead_letters"])
+        self.assertEqual((status["dead_letters"], status["accepted"]), (10, status["finished"] + 10))
 
     def test_the_posts_that_were_held_still_arrive_after_unregister(self):
         sender, client = self.begin(numbered(3000, 1000))
