@@ -9,7 +9,6 @@ class TopicsPage(PageTest):
         page = (SOURCE / "docs/topics.md").read_text()
         self.assertEqual(len(transcript(page)), page.count("\n$ "))
         self.start_daemon()
-        self.type("cd")
         for command, shown in transcript(page):
             printed, status = self.type(command)
             self.assertRegex(printed, rf"\A{pattern_of(shown, False)}\Z", command)
