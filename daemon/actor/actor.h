@@ -11,6 +11,7 @@
 #include "daemon/sched/scheduler.h"
 
 struct actor;
+struct address;
 struct blocked_send;
 struct send_attempt;
 
@@ -64,6 +65,11 @@ struct actor_ops {
      * outcomes are those of send_post. After an error, the message is still the caller's. */
     int (*accept)(const struct send_attempt *attempt, struct blocked_send **blocked, struct fault *fault);
 
+    /* On the sender's runner, with no lock held, for a sender that stops at a refusal: whether a post to this
+     * address may follow the blocked one at once, because it will be refused if that is. The default is no.
+     */
+    bool (*may_follow)(const struct blocked_send *last, const struct address *to);
+
     /* For a proxy that makes calls of its own, and has no turns in which to take their results: this does the
      * work of request_end, on whichever thread calls that. It owns `value` and `text`. */
     void (*take_result)(struct request *call, int error, struct message *value, char *text);
@@ -88,7 +94,6 @@ struct actor_ops {
     bool is_process;         /* it represents a process on this machine */
     bool is_daemon;          /* it acts for the daemon, so an isolate that it spawns has no parent */
     bool halts_when_blocked; /* it takes no message while one of its sends is blocked, so it can deadlock */
-    bool can_stop_at_refusal; /* after a refused post it refuses the sender's later ones, if asked to */
     bool calls_outlive_ports; /* it can still answer a call after it has closed the port that was called */
 };
 

@@ -50,11 +50,9 @@ void flow_remove_blocked(struct flow *flow, struct blocked_send *blocked) {
 
 bool flow_may_follow(const struct flow *flow, const struct address *to) {
     const struct blocked_send *last = list_last(&flow->blocked_sends, struct blocked_send, sender_link);
-    if (!last || !last->sender->stops_at_refusal || !last->receiver->ops->can_stop_at_refusal ||
-        flow->has_refused_post || flow->blocked_bytes > FLOW_WINDOW)
-        return false;
-    struct destination latest = last->sender->address_cache[0];
-    return address_leads_to(to, latest) && latest.port->owner == last->receiver;
+    return last && last->sender->stops_at_refusal && last->receiver->ops->may_follow &&
+           !flow->has_refused_post && flow->blocked_bytes <= FLOW_WINDOW &&
+           last->receiver->ops->may_follow(last, to);
 }
 
 static uint64_t heartbeat_interval(const struct actor *client) {

@@ -4,7 +4,7 @@
  *
  * A client can ask that no post of its be accepted after one was refused. Reading then pauses at every
  * blocked send, since a later post could go to a new holder of the name and be accepted first. It goes on
- * only for more posts to the same queue, so that those share a commit. */
+ * only for more posts to the same queue, or the same captured name, so that those share a commit. */
 #pragma once
 
 #include "daemon/delivery/address.h"

@@ -147,6 +147,11 @@ void intake_hold(struct queue *queue, bool holds) {
         queue_submit(queue, &queue->intake_task);
 }
 
+bool intake_may_follow(const struct blocked_send *last, const struct address *to) {
+    struct destination latest = last->sender->address_cache[0];
+    return address_leads_to(to, latest) && latest.port->owner == last->receiver;
+}
+
 bool intake_defer(struct blocked_send *blocked) {
     append(queue_of(blocked->receiver), &blocked->mail);
     return true;
@@ -288,8 +293,7 @@ static void write_post(struct job_adder *adder, struct mail *mail) {
                           .sender = sender ? sender_of(sender) : sql_integer(message->sender.uid)};
     if (message->is_captured)
         job.name = (struct column_bytes){message_name(message), message->name_size};
-    bool follows_refusal = mail->kind == MAIL_BLOCKED_SEND && sender && sender->was_refused_late;
-    message->context = follows_refusal ? 0 : job_adder_add(adder, &job);
+    message->context = sender && sender->was_refused_late ? 0 : job_adder_add(adder, &job);
 }
 
 /* Moves the intake to the end of `taken`, and returns how much of `reserved_bytes` has been taken in all. */
@@ -355,23 +359,30 @@ static void answer_enqueue(struct queue *queue, struct pending_enqueue *pending,
     free(pending);
 }
 
+/* Returns the error for a post whose sender waits, or NULL. `gap` is storage for it. */
+static const struct fault *outcome_of(struct actor *sender, const struct message *post,
+                                      const struct fault *failure, struct fault *gap) {
+    if (!failure && !post->context && explain_stop_at_refusal(gap))
+        failure = gap;
+    if (failure && sender->stops_at_refusal)
+        sender->was_refused_late = true;
+    return failure;
+}
+
 /* With the queue's lock held. */
 static void answer_post(struct blocked_send *post, const struct fault *failure, struct list *ended) {
     struct fault gap;
-    if (!failure && !post->message->context && explain_stop_at_refusal(&gap))
-        failure = &gap;
-    if (failure && post->sender->stops_at_refusal)
-        post->sender->was_refused_late = true;
+    failure = outcome_of(post->sender, post->message, failure, &gap);
     blocked_send_end_deferred(post, failure_shown_to(post->sender, failure), ended);
 }
 
 /* A copy that was accepted at once goes to `accepted`. */
 static void answer_captured(struct queue *queue, struct captured_post *captured, const struct fault *failure,
                             struct list *accepted) {
-    struct fault fault;
+    struct fault fault, gap;
     account_refund(queue->hub.actor.account, memory_of_captured(captured));
     if (captured->receipt) {
-        if (failure)
+        if ((failure = outcome_of(captured->receipt->send->sender, captured->message, failure, &gap)))
             explain_not_captured(queue, captured->sender, failure, &fault);
         receipt_end_part(captured->receipt, failure ? &fault : NULL);
         message_free(captured->message);

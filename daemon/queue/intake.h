@@ -38,9 +38,10 @@ int intake_add_captured(struct queue *queue, const struct message *post, struct 
                         struct receipt *receipt, struct fault *fault);
 bool intake_is_behind(struct queue *queue);
 
-/* These are the queue's operations `admit`, `defer` and `capacity`. */
+/* These are the queue's operations `admit`, `defer`, `may_follow` and `capacity`. */
 int intake_admit(const struct send_attempt *attempt, struct fault *fault);
 bool intake_defer(struct blocked_send *blocked);
+bool intake_may_follow(const struct blocked_send *last, const struct address *to);
 struct capacity intake_capacity(struct actor *actor);
 
 /* The hub's operation `adopt`. It takes the posts that can be stored. */

@@ -274,6 +274,16 @@ int publish_if_topic(struct actor *sender, const struct send *send, enum post_mo
     return 0;
 }
 
+/* The same name has the same captures, and a queue that has failed one post refuses those behind it. */
+bool publish_may_follow(const struct blocked_send *last, const struct address *to) {
+    if (last->will_fail)
+        return false;
+    if (!to->name)
+        return to->port == last->port;
+    return to->name_size == last->name_size && memcmp(to->name, last->name, to->name_size) == 0 &&
+           find_holder(last->sender, to) <= HELD_BY_TOPIC;
+}
+
 void suggest_publish(struct actor *sender, const struct address *to, struct fault *fault) {
     struct exchange *exchange = sender->broker->exchange;
     if (!to->name || name_check(to->name, to->name_size, &(struct fault){0}) ||

@@ -31,5 +31,8 @@ static inline int post_or_publish(struct actor *sender, const struct send *send,
 /* A topic's operation `accept`, for a plain post to its name or its id. */
 int publish_posted(const struct send_attempt *attempt, struct blocked_send **blocked, struct fault *fault);
 
+/* The exchange's operation `may_follow`. */
+bool publish_may_follow(const struct blocked_send *last, const struct address *to);
+
 /* With a topic's lock held: publishes and frees a message of the daemon's, which that topic has accepted. */
 void publish_accepted(struct message *message);

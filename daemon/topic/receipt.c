@@ -22,6 +22,7 @@ struct blocked_send *receipt_await(struct receipt *receipt, const struct fault *
     }
     if (failure)
         receipt->failure = *failure;
+    send->will_fail = failure != NULL;
     blocked_send_defer(send);
     send->sender->blocked_sends++;
     return send;

@@ -3,6 +3,7 @@
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/topic/catch_up.h"
 #include "daemon/topic/fan_out.h"
+#include "daemon/topic/publish.h"
 #include "daemon/topic/retained.h"
 #include "daemon/topic/topic.h"
 
@@ -36,6 +37,7 @@ int exchange_open(struct exchange *exchange, struct broker *broker, struct fault
                                          .free = do_not_free,
                                          .admit = refuse,
                                          .defer = defer,
+                                         .may_follow = publish_may_follow,
                                          .describe = describe,
                                          .is_proxy = true};
     *exchange = (struct exchange){0};

@@ -9,10 +9,18 @@ from access_case import ALICE, BOB, AccessTest, User, needs_root, rule
 from faulty_disk import FaultyDisk
 from queue_case import QueueCase, list_jobs
 from state_case import StateTest
-from wire import FOREVER
+from wire import FOREVER, POST, frame
 
 NOT_STORED = 'live subscribers have the message, but the queue "work" could not store it: '
 PUBLISH = 'require("isoport").publish("site.hall", "from lua")'
+
+
+def publish_together(client, *messages):
+    """Publishes in one write, and returns the ids of the posts."""
+    ids = [client.new_id() for _ in messages]
+    frames = (frame(POST, id, "site.hall", {"publish": True}, each) for id, each in zip(ids, messages))
+    client.write(b"".join(frames))
+    return ids
 
 
 class FailureTest(StateTest):
@@ -51,6 +59,28 @@ class Committing(FailureTest):
         self.client.value(publish)
         self.crash_and_start()
         self.assertEqual((self.drain(), self.drain("other")), (["warm"], ["warm"]))
+
+    def test_a_stream_that_stops_at_a_refusal_shares_commits_and_is_stored_without_a_gap(self):
+        self.start_capturing()
+        subscriber, sender = self.subscribe(), self.connect(stop_at_refusal=True)
+        sender.post("site.hall", 0, publish=True)
+        with self.disk.stalled():
+            publishes = publish_together(sender, 1, 2, 3)
+            self.disk.wait_for_sync()
+            self.assertEqual([subscriber.receive().message for _ in range(4)], [0, 1, 2, 3])
+            self.disk.fail_next_sync()
+        self.assertEqual([sender.result(each).code for each in publishes], ["failed"] * 3)
+        self.assertEqual(self.drain(), [0])
+
+    def test_such_a_stream_goes_no_further_once_one_of_two_queues_is_full(self):
+        self.start_capturing(max_size=100)
+        self.client.request("queue_create", name="other", capture=["*"])
+        sender = self.connect(stop_at_refusal=True)
+        with self.disk.stalled():
+            publishes = publish_together(sender, bytes(200), "small")
+            self.disk.wait_for_sync()
+        self.assertEqual([sender.result(each).code for each in publishes], ["full", "closed"])
+        self.assertEqual(self.waiting(), {"work": 0, "other": 1})
 
     def test_a_full_queue_costs_the_other_queue_and_the_subscribers_nothing(self):
         self.start_capturing(max_size=60)
