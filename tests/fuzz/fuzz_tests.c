@@ -74,6 +74,8 @@ START_TEST(every_method_succeeds_in_some_seed) {
             ck_assert_msg(strstr(text, line), "seeds/frames.txt needs a good %s", method->signature.name);
         }
     ck_assert_msg(strstr(text, "received: [6,0]"), "seeds/frames.txt needs a switch to rings");
+    ck_assert_msg(strstr(text, "\"retained\":true"), "seeds/frames.txt needs a snapshot");
+    ck_assert_msg(strstr(text, ",{\"missed\":"), "seeds/frames.txt needs a publish that is missed");
     free(text);
 }
 END_TEST

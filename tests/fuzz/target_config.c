@@ -60,9 +60,22 @@ static void require_sound_isolate(const struct config *config, const struct conf
         require_absolute(&entry->grants->files);
 }
 
+/* Each name or pattern is valid, and comes after the one before it. */
+static void require_sound_capture(const char *list) {
+    char previous[NAME_LIMIT + 1] = "", pattern[NAME_LIMIT + 1];
+    for (size_t size; (size = strcspn(list, " ")); list += size + (list[size] == ' ')) {
+        require(name_check_pattern(list, size, &(struct fault){0}) == 0);
+        snprintf(pattern, sizeof pattern, "%.*s", (int)size, list);
+        require(strcmp(previous, pattern) < 0);
+        memcpy(previous, pattern, sizeof previous);
+    }
+    require(!*list);
+}
+
 static void require_sound_queue(const struct config *config, const struct queue_spec *queue) {
     const struct queue_settings *settings = &queue->settings;
     require_name(queue->name);
+    require_sound_capture(queue->capture);
     require(config_find_queue(config, queue->name) == queue);
     require(settings->attempts <= MOST_ATTEMPTS && settings->max_size >= 1 &&
             settings->max_size <= INT64_MAX);
@@ -97,7 +110,8 @@ static void require_no_change(const struct config *before, const struct config *
         require(before->limits.all[index] == after->limits.all[index]);
     require(before->queue_count == after->queue_count);
     for (size_t index = 0; index < before->queue_count; index++)
-        require(queue_settings_equal(&before->queues[index].settings, &after->queues[index].settings));
+        require(queue_settings_equal(&before->queues[index].settings, &after->queues[index].settings) &&
+                strcmp(before->queues[index].capture, after->queues[index].capture) == 0);
     require(text_list_equals(&before->script_path, &after->script_path));
     require(config_cluster_connection_equals(&before->cluster, &after->cluster));
 }
