@@ -144,7 +144,7 @@ int queues_start(struct broker *broker, struct fault *fault) {
     struct queue_table *table = broker->queues = malloc(sizeof *table);
     if (!table)
         return fault_no_memory(fault);
-    *table = (struct queue_table){.broker = broker, .loader = {load, hold_queues}};
+    *table = (struct queue_table){.broker = broker, .loader = {.load = load, .on_unavailable = hold_queues}};
     lock_init(&table->waiters_lock, LOCK_JOB_WAITERS);
     disk_add_loader(broker->disk, &table->loader);
     return 0;

@@ -132,7 +132,7 @@ struct saver *saver_new(struct broker *broker) {
     if (!saver)
         return NULL;
     *saver = (struct saver){.broker = broker,
-                            .loader = {load, on_unavailable},
+                            .loader = {.load = load, .on_unavailable = on_unavailable},
                             .timer.on_expiry = on_timer,
                             .periodic.on_end = end_periodic};
     disk_add_loader(broker->disk, &saver->loader);
