@@ -119,6 +119,33 @@ class Rules:
         with self.raises(isoport.Invalid):
             client.retained("two words")
 
+    def test_a_captured_job_has_the_published_name_and_its_queue(self):
+        client = self.client()
+        client.request("queue_create", name="uplink", capture=["site.*"], ordered=True)
+        client.publish("site.a", 1, retain=True)
+        client.publish("site.b", 2, confirm=False)
+        client.flush()
+        self.assertEqual(self.rows("queues")[0]["waiting"], 2)
+        client.enqueue("uplink", 3)
+        client.join_pool("uplink")
+        for name, value in ("site.a", 1), ("site.b", 2), ("uplink", 3):
+            job = client.receive(DEADLINE)
+            self.assertEqual((job.name, job.value, job.queue, job.retained), (name, value, "uplink", False))
+            job.reply()
+
+    def test_a_publish_that_a_queue_refuses_may_have_been_delivered(self):
+        client, large = self.client(), "x" * 2000
+        client.request("queue_create", name="uplink", capture=["site.*"], max_size=1024)
+        client.subscribe("site.*")
+        with self.raises(isoport.Full, "uplink", delivered=True):
+            client.publish("site.a", large)
+        client.publish("site.b", large, confirm=False)
+        with self.raises(isoport.Full, "uplink", delivered=True, failed_posts=1):
+            client.flush()
+        self.assertEqual(receive(client, 2), [("site.a", large, False), ("site.b", large, False)])
+        with self.raises(isoport.Full, delivered=False):
+            client.post("uplink", large)
+
     def check_unread_snapshot(self, count):
         client = self.client()
         self.retain_all([*names(count), "shed"])
