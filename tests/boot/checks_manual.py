@@ -109,9 +109,10 @@ def gateway() -> None:
             assert alerts.stdout and alerts.stdout.readline().startswith("watching")
             with dial(7070) as device:
                 device.sendall(b"boiler 71.5 C\nboiler 84.5 C\n")
-                expect(alerts.stdout.readline(), "ALERT 'boiler' is at 84.5 C\n")
+                expect(alerts.stdout.readline(), "ALERT readings.boiler is at 84.5 C\n")
         finally:
             alerts.terminate()
     run("systemctl restart isoport")
-    assert "boiler" in (STATE / "data/statistics.json").read_text()
-    expect(run(str(HERE / "query")).splitlines()[1].split(), ["2", "84.5", "71.5", "78.0", "84.5", "boiler"])
+    expect(run(str(HERE / "query")).splitlines()[1].split(),
+           ["2", "84.5", "71.5", "78.0", "84.5", "statistics.boiler"])
+    expect(len(run("isoport jobs uplink").splitlines()), 3)

@@ -11,37 +11,30 @@ static double number(const cJSON *object, const char *key) {
     return cJSON_GetNumberValue(cJSON_GetObjectItem(object, key));
 }
 
-static void print_table(const cJSON *statistics) {
-    printf("%8s %8s %8s %8s %8s  %s\n", "COUNT", "LAST", "MIN", "MEAN", "MAX", "SENSOR");
-    const cJSON *sensors = cJSON_GetObjectItem(statistics, "sensors"), *sensor;
-    cJSON_ArrayForEach(sensor, sensors) {
-        /* The aggregator takes no name that has a control character. */
-        const char *name = cJSON_GetStringValue(cJSON_GetObjectItem(sensor, "name"));
-        double count = number(sensor, "count");
-        printf("%8.0f %8.1f %8.1f %8.1f %8.1f  %s\n", count, number(sensor, "last"), number(sensor, "min"),
-               number(sensor, "sum") / count, number(sensor, "max"), name ? name : "-");
-    }
-    printf("%.0f missed, %.0f refused\n", number(statistics, "missed"), number(statistics, "refused"));
+static int print_row(const iso_message *value, void *context) {
+    (void)context;
+    char *json;
+    int status = iso_message_json(value, &json);
+    if (status < 0)
+        return status;
+    cJSON *row = cJSON_Parse(json);
+    printf("%8.0f %8.1f %8.1f %8.1f %8.1f  %s\n", number(row, "count"), number(row, "last"),
+           number(row, "min"), number(row, "sum") / number(row, "count"), number(row, "max"),
+           iso_message_name(value));
+    cJSON_Delete(row);
+    free(json);
+    return 0;
 }
 
 int main(void) {
-    iso_client *client;
-    if (iso_connect(&client, NULL) < 0) {
-        fprintf(stderr, "query: %s\n", iso_last_error(NULL));
-        return EXIT_FAILURE;
+    iso_client *client = NULL;
+    int status = iso_connect(&client, NULL);
+    if (status == 0) {
+        printf("%8s %8s %8s %8s %8s  %s\n", "COUNT", "LAST", "MIN", "MEAN", "MAX", "NAME");
+        status = iso_read_retained(client, "statistics.*", print_row, NULL);
     }
-
-    char *reply;
-    int status = iso_call_json(client, iso_named("statistics"), "null", ISO_DEFAULT, &reply);
-    if (status < 0) {
+    if (status < 0)
         fprintf(stderr, "query: %s: %s\n", iso_strerror(status), iso_last_error(client));
-    } else {
-        cJSON *statistics = cJSON_Parse(reply);
-        print_table(statistics);
-        cJSON_Delete(statistics);
-    }
-
-    free(reply);
     iso_disconnect(client);
     return status < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

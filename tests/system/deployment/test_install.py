@@ -113,7 +113,7 @@ class Installed(InstalledTest):
         gateway = self.examples / "gateway"
         self.assertEqual(sorted(os.listdir(gateway)),
                          sorted(path.name for path in SOURCE.glob("conf/examples/gateway/*.*")))
-        self.assertIn("2 isolates", self.shell(f"isoportd --check --config {gateway}/isoport.json"))
+        self.assertIn("3 isolates", self.shell(f"isoportd --check --config {gateway}/isoport.json"))
 
     def test_the_job_queue_example_is_whole(self):
         reports = self.examples / "reports"

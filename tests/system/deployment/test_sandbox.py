@@ -6,7 +6,6 @@ import stat
 
 import wire
 from access_case import needs_root
-from build_tree import SOURCE
 from cluster_case import needs_libnats
 from config_case import ConfigTest
 from container_case import needs_mounts
@@ -120,16 +119,6 @@ class FilesFolder(ConfigTest):
     def test_nobody_is_told_to_move_the_configuration_itself(self):
         self.write_config(appender("."))
         self.assertEqual(self.check().stderr, "")
-
-    def test_the_gateway_saves_there(self):
-        shutil.copytree(SOURCE / "conf/examples/gateway", self.folder / "etc", dirs_exist_ok=True)
-        config = (self.folder / "etc/isoport.json").read_text().replace("7070", "0")
-        daemon = self.start_configured(config)
-        self.observer.call("statistics", None)
-        self.observer.post("readings", {"sensor": "boiler", "celsius": 70})
-        self.observer.call("statistics", None)
-        self.assertEqual((daemon.stop(), daemon.log), (0, ""))
-        self.assertIn("boiler", (self.state / "data/statistics.json").read_text())
 
     def test_a_relative_files_folder_is_refused(self):
         self.environment["ISOPORT_STATE_FOLDER"] = "state"

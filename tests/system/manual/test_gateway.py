@@ -9,8 +9,10 @@ import shlex
 import socket
 import sys
 import threading
+from collections import Counter
 
 import harness
+import isoport
 from harness import DEADLINE
 from manual_commands import check_commands
 from net_case import read_all, read_line, reset
@@ -19,26 +21,28 @@ ROOT, BUILD = harness.SOURCE, harness.BUILD
 COMPILER = " ".join([os.environ.get("CC", "cc"), os.environ.get("CFLAGS", ""), os.environ.get("LDFLAGS", ""),
                      "-Wall -Wextra -Werror"])
 NOT_A_READING = 'expected a line such as "boiler 71.5 C"'
-NEVER = 3_600_000
 
 
 class GatewayTest(harness.SystemTest):
     def setUp(self):
         super().setUp()
-        # Bound and not listening, this keeps other tests off the port while the gateway is down.
+        self.address, self.upstream_address = self.reserve_address(), self.reserve_address()
+        self.example = self.folder / "conf/examples/gateway"
+        for path in (ROOT / "conf/examples/gateway").glob("*.*"):
+            self.write_file(path.relative_to(ROOT), self.on_free_ports(path.read_text()))
+        self.provide_the_build()
+
+    def reserve_address(self):
+        """A socket that is bound and not listening keeps other tests off the port while its user is down."""
         reservation = socket.socket()
         self.addCleanup(reservation.close)
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reservation.bind(("127.0.0.1", 0))
-        self.address = reservation.getsockname()
-        self.example = self.folder / "conf/examples/gateway"
-        self.file = self.example / "data/statistics.json"
-        for path in (ROOT / "conf/examples/gateway").glob("*.*"):
-            self.write_file(path.relative_to(ROOT), self.on_free_port(path.read_text()))
-        self.provide_the_build()
+        return reservation.getsockname()
 
-    def on_free_port(self, text):
-        return text.replace("7070", str(self.address[1]))
+    def on_free_ports(self, text):
+        ports = {"7070": self.address[1], "7071": self.upstream_address[1]}
+        return re.sub(r"\b707[01]\b", lambda match: str(ports[match[0]]), text)
 
     def provide_the_build(self):
         """Lets a shell find the programs and libraries under test as if they were installed."""
@@ -58,15 +62,18 @@ class GatewayTest(harness.SystemTest):
             PKG_CONFIG_PATH=f"{self.folder}/lib:{os.environ.get('PKG_CONFIG_PATH', '')}",
             PYTHONPATH=ROOT / "client/python", PYTHONUTF8=1)
 
-    def start(self, *flags, **settings):
+    def start(self, *flags, queue=(), **settings):
         path = self.example / "isoport.json"
         config = json.loads(path.read_text())
-        for entry in config["isolates"].values():
-            entry["message"].update({key: settings[key] for key in settings.keys() & entry["message"].keys()})
+        config["queues"]["uplink"].update(queue)
+        for message in (entry.get("message", {}) for entry in config["isolates"].values()):
+            message.update({key: settings[key] for key in settings.keys() & message.keys()})
         path.write_text(json.dumps(config))
         self.launch_daemon(harness.ISOPORTD, "--config", path, *flags)
         self.cli_output("start", "listener")
-        self.cli_output("start", "aggregator")
+
+    def start_upstream(self):
+        return self.start_program(sys.executable, "-B", self.example / "upstream.py")
 
     def start_alerts(self):
         alerts = self.start_program(sys.executable, "-B", self.example / "alerts.py", 80)
@@ -74,46 +81,56 @@ class GatewayTest(harness.SystemTest):
         return alerts
 
     def device(self):
-        def dial():
-            with contextlib.suppress(ConnectionRefusedError):
-                return socket.create_connection(self.address, DEADLINE)
+        return self.dial(self.address)
 
-        device = self.wait_until(dial, "the listener")
-        self.addCleanup(device.close)
-        return device
+    def dial(self, address):
+        def connect():
+            with contextlib.suppress(ConnectionRefusedError):
+                return socket.create_connection(address, DEADLINE)
+
+        connection = self.wait_until(connect, f"a listener at {address}")
+        self.addCleanup(connection.close)
+        return connection
 
     def send(self, data, device=None):
-        """Ends the connection, and gives its answers. By then every reading has been posted."""
+        """Ends the connection, and gives its answers. By then every reading has been published."""
         device = device or self.device()
         device.sendall(data)
         device.shutdown(socket.SHUT_WR)
         return read_all(device).decode().splitlines()
 
     def settle(self, device, data=b""):
-        """Waits until the lines have been posted, and stays connected."""
+        """Waits until the lines have been published, and stays connected."""
         device.sendall(data + b"?\n")
         self.assertIn(NOT_A_READING.encode(), read_line(device))
         return device
 
-    def statistics(self):
-        return self.observer.call("statistics", None)
+    def retained(self, prefix):
+        """The values of the names with this prefix, by sensor."""
+        with isoport.connect(self.socket_path) as client:
+            return {row.name.removeprefix(prefix): row.value for row in client.retained(f"{prefix}*")}
 
-    def counts(self, statistics=None):
-        return {sensor["name"]: sensor["count"] for sensor in (statistics or self.statistics())["sensors"]}
+    def current(self):
+        return {sensor: reading["celsius"] for sensor, reading in self.retained("readings.").items()}
 
-    def total(self, statistics):
-        return sum(self.counts(statistics).values())
+    def counts(self):
+        return {sensor: row["count"] for sensor, row in self.retained("statistics.").items()}
 
-    def saved(self):
-        return json.loads(self.file.read_text()) if self.file.exists() else None
+    def wait_for_counts(self, counts):
+        with contextlib.suppress(AssertionError):
+            self.wait_until(lambda: self.counts() == counts)
+        self.assertEqual(self.counts(), counts)
 
-    def wait_for_save(self):
-        statistics = self.statistics()
-        self.wait_until(lambda: self.saved() == statistics, "a save")
-        return statistics
+    def wait_for_backlog(self, count):
+        """Waits until the queue has this many jobs on the disk."""
+        def backlog():
+            [queue] = self.rows("queues")
+            return queue["waiting"] + queue["running"]
+
+        self.wait_until(lambda: backlog() == count, f"a backlog of {count}")
 
     def wait_for_no_devices(self):
-        self.wait_until(lambda: len(self.rows("isolates")) == 2, "the connections' isolates to end")
+        self.wait_until(lambda: len(self.rows("isolates")) == 3, "the connections' isolates to end")
 
     @contextlib.contextmanager
     def meanwhile(self, step):
@@ -145,17 +162,18 @@ class Lines(GatewayTest):
                  "{} +021.50C\n", "\n \r\n{} 21.5 °C\n\n", "\ufeff{} 21.5 C\n"]
         for index, form in enumerate(forms):
             self.assertEqual(self.send(form.format(f"s{index}").encode()), [], form)
-        expected = [{"name": f"s{index}", "count": 1, "sum": 21.5, "min": 21.5, "max": 21.5, "last": 21.5}
-                    for index in range(len(forms))]
-        self.assertEqual(self.statistics(), {"sensors": expected, "missed": 0, "refused": 0})
+        sensors = [f"s{index}" for index in range(len(forms))]
+        self.assertEqual(self.current(), dict.fromkeys(sensors, 21.5))
+        self.wait_for_counts(dict.fromkeys(sensors, 1))
 
     def test_a_bad_line_gets_one_answer_and_costs_nothing_else(self):
         self.start()
         causes = {
             NOT_A_READING: [b"a", b"a 1", b"a 1 F", b"a 1,5 C", b"a nan C", b"a 0x1 C", b"a b 1 C", b"\xff"],
             "a temperature is": [b"a 1.2.3 C", b"a -274 C", b"a " + b"9" * 200 + b" C"],
-            "a name is": [name + b" 1 C" for name in (b"n" * 65, b"\x1b[2J", b"a\0", b"\xff", b"a\x7f",
-                                                      "\x9b2J".encode(), "a\u202e".encode())],
+            "a name is at most": [b"n" * 65 + b" 1 C", b"\xff 1 C"],
+            "a name has no": [name + b" 1 C" for name in (b"\x1b[2J", b"a\0", b"a\x7f", b"a*", b"a@", b"a@b",
+                                                          "\x9b2J".encode(), "a\u202e".encode())],
             "longer than 256": [b" " * size + b"a 1 C" for size in (252, 256, 507, 512, 100_000)],
         }
         cases = [(line, cause) for cause, lines in causes.items() for line in lines]
@@ -163,7 +181,9 @@ class Lines(GatewayTest):
         self.assertEqual(len(answers), len(cases), answers)
         for index, (_, cause) in enumerate(cases):
             self.assertIn(f"error: line {2 * index + 1}: {cause}", answers[index])
-        self.assertEqual((self.counts(), self.daemon.log), ({"good": len(cases)}, ""))
+            self.assertTrue(answers[index].isprintable(), answers[index])
+        self.wait_for_counts({"good": len(cases)})
+        self.assertEqual(self.daemon.log, "")
 
     def test_a_device_that_never_reads_or_has_gone_has_its_readings_counted(self):
         self.start()
@@ -176,102 +196,235 @@ class Lines(GatewayTest):
         deaf.sendall(b"?\n" * 5000 + b"deaf 1 C\n")
         with self.device() as gone:
             gone.sendall(b"?\ngone 1 C\n" * 1000)
-        self.wait_until(lambda: self.counts() == {"deaf": 1, "gone": 1000})
+        self.wait_for_counts({"deaf": 1, "gone": 1000})
         self.assertLess(len(self.send(b"", deaf)), 5000)
 
     def test_a_silent_device_is_hung_up_on(self):
         self.start(idle_ms=20)
         self.assertEqual(read_all(self.device()), b"")
 
-    def test_a_device_is_told_when_nobody_takes_its_reading(self):
+    def test_a_device_is_told_when_the_queue_is_full_and_its_sensor_still_counts(self):
+        self.start(queue={"max_size": "1KiB"}, max_sensors=2)
+        answers = self.send(b"a 1 C\n" * 100 + b"b 2 C\nc 3 C\n")
+        self.assertRegex(answers[-2], "^error: line 101: .*uplink")
+        self.assertEqual(answers[-1], "error: line 102: too many sensors")
+        self.assertEqual(self.current(), {"a": 1, "b": 2})
+        self.wait_for_backlog(102 - len(answers))
+
+    def test_sensors_past_the_limit_are_refused_until_one_is_cleared(self):
         self.start()
-        self.cli_output("stop", "aggregator")
-        self.assertEqual(self.send(b"a 1 C\n"), ["error: line 1: nobody takes readings now; send it again"])
+        lines = [b"a* 1 C\n", b"a@b 1 C\n", *(b"%064d 1 C\n" % number for number in [*range(1002), 0])]
+        self.assertEqual(self.send(b"".join(lines))[2:],
+                         [f"error: line {number}: too many sensors" for number in (1003, 1004)])
+        self.wait_for_counts({"%064d" % number: 1 if number else 2 for number in range(1000)})
+        self.cli_output("retained", "*.%064d" % 0, "--clear")
+        self.cli_output("reload", "listener")
+        self.assertEqual(self.send(b"a 1 C\nb 1 C\n"), ["error: line 2: too many sensors"])
+        self.assertEqual(len(self.current()), 1000)
 
-    def test_sensors_past_the_limit_are_refused_and_the_others_go_on(self):
-        self.start(save_ms=10)
-        self.send(b"".join(b"%064d 1 C\n" % number for number in [*range(1002), 0]))
-        statistics = self.wait_for_save()
-        self.assertEqual((len(statistics["sensors"]), statistics["refused"]), (1000, 2))
-        self.assertEqual(statistics["sensors"][0]["count"], 2)
-
-    def test_readings_that_the_aggregator_has_no_room_for_are_counted(self):
+    def test_readings_that_the_aggregator_has_no_room_for_are_logged_and_still_queued(self):
         self.start("--limit", "mailbox_size=64KiB")
-        self.statistics()
         self.cli_output("pause", "aggregator")
         self.assertEqual(self.send(b"a 1 C\n" * 2000), [])
         self.cli_output("resume", "aggregator")
-        taken = self.counts()["a"]
-        self.send(b"a 1 C\n")
-        self.assertEqual((self.counts(), self.statistics()["missed"]), ({"a": taken + 1}, 2000 - taken))
-        self.assertLess(taken, 2000)
+        self.wait_until(lambda: not self.rows("isolates", name="aggregator")[0]["queued"])
+        self.send(b"b 1 C\n")
+        self.daemon.wait_for_output(" readings\n")
+        [missed] = re.findall(r"fell behind, and missed (\d+) readings", self.daemon.log)
+        self.wait_for_counts({"a": 2000 - int(missed), "b": 1})
+        self.wait_for_backlog(2001)
 
-    def test_names_stay_text_and_strange_posts_hurt_no_subscriber(self):
+    def test_names_stay_text_and_strange_publishes_hurt_nobody(self):
+        upstream = self.start_upstream()
         self.start()
         alerts = self.start_alerts()
-        strange = [None, 1, [], {"sensor": 1, "celsius": 99}, {"sensor": "a", "celsius": "99"},
-                   {"sensor": "a", "celsius": float("nan")}, {"sensor": "\x1b[2J\nALERT", "celsius": 99}]
+        strange = [None, 1, [], {"celsius": "99"}, b"\xff", float("nan")]
         for value in strange:
-            self.observer.post("readings", value)
-        self.assertEqual(self.statistics()["refused"], len(strange))
-        names = ["%s%n", "$port", '"$(x)"\\', "küche"]
+            self.observer.post("readings.strange", value, publish=True)
+        names = sorted(["%s%n", "$port", '"$(x)"\\', "küche"])
         self.assertEqual(self.send("".join(f"{name} 99 C\n" for name in names).encode()), [])
-        alerts.wait_for_output("küche' is at 99 C\n")
-        self.assertEqual(alerts.lines[1:], [r"ALERT '\x1b[2J\nALERT' is at 99 C",
-                                            *(f"ALERT {name!r} is at 99 C" for name in names)])
+        alerts.wait_for_output("küche is at 99 C\n")
+        self.assertEqual(alerts.lines[1:], [f"ALERT readings.{name} is at 99 C" for name in names])
+        self.wait_for_counts(dict.fromkeys(names, 1))
+        self.assertEqual(self.rows("isolates", name="aggregator")[0]["restarts"], 0)
+        self.wait_for_backlog(0)
+        self.assertEqual([line.split()[1].removeprefix("readings.") for line in upstream.lines],
+                         ["strange"] * len(strange) + names)
 
         [command] = re.findall(r"cc query\.c .*\)", (self.example / "query.c").read_text())
         query = self.run_program("sh", "-c", f"{command} && ./query", cwd=self.example)
-        self.assertEqual([line.split()[-1] for line in query.lines[1:-1]], names, query)
-        self.cli_output("stop", "aggregator")
+        self.assertEqual([line.split()[-1].removeprefix("statistics.") for line in query.lines[1:]], names)
+        self.daemon.stop()
         query = self.run_program(self.example / "query")
         self.assertEqual((query.returncode, query.stdout), (1, ""))
-        self.assertRegex(query.stderr, "^query: not_found: .*aggregator is stopped")
+        self.assertRegex(query.stderr, "^query: disconnected: ")
+
+
+class FarEnd:
+    """The server upstream, driven by the test one line at a time."""
+
+    def __init__(self, test):
+        self.server = socket.create_server(test.upstream_address)
+        self.server.settimeout(DEADLINE)
+        self.link = None
+        test.addCleanup(self.close)
+
+    def accept(self):
+        self.hang_up()
+        self.link = self.server.accept()[0]
+        self.link.settimeout(DEADLINE)
+
+    def read(self):
+        return json.loads(read_line(self.link))
+
+    def acknowledge(self, job):
+        self.link.sendall(b"%d\n" % job["id"])
+        return job
+
+    def take(self, count):
+        return [self.acknowledge(self.read()) for _ in range(count)]
+
+    def hang_up(self):
+        if self.link:
+            self.link.close()
+
+    def close(self):
+        self.server.close()
+        self.hang_up()
+
+
+class Uplink(GatewayTest):
+    def test_every_reading_arrives_in_order_through_an_outage_and_two_kills(self):
+        sent = [(f"s{number % 7}", number) for number in range(120)]
+
+        def send(readings):
+            self.assertEqual(self.send("".join("%s %d C\n" % each for each in readings).encode()), [])
+
+        far_end = FarEnd(self)
+        self.start(queue={"backoff": "10ms"})
+        send(sent[:30])
+        far_end.accept()
+        arrived = far_end.take(20)
+        unacknowledged = far_end.read()
+        far_end.close()
+
+        send(sent[30:60])
+        self.wait_until(lambda: self.observer.request("job", id=unacknowledged["id"])["attempts"] > 2,
+                        "attempts while the link is down")
+        self.wait_for_backlog(40)
+        self.daemon.kill()
+        self.start()
+        send(sent[60:90])
+        far_end = FarEnd(self)
+        far_end.accept()
+        arrived += far_end.take(30)
+        self.assertEqual(arrived[20], unacknowledged)
+
+        unacknowledged = far_end.read()
+        self.wait_for_backlog(40)
+        self.daemon.kill()
+        self.start()
+        send(sent[90:])
+        far_end.accept()
+        arrived += far_end.take(70)
+        self.assertEqual(arrived[50], unacknowledged)
+
+        self.wait_for_backlog(0)
+        self.assertEqual([(job["name"], job["reading"]["celsius"]) for job in arrived],
+                         [(f"readings.{sensor}", celsius) for sensor, celsius in sent])
+        self.assertTrue(all(one["id"] < later["id"] for one, later in itertools.pairwise(arrived)))
+
+    def test_only_its_own_acknowledgement_completes_a_job(self):
+        far_end = FarEnd(self)
+        self.start(queue={"backoff": "1ms"})
+        self.send(b"a 1 C\nb 2 C\n")
+        far_end.accept()
+        first = far_end.read()
+        for upset in (lambda: far_end.acknowledge({"id": first["id"] + 1}), far_end.hang_up,
+                      lambda: self.cli_output("kill", "uploader")):
+            upset()
+            far_end.accept()
+            self.assertEqual(far_end.read(), first)
+        far_end.acknowledge(first)
+        self.assertEqual(far_end.take(1)[0]["name"], "readings.b")
+
+    def test_a_silent_far_end_is_hung_up_on_and_tried_again(self):
+        far_end = FarEnd(self)
+        self.start(timeout_ms=20)
+        self.send(b"a 1 C\n")
+        lines = []
+        while len(lines) < 2:
+            far_end.accept()
+            lines += read_all(far_end.link).splitlines()
+        self.assertEqual([json.loads(line)["name"] for line in lines], ["readings.a"] * 2)
+
+    def test_the_stand_in_acknowledges_a_repeat_and_prints_it_once(self):
+        upstream = self.start_upstream()
+        for ids in [1, 2], [2, 3]:
+            lines = "".join(json.dumps({"id": id, "name": "a", "reading": id}) + "\n" for id in ids)
+            link = self.dial(self.upstream_address)
+            self.assertEqual(self.send(lines.encode() + b'{"id": 4', link), [str(id) for id in ids])
+        self.assertEqual(upstream.lines, [f"upstream: a {id}" for id in (1, 2, 3)])
 
 
 class Recovery(GatewayTest):
     def start_with_state(self):
-        """Gives a connected device, and the statistics that are saved."""
-        self.start(save_ms=10)
-        return self.settle(self.device(), b"boiler 71.5 C\nfreezer -18 C\n"), self.wait_for_save()
+        """Gives a connected device, which has sent two readings."""
+        self.start()
+        device = self.settle(self.device(), b"boiler 71.5 C\nfreezer -18 C\n")
+        self.wait_for_counts({"boiler": 1, "freezer": 1})
+        return device
 
-    def assert_recovered(self, before, device=None):
-        self.assertEqual((self.statistics(), self.saved()), (before, before))
+    def assert_recovered(self, device=None):
+        self.assertEqual(self.current(), {"boiler": 71.5, "freezer": -18})
         self.assertEqual(self.send(b"boiler 72 C\n", device), [])
-        self.assertEqual(self.counts(self.wait_for_save()), {"boiler": 2, "freezer": 1})
+        self.wait_for_counts({"boiler": 2, "freezer": 1})
+        self.assertEqual(self.retained("statistics.")["boiler"],
+                         {"count": 2, "sum": 143.5, "min": 71.5, "max": 72, "last": 72})
+        self.wait_for_backlog(3)
 
     def test_a_killed_connection_costs_only_itself(self):
-        device, before = self.start_with_state()
+        device = self.start_with_state()
         other = self.settle(self.device())
         self.cli_output("kill", "device-%s:%d" % device.getsockname())
         self.assertEqual(read_all(device), b"")
-        self.assert_recovered(before, other)
+        self.assert_recovered(other)
 
     def test_a_killed_listener_takes_devices_again(self):
-        device, before = self.start_with_state()
+        device = self.start_with_state()
         self.cli_output("kill", "listener")
         self.assertEqual(read_all(device), b"")
-        self.assert_recovered(before)
+        self.assert_recovered()
 
-    def test_a_killed_aggregator_has_its_saved_state_and_devices_stay(self):
-        device, before = self.start_with_state()
+    def test_a_killed_aggregator_counts_no_reading_twice_and_devices_stay(self):
+        device = self.start_with_state()
         self.cli_output("kill", "aggregator")
-        self.assert_recovered(before, device)
-        self.assertEqual(self.rows("isolates", name="aggregator")[0]["restarts"], 1)
+        self.cli_output("start", "aggregator")
+        self.assert_recovered(device)
 
-    def test_killed_alerts_start_again_and_report_each_crossing_once(self):
-        device, before = self.start_with_state()
-        self.start_alerts().kill()
-        self.assert_recovered(before, device)
+    def test_a_stopped_daemon_keeps_values_statistics_and_backlog(self):
+        self.start_with_state()
+        self.assertEqual((self.daemon.stop(), self.daemon.log), (0, ""))
+        self.start()
+        self.assert_recovered()
+
+    def test_late_alerts_get_the_current_values_and_report_each_crossing_once(self):
+        self.start()
+        self.send(b"cooled 90 C\ncooled 20 C\nhot 20 C\nhot 95 C\n")
         alerts = self.start_alerts()
-        self.send(b"a 80 C\na 81 C\na 82 C\na 79 C\na 78 C\na 90.5 C\n")
+        self.send(b"hot 96 C\na 80 C\na 81 C\na 82 C\na 79 C\na 78 C\n")
+        alerts.wait_for_output("79 C\n")
+        self.daemon.stop()
+        self.start()
+        alerts.wait_for_output("missed")
+        self.send(b"a 90.5 C\n")
         alerts.wait_for_output("90.5 C\n")
-        self.assertEqual(alerts.lines[1:],
-                         ["ALERT 'a' is at 81 C", "clear 'a' is at 79 C", "ALERT 'a' is at 90.5 C"])
+        self.assertEqual(alerts.lines[1:], ["ALERT readings.hot is at 95 C", "ALERT readings.a is at 81 C",
+                                            "clear readings.a is at 79 C", "readings may have been missed",
+                                            "ALERT readings.a is at 90.5 C"])
 
     def test_a_device_that_dies_anywhere_in_a_line_leaves_no_false_reading(self):
-        device, before = self.start_with_state()
-        device.close()
+        self.start_with_state().close()
         line = "boiler 71.5 °C".encode()
         for size, die in itertools.product(range(len(line)), (socket.socket.close, reset)):
             device = self.settle(self.device())
@@ -279,69 +432,16 @@ class Recovery(GatewayTest):
             die(device)
         self.wait_for_no_devices()
         self.assertEqual(self.daemon.log, "")
-        self.assert_recovered(before)
-
-    def test_a_daemon_killed_while_it_saves_comes_back_with_the_last_save_whole(self):
-        self.start(save_ms=1)
-        alerts = self.start_alerts()
-        batch = b"".join(b"s%d 2 C\n" % number for number in range(50))
-        for life in range(1, 4):
-            device, before = self.device(), self.total(self.statistics())
-
-            def stream():
-                with contextlib.suppress(ConnectionError):
-                    device.sendall(batch + b"?\n")
-                    read_line(device)
-
-            with self.meanwhile(stream):
-                self.wait_until(lambda: self.saved() and self.total(self.saved()) > before + 50)
-                self.daemon.kill()
-            saved = self.saved()
-            self.assertEqual([row for row in saved["sensors"] if row["sum"] != 2 * row["count"]], [])
-            self.start()
-            self.assertEqual(self.statistics(), saved)
-            self.wait_until(lambda: alerts.stdout.count("the daemon is back") == life)
-        self.send(b"boiler 99 C\n")
-        alerts.wait_for_output("ALERT 'boiler'")
-
-    def test_a_stopping_daemon_saves(self):
-        self.start(save_ms=NEVER)
-        self.settle(self.device(), b"boiler 71.5 C\n")
-        self.assertEqual((self.counts(), self.saved()), ({"boiler": 1}, None))
-        self.assertEqual(self.daemon.stop(), 0)
-        self.assertEqual(self.counts(self.saved()), {"boiler": 1})
-
-    def test_a_failed_save_is_logged_and_tried_again(self):
-        self.start(save_ms=10)
-        self.statistics()
-        self.file.mkdir()
-        self.send(b"boiler 71.5 C\n")
-        self.daemon.wait_for_output("cannot save")
-        self.file.rmdir()
-        self.assertEqual(self.counts(self.wait_for_save()), {"boiler": 1})
-
-    def test_a_damaged_file_is_named_and_left_alone(self):
-        row = {"name": "a", "count": 1, "sum": 1, "min": 1, "max": 1, "last": 1}
-
-        def state(sensors):
-            return json.dumps({"missed": 0, "refused": 0, "sensors": sensors})
-
-        for text, cause in [('{"sensors": [', "line 1"), ("null", '"missed" must'), (state(1), "a list"),
-                            (state([{**row, "sum": "1"}]), '"sum" must'),
-                            (state([{**row, "name": "\x1b"}]), "a name is")]:
-            self.write_file(self.file, text)
-            daemon = self.launch_daemon(harness.ISOPORTD, "--config", self.example / "isoport.json")
-            self.wait_until(lambda: re.search(f"remove data/statistics.json: .*{cause}", daemon.log), cause)
-            daemon.stop()
-            self.assertEqual(self.file.read_text(), text)
+        self.assert_recovered()
 
     def test_reloads_under_traffic_drop_no_device_and_no_reading(self):
-        self.start(save_ms=NEVER)
+        upstream = self.start_upstream()
+        self.start()
         steady, sent = self.device(), {"steady": 0, "brief": 0}
 
         def stream():
-            self.settle(steady, b"steady 1 C\n" * 20)
-            sent["steady"] += 20
+            self.settle(steady, b"steady 1 C\n" * 5)
+            sent["steady"] += 5
 
         def visit():
             with socket.create_connection(self.address, DEADLINE) as device:
@@ -349,16 +449,24 @@ class Recovery(GatewayTest):
             sent["brief"] += 1
 
         with self.meanwhile(stream), self.meanwhile(visit):
-            for name in ("listener", "aggregator") * 5:
+            for name in ("listener", "aggregator", "uploader") * 3:
                 before = dict(sent)
                 self.cli_output("reload", name)
                 self.wait_until(lambda: all(sent[kind] > before[kind] for kind in sent), "more traffic")
-        self.assertEqual(self.counts(), sent)
+        self.wait_for_counts(sent)
+        self.wait_for_backlog(0)
+        self.assertEqual(Counter(line.split()[1].removeprefix("readings.") for line in upstream.lines), sent)
+
+
+def without_times(line):
+    """Also sorts the keys of a line of JSON, since a Lua table has no order."""
+    line = re.sub(r"\b\d{13}\b", "0", line)
+    return json.dumps(json.loads(line), sort_keys=True) if line.startswith("{") else line
 
 
 class Manual(GatewayTest):
     def test_the_commands_print_what_the_page_says(self):
-        page = self.on_free_port((ROOT / "docs/gateway.md").read_text())
+        page = self.on_free_ports((ROOT / "docs/gateway.md").read_text())
         steps = re.findall(r"```sh\n(.*?)```\n(?:```text\n(.*?)```)?", page, re.DOTALL)
         self.assertGreaterEqual(len(steps), 7)
         shell = self.start_program("bash")
@@ -367,8 +475,7 @@ class Manual(GatewayTest):
             shell.write(f"{check_commands(commands, self.folder)}echo next\n")
             expected += [*output.splitlines(), "next"]
             self.wait_until(lambda: len(shell.lines) >= len(expected), f"the output of:\n{commands}")
-            # The alerts come from the background, so their place among a step's lines varies.
-            self.assertCountEqual(shell.lines, expected, shell)
+            # Some lines come from the background, so their place among a step's lines varies.
+            self.assertCountEqual(map(without_times, shell.lines), map(without_times, expected), shell)
         self.assertEqual(shell.wait(), 0)
-        self.assertEqual(re.findall(r"^isoportd?: (?:isolate \d+ )?(.*)", shell.stderr, re.MULTILINE),
-                         ["(aggregator) was killed"])
+        self.assertEqual(re.findall(r"^isoportd?: .*", shell.stderr, re.MULTILINE), [])
