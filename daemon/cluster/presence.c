@@ -24,12 +24,43 @@ static void set_status(struct bridge *bridge, enum daemon_status status) {
     topic_sync_all(bridge);
 }
 
+/* Other versions */
+
+/* A peer that is down keeps its routes to ports, and each of those holds the text of its error. */
+static void update_refusals(struct peer_node *peer) {
+    struct fault fault;
+    if (peer->state != PEER_DOWN)
+        return;
+    peer_explain_unreachable(peer->bridge, peer->remote.node, "is down", &fault);
+    route_refuse_all(peer, &fault);
+}
+
+/* A session goes on while its own daemon answers, since this hello may be from a second one with the name. */
+static void on_hello_of_other_version(struct bridge *bridge, const char *node, uint64_t version) {
+    struct peer_node *peer = NULL;
+    struct fault fault;
+    if (strcmp(node, bridge->self.from.node) != 0 && peer_open(bridge, node, true, &peer, &fault)) {
+        log_rate_limited(&bridge->log, "%s", fault.text);
+        return;
+    }
+    struct other_version *other = peer ? &peer->other_version : &bridge->other_version;
+    bool is_new = !other->ttl || other->version != version;
+    *other = (struct other_version){version, HEARTBEATS_PER_TIMEOUT, other->was_logged && !is_new};
+    if (!other->was_logged && (other->was_logged = log_limiter_allows(&bridge->log, 20, 2)))
+        log_with_drop_count(&bridge->log, LOG_AS_WARNING, "%s \"%s\" %s",
+                            peer ? "node" : "another daemon named", node, version_note(other).text);
+    if (peer && peer->state == PEER_JOINING)
+        session_end(peer, "is down", LOG_AS_WARNING);
+    else if (peer && is_new)
+        update_refusals(peer);
+}
+
 /* Heartbeats */
 
 /* A peer is kept while its node may still accept an offer; otherwise that session would end again at once. */
 static bool is_forgettable(struct peer_node *peer) {
     const struct config_cluster *config = &peer->bridge->start_config->cluster;
-    return !peer->unanswered.count && !peer->offer_ttl &&
+    return !peer->unanswered.count && !peer->offer_ttl && !peer->other_version.ttl &&
            ((!peer->remote.incarnation && !peer->route_count) ||
             peer->silent_heartbeats * config->timeout_ms / HEARTBEATS_PER_TIMEOUT >= config->forget_ms);
 }
@@ -37,6 +68,8 @@ static bool is_forgettable(struct peer_node *peer) {
 static void peer_heartbeat(struct peer_node *peer) {
     peer->duplicate_ttl -= peer->duplicate_ttl > 0;
     peer->offer_ttl -= peer->offer_ttl > 0;
+    if (peer->other_version.ttl && !--peer->other_version.ttl)
+        update_refusals(peer);
     if (++peer->silent_heartbeats >= HEARTBEATS_PER_TIMEOUT)
         session_end(peer, peer->remote.incarnation ? "does not answer" : "has not been heard from",
                     LOG_AS_WARNING);
@@ -62,6 +95,7 @@ void presence_heartbeat(struct bridge *bridge) {
         link_abort_connection(bridge->nats);
     bridge->duplicate_ttl -= bridge->duplicate_ttl > 0;
     bridge->standby_ttl -= bridge->standby_ttl > 0;
+    bridge->other_version.ttl -= bridge->other_version.ttl > 0;
     if (bridge->self.status == STATUS_STANDBY && !bridge->standby_ttl) {
         log_notice("the other daemon named \"%s\" has gone, and this one takes its place",
                    bridge->self.from.node);
@@ -174,6 +208,13 @@ static void on_own_hello(struct bridge *bridge, uint64_t timestamp) {
 
 bool presence_receive(struct bridge *bridge, const struct nats_message *message) {
     struct hello hello;
+    uint64_t version;
+    if (hello_parse_version(&version, hello.from.node, message->data, message->size) &&
+        version != WIRE_VERSION) {
+        if (bridge->self.status != STATUS_LEAVING)
+            on_hello_of_other_version(bridge, hello.from.node, version);
+        return true;
+    }
     if (!hello_parse(&hello, message->data, message->size))
         return false;
     if (strcmp(hello.from.node, bridge->self.from.node) != 0) {

@@ -1,4 +1,4 @@
-/* Tracks which nodes are present: hellos, heartbeats, restarts, and two daemons with one name. The nodes
+/* Tracks which nodes are present: hellos, heartbeats, restarts, other versions, and two daemons with one name. The nodes
  * reach no consensus, and each decides from what it hears. These functions need the bridge's lock. */
 #pragma once
 

@@ -19,6 +19,11 @@ static void add_row(struct buffer *rows, struct node_stats *row, const char *nam
 
 static const char duplicate_note[] = "duplicate: another daemon has this name";
 
+static void note_version(struct node_stats *row, const char *who, const struct other_version *other) {
+    if (other->ttl)
+        snprintf(row->note, sizeof row->note, "%s %s", who, version_note(other).text);
+}
+
 static const char *note_of_self(const struct bridge *bridge) {
     if (bridge->duplicate_ttl)
         return duplicate_note;
@@ -37,6 +42,7 @@ static void add_self(struct buffer *rows, struct bridge *bridge) {
                                                                                    : "joining",
                              .round_trip = bridge->is_connected ? bridge->round_trip : 0};
     snprintf(row.note, sizeof row.note, "%s", note_of_self(bridge));
+    note_version(&row, "another daemon with this name", &bridge->other_version);
     snprintf(row.server, sizeof row.server, "%s", bridge->is_connected ? bridge->server : "");
     add_row(rows, &row, bridge->self.from.node, bridge->gateway, &bridge->plain_traffic);
 }
@@ -53,6 +59,7 @@ void report_nodes(struct cluster_ops *ops, struct buffer *rows) {
             .counts = {
                 [NODE_PORTS] = peer->port_route_count, [NODE_UNCONFIRMED_BYTES] = peer->unconfirmed_bytes}};
         snprintf(row.note, sizeof row.note, "%s", peer->duplicate_ttl ? duplicate_note : "");
+        note_version(&row, peer->state == PEER_UP ? "another daemon with this name" : "it", &peer->other_version);
         add_row(rows, &row, peer->remote.node, &peer->actor, &peer->traffic);
     }
 }

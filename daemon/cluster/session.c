@@ -76,6 +76,7 @@ static void session_begin(struct peer_node *peer, uint64_t remote_session) {
     peer->was_logged_down = false;
     peer->state = PEER_UP;
     peer->offer_ttl = 0;
+    peer->other_version.ttl = 0;
     peer->remote_session = remote_session;
     peer_ping(peer);
     topic_announce_all(peer);

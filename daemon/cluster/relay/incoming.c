@@ -17,15 +17,6 @@ enum { LONGEST_REASON = 24, LONGEST_ERROR = 3000, BLOCKED_OVERHEAD = 256 };
 
 #define LARGEST_PORT_ID ((UINT64_C(1) << 53) - 1)
 
-static void write_error(struct peer_node *peer, enum record_kind kind, uint64_t serial,
-                        const struct fault *fault) {
-    peer_write(peer, &(struct wire_record){.kind = kind,
-                                           .serial = serial,
-                                           .error = fault->code,
-                                           .text = fault->text,
-                                           .text_size = strlen(fault->text)});
-}
-
 /* Addresses */
 
 static bool is_exported(struct peer_node *peer, uint64_t port_id) {
@@ -132,7 +123,7 @@ static void on_message(struct peer_node *peer, const struct wire_record *record,
     else if (deliver(peer, record, &blocked, &fault))
         error = &fault;
     if (error)
-        write_error(peer, record->kind == RECORD_CALL ? RECORD_FAILURE : RECORD_OUTCOME, record->serial,
+        peer_write_error(peer, record->kind == RECORD_CALL ? RECORD_FAILURE : RECORD_OUTCOME, record->serial,
                     error);
     if (!blocked)
         return;
@@ -153,7 +144,7 @@ void incoming_send_outcome(struct peer_node *peer, struct blocked_send *blocked)
     peer->blocked_bytes -= blocked->sender_cost;
     if (blocked->sequence == peer->session && blocked->error && !blocked->is_call) {
         blocked_send_explain(blocked, &fault);
-        write_error(peer, RECORD_OUTCOME, blocked->tag, &fault);
+        peer_write_error(peer, RECORD_OUTCOME, blocked->tag, &fault);
     } else if (blocked->sequence == peer->session) {
         peer_write(peer, &(struct wire_record){.kind = RECORD_OUTCOME, .serial = blocked->tag});
     }
@@ -175,7 +166,7 @@ static void on_lookup(struct peer_node *peer, const struct wire_record *record) 
     if (bridge_check_export(peer->bridge, record->text, record->text_size, &fault) ||
         name_lookup(&peer->actor, record->text, record->text_size, timeout_of(record->number), &port_id,
                     &wait, &fault))
-        write_error(peer, RECORD_FAILURE, record->serial, &fault);
+        peer_write_error(peer, RECORD_FAILURE, record->serial, &fault);
     else if (wait)
         wait->tag = record->serial;
     else
@@ -212,7 +203,7 @@ void incoming_send_result(struct peer_node *peer, struct request *request) {
     } else if (request->kind == REQUEST_CALL || request->error) {
         write_result(peer, request);
     } else if (bridge_check_export(peer->bridge, request->name, request->name_size, &fault)) {
-        write_error(peer, RECORD_FAILURE, request->tag, &fault);
+        peer_write_error(peer, RECORD_FAILURE, request->tag, &fault);
     } else {
         write_found(peer, request->tag, request->port);
     }

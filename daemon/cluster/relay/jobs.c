@@ -125,10 +125,7 @@ void remote_job_on_answer(struct peer_node *peer, struct request *call, const st
                           const struct fault *value_error) {
     const char *node = peer->remote.node;
     struct fault fault;
-    if (record->kind == RECORD_REPLY ? !record->value.data : !record->number) {
-        fault_format(&fault, ISO_E_INVALID,
-                     "node \"%s\" runs a version of isoport that has no queues; upgrade it", node);
-    } else if (record->kind == RECORD_FAILURE) {
+    if (record->kind == RECORD_FAILURE) {
         fault_format(&fault, record->error ? record->error : ISO_E_FAILED, "on node \"%s\": %.*s", node,
                      (int)record->text_size, record->text);
     } else if (value_error && !is_job_map(peer, record->value)) {
@@ -137,9 +134,10 @@ void remote_job_on_answer(struct peer_node *peer, struct request *call, const st
                      value_error->text);
     } else {
         /* This does the work of call_reply, which would hold the map to message_size. */
-        TRACE(peer->actor.broker, on_reply, &peer->actor, call, NULL, 0, value_error ? NULL : &record->value);
+        struct value value = record->value.data ? record->value : VALUE_NIL;
+        TRACE(peer->actor.broker, on_reply, &peer->actor, call, NULL, 0, value_error ? NULL : &value);
         call_exempt_from_close(&peer->actor, call);
-        request_end_with_copy(call, record->value);
+        request_end_with_copy(call, value);
         request_release(call);
         return;
     }
@@ -151,15 +149,6 @@ void remote_job_on_silence(struct peer_node *peer, struct request *call, const s
     fault_format(&fault, cause->code,
                  "%s; it may have stored the job, so repeat the enqueue only if it has a key", cause->text);
     call_refuse(&peer->actor, call, &fault, true);
-}
-
-static void write_failure(struct peer_node *peer, uint64_t serial, const struct fault *fault) {
-    peer_write(peer, &(struct wire_record){.kind = RECORD_FAILURE,
-                                           .serial = serial,
-                                           .error = fault->code,
-                                           .text = fault->text,
-                                           .text_size = strlen(fault->text),
-                                           .number = 1});
 }
 
 static int enqueue_here(struct peer_node *peer, const struct wire_record *record, struct fault *fault) {
@@ -189,14 +178,14 @@ void remote_job_accept(struct peer_node *peer, const struct wire_record *record,
     struct fault fault;
     peer->traffic.received++;
     if (value_error || enqueue_here(peer, record, &fault))
-        write_failure(peer, record->serial, value_error ? value_error : &fault);
+        peer_write_error(peer, RECORD_FAILURE, record->serial, value_error ? value_error : &fault);
 }
 
 void remote_job_send_result(struct peer_node *peer, const struct request *request) {
     struct fault fault;
     if (request->error) {
         request_explain(request, &fault);
-        write_failure(peer, request->tag, &fault);
+        peer_write_error(peer, RECORD_FAILURE, request->tag, &fault);
         return;
     }
     peer_write(peer, &(struct wire_record){

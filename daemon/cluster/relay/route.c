@@ -262,7 +262,7 @@ int route_add_port(struct bridge *bridge, const char *node, uint64_t id, bool is
         return error;
     set_leads_to_queue(route, is_queue);
     if (peer->state == PEER_DOWN) {
-        fault_format(fault, ISO_E_UNREACHABLE, "node \"%s\" is unreachable: it is down", node);
+        peer_explain_unreachable(bridge, node, "is down", fault);
         set_refusal(route, fault);
     }
     send_watch(route);

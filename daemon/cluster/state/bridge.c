@@ -3,6 +3,18 @@
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/service/config/cluster.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
+struct version_note version_note(const struct other_version *other) {
+    struct version_note note;
+    snprintf(note.text, sizeof note.text,
+             "speaks version %" PRIu64 " of the cluster protocol, and this daemon version %d, so they cannot "
+             "work together; upgrade isoport on %s",
+             other->version, WIRE_VERSION, other->version < WIRE_VERSION ? "that machine" : "this machine");
+    return note;
+}
+
 bool bridge_exports(const struct bridge *bridge, const char *name, size_t size) {
     return config_cluster_exports(&bridge->latest_config->cluster, name, size);
 }

@@ -28,7 +28,21 @@ struct traffic {
     uint64_t lost, gaps;
 };
 
-/* A field that ends in _ttl is a number of heartbeats, which counts down to 0. */
+/* A daemon whose hellos have a version other than WIRE_VERSION. Here and below, a field that ends in _ttl is a
+ * number of heartbeats, which counts down to 0. */
+struct other_version {
+    uint64_t version;
+    unsigned ttl; /* set by each such hello; at 0 there is no such daemon */
+    bool was_logged;
+};
+
+/* Such as "speaks version 1 of the cluster's protocol, and this node speaks version 2; upgrade ...". */
+struct version_note {
+    char text[192];
+};
+
+struct version_note version_note(const struct other_version *other);
+
 struct bridge {
     struct lock lock;
     struct broker *broker;
@@ -53,6 +67,7 @@ struct bridge {
     unsigned silent_heartbeats; /* since anything came from the server */
     unsigned duplicate_ttl;     /* set by each hello from another daemon with this node's name */
     unsigned standby_ttl;       /* set by such a hello if that daemon is the older one */
+    struct other_version other_version; /* of a daemon with this node's name */
 
     struct actor *gateway;
     struct port *gateway_port; /* NULL once the gateway is closed */

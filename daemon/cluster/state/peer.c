@@ -63,7 +63,7 @@ struct peer_node *peer_open_heard(struct bridge *bridge, const struct daemon_id 
     return peer;
 }
 
-int peer_explain_unreachable(const struct bridge *bridge, const char *node, const char *why,
+int peer_explain_unreachable(struct bridge *bridge, const char *node, const char *why,
                              struct fault *fault) {
     if (bridge->is_stopping)
         return fault_set(fault, ISO_E_UNREACHABLE, "node \"%s\" is unreachable: this daemon is stopping",
@@ -75,7 +75,9 @@ int peer_explain_unreachable(const struct bridge *bridge, const char *node, cons
     if (!bridge->is_connected)
         return fault_set(fault, ISO_E_UNREACHABLE,
                          "node \"%s\" is unreachable: this daemon has no connection to NATS", node);
-    return fault_set(fault, ISO_E_UNREACHABLE, "node \"%s\" is unreachable: it %s", node, why);
+    const struct peer_node *peer = peer_find(bridge, node);
+    return fault_set(fault, ISO_E_UNREACHABLE, "node \"%s\" is unreachable: it %s", node,
+                     peer && peer->other_version.ttl ? version_note(&peer->other_version).text : why);
 }
 
 int peer_open_for_send(struct bridge *bridge, const char *node, bool will_wait, struct peer_node **out,
@@ -103,6 +105,15 @@ void peer_write(struct peer_node *peer, const struct wire_record *record) {
         return;
     record_write(&peer->stream.out, record);
     peer_request_flush(peer);
+}
+
+void peer_write_error(struct peer_node *peer, enum record_kind kind, uint64_t serial,
+                      const struct fault *fault) {
+    peer_write(peer, &(struct wire_record){.kind = kind,
+                                           .serial = serial,
+                                           .error = fault->code,
+                                           .text = fault->text,
+                                           .text_size = strlen(fault->text)});
 }
 
 void peer_ping(struct peer_node *peer) {

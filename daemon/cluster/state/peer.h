@@ -25,6 +25,7 @@ struct peer_node {
     uint64_t new_incarnation, new_incarnation_since; /* from a hello that does not match `remote` */
     unsigned duplicate_ttl; /* set whenever a daemon with this node's name says that it is on standby */
     unsigned offer_ttl;     /* how long the latest offer of a session may still be answered */
+    struct other_version other_version;
     struct traffic traffic;
 
     struct stream stream;
@@ -68,13 +69,16 @@ struct peer_node *peer_open_heard(struct bridge *bridge, const struct daemon_id 
 int peer_open_for_send(struct bridge *bridge, const char *node, bool will_wait, struct peer_node **out,
                        struct fault *fault);
 
-/* Sets and returns ISO_E_UNREACHABLE. `why` follows "it", as in "is down", unless the cause is local. */
-int peer_explain_unreachable(const struct bridge *bridge, const char *node, const char *why,
+/* Sets and returns ISO_E_UNREACHABLE. `why` follows "it", as in "is down", unless the cause is local or is the
+ * node's version. */
+int peer_explain_unreachable(struct bridge *bridge, const char *node, const char *why,
                              struct fault *fault);
 
 /* Makes flush_and_unlock (session.h) send whatever the peer has to send. */
 void peer_request_flush(struct peer_node *peer);
 
-/* Each of these requests a flush. The first appends a record to the stream, if the peer is up. */
+/* Each of these requests a flush. The first two append a record to the stream, if the peer is up. */
 void peer_write(struct peer_node *peer, const struct wire_record *record);
+void peer_write_error(struct peer_node *peer, enum record_kind kind, uint64_t serial,
+                      const struct fault *fault);
 void peer_ping(struct peer_node *peer);

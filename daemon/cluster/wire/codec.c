@@ -12,16 +12,23 @@ READER_INLINE bool read_number(struct reader *reader, uint64_t *out) {
     return is_number;
 }
 
-static bool read_sender(struct reader *reader, uint32_t fields, struct daemon_id *out) {
-    struct token array, node;
-    uint64_t version;
-    if (!reader_expect(reader, &array, TOKEN_ARRAY) || array.size != fields ||
-        !read_number(reader, &version) || version != WIRE_VERSION ||
-        !reader_expect(reader, &node, TOKEN_STR) || !node_name_is_valid((const char *)node.bytes, node.size))
+static bool read_start(struct reader *reader, uint32_t *fields, uint64_t *version,
+                       char node[static NODE_LIMIT + 1]) {
+    struct token array, name;
+    if (!reader_expect(reader, &array, TOKEN_ARRAY) || array.size < 2 || !read_number(reader, version) ||
+        !reader_expect(reader, &name, TOKEN_STR) || !node_name_is_valid((const char *)name.bytes, name.size))
         return false;
-    memcpy(out->node, node.bytes, node.size);
-    out->node[node.size] = '\0';
-    return read_number(reader, &out->incarnation) && out->incarnation;
+    *fields = array.size;
+    memcpy(node, name.bytes, name.size);
+    node[name.size] = '\0';
+    return true;
+}
+
+static bool read_sender(struct reader *reader, uint32_t expected_fields, struct daemon_id *out) {
+    uint32_t fields;
+    uint64_t version;
+    return read_start(reader, &fields, &version, out->node) && fields == expected_fields &&
+           version == WIRE_VERSION && read_number(reader, &out->incarnation) && out->incarnation;
 }
 
 static void write_sender(struct buffer *out, uint32_t fields, const struct daemon_id *sender) {
@@ -29,6 +36,11 @@ static void write_sender(struct buffer *out, uint32_t fields, const struct daemo
     write_uint(out, WIRE_VERSION);
     write_text(out, sender->node);
     write_uint(out, sender->incarnation);
+}
+
+bool hello_parse_version(uint64_t *version, char node[static NODE_LIMIT + 1], const void *data, size_t size) {
+    struct reader reader = reader_of(data, size);
+    return read_start(&reader, &(uint32_t){0}, version, node);
 }
 
 bool hello_parse(struct hello *out, const void *data, size_t size) {
@@ -63,23 +75,27 @@ void packet_write_head(struct buffer *out, const struct packet *packet) {
         write_uint(out, numbers[index]);
 }
 
+static bool needs_value(enum record_kind kind) {
+    return kind <= RECORD_PUBLISH || kind == RECORD_ENQUEUE;
+}
+
 bool record_parse(struct wire_record *out, const void *data, size_t size) {
     struct reader reader = reader_of(data, size);
     struct token array, text;
     uint64_t kind, error;
     if (!reader_expect(&reader, &array, TOKEN_ARRAY) || !read_number(&reader, &kind) || kind < RECORD_POST ||
-        kind > RECORD_TOPIC || !read_number(&reader, &out->serial) || !read_number(&reader, &out->port) ||
+        kind > RECORD_ENQUEUE || !read_number(&reader, &out->serial) || !read_number(&reader, &out->port) ||
         !reader_expect(&reader, &text, TOKEN_STR) || !utf8_is_valid(text.bytes, text.size) ||
         !read_number(&reader, &out->number) || !read_number(&reader, &error) ||
         size - reader_left(&reader) >= RECORD_HEAD_LIMIT)
         return false;
     bool has_value = reader_left(&reader);
-    out->kind = kind == RECORD_LOOKUP && has_value ? RECORD_ENQUEUE : (enum record_kind)kind;
+    out->kind = (enum record_kind)kind;
     out->error = error <= -ISO_E_UNREACHABLE ? -(int)error : ISO_E_FAILED;
     out->text = (const char *)text.bytes;
     out->text_size = text.size;
     out->value = value_of(has_value ? reader.at : NULL, reader_left(&reader));
-    return array.size == (uint32_t)RECORD_FIELDS + has_value && (has_value || kind > RECORD_PUBLISH);
+    return array.size == (uint32_t)RECORD_FIELDS + has_value && (has_value || !needs_value(out->kind));
 }
 
 /* This is on the path of every message, so it reserves space once and not for each field. */
@@ -90,7 +106,7 @@ __attribute__((flatten)) void record_write(struct buffer *out, const struct wire
     uint8_t *at = out->data + start + RECORD_PREFIX_SIZE;
     msgpack_packer *packer = CURSOR_PACKER(&at);
     msgpack_pack_array(packer, RECORD_FIELDS + (record->value.data != NULL));
-    msgpack_pack_uint8(packer, (uint8_t)(record->kind == RECORD_ENQUEUE ? RECORD_LOOKUP : record->kind));
+    msgpack_pack_uint8(packer, (uint8_t)record->kind);
     msgpack_pack_uint64(packer, record->serial);
     msgpack_pack_uint64(packer, record->port);
     msgpack_pack_str_with_body(packer, record->text_size ? record->text : "", record->text_size);

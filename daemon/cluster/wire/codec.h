@@ -6,7 +6,7 @@
 #include "daemon/actor/value.h"
 
 enum {
-    WIRE_VERSION = 1,
+    WIRE_VERSION = 2,
     PACKET_HEAD_LIMIT = 160,
     RECORD_PREFIX_SIZE = 4,   /* the length that precedes each record in a stream */
     RECORD_HEAD_LIMIT = 4096, /* the bytes that a record may hold besides its value */
@@ -60,10 +60,7 @@ enum record_kind {
 
     /* serial; text: a queue, and then a space and the key if there is one; port: the delay in milliseconds;
      * number: 1 to wait for the job's end; value. The answer is a RECORD_REPLY with a value, or a
-     * RECORD_FAILURE whose number is 1.
-     *
-     * On the wire this is a RECORD_LOOKUP with a value. A daemon that has no queues would end the session at
-     * an unknown kind. It answers this as a lookup instead, which the sender can tell from both answers. */
+     * RECORD_FAILURE. */
     RECORD_ENQUEUE,
 };
 
@@ -76,6 +73,9 @@ struct wire_record {
     size_t text_size;
     struct value value; /* `data` is NULL if there is no value. record_parse does not validate it */
 };
+
+/* The hello of every version is an array that starts with the version and the node. This reads only those. */
+bool hello_parse_version(uint64_t *version, char node[static NODE_LIMIT + 1], const void *data, size_t size);
 
 bool hello_parse(struct hello *out, const void *data, size_t size);
 bool packet_parse(struct packet *out, const void *data, size_t size);

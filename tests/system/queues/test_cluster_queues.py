@@ -8,10 +8,10 @@ import pytest
 import nats_server
 from cluster_case import ClusterTest, frozen
 from faulty_disk import FaultyDisk
-from impostor import Impostor
+from impostor import VERSION, Impostor
 from wire import port_value
 
-POST, LOOKUP, REPLY, FAILURE = 1, 7, 8, 9
+POST, REPLY, FAILURE, ENQUEUE = 1, 8, 9, 14
 
 
 class RemoteQueueTest(ClusterTest):
@@ -168,20 +168,10 @@ class OtherDaemons(RemoteQueueTest):
         self.x.send(b"")
         self.a.wait_to_see("x", state="up")
 
-    def test_one_without_queues_sees_a_lookup_and_the_sender_is_told_to_upgrade_it(self):
-        for kind, *answer in ((REPLY, 900, "", 0, 0), (FAILURE, 0, "no port has the name", 0, 1)):
-            request = self.start_enqueue("job", "work@x")
-            lookup, serial, *rest = self.x.receive_record()
-            self.assertEqual((lookup, rest), (LOOKUP, [0, "work", 0, 0, "job"]))
-            self.x.send_record(kind, serial, *answer)
-            with self.refused("invalid", 'node "x" runs a version of isoport that has no queues; upgrade it'):
-                self.sender.value(request)
-        self.assertEqual(self.a.sees("x")["state"], "up")
-
     def test_a_job_without_an_answer_may_have_been_stored(self):
         request = self.start_enqueue("job", "work@x")
         self.x.receive_record()
-        self.x.nats.publish("isoport.hello", msgpack.packb([1, "x", 7, 1, 2, 0]))
+        self.x.nats.publish("isoport.hello", msgpack.packb([VERSION, "x", 7, 1, 2, 0]))
         with self.refused("unreachable", "it has stopped; it may have stored the job"):
             self.sender.value(request)
 
@@ -191,10 +181,10 @@ class OtherDaemons(RemoteQueueTest):
                 (0, "", 1), (0, "work@x", 1), (0, "work ", 1), (0, "work " + "k" * 256, 1),
                 (2 ** 64 - 1, "work", 1), (0, "work", port_value(5)),
                 (0, "work", msgpack.ExtType(96, bytes(8))))):
-            self.x.send_record(LOOKUP, serial, delay, text, 0, 0, value)
-            kind, answered, _, why, is_about_job, _ = self.x.receive_record()
-            self.assertEqual((kind, answered, is_about_job), (FAILURE, serial, 1), why)
-        self.x.send_record(LOOKUP, 9, 0, "work", 0, 0, "sound")
+            self.x.send_record(ENQUEUE, serial, delay, text, 0, 0, value)
+            kind, answered, _, why, *_ = self.x.receive_record()
+            self.assertEqual((kind, answered), (FAILURE, serial), why)
+        self.x.send_record(ENQUEUE, 9, 0, "work", 0, 0, "sound")
         self.assertEqual(self.x.receive_record()[:2], [REPLY, 9])
 
 
@@ -263,7 +253,7 @@ class Posts(RemoteQueueTest):
         sender.request("status")
         x.send_record(REPLY, x.receive_record()[1], 900, "", 1, 0)
         self.assertEqual(x.receive_record()[0], POST)
-        x.nats.publish("isoport.hello", msgpack.packb([1, "x", 7, 1, 2, 0]))
+        x.nats.publish("isoport.hello", msgpack.packb([VERSION, "x", 7, 1, 2, 0]))
         errors = [sender.result(post).error for post in posts]
         self.assertEqual([error["code"] for error in errors], ["unreachable"] * 3)
         self.assertIn("it has stopped; it may have stored the post", errors[0]["message"])

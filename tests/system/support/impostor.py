@@ -4,6 +4,8 @@ import msgpack
 
 from nats_server import Client
 
+VERSION = 2
+
 
 class Impostor:
     """Opens a session with a daemon as the node "x", from docs/cluster.md alone."""
@@ -11,14 +13,14 @@ class Impostor:
     def __init__(self, test):
         self.nats, self.offset, self.stream = Client(test.nats), 0, b""
         self.nats.subscribe("isoport.node.x.7")
-        self.nats.publish("isoport.hello", msgpack.packb([1, "x", 7, 1, 0, 0]))
+        self.nats.publish("isoport.hello", msgpack.packb([VERSION, "x", 7, 1, 0, 0]))
         unpacker = msgpack.Unpacker()
         unpacker.feed(self.nats.receive().data)
         _, node, incarnation, self.echo, *_ = unpacker.unpack()
         self.subject = f"isoport.node.{node}.{incarnation}"
 
     def send(self, data):
-        head = msgpack.packb([1, "x", 7, 9, self.echo, self.offset, 0, 0, 0, 0, 0])
+        head = msgpack.packb([VERSION, "x", 7, 9, self.echo, self.offset, 0, 0, 0, 0, 0])
         self.nats.publish(self.subject, head + data)
         self.offset += len(data)
 
