@@ -56,8 +56,9 @@ struct message {
     struct identity sender;
     uint64_t to; /* the id of the destination */
     union {
-        uint64_t bounce;       /* the id of the port that a dead letter returns to, or 0 */
-        uint64_t published_ms; /* instead, if it `is_retained`: a Unix time */
+        uint64_t bounce;         /* the id of the port that a dead letter returns to, or 0 */
+        uint64_t published_ms;   /* instead, if it `is_retained`: a Unix time */
+        uint64_t publish_serial; /* instead, if it `updates_retained` and is in a peer's mailbox */
     };
     uint32_t size, referenced_size; /* as in struct value */
     uint32_t missed; /* how many messages of a topic the receiver missed just before this one */

@@ -147,11 +147,18 @@ static void on_topic_change(struct cluster_hooks *hooks, const struct name *name
     topic_mark_changed(container_of(hooks, struct bridge, hooks), name);
 }
 
+static bool overlaps_export(struct cluster_hooks *hooks, const char *pattern) {
+    return bridge_overlaps_export(container_of(hooks, struct bridge, hooks), pattern);
+}
+
 static void apply_config(struct cluster_ops *ops, struct config *config) {
     struct bridge *bridge = container_of(ops, struct bridge, ops);
     lock_acquire(&bridge->lock);
-    config_release(bridge->latest_config);
+    struct config *old = bridge->latest_config;
+    lock_acquire(&bridge->config_lock);
     bridge->latest_config = config_retain(config);
+    lock_release(&bridge->config_lock);
+    config_release(old);
     topic_sync_all(bridge);
     flush_and_unlock(bridge);
 }
@@ -181,20 +188,21 @@ int cluster_start(struct service *service, struct fault *fault) {
     struct bridge *bridge = malloc(sizeof *bridge);
     if (!bridge)
         return fault_no_memory(fault);
-    *bridge =
-        (struct bridge){.broker = service->broker,
-                        .start_config = config_retain(config),
-                        .latest_config = config_retain(config),
-                        .hooks = {config->cluster.node, find_route, look_up, enqueue, on_topic_change},
-                        .ops = {apply_config, report_nodes},
-                        .listener = {on_connected, on_disconnected, on_received, on_drained,
-                                     on_max_payload_set, on_publish_failed, on_denied},
-                        .self = {.from.incarnation = random_id(), .start_time = clock_read(CLOCK_REALTIME)},
-                        .timer.on_expiry = on_timer,
-                        .acks_due = NEVER,
-                        .peer_ops = &session_peer_ops};
+    *bridge = (struct bridge){
+        .broker = service->broker,
+        .start_config = config_retain(config),
+        .latest_config = config_retain(config),
+        .hooks = {config->cluster.node, find_route, look_up, enqueue, on_topic_change, overlaps_export},
+        .ops = {apply_config, report_nodes},
+        .listener = {on_connected, on_disconnected, on_received, on_drained, on_max_payload_set,
+                     on_publish_failed, on_denied},
+        .self = {.from.incarnation = random_id(), .start_time = clock_read(CLOCK_REALTIME)},
+        .timer.on_expiry = on_timer,
+        .acks_due = NEVER,
+        .peer_ops = &session_peer_ops};
     snprintf(bridge->self.from.node, sizeof bridge->self.from.node, "%s", config->cluster.node);
     lock_init(&bridge->lock, LOCK_BRIDGE);
+    lock_init(&bridge->config_lock, LOCK_LEAF);
     list_init(&bridge->peers);
     list_init(&bridge->to_flush);
     service->cluster = &bridge->ops;

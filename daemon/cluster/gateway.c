@@ -6,6 +6,7 @@
 #include "daemon/delivery/receive.h"
 #include "daemon/delivery/refusal.h"
 #include "daemon/delivery/send.h"
+#include "daemon/topic/capture.h"
 #include "proto/json.h"
 #include "proto/validate.h"
 #include "proto/writer.h"
@@ -264,8 +265,11 @@ static void free_gateway(struct actor *actor) {
 }
 
 int gateway_open(struct bridge *bridge, struct fault *fault) {
-    static const struct actor_ops ops = {
-        .noun = "gateway", .run = run, .free = free_gateway, .runs_inline = true};
+    static const struct actor_ops ops = {.noun = "gateway",
+                                         .run = run,
+                                         .free = free_gateway,
+                                         .has_right = bridge_has_right,
+                                         .runs_inline = true};
     struct gateway *gateway = malloc(sizeof *gateway);
     if (!gateway)
         return fault_no_memory(fault);
@@ -275,10 +279,13 @@ int gateway_open(struct bridge *bridge, struct fault *fault) {
     int error =
         bridge_init_actor(bridge, &gateway->actor, &ops, "NATS clients", &bridge->gateway_port, fault);
     bridge->gateway = actor_retain(&gateway->actor);
+    if (!error)
+        captures_set_watcher(bridge->broker->exchange, bridge->gateway);
     return error;
 }
 
 void gateway_close(struct bridge *bridge) {
+    captures_set_watcher(bridge->broker->exchange, NULL);
     registry_lock(bridge->broker); /* topic_mark_changed reads the field with only this lock */
     bridge->gateway_port = NULL;
     registry_unlock(bridge->broker);

@@ -1,5 +1,6 @@
-/* The gateway is the actor that represents plain NATS clients. It posts and calls for them, and publishes the
- * exported topics. Its turns also do the bridge's periodic work. These functions need the bridge's lock. */
+/* The gateway is the actor that represents plain NATS clients. It posts and calls for them, and passes on
+ * each publish to an exported name. Its turns also do the bridge's periodic work. These functions need the
+ * bridge's lock. */
 #pragma once
 
 #include "daemon/cluster/state/bridge.h"

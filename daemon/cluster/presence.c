@@ -77,6 +77,7 @@ static void peer_heartbeat(struct peer_node *peer) {
     if (peer->state == PEER_UP) {
         route_close_idle(peer);
         topic_retry_joins(peer);
+        value_source_retry(&peer->value_source);
         stream_trim(&peer->stream);
         peer_ping(peer);
     } else if (peer->state == PEER_DOWN && is_forgettable(peer)) {

@@ -1,5 +1,6 @@
-/* Tracks which nodes are present: hellos, heartbeats, restarts, other versions, and two daemons with one name. The nodes
- * reach no consensus, and each decides from what it hears. These functions need the bridge's lock. */
+/* Tracks which nodes are present: hellos, heartbeats, restarts, other versions, and two daemons with one
+ * name. The nodes reach no consensus, and each decides from what it hears. These functions need the bridge's
+ * lock. */
 #pragma once
 
 #include "daemon/cluster/state/bridge.h"

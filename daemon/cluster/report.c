@@ -59,7 +59,8 @@ void report_nodes(struct cluster_ops *ops, struct buffer *rows) {
             .counts = {
                 [NODE_PORTS] = peer->port_route_count, [NODE_UNCONFIRMED_BYTES] = peer->unconfirmed_bytes}};
         snprintf(row.note, sizeof row.note, "%s", peer->duplicate_ttl ? duplicate_note : "");
-        note_version(&row, peer->state == PEER_UP ? "another daemon with this name" : "it", &peer->other_version);
+        note_version(&row, peer->state == PEER_UP ? "another daemon with this name" : "it",
+                     &peer->other_version);
         add_row(rows, &row, peer->remote.node, &peer->actor, &peer->traffic);
     }
 }

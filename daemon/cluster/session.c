@@ -3,6 +3,7 @@
 #include "daemon/base/random.h"
 #include "daemon/cluster/relay/incoming.h"
 #include "daemon/cluster/relay/outgoing.h"
+#include "daemon/cluster/relay/retained.h"
 #include "daemon/cluster/relay/topic.h"
 #include "daemon/delivery/receive.h"
 #include "daemon/delivery/request.h"
@@ -44,6 +45,8 @@ static bool take_some_mail(struct peer_node *peer) {
             return true;
         if (taken == TAKE_MAIL)
             handle_mail(peer, mail);
+        else
+            retained_send_queries(peer);
     }
     return false;
 }
@@ -66,7 +69,7 @@ static void free_peer(struct actor *actor) {
 }
 
 const struct actor_ops session_peer_ops = {
-    .noun = "node", .run = run, .free = free_peer, .runs_inline = true};
+    .noun = "node", .run = run, .free = free_peer, .has_right = bridge_has_right, .runs_inline = true};
 
 /* The start and the end of a session */
 
@@ -80,6 +83,7 @@ static void session_begin(struct peer_node *peer, uint64_t remote_session) {
     peer->remote_session = remote_session;
     peer_ping(peer);
     topic_announce_all(peer);
+    value_source_open(&peer->value_source, &peer->actor);
     route_resume_all(peer);
     outgoing_resend_lookups(peer);
 }
@@ -101,6 +105,8 @@ void session_end(struct peer_node *peer, const char *why, enum log_priority prio
         log_with_drop_count(&bridge->log, priority, "%s", fault.text);
         peer->was_logged_down = true;
     }
+    if (peer->state == PEER_UP)
+        value_source_close(&peer->value_source);
     peer->state = PEER_DOWN;
     peer->session = random_id();
     peer->round_trip = peer->new_incarnation = peer->acked_offset = peer->reported_gaps = 0;

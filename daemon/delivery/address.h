@@ -39,6 +39,9 @@ struct cluster_hooks {
 
     /* With the registry held: a topic has gained or lost a subscriber on this machine. */
     void (*on_topic_change)(struct cluster_hooks *hooks, const struct name *name);
+
+    /* Under any lock but a leaf: whether `export` matches any name that this name or pattern does. */
+    bool (*overlaps_export)(struct cluster_hooks *hooks, const char *pattern);
 };
 
 /* Checks and splits a name that may have an @ in it. */

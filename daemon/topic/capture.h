@@ -41,3 +41,27 @@ bool capture_set_patterns(struct exchange *exchange, struct capture *capture,
 /* With the exchange's lock held: the first capture that matches the name, or NULL. Each leads to the next by
  * its `next_found`. */
 struct capture *captures_find(struct exchange *exchange, const char *name, size_t size);
+
+/* With the exchange's lock held: counts and logs publishes from another node that the queue has not stored.
+ * Their publishers cannot be told. `name` may be a pattern. */
+void capture_report_loss(struct exchange *exchange, struct capture *capture, const char *name, size_t size,
+                         uint64_t count, const char *cause);
+
+/* The rest are for the bridge to other nodes, and need no lock. */
+
+/* The watcher, which may be NULL, is woken whenever a capture's patterns change. */
+void captures_set_watcher(struct exchange *exchange, struct actor *watcher);
+
+/* Whether any patterns have changed since captures_list_patterns. */
+static inline bool captures_have_changed(struct exchange *exchange) {
+    return relaxed_load(&exchange->have_captures_changed);
+}
+
+/* Calls `visit` for each pattern of each capture, with the exchange's lock held. */
+void captures_list_patterns(struct exchange *exchange, void (*visit)(const char *pattern, void *context),
+                            void *context);
+
+/* These call capture_report_loss: for each capture that matches a name, or that has this very pattern. */
+void captures_report_refused(struct exchange *exchange, const char *name, size_t size, const char *cause);
+void captures_report_missed(struct exchange *exchange, const char *pattern, uint64_t count,
+                            const char *cause);

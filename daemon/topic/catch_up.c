@@ -2,6 +2,7 @@
 
 #include "daemon/delivery/admission.h"
 #include "daemon/topic/misses.h"
+#include "daemon/topic/remote_snapshot.h"
 #include "proto/glob_match.h"
 
 #include <stdlib.h>
@@ -16,7 +17,7 @@ struct catch_up {
     struct subscriber *subscriber; /* NULL once it has ended; the task then frees it */
     struct list snapshots;         /* of subscriptions, oldest first */
     struct list held;              /* the messages that come before the first snapshot */
-    size_t held_post_bytes;
+    size_t held_post_bytes, held_value_count;
     struct list retry_link; /* in the exchange's `short_of_memory` */
     struct task task;
     uint8_t cursor_size;
@@ -34,6 +35,7 @@ static struct actor *owner_of(const struct catch_up *catch_up) {
 /* Holding. What is held counts against the owner's account. */
 
 static void charge(struct catch_up *catch_up, const struct message *message) {
+    catch_up->held_value_count += message->is_retained;
     catch_up->held_post_bytes += message->is_retained ? 0 : message_cost(message);
     account_charge(owner_of(catch_up)->account, message_own_cost(message));
     quota_charge(owner_of(catch_up)->account, message_shared_cost(message));
@@ -41,6 +43,7 @@ static void charge(struct catch_up *catch_up, const struct message *message) {
 
 static struct message *take_held(struct catch_up *catch_up) {
     struct message *message = container_of(list_pop(&catch_up->held), struct message, mail.link);
+    catch_up->held_value_count -= message->is_retained;
     catch_up->held_post_bytes -= message->is_retained ? 0 : message_cost(message);
     account_refund(owner_of(catch_up)->account, message_own_cost(message));
     quota_refund(owner_of(catch_up)->account, message_shared_cost(message));
@@ -129,6 +132,10 @@ static bool fits_now(struct actor *owner, size_t cost) {
     return !owner->mailbox.used || fits_mailbox(owner, ADMISSION_NORMAL, cost);
 }
 
+static size_t portion_size(const struct actor *owner) {
+    return (size_t)MIN(PORTION_SIZE, owner->broker->limits.mailbox_size / 4 + 1);
+}
+
 static bool is_wanted(const struct subscription *subscription, const struct retained *retained) {
     struct exchange *exchange = subscription->subscriber->catch_up->exchange;
     const char *name = retained->node.name;
@@ -147,8 +154,7 @@ static enum pause send_value(struct step *step, struct subscription *subscriptio
                              const struct message *value) {
     struct actor *owner = owner_of(step->catch_up);
     size_t cost = message_cost(value);
-    if (step->bytes >= MIN(PORTION_SIZE, owner->broker->limits.mailbox_size / 4 + 1) ||
-        !fits_now(owner, cost))
+    if (step->bytes >= portion_size(owner) || !fits_now(owner, cost))
         return PAUSE_FOR_ROOM;
     bool has_memory =
         fits_quota(owner, cost) && account_has_room_for_message(owner->account, owner->mailbox.used, cost);
@@ -201,12 +207,21 @@ static void send_first_held(struct step *step, struct list *dropped) {
         list_append(dropped, &message->mail.link);
 }
 
+/* The catch-up may end between two pages from another node, and posts then need the mailbox. So held values
+ * leave most of it free. */
+static bool has_portion_waiting(const struct step *step) {
+    const struct port *port = step->catch_up->subscriber->port;
+    return (port->queued > step->messages ? port->owner->mailbox.used : step->bytes) >=
+           portion_size(port->owner);
+}
+
 static enum pause send_held(struct step *step, struct list *dropped) {
     struct catch_up *catch_up = step->catch_up;
     for (struct message *first; (first = list_first(&catch_up->held, struct message, mail.link));) {
         if (is_step_over(step))
             return PAUSE_FOR_OTHERS;
-        if (!fits_now(owner_of(catch_up), message_cost(first)))
+        if (!fits_now(owner_of(catch_up), message_cost(first)) ||
+            (first->is_retained && has_portion_waiting(step)))
             return PAUSE_FOR_ROOM;
         send_first_held(step, dropped);
     }
@@ -242,7 +257,8 @@ static void finish_step_and_unlock(struct actor *owner, const struct step *step,
 
 void catch_up_advance(struct catch_up *catch_up) {
     struct exchange *exchange = catch_up->exchange;
-    struct port *port = catch_up->subscriber->port;
+    struct subscriber *subscriber = catch_up->subscriber;
+    struct port *port = subscriber->port;
     struct step step = {.catch_up = catch_up};
     DEFINE_LIST(dropped);
     assert(lock_is_held(exchange_lock(exchange)));
@@ -261,6 +277,8 @@ void catch_up_advance(struct catch_up *catch_up) {
         subscriber_wait_for_room(catch_up->subscriber);
     }
     finish_step_and_unlock(port->owner, &step, &dropped);
+    if (!catch_up_holds_values(subscriber))
+        remote_snapshots_on_room(subscriber);
 }
 
 /* Resuming */
@@ -327,6 +345,27 @@ static bool begin_catch_up(struct exchange *exchange, struct subscriber *subscri
     lock_scope(&owner_of(catch_up)->lock);
     subscriber->catch_up = catch_up;
     return true;
+}
+
+/* Beyond the first, values leave half of a quota for the posts that come meanwhile. */
+bool catch_up_add_value(struct subscriber *subscriber, struct message *value) {
+    struct actor *owner = subscriber->port->owner;
+    bool is_new = !subscriber->catch_up;
+    bool leaves_half = account_is_quota(owner->account) && catch_up_holds_values(subscriber);
+    if (!account_has_room(owner->account,
+                          message_cost(value) +
+                              (leaves_half ? (size_t)(account_limit(owner->account) / 2) : 0)) ||
+        (is_new && !begin_catch_up(owner->broker->exchange, subscriber)))
+        return false;
+    lock_scope(&owner->lock);
+    catch_up_hold(subscriber->catch_up, value);
+    if (is_new)
+        catch_up_resume(subscriber->catch_up);
+    return true;
+}
+
+bool catch_up_holds_values(const struct subscriber *subscriber) {
+    return subscriber->catch_up && subscriber->catch_up->held_value_count;
 }
 
 /* Another node asks for the values that its own subscribers need, and plain NATS clients get none. */

@@ -28,6 +28,11 @@ void snapshot_cancel(struct subscription *subscription);
 /* Call this before a value is replaced. `matches` are those of its name. */
 void snapshots_keep_value(struct matches matches, const struct retained *replaced);
 
+/* Holds a retained value from another node, which makes the subscriber catch up if it is not doing so.
+ * Returns false, and leaves the value to the caller, if the subscriber has no memory for it. */
+bool catch_up_add_value(struct subscriber *subscriber, struct message *value);
+bool catch_up_holds_values(const struct subscriber *subscriber);
+
 /* Sends a subscriber that is catching up its next portion. */
 void catch_up_advance(struct catch_up *catch_up);
 

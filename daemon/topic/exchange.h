@@ -7,6 +7,7 @@
  *     capture.h       gives it to durable queues, and receipt.h makes the publisher wait for those
  *     fan_out.h       copies it to the subscribers
  *     catch_up.h      holds those copies back while a subscriber is still getting its snapshot
+ *     remote_snapshot.h  adds the values that other nodes retain
  *
  * A *topic* is a hub whose members are *subscriptions* (topic.h). Its name is an ordinary one or a pattern.
  * A *subscriber* is a port with all its subscriptions (subscription.h).
@@ -27,9 +28,10 @@ struct topic {
      * subscription. */
     struct list subscriptions;
     size_t subscription_count;
-    struct list snapshots;     /* those of its subscriptions that are still to get their snapshots */
-    uint64_t posts_in_backlog; /* counts all of its posts that have ever gone into the backlog */
-    uint64_t last_match;       /* of the exchange's `match_count`: the last one that has found it */
+    struct list snapshots;        /* those of its subscriptions that are still to get their snapshots */
+    struct list remote_snapshots; /* of those that are still to get other nodes' values */
+    uint64_t posts_in_backlog;    /* counts all of its posts that have ever gone into the backlog */
+    uint64_t last_match;          /* of the exchange's `match_count`: the last one that has found it */
     union {
         struct table_entry entry;
         struct pattern_entry pattern;
@@ -46,6 +48,7 @@ struct subscription {
     uint64_t next_post;       /* of the topic's `posts_in_backlog`: the first that it is still to get */
     struct list topic_snapshot_link, catch_up_link; /* both are in use until it has had its snapshot */
     struct list held; /* the messages that are to follow that snapshot, before the next one */
+    struct remote_snapshots *remote_snapshots; /* or NULL */
 
     /* See misses.h. These are written under the lock of the subscriber's owner. */
     bool reports_misses;
@@ -60,6 +63,7 @@ struct subscriber {
     struct table_entry entry;                /* in the exchange's `subscribers` */
     struct table subscriptions;              /* by topic */
     size_t pattern_count;                    /* of those subscriptions */
+    struct list awaiting_room; /* its remote snapshots that wait for the catch-up to send its values */
 
     /* Under its owner's lock. Only `ops` and `stalled_link` of the membership are in use. */
     struct membership membership;
@@ -114,6 +118,13 @@ struct exchange {
     struct timer retry_timer;
     struct retained_values retained;
     struct backlog backlog;
+
+    /* For the bridge to other nodes. */
+    struct list value_sources;
+    struct list capture_patterns;
+    struct actor *capture_watcher; /* or NULL */
+    atomic_bool have_captures_changed;
+    struct log_limiter capture_log;
 };
 
 static inline struct lock *exchange_lock(struct exchange *exchange) {

@@ -87,6 +87,11 @@ offer_copy(struct source *source, struct subscription *subscription, uint64_t *l
         return;
     }
     copy_envelope(copy, post);
+    if (subscription_is_relayed(subscription)) {
+        misses_report(subscriber);
+        if (post->updates_retained)
+            copy->publish_serial = source->serial;
+    }
     copy->missed = misses_take(subscription);
     if (subscriber->catch_up) {
         catch_up_hold(subscriber->catch_up, copy);
@@ -144,6 +149,11 @@ bool fan_out_needs_backlog(const struct exchange *exchange, const struct fan_out
 bool backlog_is_full(const struct exchange *exchange, size_t cost) {
     return exchange->backlog.bytes &&
            exchange->backlog.bytes + cost > exchange->actor.broker->limits.mailbox_size;
+}
+
+bool backlog_has_passed(const struct exchange *exchange, uint64_t serial) {
+    const struct backlog_post *first = list_first(&exchange->backlog.posts, struct backlog_post, link);
+    return !first || first->source.serial > serial;
 }
 
 static size_t cost_of(const struct backlog_post *post) {

@@ -28,6 +28,9 @@ void fan_out_now(const struct fan_out *fan_out, uint64_t serial);
 /* Whether a post of this cost would take the backlog past `mailbox_size`. */
 bool backlog_is_full(const struct exchange *exchange, size_t cost);
 
+/* Whether every post up to this serial has been copied. */
+bool backlog_has_passed(const struct exchange *exchange, uint64_t serial);
+
 /* Makes the backlog's own copy of a post, or returns NULL if out of memory. backlog_add must follow. */
 struct backlog_post *backlog_prepare(struct exchange *exchange, const struct fan_out *fan_out);
 

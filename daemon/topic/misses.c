@@ -63,7 +63,7 @@ void misses_on_join(struct subscription *subscription, uint32_t count) {
 }
 
 void misses_on_leave(struct subscription *subscription) {
-    if (!subscription->subscriber->pattern_count)
+    if (!subscription->subscriber->pattern_count || subscription_is_relayed(subscription))
         return;
     lock_scope(&subscription_owner(subscription)->lock);
     pass_to_subscriber(subscription);
@@ -72,6 +72,24 @@ void misses_on_leave(struct subscription *subscription) {
 uint32_t misses_before_move(struct subscription *subscription) {
     lock_scope(&subscription_owner(subscription)->lock);
     return misses_take(subscription);
+}
+
+void misses_add(struct subscription *subscription, uint64_t count) {
+    lock_acquire(&subscription_owner(subscription)->lock);
+    add_and_unlock(subscription, count);
+}
+
+/* The caller may be going through the matches of this same name, which a new search leaves as they are. */
+static void add_to_other_matches(const struct subscription *subscription, const struct message *message) {
+    struct broker *broker = subscription_owner(subscription)->broker;
+    const char *name = message_name(message);
+    struct matches matches = exchange_match(broker->exchange, name, message->name_size,
+                                            name_hash(&broker->names, name, message->name_size));
+    for (size_t index = 0; index < matches.count; index++) {
+        struct subscription *other = subscriber_find(subscription->subscriber, matches.topics[index]);
+        if (other && other != subscription)
+            misses_add(other, 1);
+    }
 }
 
 static void log_first_miss(const struct subscription *subscription, size_t queued) {
@@ -98,6 +116,8 @@ void misses_record_and_unlock(struct subscription *subscription, const struct me
     size_t queued = owner->mailbox.used;
     misses_count(broker, 1);
     add_and_unlock(subscription, 1);
+    if (subscription_is_relayed(subscription))
+        add_to_other_matches(subscription, message);
     if (is_first)
         log_first_miss(subscription, queued);
     if (is_first || is_traced(broker))
@@ -119,4 +139,20 @@ void misses_add_to_all(struct exchange *exchange, const char *name, size_t size,
             else
                 lock_release(&owner->lock);
         }
+}
+
+void misses_add_to_topic(struct exchange *exchange, const char *pattern, uint64_t count) {
+    struct port *port;
+    struct name *name = name_acquire(&exchange->actor.broker->names, pattern, strlen(pattern), &port);
+    if (!name)
+        return;
+    if (actor_is_topic(port->owner)) {
+        lock_scope(exchange_lock(exchange));
+        list_for_each (subscription, &topic_of(hub_of(port->owner))->subscriptions, struct subscription,
+                       topic_link)
+            if (!identity_is_remote(subscription_owner(subscription)->identity))
+                misses_add(subscription, count);
+    }
+    port_release(port);
+    name_release(name);
 }

@@ -15,9 +15,21 @@ void misses_record_and_unlock(struct subscription *subscription, const struct me
 /* Counts refusals, and tells nobody. It suits a subscription that is ending. */
 void misses_count(struct broker *broker, uint64_t count);
 
-/* With no lock held: the local subscribers of the name have missed `count` posts, which another node has
- * dropped. */
+/* With the exchange's lock held: adds to what the subscription will be told, and counts nothing. */
+void misses_add(struct subscription *subscription, uint64_t count);
+
+/* With no lock held, for posts from another node that never reached the exchange. The first tells the local
+ * subscribers that match a name. The second tells only the local subscriptions of this very name or pattern.
+ */
 void misses_add_to_all(struct exchange *exchange, const char *name, size_t size, uint64_t count);
+void misses_add_to_topic(struct exchange *exchange, const char *pattern, uint64_t count);
+
+/* Whether the subscription is another node's. Such a one stands for subscriptions there, which need not match
+ * the same names as the node's others. So each of its misses counts for every subscription of the node that
+ * matches, and it is told only by miss reports, which are queued before the next post. */
+static inline bool subscription_is_relayed(const struct subscription *subscription) {
+    return subscription->reports_misses && identity_is_remote(subscription_owner(subscription)->identity);
+}
 
 /* These three need the exchange's lock. A subscription has joined its subscriber, is about to leave it, or is
  * about to move to another port in a reload. `count` is 0, or what misses_before_move has returned. */

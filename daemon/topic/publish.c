@@ -5,6 +5,8 @@
 #include "daemon/topic/capture.h"
 #include "daemon/topic/catch_up.h"
 #include "daemon/topic/fan_out.h"
+#include "daemon/topic/misses.h"
+#include "daemon/topic/remote_snapshot.h"
 
 #include <inttypes.h>
 
@@ -15,6 +17,7 @@ struct publication {
     struct fan_out fan_out;
     struct capture *captures;
     bool retains, needs_backlog;
+    uint64_t remote_serial; /* as for publish_from_node */
 
     /* What `prepare` has allocated. Each pointer may be NULL. */
     struct retained_draft draft;
@@ -40,7 +43,8 @@ static void find_receivers(struct publication *publication) {
 static int check_capturable(const struct publication *publication, struct fault *fault) {
     struct capture *capture = publication->captures;
     struct fault cause;
-    if (!capture || !check_durable_value(message_value(publication->attempt->message), &cause))
+    if (!capture || publication->attempt->message->is_local_only ||
+        !check_durable_value(message_value(publication->attempt->message), &cause))
         return 0;
     return fault_set(fault, cause.code, "the queue \"%s\" captures this name, and %s",
                      capture->ops->queue_name(capture), cause.text);
@@ -100,6 +104,18 @@ static int prepare(struct publication *publication, struct fault *fault) {
 
 /* Publishing */
 
+/* A publisher on another node cannot be refused, so the subscribers get what no queue can store. */
+static void capture_from_node(const struct publication *publication) {
+    const struct message *message = publication->attempt->message;
+    struct fault cause;
+    bool is_durable = !publication->captures || !check_durable_value(message_value(message), &cause);
+    for (struct capture *capture = publication->captures; capture; capture = capture->next_found)
+        if (!is_durable ||
+            capture->ops->add_job(capture, message, publication->attempt->sender, NULL, &cause))
+            capture_report_loss(publication->exchange, capture, message_name(message), message->name_size, 1,
+                                cause.text);
+}
+
 /* Every queue is asked, so that one that is full costs the others nothing. Returns the first error. */
 static int give_to_captures(const struct publication *publication, struct fault *fault) {
     int error = 0;
@@ -128,7 +144,15 @@ static int carry_out(struct publication *publication, struct blocked_send **bloc
             snapshots_keep_value(publication->fan_out.matches, publication->draft.retained);
         retained_commit(exchange, &publication->draft, serial);
     }
-    int error = give_to_captures(publication, fault);
+    if (attempt->message->updates_retained)
+        remote_snapshots_note_publish(
+            publication->fan_out.matches, publication->fan_out.name_hash,
+            &(struct seen_publish){serial, attempt->message->sender.id, publication->remote_serial});
+    int error = 0;
+    if (attempt->message->is_local_only)
+        capture_from_node(publication);
+    else
+        error = give_to_captures(publication, fault);
     if (receipt) {
         receipt->outstanding += publication->needs_backlog;
         *blocked = receipt_await(receipt, error ? fault : NULL);
@@ -164,13 +188,14 @@ static int publish_locked(struct publication *publication, enum post_mode mode, 
 }
 
 /* If this returns an error, the message is still the caller's. */
-static int publish(const struct send_attempt *attempt, enum post_mode mode, struct blocked_send **blocked,
-                   struct fault *fault) {
+static int publish(const struct send_attempt *attempt, enum post_mode mode, uint64_t remote_serial,
+                   struct blocked_send **blocked, struct fault *fault) {
     struct message *message = attempt->message;
     message->updates_retained = mode == POST_RETAIN;
     struct publication publication = {.exchange = attempt->sender->broker->exchange,
                                       .attempt = attempt,
-                                      .retains = mode == POST_RETAIN && !message->is_local_only};
+                                      .retains = mode == POST_RETAIN && !message->is_local_only,
+                                      .remote_serial = remote_serial};
     int error = check_fits_any_mailbox(attempt->sender->broker, message, fault);
     if (!error && !(error = publish_locked(&publication, mode, blocked, fault)) && !*blocked)
         message_free(message);
@@ -178,7 +203,17 @@ static int publish(const struct send_attempt *attempt, enum post_mode mode, stru
 }
 
 int publish_posted(const struct send_attempt *attempt, struct blocked_send **blocked, struct fault *fault) {
-    return publish(attempt, POST_PLAIN, blocked, fault);
+    return publish(attempt, POST_PLAIN, 0, blocked, fault);
+}
+
+int publish_from_node(struct actor *peer, const struct send *send, uint64_t serial, struct fault *fault) {
+    assert(send->is_local_only && send->if_full == IF_FULL_FAIL);
+    struct send_attempt attempt = {0};
+    if (send_prepare_for(peer, send, peer->broker->exchange->port, &attempt, fault) ||
+        publish(&attempt, serial ? POST_RETAIN : POST_PUBLISH, serial, &(struct blocked_send *){NULL}, fault))
+        return send_fail(peer, send, attempt.message, false, fault);
+    single_writer_increment(&peer->sent);
+    return 0;
 }
 
 /* Nobody is there to be refused, so a failure is only counted and logged. */
@@ -268,7 +303,7 @@ int publish_if_topic(struct actor *sender, const struct send *send, enum post_mo
     *blocked = NULL;
     if ((!checked.optional && check_publish(sender, &checked, mode, fault)) ||
         send_prepare_for(sender, &checked, sender->broker->exchange->port, &attempt, fault) ||
-        publish(&attempt, mode, blocked, fault))
+        publish(&attempt, mode, 0, blocked, fault))
         return send_fail(sender, &checked, attempt.message, false, fault);
     single_writer_increment(&sender->sent);
     return 0;
@@ -284,6 +319,21 @@ bool publish_may_follow(const struct blocked_send *last, const struct address *t
            find_holder(last->sender, to) <= HELD_BY_TOPIC;
 }
 
+/* The gateway matches every exported name, whether or not a plain NATS client listens, so it does not count.
+ */
+static bool has_listener(struct matches matches, const struct address *to) {
+    for (size_t index = 0; index < matches.count; index++)
+        list_for_each (subscription, &matches.topics[index]->subscriptions, struct subscription, topic_link) {
+            struct actor *owner = subscription_owner(subscription);
+            lock_scope(&owner->lock);
+            if (!identity_is_remote(owner->identity) ||
+                (subscription_is_relayed(subscription) &&
+                 actor_has_right(owner, TOPIC_READ, to->name, to->name_size)))
+                return true;
+        }
+    return false;
+}
+
 void suggest_publish(struct actor *sender, const struct address *to, struct fault *fault) {
     struct exchange *exchange = sender->broker->exchange;
     if (!to->name || name_check(to->name, to->name_size, &(struct fault){0}) ||
@@ -291,7 +341,7 @@ void suggest_publish(struct actor *sender, const struct address *to, struct faul
         return;
     uint64_t hash = name_hash(&sender->broker->names, to->name, to->name_size);
     lock_scope(exchange_lock(exchange));
-    if (exchange_match(exchange, to->name, to->name_size, hash).count ||
+    if (has_listener(exchange_match(exchange, to->name, to->name_size, hash), to) ||
         captures_find(exchange, to->name, to->name_size))
         fault_format(
             fault, ISO_E_NOT_FOUND,

@@ -34,5 +34,10 @@ int publish_posted(const struct send_attempt *attempt, struct blocked_send **blo
 /* The exchange's operation `may_follow`. */
 bool publish_may_follow(const struct blocked_send *last, const struct address *to);
 
+/* For a peer's runner: publishes what its node has published to a valid name, whoever holds that name here.
+ * The send `is_local_only`, and cannot wait. `serial` is 0, or the one that the node gave to a publish with
+ * `retain`. After an error, nobody has the message. */
+int publish_from_node(struct actor *peer, const struct send *send, uint64_t serial, struct fault *fault);
+
 /* With a topic's lock held: publishes and frees a message of the daemon's, which that topic has accepted. */
 void publish_accepted(struct message *message);

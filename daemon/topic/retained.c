@@ -89,6 +89,10 @@ static struct retained *find(struct skip_list *list, const char *name, size_t si
     return node && skip_node_compare(node, name, size) == 0 ? retained_of(node) : NULL;
 }
 
+struct retained *retained_find(struct exchange *exchange, const char *name, size_t size) {
+    return find(&exchange->retained.by_name, name, size);
+}
+
 static struct retained *if_candidate(struct skip_node *node, const char *pattern) {
     size_t size = strcspn(pattern, "*");
     bool fits = node && (pattern[size] ? node->name_size >= size : node->name_size == size);
@@ -166,7 +170,7 @@ void retained_discard(struct exchange *exchange, const struct retained_draft *dr
 /* Returns false if out of memory. */
 static bool make_draft(struct exchange *exchange, const struct saved_value *from,
                        struct retained_draft *out) {
-    struct retained *present = find(&exchange->retained.by_name, from->name, from->name_size);
+    struct retained *present = retained_find(exchange, from->name, from->name_size);
     *out = (struct retained_draft){present ? present : make_entry(exchange, from->name_size), present != NULL,
                                    make_message(exchange, from),
                                    payer_acquire(exchange, from->uid, from->has_quota)};

@@ -39,6 +39,9 @@ int retained_prepare(struct exchange *exchange, const struct message *post, bool
 void retained_commit(struct exchange *exchange, const struct retained_draft *draft, uint64_t serial);
 void retained_discard(struct exchange *exchange, const struct retained_draft *draft);
 
+/* The name's value, or NULL. */
+struct retained *retained_find(struct exchange *exchange, const char *name, size_t size);
+
 void retained_clear(struct exchange *exchange, struct retained *retained);
 
 /* If the database has not opened yet, this clears the values that it holds for a name or a pattern. It does

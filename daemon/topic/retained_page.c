@@ -34,11 +34,13 @@ bool retained_page_take_row(struct retained_page *page, struct retained_row *out
     if (!page->rows_left)
         return false;
     page->rows_left--;
-    reader_next(&page->rows, &(struct token){0});
+    struct token map;
+    reader_next(&page->rows, &map);
     struct token name = read_field(&page->rows, "name");
     uint64_t published_ms = read_field(&page->rows, "published_ms").uint;
     struct token encoded = read_field(&page->rows, "encoded");
     *out = (struct retained_row){(const char *)name.bytes, name.size, published_ms,
-                                 value_of(encoded.bytes, encoded.size)};
+                                 value_of(encoded.bytes, encoded.size),
+                                 map.size > 3 ? read_field(&page->rows, "serial").uint : 0};
     return true;
 }

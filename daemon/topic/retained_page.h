@@ -1,4 +1,4 @@
-/* Reads a page from retained_query_begin, for the runtimes, which give its rows to their programs. */
+/* Reads a page from retained_query_begin, for the runtimes and the bridge, which pass its rows on. */
 #pragma once
 
 #include "daemon/topic/retained_query.h"
@@ -19,6 +19,7 @@ struct retained_row {
     size_t name_size;
     uint64_t published_ms;
     struct value value;
+    uint64_t serial; /* of its publish, if the query `is_for_node` */
 };
 
 /* The request must have ended without an error. */

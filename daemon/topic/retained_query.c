@@ -1,7 +1,9 @@
-/* A search goes in steps. A page ends with the first step that has found a row, so that a search that waits
- * for its next step holds no rows. It never ends at a name that the caller may not see. */
+/* A search goes in steps. A page ends with the first step that has found a row, so that a search holds no
+ * rows between its steps, unless it waits for the backlog. It never ends at a name that the caller may not
+ * see. */
 #include "daemon/topic/retained_query.h"
 
+#include "daemon/topic/fan_out.h"
 #include "daemon/topic/retained.h"
 #include "proto/glob_match.h"
 #include "proto/writer.h"
@@ -16,19 +18,22 @@ struct name_copy {
     char text[NAME_LIMIT];
 };
 
+struct page {
+    struct buffer rows;
+    size_t row_count;
+    bool has_more;
+    uint64_t last_serial; /* the exchange's, when the page was filled */
+};
+
 struct search {
     struct task task;
     struct request *request; /* retained */
     char pattern[NAME_LIMIT + 1];
     struct name_copy last_seen, last_shown;
-    bool clears, wants_one_row;
+    bool clears, is_for_node;
+    size_t page_size;
     uint64_t cleared, denied;
-};
-
-struct page {
-    struct buffer rows;
-    size_t row_count;
-    bool has_more;
+    struct page page;
 };
 
 static void copy_name(struct name_copy *to, const char *text, size_t size) {
@@ -37,15 +42,20 @@ static void copy_name(struct name_copy *to, const char *text, size_t size) {
 }
 
 /* The value stays encoded, since the page would otherwise nest deeper than a message may. */
-static void add_row(struct page *page, const struct message *message) {
+static void add_row(struct page *page, const struct retained *retained, bool has_serial) {
+    const struct message *message = retained->message;
     struct value value = message_value(message);
-    write_map(&page->rows, 3);
+    write_map(&page->rows, 3 + has_serial);
     write_text(&page->rows, "name");
     write_str(&page->rows, message_name(message), message->name_size);
     write_text(&page->rows, "published_ms");
     write_uint(&page->rows, message->published_ms);
     write_text(&page->rows, "encoded");
     write_bin(&page->rows, value.data, value.size);
+    if (has_serial) {
+        write_text(&page->rows, "serial");
+        write_uint(&page->rows, retained->serial);
+    }
     page->row_count++;
 }
 
@@ -59,16 +69,14 @@ static bool visit(struct search *search, struct retained *retained, struct page 
         return true;
     bool may_read = actor_has_right(caller, TOPIC_READ, name, size);
     bool clears = search->clears && actor_has_right(caller, TOPIC_WRITE, name, size);
-    size_t size_limit =
-        search->wants_one_row ? 0 : MIN(PAGE_SIZE_LIMIT, caller->broker->limits.mailbox_size / 4);
-    if (may_read && page->row_count && page->rows.size + message_cost(message) > size_limit)
+    if (may_read && page->row_count && page->rows.size + message_cost(message) > search->page_size)
         return false;
     if (may_read)
         copy_name(&search->last_shown, name, size);
     if (may_read && search->clears && !clears)
         search->denied++;
     else if (may_read)
-        add_row(page, message);
+        add_row(page, retained, search->is_for_node);
     if (clears && !page->rows.failed) {
         retained_clear(caller->broker->exchange, retained);
         search->cleared++;
@@ -92,6 +100,7 @@ static void fill_page(struct search *search, struct page *page) {
     }
     lock_release(&caller->lock);
     page->has_more = at != NULL;
+    page->last_serial = exchange->last_serial;
     turn_add_work(count + page->rows.size / 512);
 }
 
@@ -119,18 +128,27 @@ static void answer(const struct search *search, const struct page *page) {
         request_end_with_copy(search->request, value_of_buffer(&out));
 }
 
+static bool waits_for_backlog(const struct search *search) {
+    struct exchange *exchange = search->request->owner->broker->exchange;
+    if (!search->is_for_node || !search->page.row_count)
+        return false;
+    lock_scope(exchange_lock(exchange));
+    return !backlog_has_passed(exchange, search->page.last_serial);
+}
+
 static void run_step(struct task *task) {
     struct search *search = container_of(task, struct search, task);
     struct actor *caller = search->request->owner;
-    struct page page = {0};
-    if (!request_has_ended(search->request))
-        fill_page(search, &page);
-    if (page.has_more && !page.row_count) {
+    struct page *page = &search->page;
+    bool is_wanted = !request_has_ended(search->request);
+    if (is_wanted && !page->row_count)
+        fill_page(search, page);
+    if (is_wanted && ((page->has_more && !page->row_count) || waits_for_backlog(search))) {
         scheduler_submit_bulk(&caller->broker->scheduler, task, caller->identity.id);
         return;
     }
-    answer(search, &page);
-    buffer_deinit(&page.rows);
+    answer(search, page);
+    buffer_deinit(&page->rows);
     account_refund(caller->account, sizeof *search);
     request_release(search->request);
     free(search);
@@ -157,7 +175,12 @@ int retained_query_begin(struct actor *caller, const struct retained_query *quer
     search->task = (struct task){.run = run_step, .id = caller->broker->exchange->actor.identity.id};
     search->request = request_retain(*out);
     search->clears = query->clears;
-    search->wants_one_row = query->wants_one_row;
+    search->is_for_node = query->is_for_node;
+    search->page_size = (size_t)MIN(PAGE_SIZE_LIMIT, caller->broker->limits.mailbox_size / 4);
+    if (query->wants_one_row)
+        search->page_size = 0;
+    else if (query->page_size)
+        search->page_size = MIN(search->page_size, query->page_size);
     if (query->after_size)
         copy_name(&search->last_seen, query->after, query->after_size);
     account_charge(caller->account, sizeof *search);

@@ -10,6 +10,11 @@ struct retained_query {
     size_t after_size;
     bool clears;
     bool wants_one_row; /* the page has no more than that */
+    size_t page_size;   /* if not 0, lowers the limit on a page's bytes, which its first row may exceed */
+
+    /* The caller is a peer. Each row then has the `serial` of its publish, and the request ends only after
+     * the copies of all earlier publishes are in their mailboxes. */
+    bool is_for_node;
 };
 
 /* For the caller's runner, with no lock held. The request ends with the page, which docs/protocol.md

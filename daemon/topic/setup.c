@@ -46,6 +46,8 @@ int exchange_open(struct exchange *exchange, struct broker *broker, struct fault
     retained_init(exchange);
     fan_out_init(exchange);
     catch_ups_init(exchange);
+    list_init(&exchange->value_sources);
+    list_init(&exchange->capture_patterns);
     broker->exchange = exchange;
     broker->topic_ops = &topic_ops;
     if (!buffer_reserve(&exchange->matches, sizeof(struct topic *)))

@@ -94,6 +94,7 @@ static struct subscriber *find_or_add_subscriber(struct exchange *exchange, stru
     list_init(&subscriber->membership.stalled_link);
     list_init(&subscriber->unreported);
     list_init(&subscriber->awaiting_post);
+    list_init(&subscriber->awaiting_room);
     table_add(&exchange->subscribers, &subscriber->entry, hash_id(port->id));
     account_charge(port->owner->account, sizeof *subscriber);
     return subscriber;
@@ -132,6 +133,10 @@ void subscriber_remove(struct exchange *exchange, struct subscription *subscript
     free(subscriber);
 }
 
+struct subscription *subscriber_find(struct subscriber *subscriber, const struct topic *topic) {
+    return table_get(&subscriber->subscriptions, hash_of_topic(topic), struct subscription, entry);
+}
+
 /* Either set may have thousands, so this goes through the smaller one. */
 bool subscription_has_older(const struct subscription *subscription, struct matches matches) {
     struct table *own = &subscription->subscriber->subscriptions;
@@ -143,8 +148,7 @@ bool subscription_has_older(const struct subscription *subscription, struct matc
         return false;
     }
     for (size_t index = 0; index < matches.count; index++) {
-        const struct subscription *other =
-            table_get(own, hash_of_topic(matches.topics[index]), struct subscription, entry);
+        const struct subscription *other = subscriber_find(subscription->subscriber, matches.topics[index]);
         if (other && other->serial < subscription->serial)
             return true;
     }

@@ -15,6 +15,9 @@ bool subscriber_add(struct exchange *exchange, struct subscription *subscription
 /* Frees the subscriber with its last subscription, so that must have no catch-up by then. */
 void subscriber_remove(struct exchange *exchange, struct subscription *subscription);
 
+/* The subscriber's subscription to this topic, or NULL. */
+struct subscription *subscriber_find(struct subscriber *subscriber, const struct topic *topic);
+
 /* The topic of the name itself, if it has any subscription, is first. */
 struct matches {
     struct topic **topics;

@@ -5,6 +5,7 @@
 #include "daemon/topic/catch_up.h"
 #include "daemon/topic/misses.h"
 #include "daemon/topic/publish.h"
+#include "daemon/topic/remote_snapshot.h"
 
 static struct exchange *exchange_of(const struct hub *hub) {
     return hub->actor.broker->exchange;
@@ -16,7 +17,9 @@ static int admit(const struct send_attempt *attempt, struct fault *fault) {
     const struct port *port = attempt->message->port;
     const struct topic *topic = topic_of(hub_of(port->owner));
     if (topic->is_pattern)
-        return name_check(topic->hub.name->text, topic->hub.name->size, fault);
+        return name_check(topic->hub.name->text, topic->hub.name->size, fault)
+                   ? fault->code
+                   : port_not_open(port->id, fault);
     if (attempt->message->is_call)
         return fault_set(fault, ISO_E_INVALID, "%s is a topic, which takes posts and no calls",
                          actor_title(port->owner).text);
@@ -51,6 +54,7 @@ static void on_open(struct hub *hub) {
     topic->is_pattern = name_is_pattern(hub->name->text, hub->name->size);
     list_init(&topic->subscriptions);
     list_init(&topic->snapshots);
+    list_init(&topic->remote_snapshots);
     lock_init(&hub->actor.lock, LOCK_TOPIC);
 }
 
@@ -70,13 +74,15 @@ static bool bind(struct exchange *exchange, struct subscription *subscription) {
         return false;
     if (!subscription->subscriber->membership.ops)
         subscription->subscriber->membership.ops = &ops;
-    if (snapshot_begin(exchange, subscription))
+    if (remote_snapshots_begin(exchange, subscription) && snapshot_begin(exchange, subscription))
         return true;
+    remote_snapshots_cancel(subscription);
     subscriber_remove(exchange, subscription);
     return false;
 }
 
 static void unbind(struct exchange *exchange, struct subscription *subscription) {
+    remote_snapshots_cancel(subscription);
     snapshot_cancel(subscription);
     subscriber_remove(exchange, subscription);
 }

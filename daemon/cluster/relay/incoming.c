@@ -2,6 +2,8 @@
 
 #include "daemon/cluster/relay/jobs.h"
 #include "daemon/cluster/relay/outgoing.h"
+#include "daemon/cluster/relay/publish.h"
+#include "daemon/cluster/relay/retained.h"
 #include "daemon/cluster/relay/topic.h"
 #include "daemon/delivery/lookup.h"
 #include "daemon/delivery/refusal.h"
@@ -118,13 +120,13 @@ static void on_message(struct peer_node *peer, const struct wire_record *record,
         error = &fault;
     if (error)
         record_refusal(&peer->actor, &(struct refused){0}, error);
-    else if (record->kind == RECORD_PUBLISH)
-        topic_deliver(peer, record);
-    else if (deliver(peer, record, &blocked, &fault))
+    if (record->kind == RECORD_PUBLISH)
+        publish_deliver(peer, record, error);
+    else if (!error && deliver(peer, record, &blocked, &fault))
         error = &fault;
     if (error)
         peer_write_error(peer, record->kind == RECORD_CALL ? RECORD_FAILURE : RECORD_OUTCOME, record->serial,
-                    error);
+                         error);
     if (!blocked)
         return;
     blocked->tag = record->serial;
@@ -199,7 +201,8 @@ void incoming_send_result(struct peer_node *peer, struct request *request) {
         if (request == peer->progress_timer)
             report_progress(peer);
     } else if (request->kind == REQUEST_WORK) {
-        remote_job_send_result(peer, request);
+        if (!retained_send_page(peer, request))
+            remote_job_send_result(peer, request);
     } else if (request->kind == REQUEST_CALL || request->error) {
         write_result(peer, request);
     } else if (bridge_check_export(peer->bridge, request->name, request->name_size, &fault)) {
@@ -213,6 +216,7 @@ void incoming_send_result(struct peer_node *peer, struct request *request) {
 void incoming_cancel_all(struct peer_node *peer) {
     struct actor *actor = &peer->actor;
     peer->progress_timer = NULL;
+    memset(peer->pages, 0, sizeof peer->pages);
     for (;;) {
         lock_acquire(&actor->lock);
         struct request *first = list_first(&actor->requests, struct request, mail.link);
@@ -325,6 +329,14 @@ static bool on_record(struct peer_node *peer, const struct wire_record *record, 
         return true;
     case RECORD_TOPIC:
         return topic_on_interest(peer, record);
+    case RECORD_MISSED:
+        return publish_on_missed(peer, record);
+    case RECORD_QUERY:
+        return retained_on_query(peer, record);
+    case RECORD_VALUE:
+        return retained_on_value(peer, record, check_value(peer, record, is_truncated, &fault));
+    case RECORD_PAGE_END:
+        return retained_on_page_end(peer, record);
     }
     return false;
 }

@@ -11,5 +11,5 @@ bool incoming_read(struct peer_node *peer, struct reader *bytes);
 void incoming_send_outcome(struct peer_node *peer, struct blocked_send *blocked);
 void incoming_send_result(struct peer_node *peer, struct request *request);
 
-/* At the end of a session: cancels the calls and lookups that were made for the node. */
+/* At the end of a session: cancels the calls, lookups and queries that were made for the node. */
 void incoming_cancel_all(struct peer_node *peer);

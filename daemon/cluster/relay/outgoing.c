@@ -1,6 +1,7 @@
 #include "daemon/cluster/relay/outgoing.h"
 
 #include "daemon/cluster/relay/jobs.h"
+#include "daemon/cluster/relay/publish.h"
 #include "daemon/cluster/relay/queue_post.h"
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/dead_letter.h"
@@ -192,7 +193,8 @@ static int check_sendable(struct peer_node *peer, const struct message *message,
     return check_is_up(peer, fault);
 }
 
-static void write_message(struct peer_node *peer, const struct message *message, const struct request *call) {
+static void write_message(struct peer_node *peer, const struct message *message, const struct request *call,
+                          uint64_t publish_serial) {
     struct route *route = route_of_message(message);
     struct wire_record record = {.kind = call    ? RECORD_CALL
                                          : route ? RECORD_POST
@@ -203,7 +205,7 @@ static void write_message(struct peer_node *peer, const struct message *message,
                                  .text_size = route ? route->name_size : message->name_size,
                                  .number = call    ? milliseconds_left(call)
                                            : route ? message->bounce
-                                                   : message->missed,
+                                                   : publish_serial,
                                  .value = message_value(message)};
     if (route)
         route->idle_heartbeats = 0;
@@ -232,6 +234,11 @@ void outgoing_send(struct peer_node *peer, struct message *message) {
         actor_finish_message(&peer->actor, message);
         return;
     }
+    if (publish_write_misses(peer, message)) {
+        actor_finish_message(&peer->actor, message);
+        return;
+    }
+    uint64_t publish_serial = publish_take_serial(message);
     struct request *call = detach_call(peer, message);
     struct fault fault;
     actor_detach_message(&peer->actor, message);
@@ -252,7 +259,7 @@ void outgoing_send(struct peer_node *peer, struct message *message) {
         drop_undelivered(peer, message, &fault);
         return;
     }
-    write_message(peer, message, call);
+    write_message(peer, message, call, publish_serial);
     list_append(&peer->in_transit, &message->mail.link);
     peer->in_transit_bytes += message_cost(message);
     peer->unconfirmed_bytes += message_cost(message);

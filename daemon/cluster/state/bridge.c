@@ -2,6 +2,7 @@
 
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/service/config/cluster.h"
+#include "proto/glob_match.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -17,6 +18,21 @@ struct version_note version_note(const struct other_version *other) {
 
 bool bridge_exports(const struct bridge *bridge, const char *name, size_t size) {
     return config_cluster_exports(&bridge->latest_config->cluster, name, size);
+}
+
+bool bridge_has_right(struct actor *actor, enum topic_right right, const char *name, size_t size) {
+    struct bridge *bridge = container_of(actor->broker->cluster, struct bridge, hooks);
+    lock_scope(&bridge->config_lock);
+    return right == TOPIC_READ && bridge_exports(bridge, name, size);
+}
+
+bool bridge_overlaps_export(struct bridge *bridge, const char *pattern) {
+    lock_scope(&bridge->config_lock);
+    const struct text_list *exports = &bridge->latest_config->cluster.exports;
+    for (size_t index = 0; index < exports->count; index++)
+        if (glob_overlaps(exports->items[index], pattern))
+            return true;
+    return false;
 }
 
 int bridge_check_export(const struct bridge *bridge, const char *name, size_t size, struct fault *fault) {

@@ -28,8 +28,8 @@ struct traffic {
     uint64_t lost, gaps;
 };
 
-/* A daemon whose hellos have a version other than WIRE_VERSION. Here and below, a field that ends in _ttl is a
- * number of heartbeats, which counts down to 0. */
+/* A daemon whose hellos have a version other than WIRE_VERSION. Here and below, a field that ends in _ttl is
+ * a number of heartbeats, which counts down to 0. */
 struct other_version {
     uint64_t version;
     unsigned ttl; /* set by each such hello; at 0 there is no such daemon */
@@ -47,6 +47,8 @@ struct bridge {
     struct lock lock;
     struct broker *broker;
     struct config *start_config, *latest_config; /* retained; a reload applies only `export` and `topics` */
+    struct lock
+        config_lock; /* a leaf; `latest_config` changes under both locks, so either is enough to read it */
     struct cluster_hooks hooks;
     struct cluster_ops ops;
     bool is_stopping;
@@ -63,10 +65,10 @@ struct bridge {
     } denials[PERMISSION_COUNT];
 
     struct hello self;
-    uint64_t round_trip;        /* to the server; 0 until one of this daemon's hellos has come back */
-    unsigned silent_heartbeats; /* since anything came from the server */
-    unsigned duplicate_ttl;     /* set by each hello from another daemon with this node's name */
-    unsigned standby_ttl;       /* set by such a hello if that daemon is the older one */
+    uint64_t round_trip;                /* to the server; 0 until one of this daemon's hellos has come back */
+    unsigned silent_heartbeats;         /* since anything came from the server */
+    unsigned duplicate_ttl;             /* set by each hello from another daemon with this node's name */
+    unsigned standby_ttl;               /* set by such a hello if that daemon is the older one */
     struct other_version other_version; /* of a daemon with this node's name */
 
     struct actor *gateway;
@@ -81,12 +83,20 @@ struct bridge {
     struct list peers;
     struct list to_flush; /* the peers that may have something to send */
 
-    struct table announced_topics; /* those that other nodes were told have subscribers here */
+    /* Sets of names and patterns (relay/name_set.h). */
+    struct table announced_topics; /* this node's interest, as the other nodes know it */
     struct table changed_topics;   /* those that topic_sync_changed has to look at; under the registry */
+    struct table captured;         /* by the queues here */
+    struct table gateway_patterns; /* the entries of `export` to which the gateway has subscribed */
     struct log_limiter log;
 };
 
 bool bridge_exports(const struct bridge *bridge, const char *name, size_t size);
+
+/* These two need no lock. The first is the operation `has_right` of the peers and the gateway. The second
+ * says whether `export` matches any name that this name or pattern does. */
+bool bridge_has_right(struct actor *actor, enum topic_right right, const char *name, size_t size);
+bool bridge_overlaps_export(struct bridge *bridge, const char *pattern);
 
 /* Returns 0 if the name is exported, and otherwise ISO_E_NOT_FOUND or ISO_E_INVALID. */
 int bridge_check_export(const struct bridge *bridge, const char *name, size_t size, struct fault *fault);

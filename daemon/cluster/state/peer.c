@@ -63,8 +63,7 @@ struct peer_node *peer_open_heard(struct bridge *bridge, const struct daemon_id 
     return peer;
 }
 
-int peer_explain_unreachable(struct bridge *bridge, const char *node, const char *why,
-                             struct fault *fault) {
+int peer_explain_unreachable(struct bridge *bridge, const char *node, const char *why, struct fault *fault) {
     if (bridge->is_stopping)
         return fault_set(fault, ISO_E_UNREACHABLE, "node \"%s\" is unreachable: this daemon is stopping",
                          node);

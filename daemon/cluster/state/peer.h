@@ -3,6 +3,7 @@
 
 #include "daemon/cluster/state/bridge.h"
 #include "daemon/cluster/wire/stream.h"
+#include "daemon/topic/remote_snapshot.h"
 
 enum peer_state {
     PEER_JOINING, /* there has been no session yet, and messages for the node wait for one */
@@ -51,8 +52,12 @@ struct peer_node {
     size_t blocked_bytes;                   /* of those */
     struct request *progress_timer;         /* runs while there are any */
     bool had_no_room_for_port;              /* a RECORD_PORT failed, so the next value must be refused */
-    struct table topics;                    /* the names of the topics that have subscribers on the node */
+    struct table topics;                    /* the node's interest (relay/topic.h) */
     bool has_unjoined_topics;               /* it could not join one of them here, and will try again */
+
+    /* Retained values (relay/retained.h). */
+    struct value_source value_source;         /* open while the peer is up */
+    struct request *pages[QUERIES_IN_FLIGHT]; /* for the node's queries; NULL if not in use */
 };
 
 struct peer_node *peer_find(struct bridge *bridge, const char *node);
@@ -69,10 +74,9 @@ struct peer_node *peer_open_heard(struct bridge *bridge, const struct daemon_id 
 int peer_open_for_send(struct bridge *bridge, const char *node, bool will_wait, struct peer_node **out,
                        struct fault *fault);
 
-/* Sets and returns ISO_E_UNREACHABLE. `why` follows "it", as in "is down", unless the cause is local or is the
- * node's version. */
-int peer_explain_unreachable(struct bridge *bridge, const char *node, const char *why,
-                             struct fault *fault);
+/* Sets and returns ISO_E_UNREACHABLE. `why` follows "it", as in "is down", unless the cause is local or is
+ * the node's version. */
+int peer_explain_unreachable(struct bridge *bridge, const char *node, const char *why, struct fault *fault);
 
 /* Makes flush_and_unlock (session.h) send whatever the peer has to send. */
 void peer_request_flush(struct peer_node *peer);

@@ -76,7 +76,7 @@ void packet_write_head(struct buffer *out, const struct packet *packet) {
 }
 
 static bool needs_value(enum record_kind kind) {
-    return kind <= RECORD_PUBLISH || kind == RECORD_ENQUEUE;
+    return kind <= RECORD_PUBLISH || kind == RECORD_ENQUEUE || kind == RECORD_VALUE;
 }
 
 bool record_parse(struct wire_record *out, const void *data, size_t size) {
@@ -84,7 +84,7 @@ bool record_parse(struct wire_record *out, const void *data, size_t size) {
     struct token array, text;
     uint64_t kind, error;
     if (!reader_expect(&reader, &array, TOKEN_ARRAY) || !read_number(&reader, &kind) || kind < RECORD_POST ||
-        kind > RECORD_ENQUEUE || !read_number(&reader, &out->serial) || !read_number(&reader, &out->port) ||
+        kind > RECORD_PAGE_END || !read_number(&reader, &out->serial) || !read_number(&reader, &out->port) ||
         !reader_expect(&reader, &text, TOKEN_STR) || !utf8_is_valid(text.bytes, text.size) ||
         !read_number(&reader, &out->number) || !read_number(&reader, &error) ||
         size - reader_left(&reader) >= RECORD_HEAD_LIMIT)

@@ -44,7 +44,7 @@ struct packet {
 enum record_kind {
     RECORD_POST = 1, /* serial; text or port; number: the port for a bounce, or 0; value */
     RECORD_CALL,     /* serial; text or port; number: the timeout in milliseconds, or 0 for none; value */
-    RECORD_PUBLISH,  /* serial; text: a topic; number: how many messages were missed before this one; value */
+    RECORD_PUBLISH,  /* serial; text: a name; number: with `retain`, the publish's serial, or else 0; value */
     RECORD_ACCEPTED, /* serial: this message and all before it were accepted, unless reported otherwise;
                         number: 0, or a blocked message whose receiver has made progress */
     RECORD_BLOCKED,  /* serial: this message waits for room in a mailbox, and RECORD_OUTCOME will follow */
@@ -56,12 +56,28 @@ enum record_kind {
                         number: 1 if it is a queue's */
     RECORD_WATCH,    /* port: asks for RECORD_CLOSED when this port closes */
     RECORD_CLOSED,   /* port; text: the reason; number: 1 if the port stays open for its next holder */
-    RECORD_TOPIC,    /* text: a topic; number: 1 if it has subscribers on the sender, or 0 if no longer */
+    RECORD_TOPIC,    /* text: a name or a pattern; number: the sender's interest in it */
 
     /* serial; text: a queue, and then a space and the key if there is one; port: the delay in milliseconds;
      * number: 1 to wait for the job's end; value. The answer is a RECORD_REPLY with a value, or a
      * RECORD_FAILURE. */
     RECORD_ENQUEUE,
+
+    RECORD_MISSED, /* text: as in the receiver's RECORD_TOPIC; number: how many matching publishes were
+                      dropped */
+
+    /* Asks for a page of retained values. Queries have serials of their own, which the answers repeat. */
+    RECORD_QUERY, /* serial; text: a name or a pattern, a space, and the name to go on after, if any;
+                     number: about how many bytes the page may have */
+    RECORD_VALUE, /* serial; text: a name; port: the serial of its publish, or 0 if the sender has restarted
+                     since; number: the Unix time of that publish in milliseconds; value */
+    RECORD_PAGE_END, /* serial; number: 1 if there may be more values; or else error and text */
+};
+
+enum interest {
+    INTEREST_NONE,
+    INTEREST_SUBSCRIBED,
+    INTEREST_CAPTURED, /* by a queue, and it has no subscriber */
 };
 
 /* A stream is a sequence of records. */

@@ -133,8 +133,8 @@ class Messages(ClusterTest):
     def test_a_topic_spans_the_nodes_that_export_it(self):
         a, b, c = self.join(self.start_node("a"), self.start_node("b"), self.start_node("c", export=[]))
         on_a, on_b, on_c = (node.serving("news", kind="topic") for node in (a, b, c))
-        a.wait_for_topic("news", 3)
-        b.wait_for_topic("news", 3)
+        a.wait_for_topic("news", 2)
+        b.wait_for_topic("news", 2)
         for number, (node, to) in enumerate([(a, "news"), (b, "news"), (c, "news@a")]):
             node.observer.post(to, number)
             self.assertEqual(self.take(on_a, 1) + self.take(on_b, 1), [number] * 2)
@@ -142,7 +142,7 @@ class Messages(ClusterTest):
         self.assertEqual(self.take(on_c, 1), ["at home"])
 
         self.assertEqual(c.reload(export=["news"]), {"changed": ["cluster.export"]})
-        c.wait_for_topic("news", 4)
+        c.wait_for_topic("news", 3)
         c.observer.post("news", "to all")
         self.assertEqual([each.receive().message for each in (on_a, on_b, on_c)], ["to all"] * 3)
         for each in (on_a, on_b, on_c):
@@ -153,7 +153,7 @@ class Messages(ClusterTest):
     def test_a_subscriber_learns_what_it_missed_while_its_node_was_slow(self):
         a, b = self.start_two(limits={"mailbox_size": "64KiB"})
         subscriber = b.serving("news", kind="topic")
-        a.wait_for_topic("news", 2)
+        a.wait_for_topic("news", 1)
         with frozen(b.daemon):
             for number in range(160):
                 a.observer.post("news", [number, bytes(30_000)])

@@ -193,7 +193,7 @@ class Recovery(ClusterTest):
     def test_a_short_outage_of_nats_loses_nothing(self):
         a, b = self.start_two()
         traffic, subscriber = Traffic(a, b), b.serving("news", kind="topic")
-        a.wait_for_topic("news", 2)
+        a.wait_for_topic("news", 1)
         traffic.send(300)
         with frozen(self.nats.process):
             traffic.send(300)

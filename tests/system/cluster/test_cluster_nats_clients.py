@@ -53,7 +53,7 @@ class Plain(ClusterTest):
         subscribers = [node.serving("news.door", kind="topic") for node in (a, b)]
         a.serving("private", kind="topic")
         for node in (a, b, c):
-            node.wait_for_topic("news.door", 3)
+            node.wait_for_topic("news.door", 2)
         a.observer.post("private", "not for others")
         for number in range(4):
             if number < 3:

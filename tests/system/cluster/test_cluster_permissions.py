@@ -39,7 +39,7 @@ class Permissions(ClusterTest):
         self.assertEqual(garage.observer.call("echo@kitchen", 1), 1)
         plain, subscriber = Client(self.nats), garage.serving("news", kind="topic")
         plain.subscribe("isoport.topic.>")
-        kitchen.wait_for_topic("news", 2)
+        kitchen.wait_for_topic("news", 1)
         kitchen.observer.post("news", 2)
         self.assertEqual(subscriber.receive().message, 2)
         self.assertEqual([plain.receive().data for _ in range(2)], [b"2", b"\x02"])

@@ -20,7 +20,7 @@ class FullMailbox(ClusterTest):
         a = self.start_node("a", servers=[self.relay.url], limits={"mailbox_size": "2MiB"})
         self.a, self.b = self.join(a, self.start_node("b"))
         self.b.spawn('local iso = require "isoport"; iso.register("news", iso.port(function() end), "topic")')
-        a.wait_for_topic("news", 2)
+        a.wait_for_topic("news", 1)
         self.receiver, self.sender = self.b.serving("sink"), a.connect()
         self.port, self.bounce = self.sender.request("lookup", name="sink@b"), self.sender.open()
         self.sender.post("sink@b", "first")

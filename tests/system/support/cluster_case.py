@@ -93,8 +93,8 @@ class Node:
             raise AssertionError(f"{error}: {self.sees(name)}\n{self.daemon.log}") from None
 
     def wait_for_topic(self, name: str, members: int) -> None:
-        """Waits until the topic has this many members. Each local subscriber is a member, as is each other
-        node that has subscribers. One more member stands for all plain NATS clients."""
+        """Waits until the topic or pattern has this many members: each local subscriber, and each other
+        node that has subscribers. A name in `cluster.topics` has one more, for plain NATS clients."""
         def count() -> int:
             return sum(len(row["ports"]) for row in self.observer.rows("names") if row["name"] == name)
 
