@@ -157,7 +157,8 @@ enum {
 };
 
 /* Without ISO_CONFIRM, 0 means only that the post was sent or buffered, and iso_flush reports a refusal.
- * ISO_E_TOO_LARGE and ISO_E_FULL mean that the post will not arrive. */
+ * ISO_E_TOO_LARGE and ISO_E_FULL mean that the post will not arrive. But if a queue could not capture a
+ * publish, live subscribers have it, and the error's text says so. */
 ISO_EXPORT int iso_post(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags);
 ISO_EXPORT int iso_post_json(iso_client *client, iso_address to, const char *json, unsigned flags);
 

@@ -4,6 +4,7 @@
 #include "daemon/connection/result.h"
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/receive.h"
+#include "daemon/topic/receipt.h"
 #include "proto/frame.h"
 
 enum { MAX_HEADER_SIZE = 128 + 2 * NAME_LIMIT, BURST_CAPACITY = 16 << 10 };
@@ -140,8 +141,8 @@ static void write_post_outcome(struct buffer *out, const struct blocked_send *po
         struct fault fault;
         blocked_send_explain(post, &fault);
         struct address to = {post->port, post->name_size ? post->name : NULL, post->name_size};
-        result_error(out, post->tag, &(struct error_map){.code = fault.code, .text = fault.text, .to = &to},
-                     post->tag ? 0 : post->ordinal);
+        struct error_map map = {fault.code, fault.text, &to, .is_delivered = was_published(post)};
+        result_error(out, post->tag, &map, post->tag ? 0 : post->ordinal);
     } else if (post->tag) {
         result_nil(out, post->tag);
     }

@@ -24,7 +24,8 @@ static bool is_printable(const struct address *to) {
 void result_error(struct buffer *out, uint64_t id, const struct error_map *map, uint64_t ordinal) {
     const struct address *to = is_printable(map->to) ? map->to : NULL;
     size_t start = frame_begin(out, FRAME_RESULT, id);
-    write_map(out, 2U + (to != NULL) + (map->data != NULL) + map->is_undelivered + map->is_fatal);
+    bool knows_delivery = map->is_undelivered || map->is_delivered;
+    write_map(out, 2U + (to != NULL) + (map->data != NULL) + knows_delivery + map->is_fatal);
     put_text(out, "code", error_name(map->code));
     put_text(out, "message", map->text);
     if (to) {
@@ -38,9 +39,9 @@ void result_error(struct buffer *out, uint64_t id, const struct error_map *map, 
         write_text(out, "data");
         value_flatten(out, *map->data);
     }
-    if (map->is_undelivered) {
+    if (knows_delivery) {
         write_text(out, "delivered");
-        write_bool(out, false);
+        write_bool(out, map->is_delivered);
     }
     if (map->is_fatal) {
         write_text(out, "fatal");

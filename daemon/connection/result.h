@@ -7,9 +7,10 @@
 struct error_map {
     int code;
     const char *text;
-    const struct address *to; /* or NULL */
-    const struct value *data; /* or NULL */
-    bool is_undelivered, is_fatal;
+    const struct address *to;          /* or NULL */
+    const struct value *data;          /* or NULL */
+    bool is_undelivered, is_delivered; /* with neither, the map does not say */
+    bool is_fatal;
 };
 
 /* Begins a successful result. The caller writes the value, and passes the returned offset to frame_end. */

@@ -23,6 +23,8 @@ struct publication {
     struct retained_draft draft;
     struct receipt *receipt;
     struct backlog_post *backlog_post;
+
+    bool must_end_part; /* of the receipt, once the lock is released */
 };
 
 static void find_receivers(struct publication *publication) {
@@ -154,7 +156,10 @@ static int carry_out(struct publication *publication, struct blocked_send **bloc
     else
         error = give_to_captures(publication, fault);
     if (receipt) {
-        receipt->outstanding += publication->needs_backlog;
+        /* A process always gets a queue's error as the outcome of a deferred send. That is how its connection
+         * knows to say that the message was delivered. */
+        publication->must_end_part = error && receipt->send->sender->ops->is_process;
+        receipt->outstanding += (unsigned)publication->needs_backlog + publication->must_end_part;
         *blocked = receipt_await(receipt, error ? fault : NULL);
     }
     bool is_accepted = !error && !*blocked;
@@ -199,6 +204,8 @@ static int publish(const struct send_attempt *attempt, enum post_mode mode, uint
     int error = check_fits_any_mailbox(attempt->sender->broker, message, fault);
     if (!error && !(error = publish_locked(&publication, mode, blocked, fault)) && !*blocked)
         message_free(message);
+    if (publication.must_end_part)
+        receipt_end_part(publication.receipt, NULL);
     return error;
 }
 

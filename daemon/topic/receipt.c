@@ -1,6 +1,12 @@
 #include "daemon/topic/receipt.h"
 
+#include "daemon/topic/exchange.h"
+
 #include <stdlib.h>
+
+bool was_published(const struct blocked_send *send) {
+    return send->receiver == &send->receiver->broker->exchange->actor;
+}
 
 struct receipt *receipt_new(const struct send_attempt *attempt) {
     struct receipt *receipt = malloc(sizeof *receipt);

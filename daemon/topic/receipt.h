@@ -11,6 +11,9 @@ struct receipt {
     struct fault failure; /* its code is 0 while there is none; under that lock */
 };
 
+/* Whether a blocked send is one that a receipt has deferred. Subscribers have it, whatever its outcome is. */
+bool was_published(const struct blocked_send *send);
+
 /* Returns NULL if out of memory. The message's port must be the exchange's. */
 struct receipt *receipt_new(const struct send_attempt *attempt);
 

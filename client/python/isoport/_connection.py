@@ -8,8 +8,8 @@ import weakref
 from time import monotonic
 from typing import Any, Callable, Optional
 
-from ._errors import (MAX_ERROR_TEXT, Disconnected, Error, Failed, Full, Limit, Timeout, TooLarge,
-                      error_from_wire, error_to_wire)
+from ._errors import (MAX_ERROR_TEXT, Disconnected, Error, Full, Timeout, TooLarge, error_from_wire,
+                      error_to_wire)
 from ._messages import ConnectionInfo, Delivery
 from ._stream import Stream
 from ._values import Address, Encoder, Port, decode_frame
@@ -26,13 +26,11 @@ _REPORT_PERIOD, _UNBATCHED_PER_PERIOD = 0.01, 8
 _FRAME_SLACK = 4096
 _PROBE_PERIOD = 1.0  # How often a client that waits for the disk checks that the daemon is not frozen.
 _ARRAY_OF_4, _ARRAY_OF_5 = b"\x94", b"\x95"
-# A capturing queue refuses a publish with one of these, though the live subscribers have the message.
-_CAPTURE_ERRORS = (Failed, Full, Limit)
 
 
 class Pending(Event):
     """An expected result. It outlives a waiter that gives up, and ids never repeat, so replies never mix."""
-    __slots__ = ("done", "error", "value", "position", "on_success")
+    __slots__ = ("done", "error", "value", "position", "on_success", "is_post")
 
     def __init__(self, position: int, on_success: Optional[Callable[[], None]]) -> None:
         super().__init__()
@@ -41,6 +39,7 @@ class Pending(Event):
         self.value: Any = None
         self.position = position
         self.on_success = on_success
+        self.is_post = False
 
     def finish(self, error: Optional[Error], value: Any) -> None:
         self.error, self.value, self.done = error, value, True
@@ -91,7 +90,6 @@ class Connection:
         self._fatal: Optional[Error] = None
         self._failures = failures
         self._last_refused = 0
-        self._has_streamed_publish = False
         self._waiting_time = -math.inf  # When the daemon last said that posts still wait for room.
         self._last_delivery = (-1, 0)  # Its position in the stream, and its number.
         self.finished: list[int] = []  # The numbers of the finished posts that are not reported yet.
@@ -149,6 +147,8 @@ class Connection:
             _, number, fields, value = frame
             error = None if fields is None else error_from_wire(fields)
             if pending := self._pending.get(number):
+                if error and pending.is_post:  # Unlike a call, it is undelivered by default.
+                    error.delivered = fields.get("delivered", False)
                 pending.finish(error, value)
                 del self._pending[number]
             elif number == 0 and error:
@@ -156,7 +156,7 @@ class Connection:
                     self._fatal = error
                 elif value != self._last_refused:
                     self._last_refused = value
-                    error.delivered = self._has_streamed_publish and isinstance(error, _CAPTURE_ERRORS)
+                    error.delivered = fields.get("delivered", False)
                     self._failures.add(error, 1)
         elif frame[0] == WAITING:
             self._waiting_time = monotonic()
@@ -390,28 +390,21 @@ class Connection:
         frame = _ARRAY_OF_5 + self._encode((kind, number, to, options or None))[1:] + message
         if takes_window:
             self._bytes_sent += len(frame) + 4
-        is_publish = "publish" in options or "retain" in options
         if streamed:
-            self._has_streamed_publish |= is_publish
             self._queue(frame)
             self._posts_streamed += 1
             return None
         pending = self._queue_for_result(number, frame)
+        pending.is_post = kind == POST
         extend = None
         if timeout is None and kind == CALL:
             timeout = self.info.call_timeout
         elif timeout is None:
             timeout, extend = self.info.send_timeout, self.extended_deadline
         deadline = monotonic() + timeout + GRACE
-        try:
-            # A post's own timeout is for room. If a live daemon lets it pass, the post waits for the disk.
-            if (kind == POST and not extend and
-                    not (yield from until(lambda: pending.done, pending, deadline - GRACE / 2)) and
-                    (yield from self._probe(pending, deadline))):
-                return (yield from self.wait_for_disk(pending, to))
-            return (yield from pending.wait(deadline, to, extend))
-        except Error as error:
-            if kind == POST and pending.done and not isinstance(error, Disconnected):
-                # The daemon sets `delivered` only for calls.
-                error.delivered = is_publish and isinstance(error, _CAPTURE_ERRORS)
-            raise
+        # A post's own timeout is for room. If a live daemon lets it pass, the post waits for the disk.
+        if (kind == POST and not extend and
+                not (yield from until(lambda: pending.done, pending, deadline - GRACE / 2)) and
+                (yield from self._probe(pending, deadline))):
+            return (yield from self.wait_for_disk(pending, to))
+        return (yield from pending.wait(deadline, to, extend))

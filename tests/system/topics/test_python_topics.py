@@ -133,7 +133,7 @@ class Rules:
             self.assertEqual((job.name, job.value, job.queue, job.retained), (name, value, "uplink", False))
             job.reply()
 
-    def test_a_publish_that_a_queue_refuses_may_have_been_delivered(self):
+    def test_a_publish_that_a_queue_refuses_has_been_delivered(self):
         client, large = self.client(), "x" * 2000
         client.request("queue_create", name="uplink", capture=["site.*"], max_size=1024)
         client.subscribe("site.*")
@@ -142,7 +142,9 @@ class Rules:
         client.publish("site.b", large, confirm=False)
         with self.raises(isoport.Full, "uplink", delivered=True, failed_posts=1):
             client.flush()
-        self.assertEqual(receive(client, 2), [("site.a", large, False), ("site.b", large, False)])
+        with self.raises(isoport.Full, "uplink", delivered=True):
+            client.post("site.c", large, optional=True)
+        self.assertEqual(receive(client, 3), [(f"site.{each}", large, False) for each in "abc"])
         with self.raises(isoport.Full, delivered=False):
             client.post("uplink", large)
 
