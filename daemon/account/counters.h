@@ -17,8 +17,9 @@ enum counter {
     COUNTER_REQUEUED, /* messages that a pool, a topic or a reload put in another mailbox */
     COUNTER_DEQUEUED, /* messages that have left a mailbox, or were accepted without entering one */
     COUNTER_TOPIC_MISSES,
-    COUNTER_CALL_TIME,                                   /* nanoseconds */
-    COUNTER_LATENCY,                                     /* the first bucket */
+    COUNTER_UNREAD_VALUES, /* the finished posts that are retained values which their subscriber never saw */
+    COUNTER_CALL_TIME,     /* nanoseconds */
+    COUNTER_LATENCY,       /* the first bucket */
     COUNTER_OUTCOME = COUNTER_LATENCY + LATENCY_BUCKETS, /* plus the negated error code of a call */
     COUNTER_COUNT = COUNTER_OUTCOME + OUTCOME_COUNT,
 };

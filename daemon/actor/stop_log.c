@@ -25,6 +25,10 @@ static void log_totals(struct broker *broker, struct post_counts posts) {
              calls = now.closed_calls - before.closed_calls, refusals = now.refusals - before.refusals;
     if (!dead_letters && !calls && !refusals && !getenv("ISOPORT_LOG_TOTALS"))
         return;
+    uint64_t counters[COUNTER_COUNT];
+    counters_sum(counters);
+    if (counters[COUNTER_UNREAD_VALUES] && getenv("ISOPORT_LOG_TOTALS"))
+        log_notice("retained values left unread since the start: %" PRIu64, counters[COUNTER_UNREAD_VALUES]);
     log_warning("stopped with %" PRIu64 " post%s unfinished, %" PRIu64 " call%s unanswered and %" PRIu64
                 " send%s refused; since the start: accepted %" PRIu64 ", finished %" PRIu64
                 ", dead letters %" PRIu64,

@@ -1,6 +1,7 @@
 #include "daemon/delivery/dead_letter.h"
 
 #include "daemon/actor/deferred.h"
+#include "daemon/delivery/receive.h"
 #include "daemon/delivery/refusal.h"
 #include "daemon/delivery/send.h"
 #include "proto/utf8.h"
@@ -58,8 +59,7 @@ size_t dead_letter_unlogged(struct actor *receiver, struct message *message, str
     assert(registry_is_held(broker));
     bool counts = message_is_counted(message);
     if (message->is_retained && !loss.was_delivered && loss.code == ISO_E_CLOSED) {
-        counter_add(COUNTER_POSTS_FINISHED,
-                    counts); /* nothing is lost, since the next subscription gets it */
+        count_unread_value(message);
         counts = false;
     }
     if (counts || message->call) /* a call that is detached ends by itself */

@@ -59,3 +59,9 @@ void actor_report_progress(struct actor *actor);
 static inline void count_finished(const struct message *message) {
     counter_add(COUNTER_POSTS_FINISHED, message_is_counted(message));
 }
+
+/* A retained value that its subscriber never saw is finished too, since the next subscription gets it. */
+static inline void count_unread_value(const struct message *message) {
+    count_finished(message);
+    counter_add(COUNTER_UNREAD_VALUES, message_is_counted(message));
+}

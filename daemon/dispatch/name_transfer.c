@@ -263,11 +263,8 @@ static void move_backlog(struct name_transfer *transfer, struct actor *successor
             list_move(message->is_retained ? &superseded : &moved, &message->mail.link);
     }
     table_clear(&routing.routes, free_route);
-    if (!list_is_empty(&superseded))
-        log_notice("a reload of %s dropped %zu unread retained values; the new code gets the current ones",
-                   actor_title(transfer->from).text, list_length(&superseded));
     list_for_each (message, &superseded, struct message, mail.link) {
-        count_finished(message);
+        count_unread_value(message);
         message_free(message);
     }
     lock_scope(&successor->lock);

@@ -12,7 +12,8 @@ from stop_case import LAST_LINE
 
 EVENT_LOG_LIMIT = 1000
 DEAD_LETTER_LINE = re.compile(r"^isoportd: (\d+) dead letters?\b", re.MULTILINE)
-SUPERSEDED_LINE = re.compile(r"^isoportd: a reload of .* dropped (\d+) unread retained values", re.MULTILINE)
+UNREAD_METRIC = re.compile(r"^isoport_retained_unread_total (\d+)$", re.MULTILINE)
+UNREAD_LINE = re.compile(r"^isoportd: retained values left unread since the start: (\d+)$", re.MULTILINE)
 
 Event = dict[str, Any]
 
@@ -31,7 +32,7 @@ class Auditor:
     def __init__(self, daemon: harness.Daemon, link: wire.Client, note: Callable[..., None]) -> None:
         self.daemon, self.link, self.note = daemon, link, note
         self.counts_before = self.wait_for_balance()
-        self.superseded_before = self.logged_superseded()
+        self.unread_before = self.read_unread()
         self.polled_at = time.monotonic_ns() // 1000
         self.earlier_rounds = self.latest = self.read_events()
         self.events: dict[Hashable, Event] = {}
@@ -83,13 +84,13 @@ class Auditor:
     def logged_dead_letters(self) -> int:
         return sum(map(int, DEAD_LETTER_LINE.findall(self.daemon.log)))
 
-    def logged_superseded(self) -> int:
-        return sum(map(int, SUPERSEDED_LINE.findall(self.daemon.log)))
+    def read_unread(self) -> int:
+        return int(UNREAD_METRIC.findall(self.link.request("metrics"))[0])
 
-    def note_totals(self, counts: Counts) -> None:
+    def note_totals(self, counts: Counts, unread: int) -> None:
         self.note("counts", *(now - before for now, before in zip(counts, self.counts_before)))
         self.note("logged", self.logged_dead_letters() - self.counts_before.dead_letters)
-        self.note("superseded", self.logged_superseded() - self.superseded_before)
+        self.note("unread", unread - self.unread_before)
 
     def audit_at_rest(self) -> None:
         counts = self.wait_for_balance()
@@ -97,11 +98,12 @@ class Auditor:
         self.note_events()
         with contextlib.suppress(AssertionError):  # the log sums up a flood a second later
             harness.wait_until(lambda: self.logged_dead_letters() >= counts.dead_letters)
-        self.note_totals(counts)
+        self.note_totals(counts, self.read_unread())
 
     def audit_after_stop(self) -> None:
         """The events end with the last poll. The counters are in the log's last line."""
         self.note_events()
         self.note("gap", self.polled_at)
         if line := LAST_LINE.search(self.daemon.log):
-            self.note_totals(Counts(*map(int, line.groups()[-3:])))
+            unread = sum(map(int, UNREAD_LINE.findall(self.daemon.log)))
+            self.note_totals(Counts(*map(int, line.groups()[-3:])), unread)

@@ -28,7 +28,7 @@ Through auditor.py it also adds what the daemon says about the round:
 
     counts ACCEPTED FINISHED DEAD_LETTERS
     logged COUNT                  the sum of the log's dead-letter lines
-    superseded COUNT              the unread retained values that reloads have finished, by the log
+    unread COUNT                  the retained values that count as finished, though nobody saw them
     dead PORT ADDRESS COUNT REASON SENDER SERIAL
                                   a dead-letter event with its repeats, and the first of those posts
     dead_value PORT ADDRESS COUNT REASON SENDER SERIAL

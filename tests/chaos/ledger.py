@@ -83,8 +83,8 @@ class Ledger:
         to_scribe = sum(actor.record_count for actor in actors if actor.runtime == "lua")
         # A topic finishes each post by copying it.
         to_topic = [post for post in self.posts if post.is_copied and not post.refusal]
-        superseded = sum(record.fields[0] for record in self.history.by_verb["superseded"])
-        most = len(self.finished) + to_scribe + len(to_topic) + superseded
+        unread = sum(record.fields[0] for record in self.history.by_verb["unread"])
+        most = len(self.finished) + to_scribe + len(to_topic) + unread
         in_doubt = sum(not post.receipts and not (post.is_publish and post.is_accepted) for post in to_topic)
         in_doubt += sum(map(self.is_in_doubt, self.finished))
         return most - in_doubt, most

@@ -195,6 +195,12 @@ class Feeds(unittest.TestCase):
             with self.subTest(old=old, new=new):
                 self.assertEqual(", ".join(kinds(FEED, (old, new), copies(more_copies))), expected)
 
+    def test_a_value_that_was_left_unread_is_finished_only_if_the_daemon_says_so(self) -> None:
+        unread = "9 logged", "9 unread 2; 9 logged"
+        self.assertEqual(kinds(FEED, unread, copies(2)), [])
+        self.assertEqual(kinds(FEED, unread, copies(3)), ["unseen"])
+        self.assertEqual(kinds(FEED, unread, copies(1)), ["uncounted"])
+
     def test_an_ordinary_post_must_not_reach_a_pattern(self) -> None:
         self.assertIn("misdelivered", kinds(FEED, ("1 publish 5 a.y 0", "1 post 5 a.y 0")))
 

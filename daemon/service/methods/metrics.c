@@ -110,6 +110,9 @@ static void write_traffic(struct buffer *out, struct broker *broker) {
                  relaxed_load(&broker->dead_letters));
     write_metric(out, "topic_misses_total", "Copies that a topic's member had no room for.",
                  counters[COUNTER_TOPIC_MISSES]);
+    write_metric(out, "retained_unread_total",
+                 "Retained values that a subscriber left unread, and so finished.",
+                 counters[COUNTER_UNREAD_VALUES]);
     declare(out, (struct metric_info){"refusals_total", "Refused messages, and denials of access."});
     for (int error = 1; error < OUTCOME_COUNT; error++)
         write_sample(out, "refusals_total", "code", error_name(-error),
