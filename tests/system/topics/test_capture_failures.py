@@ -7,6 +7,7 @@ import pytest
 
 from access_case import ALICE, BOB, AccessTest, User, needs_root, rule
 from faulty_disk import FaultyDisk
+from native_case import MODULES, build_module
 from queue_case import QueueCase, list_jobs
 from state_case import StateTest
 from wire import FOREVER, POST, frame
@@ -119,6 +120,29 @@ class Committing(FailureTest):
             self.assertLess(self.rows("isolates")[0]["sent"], 70)
         self.assertEqual(script.wait(), 0)
         self.assertEqual([number for number, _ in self.drain()], list(range(1, 301)))
+
+    def test_one_that_cannot_wait_is_refused_once_the_disk_is_far_behind(self):
+        self.start_capturing("--limit", "mailbox_size=64KiB")
+        with self.disk.stalled():
+            [line] = self.lua_lines("""
+                local iso = require "isoport"
+                for n = 0, 1000 do
+                  local ok, code = iso.try_send("site.hall", ("x"):rep(1000), {optional = true})
+                  if not ok then return print(n, code) end
+                end""")
+        accepted, code = line.split()
+        self.assertEqual((code, len(self.drain())), ("full", int(accepted)))
+        self.assertIn(int(accepted), range(100, 132))
+
+    @pytest.mark.asan
+    def test_a_modules_publish_does_not_overtake_its_posts_that_wait_for_room(self):
+        module = build_module(self.folder / "module.so", MODULES / "post_then_publish.c")
+        self.start_capturing("--limit", "mailbox_size=64KiB")
+        subscriber = self.subscribe()
+        with self.disk.stalled():
+            self.client.request("spawn", path=str(module))
+            subscriber.receive()
+        self.assertEqual(self.drain(), [bytes(1000)] * 100 + [None])
 
     @pytest.mark.asan
     def test_a_publish_fails_with_a_queue_that_is_being_created_or_deleted(self):
