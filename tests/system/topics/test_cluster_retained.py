@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from access_case import ALICE, Guest, needs_root, rule
 from cluster_case import frozen
 from cluster_topic_case import ClusterTopicTest
 from impostor import Impostor
@@ -66,6 +67,18 @@ class Values(ClusterTopicTest):
         self.retain(a, ("site.lamp", 5))
         for each in subscriber, late:
             self.assert_gets(each, ("site.lamp", 5))
+
+    @needs_root
+    def test_pages_larger_than_the_subscribers_quota_are_paced_too(self):
+        self.folder.chmod(0o755)
+        a, b = self.join(self.start_node("a", timeout="3s"),
+                         self.start_node("b", timeout="3s", limits={"user_memory": "512KiB"},
+                                         access=[rule(ALICE, subscribe=["*"])]))
+        values = [(f"site.{number:04}", bytes(100)) for number in range(4000)]
+        self.retain(a, *values)
+        guest = Guest(ALICE, b.path)
+        self.addCleanup(guest.close)
+        self.assert_gets(self.subscribe(b, "*", client=guest), *values, retained=True)
 
 
 class UnderAStream(ClusterTopicTest):
