@@ -19,8 +19,7 @@ void misses_count(struct broker *broker, uint64_t count);
 void misses_add(struct subscription *subscription, uint64_t count);
 
 /* With no lock held, for posts from another node that never reached the exchange. The first tells the local
- * subscribers that match a name. The second tells only the local subscriptions of this very name or pattern.
- */
+ * subscribers that match a name. The second tells only the subscriptions of this very name or pattern. */
 void misses_add_to_all(struct exchange *exchange, const char *name, size_t size, uint64_t count);
 void misses_add_to_topic(struct exchange *exchange, const char *pattern, uint64_t count);
 

@@ -326,8 +326,7 @@ bool publish_may_follow(const struct blocked_send *last, const struct address *t
            find_holder(last->sender, to) <= HELD_BY_TOPIC;
 }
 
-/* The gateway matches every exported name, whether or not a plain NATS client listens, so it does not count.
- */
+/* The gateway does not count, since it matches every exported name whether or not a client listens. */
 static bool has_listener(struct matches matches, const struct address *to) {
     for (size_t index = 0; index < matches.count; index++)
         list_for_each (subscription, &matches.topics[index]->subscriptions, struct subscription, topic_link) {
