@@ -3,6 +3,7 @@
 #include "daemon/actor/deferred.h"
 #include "daemon/delivery/blocked_send.h"
 #include "daemon/delivery/watch.h"
+#include "proto/glob_match.h"
 
 #include <stdlib.h>
 
@@ -18,6 +19,11 @@ struct member *member_find(struct hub *hub, struct port *port) {
 
 struct member *member_find_owned(struct hub *hub, const struct actor *owner) {
     return table_get(&hub->members_by_owner, hash_id(owner->identity.id), struct member, by_owner);
+}
+
+bool member_subscribes_to(const struct member *member, const char *name, size_t size) {
+    return member->hub->kind == NAME_TOPIC &&
+           glob_match(member->hub->name->text, name, size, GLOB_STAR_MATCHES_ALL);
 }
 
 /* Ties the member to a port in all that the registry guards. */

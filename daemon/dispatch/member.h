@@ -30,6 +30,9 @@ struct member *member_find(struct hub *hub, struct port *port);
 /* The owner's oldest member of the hub, or NULL. */
 struct member *member_find_owned(struct hub *hub, const struct actor *owner);
 
+/* Whether the member's hub is the topic of this name, or a pattern that matches it. */
+bool member_subscribes_to(const struct member *member, const char *name, size_t size);
+
 /* The owner is stopping, so its ports get no new messages from their hubs. */
 void members_stop(struct actor *owner);
 

@@ -3,12 +3,7 @@
  * one step, with the messages that wait for them, or else none does. Everything here needs the registry. */
 #pragma once
 
-#include "daemon/actor/broker.h"
-
-struct name_transfer {
-    struct actor *from;
-    struct table claims;
-};
+#include "daemon/dispatch/name_claim.h"
 
 int name_transfer_claim(struct name_transfer *transfer, struct name *name, struct port *port,
                         uint32_t concurrency, struct fault *fault);
