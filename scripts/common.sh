@@ -68,6 +68,17 @@ provide_program() {
     )
 }
 
+# provide_mosquitto: puts Mosquitto's server on the PATH, and installs its client library and the libraries that
+# the server needs.
+provide_mosquitto() {
+    command -v dpkg-query >/dev/null || return 0
+    local libraries
+    install_packages libmosquitto-dev
+    mapfile -t libraries < <(apt-cache depends mosquitto | awk '$1 == "Depends:" && $2 ~ /^lib/ { print $2 }')
+    install_packages "${libraries[@]}"
+    provide_program mosquitto /usr/sbin/mosquitto
+}
+
 # download_cloud_kernel: puts the package of Debian's kernel for virtual machines in the working directory.
 download_cloud_kernel() {
     local package

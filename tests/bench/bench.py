@@ -43,9 +43,13 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def needed_peer(contender: str) -> str | None:
+    peer = "nats" if contender == "isoport cluster" else contender.split()[0]
+    return peer if peer in PEERS else None
+
+
 def run(workload: Workload, peers: list[str], build: Path, rounds: int, scale: float) -> Result:
-    needs = {"isoport cluster": "nats", **{peer: peer for peer in PEERS}}
-    names = [name for name in workload.contenders if name not in needs or needs[name] in peers]
+    names = [name for name in workload.contenders if needed_peer(name) in (None, *peers)]
     samples: dict[str, list[Sample]] = {name: [] for name in names}
     failures: dict[str, str] = {}
     for _ in range(rounds if names else 0):
@@ -69,7 +73,8 @@ def main() -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # for the crowd of clients
 
     chosen = [each for each in WORKLOADS if each.name in arguments.workloads or not arguments.workloads]
-    wanted = [peer for peer in arguments.peers if any(peer in workload.contenders for workload in chosen)]
+    needed = {needed_peer(name) for workload in chosen for name in workload.contenders}
+    wanted = [peer for peer in arguments.peers if peer in needed]
     peers = [peer for peer in wanted if PEERS[peer].installed()]
     if absent := [peer for peer in wanted if peer not in peers]:
         print(f"Not installed, so left out: {', '.join(absent)}. --install-peers installs all but dart.")

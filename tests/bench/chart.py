@@ -8,7 +8,7 @@ from table import Result
 MARGIN, ROW, PANEL, LABEL, BAR = 16, 20, 440, 110, 240
 COLUMNS = 2
 NAMES = {"nats": "NATS", "redis": "Redis", "dbus": "D-Bus", "zeromq": "ZeroMQ", "dart": "Dart",
-         "erlang": "Erlang", "isoport lua": "isoport Lua"}
+         "erlang": "Erlang", "mosquitto": "Mosquitto", "isoport lua": "isoport Lua"}
 
 
 def is_ours(contender: str) -> bool:

@@ -1,5 +1,6 @@
 """Sets up each way for two processes to talk, with a private broker where it needs one."""
 
+import getpass
 import json
 from dataclasses import dataclass
 
@@ -47,6 +48,14 @@ def isoport_cluster(rig: Rig) -> Link:
         settings.write_text(json.dumps({"cluster": {"node": path.name, "servers": [url], "export": ["*"]}}))
         rig.start_unix_server(path, rig.build / "isoportd", "--socket", path, "--config", settings)
     return Link("isoport", ",".join(map(str, paths)))
+
+
+def mosquitto(rig: Rig) -> Link:
+    # Without `user`, a server that root starts changes to a user that cannot enter the folder.
+    path, settings = rig.folder / "mosquitto", rig.folder / "mosquitto.conf"
+    settings.write_text(f"listener 0 {path}\nallow_anonymous true\nuser {getpass.getuser()}\n"
+                        "max_queued_messages 0\nsys_interval 0\nlog_type error\nlog_type warning\n")
+    return Link("mosquitto", str(path), rig.start_unix_server(path, str(find("mosquitto")), "-c", settings))
 
 
 def redis(rig: Rig, *options: Word) -> Link:

@@ -2,14 +2,15 @@
 EXTRA_PROGRAMS += \
 	tests/bench/dbus tests/bench/idle-clients tests/bench/isoport tests/bench/lockstep tests/bench/nats \
 	tests/bench/overload tests/bench/redis tests/bench/socket tests/bench/zeromq \
-	tests/bench/jobs-isoport tests/bench/jobs-jetstream tests/bench/jobs-redis
+	tests/bench/jobs-isoport tests/bench/jobs-jetstream tests/bench/jobs-redis \
+	tests/bench/topics-isoport tests/bench/topics-mosquitto tests/bench/topics-nats
 CLEANFILES += $(EXTRA_PROGRAMS) tests/bench/actors.aot tests/bench/actors.so tests/bench/fake-clock.so \
 	tests/bench/slow-disk.so
 EXTRA_DIST += \
 	tests/bench/actors tests/bench/processes/fake_clock.c \
 	tests/bench/bench.py tests/bench/chart.py tests/bench/growth.py tests/bench/growth_cases.py \
 	tests/bench/hosts.py tests/bench/instructions.py tests/bench/links.py tests/bench/measure.py \
-	tests/bench/durable.py tests/bench/overload.py \
+	tests/bench/durable.py tests/bench/overload.py tests/bench/topic_speed.py \
 	tests/bench/report.py tests/bench/rig.py tests/bench/table.py tests/bench/workloads.py
 
 exchange_sources = tests/bench/processes/exchange.c tests/bench/processes/peer.h
@@ -28,6 +29,12 @@ tests_bench_jobs_jetstream_SOURCES = $(jobs_sources) tests/bench/jobs/queue_jets
 tests_bench_jobs_jetstream_LDADD = -lnats
 tests_bench_jobs_redis_SOURCES = $(jobs_sources) tests/bench/jobs/queue_redis.c
 tests_bench_jobs_redis_LDADD = -lhiredis
+
+topics_sources = tests/bench/topics/topics.c tests/bench/topics/topic_client.h
+tests_bench_topics_mosquitto_SOURCES = $(topics_sources) tests/bench/topics/client_mosquitto.c
+tests_bench_topics_mosquitto_LDADD = -lmosquitto
+tests_bench_topics_nats_SOURCES = $(topics_sources) tests/bench/topics/client_nats.c
+tests_bench_topics_nats_LDADD = -lnats
 
 # Linked to the shared library, as users' programs and the peers' are.
 tests_bench_isoport_SOURCES = $(exchange_sources) tests/bench/processes/peer_isoport.c
@@ -50,6 +57,10 @@ tests_bench_jobs_isoport_SOURCES = $(jobs_sources) tests/bench/jobs/queue_isopor
 tests_bench_jobs_isoport_CPPFLAGS = $(tests_bench_isoport_CPPFLAGS)
 tests_bench_jobs_isoport_LDFLAGS = -no-install
 tests_bench_jobs_isoport_LDADD = client/lib/libisoport.la
+tests_bench_topics_isoport_SOURCES = $(topics_sources) tests/bench/topics/client_isoport.c
+tests_bench_topics_isoport_CPPFLAGS = $(tests_bench_isoport_CPPFLAGS)
+tests_bench_topics_isoport_LDFLAGS = -no-install
+tests_bench_topics_isoport_LDADD = client/lib/libisoport.la
 
 tests/bench/slow-disk.so: tests/modules/slow_disk.c
 	$(AM_V_CCLD)$(MKDIR_P) tests/bench && $(CC) -O2 -shared -fPIC -o $@ $(srcdir)/tests/modules/slow_disk.c

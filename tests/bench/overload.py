@@ -16,10 +16,10 @@ SUBSCRIBERS = 1000
 LARGEST_TEXT = (8 << 20) - 5  # with its msgpack header, the default message_size
 
 
-def start_daemon(rig: Rig) -> int:
-    pid = links.isoport(rig).broker_pid
+def start_daemon(rig: Rig) -> links.Link:
+    link = links.isoport(rig)
     rig.start_resident(*hosts.run_script(rig, "echo.lua"))
-    return pid
+    return link
 
 
 def script(rig: Rig, role: str, **arguments: int) -> list[Word]:
@@ -79,7 +79,7 @@ def topic_of_records(rig: Rig) -> Sample:
 def topic_memory(rig: Rig, subscribers: str, publisher: str, posts: int, size: int) -> Sample:
     """The MiB that the post adds to the daemon's peak resident memory."""
     rig.environment["ISOPORT_TRANSPORT"] = "socket"  # the pages of a ring count once they are written
-    daemon = Path(f"/proc/{start_daemon(rig)}")
+    daemon = Path(f"/proc/{start_daemon(rig).broker_pid}")
     publish = prepare_topic(rig, subscribers, publisher, posts, size)
     before = status_numbers(daemon, "VmRSS")
     publish()

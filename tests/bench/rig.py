@@ -23,7 +23,7 @@ class Failure(Exception):
 
 
 def find(program: str) -> str | None:
-    # Debian puts nats-server in /usr/sbin, which is not on an ordinary user's PATH.
+    # Debian puts nats-server and mosquitto in /usr/sbin, which is not on an ordinary user's PATH.
     return shutil.which(program) or shutil.which(program, path="/usr/sbin")
 
 
@@ -31,7 +31,7 @@ def find(program: str) -> str | None:
 class Peer:
     programs: tuple[str, ...] = ()
     library: str | None = None  # as pkg-config knows it
-    make_target: str | None = None
+    make_targets: tuple[str, ...] = ()
 
     def installed(self) -> bool:
         if self.library and subprocess.run(["pkg-config", "--exists", self.library]).returncode != 0:
@@ -40,13 +40,14 @@ class Peer:
 
 
 PEERS = {
-    "nats": Peer(("nats-server",), "libnats", "nats"),
-    "redis": Peer(("redis-server",), "hiredis", "redis"),
-    "jetstream": Peer(("nats-server",), "libnats", "jobs-jetstream"),
-    "redis-streams": Peer(("redis-server",), "hiredis", "jobs-redis"),
-    "dbus": Peer(("dbus-daemon",), "libsystemd", "dbus"),
-    "zeromq": Peer((), "libzmq", "zeromq"),
-    "dart": Peer(("dart",), None, "actors.aot"),
+    "nats": Peer(("nats-server",), "libnats", ("nats", "topics-nats")),
+    "mosquitto": Peer(("mosquitto",), "libmosquitto", ("topics-mosquitto",)),
+    "redis": Peer(("redis-server",), "hiredis", ("redis",)),
+    "jetstream": Peer(("nats-server",), "libnats", ("jobs-jetstream",)),
+    "redis-streams": Peer(("redis-server",), "hiredis", ("jobs-redis",)),
+    "dbus": Peer(("dbus-daemon",), "libsystemd", ("dbus",)),
+    "zeromq": Peer((), "libzmq", ("zeromq",)),
+    "dart": Peer(("dart",), None, ("actors.aot",)),
     "erlang": Peer(("escript",)),
     "lua5.4": Peer(("lua5.4",)),
 }
@@ -59,7 +60,7 @@ def make(build: Path, programs: list[str]) -> None:
 
 def make_programs(build: Path, peers: list[str]) -> None:
     make(build, ["isoport", "idle-clients", "overload", "socket", "actors.so", "jobs-isoport", "slow-disk.so",
-                 *filter(None, (PEERS[peer].make_target for peer in peers))])
+                 "topics-isoport", *(target for peer in peers for target in PEERS[peer].make_targets)])
 
 
 class Rig(ExitStack):

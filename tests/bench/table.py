@@ -81,7 +81,7 @@ class Workload:
     name: str
     title: str
     unit: Unit
-    contenders: dict[str, Callable[[Rig], Sample]]  # one that is named after a peer needs that peer
+    contenders: dict[str, Callable[[Rig], Sample]]  # one whose first word is a peer needs that peer
     targets: list[Ratio | Ceiling]
 
 

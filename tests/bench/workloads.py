@@ -8,6 +8,7 @@ import hosts
 import links
 import measure
 import overload
+import topic_speed
 from rig import Rig
 from table import Ceiling, Ratio, Sample, Unit, Workload
 
@@ -24,6 +25,7 @@ LINKS: dict[str, measure.Connect] = {
     "isoport crowded": measure.crowded_isoport,
     "isoport cluster": links.isoport_cluster,
     "nats": links.nats,
+    "mosquitto": links.mosquitto,
     "redis": links.redis,
     "dbus": links.dbus,
     "zeromq": links.zeromq,
@@ -37,6 +39,8 @@ HOSTS: dict[str, measure.Host] = {
     "dart": hosts.dart,
     "erlang": hosts.erlang,
 }
+
+FAN_OUT = partial(topic_speed.fan_out, subscribers=100)
 
 Contenders = dict[str, Callable[[Rig], Sample]]
 
@@ -57,6 +61,12 @@ def topics(measurement: Callable[..., Sample], posts: int, size: int) -> Contend
     return {f"{publisher} to {subscribers}":
             partial(measurement, publisher=publisher, subscribers=subscribers, posts=posts, size=size)
             for subscribers in ("isolates", "processes") for publisher in ("process", "isolate")}
+
+
+def beside_patterns(count: int, *names: str) -> Contenders:
+    return {f"{name} {patterns:,}":
+            partial(topic_speed.beside_patterns, connect=LINKS[name], count=count, patterns=patterns)
+            for name in names for patterns in (10, 10_000)}
 
 
 def queues(measurement: Callable[..., Sample], **parameters: int) -> Contenders:
@@ -133,6 +143,16 @@ WORKLOADS = [
     Workload("crowd_stream", "Stream beside 100,000 idle isolates and 1,000 clients", MILLIONS,
              processes(measure.stream, 3_000_000, "isoport", "isoport crowded"),
              [Ratio("isoport crowded", ("isoport",), 1 / 1.2)]),
+    Workload("fan_out", "One publisher to 100 processes, deliveries", MILLIONS,
+             processes(FAN_OUT, 50_000, "isoport", "nats") | processes(FAN_OUT, 3000, "mosquitto"),
+             [Ratio("isoport", ("nats", "mosquitto"), 3)]),
+    Workload("patterns", "A publish beside patterns that do not match", MICROSECONDS,
+             beside_patterns(1_000_000, "isoport", "nats") | beside_patterns(100_000, "mosquitto"),
+             [Ratio("isoport 10,000", ("isoport 10",), 1 / 2)]),
+    Workload("snapshot", "A new subscriber gets 100,000 retained values", MILLISECONDS,
+             processes(topic_speed.snapshot_time, 100_000, "isoport", "mosquitto"), []),
+    beside("snapshot_calls", "a snapshot of 100,000 retained values",
+           {"isoport": partial(topic_speed.call_beside_snapshot, count=100_000)}),
     beside("topic_burst", "15,000 one-byte posts to 1,000 subscribers", topics(overload.topic, 15_000, 0)),
     beside("topic_large", "an 8 MiB post to 1,000 subscribers",
            topics(overload.topic, 1, overload.LARGEST_TEXT)),
