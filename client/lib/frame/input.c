@@ -33,8 +33,7 @@ static int parse_frame(iso_message *message, iso_message **out) {
 
 static int parse_small_frame(struct frame_reader *input, iso_message *message, const uint8_t *original,
                              iso_message **out) {
-    if (envelope_matches(&input->envelope, message)) {
-        envelope_apply(&input->envelope, message);
+    if (envelope_apply(&input->envelope, message, original)) {
         *out = message;
         return 0;
     }
