@@ -16,6 +16,12 @@ _Thread_local struct turn this_turn;
 static _Thread_local bool in_loop_callback;
 static _Thread_local _Atomic(struct task *) loop_inline_tasks;
 
+/* What the inline task that is running has submitted to the bulk queue. */
+static _Thread_local struct {
+    bool is_holding;
+    struct task_queue tasks;
+} held_bulk;
+
 bool scheduler_init(struct scheduler *scheduler, struct timer_queue *timers, unsigned max_workers) {
     *scheduler = (struct scheduler){.max_workers = max_workers,
                                     .longest_slice = LONGEST_SLICE,
@@ -127,7 +133,28 @@ static void push_inline_task(_Atomic(struct task *) *stack, struct task *task) {
 __attribute__((noinline)) void scheduler_submit_bulk(struct scheduler *scheduler, struct task *task,
                                                      uint64_t waker_id) {
     bulk_queue_assign(task, waker_id);
-    queue_for_workers(scheduler, task);
+    if (held_bulk.is_holding)
+        task_queue_append(&held_bulk.tasks, task);
+    else
+        queue_for_workers(scheduler, task);
+}
+
+static __attribute__((noinline)) void queue_held_bulk(struct scheduler *scheduler) {
+    lock_scope(&scheduler->lock);
+    for (struct task *task; (task = held_bulk.tasks.first);) {
+        held_bulk.tasks.first = task->next;
+        scheduler_enqueue(scheduler, task);
+    }
+    scheduler_find_workers(scheduler);
+}
+
+void scheduler_run_turn(struct scheduler *scheduler, struct task *task) {
+    turn_begin(task->id);
+    held_bulk.is_holding = task->is_inline;
+    task->run(task);
+    held_bulk.is_holding = false;
+    if (held_bulk.tasks.first)
+        queue_held_bulk(scheduler);
 }
 
 void scheduler_submit(struct scheduler *scheduler, struct task *task, enum run_queue run_queue) {
@@ -203,8 +230,7 @@ void scheduler_run_inline_tasks(struct scheduler *scheduler, _Atomic(struct task
             if (task->is_heavy && ++heavy_count > HEAVY_INLINE_TASKS) {
                 scheduler_submit_bulk(scheduler, task, TURN_NONE);
             } else if (round < INLINE_ROUNDS) {
-                turn_begin(task->id);
-                task->run(task);
+                scheduler_run_turn(scheduler, task);
             } else {
                 queue_for_loop(scheduler, task);
             }

@@ -13,7 +13,8 @@
  * delay lets a connection write many messages at once. Any other thread hands the task to the event loop.
  *
  * A turn may wake thousands of tasks. All but the first few go to the *bulk queue*, even inline ones. If the
- * waking task has more to do, it goes behind them, so that it cannot make work faster than they do it.
+ * waking task has more to do, it goes behind them, so that it cannot make work faster than they do it. An
+ * inline task's turn is short, so it queues them only when it ends, and each finds all that it was sent.
  *
  * The *monitor* is a timer on the event loop, which checks the workers every millisecond while any is busy.
  * It takes the run-next slot and the inline tasks away from a worker whose turn is long. It ends a slice that

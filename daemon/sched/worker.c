@@ -69,8 +69,7 @@ static struct task *run_slice(struct worker *worker, struct task *task) {
         relaxed_store(&worker->turn_is_long, false);
         if (task->is_interruptible != worker->is_interruptible)
             set_interruptible(worker, task->is_interruptible);
-        turn_begin(task->id);
-        task->run(task);
+        scheduler_run_turn(worker->scheduler, task);
         assert(holds_no_lock_from(LOCK_SETTINGS));
         task = next_in_slice(worker);
     } while (task && !worker->requeued && !relaxed_load(&worker->slice_is_over));

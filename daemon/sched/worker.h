@@ -50,3 +50,6 @@ void scheduler_run_inline_tasks(struct scheduler *scheduler, _Atomic(struct task
 
 /* For the event loop: takes a list of inline tasks, which scheduler_leave_loop will run. */
 void scheduler_adopt_inline_tasks(struct task *tasks);
+
+/* Runs one turn of the task on this thread. */
+void scheduler_run_turn(struct scheduler *scheduler, struct task *task);

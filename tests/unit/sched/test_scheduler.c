@@ -523,6 +523,21 @@ START_TEST(an_inline_task_that_has_spent_its_turn_waits_behind_those_that_it_wok
 }
 END_TEST
 
+static void submit_b_and_c_in_bulk(struct job *job) {
+    submit_in_bulk(&b, job->task.id);
+    submit_in_bulk(&c, job->task.id);
+    require(count_workers() == 0);
+}
+
+START_TEST(the_bulk_tasks_of_an_inline_turn_start_only_after_it) {
+    a.task.is_inline = true;
+    a.action = submit_b_and_c_in_bulk;
+    submit(&a);
+    run_inline_tasks();
+    ck_assert_str_eq(finish(), "a b c");
+}
+END_TEST
+
 START_TEST(the_lanes_of_the_bulk_queue_take_turns) {
     start_and_hold(&a);
     submit_in_bulk(&b, 1);
@@ -610,6 +625,7 @@ TCase *scheduler_tests(void) {
     tcase_add_test(tests, each_submitted_task_runs_once_and_on_one_thread_at_a_time);
     tcase_add_test(tests, a_task_that_wakes_later_passes_those_that_one_turn_woke_beyond_its_limit);
     tcase_add_test(tests, an_inline_task_that_has_spent_its_turn_waits_behind_those_that_it_woke);
+    tcase_add_test(tests, the_bulk_tasks_of_an_inline_turn_start_only_after_it);
     tcase_add_test(tests, the_lanes_of_the_bulk_queue_take_turns);
     tcase_add_test(tests, a_bulk_queue_that_nobody_serves_goes_first_until_the_next_check);
     tcase_add_test(tests, a_worker_that_replaces_a_stuck_one_takes_no_bulk_task_for_a_second);
