@@ -42,7 +42,7 @@ struct actor_ops {
     void (*run)(struct task *task);    /* one turn on a thread; the scheduler calls it */
     void (*free)(struct actor *actor); /* when the last reference has gone */
 
-    /* The other operations are optional. These six are called with the actor's lock held. */
+    /* The other operations are optional. These seven are called with the actor's lock held. */
 
     /* Decides about a new message, and returns 0, one of the ADMIT_ answers or an error. It must change
      * nothing, since it is asked again before a send blocks. The default is admit_to_mailbox. Notifications
@@ -60,6 +60,9 @@ struct actor_ops {
     int (*explain_refusal)(const struct port *port, struct fault *fault);
     /* Whether the actor has the right for this name. The default is that it has. */
     bool (*has_right)(struct actor *actor, enum topic_right right, const char *name, size_t size);
+    /* Queues for `port` a topic's post that has room, and takes over one reference to the shared message.
+     * Returns false instead if it needs a copy of its own, as it does by default. */
+    bool (*add_shared)(struct port *port, struct message *shared);
 
     /* On the sender's runner, with no lock held: takes a post that it has answered with ADMIT_UNLOCKED. The
      * outcomes are those of send_post. After an error, the message is still the caller's. */

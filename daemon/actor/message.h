@@ -47,6 +47,7 @@ struct message {
     union {
         struct message *next_for_port; /* while the message is in the mailbox */
         uint64_t context;              /* before and after that: for the receiver to use */
+        atomic_size_t references;      /* instead, of a shared message (daemon/connection/feed.h) */
     };
     struct request *call;  /* NULL for a post, and after call_detach */
     struct account *payer; /* the sender's quota, retained; NULL if the sender has none */
@@ -88,9 +89,24 @@ struct message *message_new_shared(struct blob *payload, const char *name, size_
  * blob_of_value, or copies the value if that is NULL. Returns NULL if out of memory. */
 struct message *message_copy(const struct message *original, struct blob *payload);
 
+/* Gives a copy for fan-out what it keeps of the envelope of the post. */
+static inline void message_copy_envelope(struct message *copy, const struct message *post) {
+    copy->sender = post->sender;
+    copy->mail.mark = post->mail.mark;
+    copy->bounce = post->bounce;
+    copy->updates_retained = post->updates_retained;
+}
+
 /* Accepts NULL. It may take locks. So under a proxy's lock, free only a message that has no membership. Under
  * any other actor's lock, it must have no attachment either. */
 void message_free(struct message *message);
+
+/* A shared message stands for several receivers' copies of a post. It has no destination, is in no list, and
+ * does not change. acq_rel: the thread that frees it does so after all the others have read it. */
+static inline void message_release_shared(struct message *shared, size_t count) {
+    if (atomic_fetch_sub_explicit(&shared->references, count, memory_order_acq_rel) == count)
+        message_free(shared);
+}
 
 /* Replaces the message with one that has the same envelope and no value, and returns that. If out of memory,
  * it returns the message unchanged. The message must be in no list. */

@@ -1,7 +1,9 @@
 /* The state of a client's connection. A connection is an actor (connection_actor.h), so only one thread at a
- * time uses these fields. Other threads set only the atomic flags, and then call actor_wake. */
+ * time uses these fields. Other threads only add to `feed`, or set the atomic flags and then call
+ * actor_wake. */
 #pragma once
 
+#include "daemon/connection/feed.h"
 #include "daemon/connection/flow.h"
 #include "daemon/connection/output.h"
 #include "daemon/connection/pending_replies.h"
@@ -10,6 +12,14 @@
 #include "daemon/connection/unfinished.h"
 #include "daemon/connection/unread_results.h"
 #include "daemon/service/client.h"
+
+/* The posts of a stream have the same frame up to their names, so the latest of those is kept. */
+struct post_header {
+    uint64_t to; /* 0 until there has been one */
+    struct identity sender;
+    size_t size;
+    uint8_t bytes[48];
+};
 
 struct connection {
     struct client client;
@@ -30,7 +40,9 @@ struct connection {
     uint64_t post_count; /* post frames so far; an error names a post without an id by its ordinal */
     struct flow flow;
 
+    struct feed feed;
     struct output output;
+    struct post_header last_header;
     struct request *zero_copy_result; /* NULL, or the request whose value `output.zero_copy` points to */
     uint64_t delivery_count, written_count; /* the deliveries that have gone into the output, and out of it */
     uint64_t valueless_count; /* the deliveries up to this number are kept without their values */

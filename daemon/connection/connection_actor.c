@@ -83,6 +83,8 @@ static void check_fatal_errors(struct connection *connection) {
 static bool run_round(struct connection *connection, bool is_last) {
     struct actor *actor = &connection->client.actor;
     struct output *output = &connection->output;
+    if (relaxed_load(&connection->feed.is_open))
+        outbound_take_feed(connection);
     access_refresh(&connection->client);
     outbound_take_mail(connection);
     check_fatal_errors(connection);
@@ -137,10 +139,15 @@ static void free_connection(struct actor *actor) {
     free(connection);
 }
 
+static bool add_shared(struct port *port, struct message *shared) {
+    return feed_add(&connection_of(port->owner)->feed, port, shared);
+}
+
 static const struct actor_ops connection_ops = {.noun = "client",
                                                 .run = run_turn,
                                                 .free = free_connection,
                                                 .has_right = access_has_topic_right,
+                                                .add_shared = add_shared,
                                                 .runs_inline = true,
                                                 .is_process = true};
 

@@ -3,6 +3,7 @@ isoportd_SOURCES += \
 	daemon/connection/connection.c daemon/connection/connection.h \
 	daemon/connection/connection_actor.c daemon/connection/connection_actor.h \
 	daemon/connection/event_loop.h \
+	daemon/connection/feed.c daemon/connection/feed.h \
 	daemon/connection/flow.c daemon/connection/flow.h \
 	daemon/connection/frames.c daemon/connection/frames.h \
 	daemon/connection/inbound.c daemon/connection/inbound.h \

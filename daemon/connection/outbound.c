@@ -7,17 +7,19 @@
 #include "daemon/topic/receipt.h"
 #include "proto/frame.h"
 
+#include <sys/param.h>
+
 enum { MAX_HEADER_SIZE = 128 + 2 * NAME_LIMIT, BURST_CAPACITY = 16 << 10 };
 
-/* Packs a delivery frame except for its length and its message, and returns the end. This is a hot path, so
- * the caller reserves MAX_HEADER_SIZE bytes once, and no field checks for room. */
-static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct message *message,
+/* Packs a delivery frame from after its length up to the text of its name, and returns the end. This is a hot
+ * path, so the caller reserves MAX_HEADER_SIZE bytes once, and no field checks for room. */
+static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct message *message, uint64_t to,
                                                      uint64_t call, const struct request *job) {
     at += FRAME_PREFIX_SIZE;
     msgpack_packer *packer = CURSOR_PACKER(&at);
     msgpack_pack_array(packer, frame_element_count(FRAME_DELIVERY));
     msgpack_pack_uint8(packer, FRAME_DELIVERY);
-    msgpack_pack_uint64(packer, message->to);
+    msgpack_pack_uint64(packer, to);
     msgpack_pack_uint64(packer, call);
     msgpack_pack_array(packer, 3);
     msgpack_pack_uint64(packer, message->sender.id);
@@ -63,10 +65,30 @@ static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct m
         msgpack_pack_uint32(packer, message->missed);
     }
     msgpack_pack_str_with_body(packer, "name", strlen("name"));
-    msgpack_pack_str(packer, message->name_size);
+    return at;
+}
+
+/* Ends the header of a message that has a name. */
+static __attribute__((flatten)) uint8_t *pack_name(uint8_t *at, const struct message *message) {
+    msgpack_pack_str(CURSOR_PACKER(&at), message->name_size);
     size_t name_size = message->name_size;
     __asm__("" : "+r"(name_size)); /* or gcc, knowing that it is short, uses a slow string instruction */
     return mempcpy(at, message_name(message), name_size);
+}
+
+/* Does the work of both, for a post whose `info` has its name and nothing else. */
+static inline __attribute__((always_inline)) uint8_t *
+pack_plain_post(uint8_t *at, struct post_header *last, const struct message *post, uint64_t to) {
+    if (to == last->to && memcmp(&post->sender, &last->sender, sizeof last->sender) == 0) {
+        memcpy(at, last->bytes, sizeof last->bytes);
+    } else {
+        last->to = to;
+        last->sender = post->sender;
+        last->size = (size_t)(pack_header(at, post, to, 0, NULL) - at);
+        assert(last->size <= sizeof last->bytes);
+        memcpy(last->bytes, at, sizeof last->bytes);
+    }
+    return pack_name(at + last->size, post);
 }
 
 static __attribute__((cold)) void refuse_for_memory(struct actor *actor, struct message *message) {
@@ -96,8 +118,16 @@ static inline __attribute__((always_inline)) void write_delivery(struct connecti
     }
     connection->delivery_count++;
     size_t start = out->size;
-    if (reserve_header(out))
-        out->size = (size_t)(pack_header(out->data + start, message, call, job) - out->data);
+    if (reserve_header(out)) {
+        uint8_t *at = out->data + start;
+        if (!message->name_size)
+            at = pack_header(at, message, message->to, call, job);
+        else if (call || message->is_retained || message->missed)
+            at = pack_name(pack_header(at, message, message->to, call, job), message);
+        else
+            at = pack_plain_post(at, &connection->last_header, message, message->to);
+        out->size = (size_t)(at - out->data);
+    }
     output_end_frame(&connection->output, start, message_value(message));
     /* The message is written when `output.written` reaches this position. */
     message->context = out->failed ? UINT64_MAX : output_end(&connection->output);
@@ -184,7 +214,53 @@ void outbound_take_mail(struct connection *connection) {
     }
 }
 
+/* A post from the feed becomes an unfinished delivery at once, so all earlier ones must have been written. */
+static bool can_write_feed(struct connection *connection) {
+    const struct actor *actor = &connection->client.actor;
+    return connection->sends_reports && !actor->is_saturated && list_is_empty(&actor->in_progress) &&
+           output_has_room(&connection->output) && !channel_must_switch_output(&connection->channel);
+}
+
+/* Writes entries until the output has a full batch, and returns how many. */
+static size_t write_feed(struct connection *connection, const struct feed_entry *entries, size_t count) {
+    struct buffer *out = &connection->output.bytes;
+    /* A message's cost is more than the size of its frame, so the buffer seldom grows again. */
+    buffer_reserve(out, MIN(count * message_cost(entries->shared), OUTPUT_BATCH) + MAX_HEADER_SIZE);
+    size_t index = 0;
+    for (; index < count && out->size < OUTPUT_BATCH; index++) {
+        const struct port *port = entries[index].port;
+        struct message *shared = entries[index].shared;
+        if (port->mode != PORT_TO_HANDLER || !buffer_reserve(out, MAX_HEADER_SIZE + shared->size) ||
+            !unfinished_append(&connection->unfinished, connection->delivery_count + 1, shared, port->id))
+            break;
+        connection->written_count = ++connection->delivery_count;
+        size_t start = out->size;
+        uint8_t *value = pack_plain_post(out->data + start, &connection->last_header, shared, port->id);
+        memcpy(value, message_value(shared).data, shared->size);
+        out->size = (size_t)(value - out->data) + shared->size;
+        frame_end(out, start, 0);
+    }
+    return index;
+}
+
+__attribute__((noinline)) void outbound_take_feed(struct connection *connection) {
+    struct feed *feed = &connection->feed;
+    feed_close(feed, &connection->client.actor);
+    size_t count = feed_count(feed), taken = 0;
+    while (taken < count && can_write_feed(connection)) {
+        taken += write_feed(connection, feed_entries(feed) + taken, count - taken);
+        if (output_has_room(&connection->output))
+            break;
+        outbound_flush(connection);
+    }
+    if (count)
+        feed_clear(feed, &connection->client.actor, taken);
+}
+
 bool outbound_go_idle(struct connection *connection) {
+    if (relaxed_load(&connection->feed.is_wanted) && output_is_empty(&connection->output) &&
+        can_write_feed(connection))
+        feed_open(&connection->feed);
     return take_one(connection, true) == TAKE_EMPTY;
 }
 

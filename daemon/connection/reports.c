@@ -33,7 +33,7 @@ static void limit_kept_values(struct connection *connection) {
                     2;
     for (struct delivery *delivery = unfinished_seek(unfinished, connection->valueless_count + 1);
          delivery != unfinished->end && unfinished->bytes > most; delivery++) {
-        if (delivery->message) {
+        if (delivery->message && !delivery->shared_to) {
             unfinished_refund(unfinished, delivery->message);
             delivery->message = message_drop_value(delivery->message);
             unfinished_charge(unfinished, delivery->message);
@@ -50,7 +50,7 @@ static void keep(struct connection *connection, struct message *message, uint64_
     if (message->size + message->referenced_size > SMALL_VALUE_SIZE &&
         !needs_value(connection, message, number))
         message = message_drop_value(message);
-    if (!unfinished_append(&connection->unfinished, number, message))
+    if (!unfinished_append(&connection->unfinished, number, message, 0))
         actor_abandon_detached(actor, message,
                                (struct loss){ISO_E_LIMIT, "the daemon had no memory to follow it", true});
 }
@@ -73,19 +73,45 @@ void reports_on_written(struct connection *connection, uint64_t written) {
 
 /* Finishing */
 
+/* Takes the message out of a delivery, as one that is the connection's own. If that needs memory and there is
+ * none, the message is a dead letter, and this returns NULL. */
+static struct message *take_own(struct connection *connection, struct delivery *delivery) {
+    struct message *message = unfinished_take(&connection->unfinished, delivery);
+    if (!delivery->shared_to)
+        return message;
+    struct message *copy = feed_copy(&connection->client.actor, message, delivery->shared_to);
+    message_release_shared(message, 1);
+    return copy;
+}
+
+static inline __attribute__((always_inline)) void finish(struct connection *connection,
+                                                         struct delivery *delivery) {
+    struct actor *actor = &connection->client.actor;
+    struct message *message;
+    if (!delivery->shared_to) {
+        actor_finish_detached(actor, unfinished_take(&connection->unfinished, delivery));
+    } else if (!is_traced(actor->broker)) {
+        message = unfinished_take(&connection->unfinished, delivery);
+        count_finished(message);
+        message_release_shared(message, 1);
+    } else if ((message = take_own(connection, delivery))) { /* the trace names its port */
+        actor_finish_detached(actor, message);
+    }
+}
+
 void reports_on_answer(struct connection *connection, uint64_t number, const char *error, size_t error_size) {
     struct actor *actor = &connection->client.actor;
     struct unfinished *unfinished = &connection->unfinished;
     struct delivery *delivery = unfinished_seek(unfinished, number);
     if (delivery == unfinished->end || delivery->number != number || !delivery->message)
         return;
-    struct message *message = unfinished_take(unfinished, delivery);
-    unfinished_compact(unfinished);
+    struct message *message;
     struct loss_cause cause;
-    if (error && !message->is_call)
+    if (!error || delivery->message->is_call)
+        finish(connection, delivery);
+    else if ((message = take_own(connection, delivery)))
         actor_abandon_detached(actor, message, loss_for_failed_handler(&cause, error, error_size));
-    else
-        actor_finish_detached(actor, message);
+    unfinished_compact(unfinished);
     actor_report_progress(actor);
 }
 
@@ -107,7 +133,7 @@ size_t reports_on_finished(struct connection *connection, uint64_t first, uint64
         if (delivery->message && delivery->message->is_call)
             complete_if_job(connection, delivery->number);
         if (delivery->message)
-            actor_finish_detached(actor, unfinished_take(unfinished, delivery));
+            finish(connection, delivery);
         work += WORK_PER_DELIVERY;
     }
     unfinished_compact(unfinished);
@@ -158,8 +184,10 @@ size_t reports_on_return(struct connection *connection, uint64_t after, uint64_t
     for (struct delivery *delivery = unfinished->end;
          delivery != unfinished->begin && delivery[-1].number > after;) {
         delivery--;
-        if (delivery->message && (!port_id || delivery->message->to == port_id))
-            put_back(connection, unfinished_take(unfinished, delivery), delivery->number, &lost);
+        bool is_returned = delivery->message && (!port_id || delivery_port(delivery) == port_id);
+        struct message *message = is_returned ? take_own(connection, delivery) : NULL;
+        if (message)
+            put_back(connection, message, delivery->number, &lost);
         work += WORK_PER_DELIVERY;
     }
     unfinished_compact(unfinished);
@@ -175,9 +203,11 @@ void reports_on_disconnect(struct connection *connection) {
     struct unfinished *unfinished = &connection->unfinished;
     struct loss loss = {ISO_E_CLOSED, "its receiver disconnected", true};
     DEFINE_LIST(lost);
-    for (struct delivery *delivery = unfinished->begin; delivery != unfinished->end; delivery++)
-        if (delivery->message)
-            list_append(&lost, &unfinished_take(unfinished, delivery)->mail.link);
+    for (struct delivery *delivery = unfinished->begin; delivery != unfinished->end; delivery++) {
+        struct message *message = delivery->message ? take_own(connection, delivery) : NULL;
+        if (message)
+            list_append(&lost, &message->mail.link);
+    }
     unfinished_deinit(unfinished);
     actor_abandon_all_detached(actor, &lost, loss);
 

@@ -8,7 +8,12 @@
 struct delivery {
     uint64_t number;
     struct message *message; /* NULL for a hole */
+    uint64_t shared_to;      /* if the message is shared (feed.h), the id of its port; otherwise 0 */
 };
+
+static inline uint64_t delivery_port(const struct delivery *delivery) {
+    return delivery->shared_to ? delivery->shared_to : delivery->message->to;
+}
 
 struct unfinished {
     struct delivery *begin, *end; /* within `storage` */
@@ -36,11 +41,11 @@ void unfinished_deinit(struct unfinished *unfinished);
 bool unfinished_grow(struct unfinished *unfinished);
 
 /* Returns false if out of memory. */
-static inline bool unfinished_append(struct unfinished *unfinished, uint64_t number,
-                                     struct message *message) {
+static inline bool unfinished_append(struct unfinished *unfinished, uint64_t number, struct message *message,
+                                     uint64_t shared_to) {
     if (unfinished->end == unfinished->storage_end && !unfinished_grow(unfinished))
         return false;
-    *unfinished->end++ = (struct delivery){number, message};
+    *unfinished->end++ = (struct delivery){number, message, shared_to};
     unfinished->count++;
     unfinished_charge(unfinished, message);
     return true;
@@ -66,5 +71,5 @@ void unfinished_shrink(struct unfinished *unfinished);
 
 /* The memory that it holds beside blobs. This allows for some holes and unused places in the array. */
 static inline size_t unfinished_cost(const struct unfinished *unfinished) {
-    return unfinished->bytes - unfinished->shared + unfinished->count * 4 * sizeof(struct delivery);
+    return unfinished->bytes - unfinished->shared + unfinished->count * 3 * sizeof(struct delivery);
 }

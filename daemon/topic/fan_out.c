@@ -8,9 +8,13 @@
 
 enum {
     SUBSCRIPTIONS_AT_ONCE = 4096,
+    LARGEST_SHARED_MESSAGE = 1024, /* a connection does not keep a larger value until it is finished */
     BYTES_PER_WORK_UNIT =
         512, /* each subscriber will copy or decode the payload, though this code does not */
 };
+
+/* A shared message begins with more references than can be given away, to save an atomic step for each. */
+#define SHARED_REFERENCES ((size_t)INT32_MAX)
 
 /* Copying */
 
@@ -19,6 +23,8 @@ struct source {
     uint64_t serial;
     struct blob *payload;   /* for the copies to share; NULL until one needs it */
     struct blob *flattened; /* the same without pointers, for processes, if the message has pointers */
+    struct message *shared; /* for the receivers that need no copy; NULL until one is offered it */
+    unsigned share_count;   /* how many references to it have been given away */
 };
 
 static void source_deinit(struct source *source) {
@@ -26,6 +32,8 @@ static void source_deinit(struct source *source) {
         blob_release(source->payload);
     if (source->flattened)
         blob_release(source->flattened);
+    if (source->shared)
+        message_release_shared(source->shared, SHARED_REFERENCES - source->share_count);
 }
 
 /* Sets `*out` to the payload that this owner's copy shares, or to NULL if the copy has its own. Returns false
@@ -55,11 +63,23 @@ static bool has_room(const struct subscriber *subscriber, const struct message *
            account_has_room_for_message(owner->account, owner->mailbox.used, own_cost);
 }
 
-static void copy_envelope(struct message *copy, const struct message *post) {
-    copy->sender = post->sender;
-    copy->mail.mark = post->mail.mark;
-    copy->bounce = post->bounce;
-    copy->updates_retained = post->updates_retained;
+/* Tries to queue the post without a copy. A copy is needed to carry a count of misses, or to be traced. */
+static bool add_shared(struct source *source, struct subscription *subscription, struct blob *payload) {
+    const struct message *post = source->message;
+    struct port *port = subscription->subscriber->port;
+    struct actor *owner = port->owner;
+    if (!owner->ops->add_shared || post->size > LARGEST_SHARED_MESSAGE || post->referenced_size ||
+        subscription->subscriber->catch_up || misses_are_pending(subscription) || is_traced(owner->broker))
+        return false;
+    if (!source->shared) {
+        if (!(source->shared = message_copy(post, payload)))
+            return false;
+        message_copy_envelope(source->shared, post);
+        atomic_init(&source->shared->references, SHARED_REFERENCES);
+    }
+    bool is_added = owner->ops->add_shared(port, source->shared);
+    source->share_count += is_added;
+    return is_added;
 }
 
 /* `last_offered` is the subscriber's record of the last post that came this way, so that it gets one copy.
@@ -72,21 +92,29 @@ offer_copy(struct source *source, struct subscription *subscription, uint64_t *l
     if (*last_offered == source->serial || (post->is_local_only && identity_is_remote(owner->identity)))
         return;
     *last_offered = source->serial;
-    turn_add_work(1 + message_cost(post) / BYTES_PER_WORK_UNIT);
     struct blob *payload;
     bool has_payload = find_payload(source, owner, &payload);
     lock_acquire(&owner->lock);
     if (!subscription_covers(subscription, post)) {
+        turn_add_work(1);
         lock_release(&owner->lock);
         return;
     }
-    struct message *copy =
-        has_payload && has_room(subscriber, post, payload) ? message_copy(post, payload) : NULL;
+    size_t work = message_cost(post) / BYTES_PER_WORK_UNIT;
+    bool fits = has_payload && has_room(subscriber, post, payload);
+    if (fits && add_shared(source, subscription, payload)) {
+        turn_add_work(source->share_count % 2 + work); /* it takes less than half as long as a copy */
+        counter_add(COUNTER_POSTS_ACCEPTED, message_is_counted(post));
+        notify_and_unlock(owner);
+        return;
+    }
+    turn_add_work(1 + work);
+    struct message *copy = fits ? message_copy(post, payload) : NULL;
     if (!copy) {
         misses_record_and_unlock(subscription, post);
         return;
     }
-    copy_envelope(copy, post);
+    message_copy_envelope(copy, post);
     if (subscription_is_relayed(subscription)) {
         misses_report(subscriber);
         if (post->updates_retained)
@@ -172,7 +200,7 @@ struct backlog_post *backlog_prepare(struct exchange *exchange, const struct fan
         free(post);
         return NULL;
     }
-    copy_envelope(message, fan_out->message);
+    message_copy_envelope(message, fan_out->message);
     message->to = fan_out->message->to;
     message->is_local_only = fan_out->message->is_local_only;
     *post = (struct backlog_post){.message = message,

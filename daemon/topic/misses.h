@@ -42,6 +42,10 @@ uint32_t misses_before_move(struct subscription *subscription);
  */
 void misses_report(struct subscriber *subscriber);
 
+static inline bool misses_are_pending(const struct subscription *subscription) {
+    return relaxed_load(&subscription->missed) || subscription->subscriber->missed;
+}
+
 /* Returns the count, with the subscriber's own, for a message that is about to carry it. */
 static inline uint32_t misses_take(struct subscription *subscription) {
     uint64_t count = (uint64_t)relaxed_load(&subscription->missed) + subscription->subscriber->missed;
