@@ -62,7 +62,13 @@ static void close_and_destroy(struct connection *connection) {
     atomic_fetch_sub_explicit(&loop->connection_count, 1, memory_order_release); /* see shutdown.c */
 }
 
-static void check_fatal_errors(struct connection *connection) {
+/* This spares each round the call of check_fatal_errors, which has a large stack frame. */
+static bool may_have_fatal_error(const struct connection *connection) {
+    return connection->awaits_hello || relaxed_load(&connection->client.eviction) ||
+           relaxed_load(&connection->has_lost_reserve) || connection->channel.is_corrupt;
+}
+
+static __attribute__((noinline)) void check_fatal_errors(struct connection *connection) {
     struct fault fault;
     if (connection->awaits_hello && relaxed_load(&connection->hello_timed_out))
         fault_format(&fault, ISO_E_TIMEOUT, "no hello came within %d s", HELLO_SECONDS);
@@ -87,7 +93,8 @@ static bool run_round(struct connection *connection, bool is_last) {
         outbound_take_feed(connection);
     access_refresh(&connection->client);
     outbound_take_mail(connection);
-    check_fatal_errors(connection);
+    if (may_have_fatal_error(connection))
+        check_fatal_errors(connection);
     channel_drain_wakeups(&connection->channel);
     if (broker_is_stopping(actor->broker))
         stopping_before_round(connection);
