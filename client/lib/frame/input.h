@@ -6,6 +6,17 @@
 
 enum { INPUT_SIZE = 64 * 1024 };
 
+/* The posts of a stream differ only in their values, and from a pattern also in their names. So the envelope
+ * of the latest post, which is its frame up to those, is kept with what was parsed from it. A zeroed cache is
+ * empty. */
+struct envelope_cache {
+    iso_port port;
+    iso_sender sender;
+    uint8_t size;
+    bool has_name; /* a name comes between the envelope and the value */
+    uint8_t bytes[UINT8_MAX];
+};
+
 struct frame_reader {
     uint8_t *bytes; /* a buffer of INPUT_SIZE bytes */
     size_t start, end;

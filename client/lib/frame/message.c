@@ -159,58 +159,6 @@ bool message_parse(iso_message *message) {
     return kind != FRAME_RESULT || parse_result(message, &reader);
 }
 
-enum { FIXSTR = 0xa0, FIXSTR_LIMIT = 32, STR8 = 0xd9 };
-
-/* Reads the msgpack header of a name, and returns where its text begins, or NULL if that is no such header.
- * There must be two bytes to read. */
-static const uint8_t *read_name_header(const uint8_t *at, size_t *name_size) {
-    *name_size = *at == STR8 ? at[1] : (uint8_t)(*at - FIXSTR);
-    return *at == STR8 ? at + 2 : *name_size < FIXSTR_LIMIT ? at + 1 : NULL;
-}
-
-void envelope_remember(struct envelope_cache *cache, const iso_message *post, const uint8_t *original) {
-    size_t size = (size_t)(post->data - post->frame);
-    if (size > sizeof cache->bytes || post->missed || post->is_retained)
-        return;
-    if (post->text) {
-        /* The name must be the last field, with the shortest header. Parsing has moved it one byte back. */
-        size_t name_at = (size_t)((const uint8_t *)post->text + 1 - post->frame),
-               name_size = strlen(post->text);
-        bool is_short = name_size < FIXSTR_LIMIT;
-        if (name_at + name_size != size)
-            return;
-        size = name_at - (is_short ? 1 : 2);
-        if (original[size] != (is_short ? FIXSTR + name_size : STR8))
-            return;
-    }
-    cache->port = post->port;
-    cache->sender = post->sender;
-    cache->size = (uint8_t)size;
-    cache->has_name = post->text;
-    memcpy(cache->bytes, original, size);
-}
-
-bool envelope_apply(const struct envelope_cache *cache, iso_message *message, const uint8_t *original) {
-    size_t size = cache->size;
-    if (!size || message->frame_size <= size + cache->has_name || memcmp(original, cache->bytes, size) != 0)
-        return false;
-    if (cache->has_name) {
-        size_t name_size;
-        const uint8_t *name = read_name_header(original + size, &name_size);
-        if (!name || (size = (size_t)(name - original) + name_size) >= message->frame_size)
-            return false;
-        __asm__("" : "+r"(name_size)); /* or gcc, knowing that it is short, uses a slow string instruction */
-        message->text = memcpy(message->frame, name, name_size); /* over the envelope, which has been read */
-        message->frame[name_size] = '\0';
-    }
-    message->kind = ISO_POST;
-    message->port = cache->port;
-    message->sender = cache->sender;
-    message->data = message->frame + size;
-    message->size = message->frame_size - (uint32_t)size;
-    return true;
-}
-
 void message_detach(iso_message *message) {
     if (message->connection)
         connection_unref(message->connection);

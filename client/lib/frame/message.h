@@ -38,24 +38,6 @@ iso_message *message_new(uint32_t frame_size);
 /* Sets the message's fields from its `frame`. Returns false if the frame is malformed. */
 bool message_parse(iso_message *message);
 
-/* The posts of a stream differ only in their values, and from a pattern also in their names. So the envelope
- * of the latest post, which is its frame up to those, is kept with what was parsed from it. A zeroed cache is
- * empty. */
-struct envelope_cache {
-    iso_port port;
-    iso_sender sender;
-    uint8_t size;
-    bool has_name; /* a name comes between the envelope and the value */
-    uint8_t bytes[UINT8_MAX];
-};
-
-/* `original` is where the post's `frame` was copied from. It is needed because parsing changes `frame`. */
-void envelope_remember(struct envelope_cache *cache, const iso_message *post, const uint8_t *original);
-
-/* Does the work of message_parse if the frame has the cached envelope. Otherwise it changes nothing, and
- * returns false. `original` is where `frame` was copied from. */
-bool envelope_apply(const struct envelope_cache *cache, iso_message *message, const uint8_t *original);
-
 /* Creates an error result that did not come from the daemon. `text` must outlive the message. */
 iso_message *message_new_failure(uint64_t id, int status, const char *text);
 
