@@ -1,6 +1,8 @@
 /* Gives each subscriber that matches a post one copy of it. This never waits for a subscriber: one that has
  * no room misses the post, and is told so later (misses.h).
  *
+ * A receiver with the operation `add_shared` may take a reference to one shared message in place of a copy.
+ *
  * The publisher's thread makes the copies, and counts them against its turn. Only a post with thousands of
  * subscriptions goes into the *backlog*, which a task copies in steps. So does a later post with the name or
  * the sender of one that is there, which keeps the order of both. Other posts pass the backlog.

@@ -59,7 +59,7 @@ class Architecture(harness.SystemTest):
 
     def test_each_step_of_the_call_the_publish_and_the_job_names_functions_of_its_file(self):
         steps = re.findall(r"^\| \d+ \| `(.+?)` \| (.*)", self.page, re.MULTILINE)
-        self.assertEqual(len(steps), 11 + 7 + 8)
+        self.assertEqual(len(steps), 11 + 8 + 8)
         for path, text in steps:
             for function in set(re.findall(r"`(\w+)`", text)) - {"iso_call"}:
                 self.assertIn(f"{function}(", (SOURCE / path).read_text(), f"{function} in {path}")
