@@ -433,16 +433,19 @@ void retained_init(struct exchange *exchange) {
     list_init(&exchange->retained.being_saved);
 }
 
+static void free_all(struct exchange *exchange, struct skip_list *list) {
+    for (struct skip_node *node = list->first[0], *next; node; node = next) {
+        next = skip_node_next(node);
+        free_retained(exchange, retained_of(node));
+    }
+}
+
 void retained_deinit(struct exchange *exchange) {
     struct retained_values *values = &exchange->retained;
     lock_scope(exchange_lock(exchange));
     assert(list_is_empty(&values->being_saved));
-    for (struct skip_node *node = values->by_name.first[0], *next; node; node = next) {
-        next = skip_node_next(node);
-        free_retained(exchange, retained_of(node));
-    }
-    while (values->cleared.first[0])
-        free_retained(exchange, retained_of(values->cleared.first[0]));
+    free_all(exchange, &values->by_name);
+    free_all(exchange, &values->cleared);
     forget_cleared_patterns(values);
     skip_list_init(&values->by_name);
     values->count = 0;
