@@ -74,12 +74,20 @@ void host_watch(struct actor *actor, uint64_t port) {
     must(actor, isom_watch(actor->host, port, actor->home));
 }
 
+/* An isolate that is killed in mid-event gets `closed` for every send. That says nothing about the receiver,
+ * so it is not recorded as an answer. */
+static bool is_own_end(struct actor *actor, int error) {
+    return error == ISO_E_CLOSED && isom_has_ended(actor->host);
+}
+
 int host_post(struct actor *actor, const struct destination *to, const struct buffer *message, int timeout_ms,
               bool more) {
     static const unsigned flags[] = {[PUBLISHED] = ISOM_PUBLISH, [RETAINED] = ISOM_RETAIN};
     (void)more;
     int error = isom_post_with(actor->host, address_of(to), message->data, message->size,
                                flags[to->publishing], timeout_ms, actor->home);
+    if (is_own_end(actor, error))
+        return UNSETTLED;
     return !error && timeout_ms && isom_should_yield(actor->host) ? UNSETTLED : error;
 }
 
@@ -111,7 +119,7 @@ int host_call(struct actor *actor, const struct destination *to, const struct bu
                           call, NULL);
     if (error)
         isom_free(actor->host, call);
-    return error;
+    return is_own_end(actor, error) ? 0 : error;
 }
 
 /* A module cannot keep a post. */

@@ -3,6 +3,7 @@ For half of the time, plays rounds of chaos on one daemon, which each leave it e
 holds in between. A tenth goes to rounds that end in SIGTERM, first on that daemon and then on new ones. The
 rest goes to rounds for queues and stores."""
 
+import contextlib
 import itertools
 import os
 import statistics
@@ -40,8 +41,18 @@ def find_growth(rounds: list[Usage]) -> list[str]:
 class Soak(ChaosTest):
     seconds = 0.0
 
+    def save_values(self) -> None:
+        """The first save of a retained value opens the database, and a cleared value takes memory until the
+        next. A backup brings on a save, so that no round's figures depend on the time of the periodic one."""
+        with contextlib.closing(wire.Client(self.socket_path, transport="socket")) as link:
+            link.post("soak", None, retain=True)
+            link.request("backup")
+            link.request("retained", name="soak", clear=True)
+            link.request("backup")
+
     def measure(self) -> Usage:
         """Once the last isolates have retired, which they do just after they leave the listings."""
+        self.save_values()
         link = wire.Client(self.socket_path, transport="socket")
         self.wait_until(lambda: (link.request("status")["workers"], len(link.rows("clients"))) == (0, 1),
                         "the daemon to be idle")
