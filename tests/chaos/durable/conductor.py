@@ -49,7 +49,7 @@ class Conductor:
     def __init__(self, test: harness.SystemTest, machine: Machine, journal: Journal, seed: int) -> None:
         self.test, self.machine, self.journal = test, machine, journal
         self.plan = random.Random(seed)
-        self.senders = [Sender(name, journal) for name in "abc"]
+        self.senders = [Sender(name, journal, only_publishes=name == "d") for name in "abcd"]
         self.seen_ended: set[int] = set()
         self.workers: dict[str, harness.Process] = {}
         self.threads: list[threading.Thread] = []

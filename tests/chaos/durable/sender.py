@@ -38,8 +38,8 @@ def note_job(journal: Journal, id: int, result: wire.Result) -> Optional[str]:
 
 
 class Sender:
-    def __init__(self, name: str, journal: Journal) -> None:
-        self.journal = journal
+    def __init__(self, name: str, journal: Journal, only_publishes: bool = False) -> None:
+        self.journal, self.only_publishes = journal, only_publishes
         self.tags = (f"{name}.{serial}" for serial in itertools.count(1))
         self.unconfirmed: dict[str, Job] = {}  # by key
         self.keyed: list[Job] = []
@@ -57,7 +57,7 @@ class Sender:
 
     def new_post(self) -> tuple[Job, str, Optional[dict]]:
         """A post to a queue or a publish that queues capture, with its address and its options."""
-        if self.random.random() < 0.6:
+        if not self.only_publishes and self.random.random() < 0.7:
             job = self.new_job(self.random.choice(POST_QUEUES))
             return job, job.queue, None
         name = self.random.choice(list(CAPTURED))
@@ -145,8 +145,10 @@ class Sender:
         """Repeats the keys that had no answer. Then it sends until the connection ends, if it is to."""
         self.link, self.random = link, random.Random(seed)
         self.enqueue_all(list(self.unconfirmed.values()))
-        operations = {self.post: 25, self.stream_and_flush: 10, self.enqueue: 35, self.repeat_key: 8,
+        operations = {self.post: 15, self.stream_and_flush: 10, self.enqueue: 35, self.repeat_key: 8,
                       self.wait_for_job: 22, self.cancel: 10}
+        if self.only_publishes:  # so that nothing else holds it up while the disk is stalled
+            operations = {self.post: 9, self.stream_and_flush: 1}
         while sends_new_jobs:
             self.random.choices(list(operations), list(operations.values()))[0]()
             time.sleep(self.random.uniform(0, 0.015))
