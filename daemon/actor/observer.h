@@ -34,6 +34,7 @@ struct job_report {
     uint32_t attempt;
     uint64_t duration;
     const char *cause;
+    bool is_captured;
     const struct message *message; /* of a job that was stored */
     struct actor *sender;          /* of that message; if NULL, the message says who sent it */
 };

@@ -55,6 +55,7 @@ struct request {
     uint32_t attempt; /* of that job, from 1 */
     bool is_posted;   /* that job came from a post, so its sender expects no result */
     bool is_timed;    /* that attempt fails if it runs past its queue's timeout */
+    bool is_captured; /* that job came from a publish, so only administrators see it */
     uint8_t name_size;
     char name[]; /* the name that was called or looked up, if any; ends in a NUL */
 };

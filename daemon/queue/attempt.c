@@ -85,8 +85,8 @@ static void keep_unsaved(struct job *job) {
 static void report_failure(const struct job *job) {
     struct queue *queue = job->queue;
     struct job_report report = {JOB_STEP_FAILED, job->id,
-                                job->attempt - (job->outcome == ATTEMPT_FOUND_DAMAGE),
-                                .cause = error_of(job)};
+                                job->attempt - (job->outcome == ATTEMPT_FOUND_DAMAGE), .cause = error_of(job),
+                                .is_captured = job->is_captured};
     queue->hub.actor.broker->observer->on_job(&queue->hub.actor, &report);
     log_rate_limited(&queue->table->log,
                      "job %" PRIu64 " of the queue \"%s\" has failed, and is kept for `isoport job %" PRIu64
@@ -254,8 +254,9 @@ void attempts_expire(struct queue *queue, uint64_t now) {
             give_back(job);
             continue;
         }
-        struct job_report report = {JOB_STEP_TIMED_OUT, job->id, job->attempt, now - job->started,
-                                    .cause = fault.text};
+        struct job_report report = {JOB_STEP_TIMED_OUT,  job->id,
+                                    job->attempt,        now - job->started,
+                                    .cause = fault.text, .is_captured = job->is_captured};
         queue->hub.actor.broker->observer->on_job(&queue->hub.actor, &report);
         end_and_submit(job, ATTEMPT_FAILED, strdup(fault.text));
     }

@@ -171,7 +171,7 @@ static bool load_row(struct load_step *step, struct database *database, sqlite3_
         job_record_read_value(database, row, COLUMN_CHECKSUM, job_record_seed(id, name), &value) &&
         (!name.bytes || !name_check(name.bytes, name.size, &(struct fault){0}));
     job->size = value.size + (uint32_t)name.size;
-    job->is_captured = name.bytes != NULL;
+    job->is_captured = job->call->is_captured = name.bytes != NULL;
     job->is_kept = column_number(row, COLUMN_IS_KEPT);
     job->call->is_posted = !job->is_kept;
     if (!is_intact) {

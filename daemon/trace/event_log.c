@@ -12,6 +12,7 @@ struct logged_event {
     struct table_entry entry;
     struct list link, category_link;
     uint64_t first_time, time, count;
+    bool is_private;
     struct buffer bytes; /* the fields of the first occurrence: those of `public`, then those of `full` */
     struct map_builder public, full;
 };
@@ -63,6 +64,7 @@ static uint64_t repeat_hash(const struct event_log *event_log, enum event_catego
                         event->from.identity.uid,
                         event->port,
                         event->is_call,
+                        event->is_private,
                         event->name_size ? siphash(event_log->key, event->name, event->name_size) : 0,
                         hash_text(event_log, event->from.name),
                         hash_text(event_log, event->to.name),
@@ -81,7 +83,7 @@ static struct logged_event *logged_event_new(const struct trace_event *event, ui
     struct logged_event *logged = malloc(sizeof *logged);
     if (!logged)
         return NULL;
-    *logged = (struct logged_event){.first_time = now};
+    *logged = (struct logged_event){.first_time = now, .is_private = event->is_private};
     list_init(&logged->link);
     list_init(&logged->category_link);
     logged->public = describe(&logged->bytes, event, DETAIL_PUBLIC);
@@ -115,8 +117,13 @@ void event_log_add(struct event_log *event_log, enum event_category category,
 
 void event_log_write(struct event_log *event_log, struct buffer *out, bool is_for_administrator) {
     lock_scope(&event_log->lock);
-    write_array(out, event_log->records.count);
+    size_t count = 0;
+    list_for_each (logged, &event_log->all, struct logged_event, link)
+        count += is_for_administrator || !logged->is_private;
+    write_array(out, count);
     list_for_each (logged, &event_log->all, struct logged_event, link) {
+        if (logged->is_private && !is_for_administrator)
+            continue;
         const struct map_builder *shown = is_for_administrator ? &logged->full : &logged->public;
         size_t end = is_for_administrator ? logged->bytes.size : logged->full.start;
         struct map_builder map = map_builder_begin(out);

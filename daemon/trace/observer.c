@@ -137,6 +137,7 @@ static struct trace_event event_for_call(enum trace_event_kind kind, const struc
                                 .name_size = call->name_size,
                                 .port = call->port,
                                 .mark = call->mail.mark,
+                                .is_private = call->is_captured,
                                 .job_id = call->job_id,
                                 .attempt = call->attempt,
                                 .duration = clock_now() - began};
@@ -347,6 +348,7 @@ static void on_job(struct actor *queue, const struct job_report *report) {
                                 .to = actor_info_of(queue),
                                 .name = queue->name,
                                 .name_size = strlen(queue->name),
+                                .is_private = report->is_captured,
                                 .job_id = report->id,
                                 .attempt = report->attempt,
                                 .reason = forms[report->step].reason,

@@ -43,6 +43,7 @@ struct trace_event {
     uint64_t port;
     struct trace_mark mark;
     bool is_call;
+    bool is_private; /* it is about a captured job, which only administrators may see */
     uint64_t job_id;
     uint32_t attempt;
     int code; /* an error */

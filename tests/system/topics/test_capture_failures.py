@@ -239,6 +239,27 @@ class Access(QueueCase, AccessTest):
             alice.post("site.hall", "lost", publish=True)
         self.assertNotIn("/", error["message"])
 
+    def test_only_administrators_see_the_events_of_captured_jobs(self):
+        monitor = User(61004)
+        self.start_with(rule(monitor, inspect=True))
+        self.create(capture=["site.*"], attempts=1)
+        self.create("slow", capture=["slow.*"], attempts=1, timeout_ms=1)
+        worker = self.worker()
+        self.worker("slow")  # It never answers.
+        self.client.post("site.hall", "secret", publish=True)
+        self.client.post("work", "plain")
+        self.client.post("slow.hall", "secret", publish=True)
+        for _ in range(2):  # The same error, so that the second could count as a repeat of the first.
+            worker.reply(worker.receive(), None, {"message": "cannot parse it"})
+
+        def events(viewer):
+            return sorted((row["job"], row["event"]) for row in viewer.request("events") if "job" in row)
+
+        everything = [(1, "failed"), (1, "failed"), (2, "failed"), (2, "failed"), (3, "failed"),
+                      (3, "timed_out")]
+        self.wait_until(lambda: events(self.client) == everything, "the events of all three jobs")
+        self.assertEqual(events(self.connect_as(monitor)), [(2, "failed"), (2, "failed")])
+
     def test_an_isolate_does_not_see_the_job_of_its_own_publish(self):
         self.create(capture=["site.*"])
         self.lua_lines(PUBLISH)
