@@ -76,7 +76,10 @@ static int join(struct hub *hub, struct port *port, const struct registration *w
     if (error)
         return error;
     if (member_find(hub, port))
-        return name_already_held(hub->name, port, fault);
+        return hub->kind == NAME_TOPIC
+                   ? fault_set(fault, ISO_E_EXISTS, "that port has subscribed to \"%s\" already",
+                               hub->name->text)
+                   : name_already_held(hub->name, port, fault);
     struct name_transfer *transfer = privileges_of(port->owner).transfer;
     if (transfer && member_find_owned(hub, transfer->from))
         return name_transfer_claim(transfer, hub->name, port, wanted->concurrency, fault);

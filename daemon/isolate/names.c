@@ -19,6 +19,8 @@ static void add_advice(struct isolate *rival, const struct registration *wanted,
     if (!holder) /* the name has been given up meanwhile */
         return;
     struct hub *hub = name_hub(name);
+    if (hub && hub->kind == NAME_TOPIC && wanted->kind == NAME_TOPIC) /* the port has that subscription */
+        return;
     if (hub && !list_is_empty(&hub->members))
         holder = list_first(&hub->members, struct member, hub_link)->port;
     struct fault cause = *fault;

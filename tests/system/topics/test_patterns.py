@@ -108,7 +108,7 @@ class Patterns(TopicTest):
     def test_a_subscription_ends_with_unregister_or_its_port(self):
         sender, client = self.connect(), self.connect()
         port = self.subscribe(client, "a.*", "b.*")
-        with self.refused("exists"):
+        with self.refused("exists", 'that port has subscribed to "a.*" already'):
             client.request("register", name="a.*", port=port, kind="topic")
         client.request("unregister", name="a.*")
         for name in ("a.1", "b.1"):
