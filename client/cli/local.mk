@@ -7,6 +7,7 @@ isoport_SOURCES = \
 	client/cli/base/decode.h \
 	client/cli/base/input.c client/cli/base/input.h \
 	client/cli/base/paging.c client/cli/base/paging.h \
+	client/cli/base/pattern_hints.c client/cli/base/pattern_hints.h \
 	client/cli/base/signals.c client/cli/base/signals.h \
 	client/cli/base/text.c client/cli/base/text.h \
 	client/cli/inspect/inspect.c client/cli/inspect/inspect.h \
@@ -20,7 +21,6 @@ isoport_SOURCES = \
 	client/cli/messaging/job.c client/cli/messaging/job.h \
 	client/cli/messaging/listen.c \
 	client/cli/messaging/named_port.c client/cli/messaging/named_port.h \
-	client/cli/messaging/pattern_hints.c client/cli/messaging/pattern_hints.h \
 	client/cli/messaging/printer.c client/cli/messaging/printer.h \
 	client/cli/messaging/receive.c \
 	client/cli/messaging/send.c \

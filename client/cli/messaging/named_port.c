@@ -1,6 +1,6 @@
 #include "client/cli/messaging/named_port.h"
 
-#include "client/cli/messaging/pattern_hints.h"
+#include "client/cli/base/pattern_hints.h"
 #include "proto/units.h"
 
 #include <inttypes.h>
@@ -13,7 +13,7 @@ static int open_port(struct cli *cli, struct named_port *port, const char *label
 }
 
 int named_port_subscribe(struct cli *cli, struct named_port *port, const char *label, size_t count) {
-    print_pattern_hints(cli->arguments, count);
+    print_pattern_hints((const char *const *)cli->arguments, count);
     int status = open_port(cli, port, label);
     port->is_subscriber = true;
     if (count > 1)

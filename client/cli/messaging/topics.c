@@ -1,6 +1,6 @@
 /* The commands subscribe and retained, which print each message with its name. */
+#include "client/cli/base/pattern_hints.h"
 #include "client/cli/base/signals.h"
-#include "client/cli/messaging/pattern_hints.h"
 #include "client/cli/messaging/printer.h"
 #include "proto/units.h"
 #include "proto/writer.h"
@@ -112,7 +112,7 @@ static int clear_values(struct cli *cli, const char *pattern) {
 
 static int run_retained(struct cli *cli) {
     const char *pattern = cli->arguments[0];
-    print_pattern_hints(cli->arguments, 1);
+    print_pattern_hints((const char *const *)cli->arguments, 1);
     int status = cli_connect(cli);
     if (status)
         return status;

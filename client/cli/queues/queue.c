@@ -1,5 +1,6 @@
 /* The command queue, which creates and deletes queues. */
 #include "client/cli/base/arguments.h"
+#include "client/cli/base/pattern_hints.h"
 #include "proto/writer.h"
 
 /* The options of `queue create`, and the param that each sets. The daemon has the defaults. */
@@ -41,6 +42,7 @@ static int refuse_option(struct cli *cli, enum option option) {
 static int create_queue(struct cli *cli, const char *name) {
     if (cli->options[OPTION_FORCE].text)
         return refuse_option(cli, OPTION_FORCE);
+    print_pattern_hints(cli->options[OPTION_CAPTURE].texts, cli->options[OPTION_CAPTURE].count);
     scoped_buffer params = {0};
     write_map(&params, 1 + SETTING_COUNT);
     put_text(&params, "name", name);

@@ -2,6 +2,7 @@
 
 #include "daemon/actor/name.h"
 #include "daemon/queue/queue_capture.h"
+#include "proto/glob_match.h"
 #include "proto/units.h"
 
 #include <ctype.h>
@@ -25,6 +26,16 @@ static void read_quantity_or_word(const struct config_field *field, const struct
     }
 }
 
+/* Such a name is legal, but the queue would capture nothing of what its author meant. */
+static void warn_of_foreign_wildcard(const struct config_field *item, const char *pattern) {
+    for (const char *at = pattern; *at; at++)
+        if (is_foreign_wildcard(pattern, at)) {
+            field_warn(item, "the %c in \"%s\" is literal, since only * is a wildcard; you may mean * there",
+                       *at, pattern);
+            return;
+        }
+}
+
 static const char *copy_capture_list(const struct config_field *field) {
     scoped_buffer list = {0};
     for (struct config_field item = field_first(field, cJSON_Array); field_is_given(&item);
@@ -33,6 +44,8 @@ static const char *copy_capture_list(const struct config_field *field) {
         struct fault cause;
         if (pattern && capture_list_add(&list, pattern, strlen(pattern), &cause))
             field_fail(&item, "%s", cause.text);
+        else if (pattern)
+            warn_of_foreign_wildcard(&item, pattern);
     }
     return list.size ? config_copy(field->loader, capture_list_text(&list)) : "";
 }

@@ -11,7 +11,7 @@ import pytest
 
 from access_case import ALICE, AccessTest, needs_root, rule
 from cli_case import CommandTest
-from harness import ISOPORT
+from harness import ISOPORT, ISOPORTD
 
 
 def parsed(lines):
@@ -175,6 +175,16 @@ class Hints(TopicCommandTest):
         self.assertRegex(self.run_cli("retained", "a.*.>").stderr, r"the > in .* is literal.* 'a\.\*\.\*'\n")
         for name in ("c++", "c#", "a+b/#1", "a->b", "site/*"):
             self.assertEqual(self.run_cli("retained", name).stderr, "")
+
+    def test_a_capture_with_a_wildcard_of_another_broker_gets_a_warning(self):
+        self.need_daemon()
+        result = self.run_cli("queue", "create", "work", "--capture", "c++", "--capture", "site/#")
+        self.assertEqual((result.returncode, result.stderr.count("\n")), (0, 1), result)
+        self.assertIn("site/# is a literal name", result.stderr)
+        path = self.write_file("isoport.json", json.dumps({"queues": {"up": {"capture": ["c++", "a/+/#"]}}}))
+        result = self.run_program(ISOPORTD, "--config", str(path), "--check")
+        self.assertEqual((result.returncode, result.stderr.count("\n")), (0, 1), result)
+        self.assertIn('queues.up.capture[1]: the + in "a/+/#" is literal', result.stderr)
 
     def test_a_pattern_that_the_shell_has_expanded_gets_advice(self):
         self.need_daemon()

@@ -1,16 +1,7 @@
-#include "client/cli/messaging/pattern_hints.h"
+#include "client/cli/base/pattern_hints.h"
 
 #include "client/cli/base/arguments.h"
-
-static bool is_separator(char character) {
-    return character == '/' || character == '.';
-}
-
-/* These characters are wildcards only as a whole level, so `c++` and `c#` have none. */
-static bool is_foreign_wildcard(const char *word, const char *at) {
-    return (*at == '#' || *at == '+' || *at == '>') && (at == word || is_separator(at[-1])) &&
-           (!at[1] || is_separator(at[1]));
-}
+#include "proto/glob_match.h"
 
 static void warn_of_foreign_wildcards(const char *word) {
     scoped_buffer pattern = {0}; /* as it is written between a shell's single quotes */
@@ -35,7 +26,7 @@ static void warn_of_foreign_wildcards(const char *word) {
                       word, (int)pattern.size, (const char *)pattern.data);
 }
 
-void print_pattern_hints(char *const *words, size_t count) {
+void print_pattern_hints(const char *const *words, size_t count) {
     const char *file = NULL;
     for (size_t index = 0; index < count; index++) {
         warn_of_foreign_wildcards(words[index]);
