@@ -168,10 +168,11 @@ def certain_misses(feed: Feed, name: str) -> Iterator[tuple[Message, Optional[Re
     value = next((receipt.message for receipt in receipts if receipt.is_retained), None)
     absent = [each for each in feed.publishes[name]
               if each not in feed.seen and (each.is_accepted or each.receipts)]
-    for span in feed.spans(name):
-        # Whatever replaced the first snapshot's value came after the subscription, whatever the times say.
-        follows_value = not feed.earlier and span.start == feed.matching(name)[0].granted
-        for publish in absent:
+    spans = sorted(feed.spans(name), reverse=True, key=lambda span: span.end)
+    for publish in absent:
+        for span in spans:  # They can overlap, and the publish is missed only once.
+            # What replaced the first snapshot's value came after the subscription, whatever the times say.
+            follows_value = not feed.earlier and span.start == feed.matching(name)[0].granted
             if publish.sent > span.end or not (publish.sent > span.start or (
                     follows_value and value and publish.retains and value.precedes(publish))):
                 continue
@@ -179,6 +180,7 @@ def certain_misses(feed: Feed, name: str) -> Iterator[tuple[Message, Optional[Re
                           publish.precedes(receipt.message) and receipt.message.settled < span.end), None)
             if after or (feed.port.survives and span.end == math.inf):
                 yield publish, after
+                break
 
 
 def misses_are_told(feed: Feed) -> Iterator[Breach]:

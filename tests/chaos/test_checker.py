@@ -227,6 +227,12 @@ class Feeds(unittest.TestCase):
         self.assertEqual(kinds(FEED, leaves), [])
         self.assertEqual(kinds(FEED, leaves, ("1 8 1 finish", "1 8 0 finish")), ["gap"])
 
+    def test_a_miss_counts_once_though_two_subscriptions_were_granted_out_of_order(self) -> None:
+        crossed = ("2 subscribed 20 a.*; 2 subscribe 20 *.x; 2 subscribed 20 *.x",
+                   "2 subscribe 20 *.x; 2 subscribed 20 *.x; 2 subscribed 20 a.*")
+        self.assertEqual(kinds(FEED, crossed), [])
+        self.assertEqual(kinds(FEED, crossed, ("1 8 1 finish", "1 8 0 finish")), ["gap"])
+
     def test_new_code_gets_what_waited_and_then_a_snapshot(self) -> None:
         def reloaded(*receipts: str) -> list[str]:
             successor = "3 start native 2; 3 open 30 feed 0; 3 inherit 30 a.*; 3 subscribed 30 a.*"
