@@ -16,7 +16,7 @@ struct blocked_send {
     uint8_t name_size;
     bool is_call : 1, has_own_timeout : 1, is_optional : 1;
     bool saw_no_progress : 1; /* it was refused because of send_timeout */
-    bool will_fail;           /* it is deferred, and was sure to be refused when it began to wait */
+    bool will_fail : 1;       /* it is deferred, and was sure to be refused when it began to wait */
     bool is_deferred;         /* it waits for its receiver's answer, and is in no wait queue */
     uint32_t sender_cost; /* for the sender's runner: what it counts against its own limit on blocked sends */
     char *error_text;     /* NULL, or the receiver's own words for the error */
