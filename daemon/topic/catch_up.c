@@ -150,18 +150,31 @@ static bool is_wanted(const struct subscription *subscription, const struct reta
     return !subscription_has_older(subscription, exchange_match(exchange, name, size, hash));
 }
 
+static bool exceeds_half_of_quota(const struct actor *owner, size_t cost) {
+    return account_is_quota(owner->account) && cost > account_limit(owner->account) / 2;
+}
+
+/* What is held behind the snapshot can fill the quota, and is refunded only after the snapshot. So an empty
+ * mailbox then takes one value beyond the quota. That needs little memory, since a large payload is shared.
+ */
+static bool has_memory_for_value(const struct catch_up *catch_up, size_t cost) {
+    struct actor *owner = owner_of(catch_up);
+    bool may_overdraw = (catch_up->held_post_bytes || catch_up->held_value_count) && !owner->mailbox.used &&
+                        !exceeds_half_of_quota(owner, cost);
+    return (may_overdraw || fits_quota(owner, cost)) &&
+           account_has_room_for_message(owner->account, owner->mailbox.used, cost);
+}
+
 static enum pause send_value(struct step *step, struct subscription *subscription,
                              const struct message *value) {
     struct actor *owner = owner_of(step->catch_up);
     size_t cost = message_cost(value);
     if (step->bytes >= portion_size(owner) || !fits_now(owner, cost))
         return PAUSE_FOR_ROOM;
-    bool has_memory =
-        fits_quota(owner, cost) && account_has_room_for_message(owner->account, owner->mailbox.used, cost);
-    struct message *copy = has_memory ? retained_copy(value) : NULL;
+    struct message *copy = has_memory_for_value(step->catch_up, cost) ? retained_copy(value) : NULL;
     if (copy) {
         add_to_portion(step, copy);
-    } else if (account_is_quota(owner->account) && cost > account_limit(owner->account) / 2) {
+    } else if (exceeds_half_of_quota(owner, cost)) {
         misses_record_and_unlock(subscription, value); /* waiting might never help */
         lock_acquire(&owner->lock);
     } else {
