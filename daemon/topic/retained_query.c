@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-enum { NAMES_PER_STEP = 2048, PAGE_SIZE_LIMIT = 256 << 10 };
+enum { NAMES_PER_STEP = 2048, PAGE_SIZE_LIMIT = 256 << 10, PAGE_OVERHEAD = 512 };
 
 struct name_copy {
     uint8_t size;
@@ -22,6 +22,7 @@ struct page {
     struct buffer rows;
     size_t row_count;
     bool has_more;
+    struct fault failure; /* its code is 0 while there is none */
     uint64_t last_serial; /* the exchange's, when the page was filled */
 };
 
@@ -59,7 +60,14 @@ static void add_row(struct page *page, const struct retained *retained, bool has
     page->row_count++;
 }
 
-/* Returns false, having done nothing, if the value has to wait for the next page. */
+static bool fits_callers_quota(const struct search *search, const struct message *value) {
+    struct account *account = search->request->owner->account;
+    return !account_is_quota(account) ||
+           account_has_room_quietly(account, message_cost(value) + PAGE_OVERHEAD);
+}
+
+/* Returns false, having done nothing, if the value has to wait for the next page, or fails this one. A value
+ * that does not fit the caller's quota can still be cleared, since that is how a user makes room. */
 static bool visit(struct search *search, struct retained *retained, struct page *page) {
     struct actor *caller = search->request->owner;
     const struct message *message = retained->message;
@@ -71,11 +79,20 @@ static bool visit(struct search *search, struct retained *retained, struct page 
     bool clears = search->clears && actor_has_right(caller, TOPIC_WRITE, name, size);
     if (may_read && page->row_count && page->rows.size + message_cost(message) > search->page_size)
         return false;
+    bool has_room = page->row_count || fits_callers_quota(search, message);
+    if (may_read && !has_room && !search->clears) {
+        fault_format(
+            &page->failure, ISO_E_LIMIT,
+            "the retained value of \"%.*s\" takes %zu bytes, more than the limit user_memory has left "
+            "for this client",
+            (int)size, name, message_cost(message));
+        return false;
+    }
     if (may_read)
         copy_name(&search->last_shown, name, size);
     if (may_read && search->clears && !clears)
         search->denied++;
-    else if (may_read)
+    else if (may_read && has_room)
         add_row(page, retained, search->is_for_node);
     if (clears && !page->rows.failed) {
         retained_clear(caller->broker->exchange, retained);
@@ -99,7 +116,7 @@ static void fill_page(struct search *search, struct page *page) {
             break;
     }
     lock_release(&caller->lock);
-    page->has_more = at != NULL;
+    page->has_more = at && !page->failure.code;
     page->last_serial = exchange->last_serial;
     turn_add_work(count + page->rows.size / 512);
 }
@@ -121,8 +138,8 @@ static void answer(const struct search *search, const struct page *page) {
         write_text(&out, "denied");
         write_uint(&out, search->denied);
     }
-    struct fault fault;
-    if ((out.failed || page->rows.failed) && fault_no_memory(&fault))
+    struct fault fault = page->failure;
+    if (fault.code || ((out.failed || page->rows.failed) && fault_no_memory(&fault)))
         request_end_with_fault(search->request, &fault);
     else
         request_end_with_copy(search->request, value_of_buffer(&out));
@@ -154,6 +171,14 @@ static void run_step(struct task *task) {
     free(search);
 }
 
+/* A page always has its first row, so a size of 0 gives one. */
+static size_t choose_page_size(const struct actor *caller, const struct retained_query *query) {
+    if (query->wants_one_row)
+        return 0;
+    uint64_t room = MIN(caller->broker->limits.mailbox_size, account_limit(caller->account));
+    return (size_t)MIN(MIN(PAGE_SIZE_LIMIT, room / 4), query->page_size ? query->page_size : SIZE_MAX);
+}
+
 int retained_query_begin(struct actor *caller, const struct retained_query *query, struct request **out,
                          struct fault *fault) {
     int error = name_check_pattern(query->pattern, query->pattern_size, fault);
@@ -176,11 +201,7 @@ int retained_query_begin(struct actor *caller, const struct retained_query *quer
     search->request = request_retain(*out);
     search->clears = query->clears;
     search->is_for_node = query->is_for_node;
-    search->page_size = (size_t)MIN(PAGE_SIZE_LIMIT, caller->broker->limits.mailbox_size / 4);
-    if (query->wants_one_row)
-        search->page_size = 0;
-    else if (query->page_size)
-        search->page_size = MIN(search->page_size, query->page_size);
+    search->page_size = choose_page_size(caller, query);
     if (query->after_size)
         copy_name(&search->last_seen, query->after, query->after_size);
     account_charge(caller->account, sizeof *search);

@@ -119,6 +119,30 @@ class Quotas(TopicTest):
         self.subscribe(alice, "*")
         self.assertEqual(self.take(alice, len(values)), [(*each, "retained") for each in values])
 
+    def test_a_snapshot_goes_on_when_the_posts_behind_it_have_filled_the_quota(self):
+        self.start_with(rule(ALICE, subscribe=["*"]), user_memory="1MiB", mailbox_size="512KiB")
+        sender, alice = self.connect(), self.connect_as(ALICE)
+        values = [("a", bytes(140_000)), ("b", bytes(200_000)), ("c", 0)]
+        self.retain_all(sender, values)
+        alice.request("throttle", on=True)
+        self.subscribe(alice, "*")
+        for _ in range(35):
+            sender.post("live", bytes(10_000), publish=True)
+        alice.request("throttle", on=False)
+        self.assertEqual(self.take(alice, 3), [(*each, "retained") for each in values])
+        self.assertEqual(self.take(alice, 35), [("live", bytes(10_000))] * 35)
+
+    def test_pages_of_values_fit_a_small_quota(self):
+        self.start_with(rule(ALICE, subscribe=["*"], send=["*"]), user_memory="256KiB")
+        sender, alice = self.connect(), self.connect_as(ALICE)
+        values = {f"a.{number:03}": bytes(10_000) for number in range(40)}
+        self.retain_all(sender, [*values.items(), ("large", bytes(200_000))])
+        self.assertEqual(self.retained(alice, "a.*"), values)
+        with self.refused("limit", '"large"', "user_memory"):
+            self.retained(alice, "*")
+        self.assertEqual(self.retained(alice, "*", clear=True), values)
+        self.assertEqual(self.retained(sender, "*"), {})
+
     def test_a_value_that_the_quota_could_never_hold_is_reported_as_missed(self):
         self.start_with(rule(ALICE, subscribe=["*"]), user_memory="256KiB")
         self.retain_all(self.connect(), [("a", bytes(200_000)), ("b", 1)])
