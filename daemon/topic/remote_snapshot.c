@@ -280,11 +280,42 @@ static struct remote_snapshot *find_asked(struct value_source *source, uint64_t 
     return NULL;
 }
 
-static bool is_wanted(const struct remote_snapshot *snapshot, const struct retained_row *row, uint64_t hash) {
+static const struct remote_snapshot *find_snapshot(const struct subscription *subscription,
+                                                   const struct value_source *source) {
+    if (subscription->remote_snapshots)
+        list_for_each (snapshot, &subscription->remote_snapshots->snapshots, struct remote_snapshot,
+                       group_link)
+            if (snapshot->source == source)
+                return snapshot;
+    return NULL;
+}
+
+static bool has_passed(const struct remote_snapshot *snapshot, const struct retained_row *row) {
+    return strncmp(snapshot->cursor, row->name, row->name_size) >= 0;
+}
+
+/* Whether another subscription of the same port has given it this value or a newer one. Their remote
+ * snapshots run side by side and any of them can be cancelled, so the first to reach a name gives its value.
+ */
+static bool is_given_by_another(const struct remote_snapshot *snapshot, const struct retained_row *row,
+                                uint64_t hash) {
     const struct subscription *subscription = snapshot->group->subscription;
     struct matches matches = exchange_match(exchange_of(snapshot->source), row->name, row->name_size, hash);
+    for (size_t index = 0; index < matches.count; index++) {
+        const struct subscription *other = subscriber_find(subscription->subscriber, matches.topics[index]);
+        if (!other || other == subscription)
+            continue;
+        const struct remote_snapshot *theirs = find_snapshot(other, snapshot->source);
+        if (!theirs || has_passed(theirs, row) || is_superseded(theirs, row, hash))
+            return true;
+    }
+    return false;
+}
+
+static bool is_wanted(const struct remote_snapshot *snapshot, const struct retained_row *row, uint64_t hash) {
+    const struct subscription *subscription = snapshot->group->subscription;
     if (!glob_match(pattern_of(subscription), row->name, row->name_size, GLOB_STAR_MATCHES_ALL) ||
-        subscription_has_older(subscription, matches) || is_superseded(snapshot, row, hash))
+        is_superseded(snapshot, row, hash) || is_given_by_another(snapshot, row, hash))
         return false;
     lock_scope(&subscription_owner(subscription)->lock);
     return actor_has_right(subscription_owner(subscription), TOPIC_READ, row->name, row->name_size);

@@ -190,6 +190,19 @@ class ByHand(ClusterTopicTest):
         self.assert_gets(subscriber, ("site.stale", "value"), ("site.unretained", "value"), retained=True)
         self.assertEqual(self.next_query()[1], "site.* site.unretained")
 
+    def test_overlapping_subscriptions_get_a_value_once_from_whichever_reaches_it_first(self):
+        self.start()
+        subscriber = self.subscribe(self.a, "site.*", "site.z*")
+        (older, _), (newer, _) = self.next_query(), self.next_query()
+        for query, number in (older, 1), (newer, 1), (newer, 2), (older, 2), (newer, 3):
+            self.x.send_record(VALUE, query, 1, f"site.z{number}", 1000, 0, "value")
+        self.x.send_record(PAGE_END, newer, 0, "", 0, 0)
+        self.records(QUERY)
+        subscriber.request("unregister", name="site.*")  # Its snapshot never reaches site.z3.
+        self.x.send_record(PUBLISH, 1, 0, "site.z4", 0, 0, "live")
+        self.assert_gets(subscriber, *((f"site.z{number}", "value") for number in (1, 2, 3)), retained=True)
+        self.assert_gets(subscriber, ("site.z4", "live"))
+
     def test_few_queries_are_in_flight_and_one_outlives_its_subscription(self):
         self.start()
         subscriber = self.subscribe(self.a, *(f"site.{number}.*" for number in range(20)))
