@@ -64,6 +64,9 @@ struct subscriber {
     struct table subscriptions;              /* by topic */
     size_t pattern_count;                    /* of those subscriptions */
     struct list awaiting_room; /* its remote snapshots that wait for the catch-up to send its values */
+    struct {
+        uint64_t number, serial; /* of a call of exchange_match, and of its oldest subscription among those */
+    } oldest_match;
 
     /* Under its owner's lock. Only `ops` and `stalled_link` of the membership are in use. */
     struct membership membership;

@@ -1,6 +1,7 @@
 #include "daemon/topic/subscription.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 static_assert(sizeof(struct pattern_node) + 2 * sizeof(void *) <= PATTERN_COST_PER_BYTE,
               "hub_cost covers a pattern's nodes");
@@ -138,19 +139,28 @@ struct subscription *subscriber_find(struct subscriber *subscriber, const struct
 }
 
 /* Either set may have thousands, so this goes through the smaller one. */
-bool subscription_has_older(const struct subscription *subscription, struct matches matches) {
-    struct table *own = &subscription->subscriber->subscriptions;
-    if (own->count < matches.count) {
-        table_for_each (other, own, struct subscription, entry)
-            if (other->serial < subscription->serial &&
-                subscription_topic(other)->last_match == matches.number)
-                return true;
-        return false;
+static uint64_t find_oldest_serial(struct subscriber *subscriber, struct matches matches) {
+    uint64_t oldest = UINT64_MAX;
+    if (subscriber->subscriptions.count < matches.count) {
+        table_for_each (each, &subscriber->subscriptions, struct subscription, entry)
+            if (subscription_topic(each)->last_match == matches.number)
+                oldest = MIN(oldest, each->serial);
+        return oldest;
     }
     for (size_t index = 0; index < matches.count; index++) {
-        const struct subscription *other = subscriber_find(subscription->subscriber, matches.topics[index]);
-        if (other && other->serial < subscription->serial)
-            return true;
+        const struct subscription *each = subscriber_find(subscriber, matches.topics[index]);
+        if (each)
+            oldest = MIN(oldest, each->serial);
     }
-    return false;
+    return oldest;
+}
+
+/* A caller may ask this for each of the matches, so the answer is cached, or the work would be quadratic. */
+bool subscription_has_older(const struct subscription *subscription, struct matches matches) {
+    struct subscriber *subscriber = subscription->subscriber;
+    if (subscriber->oldest_match.number != matches.number) {
+        subscriber->oldest_match.number = matches.number;
+        subscriber->oldest_match.serial = find_oldest_serial(subscriber, matches);
+    }
+    return subscriber->oldest_match.serial < subscription->serial;
 }

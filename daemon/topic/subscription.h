@@ -3,8 +3,8 @@
 
 #include "daemon/topic/exchange.h"
 
-/* Makes posts to the subscription's topic reach it. These come first, and last. subscription_link returns
- * false if out of memory. */
+/* These add a subscription to its topic's list, and remove it. Link it before subscriber_add, and unlink it
+ * after subscriber_remove. subscription_link returns false if out of memory. */
 bool subscription_link(struct exchange *exchange, struct subscription *subscription);
 void subscription_unlink(struct exchange *exchange, struct subscription *subscription);
 
