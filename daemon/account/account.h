@@ -35,6 +35,11 @@ static inline bool account_is_quota(const struct account *account) {
     return account->is_quota;
 }
 
+/* Whether the limit `user_memory` applies, as it does to the quota of a user who is no administrator. */
+static inline bool account_is_restricted(const struct account *account) {
+    return account->is_quota && !relaxed_load(&account->is_exempt);
+}
+
 /* These do nothing to the daemon's account. They are safe under any lock but a LOCK_LEAF. */
 struct account *account_retain(struct account *account);
 void account_release(struct account *account);

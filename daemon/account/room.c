@@ -152,7 +152,7 @@ static bool daemon_has_room_for_user(struct growth *growth) {
 
 static void check(struct growth *growth) {
     struct account *account = growth->account;
-    if (!account_is_quota(account) || relaxed_load(&account->is_exempt))
+    if (!account_is_restricted(account))
         check_daemon(growth);
     else if (total_after(account, growth) > account_limit(account))
         growth->full = account;

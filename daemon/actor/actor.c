@@ -20,7 +20,7 @@ void actor_release(struct actor *actor) {
  * passes errors on, as a queue does to whoever sent the job. */
 bool actor_may_see_folders(const struct actor *actor) {
     return !identity_is_remote(actor->identity) && !actor->ops->is_proxy &&
-           (!account_is_quota(actor->account) || relaxed_load(&actor->account->is_exempt));
+           !account_is_restricted(actor->account);
 }
 
 struct actor_title actor_title(const struct actor *actor) {

@@ -67,8 +67,7 @@ int client_add(struct client *client, struct fault *fault) {
         return fault_set(fault, ISO_E_LIMIT,
                          "the daemon is at the limit clients (%" PRIu64 "); disconnect some or raise it",
                          broker->limits.clients);
-    bool is_limited = account_is_quota(actor->account) && !relaxed_load(&actor->account->is_exempt);
-    int error = is_limited ? check_user_connections(actor, fault) : 0;
+    int error = account_is_restricted(actor->account) ? check_user_connections(actor, fault) : 0;
     if (error)
         return error;
     table_add(&broker->clients, &actor->entry, hash_id(actor->identity.id));

@@ -81,17 +81,14 @@ static int prepare_receipt(struct publication *publication, struct fault *fault)
     return (publication->receipt = receipt_new(attempt)) ? 0 : fault_no_memory(fault);
 }
 
-static bool is_held_to_quota(const struct actor *sender) {
-    return account_is_quota(sender->account) && !relaxed_load(&sender->account->is_exempt);
-}
-
 static int prepare(struct publication *publication, struct fault *fault) {
     struct exchange *exchange = publication->exchange;
     const struct send_attempt *attempt = publication->attempt;
     int error = check_capturable(publication, fault);
-    if (error || (publication->retains &&
-                  (error = retained_prepare(exchange, attempt->message, is_held_to_quota(attempt->sender),
-                                            &publication->draft, fault))))
+    if (!error && publication->retains)
+        error = retained_prepare(exchange, attempt->message, account_is_restricted(attempt->sender->account),
+                                 &publication->draft, fault);
+    if (error)
         return error;
     error = prepare_receipt(publication, fault);
     if (!error && publication->needs_backlog &&

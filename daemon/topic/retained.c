@@ -276,13 +276,8 @@ void retained_clear(struct exchange *exchange, struct retained *retained) {
 /* The name gets a value that is cleared at once, which leaves the usual record of a clearing. */
 static int clear_unread_name(struct actor *caller, const char *name, struct fault *fault) {
     struct exchange *exchange = caller->broker->exchange;
-    struct saved_value nil = {
-        name,
-        strlen(name),
-        VALUE_NIL,
-        0,
-        caller->identity.uid,
-        account_is_quota(caller->account) && !relaxed_load(&caller->account->is_exempt)};
+    struct saved_value nil = {name, strlen(name),         VALUE_NIL,
+                              0,    caller->identity.uid, account_is_restricted(caller->account)};
     struct retained_draft draft;
     if (find(&exchange->retained.by_name, name, nil.name_size))
         return 0;
