@@ -51,10 +51,12 @@ static const char *find_broken_rule(const char *text, size_t size, bool allows_s
             return "a name is UTF-8";
         if (is_white_space(code_point) || utf8_is_control(code_point))
             return "a name has no white space or control characters";
-        if (code_point == '@' && allows_stars && name_is_pattern(text, size))
-            return "a pattern has no @, and spans nodes by itself";
-        if (code_point == '@' || (code_point == '*' && !allows_stars))
+        if (code_point == '@' && allows_stars)
+            return "a name or a pattern has no @, and a topic spans nodes by itself";
+        if (code_point == '@')
             return "a name has no @ or *";
+        if (code_point == '*' && !allows_stars)
+            return "a name has no @ or *, and a pattern is only for subscribing, with the kind topic";
         all_digits &= code_point >= '0' && code_point <= '9';
     }
     return all_digits ? "a name is not all digits, which would be a port id" : NULL;

@@ -25,7 +25,7 @@ void record_refusal(struct actor *sender, const struct refused *refused, const s
     if (fault->code != ISO_E_FULL && fault->code != ISO_E_LIMIT && !broker_is_stopping(sender->broker))
         return;
     char backlog[80] = "";
-    if (fault->code == ISO_E_FULL && refused->receiver)
+    if (fault->code == ISO_E_FULL && refused->receiver && !refused->receiver->ops->has_no_backlog)
         describe_backlog(refused->receiver, backlog, sizeof backlog);
     log_rate_limited(&sender->broker->refusal_log, "refused a message from %s: %s: %s%s",
                      actor_title(sender).text, error_name(fault->code), fault->text, backlog);

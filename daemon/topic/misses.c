@@ -98,9 +98,10 @@ static void log_first_miss(const struct subscription *subscription, size_t queue
     if (!identity_is_remote(owner->identity))
         snprintf(user, sizeof user, " of uid %" PRIu32, owner->identity.uid);
     log_rate_limited(&owner->broker->refusal_log,
-                     "%s%s has %zu bytes queued and no room, so it misses messages of the %s \"%s\"",
-                     actor_title(owner).text, user, queued, hub_kind_name(subscription->member.hub),
-                     subscription->member.hub->name->text);
+                     "%s%s has %zu bytes queued and no room%s, so it misses messages of the %s \"%s\"",
+                     actor_title(owner).text, user, queued,
+                     subscription->subscriber->catch_up ? " behind its snapshot" : "",
+                     hub_kind_name(subscription->member.hub), subscription->member.hub->name->text);
 }
 
 void misses_count(struct broker *broker, uint64_t count) {

@@ -21,3 +21,6 @@ struct retained_query {
  * describes. It leaves out the names that the caller has no right to, and does not show that they exist. */
 int retained_query_begin(struct actor *caller, const struct retained_query *query, struct request **out,
                          struct fault *fault);
+
+/* With no actor's lock held: whether the text is a name that has a value which the caller may read. */
+bool retained_is_readable(struct actor *caller, const char *text, size_t size);

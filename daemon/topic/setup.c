@@ -39,7 +39,8 @@ int exchange_open(struct exchange *exchange, struct broker *broker, struct fault
                                          .defer = defer,
                                          .may_follow = publish_may_follow,
                                          .describe = describe,
-                                         .is_proxy = true};
+                                         .is_proxy = true,
+                                         .has_no_backlog = true};
     *exchange = (struct exchange){0};
     actor_init(&exchange->actor, broker, &ops, broker->identity.uid, broker->identity.pid);
     lock_init(exchange_lock(exchange), LOCK_EXCHANGE);

@@ -327,18 +327,6 @@ static int request_description(struct cli *cli, iso_address subject, bool waits,
                : iso_request(cli->client, "inspect", params.data, params.size, ISO_DEFAULT, description);
 }
 
-static int stop_at_first(const iso_message *value, void *context) {
-    (void)value, (void)context;
-    return 1;
-}
-
-/* A retained value holds no name, so the daemon has nothing to describe, though the user has seen the name.
- */
-static void suggest_retained(struct cli *cli, const char *name) {
-    if (iso_read_retained(cli->client, name, stop_at_first, NULL) > 0)
-        append_format(&cli->error, "; it matches a retained value, which isoport retained prints");
-}
-
 /* Requests the description. If the isolate is too busy to answer, asks again without waiting for its
  * stacks. */
 static int fetch_description(struct cli *cli, const char *target, iso_message **description) {
@@ -351,10 +339,7 @@ static int fetch_description(struct cli *cli, const char *target, iso_message **
         iso_message_free(*description);
         result = request_description(cli, subject, false, description);
     }
-    status = cli_check(cli, result);
-    if (result == ISO_E_NOT_FOUND && subject.name)
-        suggest_retained(cli, subject.name);
-    return status;
+    return cli_check(cli, result);
 }
 
 int inspect_describe(struct cli *cli, const char *target, struct buffer *out) {

@@ -106,7 +106,7 @@ static int clear_values(struct cli *cli, const char *pattern) {
     else if (hidden)
         print_warning("cleared %" PRIu64 " value%s that this user may not read", hidden, plural(hidden));
     else if (!cleared && !status)
-        print_warning("cleared nothing: found no retained value that matches %s", pattern);
+        print_warning("cleared nothing: this daemon keeps no retained value that matches %s", pattern);
     return status ? status : output_status;
 }
 

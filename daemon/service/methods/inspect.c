@@ -4,6 +4,7 @@
 #include "daemon/service/access/access.h"
 #include "daemon/service/inspect/describe.h"
 #include "daemon/service/methods/methods.h"
+#include "daemon/topic/retained_query.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -179,8 +180,11 @@ static int find_by_name(struct invocation *invocation, struct inspect_query *que
     error = find_client(invocation->caller, text, &out->actor, invocation->fault);
     if (error || out->actor || name)
         return error;
-    return fault_set(invocation->fault, ISO_E_NOT_FOUND, "no name, isolate or client is called \"%.*s\"",
-                     TOKEN_EXCERPT(text));
+    return fault_set(invocation->fault, ISO_E_NOT_FOUND, "no name, isolate or client is called \"%.*s\"%s",
+                     TOKEN_EXCERPT(text),
+                     retained_is_readable(invocation->caller, (const char *)text->bytes, text->size)
+                         ? "; it has a retained value, which `isoport retained` prints"
+                         : "");
 }
 
 static int find_and_describe(struct invocation *invocation, struct inspect_query *query) {

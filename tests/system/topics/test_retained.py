@@ -122,6 +122,7 @@ class Snapshots(TopicTest):
             self.assertEqual(delivery.info, {"name": later[count][0]})
             count += 1
         self.assertEqual(delivery.info["missed"], len(later) - count)
+        self.wait_for_log("no room behind its snapshot")
 
     def test_a_subscriber_that_does_not_read_holds_one_portion(self):
         _, client = self.begin(numbered(3000, 1000))

@@ -30,6 +30,13 @@ class Rights(TopicTest):
         self.assertEqual(alice.request("retained", name="*")["next"], "a")
         self.assertEqual(self.retained(alice, "*"), {"a": 1, "z": 2})
 
+    def test_inspect_points_only_to_a_value_that_the_user_may_read_and_counts_no_denial(self):
+        self.start_with(rule(ALICE, inspect=True, subscribe=["public"]))
+        self.retain_all(self.connect(), [("public", 1), ("secret", 2)])
+        self.assertIn("isoport retained", self.run_cli_as(ALICE, "inspect", "public").stderr)
+        self.assertNotIn("retained", self.run_cli_as(ALICE, "inspect", "secret").stderr)
+        self.assertEqual(self.status()["refused"], 0)
+
     def test_a_pattern_outside_the_right_is_denied(self):
         self.start_with(rule(ALICE, subscribe=["public.*.log"], send=["*"], own=["*"]))
         alice = self.connect_as(ALICE)

@@ -206,8 +206,8 @@ class Retained(TopicCommandTest):
             self.assertEqual((result.returncode, result.stderr), (0, ""))
             self.assertEqual(parsed(result.lines), [retained(*item) for item in values.items()])
         self.assertEqual(self.retained_names(), ["other"])
-        for options, said in [([], ""), (["--clear"], "isoport: cleared nothing: found no retained value "
-                                                      "that matches site.*\n")]:
+        for options, said in [([], ""), (["--clear"], "isoport: cleared nothing: this daemon keeps no "
+                                                      "retained value that matches site.*\n")]:
             result = self.run_cli("retained", "site.*", *options)
             self.assertEqual((result.returncode, result.stdout, result.stderr), (0, "", said))
 
