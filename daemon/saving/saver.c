@@ -33,9 +33,9 @@ static void write_batch(struct disk_task *task, struct database *database) {
         retained_begin_saving(exchange);
     save->has_begun = true;
     size_t factor = save == &save->saver->last ? FACTOR_AT_STOP : 1, count = 0, bytes = 0;
-    for (struct retained_change change; count < factor * MOST_VALUES && bytes < factor * MOST_BYTES &&
-                                        retained_take_change(exchange, &change);
-         count++) {
+    struct retained_change change = {0};
+    while (count++ < factor * MOST_VALUES && bytes < factor * MOST_BYTES &&
+           retained_take_change(exchange, &change)) {
         if (!change.message) {
             database_fail(database, &(struct fault){ISO_E_LIMIT, "out of memory"});
             return;
