@@ -72,10 +72,10 @@ provide_program() {
 # the server needs.
 provide_mosquitto() {
     command -v dpkg-query >/dev/null || return 0
-    local libraries
+    local dependencies
     install_packages libmosquitto-dev
-    mapfile -t libraries < <(apt-cache depends mosquitto | awk '$1 == "Depends:" && $2 ~ /^lib/ { print $2 }')
-    install_packages "${libraries[@]}"
+    mapfile -t dependencies < <(apt-cache depends mosquitto | awk '$1 == "Depends:" && $2 ~ /^lib/ { print $2 }')
+    install_packages "${dependencies[@]}"
     provide_program mosquitto /usr/sbin/mosquitto
 }
 

@@ -7,29 +7,30 @@
 #include <stdlib.h>
 
 /* Several old ports may have copies of one post. So a new port takes the posts to each name from only one old
- * port, and a route records which. */
-struct post_route {
+ * port, and an assignment records which. */
+struct assignment {
     struct table_entry entry;
     const struct message *first; /* it has the name and the old port */
     struct port *port;
 };
 
-struct routing {
+struct sorter {
     struct name_transfer *transfer;
     struct actor *successor;
-    struct table routes; /* by the hash of the name */
+    struct table assignments; /* by the hash of the name */
     const struct message *message;
     uint64_t hash; /* of that message's name */
 };
 
-/* The route for the message's name that leads to `port`, or from the message's own port if that is NULL. */
-static struct post_route *find_route(struct routing *routing, const struct port *port) {
-    const struct message *message = routing->message;
-    table_for_each_match (route, &routing->routes, routing->hash, struct post_route, entry)
-        if ((port ? route->port == port : route->first->port == message->port) &&
-            route->first->name_size == message->name_size &&
-            memcmp(message_name(route->first), message_name(message), message->name_size) == 0)
-            return route;
+/* The assignment for the message's name that leads to `port`, or from the message's own port if that is NULL.
+ */
+static struct assignment *find_assignment(struct sorter *sorter, const struct port *port) {
+    const struct message *message = sorter->message;
+    table_for_each_match (assignment, &sorter->assignments, sorter->hash, struct assignment, entry)
+        if ((port ? assignment->port == port : assignment->first->port == message->port) &&
+            assignment->first->name_size == message->name_size &&
+            memcmp(message_name(assignment->first), message_name(message), message->name_size) == 0)
+            return assignment;
     return NULL;
 }
 
@@ -41,13 +42,13 @@ enum relation {
     FOLLOWS_THIS_PORT,
 };
 
-static enum relation relation_of(struct routing *routing, struct port *port) {
-    const struct message *message = routing->message;
+static enum relation relation_of(struct sorter *sorter, struct port *port) {
+    const struct message *message = sorter->message;
     enum relation most = NOT_SUBSCRIBED;
     list_for_each (member, &port->memberships, struct member, membership.port_link) {
         if (!member_subscribes_to(member, message_name(message), message->name_size))
             continue;
-        const struct name_claim *claim = name_claim_find(routing->transfer, member->hub->name, port->id);
+        const struct name_claim *claim = name_claim_find(sorter->transfer, member->hub->name, port->id);
         enum relation relation = !claim || !claim->old_port         ? NEWLY_SUBSCRIBED
                                  : claim->old_port == message->port ? FOLLOWS_THIS_PORT
                                                                     : FOLLOWS_OTHER_PORT;
@@ -57,31 +58,31 @@ static enum relation relation_of(struct routing *routing, struct port *port) {
 }
 
 /* The first loop only saves time, for an isolate with thousands of subscriptions to plain names. */
-static struct port *choose_subscriber(struct routing *routing, const struct name *name) {
-    table_for_each_match (claim, &routing->transfer->claims, routing->hash, struct name_claim, entry)
-        if (claim->name == name && claim->old_port == routing->message->port &&
-            !find_route(routing, claim->port))
+static struct port *choose_subscriber(struct sorter *sorter, const struct name *name) {
+    table_for_each_match (claim, &sorter->transfer->claims, sorter->hash, struct name_claim, entry)
+        if (claim->name == name && claim->old_port == sorter->message->port &&
+            !find_assignment(sorter, claim->port))
             return claim->port;
     struct port *newcomer = NULL;
-    list_for_each (port, &routing->successor->ports, struct port, owner_link) {
-        enum relation relation = relation_of(routing, port);
-        if (relation == FOLLOWS_THIS_PORT && !find_route(routing, port))
+    list_for_each (port, &sorter->successor->ports, struct port, owner_link) {
+        enum relation relation = relation_of(sorter, port);
+        if (relation == FOLLOWS_THIS_PORT && !find_assignment(sorter, port))
             return port;
-        if (relation == NEWLY_SUBSCRIBED && !newcomer && !find_route(routing, port))
+        if (relation == NEWLY_SUBSCRIBED && !newcomer && !find_assignment(sorter, port))
             newcomer = port;
     }
     return newcomer;
 }
 
-/* Without memory for a route, the worst that can happen is that a port gets two copies of a post. */
-static struct port *route_post(struct routing *routing, const struct name *name) {
-    struct post_route *route = find_route(routing, NULL);
-    if (route)
-        return route->port;
-    struct port *port = choose_subscriber(routing, name);
-    if ((route = malloc(sizeof *route))) {
-        *route = (struct post_route){.first = routing->message, .port = port};
-        table_add(&routing->routes, &route->entry, routing->hash);
+/* Without memory for an assignment, the worst that can happen is that a port gets two copies of a post. */
+static struct port *assign_post(struct sorter *sorter, const struct name *name) {
+    struct assignment *assignment = find_assignment(sorter, NULL);
+    if (assignment)
+        return assignment->port;
+    struct port *port = choose_subscriber(sorter, name);
+    if ((assignment = malloc(sizeof *assignment))) {
+        *assignment = (struct assignment){.first = sorter->message, .port = port};
+        table_add(&sorter->assignments, &assignment->entry, sorter->hash);
     }
     return port;
 }
@@ -89,38 +90,38 @@ static struct port *route_post(struct routing *routing, const struct name *name)
 /* The successor's port that has claimed the name that the message was sent to, or that subscribes to it.
  * Returns NULL if there is none. A job goes by its queue's name, which its call has, since a captured one was
  * sent to another. */
-static struct port *find_new_port(struct routing *routing, const struct message *message) {
-    struct name_table *names = &routing->successor->broker->names;
+static struct port *find_new_port(struct sorter *sorter, const struct message *message) {
+    struct name_table *names = &sorter->successor->broker->names;
     if (!message->name_size)
         return NULL;
     struct name *name = message->is_job ? name_find(names, message->call->name, message->call->name_size)
                                         : name_find(names, message_name(message), message->name_size);
     const struct port *holder = name ? relaxed_load(&name->port) : NULL;
-    const struct name_claim *claim = holder ? name_claim_find(routing->transfer, name, 0) : NULL;
+    const struct name_claim *claim = holder ? name_claim_find(sorter->transfer, name, 0) : NULL;
     if (claim && !actor_is_topic(holder->owner))
         return claim->port;
     if (message->is_call || message->membership || holder == message->port) /* so it was not published */
         return NULL;
-    routing->message = message;
-    routing->hash = name_hash(names, message_name(message), message->name_size);
-    return route_post(routing, name);
+    sorter->message = message;
+    sorter->hash = name_hash(names, message_name(message), message->name_size);
+    return assign_post(sorter, name);
 }
 
-static void free_route(struct table_entry *entry) {
-    free(container_of(entry, struct post_route, entry));
+static void free_assignment(struct table_entry *entry) {
+    free(container_of(entry, struct assignment, entry));
 }
 
 void backlog_transfer(struct name_transfer *transfer, struct actor *successor, struct list *backlog) {
-    struct routing routing = {.transfer = transfer, .successor = successor};
+    struct sorter sorter = {.transfer = transfer, .successor = successor};
     DEFINE_LIST(moved);
     DEFINE_LIST(superseded);
     list_for_each (message, backlog, struct message, mail.link) {
-        struct port *port = find_new_port(&routing, message);
+        struct port *port = find_new_port(&sorter, message);
         message->context = (uintptr_t)port;
         if (port)
             list_move(message->is_retained ? &superseded : &moved, &message->mail.link);
     }
-    table_clear(&routing.routes, free_route);
+    table_clear(&sorter.assignments, free_assignment);
     list_for_each (message, &superseded, struct message, mail.link) {
         count_unread_value(message);
         message_free(message);

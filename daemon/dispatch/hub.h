@@ -71,8 +71,8 @@ struct hub_ops {
     bool (*dispatch_one)(struct hub *hub);
 
     /* Optional, with the hub's lock held: the member has joined, or is about to stop taking messages. If
-     * on_join returns false, there was no memory, and the member leaves again. on_leave may come twice. */
-    bool (*on_join)(struct member *member, const struct member_options *options);
+     * on_join returns an error, the member leaves again. on_leave may come twice. */
+    int (*on_join)(struct member *member, const struct member_options *options, struct fault *fault);
     void (*on_leave)(struct member *member);
 
     /* Of topics, with the registry held: in one step, `old` stops getting posts, and the members of

@@ -257,12 +257,11 @@ int member_add(struct hub *hub, struct port *port, struct member_options options
     lock_acquire(&hub->actor.lock);
     list_append(&hub->members, &member->hub_link);
     bind_port(member, port, options.concurrency);
-    bool has_joined = !hub_ops(hub)->on_join || hub_ops(hub)->on_join(member, &options);
+    error = hub_ops(hub)->on_join ? hub_ops(hub)->on_join(member, &options, fault) : 0;
     hub_update_and_unlock(hub);
-    if (has_joined)
-        return 0;
-    member_remove(member);
-    return fault_no_memory(fault);
+    if (error)
+        member_remove(member);
+    return error;
 }
 
 void member_remove(struct member *member) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/disk/database.h"
-#include "daemon/topic/retained.h"
+#include "daemon/topic/retained_saving.h"
 
 /* For a `write` function. */
 void retained_rows_write(struct database *database, const struct retained_change *change);

@@ -1,5 +1,5 @@
-/* The saver keeps the retained values (daemon/topic/retained.h) in the database. It loads them when that
- * opens. To spare flash storage, it saves a change only 30 s after the first that is unsaved, or for a
+/* The saver keeps the retained values (daemon/topic/retained_saving.h) in the database. It loads them when
+ * that opens. To spare flash storage, it saves a change only 30 s after the first that is unsaved, or for a
  * backup, or at the stop.
  *
  * A *save* writes the changes that were made before it began. It does that in short batches, so queues and

@@ -30,7 +30,8 @@ bool capture_set_patterns(struct exchange *exchange, struct capture *capture,
     lock_scope(exchange_lock(exchange));
     for (size_t index = 0; index < patterns->count; index++) {
         added[index].capture = capture;
-        if (!pattern_index_add(&exchange->captures, &added[index].entry, patterns->items[index])) {
+        if (pattern_index_add(&exchange->captures, &added[index].entry, patterns->items[index], NO_STAR_LIMIT,
+                              &(struct fault){0})) {
             free_patterns(exchange, added, index);
             return false;
         }

@@ -11,6 +11,7 @@ isoportd_SOURCES += \
 	daemon/topic/retained.c daemon/topic/retained.h \
 	daemon/topic/retained_page.c daemon/topic/retained_page.h \
 	daemon/topic/retained_query.c daemon/topic/retained_query.h \
+	daemon/topic/retained_saving.c daemon/topic/retained_saving.h \
 	daemon/topic/setup.c daemon/topic/setup.h \
 	daemon/topic/skip_list.c daemon/topic/skip_list.h \
 	daemon/topic/subscription.c daemon/topic/subscription.h \

@@ -1,7 +1,5 @@
 #include "daemon/topic/retained.h"
 
-#include "proto/glob_match.h"
-
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,6 +40,10 @@ static void payer_release(struct exchange *exchange, struct retained_payer *paye
     free(payer);
 }
 
+bool retained_has_quota(const struct retained *retained) {
+    return account_is_quota(retained->payer->account);
+}
+
 enum { ENTRY_COST = sizeof(struct retained) + 4 * sizeof(void *) }; /* with its links and malloc's headers */
 
 static size_t cost_of(const struct message *message) {
@@ -70,7 +72,7 @@ static void drop_message(struct exchange *exchange, struct retained *retained) {
     message_free(retained->message);
 }
 
-static void free_retained(struct exchange *exchange, struct retained *retained) {
+void retained_free(struct exchange *exchange, struct retained *retained) {
     if (retained->is_cleared)
         skip_list_remove(&exchange->retained.cleared, &retained->node);
     list_remove(&retained->change_link);
@@ -91,6 +93,10 @@ static struct retained *find(struct skip_list *list, const char *name, size_t si
 
 struct retained *retained_find(struct exchange *exchange, const char *name, size_t size) {
     return find(&exchange->retained.by_name, name, size);
+}
+
+bool retained_is_cleared(struct exchange *exchange, const char *name, size_t size) {
+    return find(&exchange->retained.cleared, name, size) != NULL;
 }
 
 static struct retained *if_candidate(struct skip_node *node, const char *pattern) {
@@ -167,9 +173,8 @@ void retained_discard(struct exchange *exchange, const struct retained_draft *dr
     message_free(draft->message);
 }
 
-/* Returns false if out of memory. */
-static bool make_draft(struct exchange *exchange, const struct saved_value *from,
-                       struct retained_draft *out) {
+bool retained_make_draft(struct exchange *exchange, const struct saved_value *from,
+                         struct retained_draft *out) {
     struct retained *present = retained_find(exchange, from->name, from->name_size);
     *out = (struct retained_draft){present ? present : make_entry(exchange, from->name_size), present != NULL,
                                    make_message(exchange, from),
@@ -181,8 +186,7 @@ static bool make_draft(struct exchange *exchange, const struct saved_value *from
 }
 
 /* Only growth is refused, so whoever is at a limit can still replace its values. */
-static int check_room_for(struct exchange *exchange, const struct retained_draft *draft,
-                          struct fault *fault) {
+int retained_check_room(struct exchange *exchange, const struct retained_draft *draft, struct fault *fault) {
     struct account *account = draft->payer->account;
     size_t cost = cost_of(draft->message), old_cost = draft->replaces ? cost_of(draft->retained->message) : 0;
     uint64_t limit = exchange->actor.broker->limits.memory;
@@ -206,9 +210,9 @@ int retained_prepare(struct exchange *exchange, const struct message *post, bool
     assert(lock_is_held(exchange_lock(exchange)));
     struct saved_value from = {message_name(post),  post->name_size,  message_value(post),
                                unix_milliseconds(), post->sender.uid, has_quota};
-    if (!make_draft(exchange, &from, out))
+    if (!retained_make_draft(exchange, &from, out))
         return fault_no_memory(fault);
-    int error = check_room_for(exchange, out, fault);
+    int error = retained_check_room(exchange, out, fault);
     if (error)
         retained_discard(exchange, out);
     return error;
@@ -220,22 +224,17 @@ static void add_entry(struct exchange *exchange, struct retained *retained) {
     struct retained *cleared = find(&values->cleared, retained->node.name, retained->node.name_size);
     retained->may_be_saved |= cleared || values->has_unread;
     if (cleared)
-        free_retained(exchange, cleared);
+        retained_free(exchange, cleared);
     skip_list_add(&values->by_name, &retained->node);
     values->count++;
 }
 
-static void apply(struct exchange *exchange, const struct retained_draft *draft) {
+void retained_apply(struct exchange *exchange, const struct retained_draft *draft) {
     if (draft->replaces)
         drop_message(exchange, draft->retained);
     set_message(exchange, draft->retained, draft->message, draft->payer);
     if (!draft->replaces)
         add_entry(exchange, draft->retained);
-}
-
-static void call_on_change(struct retained_values *values) {
-    if (values->on_change)
-        values->on_change(values->context);
 }
 
 /* A value that is due stays so. Otherwise no save would ever reach one that changes often. */
@@ -247,11 +246,11 @@ static void note_change(struct exchange *exchange, struct retained *retained) {
     retained->is_being_saved = false;
     list_move(&values->changed, &retained->change_link);
     if (is_first)
-        call_on_change(values);
+        retained_call_on_change(values);
 }
 
 void retained_commit(struct exchange *exchange, const struct retained_draft *draft, uint64_t serial) {
-    apply(exchange, draft);
+    retained_apply(exchange, draft);
     draft->retained->serial = serial;
     note_change(exchange, draft->retained);
 }
@@ -261,7 +260,7 @@ void retained_clear(struct exchange *exchange, struct retained *retained) {
     skip_list_remove(&exchange->retained.by_name, &retained->node);
     exchange->retained.count--;
     if (!retained->may_be_saved) {
-        free_retained(exchange, retained);
+        retained_free(exchange, retained);
         return;
     }
     refund(exchange, retained);
@@ -269,155 +268,6 @@ void retained_clear(struct exchange *exchange, struct retained *retained) {
     retained->is_cleared = true;
     skip_list_add(&exchange->retained.cleared, &retained->node);
     note_change(exchange, retained);
-}
-
-/* Clearing what the database holds, before it has opened */
-
-/* The name gets a value that is cleared at once, which leaves the usual record of a clearing. */
-static int clear_unread_name(struct actor *caller, const char *name, struct fault *fault) {
-    struct exchange *exchange = caller->broker->exchange;
-    struct saved_value nil = {name, strlen(name),         VALUE_NIL,
-                              0,    caller->identity.uid, account_is_restricted(caller->account)};
-    struct retained_draft draft;
-    if (find(&exchange->retained.by_name, name, nil.name_size))
-        return 0;
-    if (!make_draft(exchange, &nil, &draft))
-        return fault_no_memory(fault);
-    int error = check_room_for(exchange, &draft, fault);
-    if (error) {
-        retained_discard(exchange, &draft);
-        return error;
-    }
-    apply(exchange, &draft);
-    retained_clear(exchange, draft.retained);
-    return 0;
-}
-
-static bool is_in_cleared_pattern(const struct retained_values *values, const char *name, size_t size) {
-    for (size_t index = 0; index < values->cleared_patterns.count; index++)
-        if (glob_match(values->cleared_patterns.items[index], name, size, GLOB_STAR_MATCHES_ALL))
-            return true;
-    return false;
-}
-
-static int clear_unread_pattern(struct retained_values *values, const char *pattern, struct fault *fault) {
-    enum { MOST_PATTERNS = 256 };
-    struct text_list *patterns = &values->cleared_patterns;
-    if (is_in_cleared_pattern(values, pattern, strlen(pattern)))
-        return 0;
-    if (patterns->count == MOST_PATTERNS)
-        return fault_set(fault, ISO_E_LIMIT,
-                         "the saved values cannot be read, and %d patterns already wait to be cleared there; "
-                         "an administrator can find the cause in the daemon's log",
-                         MOST_PATTERNS);
-    if (!patterns->items && !(patterns->items = calloc(MOST_PATTERNS, sizeof *patterns->items)))
-        return fault_no_memory(fault);
-    if (!(patterns->items[patterns->count] = strdup(pattern)))
-        return fault_no_memory(fault);
-    patterns->count++;
-    call_on_change(values);
-    return 0;
-}
-
-/* Only a star matches a star. So a rule or a pattern that matches a pattern's text covers all of its names.
- */
-int retained_clear_unread(struct actor *caller, const char *pattern, struct fault *fault) {
-    struct exchange *exchange = caller->broker->exchange;
-    assert(lock_is_held(exchange_lock(exchange)));
-    if (!exchange->retained.has_unread)
-        return 0;
-    lock_acquire(&caller->lock);
-    bool may_clear = actor_has_right(caller, TOPIC_WRITE, pattern, strlen(pattern));
-    lock_release(&caller->lock);
-    if (!may_clear)
-        return 0;
-    return name_is_pattern(pattern, strlen(pattern))
-               ? clear_unread_pattern(&exchange->retained, pattern, fault)
-               : clear_unread_name(caller, pattern, fault);
-}
-
-/* Saving */
-
-bool retained_restore(struct exchange *exchange, const struct saved_value *saved) {
-    lock_scope(exchange_lock(exchange));
-    struct retained_draft draft;
-    if (find(&exchange->retained.cleared, saved->name, saved->name_size))
-        return true;
-    if (!make_draft(exchange, saved, &draft))
-        return false;
-    draft.retained->may_be_saved = true;
-    if (draft.replaces) {
-        retained_discard(exchange, &draft);
-        return true;
-    }
-    apply(exchange, &draft);
-    if (is_in_cleared_pattern(&exchange->retained, saved->name, saved->name_size))
-        retained_clear(exchange, draft.retained);
-    return true;
-}
-
-static void forget_cleared_patterns(struct retained_values *values) {
-    text_list_deinit(&values->cleared_patterns);
-    values->cleared_patterns = (struct text_list){0};
-}
-
-void retained_set_unread(struct exchange *exchange, bool has_unread) {
-    lock_scope(exchange_lock(exchange));
-    exchange->retained.has_unread = has_unread;
-    forget_cleared_patterns(&exchange->retained);
-}
-
-void retained_set_on_change(struct exchange *exchange, void (*on_change)(void *context), void *context) {
-    lock_scope(exchange_lock(exchange));
-    exchange->retained.on_change = on_change;
-    exchange->retained.context = context;
-}
-
-static bool has_changes(const struct retained_values *values) {
-    return !list_is_empty(&values->changed) || !list_is_empty(&values->due) ||
-           !list_is_empty(&values->being_saved) || values->cleared_patterns.count;
-}
-
-void retained_repeat_on_change(struct exchange *exchange) {
-    lock_scope(exchange_lock(exchange));
-    if (has_changes(&exchange->retained))
-        call_on_change(&exchange->retained);
-}
-
-bool retained_has_changes(struct exchange *exchange) {
-    lock_scope(exchange_lock(exchange));
-    return has_changes(&exchange->retained);
-}
-
-void retained_begin_saving(struct exchange *exchange) {
-    lock_scope(exchange_lock(exchange));
-    list_move_all(&exchange->retained.due, &exchange->retained.changed);
-}
-
-bool retained_take_change(struct exchange *exchange, struct retained_change *out) {
-    lock_scope(exchange_lock(exchange));
-    struct retained *retained = list_first(&exchange->retained.due, struct retained, change_link);
-    if (!retained)
-        return false;
-    list_move(&exchange->retained.being_saved, &retained->change_link);
-    retained->may_be_saved = retained->is_being_saved = true;
-    *out = (struct retained_change){retained_copy(retained->message), retained->is_cleared,
-                                    account_is_quota(retained->payer->account)};
-    return true;
-}
-
-bool retained_end_batch(struct exchange *exchange, bool are_saved) {
-    struct retained_values *values = &exchange->retained;
-    lock_scope(exchange_lock(exchange));
-    list_for_each (retained, &values->being_saved, struct retained, change_link) {
-        retained->is_being_saved = false;
-        list_remove(&retained->change_link);
-        if (!are_saved)
-            list_append(&values->due, &retained->change_link);
-        else if (retained->is_cleared)
-            free_retained(exchange, retained);
-    }
-    return !list_is_empty(&values->due);
 }
 
 void retained_init(struct exchange *exchange) {
@@ -431,7 +281,7 @@ void retained_init(struct exchange *exchange) {
 static void free_all(struct exchange *exchange, struct skip_list *list) {
     for (struct skip_node *node = list->first[0], *next; node; node = next) {
         next = skip_node_next(node);
-        free_retained(exchange, retained_of(node));
+        retained_free(exchange, retained_of(node));
     }
 }
 
@@ -441,7 +291,7 @@ void retained_deinit(struct exchange *exchange) {
     assert(list_is_empty(&values->being_saved));
     free_all(exchange, &values->by_name);
     free_all(exchange, &values->cleared);
-    forget_cleared_patterns(values);
+    text_list_deinit(&values->cleared_patterns);
     skip_list_init(&values->by_name);
     values->count = 0;
 }

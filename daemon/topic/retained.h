@@ -44,10 +44,6 @@ struct retained *retained_find(struct exchange *exchange, const char *name, size
 
 void retained_clear(struct exchange *exchange, struct retained *retained);
 
-/* If the database has not opened yet, this clears the values that it holds for a name or a pattern. It does
- * nothing unless the caller may clear every name that matches. */
-int retained_clear_unread(struct actor *caller, const char *pattern, struct fault *fault);
-
 /* The *candidates* for a pattern are the values whose names begin as the pattern does, up to its first star.
  * These give the first candidate whose name comes after `after`, which may be empty, and then each next one.
  * They return NULL at the end. */
@@ -58,7 +54,7 @@ struct retained *retained_next_candidate(struct retained *retained, const char *
 /* Makes a message that is marked as retained, and shares a large payload. Returns NULL if out of memory. */
 struct message *retained_copy(const struct message *original);
 
-/* For the code that saves them (daemon/saving). These take the exchange's lock themselves. */
+/* The rest is for retained_saving.c, and needs the exchange's lock. */
 
 struct saved_value {
     const char *name;
@@ -69,33 +65,22 @@ struct saved_value {
     bool has_quota;
 };
 
-/* Adds a value from the disk, unless its name has a newer one or has been cleared. No limit refuses it.
- * Returns false if out of memory. */
-bool retained_restore(struct exchange *exchange, const struct saved_value *saved);
+/* The steps of retained_prepare and retained_commit. The first returns false if out of memory, and the last
+ * notes no change. */
+bool retained_make_draft(struct exchange *exchange, const struct saved_value *from,
+                         struct retained_draft *out);
+int retained_check_room(struct exchange *exchange, const struct retained_draft *draft, struct fault *fault);
+void retained_apply(struct exchange *exchange, const struct retained_draft *draft);
 
-/* Says whether the disk may have values that retained_restore is still to get. */
-void retained_set_unread(struct exchange *exchange, bool has_unread);
+/* Whether the name's value is cleared, and that is not saved yet. */
+bool retained_is_cleared(struct exchange *exchange, const char *name, size_t size);
 
-/* `on_change` may be NULL. It is called with the exchange's lock held, at the first change after a save has
- * begun, and perhaps at later ones. */
-void retained_set_on_change(struct exchange *exchange, void (*on_change)(void *context), void *context);
+bool retained_has_quota(const struct retained *retained);
 
-/* Calls `on_change` if anything is unsaved. */
-void retained_repeat_on_change(struct exchange *exchange);
+/* Frees a value that is not in `by_name`. */
+void retained_free(struct exchange *exchange, struct retained *retained);
 
-bool retained_has_changes(struct exchange *exchange);
-
-/* Makes all the changes so far *due*. Later ones wait for the next save, so that this one ends. */
-void retained_begin_saving(struct exchange *exchange);
-
-struct retained_change {
-    struct message *message; /* from retained_copy, for the caller to free; NULL if out of memory */
-    bool is_cleared, has_quota;
-};
-
-/* Takes the oldest change that is due, or returns false if there is none. */
-bool retained_take_change(struct exchange *exchange, struct retained_change *out);
-
-/* Says whether the changes that were taken are on the disk now. If not, they are due again. Returns whether
- * any change is due. */
-bool retained_end_batch(struct exchange *exchange, bool are_saved);
+static inline void retained_call_on_change(struct retained_values *values) {
+    if (values->on_change)
+        values->on_change(values->context);
+}

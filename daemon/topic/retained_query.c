@@ -4,7 +4,7 @@
 #include "daemon/topic/retained_query.h"
 
 #include "daemon/topic/fan_out.h"
-#include "daemon/topic/retained.h"
+#include "daemon/topic/retained_saving.h"
 #include "proto/glob_match.h"
 #include "proto/writer.h"
 

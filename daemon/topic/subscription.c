@@ -6,25 +6,30 @@
 static_assert(sizeof(struct pattern_node) + 2 * sizeof(void *) <= PATTERN_COST_PER_BYTE,
               "hub_cost covers a pattern's nodes");
 
+enum { SEARCH_STEPS_PER_WORK_UNIT = 32 };
+
 /* Topics */
 
 static size_t index_cost(const struct topic *topic) {
     return topic->hub.name->size * (size_t)PATTERN_COST_PER_BYTE;
 }
 
-static bool add_topic(struct exchange *exchange, struct topic *topic) {
+static int add_topic(struct exchange *exchange, struct topic *topic, const struct actor *subscriber,
+                     struct fault *fault) {
     const struct name *name = topic->hub.name;
     if (!topic->is_pattern) {
         table_add(&exchange->topics, &topic->entry, name->entry.hash);
-        return true;
+        return 0;
     }
     size_t most_matches = pattern_index_count(&exchange->patterns) + 2;
     exchange->matches.failed = false;
-    if (!buffer_reserve(&exchange->matches, most_matches * sizeof(struct topic *)) ||
-        !pattern_index_add(&exchange->patterns, &topic->pattern, name->text))
-        return false;
-    account_charge(topic->hub.actor.account, index_cost(topic));
-    return true;
+    if (!buffer_reserve(&exchange->matches, most_matches * sizeof(struct topic *)))
+        return fault_no_memory(fault);
+    uint32_t uid = account_is_restricted(subscriber->account) ? subscriber->identity.uid : NO_STAR_LIMIT;
+    int error = pattern_index_add(&exchange->patterns, &topic->pattern, name->text, uid, fault);
+    if (!error)
+        account_charge(topic->hub.actor.account, index_cost(topic));
+    return error;
 }
 
 static void remove_topic(struct exchange *exchange, struct topic *topic) {
@@ -36,15 +41,17 @@ static void remove_topic(struct exchange *exchange, struct topic *topic) {
     account_refund(topic->hub.actor.account, index_cost(topic));
 }
 
-bool subscription_link(struct exchange *exchange, struct subscription *subscription) {
+int subscription_link(struct exchange *exchange, struct subscription *subscription, struct fault *fault) {
     struct topic *topic = subscription_topic(subscription);
     assert(lock_is_held(exchange_lock(exchange)));
-    if (!topic->subscription_count && !add_topic(exchange, topic))
-        return false;
+    int error =
+        topic->subscription_count ? 0 : add_topic(exchange, topic, subscription->member.port->owner, fault);
+    if (error)
+        return error;
     topic->subscription_count++;
     list_append(&topic->subscriptions, &subscription->topic_link);
     subscription->next_post = topic->posts_in_backlog;
-    return true;
+    return 0;
 }
 
 void subscription_unlink(struct exchange *exchange, struct subscription *subscription) {
@@ -74,8 +81,8 @@ struct matches exchange_match(struct exchange *exchange, const char *name, size_
         if (topic->hub.name->size == size && memcmp(topic->hub.name->text, name, size) == 0)
             add_match(&matches, topic);
     if (pattern_index_count(&exchange->patterns)) {
-        size_t stars = pattern_index_search(&exchange->patterns, name, size, add_pattern_match, &matches);
-        turn_add_work(stars);
+        size_t steps = pattern_index_search(&exchange->patterns, name, size, add_pattern_match, &matches);
+        turn_add_work(steps / SEARCH_STEPS_PER_WORK_UNIT + matches.count);
     }
     return matches;
 }

@@ -4,8 +4,8 @@
 #include "daemon/topic/exchange.h"
 
 /* These add a subscription to its topic's list, and remove it. Link it before subscriber_add, and unlink it
- * after subscriber_remove. subscription_link returns false if out of memory. */
-bool subscription_link(struct exchange *exchange, struct subscription *subscription);
+ * after subscriber_remove. */
+int subscription_link(struct exchange *exchange, struct subscription *subscription, struct fault *fault);
 void subscription_unlink(struct exchange *exchange, struct subscription *subscription);
 
 /* Adds a subscription to the subscriber of its member's port, which is made if there is none. It returns

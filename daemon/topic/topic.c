@@ -87,19 +87,19 @@ static void unbind(struct exchange *exchange, struct subscription *subscription)
     subscriber_remove(exchange, subscription);
 }
 
-/* Returns false if out of memory. */
-static bool begin(struct exchange *exchange, struct subscription *subscription) {
-    if (!subscription_link(exchange, subscription))
-        return false;
+static int begin(struct exchange *exchange, struct subscription *subscription, struct fault *fault) {
+    int error = subscription_link(exchange, subscription, fault);
+    if (error)
+        return error;
     if (!bind(exchange, subscription)) {
         subscription_unlink(exchange, subscription);
-        return false;
+        return fault_no_memory(fault);
     }
     misses_on_join(subscription, 0);
-    return true;
+    return 0;
 }
 
-static bool on_join(struct member *member, const struct member_options *options) {
+static int on_join(struct member *member, const struct member_options *options, struct fault *fault) {
     struct exchange *exchange = exchange_of(member->hub);
     struct subscription *subscription = subscription_of(member);
     subscription->reports_misses = options->reports_misses;
@@ -108,13 +108,12 @@ static bool on_join(struct member *member, const struct member_options *options)
     list_init(&subscription->held);
     list_init(&subscription->miss_link);
     if (!member->is_accepting || options->is_dormant)
-        return true;
+        return 0;
     lock_scope(exchange_lock(exchange));
-    if (!begin(exchange, subscription))
-        return false;
-    if (subscription->subscriber->catch_up)
+    int error = begin(exchange, subscription, fault);
+    if (!error && subscription->subscriber->catch_up)
         catch_up_advance(subscription->subscriber->catch_up);
-    return true;
+    return error;
 }
 
 /* The subscription misses the posts that are in the backlog for it. */
@@ -161,7 +160,8 @@ static void begin_for_successor(struct exchange *exchange, struct subscription *
     if (subscription->subscriber ? subscription->subscriber->port == port
                                  : !subscription->member.is_accepting)
         return;
-    if (!(subscription->subscriber ? follow_redirect : begin)(exchange, subscription)) {
+    if (subscription->subscriber ? !follow_redirect(exchange, subscription)
+                                 : begin(exchange, subscription, &(struct fault){0}) != 0) {
         log_error("%s could not keep its subscription to \"%s\": out of memory",
                   actor_title(port->owner).text, subscription->member.hub->name->text);
         return;

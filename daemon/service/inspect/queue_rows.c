@@ -89,7 +89,7 @@ static bool next_pattern(struct listing_iterator *iterator, const struct listing
                          struct item_position *position, struct cell *item) {
     (void)iterator;
     struct text_list patterns = captured_patterns(queue_of(row->port->owner));
-    if (position->index == patterns.count)
+    if (position->index >= patterns.count)
         return false;
     *item = cell_text(patterns.items[position->index++]);
     return true;

@@ -102,6 +102,19 @@ class Quotas(TopicTest):
         alice.request("close", port=port)
         self.subscribe(alice, "x" * 240 + "*")
 
+    def test_a_user_has_only_so_many_of_the_stars_that_slow_every_publish(self):
+        self.start_with(rule(ALICE, subscribe=["*"]), rule(BOB, subscribe=["*"]))
+        alice, other = self.connect_as(ALICE), self.connect_as(ALICE)
+        port = self.subscribe(alice, *(f"*.{number}." + "*a" * 100 for number in range(10)))
+        with self.refused("limit", f"uid {ALICE.uid}", "1000 different stars", "fewer patterns"):
+            self.subscribe(other, "*.x.*.y")
+        self.assertEqual(self.rows("names", name="*.x.*.y"), [])
+        self.subscribe(other, "site.*", "*.x", "site.*.x", "*x*", "*.1.*b")
+        self.subscribe(self.connect_as(BOB), "*.b.*.y")
+        self.subscriber("*.c.*.y")
+        alice.request("close", port=port)
+        self.subscribe(other, "*.x.*.y")
+
     def test_values_count_against_their_user_until_they_are_replaced_or_cleared(self):
         self.start_with(rule(ALICE, send=["*"]), rule(BOB, send=["*"]), user_memory="1MiB")
         value, alice = bytes(100_000), self.connect_as(ALICE)

@@ -38,7 +38,7 @@ static void add_or_remove(struct item *item) {
         pattern_index_remove(&patterns, &item->entry);
     } else {
         fill_randomly(item->pattern, "aab.\xc3**");
-        require(pattern_index_add(&patterns, &item->entry, item->pattern));
+        require(!pattern_index_add(&patterns, &item->entry, item->pattern, random_below(3), &fault));
     }
     item->is_in_index = !item->is_in_index;
 }
@@ -67,6 +67,7 @@ START_TEST(a_search_finds_once_each_pattern_that_the_plain_matcher_accepts) {
         if (item->is_in_index)
             add_or_remove(item);
     ck_assert(!pattern_index_count(&patterns) && !patterns.children.count && !patterns.root.star);
+    ck_assert_uint_eq(patterns.star_owners.count, 0);
 }
 END_TEST
 
@@ -78,7 +79,7 @@ START_TEST(many_stars_do_not_take_exponential_time) {
         item.pattern[at] = at == NAME_LIMIT - 1 ? 'b' : "a*"[at % 2];
         name[at] = 'a';
     }
-    require(pattern_index_add(&patterns, &item.entry, item.pattern));
+    require(!pattern_index_add(&patterns, &item.entry, item.pattern, NO_STAR_LIMIT, &fault));
     ck_assert_uint_eq(search(name), 0);
     name[NAME_LIMIT - 1] = 'b';
     ck_assert_uint_eq(search(name), 1);
