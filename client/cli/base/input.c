@@ -13,9 +13,9 @@ enum { BOM_SIZE = sizeof BYTE_ORDER_MARK - 1 };
 static int check_daemon(struct cli *cli) {
     scoped_message unused = NULL;
     int result = iso_receive(cli->client, 0, &unused);
-    if (result == ISO_E_TIMEOUT)
-        result = iso_posts(cli->client)->refused ? iso_flush(cli->client, ISO_DEFAULT) : 0;
-    return cli_check(cli, result);
+    if (iso_posts(cli->client)->refused) /* which came before any loss of the connection */
+        return cli_check(cli, iso_flush(cli->client, ISO_DEFAULT));
+    return cli_check(cli, result == ISO_E_TIMEOUT ? 0 : result);
 }
 
 /* The json_source for standard input. An error goes to `cli` and `input->status`, not to the fault. */

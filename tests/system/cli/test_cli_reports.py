@@ -271,3 +271,17 @@ class PostStream(ReportsTest):
         poster.wait()
         self.assert_error(poster, 1, "closed", "(3 messages were accepted)")
         self.assertIn("accepted 3, finished 0, dead letters 3", self.daemon.log)
+
+    def test_a_refusal_is_the_error_even_if_it_is_read_together_with_the_disconnection(self):
+        self.start_daemon(mailbox_size="64KiB", send_timeout="1h", stop_timeout="100ms")
+        receiver = self.connect()
+        receiver.open("work")
+        receiver.request("throttle", on=True)
+        poster = self.start_cli("post", "work", "-")
+        poster.write(f"{json.dumps('x' * 20_000)}\n" * 4)
+        self.wait_until(lambda: self.observer.request("inspect", name="work")["waited_on_by"], "it to wait")
+        poster.send_signal(signal.SIGSTOP)
+        self.assertEqual(self.daemon.stop(), 0)
+        poster.send_signal(signal.SIGCONT)
+        poster.wait()
+        self.assert_error(poster, 1, "closed", "(3 messages were accepted)")
