@@ -58,7 +58,7 @@ int name_invalid(const char *text, size_t size, const char *broken_rule, struct 
 int name_not_found(const char *text, size_t size, struct fault *fault);
 int name_already_held(const struct name *name, const struct port *holder, struct fault *fault);
 
-/* What a name has as its `entry.hash`. */
+/* What a name has as its `entry.hash`. It suits any table whose keys users choose. */
 uint64_t name_hash(const struct name_table *names, const char *text, size_t size);
 
 /* Returns the name and sets `*port` to its holder, both retained, or returns NULL. Any thread may call it. */

@@ -1,13 +1,12 @@
 #include "daemon/isolate/restart_stats.h"
 
-#include "daemon/base/siphash.h"
 #include "daemon/isolate/tree.h"
 
 #include <stdlib.h>
 
 struct restart_stats *restart_stats_get(struct broker *broker, struct table *all, const char *name) {
     size_t size = strlen(name) + 1;
-    uint64_t hash = siphash(broker->names.key, name, size);
+    uint64_t hash = name_hash(&broker->names, name, size);
     table_for_each_match (stats, all, hash, struct restart_stats, entry)
         if (strcmp(stats->name, name) == 0)
             return stats;

@@ -1,6 +1,5 @@
 /* Opening, loading, polling and closing a store. */
 #include "daemon/base/random.h"
-#include "daemon/base/siphash.h"
 #include "daemon/store/held.h"
 #include "daemon/store/rows.h"
 #include "daemon/store/state.h"
@@ -118,7 +117,7 @@ static void finish_load(struct disk_task *task, struct database *database, const
 /* Holding */
 
 static uint64_t hash_name(const struct broker *broker, const char *name) {
-    return siphash(broker->names.key, name, strlen(name));
+    return name_hash(&broker->names, name, strlen(name));
 }
 
 struct actor *store_find_holder(struct broker *broker, const char *name) {

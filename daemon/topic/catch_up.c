@@ -116,15 +116,10 @@ static bool is_step_over(struct step *step) {
     return step->names++ && (step->names > NAMES_PER_STEP || turn_is_spent());
 }
 
-static void send_copy(struct subscriber *subscriber, struct message *copy) {
-    counter_add(COUNTER_POSTS_ACCEPTED, message_is_counted(copy));
-    enqueue_forwarded(subscriber->port, copy);
-}
-
 static void add_to_portion(struct step *step, struct message *copy) {
     step->messages++;
     step->bytes += message_cost(copy);
-    send_copy(step->catch_up->subscriber, copy);
+    subscriber_enqueue(step->catch_up->subscriber, copy);
 }
 
 /* An empty mailbox takes even a value that is larger than a reload has made the mailbox since. */
@@ -146,8 +141,7 @@ static bool is_wanted(const struct subscription *subscription, const struct reta
         return false;
     if (subscription->subscriber->subscriptions.count == 1)
         return true;
-    uint64_t hash = name_hash(&exchange->actor.broker->names, name, size);
-    return !subscription_has_older(subscription, exchange_match(exchange, name, size, hash));
+    return !subscription_has_older(subscription, exchange_match(exchange, name, size));
 }
 
 static bool exceeds_half_of_quota(const struct actor *owner, size_t cost) {

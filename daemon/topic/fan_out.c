@@ -126,8 +126,7 @@ offer_copy(struct source *source, struct subscription *subscription, uint64_t *l
         lock_release(&owner->lock);
         return;
     }
-    counter_add(COUNTER_POSTS_ACCEPTED, message_is_counted(copy));
-    enqueue_forwarded(subscriber->port, copy);
+    subscriber_enqueue(subscriber, copy);
     notify_and_unlock(owner);
 }
 

@@ -81,10 +81,8 @@ void misses_add(struct subscription *subscription, uint64_t count) {
 
 /* The caller may be going through the matches of this same name, which a new search leaves as they are. */
 static void add_to_other_matches(const struct subscription *subscription, const struct message *message) {
-    struct broker *broker = subscription_owner(subscription)->broker;
-    const char *name = message_name(message);
-    struct matches matches = exchange_match(broker->exchange, name, message->name_size,
-                                            name_hash(&broker->names, name, message->name_size));
+    struct exchange *exchange = subscription_owner(subscription)->broker->exchange;
+    struct matches matches = exchange_match(exchange, message_name(message), message->name_size);
     for (size_t index = 0; index < matches.count; index++) {
         struct subscription *other = subscriber_find(subscription->subscriber, matches.topics[index]);
         if (other && other != subscription)
@@ -127,8 +125,7 @@ void misses_record_and_unlock(struct subscription *subscription, const struct me
 
 void misses_add_to_all(struct exchange *exchange, const char *name, size_t size, uint64_t count) {
     lock_scope(exchange_lock(exchange));
-    struct matches matches =
-        exchange_match(exchange, name, size, name_hash(&exchange->actor.broker->names, name, size));
+    struct matches matches = exchange_match(exchange, name, size);
     for (size_t index = 0; index < matches.count; index++)
         list_for_each (subscription, &matches.topics[index]->subscriptions, struct subscription, topic_link) {
             struct actor *owner = subscription_owner(subscription);

@@ -35,7 +35,7 @@ static void find_receivers(struct publication *publication) {
     uint64_t hash = topic_name ? topic_name->entry.hash
                                : name_hash(&exchange->actor.broker->names, name, message->name_size);
     publication->fan_out =
-        (struct fan_out){message, hash, exchange_match(exchange, name, message->name_size, hash)};
+        (struct fan_out){message, hash, exchange_match_hashed(exchange, name, message->name_size, hash)};
     publication->captures = captures_find(exchange, name, message->name_size);
     publication->needs_backlog = fan_out_needs_backlog(exchange, &publication->fan_out);
 }
@@ -342,9 +342,8 @@ void suggest_publish(struct actor *sender, const struct address *to, struct faul
     if (!to->name || name_check(to->name, to->name_size, &(struct fault){0}) ||
         find_holder(sender, to) != NO_HOLDER)
         return;
-    uint64_t hash = name_hash(&sender->broker->names, to->name, to->name_size);
     lock_scope(exchange_lock(exchange));
-    if (has_listener(exchange_match(exchange, to->name, to->name_size, hash), to) ||
+    if (has_listener(exchange_match(exchange, to->name, to->name_size), to) ||
         captures_find(exchange, to->name, to->name_size))
         fault_format(
             fault, ISO_E_NOT_FOUND,

@@ -300,7 +300,8 @@ static bool has_passed(const struct remote_snapshot *snapshot, const struct reta
 static bool is_given_by_another(const struct remote_snapshot *snapshot, const struct retained_row *row,
                                 uint64_t hash) {
     const struct subscription *subscription = snapshot->group->subscription;
-    struct matches matches = exchange_match(exchange_of(snapshot->source), row->name, row->name_size, hash);
+    struct matches matches =
+        exchange_match_hashed(exchange_of(snapshot->source), row->name, row->name_size, hash);
     for (size_t index = 0; index < matches.count; index++) {
         const struct subscription *other = subscriber_find(subscription->subscriber, matches.topics[index]);
         if (!other || other == subscription)

@@ -210,12 +210,8 @@ int retained_query_begin(struct actor *caller, const struct retained_query *quer
 }
 
 bool retained_is_readable(struct actor *caller, const char *text, size_t size) {
-    char name[NAME_LIMIT + 1];
-    if (name_check(text, size, &(struct fault){0}))
-        return false;
-    *(char *)mempcpy(name, text, size) = '\0';
     lock_acquire(exchange_lock(caller->broker->exchange));
-    bool exists = retained_first_candidate(caller->broker->exchange, name, "", 0) != NULL;
+    bool exists = retained_find(caller->broker->exchange, text, size) != NULL;
     lock_release(exchange_lock(caller->broker->exchange));
     lock_scope(&caller->lock);
     return exists && actor_has_right(caller, TOPIC_READ, text, size);

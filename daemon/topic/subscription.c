@@ -74,7 +74,8 @@ static void add_pattern_match(struct pattern_entry *entry, void *matches) {
 }
 
 /* Users choose the patterns, so the search counts against the turn. */
-struct matches exchange_match(struct exchange *exchange, const char *name, size_t size, uint64_t hash) {
+struct matches exchange_match_hashed(struct exchange *exchange, const char *name, size_t size,
+                                     uint64_t hash) {
     assert(lock_is_held(exchange_lock(exchange)));
     struct matches matches = {(struct topic **)(void *)exchange->matches.data, 0, ++exchange->match_count};
     table_for_each_match (topic, &exchange->topics, hash, struct topic, entry)

@@ -1,6 +1,7 @@
 /* Which subscribers there are, and which topics match a name. Everything here needs the exchange's lock. */
 #pragma once
 
+#include "daemon/delivery/admission.h"
 #include "daemon/topic/exchange.h"
 
 /* These add a subscription to its topic's list, and remove it. Link it before subscriber_add, and unlink it
@@ -26,7 +27,11 @@ struct matches {
 };
 
 /* The result is valid until the next call, or until the lock is released. `hash` is from name_hash. */
-struct matches exchange_match(struct exchange *exchange, const char *name, size_t size, uint64_t hash);
+struct matches exchange_match_hashed(struct exchange *exchange, const char *name, size_t size, uint64_t hash);
+
+static inline struct matches exchange_match(struct exchange *exchange, const char *name, size_t size) {
+    return exchange_match_hashed(exchange, name, size, name_hash(&exchange->actor.broker->names, name, size));
+}
 
 /* Whether the subscriber had one of these topics already when it made this subscription. */
 bool subscription_has_older(const struct subscription *subscription, struct matches matches);
@@ -36,4 +41,10 @@ bool subscription_has_older(const struct subscription *subscription, struct matc
 static inline bool subscription_covers(const struct subscription *subscription, const struct message *post) {
     return !subscription_topic(subscription)->is_pattern ||
            actor_has_right(subscription_owner(subscription), TOPIC_READ, message_name(post), post->name_size);
+}
+
+/* With the lock of the subscriber's owner held as well: counts a copy as accepted, and queues it. */
+static inline void subscriber_enqueue(struct subscriber *subscriber, struct message *copy) {
+    counter_add(COUNTER_POSTS_ACCEPTED, message_is_counted(copy));
+    enqueue_forwarded(subscriber->port, copy);
 }

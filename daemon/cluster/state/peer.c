@@ -1,7 +1,6 @@
 #include "daemon/cluster/state/peer.h"
 
 #include "daemon/base/random.h"
-#include "daemon/base/siphash.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,7 +8,7 @@
 enum { MOST_PEERS = 1024 };
 
 static uint64_t hash_of(struct bridge *bridge, const char *node) {
-    return siphash(bridge->broker->names.key, node, strlen(node));
+    return name_hash(&bridge->broker->names, node, strlen(node));
 }
 
 struct peer_node *peer_find(struct bridge *bridge, const char *node) {

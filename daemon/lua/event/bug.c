@@ -1,6 +1,5 @@
 #include "daemon/lua/event/bug.h"
 
-#include "daemon/base/siphash.h"
 #include "daemon/lua/stdlib/library.h"
 #include "daemon/lua/vm/traceback.h"
 
@@ -8,7 +7,7 @@
 static uint32_t hash_error(lua_State *L, int index) {
     size_t size;
     const char *text = lua_tolstring(L, index, &size);
-    return (uint32_t)siphash(script_actor(L)->broker->names.key, text, size);
+    return (uint32_t)name_hash(&script_actor(L)->broker->names, text, size);
 }
 
 void bug_remember(lua_State *L, int index, bool is_bug) {

@@ -1,7 +1,6 @@
 #include "daemon/service/supervisor/entry.h"
 
 #include "daemon/base/redact.h"
-#include "daemon/base/siphash.h"
 #include "daemon/dispatch/registration.h"
 #include "daemon/isolate/control.h"
 #include "proto/utf8.h"
@@ -29,7 +28,7 @@ static struct broker *broker_of(const struct supervisor_entry *entry) {
 }
 
 static uint64_t hash_name(const struct supervisor *supervisor, const char *name, size_t size) {
-    return siphash(supervisor->actor.broker->names.key, name, size);
+    return name_hash(&supervisor->actor.broker->names, name, size);
 }
 
 static void set_state(struct instance *instance, enum instance_state state, bool is_starting) {
