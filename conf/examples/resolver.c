@@ -11,7 +11,7 @@
 
 enum { HOST_SIZE = 256, ADDRESS_SIZE = 64, MOST_ADDRESSES = 15 };
 
-/* The few msgpack forms that are needed here. For more, link a msgpack library. */
+/* The few msgpack forms that are needed here. For more, use msgpack-c, as summary_module.c does. */
 enum { FIXARRAY = 0x90, FIXSTR = 0xa0, STR8 = 0xd9, STR16 = 0xda, STR32 = 0xdb };
 
 /* A message is always one valid value, so a string's text is all that follows its header. */
