@@ -97,7 +97,7 @@ prepare_source() {
 prepare_tests() {
     prepare_source check lua5.4 python3 python3-msgpack python3-pytest python3-pytest-xdist python3-pytest-timeout \
         python3-eventlet python3-gevent python3-pip python3-setuptools python3-wheel bash-completion groff-base \
-        man-db strace systemd graphviz tmux openssl "$@"
+        man-db strace gdb systemd graphviz tmux openssl "$@"
     provide_program prometheus /usr/bin/promtool
     provide_program nats-server /usr/sbin/nats-server
 }

@@ -32,9 +32,12 @@ static struct {
     size_t head, size;
     unsigned lost_lines;
     uint64_t write_began; /* 0 unless the writer is in a write */
+    size_t write_size;    /* how many of the oldest bytes are in that write */
     bool has_writer, is_slow;
     struct condition has_lines, is_empty;
 } queue;
+
+static atomic_bool is_in_write; /* unlike `write_began`, it is cleared before the writer has the lock again */
 
 /* $JOURNAL_STREAM must match standard error, since programs that log elsewhere inherit the variable too. */
 static void detect_output(void) {
@@ -48,11 +51,19 @@ static void detect_output(void) {
     is_pollable = S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode);
 }
 
+void log_output_prepare(void) {
+    pthread_once(&detect_once, detect_output);
+}
+
+static void append_prefix(struct buffer *line, enum log_priority priority) {
+    buffer_append_text(line, is_journal ? (char[]){'<', (char)('0' + priority), '>', 0} : "isoportd: ");
+}
+
 /* Every line starts with this prefix and holds no line break, so logged text cannot forge a priority. The
  * journal adds the program's name itself. */
 void log_output_begin_line(struct buffer *line, enum log_priority priority) {
-    pthread_once(&detect_once, detect_output);
-    buffer_append_text(line, is_journal ? (char[]){'<', (char)('0' + priority), '>', 0} : "isoportd: ");
+    log_output_prepare();
+    append_prefix(line, priority);
 }
 
 /* A pipe that polls writable takes PIPE_BUF bytes without blocking. */
@@ -91,25 +102,36 @@ static void push_count_of_lost_lines(void) {
     push(line.data, line.size, QUEUE_SIZE);
 }
 
-/* Writes as many whole lines as a pipe takes in one piece, and removes them. It releases queue_lock
- * meanwhile. Returns how many of the lines it could not write. */
-static unsigned write_oldest_lines(void) {
-    uint8_t lines[PIPE_BUF];
+/* Copies as many whole lines as a pipe takes in one piece, from `offset` on. Returns their size. */
+static size_t copy_lines(size_t offset, uint8_t lines[PIPE_BUF], unsigned *count) {
     size_t size = 0;
-    unsigned count = 0;
-    for (size_t index = 0; index < queue.size && index < sizeof lines; index++) {
-        lines[index] = queue.bytes[(queue.head + index) % QUEUE_SIZE];
+    *count = 0;
+    for (size_t index = 0; offset + index < queue.size && index < PIPE_BUF; index++) {
+        lines[index] = queue.bytes[(queue.head + offset + index) % QUEUE_SIZE];
         if (lines[index] == '\n') {
             size = index + 1;
-            count++;
+            ++*count;
         }
     }
+    return size;
+}
+
+/* Writes one piece of the oldest lines, and removes them. It releases queue_lock meanwhile. Returns how many
+ * of the lines it could not write. */
+static unsigned write_oldest_lines(void) {
+    uint8_t lines[PIPE_BUF];
+    unsigned count;
+    size_t size = copy_lines(0, lines, &count);
     assert(count);
     queue.write_began = clock_now();
+    queue.write_size = size;
+    is_in_write = true;
     lock_release(&queue_lock);
     bool is_written = write_all(lines, size);
+    is_in_write = false;
     lock_acquire(&queue_lock);
     queue.write_began = 0;
+    queue.write_size = 0;
     queue.size -= size;
     queue.head = queue.size ? (queue.head + size) % QUEUE_SIZE : 0; /* a healthy log touches one page */
     return is_written ? 0 : count;
@@ -181,4 +203,45 @@ void log_output_flush(uint64_t deadline) {
     }
     lock_release(&queue_lock);
     lock_release(&caller_lock);
+}
+
+/* Sleeps for a millisecond. Returns false instead if the deadline has passed. */
+static bool nap_before(uint64_t deadline) {
+    if (clock_now() >= deadline)
+        return false;
+    poll(NULL, 0, 1);
+    return true;
+}
+
+static bool write_before(uint64_t deadline, const uint8_t *bytes, size_t size) {
+    while (!is_writable(0))
+        if (!nap_before(deadline))
+            return false;
+    return write_all(bytes, size);
+}
+
+/* It keeps queue_lock. If that lock stays taken, the crashed thread has it, and so nobody changes the queue.
+ */
+void log_output_write_last(const void *text, size_t size) {
+    uint64_t began = clock_now(), deadline = began + 2 * SECOND;
+    while (!lock_take_if_free(&queue_lock) && nap_before(began + SECOND / 2)) {
+    }
+    while (is_in_write)
+        if (!nap_before(deadline))
+            return;
+    uint8_t lines[PIPE_BUF];
+    for (size_t offset = queue.write_size, piece; (piece = copy_lines(offset, lines, &(unsigned){0}));
+         offset += piece)
+        if (!write_before(deadline, lines, piece))
+            return;
+    struct buffer line = {.data = lines, .capacity = sizeof lines};
+    if (queue.lost_lines) {
+        append_prefix(&line, LOG_AS_WARNING);
+        buffer_append_text(&line, "lines were lost, because the log was stalled or could not be written\n");
+    }
+    append_prefix(&line, LOG_AS_ERROR);
+    size_t room = line.capacity - line.size - 1;
+    buffer_append(&line, text, size < room ? size : room);
+    buffer_append_text(&line, "\n");
+    write_before(deadline, line.data, line.size);
 }

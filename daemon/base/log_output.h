@@ -18,3 +18,11 @@ void log_output_write(enum log_priority priority, const void *line, size_t size)
 
 /* Before the daemon exits: waits until the queue is empty, or until `deadline`. */
 void log_output_flush(uint64_t deadline);
+
+/* Call this before installing a signal handler that calls log_output_write_last. */
+void log_output_prepare(void);
+
+/* For the handler of a fatal signal, and async-signal-safe. Writes the queued lines, and then `text` as an
+ * error. `text` has no prefix and no line break. Any thread that logs afterwards waits for ever, so this line
+ * is the last. If the reader has stalled, it gives up after two seconds. */
+void log_output_write_last(const void *text, size_t size);

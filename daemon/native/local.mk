@@ -3,6 +3,7 @@ include_HEADERS += daemon/native/isoport-module.h
 # Not an archive, from which the linker would drop what only modules call. All but isom_* is hidden.
 isoportd_SOURCES += \
 	daemon/native/control.c \
+	daemon/native/crash.c daemon/native/crash.h \
 	daemon/native/event.c daemon/native/event.h \
 	daemon/native/jobs.c daemon/native/jobs.h \
 	daemon/native/launcher.h \

@@ -1,5 +1,8 @@
 /* A module is loaded from a private copy in a memfd. Given the path itself, dlopen would return the old code
- * for as long as any isolate runs it, and overwriting the file would change the code of running isolates. */
+ * for as long as any isolate runs it, and overwriting the file would change the code of running isolates.
+ *
+ * The copy's name in /proc leads nowhere once the daemon has died, so a debugger would find no symbols for a
+ * core. That is why the library's entry in the dynamic linker's list is renamed while it is loaded. */
 #include "daemon/native/module.h"
 
 #include "daemon/host/path.h"
@@ -10,6 +13,7 @@
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,10 +33,14 @@ typedef Elf32_Phdr elf_segment;
 struct native_module {
     atomic_uint references;
     struct account *account;
-    int copy;           /* the memfd, or -1; it stays open while loaded, so that `copy_name` stays unique */
-    size_t size;        /* of the copy, and charged to the account */
-    char copy_name[48]; /* /proc/PID/fd/N */
+    int copy;             /* the memfd, or -1; it stays open while loaded, so that `copy_name` stays unique */
+    size_t size;          /* of the copy, and charged to the account */
+    char copy_name[48];   /* /proc/PID/fd/N */
+    struct stat original; /* the file, when it was copied */
     void *library;
+    struct link_map *libraries;  /* the head of the dynamic linker's list */
+    struct link_map *link_entry; /* the library's entry in that list, while it has `path` as its name */
+    char *linker_name;           /* the name that the entry had, which dlclose frees */
     char path[];
 };
 
@@ -135,9 +143,44 @@ static int make_copy(struct native_module *module, struct fault *fault) {
     int file = open_checked(module->path, &size, fault);
     if (file < 0)
         return file;
-    int error = copy_from(module, file, size, fault);
+    int error = fstat(file, &module->original) ? refuse_for_errno(module->path, fault)
+                                               : copy_from(module, file, size, fault);
     close(file);
     return error;
+}
+
+bool module_file_has_changed(const struct native_module *module) {
+    const struct stat *before = &module->original;
+    struct stat now;
+    return stat(module->path, &now) || now.st_dev != before->st_dev || now.st_ino != before->st_ino ||
+           now.st_size != before->st_size || now.st_mtim.tv_sec != before->st_mtim.tv_sec ||
+           now.st_mtim.tv_nsec != before->st_mtim.tv_nsec;
+}
+
+static struct link_map *link_entry_of(void *library) {
+    struct link_map *entry;
+    return library && dlinfo(library, RTLD_DI_LINKMAP, &entry) == 0 ? entry : NULL;
+}
+
+static struct link_map *first_link_entry(void) {
+    void *program = dlopen(NULL, RTLD_NOW);
+    struct link_map *entry = link_entry_of(program);
+    if (program)
+        dlclose(program);
+    return entry;
+}
+
+static void rename_link_entry(struct native_module *module, struct link_map *entry) {
+    module->link_entry = entry;
+    module->linker_name = entry->l_name;
+    entry->l_name = module->path;
+}
+
+/* A constructor or a destructor runs under the dynamic linker's lock, so the list does not change here. */
+void module_show_path_to_debuggers(struct native_module *module) {
+    for (struct link_map *entry = module->libraries; !module->link_entry && entry; entry = entry->l_next)
+        if (entry->l_name && strcmp(entry->l_name, module->copy_name) == 0)
+            rename_link_entry(module, entry);
 }
 
 static int open_library(struct native_module *module, struct fault *fault) {
@@ -146,8 +189,13 @@ static int open_library(struct native_module *module, struct fault *fault) {
     if (readlink("/proc/self", process, sizeof process - 1) < 0)
         return refuse(module->path, ISO_E_INVALID, "modules need /proc, which is not mounted", fault);
     snprintf(module->copy_name, sizeof module->copy_name, "/proc/%s/fd/%d", process, module->copy);
-    if ((module->library = dlopen(module->copy_name, RTLD_NOW | RTLD_LOCAL)))
+    module->libraries = first_link_entry();
+    if ((module->library = dlopen(module->copy_name, RTLD_NOW | RTLD_LOCAL))) {
+        struct link_map *entry = link_entry_of(module->library);
+        if (entry)
+            rename_link_entry(module, entry);
         return 0;
+    }
     const char *cause = dlerror();
     size_t name_size = strlen(module->copy_name);
     if (strncmp(cause, module->copy_name, name_size) == 0 && cause[name_size] == ':')
@@ -189,6 +237,9 @@ struct native_module *module_retain(struct native_module *module) {
 
 /* Returns false if the library stays loaded, as is common with C++. */
 static bool unload(struct native_module *module) {
+    if (module->link_entry)
+        module->link_entry->l_name = module->linker_name;
+    module->link_entry = NULL;
     dlclose(module->library);
     void *remains = dlopen(module->copy_name, RTLD_NOW | RTLD_NOLOAD);
     if (remains)

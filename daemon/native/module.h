@@ -17,3 +17,11 @@ int module_load(struct native_module *module, isom_handler **entry, struct fault
 const char *module_path(const struct native_module *module);
 struct native_module *module_retain(struct native_module *module);
 void module_release(struct native_module *module);
+
+/* Makes the dynamic linker's list of libraries, which debuggers read from a core, give the module's own path
+ * instead of its copy's. module_load has done so, unless a constructor or a destructor is running. This is
+ * async-signal-safe. */
+void module_show_path_to_debuggers(struct native_module *module);
+
+/* Whether the path no longer leads to the file as it was loaded. This is async-signal-safe. */
+bool module_file_has_changed(const struct native_module *module);

@@ -1,5 +1,6 @@
 #include "daemon/native/runtime.h"
 
+#include "daemon/native/crash.h"
 #include "daemon/native/event.h"
 #include "daemon/native/launcher.h"
 #include "daemon/native/memory.h"
@@ -11,17 +12,33 @@
 static int load(struct isolate *isolate, struct fault *fault) {
     isom_self *self = isolate->context;
     self->isolate = isolate;
-    return self->entry ? 0 : module_load(self->module, &self->entry, fault);
+    if (self->entry)
+        return 0;
+    crash_scope_enter(isolate, self->module, MODULE_LOADING);
+    int error = module_load(self->module, &self->entry, fault);
+    crash_scope_leave();
+    return error;
+}
+
+static isom_self *begin_step(struct isolate *isolate) {
+    isom_self *self = isolate->context;
+    crash_scope_enter(isolate, self->module, MODULE_HANDLING);
+    return self;
+}
+
+static enum step end_step(void) {
+    crash_scope_leave();
+    return STEP_DONE;
 }
 
 static enum step start(struct isolate *isolate, struct value message) {
-    event_run_entry(isolate->context, message);
-    return STEP_DONE;
+    event_run_entry(begin_step(isolate), message);
+    return end_step();
 }
 
 static enum step handle(struct isolate *isolate, struct mail *mail) {
-    event_run_mail(isolate->context, mail);
-    return STEP_DONE;
+    event_run_mail(begin_step(isolate), mail);
+    return end_step();
 }
 
 static bool has_message_calls(struct isolate *isolate) {
@@ -31,31 +48,36 @@ static bool has_message_calls(struct isolate *isolate) {
 
 /* The isolate ends once it awaits nothing. After the cancellation, it awaits only what the hook starts. */
 static enum step stop(struct isolate *isolate) {
-    isom_self *self = isolate->context;
+    isom_self *self = begin_step(isolate);
     ticket_cancel_all(self);
     if (self->on_stop.function)
         event_run_hook(self, self->on_stop);
-    return STEP_DONE;
+    return end_step();
 }
 
 static enum step snapshot(struct isolate *isolate) {
-    event_run_reload_hook(isolate->context);
-    return STEP_DONE;
+    event_run_reload_hook(begin_step(isolate));
+    return end_step();
 }
 
 static void self_free(isom_self *self) {
-    if (self->cleanup)
-        self->cleanup(self->cleanup_context);
     table_clear(&self->tickets,
                 NULL); /* the tickets are allocations, and actor_destroy frees their requests */
     memory_free_all(self);
-    module_release(self->module);
     free(self->pending_error);
     free(self);
 }
 
 static void destroy(struct isolate *isolate) {
-    self_free(isolate->context);
+    isom_self *self = isolate->context;
+    struct native_module *module = self->module;
+    crash_scope_enter(isolate, module, MODULE_CLEANING_UP);
+    if (self->cleanup)
+        self->cleanup(self->cleanup_context);
+    self_free(self);
+    crash_scope_enter(isolate, module, MODULE_UNLOADING);
+    module_release(module);
+    crash_scope_leave();
 }
 
 static const char *code_path(const struct isolate *isolate) {
@@ -89,8 +111,10 @@ int native_spawn(struct actor *parent, struct native_module *module, isom_handle
     spawn->runtime = &native_runtime;
     spawn->context = self;
     int error = isolate_spawn(parent, spawn, out, fault);
-    if (error)
+    if (error) {
         self_free(self);
+        module_release(module);
+    }
     return error;
 }
 

@@ -4,6 +4,9 @@
 
 enum { STACK_SIZE = 2 << 20 }; /* Lua's deepest recursion needs about a quarter of it */
 
+/* The default of one page would let a module's large frame reach past the guard, into other memory. */
+enum { STACK_GUARD_SIZE = 256 << 10 };
+
 _Thread_local struct worker *this_worker;
 
 /* The monitor sends PREEMPT_SIGNAL under the lock, so it sends none once `is_interruptible` is false. A
@@ -184,6 +187,7 @@ bool worker_start(struct scheduler *scheduler) {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_SIZE);
+    pthread_attr_setguardsize(&attributes, STACK_GUARD_SIZE);
     int error = pthread_create(&worker->thread, &attributes, worker_main, worker);
     pthread_attr_destroy(&attributes);
     if (error) {
