@@ -20,7 +20,14 @@ enum frame_kind {
     FRAME_FINISHED,
     FRAME_RETURN,
     FRAME_WAITING,
+    FRAME_PART,
+    FRAME_READ,
+    FRAME_CANCEL,
+    FRAME_BEGIN,
 };
+
+/* The flow control of a stream, in bytes. A part costs its size and the overhead. */
+enum { PART_OVERHEAD = 128, STREAM_WINDOW = 1 << 20, STREAM_READ_STEP = STREAM_WINDOW / 4 };
 
 /* The frame [6, 0], with its prefix. A side sends it last on the socket, and later frames in the ring. */
 #define SWITCH_FRAME "\0\0\0\3\x92\6\0"
@@ -38,6 +45,8 @@ static inline uint32_t frame_element_count(enum frame_kind kind) {
         return 4;
     case FRAME_FINISHED:
     case FRAME_RETURN:
+    case FRAME_PART:
+    case FRAME_READ:
         return 3;
     default:
         return 2;

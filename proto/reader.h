@@ -11,6 +11,7 @@ enum {
     EXT_PORT = 1, /* an ext of either type is an id only if it has 8 bytes, big-endian */
     EXT_CAPABILITY = 2,
     EXT_FIRST_RESERVED = 96,
+    EXT_DESCRIPTOR = 98,
 };
 
 enum token_type {

@@ -76,6 +76,13 @@ struct actor_ops {
     /* For a proxy that makes calls of its own, and has no turns in which to take their results: this does the
      * work of request_end, on whichever thread calls that. It owns `value` and `text`. */
     void (*take_result)(struct request *call, int error, struct message *value, char *text);
+    /* Such a proxy also gets the parts that a callee emits, with the errors of stream_emit. */
+    int (*take_part)(struct request *call, struct value part, struct fault *fault);
+
+    /* For a callee that relays calls, on its runner and with no lock held: a call that it has taken is
+     * cancelled, or parts of it have been read (daemon/delivery/stream.h). It may have answered the call
+     * since. */
+    void (*on_call_change)(struct actor *callee, struct request *call);
 
     /* Any thread may call this. The default gives the noun, the id and the name. */
     struct actor_title (*describe)(const struct actor *actor);
@@ -122,6 +129,8 @@ struct actor {
     uint64_t timer_due;     /* when `timer` expires, or NEVER */
     struct list calls;      /* calls that it has taken and not answered */
     struct list ended_calls; /* such calls that a close has ended; the runner may still point to them */
+    struct request
+        *changed_calls; /* such calls that have news for it, each retained; see request_tell_callee */
     struct list stalled_memberships; /* those whose proxies wait for room in this mailbox */
 
     /* Only the runner writes these. */

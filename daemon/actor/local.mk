@@ -3,6 +3,9 @@ isoportd_SOURCES += \
 	daemon/actor/broker.c daemon/actor/broker.h \
 	daemon/actor/dead_letter_log.c daemon/actor/dead_letter_log.h \
 	daemon/actor/deferred.c daemon/actor/deferred.h \
+	daemon/actor/identifier.c daemon/actor/identifier.h \
+	daemon/actor/interface.c daemon/actor/interface.h \
+	daemon/actor/interface_check.c daemon/actor/interface_check.h \
 	daemon/actor/mailbox.c daemon/actor/mailbox.h \
 	daemon/actor/membership.h \
 	daemon/actor/message.c daemon/actor/message.h \

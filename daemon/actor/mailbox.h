@@ -17,6 +17,7 @@ struct mailbox {
     size_t shared; /* the part of `used` that is in blobs, which pay the daemon's account themselves */
     size_t wait_queue_bytes;
     size_t result_bytes; /* the memory that the results in `normal` take, with their requests */
+    size_t part_bytes;   /* the cost of the parts that wait in the actor's streams */
     uint32_t queued;     /* how many messages wait to be taken */
     bool fail_fast;  /* until the actor makes progress, sends with the default timeout are refused at once */
     bool is_crowded; /* the log has said that it is nearly full, and it has not drained since */

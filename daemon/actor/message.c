@@ -4,15 +4,17 @@
 #include "daemon/base/block_cache.h"
 
 /* `body` is the payload, or a pointer to it. */
-static struct message *create(struct value value, const void *body, size_t body_size, const char *name,
-                              size_t name_size) {
-    struct message *message = block_cache_alloc(sizeof *message + name_size + body_size);
+static inline __attribute__((always_inline)) struct message *create(struct value value, const void *body,
+                                                                    size_t body_size, const char *name,
+                                                                    size_t name_size, size_t trailer_size) {
+    struct message *message = block_cache_alloc(sizeof *message + name_size + body_size + trailer_size);
     if (!message)
         return NULL;
     *message = (struct message){.mail.kind = MAIL_MESSAGE,
                                 .size = value.size,
                                 .referenced_size = value.referenced_size,
-                                .name_size = (uint8_t)name_size};
+                                .name_size = (uint8_t)name_size,
+                                .trailer_size = (uint8_t)trailer_size};
     if (name_size)
         memcpy(message->data, name, name_size);
     memcpy(message->data + name_size, body, body_size);
@@ -20,15 +22,31 @@ static struct message *create(struct value value, const void *body, size_t body_
 }
 
 struct message *message_new(struct value value, const char *name, size_t name_size) {
-    struct message *message = create(value, value.data, value.size, name, name_size);
+    struct message *message = create(value, value.data, value.size, name, name_size, 0);
     if (message && value.referenced_size)
+        value_retain(value);
+    return message;
+}
+
+struct message *message_new_with_method(struct value value, const char *name, size_t name_size,
+                                        struct identifier method) {
+    if (!method.size)
+        return message_new(value, name, name_size);
+    assert(method.size <= IDENTIFIER_LIMIT);
+    struct message *message =
+        create(value, value.data, value.size, name, name_size, FINGERPRINT_SIZE + method.size);
+    if (!message)
+        return NULL;
+    message_set_passed_interface(message, 0);
+    memcpy(message->data + message_trailer_offset(message) + FINGERPRINT_SIZE, method.text, method.size);
+    if (value.referenced_size)
         value_retain(value);
     return message;
 }
 
 struct message *message_new_shared(struct blob *payload, const char *name, size_t name_size) {
     struct value value = {payload->bytes, (uint32_t)payload->size, payload->referenced_size};
-    struct message *message = create(value, &payload, sizeof(struct blob *), name, name_size);
+    struct message *message = create(value, &payload, sizeof(struct blob *), name, name_size, 0);
     if (message) {
         message->has_shared_payload = true;
         blob_retain(payload);
@@ -38,7 +56,8 @@ struct message *message_new_shared(struct blob *payload, const char *name, size_
 
 struct message *message_copy(const struct message *original, struct blob *payload) {
     return payload ? message_new_shared(payload, message_name(original), original->name_size)
-                   : message_new(message_value(original), message_name(original), original->name_size);
+                   : message_new_with_method(message_value(original), message_name(original),
+                                             original->name_size, message_method(original));
 }
 
 /* The extra bytes cover the struct blocked_send that it may wait in, or the request of a call that
@@ -60,7 +79,8 @@ void message_refund_sender(struct message *message) {
 
 struct message *message_drop_value(struct message *message) {
     assert(!message->payer);
-    struct message *envelope = message_new(VALUE_NIL, message_name(message), message->name_size);
+    struct message *envelope = message_new_with_method(VALUE_NIL, message_name(message), message->name_size,
+                                                       message_method(message));
     if (!envelope)
         return message;
     memcpy(envelope, message, offsetof(struct message, data));
@@ -85,7 +105,7 @@ static __attribute__((noinline)) void free_with_references(struct message *messa
     else if (message->referenced_size)
         value_release(message_value(message));
     size_t body_size = message->has_shared_payload ? sizeof(struct blob *) : message->size;
-    block_cache_free(message, sizeof *message + message->name_size + body_size);
+    block_cache_free(message, sizeof *message + message->name_size + body_size + message->trailer_size);
 }
 
 void message_free(struct message *message) {
@@ -94,5 +114,6 @@ void message_free(struct message *message) {
     if (message->membership || message->payer || message->referenced_size || message->has_shared_payload)
         free_with_references(message);
     else
-        block_cache_free(message, sizeof *message + message->name_size + message->size);
+        block_cache_free(message,
+                         sizeof *message + message->name_size + message->size + message->trailer_size);
 }

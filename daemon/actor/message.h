@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/account/account.h"
+#include "daemon/actor/identifier.h"
 #include "daemon/actor/value.h"
 #include "proto/list.h"
 
@@ -9,6 +10,7 @@ enum mail_kind {
     MAIL_MESSAGE,      /* struct message: a post, a call or a notification, for one of the actor's ports */
     MAIL_RESULT,       /* struct request: one of the actor's own requests has ended */
     MAIL_BLOCKED_SEND, /* struct blocked_send: the outcome of one of the actor's own blocked sends */
+    MAIL_PARTS,        /* struct stream: one of the actor's own calls has parts to take */
     MAIL_CAPTURED,     /* only in a queue's intake: a publish that the queue has captured */
 };
 
@@ -64,7 +66,7 @@ struct message {
     uint32_t size, referenced_size; /* as in struct value */
     uint32_t missed; /* how many messages of a topic the receiver missed just before this one */
     uint8_t name_size;
-    bool is_call;                /* stays true after call_detach */
+    uint8_t trailer_size;        /* 0 unless it has a method */
     bool holds_slot : 1;         /* it is a notification, and has one of the receiver's slots */
     bool is_local_only : 1;      /* it must not be forwarded to another node, which has it already */
     bool has_shared_payload : 1; /* `data` holds a pointer to a blob in place of the payload */
@@ -73,19 +75,24 @@ struct message {
     bool is_captured : 1;        /* it is a job with the name that it was published to, and not its queue's */
     bool is_retained : 1;        /* it is a name's retained value, and not a new post */
     bool updates_retained : 1;   /* it is a new post that was published with `retain` */
-    bool was_skipped;            /* it reached the front of the queue while its port could not take it */
-    uint8_t data[];              /* the name that it was addressed to, if any, then the payload */
+    bool is_call : 1;            /* stays true after call_detach */
+    bool was_skipped : 1;        /* it reached the front of the queue while its port could not take it */
+    uint8_t data[];              /* the name that it was addressed to, if any, the payload, and the trailer */
 };
 
 /* Copies the value, and retains the blobs and attachments in it. Returns NULL if out of memory. */
 struct message *message_new(struct value value, const char *name, size_t name_size);
+
+/* Does the same for a message that may have a method, which is at most IDENTIFIER_LIMIT bytes. */
+struct message *message_new_with_method(struct value value, const char *name, size_t name_size,
+                                        struct identifier method);
 
 enum { LARGEST_COPIED_PAYLOAD = 256 }; /* up to this, a copy is as cheap as an atomic reference count */
 
 /* Makes a message that shares `payload`, which is from blob_of_value. Returns NULL if out of memory. */
 struct message *message_new_shared(struct blob *payload, const char *name, size_t name_size);
 
-/* Makes a message with the value and the name of `original`, for fan-out. It shares `payload`, which is from
+/* Makes a message with the value, the name and the method of `original`. It shares `payload`, which is from
  * blob_of_value, or copies the value if that is NULL. Returns NULL if out of memory. */
 struct message *message_copy(const struct message *original, struct blob *payload);
 
@@ -144,9 +151,37 @@ static inline struct value message_value(const struct message *message) {
     return (struct value){bytes, message->size, message->referenced_size};
 }
 
+/* A message with a method ends in a trailer: the fingerprint of the last interface that it has passed, or 0,
+ * and then the method. Such a message never shares its payload. */
+enum { FINGERPRINT_SIZE = sizeof(uint64_t) };
+
+static inline size_t message_trailer_offset(const struct message *message) {
+    return (size_t)message->name_size + message->size;
+}
+
+static inline struct identifier message_method(const struct message *message) {
+    if (!message->trailer_size)
+        return (struct identifier){0};
+    return (struct identifier){message_name(message) + message_trailer_offset(message) + FINGERPRINT_SIZE,
+                               (size_t)message->trailer_size - FINGERPRINT_SIZE};
+}
+
+static inline uint64_t message_passed_interface(const struct message *message) {
+    uint64_t fingerprint = 0;
+    if (message->trailer_size)
+        memcpy(&fingerprint, message->data + message_trailer_offset(message), sizeof fingerprint);
+    return fingerprint;
+}
+
+static inline void message_set_passed_interface(struct message *message, uint64_t fingerprint) {
+    assert(message->trailer_size);
+    memcpy(message->data + message_trailer_offset(message), &fingerprint, sizeof fingerprint);
+}
+
 /* The bytes that it takes of a mailbox's limit. Whatever it shares with other messages counts in full. */
 static inline size_t message_cost(const struct message *message) {
-    return sizeof *message + message->size + message->referenced_size + message->name_size;
+    return sizeof *message + message->size + message->referenced_size + message->name_size +
+           message->trailer_size;
 }
 
 static inline bool message_has_blobs(const struct message *message) {

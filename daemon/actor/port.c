@@ -11,8 +11,16 @@ void port_release(struct port *port) {
     assert(!port->first && !port->wait_queue && list_is_empty(&port->calls));
     assert(list_is_empty(&port->names) && list_is_empty(&port->memberships));
     assert(list_is_empty(&port->watchers) && list_is_empty(&port->listening));
+    interface_release(relaxed_load(&port->interface));
     actor_release(port->owner);
     free_or_hold(port, sizeof *port);
+}
+
+void port_set_interface(struct port *port, struct interface *interface) {
+    assert(lock_is_held(&port->owner->lock));
+    struct interface *former = relaxed_load(&port->interface);
+    relaxed_store(&port->interface, interface_retain(interface));
+    interface_release(former);
 }
 
 int port_not_open(uint64_t id, struct fault *fault) {

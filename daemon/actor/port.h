@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/actor/actor.h"
+#include "daemon/actor/interface.h"
 
 enum { PORT_LABEL_LIMIT = 255 };
 
@@ -17,9 +18,13 @@ struct port {
     uint64_t id;
     struct actor *owner;     /* retained */
     struct name *proxy_name; /* NULL, or the name that a send to this port's id counts as addressed to */
+    /* Retained, or NULL. It changes under the registry and the owner's lock, and only the owner's runner may
+     * use it without either. A pool's is that of its newest member. */
+    _Atomic(struct interface *) interface;
     atomic_uint references;
-    atomic_bool closed; /* set under the registry and the owner's lock; only a hint without either */
-    bool is_control;    /* it identifies an isolate in control commands, and takes no messages */
+    atomic_bool closed;         /* set under the registry and the owner's lock; only a hint without either */
+    bool has_unknown_interface; /* it forwards to a port that it cannot see yet; under the owner's lock */
+    bool is_control;            /* it identifies an isolate in control commands, and takes no messages */
     bool is_exported; /* its id was sent to another node, so nodes may send to it; under the bridge's lock */
 
     /* Only the owner's runner uses these. */
@@ -50,6 +55,9 @@ static inline struct port *port_retain(struct port *port) {
 }
 
 void port_release(struct port *port);
+
+/* With the registry and the owner's lock held. It retains the interface, which may be NULL. */
+void port_set_interface(struct port *port, struct interface *interface);
 
 /* Whether an isolate or a client opened it. Listings and traces show only such ports. */
 static inline bool port_is_ordinary(const struct port *port) {

@@ -11,6 +11,7 @@ isoportd_SOURCES += \
 	daemon/base/random.c daemon/base/random.h \
 	daemon/base/redact.c daemon/base/redact.h \
 	daemon/base/siphash.c daemon/base/siphash.h \
+	daemon/base/spelling.c daemon/base/spelling.h \
 	daemon/base/table.c daemon/base/table.h \
 	daemon/base/text_list.c daemon/base/text_list.h \
 	daemon/base/thread.h

@@ -48,6 +48,7 @@ struct connection {
     uint64_t valueless_count; /* the deliveries up to this number are kept without their values */
     struct unfinished unfinished;
     struct pending_replies pending_replies;
+    struct table calls_by_id; /* some of the client's own calls (streams.c) */
     struct slow_reader slow_reader;
     struct unread_results unread_results;
 

@@ -4,6 +4,7 @@
 #include "daemon/connection/outbound.h"
 #include "daemon/connection/reports.h"
 #include "daemon/connection/reserve.h"
+#include "daemon/connection/streams.h"
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/host/descriptor_reserve.h"
 #include "daemon/service/access/access.h"
@@ -142,6 +143,7 @@ static void free_connection(struct actor *actor) {
         quota_refund(actor->account, sizeof *connection);
         account_release(actor->account);
     }
+    table_clear(&connection->calls_by_id, NULL);
     access_deinit_client(&connection->client);
     free(connection);
 }
@@ -155,6 +157,7 @@ static const struct actor_ops connection_ops = {.noun = "client",
                                                 .free = free_connection,
                                                 .has_right = access_has_topic_right,
                                                 .add_shared = add_shared,
+                                                .on_call_change = streams_on_call_change,
                                                 .runs_inline = true,
                                                 .is_process = true};
 

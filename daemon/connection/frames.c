@@ -3,6 +3,7 @@
 #include "daemon/connection/methods.h"
 #include "daemon/connection/reports.h"
 #include "daemon/connection/result.h"
+#include "daemon/connection/streams.h"
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/refusal.h"
@@ -52,12 +53,12 @@ static int read_address(struct reader *reader, struct address *to, struct fault 
     return 0;
 }
 
-#define SEND_OPTIONS (PARAM(timeout_ms) | PARAM(bounce) | PARAM(optional))
+#define SEND_OPTIONS (PARAM(timeout_ms) | PARAM(method) | PARAM(bounce) | PARAM(optional))
 
 static int read_options(struct actor *sender, struct frame *frame, struct send *send, enum post_mode *mode,
                         struct fault *fault) {
     static const struct signature post = {"a post", 0, SEND_OPTIONS | PARAM(publish) | PARAM(retain)},
-                                  call = {"a call", 0, SEND_OPTIONS};
+                                  call = {"a call", 0, SEND_OPTIONS | PARAM(stream)};
     if (reader_take_nil(&frame->rest))
         return 0;
     union params options;
@@ -66,6 +67,8 @@ static int read_options(struct actor *sender, struct frame *frame, struct send *
     if (error)
         return error;
     send->timeout_ms = param_timeout(&options.timeout_ms, TIMEOUT_DEFAULT);
+    send->method = (struct identifier){(const char *)options.method.bytes, options.method.size};
+    send->takes_parts = param_flag(&options.stream, false);
     send->optional = param_flag(&options.optional, false);
     *mode = param_flag(&options.retain, false)    ? POST_RETAIN
             : param_flag(&options.publish, false) ? POST_PUBLISH
@@ -134,7 +137,7 @@ static inline __attribute__((always_inline)) void handle_send(struct connection 
 /* The error in a callee's reply. Every other key is ignored, and so is `code`. */
 struct reply_error {
     bool is_present;
-    struct token text;
+    struct token text, name;
     struct value data;
 };
 
@@ -151,6 +154,8 @@ static int read_reply_error(struct reader *reader, struct reply_error *error, st
             return fault_set(fault, ISO_E_INVALID, "its error is malformed");
         if (token_equals(&key, "message"))
             reader_next(&value, &error->text);
+        else if (token_equals(&key, "name"))
+            reader_next(&value, &error->name);
         else if (token_equals(&key, "data"))
             error->data = value_of(value.at, (size_t)(reader->at - value.at));
     }
@@ -174,13 +179,32 @@ static void refuse_answer(struct connection *connection, uint64_t number, const 
     fail_delivery(connection, number, text, strlen(text), NULL);
 }
 
+/* The callee has not ended the call, so it hears of that as of a cancellation. */
+static void refuse_part(struct connection *connection, uint64_t number, const struct fault *fault) {
+    if (!pending_replies_find(&connection->pending_replies, number))
+        return;
+    char text[sizeof fault->text + 64];
+    snprintf(text, sizeof text, "the callee's part was refused: %s", fault->text);
+    fail_delivery(connection, number, text, strlen(text), NULL);
+    frame_end(&connection->output.bytes, frame_begin(&connection->output.bytes, FRAME_CANCEL, number), 0);
+}
+
+static int name_failure(struct connection *connection, uint64_t number, const struct token *name,
+                        struct fault *fault) {
+    struct request *call =
+        name->type == TOKEN_STR ? pending_replies_find(&connection->pending_replies, number) : NULL;
+    return call ? call_name_failure(call, (struct identifier){(const char *)name->bytes, name->size}, fault)
+                : 0;
+}
+
 static void handle_reply(struct connection *connection, struct frame *frame) {
     static const char unexplained[] = "the callee failed, and did not say why";
     struct reply_error error = {0};
     struct value reply;
     struct fault fault;
     if (check_header(frame, &fault) || read_reply_error(&frame->rest, &error, &fault) ||
-        read_rest_as_message(frame, &reply, &fault)) {
+        read_rest_as_message(frame, &reply, &fault) ||
+        name_failure(connection, frame->id, &error.name, &fault)) {
         refuse_answer(connection, frame->id, "is invalid", &fault);
         return;
     }
@@ -246,6 +270,27 @@ static size_t handle_report(struct connection *connection, struct frame *frame) 
                                          : reports_on_return(connection, frame->id, last.uint);
 }
 
+static void handle_stream_frame(struct connection *connection, struct frame *frame) {
+    struct token cost = {0};
+    struct value part;
+    struct fault fault;
+    bool is_whole = frame->element_count == frame_element_count((enum frame_kind)frame->kind) &&
+                    (frame->kind != FRAME_READ || reader_expect(&frame->rest, &cost, TOKEN_UINT));
+    if (!is_whole || (frame->kind != FRAME_PART && reader_left(&frame->rest)))
+        refuse_connection(
+            connection,
+            "a frame of kind 10 to 13 is [10, call, part], [11, id, bytes], [12, id] or [13, call]");
+    else if (frame->kind == FRAME_READ)
+        streams_on_read(connection, frame->id, cost.uint);
+    else if (frame->kind == FRAME_CANCEL)
+        streams_on_cancel(connection, frame->id);
+    else if (frame->kind == FRAME_BEGIN)
+        streams_on_begin(connection, frame->id);
+    else if (read_rest_as_message(frame, &part, &fault) ||
+             streams_on_part(connection, frame->id, part, &fault))
+        refuse_part(connection, frame->id, &fault);
+}
+
 size_t frame_handle(struct connection *connection, struct reader body) {
     struct frame frame = {.size = FRAME_PREFIX_SIZE + reader_left(&body), .rest = body};
     size_t output_before = connection->output.bytes.size, work = 0;
@@ -259,6 +304,8 @@ size_t frame_handle(struct connection *connection, struct reader body) {
         handle_reply(connection, &frame);
     } else if (connection->sends_reports && (frame.kind == FRAME_FINISHED || frame.kind == FRAME_RETURN)) {
         return handle_report(connection, &frame);
+    } else if (frame.kind >= FRAME_PART && frame.kind <= FRAME_BEGIN) {
+        handle_stream_frame(connection, &frame);
     } else if (frame.kind == FRAME_SWITCH && connection->channel.rings.memory &&
                !connection->channel.reads_ring) {
         switch_input(connection);
@@ -271,7 +318,7 @@ size_t frame_handle(struct connection *connection, struct reader body) {
 
 bool frame_is_pending_reply(struct connection *connection, struct reader head) {
     struct frame frame = {.rest = head};
-    return read_header(&frame) && frame.kind == FRAME_RESULT &&
+    return read_header(&frame) && (frame.kind == FRAME_RESULT || frame.kind == FRAME_PART) &&
            pending_replies_find(&connection->pending_replies, frame.id);
 }
 
@@ -295,6 +342,8 @@ void frame_refuse(struct connection *connection, struct reader head, struct faul
         refuse_send(connection, &frame, has_address ? &to : NULL, fault);
     } else if (frame.kind == FRAME_RESULT) {
         refuse_answer(connection, frame.id, "was refused", fault);
+    } else if (frame.kind == FRAME_PART) {
+        refuse_part(connection, frame.id, fault);
     } else {
         result_error(&connection->output.bytes, frame.id,
                      &(struct error_map){.code = fault->code, .text = fault->text}, 0);

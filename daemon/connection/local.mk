@@ -17,5 +17,6 @@ isoportd_SOURCES += \
 	daemon/connection/ring_poller.c daemon/connection/ring_poller.h \
 	daemon/connection/slow_reader.c daemon/connection/slow_reader.h \
 	daemon/connection/stopping.c daemon/connection/stopping.h \
+	daemon/connection/streams.c daemon/connection/streams.h \
 	daemon/connection/unfinished.c daemon/connection/unfinished.h \
 	daemon/connection/unread_results.c daemon/connection/unread_results.h

@@ -2,8 +2,10 @@
 
 #include "daemon/connection/reports.h"
 #include "daemon/connection/result.h"
+#include "daemon/connection/streams.h"
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/receive.h"
+#include "daemon/delivery/stream.h"
 #include "daemon/topic/receipt.h"
 #include "proto/frame.h"
 
@@ -14,7 +16,10 @@ enum { MAX_HEADER_SIZE = 128 + 2 * NAME_LIMIT, BURST_CAPACITY = 16 << 10 };
 /* Packs a delivery frame from after its length up to the text of its name, and returns the end. This is a hot
  * path, so the caller reserves MAX_HEADER_SIZE bytes once, and no field checks for room. */
 static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct message *message, uint64_t to,
-                                                     uint64_t call, const struct request *job) {
+                                                     uint64_t call, const struct request *request) {
+    const struct request *job = request && request->job_id ? request : NULL;
+    bool takes_parts = request && request->stream && call_takes_parts(request);
+    unsigned service_keys = (message->trailer_size != 0) + takes_parts;
     at += FRAME_PREFIX_SIZE;
     msgpack_packer *packer = CURSOR_PACKER(&at);
     msgpack_pack_array(packer, frame_element_count(FRAME_DELIVERY));
@@ -30,14 +35,23 @@ static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct m
         msgpack_pack_uint32(packer, message->sender.uid);
         msgpack_pack_uint32(packer, message->sender.pid);
     }
-    if (!message->name_size) {
+    if (!message->name_size && !service_keys) {
         msgpack_pack_nil(packer);
         return at;
     }
     msgpack_pack_map(packer, job ? 3 + job->is_posted + job->is_timed + message->is_captured
                              : message->is_retained ? 3
                              : message->missed      ? 2
-                                                    : 1);
+                                                    : service_keys + (message->name_size != 0));
+    if (message->trailer_size) {
+        struct identifier method = message_method(message);
+        msgpack_pack_str_with_body(packer, "method", strlen("method"));
+        msgpack_pack_str_with_body(packer, method.text, method.size);
+    }
+    if (takes_parts) {
+        msgpack_pack_str_with_body(packer, "stream", strlen("stream"));
+        msgpack_pack_true(packer);
+    }
     if (job) {
         msgpack_pack_str_with_body(packer, "job", strlen("job"));
         msgpack_pack_uint64(packer, job->job_id);
@@ -64,7 +78,8 @@ static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct m
         msgpack_pack_str_with_body(packer, "missed", strlen("missed"));
         msgpack_pack_uint32(packer, message->missed);
     }
-    msgpack_pack_str_with_body(packer, "name", strlen("name"));
+    if (message->name_size)
+        msgpack_pack_str_with_body(packer, "name", strlen("name"));
     return at;
 }
 
@@ -111,7 +126,7 @@ static inline __attribute__((always_inline)) void write_delivery(struct connecti
     struct actor *actor = &connection->client.actor;
     struct buffer *out = &connection->output.bytes;
     uint64_t call = message->call ? connection->delivery_count + 1 : 0;
-    const struct request *job = call && message->call->job_id ? message->call : NULL;
+    const struct request *request = message->call;
     if (call && !pending_replies_add(&connection->pending_replies, actor, message, call)) {
         refuse_for_memory(actor, message);
         return;
@@ -121,9 +136,9 @@ static inline __attribute__((always_inline)) void write_delivery(struct connecti
     if (reserve_header(out)) {
         uint8_t *at = out->data + start;
         if (!message->name_size)
-            at = pack_header(at, message, message->to, call, job);
-        else if (call || message->is_retained || message->missed)
-            at = pack_name(pack_header(at, message, message->to, call, job), message);
+            at = pack_header(at, message, message->to, call, request);
+        else if (call || message->is_retained || message->missed || message->trailer_size)
+            at = pack_name(pack_header(at, message, message->to, call, request), message);
         else
             at = pack_plain_post(at, &connection->last_header, message, message->to);
         out->size = (size_t)(at - out->data);
@@ -143,7 +158,8 @@ static void write_failed_request(struct buffer *out, struct request *request) {
                             .text = request->text ? request->text : fault.text,
                             .to = is_call ? &to : NULL,
                             .data = request->value ? &data : NULL,
-                            .is_undelivered = is_call && !request_was_delivered(request)};
+                            .is_undelivered = is_call && !request_was_delivered(request),
+                            .name = request_error_name(request)};
     result_error(out, request->tag, &map, 0);
 }
 
@@ -204,6 +220,8 @@ static inline __attribute__((always_inline)) enum take_result take_one(struct co
         write_delivery(connection, container_of(mail, struct message, mail));
     else if (mail->kind == MAIL_RESULT)
         write_result(connection, container_of(mail, struct request, mail));
+    else if (mail->kind == MAIL_PARTS)
+        streams_write_parts(connection, call_of_parts(mail));
     else
         finish_blocked_send(connection, container_of(mail, struct blocked_send, mail));
     return taken;

@@ -40,6 +40,7 @@ bool pending_replies_add(struct pending_replies *pending, struct actor *client, 
     if (!node)
         return false;
     node->call = call_detach(message);
+    node->call->callee_tag = id;
     table_add(&pending->table, &node->entry, hash_id(id));
     return true;
 }

@@ -115,11 +115,11 @@ void reports_on_answer(struct connection *connection, uint64_t number, const cha
     actor_report_progress(actor);
 }
 
-/* A job that is finished without an answer is completed, so that a worker that was written for posts works.
- */
-static void complete_if_job(struct connection *connection, uint64_t number) {
+/* A job that is finished without an answer is completed, so that a worker that was written for posts works. A
+ * cancelled call needs no answer either. */
+static void end_unanswered_call(struct connection *connection, uint64_t number) {
     const struct request *call = pending_replies_find(&connection->pending_replies, number);
-    if (call && call->job_id)
+    if (call && (call->job_id || call_is_cancelled(call)))
         call_reply(&connection->client.actor, pending_replies_take(&connection->pending_replies, number),
                    VALUE_NIL);
 }
@@ -131,7 +131,7 @@ size_t reports_on_finished(struct connection *connection, uint64_t first, uint64
     for (struct delivery *delivery = unfinished_seek(unfinished, first);
          delivery != unfinished->end && delivery->number - first < count; delivery++) {
         if (delivery->message && delivery->message->is_call)
-            complete_if_job(connection, delivery->number);
+            end_unanswered_call(connection, delivery->number);
         if (delivery->message)
             finish(connection, delivery);
         work += WORK_PER_DELIVERY;
@@ -154,13 +154,15 @@ static void put_back(struct connection *connection, struct message *message, uin
     struct port *port;
     struct fault fault;
     bool is_whole = !message->has_no_value && (call || !message->is_call);
-    if (!port_find_own(actor, message->to, &port, &fault) && is_whole) {
+    bool has_emitted =
+        call && call->stream && call->stream->has_emitted; /* so the client has seen it after all */
+    if (!port_find_own(actor, message->to, &port, &fault) && is_whole && !has_emitted) {
         actor_return_detached(actor, message, port, call);
         return;
     }
     if (call) {
         fault_format(&fault, ISO_E_CLOSED, "%s went away before it got to the call", actor_title(actor).text);
-        call_refuse(actor, call, &fault, false);
+        call_refuse(actor, call, &fault, has_emitted);
     }
     list_prepend(lost, &message->mail.link);
 }

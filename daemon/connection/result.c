@@ -25,9 +25,12 @@ void result_error(struct buffer *out, uint64_t id, const struct error_map *map, 
     const struct address *to = is_printable(map->to) ? map->to : NULL;
     size_t start = frame_begin(out, FRAME_RESULT, id);
     bool knows_delivery = map->is_undelivered || map->is_delivered;
-    write_map(out, 2U + (to != NULL) + (map->data != NULL) + knows_delivery + map->is_fatal);
+    write_map(out,
+              2U + (to != NULL) + (map->data != NULL) + knows_delivery + map->is_fatal + (map->name != NULL));
     put_text(out, "code", error_name(map->code));
     put_text(out, "message", map->text);
+    if (map->name)
+        put_text(out, "name", map->name);
     if (to) {
         write_text(out, "to");
         if (to->name)

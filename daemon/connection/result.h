@@ -11,6 +11,7 @@ struct error_map {
     const struct value *data;          /* or NULL */
     bool is_undelivered, is_delivered; /* with neither, the map does not say */
     bool is_fatal;
+    const char *name; /* of the callee's failure, or NULL */
 };
 
 /* Begins a successful result. The caller writes the value, and passes the returned offset to frame_end. */

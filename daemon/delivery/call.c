@@ -2,13 +2,12 @@
 
 #include "daemon/actor/membership.h"
 #include "daemon/delivery/send.h"
+#include "daemon/delivery/stream.h"
 #include "proto/utf8.h"
 
-enum { ERROR_TEXT_LIMIT = 3000 }; /* with its envelope, it fits beside a message in one frame */
+#include <stdlib.h>
 
-bool call_has_expired(const struct request *call) {
-    return request_has_ended(call) && clock_now() >= call->deadline.key;
-}
+enum { ERROR_TEXT_LIMIT = 3000 }; /* with its envelope, it fits beside a message in one frame */
 
 /* Releases the callee's lock. If the call was forwarded, tells its membership that the work is done. */
 static void finish_and_unlock(struct actor *callee, struct request *call) {
@@ -21,22 +20,25 @@ static void finish_and_unlock(struct actor *callee, struct request *call) {
 
 bool call_deliver(struct actor *callee, struct message *message) {
     struct request *call = message->call;
-    /* One atomic step decides between delivery and a timeout, so a caller can trust `delivered: false`. */
-    unsigned state = relaxed_load(&call->state);
-    while (!(state & REQUEST_ENDED) &&
-           !atomic_compare_exchange_weak(&call->state, &state, state | REQUEST_DELIVERED)) {
-    }
-    if ((state & REQUEST_ENDED) && call_has_expired(call))
-        return false;
+    /* One atomic step decides between delivery and an end, so a caller can trust `delivered: false`. */
+    unsigned state = atomic_load(&call->state);
+    do {
+        if (state & REQUEST_ENDED)
+            return false;
+        call->callee = callee;
+    } while (!atomic_compare_exchange_weak(&call->state, &state, state | REQUEST_DELIVERED));
     call->membership = message->membership;
     message->membership = NULL;
     list_append(callee->ops->calls_outlive_ports ? &callee->calls : &message->port->calls, &call->link);
     return true;
 }
 
-void call_undeliver(struct message *message, struct request *call) {
-    list_remove(&call->link);
+void call_undeliver(struct actor *callee, struct message *message, struct request *call) {
+    lock_acquire(&call->owner->lock);
     atomic_fetch_and(&call->state, ~(unsigned)REQUEST_DELIVERED);
+    lock_release(&call->owner->lock);
+    lock_scope(&callee->lock);
+    list_remove(&call->link);
     message->call = call;
     message->membership = call->membership;
     call->membership = NULL;
@@ -45,7 +47,7 @@ void call_undeliver(struct message *message, struct request *call) {
 void request_end_with_result(struct request *request, const char *text, size_t text_size,
                              const struct value *value) {
     struct fault fault;
-    int error = value ? check_reply_size(request->owner, *value, &fault) : 0;
+    int error = value ? check_reply_size(request->owner, *value, "reply", &fault) : 0;
     if (error && !text) {
         request_end(request, error, NULL, strdup(fault.text));
         return;
@@ -66,6 +68,8 @@ static void answer(struct actor *callee, struct request *call, const char *text,
     finish_and_unlock(callee, call);
     if (!request_has_ended(call))
         request_end_with_result(call, text, text_size, value);
+    if (call->stream)
+        stream_wake_emitters(call);
     request_release(call);
 }
 
@@ -77,6 +81,14 @@ void call_fail(struct actor *callee, struct request *call, const char *text, siz
                const struct value *data) {
     callee->broker->observer->on_failure(callee, call, ISO_E_FAILED, text, text_size);
     answer(callee, call, text, text_size, data);
+}
+
+int call_name_failure(struct request *call, struct identifier name, struct fault *fault) {
+    int error = identifier_check(name, "failure", fault);
+    if (error)
+        return error;
+    free(call->error_name);
+    return (call->error_name = strndup(name.text, name.size)) ? 0 : fault_no_memory(fault);
 }
 
 void call_exempt_from_close(struct actor *callee, struct request *call) {
@@ -91,26 +103,15 @@ void call_refuse(struct actor *callee, struct request *call, const struct fault 
     if (!was_delivered)
         atomic_fetch_and(&call->state, ~(unsigned)REQUEST_DELIVERED);
     request_end_with_fault(call, fault);
+    stream_wake_emitters(call);
     request_release(call);
 }
 
-/* The newest call is likely to end last, so choosing it spares a search after each of the others. */
-static struct request *find_newest_open(struct actor *callee) {
+bool call_has_waiting_caller(struct actor *callee) {
     lock_scope(&callee->lock);
     list_for_each_reverse (call, &callee->calls, struct request, link)
-        if (!request_has_ended(call))
-            return call;
-    return NULL;
-}
-
-bool call_has_waiting_caller(struct actor *callee) {
-    for (struct request *call; (call = find_newest_open(callee));) {
-        lock_scope(&call->owner->lock);
-        if (!request_has_ended(call)) {
-            call->callee_to_wake = callee;
+        if (!request_has_ended(call) && !call_is_stream(call))
             return true;
-        }
-    }
     return false;
 }
 

@@ -20,6 +20,15 @@ void call_reply(struct actor *callee, struct request *call, struct value value);
 void call_fail(struct actor *callee, struct request *call, const char *text, size_t text_size,
                const struct value *data);
 
+/* Gives a name to the failure that the callee is about to answer with. Returns ISO_E_INVALID unless that is
+ * an identifier. */
+int call_name_failure(struct request *call, struct identifier name, struct fault *fault);
+
+/* Whether nobody waits for the answer any more: the caller has cancelled the call, timed out or gone. */
+static inline bool call_is_cancelled(const struct request *call) {
+    return request_has_ended(call);
+}
+
 /* Keeps the callee's close from ending this call. The runner must answer it before it destroys the callee. */
 void call_exempt_from_close(struct actor *callee, struct request *call);
 
@@ -30,18 +39,15 @@ void call_refuse(struct actor *callee, struct request *call, const struct fault 
 void request_end_with_result(struct request *request, const char *text, size_t text_size,
                              const struct value *value);
 
-/* Whether the call has timed out. If its caller has only cancelled it or gone, it is still delivered. */
-bool call_has_expired(const struct request *call);
-
 /* With the callee's lock held: records that the callee has taken the message's call. Returns false instead if
- * the call expired in the queue. */
+ * the call has ended in the queue. */
 bool call_deliver(struct actor *callee, struct message *message);
 
-/* With the callee's lock held: undoes call_deliver and call_detach, for a call that nobody has seen. */
-void call_undeliver(struct message *message, struct request *call);
+/* With no actor's lock held: undoes call_deliver and call_detach, for a call that nobody has seen. */
+void call_undeliver(struct actor *callee, struct message *message, struct request *call);
 
-/* For the callee's runner: whether a caller still waits for one of its answers. If so, the callee is woken
- * when that call times out or is cancelled. */
+/* For the callee's runner: whether a caller still waits for one of its answers, apart from those of streams.
+ * The callee is woken when a call is cancelled. */
 bool call_has_waiting_caller(struct actor *callee);
 
 /* With no actor's lock held: ends with ISO_E_CLOSED every call on `calls`, a list of the callee or of its

@@ -8,6 +8,7 @@
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/dead_letter.h"
 #include "daemon/delivery/receive.h"
+#include "daemon/delivery/stream.h"
 #include "daemon/delivery/watch.h"
 
 #include <inttypes.h>
@@ -132,6 +133,9 @@ static void drop_names(struct port *port) {
 static void make_unreachable(struct port *port) {
     port_map_remove(&port->owner->broker->ports, port);
     account_refund(port->owner->account, sizeof *port + strlen(port->label) + 1);
+    const struct interface *interface = relaxed_load(&port->interface);
+    if (interface && !port->owner->ops->is_proxy)
+        account_refund(port->owner->account, interface->cost);
     lock_scope(&port->owner->lock);
     relaxed_store(&port->closed, true);
 }
@@ -248,13 +252,16 @@ void actor_close(struct actor *actor, const char *reason, int code, const char *
 
 /* Destruction */
 
-/* Any request that the actor still has, or NULL. Its ports are closed, so its queue holds only results. */
+/* Any request that the actor still has, or NULL. Its ports are closed, so its queue holds no messages. */
 static struct request *any_request(struct actor *actor) {
     lock_scope(&actor->lock);
     struct list *list = !list_is_empty(&actor->requests)         ? &actor->requests
                         : !list_is_empty(&actor->mailbox.normal) ? &actor->mailbox.normal
                                                                  : &actor->results;
-    return list_first(list, struct request, mail.link);
+    struct mail *mail = list_first(list, struct mail, link);
+    return !mail                      ? NULL
+           : mail->kind == MAIL_PARTS ? call_of_parts(mail)
+                                      : container_of(mail, struct request, mail);
 }
 
 static void drop_in_progress(struct actor *actor) {
@@ -287,10 +294,14 @@ void actor_destroy(struct actor *actor) {
     actor_set_state(actor, ACTOR_DESTROYED);
     for (struct list *link; (link = list_pop(&actor->ended_calls));)
         request_release(container_of(link, struct request, link));
+    for (struct request *call; (call = actor->changed_calls);) {
+        actor->changed_calls = call->next_changed;
+        request_release(call);
+    }
     for (struct list *link; (link = list_pop(&actor->mailbox.send_outcomes));)
         blocked_send_free(container_of(link, struct blocked_send, mail.link));
     actor_refund_finished(actor);
-    assert(!actor->mailbox.result_bytes);
+    assert(!actor->mailbox.result_bytes && !actor->mailbox.part_bytes);
     assert(!actor->mailbox.used && !actor->mailbox.queued);
     /* A proxy that has forwarded a deferred send may close before the answer comes. */
     assert(!actor->mailbox.wait_queue_bytes || actor->ops->defer);

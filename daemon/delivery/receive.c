@@ -3,6 +3,8 @@
 #include "daemon/actor/membership.h"
 #include "daemon/delivery/blocked_send.h"
 #include "daemon/delivery/call.h"
+#include "daemon/delivery/method.h"
+#include "daemon/delivery/stream.h"
 
 /* Lets the proxies that found this mailbox full try again. It releases the actor's lock meanwhile.
  *
@@ -54,13 +56,15 @@ static void refund_room(struct actor *actor) {
     lock_acquire(&actor->lock);
 }
 
-/* Records that the runner has the mail. If it is a call that expired in the queue, this frees it instead,
+/* Records that the runner has the mail. If it is a call that has ended in the queue, this frees it instead,
  * which releases the actor's lock meanwhile, and returns false. */
 static bool mark_taken(struct actor *actor, struct mail *mail) {
     if (mail->kind == MAIL_BLOCKED_SEND) {
         actor->blocked_sends--;
         return true;
     }
+    if (mail->kind == MAIL_PARTS)
+        return true;
     if (mail->kind == MAIL_RESULT) {
         struct request *request = container_of(mail, struct request, mail);
         request->is_taken = true;
@@ -85,14 +89,32 @@ static bool mark_taken(struct actor *actor, struct mail *mail) {
     return true;
 }
 
-enum take_result actor_take_mail(struct actor *actor, enum mail_filter filter, bool go_idle,
-                                 struct mail **mail) {
+/* It releases the actor's lock meanwhile. */
+static __attribute__((noinline)) void look_at_changed_calls(struct actor *actor) {
+    struct request *next = actor->changed_calls;
+    actor->changed_calls = NULL;
+    for (struct request *call; (call = next);) {
+        next = call->next_changed;
+        call->has_news = false;
+        lock_release(&actor->lock);
+        stream_wake_emitters(call);
+        if (actor->ops->on_call_change)
+            actor->ops->on_call_change(actor, call);
+        request_release(call);
+        lock_acquire(&actor->lock);
+    }
+}
+
+static inline enum take_result take_locked(struct actor *actor, enum mail_filter filter, bool go_idle,
+                                           struct mail **mail) {
     lock_scope(&actor->lock);
     do {
         if (actor->bytes_to_refund)
             refund_room(actor);
         if (actor->wake_pending) {
             actor->wake_pending = false;
+            if (actor->changed_calls)
+                look_at_changed_calls(actor);
             return TAKE_WOKEN;
         }
         *mail = mailbox_pop(&actor->mailbox, filter, actor->is_saturated, actor->has_paused_ports);
@@ -102,6 +124,38 @@ enum take_result actor_take_mail(struct actor *actor, enum mail_filter filter, b
     actor->scheduled &= !go_idle;
     actor->outcomes_only = filter == SEND_OUTCOMES_ONLY;
     return TAKE_EMPTY;
+}
+
+/* Returns false if the actor's code is not to see the message, which has then been answered or refused. */
+static __attribute__((noinline)) bool passes_interface(struct actor *actor, struct message *message) {
+    struct fault fault;
+    if (message->call && !identity_is_remote(actor->identity) &&
+        identifiers_equal(message_method(message), describe_method)) {
+        call_reply(actor, call_detach(message), interface_value(relaxed_load(&message->port->interface)));
+        actor_detach_message(actor, message);
+        actor_finish_detached(actor, message);
+        return false;
+    }
+    if (!method_check_taken(actor, message, &fault))
+        return true;
+    actor_reject_message(actor, message, &fault);
+    return false;
+}
+
+enum take_result actor_take_mail(struct actor *actor, enum mail_filter filter, bool go_idle,
+                                 struct mail **mail) {
+    enum take_result result = take_locked(actor, filter, go_idle, mail);
+    if (result != TAKE_MAIL || (*mail)->kind != MAIL_MESSAGE)
+        return result;
+    struct message *message = container_of(*mail, struct message, mail);
+    return !message_needs_check(message) || passes_interface(actor, message) ? TAKE_MAIL : TAKE_WOKEN;
+}
+
+bool actor_is_handling(const struct actor *actor) {
+    list_for_each_reverse (message, &actor->in_progress, struct message, mail.link)
+        if (!message->call || !call_is_stream(message->call))
+            return true;
+    return false;
 }
 
 bool actor_has_mail(struct actor *actor) {
@@ -145,6 +199,18 @@ void actor_abandon_message(struct actor *actor, struct message *message, struct 
     actor_abandon_detached(actor, message, loss);
 }
 
+void actor_reject_message(struct actor *actor, struct message *message, const struct fault *fault) {
+    if (message_is_counted(message)) {
+        actor_abandon_message(actor, message, (struct loss){.code = fault->code, .cause = fault->text});
+        return;
+    }
+    struct request *call = call_detach(message);
+    actor->broker->observer->on_failure(actor, call, fault->code, fault->text, strlen(fault->text));
+    if (call)
+        call_refuse(actor, call, fault, false);
+    actor_finish_message(actor, message);
+}
+
 void actor_finish_detached(struct actor *actor, struct message *message) {
     TRACE(actor->broker, on_finish, actor, message);
     count_finished(message);
@@ -169,9 +235,9 @@ void actor_abandon_all_detached(struct actor *actor, struct list *messages, stru
 void actor_return_detached(struct actor *actor, struct message *message, struct port *port,
                            struct request *call) {
     TRACE(actor->broker, on_abandon, actor, message);
-    lock_scope(&actor->lock);
     if (call)
-        call_undeliver(message, call);
+        call_undeliver(actor, message, call);
+    lock_scope(&actor->lock);
     message->holds_slot = false; /* actor_detach_message has released it */
     mailbox_push_front(&actor->mailbox, actor->account, message, port);
 }

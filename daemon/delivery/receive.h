@@ -7,7 +7,7 @@
 
 enum take_result {
     TAKE_MAIL,
-    TAKE_WOKEN, /* actor_wake was called since the last take, so the runner should look at its other work */
+    TAKE_WOKEN, /* there is no mail this time, but the runner should look at its other work and take again */
     TAKE_EMPTY,
 };
 
@@ -25,13 +25,21 @@ bool actor_has_mail(struct actor *actor);
 /* Whether any message waits. Results do not count. */
 bool actor_has_messages(struct actor *actor);
 
-/* The runner calls one of these three for each message that it has taken. Each frees the message's room. */
+/* For the runner, or with the lock of an actor that is not scheduled: whether it has taken a message and not
+ * finished it. Streams do not count, since neither a stop nor a live reload waits for them. */
+bool actor_is_handling(const struct actor *actor);
+
+/* The runner calls one of these four for each message that it has taken. Each frees the message's room. */
 
 /* The message is handled. This frees it. A call that is still attached fails, unless it is a job. */
 void actor_finish_message(struct actor *actor, struct message *message);
 
 /* The post will not be finished, for example because its handler has failed. It becomes a dead letter. */
 void actor_abandon_message(struct actor *actor, struct message *message, struct loss loss);
+
+/* The actor's code has not seen the message, and cannot take it. A call ends with the error, and a post
+ * becomes a dead letter. */
+void actor_reject_message(struct actor *actor, struct message *message, const struct fault *fault);
 
 /* The caller keeps the message, for example until another process says what became of it. */
 void actor_detach_message(struct actor *actor, struct message *message);

@@ -50,10 +50,12 @@ static inline void init(struct request *request, struct actor *owner, enum reque
     request->name[name_size] = '\0';
 }
 
-int request_new(struct actor *owner, enum request_kind kind, const char *name, size_t name_size,
-                struct request **out, struct fault *fault) {
+static inline __attribute__((always_inline)) int create(struct actor *owner, enum request_kind kind,
+                                                        const char *name, size_t name_size,
+                                                        struct identifier method, struct request **out,
+                                                        struct fault *fault) {
     *out = NULL;
-    struct request *request = block_cache_alloc(sizeof *request + name_size + 1);
+    struct request *request = block_cache_alloc(sizeof *request + name_size + 1 + method.size);
     if (!request)
         return fault_no_memory(fault);
     int error = takes_slot(kind) ? slot_reserve(owner, fault) : 0;
@@ -62,9 +64,24 @@ int request_new(struct actor *owner, enum request_kind kind, const char *name, s
         return error;
     }
     init(request, owner, kind, name, name_size);
+    if (method.size) {
+        request->method_size = (uint8_t)method.size;
+        memcpy(request->name + name_size + 1, method.text, method.size);
+    }
     owner->awaited += kind != REQUEST_INTERNAL;
     *out = request;
     return 0;
+}
+
+int request_new(struct actor *owner, enum request_kind kind, const char *name, size_t name_size,
+                struct request **out, struct fault *fault) {
+    return create(owner, kind, name, name_size, (struct identifier){0}, out, fault);
+}
+
+int request_new_call(struct actor *owner, const struct message *message, struct request **out,
+                     struct fault *fault) {
+    return create(owner, REQUEST_CALL, message_name(message), message->name_size, message_method(message),
+                  out, fault);
 }
 
 struct request *request_new_for_proxy(struct actor *proxy, const struct name *name) {
@@ -78,21 +95,113 @@ struct request *request_new_for_proxy(struct actor *proxy, const struct name *na
     return call;
 }
 
-/* One atomic step decides between this and the delivery, as in call_deliver. */
+/* With the owner's lock held: marks a request as ended by somebody other than a callee. Returns the callee
+ * that has taken it, retained, or NULL. A callee ends or gives back its calls under this lock before it goes,
+ * so it still exists. One atomic step decides between this and the delivery, as in call_deliver. */
+static struct actor *mark_cancelled(struct request *request) {
+    assert(lock_is_held(&request->owner->lock));
+    struct actor *callee = NULL;
+    unsigned state = atomic_load(&request->state);
+    do
+        if (!callee && (state & (REQUEST_DELIVERED | REQUEST_ENDED | REQUEST_ANSWERED)) == REQUEST_DELIVERED)
+            callee = actor_retain(request->callee);
+    while (!atomic_compare_exchange_weak(&request->state, &state,
+                                         state | REQUEST_ENDED | (callee ? REQUEST_CANCELLED : 0)));
+    return callee;
+}
+
+void request_tell_callee(struct request *call, struct actor *callee) {
+    lock_acquire(&callee->lock);
+    bool is_news = !actor_is_closed(callee) && !call->has_news;
+    if (is_news) {
+        call->has_news = true;
+        call->next_changed = callee->changed_calls;
+        callee->changed_calls = call;
+    }
+    lock_release(&callee->lock);
+    if (is_news)
+        actor_wake(callee);
+    else
+        request_release(call);
+    actor_release(callee);
+}
+
 bool request_end_for_proxy(struct request *call) {
-    assert(lock_is_held(&call->owner->lock) && !request_has_ended(call));
-    bool was_delivered = atomic_fetch_or(&call->state, REQUEST_ENDED) & REQUEST_DELIVERED;
-    if (call->callee_to_wake)
-        actor_wake(call->callee_to_wake);
-    return was_delivered;
+    assert(!request_has_ended(call));
+    struct actor *callee = mark_cancelled(call);
+    if (callee)
+        request_tell_callee(request_retain(call), callee);
+    return callee || request_was_delivered(call);
 }
 
 void request_release(struct request *request) {
     if (!reference_drop(&request->references))
         return;
     actor_release(request->owner);
-    block_cache_free(request, sizeof *request + request->name_size + 1);
+    if (request->stream || request->error_name) {
+        free(request->stream);
+        free(request->error_name);
+    }
+    block_cache_free(request, sizeof *request + request->name_size + 1 + request->method_size);
 }
+
+/* The reader's side of a stream, as far as it begins and ends with its call */
+
+int request_add_stream(struct request *call, bool has_own_timeout, struct fault *fault) {
+    struct stream *stream = call->stream = malloc(sizeof *stream);
+    if (!stream)
+        return fault_no_memory(fault);
+    *stream = (struct stream){.mail.kind = MAIL_PARTS, .call = call, .has_own_timeout = has_own_timeout};
+    list_init(&stream->mail.link);
+    list_init(&stream->parts);
+    list_init(&stream->emitters);
+    account_charge(call->owner->account, sizeof *stream);
+    return 0;
+}
+
+void stream_set_queued_cost(struct stream *stream, size_t cost) {
+    struct actor *reader = stream->call->owner;
+    assert(lock_is_held(&reader->lock));
+    size_t before = reader->mailbox.part_bytes;
+    reader->mailbox.part_bytes = before - stream->queued_cost + cost;
+    stream->queued_cost = cost;
+    account_update(reader->account, before, reader->mailbox.part_bytes);
+}
+
+void stream_announce_and_unlock(struct stream *stream) {
+    struct actor *reader = stream->call->owner;
+    if (list_is_empty(&stream->mail.link))
+        list_append(&reader->mailbox.normal, &stream->mail.link);
+    actor_schedule_and_unlock(reader, ALL_MAIL);
+}
+
+void request_begin_stream(struct request *call) {
+    struct actor *owner = call->owner;
+    lock_acquire(&owner->lock);
+    if ((atomic_fetch_or(&call->state, REQUEST_STREAMING) & (REQUEST_STREAMING | REQUEST_ENDED))) {
+        lock_release(&owner->lock);
+        return;
+    }
+    if (!call->stream->has_own_timeout)
+        pqueue_remove(&owner->timeouts, &call->deadline);
+    stream_announce_and_unlock(call->stream);
+}
+
+/* The call has ended, so no part can follow. */
+static __attribute__((noinline)) void drop_parts(struct stream *stream) {
+    struct actor *reader = stream->call->owner;
+    DEFINE_LIST(parts);
+    lock_acquire(&reader->lock);
+    list_remove(&stream->mail.link);
+    list_move_all(&parts, &stream->parts);
+    stream_set_queued_cost(stream, 0);
+    lock_release(&reader->lock);
+    list_for_each (part, &parts, struct message, mail.link)
+        message_free(part);
+    account_refund(reader->account, sizeof *stream);
+}
+
+/* Beginning and ending */
 
 void request_begin(struct request *request, uint64_t time) {
     struct actor *owner = request->owner;
@@ -179,16 +288,21 @@ void request_end_with_port(struct request *request, uint64_t port) {
     actor_schedule_and_unlock(owner, ALL_MAIL);
 }
 
-/* With the owner's lock held, for a request that is about to end unanswered: the callee that waits for that,
- * retained, or NULL. A callee ends its calls under this lock before it goes, so it still exists. */
-static struct actor *retain_callee_to_wake(struct request *request) {
-    bool has_one = request->kind == REQUEST_CALL && request->callee_to_wake && !request_has_ended(request);
-    return has_one ? actor_retain(request->callee_to_wake) : NULL;
-}
-
-static void wake_and_release(struct actor *callee) {
-    actor_wake(callee);
-    actor_release(callee);
+void request_abort(struct request *request, int error, const char *text) {
+    struct actor *owner = request->owner;
+    lock_acquire(&owner->lock);
+    if (request_has_ended(request)) {
+        lock_release(&owner->lock);
+        return;
+    }
+    struct actor *callee = mark_cancelled(request);
+    if (callee)
+        request_retain(request);
+    request->text = strdup(text);
+    queue_result(request, error);
+    actor_schedule_and_unlock(owner, ALL_MAIL);
+    if (callee)
+        request_tell_callee(request, callee);
 }
 
 void request_expire_due(struct actor *owner, uint64_t now) {
@@ -200,13 +314,14 @@ void request_expire_due(struct actor *owner, uint64_t now) {
     while (pqueue_min_key(&owner->timeouts) <= now) {
         struct request *request = container_of(owner->timeouts.first, struct request, deadline);
         bool found_no_room = relaxed_load(&request->state) & REQUEST_BLOCKED;
-        struct actor *callee = retain_callee_to_wake(request);
+        struct actor *callee = mark_cancelled(request);
         queue_result(request, !takes_slot(request->kind) ? 0 : found_no_room ? ISO_E_FULL : ISO_E_TIMEOUT);
         if (request->kind == REQUEST_CALL)
             owner->broker->observer->on_timeout(request);
         if (callee) {
+            request_retain(request);
             lock_release(&owner->lock);
-            wake_and_release(callee);
+            request_tell_callee(request, callee);
             lock_acquire(&owner->lock);
         }
     }
@@ -215,13 +330,13 @@ void request_expire_due(struct actor *owner, uint64_t now) {
 
 static __attribute__((noinline)) void cancel(struct request *request) {
     lock_acquire(&request->owner->lock);
-    struct actor *callee = retain_callee_to_wake(request);
     if (request_has_ended(request))
         request->owner->mailbox.result_bytes -= request_result_size(request);
+    struct actor *callee = mark_cancelled(request);
     mark_ended(request);
     lock_release(&request->owner->lock);
     if (callee)
-        wake_and_release(callee);
+        request_tell_callee(request_retain(request), callee);
 }
 
 void request_finish(struct request *request) {
@@ -232,6 +347,8 @@ void request_finish(struct request *request) {
         list_remove(&request->mail.link);
     else
         cancel(request);
+    if (request->stream)
+        drop_parts(request->stream);
     owner->bytes_to_refund += request->charge;
     if (request->value && message_has_blobs(request->value))
         owner->shared_to_refund += message_shared_cost(request->value);
@@ -294,11 +411,16 @@ static void explain_call(const struct request *call, struct fault *fault) {
         snprintf(callee, sizeof callee, "port %" PRIu64, call->port);
     if (call->error == ISO_E_TIMEOUT)
         fault_format(fault, call->error, "%s did not %s within %" PRId64 " ms%s", callee,
-                     delivered ? "answer" : "get to the call", call->timeout_ms,
+                     !delivered             ? "get to the call"
+                     : call_is_stream(call) ? "end its stream"
+                                            : "answer",
+                     call->timeout_ms,
                      (uint64_t)call->timeout_ms == limits->call_timeout ? " (limit call_timeout)" : "");
     else if (call->error == ISO_E_CLOSED)
         fault_format(fault, call->error, "%s went away before it %s", callee,
-                     delivered ? "answered" : "got to the call");
+                     !delivered             ? "got to the call"
+                     : call_is_stream(call) ? "ended its stream"
+                                            : "answered");
     else if (call->error == ISO_E_FULL && delivered)
         fault_format(
             fault, call->error,

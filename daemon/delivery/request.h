@@ -21,6 +21,28 @@ enum request_state {
     REQUEST_DELIVERED = 2, /* the callee has taken the call */
     REQUEST_BLOCKED = 4,   /* the call's message is a blocked send, with the default timeout */
     REQUEST_ANSWERED = 8,  /* the callee has ended the call ahead of its reply, which is therefore not late */
+    REQUEST_CANCELLED = 16, /* the call has ended while its callee had it, and not by that callee's doing */
+    REQUEST_STREAMING = 32, /* the call is known to be a stream */
+};
+
+/* What a call has if its caller takes parts (stream.h). Costs are sums of part_cost. */
+struct stream {
+    struct mail mail; /* in the reader's mailbox, or in no list */
+    struct request *call;
+    bool has_own_timeout;
+    bool is_read_by_handler; /* a runtime sets this if a handler reads it, which a stop would have to wait for
+                              */
+
+    /* Under the reader's lock. */
+    bool callee_waits; /* for room */
+    struct list parts;
+    size_t queued_cost; /* of `parts` */
+    size_t unread_cost; /* of those, and of the parts that the reader has taken and not reported as read */
+    size_t read_cost;   /* of the parts that have been read since the callee was last told */
+
+    /* For the callee's runner. */
+    bool has_emitted;
+    struct list emitters; /* its requests that wait for room */
 };
 
 struct request {
@@ -32,10 +54,13 @@ struct request {
     int error;
     struct message *value; /* the reply, or with an error the callee's data; may be NULL */
     char *text;            /* the callee's error message; may be NULL */
+    char *error_name;      /* see call_name_failure; read it only through request_error_name */
     uint64_t port;         /* the port that was called or found */
 
     bool is_taken;
-    size_t charge;       /* the bytes that the result takes in the owner's mailbox */
+    bool was_searched; /* for the owner's runner, like `by_tag`, which serves to find a request by its tag */
+    bool has_news;     /* it is in its callee's `changed_calls`; under that actor's lock */
+    size_t charge;     /* the bytes that the result takes in the owner's mailbox */
     struct actor *owner; /* retained */
     atomic_uint references;
     atomic_uint state; /* bits of enum request_state */
@@ -47,17 +72,22 @@ struct request {
     /* Moved from a call's message when that is taken; under the callee's lock. */
     struct membership *membership;
     union {
-        struct name *awaited_name;    /* of a lookup; under the registry */
-        struct actor *callee_to_wake; /* of a call, if it ends unanswered; under the owner's lock */
+        struct name *awaited_name; /* of a lookup; under the registry */
+        struct actor *callee;      /* of a call that is delivered and has not ended; under the owner's lock */
+        struct request *awaited_call; /* retained, of work that waits for room in that call's stream */
         uint64_t awaited_job; /* of work that waits for the job with this id; for the owner's runner */
     };
+    uint64_t callee_tag;   /* of a call, for its callee's runner to use */
+    struct stream *stream; /* NULL unless it is a call whose caller takes parts */
+    struct request *next_changed;
+    struct table_entry by_tag;
     uint64_t job_id;  /* of a call that is an attempt at a queue's job; otherwise 0 */
     uint32_t attempt; /* of that job, from 1 */
     bool is_posted;   /* that job came from a post, so its sender expects no result */
     bool is_timed;    /* that attempt fails if it runs past its queue's timeout */
     bool is_captured; /* that job came from a publish, so only administrators see it */
-    uint8_t name_size;
-    char name[]; /* the name that was called or looked up, if any; ends in a NUL */
+    uint8_t name_size, method_size;
+    char name[]; /* the name that was called or looked up, if any, then a NUL, then a call's method */
 };
 
 /* For the owner's runner. */
@@ -69,6 +99,13 @@ int request_after_deferred_work(struct actor *owner, struct request **out, struc
 /* Makes a request that has not begun. */
 int request_new(struct actor *owner, enum request_kind kind, const char *name, size_t name_size,
                 struct request **out, struct fault *fault);
+
+/* Makes a call for the message, which has not begun. */
+int request_new_call(struct actor *owner, const struct message *message, struct request **out,
+                     struct fault *fault);
+
+/* Lets a call that has not begun take parts. */
+int request_add_stream(struct request *call, bool has_own_timeout, struct fault *fault);
 
 /* From now on the request can end. It times out at `time`, which may be NEVER. */
 void request_begin(struct request *request, uint64_t time);
@@ -89,6 +126,11 @@ static inline struct value request_value(const struct request *request) {
     return request->value ? message_value(request->value) : VALUE_NIL;
 }
 
+/* The name that the callee gave to its failure, or NULL. */
+static inline const char *request_error_name(const struct request *request) {
+    return request->error == ISO_E_FAILED ? request->error_name : NULL;
+}
+
 /* Gives the code and a sentence for a result that is an error. The callee's own text, uncut, is in `text`. */
 void request_explain(const struct request *request, struct fault *fault);
 
@@ -99,6 +141,18 @@ void request_end(struct request *request, int error, struct message *value, char
 void request_end_with_port(struct request *request, uint64_t port);
 void request_end_with_copy(struct request *request, struct value value);
 void request_end_with_fault(struct request *request, const struct fault *fault);
+
+/* Ends a request with an error and a copy of `text`, unless it has ended. For a call, that is a cancellation,
+ * and a callee that has the call is told. The result still comes as mail, behind the parts that have been
+ * emitted. */
+void request_abort(struct request *request, int error, const char *text);
+
+/* Marks a call that takes parts as a stream, which has no default timeout. Its reader gets MAIL_PARTS. */
+void request_begin_stream(struct request *call);
+
+/* Has the callee's runner look at a call that it has taken, in actor_take_mail. This takes over a reference
+ * to each of the two. The lock of a proxy may be held. */
+void request_tell_callee(struct request *call, struct actor *callee);
 
 /* Makes a call for a proxy that has the operation `take_result`. The call takes no slot and has no deadline,
  * and once it has ended it counts as expired, so it is never delivered. Returns NULL if out of memory. */
@@ -115,9 +169,22 @@ static inline size_t request_result_size(const struct request *request) {
     return sizeof *request + request->charge;
 }
 
+/* acquire: a callee that sees the end may go away, and whoever ended the call has retained it before. */
 static inline bool request_has_ended(const struct request *request) {
-    return relaxed_load(&request->state) & REQUEST_ENDED;
+    return atomic_load_explicit(&request->state, memory_order_acquire) & REQUEST_ENDED;
 }
+
+static inline bool call_is_stream(const struct request *call) {
+    return relaxed_load(&call->state) & REQUEST_STREAMING;
+}
+
+static inline struct identifier call_method(const struct request *call) {
+    return (struct identifier){call->name + call->name_size + 1, call->method_size};
+}
+
+/* These two are for stream.c, with the reader's lock held. The second queues the stream as mail. */
+void stream_set_queued_cost(struct stream *stream, size_t cost);
+void stream_announce_and_unlock(struct stream *stream);
 
 /* Whether the callee of a call that has ended ever saw it. */
 static inline bool request_was_delivered(const struct request *call) {

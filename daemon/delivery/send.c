@@ -1,5 +1,6 @@
 #include "daemon/delivery/send.h"
 
+#include "daemon/delivery/method.h"
 #include "daemon/delivery/refusal.h"
 
 #include <inttypes.h>
@@ -37,9 +38,9 @@ static inline int check_memory(struct broker *broker, const struct port *to, str
     return daemon_has_room(&broker->account, size) ? 0 : check_memory_past_limit(to->owner, size, fault);
 }
 
-int check_reply_size(struct actor *caller, struct value value, struct fault *fault) {
+int check_reply_size(struct actor *caller, struct value value, const char *noun, struct fault *fault) {
     size_t size = (size_t)value.size + value.referenced_size;
-    int error = check_size_limit(caller->broker, value, "reply", fault);
+    int error = check_size_limit(caller->broker, value, noun, fault);
     if (error || daemon_has_room(&caller->broker->account, size))
         return error;
     return check_memory_past_limit(caller, size, fault);
@@ -168,8 +169,10 @@ static inline const struct name *addressed_name(struct destination to) {
 }
 
 static inline struct message *build_message(struct identity sender, struct port *port, struct value value,
-                                            const char *name, size_t name_size) {
-    struct message *message = message_new(value, name, name_size);
+                                            const char *name, size_t name_size, struct identifier method) {
+    struct message *message = __builtin_expect(method.size, 0)
+                                  ? message_new_with_method(value, name, name_size, method)
+                                  : message_new(value, name, name_size);
     if (!message)
         return NULL;
     message->port = port;
@@ -186,6 +189,8 @@ static inline __attribute__((always_inline)) int prepare(struct actor *sender, c
     struct destination to = {port, NULL};
     bool has_quota = account_is_quota(sender->account);
     int error = check_size_limit(sender->broker, send->value, "message", fault);
+    if (!error && send->method.text && send->method.text != describe_method.text)
+        error = identifier_check(send->method, "method", fault);
     if (!error && has_quota)
         error = account_check(sender->account, sizeof(struct message) + send->value.size, fault);
     if (error || (!port && (error = address_resolve(sender, &send->to, &to, fault))) ||
@@ -193,9 +198,10 @@ static inline __attribute__((always_inline)) int prepare(struct actor *sender, c
         return error;
     const struct name *name = addressed_name(to);
     struct message *message =
-        port ? build_message(sender->identity, port, send->value, send->to.name, send->to.name_size)
+        port ? build_message(sender->identity, port, send->value, send->to.name, send->to.name_size,
+                             send->method)
              : build_message(sender->identity, to.port, send->value, name ? name->text : NULL,
-                             name ? name->size : 0);
+                             name ? name->size : 0, send->method);
     if (!message)
         return fault_no_memory(fault);
     if (has_quota)
@@ -243,26 +249,37 @@ int send_post(struct actor *sender, const struct send *send, struct blocked_send
               struct fault *fault) {
     struct send_attempt attempt;
     *blocked = NULL;
-    if (prepare(sender, send, NULL, &attempt, fault) || deliver(&attempt, blocked, fault))
+    if (prepare(sender, send, NULL, &attempt, fault) ||
+        (message_needs_check(attempt.message) &&
+         method_check_sent(attempt.message, SEND_POST, &(bool){false}, fault)) ||
+        deliver(&attempt, blocked, fault))
         return send_fail(sender, send, attempt.message, false, fault);
     return 0;
 }
 
-static int deliver_call(struct send_attempt *attempt, struct request **out, struct blocked_send **blocked,
-                        struct fault *fault) {
+static int deliver_call(struct send_attempt *attempt, bool takes_parts, struct request **out,
+                        struct blocked_send **blocked, struct fault *fault) {
     struct message *message = attempt->message;
+    bool streams = false;
     int error =
-        request_new(attempt->sender, REQUEST_CALL, message_name(message), message->name_size, out, fault);
-    if (error)
+        message_needs_check(message)
+            ? method_check_sent(message, takes_parts ? SEND_CALL_FOR_PARTS : SEND_CALL, &streams, fault)
+            : 0;
+    if (error || (error = request_new_call(attempt->sender, message, out, fault)))
         return error;
     struct request *call = *out;
-    int64_t call_timeout = (int64_t)attempt->sender->broker->limits.call_timeout;
+    if (takes_parts && (error = request_add_stream(call, attempt->has_own_timeout, fault))) {
+        request_finish(call);
+        return error;
+    }
+    int64_t call_timeout = streams ? TIMEOUT_FOREVER : (int64_t)attempt->sender->broker->limits.call_timeout;
     call->port = message->to;
     call->timeout_ms = attempt->has_own_timeout ? attempt->timeout_ms : call_timeout;
-
     call->mail.mark = message->mail.mark;
     call->began = clock_coarse();
     request_begin(call, deadline_after(clock_now(), call->timeout_ms));
+    if (streams)
+        request_begin_stream(call);
     message->call = request_retain(call);
     message->is_call = true;
     if ((error = deliver(attempt, blocked, fault))) {
@@ -276,7 +293,8 @@ int send_call(struct actor *sender, const struct send *send, struct request **ca
               struct blocked_send **blocked, struct fault *fault) {
     struct send_attempt attempt;
     *blocked = NULL;
-    if (!prepare(sender, send, NULL, &attempt, fault) && !deliver_call(&attempt, call, blocked, fault))
+    if (!prepare(sender, send, NULL, &attempt, fault) &&
+        !deliver_call(&attempt, send->takes_parts, call, blocked, fault))
         return 0;
     *call = NULL;
     return send_fail(sender, send, attempt.message, true, fault);
@@ -288,10 +306,10 @@ int send_from_daemon(struct broker *broker, struct identity sender, uint64_t por
     if (!port)
         return ISO_E_CLOSED;
     const struct name *name = port->proxy_name;
-    struct send_attempt attempt = {
-        .message = build_message(sender, port, value, name ? name->text : NULL, name ? name->size : 0),
-        .class = class,
-        .has_own_timeout = true};
+    struct send_attempt attempt = {.message = build_message(sender, port, value, name ? name->text : NULL,
+                                                            name ? name->size : 0, (struct identifier){0}),
+                                   .class = class,
+                                   .has_own_timeout = true};
     struct fault fault;
     int answer = attempt.message ? offer(&attempt, NULL, &fault) : ISO_E_LIMIT;
     if (answer)

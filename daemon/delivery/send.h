@@ -16,10 +16,12 @@ enum if_full {
 
 struct send {
     struct address to;
+    struct identifier method; /* its `text` is NULL for none */
     struct value value;
     int64_t timeout_ms; /* to wait for room and any reply; may be TIMEOUT_DEFAULT or TIMEOUT_FOREVER */
     uint64_t bounce;    /* 0, or the sender's port that gets the message back if it becomes a dead letter */
     bool optional;      /* a post to a name that nobody holds succeeds */
+    bool takes_parts;   /* the call may be a stream (stream.h) */
     bool is_local_only; /* as in struct message */
     enum if_full if_full;
 };
@@ -55,5 +57,5 @@ int send_from_daemon(struct broker *broker, struct identity sender, uint64_t por
  * copy. `noun` is what the error calls the value. */
 int check_message_size(struct broker *broker, struct value value, const char *noun, struct fault *fault);
 
-/* Does what check_message_size does, for a reply to `caller`. Hold no actor's lock. */
-int check_reply_size(struct actor *caller, struct value value, struct fault *fault);
+/* Does what check_message_size does, for a reply or a part for `caller`. Hold no actor's lock. */
+int check_reply_size(struct actor *caller, struct value value, const char *noun, struct fault *fault);

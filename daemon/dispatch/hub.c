@@ -148,10 +148,21 @@ void hub_dispatch_and_unlock(struct actor *actor) {
         blocked_sends_report(&ended);
 }
 
+/* The members of a pool may differ while they are upgraded one by one, and the newest then speaks for all. */
+static void update_interface(struct hub *hub) {
+    bool is_pool = hub_ops(hub)->members_hold_name && !hub_is_queue(hub) && !hub_ops(hub)->is_topic;
+    struct port *newest = is_pool && !list_is_empty(&hub->members)
+                              ? container_of(hub->members.previous, struct member, hub_link)->port
+                              : NULL;
+    port_set_interface(hub->port, newest ? relaxed_load(&newest->interface) : NULL);
+    hub->port->has_unknown_interface = is_pool ? !newest : !hub_ops(hub)->members_hold_name;
+}
+
 /* A provided name and a queue keep messages for their next member. Any other hub needs a member that is not
  * stopping. */
 void hub_update_and_unlock(struct hub *hub) {
     assert(registry_is_held(hub->actor.broker));
+    update_interface(hub);
     bool accepts = !hub->refusal_code && (hub->provider || hub_is_queue(hub) || hub->by_load.first);
     actor_set_state(&hub->actor, !accepts            ? ACTOR_REFUSING
                                  : hub->is_deferring ? ACTOR_DEFERRING

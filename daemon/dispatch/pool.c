@@ -90,7 +90,7 @@ static bool forward_to_least_loaded(struct hub *hub, const struct message *messa
 
 bool pool_dispatch_one(struct hub *hub) {
     struct message *message = hub->port->first;
-    if (message->call && call_has_expired(message->call)) {
+    if (message->call && call_is_cancelled(message->call)) {
         request_release(message->call);
         message_free(hub_pop(hub));
         return true;

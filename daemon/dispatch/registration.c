@@ -114,13 +114,58 @@ static int assign_or_join(struct name *name, struct port *port, const struct reg
     return error;
 }
 
-int name_register(struct port *port, const struct registration *registration, struct fault *fault) {
+/* Interfaces. A topic's posts and a queue's jobs have no method, so a port with an interface could take none.
+ */
+
+static bool carries_no_methods(const struct hub *hub) {
+    return hub && (hub->kind == NAME_TOPIC || hub_is_queue(hub));
+}
+
+static int check_interface(struct port *port, const struct interface *wanted, const struct name *name,
+                           enum name_kind kind, struct fault *fault) {
+    const struct interface *present = relaxed_load(&port->interface);
+    if (wanted && present && wanted->fingerprint != present->fingerprint)
+        return fault_set(fault, ISO_E_INVALID,
+                         "that port has another interface already; open a port for each");
+    if ((wanted || present) && (kind == NAME_TOPIC || carries_no_methods(name_hub(name))))
+        return fault_set(fault, ISO_E_INVALID,
+                         "a port with an interface cannot join the %s \"%s\", whose messages have no methods",
+                         kind == NAME_TOPIC ? "topic" : name_kinds[name_hub(name)->kind], name->text);
+    if (!wanted || present)
+        return 0;
+    list_for_each (member, &port->memberships, struct member, membership.port_link)
+        if (carries_no_methods(member->hub))
+            return fault_set(
+                fault, ISO_E_INVALID,
+                "that port has joined the %s \"%s\", whose messages have no methods; open another "
+                "for the interface",
+                name_kinds[member->hub->kind], member->hub->name->text);
+    return account_check(port->owner->account, wanted->cost, fault);
+}
+
+static void set_interface(struct port *port, struct interface *interface) {
+    lock_scope(&port->owner->lock);
+    port_set_interface(port, interface);
+}
+
+/* The port has its interface before anybody can find it by the name. */
+static int register_with_interface(struct name *name, struct port *port, const struct registration *wanted,
+                                   struct interface *interface, struct fault *fault) {
+    int error = check_interface(port, interface, name, wanted->kind, fault);
+    if (error || !interface || relaxed_load(&port->interface))
+        return error ? error : assign_or_join(name, port, wanted, fault);
+    set_interface(port, interface);
+    if ((error = assign_or_join(name, port, wanted, fault)))
+        set_interface(port, NULL);
+    else
+        account_charge(port->owner->account, interface->cost);
+    return error;
+}
+
+static int register_valid_name(struct port *port, const struct registration *registration,
+                               struct interface *interface, struct fault *fault) {
     struct actor *owner = port->owner;
     struct broker *broker = owner->broker;
-    int error = (registration->kind == NAME_TOPIC ? name_check_pattern : name_check)(
-        registration->name, registration->name_size, fault);
-    if (error)
-        return error;
     registry_scope(broker);
     if (relaxed_load(&port->closed))
         return port_not_open(port->id, fault);
@@ -130,11 +175,23 @@ int name_register(struct port *port, const struct registration *registration, st
                          "); unregister some or raise it",
                          actor_title(owner).text, broker->limits.ports);
     struct name *name;
-    if ((error = account_check(owner->account, sizeof *name + registration->name_size, fault)) ||
-        (error = name_pin(broker, registration->name, registration->name_size, &name, fault)))
+    int error = account_check(owner->account, sizeof *name + registration->name_size, fault);
+    if (error || (error = name_pin(broker, registration->name, registration->name_size, &name, fault)))
         return error;
-    error = assign_or_join(name, port, registration, fault);
+    error = register_with_interface(name, port, registration, interface, fault);
     name_unpin(broker, name);
+    return error;
+}
+
+int name_register(struct port *port, const struct registration *registration, struct fault *fault) {
+    struct interface *interface = NULL;
+    int error = (registration->kind == NAME_TOPIC ? name_check_pattern : name_check)(
+        registration->name, registration->name_size, fault);
+    if (!error && registration->interface.data)
+        error = interface_parse(&port->owner->broker->names, registration->interface, &interface, fault);
+    if (!error)
+        error = register_valid_name(port, registration, interface, fault);
+    interface_release(interface);
     return error;
 }
 

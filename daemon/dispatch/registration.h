@@ -11,6 +11,7 @@ struct registration {
     uint32_t concurrency;
     bool reports_misses;          /* for a topic: this member wants miss reports (daemon/topic/misses.h) */
     bool has_default_concurrency; /* the user did not choose `concurrency`, so a queue uses 1 */
+    struct value interface; /* a valid message that gives the port its interface; `data` is NULL for none */
 };
 
 /* What lets an actor register a name that is not free. Either field may be NULL. */

@@ -103,17 +103,3 @@ void isolate_fail_message(struct isolate *isolate, struct message *message,
     abandon(isolate, message, loss_for_failed_handler(&cause, error->text, error->text_size), error->text,
             error->text_size);
 }
-
-void isolate_reject_message(struct isolate *isolate, struct message *message, const struct fault *fault) {
-    struct actor *actor = &isolate->actor;
-    size_t size = strlen(fault->text);
-    struct request *call = call_detach(message);
-    if (!call) {
-        abandon(isolate, message, (struct loss){.code = fault->code, .cause = fault->text}, fault->text,
-                size);
-        return;
-    }
-    actor->broker->observer->on_failure(actor, call, fault->code, fault->text, size);
-    call_refuse(actor, call, fault, false);
-    actor_finish_message(actor, message);
-}

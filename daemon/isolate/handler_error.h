@@ -25,6 +25,3 @@ void isolate_fail_message(struct isolate *isolate, struct message *message,
 /* Answers a call with `failed`. Only an administrator or an isolate learns the folders of scripts from the
  * text or the data. `failure` needs no traceback. */
 void isolate_fail_call(struct isolate *isolate, struct request *call, const struct handler_error *failure);
-
-/* Fails and frees a message that the isolate's code has not seen, and cannot take. */
-void isolate_reject_message(struct isolate *isolate, struct message *message, const struct fault *fault);

@@ -2,6 +2,7 @@
 
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/receive.h"
+#include "daemon/delivery/stream.h"
 #include "daemon/isolate/end.h"
 #include "daemon/isolate/socket.h"
 #include "daemon/store/held.h"
@@ -154,7 +155,7 @@ static void pause_named_ports(struct actor *actor, bool pauses) {
 }
 
 static bool has_drained(struct isolate *isolate) {
-    return list_is_empty(&isolate->actor.in_progress) && !call_has_waiting_caller(&isolate->actor) &&
+    return !actor_is_handling(&isolate->actor) && !call_has_waiting_caller(&isolate->actor) &&
            !(isolate->runtime->delays_reload && isolate->runtime->delays_reload(isolate));
 }
 
@@ -209,6 +210,8 @@ enum reload_action reload_advance(struct isolate *isolate) {
         socket_driver_of(isolate)->reclaim_lent(isolate->sockets);
     if (actor->has_paused_ports != (step != RELOAD_NONE))
         pause_named_ports(actor, step != RELOAD_NONE);
+    if (step == RELOAD_DRAINING)
+        streams_close_for_handlers(actor, "the isolate that reads the stream is being reloaded");
     if (step != RELOAD_DRAINING || !has_drained(isolate))
         return step == RELOAD_FROZEN ? RELOAD_STAY_FROZEN : RELOAD_RUN_ON;
     relaxed_store(&isolate->reload_step, RELOAD_SNAPSHOTTING);

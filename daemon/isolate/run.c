@@ -2,6 +2,7 @@
 
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/receive.h"
+#include "daemon/delivery/stream.h"
 #include "daemon/isolate/answer.h"
 #include "daemon/isolate/control.h"
 #include "daemon/isolate/end.h"
@@ -194,7 +195,7 @@ static bool may_end_when_empty(struct isolate *isolate) {
     /* Its ports refuse messages, so only an awaited result could still resume an unfinished event. */
     if (!actor->awaited)
         return !hook_awaits_notification(isolate);
-    return relaxed_load(&isolate->phase) != PHASE_STOP_HOOK && list_is_empty(&actor->in_progress) &&
+    return relaxed_load(&isolate->phase) != PHASE_STOP_HOOK && !actor_is_handling(actor) &&
            !call_has_waiting_caller(actor) &&
            !(isolate->runtime->delays_stop && isolate->runtime->delays_stop(isolate));
 }
@@ -255,6 +256,8 @@ static bool advance(struct isolate *isolate) {
         start(isolate);
         return true;
     }
+    if (relaxed_load(&isolate->is_stopping))
+        streams_close_for_handlers(actor, "the isolate that reads the stream is stopping");
     if (!is_halted && (relaxed_load(&isolate->reload_step) || actor->has_paused_ports)) {
         enum reload_action action = reload_advance(isolate);
         if (action == RELOAD_RUN_HOOK) {

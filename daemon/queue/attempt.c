@@ -153,6 +153,8 @@ void attempt_take_result(struct request *call, int error, struct message *value,
     struct queue *queue = queue_of(call->owner);
     lock_acquire(queue_lock(queue));
     struct job *job = request_has_ended(call) ? NULL : job_of(call);
+    if (job)
+        atomic_fetch_or(&call->state, REQUEST_ANSWERED);
     bool was_delivered = job && job_end_call(job);
     if (job && !error) {
         job_set_result(job, value);
@@ -177,7 +179,7 @@ static bool claim(const struct job_completion *completion, struct list *tasks, c
     struct request *call = completion->call;
     struct queue *queue = queue_of(call->owner);
     struct fault fault;
-    int error = check_reply_size(call->owner, completion->result, &fault);
+    int error = check_reply_size(call->owner, completion->result, "reply", &fault);
     struct message *copy = error ? NULL : message_new(completion->result, NULL, 0);
     if (!copy)
         attempt_take_result(call, ISO_E_LIMIT, NULL, error ? strdup(fault.text) : NULL);

@@ -127,7 +127,7 @@ void intake_adopt(struct hub *hub, struct list *messages) {
     struct queue *queue = queue_of(&hub->actor);
     lock_scope(queue_lock(queue));
     list_for_each_reverse (message, messages, struct message, mail.link) {
-        if (queue->is_closed || !message_is_counted(message) ||
+        if (queue->is_closed || !message_is_counted(message) || message_method(message).size ||
             check_durable_value(message_value(message), &(struct fault){0}))
             continue;
         message->port = queue->intake_port;

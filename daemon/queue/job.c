@@ -1,6 +1,7 @@
 #include "daemon/queue/job.h"
 
 #include "daemon/base/block_cache.h"
+#include "daemon/delivery/stream.h"
 
 struct job *job_new(struct queue *queue, uint64_t id, uint32_t attempt) {
     struct job *job = block_cache_alloc(sizeof *job);
@@ -22,6 +23,7 @@ void job_free(struct job *job) {
     if (job->call)
         request_release(job->call);
     message_free(job->result);
+    message_free(job->progress);
     free(job->error);
     block_cache_free(job, sizeof *job);
 }
@@ -33,7 +35,8 @@ bool job_is_running(struct queue *queue, uint64_t id) {
 }
 
 static size_t memory_of(const struct job *job) {
-    return sizeof *job + sizeof(struct request) + (job->result ? message_own_cost(job->result) : 0);
+    return sizeof *job + sizeof(struct request) + (job->result ? message_own_cost(job->result) : 0) +
+           (job->progress ? message_own_cost(job->progress) : 0);
 }
 
 static void set_job_bytes(struct queue *queue, size_t bytes) {
@@ -74,6 +77,36 @@ void job_set_result(struct job *job, struct message *result) {
     size_t others = job->queue->job_bytes - memory_of(job);
     job->result = result;
     set_job_bytes(job->queue, others + memory_of(job));
+}
+
+int job_take_progress(struct request *call, struct value part, struct fault *fault) {
+    struct queue *queue = queue_of(call->owner);
+    int error = check_durable_value(part, fault);
+    if (error)
+        return error;
+    struct message *progress = message_new(part, NULL, 0);
+    if (!progress)
+        return fault_no_memory(fault);
+    lock_scope(queue_lock(queue));
+    if (request_has_ended(call)) {
+        message_free(progress);
+        return stream_refuse_cancelled(fault);
+    }
+    struct job *job = job_of(call);
+    size_t others = queue->job_bytes - memory_of(job);
+    message_free(job->progress);
+    job->progress = progress;
+    set_job_bytes(queue, others + memory_of(job));
+    return 0;
+}
+
+void job_put_progress(struct queue *queue, uint64_t id, struct buffer *out) {
+    lock_scope(queue_lock(queue));
+    const struct job *job = job_find(queue, id);
+    if (!job || !job->progress)
+        return;
+    write_text(out, "progress");
+    value_flatten(out, message_value(job->progress));
 }
 
 bool job_end_call(struct job *job) {

@@ -24,7 +24,8 @@ struct job {
     bool is_captured;
     struct request *call; /* retained, and its `tag` points back here; NULL once the attempt has ended */
     uint64_t started;
-    uint64_t worker; /* the id of the actor that it was last dispatched to */
+    uint64_t worker;          /* the id of the actor that it was last dispatched to */
+    struct message *progress; /* the last part that its worker has emitted in this attempt, or NULL */
 
     /* In the state JOB_ENDING, in which the job also holds a reference to its queue. */
     struct disk_task task;
@@ -62,6 +63,12 @@ void job_set_state(struct job *job, enum job_state state);
 
 /* Gives the job a result to hold until it is committed. */
 void job_set_result(struct job *job, struct message *result);
+
+/* A queue's operation take_part, which makes the part the job's progress. */
+int job_take_progress(struct request *call, struct value part, struct fault *fault);
+
+/* Appends the key `progress` and its value, if the job is running and has one. */
+void job_put_progress(struct queue *queue, uint64_t id, struct buffer *out);
 
 /* Ends the job's call, so that a later answer is ignored. Returns whether a worker has taken the call. */
 bool job_end_call(struct job *job);

@@ -154,6 +154,8 @@ static bool put_fields(struct database *database, const struct job_record *job, 
     if (job->stored.place == PLACE_DELAYED)
         put_number(out, "due_ms", job->due_ms);
     put_column(out, "error", job->error);
+    if (job->stored.place == PLACE_READY)
+        job_put_progress(job->stored.queue, job->stored.id, out);
     if (job->stored.place == PLACE_FAILED)
         put_value(database, &job->stored, "message", job_record_seed(job->stored.id, job->name), out);
     return job->stored.place != PLACE_DONE ||

@@ -4,6 +4,8 @@
 
 #include "daemon/actor/deferred.h"
 #include "daemon/connection/connection.h"
+#include "daemon/delivery/receive.h"
+#include "daemon/delivery/stream.h"
 #include "daemon/disk/disk.h"
 #include "daemon/service/supervisor/supervisor.h"
 #include "daemon/store/store.h"
@@ -39,7 +41,7 @@ bool drain_isolate_is_busy(struct isolate *isolate) {
         return has_work || actor->mailbox.used || relaxed_load(&isolate->phase) < PHASE_RUNNING;
     /* Outside a handler, work can go on only if the isolate awaits a result, a timer or the disk. */
     bool awaits = actor->awaited || (isolate->store && store_is_writing(isolate->store));
-    return !list_is_empty(&actor->in_progress) || actor->blocked_sends || (has_work && awaits);
+    return actor_is_handling(actor) || actor->blocked_sends || (has_work && awaits);
 }
 
 /* A client that keeps sending is always scheduled, so its runner reports what only the runner can see. A
@@ -53,9 +55,13 @@ bool drain_client_is_busy(struct actor *client, bool counts_results) {
            (client->scheduled && client->mailbox.used) || owes_reply(client);
 }
 
+/* A stream may never end by itself, so it is ended here if the stop would wait for it. */
 static bool is_busy(struct actor *actor) {
-    return actor_is_isolate(actor) ? drain_isolate_is_busy(isolate_of(actor))
-                                   : drain_client_is_busy(actor, false);
+    bool has_work = actor_is_isolate(actor) ? drain_isolate_is_busy(isolate_of(actor))
+                                            : drain_client_is_busy(actor, false);
+    if (has_work)
+        streams_close_all(actor, "the daemon is stopping");
+    return has_work;
 }
 
 static bool find_busy(struct drain *drain, struct table *actors) {

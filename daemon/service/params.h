@@ -7,6 +7,8 @@
 
 #define PARAMS(X)                        \
     X(timeout_ms, PARAM_TIMEOUT)         \
+    X(method, PARAM_TEXT)                \
+    X(stream, PARAM_FLAG)                \
     X(bounce, PARAM_PORT)                \
     X(optional, PARAM_FLAG)              \
     X(publish, PARAM_FLAG)               \
@@ -29,6 +31,7 @@
     X(force, PARAM_FLAG)                 \
     X(grants, PARAM_MESSAGE)             \
     X(id, PARAM_NUMBER)                  \
+    X(interface, PARAM_MESSAGE)          \
     X(isolate, PARAM_PORT)               \
     X(keep_ms, PARAM_NUMBER)             \
     X(key, PARAM_TEXT)                   \

@@ -301,7 +301,12 @@ int publish_if_topic(struct actor *sender, const struct send *send, enum post_mo
                      struct blocked_send **blocked, struct fault *fault) {
     struct send checked = *send;
     checked.optional = mode == POST_PLAIN;
-    if (checked.optional && !is_optional_publish(sender, &checked))
+    if (send->method.text && mode != POST_PLAIN) {
+        *blocked = NULL;
+        fault_format(fault, ISO_E_INVALID, "a publish cannot name a method, since topics have none");
+        return send_fail(sender, send, NULL, false, fault);
+    }
+    if (checked.optional && (send->method.text || !is_optional_publish(sender, &checked)))
         return send_post(sender, send, blocked, fault);
     struct send_attempt attempt = {0};
     *blocked = NULL;

@@ -172,7 +172,7 @@ static bool push_message(lua_State *L, const struct message *message) {
 static void reject_too_large(lua_State *L, struct message *message) {
     struct fault fault;
     codec_explain_too_large(L, message_value(message), "a message", &fault);
-    isolate_reject_message(script_isolate(L), message, &fault);
+    actor_reject_message(script_actor(L), message, &fault);
 }
 
 static int collect_reply(lua_State *L) {

@@ -1,9 +1,9 @@
 #include "daemon/service/config/field.h"
 
 #include "daemon/actor/name.h"
+#include "daemon/base/spelling.h"
 #include "proto/units.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <search.h>
@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-enum { MAX_KEY_SIZE = 32, EXCERPT_SIZE = 80 };
+enum { EXCERPT_SIZE = 80 };
 
 struct seen_name {
     const char *kind, *path;
@@ -156,26 +156,14 @@ void field_check_unique(const struct config_field *field, const char *kind, cons
                        (*first)->position.column);
 }
 
-/* The Levenshtein distance, ignoring the case of `given`. */
-static size_t edit_distance(const char *given, const char *key) {
-    size_t size = strnlen(key, MAX_KEY_SIZE), row[MAX_KEY_SIZE + 1];
-    for (size_t column = 0; column <= size; column++)
-        row[column] = column;
-    for (size_t at = 0; given[at] && at < EXCERPT_SIZE; at++) {
-        size_t diagonal = row[0]++;
-        for (size_t column = 1; column <= size; column++) {
-            size_t changed = diagonal + (tolower((uint8_t)given[at]) != key[column - 1]);
-            diagonal = row[column];
-            row[column] = MIN(changed, MIN(diagonal, row[column - 1]) + 1);
-        }
-    }
-    return row[size];
+static size_t distance_to_key(const char *given, const char *key) {
+    return edit_distance(given, strlen(given), key, strlen(key));
 }
 
 static const char *nearest_key(const char *given, const char *const *keys) {
     const char *best = *keys;
     for (; *keys; keys++)
-        if (edit_distance(given, *keys) < edit_distance(given, best))
+        if (distance_to_key(given, *keys) < distance_to_key(given, best))
             best = *keys;
     return best;
 }
@@ -205,7 +193,7 @@ static struct choice_list join_choices(const char *const *words) {
 
 static void fail_unknown_key(const struct config_field *member, const char *const *keys) {
     const char *given = member->json->string, *best = nearest_key(given, keys);
-    if (edit_distance(given, best) <= strlen(best) / 2)
+    if (distance_to_key(given, best) <= strlen(best) / 2)
         field_fail_key(member, "unknown key; did you mean \"%s\"?", best);
     else
         field_fail_key(member, "unknown key; the nearest is \"%s\", and a key here is %s", best,

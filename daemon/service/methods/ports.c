@@ -1,4 +1,5 @@
 /* The methods for ports, names, retained values and watches. */
+#include "daemon/delivery/describe.h"
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/lookup.h"
 #include "daemon/delivery/watch.h"
@@ -35,7 +36,8 @@ static int read_registration(const union params *params, struct registration *ou
                                  NAME_SINGLE,
                                  (uint32_t)concurrency->uint,
                                  param_flag(&params->report_misses, false),
-                                 is_default};
+                                 is_default,
+                                 value_of(params->interface.bytes, params->interface.size)};
     if (param_is_given(kind) && !name_kind_parse((const char *)kind->bytes, kind->size, &out->kind))
         return fault_set(fault, ISO_E_INVALID,
                          "register: the kind must be single, pool or topic, not \"%.*s\"",
@@ -76,6 +78,16 @@ static int lookup(struct invocation *invocation) {
     return error;
 }
 
+static int describe(struct invocation *invocation) {
+    const union params *params = &invocation->params;
+    if (param_is_given(&params->name) == param_is_given(&params->port))
+        return fault_set(invocation->fault, ISO_E_INVALID,
+                         "describe needs either the param name or the param port");
+    struct address to = {params->port.uint, (const char *)params->name.bytes, params->name.size};
+    return describe_begin(invocation->caller, &to, param_timeout(&params->timeout_ms, TIMEOUT_DEFAULT),
+                          &invocation->pending, invocation->fault);
+}
+
 static int retained(struct invocation *invocation) {
     const union params *params = &invocation->params;
     struct retained_query query = {(const char *)params->name.bytes, params->name.size,
@@ -102,11 +114,13 @@ const struct method port_methods[] = {
     {{"open", 0, PARAM(label)}, open_port, NEED_ANY_RULE},
     {{"close", PARAM(port), 0}, close_port, NEED_NOTHING},
     {{"register", PARAM(name) | PARAM(port),
-      PARAM(kind) | PARAM(concurrency) | PARAM(default_concurrency) | PARAM(report_misses)},
+      PARAM(kind) | PARAM(concurrency) | PARAM(default_concurrency) | PARAM(report_misses) |
+          PARAM(interface)},
      register_name,
      NEED_TO_JOIN},
     {{"unregister", PARAM(name), PARAM(port)}, unregister_name, NEED_TO_LEAVE},
     {{"lookup", PARAM(name), PARAM(wait_ms)}, lookup, NEED_SEND},
+    {{"describe", 0, PARAM(name) | PARAM(port) | PARAM(timeout_ms)}, describe, NEED_SEND},
     {{"retained", PARAM(name), PARAM(after) | PARAM(clear)}, retained, NEED_TO_USE_RETAINED},
     {{"watch", PARAM(port) | PARAM(listener), 0}, watch, NEED_ANY_RULE},
     {{"unwatch", PARAM(port) | PARAM(listener), 0}, unwatch, NEED_NOTHING},

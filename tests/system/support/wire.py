@@ -13,6 +13,8 @@ import msgpack
 from rings import Rings
 
 REQUEST, RESULT, POST, CALL, DELIVERY, SWITCH, FINISHED, RETURN, WAITING = range(1, 10)
+PART, READ, CANCEL, BEGIN = range(10, 14)
+PART_OVERHEAD, STREAM_WINDOW = 128, 1 << 20
 FOREVER = -1
 
 # libisoport reads the same variable, so the raw client and the C programs of a test use the same transport.
@@ -70,6 +72,10 @@ def encode(value: Any) -> bytes:
     return bytes(value) if isinstance(value, Raw) else msgpack.packb(value)
 
 
+def part_cost(part: Any) -> int:
+    return len(encode(part)) + PART_OVERHEAD
+
+
 def decode(data: bytes) -> Any:
     return msgpack.unpackb(data, strict_map_key=False)
 
@@ -92,6 +98,9 @@ class Client:
         self.results: dict[int, list[Result]] = {}
         self.deliveries: collections.deque[Delivery] = collections.deque()
         self.waiting_frames = 0
+        self.parts: dict[int, collections.deque] = collections.defaultdict(collections.deque)  # by call id
+        self.read_costs: collections.Counter[int] = collections.Counter()  # by delivery number
+        self.cancelled: list[int] = []  # delivery numbers
         self._ids = itertools.count(1)
         self._input = bytearray()
         try:
@@ -182,7 +191,7 @@ class Client:
         return self._read(struct.unpack(">I", self._read(4))[0])
 
     def read_frame(self) -> None:
-        """Reads one frame into `results` or `deliveries`."""
+        """Reads one frame into the attribute for its kind."""
         kind, *rest = decode(self.read_body())
         if kind == RESULT:
             self.results.setdefault(rest[0], []).append(Result(*rest))
@@ -190,6 +199,24 @@ class Client:
             self.deliveries.append(Delivery(*rest))
         elif kind == WAITING:
             self.waiting_frames += 1
+        elif kind == PART:
+            self.parts[rest[0]].append(rest[1])
+        elif kind == READ:
+            self.read_costs[rest[0]] += rest[1]
+        elif kind == CANCEL:
+            self.cancelled.append(rest[0])
+
+    def next_part(self, id: int) -> Any:
+        """The next part of a call, which is not reported as read."""
+        while not self.parts[id]:
+            if id in self.results:
+                raise AssertionError(f"the stream has ended: {self.results[id]}")
+            self.read_frame()
+        return self.parts[id].popleft()
+
+    def wait_for_cancel(self, delivery: Delivery) -> None:
+        while delivery.call not in self.cancelled:
+            self.read_frame()
 
     def result(self, id: int) -> Result:
         while id not in self.results:
