@@ -25,7 +25,7 @@ isoportd_SOURCES += \
 	daemon/cluster/state/bridge.c daemon/cluster/state/bridge.h \
 	daemon/cluster/state/peer.c daemon/cluster/state/peer.h \
 	daemon/cluster/wire/codec.c daemon/cluster/wire/codec.h \
-	daemon/cluster/wire/stream.c daemon/cluster/wire/stream.h \
+	daemon/cluster/wire/byte_stream.c daemon/cluster/wire/byte_stream.h \
 	daemon/cluster/wire/subject.c daemon/cluster/wire/subject.h
 isoportd_CFLAGS += $(NATS_CFLAGS)
 isoportd_LDADD += $(NATS_LIBS)

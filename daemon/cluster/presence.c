@@ -78,7 +78,7 @@ static void peer_heartbeat(struct peer_node *peer) {
         route_close_idle(peer);
         topic_retry_joins(peer);
         value_source_retry(&peer->value_source);
-        stream_trim(&peer->stream);
+        byte_stream_trim(&peer->stream);
         peer_ping(peer);
     } else if (peer->state == PEER_DOWN && is_forgettable(peer)) {
         session_forget_peer(peer);

@@ -31,8 +31,9 @@ static void handle_mail(struct peer_node *peer, struct mail *mail) {
 
 /* The peer takes no new messages until it has a session, or while too much is on its way to the node. */
 static enum mail_filter choose_filter(struct peer_node *peer) {
-    peer->is_stalled = peer->state == PEER_JOINING || stream_backlog(&peer->stream) >= STREAM_WINDOW ||
-                       peer->in_transit_bytes >= 2 * (size_t)STREAM_WINDOW;
+    peer->is_stalled = peer->state == PEER_JOINING ||
+                       byte_stream_backlog(&peer->stream) >= BYTE_STREAM_WINDOW ||
+                       peer->in_transit_bytes >= 2 * (size_t)BYTE_STREAM_WINDOW;
     return peer->is_stalled ? SEND_OUTCOMES_ONLY : ALL_MAIL;
 }
 
@@ -112,7 +113,7 @@ void session_end(struct peer_node *peer, const char *why, enum log_priority prio
     peer->round_trip = peer->new_incarnation = peer->acked_offset = peer->reported_gaps = 0;
     peer->received_serial = peer->acked_serial = peer->ping = peer->pong = 0;
     peer->had_no_room_for_port = false;
-    stream_reset(&peer->stream);
+    byte_stream_reset(&peer->stream);
 
     /* Messages fail oldest first, so that their bounces keep their order, and watchers are notified last. */
     topic_drop_peer(peer);
@@ -167,10 +168,10 @@ static void send_stream(struct peer_node *peer) {
     size_t most = max_payload ? MIN(max_payload, LARGEST_PACKET) - PACKET_HEAD_LIMIT : 0;
     for (;;) {
         struct packet packet = {.echo = peer->remote_session, .ping = peer->ping, .pong = peer->pong};
-        stream_fill_packet(&peer->stream, &packet, most);
+        byte_stream_fill_packet(&peer->stream, &packet, most);
         if ((!reader_left(&packet.bytes) && !peer->must_send_packet) || !send_packet(peer, &packet))
             return;
-        stream_advance(&peer->stream, reader_left(&packet.bytes));
+        byte_stream_advance(&peer->stream, reader_left(&packet.bytes));
         peer->acked_offset = packet.received;
         peer->reported_gaps = packet.gaps;
         peer->ping = peer->pong = 0;
@@ -181,12 +182,12 @@ static void send_stream(struct peer_node *peer) {
 /* If a node sends and never acknowledges, the responses to it would otherwise pile up without bound. */
 static bool is_backlog_too_large(const struct peer_node *peer) {
     const struct limits *limits = &peer->actor.broker->limits;
-    return stream_backlog(&peer->stream) >
-           MAX(limits->user_memory / 2, 2 * (uint64_t)STREAM_WINDOW) + 4 * limits->message_size;
+    return byte_stream_backlog(&peer->stream) >
+           MAX(limits->user_memory / 2, 2 * (uint64_t)BYTE_STREAM_WINDOW) + 4 * limits->message_size;
 }
 
 void session_flush(struct peer_node *peer) {
-    struct stream *stream = &peer->stream;
+    struct byte_stream *stream = &peer->stream;
     if (peer->state != PEER_UP)
         return;
     bool has_output = peer->must_send_packet || stream->sent < stream->base + stream->out.size;
@@ -246,14 +247,14 @@ static bool match_session(struct peer_node *peer, const struct packet *packet) {
 }
 
 static void handle_packet(struct peer_node *peer, struct packet *packet) {
-    struct stream *stream = &peer->stream;
+    struct byte_stream *stream = &peer->stream;
     uint64_t gaps = stream->gaps;
     peer->silent_heartbeats = 0;
     if (packet->pong && packet->pong <= clock_now())
         peer->round_trip = clock_now() - packet->pong;
     if (packet->ping)
         peer->pong = packet->ping;
-    if (!stream_receive(stream, packet) || !incoming_read(peer, &packet->bytes)) {
+    if (!byte_stream_receive(stream, packet) || !incoming_read(peer, &packet->bytes)) {
         session_end(peer, "broke the protocol", LOG_AS_WARNING);
         session_offer(peer, packet->session);
         return;

@@ -39,7 +39,7 @@ static __attribute__((flatten)) uint8_t *pack_header(uint8_t *at, const struct m
         msgpack_pack_nil(packer);
         return at;
     }
-    msgpack_pack_map(packer, job ? 3 + job->is_posted + job->is_timed + message->is_captured
+    msgpack_pack_map(packer, job ? 3U + job->is_posted + job->is_timed + message->is_captured
                              : message->is_retained ? 3
                              : message->missed      ? 2
                                                     : service_keys + (message->name_size != 0));

@@ -1,6 +1,6 @@
 /* What daemons say to each other, without a daemon. Each step of an input goes to every parser; then all of
  * them, each behind its length, make a stream. */
-#include "daemon/cluster/wire/stream.h"
+#include "daemon/cluster/wire/byte_stream.h"
 #include "daemon/cluster/wire/subject.h"
 #include "proto/frame.h"
 #include "proto/utf8.h"
@@ -48,20 +48,20 @@ static void try_stream(struct reader input, size_t piece_size) {
         buffer_append(&all, &(uint32_t){htobe32((uint32_t)reader_left(&step))}, RECORD_PREFIX_SIZE);
         buffer_append(&all, step.at, reader_left(&step));
     }
-    struct stream stream = {0};
+    struct byte_stream stream = {0};
     struct reader record, step;
     for (size_t offset = 0; offset < all.size; offset += piece_size) {
         struct packet packet = {
             .offset = offset, .bytes = reader_of(all.data + offset, MIN(2 * piece_size, all.size - offset))};
-        require(stream_receive(&stream, &packet));
-        for (enum stream_result result;
-             (result = stream_next_record(&stream, &packet.bytes, INPUT_LIMIT, &record));) {
-            require(result == STREAM_RECORD && next_step(&input, &step));
+        require(byte_stream_receive(&stream, &packet));
+        for (enum byte_stream_result result;
+             (result = byte_stream_next_record(&stream, &packet.bytes, INPUT_LIMIT, &record));) {
+            require(result == BYTE_STREAM_RECORD && next_step(&input, &step));
             require(same_bytes(record.at, reader_left(&record), step.at, reader_left(&step)));
         }
     }
     require(!reader_left(&input) && stream.received == all.size && !stream.gaps);
-    stream_reset(&stream);
+    byte_stream_reset(&stream);
 }
 
 static void run(const uint8_t *data, size_t size) {

@@ -346,11 +346,11 @@ bool incoming_read(struct peer_node *peer, struct reader *bytes) {
     size_t largest = broker->limits.message_size;
     size_t room = account_has_room(&broker->account, largest) ? largest : MIN(largest, 1 << 16);
     struct reader body;
-    enum stream_result result;
-    while ((result = stream_next_record(&peer->stream, bytes, room, &body)) != STREAM_NEED_MORE) {
+    enum byte_stream_result result;
+    while ((result = byte_stream_next_record(&peer->stream, bytes, room, &body)) != BYTE_STREAM_NEED_MORE) {
         struct wire_record record;
         if (!record_parse(&record, body.at, reader_left(&body)) ||
-            !on_record(peer, &record, result == STREAM_TRUNCATED))
+            !on_record(peer, &record, result == BYTE_STREAM_TRUNCATED))
             return false;
     }
     return true;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/cluster/state/bridge.h"
-#include "daemon/cluster/wire/stream.h"
+#include "daemon/cluster/wire/byte_stream.h"
 #include "daemon/topic/remote_snapshot.h"
 
 enum peer_state {
@@ -29,7 +29,7 @@ struct peer_node {
     struct other_version other_version;
     struct traffic traffic;
 
-    struct stream stream;
+    struct byte_stream stream;
     uint64_t acked_offset, reported_gaps; /* the `received` and `gaps` of the last packet that was sent */
     uint64_t ping, pong;                  /* for the next packet */
     bool must_send_packet;                /* even if the stream has no new bytes */

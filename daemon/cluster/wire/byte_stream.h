@@ -6,9 +6,9 @@
 
 #include "daemon/cluster/wire/codec.h"
 
-enum { STREAM_WINDOW = 4 << 20 }; /* the most bytes that are sent to one node and not yet acknowledged */
+enum { BYTE_STREAM_WINDOW = 4 << 20 }; /* the most bytes that are sent to one node and not yet acknowledged */
 
-struct stream {
+struct byte_stream {
     struct buffer out;                     /* outgoing records are appended here */
     uint64_t base;                         /* the stream offset of the first byte in `out` */
     uint64_t acknowledged, sent, furthest; /* stream offsets; a rewind lowers `sent`, but not `furthest` */
@@ -19,27 +19,29 @@ struct stream {
     size_t wanted, skipped; /* how many bytes of that record to gather, and how many to drop after those */
 };
 
-void stream_reset(struct stream *stream);
+void byte_stream_reset(struct byte_stream *stream);
 
 /* The bytes that have been written to `out` and not acknowledged. */
-static inline size_t stream_backlog(const struct stream *stream) {
+static inline size_t byte_stream_backlog(const struct byte_stream *stream) {
     return stream->base + stream->out.size - stream->acknowledged;
 }
 
-/* Sets the packet's stream fields, with up to `most` bytes. Call stream_advance once the packet is sent. */
-void stream_fill_packet(const struct stream *stream, struct packet *packet, size_t most);
-void stream_advance(struct stream *stream, size_t size);
+/* Sets the packet's stream fields, with up to `most` bytes. Call byte_stream_advance once the packet is sent.
+ */
+void byte_stream_fill_packet(const struct byte_stream *stream, struct packet *packet, size_t most);
+void byte_stream_advance(struct byte_stream *stream, size_t size);
 
 /* Applies the packet's acknowledgement, and trims packet->bytes to those that come next in the stream.
  * Returns false if the packet acknowledges bytes that were never sent. */
-bool stream_receive(struct stream *stream, struct packet *packet);
+bool byte_stream_receive(struct byte_stream *stream, struct packet *packet);
 
-enum stream_result { STREAM_NEED_MORE, STREAM_RECORD, STREAM_TRUNCATED };
+enum byte_stream_result { BYTE_STREAM_NEED_MORE, BYTE_STREAM_RECORD, BYTE_STREAM_TRUNCATED };
 
 /* Consumes `bytes` up to the end of the next record. If a split record's value would take more than `room` to
- * gather, only the record's head is returned, as STREAM_TRUNCATED. `*record` is valid until the next call. */
-enum stream_result stream_next_record(struct stream *stream, struct reader *bytes, size_t room,
-                                      struct reader *record);
+ * gather, only the record's head is returned, as BYTE_STREAM_TRUNCATED. `*record` is valid until the next
+ * call. */
+enum byte_stream_result byte_stream_next_record(struct byte_stream *stream, struct reader *bytes, size_t room,
+                                                struct reader *record);
 
 /* Frees the buffers that are empty. */
-void stream_trim(struct stream *stream);
+void byte_stream_trim(struct byte_stream *stream);
