@@ -24,8 +24,8 @@ static const struct daemon_id far = {"far", 7};
 static struct fake_link {
     struct link_listener *listener;
     struct nats_subject own;
-    uint64_t session, sent; /* the daemon's half of the session's id; how much far has sent in it */
-    struct stream stream;   /* from the daemon to far */
+    uint64_t session, sent;    /* the daemon's half of the session's id; how much far has sent in it */
+    struct byte_stream stream; /* from the daemon to far */
 } the_link;
 
 static struct bridge *bridge_of(struct fake_link *link) {
@@ -38,13 +38,13 @@ static void check_records(struct fake_link *link, struct packet *packet) {
     struct reader bytes;
     struct wire_record record;
     if (packet->session != link->session) {
-        stream_reset(&link->stream);
+        byte_stream_reset(&link->stream);
         link->session = packet->session;
         link->sent = 0;
     }
     packet->received = 0; /* far keeps nothing to be acknowledged */
-    require(stream_receive(&link->stream, packet));
-    while (stream_next_record(&link->stream, &packet->bytes, UINT32_MAX, &bytes)) {
+    require(byte_stream_receive(&link->stream, packet));
+    while (byte_stream_next_record(&link->stream, &packet->bytes, UINT32_MAX, &bytes)) {
         tell("record", bytes.at, reader_left(&bytes));
         require(record_parse(&record, bytes.at, reader_left(&bytes)));
         require(!record.value.data ||
@@ -112,7 +112,7 @@ bool link_stop(struct nats_link *link, uint64_t deadline) {
 }
 
 void link_free(struct nats_link *link) {
-    stream_reset(&((struct fake_link *)link)->stream);
+    byte_stream_reset(&((struct fake_link *)link)->stream);
 }
 
 bool link_has_room(struct nats_link *link, size_t limit) {
