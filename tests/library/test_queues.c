@@ -382,6 +382,8 @@ static void enqueue_during_a_stop(void *waiting) {
     new_port(plain, "enqueuer");
     assert_fails(plain, iso_wait_job(plain, *(iso_job *)waiting, ISO_FOREVER, NULL), ISO_E_CLOSED,
                  "is stopping");
+    /* A connection still accepts what was written before it learned of the stop. */
+    assert_ok(keyed, iso_request(keyed, "status", NULL, 0, LONG_WAIT_MS, NULL));
     assert_fails(keyed, iso_enqueue_json(keyed, "work", "3", NULL, NULL), ISO_E_CLOSED, "is stopping");
     require(mkdir("refused", 0700) == 0);
     assert_ok(keyed, iso_enqueue_json(keyed, "work", "3", &options, NULL));

@@ -222,21 +222,21 @@ START_TEST(closing_a_port_ends_its_taken_calls_unless_calls_outlive_ports) {
 }
 END_TEST
 
-START_TEST(a_cancelled_call_is_still_delivered_and_has_no_result) {
+START_TEST(a_cancelled_call_is_not_delivered_and_has_no_result) {
     start_call(sender, to_port(port, 1), &call);
     request_finish(call);
-    ck_assert_str_eq(receive_all(receiver), "1");
+    ck_assert_str_eq(receive_all(receiver), "");
     ck_assert_str_eq(take_results(sender), "");
 }
 END_TEST
 
-START_TEST(calls_can_be_taken_and_answered_after_the_caller_has_gone) {
+START_TEST(after_the_caller_has_gone_a_call_can_be_answered_but_not_started) {
     call_reply(receiver, deliver_a_call(port), numbered(7, COST)); /* a result that is never taken */
     struct request *taken = deliver_a_call(port);
     start_call(sender, to_port(port, 2), &call);
     end_actor(sender);
     call_reply(receiver, taken, numbered(7, COST));
-    ck_assert_str_eq(receive_all(receiver), "2");
+    ck_assert_str_eq(receive_all(receiver), "");
 }
 END_TEST
 
@@ -317,8 +317,8 @@ TCase *call_tests(void) {
     tcase_add_test(tests, the_end_of_the_callee_ends_taken_queued_and_blocked_calls);
     tcase_add_test(tests, a_callee_may_be_destroyed_in_the_middle_of_a_call);
     tcase_add_test(tests, closing_a_port_ends_its_taken_calls_unless_calls_outlive_ports);
-    tcase_add_test(tests, a_cancelled_call_is_still_delivered_and_has_no_result);
-    tcase_add_test(tests, calls_can_be_taken_and_answered_after_the_caller_has_gone);
+    tcase_add_test(tests, a_cancelled_call_is_not_delivered_and_has_no_result);
+    tcase_add_test(tests, after_the_caller_has_gone_a_call_can_be_answered_but_not_started);
     tcase_add_loop_test(tests, a_callee_that_asks_is_woken_when_its_last_caller_stops_waiting, 0, 2);
     tcase_add_test(tests, when_a_reply_races_a_timeout_the_call_ends_once_and_delivered_is_true_to_the_facts);
     return tests;
