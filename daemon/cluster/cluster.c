@@ -233,7 +233,8 @@ static bool wait_until(struct bridge *bridge, bool (*is_done)(struct bridge *bri
 static bool has_sent_all(struct bridge *bridge) {
     list_for_each (peer, &bridge->peers, struct peer_node, link)
         if (bridge->is_connected && peer->state == PEER_UP &&
-            (byte_stream_backlog(&peer->stream) || peer->unconfirmed_bytes || actor_has_mail(&peer->actor)))
+            (byte_stream_backlog(&peer->stream) || peer->unconfirmed_bytes || actor_has_mail(&peer->actor) ||
+             !list_is_empty(&peer->ready_streams)))
             return false;
     return true;
 }

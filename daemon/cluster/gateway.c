@@ -60,15 +60,20 @@ static int publish(struct bridge *bridge, const char *subject, enum format forma
 }
 
 static int publish_error(struct bridge *bridge, const char *subject, enum format format, int code,
-                         const char *text, const struct message *data, struct fault *fault) {
+                         const char *text, const char *name, const struct message *data,
+                         struct fault *fault) {
     scoped_buffer body = {0};
     write_map(&body, 1);
     write_text(&body, "error");
-    write_map(&body, data ? 3 : 2);
+    write_map(&body, 2U + (name != NULL) + (data != NULL));
     write_text(&body, "code");
     write_text(&body, error_name(code));
     write_text(&body, "message");
     write_text(&body, text);
+    if (name) {
+        write_text(&body, "name");
+        write_text(&body, name);
+    }
     if (data) {
         write_text(&body, "data");
         value_flatten(&body, message_value(data));
@@ -80,7 +85,7 @@ static int publish_error(struct bridge *bridge, const char *subject, enum format
 static void refuse(struct bridge *bridge, const char *subject, enum format format,
                    const struct fault *fault) {
     bridge->plain_traffic.lost +=
-        publish_error(bridge, subject, format, fault->code, fault->text, NULL, &(struct fault){0}) != 0;
+        publish_error(bridge, subject, format, fault->code, fault->text, NULL, NULL, &(struct fault){0}) != 0;
 }
 
 static void refuse_reply(struct bridge *bridge, const char *subject, enum format format,
@@ -110,7 +115,8 @@ static void publish_result(struct bridge *bridge, struct request *call) {
     if (call->error)
         request_explain(call, &explanation);
     if (call->error ? publish_error(bridge, caller->subject, caller->format, call->error,
-                                    call->text ? call->text : explanation.text, call->value, &fault)
+                                    call->text ? call->text : explanation.text, request_error_name(call),
+                                    call->value, &fault)
                     : publish(bridge, caller->subject, caller->format, NULL, request_value(call), &fault))
         refuse_reply(bridge, caller->subject, caller->format, &fault);
     list_remove(&caller->link);

@@ -14,9 +14,11 @@ isoportd_SOURCES += \
 	daemon/cluster/nats/permission.c daemon/cluster/nats/permission.h \
 	daemon/cluster/nats/publication.h \
 	daemon/cluster/relay/incoming.c daemon/cluster/relay/incoming.h \
+	daemon/cluster/relay/incoming_calls.c daemon/cluster/relay/incoming_calls.h \
 	daemon/cluster/relay/jobs.c daemon/cluster/relay/jobs.h \
 	daemon/cluster/relay/name_set.c daemon/cluster/relay/name_set.h \
 	daemon/cluster/relay/outgoing.c daemon/cluster/relay/outgoing.h \
+	daemon/cluster/relay/outgoing_streams.c daemon/cluster/relay/outgoing_streams.h \
 	daemon/cluster/relay/publish.c daemon/cluster/relay/publish.h \
 	daemon/cluster/relay/queue_post.c daemon/cluster/relay/queue_post.h \
 	daemon/cluster/relay/retained.c daemon/cluster/relay/retained.h \

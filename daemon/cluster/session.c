@@ -2,11 +2,13 @@
 
 #include "daemon/base/random.h"
 #include "daemon/cluster/relay/incoming.h"
+#include "daemon/cluster/relay/incoming_calls.h"
 #include "daemon/cluster/relay/outgoing.h"
+#include "daemon/cluster/relay/outgoing_streams.h"
 #include "daemon/cluster/relay/retained.h"
 #include "daemon/cluster/relay/topic.h"
 #include "daemon/delivery/receive.h"
-#include "daemon/delivery/request.h"
+#include "daemon/delivery/stream.h"
 
 #include <stdlib.h>
 #include <sys/param.h>
@@ -25,6 +27,8 @@ static void handle_mail(struct peer_node *peer, struct mail *mail) {
         incoming_send_outcome(peer, container_of(mail, struct blocked_send, mail));
     else if (mail->kind == MAIL_RESULT)
         incoming_send_result(peer, container_of(mail, struct request, mail));
+    else if (mail->kind == MAIL_PARTS)
+        incoming_call_on_parts(peer, call_of_parts(mail));
     else
         outgoing_send(peer, container_of(mail, struct message, mail));
 }
@@ -41,12 +45,16 @@ static enum mail_filter choose_filter(struct peer_node *peer) {
 static bool take_some_mail(struct peer_node *peer) {
     struct mail *mail;
     for (unsigned count = 0; count < MAIL_PER_TURN; count++) {
-        enum take_result taken = actor_take_mail(&peer->actor, choose_filter(peer), true, &mail);
-        if (taken == TAKE_EMPTY)
+        enum mail_filter filter = choose_filter(peer);
+        bool sends_parts = incoming_calls_can_send_parts(peer);
+        if (sends_parts)
+            incoming_calls_send_parts(peer);
+        enum take_result taken = actor_take_mail(&peer->actor, filter, !sends_parts, &mail);
+        if (taken == TAKE_EMPTY && !sends_parts)
             return true;
         if (taken == TAKE_MAIL)
             handle_mail(peer, mail);
-        else
+        else if (taken == TAKE_WOKEN)
             retained_send_queries(peer);
     }
     return false;
@@ -69,8 +77,12 @@ static void free_peer(struct actor *actor) {
     free(container_of(actor, struct peer_node, actor));
 }
 
-const struct actor_ops session_peer_ops = {
-    .noun = "node", .run = run, .free = free_peer, .has_right = bridge_has_right, .runs_inline = true};
+const struct actor_ops session_peer_ops = {.noun = "node",
+                                           .run = run,
+                                           .free = free_peer,
+                                           .has_right = bridge_has_right,
+                                           .on_call_change = outgoing_stream_on_call_change,
+                                           .runs_inline = true};
 
 /* The start and the end of a session */
 
@@ -111,7 +123,7 @@ void session_end(struct peer_node *peer, const char *why, enum log_priority prio
     peer->state = PEER_DOWN;
     peer->session = random_id();
     peer->round_trip = peer->new_incarnation = peer->acked_offset = peer->reported_gaps = 0;
-    peer->received_serial = peer->acked_serial = peer->ping = peer->pong = 0;
+    peer->received_serial = peer->acked_serial = peer->ping = peer->pong = peer->parts_end = 0;
     peer->had_no_room_for_port = false;
     byte_stream_reset(&peer->stream);
 
@@ -134,7 +146,7 @@ void session_forget_peer(struct peer_node *peer) {
     outgoing_fail_lookups(peer);
     assert(peer->state == PEER_DOWN && !peer->route_count && !peer->topics.count);
     assert(list_is_empty(&peer->pending) && list_is_empty(&peer->in_transit));
-    assert(list_is_empty(&peer->unsent_jobs));
+    assert(list_is_empty(&peer->unsent_jobs) && list_is_empty(&peer->calls));
     table_remove(&peer->bridge->peers_by_name, &peer->entry);
     list_remove(&peer->link);
     list_remove(&peer->flush_link);
@@ -190,7 +202,7 @@ void session_flush(struct peer_node *peer) {
     struct byte_stream *stream = &peer->stream;
     if (peer->state != PEER_UP)
         return;
-    bool has_output = peer->must_send_packet || stream->sent < stream->base + stream->out.size;
+    bool has_output = peer->must_send_packet || stream->sent < byte_stream_end(stream);
     if (has_output && peer->received_serial != peer->acked_serial) {
         record_write(&stream->out,
                      &(struct wire_record){.kind = RECORD_ACCEPTED, .serial = peer->received_serial});
@@ -202,7 +214,7 @@ void session_flush(struct peer_node *peer) {
     }
     send_stream(peer);
     update_charge(peer);
-    if (peer->is_stalled && choose_filter(peer) == ALL_MAIL)
+    if (peer->is_stalled ? choose_filter(peer) == ALL_MAIL : incoming_calls_can_send_parts(peer))
         actor_wake(&peer->actor);
 }
 

@@ -3,6 +3,7 @@
 #include "daemon/connection/connection_actor.h"
 #include "daemon/delivery/dead_letter.h"
 #include "daemon/delivery/lifecycle.h"
+#include "daemon/delivery/stream.h"
 #include "daemon/isolate/control.h"
 #include "daemon/isolate/kill_queue.h"
 #include "daemon/queue/queue_table.h"
@@ -340,9 +341,17 @@ static void wait_for_ending_clients(struct shutdown *stop, bool (*is_done)(struc
     } while (!is_done(stop));
 }
 
+/* The drain has ended the streams whose callees are here, but not those that come from other nodes. */
+static void close_streams_of_clients(struct shutdown *stop) {
+    registry_scope(stop->broker);
+    table_for_each (client, &stop->broker->clients, struct actor, entry)
+        streams_close_all(client, "the daemon is stopping");
+}
+
 /* The busy clients go first, so that the others hear what became of their calls and posts to those. */
 static void end_clients(struct shutdown *stop) {
     uint64_t deadline = time_of(stop, BUSY_CLIENTS_END);
+    close_streams_of_clients(stop);
     wait_until(stop, has_written_all, deadline);
     if (!has_time_until(stop, deadline))
         disconnect_clients(stop, true);

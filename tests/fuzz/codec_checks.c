@@ -38,6 +38,7 @@ void require_record_survives(const struct wire_record *record) {
     require(back.kind == record->kind && back.error == record->error && back.serial == record->serial &&
             back.port == record->port && back.number == record->number);
     require(same_bytes(back.text, back.text_size, record->text, record->text_size));
+    require(identifiers_equal(back.identifier, record->identifier));
     require(same_bytes(back.value.data, back.value.size, record->value.data, record->value.size));
 }
 

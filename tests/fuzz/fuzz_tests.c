@@ -91,7 +91,9 @@ END_TEST
 #if defined(HAVE_NATS) && !defined(WITHOUT_RIG)
 START_TEST(the_seeds_have_the_bridge_send_every_kind_of_record) {
     char *text = transcript_of(&bridge_target), line[64];
-    for (int kind = RECORD_POST; kind <= RECORD_TOPIC; kind++) {
+    for (int kind = RECORD_POST; kind <= RECORD_LAST_KIND; kind++) {
+        if (kind == RECORD_MISSED) /* it takes a backlog of megabytes */
+            continue;
         snprintf(line, sizeof line, "record: [%d,", kind);
         ck_assert_msg(strstr(text, line), "seeds/bridge.txt brings no record of kind %d", kind);
     }
@@ -122,11 +124,11 @@ START_TEST(any_hello_packet_or_record_reads_back_the_same) {
         require_packet_survives(&(struct packet){from, numbers[0] | 2, numbers[1], numbers[2], numbers[3],
                                                  numbers[4], numbers[5], numbers[6], numbers[7],
                                                  reader_of(value.data, value.size)});
-        enum record_kind kind =
-            RECORD_POST + round % RECORD_ENQUEUE; /* a lookup with a value is an enqueue */
+        enum record_kind kind = RECORD_POST + round % RECORD_LAST_KIND;
         require_record_survives(&(struct wire_record){
             kind, -(int)(numbers[0] % 13), numbers[1], numbers[2], numbers[3], from.node,
-            round % strlen(from.node), kind == RECORD_LOOKUP ? (struct value){0} : value_of_buffer(&value)});
+            round % strlen(from.node), kind == RECORD_LOOKUP ? (struct value){0} : value_of_buffer(&value),
+            identifier_of(record_takes_identifier(kind) ? from.node : NULL)});
         for (size_t index = 0; index < sizeof name; index++)
             name[index] = (char)(round % 2 ? ".%>a2"[next_random(&random) % 5] : (char)next_random(&random));
         require_name_survives(round / 2 % FORMAT_COUNT, name, NAME_LIMIT - round % NAME_LIMIT);

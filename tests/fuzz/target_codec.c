@@ -22,6 +22,10 @@ static void try_parsers(struct reader bytes) {
     if (record_parse(&record, bytes.at, size)) {
         require(record.error <= 0 && record.error >= ISO_E_UNREACHABLE);
         require(utf8_is_valid(record.text, record.text_size));
+        require(!record.identifier.size ? !record.identifier.text
+                                        : record_takes_identifier(record.kind) &&
+                                              utf8_is_valid(record.identifier.text, record.identifier.size));
+        require(record.value.data || (record.kind != RECORD_PART && !record_is_call(record.kind)));
         require_record_survives(&record);
     }
 }

@@ -1,7 +1,9 @@
 #include "daemon/cluster/relay/incoming.h"
 
+#include "daemon/cluster/relay/incoming_calls.h"
 #include "daemon/cluster/relay/jobs.h"
 #include "daemon/cluster/relay/outgoing.h"
+#include "daemon/cluster/relay/outgoing_streams.h"
 #include "daemon/cluster/relay/publish.h"
 #include "daemon/cluster/relay/retained.h"
 #include "daemon/cluster/relay/topic.h"
@@ -15,7 +17,7 @@
 #include <stdio.h>
 #include <sys/param.h>
 
-enum { LONGEST_REASON = 24, LONGEST_ERROR = 3000, BLOCKED_OVERHEAD = 256 };
+enum { LONGEST_REASON = 24, BLOCKED_OVERHEAD = 256 };
 
 #define LARGEST_PORT_ID ((UINT64_C(1) << 53) - 1)
 
@@ -83,16 +85,13 @@ static void report_progress(struct peer_node *peer) {
 
 /* Posts and calls */
 
-static int64_t timeout_of(uint64_t milliseconds) {
-    return (int64_t)MIN(milliseconds, INT32_MAX);
-}
-
 static int deliver(struct peer_node *peer, const struct wire_record *record, struct blocked_send **blocked,
                    struct fault *fault) {
     struct actor *actor = &peer->actor;
     /* The windows of the node's routes bound what blocks here, but a faulty node could ignore them. */
     bool may_block = peer->blocked_bytes < actor->broker->limits.user_memory / 2;
-    struct send send = {.value = record->value,
+    struct send send = {.method = record->identifier,
+                        .value = record->value,
                         .timeout_ms = TIMEOUT_FOREVER,
                         .if_full = may_block ? IF_FULL_WAIT : IF_FULL_FAIL};
     int error = read_address(peer, record, &send.to, fault);
@@ -100,15 +99,10 @@ static int deliver(struct peer_node *peer, const struct wire_record *record, str
         record_refusal(actor, &(struct refused){0}, fault);
         return error;
     }
-    if (record->kind == RECORD_POST) {
-        send.bounce = read_bounce(peer, record->number);
-        return send_post(actor, &send, blocked, fault);
-    }
-    struct request *call;
-    send.timeout_ms = record->number ? timeout_of(record->number) : TIMEOUT_FOREVER;
-    if (!(error = send_call(actor, &send, &call, blocked, fault)))
-        call->tag = record->serial;
-    return error;
+    if (record_is_call(record->kind))
+        return incoming_call_begin(peer, record, send, blocked, fault);
+    send.bounce = read_bounce(peer, record->number);
+    return send_post(actor, &send, blocked, fault);
 }
 
 static void on_message(struct peer_node *peer, const struct wire_record *record, const struct fault *error) {
@@ -125,13 +119,14 @@ static void on_message(struct peer_node *peer, const struct wire_record *record,
     else if (!error && deliver(peer, record, &blocked, &fault))
         error = &fault;
     if (error)
-        peer_write_error(peer, record->kind == RECORD_CALL ? RECORD_FAILURE : RECORD_OUTCOME, record->serial,
+        peer_write_error(peer, record_is_call(record->kind) ? RECORD_FAILURE : RECORD_OUTCOME, record->serial,
                          error);
     if (!blocked)
         return;
     blocked->tag = record->serial;
     blocked->sequence = peer->session;
-    blocked->sender_cost = (uint32_t)(record->value.size + record->text_size + BLOCKED_OVERHEAD);
+    blocked->sender_cost =
+        (uint32_t)(record->value.size + record->text_size + record->identifier.size + BLOCKED_OVERHEAD);
     blocked->ordinal = relaxed_load(&blocked->receiver->mailbox.progress_count);
     list_append(&peer->blocked_sends, &blocked->sender_link);
     peer->blocked_bytes += blocked->sender_cost;
@@ -144,6 +139,8 @@ void incoming_send_outcome(struct peer_node *peer, struct blocked_send *blocked)
     struct fault fault;
     list_remove(&blocked->sender_link);
     peer->blocked_bytes -= blocked->sender_cost;
+    if (blocked->is_call)
+        incoming_call_on_unblocked(peer, blocked);
     if (blocked->sequence == peer->session && blocked->error && !blocked->is_call) {
         blocked_send_explain(blocked, &fault);
         peer_write_error(peer, RECORD_OUTCOME, blocked->tag, &fault);
@@ -166,7 +163,7 @@ static void on_lookup(struct peer_node *peer, const struct wire_record *record) 
     struct request *wait;
     struct fault fault;
     if (bridge_check_export(peer->bridge, record->text, record->text_size, &fault) ||
-        name_lookup(&peer->actor, record->text, record->text_size, timeout_of(record->number), &port_id,
+        name_lookup(&peer->actor, record->text, record->text_size, record_milliseconds(record), &port_id,
                     &wait, &fault))
         peer_write_error(peer, RECORD_FAILURE, record->serial, &fault);
     else if (wait)
@@ -175,26 +172,12 @@ static void on_lookup(struct peer_node *peer, const struct wire_record *record) 
         write_found(peer, record->serial, port_id);
 }
 
-static void write_result(struct peer_node *peer, struct request *request) {
-    struct wire_record record = {.kind = RECORD_REPLY, .serial = request->tag};
-    struct fault fault;
-    if (request->value)
-        record.value = request_value(request);
-    if (request->error) {
-        request_explain(request, &fault);
-        record.kind = RECORD_FAILURE;
-        record.error = request->error;
-        record.text = request->text ? request->text : fault.text;
-        record.text_size = strnlen(record.text, LONGEST_ERROR);
-        record.number = request_was_delivered(request);
-    }
-    if (request->value)
-        outgoing_announce_ports_in(peer, record.value);
-    peer_write(peer, &record);
-}
-
 void incoming_send_result(struct peer_node *peer, struct request *request) {
     struct fault fault;
+    if (peer->state == PEER_UP && is_incoming_call(request)) {
+        incoming_call_on_result(peer, request);
+        return;
+    }
     if (peer->state != PEER_UP) {
         /* Nothing can be sent, so the ports in the result must not become exported. */
     } else if (request->kind == REQUEST_INTERNAL) {
@@ -203,8 +186,9 @@ void incoming_send_result(struct peer_node *peer, struct request *request) {
     } else if (request->kind == REQUEST_WORK) {
         if (!retained_send_page(peer, request))
             remote_job_send_result(peer, request);
-    } else if (request->kind == REQUEST_CALL || request->error) {
-        write_result(peer, request);
+    } else if (request->error) {
+        request_explain(request, &fault);
+        peer_write_error(peer, RECORD_FAILURE, request->tag, &fault);
     } else if (bridge_check_export(peer->bridge, request->name, request->name_size, &fault)) {
         peer_write_error(peer, RECORD_FAILURE, request->tag, &fault);
     } else {
@@ -217,6 +201,7 @@ void incoming_cancel_all(struct peer_node *peer) {
     struct actor *actor = &peer->actor;
     peer->progress_timer = NULL;
     memset(peer->pages, 0, sizeof peer->pages);
+    incoming_calls_cancel_all(peer);
     for (;;) {
         lock_acquire(&actor->lock);
         struct request *first = list_first(&actor->requests, struct request, mail.link);
@@ -296,6 +281,7 @@ static bool on_record(struct peer_node *peer, const struct wire_record *record, 
     switch (record->kind) {
     case RECORD_POST:
     case RECORD_CALL:
+    case RECORD_CALL_FOR_PARTS:
     case RECORD_PUBLISH:
         on_message(peer, record, check_value(peer, record, is_truncated, &fault));
         return true;
@@ -337,6 +323,18 @@ static bool on_record(struct peer_node *peer, const struct wire_record *record, 
         return retained_on_value(peer, record, check_value(peer, record, is_truncated, &fault));
     case RECORD_PAGE_END:
         return retained_on_page_end(peer, record);
+    case RECORD_BEGIN:
+        outgoing_stream_on_begin(peer, record->serial);
+        return true;
+    case RECORD_PART:
+        outgoing_stream_on_part(peer, record, check_value(peer, record, is_truncated, &fault));
+        return true;
+    case RECORD_READ:
+        incoming_call_on_read(peer, record->serial, record->number);
+        return true;
+    case RECORD_CANCEL:
+        incoming_call_on_cancel(peer, record->serial);
+        return true;
     }
     return false;
 }

@@ -193,20 +193,27 @@ static int check_sendable(struct peer_node *peer, const struct message *message,
     return check_is_up(peer, fault);
 }
 
+/* Only this node times a call that would lose its timeout as a stream. If that passes, it cancels the call.
+ */
+static uint64_t timeout_for_node(const struct request *call) {
+    return call->stream && !call->stream->has_own_timeout ? 0 : milliseconds_left(call);
+}
+
 static void write_message(struct peer_node *peer, const struct message *message, const struct request *call,
                           uint64_t publish_serial) {
     struct route *route = route_of_message(message);
-    struct wire_record record = {.kind = call    ? RECORD_CALL
+    struct wire_record record = {.kind = call    ? (call->stream ? RECORD_CALL_FOR_PARTS : RECORD_CALL)
                                          : route ? RECORD_POST
                                                  : RECORD_PUBLISH,
                                  .serial = message->context,
                                  .port = route && !route->name_size ? route->hub.port->id : 0,
                                  .text = message_name(message),
                                  .text_size = route ? route->name_size : message->name_size,
-                                 .number = call    ? milliseconds_left(call)
+                                 .number = call    ? timeout_for_node(call)
                                            : route ? message->bounce
                                                    : publish_serial,
-                                 .value = message_value(message)};
+                                 .value = message_value(message),
+                                 .identifier = message_method(message)};
     if (route)
         route->idle_heartbeats = 0;
     if (record.kind == RECORD_POST && message->bounce)
@@ -259,6 +266,8 @@ void outgoing_send(struct peer_node *peer, struct message *message) {
         drop_undelivered(peer, message, &fault);
         return;
     }
+    if (call)
+        call->callee_tag = message->context;
     write_message(peer, message, call, publish_serial);
     list_append(&peer->in_transit, &message->mail.link);
     peer->in_transit_bytes += message_cost(message);
@@ -397,6 +406,11 @@ void outgoing_drop_ended_lookups(struct peer_node *peer) {
 
 /* Answers and failures */
 
+struct request *outgoing_find_call(struct peer_node *peer, uint64_t serial) {
+    struct pending *pending = table_get(&peer->unanswered, hash_id(serial), struct pending, entry);
+    return pending && !is_remote_job(pending->call) ? pending->call : NULL;
+}
+
 static void fail_question(struct peer_node *peer, struct pending *pending, const struct fault *fault,
                           bool was_delivered) {
     if (is_remote_job(pending->call))
@@ -434,6 +448,9 @@ void outgoing_on_answer(struct peer_node *peer, const struct wire_record *record
         fail_question(peer, pending, value_error, true);
     } else if (record->kind == RECORD_REPLY) {
         answer_question(peer, pending, record);
+    } else if (pending->call && record->identifier.size &&
+               call_name_failure(pending->call, record->identifier, &fault)) {
+        fail_question(peer, pending, &fault, true);
     } else if (pending->call && record->error == ISO_E_FAILED) {
         call_fail(&peer->actor, pending->call, record->text, record->text_size,
                   record->value.data && !value_error ? &record->value : NULL);

@@ -26,6 +26,10 @@ void outgoing_on_outcome(struct peer_node *peer, const struct wire_record *recor
 /* The receiver that this blocked message waits for has made progress, and so has the message's route. */
 void outgoing_on_progress(struct peer_node *peer, uint64_t serial);
 
+/* The call with this serial, if the node has not answered it, or else NULL. Its `callee_tag` is that serial.
+ */
+struct request *outgoing_find_call(struct peer_node *peer, uint64_t serial);
+
 /* Handles RECORD_REPLY and RECORD_FAILURE. `value_error` is NULL, or why the record's value is refused. */
 void outgoing_on_answer(struct peer_node *peer, const struct wire_record *record,
                         const struct fault *value_error);

@@ -38,6 +38,8 @@ int peer_open(struct bridge *bridge, const char *node, bool was_heard, struct pe
     list_init(&peer->pending);
     list_init(&peer->unsent_jobs);
     list_init(&peer->blocked_sends);
+    list_init(&peer->calls);
+    list_init(&peer->ready_streams);
     int error = bridge_init_actor(bridge, &peer->actor, bridge->peer_ops, node, &peer->port, fault);
     account_charge(peer->actor.account, sizeof *peer);
     if (error) {

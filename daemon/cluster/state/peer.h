@@ -55,6 +55,12 @@ struct peer_node {
     struct table topics;                    /* the node's interest (relay/topic.h) */
     bool has_unjoined_topics;               /* it could not join one of them here, and will try again */
 
+    /* The node's calls that are open here (relay/incoming_calls.h). */
+    struct list calls;
+    struct table calls_by_serial;
+    struct list ready_streams; /* those that may have parts to send, in the order of their turns */
+    uint64_t parts_end;        /* the offset in `stream` at which the latest of those turns ended */
+
     /* Retained values (relay/retained.h). */
     struct value_source value_source;         /* open while the peer is up */
     struct request *pages[QUERIES_IN_FLIGHT]; /* for the node's queries; NULL if not in use */

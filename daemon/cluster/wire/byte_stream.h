@@ -21,9 +21,14 @@ struct byte_stream {
 
 void byte_stream_reset(struct byte_stream *stream);
 
+/* The offset that the next record will have. */
+static inline uint64_t byte_stream_end(const struct byte_stream *stream) {
+    return stream->base + stream->out.size;
+}
+
 /* The bytes that have been written to `out` and not acknowledged. */
 static inline size_t byte_stream_backlog(const struct byte_stream *stream) {
-    return stream->base + stream->out.size - stream->acknowledged;
+    return byte_stream_end(stream) - stream->acknowledged;
 }
 
 /* Sets the packet's stream fields, with up to `most` bytes. Call byte_stream_advance once the packet is sent.

@@ -3,7 +3,7 @@
 #include "proto/frame.h"
 #include "proto/utf8.h"
 
-enum { HELLO_FIELDS = 6, PACKET_FIELDS = 11, RECORD_FIELDS = 6 };
+enum { HELLO_FIELDS = 6, PACKET_FIELDS = 11, RECORD_FIELDS = 7 };
 
 READER_INLINE bool read_number(struct reader *reader, uint64_t *out) {
     struct token token;
@@ -76,7 +76,16 @@ void packet_write_head(struct buffer *out, const struct packet *packet) {
 }
 
 static bool needs_value(enum record_kind kind) {
-    return kind <= RECORD_PUBLISH || kind == RECORD_ENQUEUE || kind == RECORD_VALUE;
+    return kind <= RECORD_PUBLISH || kind == RECORD_ENQUEUE || kind == RECORD_VALUE ||
+           kind == RECORD_CALL_FOR_PARTS || kind == RECORD_PART;
+}
+
+READER_INLINE bool read_identifier(struct reader *reader, enum record_kind kind, struct identifier *out) {
+    struct token text;
+    if (!reader_expect(reader, &text, TOKEN_STR))
+        return false;
+    *out = (struct identifier){text.size ? (const char *)text.bytes : NULL, text.size};
+    return !text.size || (record_takes_identifier(kind) && utf8_is_valid(text.bytes, text.size));
 }
 
 bool record_parse(struct wire_record *out, const void *data, size_t size) {
@@ -84,9 +93,10 @@ bool record_parse(struct wire_record *out, const void *data, size_t size) {
     struct token array, text;
     uint64_t kind, error;
     if (!reader_expect(&reader, &array, TOKEN_ARRAY) || !read_number(&reader, &kind) || kind < RECORD_POST ||
-        kind > RECORD_PAGE_END || !read_number(&reader, &out->serial) || !read_number(&reader, &out->port) ||
+        kind > RECORD_LAST_KIND || !read_number(&reader, &out->serial) || !read_number(&reader, &out->port) ||
         !reader_expect(&reader, &text, TOKEN_STR) || !utf8_is_valid(text.bytes, text.size) ||
         !read_number(&reader, &out->number) || !read_number(&reader, &error) ||
+        !read_identifier(&reader, (enum record_kind)kind, &out->identifier) ||
         size - reader_left(&reader) >= RECORD_HEAD_LIMIT)
         return false;
     bool has_value = reader_left(&reader);
@@ -101,7 +111,9 @@ bool record_parse(struct wire_record *out, const void *data, size_t size) {
 /* This is on the path of every message, so it reserves space once and not for each field. */
 __attribute__((flatten)) void record_write(struct buffer *out, const struct wire_record *record) {
     size_t start = out->size;
-    if (!buffer_reserve(out, RECORD_PREFIX_SIZE + RECORD_FIELDS * (1 + sizeof(uint64_t)) + record->text_size))
+    struct identifier identifier = record->identifier;
+    if (!buffer_reserve(out, RECORD_PREFIX_SIZE + RECORD_FIELDS * (1 + sizeof(uint64_t)) + record->text_size +
+                                 identifier.size))
         return;
     uint8_t *at = out->data + start + RECORD_PREFIX_SIZE;
     msgpack_packer *packer = CURSOR_PACKER(&at);
@@ -112,6 +124,7 @@ __attribute__((flatten)) void record_write(struct buffer *out, const struct wire
     msgpack_pack_str_with_body(packer, record->text_size ? record->text : "", record->text_size);
     msgpack_pack_uint64(packer, record->number);
     msgpack_pack_uint8(packer, (uint8_t)-record->error);
+    msgpack_pack_str_with_body(packer, identifier.size ? identifier.text : "", identifier.size);
     out->size = (size_t)(at - out->data);
     if (record->value.referenced_size)
         value_flatten(out, record->value);

@@ -2,13 +2,14 @@
  * parsers allocate nothing and are safe on any bytes. Their results point into their input. */
 #pragma once
 
+#include "daemon/actor/identifier.h"
 #include "daemon/actor/name.h"
 #include "daemon/actor/value.h"
 
 enum {
-    WIRE_VERSION = 2,
+    WIRE_VERSION = 3,
     PACKET_HEAD_LIMIT = 160,
-    RECORD_PREFIX_SIZE = 4,   /* the length that precedes each record in a stream */
+    RECORD_PREFIX_SIZE = 4,   /* the length that precedes each record in a byte stream */
     RECORD_HEAD_LIMIT = 4096, /* the bytes that a record may hold besides its value */
 };
 
@@ -40,7 +41,8 @@ struct packet {
 };
 
 /* Each comment lists the fields that the kind uses. A message is addressed to the name in `text`, or else to
- * `port`. The sender numbers its messages and lookups in `serial`, and each response repeats that number. */
+ * `port`. The sender numbers its messages and lookups in `serial`, and each response repeats that number.
+ * The `identifier` of a post or a call is its method, if it has one. */
 enum record_kind {
     RECORD_POST = 1, /* serial; text or port; number: the port for a bounce, or 0; value */
     RECORD_CALL,     /* serial; text or port; number: the timeout in milliseconds, or 0 for none; value */
@@ -51,7 +53,8 @@ enum record_kind {
     RECORD_OUTCOME,  /* serial: this message was accepted after a wait, or refused with error and text */
     RECORD_LOOKUP,   /* serial; text: a name; number: the milliseconds to wait for it */
     RECORD_REPLY,    /* serial; value for a call, or port for a lookup, with number 1 for a queue */
-    RECORD_FAILURE,  /* serial; error; text; number: 1 if the callee took the call; an optional value */
+    RECORD_FAILURE,  /* serial; error; text; number: 1 if the callee took the call; identifier: the
+                        failure's name, if it has one; an optional value */
     RECORD_PORT,     /* port: an id that a later record contains; text: the node that the port is on;
                         number: 1 if it is a queue's */
     RECORD_WATCH,    /* port: asks for RECORD_CLOSED when this port closes */
@@ -72,6 +75,14 @@ enum record_kind {
     RECORD_VALUE, /* serial; text: a name; port: the serial of its publish, or 0 if the sender has restarted
                      since; number: the Unix time of that publish in milliseconds; value */
     RECORD_PAGE_END, /* serial; number: 1 if there may be more values; or else error and text */
+
+    /* Streams and cancellation. `serial` is the call's, and each call ends with one reply or failure. */
+    RECORD_CALL_FOR_PARTS, /* as RECORD_CALL, and the caller takes parts */
+    RECORD_BEGIN,          /* serial: the call is a stream, so it loses the default timeout */
+    RECORD_PART,           /* serial; value */
+    RECORD_READ,           /* serial; number: the cost of the parts that the caller has read since the last */
+    RECORD_CANCEL,         /* serial: the caller has cancelled the call, timed out or gone */
+    RECORD_LAST_KIND = RECORD_CANCEL,
 };
 
 enum interest {
@@ -80,15 +91,29 @@ enum interest {
     INTEREST_CAPTURED, /* by a queue, and it has no subscriber */
 };
 
-/* A stream is a sequence of records. */
+/* A byte stream is a sequence of records. */
 struct wire_record {
     enum record_kind kind;
     int error;
     uint64_t serial, port, number;
     const char *text; /* UTF-8 */
     size_t text_size;
-    struct value value; /* `data` is NULL if there is no value. record_parse does not validate it */
+    struct value value;           /* `data` is NULL if there is no value. record_parse does not validate it */
+    struct identifier identifier; /* UTF-8; record_parse does not check that it is a valid name */
 };
+
+static inline bool record_is_call(enum record_kind kind) {
+    return kind == RECORD_CALL || kind == RECORD_CALL_FOR_PARTS;
+}
+
+static inline bool record_takes_identifier(enum record_kind kind) {
+    return kind == RECORD_POST || record_is_call(kind) || kind == RECORD_FAILURE;
+}
+
+/* The record's `number`, as a time to wait. */
+static inline int64_t record_milliseconds(const struct wire_record *record) {
+    return record->number < INT32_MAX ? (int64_t)record->number : INT32_MAX;
+}
 
 /* The hello of every version is an array that starts with the version and the node. This reads only those. */
 bool hello_parse_version(uint64_t *version, char node[static NODE_LIMIT + 1], const void *data, size_t size);

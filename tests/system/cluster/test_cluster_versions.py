@@ -34,12 +34,12 @@ class OtherVersions(ClusterTest):
 
     def test_each_is_named_once_and_is_unreachable_until_it_is_upgraded(self):
         a, = self.join(self.start_node("a"))
-        old, new = self.note(1, "that"), self.note(3, "this")
+        old, new = self.note(2, "that"), self.note(4, "this")
         early_call = a.observer.start_call("echo@old", 1)
         lookup = a.observer.start_request("lookup", name="echo@old", wait_ms=FOREVER)
         a.wait_to_see("old", state="joining")
         nats = Client(self.nats)
-        for hello in [[1, "old", 7, 1, 0, 0], [3, "new", {"any": "shape"}]] * 5 + [[3, "a"]]:
+        for hello in [[2, "old", 7, 1, 0, 0], [4, "new", {"any": "shape"}]] * 5 + [[4, "a"]]:
             nats.publish("isoport.hello", msgpack.packb(hello))
         a.wait_to_see("a", state="up", note=f"another daemon with this name {new}")
         with self.refused("unreachable", old):

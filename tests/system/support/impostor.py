@@ -4,7 +4,7 @@ import msgpack
 
 from nats_server import Client
 
-VERSION = 2
+VERSION = 3
 
 
 class Impostor:
@@ -24,8 +24,9 @@ class Impostor:
         self.nats.publish(self.subject, head + data)
         self.offset += len(data)
 
-    def send_record(self, *fields):
-        record = msgpack.packb(fields)
+    def send_record(self, *fields, identifier=""):
+        """The fields are the six before the identifier, and then the value if there is one."""
+        record = msgpack.packb([*fields[:6], identifier, *fields[6:]])
         self.send(len(record).to_bytes(4, "big") + record)
 
     def receive_record(self):

@@ -244,5 +244,5 @@ class ByHand(ClusterTopicTest):
         self.x.send_record(QUERY, 1, 0, "* ", 1 << 20, 0)
         self.x.send_record(QUERY, 2, 0, "private ", 1 << 20, 0)
         self.x.send_record(QUERY, 3, 0, "* site.door", 1 << 20, 0)
-        self.assertEqual([(record[1], record[3], record[6]) for record in self.records(VALUE)],
+        self.assertEqual([(record[1], record[3], record[7]) for record in self.records(VALUE)],
                          [(1, "site.door", 2), (1, "site.lamp", 3), (3, "site.lamp", 3)])
