@@ -12,6 +12,7 @@ void actor_release(struct actor *actor) {
     assert(actor_state(actor) == ACTOR_DESTROYED);
     assert(!actor->slots && !actor->notification_bytes && !actor->name_count);
     free(actor->name);
+    credentials_release(actor->credentials);
     account_release(actor->account);
     actor->ops->free(actor);
 }

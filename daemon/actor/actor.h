@@ -6,6 +6,7 @@
  * lock. */
 #pragma once
 
+#include "daemon/actor/credentials.h"
 #include "daemon/actor/mailbox.h"
 #include "daemon/base/table.h"
 #include "daemon/sched/scheduler.h"
@@ -169,6 +170,8 @@ struct actor {
     char *name; /* UTF-8, or NULL; set under the registry */
     struct task task;
     struct timer timer; /* for the earliest deadline of its requests and of the sends blocked on it */
+    /* Retained; set before it sends. NULL unless it is a client, or an isolate that stems from one. */
+    struct credentials *credentials;
 };
 
 static inline struct actor *actor_retain(struct actor *actor) {

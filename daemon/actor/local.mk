@@ -1,6 +1,7 @@
 isoportd_SOURCES += \
 	daemon/actor/actor.c daemon/actor/actor.h \
 	daemon/actor/broker.c daemon/actor/broker.h \
+	daemon/actor/credentials.c daemon/actor/credentials.h \
 	daemon/actor/dead_letter_log.c daemon/actor/dead_letter_log.h \
 	daemon/actor/deferred.c daemon/actor/deferred.h \
 	daemon/actor/identifier.c daemon/actor/identifier.h \

@@ -168,21 +168,19 @@ static void on_hello_timeout(struct timer *timer, uint64_t now) {
     actor_wake(&connection->client.actor);
 }
 
-static int read_groups(int socket, struct credentials *credentials, struct fault *fault) {
+static int read_credentials(int socket, const struct ucred *peer, struct credentials **out,
+                            struct fault *fault) {
     socklen_t size = 0;
-    if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, NULL, &size) == 0)
-        return 0;
     /* Some sandboxes lack the option. Access rules only add rights, so it is safe to assume no groups. */
-    if (errno == ENOPROTOOPT || errno == EOPNOTSUPP)
-        return 0;
-    if (errno == ERANGE && (credentials->groups = malloc(size)) &&
-        getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, credentials->groups, &size) == 0) {
-        credentials->group_count = size / sizeof(gid_t);
-        return 0;
-    }
-    fault_format(fault, ISO_E_LIMIT, "cannot learn the client's groups: %m");
-    free(credentials->groups);
-    return ISO_E_LIMIT;
+    bool has_groups = getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, NULL, &size) != 0 &&
+                      errno != ENOPROTOOPT && errno != EOPNOTSUPP;
+    if (has_groups && errno != ERANGE)
+        return fault_set(fault, ISO_E_LIMIT, "cannot learn the client's groups: %m");
+    if (!(*out = credentials_new(peer->uid, peer->gid, has_groups ? size / sizeof(gid_t) : 0)))
+        return fault_no_memory(fault);
+    if (has_groups && getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, (*out)->groups, &size) != 0)
+        return fault_set(fault, ISO_E_LIMIT, "cannot learn the client's groups: %m");
+    return 0;
 }
 
 /* The struct stays charged until it is freed, since a blocked post can keep it long after the disconnect. */
@@ -208,13 +206,11 @@ static int set_up(struct connection *connection, int socket, const struct ucred 
     timer_arm(&actor->broker->timers, &connection->hello_timer, clock_now() + HELLO_SECONDS * SECOND);
     if (!channel_init(&connection->channel, connection->loop, socket, actor))
         return fault_no_memory(fault);
-    struct credentials credentials = {.uid = peer->uid, .gid = peer->gid};
-    int error = read_groups(socket, &credentials, fault);
+    int error = read_credentials(socket, peer, &actor->credentials, fault);
     if (!error)
-        error = access_check_connect(connection->loop->service->access, &connection->client, socket,
-                                     &credentials, fault);
+        error = access_check_connect(connection->loop->service->access, &connection->client, socket, fault);
     if (!error)
-        error = charge_quota(connection, credentials.group_count, fault);
+        error = charge_quota(connection, actor->credentials->group_count, fault);
     if (!error)
         error = client_add(&connection->client, fault);
     return error || !connection->has_used_reserve ? error : reserve_admit(connection, fault);

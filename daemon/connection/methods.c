@@ -2,6 +2,7 @@
 
 #include "daemon/connection/reserve.h"
 #include "daemon/connection/result.h"
+#include "daemon/service/access/access.h"
 #include "daemon/service/methods/methods.h"
 #include "proto/frame.h"
 
@@ -61,10 +62,36 @@ static int share_memory(struct invocation *invocation) {
     return channel_offer_rings(&connection_of(invocation->caller)->channel, invocation->fault);
 }
 
+static int caller(struct invocation *invocation) {
+    uint64_t number = invocation->params.call.uint;
+    struct request *call = pending_replies_find(&connection_of(invocation->caller)->pending_replies, number);
+    if (!call)
+        return fault_set(invocation->fault, ISO_E_NOT_FOUND,
+                         "caller: this client has no unanswered call with the number %" PRIu64, number);
+    const struct credentials *credentials;
+    int error = access_find_caller(call, &credentials, invocation->fault);
+    if (error)
+        return error;
+    struct buffer *out = invocation->out;
+    write_map(out, 3);
+    put_number(out, "uid", credentials->uid);
+    write_text(out, "gid");
+    if (credentials->gid_is_unmapped)
+        write_nil(out);
+    else
+        write_uint(out, credentials->gid);
+    write_text(out, "groups");
+    write_array(out, (uint32_t)credentials->group_count);
+    for (size_t index = 0; index < credentials->group_count; index++)
+        write_uint(out, credentials->groups[index]);
+    return 0;
+}
+
 static const struct method connection_methods[] = {
     {{"hello", PARAM(version), PARAM(name) | PARAM(reports) | PARAM(stop_at_refusal)}, hello, NEED_ANY_RULE},
     {{"sync", 0, 0}, sync_sends, NEED_NOTHING},
     {{"throttle", PARAM(on), 0}, throttle, NEED_NOTHING},
+    {{"caller", PARAM(call), 0}, caller, NEED_NOTHING},
     {{"share_memory", 0, 0}, share_memory, NEED_ANY_RULE},
     {.invoke = NULL},
 };

@@ -58,6 +58,8 @@ void reload_set_successor(struct reload *reload, struct isolate *successor) {
     successor->parent = reload->old->parent;
     successor->first_start = reload->old->first_start;
     successor->actor.identity.uid = reload->old->actor.identity.uid;
+    credentials_release(successor->actor.credentials);
+    successor->actor.credentials = credentials_retain(reload->old->actor.credentials);
     relaxed_store(&successor->reload_step, RELOAD_TAKING_OVER);
 }
 

@@ -100,6 +100,7 @@ static struct isolate *create(struct actor *parent, const struct spawn *spawn) {
                parent->broker->identity.pid);
     relaxed_add(&parent->broker->undestroyed_isolates, 1);
     isolate->actor.account = account;
+    isolate->actor.credentials = credentials_retain(parent->credentials);
     isolate->actor.task.is_interruptible = spawn->runtime->interrupt != NULL;
     isolate->actor.cancels_sends_on_close = spawn->runtime->can_suspend;
     bool inherits = !spawn->grants && actor_is_isolate(parent);

@@ -16,6 +16,7 @@
     X(attempts, PARAM_MESSAGE)           \
     X(backoff_ms, PARAM_NUMBER)          \
     X(after, PARAM_BYTES)                \
+    X(call, PARAM_NUMBER)                \
     X(capability, PARAM_CAPABILITY)      \
     X(capture, PARAM_MESSAGE)            \
     X(clear, PARAM_FLAG)                 \

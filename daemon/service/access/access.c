@@ -15,11 +15,11 @@ struct access {
     _Atomic uint64_t generation; /* counts reloads; a hint without the lock */
     struct log_limiter log;
     struct user_namespace namespace;
+    struct credentials *own_credentials; /* the daemon's */
 };
 
 struct authorization {
     struct access *access;
-    struct credentials credentials;
     struct rights *rights; /* only the client's runner uses this */
     uint64_t generation;   /* of the rules that `rights` came from */
 
@@ -39,12 +39,17 @@ struct access *access_new(struct broker *broker) {
         return NULL;
     *access = (struct access){.broker = broker, .lock = LOCK_INITIALIZER(LOCK_LEAF)};
     user_namespace_read(&access->namespace);
-    return access;
+    if ((access->own_credentials = user_namespace_own_credentials(&access->namespace)))
+        return access;
+    free(access);
+    return NULL;
 }
 
 void access_free(struct access *access) {
-    if (access)
-        config_release(access->config);
+    if (!access)
+        return;
+    config_release(access->config);
+    credentials_release(access->own_credentials);
     free(access);
 }
 
@@ -168,7 +173,7 @@ void access_apply(struct access *access, struct config *config) {
     collect_restricted_clients(access->broker, &clients);
     for (size_t index = 0; index < clients.size / sizeof(struct actor *); index++) {
         struct actor *actor = ((struct actor **)(void *)clients.data)[index];
-        struct rights *rights = rights_new(config, &client_of(actor)->auth->credentials);
+        struct rights *rights = rights_new(config, actor->credentials);
         revoke_names(actor, rights, &access->log);
         share_rights(client_of(actor), rights, generation);
         actor_release(actor);
@@ -180,8 +185,8 @@ static void update_rights(struct client *client) {
     struct access *access = auth->access;
     rights_free(auth->rights);
     lock_acquire(&access->lock);
-    auth->rights = rights_new(access->config, &auth->credentials);
-    struct rights *shared = rights_new(access->config, &auth->credentials);
+    auth->rights = rights_new(access->config, client->actor.credentials);
+    struct rights *shared = rights_new(access->config, client->actor.credentials);
     auth->generation = relaxed_load(&access->generation);
     lock_release(&access->lock);
     share_rights(client, shared, auth->generation);
@@ -198,20 +203,18 @@ static int find_first_rights(struct client *client, struct fault *fault) {
         return 0;
     return fault_set(fault, ISO_E_DENIED,
                      "uid %" PRIu32 " may not connect: no access rule is for it or one of its groups",
-                     auth->credentials.uid);
+                     client->actor.identity.uid);
 }
 
-int access_check_connect(struct access *access, struct client *client, int socket,
-                         struct credentials *credentials, struct fault *fault) {
+int access_check_connect(struct access *access, struct client *client, int socket, struct fault *fault) {
+    struct credentials *credentials = client->actor.credentials;
     struct broker *broker = access->broker;
     bool is_unmapped = user_namespace_check(&access->namespace, socket, credentials, fault) != 0;
     bool is_restricted = is_unmapped || (credentials->uid != 0 && credentials->uid != broker->identity.uid);
     struct authorization *auth = is_restricted ? malloc(sizeof *auth) : NULL;
-    if (!auth) {
-        free(credentials->groups);
+    if (!auth)
         return is_restricted ? fault_no_memory(fault) : client_open_account(client, fault);
-    }
-    *auth = (struct authorization){.access = access, .credentials = *credentials};
+    *auth = (struct authorization){.access = access};
     client->auth = auth;
     if (is_unmapped || find_first_rights(client, fault)) {
         record_refusal(&client->actor, &(struct refused){0}, fault);
@@ -223,12 +226,23 @@ int access_check_connect(struct access *access, struct client *client, int socke
     return error;
 }
 
+int access_find_caller(const struct request *call, const struct credentials **out, struct fault *fault) {
+    const struct actor *caller = call->owner;
+    if (identity_is_remote(caller->identity))
+        return fault_set(fault, ISO_E_INVALID,
+                         "the caller is on another node, so it has no uid or groups here");
+    if (caller->ops->is_proxy)
+        return fault_set(fault, ISO_E_INVALID,
+                         "the caller is a queue, which keeps only the uid of whoever added the job");
+    *out = caller->credentials ? caller->credentials : caller->broker->service->access->own_credentials;
+    return 0;
+}
+
 void access_deinit_client(struct client *client) {
     if (!client->auth)
         return;
     rights_free(client->auth->rights);
     rights_free(client->auth->shared_rights);
-    free(client->auth->credentials.groups);
     free(client->auth);
 }
 

@@ -15,10 +15,14 @@ void access_free(struct access *access);
 /* Puts the configuration's rules into effect, for connected clients too. Any thread may call it. */
 void access_apply(struct access *access, struct config *config);
 
-/* Call this after actor_init, before anything is charged. `credentials` are those of the peer of `socket`,
- * and this takes ownership of their `groups`. After an error, the client must not be served. */
-int access_check_connect(struct access *access, struct client *client, int socket,
-                         struct credentials *credentials, struct fault *fault);
+/* Call this after actor_init, before anything is charged. The client's `credentials` are those of the peer of
+ * `socket`. After an error, the client must not be served. */
+int access_check_connect(struct access *access, struct client *client, int socket, struct fault *fault);
+
+/* For a callee that has not answered the call: gives its caller's credentials, even if the caller has gone.
+ * They stay valid until the call is answered. An isolate has those of whoever started it, which for a
+ * configured one is the daemon. Returns ISO_E_INVALID if the caller is a queue or is on another node. */
+int access_find_caller(const struct request *call, const struct credentials **out, struct fault *fault);
 
 /* Call this when the client's last reference goes. It takes no lock. */
 void access_deinit_client(struct client *client);

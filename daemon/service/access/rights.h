@@ -1,18 +1,8 @@
 /* The rights that one configuration's access rules give to one process. A struct rights never changes. */
 #pragma once
 
+#include "daemon/actor/credentials.h"
 #include "daemon/service/config/config.h"
-
-#include <sys/types.h>
-
-/* A process's identity, as the kernel gave it when the process connected. */
-struct credentials {
-    uid_t uid;
-    gid_t gid;
-    bool gid_is_unmapped; /* `gid` is then the kernel's overflow id, and matches no rule */
-    size_t group_count;
-    gid_t *groups; /* the supplementary groups */
-};
 
 enum access_right {
     RIGHT_ANY,  /* every process that some rule matches has this */

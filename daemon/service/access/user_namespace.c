@@ -121,6 +121,27 @@ static bool is_mapped(const struct user_namespace *namespace, const struct id_ma
     return !may_be_unmapped(map, id) || (map->maps_overflow && peer_is_in_namespace(namespace, socket));
 }
 
+/* Even a process inside the namespace keeps the supplementary groups that it had outside. */
+static void remove_unmapped_groups(const struct user_namespace *namespace, struct credentials *credentials) {
+    size_t kept = 0;
+    for (size_t index = 0; index < credentials->group_count; index++)
+        if (!may_be_unmapped(&namespace->groups, credentials->groups[index]))
+            credentials->groups[kept++] = credentials->groups[index];
+    credentials->group_count = kept;
+}
+
+struct credentials *user_namespace_own_credentials(const struct user_namespace *namespace) {
+    int count = getgroups(0, NULL);
+    struct credentials *own = credentials_new(geteuid(), getegid(), count > 0 ? (size_t)count : 0);
+    if (!own)
+        return NULL;
+    if (count > 0 && getgroups(count, own->groups) != count)
+        own->group_count = 0;
+    own->gid_is_unmapped = may_be_unmapped(&namespace->groups, own->gid) && !namespace->groups.maps_overflow;
+    remove_unmapped_groups(namespace, own);
+    return own;
+}
+
 int user_namespace_check(const struct user_namespace *namespace, int socket, struct credentials *credentials,
                          struct fault *fault) {
     if (!is_mapped(namespace, &namespace->users, credentials->uid, socket))
@@ -129,11 +150,6 @@ int user_namespace_check(const struct user_namespace *namespace, int socket, str
                          "namespace does not map; connect as a user that it maps to another uid",
                          credentials->uid);
     credentials->gid_is_unmapped = !is_mapped(namespace, &namespace->groups, credentials->gid, socket);
-    /* Even a process inside the namespace keeps the supplementary groups that it had outside. */
-    size_t kept = 0;
-    for (size_t index = 0; index < credentials->group_count; index++)
-        if (!may_be_unmapped(&namespace->groups, credentials->groups[index]))
-            credentials->groups[kept++] = credentials->groups[index];
-    credentials->group_count = kept;
+    remove_unmapped_groups(namespace, credentials);
     return 0;
 }

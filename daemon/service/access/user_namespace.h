@@ -19,6 +19,9 @@ struct user_namespace {
 
 void user_namespace_read(struct user_namespace *namespace);
 
+/* The daemon's own credentials. Returns NULL if out of memory. */
+struct credentials *user_namespace_own_credentials(const struct user_namespace *namespace);
+
 /* Removes the groups that may be unmapped from `credentials`, which are those of the peer of `socket`.
  * Returns ISO_E_DENIED if the user may be unmapped. */
 int user_namespace_check(const struct user_namespace *namespace, int socket, struct credentials *credentials,

@@ -93,6 +93,14 @@ class UserNamespace(AccessTest):
         member = self.connect_as(User(MAPPED, UNMAPPED, (UNMAPPED, MAPPED + 10)))
         self.assertIn("pid", member.request("status"))
 
+    def test_a_callee_is_not_given_an_unmapped_group(self):
+        self.start_in(self.make_namespace(MAPPED, MAPPED + 10), {"user": MAPPED, "send": ["desk"]})
+        desk = self.connect_as(User(0, 0))
+        desk.open("desk")
+        self.connect_as(User(MAPPED, UNMAPPED, (UNMAPPED, MAPPED + 10))).start_call("desk", 1)
+        self.assertEqual(desk.request("caller", call=desk.receive().call),
+                         {"uid": MAPPED, "gid": None, "groups": [MAPPED + 10]})
+
     def test_a_daemon_with_no_map_takes_no_stranger_for_its_own_user(self):
         self.start_in(["unshare", "--user"])
         self.assert_denied(User(UNMAPPED), "does not map")
