@@ -1,4 +1,4 @@
-/* libisoport: own ports, post, publish, call, enqueue and spawn through an isoportd on this machine.
+/* libisoport: own ports, post, publish, call, serve, enqueue and spawn through an isoportd on this machine.
  *
  * Errors    A function returns 0 or a negative ISO_E_* code, and iso_last_error gives its full text.
  * Threads   One thread uses a client at a time. Any thread may read, finish, fail or free a message.
@@ -49,6 +49,9 @@ ISO_EXPORT const char *iso_last_error(const iso_client *client);
 
 /* The msgpack value that the callee sent with the last error, or NULL. Valid until the client's next use. */
 ISO_EXPORT const void *iso_last_error_data(const iso_client *client, size_t *size);
+
+/* The name that the callee gave the last error, or NULL. Valid until the client's next use. */
+ISO_EXPORT const char *iso_last_error_name(const iso_client *client);
 
 /* After a failed call, returns false if the callee certainly never saw the call, so that a retry is safe. */
 ISO_EXPORT bool iso_last_error_delivered(const iso_client *client);
@@ -211,13 +214,64 @@ ISO_EXPORT int iso_call(iso_client *client, iso_address to, const void *msgpack,
 ISO_EXPORT int iso_call_json(iso_client *client, iso_address to, const char *json, int timeout_ms,
                              char **reply);
 
-/* Starts a call without waiting; `flags` is 0 or ISO_MORE. Unless the connection is lost for good, the result
- * comes exactly once: from iso_wait, or as an ISO_RESULT message from iso_receive, whichever is first. */
+/* With this flag a call takes parts: see "Reading a stream". With ISO_DEFAULT, it has `call_timeout` only
+ * until the daemon knows that the call is a stream. */
+enum { ISO_STREAM = 64 };
+
+/* Starts a call without waiting; `flags` may have ISO_MORE and ISO_STREAM. Unless the connection is lost for
+ * good, the result comes exactly once: from iso_wait, or as an ISO_RESULT message from iso_receive, whichever
+ * is first. */
 ISO_EXPORT int iso_call_start(iso_client *client, iso_address to, const void *msgpack, size_t size,
                               unsigned flags, int timeout_ms, iso_ticket *out);
 
-/* Waits for the result of one call or request in flight, and returns as iso_call does. */
+/* Waits for the result of one call or request in flight, and returns as iso_call does. For a stream, it
+ * discards the parts that the program has not taken. */
 ISO_EXPORT int iso_wait(iso_client *client, iso_ticket ticket, iso_message **reply);
+
+/* Cancels a call in flight, and does nothing to one that has ended. The parts that were on their way still
+ * come, and then the result, which is ISO_E_CLOSED unless the callee had answered. So follow this with
+ * iso_wait, unless the program receives its results. */
+ISO_EXPORT int iso_cancel(iso_client *client, iso_ticket ticket);
+
+/* ---- Calling a service ----
+ * These are the functions above, with the name of a method. `params` is a map, or NULL for none. With NULL
+ * for `method`, they send a plain message. */
+
+ISO_EXPORT int iso_call_method(iso_client *client, iso_address to, const char *method, const void *params,
+                               size_t size, int timeout_ms, iso_message **reply);
+ISO_EXPORT int iso_call_method_json(iso_client *client, iso_address to, const char *method,
+                                    const char *params, int timeout_ms, char **reply);
+ISO_EXPORT int iso_call_method_start(iso_client *client, iso_address to, const char *method,
+                                     const void *params, size_t size, unsigned flags, int timeout_ms,
+                                     iso_ticket *out);
+ISO_EXPORT int iso_post_method(iso_client *client, iso_address to, const char *method, const void *params,
+                               size_t size, unsigned flags);
+ISO_EXPORT int iso_post_method_json(iso_client *client, iso_address to, const char *method,
+                                    const char *params, unsigned flags);
+ISO_EXPORT int iso_post_method_with(iso_client *client, iso_address to, const char *method,
+                                    const void *params, size_t size, unsigned flags, int timeout_ms,
+                                    iso_port bounce);
+
+/* Gives a service's interface, or nil for a port that has none. It may wait for the name, as a call does. */
+ISO_EXPORT int iso_describe(iso_client *client, iso_address to, int timeout_ms, iso_message **out);
+ISO_EXPORT int iso_describe_json(iso_client *client, iso_address to, int timeout_ms, char **out);
+
+/* ---- Reading a stream ----
+ * A stream's parts come in order, and then its result. Each comes once: from iso_stream_next, or from
+ * iso_receive as an ISO_PART or ISO_RESULT message, whichever is first. The callee waits while the program
+ * leaves 1 MiB of parts untaken. */
+
+/* Starts a call that takes parts. `method` and `params` may be NULL. The timeout is for the whole stream, and
+ * by default there is none. */
+ISO_EXPORT int iso_stream(iso_client *client, iso_address to, const char *method, const void *params,
+                          size_t size, int timeout_ms, iso_ticket *out);
+ISO_EXPORT int iso_stream_json(iso_client *client, iso_address to, const char *method, const char *params,
+                               int timeout_ms, iso_ticket *out);
+
+/* Waits for the stream's next part, and returns ISO_GOT_PART with it. At the end, it gives the result and
+ * returns as iso_call does. It keeps what else arrives for iso_receive. `out` may be NULL. */
+enum { ISO_GOT_PART = 1 };
+ISO_EXPORT int iso_stream_next(iso_client *client, iso_ticket ticket, iso_message **out);
 
 /* ---- Queues ----
  * A queue keeps its jobs on disk. A post to its name adds a job too, and is accepted once that is on disk. A
@@ -260,9 +314,10 @@ ISO_EXPORT int iso_cancel_job(iso_client *client, iso_job job);
 
 /* ---- Receiving and replying ---- */
 
-/* Gets the next message for any of the client's ports, or the result of a call in flight. ISO_E_TIMEOUT if
- * none comes in time; 0 does not wait. ISO_E_DISCONNECTED comes only after every message that had arrived,
- * and never with ISO_RECONNECT. The jobs of a lost connection are left out, since they will run again. */
+/* Gets the next message for any of the client's ports, or a part or the result of a call in flight.
+ * ISO_E_TIMEOUT if none comes in time; 0 does not wait. ISO_E_DISCONNECTED comes only after every message
+ * that had arrived, and never with ISO_RECONNECT. Calls that are known to be cancelled are left out. So are
+ * the jobs of a lost connection, since they will run again. */
 ISO_EXPORT int iso_receive(iso_client *client, int timeout_ms, iso_message **out);
 
 /* Undoes the iso_receive of the latest post or call, which the program has not started on. The client owns
@@ -271,16 +326,127 @@ ISO_EXPORT int iso_receive(iso_client *client, int timeout_ms, iso_message **out
 ISO_EXPORT int iso_unreceive(iso_client *client, iso_message *message);
 
 /* Answers a call, once. The message must still be freed. If the value is refused with ISO_E_INVALID or
- * ISO_E_TOO_LARGE, the call can still be answered. */
+ * ISO_E_TOO_LARGE, the call can still be answered. A post with a method may be answered too, so that one
+ * handler serves both: a reply finishes that post, and an error makes it a dead letter. */
 ISO_EXPORT int iso_reply(iso_client *client, const iso_message *call, const void *msgpack, size_t size);
 ISO_EXPORT int iso_reply_json(iso_client *client, const iso_message *call, const char *json);
 /* Fails a call: the caller gets ISO_E_FAILED with `text`, and with the msgpack `data` unless it is NULL. */
 ISO_EXPORT int iso_reply_error(iso_client *client, const iso_message *call, const char *text,
                                const void *data, size_t size);
+/* As iso_reply_error, with a name for the failure, such as "NoSuchRoom", unless `name` is NULL. */
+ISO_EXPORT int iso_fail(iso_client *client, const iso_message *call, const char *name, const char *text,
+                        const void *data, size_t size);
+
+/* The library allocates this struct, and later versions may add fields. One `free` frees all of it. */
+typedef struct {
+    int64_t uid, gid;
+    const int64_t *groups;
+    size_t group_count;
+} iso_credentials;
+
+/* Asks the daemon who made a call that is not answered yet. ISO_E_INVALID for a post, a job, or a caller on
+ * another machine. */
+ISO_EXPORT int iso_caller(iso_client *client, const iso_message *call, iso_credentials **out);
+
+/* ---- Emitting, and cancelled calls ----
+ * A cancelled call must still be answered or freed. The daemon ignores that answer. */
+
+/* Sends a part of a stream, or a job's progress. It waits while the caller has 1 MiB unread, and keeps what
+ * else arrives for iso_receive. ISO_E_CLOSED once the call is cancelled, and ISO_E_INVALID unless
+ * iso_message_takes_parts.
+ *
+ * With ISO_NOWAIT, it returns ISO_E_FULL instead of waiting, and has not sent the part. iso_receive then
+ * gives one notice about the call: ISO_ROOM once the part fits, or ISO_CANCELLED.
+ * With ISO_MORE, the part may be buffered as a post may. End such a call with a reply or with iso_fail, since
+ * iso_message_fail and iso_message_free overtake buffered parts. */
+ISO_EXPORT int iso_emit(iso_client *client, const iso_message *call, const void *msgpack, size_t size,
+                        unsigned flags);
+ISO_EXPORT int iso_emit_json(iso_client *client, const iso_message *call, const char *json, unsigned flags);
+
+/* Tells the daemon that a call is a stream before its first part, so that it loses the default timeout. Only
+ * a port without an interface needs this. */
+ISO_EXPORT int iso_begin_stream(iso_client *client, const iso_message *call);
+
+/* Returns true if the caller has cancelled, timed out or gone, if the job was cancelled, or if the connection
+ * is lost. It reads what has arrived, without waiting. False for a post, and for an answered call. */
+ISO_EXPORT bool iso_is_cancelled(iso_client *client, const iso_message *call);
+
+/* Asks for one ISO_CANCELLED notice when iso_is_cancelled becomes true, for a call that the program keeps. */
+ISO_EXPORT int iso_watch_call(iso_client *client, const iso_message *call);
+
+/* As iso_receive with a timeout of 0, but gives only ISO_ROOM and ISO_CANCELLED notices, in any order. This
+ * is for a program that is too busy for new messages, and must still keep its streams going. */
+ISO_EXPORT int iso_receive_notice(iso_client *client, iso_message **out);
+
+/* ---- Serving methods ---- */
+
+/* Handles a call or a post, whose params the daemon has checked. Unless the handler has answered, a result of
+ * 0 replies nil, and an ISO_E_* code fails the message with the text of the function that gave that code.
+ * With ISO_KEEP, the program owns the message, and answers and frees it when it likes. */
+enum { ISO_KEEP = 1 };
+typedef int iso_handler(iso_client *client, iso_message *message, void *context);
+
+typedef struct {
+    const char *name;
+    const char *type; /* such as "string", or "integer?" for an optional param */
+} iso_param;
+
+/* Only `name` and `handler` are required. */
+typedef struct {
+    const char *name;
+    iso_handler *handler;
+    const char *description;
+    const iso_param *params;   /* up to one whose name is NULL */
+    const char *returns;       /* a type */
+    const char *const *errors; /* the names of its failures, up to a NULL */
+    bool streams;
+} iso_method;
+
+/* Make one with ISO_SERVICE, from an array of methods. `description` may be NULL. */
+typedef struct {
+    size_t size;
+    const char *description;
+    const iso_method *methods;
+    size_t method_count;
+} iso_service;
+#define ISO_SERVICE(description, methods) \
+    { sizeof(iso_service), (description), (methods), sizeof(methods) / sizeof *(methods) }
+
+/* As iso_register and iso_join_pool, and they give the port the service's interface. ISO_E_INVALID if that is
+ * malformed, or if the port has another. */
+ISO_EXPORT int iso_serve(iso_client *client, const char *name, iso_port port, const iso_service *service);
+ISO_EXPORT int iso_serve_pool(iso_client *client, const char *name, iso_port port, const iso_service *service,
+                              unsigned concurrency);
+
+/* Runs the handler of the message's method, and then frees the message unless the handler keeps it. A message
+ * without a method is only freed. Returns the handler's ISO_E_* code, or 0. */
+ISO_EXPORT int iso_dispatch(iso_client *client, const iso_service *service, iso_message *message,
+                            void *context);
+
+/* The msgpack value under a key of a message that is a map, or NULL if that is absent or nil. `size` may be
+ * NULL. Valid until the message is freed. */
+ISO_EXPORT const void *iso_param_data(const iso_message *message, const char *name, size_t *size);
+
+/* These return ISO_E_NOT_FOUND for a param that is absent or nil, and ISO_E_INVALID for another type: see
+ * iso_last_error(NULL). The first three then leave `*out` as it was, so it can hold a default. */
+ISO_EXPORT int iso_param_boolean(const iso_message *message, const char *name, bool *out);
+ISO_EXPORT int iso_param_integer(const iso_message *message, const char *name, int64_t *out);
+ISO_EXPORT int iso_param_number(const iso_message *message, const char *name, double *out);
+/* Gives a copy, to be freed. A string that holds a NUL is ISO_E_INVALID. */
+ISO_EXPORT int iso_param_string(const iso_message *message, const char *name, char **out);
 
 /* ---- Messages. Every pointer that these return is valid until the message is freed. ---- */
 
-typedef enum { ISO_POST = 1, ISO_CALL, ISO_RESULT, ISO_RECONNECTED } iso_kind;
+/* The last three come only to a program that has asked for them. */
+typedef enum {
+    ISO_POST = 1,
+    ISO_CALL,
+    ISO_RESULT,
+    ISO_RECONNECTED,
+    ISO_PART,
+    ISO_ROOM,
+    ISO_CANCELLED
+} iso_kind;
 
 /* Filled in by the daemon, whose own notices have id 0. A uid or pid that is not known is -1. */
 typedef struct {
@@ -299,6 +465,16 @@ ISO_EXPORT bool iso_message_is_call(const iso_message *message);
 ISO_EXPORT iso_port iso_message_port(const iso_message *message);
 ISO_EXPORT iso_sender iso_message_sender(const iso_message *message);
 ISO_EXPORT const char *iso_message_name(const iso_message *message);
+/* The method that a post or a call is for, or NULL. */
+ISO_EXPORT const char *iso_message_method(const iso_message *message);
+/* Whether iso_emit may be used: the caller reads a stream, or the call is a job. */
+ISO_EXPORT bool iso_message_takes_parts(const iso_message *message);
+/* For an ISO_ROOM or ISO_CANCELLED notice: the call that it is about, which the program has kept. NULL for
+ * any other message. No notice comes for a call that was answered or freed before the iso_receive. */
+ISO_EXPORT iso_message *iso_message_call(const iso_message *message);
+/* A pointer of the program's own, such as the state of a call that it keeps. It starts as NULL. */
+ISO_EXPORT void iso_message_set_context(iso_message *message, void *context);
+ISO_EXPORT void *iso_message_context(const iso_message *message);
 /* How many of the subscription's posts just before this one were dropped because the client's mailbox was
  * full. For a pattern, they may have had other names. */
 ISO_EXPORT uint64_t iso_message_missed(const iso_message *message);
@@ -316,11 +492,13 @@ ISO_EXPORT uint64_t iso_message_attempt(const iso_message *message);
 ISO_EXPORT const char *iso_message_queue(const iso_message *message);
 
 /* For an ISO_RESULT message: its ticket, 0 or its error code, the error's text or NULL, and false if the
- * callee certainly never saw the call. */
+ * callee certainly never saw the call. An ISO_PART message has a ticket too. */
 ISO_EXPORT iso_ticket iso_message_ticket(const iso_message *message);
 ISO_EXPORT int iso_message_status(const iso_message *message);
 ISO_EXPORT const char *iso_message_error(const iso_message *message);
 ISO_EXPORT bool iso_message_delivered(const iso_message *message);
+/* The name that the callee gave its failure, or NULL. */
+ISO_EXPORT const char *iso_message_error_name(const iso_message *message);
 /* For the result of iso_enqueue_start: the job's id, or 0 after a failure. */
 ISO_EXPORT iso_job iso_message_enqueued(const iso_message *message);
 

@@ -6,6 +6,7 @@ client_lib_libparts_la_SOURCES = \
 	client/lib/transport/connection.c client/lib/transport/connection.h \
 	client/lib/transport/deadline.h \
 	client/lib/transport/fork_guard.c client/lib/transport/fork_guard.h \
+	client/lib/transport/open_calls.c client/lib/transport/open_calls.h \
 	client/lib/transport/reports.c client/lib/transport/reports.h \
 	client/lib/transport/shm.c client/lib/transport/shm.h \
 	client/lib/transport/transport.c client/lib/transport/transport.h \
@@ -23,16 +24,22 @@ client_lib_libparts_la_SOURCES = \
 	client/lib/session/io.c client/lib/session/io.h \
 	client/lib/session/reconnect.c client/lib/session/reconnect.h \
 	client/lib/session/restore.c client/lib/session/restore.h \
+	client/lib/session/served_calls.c client/lib/session/served_calls.h \
 	client/lib/session/session_state.c client/lib/session/session_state.h \
+	client/lib/session/streams.c client/lib/session/streams.h \
+	client/lib/api/answer.c client/lib/api/answer.h \
 	client/lib/api/connect.c \
 	client/lib/api/isolate.c \
+	client/lib/api/message_params.c \
 	client/lib/api/options.h \
-	client/lib/api/ports.c \
+	client/lib/api/ports.c client/lib/api/ports.h \
 	client/lib/api/queues.c \
 	client/lib/api/receive.c \
 	client/lib/api/request.c client/lib/api/request.h \
+	client/lib/api/results.c \
 	client/lib/api/retained.c \
 	client/lib/api/send.c \
+	client/lib/api/service.c \
 	client/lib/api/values.c
 
 # Hidden visibility does nothing for a static archive, where a name such as buffer_grow would clash with the

@@ -21,6 +21,8 @@ TCase *reconnecting_tests(void);
 TCase *report_tests(void);
 TCase *request_tests(void);
 TCase *ring_tests(void);
+TCase *service_tests(void);
+TCase *stream_tests(void);
 TCase *topic_scale_tests(void);
 TCase *topic_tests(void);
 TCase *value_tests(void);

@@ -19,6 +19,8 @@ tests_library_library_tests_SOURCES = \
 	tests/library/test_reports.c \
 	tests/library/test_requests.c \
 	tests/library/test_rings.c \
+	tests/library/test_services.c \
+	tests/library/test_streams.c \
 	tests/library/test_topics.c \
 	tests/library/test_values.c
 tests_library_library_tests_CFLAGS = $(AM_CFLAGS) $(CHECK_CFLAGS) $(CJSON_CFLAGS)

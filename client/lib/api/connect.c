@@ -128,6 +128,7 @@ static void client_free(iso_client *client) {
     input_clear(&client->input);
     output_deinit(&client->output);
     tickets_deinit(&client->tickets);
+    buffer_deinit(&client->drained_streams);
     session_state_deinit(&client->reconnect.state);
     buffer_deinit(&client->reconnect.request_targets);
     free(client->name);

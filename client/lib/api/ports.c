@@ -1,4 +1,6 @@
 /* Ports, names and watches. With ISO_RECONNECT, each change is also recorded in the session state. */
+#include "client/lib/api/ports.h"
+
 #include "client/lib/api/request.h"
 #include "client/lib/session/reconnect.h"
 
@@ -88,11 +90,15 @@ int iso_close(iso_client *client, iso_port port) {
     return status;
 }
 
-static int register_name(iso_client *client, const char *name, iso_port port, struct name_options options) {
+int ports_register(iso_client *client, const char *name, iso_port port, struct name_options options,
+                   struct buffer *interface) {
     int status = check_port(client, &port);
     if (status)
         return status;
-    status = request_run(client, "register", params_for_name(name, port, options), ISO_DEFAULT, NULL);
+    status = request_run(client, "register", params_for_service(name, port, options, interface), ISO_DEFAULT,
+                         NULL);
+    if (!status && interface && saved_state(client))
+        session_state_set_interface(saved_state(client), port, interface);
     if (status || !saved_state(client) || session_state_add_name(saved_state(client), name, port, options))
         return status;
     iso_leave(client, name, port);
@@ -100,11 +106,12 @@ static int register_name(iso_client *client, const char *name, iso_port port, st
 }
 
 int iso_register(iso_client *client, const char *name, iso_port port) {
-    return register_name(client, name, port, (struct name_options){0});
+    return ports_register(client, name, port, (struct name_options){0}, NULL);
 }
 
 int iso_join_pool(iso_client *client, const char *name, iso_port port, unsigned concurrency) {
-    return register_name(client, name, port, (struct name_options){"pool", .concurrency = concurrency});
+    return ports_register(client, name, port, (struct name_options){"pool", .concurrency = concurrency},
+                          NULL);
 }
 
 int iso_subscribe(iso_client *client, const char *pattern, iso_port port) {
@@ -114,7 +121,8 @@ int iso_subscribe(iso_client *client, const char *pattern, iso_port port) {
 int iso_subscribe_with(iso_client *client, const char *pattern, iso_port port, unsigned flags) {
     if (flags & ~(unsigned)ISO_REPORT_MISSES)
         return client_fail(client, ISO_E_INVALID, "a subscription's flags must be 0 or ISO_REPORT_MISSES");
-    return register_name(client, pattern, port, (struct name_options){"topic", .reports_misses = flags});
+    return ports_register(client, pattern, port, (struct name_options){"topic", .reports_misses = flags},
+                          NULL);
 }
 
 int iso_leave(iso_client *client, const char *name, iso_port port) {

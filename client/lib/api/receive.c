@@ -1,8 +1,9 @@
-/* iso_receive, the functions for a program's own event loop, and replies. */
+/* iso_receive, and the functions for a program's own event loop. */
 #include "client/lib/session/dispatch.h"
 #include "client/lib/session/io.h"
 #include "client/lib/session/reconnect.h"
-#include "proto/utf8.h"
+#include "client/lib/session/served_calls.h"
+#include "client/lib/session/streams.h"
 
 #include <poll.h>
 
@@ -14,10 +15,15 @@ static void arm_poll_descriptor(iso_client *client) {
     transport_arm(&client->connection->transport, io_has_unsent(client));
 }
 
-static int wait_for_message(iso_client *client, int timeout_ms) {
+enum { NO_DEADLINE_YET = -1 };
+
+/* The first wait of an iso_receive sets `*known_deadline`, which later waits share. */
+static int wait_for_message(iso_client *client, int timeout_ms, int64_t *known_deadline) {
     if (timeout_ms < ISO_DEFAULT)
         return io_check_ready(client, timeout_ms);
-    int64_t deadline = deadline_after(timeout_ms, 0);
+    if (*known_deadline == NO_DEADLINE_YET)
+        *known_deadline = deadline_after(timeout_ms, 0);
+    int64_t deadline = *known_deadline;
     int status = io_wait_until(client, has_message, fixed_limit(deadline));
     while (status == ISO_E_DISCONNECTED && client->reconnect.enabled) {
         if (has_message(client))
@@ -41,16 +47,31 @@ static bool has_next_job(iso_client *client, const iso_message *job) {
     return next && next->job && next->port == job->port;
 }
 
-int iso_receive(iso_client *client, int timeout_ms, iso_message **out) {
-    *out = NULL;
-    if (connection_is_inherited(client->connection))
-        return client_fail_unusable(client);
+/* Waits until the inbox starts with a message other than a call that is known to be cancelled. */
+static inline int wait_for_first(iso_client *client, int timeout_ms) {
     if (!has_message(client))
         dispatch_next_frame(client); /* an error would recur below */
-    int status = has_message(client) ? 0 : wait_for_message(client, timeout_ms);
-    if (status)
-        return status;
-    iso_message *message = *out = inbox_take(&client->inbox, NULL);
+    for (int64_t deadline = NO_DEADLINE_YET;;) {
+        int status = has_message(client) ? 0 : wait_for_message(client, timeout_ms, &deadline);
+        if (status)
+            return status;
+        if (message_is_notice(client->inbox.first) && !served_calls_is_current(client->inbox.first))
+            iso_message_free(served_calls_take_notice(client, client->inbox.first));
+        else if (client->inbox.first->kind != ISO_CALL || !dispatch_cancellations(client))
+            return 0;
+    }
+}
+
+static iso_message *take_first(iso_client *client) {
+    iso_message *message = client->inbox.first;
+    if (message->kind == ISO_PART || message->kind == ISO_RESULT) {
+        struct ticket_slot *stream = tickets_find(&client->tickets, message->id);
+        if (stream)
+            return io_take_from_stream(client, stream);
+    } else if (message_is_notice(message)) {
+        return served_calls_take_notice(client, message);
+    }
+    inbox_take(&client->inbox, message);
     if (message->connection == client->connection) {
         message->previous_id = client->deliveries.last_received;
         client->deliveries.last_received = message->id;
@@ -59,10 +80,44 @@ int iso_receive(iso_client *client, int timeout_ms, iso_message **out) {
     } else if (message->kind == ISO_RECONNECTED) {
         client->reconnect.unread_gaps--;
     }
+    return message;
+}
+
+int iso_receive(iso_client *client, int timeout_ms, iso_message **out) {
+    *out = NULL;
+    if (connection_is_inherited(client->connection))
+        return client_fail_unusable(client);
+    int status = wait_for_first(client, timeout_ms);
+    if (status)
+        return status;
+    *out = take_first(client);
     connection_set_batching(client->connection, input_has_bytes(&client->input) || has_message(client));
     if (client->throttled)
         io_update_throttle(client);
     return 0;
+}
+
+int iso_receive_notice(iso_client *client, iso_message **out) {
+    *out = NULL;
+    if (connection_is_inherited(client->connection))
+        return client_fail_unusable(client);
+    int status = client->connection_error.code ? 0 : io_read_available(client);
+    for (iso_message *at = client->inbox.last, *previous; client->notice_count; at = previous) {
+        previous = at->previous;
+        if (!message_is_notice(at))
+            continue;
+        if (served_calls_take_notice(client, at)->subject) {
+            *out = at;
+            return 0;
+        }
+        iso_message_free(at);
+    }
+    if (client->connection_error.code && !client->reconnect.enabled)
+        return client_fail_unusable(client);
+    if (status && status != ISO_E_DISCONNECTED)
+        return status;
+    arm_poll_descriptor(client);
+    return client_fail(client, ISO_E_TIMEOUT, "no notice has come");
 }
 
 int iso_unreceive(iso_client *client, iso_message *message) {
@@ -79,7 +134,10 @@ int iso_unreceive(iso_client *client, iso_message *message) {
                            "this is not the post or call that this client received last; put messages back "
                            "from the newest to the oldest");
     client->deliveries.last_received = message->previous_id;
-    inbox_push_front(&client->inbox, message);
+    if (message->kind == ISO_CALL && message->open_call->is_cancelled)
+        served_calls_drop(message);
+    else
+        inbox_push_front(&client->inbox, message);
     return 0;
 }
 
@@ -101,6 +159,7 @@ short iso_poll_events(const iso_client *client) {
 int iso_poll_timeout(iso_client *client) {
     if (connection_is_inherited(client->connection))
         return 0;
+    streams_queue_reads(client);
     io_write(client);
     connection_set_batching(client->connection, false);
     int taken = 1;
@@ -113,78 +172,4 @@ int iso_poll_timeout(iso_client *client) {
     if (client->connection_error.code)
         return client->reconnect.enabled ? deadline_left(client->reconnect.next_attempt) : 0;
     return deadline_left(tickets_deadline(&client->tickets));
-}
-
-static int prepare_reply(iso_client *client, const iso_message *call) {
-    int status = io_check_ready(client, ISO_DEFAULT);
-    if (status)
-        return status;
-    if (call->kind != ISO_CALL)
-        return client_fail(client, ISO_E_INVALID, "this message is not a call, so it takes no reply");
-    if (call->connection != client->connection && call->connection && connection_has_ended(call->connection))
-        return client_fail(
-            client, ISO_E_DISCONNECTED,
-            "this call came on a connection that has been lost since, so it has failed already");
-    if (call->connection != client->connection)
-        return client_fail(client, ISO_E_INVALID, "this call %s",
-                           call->connection ? "came to another client" : "has been answered already");
-    return io_write_full_batch(client, io_default_limit(client));
-}
-
-static int send_reply(iso_client *client, const iso_message *call, size_t start, const void *value,
-                      size_t size) {
-    if (!output_end_frame(&client->output, start, value, size))
-        return message_refuse_answer(call, client_no_memory(client));
-    /* The cast is safe: this changes only `connection`, which no accessor reads. */
-    message_detach((iso_message *)call);
-    return io_drain(client, io_default_limit(client));
-}
-
-/* A job's reply may join a batch of reports, unless it would then overtake what the program sent before. */
-static bool batch_reply(iso_client *client, const iso_message *call, const void *msgpack, size_t size) {
-    if (!call->job || call->is_urgent || !output_is_empty(&client->output) ||
-        !connection_batch_reply(client->connection, call->id, msgpack, size))
-        return false;
-    message_detach((iso_message *)call);
-    return true;
-}
-
-int iso_reply(iso_client *client, const iso_message *call, const void *msgpack, size_t size) {
-    int status = prepare_reply(client, call);
-    if (!status)
-        status = client_validate_message(client, msgpack, size);
-    if (status)
-        return message_refuse_answer(call, status);
-    if (batch_reply(client, call, msgpack, size))
-        return 0;
-    size_t start = frame_begin(&client->output.bytes, FRAME_RESULT, call->id);
-    write_nil(&client->output.bytes);
-    return send_reply(client, call, start, msgpack, size);
-}
-
-int iso_reply_error(iso_client *client, const iso_message *call, const char *text, const void *data,
-                    size_t size) {
-    text = text ? text : "the callee failed";
-    size_t text_size = strlen(text), total = text_size + (data ? size : 0);
-    int status = prepare_reply(client, call);
-    if (!status && data)
-        status = client_validate_message(client, data, size);
-    if (!status && total > client->info.message_size)
-        status = client_fail_too_large(client, total);
-    if (status)
-        return message_refuse_answer(call, status);
-
-    struct buffer *out = &client->output.bytes;
-    size_t start = frame_begin(out, FRAME_RESULT, call->id);
-    write_map(out, data ? 2 : 1);
-    write_text(out, "message");
-    write_str(out, text, text_size);
-    if (!out->failed) /* the text may quote a file name, or be in the locale's encoding */
-        utf8_repair((char *)out->data + out->size - text_size, text_size);
-    if (data) {
-        write_text(out, "data");
-        buffer_append(out, data, size);
-    }
-    write_nil(out);
-    return send_reply(client, call, start, NULL, 0);
 }

@@ -15,8 +15,14 @@ struct send_args {
     size_t size;
     int timeout_ms;
     iso_port bounce;
-    unsigned option_flags;
+    unsigned option_flags; /* a post's OPTION_FLAGS, or a call's ISO_STREAM */
+    const char *method;
 };
+
+static struct send_args method_args(iso_address to, const char *method, const void *params, size_t size,
+                                    int timeout_ms) {
+    return (struct send_args){to, params ? params : "\xc0", params ? size : 1, timeout_ms, 0, 0, method};
+}
 
 iso_address iso_to(iso_port port) {
     return (iso_address){.port = port};
@@ -34,16 +40,23 @@ static inline int check_send(iso_client *client, const struct send_args *send, u
         return client_fail(client, ISO_E_INVALID, "the flags 0x%x do not apply here", unknown_flags);
     if (send->to.name && strlen(send->to.name) > MAX_NAME_SIZE)
         return client_fail(client, ISO_E_INVALID, "the name is too long: a name is 1 to 255 bytes");
+    if (send->method && strlen(send->method) > MAX_METHOD_SIZE)
+        return client_fail(client, ISO_E_INVALID, "the method's name is too long: it is 1 to 128 bytes");
     return client_check_message(client, send->msgpack, send->size);
 }
 
-/* Each of these options implies what the next one asks for, so a frame needs only the first. */
+/* Each of a post's options implies what the next one asks for, so a frame needs only the first. */
 static const char *option_for(unsigned flags) {
+    if (flags & ISO_STREAM)
+        return "stream";
     return flags & ISO_RETAIN ? "retain" : flags & ISO_PUBLISH ? "publish" : "optional";
 }
 
 static void write_options(struct buffer *out, const struct send_args *send) {
-    write_map(out, (send->timeout_ms != ISO_DEFAULT) + (send->bounce != 0) + (send->option_flags != 0));
+    write_map(out, (send->timeout_ms != ISO_DEFAULT) + (send->bounce != 0) + (send->option_flags != 0) +
+                       (send->method != NULL));
+    if (send->method)
+        put_text(out, "method", send->method);
     if (send->timeout_ms != ISO_DEFAULT) {
         write_text(out, "timeout_ms");
         write_int(out, send->timeout_ms);
@@ -71,7 +84,7 @@ static inline __attribute__((always_inline)) int queue_frame(iso_client *client,
         write_text(out, send->to.name);
     else
         write_uint(out, send->to.port);
-    if (send->timeout_ms == ISO_DEFAULT && !send->bounce && !send->option_flags)
+    if (send->timeout_ms == ISO_DEFAULT && !send->bounce && !send->option_flags && !send->method)
         write_nil(out);
     else
         write_options(out, send);
@@ -197,14 +210,27 @@ static int post(iso_client *client, const struct send_args *send, unsigned flags
 
 int iso_post(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags) {
     struct send_args send = {
-        to, msgpack, size, flags & ISO_NOWAIT ? 0 : ISO_DEFAULT, 0, flags & OPTION_FLAGS};
+        to, msgpack, size, flags & ISO_NOWAIT ? 0 : ISO_DEFAULT, 0, flags & OPTION_FLAGS, NULL};
     return post(client, &send, flags);
 }
 
 int iso_post_with(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags,
                   int timeout_ms, iso_port bounce) {
     struct send_args send = {
-        to, msgpack, size, flags & ISO_NOWAIT ? 0 : timeout_ms, bounce, flags & OPTION_FLAGS};
+        to, msgpack, size, flags & ISO_NOWAIT ? 0 : timeout_ms, bounce, flags & OPTION_FLAGS, NULL};
+    return post(client, &send, flags);
+}
+
+int iso_post_method(iso_client *client, iso_address to, const char *method, const void *params, size_t size,
+                    unsigned flags) {
+    return iso_post_method_with(client, to, method, params, size, flags, ISO_DEFAULT, 0);
+}
+
+int iso_post_method_with(iso_client *client, iso_address to, const char *method, const void *params,
+                         size_t size, unsigned flags, int timeout_ms, iso_port bounce) {
+    struct send_args send = method_args(to, method, params, size, flags & ISO_NOWAIT ? 0 : timeout_ms);
+    send.bounce = bounce;
+    send.option_flags = flags & OPTION_FLAGS;
     return post(client, &send, flags);
 }
 
@@ -263,53 +289,71 @@ static int prepare_call(iso_client *client, struct send_args *send, unsigned unk
                            "their receiver's mailbox (mailbox_size), or the daemon does not answer",
                            timeout_ms);
     int left = deadline_left(end);
-    if (left < timeout_ms)
+    bool may_lose_timeout = send->option_flags && send->timeout_ms == ISO_DEFAULT; /* as a stream does */
+    if (left < timeout_ms && !may_lose_timeout)
         send->timeout_ms = left ? left : 1;
     client->undelivered |= status != 0;
     return status;
 }
 
-int iso_call(iso_client *client, iso_address to, const void *msgpack, size_t size, int timeout_ms,
-             iso_message **reply) {
+static int call(iso_client *client, struct send_args *send, iso_message **reply) {
     if (reply)
         *reply = NULL;
-    struct send_args send = {to, msgpack, size, timeout_ms, 0, 0};
     uint64_t id = client_next_id(client);
     int64_t deadline;
-    int status = prepare_call(client, &send, 0, &deadline);
+    int status = prepare_call(client, send, 0, &deadline);
     if (!status)
-        status = queue_frame(client, FRAME_CALL, id, &send);
+        status = queue_frame(client, FRAME_CALL, id, send);
     return status ? status : io_wait_for_result(client, id, fixed_limit(deadline), reply);
 }
 
-int iso_call_start(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags,
-                   int timeout_ms, iso_ticket *out) {
+int iso_call(iso_client *client, iso_address to, const void *msgpack, size_t size, int timeout_ms,
+             iso_message **reply) {
+    struct send_args send = {to, msgpack, size, timeout_ms, 0, 0, NULL};
+    return call(client, &send, reply);
+}
+
+int iso_call_method(iso_client *client, iso_address to, const char *method, const void *params, size_t size,
+                    int timeout_ms, iso_message **reply) {
+    struct send_args send = method_args(to, method, params, size, timeout_ms);
+    return call(client, &send, reply);
+}
+
+static int start_call(iso_client *client, struct send_args *send, unsigned flags, iso_ticket *out) {
     *out = 0;
-    struct send_args send = {to, msgpack, size, timeout_ms, 0, 0};
+    send->option_flags = flags & ISO_STREAM;
     int64_t deadline;
-    int status = prepare_call(client, &send, flags & ~(unsigned)ISO_MORE, &deadline);
+    int status = prepare_call(client, send, flags & ~(unsigned)(ISO_MORE | ISO_STREAM), &deadline);
     if (status)
         return status;
     iso_ticket ticket = tickets_add(&client->tickets, deadline);
-    status = ticket ? queue_frame(client, FRAME_CALL, ticket, &send) : client_no_memory(client);
+    struct ticket_slot *slot = tickets_find(&client->tickets, ticket);
+    if (!slot)
+        return client_no_memory(client);
+    slot->is_call = true;
+    slot->is_stream = flags & ISO_STREAM;
+    slot->has_default_timeout = slot->is_stream && send->timeout_ms == ISO_DEFAULT;
+    status = queue_frame(client, FRAME_CALL, ticket, send);
     if (status || !may_batch(client, flags))
         return io_send_ticket(client, ticket, status, deadline, out);
     *out = ticket;
     return 0;
 }
 
-int iso_wait(iso_client *client, iso_ticket ticket, iso_message **reply) {
-    if (reply)
-        *reply = NULL;
-    if (connection_is_inherited(client->connection))
-        return client_fail_unusable(client);
-    if (tickets_has(&client->tickets, ticket))
-        return io_wait_for_result(client, ticket, fixed_limit(DEADLINE_NEVER), reply);
-    iso_message *result = inbox_take_result(&client->inbox, ticket);
-    if (!result)
-        return client_fail(
-            client, ISO_E_INVALID,
-            "ticket %" PRIu64 " is not in flight; iso_receive or iso_wait may have taken its end", ticket);
-    io_update_throttle(client);
-    return io_return_result(client, result, reply);
+int iso_call_start(iso_client *client, iso_address to, const void *msgpack, size_t size, unsigned flags,
+                   int timeout_ms, iso_ticket *out) {
+    struct send_args send = {to, msgpack, size, timeout_ms, 0, 0, NULL};
+    return start_call(client, &send, flags, out);
+}
+
+int iso_call_method_start(iso_client *client, iso_address to, const char *method, const void *params,
+                          size_t size, unsigned flags, int timeout_ms, iso_ticket *out) {
+    struct send_args send = method_args(to, method, params, size, timeout_ms);
+    return start_call(client, &send, flags, out);
+}
+
+int iso_stream(iso_client *client, iso_address to, const char *method, const void *params, size_t size,
+               int timeout_ms, iso_ticket *out) {
+    return iso_call_method_start(client, to, method, params, size, ISO_STREAM,
+                                 timeout_ms == ISO_DEFAULT ? ISO_FOREVER : timeout_ms, out);
 }

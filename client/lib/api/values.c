@@ -104,6 +104,48 @@ int iso_call_json(iso_client *client, iso_address to, const char *json, int time
     return result_to_json(client, status, result, reply);
 }
 
+/* NULL stands for no params, and leaves `out` empty. */
+static int params_from_json(iso_client *client, const char *json, struct buffer *out) {
+    return json ? from_json(client, json, out) : 0;
+}
+
+int iso_post_method_json(iso_client *client, iso_address to, const char *method, const char *params,
+                         unsigned flags) {
+    scoped_buffer packed = {0};
+    int status = params_from_json(client, params, &packed);
+    return status ? status : iso_post_method(client, to, method, packed.data, packed.size, flags);
+}
+
+int iso_call_method_json(iso_client *client, iso_address to, const char *method, const char *params,
+                         int timeout_ms, char **reply) {
+    scoped_buffer packed = {0};
+    iso_message *result = NULL;
+    int status = params_from_json(client, params, &packed);
+    if (!status)
+        status = iso_call_method(client, to, method, packed.data, packed.size, timeout_ms, &result);
+    return result_to_json(client, status, result, reply);
+}
+
+int iso_stream_json(iso_client *client, iso_address to, const char *method, const char *params,
+                    int timeout_ms, iso_ticket *out) {
+    *out = 0;
+    scoped_buffer packed = {0};
+    int status = params_from_json(client, params, &packed);
+    return status ? status : iso_stream(client, to, method, packed.data, packed.size, timeout_ms, out);
+}
+
+int iso_emit_json(iso_client *client, const iso_message *call, const char *json, unsigned flags) {
+    scoped_buffer part = {0};
+    int status = from_json(client, json, &part);
+    return status ? status : iso_emit(client, call, part.data, part.size, flags);
+}
+
+int iso_describe_json(iso_client *client, iso_address to, int timeout_ms, char **out) {
+    iso_message *interface;
+    int status = iso_describe(client, to, timeout_ms, &interface);
+    return result_to_json(client, status, interface, out);
+}
+
 int iso_enqueue_json(iso_client *client, const char *name, const char *json,
                      const iso_enqueue_options *options, iso_job *out) {
     if (out)
@@ -123,7 +165,7 @@ int iso_request_json(iso_client *client, const char *method, const char *params,
                      char **result) {
     scoped_buffer packed = {0};
     iso_message *value = NULL;
-    int status = params ? from_json(client, params, &packed) : 0;
+    int status = params_from_json(client, params, &packed);
     if (!status)
         status = iso_request(client, method, packed.data, packed.size, timeout_ms, &value);
     return result_to_json(client, status, value, result);

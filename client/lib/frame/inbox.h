@@ -10,34 +10,32 @@ struct client_inbox {
 
 static inline void inbox_push(struct client_inbox *inbox, iso_message *message) {
     *(inbox->first ? &inbox->last->next : &inbox->first) = message;
+    message->previous = inbox->last;
     inbox->last = message;
     inbox->size += message_cost(message);
 }
 
 static inline void inbox_push_front(struct client_inbox *inbox, iso_message *message) {
+    *(inbox->first ? &inbox->first->previous : &inbox->last) = message;
     message->next = inbox->first;
-    if (!inbox->first)
-        inbox->last = message;
+    message->previous = NULL;
     inbox->first = message;
     inbox->size += message_cost(message);
 }
 
-/* Removes and returns the message after `previous`, or the first if that is NULL. The message must exist. */
-static inline iso_message *inbox_take(struct client_inbox *inbox, iso_message *previous) {
-    iso_message **place = previous ? &previous->next : &inbox->first;
-    iso_message *message = *place;
-    *place = message->next;
-    if (!message->next)
-        inbox->last = previous;
+/* Removes and returns `message`, which must be in the inbox. */
+static inline iso_message *inbox_take(struct client_inbox *inbox, iso_message *message) {
+    *(message == inbox->first ? &inbox->first : &message->previous->next) = message->next;
+    *(message->next ? &message->next->previous : &inbox->last) = message->previous;
     inbox->size -= message_cost(message);
     return message;
 }
 
 /* Removes and returns the result for `ticket`, or returns NULL. */
 static inline iso_message *inbox_take_result(struct client_inbox *inbox, iso_ticket ticket) {
-    for (iso_message *previous = NULL, *at = inbox->first; at; previous = at, at = at->next)
+    for (iso_message *at = inbox->first; at; at = at->next)
         if (at->kind == ISO_RESULT && at->id == ticket)
-            return inbox_take(inbox, previous);
+            return inbox_take(inbox, at);
     return NULL;
 }
 
@@ -49,27 +47,23 @@ static inline void inbox_discard(iso_message *message) {
 
 /* Frees the deliveries to a port that is closing. */
 static inline void inbox_drop_port(struct client_inbox *inbox, iso_port port) {
-    for (iso_message *previous = NULL, *at = inbox->first, *next; at; at = next) {
+    for (iso_message *at = inbox->first, *next; at; at = next) {
         next = at->next;
         if ((at->kind == ISO_POST || at->kind == ISO_CALL) && at->port == port)
-            inbox_discard(inbox_take(inbox, previous));
-        else
-            previous = at;
+            inbox_discard(inbox_take(inbox, at));
     }
 }
 
 /* Frees the jobs, whose connection has been lost. The daemon gives each of them to a worker again. */
 static inline void inbox_drop_jobs(struct client_inbox *inbox) {
-    for (iso_message *previous = NULL, *at = inbox->first, *next; at; at = next) {
+    for (iso_message *at = inbox->first, *next; at; at = next) {
         next = at->next;
         if (at->job)
-            inbox_discard(inbox_take(inbox, previous));
-        else
-            previous = at;
+            inbox_discard(inbox_take(inbox, at));
     }
 }
 
 static inline void inbox_deinit(struct client_inbox *inbox) {
     while (inbox->first)
-        inbox_discard(inbox_take(inbox, NULL));
+        inbox_discard(inbox_take(inbox, inbox->first));
 }

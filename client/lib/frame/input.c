@@ -7,19 +7,45 @@
 
 enum { LARGE_FRAME_SIZE = INPUT_SIZE / 2 };
 
+static ssize_t read_into(struct frame_reader *input, struct transport *transport, void *bytes, size_t room) {
+    ssize_t got = transport_read(transport, bytes, room);
+    input->emptied_at = got >= 0 && (size_t)got < room ? nanoseconds_now_coarse() : 0;
+    return got;
+}
+
 ssize_t input_read(struct frame_reader *input, struct transport *transport) {
     if (input->large) {
-        ssize_t got = transport_read(transport, input->large->frame + input->large_filled,
-                                     input->large->frame_size - input->large_filled);
+        ssize_t got = read_into(input, transport, input->large->frame + input->large_filled,
+                                input->large->frame_size - input->large_filled);
         input->large_filled += got > 0 ? (size_t)got : 0;
         return got;
     }
     input->end -= input->start;
+    input->scanned -= input->scanned < input->start ? input->scanned : input->start;
     memmove(input->bytes, input->bytes + input->start, input->end);
     input->start = 0;
-    ssize_t got = transport_read(transport, input->bytes + input->end, INPUT_SIZE - input->end);
+    ssize_t got = read_into(input, transport, input->bytes + input->end, INPUT_SIZE - input->end);
     input->end += got > 0 ? (size_t)got : 0;
     return got;
+}
+
+bool input_has_cancel(struct frame_reader *input, struct transport *transport) {
+    enum { KIND_OFFSET = FRAME_PREFIX_SIZE + 1 }; /* after the array's header */
+    if (input->large)
+        return false;
+    if (input->end - input->start < INPUT_SIZE / 2 && input_is_stale(input))
+        input_read(input, transport);
+    if (input->scanned < input->start)
+        input->scanned = input->start;
+    while (input->scanned + KIND_OFFSET < input->end) {
+        const uint8_t *frame = input->bytes + input->scanned;
+        if (frame[KIND_OFFSET] == FRAME_CANCEL)
+            return true;
+        if (frame_length(frame) > input->end - input->scanned - FRAME_PREFIX_SIZE)
+            break;
+        input->scanned += FRAME_PREFIX_SIZE + frame_length(frame);
+    }
+    return false;
 }
 
 static int parse_frame(iso_message *message, iso_message **out) {
@@ -44,7 +70,7 @@ static const uint8_t *read_name_header(const uint8_t *at, size_t *name_size) {
 static void envelope_remember(struct envelope_cache *cache, const iso_message *post,
                               const uint8_t *original) {
     size_t size = (size_t)(post->data - post->frame);
-    if (size > sizeof cache->bytes || post->missed || post->is_retained)
+    if (size > sizeof cache->bytes || post->missed || post->is_retained || post->method)
         return;
     if (post->text) {
         /* The name must be the last field, with the shortest header. Parsing has moved it one byte back. */
@@ -137,5 +163,5 @@ int input_next_frame(struct frame_reader *input, iso_message **out) {
 void input_clear(struct frame_reader *input) {
     free(input->large);
     input->large = NULL;
-    input->start = input->end = 0;
+    input->start = input->end = input->scanned = 0;
 }

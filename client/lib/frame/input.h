@@ -23,6 +23,8 @@ struct frame_reader {
     iso_message *large; /* a partly read large frame, during which `bytes` is empty */
     size_t large_filled;
     uint32_t max_frame_size;
+    size_t scanned;      /* the frames in `bytes` before this offset are known not to be Cancel frames */
+    uint64_t emptied_at; /* the coarse time of the latest read, or 0 if that may have left bytes behind */
     struct envelope_cache envelope;
 };
 
@@ -35,6 +37,15 @@ int input_next_frame(struct frame_reader *input, iso_message **out);
 static inline bool input_has_bytes(const struct frame_reader *input) {
     return input->start != input->end;
 }
+
+/* Returns false if a read has emptied the transport within this tick of the coarse clock. */
+static inline bool input_is_stale(const struct frame_reader *input) {
+    return input->emptied_at != nanoseconds_now_coarse();
+}
+
+/* Returns true if a Cancel frame is buffered. If the input is stale, this first fills the buffer, and leaves
+ * an error for the next read to find. It allocates nothing, and looks at each frame only once. */
+bool input_has_cancel(struct frame_reader *input, struct transport *transport);
 
 /* Discards all buffered input. */
 void input_clear(struct frame_reader *input);

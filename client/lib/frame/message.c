@@ -17,13 +17,15 @@ iso_message *message_new(uint32_t frame_size) {
     message->published_ms = 0;
     message->sender = (iso_sender){0, -1, -1};
     message->data = NULL;
-    message->text = message->queue = NULL;
+    message->text = message->queue = message->method = NULL;
+    message->open_call = NULL;
+    message->context = NULL;
     message->size = 0;
     message->frame_size = frame_size;
     message->kind = 0;
     message->status = 0;
     message->undelivered = message->fatal = message->has_failed_answer = message->is_timed = false;
-    message->is_retained = false;
+    message->is_retained = message->is_stream = false;
     return message;
 }
 
@@ -62,7 +64,11 @@ static const char *terminate_in_place(const struct token *token) {
 }
 
 static void read_info_field(iso_message *message, const struct token *key, const struct token *value) {
-    if (value->type == TOKEN_UINT && token_equals(key, "missed"))
+    if (value->type == TOKEN_STR && token_equals(key, "method"))
+        message->method = terminate_in_place(value);
+    else if (value->type == TOKEN_BOOL && message->id && token_equals(key, "stream"))
+        message->is_stream = value->boolean;
+    else if (value->type == TOKEN_UINT && token_equals(key, "missed"))
         message->missed = value->uint;
     else if (value->type == TOKEN_UINT && message->id && token_equals(key, "job"))
         message->job = value->uint;
@@ -97,6 +103,8 @@ READER_INLINE bool read_fields(iso_message *message, struct reader *reader, uint
             read_info_field(message, &key, &value);
         } else if (value.type == TOKEN_STR && token_equals(&key, "code")) {
             message->status = (int16_t)error_from_name((const char *)value.bytes, value.size);
+        } else if (value.type == TOKEN_STR && token_equals(&key, "name")) {
+            message->method = terminate_in_place(&value);
         } else if (value.type == TOKEN_BOOL && token_equals(&key, "delivered")) {
             message->undelivered = !value.boolean;
         } else if (value.type == TOKEN_BOOL && token_equals(&key, "fatal")) {
@@ -155,13 +163,28 @@ bool message_parse(iso_message *message) {
         return false;
     if (kind == FRAME_DELIVERY)
         return parse_delivery(message, &reader);
-    message->frame_kind = kind <= FRAME_WAITING ? (uint8_t)kind : 0;
-    return kind != FRAME_RESULT || parse_result(message, &reader);
+    message->frame_kind = kind <= UINT8_MAX ? (uint8_t)kind : 0;
+    switch (kind) {
+    case FRAME_RESULT:
+        return parse_result(message, &reader);
+    case FRAME_PART:
+        message->kind = ISO_PART;
+        return read_uint(&reader, &message->id) && read_payload(message, &reader);
+    case FRAME_READ:
+        return read_uint(&reader, &message->id) && read_uint(&reader, &message->bytes_read);
+    case FRAME_CANCEL:
+        return read_uint(&reader, &message->id);
+    default:
+        return true;
+    }
 }
 
 void message_detach(iso_message *message) {
-    if (message->connection)
-        connection_unref(message->connection);
+    if (!message->connection)
+        return;
+    if (message->kind == ISO_CALL)
+        open_call_end(message->open_call);
+    connection_unref(message->connection);
     message->connection = NULL;
 }
 
@@ -189,7 +212,7 @@ void iso_message_free(iso_message *message) {
         else
             connection_report_failed(message->connection, message->id,
                                      "the callee dropped the call without answering it");
-        connection_unref(message->connection);
+        message_detach(message);
     }
     free(message);
 }
@@ -220,6 +243,26 @@ const char *iso_message_name(const iso_message *message) {
     return message->kind == ISO_RESULT ? NULL : message->text;
 }
 
+const char *iso_message_method(const iso_message *message) {
+    return message->kind == ISO_RESULT ? NULL : message->method;
+}
+
+bool iso_message_takes_parts(const iso_message *message) {
+    return message->is_stream || message->job;
+}
+
+iso_message *iso_message_call(const iso_message *message) {
+    return message_is_notice(message) ? message->subject : NULL;
+}
+
+void iso_message_set_context(iso_message *message, void *context) {
+    message->context = context;
+}
+
+void *iso_message_context(const iso_message *message) {
+    return message->context;
+}
+
 uint64_t iso_message_missed(const iso_message *message) {
     return message->missed;
 }
@@ -245,7 +288,7 @@ const char *iso_message_queue(const iso_message *message) {
 }
 
 iso_ticket iso_message_ticket(const iso_message *message) {
-    return message->kind == ISO_RESULT ? message->id : 0;
+    return message->kind == ISO_RESULT || message->kind == ISO_PART ? message->id : 0;
 }
 
 int iso_message_status(const iso_message *message) {
@@ -254,6 +297,10 @@ int iso_message_status(const iso_message *message) {
 
 const char *iso_message_error(const iso_message *message) {
     return message->status ? message->text : NULL;
+}
+
+const char *iso_message_error_name(const iso_message *message) {
+    return message->status ? message->method : NULL;
 }
 
 bool iso_message_delivered(const iso_message *message) {
@@ -284,6 +331,9 @@ static struct reader find_in_map(struct reader reader, const char *key) {
     if (!reader_expect(&reader, &map, TOKEN_MAP))
         return (struct reader){0};
     for (uint32_t pair = 0; pair < map.size && reader_next(&reader, &found); pair++) {
+        for (uint64_t child = 0; child < token_children(&found); child++) /* a key may be a container */
+            if (!reader_skip(&reader))
+                return (struct reader){0};
         const uint8_t *start = reader.at;
         if (!reader_skip(&reader))
             break;

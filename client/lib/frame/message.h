@@ -1,4 +1,4 @@
-/* A received post, call or result. One allocation holds the raw frame and the fields parsed from it. */
+/* A received post, call, part or result. One allocation holds the raw frame and the fields parsed from it. */
 #pragma once
 
 #include "client/lib/isoport.h"
@@ -6,26 +6,34 @@
 #include "proto/reader.h"
 
 struct iso_message {
-    iso_message *next;                    /* the next message in the inbox */
+    iso_message *next, *previous;         /* in the inbox */
     struct daemon_connection *connection; /* a reference, held while this is an unfinished post or call */
-    uint64_t id;                          /* the frame id of a result, or the number of a delivery */
+    uint64_t id;                          /* the frame id of a part or result, or a delivery's number */
     union {
-        iso_port port;    /* the port that a post or call arrived at */
-        uint64_t ordinal; /* in a result with id 0, which post was refused */
+        iso_port port;       /* the port that a post or call arrived at */
+        uint64_t ordinal;    /* in a result with id 0, which post was refused */
+        uint64_t bytes_read; /* in a Read frame */
     };
+    union {
+        struct open_call *open_call; /* of a call, while it has `connection` */
+        iso_message *next_of_stream; /* of a stream's part or result, while it is in the inbox */
+        iso_message *subject;        /* of a notice that the program has: the call that it is about */
+    };
+    void *context; /* the program's */
     uint64_t missed;
     uint64_t published_ms; /* of a retained value */
     uint64_t job, attempt; /* 0 unless this is a call that delivers a job */
     uint64_t previous_id;  /* of a delivery that the program has: the delivery that it received before */
     iso_sender sender;
     const uint8_t *data;
-    const char *text;  /* the name that was addressed, or an error's text */
-    const char *queue; /* of a job that was captured; any other job's queue is its name */
+    const char *text;   /* the name that was addressed, or an error's text */
+    const char *queue;  /* of a job that was captured; any other job's queue is its name */
+    const char *method; /* the method of a post or call, or a failure's name */
     uint32_t size, frame_size;
-    iso_kind kind; /* 0 for a frame that is neither a delivery nor a result */
+    iso_kind kind; /* 0 for a frame that is only for the library */
     int16_t status;
     uint8_t frame_kind; /* set only if `kind` is 0; 0 if it is unknown */
-    bool undelivered, fatal, is_retained;
+    bool undelivered, fatal, is_retained, is_stream;
     bool has_failed_answer;            /* the program tried to answer this call, and could not */
     bool is_timed;                     /* of a job: its queue has a timeout */
     bool is_urgent;                    /* of a delivery: a pool may be waiting for its report */
@@ -67,6 +75,10 @@ void result_make_failure(iso_message *result, int status, const struct token *te
 
 /* Returns a result's value if that is an integer, a port or a capability, and otherwise 0. */
 uint64_t result_as_number(const iso_message *result);
+
+static inline bool message_is_notice(const iso_message *message) {
+    return message->kind == ISO_ROOM || message->kind == ISO_CANCELLED;
+}
 
 /* The bytes that the message adds to an inbox's size. */
 static inline size_t message_cost(const iso_message *message) {

@@ -49,6 +49,14 @@ struct param_map params_for_name(const char *name, iso_port port, struct name_op
     return params;
 }
 
+struct param_map params_for_service(const char *name, iso_port port, struct name_options options,
+                                    const struct buffer *interface) {
+    struct param_map params = params_for_name(name, port, options);
+    if (interface && interface->size)
+        buffer_append(params_add(&params, "interface"), interface->data, interface->size);
+    return params;
+}
+
 struct param_map params_for_watch(iso_port port, iso_port listener) {
     struct param_map params = {0};
     write_uint(params_add(&params, "port"), port); /* even 0, which the daemon reports as closed */

@@ -29,4 +29,6 @@ struct name_options {
 struct param_map params_for_hello(const char *name, bool stops_at_refusal);
 struct param_map params_for_open(const char *label);
 struct param_map params_for_name(const char *name, iso_port port, struct name_options options);
+struct param_map params_for_service(const char *name, iso_port port, struct name_options options,
+                                    const struct buffer *interface); /* which may be NULL or empty */
 struct param_map params_for_watch(iso_port port, iso_port listener);

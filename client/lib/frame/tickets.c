@@ -6,13 +6,6 @@
 
 enum { SLOT_BITS = 24, MAX_SLOTS = 1 << SLOT_BITS, INITIAL_CAPACITY = 16 };
 
-struct ticket_slot {
-    iso_ticket ticket; /* the latest ticket to use this slot */
-    int64_t deadline;
-    uint32_t next_free;
-    bool live;
-};
-
 static uint32_t slot_of(iso_ticket ticket) {
     return id_number(ticket) % MAX_SLOTS;
 }
@@ -41,24 +34,24 @@ iso_ticket tickets_add(struct tickets *tickets, int64_t deadline) {
         return 0;
     struct ticket_slot *slot = &tickets->slots[tickets->first_free];
     tickets->first_free = slot->next_free;
-    slot->ticket = frame_id(ID_TICKET, id_number(slot->ticket) + MAX_SLOTS);
-    slot->deadline = deadline;
-    slot->live = true;
+    iso_ticket ticket = frame_id(ID_TICKET, id_number(slot->ticket) + MAX_SLOTS);
+    *slot = (struct ticket_slot){.ticket = ticket, .deadline = deadline, .live = true};
     if (deadline < tickets->earliest_deadline || !tickets->live)
         tickets->earliest_deadline = deadline;
     tickets->live++;
     return slot->ticket;
 }
 
-bool tickets_has(const struct tickets *tickets, iso_ticket ticket) {
+struct ticket_slot *tickets_find(const struct tickets *tickets, iso_ticket ticket) {
     uint32_t index = slot_of(ticket);
-    return index < tickets->count && tickets->slots[index].live && tickets->slots[index].ticket == ticket;
+    struct ticket_slot *slot = index < tickets->count ? &tickets->slots[index] : NULL;
+    return slot && slot->live && slot->ticket == ticket ? slot : NULL;
 }
 
 bool tickets_remove(struct tickets *tickets, iso_ticket ticket) {
-    if (!tickets_has(tickets, ticket))
+    struct ticket_slot *slot = tickets_find(tickets, ticket);
+    if (!slot)
         return false;
-    struct ticket_slot *slot = &tickets->slots[slot_of(ticket)];
     slot->live = false;
     slot->next_free = tickets->first_free;
     tickets->first_free = slot_of(ticket);
@@ -69,7 +62,8 @@ bool tickets_remove(struct tickets *tickets, iso_ticket ticket) {
 void tickets_mark_all_expired(struct tickets *tickets) {
     tickets->earliest_deadline = 0;
     for (uint32_t index = 0; index < tickets->count; index++)
-        tickets->slots[index].deadline = 0;
+        if (!tickets->slots[index].has_ended)
+            tickets->slots[index].deadline = 0;
 }
 
 void tickets_expire(struct tickets *tickets, void (*expire)(iso_client *, iso_ticket), iso_client *client) {

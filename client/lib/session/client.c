@@ -1,5 +1,6 @@
 #include "client/lib/session/client.h"
 
+#include "client/lib/session/served_calls.h"
 #include "proto/validate.h"
 
 #include <inttypes.h>
@@ -78,6 +79,10 @@ const void *iso_last_error_data(const iso_client *client, size_t *size) {
     return NULL;
 }
 
+const char *iso_last_error_name(const iso_client *client) {
+    return client && client->error_result ? iso_message_error_name(client->error_result) : NULL;
+}
+
 bool iso_last_error_delivered(const iso_client *client) {
     return client && !client->undelivered;
 }
@@ -89,6 +94,7 @@ void client_drop_connection(iso_client *client, const char *why) {
                  "the connection to the daemon at %s is lost: %s", client->address.sun_path, why);
     output_deinit(&client->output);
     inbox_drop_jobs(&client->inbox);
+    served_calls_on_loss(client);
     transport_shutdown(&client->connection->transport);
 }
 

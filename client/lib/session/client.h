@@ -15,8 +15,10 @@ enum {
     CALL_GRACE_MS = 500,
     /* How long the daemon may take over work that needs no waiting, before it is taken to be frozen. */
     DAEMON_TIMEOUT_MS = 2000,
-    /* Longer than any valid name or method, and small enough to fit in a frame beside the message. */
+    /* Longer than any valid name, and small enough to fit in a frame beside the message. */
     MAX_NAME_SIZE = FRAME_ENVELOPE_LIMIT / 2,
+    /* Longer than any valid name of a service's method or failure, and small enough to fit beside a name. */
+    MAX_METHOD_SIZE = FRAME_ENVELOPE_LIMIT / 4,
 };
 
 enum upgrade_state { UPGRADE_NONE, UPGRADE_MEASURING, UPGRADE_DUE, UPGRADE_REQUESTED };
@@ -66,6 +68,13 @@ struct iso_client {
     uint64_t awaited_id; /* the id of the result that an API call is blocked on, or 0 */
     iso_message *awaited;
     uint64_t ping_id; /* of a request that checks whether the daemon is frozen, until its result comes */
+    uint64_t latest_unawaited_id; /* the highest ID_AWAITED id whose result came with nobody waiting for it */
+
+    iso_ticket awaited_stream;     /* the stream that iso_stream_next is blocked on */
+    struct buffer drained_streams; /* the tickets of streams that may be owed a Read frame before a wait */
+    const struct open_call *emitting_call; /* the call that iso_emit is blocked on, and its part's cost */
+    uint64_t emitting_cost;
+    size_t notice_count; /* ISO_ROOM and ISO_CANCELLED messages in the inbox */
 
     iso_connection_info info;
     struct sockaddr_un address;

@@ -1,6 +1,8 @@
 #include "client/lib/session/dispatch.h"
 
 #include "client/lib/session/restore.h"
+#include "client/lib/session/served_calls.h"
+#include "client/lib/session/streams.h"
 
 #include <errno.h>
 
@@ -24,7 +26,10 @@ static void on_switch_frame(iso_client *client, iso_message *frame) {
 
 static void dispatch_result(iso_client *client, iso_message *result) {
     enum id_tag tag = id_tag(result->id);
-    bool in_flight = tag == ID_TICKET && tickets_remove(&client->tickets, result->id);
+    struct ticket_slot *slot = tag == ID_TICKET ? tickets_find(&client->tickets, result->id) : NULL;
+    bool in_flight = slot && !slot->has_ended;
+    if (in_flight && !slot->is_stream)
+        tickets_remove(&client->tickets, result->id);
     if (tag == ID_POST && !result->status)
         client->flow.posts.accepted++;
 
@@ -40,6 +45,8 @@ static void dispatch_result(iso_client *client, iso_message *result) {
         client->flow.posts.refused += tag == ID_POST && result->status;
         client->awaited = result;
         client->awaited_id = 0;
+    } else if (in_flight && slot->is_stream) {
+        streams_on_result(client, slot, result);
     } else if (in_flight) {
         inbox_push(&client->inbox, result);
     } else if (tag == ID_SYNC) {
@@ -49,6 +56,8 @@ static void dispatch_result(iso_client *client, iso_message *result) {
     } else {
         if (result->id == client->ping_id)
             client->ping_id = 0;
+        if (tag == ID_AWAITED && result->id > client->latest_unawaited_id)
+            client->latest_unawaited_id = result->id;
         iso_message_free(result);
     }
 }
@@ -61,8 +70,15 @@ static void dispatch_delivery(iso_client *client, iso_message *delivery) {
         inbox_discard(delivery);
         return;
     }
-    if (delivery->kind == ISO_POST) /* a call's frame has its number */
+    if (delivery->kind == ISO_POST) { /* a call's frame has its number */
         delivery->id = deliveries->count;
+    } else if (!(delivery->open_call = open_calls_add(&client->connection->calls, delivery->id, delivery))) {
+        connection_report_failed(client->connection, delivery->id, "the callee is out of memory");
+        iso_message_free(delivery);
+        return;
+    }
+    if (delivery->open_call && client->connection_error.code)
+        delivery->open_call->is_cancelled = true;
     delivery->is_urgent = deliveries_are_bounded(deliveries, delivery->port);
     delivery->connection = connection_ref(client->connection);
     if (client->reconnect.enabled)
@@ -88,8 +104,14 @@ int dispatch_next_frame(iso_client *client) {
         return 0;
     if (message->kind == ISO_RESULT)
         dispatch_result(client, message);
+    else if (message->kind == ISO_PART)
+        streams_on_part(client, message);
     else if (message->kind)
         dispatch_delivery(client, message);
+    else if (message->frame_kind == FRAME_READ)
+        served_calls_on_read(client, message);
+    else if (message->frame_kind == FRAME_CANCEL)
+        served_calls_on_cancel(client, message);
     else if (message->frame_kind == FRAME_SWITCH)
         on_switch_frame(client, message);
     else if (message->frame_kind == FRAME_WAITING)

@@ -2,6 +2,7 @@
 
 #include "client/lib/session/dispatch.h"
 #include "client/lib/session/reconnect.h"
+#include "client/lib/session/streams.h"
 
 #include <errno.h>
 
@@ -75,6 +76,21 @@ static int64_t current_deadline(const iso_client *client, struct wait_limit limi
     return limit.is_extendable && held_until > limit.deadline ? held_until : limit.deadline;
 }
 
+/* A stream loses its default timeout, and only the daemon knows whether a call is one. So at that deadline
+ * the library asks whether the daemon is frozen. If it answers, it has lifted the timeout. */
+static void expire_ticket(iso_client *client, iso_ticket ticket) {
+    struct ticket_slot *slot = tickets_find(&client->tickets, ticket);
+    if (!slot->has_default_timeout || slot->probe_id > client->latest_unawaited_id) {
+        dispatch_fail_ticket(client, ticket);
+    } else if (slot->probe_id) {
+        slot->deadline = DEADLINE_NEVER;
+    } else {
+        slot->probe_id = client_next_id(client);
+        slot->deadline = deadline_after(0, DAEMON_TIMEOUT_MS);
+        io_queue_throttle(client, slot->probe_id, client->throttled);
+    }
+}
+
 static int run_loop(iso_client *client, io_condition *is_done, struct wait_limit limit) {
     for (int64_t passed = -1;;) { /* the latest deadline that has passed */
         io_write(client);
@@ -86,6 +102,10 @@ static int run_loop(iso_client *client, io_condition *is_done, struct wait_limit
                 return taken;
         }
         connection_set_batching(client->connection, false);
+        if (client->drained_streams.size) {
+            streams_queue_reads(client);
+            io_write(client);
+        }
         int64_t deadline = current_deadline(client, limit);
         if (deadline == passed && !client->connection_error.code)
             return ISO_E_TIMEOUT;
@@ -105,7 +125,7 @@ static int run_loop(iso_client *client, io_condition *is_done, struct wait_limit
         if (got < 0)
             drop_with_errno(client, (int)-got);
         if (got == 0) /* with the transport empty, no result can be waiting unread */
-            tickets_expire(&client->tickets, dispatch_fail_ticket, client);
+            tickets_expire(&client->tickets, expire_ticket, client);
         /* A wait of 0 reads until the transport is empty, so that an edge-triggered loop misses nothing. */
         if (!timeout_ms && (deadline ? !deadline_left(deadline) : got <= 0))
             passed = deadline;
@@ -119,6 +139,26 @@ int io_wait_until(iso_client *client, io_condition *is_done, struct wait_limit l
     if (client->connection_error.code)
         reconnect_handle_loss(client);
     return status;
+}
+
+static bool is_never_done(const iso_client *client) {
+    (void)client;
+    return false;
+}
+
+int io_read_available(iso_client *client) {
+    int status = io_wait_until(client, is_never_done, fixed_limit(0));
+    return status == ISO_E_TIMEOUT ? 0 : status;
+}
+
+iso_message *io_take_from_stream(iso_client *client, struct ticket_slot *stream) {
+    size_t queued = client->output.bytes.size;
+    iso_message *message = streams_take(client, stream);
+    if (client->output.bytes.size != queued)
+        io_write(client);
+    if (client->throttled)
+        io_update_throttle(client);
+    return message;
 }
 
 int io_fail_daemon_timeout(iso_client *client, const char *what) {
@@ -140,10 +180,9 @@ int io_send_ticket(iso_client *client, iso_ticket ticket, int status, int64_t de
     if (!status && io_wait_until(client, is_drained, fixed_limit(deadline)) == ISO_E_DISCONNECTED) {
         status = ISO_E_DISCONNECTED;
         client->undelivered = false;
-        iso_message_free(inbox_take_result(&client->inbox, ticket)); /* the program never sees this ticket */
     }
     if (status)
-        tickets_remove(&client->tickets, ticket);
+        streams_forget_ticket(client, ticket);
     else
         *out = ticket;
     return status;

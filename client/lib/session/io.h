@@ -29,6 +29,12 @@ void io_write(iso_client *client);
  * On return, the output borrows no memory. */
 int io_wait_until(iso_client *client, io_condition *is_done, struct wait_limit limit);
 
+/* Reads and dispatches all that has arrived, without waiting. Returns 0 or an error. */
+int io_read_available(iso_client *client);
+
+/* Calls streams_take, and sends what the daemon must know at once. */
+iso_message *io_take_from_stream(iso_client *client, struct ticket_slot *stream);
+
 /* Sets and returns the error for a daemon that did not do `what` in time. */
 int io_fail_daemon_timeout(iso_client *client, const char *what);
 

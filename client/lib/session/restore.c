@@ -119,8 +119,11 @@ static void request_bindings(iso_client *client) {
     begin_round(client, GAP_BINDING);
     list_for_each (binding, &client->reconnect.state.bindings, struct port_binding, link) {
         iso_port port = binding->port->new_id ? binding->port->new_id : binding->port->id;
-        struct param_map params = binding->name ? params_for_name(binding->name, port, binding->options)
-                                                : params_for_watch(binding->watched, port);
+        bool is_topic = binding->options.kind && strcmp(binding->options.kind, "topic") == 0;
+        const struct buffer *interface = is_topic ? NULL : &binding->port->interface;
+        struct param_map params = binding->name
+                                      ? params_for_service(binding->name, port, binding->options, interface)
+                                      : params_for_watch(binding->watched, port);
         if (binding->options.concurrency)
             deliveries_mark_bounded(&client->deliveries, port);
         queue_request(client, binding->name ? "register" : "watch", params, binding);

@@ -60,6 +60,7 @@ static void free_port(struct session_state *state, struct saved_port *port) {
     list_for_each (binding, &port->bindings, struct port_binding, port_link)
         free_binding(state, binding);
     list_remove(&port->link);
+    buffer_deinit(&port->interface);
     free(port->label);
     free(port);
 }
@@ -123,6 +124,15 @@ bool session_state_add_name(struct session_state *state, const char *name, iso_p
 
 bool session_state_add_watch(struct session_state *state, iso_port port, iso_port listener) {
     return add_binding(state, listener, (struct port_binding){.watched = port});
+}
+
+void session_state_set_interface(struct session_state *state, iso_port port, struct buffer *interface) {
+    struct saved_port *saved = find_port(state, port);
+    if (!saved)
+        return;
+    buffer_deinit(&saved->interface);
+    saved->interface = *interface;
+    *interface = (struct buffer){0};
 }
 
 static bool remove_bindings(struct session_state *state, iso_port port, struct port_binding key) {

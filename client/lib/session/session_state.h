@@ -8,7 +8,8 @@
 struct saved_port {
     iso_port id;
     char *label;
-    iso_port new_id; /* while restoring; 0 if the daemon refused */
+    struct buffer interface; /* as msgpack; empty if the port has none */
+    iso_port new_id;         /* while restoring; 0 if the daemon refused */
     struct list link;
     struct list bindings; /* linked by port_link */
 };
@@ -39,6 +40,9 @@ bool session_state_add_port(struct session_state *state, iso_port id, const char
 bool session_state_add_name(struct session_state *state, const char *name, iso_port port,
                             struct name_options options);
 bool session_state_add_watch(struct session_state *state, iso_port port, iso_port listener);
+
+/* Moves `interface` to a recorded port, and leaves the buffer empty. */
+void session_state_set_interface(struct session_state *state, iso_port port, struct buffer *interface);
 
 /* These return false if nothing matched. Removing a port removes its bindings. For a name, port 0 is any. */
 bool session_state_remove_port(struct session_state *state, iso_port id);

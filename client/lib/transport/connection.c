@@ -59,6 +59,7 @@ bool connection_has_ended(struct daemon_connection *connection) {
 }
 
 void connection_free(struct daemon_connection *connection) {
+    open_calls_deinit(&connection->calls);
     reports_deinit(&connection->reports);
     fork_guard_deinit(&connection->fork_guard);
     free(connection);

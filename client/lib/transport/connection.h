@@ -12,6 +12,7 @@
 #pragma once
 
 #include "client/lib/transport/fork_guard.h"
+#include "client/lib/transport/open_calls.h"
 #include "client/lib/transport/reports.h"
 #include "client/lib/transport/transport.h"
 
@@ -19,6 +20,7 @@
 
 struct daemon_connection {
     struct transport transport; /* only the client reads and waits */
+    struct open_calls calls;
     struct fork_guard fork_guard;
     atomic_size_t references;
     atomic_bool has_unsent_reports; /* only a hint: the wake-up and the lock do the ordering */
