@@ -2,10 +2,13 @@
 
 #include "daemon/delivery/call.h"
 #include "daemon/delivery/receive.h"
+#include "daemon/delivery/stream.h"
 #include "daemon/isolate/handler_error.h"
 #include "daemon/isolate/reload.h"
 #include "daemon/native/jobs.h"
+#include "daemon/native/reply.h"
 #include "daemon/native/retained.h"
+#include "daemon/native/stream.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -13,14 +16,31 @@
 
 _Thread_local struct event_state this_event;
 
+static int set_last_failure(const char *name, const char *format, va_list arguments) {
+    if (name && identifier_check(identifier_of(name), "failure", &this_event.fault))
+        return ISO_E_INVALID;
+    char text[sizeof this_event.fault.text]; /* an argument may be the last error itself */
+    vsnprintf(text, sizeof text, format, arguments);
+    snprintf(this_event.error_name, sizeof this_event.error_name, "%s", name ? name : "");
+    return fault_set(&this_event.fault, ISO_E_FAILED, "%s", text);
+}
+
 int isom_fail(isom_self *self, const char *format, ...) {
     (void)self;
-    char text[sizeof this_event.fault.text]; /* an argument may be the last error itself */
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    int error = set_last_failure(NULL, format, arguments);
     va_end(arguments);
-    return fault_set(&this_event.fault, ISO_E_FAILED, "%s", text);
+    return error;
+}
+
+int isom_fail_named(isom_self *self, const char *name, const char *format, ...) {
+    (void)self;
+    va_list arguments;
+    va_start(arguments, format);
+    int error = set_last_failure(name, format, arguments);
+    va_end(arguments);
+    return error;
 }
 
 const char *isom_last_error(isom_self *self) {
@@ -74,7 +94,25 @@ static void fail_message(isom_self *self, const char *text, bool is_uncaught) {
         report_after_blocked_sends(self, failure.error);
 }
 
-static __attribute__((cold)) void handle_error(isom_self *self, int error) {
+/* The name that isom_fail_named gave the error that a handler has returned, or NULL. */
+static const char *name_of_error(int error) {
+    bool has_name = error == ISO_E_FAILED && this_event.fault.code == error && this_event.error_name[0];
+    return has_name ? this_event.error_name : NULL;
+}
+
+/* A handler that passes on the ISO_E_CLOSED of its cancelled call has done nothing wrong. */
+static bool is_cancellation(isom_self *self, int error, isom_ticket call) {
+    const struct request *request = reply_find_call(self, call);
+    return error == ISO_E_CLOSED && request && call_is_cancelled(request);
+}
+
+/* `call` is the event's. */
+static __attribute__((cold)) void handle_error(isom_self *self, int error, isom_ticket call) {
+    if (is_cancellation(self, error, call)) {
+        isom_reply(self, call, NULL, 0);
+        return;
+    }
+    const char *name = name_of_error(error);
     char text[sizeof this_event.fault.text + 16];
     if (error != this_event.fault.code)
         snprintf(text, sizeof text, "a handler returned %d (%s); use isom_fail to say why", error,
@@ -83,8 +121,14 @@ static __attribute__((cold)) void handle_error(isom_self *self, int error) {
         snprintf(text, sizeof text, "%s", this_event.fault.text);
     else
         snprintf(text, sizeof text, "%s: %s", error_name(error), this_event.fault.text);
+    if (name && this_event.message && this_event.message->call)
+        call_name_failure(this_event.message->call, identifier_of(name), &(struct fault){0});
     if (error_fails_message(self))
         fail_message(self, text, false);
+    else if (!this_event.message && reply_find_call(self, call))
+        isom_reply_error_named(self, call, name, text, NULL, 0);
+    else if (!this_event.message && call && error == ISO_E_CLOSED)
+        return; /* the status of isom_await_room, for a call that another event has answered */
     else if (this_event.message && message_is_counted(this_event.message))
         fail_message(self, text, true);
     else if (this_event.snapshot)
@@ -96,7 +140,9 @@ static __attribute__((cold)) void handle_error(isom_self *self, int error) {
 static void begin_event(struct message *message, isom_ticket call, bool serves_message) {
     this_event.message = message;
     this_event.call = call;
+    this_event.resumed_call = 0;
     this_event.serves_message = serves_message;
+    this_event.error_name[0] = '\0';
     this_event.fault.code = 0;
 }
 
@@ -118,7 +164,7 @@ static void invoke(isom_self *self, struct callback callback, isom_event *event,
     int error = value.referenced_size ? invoke_flattened(self, callback, event, value)
                                       : callback.function(self, event, callback.context);
     if (error)
-        handle_error(self, error);
+        handle_error(self, error, event->call);
 }
 
 /* Reports a pending error and carries out isom_exit, unless both still have to wait for blocked sends. */
@@ -143,7 +189,7 @@ void event_run_entry(isom_self *self, struct value message) {
         value_flatten(&snapshot, message_value(saved));
     begin_event(NULL, 0, false);
     if (snapshot.failed)
-        handle_error(self, fault_no_memory(&this_event.fault));
+        handle_error(self, fault_no_memory(&this_event.fault), 0);
     else
         invoke(self, (struct callback){self->entry, NULL},
                &(isom_event){.snapshot = snapshot.data, .snapshot_size = snapshot.size}, message);
@@ -178,6 +224,8 @@ static void run_message(isom_self *self, struct message *message) {
                         .missed = message->missed,
                         .name = message->name_size ? message_name(message) : NULL,
                         .name_size = message->name_size,
+                        .method = message_method(message).text,
+                        .method_size = message_method(message).size,
                         .call = message->call ? ++self->last_ticket : 0,
                         .job = message->call ? message->call->job_id : 0,
                         .attempt = message->call ? message->call->attempt : 0,
@@ -223,36 +271,85 @@ static void run_retained_page(isom_self *self, struct ticket *ticket, struct req
     request_finish(request);
 }
 
-static void run_result(isom_self *self, struct request *request) {
-    struct ticket *ticket = pointer_of(request->tag);
-    if (ticket->kind == TICKET_READ_RETAINED || ticket->kind == TICKET_CLEAR_RETAINED) {
-        run_retained_page(self, ticket, request);
-        return;
-    }
+/* The handler takes over the call, as if it were the handler of the call's message. */
+static void run_room(isom_self *self, struct ticket *ticket, struct request *wait) {
     struct callback callback = ticket->callback;
-    isom_event event = {.port = request->port,
+    isom_event event = {.ticket = ticket->number, .call = ticket->call};
+    ticket_free(self, ticket);
+    request_finish(wait);
+    begin_event(NULL, 0, true);
+    this_event.resumed_call = event.call;
+    struct fault fault;
+    if (isom_is_cancelled(self, event.call)) {
+        fault_format(&fault, ISO_E_CLOSED, "the call is cancelled or answered, so nobody reads its parts");
+        set_failure(&event, &fault);
+    }
+    invoke(self, callback, &event, VALUE_NIL);
+    if (reply_find_call(self, this_event.resumed_call))
+        isom_reply(self, event.call, NULL, 0);
+}
+
+static isom_event begin_request_event(const struct ticket *ticket) {
+    const struct request *request = ticket->request;
+    begin_event(NULL, 0, request->stream ? request->stream->is_read_by_handler : ticket->serves_message);
+    return (isom_event){.port = request->port,
                         .name = request->name_size ? request->name : NULL,
                         .name_size = request->name_size,
+                        .method = request->method_size ? call_method(request).text : NULL,
+                        .method_size = request->method_size,
                         .ticket = ticket->number,
                         .delivered = request_was_delivered(request)};
-    begin_event(NULL, 0, ticket->serves_message);
+}
+
+static void run_outcome(isom_self *self, struct ticket *ticket, struct request *request) {
+    struct callback callback = ticket->callback;
+    isom_event event = begin_request_event(ticket);
     struct fault fault;
     if (request->error) {
         request_explain(request, &fault);
         if (request->kind == REQUEST_LOOKUP && fault.code == ISO_E_NOT_FOUND)
             fault.code = ISO_E_TIMEOUT; /* a remote name then fails as a local one does in start_lookup */
         set_failure(&event, &fault);
+        event.error_name = request_error_name(request);
         if (request->text)
             event.error = request->text; /* unlike fault.text, it is not truncated */
     }
     struct job_outcome outcome;
-    struct value value = ticket->kind == TICKET_PLAIN ? request_value(request)
-                                                      : jobs_fill_event(ticket, request, &event, &outcome);
+    struct value value = ticket->kind == TICKET_PLAIN || ticket->kind == TICKET_STREAM
+                             ? request_value(request)
+                             : jobs_fill_event(ticket, request, &event, &outcome);
     if (ticket_complete(self, ticket))
         isolate_report_fault(self->isolate, &this_event.fault);
     else
         invoke(self, callback, &event, value);
     request_finish(request);
+}
+
+static void run_stream(isom_self *self, struct ticket *ticket) {
+    struct message *part = reading_take_part(ticket);
+    if (!part) {
+        if (reading_has_ended(ticket))
+            run_outcome(self, ticket, ticket->request);
+        return;
+    }
+    struct request *call = request_retain(ticket->request); /* the handler may cancel it */
+    isom_event event = begin_request_event(ticket);
+    event.is_part = true;
+    invoke(self, ticket->callback, &event, message_value(part));
+    message_free(part);
+    request_release(call);
+}
+
+static void run_result(isom_self *self, struct request *request) {
+    struct ticket *ticket = pointer_of(request->tag);
+    if (ticket->kind == TICKET_READ_RETAINED || ticket->kind == TICKET_CLEAR_RETAINED)
+        run_retained_page(self, ticket, request);
+    else if (ticket->kind == TICKET_STREAM)
+        run_stream(self, ticket);
+    else if (ticket->kind == TICKET_ROOM)
+        run_room(self, ticket, request);
+    else
+        run_outcome(self, ticket, request);
 }
 
 static void run_refusal(isom_self *self, const struct blocked_send *blocked) {
@@ -279,6 +376,8 @@ void event_run_mail(isom_self *self, struct mail *mail) {
         run_message(self, container_of(mail, struct message, mail));
     else if (mail->kind == MAIL_RESULT)
         run_result(self, container_of(mail, struct request, mail));
+    else if (mail->kind == MAIL_PARTS)
+        run_stream(self, pointer_of(call_of_parts(mail)->tag));
     else
         run_blocked_send(self, container_of(mail, struct blocked_send, mail));
     end_event(self);

@@ -26,7 +26,7 @@
 
 /* This rises when the interface gains a function or a field. A daemon runs modules built for its own version
  * or an earlier one. */
-#define ISOM_VERSION 3
+#define ISOM_VERSION 4
 
 typedef struct isom_self isom_self; /* the running isolate */
 typedef uint64_t iso_port;          /* never 0 */
@@ -47,7 +47,7 @@ typedef struct {
     const char *name; /* the name that was used for that port, without a NUL; or NULL */
     size_t name_size;
 
-    isom_ticket call; /* of a message: the call to answer, or 0 for a post */
+    isom_ticket call; /* of a message or isom_await_room: the call to answer, or 0 for a post */
     uint64_t sender;  /* of a message: the sender's handler id, or 0 for a notification from the daemon */
     int64_t uid, pid; /* the sender's; both -1 if it is on another machine */
 
@@ -69,6 +69,12 @@ typedef struct {
 
     const char *queue; /* of a job: its queue, without a NUL; else NULL. If it was captured, `name` differs */
     size_t queue_size;
+
+    const char *method; /* of a message or a call's result: the method, without a NUL; or NULL */
+    size_t method_size;
+    const char
+        *error_name; /* if `status` is ISO_E_FAILED: the name that the callee gave its failure, or NULL */
+    bool is_part;    /* for isom_stream: `data` is a part, and the call has not ended */
 } isom_event;
 
 /* Returns 0, or an error from isom_fail, from another of these functions or from event->status. The error
@@ -91,6 +97,10 @@ ISOM_API const isom_module isoport_module;
 
 /* For `return isom_fail(self, ...)`: sets the last error, and gives ISO_E_FAILED. */
 ISOM_API int isom_fail(isom_self *self, const char *format, ...) ISOM_PRINTF;
+/* Does the same for a failure with a name, such as "NoSuchRoom", which the caller can test. A name that is
+ * not valid gives ISO_E_INVALID instead. */
+ISOM_API int isom_fail_named(isom_self *self, const char *name, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 /* Describes the last error in this event. The text is valid until the next call of an isom_ function. */
 ISOM_API const char *isom_last_error(isom_self *self);
 /* The code's name, such as "not_found". */
@@ -148,6 +158,58 @@ ISOM_API void isom_pack_capability(iso_capability capability, uint8_t packed[ISO
 ISOM_API iso_port isom_unpack_port(const void *data, size_t size);
 ISOM_API iso_capability isom_unpack_capability(const void *data, size_t size);
 
+/* ---- Services ----
+ * A service is a port with an interface. The daemon refuses a message that does not match the interface, so a
+ * method's handler gets a map with every required param, each of its declared type, and with no null param.
+ */
+
+typedef struct {
+    const char *name;
+    const char *type; /* such as "string", or "integer?" for an optional param */
+} isom_param;
+
+/* Only `name` and `handler` are required. */
+typedef struct {
+    const char *name;
+    isom_handler *handler;
+    const char *description;
+    const isom_param *params;  /* up to one whose name is NULL */
+    const char *returns;       /* a type */
+    const char *const *errors; /* the names of its failures, up to a NULL */
+    bool streams;              /* its handler may call isom_emit */
+} isom_method;
+
+/* Make one with ISOM_SERVICE, from an array of methods. `description` may be NULL. */
+typedef struct {
+    size_t size;
+    const char *description;
+    const isom_method *methods;
+    size_t method_count;
+} isom_service;
+#define ISOM_SERVICE(description, methods) \
+    { sizeof(isom_service), (description), (methods), sizeof(methods) / sizeof *(methods) }
+
+/* Opens a port for the service, and registers it. Each handler gets `context`. isom_close ends the service.
+ */
+ISOM_API int isom_serve(isom_self *self, const char *name, const isom_service *service, void *context,
+                        iso_port *out);
+/* Does the same, but joins the pool `name`. `concurrency` is as for isom_join_pool. */
+ISOM_API int isom_serve_pool(isom_self *self, const char *name, const isom_service *service, void *context,
+                             uint32_t concurrency, iso_port *out);
+
+/* The msgpack value under a key of the event's data, or NULL if that is absent or nil, or if the data is no
+ * map. `size` may be NULL. */
+ISOM_API const void *isom_param_data(const isom_event *event, const char *name, size_t *size);
+
+/* These give ISO_E_NOT_FOUND for a param that is absent, and ISO_E_INVALID for another type or an integer
+ * above INT64_MAX. They then leave `*out` as it was, so it can hold a default. */
+ISOM_API int isom_param_boolean(const isom_event *event, const char *name, bool *out);
+ISOM_API int isom_param_integer(const isom_event *event, const char *name, int64_t *out);
+ISOM_API int isom_param_number(const isom_event *event, const char *name, double *out);
+ISOM_API int isom_param_port(const isom_event *event, const char *name, iso_port *out);
+/* For a string or bytes. It points into the event, and no NUL follows. */
+ISOM_API int isom_param_string(const isom_event *event, const char *name, const char **out, size_t *size);
+
 /* ---- Sending ----
  * A post, call or print that finds a full mailbox is set aside, in order, and 0 is returned. Once the event
  * is over, the isolate waits until each is accepted or refused. When `mailbox_size` bytes are set aside,
@@ -188,6 +250,30 @@ ISOM_API void isom_on_refused(isom_self *self, isom_handler *handler, void *cont
 ISOM_API int isom_call(isom_self *self, isom_address to, const void *data, size_t size, int timeout_ms,
                        isom_handler *handler, void *context, isom_ticket *out);
 
+/* These do what isom_post, isom_post_with and isom_call do, for a method. The message is a map of its params,
+ * or NULL for none. */
+ISOM_API int isom_post_method(isom_self *self, isom_address to, const char *method, const void *data,
+                              size_t size);
+ISOM_API int isom_post_method_with(isom_self *self, isom_address to, const char *method, const void *data,
+                                   size_t size, unsigned flags, int timeout_ms, iso_port bounce);
+ISOM_API int isom_call_method(isom_self *self, isom_address to, const char *method, const void *data,
+                              size_t size, int timeout_ms, isom_handler *handler, void *context,
+                              isom_ticket *out);
+
+/* `handler` gets the interface as a map, or nil for a port without one. */
+ISOM_API int isom_describe(isom_self *self, isom_address to, int timeout_ms, isom_handler *handler,
+                           void *context, isom_ticket *out);
+
+/* ---- Reading a stream ---- */
+
+/* Makes a call that takes parts. `handler` runs for each part, with event->is_part, and then once as for
+ * isom_call. `method` is NULL for a port without an interface. With ISOM_DEFAULT, a stream has no timeout. */
+ISOM_API int isom_stream(isom_self *self, isom_address to, const char *method, const void *data, size_t size,
+                         int timeout_ms, isom_handler *handler, void *context, isom_ticket *out);
+/* While a stream is held its handler does not run, and its emitter has to wait once 1 MiB is unread. */
+ISOM_API int isom_hold_stream(isom_self *self, isom_ticket stream);
+ISOM_API int isom_resume_stream(isom_self *self, isom_ticket stream);
+
 /* ---- Answering. With a `call` of 0, as for a post, these do nothing. ---- */
 
 /* If the value is invalid, the call stays open. A call that is neither answered nor deferred
@@ -196,8 +282,26 @@ ISOM_API int isom_reply(isom_self *self, isom_ticket call, const void *data, siz
 /* The caller gets ISO_E_FAILED with `text`, and with `data` unless that is NULL. */
 ISOM_API int isom_reply_error(isom_self *self, isom_ticket call, const char *text, const void *data,
                               size_t size);
+/* Does the same for a failure with a name. */
+ISOM_API int isom_reply_error_named(isom_self *self, isom_ticket call, const char *name, const char *text,
+                                    const void *data, size_t size);
 /* Keeps this event's call open, for a later event to answer. */
 ISOM_API int isom_defer(isom_self *self, isom_ticket call);
+
+/* ---- Emitting, and cancellation. `call` is this event's call, or a deferred one. ---- */
+
+/* Sends a part to the caller, or sets a job's progress. After ISO_E_FULL the part has not been sent: emit it
+ * again from isom_await_room. ISO_E_CLOSED means that the call is cancelled, and a handler may return that.
+ */
+ISOM_API int isom_emit(isom_self *self, isom_ticket call, const void *data, size_t size);
+/* Defers the call. `handler` runs once, with the call as event->call, when it is worth emitting again, or
+ * with the status ISO_E_CLOSED when the call is cancelled or answered. If there is room already, it runs
+ * after the queued messages. It ends the call as a port's handler does, unless it defers it or awaits room
+ * again. */
+ISOM_API int isom_await_room(isom_self *self, isom_ticket call, isom_handler *handler, void *context,
+                             isom_ticket *out);
+/* Whether nobody waits for the answer any more. It is false for a post. Answer a deferred call even so. */
+ISOM_API bool isom_is_cancelled(isom_self *self, isom_ticket call);
 
 /* ---- Retained values ----
  * `pattern` may be a name. In the last event of each request, event->name is NULL, event->count is the number
@@ -237,7 +341,8 @@ ISOM_API int isom_timer(isom_self *self, int64_t delay_ms, isom_handler *handler
 /* The period is 1 or more. It does not drift, and skips the ticks that it has missed. */
 ISOM_API int isom_periodic(isom_self *self, int64_t period_ms, isom_handler *handler, void *context,
                            isom_ticket *out);
-/* The handler of this ticket will not run again. Returns false if no run was to come. */
+/* The handler of this ticket will not run again. A call or a stream is cancelled, so its callee can stop.
+ * Returns false if no run was to come. */
 ISOM_API bool isom_cancel(isom_self *self, isom_ticket ticket);
 
 /* ---- Sharing the workers. Nothing interrupts a handler. ---- */

@@ -9,12 +9,15 @@ isoportd_SOURCES += \
 	daemon/native/launcher.h \
 	daemon/native/memory.c daemon/native/memory.h \
 	daemon/native/module.c daemon/native/module.h \
-	daemon/native/ports.c \
-	daemon/native/reply.c \
+	daemon/native/params.c daemon/native/params.h \
+	daemon/native/ports.c daemon/native/ports.h \
+	daemon/native/reply.c daemon/native/reply.h \
 	daemon/native/retained.c daemon/native/retained.h \
 	daemon/native/runtime.c daemon/native/runtime.h \
 	daemon/native/self.h \
 	daemon/native/send.c \
+	daemon/native/service.c \
+	daemon/native/stream.c daemon/native/stream.h \
 	daemon/native/ticket.c daemon/native/ticket.h
 isoportd_LDFLAGS = -export-dynamic
 isoportd_LDADD += -ldl

@@ -1,4 +1,5 @@
-/* A module's ports, names and watches. A port's `context` points to a struct callback from isom_alloc. */
+#include "daemon/native/ports.h"
+
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/lookup.h"
 #include "daemon/delivery/watch.h"
@@ -6,6 +7,18 @@
 #include "daemon/native/ticket.h"
 #include "proto/utf8.h"
 #include "proto/writer.h"
+
+int ports_open(isom_self *self, struct callback *callback, const char *label, unsigned flags,
+               struct port **out) {
+    int error = port_open(self_actor(self), label, !(flags & ISOM_NO_KEEP_ALIVE), out, &this_event.fault);
+    if (error) {
+        isom_free(self, callback);
+        return error;
+    }
+    (*out)->context = (uintptr_t)callback;
+    (*out)->errors_are_fatal = flags & ISOM_ERRORS_ARE_FATAL;
+    return 0;
+}
 
 int isom_open_with(isom_self *self, isom_handler *handler, void *context, const char *label, unsigned flags,
                    iso_port *out) {
@@ -17,18 +30,12 @@ int isom_open_with(isom_self *self, isom_handler *handler, void *context, const 
     struct callback *callback = isom_alloc(self, sizeof *callback);
     if (!callback)
         return ISO_E_LIMIT;
-    struct port *port;
-    error = port_open(self_actor(self), label, !(flags & ISOM_NO_KEEP_ALIVE), &port, &this_event.fault);
-    if (error) {
-        isom_free(self, callback);
-        return error;
-    }
     *callback = (struct callback){handler, context};
-    port->context = (uintptr_t)callback;
-    port->errors_are_fatal = flags & ISOM_ERRORS_ARE_FATAL;
-    if (out)
+    struct port *port;
+    error = ports_open(self, callback, label, flags, &port);
+    if (!error && out)
         *out = port->id;
-    return 0;
+    return error;
 }
 
 int isom_open(isom_self *self, isom_handler *handler, void *context, iso_port *out) {

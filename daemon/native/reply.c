@@ -1,4 +1,5 @@
-/* Answering calls. The current event's call stays in its message, so only a deferred call needs a ticket. */
+#include "daemon/native/reply.h"
+
 #include "daemon/delivery/call.h"
 #include "daemon/isolate/handler_error.h"
 #include "daemon/native/ticket.h"
@@ -6,7 +7,7 @@
 #include <inttypes.h>
 
 static bool is_current(isom_ticket call) {
-    return call == this_event.call && this_event.message->call;
+    return call && call == this_event.call && this_event.message->call;
 }
 
 static int refuse_call(isom_ticket call) {
@@ -16,6 +17,17 @@ static int refuse_call(isom_ticket call) {
 static struct ticket *find_deferred(isom_self *self, isom_ticket call) {
     struct ticket *ticket = ticket_find(self, call);
     return ticket && !ticket->callback.function ? ticket : NULL;
+}
+
+struct request *reply_find_call(isom_self *self, isom_ticket call) {
+    if (is_current(call))
+        return this_event.message->call;
+    const struct ticket *ticket = find_deferred(self, call);
+    return ticket ? ticket->request : NULL;
+}
+
+int reply_require_call(isom_self *self, isom_ticket call, struct request **out) {
+    return (*out = reply_find_call(self, call)) ? 0 : refuse_call(call);
 }
 
 /* Validates the value first, so that an invalid value leaves the call open. */
@@ -47,22 +59,32 @@ int isom_reply(isom_self *self, isom_ticket call, const void *data, size_t size)
     return error;
 }
 
-int isom_reply_error(isom_self *self, isom_ticket call, const char *text, const void *data, size_t size) {
+int isom_reply_error_named(isom_self *self, isom_ticket call, const char *name, const char *text,
+                           const void *data, size_t size) {
     if (!call)
         return 0;
     if (!text)
         return refuse_argument("the error's text is NULL");
     struct value value;
     struct request *request;
-    int error = take_call(self, call, data, size, &value, &request);
+    int error = name ? identifier_check(identifier_of(name), "failure", &this_event.fault) : 0;
+    if (error || (error = take_call(self, call, data, size, &value, &request)))
+        return error;
+    if (name) /* if memory runs out, the caller still gets the text */
+        call_name_failure(request, identifier_of(name), &(struct fault){0});
     struct handler_error failure = {.error = {.text = text, .text_size = strlen(text)},
                                     .data = data ? &value : NULL};
-    if (!error)
-        isolate_fail_call(self->isolate, request, &failure);
-    return error;
+    isolate_fail_call(self->isolate, request, &failure);
+    return 0;
+}
+
+int isom_reply_error(isom_self *self, isom_ticket call, const char *text, const void *data, size_t size) {
+    return isom_reply_error_named(self, call, NULL, text, data, size);
 }
 
 int isom_defer(isom_self *self, isom_ticket call) {
+    if (call == this_event.resumed_call)
+        this_event.resumed_call = 0;
     if (!call || find_deferred(self, call))
         return 0;
     if (!is_current(call))

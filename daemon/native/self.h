@@ -29,14 +29,16 @@ struct isom_self {
 
 /* A thread runs one event at a time, so this is thread-local and takes no space in an idle isolate. */
 struct event_state {
-    struct message *message; /* NULL unless the event is a message */
-    isom_ticket call;        /* the number of that message's call, or 0 */
-    bool errors_are_fatal;   /* if it is a message: the option of its port, which the handler may close */
+    struct message *message;  /* NULL unless the event is a message */
+    isom_ticket call;         /* the number of that message's call, or 0 */
+    isom_ticket resumed_call; /* from isom_await_room: the call that ends with this event, or 0 */
+    bool errors_are_fatal;    /* if it is a message: the option of its port, which the handler may close */
     /* The event is a message, or the result of a call that such an event made. A stop or a reload waits for
      * the calls that it makes. */
     bool serves_message;
-    struct buffer *snapshot; /* NULL unless the event is the reload hook */
-    struct fault fault;      /* the last error */
+    struct buffer *snapshot;               /* NULL unless the event is the reload hook */
+    struct fault fault;                    /* the last error */
+    char error_name[IDENTIFIER_LIMIT + 1]; /* its name or "", if its code is ISO_E_FAILED */
 };
 
 extern _Thread_local struct event_state this_event;

@@ -1,5 +1,6 @@
 /* A module's posts, calls and prints. C code cannot be suspended, so a blocked send returns to the handler at
  * once. After the handler, the isolate gets no other event until every blocked send has its outcome. */
+#include "daemon/delivery/describe.h"
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/isolate/console.h"
 #include "daemon/native/ticket.h"
@@ -32,19 +33,24 @@ static int finish_send(isom_self *self, int error, struct blocked_send *blocked,
     return 0;
 }
 
-static int prepare(isom_self *self, isom_address to, const void *data, size_t size, int timeout_ms,
-                   struct send *send) {
-    *send = (struct send){.to = {to.port, to.name, to.name ? strlen(to.name) : 0},
+static struct address address_of(isom_address to) {
+    return (struct address){to.port, to.name, to.name ? strlen(to.name) : 0};
+}
+
+static int prepare(isom_self *self, isom_address to, const char *method, const void *data, size_t size,
+                   int timeout_ms, struct send *send) {
+    *send = (struct send){.to = address_of(to),
+                          .method = identifier_of(method),
                           .timeout_ms = timeout_ms,
                           .if_full = may_block(self) ? IF_FULL_WAIT : IF_FULL_FAIL};
     int error = check_timeout(timeout_ms);
     return error ? error : check_value(data, size, &send->value);
 }
 
-int isom_post_with(isom_self *self, isom_address to, const void *data, size_t size, unsigned flags,
-                   int timeout_ms, iso_port bounce) {
+int isom_post_method_with(isom_self *self, isom_address to, const char *method, const void *data, size_t size,
+                          unsigned flags, int timeout_ms, iso_port bounce) {
     struct send send;
-    int error = prepare(self, to, data, size, timeout_ms, &send);
+    int error = prepare(self, to, method, data, size, timeout_ms, &send);
     if (!error)
         error = check_flags(flags, ISOM_OPTIONAL | ISOM_PUBLISH | ISOM_RETAIN);
     if (!error && bounce)
@@ -63,6 +69,15 @@ int isom_post_with(isom_self *self, isom_address to, const void *data, size_t si
     return finish_send(self, error, blocked, send.value.size);
 }
 
+int isom_post_method(isom_self *self, isom_address to, const char *method, const void *data, size_t size) {
+    return isom_post_method_with(self, to, method, data, size, 0, ISOM_DEFAULT, 0);
+}
+
+int isom_post_with(isom_self *self, isom_address to, const void *data, size_t size, unsigned flags,
+                   int timeout_ms, iso_port bounce) {
+    return isom_post_method_with(self, to, NULL, data, size, flags, timeout_ms, bounce);
+}
+
 int isom_post(isom_self *self, isom_address to, const void *data, size_t size) {
     return isom_post_with(self, to, data, size, 0, ISOM_DEFAULT, 0);
 }
@@ -71,24 +86,65 @@ void isom_on_refused(isom_self *self, isom_handler *handler, void *context) {
     self->on_refused = (struct callback){handler, context};
 }
 
+/* A stop does not wait for a stream, so its ticket never has `serves_message`. */
+static int start_call(isom_self *self, const struct send *send, struct callback callback, isom_ticket *out) {
+    int error = check_handler(callback.function);
+    if (error)
+        return error;
+    struct ticket *ticket = ticket_new(self, callback);
+    if (!ticket)
+        return ISO_E_LIMIT;
+    ticket->kind = send->takes_parts ? TICKET_STREAM : TICKET_PLAIN;
+    ticket->serves_message = this_event.serves_message && !send->takes_parts;
+    struct request *request;
+    struct blocked_send *blocked;
+    error = send_call(self_actor(self), send, &request, &blocked, &this_event.fault);
+    if (!error && send->takes_parts)
+        request->stream->is_read_by_handler = this_event.serves_message;
+    if (error)
+        isom_free(self, ticket);
+    else
+        ticket_issue(self, ticket, request, out);
+    return finish_send(self, error, blocked, send->value.size);
+}
+
+int isom_call_method(isom_self *self, isom_address to, const char *method, const void *data, size_t size,
+                     int timeout_ms, isom_handler *handler, void *context, isom_ticket *out) {
+    struct send send;
+    int error = prepare(self, to, method, data, size, timeout_ms, &send);
+    return error ? error : start_call(self, &send, (struct callback){handler, context}, out);
+}
+
 int isom_call(isom_self *self, isom_address to, const void *data, size_t size, int timeout_ms,
               isom_handler *handler, void *context, isom_ticket *out) {
+    return isom_call_method(self, to, NULL, data, size, timeout_ms, handler, context, out);
+}
+
+int isom_stream(isom_self *self, isom_address to, const char *method, const void *data, size_t size,
+                int timeout_ms, isom_handler *handler, void *context, isom_ticket *out) {
     struct send send;
-    int error = prepare(self, to, data, size, timeout_ms, &send);
-    if (error || (error = check_handler(handler)))
+    int error = prepare(self, to, method, data, size, timeout_ms, &send);
+    send.takes_parts = true;
+    return error ? error : start_call(self, &send, (struct callback){handler, context}, out);
+}
+
+int isom_describe(isom_self *self, isom_address to, int timeout_ms, isom_handler *handler, void *context,
+                  isom_ticket *out) {
+    int error = check_handler(handler);
+    if (error || (error = check_timeout(timeout_ms)))
         return error;
     struct ticket *ticket = ticket_new(self, (struct callback){handler, context});
     if (!ticket)
         return ISO_E_LIMIT;
     ticket->serves_message = this_event.serves_message;
+    struct address address = address_of(to);
     struct request *request;
-    struct blocked_send *blocked;
-    error = send_call(self_actor(self), &send, &request, &blocked, &this_event.fault);
+    error = describe_begin(self_actor(self), &address, timeout_ms, &request, &this_event.fault);
     if (error)
         isom_free(self, ticket);
     else
         ticket_issue(self, ticket, request, out);
-    return finish_send(self, error, blocked, send.value.size);
+    return error;
 }
 
 int isom_print(isom_self *self, const char *format, ...) {

@@ -11,6 +11,8 @@ enum ticket_kind {
     TICKET_CANCEL_JOB,
     TICKET_READ_RETAINED,
     TICKET_CLEAR_RETAINED,
+    TICKET_STREAM, /* from isom_stream */
+    TICKET_ROOM,   /* from isom_await_room */
 };
 
 struct ticket {
@@ -19,9 +21,13 @@ struct ticket {
     struct request *request;  /* the isolate's own request, whose `tag` points here; or the deferred call */
     struct callback callback; /* zeroed for a deferred call */
     uint64_t period;          /* of a periodic timer, in nanoseconds; otherwise 0 */
-    uint64_t job;             /* the job that is waited for or cancelled; otherwise 0 */
+    union {
+        uint64_t job;     /* the job that is waited for or cancelled; otherwise 0 */
+        isom_ticket call; /* of TICKET_ROOM: the deferred call */
+    };
     enum ticket_kind kind;
     bool serves_message; /* for a call: as in the struct event_state of the event that made it */
+    bool is_held;        /* of TICKET_STREAM: its handler gets no event for now */
 };
 
 /* Returns NULL past the isolate's memory limit. Then call ticket_issue, ticket_add or isom_free. */

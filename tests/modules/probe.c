@@ -9,7 +9,7 @@ int probe_report(isom_self *self, const isom_event *event, void *context) {
     scoped_buffer out = {0};
     write_array(&out, 2);
     write_text(&out, context);
-    write_map(&out, 18);
+    write_map(&out, 21);
     write_text(&out, "data");
     write_bin(&out, event->data, event->size);
     write_text(&out, "name");
@@ -18,6 +18,11 @@ int probe_report(isom_self *self, const isom_event *event, void *context) {
     write_str(&out, event->queue, event->queue_size);
     write_text(&out, "error");
     write_text(&out, event->error);
+    write_text(&out, "error_name");
+    write_text(&out, event->error_name);
+    write_text(&out, "method");
+    write_str(&out, event->method, event->method_size);
+    write_field(&out, "is_part", event->is_part);
     write_text(&out, "status");
     write_text(&out, isom_strerror(event->status));
     write_field(&out, "port", (int64_t)event->port);
@@ -53,7 +58,7 @@ static int do_all(struct command *command) {
 static int run(struct command *command) {
     static const struct operation own[] = {OPERATION(all), {NULL, NULL}};
     static const struct operation *const tables[] = {
-        own, message_operations, life_operations, job_operations, topic_operations, NULL};
+        own, message_operations, life_operations, job_operations, topic_operations, service_operations, NULL};
     next(command);
     struct token name = next(command);
     for (size_t index = 0; tables[index]; index++)

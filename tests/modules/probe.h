@@ -35,7 +35,8 @@ struct operation {
 #define OPERATION(name) \
     { #name, do_##name }
 
-extern const struct operation message_operations[], life_operations[], job_operations[], topic_operations[];
+extern const struct operation message_operations[], life_operations[], job_operations[], topic_operations[],
+    service_operations[];
 
 isom_handler probe_start, probe_obey;
 isom_handler probe_report; /* its context is the kind */
@@ -71,6 +72,12 @@ static inline isom_address address(struct command *command) {
 static inline struct bytes packed(struct command *command) {
     struct token token = next(command);
     return token.type == TOKEN_BIN ? (struct bytes){token.bytes, token.size} : (struct bytes){NULL, 0};
+}
+
+/* 0 stands for the present call. */
+static inline isom_ticket call_ticket(struct command *command) {
+    isom_ticket call = number(command);
+    return call ? call : command->event->call;
 }
 
 static inline int reply(struct command *command, const struct buffer *value) {

@@ -150,12 +150,6 @@ static int do_call_or_fail(struct command *command) {
     return call_with(command, pass_error_on);
 }
 
-/* 0 stands for the present call. */
-static isom_ticket call_ticket(struct command *command) {
-    isom_ticket call = number(command);
-    return call ? call : command->event->call;
-}
-
 static int do_reply(struct command *command) {
     isom_ticket call = call_ticket(command);
     struct bytes value = packed(command);

@@ -75,9 +75,9 @@ class Loading(CommandTest):
         self.assert_not_loaded(self.build("-DNEEDS_MORE"), "invalid", "isom_from_the_future", "newer isoport")
 
     def test_a_wrong_version_is_refused_with_both_versions(self):
-        for version in (0, 4):
+        for version in (0, 5):
             self.assert_not_loaded(self.build(f"-DVERSION={version}"), "invalid", f"for version {version} ",
-                                   "has version 3")
+                                   "has version 4")
 
     def test_a_module_takes_no_source(self):
         with self.refused("invalid", "no source"):
@@ -152,6 +152,15 @@ class Installed(InstalledTest):
         source = re.search(r"```c\n(.*?)```", self.installed("modules.md").read_text(), re.DOTALL)[1]
         self.cli_output("spawn", self.build(self.write_file("tally.c", source)))
         self.assertEqual([self.cli_output("call", "tally", "null") for _ in range(2)], ["1\n", "2\n"])
+
+    def test_the_manuals_service_dims(self):
+        source = re.search(r"`dimmer.c`.*?```c\n(.*?)```", self.installed("modules.md").read_text(), re.DOTALL)[1]
+        self.cli_output("spawn", self.build(self.write_file("dimmer.c", source)))
+        self.assertEqual([self.observer.call("dimmer", params, method="set") for params in ({"level": 40}, None)],
+                         [40, 100])
+        with self.refused("failed", "from 0 to 100") as error:
+            self.observer.call("dimmer", {"level": 2**63}, method="set")
+        self.assertEqual(error["name"], "BadLevel")
 
     def test_a_cpp_module_can_include_both_headers_and_hide_its_symbols(self):
         module = self.build(self.write_file("module.cpp", CPP_MODULE), "-std=c++11", "-pedantic",
