@@ -66,6 +66,15 @@ static void check_error(struct rig_client *client, struct reader *frame) {
     require(!needed);
 }
 
+static struct awaited *require_awaited(struct rig_client *client, uint64_t id) {
+    struct awaited *all = (struct awaited *)(void *)client->awaited.data;
+    size_t count = client->awaited.size / sizeof *all, index = 0;
+    while (index < count && all[index].id != id)
+        index++;
+    require(index < count);
+    return &all[index];
+}
+
 /* Whatever has an id ends at most once. */
 static void check_result(struct rig_client *client, uint64_t id, struct reader *frame) {
     bool has_failed = !reader_take_nil(frame);
@@ -75,15 +84,11 @@ static void check_result(struct rig_client *client, uint64_t id, struct reader *
     require_message(frame);
     if (!id)
         return;
-    struct awaited *all = (struct awaited *)(void *)client->awaited.data;
-    size_t count = client->awaited.size / sizeof *all, index = 0;
-    while (index < count && all[index].id != id)
-        index++;
-    require(index < count);
-    if (!has_failed && *all[index].method)
-        tell(all[index].method, value.at, reader_left(&value));
-    all[index] = all[count - 1];
-    client->awaited.size -= sizeof *all;
+    struct awaited *awaited = require_awaited(client, id);
+    if (!has_failed && *awaited->method)
+        tell(awaited->method, value.at, reader_left(&value));
+    client->awaited.size -= sizeof *awaited;
+    memmove(awaited, client->awaited.data + client->awaited.size, sizeof *awaited);
 }
 
 static void check_delivery(struct reader *frame) {
@@ -107,7 +112,13 @@ static void check_frame(struct rig_client *client, struct reader frame) {
         client->uses_rings = true;
     } else if (kind.uint == FRAME_RESULT) {
         check_result(client, id.uint, &frame);
-    } else if (kind.uint != FRAME_WAITING) {
+    } else if (kind.uint == FRAME_PART) {
+        require_awaited(client, id.uint); /* no part follows the result */
+        require_message(&frame);
+    } else if (kind.uint == FRAME_READ) {
+        struct token cost;
+        require(reader_expect(&frame, &cost, TOKEN_UINT) && cost.uint);
+    } else if (kind.uint != FRAME_WAITING && kind.uint != FRAME_CANCEL) {
         require(kind.uint == FRAME_DELIVERY);
         check_delivery(&frame);
     }
@@ -184,7 +195,8 @@ void clients_listen(struct clients *clients) {
 static void note_sent(struct rig_client *client, struct reader frame) {
     struct token array, kind, id, method;
     tell("sent", frame.at, reader_left(&frame));
-    if (!read_head(&frame, &array, &kind, &id) || kind.uint == FRAME_RESULT)
+    if (!read_head(&frame, &array, &kind, &id) || kind.uint == FRAME_RESULT ||
+        (kind.uint >= FRAME_PART && kind.uint <= FRAME_BEGIN))
         return;
     struct token port;
     if (kind.uint == FRAME_RETURN && reader_expect(&frame, &port, TOKEN_UINT) && !port.uint)
