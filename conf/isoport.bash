@@ -36,6 +36,7 @@ _isoport_complete() {
     QUEUE) _isoport_offer < <("${words[0]}" "${@:2}" queues 2>/dev/null | sed '1d; s/ .*//') ;;
     STORE) _isoport_offer < <("${words[0]}" "${@:2}" stores 2>/dev/null | sed '1d; s/ .*//') ;;
     [a-z]*'|'*) _isoport_offer <<<"${1//|/$'\n'}" ;;
+    PROGRAM) _isoport_offer < <("${words[0]}" "${@:2}" programs 2>/dev/null | sed '1d; s/ .*//' | uniq) ;;
     ISOLATE)
         _isoport_offer < <("${words[0]}" "${@:2}" isolates 2>/dev/null | sed -E '1d; s/^ *[^ ]+ +//; s/  .*//')
         ;;
@@ -74,6 +75,7 @@ _isoport() {
         [[ $kind != NAME || $command != store ]] || kind=STORE
         [[ $kind != NAME || $command != publish ]] || kind=TOPIC
         [[ $command != subscribe ]] || kind=PATTERN
+        [[ ! $kind || ! $command =~ ^(start|stop|inspect)$ ]] || _isoport_complete PROGRAM "${socket[@]}"
         _isoport_complete "$kind" "${socket[@]}"
     else
         _isoport_offer < <(sed -nE 's/^  ([a-z]+) .*/\1/p' <<<"$help")

@@ -2,6 +2,7 @@
 #include "daemon/base/log_output.h"
 #include "daemon/cluster/cluster.h"
 #include "daemon/disk/disk.h"
+#include "daemon/host/process.h"
 #include "daemon/lua/launcher.h"
 #include "daemon/native/launcher.h"
 #include "daemon/options.h"
@@ -24,7 +25,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 enum { EXIT_USAGE = 2 };
@@ -51,9 +51,7 @@ static void prepare_process(unsigned processors) {
     (void)processors;
 #endif
     /* The usual soft limit of 1,024 descriptors is far below the limit `clients`. */
-    struct rlimit descriptors;
-    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){descriptors.rlim_max, descriptors.rlim_max});
+    launch_raise_descriptor_limit();
 }
 
 static int check(const struct settings *settings, const struct system_unit *unit) {
@@ -66,13 +64,17 @@ static int check(const struct settings *settings, const struct system_unit *unit
     log_output_flush(NEVER); /* its warnings */
     if (!*path)
         return puts("ok: the options are valid; without --config there is no file to check") == EOF;
+    size_t isolates = config->entry_count - config->program_count;
+    size_t rules = config->rule_count - config->external_rule_count;
     scoped_buffer shown = {0};
     utf8_escape(&shown, path, strlen(path), "");
     printf("ok: %.*s: %zu file%s, %zu isolate%s, %zu access rule%s", (int)shown.size,
-           (const char *)shown.data, config->file_count, plural(config->file_count), config->isolate_count,
-           plural(config->isolate_count), config->rule_count, plural(config->rule_count));
+           (const char *)shown.data, config->file_count, plural(config->file_count), isolates,
+           plural(isolates), rules, plural(rules));
     if (config->queue_count)
         printf(", %zu queue%s", config->queue_count, plural(config->queue_count));
+    if (config->program_count)
+        printf(", %zu program%s", config->program_count, plural(config->program_count));
     return putchar('\n') == EOF;
 }
 
@@ -141,10 +143,10 @@ static int serve(struct settings *settings) {
     bool has_cluster_stopped = cluster_stop(&service, deadlines.cluster);
     struct queue_table *queues = service.broker->queues;
     deadlines.workers += close_state(&service);
-    if (!has_cluster_stopped) {
+    if (!has_cluster_stopped || !process_threads_wait(deadlines.workers)) {
         scheduler_stop(&service.broker->scheduler, deadlines.workers);
         exit_without_teardown(service.broker, status,
-                              deadlines.workers); /* the cluster's thread is still connecting */
+                              deadlines.workers); /* that thread still uses the broker */
     }
     supervisor_free(service.supervisor);
     access_free(service.access);

@@ -14,23 +14,18 @@ extern const struct subcommand post_command, call_command, listen_command, serve
 extern const struct subcommand queue_command, queues_command, enqueue_command, jobs_command, job_command,
     backup_command;
 extern const struct subcommand publish_command, subscribe_command, retained_command;
-extern const struct subcommand store_command, stores_command;
+extern const struct subcommand store_command, stores_command, programs_command;
 
 /* In the order in which --help lists them. */
 static const struct subcommand *const commands[] = {
-    &post_command,    &call_command,      &listen_command,
-    &serve_command,   &lookup_command,    &watch_command,
-    &publish_command, &subscribe_command, &retained_command,
-    &queue_command,   &queues_command,    &enqueue_command,
-    &jobs_command,    &job_command,       &store_command,
-    &stores_command,  &backup_command,    &run_command,
-    &spawn_command,   &pause_command,     &resume_command,
-    &ping_command,    &stop_command,      &kill_command,
-    &start_command,   &reload_command,    &ports_command,
-    &names_command,   &isolates_command,  &clients_command,
-    &status_command,  &inspect_command,   &top_command,
-    &trace_command,   &events_command,    &graph_command,
-    &metrics_command, &nodes_command,     NULL,
+    &post_command,    &call_command,    &listen_command,    &serve_command,    &lookup_command,
+    &watch_command,   &publish_command, &subscribe_command, &retained_command, &queue_command,
+    &queues_command,  &enqueue_command, &jobs_command,      &job_command,      &store_command,
+    &stores_command,  &backup_command,  &run_command,       &spawn_command,    &pause_command,
+    &resume_command,  &ping_command,    &stop_command,      &kill_command,     &start_command,
+    &reload_command,  &ports_command,   &names_command,     &isolates_command, &programs_command,
+    &clients_command, &status_command,  &inspect_command,   &top_command,      &trace_command,
+    &events_command,  &graph_command,   &metrics_command,   &nodes_command,    NULL,
 };
 
 /* Opens /dev/null on each closed standard descriptor. Otherwise the socket would take that number, and output

@@ -8,6 +8,7 @@
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/host/descriptor_reserve.h"
 #include "daemon/service/access/access.h"
+#include "daemon/service/supervisor/programs.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -52,6 +53,7 @@ static void close_and_destroy(struct connection *connection) {
     flow_deinit(&connection->flow, actor);
     reports_on_disconnect(connection);
     client_close(&connection->client);
+    program_detach(&connection->client);
     /* Close the socket only now, so that a client that sees it close finds its names free. */
     channel_deinit(&connection->channel);
     pending_replies_deinit(&connection->pending_replies);
@@ -145,6 +147,7 @@ static void free_connection(struct actor *actor) {
     }
     table_clear(&connection->calls_by_id, NULL);
     access_deinit_client(&connection->client);
+    config_release(connection->client.program.config);
     free(connection);
 }
 
@@ -206,6 +209,7 @@ static int set_up(struct connection *connection, int socket, const struct ucred 
     timer_arm(&actor->broker->timers, &connection->hello_timer, clock_now() + HELLO_SECONDS * SECOND);
     if (!channel_init(&connection->channel, connection->loop, socket, actor))
         return fault_no_memory(fault);
+    program_attach(connection->loop->service->supervisor, &connection->client, socket);
     int error = read_credentials(socket, peer, &actor->credentials, fault);
     if (!error)
         error = access_check_connect(connection->loop->service->access, &connection->client, socket, fault);

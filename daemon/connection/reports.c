@@ -88,6 +88,8 @@ static inline __attribute__((always_inline)) void finish(struct connection *conn
                                                          struct delivery *delivery) {
     struct actor *actor = &connection->client.actor;
     struct message *message;
+    if (delivery->message->name_size)
+        relaxed_store(&actor->has_finished_named, true);
     if (!delivery->shared_to) {
         actor_finish_detached(actor, unfinished_take(&connection->unfinished, delivery));
     } else if (!is_traced(actor->broker)) {
@@ -111,6 +113,7 @@ void reports_on_answer(struct connection *connection, uint64_t number, const cha
         finish(connection, delivery);
     else if ((message = take_own(connection, delivery)))
         actor_abandon_detached(actor, message, loss_for_failed_handler(&cause, error, error_size));
+    relaxed_store(&actor->has_finished_named, true); /* a client that fails a post is still serving */
     unfinished_compact(unfinished);
     actor_report_progress(actor);
 }
@@ -210,6 +213,7 @@ void reports_on_disconnect(struct connection *connection) {
         if (message)
             list_append(&lost, &message->mail.link);
     }
+    connection->client.has_lost_message = !list_is_empty(&lost);
     unfinished_deinit(unfinished);
     actor_abandon_all_detached(actor, &lost, loss);
 

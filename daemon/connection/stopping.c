@@ -55,7 +55,9 @@ void stopping_after_round(struct connection *connection, bool has_more_input) {
 int stopping_check_send(const struct connection *connection, size_t frame_size, struct fault *fault) {
     bool was_written_in_time = input_position(connection) - frame_size < connection->stopping.input_end;
     bool is_handling = connection->unfinished.count || connection->pending_replies.table.count;
-    if (connection->stopping.step == STOPPING_DRAINING && (was_written_in_time || is_handling))
+    bool is_in_stop_hook = relaxed_load(&connection->client.program.is_stopping);
+    if (connection->stopping.step == STOPPING_DRAINING &&
+        (was_written_in_time || is_handling || is_in_stop_hook))
         return 0;
     return refuse_new_work(fault);
 }

@@ -2,9 +2,10 @@
  *
  * When the connection learns of the stop, it measures how much input its client has written. That input is
  * handled as usual, however long flow control holds it back. Later sends are refused, unless the client is
- * handling a message. When the connection is told to end, it measures the input again, and refuses every send
- * in it. So nothing that a client has written is dropped without being counted. It then ends
- * once the disk has finished what it had, so that every job that is stored is also confirmed. */
+ * handling a message, or is a program that has been told to stop. When the connection is told to end, it
+ * measures the input again, and refuses every send in it. So nothing that a client has written is dropped
+ * without being counted. It then ends once the disk has finished what it had, so that every job that is
+ * stored is also confirmed. */
 #pragma once
 
 #include "proto/fault.h"

@@ -1,17 +1,26 @@
-/* A provided name is one that the configuration reserves for an isolate. Its hub is a pool that stays open
- * without members, so messages wait there while that isolate starts or restarts. */
+/* A provided name is one that the configuration reserves for an isolate or a program. Its hub is a pool that
+ * stays open without members, so messages wait there while that provider starts or restarts. */
 #pragma once
 
 #include "daemon/dispatch/hub.h"
 
-/* The configured isolate that a name is reserved for. */
+/* The configured isolate or program that a name is reserved for. */
 struct provider {
+    const char *noun; /* "isolate" or "program" */
     const char *name;
     struct actor *supervisor;
     /* With the registry held: one of its names has moved to `successor`, or is gone if that is NULL. */
     void (*on_move)(struct provider *provider, const struct hub *hub, struct hub *successor);
+    /* Optional, with the registry held: whether an actor without the provider's name_privileges may hold its
+     * names, and that `holder` has registered one. */
+    bool (*admits)(struct provider *provider, struct actor *actor);
+    void (*on_register)(struct actor *holder);
     atomic_bool is_wanted; /* a message waits for it to start; set before the supervisor is woken */
 };
+
+static inline bool provider_admits(struct provider *provider, struct actor *actor) {
+    return provider && provider->admits && provider->admits(provider, actor);
+}
 
 /* What a provided name does with messages while nobody holds it. If this is zeroed, they wait. */
 struct absence_policy {

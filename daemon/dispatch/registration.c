@@ -39,12 +39,14 @@ static struct actor_title first_member_title(struct hub *hub) {
 /* The instances of a configured isolate form a pool, whether each asks for a single name or for a pool. */
 static int check_kind(struct hub *hub, struct port *port, enum name_kind kind, struct fault *fault) {
     const char *name = hub->name->text;
-    if (hub->provider && hub->provider != privileges_of(port->owner).provider)
-        return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is reserved for the configured isolate %s",
-                         name, hub->provider->name);
+    if (hub->provider && hub->provider != privileges_of(port->owner).provider &&
+        !provider_admits(hub->provider, port->owner))
+        return fault_set(fault, ISO_E_EXISTS, "the name \"%s\" is reserved for the configured %s %s", name,
+                         hub->provider->noun, hub->provider->name);
     if (hub->provider && kind == NAME_TOPIC)
         return fault_set(fault, ISO_E_INVALID,
-                         "the name \"%s\" is one that the isolate provides, so it cannot be a topic", name);
+                         "the name \"%s\" is one that the %s provides, so it cannot be a topic", name,
+                         hub->provider->noun);
     if (!hub->provider && hub->kind == NAME_QUEUE)
         return kind == NAME_POOL
                    ? 0
@@ -87,7 +89,10 @@ static int join(struct hub *hub, struct port *port, const struct registration *w
         return name_already_held(hub->name, list_first(&hub->members, struct member, hub_link)->port, fault);
     if (hub->kind == NAME_SINGLE && wanted->kind == NAME_POOL)
         hub_set_provider(hub, hub->provider, NAME_POOL);
-    return add_member(hub, port, wanted, fault);
+    error = add_member(hub, port, wanted, fault);
+    if (!error && hub->provider && hub->provider->on_register)
+        hub->provider->on_register(port->owner);
+    return error;
 }
 
 static int assign_or_join(struct name *name, struct port *port, const struct registration *wanted,

@@ -24,7 +24,7 @@ static void add_advice(struct isolate *rival, const struct registration *wanted,
     if (hub && !list_is_empty(&hub->members))
         holder = list_first(&hub->members, struct member, hub_link)->port;
     struct fault cause = *fault;
-    if (hub && hub->provider && hub->provider != tree_provider(&rival->actor))
+    if (hub && hub->provider && !hub->provider->admits && hub->provider != tree_provider(&rival->actor))
         fault_format(
             fault, cause.code,
             "%s; to give that isolate new code, use `isoport reload %s`; otherwise choose another name",

@@ -94,10 +94,14 @@ int queue_check_name(struct broker *broker, const char *name, size_t size, struc
         return 0;
     if (hub && !list_is_empty(&hub->members))
         holder = list_first(&hub->members, struct member, hub_link)->port;
+    if (hub && hub->provider)
+        return fault_set(
+            fault, ISO_E_EXISTS,
+            "the name \"%.*s\" cannot become a queue while the configured %s %s has it; stop that first",
+            (int)size, name, hub->provider->noun, hub->provider->name);
     return fault_set(fault, ISO_E_EXISTS,
-                     "the name \"%.*s\" cannot become a queue while %s%s has it; stop that first", (int)size,
-                     name, hub && hub->provider ? "the configured isolate " : "",
-                     hub && hub->provider ? hub->provider->name : actor_title(holder->owner).text);
+                     "the name \"%.*s\" cannot become a queue while %s has it; stop that first", (int)size,
+                     name, actor_title(holder->owner).text);
 }
 
 static void init(struct queue *queue, struct queue_table *table, const struct queue_settings *settings) {

@@ -141,7 +141,7 @@ static bool has_drained(struct shutdown *stop) {
     return drain_is_done(&stop->drain);
 }
 
-/* Step 2: the isolates that have stop hooks */
+/* Step 2: the isolates that have stop hooks, and the programs */
 
 static uint64_t equal_share(const struct shutdown *stop, uint64_t now) {
     uint64_t end = time_of(stop, STAGES_END);
@@ -165,7 +165,8 @@ static bool stage_has_ended(struct shutdown *stop) {
     registry_scope(stop->broker);
     for (size_t index = stop->order.stage_begin; index < stop->order.stage_end; index++) {
         struct isolate *isolate = isolate_find(stop->broker, stop->order.places[index].id);
-        if (isolate && drain_isolate_is_busy(isolate))
+        if ((isolate && drain_isolate_is_busy(isolate)) ||
+            stop_place_has_live_program(&stop->order.places[index]))
             return false;
     }
     return true;
@@ -266,7 +267,14 @@ static void stop_in_rounds_until(struct shutdown *stop, uint64_t deadline) {
     }
 }
 
+static bool has_no_stopping_programs(struct shutdown *stop) {
+    return !supervisor_has_stopping_programs(stop->loop->service->supervisor);
+}
+
+/* What a program does at SIGTERM counts as its hook. */
 static bool has_no_late_hooks(struct shutdown *stop) {
+    if (!has_no_stopping_programs(stop))
+        return false;
     registry_scope(stop->broker);
     table_for_each (isolate, &stop->broker->isolates, struct isolate, actor.entry)
         if (relaxed_load(&isolate->is_stopping) && relaxed_load(&isolate->has_stop_hook) &&
@@ -293,7 +301,9 @@ static void stop_other_isolates(struct shutdown *stop) {
     if (*stop->signal_count < 2)
         drop_backlogs_before_hooks(stop);
     stop_in_rounds_until(stop, time_of(stop, ISOLATES_END));
+    wait_until(stop, has_no_stopping_programs, time_of(stop, ISOLATES_END));
     kill_isolates(stop, false);
+    supervisor_kill_programs(stop->loop->service->supervisor);
 }
 
 static bool has_written_all(struct shutdown *stop) {

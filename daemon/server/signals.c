@@ -54,6 +54,7 @@ void signals_init(void) {
     signal(SIGHUP, SIG_IGN);
     signal(SIGPIPE, SIG_IGN); /* with these two ignored, the write fails instead */
     signal(SIGXFSZ, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL); /* if the parent ignored it, the kernel would discard programs' exit statuses */
     for (size_t index = 0; index < sizeof unused_signals / sizeof *unused_signals; index++)
         ignore_unless_handled(unused_signals[index]);
     for (int number = SIGRTMIN; number <= SIGRTMAX; number++)

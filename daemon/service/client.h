@@ -4,11 +4,28 @@
 
 #include "daemon/actor/broker.h"
 
+/* What ties a client to a configured program (daemon/service/supervisor/programs.h). */
+struct client_program {
+    /* These are set before the access check. The first two are NULL unless the daemon started the program. */
+    const struct config_entry *spec;
+    struct config *config; /* retained, for `spec` */
+    bool is_supervised;    /* it has a `spec`, or its user is that of an external program */
+
+    /* Under the registry. */
+    struct program_run *run; /* NULL once the client has closed */
+    struct list link;        /* in that run's `clients` */
+    int socket;
+
+    atomic_bool is_stopping; /* the program has been told to stop */
+};
+
 struct client {
     struct actor actor;
     _Atomic(const char *) transport; /* its name, for listings */
     struct authorization *auth;      /* see daemon/service/access/access.h; set before client_add */
     _Atomic(const char *) eviction;  /* NULL, or why it must be disconnected to free its memory */
+    bool has_lost_message; /* it has disconnected without finishing a message that it may have begun */
+    struct client_program program;
 };
 
 /* These give the client an account of its own, which for client_open_quota is a quota within its user's. Call

@@ -41,15 +41,19 @@ static void require_absolute(const struct text_list *paths) {
 
 static size_t count_providers(const struct config *config, const char *name) {
     size_t count = 0;
-    for (size_t entry = 0; entry < config->isolate_count; entry++)
-        for (size_t index = 0; index < config->isolates[entry].provides.count; index++)
-            count += strcmp(config->isolates[entry].provides.items[index], name) == 0;
+    for (size_t entry = 0; entry < config->entry_count; entry++)
+        for (size_t index = 0; index < config->entries[entry].provides.count; index++)
+            count += strcmp(config->entries[entry].provides.items[index], name) == 0;
     return count;
 }
 
-static void require_sound_isolate(const struct config *config, const struct config_isolate *entry) {
+static void require_sound_entry(const struct config *config, const struct config_entry *entry) {
     require_name(entry->name);
-    require(*entry->path == '/' && entry->instances >= 1 && entry->instances <= 10000);
+    if (entry->kind == CONFIG_ISOLATE)
+        require(*entry->path == '/');
+    if (entry->kind == CONFIG_COMMAND)
+        require(*entry->path && *entry->folder == '/' && !entry->command.items[entry->command.count]);
+    require(entry->instances >= 1 && entry->instances <= 10000);
     require(!entry->message.size ||
             validate_message(entry->message.data, entry->message.size, &(struct fault){0}) == 0);
     for (size_t index = 0; index < entry->provides.count; index++) {
@@ -92,8 +96,8 @@ static void require_sound(const struct config *config) {
     require_absolute(&config->script_path);
     for (size_t index = 0; index < config->queue_count; index++)
         require_sound_queue(config, &config->queues[index]);
-    for (size_t index = 0; index < config->isolate_count; index++)
-        require_sound_isolate(config, &config->isolates[index]);
+    for (size_t index = 0; index < config->entry_count; index++)
+        require_sound_entry(config, &config->entries[index]);
     const struct config_cluster *cluster = &config->cluster;
     require(!cluster->node ||
             (node_name_is_valid(cluster->node, strlen(cluster->node)) && cluster->server_count));
@@ -103,9 +107,9 @@ static void require_sound(const struct config *config) {
 
 /* As a reload compares them. */
 static void require_no_change(const struct config *before, const struct config *after) {
-    require(before->isolate_count == after->isolate_count && config_rules_equal(before, after));
-    for (size_t index = 0; index < before->isolate_count; index++)
-        require(config_isolate_equals(&before->isolates[index], &after->isolates[index]));
+    require(before->entry_count == after->entry_count && config_rules_equal(before, after));
+    for (size_t index = 0; index < before->entry_count; index++)
+        require(config_entry_equals(&before->entries[index], &after->entries[index]));
     for (size_t index = 0; index < LIMIT_COUNT; index++)
         require(before->limits.all[index] == after->limits.all[index]);
     require(before->queue_count == after->queue_count);

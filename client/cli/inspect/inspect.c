@@ -190,12 +190,34 @@ static void append_usage(struct buffer *out, struct reader map, const char *used
     buffer_append_text(out, "\n");
 }
 
+static void append_words(struct buffer *out, struct reader map, const char *key) {
+    if (!map_get(map, key).size)
+        return;
+    append_label(out, key);
+    append_list(out, map, key, "", " ");
+    buffer_append_text(out, "\n");
+}
+
+static void append_instance(struct buffer *out, struct reader row) {
+    append_format(out, "%" PRIu64, get_uint(row, "instance"));
+    append_field(out, ": ", row, "state", "");
+    if (has_key(row, "pid"))
+        append_format(out, ", pid %" PRIu64, get_uint(row, "pid"));
+    struct reader clients = map_get_array(row, "clients");
+    for (struct token id; reader_next(&clients, &id);)
+        append_format(out, ", client %" PRIu64, id.uint);
+    append_field(out, ", last error: ", row, "cause", "");
+}
+
 static void append_properties(struct buffer *out, struct reader map) {
     append_actor(out, map);
     buffer_append_text(out, "\n");
-    static const char *const plain[] = {"state", "runtime", "path", "group", "pid", "uid", "transport"};
+    static const char *const plain[] = {"state",   "runtime", "path", "group",
+                                        "program", "pid",     "uid",  "transport"};
     for (size_t index = 0; index < sizeof plain / sizeof *plain; index++)
         append_property(out, plain[index], map, plain[index]);
+    append_words(out, map, "command");
+    append_words(out, map, "provides");
     if (has_key(map, "parent")) {
         append_label(out, "parent");
         append_format(out, get_uint(map, "parent") ? "%" PRIu64 : "the daemon", get_uint(map, "parent"));
@@ -250,11 +272,7 @@ static void append_queue(struct buffer *out, struct reader map) {
     append_property(out, "keep", map, "keep_ms");
     append_label(out, "ordered");
     buffer_append_text(out, map_get(map, "ordered").boolean ? "yes\n" : "no\n");
-    if (map_get(map, "capture").size) {
-        append_label(out, "capture");
-        append_list(out, map, "capture", "", " ");
-        buffer_append_text(out, "\n");
-    }
+    append_words(out, map, "capture");
     append_section(out, "Running", map, "running_jobs", "running", append_running_job);
 }
 
@@ -302,6 +320,7 @@ static void append_description(struct buffer *out, struct reader map) {
         buffer_append_text(out, "\n");
     struct token kind = map_get(map, "kind");
     (token_equals(&kind, "queue") ? append_queue : append_properties)(out, map);
+    append_section(out, "Instances", map, "instances", "instance_count", append_instance);
     append_cycle(out, map);
     append_section(out, "Waits on", map, "waits_on", NULL, append_wait);
     append_section(out, "Waited on by", map, "waited_on_by", NULL, append_wait);
@@ -366,10 +385,11 @@ const struct subcommand inspect_command = {
     .arguments = "X",
     .min_args = 1,
     .max_args = 1,
-    .summary = "Show what an isolate, client, port, name or queue is doing",
+    .summary = "Show what an isolate, program, client, port, name or queue is doing",
     .details =
-        "X is an id, or what a name, an isolate or a client is called. For a name or a port, its holder is\n"
-        "shown too: its state, its queue, whom it waits on, who waits on it, and its Lua stacks.",
+        "X is an id, or what a name, an isolate, a program or a client is called. For a name or a port,\n"
+        "its holder is shown too: its state, its queue, whom it waits on, who waits on it, and its Lua\n"
+        "stacks.",
     .options = {{OPTION_JSON, "Print one object, with every field"}},
     .run = run_inspect,
 };

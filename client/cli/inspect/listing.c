@@ -1,4 +1,4 @@
-/* The commands that print a listing: ports, names, isolates, clients, nodes, queues and jobs. */
+/* The commands that print a listing: ports, names, isolates, programs, clients, nodes, queues and jobs. */
 #include "client/cli/base/paging.h"
 #include "client/cli/inspect/table.h"
 #include "proto/query.h"
@@ -6,8 +6,9 @@
 #include "proto/writer.h"
 
 struct listing_spec {
-    const char *columns[TABLE_MAX_COLUMNS]; /* up to the first NULL; ties are sorted by columns[0] */
+    const char *columns[TABLE_MAX_COLUMNS]; /* up to the first NULL */
     const char *sort, *optional_columns[TABLE_OPTIONAL_COLUMNS];
+    const char *tie_key; /* breaks ties in the default order; otherwise, or if it is NULL, columns[0] does */
     bool arrives_sorted; /* the daemon's pages come in the order of `sort` */
 };
 
@@ -62,7 +63,7 @@ static int run_listing(struct cli *cli) {
     struct listing_table table = {
         .optional_columns = listing->optional_columns,
         .sort_key = sort + (*sort == '-'),
-        .tie_key = listing->columns[0],
+        .tie_key = listing->tie_key && !options[OPTION_SORT].text ? listing->tie_key : listing->columns[0],
         .descending = *sort == '-',
         .limit = options[OPTION_LIMIT].number ? size_saturate(options[OPTION_LIMIT].number) : SIZE_MAX,
     };
@@ -132,6 +133,25 @@ const struct subcommand isolates_command = {
                "also stopped or failed. cause, if any has one, is why it last failed. memory is in bytes.\n"
                "Further keys: received, sent, queued_bytes, path, configured.",
     .context = &isolates_spec,
+};
+
+static const struct listing_spec programs_spec = {
+    .columns = {"name", "instance", "state", "pid", "restarts", "queued", "provides"},
+    .sort = "name",
+    .tie_key = "instance",
+    .optional_columns = {"cause"},
+};
+
+const struct subcommand programs_command = {
+    .name = "programs",
+    .arguments = "",
+    LISTING_FIELDS,
+    .summary = "List the configured programs",
+    .details =
+        "state is starting, running, stopping, stopped or failed, or absent for an external program\n"
+        "that holds none of its names. queued counts the messages that wait at those names. cause, if\n"
+        "any has one, is why it last failed. Further keys: path, external, uid.",
+    .context = &programs_spec,
 };
 
 static const struct listing_spec clients_spec = {

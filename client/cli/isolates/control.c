@@ -198,11 +198,12 @@ const struct subcommand ping_command = {
 const struct subcommand stop_command = {
     .name = "stop",
     TAKES_AN_ISOLATE,
-    .summary = "Let an isolate finish its work and exit",
+    .summary = "Let an isolate or a program finish its work and exit",
     .details =
         "ISOLATE is a name or an id. It refuses new messages, finishes its backlog and runs its stop hook.\n"
         "The command returns when it is gone. A paused isolate needs isoport resume too.\n"
-        "The name of a configured isolate stops all of its instances, until isoport start.",
+        "The name of a configured isolate stops all of its instances, until isoport start.\n"
+        "So does that of a program, which gets SIGTERM, and SIGKILL after the limit stop_timeout.",
     .options = {{OPTION_TIMEOUT, "How long to wait; it goes on stopping afterwards (default: forever)"}},
     .run = run_stop,
 };
@@ -220,8 +221,9 @@ const struct subcommand kill_command = {
 const struct subcommand start_command = {
     .name = "start",
     TAKES_AN_ISOLATE,
-    .summary = "Start a configured isolate that is stopped or has failed",
-    .details = "The command returns when every instance has started, or fails with the cause.",
+    .summary = "Start a configured isolate or program that is stopped or has failed",
+    .details = "The command returns when every instance has started, or fails with the cause.\n"
+               "A program has started once it has registered the names that it provides.",
     .options = {{OPTION_TIMEOUT, "How long to wait; it goes on starting afterwards (default: forever)"}},
     .run = run_start,
 };

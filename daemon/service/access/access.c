@@ -159,6 +159,14 @@ static void share_rights(struct client *client, struct rights *rights, uint64_t 
     rights_free(unused);
 }
 
+/* No rule applies to a program that the daemon has started. It keeps the rights of its own entry, even while
+ * a reload stops it. */
+static struct rights *find_rights(const struct client *client, struct config *config) {
+    const struct client_program *program = &client->program;
+    return program->spec ? rights_of_rule(program->config, &program->spec->access)
+                         : rights_new(config, client->actor.credentials);
+}
+
 void access_apply(struct access *access, struct config *config) {
     lock_acquire(&access->lock);
     struct config *previous = access->config;
@@ -173,7 +181,7 @@ void access_apply(struct access *access, struct config *config) {
     collect_restricted_clients(access->broker, &clients);
     for (size_t index = 0; index < clients.size / sizeof(struct actor *); index++) {
         struct actor *actor = ((struct actor **)(void *)clients.data)[index];
-        struct rights *rights = rights_new(config, actor->credentials);
+        struct rights *rights = find_rights(client_of(actor), config);
         revoke_names(actor, rights, &access->log);
         share_rights(client_of(actor), rights, generation);
         actor_release(actor);
@@ -185,8 +193,8 @@ static void update_rights(struct client *client) {
     struct access *access = auth->access;
     rights_free(auth->rights);
     lock_acquire(&access->lock);
-    auth->rights = rights_new(access->config, client->actor.credentials);
-    struct rights *shared = rights_new(access->config, client->actor.credentials);
+    auth->rights = find_rights(client, access->config);
+    struct rights *shared = find_rights(client, access->config);
     auth->generation = relaxed_load(&access->generation);
     lock_release(&access->lock);
     share_rights(client, shared, auth->generation);
@@ -210,7 +218,8 @@ int access_check_connect(struct access *access, struct client *client, int socke
     struct credentials *credentials = client->actor.credentials;
     struct broker *broker = access->broker;
     bool is_unmapped = user_namespace_check(&access->namespace, socket, credentials, fault) != 0;
-    bool is_restricted = is_unmapped || (credentials->uid != 0 && credentials->uid != broker->identity.uid);
+    bool is_restricted = is_unmapped || client->program.spec ||
+                         (credentials->uid != 0 && credentials->uid != broker->identity.uid);
     struct authorization *auth = is_restricted ? malloc(sizeof *auth) : NULL;
     if (!auth)
         return is_restricted ? fault_no_memory(fault) : client_open_account(client, fault);
@@ -269,6 +278,12 @@ static int deny(struct client *client, enum access_right right, const char *targ
         fault_format(fault, ISO_E_DENIED,
                      "uid %" PRIu32 " may not %.*s: no access rule is for it or one of its groups any more",
                      uid, (int)size, target);
+    else if (client->program.spec)
+        fault_format(
+            fault, ISO_E_DENIED,
+            "the program %s lacks the right %s for %s\"%.*s\"; the key access of its entry can grant it",
+            client->program.spec->name, right_name(right), is_for_name ? "" : "the method ", (int)size,
+            target);
     else
         fault_format(fault, ISO_E_DENIED,
                      "uid %" PRIu32 " lacks the right %s for %s\"%.*s\"; an access rule can grant it", uid,

@@ -1,7 +1,8 @@
 /* Decides who may connect and what each client may do, by matching peer credentials to the access rules.
  *
- * Root and the daemon's own user are never checked. Any other client is *restricted*: it has a quota and a
- * struct authorization, even if a rule makes it an administrator, since a reload may undo that. */
+ * Root and the daemon's own user are never checked, except in a program that the daemon has started. Any
+ * other client is *restricted*: it has a quota and a struct authorization, even if a rule makes it an
+ * administrator, since a reload may undo that. */
 #pragma once
 
 #include "daemon/service/access/rights.h"

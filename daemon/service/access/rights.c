@@ -20,6 +20,16 @@ static bool rule_matches(const struct config_rule *rule, const struct credential
     return rule->id == credentials->gid && !credentials->gid_is_unmapped;
 }
 
+struct rights *rights_of_rule(struct config *config, const struct config_rule *rule) {
+    struct rights *rights = malloc(sizeof *rights + sizeof(struct config_rule *));
+    if (!rights)
+        return NULL;
+    *rights = (struct rights){
+        .config = config_retain(config), .inspect = rule->inspect, .admin = rule->admin, .count = 1};
+    rights->rules[0] = rule;
+    return rights;
+}
+
 struct rights *rights_new(struct config *config, const struct credentials *credentials) {
     size_t count = 0;
     for (size_t index = 0; config && index < config->rule_count; index++)

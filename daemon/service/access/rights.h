@@ -15,6 +15,10 @@ enum access_right {
 
 /* Collects the rules that match. Returns NULL, which allows nothing, if none does or if out of memory. */
 struct rights *rights_new(struct config *config, const struct credentials *credentials);
+
+/* The rights of a single rule, which `config` owns. Returns NULL if out of memory. */
+struct rights *rights_of_rule(struct config *config, const struct config_rule *rule);
+
 void rights_free(struct rights *rights);
 
 bool rights_allow(const struct rights *rights, enum access_right right, const char *name, size_t size);

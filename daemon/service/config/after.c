@@ -12,29 +12,29 @@ enum { MAX_NAMES_OF_CYCLE = 6 };
 
 /* One entry on the path of a depth-first search. The search does not recurse, since a chain can be long. */
 struct visit {
-    struct config_isolate *entry;
+    struct config_entry *entry;
     size_t next; /* in the entry's `after` */
 };
 
-static void fail(struct config_loader *loader, const struct config_isolate *entry, const char *cause) {
-    loader->error = fault_set(loader->fault, ISO_E_INVALID,
-                              "%s, line %" PRIu64 ", column %" PRIu64 ": isolates.%.80s.after: %s",
-                              entry->origin, entry->after_line, entry->after_column, entry->name, cause);
+static void fail(struct config_loader *loader, const struct config_entry *entry, const char *cause) {
+    loader->error = fault_set(
+        loader->fault, ISO_E_INVALID, "%s, line %" PRIu64 ", column %" PRIu64 ": %s.%.80s.after: %s",
+        entry->origin, entry->after_line, entry->after_column, config_entry_key(entry), entry->name, cause);
 }
 
-static void fail_unknown(struct config_loader *loader, const struct config_isolate *entry, const char *name) {
+static void fail_unknown(struct config_loader *loader, const struct config_entry *entry, const char *name) {
     char cause[256];
-    snprintf(
-        cause, sizeof cause,
-        "no isolate is configured under the name \"%.80s\"; list keys of \"isolates\", and not the names "
-        "that they provide",
-        name);
+    snprintf(cause, sizeof cause,
+             "no isolate is configured under the name \"%.80s\", and no program; list keys of \"isolates\" "
+             "or \"programs\", and not the names "
+             "that they provide",
+             name);
     fail(loader, entry, cause);
 }
 
 /* The `after` of `last` names `first`, which is on the path that leads to `last`. */
 static void fail_cycle(struct config_loader *loader, const struct visit *last,
-                       const struct config_isolate *first) {
+                       const struct config_entry *first) {
     const struct visit *begin = last;
     while (begin->entry != first)
         begin--;
@@ -61,7 +61,7 @@ static void rank_from(struct config_loader *loader, struct visit *path, size_t *
             continue;
         }
         const char *name = visit->entry->after.items[visit->next++];
-        struct config_isolate *earlier = config_find_isolate(config, name);
+        struct config_entry *earlier = config_find_entry(config, name);
         if (!earlier) {
             fail_unknown(loader, visit->entry, name);
         } else if (earlier->start_rank == ON_PATH) {
@@ -74,15 +74,14 @@ static void rank_from(struct config_loader *loader, struct visit *path, size_t *
 }
 
 static int compare_names(const void *left, const void *right) {
-    return strcmp((*(struct config_isolate *const *)left)->name,
-                  (*(struct config_isolate *const *)right)->name);
+    return strcmp((*(struct config_entry *const *)left)->name, (*(struct config_entry *const *)right)->name);
 }
 
-void config_order_isolates(struct config_loader *loader) {
+void config_order_entries(struct config_loader *loader) {
     struct config *config = loader->config;
-    size_t count = config->isolate_count, ranked = 0;
-    config->by_name = config_allocate(loader, (count + 1) * sizeof(struct config_isolate *));
-    config->start_order = config_allocate(loader, (count + 1) * sizeof(struct config_isolate *));
+    size_t count = config->entry_count, ranked = 0;
+    config->by_name = config_allocate(loader, (count + 1) * sizeof(struct config_entry *));
+    config->start_order = config_allocate(loader, (count + 1) * sizeof(struct config_entry *));
     if (loader->error)
         return;
     struct visit *path = calloc(count + 1, sizeof *path);
@@ -91,12 +90,12 @@ void config_order_isolates(struct config_loader *loader) {
         return;
     }
     for (size_t index = 0; index < count; index++) {
-        config->by_name[index] = &config->isolates[index];
-        config->isolates[index].start_rank = NOT_VISITED;
+        config->by_name[index] = &config->entries[index];
+        config->entries[index].start_rank = NOT_VISITED;
     }
-    qsort(config->by_name, count, sizeof(struct config_isolate *), compare_names);
+    qsort(config->by_name, count, sizeof(struct config_entry *), compare_names);
     for (size_t index = 0; index < count && !loader->error; index++) {
-        path[0] = (struct visit){&config->isolates[index], 0};
+        path[0] = (struct visit){&config->entries[index], 0};
         if (path[0].entry->start_rank == NOT_VISITED)
             rank_from(loader, path, &ranked);
     }

@@ -5,4 +5,4 @@
 
 /* Fills in the configuration's `by_name` and `start_order`, and each entry's `start_rank`. It sets the
  * loader's error if an `after` names no entry, or if some entries wait for each other. */
-void config_order_isolates(struct config_loader *loader);
+void config_order_entries(struct config_loader *loader);

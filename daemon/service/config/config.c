@@ -20,27 +20,27 @@ struct config *config_retain(struct config *config) {
 void config_release(struct config *config) {
     if (!config || !reference_drop(&config->references))
         return;
-    for (size_t index = 0; index < config->isolate_count; index++) {
-        buffer_deinit(&config->isolates[index].message);
-        grants_release(config->isolates[index].grants);
+    for (size_t index = 0; index < config->entry_count; index++) {
+        buffer_deinit(&config->entries[index].message);
+        grants_release(config->entries[index].grants);
     }
     for (size_t index = 0; index < config->allocations.size / sizeof(void *); index++)
         free(((void **)config->allocations.data)[index]);
     buffer_deinit(&config->allocations);
     buffer_deinit(&config->warnings);
-    free(config->isolates);
+    free(config->entries);
     free(config->queues);
     free(config->rules);
     free(config);
 }
 
 static int compare_name_to_entry(const void *name, const void *entry) {
-    return strcmp(name, (*(struct config_isolate *const *)entry)->name);
+    return strcmp(name, (*(struct config_entry *const *)entry)->name);
 }
 
-struct config_isolate *config_find_isolate(const struct config *config, const char *name) {
-    struct config_isolate **found = bsearch(name, config->by_name, config->isolate_count,
-                                            sizeof(struct config_isolate *), compare_name_to_entry);
+struct config_entry *config_find_entry(const struct config *config, const char *name) {
+    struct config_entry **found = bsearch(name, config->by_name, config->entry_count,
+                                          sizeof(struct config_entry *), compare_name_to_entry);
     return found ? *found : NULL;
 }
 
@@ -54,18 +54,31 @@ static bool grants_equal(const struct grants *a, const struct grants *b) {
            a->admin == b->admin;
 }
 
-bool config_isolate_equals(const struct config_isolate *a, const struct config_isolate *b) {
-    return strcmp(a->name, b->name) == 0 && strcmp(a->path, b->path) == 0 &&
-           a->message_digest == b->message_digest && a->restart == b->restart &&
-           a->starts_on_demand == b->starts_on_demand && a->instances == b->instances &&
-           text_list_equals(&a->provides, &b->provides) && a->memory == b->memory &&
-           grants_equal(a->grants, b->grants);
-}
-
 static bool rule_equals(const struct config_rule *a, const struct config_rule *b) {
     return a->is_for_group == b->is_for_group && a->id == b->id && text_list_equals(&a->send, &b->send) &&
            text_list_equals(&a->own, &b->own) && text_list_equals(&a->subscribe, &b->subscribe) &&
            a->inspect == b->inspect && a->admin == b->admin;
+}
+
+static bool texts_equal(const char *a, const char *b) {
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+static bool isolates_equal(const struct config_entry *a, const struct config_entry *b) {
+    return strcmp(a->path, b->path) == 0 && a->message_digest == b->message_digest &&
+           a->memory == b->memory && grants_equal(a->grants, b->grants);
+}
+
+static bool programs_equal(const struct config_entry *a, const struct config_entry *b) {
+    return text_list_equals(&a->command, &b->command) && texts_equal(a->folder, b->folder) &&
+           a->has_user == b->has_user && rule_equals(&a->access, &b->access);
+}
+
+bool config_entry_equals(const struct config_entry *a, const struct config_entry *b) {
+    return a->kind == b->kind && strcmp(a->name, b->name) == 0 && a->restart == b->restart &&
+           a->starts_on_demand == b->starts_on_demand && a->instances == b->instances &&
+           text_list_equals(&a->provides, &b->provides) &&
+           (a->kind == CONFIG_ISOLATE ? isolates_equal(a, b) : programs_equal(a, b));
 }
 
 bool config_rules_equal(const struct config *a, const struct config *b) {

@@ -9,24 +9,6 @@
 
 enum restart_policy { RESTART_NEVER, RESTART_ON_FAILURE, RESTART_ALWAYS };
 
-/* One entry of the key `isolates`. */
-struct config_isolate {
-    char *name;
-    char *path;            /* of its script or module */
-    struct buffer message; /* msgpack; empty for none */
-    enum restart_policy restart;
-    bool starts_on_demand;
-    unsigned instances;
-    struct text_list provides;         /* with the default filled in; no two isolates provide one name */
-    uint64_t memory;                   /* 0 for the limit isolate_memory */
-    struct grants *grants;             /* retained; NULL for none */
-    const char *origin;                /* the file that holds the entry */
-    struct text_list after;            /* names of other entries; each exists, and they make no cycle */
-    uint64_t after_line, after_column; /* in `origin` */
-    size_t start_rank;                 /* its index in the configuration's `start_order` */
-    uint64_t message_digest;           /* a hash of `message` that ignores the order of keys */
-};
-
 /* One access rule. Its lists hold names, and patterns with a `*`. */
 struct config_rule {
     bool is_for_group;
@@ -34,6 +16,44 @@ struct config_rule {
     struct text_list send, own, subscribe;
     bool inspect, admin;
 };
+
+enum config_kind { CONFIG_ISOLATE, CONFIG_COMMAND, CONFIG_EXTERNAL };
+
+/* One entry of the key `isolates` or `programs`. */
+struct config_entry {
+    enum config_kind kind;
+    char *name;
+    enum restart_policy restart;
+    bool starts_on_demand;
+    unsigned instances;
+    struct text_list provides;         /* with the default filled in; no two entries provide one name */
+    const char *origin;                /* the file that holds the entry */
+    struct text_list after;            /* names of other entries; each exists, and they make no cycle */
+    uint64_t after_line, after_column; /* in `origin` */
+    size_t start_rank;                 /* its index in the configuration's `start_order` */
+    char *path; /* of its script or module, or the first word of its command; NULL for an external program */
+
+    /* Of an isolate. */
+    struct buffer message;   /* msgpack; empty for none */
+    uint64_t message_digest; /* a hash of `message` that ignores the order of keys */
+    uint64_t memory;         /* 0 for the limit isolate_memory */
+    struct grants *grants;   /* retained; NULL for none */
+
+    /* Of a program. */
+    struct text_list command;  /* NULL follows its last item */
+    char *folder;              /* the command's working folder, which is that of `origin` */
+    struct config_rule access; /* its `own` includes `provides`; its `id` is an external program's uid */
+    bool has_user;             /* it is an external program whose user exists */
+};
+
+static inline const char *config_entry_noun(const struct config_entry *entry) {
+    return entry->kind == CONFIG_ISOLATE ? "isolate" : "program";
+}
+
+/* The key of the configuration that holds the entry. */
+static inline const char *config_entry_key(const struct config_entry *entry) {
+    return entry->kind == CONFIG_ISOLATE ? "isolates" : "programs";
+}
 
 enum { SERVER_ADDRESS_LIMIT = 263 };
 
@@ -56,13 +76,15 @@ struct config_cluster {
 
 struct config {
     atomic_uint references;
-    struct config_isolate *isolates; /* never NULL, so pointer arithmetic on it is always defined */
-    size_t isolate_count;
-    struct config_isolate **by_name;     /* the isolates, sorted by name */
-    struct config_isolate **start_order; /* the isolates, each behind those in its `after` */
-    struct config_rule *rules;           /* without those whose user or group does not exist */
+    struct config_entry *entries; /* never NULL, so pointer arithmetic on it is always defined */
+    size_t entry_count;
+    size_t program_count;              /* of those entries */
+    struct config_entry **by_name;     /* the entries, sorted by name */
+    struct config_entry **start_order; /* the entries, each behind those in its `after` */
+    struct config_rule *rules;         /* without those whose user or group does not exist */
     size_t rule_count;
-    struct queue_spec *queues; /* sorted by name */
+    size_t external_rule_count; /* of those rules, the ones that the entries of external programs imply */
+    struct queue_spec *queues;  /* sorted by name */
     size_t queue_count;
     char *state;          /* the state folder, or NULL */
     char *socket;         /* or NULL */
@@ -90,10 +112,10 @@ struct config *config_retain(struct config *config);
 void config_release(struct config *config); /* accepts NULL */
 
 /* The entry with this name, or NULL. */
-struct config_isolate *config_find_isolate(const struct config *config, const char *name);
+struct config_entry *config_find_entry(const struct config *config, const char *name);
 
-/* Whether two entries would start the same isolates. Their `after` may differ. */
-bool config_isolate_equals(const struct config_isolate *a, const struct config_isolate *b);
+/* Whether two entries would start the same isolates or programs. Their `after` may differ. */
+bool config_entry_equals(const struct config_entry *a, const struct config_entry *b);
 
 bool config_rules_equal(const struct config *a, const struct config *b);
 

@@ -134,8 +134,8 @@ void config_make_files_folders(const struct config *config, const char *state_fo
     char files_folder[PATH_MAX], folder[PATH_MAX];
     snprintf(files_folder, sizeof files_folder, "%s", sandbox_files_folder());
     path_normalize(files_folder);
-    for (size_t index = 0; index < config->isolate_count; index++) {
-        const struct config_isolate *entry = &config->isolates[index];
+    for (size_t index = 0; index < config->entry_count; index++) {
+        const struct config_entry *entry = &config->entries[index];
         for (size_t item = 0; entry->grants && item < entry->grants->files.count; item++) {
             snprintf(folder, sizeof folder, "%s", entry->grants->files.items[item]);
             path_normalize(folder);

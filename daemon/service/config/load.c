@@ -57,17 +57,17 @@ int config_load(const char *path, enum config_phase phase, struct config **out, 
     *config = (struct config){.references = 1, .worker_idle_ms = DEFAULT_WORKER_IDLE_MS};
     limits_init(&config->limits);
     config->cpu_limit = cgroup_cpu_limit();
-    config->isolates = malloc(sizeof *config->isolates);
+    config->entries = malloc(sizeof *config->entries);
     struct config_loader loader = {.config = config,
                                    .main_path = path,
                                    .phase = phase,
                                    .fault = fault,
-                                   .error = config->isolates ? 0 : fault_no_memory(fault)};
+                                   .error = config->entries ? 0 : fault_no_memory(fault)};
     if (path)
         load_file(&loader, path);
     if (path && !loader.error)
         load_drop_ins(&loader, path);
-    config_order_isolates(&loader);
+    config_order_entries(&loader);
     if (!loader.error)
         config_sort_queues(config);
     tdestroy(loader.seen_names, free);

@@ -276,6 +276,9 @@ void describe_actor(struct description *description, struct actor *actor) {
     if (actor_is_isolate(actor)) {
         describe_isolate(description, isolate_of(actor));
     } else if (actor->ops->is_process) {
+        const struct config_entry *program = container_of(actor, struct client, actor)->program.spec;
+        if (program)
+            write_text(builder_key(map, "program"), program->name);
         write_uint(builder_key(map, "pid"), actor->identity.pid);
         write_text(builder_key(map, "transport"),
                    relaxed_load(&container_of(actor, struct client, actor)->transport));

@@ -21,8 +21,9 @@ struct listing_iterator {
 
 struct listing_row {
     struct cell cells[ROW_MAX_KEYS]; /* indexed by key; the cell of a list is nil */
-    struct port *port;               /* this and `name` are for next_item */
+    struct port *port;               /* this and the rest are for next_item */
     const struct name *name;
+    const struct text_list *texts;
 };
 
 /* A position in a row's list. A zeroed position is before the first item. */

@@ -186,7 +186,7 @@ static void read_isolate(struct cell *cells, const struct listing_iterator *iter
 
 static void read_absent_instance(struct cell *cells, const struct listing_iterator *iterator,
                                  const struct instance *instance) {
-    const struct config_isolate *spec = instance->entry->spec;
+    const struct config_entry *spec = instance->entry->spec;
     cells[ID] = cells[GROUP] = (struct cell){0};
     cells[NAME] = cell_text(spec->name);
     cells[RUNTIME] = cell_text(launcher_for(iterator->service->launchers, spec->path)->runtime_name);
@@ -204,7 +204,8 @@ static enum listing_result step_isolates(struct listing_iterator *iterator, stru
         listing_next_in_table(&iterator->service->supervisor->instances, &iterator->cursor);
     if (entry && (!isolate || entry->hash < isolate->hash)) {
         const struct instance *instance = container_of(entry, struct instance, id_entry);
-        if (instance->supervision.root || instance->entry->is_removed)
+        if (instance->supervision.root || instance->entry->is_removed ||
+            instance->entry->spec->kind != CONFIG_ISOLATE)
             return LISTING_SKIP;
         read_absent_instance(row->cells, iterator, instance);
         return LISTING_ROW;

@@ -3,6 +3,7 @@
 #include "daemon/delivery/call.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/inspect/describe.h"
+#include "daemon/service/inspect/program_rows.h"
 #include "daemon/service/methods/methods.h"
 #include "daemon/topic/retained_query.h"
 
@@ -103,7 +104,9 @@ struct inspect_target {
 
 static struct inspect_target target_of_entry(struct supervisor_entry *entry, struct hub *hub) {
     struct instance *instance = &entry->instances[0];
-    if (hub && entry->spec->instances > 1 && entry_has_isolates(entry))
+    if (entry->spec->kind != CONFIG_ISOLATE)
+        return (struct inspect_target){NULL, instance};
+    if (hub && entry->spec->instances > 1 && entry_is_alive(entry))
         return (struct inspect_target){&hub->actor, NULL};
     return instance->supervision.root ? (struct inspect_target){&instance->supervision.root->actor, NULL}
                                       : (struct inspect_target){NULL, instance};
@@ -117,7 +120,7 @@ static struct inspect_target target_of_name(struct name *name, struct inspect_qu
     if (hub && hub->kind == NAME_SINGLE && hub_only_receiver(&hub->actor))
         return (struct inspect_target){hub_only_receiver(&hub->actor), NULL};
     if (hub && hub->provider && !hub_is_queue(hub) && list_is_empty(&hub->members))
-        return target_of_entry(container_of(hub->provider, struct supervisor_entry, provider), hub);
+        return target_of_entry(entry_of(hub->provider), hub);
     return (struct inspect_target){port ? port->owner : NULL, NULL};
 }
 
@@ -163,10 +166,12 @@ static int find_by_name(struct invocation *invocation, struct inspect_query *que
     struct name *name = name_find(&broker->names, (const char *)text->bytes, text->size);
     if (name)
         *out = target_of_name(name, query);
-    if (out->actor || out->instance)
-        return 0;
     struct supervisor_entry *entry =
         entry_find(invocation->service->supervisor, (const char *)text->bytes, text->size);
+    if (entry && entry->spec->kind != CONFIG_ISOLATE && !(out->actor && actor_is_queue(out->actor)))
+        *out = target_of_entry(entry, NULL);
+    if (out->actor || out->instance)
+        return 0;
     struct isolate *isolate;
     int error = invocation_isolate(invocation, &isolate);
     if (!error)
@@ -202,6 +207,8 @@ static int find_and_describe(struct invocation *invocation, struct inspect_query
     struct description description = {.shows_secrets = query->shows_secrets};
     if (target.actor)
         describe_actor(&description, target.actor);
+    else if (target.instance && target.instance->entry->spec->kind != CONFIG_ISOLATE)
+        describe_program(&description, target.instance->entry);
     else if (target.instance)
         describe_instance(&description, target.instance);
     describe_port_and_name(&description, broker, query);

@@ -111,8 +111,16 @@ int invocation_isolate(struct invocation *invocation, struct isolate **out) {
                                 id->uint);
     }
     int error = find_by_name(broker, name, out, invocation->fault);
-    if (error == ISO_E_NOT_FOUND &&
-        entry_find(invocation->service->supervisor, (const char *)name->bytes, name->size))
+    const struct supervisor_entry *entry =
+        error == ISO_E_NOT_FOUND
+            ? entry_find(invocation->service->supervisor, (const char *)name->bytes, name->size)
+            : NULL;
+    if (entry && entry->spec->kind != CONFIG_ISOLATE)
+        return fault_set(
+            invocation->fault, error,
+            "\"%.*s\" is a program, and not an isolate; `isoport stop`, `start` and `inspect` take its name",
+            TOKEN_EXCERPT(name));
+    if (entry)
         return fault_set(invocation->fault, error, "the configured isolate \"%.*s\" is not running",
                          TOKEN_EXCERPT(name));
     return error;

@@ -1,6 +1,8 @@
-/* The methods that list ports, names, isolates, clients, queues and jobs, and the method `status`. */
+/* The methods that list ports, names, isolates, programs, clients, queues and jobs, and the method `status`.
+ */
 #include "daemon/service/inspect/job_listing.h"
 #include "daemon/service/inspect/listing.h"
+#include "daemon/service/inspect/program_rows.h"
 #include "daemon/service/inspect/queue_rows.h"
 #include "daemon/service/methods/methods.h"
 #include "daemon/service/settings/settings.h"
@@ -17,6 +19,10 @@ static int list_names(struct invocation *invocation) {
 
 static int list_isolates(struct invocation *invocation) {
     return listing_write_page(invocation, &isolate_listing);
+}
+
+static int list_programs(struct invocation *invocation) {
+    return listing_write_page(invocation, &program_listing);
 }
 
 static int list_clients(struct invocation *invocation) {
@@ -85,6 +91,7 @@ const struct method listing_methods[] = {
     {{"ports", 0, LISTING_PARAMS}, list_ports, NEED_INSPECT},
     {{"names", 0, LISTING_PARAMS}, list_names, NEED_INSPECT},
     {{"isolates", 0, LISTING_PARAMS}, list_isolates, NEED_INSPECT},
+    {{"programs", 0, LISTING_PARAMS}, list_programs, NEED_INSPECT},
     {{"clients", 0, LISTING_PARAMS}, list_clients, NEED_INSPECT},
     {{"queues", 0, LISTING_PARAMS}, list_queues, NEED_INSPECT},
     {{"jobs", PARAM(name), LISTING_PARAMS}, job_listing_start, NEED_INSPECT_OR_SEND},

@@ -22,5 +22,6 @@ int invocation_port(struct invocation *invocation, const struct token *param, st
 /* With the registry held: finds the one living isolate that the param `id` or `name` refers to. */
 int invocation_isolate(struct invocation *invocation, struct isolate **out);
 
-/* The method `stop` when it is given a name. It stops every instance of that configured isolate. */
+/* The method `stop` when it is given a name. It stops every instance of that configured isolate or program.
+ */
 int stop_configured(struct invocation *invocation);

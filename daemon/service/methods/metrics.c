@@ -207,8 +207,9 @@ static void read_registry(const struct service *service, struct buffer *out, str
     write_metric(out, "names", "Names that are held.", broker->names.held);
     list_for_each (entry, &service->supervisor->entries, struct supervisor_entry, link) {
         struct restart_stats *stats =
-            entry->is_removed ? NULL
-                              : restart_stats_get(broker, &entry->supervisor->stats, entry->spec->name);
+            entry->is_removed || entry->spec->kind != CONFIG_ISOLATE
+                ? NULL
+                : restart_stats_get(broker, &entry->supervisor->stats, entry->spec->name);
         if (stats)
             buffer_append(rows, (struct entry_metrics[]){measure_entry(entry, stats)},
                           sizeof(struct entry_metrics));

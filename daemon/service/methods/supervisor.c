@@ -1,4 +1,5 @@
-/* The methods that start and stop configured isolates, and that reload an isolate or the configuration. */
+/* The methods that start and stop configured isolates and programs, and that reload an isolate or the
+ * configuration. */
 #include "daemon/isolate/kill_queue.h"
 #include "daemon/service/methods/methods.h"
 #include "daemon/service/settings/settings.h"
@@ -18,7 +19,8 @@ static int find_entry(struct invocation *invocation, struct supervisor_entry **o
         return 0;
     if (param_is_given(name))
         return fault_set(invocation->fault, ISO_E_NOT_FOUND,
-                         "no isolate is configured under the name \"%.*s\"", TOKEN_EXCERPT(name));
+                         "no isolate is configured under the name \"%.*s\", and no program",
+                         TOKEN_EXCERPT(name));
     struct isolate *isolate;
     int error = invocation_isolate(invocation, &isolate);
     if (error)
@@ -87,7 +89,7 @@ static int add_instances(struct invocation *invocation, struct supervisor_entry 
 static int add_targets(struct invocation *invocation, struct reloader *reloader) {
     registry_scope(invocation->caller->broker);
     struct supervisor_entry *entry = find_entry_by_name(invocation);
-    if (entry)
+    if (entry && entry->spec->kind == CONFIG_ISOLATE)
         return add_instances(invocation, entry, reloader);
     struct isolate *isolate;
     int error = invocation_isolate(invocation, &isolate);

@@ -2,6 +2,7 @@
 
 #include "daemon/disk/state_folder.h"
 #include "daemon/host/path.h"
+#include "daemon/host/process_launch.h"
 #include "daemon/host/resolved_path.h"
 #include "daemon/isolate/endpoint.h"
 #include "daemon/service/config/file.h"
@@ -39,14 +40,14 @@ static void free_nothing(void *path) {
     (void)path;
 }
 
-struct program_checker {
+struct code_checker {
     const struct launcher *const *launchers;
     uint64_t deadline; /* by clock_of_thread */
     void *paths;       /* a tsearch tree of those checked, since thousands of entries may share a file */
     bool has_timed_out;
 };
 
-static int check_program(struct program_checker *checker, const char *path, struct fault *fault) {
+static int check_code(struct code_checker *checker, const char *path, struct fault *fault) {
     if (tfind(path, &checker->paths, compare_paths))
         return 0;
     if (!tsearch(path, &checker->paths, compare_paths))
@@ -65,18 +66,29 @@ static int check_program(struct program_checker *checker, const char *path, stru
     return 0;
 }
 
-int config_check_isolates(const struct config *config, uint64_t message_size,
-                          const struct launcher *const *launchers, struct supervisor *supervisor,
-                          uint64_t deadline, struct fault *fault) {
-    struct program_checker checker = {.launchers = launchers, .deadline = deadline};
+static int check_command(const struct config_entry *entry, struct fault *fault) {
+    char path[PATH_MAX];
+    struct fault cause;
+    if (entry->kind != CONFIG_COMMAND || command_find_file(entry->path, path, &cause) == 0)
+        return 0;
+    return fault_set(fault, cause.code, "%s: programs.%s.command: %s", entry->origin, entry->name,
+                     cause.text);
+}
+
+int config_check_entries(const struct config *config, uint64_t message_size,
+                         const struct launcher *const *launchers, struct supervisor *supervisor,
+                         uint64_t deadline, struct fault *fault) {
+    struct code_checker checker = {.launchers = launchers, .deadline = deadline};
     int error = 0;
-    for (size_t index = 0; !error && index < config->isolate_count; index++) {
-        const struct config_isolate *entry = &config->isolates[index];
+    for (size_t index = 0; !error && index < config->entry_count; index++) {
+        const struct config_entry *entry = &config->entries[index];
         struct fault cause;
         if (supervisor && supervisor_has(supervisor, entry))
             continue;
-        if (check_program(&checker, entry->path, &cause) ||
-            (entry->grants && sandbox_refuse_private_tmp(&entry->grants->files, &cause)))
+        if (entry->kind != CONFIG_ISOLATE)
+            error = check_command(entry, fault);
+        else if (check_code(&checker, entry->path, &cause) ||
+                 (entry->grants && sandbox_refuse_private_tmp(&entry->grants->files, &cause)))
             error =
                 fault_set(fault, cause.code, "%s: isolates.%s: %s", entry->origin, entry->name, cause.text);
         else if (entry->message.size > message_size)
@@ -231,11 +243,12 @@ static int check_list(const struct system_unit *unit, const char *location, cons
     return 0;
 }
 
-static int check_isolate(const struct system_unit *unit, const struct config_isolate *entry,
-                         struct fault *fault) {
-    char location[sizeof fault->text], *program = entry->path;
-    snprintf(location, sizeof location, "%s: isolates.%s", entry->origin, entry->name);
-    int error = check_list(unit, location, "", &(struct text_list){&program, 1}, check_visible, fault);
+static int check_entry(const struct system_unit *unit, const struct config_entry *entry,
+                       struct fault *fault) {
+    char location[sizeof fault->text], *path = entry->path;
+    snprintf(location, sizeof location, "%s: %s.%s", entry->origin, config_entry_key(entry), entry->name);
+    int error =
+        check_list(unit, location, "", &(struct text_list){&path, path != NULL}, check_visible, fault);
     const struct grants *grants = entry->grants;
     if (!error && grants)
         error = check_list(unit, location, ".grants.files", &grants->files, check_folder, fault);
@@ -258,8 +271,8 @@ static int check_cluster(const struct system_unit *unit, const struct config_clu
 }
 
 static int check_grants_avoid(const struct config *config, const char *state_folder, struct fault *fault) {
-    for (size_t index = 0; index < config->isolate_count; index++) {
-        const struct config_isolate *entry = &config->isolates[index];
+    for (size_t index = 0; index < config->entry_count; index++) {
+        const struct config_entry *entry = &config->entries[index];
         for (size_t item = 0; entry->grants && item < entry->grants->files.count; item++)
             if (path_is_inside(entry->grants->files.items[item], state_folder))
                 return fault_set(fault, ISO_E_DENIED, "%s: isolates.%s.grants.files: " GRANT_IN_STATE_FOLDER,
@@ -269,8 +282,8 @@ static int check_grants_avoid(const struct config *config, const char *state_fol
 }
 
 static bool uses_state(const struct config *config) {
-    for (size_t index = 0; index < config->isolate_count; index++)
-        if (config->isolates[index].grants && config->isolates[index].grants->store)
+    for (size_t index = 0; index < config->entry_count; index++)
+        if (config->entries[index].grants && config->entries[index].grants->store)
             return true;
     return config->state || config->queue_count;
 }
@@ -313,7 +326,7 @@ int config_check_resources(const struct config *config, const char *state_folder
         error = check_state_folder(unit, state_folder, fault);
     if (!error)
         error = check_grants_avoid(config, state_folder, fault);
-    for (size_t index = 0; !error && index < config->isolate_count; index++)
-        error = check_isolate(unit, &config->isolates[index], fault);
+    for (size_t index = 0; !error && index < config->entry_count; index++)
+        error = check_entry(unit, &config->entries[index], fault);
     return error ? error : check_cluster(unit, &config->cluster, fault);
 }

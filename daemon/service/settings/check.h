@@ -8,12 +8,12 @@
 #define STATE_IN_PRIVATE_TMP \
     "state: " PRIVATE_TMP_REASON ", so the jobs in %.200s would be lost at each stop; choose another folder"
 
-/* Checks that each entry's program would load, and that its grants and message are usable. It skips the
+/* Checks that each entry's file would load or run, and that its grants and message are usable. It skips the
  * entries that `supervisor`, if any, has already, and stops compiling when clock_of_thread reaches
  * `deadline`. */
-int config_check_isolates(const struct config *config, uint64_t message_size,
-                          const struct launcher *const *launchers, struct supervisor *supervisor,
-                          uint64_t deadline, struct fault *fault);
+int config_check_entries(const struct config *config, uint64_t message_size,
+                         const struct launcher *const *launchers, struct supervisor *supervisor,
+                         uint64_t deadline, struct fault *fault);
 
 int config_check_cluster_files(const struct config_cluster *cluster, struct fault *fault);
 

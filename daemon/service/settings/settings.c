@@ -65,7 +65,7 @@ void settings_deinit(struct settings *settings) {
 int settings_check(const struct settings *settings, const struct launcher *const *launchers,
                    struct fault *fault) {
     uint64_t message_size = limit_of(settings->flags, settings->config, LIMIT_INDEX_message_size);
-    int error = config_check_isolates(settings->config, message_size, launchers, NULL, NEVER, fault);
+    int error = config_check_entries(settings->config, message_size, launchers, NULL, NEVER, fault);
     if (!error)
         error = config_check_cluster_files(&settings->config->cluster, fault);
     return error ? error : socket_address(&(struct sockaddr_un){0}, settings->socket_path, fault);
@@ -198,13 +198,12 @@ static void on_entry_change(struct apply_hooks *hooks, enum entry_change change,
 /* A new `after` restarts nothing, so the supervisor does not report it. */
 static void report_after(struct reload_report *report, const struct config *before,
                          const struct config *after) {
-    for (size_t index = 0; index < after->isolate_count; index++) {
-        const struct config_isolate *now = &after->isolates[index],
-                                    *old = config_find_isolate(before, now->name);
+    for (size_t index = 0; index < after->entry_count; index++) {
+        const struct config_entry *now = &after->entries[index], *old = config_find_entry(before, now->name);
         if (!old || text_list_equals(&old->after, &now->after))
             continue;
         char key[NAME_LIMIT + sizeof "isolates..after"];
-        snprintf(key, sizeof key, "isolates.%s.after", now->name);
+        snprintf(key, sizeof key, "%s.%s.after", config_entry_key(now), now->name);
         report_add(report, RELOAD_CHANGED, key);
     }
 }
@@ -277,7 +276,7 @@ static int load_and_apply(const struct service *service, struct reload_report *r
         .hooks = {commit_update, on_entry_change}, .service = service, .report = report};
     int error = config_load(settings->flags->config_path, CONFIG_AT_RELOAD, &update.config, fault);
     if (!error)
-        error = config_check_isolates(
+        error = config_check_entries(
             update.config, limit_of(settings->flags, update.config, LIMIT_INDEX_message_size),
             service->launchers, service->supervisor, clock_of_thread() + RELOAD_CHECK_TIME, fault);
     if (!error)

@@ -2,7 +2,6 @@
 
 #include "daemon/base/redact.h"
 #include "daemon/dispatch/registration.h"
-#include "daemon/isolate/control.h"
 #include "proto/utf8.h"
 
 #include <stdlib.h>
@@ -50,7 +49,7 @@ static const struct instance *find_failed(struct supervisor_entry *entry) {
     return NULL;
 }
 
-bool entry_has_isolates(const struct supervisor_entry *entry) {
+bool entry_is_alive(const struct supervisor_entry *entry) {
     return entry->state_counts[INSTANCE_RUNNING] || entry->state_counts[INSTANCE_STOPPING];
 }
 
@@ -60,7 +59,8 @@ static bool can_activate(const struct supervisor_entry *entry) {
 }
 
 bool entry_is_idle(const struct supervisor_entry *entry) {
-    return !entry->is_removed && !entry->state_counts[INSTANCE_DUE] && !can_activate(entry);
+    bool may_need_kill = entry->ops->runs_processes && entry->state_counts[INSTANCE_STOPPING];
+    return !entry->is_removed && !entry->state_counts[INSTANCE_DUE] && !can_activate(entry) && !may_need_kill;
 }
 
 static void end_waiters(struct supervisor_entry *entry, bool is_for_start, int error, const char *text) {
@@ -76,20 +76,20 @@ static void end_waiters(struct supervisor_entry *entry, bool is_for_start, int e
 }
 
 static void explain_failure(struct supervisor_entry *entry, const char *cause, struct fault *fault) {
-    fault_format(fault, ISO_E_FAILED, "the isolate %s has failed: %s", entry->spec->name,
+    fault_format(fault, ISO_E_FAILED, "the %s %s has failed: %s", entry->provider.noun, entry->spec->name,
                  cause ? cause : "out of memory");
 }
 
 /* The error for senders to the entry's names. They may be any user, so the cause is the redacted one. */
 static void explain_absence(struct supervisor_entry *entry, const struct instance *failed,
                             struct fault *fault) {
-    const char *name = entry->spec->name;
+    const char *noun = entry->provider.noun, *name = entry->spec->name;
     if (failed)
         explain_failure(entry, failed->public_cause, fault);
     else if (entry->supervisor->is_halted || broker_is_stopping(broker_of(entry)))
-        fault_format(fault, ISO_E_CLOSED, "the isolate %s has stopped, with the daemon", name);
+        fault_format(fault, ISO_E_CLOSED, "the %s %s has stopped, with the daemon", noun, name);
     else
-        fault_format(fault, ISO_E_CLOSED, "the isolate %s is stopped; `isoport start %s` starts it", name,
+        fault_format(fault, ISO_E_CLOSED, "the %s %s is stopped; `isoport start %s` starts it", noun, name,
                      name);
 }
 
@@ -101,7 +101,7 @@ static void on_state_change(struct supervisor_entry *entry, bool has_just_failed
     bool may_activate = can_activate(entry);
     struct fault absence;
     explain_absence(entry, find_failed(entry), &absence);
-    bool drops = !will_serve && (may_activate ? has_just_failed : !entry_has_isolates(entry));
+    bool drops = !will_serve && (may_activate ? has_just_failed : !entry_is_alive(entry));
     struct absence_policy policy = {.refusal = will_serve || may_activate ? NULL : absence.text,
                                     .activates = may_activate && !will_serve,
                                     .error = drops ? absence.code : 0,
@@ -135,7 +135,8 @@ static void set_cause(struct instance *instance, const char *cause) {
     free(instance->traceback);
     instance->traceback = NULL;
     char public[CAUSE_LIMIT + 1];
-    redact(public, sizeof public, cause, entry->spec->path);
+    const char *path = entry->spec->path;
+    redact(public, sizeof public, cause, path && *path == '/' ? path : NULL);
     free(instance->public_cause);
     instance->public_cause = strdup(public);
     struct fault fault;
@@ -159,9 +160,9 @@ static void restart_or_give_up(struct instance *instance, bool has_failed, bool 
     set_state(instance, INSTANCE_FAILED, false);
     if (!has_failed)
         set_cause(instance, "it exits as soon as it has started");
-    log_error("the isolate %s has failed %d times in quick succession, and stays down until %s`isoport start "
+    log_error("the %s %s has failed %d times in quick succession, and stays down until %s`isoport start "
               "%s`: %s",
-              entry->spec->name, QUICK_FAILURE_LIMIT,
+              entry->provider.noun, entry->spec->name, QUICK_FAILURE_LIMIT,
               entry->spec->starts_on_demand ? "the next message or " : "", entry->spec->name,
               instance->cause ? instance->cause : "");
 }
@@ -200,11 +201,11 @@ static void delay_start_for_jobs(struct instance *instance, bool is_quick) {
     }
 }
 
-/* `failure` is NULL if the isolate exited normally. */
+/* `failure` is NULL if the instance exited normally. */
 static void apply_restart_policy(struct instance *instance, const char *failure, bool has_served,
                                  bool was_killed) {
     const struct supervisor_entry *entry = instance->entry;
-    const struct config_isolate *spec = entry->spec;
+    const struct config_entry *spec = entry->spec;
     /* Callers hear of a failed on-demand start at once, and the next message tries again. */
     bool is_failed_activation = spec->starts_on_demand && !entry->has_taken_message && !was_killed &&
                                 (has_backlog(entry, false) || has_backlog(entry, true));
@@ -220,9 +221,10 @@ static void apply_restart_policy(struct instance *instance, const char *failure,
     delay_start_for_jobs(instance, is_quick);
 }
 
-static void on_run_ended(struct instance *instance, const char *failure, bool has_served, bool was_killed) {
+void instance_on_end(struct instance *instance, const struct run_outcome *outcome) {
+    instance->entry->has_taken_message |= outcome->has_served || outcome->has_taken_message;
     if (instance->state == INSTANCE_RUNNING)
-        apply_restart_policy(instance, failure, has_served, was_killed);
+        apply_restart_policy(instance, outcome->failure, outcome->has_served, outcome->was_killed);
     else if (instance->is_starting)
         schedule_start(instance, 0, false);
     else
@@ -230,54 +232,46 @@ static void on_run_ended(struct instance *instance, const char *failure, bool ha
     on_state_change(instance->entry, instance->state == INSTANCE_FAILED);
 }
 
-static void on_end(struct supervision *supervision, struct isolate *root, enum end_reason reason,
-                   const char *error) {
-    struct instance *instance = instance_of(supervision);
-    if (reason == END_KILLED && instance->state == INSTANCE_RUNNING) {
-        error = "it was killed";
-        log_rate_limited(&instance->entry->supervisor->log, "%s was killed", actor_title(&root->actor).text);
-    }
-    bool has_served = relaxed_load(&root->actor.has_finished_named);
-    instance->entry->has_taken_message |= has_served || relaxed_load(&root->actor.has_taken_named);
-    bool sets_cause = reason == END_FAILED && instance->state == INSTANCE_RUNNING;
-    on_run_ended(instance, error, has_served, reason == END_KILLED);
-    if (sets_cause && root->last_traceback)
-        instance->traceback = strdup(root->last_traceback);
-}
-
-static void on_start(struct supervision *supervision) {
-    struct instance *instance = instance_of(supervision);
+void instance_on_start(struct instance *instance) {
     if (instance->state != INSTANCE_RUNNING)
         return;
     set_state(instance, INSTANCE_RUNNING, false);
     on_state_change(instance->entry, false);
 }
 
-static void on_stop(struct supervision *supervision) {
-    struct instance *instance = instance_of(supervision);
+static void end_waiters_for_start(struct supervisor_entry *entry, const char *why) {
+    struct fault fault;
+    fault_format(&fault, ISO_E_CLOSED, "the %s %s", entry->provider.noun, why);
+    end_waiters(entry, true, fault.code, fault.text);
+}
+
+void instance_on_stop(struct instance *instance) {
     if (instance->state != INSTANCE_RUNNING)
         return;
     set_state(instance, INSTANCE_STOPPING, false);
     instance->time = NEVER;
-    end_waiters(instance->entry, true, ISO_E_CLOSED, "the isolate was stopped before it had started");
+    end_waiters_for_start(instance->entry, "was stopped before it had started");
     on_state_change(instance->entry, false);
 }
 
-void instance_begin_spawn(struct instance *instance) {
+void instance_spawn(struct instance *instance) {
     set_state(instance, INSTANCE_RUNNING, true);
     instance->time = clock_now();
     instance->restarts += instance->is_restart;
-    struct supervisor *supervisor = instance->entry->supervisor;
-    struct restart_stats *stats = instance->supervision.stats =
-        restart_stats_get(supervisor->actor.broker, &supervisor->stats, instance->entry->spec->name);
-    if (stats)
-        stats->restarts += instance->is_restart;
+    instance->entry->ops->spawn(instance);
+}
+
+void instance_cancel_start(struct instance *instance) {
+    set_state(instance, INSTANCE_STOPPED, false);
+    end_waiters_for_start(instance->entry, "was stopped before it had started");
+    on_state_change(instance->entry, false);
 }
 
 void instance_fail_to_spawn(struct instance *instance, const char *cause) {
-    log_rate_limited(&instance->entry->supervisor->log, "the isolate %s could not start: %s",
-                     instance->entry->spec->name, cause);
-    on_run_ended(instance, cause, false, false);
+    struct supervisor_entry *entry = instance->entry;
+    log_rate_limited(&entry->supervisor->log, "the %s %s could not start: %s", entry->provider.noun,
+                     entry->spec->name, cause);
+    instance_on_end(instance, &(struct run_outcome){.failure = cause});
 }
 
 const char *instance_state_name(const struct instance *instance) {
@@ -287,14 +281,14 @@ const char *instance_state_name(const struct instance *instance) {
 }
 
 static void on_name_move(struct provider *provider, const struct hub *hub, struct hub *successor) {
-    struct supervisor_entry *entry = container_of(provider, struct supervisor_entry, provider);
+    struct supervisor_entry *entry = entry_of(provider);
     for (size_t index = 0; index < entry->spec->provides.count; index++)
         if (entry->hubs[index] == hub)
             entry->hubs[index] = successor;
 }
 
-struct supervisor_entry *entry_new(struct supervisor *supervisor, struct config *config,
-                                   const struct config_isolate *spec) {
+struct supervisor_entry *entry_new(struct supervisor *supervisor, const struct entry_ops *ops,
+                                   struct config *config, const struct config_entry *spec) {
     struct supervisor_entry *entry = calloc(1, sizeof *entry + spec->instances * sizeof(struct instance));
     struct hub **hubs = calloc(spec->provides.count + 1, sizeof(struct hub *));
     if (!entry || !hubs) {
@@ -302,29 +296,34 @@ struct supervisor_entry *entry_new(struct supervisor *supervisor, struct config 
         free(hubs);
         return NULL;
     }
-    *entry = (struct supervisor_entry){
-        .supervisor = supervisor,
-        .config = config_retain(config),
-        .spec = spec,
-        .provider = {.name = spec->name, .supervisor = &supervisor->actor, .on_move = on_name_move},
-        .hubs = hubs,
-        .waits_for_removals = true,
-        .state_counts[INSTANCE_DORMANT] = spec->instances};
+    *entry = (struct supervisor_entry){.ops = ops,
+                                       .supervisor = supervisor,
+                                       .config = config_retain(config),
+                                       .spec = spec,
+                                       .provider = {.noun = config_entry_noun(spec),
+                                                    .name = spec->name,
+                                                    .supervisor = &supervisor->actor,
+                                                    .on_move = on_name_move,
+                                                    .admits = ops->admits,
+                                                    .on_register = ops->on_register},
+                                       .hubs = hubs,
+                                       .waits_for_removals = true,
+                                       .state_counts[INSTANCE_DORMANT] = spec->instances};
     list_init(&entry->link);
     list_init(&entry->active_link);
+    list_init(&entry->external_link);
     list_init(&entry->waiters);
     instance_for_each (instance, entry)
-        *instance = (struct instance){
-            .supervision = {&entry->provider, NULL, NULL, on_start, on_stop, on_end}, .entry = entry};
+        *instance = (struct instance){.entry = entry};
     return entry;
 }
 
 void entry_free(struct supervisor_entry *entry) {
-    end_waiters(entry, true, ISO_E_CLOSED, "the isolate is no longer configured");
+    end_waiters_for_start(entry, "is no longer configured");
     end_waiters(entry, false, 0, NULL);
     assert(list_is_empty(&entry->waiters));
     instance_for_each (instance, entry) {
-        assert(!instance->supervision.root);
+        assert(!instance->supervision.root && !instance->run);
         if (instance->id_entry.hash)
             table_remove(&entry->supervisor->instances, &instance->id_entry);
         free(instance->cause);
@@ -333,6 +332,7 @@ void entry_free(struct supervisor_entry *entry) {
     }
     list_remove(&entry->link);
     list_remove(&entry->active_link);
+    list_remove(&entry->external_link);
     config_release(entry->config);
     free(entry->hubs);
     free(entry);
@@ -389,18 +389,20 @@ void entry_discard(struct supervisor_entry *entry) {
 }
 
 void entry_install(struct supervisor_entry *entry) {
-    const struct config_isolate *spec = entry->spec;
+    const struct config_entry *spec = entry->spec;
     struct broker *broker = broker_of(entry);
     const struct supervisor_entry *former = entry_find(entry->supervisor, spec->name, strlen(spec->name));
     entry->first_start = former ? former->first_start : 0;
     list_append(&entry->supervisor->entries, &entry->link);
+    if (spec->kind == CONFIG_EXTERNAL)
+        list_append(&entry->supervisor->external, &entry->external_link);
     table_add(&entry->supervisor->by_name, &entry->name_entry,
               hash_name(entry->supervisor, spec->name, strlen(spec->name)));
     struct fault fault;
     for (size_t index = 0; index < spec->provides.count; index++)
         if (!entry->hubs[index] && reserve_name(entry, index, &fault))
-            log_error("the name \"%s\" could not be reserved for the isolate %s: %s",
-                      spec->provides.items[index], spec->name, fault.text);
+            log_error("the name \"%s\" could not be reserved for the %s %s: %s", spec->provides.items[index],
+                      entry->provider.noun, spec->name, fault.text);
     instance_for_each (instance, entry) {
         /* Use an id that no actor has, so that one cursor can page through both instances and isolates. */
         table_add(&entry->supervisor->instances, &instance->id_entry,
@@ -412,7 +414,7 @@ void entry_install(struct supervisor_entry *entry) {
     actor_wake(&entry->supervisor->actor); /* to clear `waits_for_removals` before any later reload */
 }
 
-void entry_adopt(struct supervisor_entry *entry, struct config *config, const struct config_isolate *spec) {
+void entry_adopt(struct supervisor_entry *entry, struct config *config, const struct config_entry *spec) {
     struct config *previous = entry->config;
     entry->config = config_retain(config);
     entry->spec = spec;
@@ -420,23 +422,40 @@ void entry_adopt(struct supervisor_entry *entry, struct config *config, const st
     config_release(previous);
 }
 
+/* When a stop that begins now turns into a kill. The daemon's own stop has other deadlines. */
+static uint64_t kill_time(const struct supervisor_entry *entry) {
+    struct broker *broker = broker_of(entry);
+    if (entry->is_removed)
+        return clock_now() + REMOVAL_GRACE;
+    if (entry->ops->runs_processes && !broker_is_stopping(broker))
+        return clock_now() + broker->limits.stop_timeout * MILLISECOND;
+    return NEVER;
+}
+
 void entry_stop(struct supervisor_entry *entry) {
-    end_waiters(entry, true, ISO_E_CLOSED, "the isolate was stopped before it had started");
-    /* Set all the states before stopping any isolate, so that the names start to refuse at one moment. */
+    end_waiters_for_start(entry, "was stopped before it had started");
+    uint64_t deadline = kill_time(entry);
+    /* Set all the states before stopping any instance, so that the names start to refuse at one moment. */
     instance_for_each (instance, entry) {
-        bool has_isolate = instance->state == INSTANCE_RUNNING || instance->state == INSTANCE_STOPPING;
-        set_state(instance, has_isolate ? INSTANCE_STOPPING : INSTANCE_STOPPED, false);
-        instance->time = entry->is_removed ? clock_now() + REMOVAL_GRACE : NEVER;
+        bool was_stopping = instance->state == INSTANCE_STOPPING;
+        set_state(instance,
+                  was_stopping || instance->state == INSTANCE_RUNNING ? INSTANCE_STOPPING : INSTANCE_STOPPED,
+                  false);
+        instance->time = was_stopping ? MIN(instance->time, deadline) : deadline;
     }
     on_state_change(entry, false);
+    if (deadline != NEVER)
+        actor_wake(&entry->supervisor->actor);
     instance_for_each (instance, entry)
-        if (instance->supervision.root)
-            control_stop_locked(instance->supervision.root);
+        if (instance->state == INSTANCE_STOPPING)
+            entry->ops->stop(instance);
 }
 
 void entry_remove(struct supervisor_entry *entry) {
     entry->is_removed = true;
     table_remove(&entry->supervisor->by_name, &entry->name_entry);
+    if (entry->ops->on_remove)
+        entry->ops->on_remove(entry);
     for (size_t index = 0; index < entry->spec->provides.count; index++)
         if (entry->hubs[index] && entry->hubs[index]->provider != &entry->provider)
             entry->hubs[index] = NULL;

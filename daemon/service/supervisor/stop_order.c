@@ -14,8 +14,8 @@ static void apply_after(struct supervisor *supervisor) {
         entry->latest_position = UINT64_MAX;
         config = entry->is_removed ? config : entry->config;
     }
-    for (size_t rank = config ? config->isolate_count : 0; rank--;) {
-        const struct config_isolate *spec = config->start_order[rank];
+    for (size_t rank = config ? config->entry_count : 0; rank--;) {
+        const struct config_entry *spec = config->start_order[rank];
         const struct supervisor_entry *entry = entry_find(supervisor, spec->name, strlen(spec->name));
         uint64_t position = MIN(entry->latest_position, entry->first_start ? entry->first_start : UINT64_MAX);
         for (size_t index = 0; index < spec->after.count; index++) {
@@ -27,11 +27,12 @@ static void apply_after(struct supervisor *supervisor) {
 }
 
 static struct stop_place place_of(struct isolate *isolate) {
-    struct stop_place place = {isolate->first_start, 0, isolate->first_start, isolate->actor.identity.id};
+    struct stop_place place = {isolate->first_start, 0, isolate->first_start, isolate->actor.identity.id,
+                               NULL};
     struct provider *provider = tree_provider(&isolate->actor);
     if (!provider)
         return place;
-    const struct supervisor_entry *entry = container_of(provider, struct supervisor_entry, provider);
+    const struct supervisor_entry *entry = entry_of(provider);
     if (isolate->is_root && entry->first_start)
         place.first_start = entry->first_start;
     place.position = MIN(place.first_start, entry->latest_position);
@@ -55,12 +56,18 @@ static bool can_be_stopped(const struct isolate *isolate) {
 static void collect_places(struct stop_order *order, struct supervisor *supervisor) {
     struct broker *broker = supervisor->actor.broker;
     registry_scope(broker);
-    if (!(order->places = reallocarray(NULL, broker->isolates.count + 1, sizeof *order->places)))
+    if (!(order->places = reallocarray(NULL, broker->isolates.count + supervisor->by_name.count + 1,
+                                       sizeof *order->places)))
         return;
     apply_after(supervisor);
     table_for_each (isolate, &broker->isolates, struct isolate, actor.entry)
         if (relaxed_load(&isolate->has_stop_hook) && can_be_stopped(isolate))
             order->places[order->place_count++] = place_of(isolate);
+    list_for_each (entry, &supervisor->entries, struct supervisor_entry, link)
+        if (entry->ops->runs_processes && entry->state_counts[INSTANCE_RUNNING])
+            order->places[order->place_count++] =
+                (struct stop_place){MIN(entry->first_start, entry->latest_position), entry->spec->start_rank,
+                                    entry->first_start, 0, entry};
 }
 
 void stop_order_init(struct stop_order *order, struct supervisor *supervisor) {
@@ -97,10 +104,17 @@ bool stop_order_stop_next(struct stop_order *order, struct supervisor *superviso
     struct broker *broker = supervisor->actor.broker;
     registry_scope(broker);
     do {
-        struct isolate *isolate = isolate_find(broker, order->places[order->stage_end].id);
-        if (isolate && can_be_stopped(isolate))
+        const struct stop_place *place = &order->places[order->stage_end];
+        struct isolate *isolate = isolate_find(broker, place->id);
+        if (place->program)
+            entry_stop(place->program);
+        else if (isolate && can_be_stopped(isolate))
             stop_isolate(isolate);
     } while (++order->stage_end < order->place_count &&
              !compare_places(&order->places[order->stage_begin], &order->places[order->stage_end]));
     return true;
+}
+
+bool stop_place_has_live_program(const struct stop_place *place) {
+    return place->program && entry_is_alive(place->program);
 }

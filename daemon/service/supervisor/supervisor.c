@@ -1,14 +1,14 @@
-/* The supervisor is an actor, because only an actor's runner can spawn. Whichever thread ends an isolate
- * updates its entry, under the registry. The supervisor's turn does the spawns, which release that lock. */
+/* The supervisor is an actor, because only an actor's runner can spawn. Whichever thread ends an instance
+ * updates its entry, under the registry. The supervisor's turn does the spawns, which may release that lock.
+ */
 #include "daemon/service/supervisor/supervisor.h"
 
 #include "daemon/delivery/lifecycle.h"
 #include "daemon/delivery/receive.h"
 #include "daemon/dispatch/registration.h"
-#include "daemon/isolate/control.h"
-#include "daemon/isolate/end.h"
 #include "daemon/isolate/kill_queue.h"
-#include "daemon/service/supervisor/entry.h"
+#include "daemon/service/supervisor/kinds.h"
+#include "daemon/service/supervisor/programs.h"
 
 #include <stdlib.h>
 #include <sys/param.h>
@@ -17,63 +17,38 @@
 
 #define KILLS_POLL_INTERVAL (10 * MILLISECOND)
 
+static const struct entry_ops *const kinds[] = {[CONFIG_ISOLATE] = &isolate_entry_ops,
+                                                [CONFIG_COMMAND] = &command_entry_ops,
+                                                [CONFIG_EXTERNAL] = &external_entry_ops};
+
 static struct supervisor *supervisor_of(struct actor *actor) {
     return container_of(actor, struct supervisor, actor);
 }
 
-/* Frees the removed entries whose isolates have ended, and returns whether any remain. It kills the isolates
- * that are past their grace period, since a stop hook that hangs must not keep a new entry from starting. */
-static bool reap_removed_entries(struct supervisor *supervisor, uint64_t now, uint64_t *next) {
+static void kill_overdue(struct supervisor_entry *entry, uint64_t now, uint64_t *next) {
+    if (!entry->state_counts[INSTANCE_STOPPING])
+        return;
+    instance_for_each (instance, entry) {
+        if (instance->state == INSTANCE_STOPPING && instance->time <= now)
+            entry->ops->kill(instance);
+        else if (instance->state == INSTANCE_STOPPING)
+            *next = MIN(*next, instance->time);
+    }
+}
+
+/* Frees the removed entries whose instances have ended, and returns whether any remain. It kills the
+ * instances that are past their grace period, since a stop that hangs must not keep a new entry from
+ * starting. */
+static bool reap_entries(struct supervisor *supervisor, uint64_t now, uint64_t *next) {
     bool has_removals = false;
     list_for_each (entry, &supervisor->active, struct supervisor_entry, active_link) {
-        if (!entry->is_removed)
-            continue;
-        instance_for_each (instance, entry) {
-            if (instance->supervision.root && instance->time <= now) {
-                log_error("%s did not stop in time, and is killed",
-                          actor_title(&instance->supervision.root->actor).text);
-                isolate_end_locked(instance->supervision.root, END_KILLED);
-            } else if (instance->supervision.root && instance->time < *next) {
-                *next = instance->time;
-            }
-        }
-        if (entry_has_isolates(entry))
+        kill_overdue(entry, now, next);
+        if (entry->is_removed && entry_is_alive(entry))
             has_removals = true;
-        else
+        else if (entry->is_removed)
             entry_free(entry);
     }
     return has_removals;
-}
-
-/* Releases the registry during the spawn. A loop over `active` stays valid, since no other thread unlinks. */
-static void spawn_instance(struct supervisor *supervisor, struct instance *instance) {
-    struct broker *broker = supervisor->actor.broker;
-    const struct config_isolate *spec = instance->entry->spec;
-    struct config *config = config_retain(instance->entry->config); /* entry_adopt may release it */
-    instance_begin_spawn(instance);
-    registry_unlock(broker);
-
-    struct spawn options = {.name = spec->name,
-                            .message = spec->message.size ? value_of_buffer(&spec->message) : VALUE_NIL,
-                            .errors_are_fatal = true,
-                            .memory = spec->memory,
-                            .grants = spec->grants,
-                            .supervision = &instance->supervision};
-    struct spawned spawned = {0};
-    struct fault fault;
-    int error = launch_program(supervisor->service->launchers, &supervisor->actor,
-                               &(struct program){.path = spec->path}, &options, &spawned, &fault);
-    config_release(config);
-
-    registry_lock(broker);
-    if (!instance->entry->first_start)
-        instance->entry->first_start = spawned.handle.id;
-    if (error) {
-        instance_fail_to_spawn(instance, fault.text);
-    } else if (instance->state == INSTANCE_STOPPING && instance->supervision.root) {
-        control_stop_locked(instance->supervision.root);
-        isolate_run_kill_queue(broker);
-    }
 }
 
 /* Whether the key `after` keeps the instance, which is due, from starting now. */
@@ -86,12 +61,13 @@ static bool must_wait(struct instance *instance, uint64_t now, uint64_t *next) {
     } else if (!entry->has_logged_wait) {
         entry->has_logged_wait = true;
         log_rate_limited(&entry->supervisor->log,
-                         "the isolate %s has not started, because it comes after %s, which is still starting",
-                         entry->spec->name, awaited->spec->name);
+                         "the %s %s has not started, because it comes after %s, which is still starting",
+                         entry->provider.noun, entry->spec->name, awaited->spec->name);
     }
     return awaited;
 }
 
+/* A spawn may release the registry. A loop over `active` stays valid, since no other thread unlinks. */
 static void start_due(struct supervisor *supervisor, struct supervisor_entry *entry, uint64_t now,
                       uint64_t *next) {
     instance_for_each (instance, entry) {
@@ -99,12 +75,14 @@ static void start_due(struct supervisor *supervisor, struct supervisor_entry *en
             break;
         if (instance->state != INSTANCE_DUE)
             continue;
-        if (instance->time > now)
+        if (entry->ops->runs_processes && broker_is_stopping(supervisor->actor.broker))
+            instance_cancel_start(instance);
+        else if (instance->time > now)
             *next = MIN(*next, instance->time);
         else if (must_wait(instance, now, next))
             break;
         else
-            spawn_instance(supervisor, instance);
+            instance_spawn(instance);
     }
 }
 
@@ -126,8 +104,8 @@ static void process_entries(struct supervisor *supervisor) {
     struct broker *broker = supervisor->actor.broker;
     registry_scope(broker);
     uint64_t now = clock_now(), next = NEVER;
-    /* Removed isolates have to release what they hold, such as names, before their replacements start. */
-    bool has_removals = reap_removed_entries(supervisor, now, &next);
+    /* Removed entries have to release what they hold, such as names, before their replacements start. */
+    bool has_removals = reap_entries(supervisor, now, &next);
     /* So do the descendants of an isolate that has ended, if there were too many to kill at once. */
     bool has_doomed = isolates_are_doomed(broker);
     if (has_doomed)
@@ -187,6 +165,8 @@ struct supervisor *supervisor_new(const struct service *service) {
     *supervisor = (struct supervisor){.service = service, .timer.on_expiry = on_timer};
     list_init(&supervisor->entries);
     list_init(&supervisor->active);
+    list_init(&supervisor->external);
+    list_init(&supervisor->runs);
     actor_init(&supervisor->actor, broker, &supervisor_ops, broker->identity.uid, broker->identity.pid);
     run(&supervisor->actor.task); /* a new actor counts as scheduled, and this makes it idle */
     return supervisor;
@@ -194,18 +174,19 @@ struct supervisor *supervisor_new(const struct service *service) {
 
 /* During supervisor_apply, `is_removed` also marks the entries that the new configuration does not keep. */
 static bool is_obsolete(struct actor *holder) {
-    struct provider *provider = tree_provider(holder);
-    return provider && container_of(provider, struct supervisor_entry, provider)->is_removed;
+    const struct program_run *run = program_of(holder);
+    struct provider *provider = run ? &run->instance->entry->provider : tree_provider(holder);
+    return provider && entry_of(provider)->is_removed;
 }
 
-static struct supervisor_entry *entry_for(struct supervisor *supervisor, const struct config_isolate *spec) {
+static struct supervisor_entry *entry_for(struct supervisor *supervisor, const struct config_entry *spec) {
     return entry_find(supervisor, spec->name, strlen(spec->name));
 }
 
-bool supervisor_has(struct supervisor *supervisor, const struct config_isolate *spec) {
+bool supervisor_has(struct supervisor *supervisor, const struct config_entry *spec) {
     registry_scope(supervisor->actor.broker);
     const struct supervisor_entry *entry = entry_for(supervisor, spec);
-    return entry && config_isolate_equals(spec, entry->spec);
+    return entry && config_entry_equals(spec, entry->spec);
 }
 
 static void mark_obsolete(struct supervisor *supervisor, const struct config *config, struct list *obsolete) {
@@ -214,9 +195,9 @@ static void mark_obsolete(struct supervisor *supervisor, const struct config *co
             list_append(obsolete, &entry->obsolete_link);
         entry->is_removed = true;
     }
-    for (size_t index = 0; index < config->isolate_count; index++) {
-        struct supervisor_entry *entry = entry_for(supervisor, &config->isolates[index]);
-        if (entry && config_isolate_equals(&config->isolates[index], entry->spec)) {
+    for (size_t index = 0; index < config->entry_count; index++) {
+        struct supervisor_entry *entry = entry_for(supervisor, &config->entries[index]);
+        if (entry && config_entry_equals(&config->entries[index], entry->spec)) {
             entry->is_removed = false;
             list_remove(&entry->obsolete_link);
         }
@@ -225,8 +206,8 @@ static void mark_obsolete(struct supervisor *supervisor, const struct config *co
 
 static int create_entries(struct supervisor *supervisor, struct config *config, struct list *added,
                           struct fault *fault) {
-    for (const struct config_isolate *spec = config->isolates;
-         spec < config->isolates + config->isolate_count; spec++) {
+    for (const struct config_entry *spec = config->entries; spec < config->entries + config->entry_count;
+         spec++) {
         const struct supervisor_entry *existing = entry_for(supervisor, spec);
         if (existing && !existing->is_removed)
             continue;
@@ -234,9 +215,9 @@ static int create_entries(struct supervisor *supervisor, struct config *config, 
         for (size_t index = 0; index < spec->provides.count; index++)
             if (name_check_reservable(supervisor->actor.broker, spec->provides.items[index], is_obsolete,
                                       &held))
-                return fault_set(fault, ISO_E_EXISTS, "the isolate %s cannot provide its name: %s",
-                                 spec->name, held.text);
-        struct supervisor_entry *entry = entry_new(supervisor, config, spec);
+                return fault_set(fault, ISO_E_EXISTS, "the %s %s cannot provide its name: %s",
+                                 config_entry_noun(spec), spec->name, held.text);
+        struct supervisor_entry *entry = entry_new(supervisor, kinds[spec->kind], config, spec);
         if (!entry)
             return fault_no_memory(fault);
         list_append(added, &entry->link);
@@ -278,8 +259,8 @@ int supervisor_apply(struct supervisor *supervisor, struct config *config, struc
         if (hooks->on_change && !entry_for(supervisor, entry->spec))
             hooks->on_change(hooks, ENTRY_REMOVED, entry->spec->name);
     }
-    for (size_t index = 0; !error && index < config->isolate_count; index++)
-        entry_adopt(entry_for(supervisor, &config->isolates[index]), config, &config->isolates[index]);
+    for (size_t index = 0; !error && index < config->entry_count; index++)
+        entry_adopt(entry_for(supervisor, &config->entries[index]), config, &config->entries[index]);
     if (!list_is_empty(&supervisor->active)) /* an entry may have waited for one that its `after` has lost */
         actor_wake(&supervisor->actor);
     return error;
@@ -295,9 +276,23 @@ void supervisor_begin(struct supervisor *supervisor) {
 bool supervisor_has_waiting_messages(struct supervisor *supervisor) {
     assert(registry_is_held(supervisor->actor.broker));
     list_for_each (entry, &supervisor->entries, struct supervisor_entry, link)
-        if (entry_has_waiting_messages(entry))
+        if (entry->spec->kind != CONFIG_EXTERNAL && entry_has_waiting_messages(entry))
             return true;
     return false;
+}
+
+bool supervisor_has_stopping_programs(struct supervisor *supervisor) {
+    registry_scope(supervisor->actor.broker);
+    list_for_each (run, &supervisor->runs, struct program_run, link)
+        if (run->instance->state == INSTANCE_STOPPING)
+            return true;
+    return false;
+}
+
+void supervisor_kill_programs(struct supervisor *supervisor) {
+    registry_scope(supervisor->actor.broker);
+    list_for_each (run, &supervisor->runs, struct program_run, link)
+        run->instance->entry->ops->kill(run->instance);
 }
 
 void supervisor_halt(struct supervisor *supervisor) {

@@ -23,7 +23,8 @@ static void set_policy(struct absence_policy policy) {
 
 static void setup(void) {
     dispatch_setup();
-    provider = (struct provider){.name = "configured", .supervisor = new_actor(&plain_ops)};
+    provider =
+        (struct provider){.noun = "isolate", .name = "configured", .supervisor = new_actor(&plain_ops)};
     registry_scope(&broker);
     require(name_reserve(&broker, "service", &provider, NAME_SINGLE, &hub, &fault) == 0);
 }
