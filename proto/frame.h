@@ -24,6 +24,7 @@ enum frame_kind {
     FRAME_READ,
     FRAME_CANCEL,
     FRAME_BEGIN,
+    FRAME_START = 15, /* only for a client that sends reports */
 };
 
 /* The flow control of a stream, in bytes. A part costs its size and the overhead. */

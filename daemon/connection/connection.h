@@ -29,7 +29,9 @@ struct connection {
     struct list reserve_link; /* in the event loop's `on_reserve`; under the registry */
     bool has_used_reserve;    /* it was accepted on a reserved descriptor (reserve.h) */
     bool awaits_hello;
-    bool sends_reports; /* the client says which deliveries it has finished (reports.h) */
+    bool sends_reports;  /* the client says which deliveries it has finished (reports.h) */
+    bool reports_starts; /* it also says when it starts each call */
+    bool has_read_all;   /* the client has hung up, and every frame that it wrote has been handled */
 
     struct buffer input;
     uint64_t bytes_read;  /* into `input`, since the connection began */

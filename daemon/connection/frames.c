@@ -291,6 +291,13 @@ static void handle_stream_frame(struct connection *connection, struct frame *fra
         refuse_part(connection, frame->id, &fault);
 }
 
+static void handle_start(struct connection *connection, struct frame *frame) {
+    if (frame->element_count != frame_element_count(FRAME_START) || reader_left(&frame->rest))
+        refuse_connection(connection, "a frame of kind 15 is an array of two unsigned integers");
+    else
+        reports_on_start(connection, frame->id);
+}
+
 size_t frame_handle(struct connection *connection, struct reader body) {
     struct frame frame = {.size = FRAME_PREFIX_SIZE + reader_left(&body), .rest = body};
     size_t output_before = connection->output.bytes.size, work = 0;
@@ -304,6 +311,8 @@ size_t frame_handle(struct connection *connection, struct reader body) {
         handle_reply(connection, &frame);
     } else if (connection->sends_reports && (frame.kind == FRAME_FINISHED || frame.kind == FRAME_RETURN)) {
         return handle_report(connection, &frame);
+    } else if (connection->sends_reports && frame.kind == FRAME_START) {
+        handle_start(connection, &frame);
     } else if (frame.kind >= FRAME_PART && frame.kind <= FRAME_BEGIN) {
         handle_stream_frame(connection, &frame);
     } else if (frame.kind == FRAME_SWITCH && connection->channel.rings.memory &&

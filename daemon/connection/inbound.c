@@ -82,7 +82,7 @@ static bool read_more(struct connection *connection, size_t frame_size, size_t b
     }
     ssize_t got = channel_read(&connection->channel, input->data + input->size, wanted);
     /* A corrupt ring closes the connection in the next round, when check_fatal_errors reports it. */
-    connection->is_closing = got < 0 && !connection->channel.is_corrupt;
+    connection->is_closing = connection->has_read_all = got < 0 && !connection->channel.is_corrupt;
     if (got <= 0)
         return false;
     input->size += (size_t)got;

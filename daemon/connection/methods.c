@@ -33,7 +33,12 @@ static int hello(struct invocation *invocation) {
     const struct limits *limits = &invocation->caller->broker->limits;
     struct buffer *out = invocation->out;
     connection->announced_message_size = limits->message_size;
-    write_map(out, 7);
+    bool wants_starts = connection->sends_reports && connection->client.program.is_supervised;
+    write_map(out, 7 + wants_starts);
+    if (wants_starts) {
+        write_text(out, "report_starts");
+        write_bool(out, true);
+    }
     put_number(out, "version", PROTOCOL_VERSION);
     put_number(out, "id", invocation->caller->identity.id);
     put_number(out, "message_size", connection->announced_message_size);

@@ -9,6 +9,7 @@ enum { SWEEP_SLACK = 256 };
 struct pending_reply {
     struct table_entry entry;
     struct request *call;
+    bool has_started;
 };
 
 static void free_node(struct table_entry *entry) {
@@ -40,6 +41,7 @@ bool pending_replies_add(struct pending_replies *pending, struct actor *client, 
     if (!node)
         return false;
     node->call = call_detach(message);
+    node->has_started = false;
     node->call->callee_tag = id;
     table_add(&pending->table, &node->entry, hash_id(id));
     return true;
@@ -48,6 +50,17 @@ bool pending_replies_add(struct pending_replies *pending, struct actor *client, 
 struct request *pending_replies_find(struct pending_replies *pending, uint64_t id) {
     struct pending_reply *node = table_get(&pending->table, hash_id(id), struct pending_reply, entry);
     return node ? node->call : NULL;
+}
+
+void pending_replies_mark_started(struct pending_replies *pending, uint64_t id) {
+    struct pending_reply *node = table_get(&pending->table, hash_id(id), struct pending_reply, entry);
+    if (node)
+        node->has_started = true;
+}
+
+bool pending_replies_has_unstarted(struct pending_replies *pending, uint64_t id) {
+    struct pending_reply *node = table_get(&pending->table, hash_id(id), struct pending_reply, entry);
+    return node && !node->has_started;
 }
 
 struct request *pending_replies_take(struct pending_replies *pending, uint64_t id) {

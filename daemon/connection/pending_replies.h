@@ -17,6 +17,10 @@ bool pending_replies_add(struct pending_replies *pending, struct actor *client, 
 /* The call with this id, or NULL. */
 struct request *pending_replies_find(struct pending_replies *pending, uint64_t id);
 
+/* These record that the client has sent FRAME_START for a call, and find a call for which it has not. */
+void pending_replies_mark_started(struct pending_replies *pending, uint64_t id);
+bool pending_replies_has_unstarted(struct pending_replies *pending, uint64_t id);
+
 /* Removes and returns the call with this id, which the caller must then answer. NULL if there is none. */
 struct request *pending_replies_take(struct pending_replies *pending, uint64_t id);
 

@@ -203,15 +203,30 @@ size_t reports_on_return(struct connection *connection, uint64_t after, uint64_t
     return work;
 }
 
+void reports_on_start(struct connection *connection, uint64_t number) {
+    connection->reports_starts = true;
+    pending_replies_mark_started(&connection->pending_replies, number);
+}
+
+/* If the daemon ends the connection, the report of a start may still be on its way. */
+static bool is_unstarted_call(struct connection *connection, uint64_t number) {
+    return connection->reports_starts && connection->has_read_all &&
+           pending_replies_has_unstarted(&connection->pending_replies, number);
+}
+
 void reports_on_disconnect(struct connection *connection) {
     struct actor *actor = &connection->client.actor;
     struct unfinished *unfinished = &connection->unfinished;
     struct loss loss = {ISO_E_CLOSED, "its receiver disconnected", true};
     DEFINE_LIST(lost);
+    DEFINE_LIST(unstarted);
     for (struct delivery *delivery = unfinished->begin; delivery != unfinished->end; delivery++) {
         struct message *message = delivery->message ? take_own(connection, delivery) : NULL;
-        if (message)
-            list_append(&lost, &message->mail.link);
+        if (!message)
+            continue;
+        message->context = delivery->number;
+        list_append(is_unstarted_call(connection, delivery->number) ? &unstarted : &lost,
+                    &message->mail.link);
     }
     connection->client.has_lost_message = !list_is_empty(&lost);
     unfinished_deinit(unfinished);
@@ -222,6 +237,10 @@ void reports_on_disconnect(struct connection *connection) {
     list_for_each_reverse (message, &actor->in_progress, struct message, mail.link) {
         actor_detach_message(actor, message);
         put_back(connection, message, number--, &lost);
+    }
+    list_for_each_reverse (message, &unstarted, struct message, mail.link) {
+        list_remove(&message->mail.link);
+        put_back(connection, message, message->context, &lost);
     }
     loss.was_delivered = false;
     actor_abandon_all_detached(actor, &lost, loss);

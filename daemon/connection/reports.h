@@ -21,6 +21,10 @@ void reports_on_answer(struct connection *connection, uint64_t number, const cha
 size_t reports_on_finished(struct connection *connection, uint64_t first, uint64_t count);
 size_t reports_on_return(struct connection *connection, uint64_t after, uint64_t port_id);
 
+/* Handles FRAME_START. The number 0 only says that the client will send one before each call. */
+void reports_on_start(struct connection *connection, uint64_t number);
+
 /* Call this just before the client's actor is closed. It discards the output, whose messages nobody has seen.
- * The posts that the client got and did not finish become dead letters. */
+ * The posts that the client got and did not finish become dead letters. If it reports starts, the calls that
+ * it has not started go back. */
 void reports_on_disconnect(struct connection *connection);
