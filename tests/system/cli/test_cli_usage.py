@@ -8,7 +8,8 @@ from harness import ISOPORT
 COMMANDS = "post call listen serve lookup watch publish subscribe retained " \
            "queue queues enqueue jobs job store stores backup " \
            "run spawn pause resume ping stop kill start reload " \
-           "ports names isolates clients status inspect top trace events graph metrics nodes".split()
+           "ports names isolates programs clients status inspect " \
+           "top trace events graph metrics nodes".split()
 
 
 class WithoutDaemon(CommandTest):

@@ -65,6 +65,13 @@ class Completion(ProtocolTest):
         self.assertEqual(self.offers(ISOPORT, f"--socket={self.socket_path}", "call", ""), ["echo"])
         self.assertEqual(self.offers(ISOPORT, "call", ""), [])
 
+    def test_programs_are_offered_to_the_commands_that_take_them(self):
+        config = self.write_file("isoport.json", '{"programs": {"far": {"external_user": 61001}}}')
+        self.launch_daemon(ISOPORTD, "--config", config)
+        for command, offered in {"start": ["far"], "stop": ["far"], "inspect": ["far"], "kill": []}.items():
+            self.assertEqual(self.offers(ISOPORT, command, ""), offered)
+        self.assertEqual(self.offers(ISOPORT, "stop", "far", ""), [])
+
     def test_only_queues_are_offered_to_the_commands_for_queues(self):
         self.holder("plain")
         self.cli_output("queue", "create", "work")
