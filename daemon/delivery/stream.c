@@ -173,6 +173,16 @@ void streams_close_all(struct actor *actor, const char *why) {
     close_collected(&streams, why);
 }
 
+void streams_close_emitted(struct actor *callee, const char *why) {
+    assert(callee->ops->calls_outlive_ports);
+    scoped_buffer streams = {0};
+    lock_acquire(&callee->lock);
+    list_for_each (call, &callee->calls, struct request, link)
+        collect(&streams, call);
+    lock_release(&callee->lock);
+    close_collected(&streams, why);
+}
+
 void streams_close_for_handlers(struct actor *reader, const char *why) {
     scoped_buffer streams = {0};
     lock_acquire(&reader->lock);

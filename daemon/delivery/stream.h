@@ -61,5 +61,8 @@ void stream_report_read(struct request *call, uint64_t cost);
 /* Ends those that the actor emits to, and those that it reads. It needs the registry. */
 void streams_close_all(struct actor *actor, const char *why);
 
+/* Ends those that an isolate emits to. */
+void streams_close_emitted(struct actor *callee, const char *why);
+
 /* Ends those that the actor reads and that are marked `is_read_by_handler`. */
 void streams_close_for_handlers(struct actor *reader, const char *why);

@@ -6,7 +6,9 @@ isoportd_SOURCES += \
 	daemon/lua/api/handle.c daemon/lua/api/handle.h \
 	daemon/lua/api/jobs.c \
 	daemon/lua/api/messaging.c \
+	daemon/lua/api/method_calls.c \
 	daemon/lua/api/retained.c \
+	daemon/lua/api/serve.c \
 	daemon/lua/api/service_call.c \
 	daemon/lua/api/spawn.c \
 	daemon/lua/api/store.c \
@@ -27,13 +29,17 @@ isoportd_SOURCES += \
 	daemon/lua/event/async.c daemon/lua/event/async.h \
 	daemon/lua/event/bug.c daemon/lua/event/bug.h \
 	daemon/lua/event/coroutine.c daemon/lua/event/coroutine.h \
+	daemon/lua/event/emit.c daemon/lua/event/emit.h \
 	daemon/lua/event/event.c daemon/lua/event/event.h \
+	daemon/lua/event/event_call.c daemon/lua/event/event_call.h \
 	daemon/lua/event/failure.c daemon/lua/event/failure.h \
 	daemon/lua/event/own_port.c daemon/lua/event/own_port.h \
+	daemon/lua/event/params.c daemon/lua/event/params.h \
 	daemon/lua/event/print.c daemon/lua/event/print.h \
 	daemon/lua/event/received_job.c daemon/lua/event/received_job.h \
 	daemon/lua/event/reply.h \
 	daemon/lua/event/saturation.c daemon/lua/event/saturation.h \
+	daemon/lua/event/stream_reader.c daemon/lua/event/stream_reader.h \
 	daemon/lua/event/timer.c daemon/lua/event/timer.h \
 	daemon/lua/io/fs.c daemon/lua/io/fs.h \
 	daemon/lua/io/fs_guard.c daemon/lua/io/fs_guard.h \

@@ -6,6 +6,7 @@
 #include "daemon/lua/codec/scalars.h"
 #include "daemon/lua/event/async.h"
 #include "daemon/lua/event/coroutine.h"
+#include "daemon/lua/event/emit.h"
 #include "daemon/lua/event/own_port.h"
 #include "daemon/lua/event/print.h"
 #include "daemon/lua/event/timer.h"
@@ -30,6 +31,18 @@ static const luaL_Reg functions[] = {
     {"lookup", messaging_lookup},
     {"watch", messaging_watch},
     {"unwatch", messaging_unwatch},
+
+    {"serve", serve_register},
+    {"fail", serve_fail},
+    {"method", serve_method},
+    {"caller", serve_caller},
+    {"emit", emit_part},
+    {"is_cancelled", emit_is_cancelled},
+    {"call_method", method_calls_call},
+    {"post_method", method_calls_post},
+    {"stream", method_calls_stream},
+    {"proxy", method_calls_proxy},
+    {"describe", method_calls_describe},
 
     {"publish", messaging_publish},
     {"subscribe", messaging_subscribe},

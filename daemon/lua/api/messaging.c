@@ -8,11 +8,6 @@
 #include "daemon/lua/event/own_port.h"
 #include "daemon/topic/publish.h"
 
-/* The words for errors, which differ between a function such as iso.send and a method such as port:send. */
-struct error_wording {
-    const char *function, *message, *last_argument;
-};
-
 static int push_send_result(lua_State *L, int error) {
     lua_pushboolean(L, !error);
     if (!error)
@@ -37,9 +32,9 @@ static void read_send_options(lua_State *L, const struct error_wording *wording,
         send->bounce = own_port_expect(L, -1, wording->function, "option 'bounce'")->id;
 }
 
-/* Sends the message at index 2, with the options at 3. If the send blocks, it continues in finish_send. */
-static int post(lua_State *L, const struct error_wording *wording, struct address to, bool may_wait) {
-    struct send send = {.to = to, .timeout_ms = TIMEOUT_DEFAULT};
+int messaging_post(lua_State *L, const struct error_wording *wording, struct address to,
+                   struct identifier method, bool may_wait) {
+    struct send send = {.to = to, .method = method, .timeout_ms = TIMEOUT_DEFAULT};
     if (lua_gettop(L) > 2)
         read_send_options(L, wording, &send);
     send.if_full = may_wait && script_can_yield(L) ? IF_FULL_WAIT : IF_FULL_FAIL;
@@ -50,6 +45,10 @@ static int post(lua_State *L, const struct error_wording *wording, struct addres
     if (error == ISO_E_INVALID)
         raise_fault(L, wording->function, &fault);
     return !error && blocked ? event_await_blocked_send(L, finish_send) : push_send_result(L, error);
+}
+
+static int post(lua_State *L, const struct error_wording *wording, struct address to, bool may_wait) {
+    return messaging_post(L, wording, to, identifier_of(NULL), may_wait);
 }
 
 int messaging_send(lua_State *L) {
@@ -105,24 +104,28 @@ static int finish_port_call(lua_State *L, CONTINUATION_ARGS) {
     return event_return_result(L, "port:call");
 }
 
+struct request *messaging_begin_call(lua_State *L, const char *function, const struct send *send) {
+    struct request *request;
+    struct blocked_send *blocked;
+    struct fault fault;
+    if (send_call(script_actor(L), send, &request, &blocked, &fault)) {
+        script_unwind_if_ended(L);
+        lua_pushfstring(L, "%s: %s", function, fault.text);
+        error_wrap(L, fault.code);
+        lua_pushboolean(L, false);
+        lua_setfield(L, -2, "delivered");
+        lua_error(L);
+    }
+    script_of(L)->has_blocked_send = blocked != NULL;
+    return request;
+}
+
 static int call(lua_State *L, const struct error_wording *wording, struct address to, lua_KFunction then) {
     struct send send = {.to = to, .if_full = IF_FULL_WAIT};
     send.timeout_ms = expect_timeout(L, 3, wording->function, wording->last_argument, TIMEOUT_DEFAULT);
     event_check_can_suspend(L, wording->function);
     send.value = codec_encode(L, 2, wording->message);
-    struct request *request;
-    struct blocked_send *blocked;
-    struct fault fault;
-    if (send_call(script_actor(L), &send, &request, &blocked, &fault)) {
-        script_unwind_if_ended(L);
-        lua_pushfstring(L, "%s: %s", wording->function, fault.text);
-        error_wrap(L, fault.code);
-        lua_pushboolean(L, false);
-        lua_setfield(L, -2, "delivered");
-        return lua_error(L);
-    }
-    script_of(L)->has_blocked_send = blocked != NULL;
-    return event_await(L, request, then);
+    return event_await(L, messaging_begin_call(L, wording->function, &send), then);
 }
 
 int messaging_call(lua_State *L) {
@@ -146,9 +149,9 @@ static void read_kind(lua_State *L, const char *function, struct registration *r
                     function, kind);
 }
 
-static void read_pool_options(lua_State *L, const char *function, struct registration *registration) {
-    static const char *const keys[] = {"concurrency", NULL};
-    if (!expect_options(L, 4, function, "argument 4 (options)", keys) || !push_option(L, 4, "concurrency"))
+void messaging_read_concurrency(lua_State *L, int options, const char *function,
+                                struct registration *registration) {
+    if (!push_option(L, options, "concurrency"))
         return;
     lua_Integer concurrency = lua_type(L, -1) == LUA_TNUMBER ? lua_tointeger(L, -1) : 0;
     if (registration->kind != NAME_POOL || concurrency < 1 || concurrency > INT32_MAX)
@@ -158,13 +161,15 @@ static void read_pool_options(lua_State *L, const char *function, struct registr
 }
 
 static int register_name(lua_State *L, const char *function, bool raises_if_taken) {
+    static const char *const keys[] = {"concurrency", NULL};
     struct registration registration = {0};
     lua_settop(L, 4);
     registration.name = expect_string(L, 1, function, "argument 1 (name)", &registration.name_size);
     struct port *port = own_port_expect(L, 2, function, "argument 2 (port)");
     if (!lua_isnil(L, 3))
         read_kind(L, function, &registration);
-    read_pool_options(L, function, &registration);
+    if (expect_options(L, 4, function, "argument 4 (options)", keys))
+        messaging_read_concurrency(L, 4, function, &registration);
     struct fault fault;
     int error = isolate_register_name(port, &registration, &fault);
     if (error && (error != ISO_E_EXISTS || raises_if_taken))
@@ -279,7 +284,8 @@ static const luaL_Reg port_methods[] = {
 
 const struct object_class port_class = {
     .noun = "a port",
-    .metamethods = (const luaL_Reg[]){{"__tostring", port_to_string}, {NULL, NULL}},
+    .metamethods =
+        (const luaL_Reg[]){{"__tostring", port_to_string}, {"__close", own_port_close}, {NULL, NULL}},
     .methods = port_methods,
     .push_field = push_port_field,
 };

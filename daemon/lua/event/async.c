@@ -3,7 +3,7 @@
 #include "daemon/isolate/answer.h"
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/event/bug.h"
-#include "daemon/lua/event/event.h"
+#include "daemon/lua/event/event_call.h"
 #include "daemon/lua/event/failure.h"
 #include "daemon/lua/event/print.h"
 #include "daemon/lua/event/timer.h"
@@ -92,8 +92,20 @@ static int primitive_set_zone(lua_State *L) {
 static int primitive_microtask(lua_State *L) {
     expect_function(L, 1, "iso.microtask", "argument 1 (fn)");
     lua_settop(L, 1);
+    event_call_bind(L, 1);
     event_queue(L, QUEUE_LAST);
     return 0;
+}
+
+static int primitive_inherit_call(lua_State *L) {
+    lua_settop(L, 1);
+    event_call_bind(L, 1);
+    return 1;
+}
+
+static int primitive_is_cancellation(lua_State *L) {
+    lua_pushboolean(L, failure_kind_of(L, 1) == FAILURE_CANCELLED);
+    return 1;
 }
 
 /* Takes a function or a parked event, and queues it ahead of the other microtasks. */
@@ -192,8 +204,10 @@ static void push_primitives(lua_State *L) {
         {"expect_spec_keys", primitive_expect_spec_keys},
         {"expected", primitive_expected},
         {"get_zone", primitive_get_zone},
+        {"inherit_call", primitive_inherit_call},
         {"invalid", primitive_invalid},
         {"is_call", primitive_is_call},
+        {"is_cancellation", primitive_is_cancellation},
         {"is_future", primitive_is_future},
         {"microtask", primitive_microtask},
         {"new_array", primitive_new_array},

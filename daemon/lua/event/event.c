@@ -191,6 +191,19 @@ static int save_traceback(lua_State *L) {
     return 1;
 }
 
+/* A handler whose call is cancelled has done nothing wrong if it lets the error of iso.emit end it. */
+static bool end_quietly_if_cancelled(lua_State *L, int error) {
+    struct message *message = event_of(L)->message;
+    if (!message || !message->call || !call_is_cancelled(message->call) ||
+        failure_kind_of(L, error) != FAILURE_CANCELLED)
+        return false;
+    if (message->call->job_id) /* finishing its message would try to complete it */
+        failure_reply(L, error, &message->call);
+    else
+        call_reply(script_actor(L), call_detach(message), VALUE_NIL);
+    return true;
+}
+
 static int finish_body(lua_State *L, CONTINUATION_ARGS) {
     if (status == LUA_OK || status == LUA_YIELD) {
         if (event_of(L)->holds_jobs)
@@ -209,7 +222,11 @@ static int finish_body(lua_State *L, CONTINUATION_ARGS) {
     push_value(L, event, TRACEBACK_VALUE);
     lua_pushnil(L);
     set_value(L, event, TRACEBACK_VALUE);
-    struct handler_error failure = {.error.always_fatal = event->errors_are_fatal,
+    if (end_quietly_if_cancelled(L, error))
+        return 0;
+    bool is_answer = failure_kind_of(L, error) == FAILURE_DECLARED && event->message &&
+                     (event->message->call || message_is_for_named_port(script_isolate(L), event->message));
+    struct handler_error failure = {.error.always_fatal = event->errors_are_fatal && !is_answer,
                                     .is_bug = event->has_bug,
                                     .is_uncaught = !event_error_fails_message(L)};
     if (event->message && (!failure.is_uncaught || message_is_counted(event->message)))
@@ -266,10 +283,9 @@ static void resume(struct script_state *script, struct script_event *event) {
     script->current = NULL;
     if (status == LUA_OK) {
         end_event(script, event);
-    } else if (event->message && !event->counts_as_suspended) {
-        event->counts_as_suspended = true;
+    } else if (event->message) {
         saturation_on_handler_suspend(script, event);
-    } else if (!event->message && event->is_parked) {
+    } else if (event->is_parked) {
         unanchor(script, event);
     }
     isolate_commit_writes(script->isolate);
@@ -362,18 +378,39 @@ int event_await(lua_State *L, struct request *request, lua_KFunction then) {
     return event_suspend(L, then);
 }
 
-int event_return_result(lua_State *L, const char *function) {
-    struct request *request = event_result(L);
-    failure_raise_if_any(L, request, function);
+/* A suspension commits the writes to a store, so an isolate that has one gets longer to finish without. */
+bool event_has_run_long(lua_State *L) {
+    const struct isolate *isolate = script_isolate(L);
+    uint64_t allowed = (isolate_has_store(isolate) ? 100 : 2) * MILLISECOND;
+    return clock_coarse() >= relaxed_load(&isolate->event_began) + allowed;
+}
+
+int event_let_others_run(lua_State *L, lua_KFunction then) {
+    struct request *timer;
+    struct fault fault;
+    if (request_timer(script_actor(L), 0, &timer, &fault))
+        return then(L, LUA_OK, 0);
+    return event_await(L, timer, then);
+}
+
+bool event_push_result(lua_State *L, struct request *request, const char *function) {
+    if (request->error) {
+        failure_push_error(L, request, function);
+        return false;
+    }
     if (codec_try_decode(L, request_value(request)))
-        return 1;
+        return true;
     struct fault fault;
     codec_explain_too_large(L, request_value(request), "a reply", &fault);
     lua_pushfstring(L, "%s: %s", function, fault.text);
     error_wrap(L, fault.code);
     lua_pushboolean(L, true);
     lua_setfield(L, -2, "delivered");
-    return lua_error(L);
+    return false;
+}
+
+int event_return_result(lua_State *L, const char *function) {
+    return event_push_result(L, event_result(L), function) ? 1 : lua_error(L);
 }
 
 int event_await_blocked_send(lua_State *L, lua_KFunction then) {

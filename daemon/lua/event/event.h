@@ -21,6 +21,7 @@ struct script_event {
     struct own_port *receiving_from; /* the port on which it waits in `receive` */
     struct own_port *serial_port;    /* the serial port whose handler it runs */
     struct request *timeout;         /* the timer of its `receive` */
+    struct reply *reply;             /* of the last message that it received, if that is a call */
     struct identity sender;
     uint64_t grace_deadline; /* 0, or when a stop or a reload gives up waiting for its socket operations */
     uint64_t job_id;         /* 0 unless its message, or the last that it received, is a job */
@@ -43,6 +44,9 @@ struct script_event {
     bool is_parked;           /* it is suspended until event_unpark */
     bool holds_jobs;          /* it has taken a job with `receive`; see received_job.h */
     bool counts_as_suspended; /* it is counted in the script's `suspended_handlers` */
+    bool counts_as_stream;    /* it is also counted in `suspended_streams` */
+    bool has_received;        /* it has taken a message with `receive` */
+    bool inherits_call;       /* see event_call.h */
     bool delays_stop;         /* its last `receive` took a message after a stop was ordered */
     bool delays_reload;       /* its last `receive` took a message that was sent to a name */
 };
@@ -105,6 +109,11 @@ int event_suspend(lua_State *L, lua_KFunction then);
 int event_await(lua_State *L, struct request *request, lua_KFunction then);
 int event_await_blocked_send(lua_State *L, lua_KFunction then);
 
+/* For a loop that may never have to wait. Once the first is true, the second suspends the event until the
+ * mail that is queued has been handled, and continues in `then`. */
+bool event_has_run_long(lua_State *L);
+int event_let_others_run(lua_State *L, lua_KFunction then);
+
 /* For a continuation: these return what the event has waited for. */
 static inline struct request *event_result(lua_State *L) {
     return container_of(script_of(L)->mail, struct request, mail);
@@ -116,6 +125,9 @@ static inline struct blocked_send *event_blocked_send(lua_State *L) {
 
 /* For the continuation of event_await: returns the request's value, or raises its error. */
 int event_return_result(lua_State *L, const char *function);
+
+/* Pushes the value of a request that has ended and returns true, or pushes its error. */
+bool event_push_result(lua_State *L, struct request *request, const char *function);
 
 /* For an isolate that `is_ending`: yields for good, and lets no other event or microtask run. */
 int event_halt(lua_State *L);

@@ -1,9 +1,33 @@
 #include "daemon/lua/event/failure.h"
 
+#include "daemon/delivery/call.h"
 #include "daemon/lua/codec/codec.h"
 #include "daemon/lua/event/bug.h"
 #include "daemon/lua/vm/script.h"
 #include "proto/writer.h"
+
+/* The Lua registry's key for a weak table from error values to their kinds. */
+static const char kinds_key;
+
+void failure_mark(lua_State *L, enum failure_kind kind) {
+    object_push_weak_table(L, &kinds_key, "k");
+    lua_pushvalue(L, -2);
+    lua_pushinteger(L, kind);
+    lua_rawset(L, -3);
+    lua_pop(L, 1);
+}
+
+enum failure_kind failure_kind_of(lua_State *L, int error) {
+    int top = lua_gettop(L);
+    enum failure_kind kind = FAILURE_OTHER;
+    if (lua_rawgetp(L, LUA_REGISTRYINDEX, &kinds_key) != LUA_TNIL) {
+        lua_pushvalue(L, error);
+        lua_rawget(L, -2);
+        kind = (enum failure_kind)lua_tointeger(L, -1);
+    }
+    lua_settop(L, top);
+    return kind;
+}
 
 static int convert_to_text(lua_State *L) {
     luaL_tolstring(L, 1, NULL);
@@ -52,6 +76,8 @@ static bool try_to_encode(lua_State *L, int error, lua_CFunction encode, struct 
 }
 
 void failure_report(lua_State *L, int error, int traceback) {
+    if (failure_kind_of(L, error) == FAILURE_CANCELLED)
+        return;
     struct uncaught_error uncaught = {.traceback = ""};
     if (lua_type(L, traceback) == LUA_TSTRING)
         uncaught.traceback = lua_tolstring(L, traceback, &uncaught.traceback_size);
@@ -61,19 +87,40 @@ void failure_report(lua_State *L, int error, int traceback) {
     script_unwind_if_ended(L);
 }
 
-/* Fills in the text and the data. It runs the error's __tostring, if there is one. `data` is NULL
+/* If the error is a named failure, this gives the call that name, and pushes the message and the data. A
+ * queue keeps only the text of a job's failure, so there the name stays in the text. */
+static bool push_named_failure(lua_State *L, int error, struct request *call) {
+    if (!call || call->job_id || !error_test(L, error) || lua_getfield(L, error, "name") != LUA_TSTRING)
+        return false;
+    struct identifier name;
+    name.text = lua_tolstring(L, -1, &name.size);
+    if (lua_getfield(L, error, "message") != LUA_TSTRING || call_name_failure(call, name, &(struct fault){0}))
+        return false;
+    lua_getfield(L, error, "data");
+    return true;
+}
+
+/* Fills in the text and the data. It runs the error's __tostring, if there is one. `call` is NULL
  * if no caller will get the error. */
-static void describe(lua_State *L, int error, struct value *data, struct handler_error *failure) {
+static void describe(lua_State *L, int error, struct request *call, struct value *data,
+                     struct handler_error *failure) {
+    luaL_checkstack(L, LUA_MINSTACK, NULL);
     failure->error.traceback = "";
+    if (push_named_failure(L, error, call)) {
+        failure->error.text = lua_tolstring(L, -2, &failure->error.text_size);
+        if (!lua_isnil(L, -1) && try_to_encode(L, lua_gettop(L), encode_data, data))
+            failure->data = data;
+        return;
+    }
     failure->error.text = failure_push_text(L, error, &failure->error.text_size);
-    if (data && try_to_encode(L, error, encode_data, data))
+    if (call && try_to_encode(L, error, encode_data, data))
         failure->data = data;
 }
 
 void failure_reply(lua_State *L, int error, struct request **call) {
     struct value data;
     struct handler_error failure = {0};
-    describe(L, error, &data, &failure);
+    describe(L, error, *call, &data, &failure);
     if (*call) /* the error's __tostring may have answered the call */
         isolate_fail_call(script_isolate(L), *call, &failure);
     *call = NULL;
@@ -82,7 +129,7 @@ void failure_reply(lua_State *L, int error, struct request **call) {
 void failure_fail_message(lua_State *L, int error, int traceback, struct message **message,
                           struct handler_error failure) {
     struct value data;
-    describe(L, error, (*message)->call ? &data : NULL, &failure);
+    describe(L, error, (*message)->call, &data, &failure);
     if (lua_type(L, traceback) == LUA_TSTRING)
         failure.error.traceback = lua_tolstring(L, traceback, &failure.error.traceback_size);
     script_unwind_if_ended(L);
@@ -127,13 +174,11 @@ static int decode_run_error(lua_State *L, struct value data) {
     return 1;
 }
 
-void failure_raise_if_any(lua_State *L, struct request *request, const char *function) {
-    if (!request->error)
-        return;
+void failure_push_error(lua_State *L, struct request *request, const char *function) {
     bool is_from_callee = request->error == ISO_E_FAILED && request->text;
     if (is_from_callee && request->kind == REQUEST_RUN && request->value) {
         codec_decode_or_raise(L, decode_run_error, request_value(request), function, "an error");
-        lua_error(L);
+        return;
     }
     if (is_from_callee) {
         lua_pushstring(L, request->text);
@@ -143,11 +188,21 @@ void failure_raise_if_any(lua_State *L, struct request *request, const char *fun
         lua_pushfstring(L, "%s: %s", function, fault.text);
     }
     error_wrap(L, request->error);
+    if (request_error_name(request)) {
+        lua_pushstring(L, request_error_name(request));
+        lua_setfield(L, -2, "name");
+    }
     if (request->value && codec_try_decode(L, request_value(request)))
         lua_setfield(L, -2, "data");
     if (request->kind == REQUEST_CALL) {
         lua_pushboolean(L, request_was_delivered(request));
         lua_setfield(L, -2, "delivered");
     }
+}
+
+void failure_raise_if_any(lua_State *L, struct request *request, const char *function) {
+    if (!request->error)
+        return;
+    failure_push_error(L, request, function);
     lua_error(L);
 }

@@ -6,7 +6,18 @@
 
 #include <lua.h>
 
-/* Reports the error to the log and the error listeners. It does not return if that ends the isolate. */
+/* Some error values are known by their identity, which lasts through pcall, coroutines and futures. */
+enum failure_kind {
+    FAILURE_OTHER,
+    FAILURE_DECLARED,  /* iso.fail has raised it, so it is an answer, and is not fatal to a port */
+    FAILURE_CANCELLED, /* iso.emit has raised it for a cancelled call, so nobody needs to hear of it */
+};
+
+void failure_mark(lua_State *L, enum failure_kind kind); /* for the error on top of the stack */
+enum failure_kind failure_kind_of(lua_State *L, int error);
+
+/* Reports the error to the log and the error listeners, unless it is FAILURE_CANCELLED. It does not return if
+ * that ends the isolate. */
 void failure_report(lua_State *L, int error, int traceback);
 
 /* Fails the call with the code `failed`, and sets `*call` to NULL. */
@@ -20,7 +31,9 @@ void failure_fail_message(lua_State *L, int error, int traceback, struct message
 /* Passes the error to the iso.run that spawned this isolate, and ends the isolate. */
 void failure_end_run(lua_State *L, int error, bool is_bug);
 
-/* For the side that made a request: raises the request's error, if it ended with one. */
+/* For the side that made a request. The first pushes the error that the request has ended with, and the
+ * second raises that if there is one. */
+void failure_push_error(lua_State *L, struct request *request, const char *function);
 void failure_raise_if_any(lua_State *L, struct request *request, const char *function);
 
 /* Pushes and returns the text of the error, as a caller would see it. */

@@ -79,7 +79,7 @@ local function chain(source, name, fn, react)
   expect_future(source, name)
   zones.expect_function(fn, name, "argument 1 (fn)")
   local future = new_future()
-  fn = zones.register(future.zone, fn)
+  fn = runtime.inherit_call(zones.register(future.zone, fn))
   local function call(...) return try_event(zones.run, future.zone, fn, ...) end
   listen(source, future.zone, function(completed) react(future, completed, call) end)
   return future

@@ -6,8 +6,9 @@
 #include "daemon/isolate/handler_error.h"
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/event/async.h"
-#include "daemon/lua/event/event.h"
+#include "daemon/lua/event/event_call.h"
 #include "daemon/lua/event/failure.h"
+#include "daemon/lua/event/params.h"
 #include "daemon/lua/event/received_job.h"
 #include "daemon/lua/event/reply.h"
 #include "daemon/lua/event/saturation.h"
@@ -15,12 +16,13 @@
 
 /* A userdata, anchored in the Lua registry under its own address while the port is open. */
 struct own_port {
-    struct port *port;
+    struct port *port; /* NULL once it is closed */
     struct list link;
     struct list receivers;
     struct script_event *serial_event; /* for a serial port: the event of the handler that has not ended */
     struct call_site opened_at;
     bool has_handler, is_serial, is_received_from;
+    bool is_service; /* its HANDLER_VALUE is a table of handlers, by method */
 };
 
 enum { HANDLER_VALUE = 1, PORT_VALUE, VALUE_COUNT = PORT_VALUE };
@@ -64,38 +66,35 @@ static void set_handler(lua_State *L, struct own_port *own, int handler) {
     own->has_handler = true;
 }
 
-static const char *expect_label(lua_State *L) {
+static const char *expect_label(lua_State *L, const char *function) {
     size_t size;
-    const char *label = expect_string(L, -1, "iso.port", "option 'label'", &size);
+    const char *label = expect_string(L, -1, function, "option 'label'", &size);
     if (size > PORT_LABEL_LIMIT || strlen(label) != size || !utf8_is_valid(label, size))
-        error_raise(L, ISO_E_INVALID, "iso.port: option 'label' must be UTF-8 text of at most %d bytes",
+        error_raise(L, ISO_E_INVALID, "%s: option 'label' must be UTF-8 text of at most %d bytes", function,
                     PORT_LABEL_LIMIT);
     return label;
 }
 
-int own_port_open(lua_State *L) {
-    static const char *const keys[] = {"label", "keep_alive", "serial", "errors_are_fatal", NULL};
-    lua_settop(L, 2);
-    bool has_handler = !lua_isnil(L, 1), keep_alive = true, is_serial = false, errors_are_fatal = false;
-    if (has_handler)
-        expect_function(L, 1, "iso.port", "argument 1 (handler)");
+struct port *own_port_push_new(lua_State *L, const char *function, int handler, int options) {
+    bool keep_alive = true, is_serial = false, errors_are_fatal = false;
     const char *label = NULL;
-    if (expect_options(L, 2, "iso.port", "argument 2 (options)", keys)) {
-        read_boolean_option(L, 2, "iso.port", "keep_alive", &keep_alive);
-        read_boolean_option(L, 2, "iso.port", "serial", &is_serial);
-        read_boolean_option(L, 2, "iso.port", "errors_are_fatal", &errors_are_fatal);
-        if (push_option(L, 2, "label"))
-            label = expect_label(L);
+    if (!lua_isnil(L, options)) {
+        read_boolean_option(L, options, function, "keep_alive", &keep_alive);
+        read_boolean_option(L, options, function, "serial", &is_serial);
+        read_boolean_option(L, options, function, "errors_are_fatal", &errors_are_fatal);
+        if (push_option(L, options, "label"))
+            label = expect_label(L, function);
     }
-    if (has_handler)
-        async_bind(L, 1);
+    if (lua_isfunction(L, handler))
+        async_bind(L, handler);
 
     struct own_port *own = lua_newuserdatauv(L, sizeof *own, VALUE_COUNT);
-    *own = (struct own_port){.opened_at = call_site_of(L), .is_serial = is_serial};
+    *own = (struct own_port){
+        .opened_at = call_site_of(L), .is_serial = is_serial, .is_service = lua_istable(L, handler)};
     list_init(&own->receivers);
     struct fault fault;
     if (port_open(script_actor(L), label, keep_alive, &own->port, &fault))
-        raise_fault(L, "iso.port", &fault);
+        raise_fault(L, function, &fault);
     /* From here on only an allocation can fail. That ends the isolate, which closes the port. */
     own->port->context = (uintptr_t)own;
     own->port->errors_are_fatal = errors_are_fatal;
@@ -105,9 +104,19 @@ int own_port_open(lua_State *L) {
     scalars_push_port(L, own->port->id)->own = own;
     lua_pushvalue(L, -1);
     lua_setiuservalue(L, -3, PORT_VALUE);
-    if (has_handler)
-        set_handler(L, own, 1);
+    if (!lua_isnil(L, handler))
+        set_handler(L, own, handler);
     update_mode(own);
+    return own->port;
+}
+
+int own_port_open(lua_State *L) {
+    static const char *const keys[] = {"label", "keep_alive", "serial", "errors_are_fatal", NULL};
+    lua_settop(L, 2);
+    if (!lua_isnil(L, 1))
+        expect_function(L, 1, "iso.port", "argument 1 (handler)");
+    expect_options(L, 2, "iso.port", "argument 2 (options)", keys);
+    own_port_push_new(L, "iso.port", 1, 2);
     return 1;
 }
 
@@ -116,6 +125,9 @@ int own_port_listen(lua_State *L) {
     expect_function(L, 2, "port:listen", "argument 1 (handler)");
     async_bind(L, 2); /* first, since a zone's hook could close the port */
     struct own_port *own = expect_own_port(L, 1, "port:listen", "self");
+    if (own->is_service)
+        error_raise(L, ISO_E_INVALID,
+                    "port:listen: this port is a service's, so its methods have the handlers");
     set_handler(L, own, 2);
     update_mode(own);
     return 0;
@@ -147,6 +159,7 @@ int own_port_close(lua_State *L) {
     value->own = NULL;
     list_remove(&own->link);
     port_close(own->port);
+    own->port = NULL;
     lua_pushnil(L);
     lua_rawsetp(L, LUA_REGISTRYINDEX, own);
     script_unwind_if_ended(L); /* closing a console's port can kill this isolate */
@@ -164,6 +177,8 @@ static bool push_message(lua_State *L, const struct message *message) {
     event->is_retained = message->is_retained;
     event->published_ms = message->published_ms;
     event->job_id = message->call ? message->call->job_id : 0;
+    if (message->call)
+        message->call->callee_tag = 0; /* for emit.c; another callee may have given the call back */
     if (event->job_id)
         event_note_job(L, message->call, message->is_captured);
     return true;
@@ -178,6 +193,10 @@ static void reject_too_large(lua_State *L, struct message *message) {
 static int collect_reply(lua_State *L) {
     static const char text[] = "the callee received the call and dropped its reply function";
     struct reply *reply = lua_touserdata(L, 1);
+    lua_getiuservalue(L, 1, 1);
+    struct script_event *event = lua_touserdata(L, -1);
+    if (event->reply == reply)
+        event->reply = NULL;
     /* When the isolate ends, the lower layers end and free its calls. */
     if (reply->call && !isolate_has_ended(script_isolate(L)))
         call_fail(script_actor(L), reply->call, text, sizeof text - 1, NULL);
@@ -205,7 +224,10 @@ static int call_reply_function(lua_State *L) {
 
 /* Takes the call out of the message, and pushes the function that replies to it. */
 static void push_reply_function(lua_State *L, struct message *message) {
-    struct reply *reply = object_new(L, &reply_class, sizeof *reply, 0);
+    struct reply *reply = object_new(L, &reply_class, sizeof *reply, 1);
+    event_push(L, event_of(L));
+    lua_setiuservalue(L, -2, 1);
+    event_of(L)->reply = reply;
     reply->call = call_detach(message);
     lua_pushcclosure(L, call_reply_function, 1);
 }
@@ -230,7 +252,9 @@ static int finish_receive(lua_State *L, CONTINUATION_ARGS) {
         return own_port_receive(L);
     }
     event_copy_name(L, message);
-    event_note_received(script, event, message);
+    event->has_received = true;
+    bool is_for_stream = (message->call && call_is_stream(message->call)) || event_serves_stream(L);
+    event_note_received(script, event, is_for_stream ? NULL : message);
     if (!message->call)
         return 1;
     push_reply_function(L, message);
@@ -249,7 +273,8 @@ int own_port_receive(lua_State *L) {
 
     struct script_event *event = event_of(L);
     event->receiving_from = own;
-    own->is_received_from = true;
+    event->reply = NULL;
+    own->is_received_from = !event_serves_stream(L);
     list_append(&own->receivers, &event->link);
     script_of(L)->receiving_events++;
     event_note_received(script_of(L), event, NULL);
@@ -329,6 +354,9 @@ static int finish_handler(lua_State *L, CONTINUATION_ARGS) {
     return async_resolve_result(L, send_reply);
 }
 
+/* The stack of a handler's event. */
+enum { OWN_PORT_INDEX = 1, HANDLER_INDEX };
+
 static int retry_handler(lua_State *L, CONTINUATION_ARGS);
 
 /* Decodes the message, and calls the handler that is on top of the stack. send_reply then answers a call. */
@@ -336,6 +364,10 @@ static int call_handler(lua_State *L) {
     struct script_event *event = event_of(L);
     saturation_on_handler_start(script_of(L));
     if (push_message(L, event->message)) {
+        const struct own_port *own = event->message->trailer_size ? lua_touserdata(L, OWN_PORT_INDEX) : NULL;
+        if (own)
+            params_normalize(L, own->port ? relaxed_load(&own->port->interface) : NULL,
+                             message_method(event->message));
         lua_callk(L, 1, 1, 0, finish_handler);
         return finish_handler(L, LUA_OK, 0);
     }
@@ -350,10 +382,25 @@ static int retry_handler(lua_State *L, CONTINUATION_ARGS) {
     return call_handler(L);
 }
 
+/* The daemon has checked the method of every message but its own notifications. */
+static void push_method_handler(lua_State *L, const struct message *message) {
+    struct identifier method = message_method(message);
+    if (!method.size)
+        error_raise(
+            L, ISO_E_INVALID,
+            "a service's port has no handler for a notification; give the listener a port of its own");
+    lua_pushlstring(L, method.text, method.size);
+    lua_rawget(L, HANDLER_INDEX);
+}
+
 /* An event's function. */
 static int run_handler(lua_State *L) {
-    lua_rawgetp(L, LUA_REGISTRYINDEX, pointer_of(event_of(L)->message->port->context));
-    lua_getiuservalue(L, 1, HANDLER_VALUE);
+    const struct message *message = event_of(L)->message;
+    const struct own_port *own = pointer_of(message->port->context);
+    lua_rawgetp(L, LUA_REGISTRYINDEX, own);
+    lua_getiuservalue(L, OWN_PORT_INDEX, HANDLER_VALUE);
+    if (own->is_service)
+        push_method_handler(L, message);
     return call_handler(L);
 }
 

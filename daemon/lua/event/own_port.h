@@ -8,6 +8,10 @@ int own_port_listen(lua_State *L);  /* port:listen */
 int own_port_receive(lua_State *L); /* port:receive */
 int own_port_close(lua_State *L);   /* port:close */
 
+/* Opens a port, and pushes it. At the absolute index `handler` is nil, a function, or for a service a table
+ * of functions by method. `options` is the absolute index of nil or a table, whose keys have been checked. */
+struct port *own_port_push_new(lua_State *L, const char *function, int handler, int options);
+
 /* These tell of the running event's message. */
 int own_port_sender(lua_State *L);      /* iso.sender */
 int own_port_addressed(lua_State *L);   /* iso.addressed */

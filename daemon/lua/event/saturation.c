@@ -37,6 +37,14 @@ static size_t growth_since_start(const struct script_state *script) {
 
 /* A handler is large if it takes enough to lower the high mark. Garbage must not count as its size. */
 void saturation_on_handler_suspend(struct script_state *script, struct script_event *event) {
+    const struct request *call = event->message->call;
+    if (call && call_is_stream(call) && !event->counts_as_stream) {
+        event->counts_as_stream = true;
+        script->suspended_streams++;
+    }
+    if (event->counts_as_suspended)
+        return;
+    event->counts_as_suspended = true;
     script->suspended_handlers++;
     event->is_large = growth_since_start(script) > script->isolate->memory_limit / 5;
     if (event->is_large)
@@ -46,6 +54,7 @@ void saturation_on_handler_suspend(struct script_state *script, struct script_ev
 
 void saturation_on_handler_end(struct script_state *script, const struct script_event *event) {
     script->suspended_handlers--;
+    script->suspended_streams -= event->counts_as_stream;
     script->gauge.handler_growth = 0; /* its place is free for the next */
     /* If the next handler started beside this one's garbage, a collection would hide how much it takes. */
     if (event->is_large)
@@ -97,8 +106,9 @@ void saturation_update_slow(struct script_state *script) {
     gauge->is_near_limit = script->suspended_handlers && !needs_new_handler(script) && is_near_limit(script);
     if (gauge->is_near_limit && !was_near_limit)
         log_holding_back(script);
-    actor->is_saturated = gauge->is_near_limit || gauge->has_waiting_handler ||
-                          script->suspended_handlers >= actor->broker->limits.events;
+    actor->is_saturated =
+        gauge->is_near_limit || gauge->has_waiting_handler ||
+        script->suspended_handlers - script->suspended_streams >= actor->broker->limits.events;
 }
 
 const char *saturation_limit_name(const struct script_state *script) {

@@ -4,13 +4,14 @@
  * on.
  *
  * An isolate is saturated while as many handlers are suspended as the limit `events`, or while any is
- * suspended and the heap, without its garbage, is near its limit. */
+ * suspended and the heap, without its garbage, is near its limit. The handlers of streams do not count
+ * against `events`, since they may last for ever, and often wait for what a later handler does. */
 #pragma once
 
 #include "daemon/lua/vm/script.h"
 
-/* These count the suspended handlers, and measure how much heap one takes. The second is for a handler's
- * first suspension, and the third for the end of a handler that has suspended. */
+/* These count the suspended handlers, and measure how much heap one takes. The second is for each
+ * suspension of a handler, and the third for the end of a handler that has suspended. */
 static inline void saturation_on_handler_start(struct script_state *script) {
     script->gauge.at_handler_start = relaxed_load(&script->isolate->memory);
 }

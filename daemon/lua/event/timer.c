@@ -3,7 +3,7 @@
 #include "daemon/isolate/memory.h"
 #include "daemon/lua/codec/arguments.h"
 #include "daemon/lua/event/async.h"
-#include "daemon/lua/event/event.h"
+#include "daemon/lua/event/event_call.h"
 
 #include <math.h>
 
@@ -54,6 +54,7 @@ static uint64_t expect_arguments(lua_State *L, const char *function) {
 }
 
 static int start(lua_State *L, uint64_t delay, bool is_periodic) {
+    event_call_bind(L, 2);
     struct script_timer *timer = object_new(L, &timer_class, sizeof *timer, 1);
     lua_pushvalue(L, 2);
     lua_setiuservalue(L, -2, 1);

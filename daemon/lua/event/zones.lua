@@ -106,7 +106,7 @@ local function offer(zone, fallback, err, traceback)
 end
 
 local function report(zone, err, traceback)
-  return offer(zone, runtime.report, err, traceback)
+  if not runtime.is_cancellation(err) then return offer(zone, runtime.report, err, traceback) end
 end
 
 local function report_failure(zone, ok, ...)

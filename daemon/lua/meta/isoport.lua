@@ -5,10 +5,11 @@
 
 local iso = {}
 
----What the module's functions raise. It prints as "code: message".
+---What the module's functions raise. It prints as "code: message", or "code: name: message".
 ---@class iso.Error
 ---@field code iso.Code
 ---@field message string
+---@field name string? The name of a service's failure. The code is then `failed`.
 ---@field data any The callee's own error value, if it could be sent.
 ---@field delivered boolean? For a call: false if the callee never saw it, so that a retry is safe.
 
@@ -140,6 +141,116 @@ function iso.watch(port, listener) end
 ---@param port iso.Port
 ---@param listener iso.Port
 function iso.unwatch(port, listener) end
+
+-- Services
+
+---@class iso.Method
+---@field description string?
+---@field params table<string, string>? The type of each, such as "integer", or "integer?" if it is optional.
+---@field returns string? The type of the result, for people.
+---@field errors string[]? The names of its failures, for people.
+---@field streams boolean? Whether it emits parts.
+
+---@class iso.ServedMethod: iso.Method
+---@field handler fun(params: table): any Its result is the reply.
+
+---@class iso.Interface
+---@field description string?
+---@field methods table<string, iso.Method>
+
+---@class iso.Service
+---@field description string?
+---@field methods table<string, iso.ServedMethod>
+
+---@class iso.ServeOptions: iso.PortOptions
+---@field kind "single"|"pool"|nil
+---@field concurrency integer? For a pool: the most messages that this member has unfinished.
+
+---Opens a port, and registers it with an interface. Raises `exists` if the name is taken.
+---@param name string
+---@param service iso.Service
+---@param options iso.ServeOptions?
+---@return iso.Port
+function iso.serve(name, service, options) end
+
+---Raises a failure with a name, which reaches the caller.
+---@param name string
+---@param message string
+---@param data any
+function iso.fail(name, message, data) end
+
+---Sends a part of the event's call, or sets its job's progress. It may suspend.
+---Raises `closed` if the call is cancelled, which ends a handler quietly.
+---@param part any
+function iso.emit(part) end
+
+---Whether the caller of the event's call has cancelled it, timed out or gone.
+---@return boolean
+function iso.is_cancelled() end
+
+---The method of the handler's message.
+---@return string?
+function iso.method() end
+
+---Who made the call. Raises `invalid` for a post, a job or a call from another node.
+---@return {uid: integer, gid: integer?, groups: integer[]}
+function iso.caller() end
+
+---As `iso.call`, with a method.
+---@param to iso.Address
+---@param method string
+---@param params table?
+---@param timeout number? Default: the limit `call_timeout`.
+---@return any reply
+function iso.call_method(to, method, params, timeout) end
+
+---As `iso.send`, with a method. Raises `invalid` if the interface refuses the message.
+---@param to iso.Address
+---@param method string
+---@param params table?
+---@param options iso.SendOptions?
+---@return boolean accepted
+---@return iso.Code? refusal
+function iso.post_method(to, method, params, options) end
+
+---A call whose parts can be read. Calling it does what `next` does.
+---@class iso.Stream
+---@overload fun(): any
+local Stream = {}
+
+---Starts a call that takes parts, for a `for` loop. Leaving that loop early cancels the call.
+---@param to iso.Address
+---@param method string? nil for a port without an interface.
+---@param params any
+---@param timeout number? For the whole stream. Default: for ever.
+---@return iso.Stream stream
+---@return nil
+---@return nil
+---@return iso.Stream closing The same stream, for the loop to close.
+function iso.stream(to, method, params, timeout) end
+
+---Suspends until the next part. Raises the call's error after the last.
+---@return any part nil at the end. A part that is null is `iso.null`.
+function Stream:next() end
+
+---Skips the parts that are left, and returns the handler's result or raises its error.
+---@return any
+function Stream:result() end
+
+---Cancels the call, and drops the parts that are unread.
+function Stream:cancel() end
+
+---Makes an object with a function for each method. That returns the reply, or what `iso.stream` returns.
+---@param to iso.Address
+---@param timeout number? Default: the limit `call_timeout`, and for a stream none.
+---@return table<string, fun(params: table?): any>
+function iso.proxy(to, timeout) end
+
+---Suspends, and returns the interface, or nil for a port without one.
+---@param to iso.Address
+---@param timeout number? Default: the limit `call_timeout`.
+---@return iso.Interface?
+function iso.describe(to, timeout) end
 
 -- Topics
 

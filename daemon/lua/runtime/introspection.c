@@ -1,6 +1,6 @@
 #include "daemon/lua/runtime/introspection.h"
 
-#include "daemon/lua/event/event.h"
+#include "daemon/lua/event/event_call.h"
 #include "daemon/lua/event/own_port.h"
 #include "daemon/lua/event/saturation.h"
 #include "proto/utf8.h"
@@ -147,8 +147,9 @@ static struct source_location locate_timer(struct isolate *isolate, const struct
     int top = lua_gettop(L);
     lua_Debug function;
     bool is_known = lua_rawgetp(L, LUA_REGISTRYINDEX, waiter) == LUA_TUSERDATA &&
-                    lua_getiuservalue(L, -1, 1) == LUA_TFUNCTION && lua_getinfo(L, ">S", &function) &&
-                    frame_is_script_code(&function);
+                    lua_getiuservalue(L, -1, 1) == LUA_TFUNCTION;
+    event_call_unwrap(L);
+    is_known = is_known && lua_getinfo(L, ">S", &function) && frame_is_script_code(&function);
     lua_settop(L, top);
     return is_known ? location_at(frame_file(&function), function.linedefined) : (struct source_location){0};
 }

@@ -1,5 +1,6 @@
 #include "daemon/lua/runtime/runtime.h"
 
+#include "daemon/delivery/stream.h"
 #include "daemon/host/sandbox.h"
 #include "daemon/isolate/end.h"
 #include "daemon/isolate/reload.h"
@@ -10,6 +11,7 @@
 #include "daemon/lua/event/own_port.h"
 #include "daemon/lua/event/received_job.h"
 #include "daemon/lua/event/saturation.h"
+#include "daemon/lua/event/stream_reader.h"
 #include "daemon/lua/event/timer.h"
 #include "daemon/lua/launcher.h"
 #include "daemon/lua/runtime/hooks.h"
@@ -99,7 +101,7 @@ static bool is_entry_suspended(struct isolate *isolate) {
     return script->is_entry_unfinished && !(script->current && script->current->on_end == end_entry);
 }
 
-/* Routes one piece of mail: a message, the outcome of a blocked send, or a request that has ended. */
+/* Routes one piece of mail: a message, the outcome of a blocked send, parts, or a request that has ended. */
 static enum step handle(struct isolate *isolate, struct mail *mail) {
     struct script_state *script = isolate->context;
     if (mail->kind == MAIL_MESSAGE)
@@ -109,7 +111,10 @@ static enum step handle(struct isolate *isolate, struct mail *mail) {
         script->has_blocked_send = false;
         return event_run(script, script->current, mail);
     }
-    struct request *request = container_of(mail, struct request, mail);
+    struct request *request =
+        mail->kind == MAIL_PARTS ? call_of_parts(mail) : container_of(mail, struct request, mail);
+    if (request->stream)
+        return stream_reader_deliver(script, request);
     struct object *waiter = pointer_of(request->tag);
     if (waiter->class != &event_class)
         return timer_fire(script, request);
@@ -122,10 +127,14 @@ static enum step resume(struct isolate *isolate) {
 }
 
 /* The isolate layer waits for handlers itself. This makes a stop wait also for messages that the script takes
- * with `receive`, but only while it awaits a result or a timer, without which it could never continue. */
+ * with `receive`, but only while it awaits a result or a timer, without which it could never continue.
+ * A loop around `receive` cannot get to its backlog while it emits a stream. */
 static bool delays_stop(struct isolate *isolate) {
     struct script_state *script = isolate->context;
-    return isolate->actor.awaited && (script->events_delaying_stop || own_port_has_backlog(script));
+    bool has_backlog = isolate->actor.awaited && own_port_has_backlog(script);
+    if (has_backlog)
+        streams_close_emitted(&isolate->actor, "the isolate that emits the stream is stopping");
+    return has_backlog || (isolate->actor.awaited && script->events_delaying_stop);
 }
 
 static bool delays_reload(struct isolate *isolate) {

@@ -11,8 +11,12 @@ static const char metatable_key;
 static int error_tostring(lua_State *L) {
     lua_getfield(L, 1, "code");
     lua_getfield(L, 1, "message");
+    bool has_name = lua_getfield(L, 1, "name") == LUA_TSTRING;
     luaL_tolstring(L, 2, NULL);
-    lua_pushliteral(L, ": ");
+    if (has_name)
+        lua_pushfstring(L, ": %s: ", lua_tostring(L, 4));
+    else
+        lua_pushliteral(L, ": ");
     luaL_tolstring(L, 3, NULL);
     lua_concat(L, 3);
     return 1;

@@ -1,5 +1,6 @@
-/* Error values: tables with `code` and `message`, which print and concatenate as "code: message". A script
- * can change their fields, and cannot reach their metatable. */
+/* Error values: tables with `code` and `message`, which print and concatenate as "code: message", or
+ * with a `name` as "code: name: message". A script can change their fields, and cannot reach their metatable.
+ */
 #pragma once
 
 #include "proto/fault.h"

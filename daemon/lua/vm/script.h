@@ -70,7 +70,8 @@ struct script_state {
     struct list free_events;
     struct list released_posts; /* unfinished, but not in the actor's `in_progress` (event_release_message) */
     uint32_t free_event_count, suspended_handlers, events_delaying_stop, events_delaying_reload;
-    uint32_t receiving_events; /* those that wait in `receive` */
+    uint32_t receiving_events;  /* those that wait in `receive` */
+    uint32_t suspended_streams; /* those of the suspended handlers whose calls are streams */
     struct heap_gauge gauge;
     lua_Integer first_microtask, microtask_count;
     bool must_collect; /* collect garbage as soon as no event can run */

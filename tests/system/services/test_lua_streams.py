@@ -1,0 +1,301 @@
+"""Streams in Lua: emitting, reading, cancelling, and what they do to stops, reloads, stores and jobs."""
+
+import signal
+
+import pytest
+
+import wire
+from lua_case import LuaTest
+from store_case import StoreTest
+from supervision_case import SupervisionTest
+
+# `serve{name = handler}` serves streaming methods as "s", beside a method `ping`.
+SERVE = """
+    local function serve(handlers, keep_alive)
+      local methods = {ping = {handler = function() return "pong" end}}
+      for name, handler in pairs(handlers) do methods[name] = {streams = true, handler = handler} end
+      iso.serve("s", {methods = methods}, {keep_alive = keep_alive or false, errors_are_fatal = true})
+    end
+    local big = ("x"):rep(300000)
+"""
+
+
+class Reading(LuaTest):
+    @pytest.mark.asan
+    def test_parts_results_and_errors(self):
+        self.check(SERVE + """
+    serve{
+      values = function() iso.emit(nil); iso.emit(false); iso.emit{1}; return "end" end,
+      broken = function() iso.emit(1); iso.fail("Broken", "it broke") end,
+      many = function() for i = 1, 50000 do iso.emit(i) end return "all" end,
+      silent = function() repeat iso.sleep(1) until iso.is_cancelled() end,
+    }
+    for part in iso.stream("s", "values") do print(iso.type(part)) end  --> null
+                                                                        --> boolean
+                                                                        --> array
+    local stream = iso.stream("s", "broken")
+    print(stream:next())                  --> 1
+    try(stream.next, stream)              --> failed: Broken: it broke
+    try(stream.result, stream)            --> failed: Broken: it broke
+    local count = 0
+    stream = iso.stream("s", "many")
+    for n in stream do count = count + 1; assert(n == count) end
+    print(count, stream:next(), stream:result(), iso.stream("s", "many"):result())  --> 50000 nil all all
+    stream = iso.stream("s", "ping")
+    print(stream:next(), stream:result()) --> nil pong
+    print(select(2, pcall((iso.stream("s", "silent", nil, 1)))).code)               --> timeout
+
+    stream = iso.stream("s", "silent")
+    local waiting = iso.future(function() return stream:next() end)
+    iso.sleep(0)
+    try(stream.next, stream)   --> invalid: stream:next: another event is waiting for this stream
+    stream:cancel()
+    print(waiting:await())     --> nil
+    try(stream.result, stream) --> closed: stream:result: the stream was cancelled before it ended
+        """)
+
+    @pytest.mark.asan
+    def test_leaving_a_loop_or_dropping_a_stream_cancels_it_and_ends_the_handler_quietly(self):
+        self.check(SERVE + """
+    local function spin()
+      local _ <close> = setmetatable({}, {__close = function() inbox:send(iso.is_cancelled()) end})
+      while true do iso.emit(1) end
+    end
+    serve{
+      spin = spin,
+      coroutine = function() coroutine.wrap(spin)() end,
+      future = function() return iso.future(function() end):next(spin) end,
+      unawaited = function() iso.microtask(spin); repeat iso.sleep(1) until iso.is_cancelled() end,
+      zoned = function()
+        iso.run_zoned(function() iso.future(spin) end, {on_error = print})
+        repeat iso.sleep(1) until iso.is_cancelled()
+      end,
+    }
+    for _, method in ipairs{"spin", "coroutine", "future", "unawaited", "zoned"} do
+      for _ in iso.stream("s", method) do break end
+      assert(inbox:receive())
+    end
+    try(function() for _ in iso.stream("s", "spin") do error("left", 0) end end)  --> left
+    print(inbox:receive())                   --> true
+    iso.stream("s", "spin"):next()
+    iso.sleep(0)
+    collectgarbage()
+    print(inbox:receive())                   --> true
+    print(iso.call_method("s", "ping"))      --> pong
+        """)
+        self.assertEqual(self.daemon.log, "")
+
+    @pytest.mark.asan
+    def test_parts_that_wait_for_room_keep_their_values_and_their_order(self):
+        self.check(SERVE + """
+    local emitted = 0
+    serve{fill = function()
+      local part, emits = {}, {}
+      for i = 1, 20 do
+        emits[i] = iso.future(function()
+          part.n, part.bytes, part.text = i, iso.bytes(i % 3 == 0 and "small" or big), ("y"):rep(i)
+          iso.emit(part)
+          emitted = emitted + 1
+        end)
+      end
+      iso.future(function() part.n, part.bytes = nil, nil; collectgarbage(); inbox:send(emitted) end)
+      iso.all(emits):await()
+    end}
+    local stream, count = iso.stream("s", "fill"), 0
+    print(inbox:receive() <= 4, iso.call_method("s", "ping"))  --> true pong
+    for part in stream do
+      count = count + 1
+      assert(part.n == count and #part.bytes == (count % 3 == 0 and 5 or #big) and #part.text == count)
+    end
+    print(count)                                               --> 20
+        """)
+
+    def test_an_emit_needs_an_open_call_that_takes_parts(self):
+        self.check("""
+            iso.serve("s", {methods = {
+              plain = {handler = function() iso.emit(1) end},
+              late = {streams = true, handler = function()
+                iso.timer(0, function() inbox:send(select(2, pcall(iso.emit, 1)).message) end)
+              end}}}, {keep_alive = false})
+            try(iso.call_method, "s", "plain")
+            --> failed: invalid: iso.emit: the method "plain" cannot emit, since it is not declared to stream
+            iso.stream("s", "late"):result()
+            print(inbox:receive())
+            --> iso.emit: the call has been answered; its handler must wait for whatever emits to it
+        """)
+
+    def test_a_call_that_is_taken_with_receive_can_emit(self):
+        self.check("""
+            local port = iso.port()
+            iso.future(function()
+              local to, reply = port:receive()
+              iso.emit(to)
+              iso.future(function() iso.emit(to + 1); reply("done") end)
+              port:receive()
+              inbox:send(select(2, pcall(function() while true do iso.emit(0) end end)).code)
+            end)
+            local stream = iso.stream(port, nil, 1)
+            print(stream:next(), stream:next(), stream:result())  --> 1 2 done
+            for _ in iso.stream(port) do break end
+            print(inbox:receive())                                --> closed
+            port:close()
+        """)
+
+    def test_a_part_that_does_not_fit_fails_the_stream_and_an_unread_stream_keeps_nothing_alive(self):
+        self.check(SERVE + """
+    serve{wide = function()
+      local part = {}
+      for i = 1, 100000 do part[i] = {} end
+      while true do iso.emit(part) end
+    end}
+    iso.spawn(function()
+      KEPT = iso.stream("s", "wide")
+      inbox:send(select(2, pcall((iso.stream("s", "wide")))).code)
+    end, nil, {memory = "2MiB", on_exit = inbox})
+    print(inbox:receive(), inbox:receive())  --> too_large nil
+        """)
+
+    def test_neither_a_spinning_emitter_nor_its_reader_starves_other_mail(self):
+        self.start_daemon(event_time="2s")
+        self.check(SERVE + """
+    iso.spawn(function()
+      serve({spin = function() while true do iso.emit(1); for _ = 1, 2000 do end end end,
+             flood = function() while true do iso.emit(1) end end}, true)
+    end, nil, {linked = true})
+    iso.lookup("s", true)
+    for method, work in pairs{spin = 0, flood = 2000} do
+      local pings = 0
+      iso.future(function() for i = 1, 5 do iso.call_method("s", "ping"); pings = i end end)
+      for _ in iso.stream("s", method) do
+        for _ = 1, work do end
+        if pings == 5 then break end
+      end
+    end
+    print("served")  --> served
+        """)
+
+    def test_open_streams_do_not_count_against_the_limit_events(self):
+        self.start_daemon(events=2)
+        self.check(SERVE + """
+    serve{fill = function() for _ = 1, 8 do iso.emit(big) end return "done" end}
+    local streams = {}
+    for i = 1, 6 do streams[i] = iso.stream("s", "fill") end
+    print(iso.call_method("s", "ping"), streams[6]:result(), streams[1]:result())  --> pong done done
+        """)
+
+
+EMITTERS = 'local iso = require "isoport"' + SERVE + """
+    serve({
+      spin = function() while true do iso.emit(1); for _ = 1, 100000 do end end end,
+      wait = function() while true do iso.emit(big) end end,
+      sleep = function() iso.emit(1); iso.sleep(1e9) end,
+      backlog = function()
+        local port <close> = iso.port()
+        for _ = 1, 20 do port:send(big) end
+        while true do iso.emit(port:receive()) end
+      end,
+    }, true)
+    iso.register("relay", iso.port(function(pause)
+      for _ in iso.stream("source", "count", {}) do iso.send("inbox", 1); iso.sleep(pause) end
+    end))
+    local port = iso.port()
+    iso.register("loop", port)
+    iso.future(function()
+      while true do
+        local _, reply = port:receive()
+        pcall(function() while true do iso.emit(big) end end)
+        if reply then reply() end
+      end
+    end)
+"""
+
+
+class Ending(SupervisionTest):
+    """Each test opens streams of every kind, none of which would end by itself."""
+
+    def setUp(self):
+        super().setUp()
+        self.write_lua(EMITTERS, "svc.lua")
+        self.client = self.start_service(limits={"stop_timeout": "10m"}, provides=["s", "relay", "loop"],
+                                         restart="never")
+        self.streams = [self.client.start_call("s", None, method=method, stream=True)
+                        for method in ("spin", "wait", "sleep", "backlog")]
+        self.streams.append(self.client.start_call("loop", None, stream=True))
+        for id in self.streams:
+            self.client.next_part(id)
+
+    def read_in_handlers(self):
+        """Returns two calls. The handler of one waits for a part, and that of the other has many unread."""
+        self.source = source = self.connect()
+        source.request("register", name="source", port=source.open(),
+                       interface={"methods": {"count": {"streams": True}}})
+        self.client.open("inbox")
+        calls = []
+        for pause, parts in (0, 1), (50, 5000):
+            calls.append(self.client.start_call("relay", pause, timeout_ms=wire.FOREVER))
+            source.write(wire.frame(wire.PART, source.receive().call, 1) * parts)
+            self.client.receive()
+        return calls
+
+    def assert_all_closed(self, relays):
+        self.assertEqual([self.client.result(id).code for id in self.streams], ["closed"] * len(self.streams))
+        for id in relays:
+            self.assertIn("closed: iso.stream", self.client.result(id).error["message"])
+
+    def test_a_stop(self):
+        relays = self.read_in_handlers()
+        self.client.post("loop", None)
+        self.control("stop")
+        self.assert_all_closed(relays)
+        self.wait_until(lambda: not self.rows("isolates", name="svc", state="stopping"))
+
+    @pytest.mark.tsan
+    def test_a_live_reload(self):
+        relays = self.read_in_handlers()
+        self.observer.request("reload_isolate", name="svc", timeout_ms=wire.FOREVER)
+        self.assert_all_closed(relays)
+        self.assertEqual(self.client.call("s", None, method="ping"), "pong")
+
+    def test_the_daemons_stop(self):
+        self.read_in_handlers()
+        self.daemon.send_signal(signal.SIGTERM)
+        self.assertEqual([self.client.result(id).code for id in self.streams], ["closed"] * len(self.streams))
+        self.client.close()
+        self.source.close()
+        self.assertEqual(self.daemon.wait(), 0)
+
+    def test_a_cancellation_leaves_no_trace_and_inspect_shows_who_waits_for_room(self):
+        def inspect():
+            return self.observer.request("inspect", name="svc")
+
+        line = EMITTERS[:EMITTERS.index("wait = ")].count("\n") + 1
+        self.wait_until(lambda: f"svc.lua:{line}:" in str(inspect()["stacks"]))
+        self.client.close()
+        self.wait_until(lambda: len(inspect()["stacks"]) == 2, "all but the sleeper and the loop to end")
+        self.assertIsNone(inspect().get("last_error"))
+        # The method `backlog` closes a port that has messages.
+        self.assertEqual([line for line in self.daemon.log.splitlines() if "dead letters" not in line], [])
+
+
+class Stores(StoreTest):
+    def test_a_streams_result_follows_its_writes(self):
+        client = self.start_interpreter()
+        id = client.start_call("svc", 'store.set("a", 1); iso.emit(1); return "stored"', stream=True)
+        self.assertEqual((client.next_part(id), client.value(id), self.stored()), (1, "stored", {"a": 1}))
+
+    def test_progress_commits_nothing_and_a_cancelled_job_ends_quietly(self):
+        client = self.connect()
+        client.request("queue_create", name="work")
+        self.spawn_with_store("""
+            iso.register("work", iso.port(function(m)
+              store.set(m, true)
+              while m == "endless" do iso.emit("halfway") end
+            end, {errors_are_fatal = true}), "pool")
+        """)
+        id = client.request("enqueue", name="work", message="endless")
+        self.wait_until(lambda: client.request("job", id=id).get("progress") == "halfway")
+        client.request("job_cancel", id=id)
+        id = client.request("enqueue", name="work", message="short")
+        self.assertEqual(client.request("job", id=id, wait_ms=wire.FOREVER)["state"], "done")
+        self.assertEqual(self.stored(), {"short": True})
+        self.assertIsNone(client.request("inspect", name="svc").get("last_error"))
