@@ -288,6 +288,17 @@ ISOM_API int isom_reply_error_named(isom_self *self, isom_ticket call, const cha
 /* Keeps this event's call open, for a later event to answer. */
 ISOM_API int isom_defer(isom_self *self, isom_ticket call);
 
+/* Later versions may add fields. */
+typedef struct {
+    int64_t uid, gid; /* `gid` is -1 if the daemon's user namespace does not map it */
+    const int64_t *groups;
+    size_t group_count;
+} isom_credentials;
+
+/* Says who made a call that is not answered yet. One isom_free frees all of the result. ISO_E_INVALID for a
+ * post, a job, or a caller on another machine. */
+ISOM_API int isom_caller(isom_self *self, isom_ticket call, isom_credentials **out);
+
 /* ---- Emitting, and cancellation. `call` is this event's call, or a deferred one. ---- */
 
 /* Sends a part to the caller, or sets a job's progress. After ISO_E_FULL the part has not been sent: emit it

@@ -3,6 +3,7 @@
 #include "daemon/delivery/call.h"
 #include "daemon/isolate/handler_error.h"
 #include "daemon/native/ticket.h"
+#include "daemon/service/access/access.h"
 
 #include <inttypes.h>
 
@@ -95,5 +96,27 @@ int isom_defer(isom_self *self, isom_ticket call) {
     ticket->number = call;
     ticket->request = call_detach(this_event.message);
     ticket_add(self, ticket);
+    return 0;
+}
+
+int isom_caller(isom_self *self, isom_ticket call, isom_credentials **out) {
+    if (!call)
+        return refuse_argument("a post has no caller to ask about; its event has the sender's uid");
+    struct request *request;
+    const struct credentials *caller;
+    int error = reply_require_call(self, call, &request);
+    if (error || (error = access_find_caller(request, &caller, &this_event.fault)) || !out)
+        return error;
+    struct {
+        isom_credentials credentials;
+        int64_t groups[];
+    } *copy = isom_alloc(self, sizeof *copy + caller->group_count * sizeof(int64_t));
+    if (!copy)
+        return ISO_E_LIMIT;
+    for (size_t index = 0; index < caller->group_count; index++)
+        copy->groups[index] = caller->groups[index];
+    copy->credentials = (isom_credentials){caller->uid, caller->gid_is_unmapped ? -1 : (int64_t)caller->gid,
+                                           copy->groups, caller->group_count};
+    *out = &copy->credentials;
     return 0;
 }

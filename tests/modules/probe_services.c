@@ -89,6 +89,12 @@ static int do_reply_error_named(struct command *command) {
     return isom_reply_error_named(command->self, call, name, "it went wrong", value.data, value.size);
 }
 
+static int do_caller(struct command *command) {
+    isom_credentials *caller;
+    int error = isom_caller(command->self, call_ticket(command), &caller);
+    return error ? error : reply_number(command, (uint64_t)caller->uid);
+}
+
 /* ---- Emitting ---- */
 
 static int do_emit(struct command *command) {
@@ -178,11 +184,20 @@ static int do_describe(struct command *command) {
     return isom_describe(command->self, address(command), ISOM_DEFAULT, probe_report, "interface", NULL);
 }
 
-const struct operation service_operations[] = {OPERATION(serve_methods),     OPERATION(serve_wrongly),
-                                               OPERATION(fail_named),        OPERATION(fail_twice),
-                                               OPERATION(reply_error_named), OPERATION(emit),
-                                               OPERATION(is_cancelled),      OPERATION(await_room),
-                                               OPERATION(call_method),       OPERATION(stream),
-                                               OPERATION(stream_one_by_one), OPERATION(stream_first),
-                                               OPERATION(resume_stream),     OPERATION(post_method),
-                                               OPERATION(describe),          {NULL, NULL}};
+const struct operation service_operations[] = {OPERATION(serve_methods),
+                                               OPERATION(serve_wrongly),
+                                               OPERATION(fail_named),
+                                               OPERATION(fail_twice),
+                                               OPERATION(reply_error_named),
+                                               OPERATION(caller),
+                                               OPERATION(emit),
+                                               OPERATION(is_cancelled),
+                                               OPERATION(await_room),
+                                               OPERATION(call_method),
+                                               OPERATION(stream),
+                                               OPERATION(stream_one_by_one),
+                                               OPERATION(stream_first),
+                                               OPERATION(resume_stream),
+                                               OPERATION(post_method),
+                                               OPERATION(describe),
+                                               {NULL, NULL}};

@@ -33,7 +33,8 @@ class Summary(ExampleTest):
         self.cli_output("spawn", self.examples / "summary.so")
         self.assertEqual(self.observer.call("summary", {"readings": [-3, 4.0, 2], 1: 2, "sensor": "é"}),
                          {"sensor": "é", "count": 3, "mean": 1, "range": [-3, 4]})
-        for message, words in [(5, "must be a map"), ({"sensor": 1}, "is a string"), ({"sensor": "a"}, "an array"),
+        for message, words in [(5, "must be a map"), ({"sensor": 1}, "is a string"),
+                               ({"sensor": "a"}, "an array"),
                                ({"sensor": "a", "readings": [1, "2"]}, "reading 2 is not a number")]:
             with self.subTest(message), self.refused("failed", words):
                 self.observer.call("summary", message)
@@ -43,7 +44,7 @@ class Summary(ExampleTest):
     def test_the_client_refuses_a_reply_of_another_shape(self):
         self.spawn_lua("""
             local iso = require "isoport"
-            iso.register("summary", iso.port(function(m) return { sensor = m.sensor, mean = 1, range = { 1 } } end))
+            iso.register("summary", iso.port(function() return { sensor = "a", mean = 1, range = {} } end))
         """)
         result = self.run_client("hall", "1")
         self.assertEqual((result.returncode, result.stdout), (1, ""))

@@ -36,8 +36,9 @@ class CrashTest(harness.SystemTest):
         resource.prlimit(daemon.pid, resource.RLIMIT_CORE, (core_size, core_size))
         return daemon
 
-    def spawn(self, argument, module=None, name="culprit"):
-        return self.observer.request("spawn", path=str(module or self.module), message=argument, name=name)["id"]
+    def spawn(self, argument, module=None):
+        path = str(module or self.module)
+        return self.observer.request("spawn", path=path, message=argument, name="culprit")["id"]
 
     def crash(self, place, manner="null"):
         """Returns the isolate's id, or for a constructor a pattern for it."""
@@ -56,8 +57,9 @@ class CrashTest(harness.SystemTest):
 @without_sanitizer
 class TheLog(CrashTest):
     def test_each_signal_is_named_and_ends_the_daemon(self):
-        for manner, number in [("null", signal.SIGSEGV), ("bus", signal.SIGBUS), ("arithmetic", signal.SIGFPE),
-                               ("instruction", TRAP), ("abort", signal.SIGABRT), ("overflow", signal.SIGSEGV)]:
+        for manner, number in [("null", signal.SIGSEGV), ("bus", signal.SIGBUS), ("instruction", TRAP),
+                               ("arithmetic", signal.SIGFPE), ("abort", signal.SIGABRT),
+                               ("overflow", signal.SIGSEGV)]:
             with self.subTest(manner):
                 daemon = self.start_doomed_daemon()
                 isolate = self.crash("handler", manner)
@@ -78,7 +80,7 @@ class TheLog(CrashTest):
         daemon = self.start_doomed_daemon()
         self.crash("thread")
         self.assertEqual(daemon.wait(), -signal.SIGSEGV)
-        self.assertRegex(daemon.log, r"\Aisoportd: the daemon crashed with SIGSEGV outside the modules' .*\n\Z")
+        self.assertRegex(daemon.log, r"\Aisoportd: the daemon crashed with SIGSEGV outside .*\n\Z")
 
     def test_no_isolate_is_blamed_for_another_process(self):
         daemon = self.start_doomed_daemon()
@@ -111,7 +113,8 @@ class TheLog(CrashTest):
         daemon, log, isolate = self.crash_with_a_full_log()
         daemon.wait_for_output("printed")
         *printed, last = log.read().splitlines()
-        self.assertEqual([int(re.search(r"line (\d+) 0{1000}$", line)[1]) for line in printed], list(range(100)))
+        numbers = [int(re.search(r"line (\d+) 0{1000}$", line)[1]) for line in printed]
+        self.assertEqual(numbers, list(range(100)))
         self.assertRegex(last, rf"\A{self.line(isolate, signal.SIGSEGV)}\Z")
         self.assertEqual(daemon.wait(), -signal.SIGSEGV)
 

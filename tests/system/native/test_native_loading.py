@@ -154,10 +154,10 @@ class Installed(InstalledTest):
         self.assertEqual([self.cli_output("call", "tally", "null") for _ in range(2)], ["1\n", "2\n"])
 
     def test_the_manuals_service_dims(self):
-        source = re.search(r"`dimmer.c`.*?```c\n(.*?)```", self.installed("modules.md").read_text(), re.DOTALL)[1]
+        source = re.search(r"(?s)`dimmer.c`.*?```c\n(.*?)```", self.installed("modules.md").read_text())[1]
         self.cli_output("spawn", self.build(self.write_file("dimmer.c", source)))
-        self.assertEqual([self.observer.call("dimmer", params, method="set") for params in ({"level": 40}, None)],
-                         [40, 100])
+        for params, level in ({"level": 40}, 40), (None, 100):
+            self.assertEqual(self.observer.call("dimmer", params, method="set"), level)
         with self.refused("failed", "from 0 to 100") as error:
             self.observer.call("dimmer", {"level": 2**63}, method="set")
         self.assertEqual(error["name"], "BadLevel")

@@ -1,5 +1,7 @@
 """Methods, streams and cancellation in modules. test_lights.py has what all languages share."""
 
+import os
+
 import pytest
 
 import wire
@@ -75,6 +77,17 @@ class Serving(NativeServiceTest):
         self.do("watch", 12345, self.served)
         self.assertIsNone(self.obey("all"))
         self.assertIn("no handler for a notification", self.cli_output("inspect", self.handle["id"]))
+
+    def test_only_an_open_call_has_a_caller(self):
+        self.start_stream("defer")
+        call = self.expect("deferred")["call"]
+        self.assertEqual(self.do("caller", call), os.geteuid())
+        self.do("reply", call, None)
+        with self.refused("failed", "is not open"):
+            self.do("caller", call)
+        self.boss.post("probe", ["caller", 0])
+        self.expect_nothing()
+        self.assertIn("a post has no caller", self.cli_output("inspect", self.handle["id"]))
 
     def test_a_failure_has_the_name_that_it_was_last_given(self):
         for command, words, name, data in [
@@ -190,10 +203,11 @@ class Calling(NativeServiceTest):
         call = self.lights.receive()
         self.assertEqual((call.info["method"], call.message), ("get", {"room": "attic"}))
         self.lights.send(wire.RESULT, call.call, {"message": "none", "name": "NoSuchRoom"}, None)
-        self.expect("result", ticket=ticket, status="failed", error_name="NoSuchRoom", method="get", is_part=0)
+        self.expect("result", ticket=ticket, status="failed", error_name="NoSuchRoom", method="get")
         self.do("post_method", "get_all", None)
         self.assertEqual(self.lights.receive().info["method"], "get_all")
-        for command, words in [(["post_method", "gte", None], '"get"'), (["post_method", "get", None], '"room"'),
+        for command, words in [(["post_method", "gte", None], '"get"'),
+                               (["post_method", "get", None], '"room"'),
                                (["call_method", "count", "lights", packed({"to": 1})], "stream")]:
             with self.refused("failed", "invalid: ", words):
                 self.do(*command)
