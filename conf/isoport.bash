@@ -26,11 +26,26 @@ _isoport_names() {
     _isoport_offer < <("${words[0]}" "${@:2}" names 2>/dev/null | sed -nE "s/^([^ ]+) +($1) .*/\1/p")
 }
 
+# _isoport_methods TO [OPTION...]: offers the methods of a service, which may be slow to start or frozen.
+_isoport_methods() {
+    local name
+    case $1 in
+    \'*\' | \"*\") name=${1:1:-1} ;;
+    *)
+        # shellcheck disable=SC2162 # without -r it removes the backslashes, and expands nothing
+        read name <<<"$1"
+        ;;
+    esac
+    _isoport_offer < <(timeout 2 "${words[0]}" "${@:2}" describe -- "$name" 2>/dev/null |
+        sed -nE '/^Methods:$/,$ s/^  ([^ (]+)\(.*/\1/p')
+}
+
 # _isoport_complete KIND [OPTION...]: a word of the kind that the help names. The options find the daemon.
 _isoport_complete() {
     case $1 in
     FILE | PATH) _filedir ;;
     TO | NAME) _isoport_names 'single|pool|topic|queue|remote' "${@:2}" ;;
+    METHOD) _isoport_methods "$first" "${@:2}" ;;
     TOPIC) _isoport_names topic "${@:2}" ;;
     PATTERN) _isoport_names 'topic|pattern' "${@:2}" ;;
     QUEUE) _isoport_offer < <("${words[0]}" "${@:2}" queues 2>/dev/null | sed '1d; s/ .*//') ;;
@@ -46,7 +61,7 @@ _isoport_complete() {
 _isoport() {
     local cur prev words cword
     _init_completion -n := || return
-    local help command='' index kind kinds argument=0 socket=()
+    local help command='' first='' index kind kinds argument=0 socket=()
     help=$("${words[0]}" --help 2>/dev/null)
     for ((index = 1; index < cword; index++)); do
         if [[ ${words[index]} == -- && $command == serve ]]; then
@@ -58,7 +73,7 @@ _isoport() {
         elif [[ ${words[index]} == --* ]]; then
             [[ ${words[index]} != --socket=* ]] || socket=("${words[index]}")
         elif [[ $command ]]; then
-            ((++argument))
+            ((argument++)) || first=${words[index]}
         elif [[ ${words[index]} != help ]]; then
             command=${words[index]}
             help=$("${words[0]}" help "$command" 2>/dev/null)

@@ -18,12 +18,17 @@ isoport_SOURCES = \
 	client/cli/isolates/control.c \
 	client/cli/isolates/reload.c \
 	client/cli/isolates/script.c client/cli/isolates/script.h \
+	client/cli/messaging/call.c \
+	client/cli/messaging/command_io.c client/cli/messaging/command_io.h \
+	client/cli/messaging/describe.c \
 	client/cli/messaging/job.c client/cli/messaging/job.h \
+	client/cli/messaging/job_stream.c client/cli/messaging/job_stream.h \
 	client/cli/messaging/listen.c \
 	client/cli/messaging/named_port.c client/cli/messaging/named_port.h \
 	client/cli/messaging/printer.c client/cli/messaging/printer.h \
 	client/cli/messaging/receive.c \
 	client/cli/messaging/send.c \
+	client/cli/messaging/send_target.c client/cli/messaging/send_target.h \
 	client/cli/messaging/serve.c \
 	client/cli/messaging/subprocess.c client/cli/messaging/subprocess.h \
 	client/cli/messaging/topics.c \

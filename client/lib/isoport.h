@@ -499,6 +499,8 @@ ISO_EXPORT const char *iso_message_error(const iso_message *message);
 ISO_EXPORT bool iso_message_delivered(const iso_message *message);
 /* The name that the callee gave its failure, or NULL. */
 ISO_EXPORT const char *iso_message_error_name(const iso_message *message);
+/* For a successful result: whether the callee answered with a stream, even one without parts. */
+ISO_EXPORT bool iso_message_ends_stream(const iso_message *message);
 /* For the result of iso_enqueue_start: the job's id, or 0 after a failure. */
 ISO_EXPORT iso_job iso_message_enqueued(const iso_message *message);
 

@@ -165,6 +165,8 @@ static void write_failed_request(struct buffer *out, struct request *request) {
 
 static __attribute__((noinline)) void write_result(struct connection *connection, struct request *request) {
     struct buffer *out = &connection->output.bytes;
+    if (request->kind == REQUEST_CALL && !request->error && call_is_stream(request))
+        frame_end(out, frame_begin(out, FRAME_BEGIN, request->tag), 0); /* since it may have had no part */
     if (request->kind == REQUEST_INTERNAL) {
         flow_on_heartbeat(&connection->flow, &connection->client.actor, out);
     } else if (request->error) {

@@ -63,6 +63,7 @@ static const struct option_spec {
     [OPTION_RETAIN] = {"--retain", NULL, NULL},
     [OPTION_RETRY] = {"--retry", NULL, NULL},
     [OPTION_SORT] = {"--sort", "KEY", NULL},
+    [OPTION_STREAM] = {"--stream", NULL, NULL},
     [OPTION_TEXT] = {"--text", NULL, NULL},
     [OPTION_TIMELINE] = {"--timeline", "FILE", NULL},
     [OPTION_TIMEOUT] = {"--timeout", "TIME", parse_timeout},

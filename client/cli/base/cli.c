@@ -2,6 +2,7 @@
 
 #include "client/cli/base/signals.h"
 #include "proto/json.h"
+#include "proto/writer.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -21,7 +22,7 @@ int cli_check(struct cli *cli, int result) {
     if (result >= 0)
         return 0;
     cli_set_error(cli, result, "%s", iso_last_error(cli->client));
-    return result == ISO_E_DISCONNECTED ? STATUS_NO_DAEMON : STATUS_FAILED;
+    return exit_status_of(result);
 }
 
 void cli_suggest_listing(struct cli *cli, const char *listing) {
@@ -37,10 +38,54 @@ static void print_stderr_line(const char *code, const struct buffer *line) {
             text.failed || line->failed ? "out of memory" : (char *)text.data);
 }
 
+/* Writes the error as a msgpack map, with the protocol's keys apart from `data`. */
+static void write_error(struct buffer *out, struct cli *cli) {
+    const iso_message *result = cli->failed_result;
+    const char *name = result ? iso_message_error_name(result) : NULL;
+    bool is_undelivered = result && !iso_message_delivered(result);
+    write_map(out, 2 + (name != NULL) + is_undelivered);
+    put_text(out, "code", iso_strerror(cli->error_code));
+    if (name)
+        put_text(out, "name", name);
+    utf8_repair((char *)cli->error.data, cli->error.size);
+    write_text(out, "message");
+    write_str(out, cli->error.data, cli->error.size);
+    if (is_undelivered) {
+        write_text(out, "delivered");
+        write_bool(out, false);
+    }
+}
+
+/* The callee's data is converted apart from the map, since it may nest as deeply as a message can. */
+static void print_json_error(struct cli *cli) {
+    scoped_buffer map = {0};
+    scoped_buffer json = {0};
+    struct fault fault;
+    write_error(&map, cli);
+    bool is_whole = !map.failed && json_from_message(&json, map.data, map.size, &fault) == 0;
+    size_t size;
+    const void *data = cli->failed_result ? iso_message_data(cli->failed_result, &size) : NULL;
+    if (is_whole && data) {
+        json.size--; /* the closing brace */
+        buffer_append_text(&json, ",\"data\":");
+        is_whole = json_from_message(&json, data, size, &fault) == 0;
+        buffer_append_text(&json, "}");
+    }
+    buffer_append(&json, "", 1);
+    fprintf(stderr, "%s\n",
+            is_whole && !json.failed ? (char *)json.data
+                                     : "{\"code\":\"limit\",\"message\":\"out of memory\"}");
+}
+
 void cli_print_error(struct cli *cli) {
     if (!cli->error_code)
         return;
-    print_stderr_line(iso_strerror(cli->error_code), &cli->error);
+    if (cli->command && cli->command->has_json_errors && cli->options[OPTION_JSON].text)
+        print_json_error(cli);
+    else
+        print_stderr_line(iso_strerror(cli->error_code), &cli->error);
+    iso_message_free(cli->failed_result);
+    cli->failed_result = NULL;
     cli->error_code = 0;
     buffer_deinit(&cli->error);
 }

@@ -33,6 +33,7 @@ struct cli {
     uint64_t written;     /* how many bytes have been written there */
     int error_code;       /* of the first error; if it is 0, the program exits with no message */
     struct buffer error;
+    iso_message *failed_result; /* the result that the error came from, for an error in JSON; or NULL */
 };
 
 /* Errors */
@@ -44,6 +45,10 @@ void cli_set_error(struct cli *cli, int code, const char *format, ...) __attribu
 #define cli_fail(cli, code, ...) (cli_set_error(cli, code, __VA_ARGS__), STATUS_FAILED)
 #define cli_fail_usage(cli, ...) (cli_set_error(cli, ISO_E_INVALID, __VA_ARGS__), STATUS_USAGE)
 #define cli_fail_no_memory(cli) cli_fail(cli, ISO_E_LIMIT, "out of memory")
+
+static inline int exit_status_of(int code) {
+    return code == ISO_E_DISCONNECTED ? STATUS_NO_DAEMON : STATUS_FAILED;
+}
 
 /* Converts the result of a libisoport function to an exit status, and records the library's error. */
 int cli_check(struct cli *cli, int result);

@@ -2,6 +2,8 @@
  * list it in main.c. A new option needs a constant here and a row in `option_specs` in arguments.c. */
 #pragma once
 
+#include <stdbool.h>
+
 enum option {
     OPTION_NONE,
     OPTION_SOCKET, /* every command takes these three */
@@ -37,6 +39,7 @@ enum option {
     OPTION_RETAIN,
     OPTION_RETRY,
     OPTION_SORT,
+    OPTION_STREAM,
     OPTION_TEXT,
     OPTION_TIMELINE,
     OPTION_TIMEOUT,
@@ -59,6 +62,7 @@ struct subcommand {
     const char *summary, *details;
     const void *context;           /* for a `run` that several commands share */
     const char *listing;           /* the command to suggest if the argument is not found; or NULL */
+    bool has_json_errors;          /* --json makes its error a JSON object */
     struct option_help options[9]; /* up to the first OPTION_NONE */
     int (*run)(struct cli *cli);   /* returns the exit status */
 };

@@ -207,7 +207,7 @@ const struct subcommand queues_command = {
 static const struct listing_spec jobs_spec = {
     .columns = {"id", "state", "attempts", "age_ms", "due_ms", "bytes", "key"},
     .sort = "id",
-    .optional_columns = {"name", "error"},
+    .optional_columns = {"name", "error", "progress"},
     .arrives_sorted = true,
 };
 
@@ -221,6 +221,7 @@ const struct subcommand jobs_command = {
     .summary = "List the jobs of a queue",
     .details = "state is waiting, running, done, failed or cancelled. due_ms is what is left of a delay or\n"
                "a backoff. error, if any has one, is why its last attempt failed. name, if any has one, is\n"
-               "the name that a captured job was published to. Further keys: uid, node.",
+               "the name that a captured job was published to. progress, if any has one, is the last part\n"
+               "that a running job's worker has emitted. Further keys: uid, node.",
     .context = &jobs_spec,
 };

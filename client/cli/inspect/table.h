@@ -4,7 +4,7 @@
 
 #include "client/cli/base/cli.h"
 
-enum { TABLE_MAX_COLUMNS = 24, TABLE_OPTIONAL_COLUMNS = 2 };
+enum { TABLE_MAX_COLUMNS = 24, TABLE_OPTIONAL_COLUMNS = 3 };
 
 struct listing_table {
     /* The caller sets these. */

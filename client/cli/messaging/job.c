@@ -1,10 +1,9 @@
 #include "client/cli/messaging/job.h"
 
-#include "client/cli/base/input.h"
+#include "client/cli/messaging/command_io.h"
 #include "client/cli/messaging/named_port.h"
 #include "proto/writer.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -78,18 +77,24 @@ static void release_message(struct serve_job *job) {
     job->message = NULL;
 }
 
-int job_start(struct cli *cli, struct serve_job *job, iso_message *message) {
-    job->message = message;
-    size_t size;
-    const void *data = iso_message_data(message, &size);
+static bool is_stream(const struct cli *cli, const iso_message *message) {
+    return cli->options[OPTION_STREAM].text && iso_message_takes_parts(message);
+}
+
+void job_announce(struct cli *cli, const iso_message *message) {
+    if (is_stream(cli, message)) /* if the connection is lost, the call counts as cancelled */
+        iso_begin_stream(cli->client, message);
+}
+
+static int start_command(struct cli *cli, struct serve_job *job) {
+    iso_message *message = job->message;
     scoped_buffer line = {0};
     struct fault fault;
-    bool has_line = json_from_message(&line, data, size, &fault) == 0;
-    buffer_append(&line, "\n", 1);
+    bool has_line = command_input(cli, message, &line);
     export_envelope(message);
     size_t limit = OUTPUT_PER_MESSAGE_BYTE * iso_connection(cli->client)->message_size;
-    int error =
-        has_line && !line.failed ? subprocess_start(&job->process, cli->arguments + 1, &line, limit) : ENOMEM;
+    int error = has_line ? subprocess_start(&job->process, cli->arguments + 1, &line, limit) : ENOMEM;
+    job->process.limit_is_per_line = cli->options[OPTION_STREAM].text;
     if (!error)
         return 0;
     fault_format(&fault, ISO_E_FAILED, "cannot start %s: %s", program_of(cli),
@@ -102,10 +107,20 @@ int job_start(struct cli *cli, struct serve_job *job, iso_message *message) {
     return status;
 }
 
-static size_t size_without_trailing_space(const uint8_t *text, size_t size) {
-    while (size && isspace(text[size - 1]))
-        size--;
-    return size;
+int job_start(struct cli *cli, struct serve_job *job, iso_message *message) {
+    *job = (struct serve_job){.message = message};
+    iso_message_set_context(message, job);
+    int status = 0;
+    if (iso_is_cancelled(cli->client, message))
+        iso_message_fail(message, "the call was cancelled");
+    else if (cli->options[OPTION_STREAM].text && iso_message_is_call(message) && !is_stream(cli, message))
+        status = report_failure(cli, message, "this name answers with a stream, so call it as one");
+    else if (is_stream(cli, message) && iso_watch_call(cli->client, message))
+        iso_message_fail(message, iso_last_error(cli->client));
+    else
+        return start_command(cli, job);
+    release_message(job);
+    return status;
 }
 
 /* Returns the process's standard error as a C string, which starts with "..." if it was truncated. */
@@ -119,13 +134,14 @@ static const char *errors_as_text(struct subprocess *process) {
     return errors->failed ? "" : (const char *)errors->data;
 }
 
-static int report_process_failure(struct cli *cli, struct serve_job *job, int wait_status) {
+static int report_process_failure(struct cli *cli, struct serve_job *job) {
     struct subprocess *process = &job->process;
+    int wait_status = job->wait_status;
     char how[160];
     if (process->exceeded_output_limit)
         snprintf(how, sizeof how,
-                 "was killed for printing more than %zu bytes, twice the daemon's message_size",
-                 process->output_limit);
+                 "was killed for printing %smore than %zu bytes, twice the daemon's message_size",
+                 process->limit_is_per_line ? "a line of " : "", process->output_limit);
     else if (process->output.failed)
         snprintf(how, sizeof how, "printed more than there is memory for");
     else if (WIFSIGNALED(wait_status))
@@ -139,25 +155,6 @@ static int report_process_failure(struct cli *cli, struct serve_job *job, int wa
     return report_failure(cli, job->message, why);
 }
 
-/* Encodes the command's output as bin if it is not UTF-8, nil if it is blank, else as JSON or a string. */
-static void encode_reply(struct buffer *reply, struct buffer *output) {
-    if (output->size && !utf8_is_valid(output->data, output->size)) {
-        write_bin(reply, output->data, output->size);
-        return;
-    }
-    input_drop_byte_order_marks(output);
-    const char *text = (const char *)output->data;
-    size_t size = output->size;
-    struct fault fault;
-    if (!size_without_trailing_space(output->data, size)) {
-        write_nil(reply);
-    } else if (json_to_message(reply, text, size, &fault) == ISO_E_INVALID) {
-        if (text[size - 1] == '\n')
-            size -= text[size - 2] == '\r' ? 2 : 1;
-        write_str(reply, text, size);
-    }
-}
-
 static int report_success(struct cli *cli, struct serve_job *job) {
     const char *errors = errors_as_text(&job->process);
     if (*errors)
@@ -165,7 +162,10 @@ static int report_success(struct cli *cli, struct serve_job *job) {
     if (!iso_message_is_call(job->message))
         return 0;
     scoped_buffer reply = {0};
-    encode_reply(&reply, &job->process.output);
+    if (is_stream(cli, job->message))
+        write_nil(&reply);
+    else
+        command_output_to_reply(cli, &job->process.output, &reply);
     if (reply.failed || !reply.size)
         return report_failure(cli, job->message, "there is no memory for the reply");
     int result = iso_reply(cli->client, job->message, reply.data, reply.size);
@@ -177,14 +177,46 @@ static int report_success(struct cli *cli, struct serve_job *job) {
     return report_failure(cli, job->message, why.text);
 }
 
-int job_finish_if_ended(struct cli *cli, struct serve_job *job) {
-    struct subprocess *process = &job->process;
-    int wait_status;
-    if (!subprocess_reap(process, &wait_status))
+void job_take_notice(iso_message *notice) {
+    struct serve_job *job = iso_message_context(iso_message_call(notice));
+    job->stream.is_waiting = false;
+    if (iso_message_kind(notice) == ISO_CANCELLED)
+        job_stream_close(&job->stream, &job->process);
+    iso_message_free(notice);
+}
+
+bool job_abandon_stream(struct serve_job *job) {
+    if (!job->message || !job->stream.is_waiting)
+        return false;
+    fault_format(&job->stream.error, ISO_E_FAILED, "isoport serve stopped before the whole stream was read");
+    job_stream_close(&job->stream, &job->process);
+    return true;
+}
+
+static int report_outcome(struct cli *cli, struct serve_job *job) {
+    const struct subprocess *process = &job->process;
+    if (job->stream.error.code)
+        return report_failure(cli, job->message, job->stream.error.text);
+    if (job->stream.is_closed) { /* nobody waits for the outcome, which is usually a death by SIGPIPE */
+        iso_message_fail(job->message, "the call was cancelled");
         return 0;
-    int status = wait_status || process->exceeded_output_limit || process->output.failed
-                     ? report_process_failure(cli, job, wait_status)
-                     : report_success(cli, job);
+    }
+    return job->wait_status || process->exceeded_output_limit || process->output.failed
+               ? report_process_failure(cli, job)
+               : report_success(cli, job);
+}
+
+int job_advance(struct cli *cli, struct serve_job *job) {
+    struct subprocess *process = &job->process;
+    if (!job->message)
+        return 0;
+    if (is_stream(cli, job->message))
+        job_stream_emit(cli, &job->stream, job->message, process);
+    else if (cli->options[OPTION_STREAM].text) /* a post's lines go nowhere */
+        process->output.size = 0;
+    if (process->pid || job->stream.is_waiting)
+        return 0;
+    int status = report_outcome(cli, job);
     subprocess_deinit(process);
     release_message(job);
     return status;

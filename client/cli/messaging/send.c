@@ -1,14 +1,17 @@
-/* The commands post, publish and call. */
+/* The commands post and publish. */
 #include "client/cli/base/arguments.h"
 #include "client/cli/base/input.h"
+#include "client/cli/messaging/send_target.h"
 
 #include <inttypes.h>
 
 /* The command's context is the flags that each of its posts has. */
-static int post_message(struct cli *cli, iso_address to, const struct buffer *message, unsigned flags) {
+static int post_message(struct cli *cli, const struct send_target *target, const struct buffer *message,
+                        unsigned flags) {
     flags |= *(const unsigned *)cli->command->context | (cli->options[OPTION_RETAIN].text ? ISO_RETAIN : 0);
     int timeout = arguments_timeout(cli, OPTION_TIMEOUT, ISO_DEFAULT);
-    return iso_post_with(cli->client, to, message->data, message->size, flags, timeout, 0);
+    return iso_post_method_with(cli->client, target->to, target->method, message->data, message->size, flags,
+                                timeout, 0);
 }
 
 /* Adds to the error how many messages were accepted, so that the user knows where to resume the stream. */
@@ -19,7 +22,7 @@ static void append_accepted_count(struct cli *cli) {
                   posts->accepted == 1 ? "message was" : "messages were");
 }
 
-static int post_stream(struct cli *cli, iso_address to) {
+static int post_stream(struct cli *cli, const struct send_target *target) {
     cli->connect_flags = ISO_STOP_AT_REFUSAL;
     int status = cli_connect(cli);
     if (status)
@@ -29,7 +32,7 @@ static int post_stream(struct cli *cli, iso_address to) {
     struct stdin_reader input;
     stdin_reader_init(&input, cli);
     while (!status && !posts->refused && !(status = stdin_reader_next(&input, &message)) && message.size) {
-        int posted = post_message(cli, to, &message, ISO_MORE);
+        int posted = post_message(cli, target, &message, ISO_MORE);
         if (!posts->refused) /* an earlier message's refusal is the first error, and the flush reports it */
             status = cli_check(cli, posted);
     }
@@ -41,27 +44,29 @@ static int post_stream(struct cli *cli, iso_address to) {
 }
 
 static int run_post(struct cli *cli) {
-    iso_address to;
-    int status = arguments_address(cli, cli->arguments[0], &to);
+    struct send_target target;
+    int status = send_target_parse(cli, &target);
     if (status)
         return status;
-    if (strcmp(cli->arguments[1], "-") == 0)
-        return post_stream(cli, to);
+    if (target.message && strcmp(target.message, "-") == 0)
+        return post_stream(cli, &target);
     scoped_buffer message = {0};
-    if ((status = input_from_argument(cli, cli->arguments[1], &message)) || (status = cli_connect(cli)))
+    if ((status = send_target_read_message(cli, &target, &message)) || (status = cli_connect(cli)))
         return status;
-    return cli_check(cli, post_message(cli, to, &message, ISO_CONFIRM));
+    status = cli_check(cli, post_message(cli, &target, &message, ISO_CONFIRM));
+    return send_target_explain(cli, &target, status);
 }
 
 const struct subcommand post_command = {
     .name = "post",
-    .arguments = "TO JSON|-",
+    .arguments = "TO [METHOD] [JSON|-]",
     .min_args = 2,
-    .max_args = 2,
+    .max_args = 3,
     .listing = "names",
     .summary = "Post a message, or each one on standard input",
     .details = "TO is a name or a port id. With -, each JSON value is posted as it arrives, until one is\n"
                "broken or refused; the error then says how many were accepted, which are the first ones.\n"
+               "For a service, give a METHOD, and its params as a JSON object.\n"
                "A queue has accepted a message once it is on disk.",
     .options = {{OPTION_TEXT, "Send the argument, or each line of input, as a string"},
                 {OPTION_TIMEOUT,
@@ -83,48 +88,4 @@ const struct subcommand publish_command = {
                 {OPTION_TEXT, "Send the argument, or each line of input, as a string"}},
     .context = &(const unsigned){ISO_PUBLISH},
     .run = run_post,
-};
-
-static void append_callee_data(struct cli *cli) {
-    size_t size;
-    const void *data = iso_last_error_data(cli->client, &size);
-    scoped_buffer json = {0};
-    struct fault fault;
-    if (!data || json_from_message(&json, data, size, &fault) < 0)
-        return;
-    /* When a script raises a string, the data only repeats the text of the error. */
-    struct reader value = reader_of(data, size);
-    struct token text;
-    if (reader_next(&value, &text) && token_equals(&text, iso_last_error(cli->client)))
-        return;
-    append_format(&cli->error, " (data: %.*s)", (int)json.size, (const char *)json.data);
-}
-
-static int run_call(struct cli *cli) {
-    iso_address to;
-    scoped_buffer message = {0};
-    scoped_message reply = NULL;
-    int status = arguments_address(cli, cli->arguments[0], &to);
-    if (status || (status = input_from_argument(cli, cli->arguments[1], &message)) ||
-        (status = cli_connect(cli)))
-        return status;
-    int timeout = arguments_timeout(cli, OPTION_TIMEOUT, ISO_DEFAULT);
-    status = cli_check(cli, iso_call(cli->client, to, message.data, message.size, timeout, &reply));
-    if (!status)
-        return cli_print_message(cli, reply);
-    append_callee_data(cli);
-    return status;
-}
-
-const struct subcommand call_command = {
-    .name = "call",
-    .arguments = "TO JSON|-",
-    .min_args = 2,
-    .max_args = 2,
-    .listing = "names",
-    .summary = "Send a message and print the reply",
-    .details = "TO is a name or a port id. With -, the message is the one JSON value on standard input.",
-    .options = {{OPTION_TIMEOUT,
-                 "How long to wait, such as 250ms or forever (default: the daemon's call_timeout)"}},
-    .run = run_call,
 };

@@ -2,7 +2,7 @@
  *
  * While all jobs are busy the loop still receives, so that it notices a lost connection, but only into a
  * small backlog. Once the backlog is full, messages stay in the daemon, whose mailbox limit blocks the
- * senders. */
+ * senders. A running stream needs its notices even then, so the library goes on reading for it. */
 #include "client/cli/base/signals.h"
 #include "client/cli/messaging/job.h"
 #include "client/cli/messaging/named_port.h"
@@ -30,6 +30,7 @@ struct serve_state {
     struct named_port port;
     int status; /* of the first failure */
     bool is_stopping;
+    bool is_out_of_time; /* the jobs have been sent SIGKILL */
     int child_signals, grace_timer;
     int stop_signals; /* an eventfd that counts the stop signals */
 
@@ -66,6 +67,13 @@ static void backlog_append(struct serve_state *state, iso_message *message) {
     state->backlog[state->backlog_count++] = message;
 }
 
+static void accept_message(struct serve_state *state, iso_message *message) {
+    if (iso_message_call(message))
+        job_take_notice(message);
+    else
+        backlog_append(state, message);
+}
+
 static iso_message *backlog_remove(struct serve_state *state, size_t index) {
     iso_message **slot = &state->backlog[index], *message = *slot;
     state->backlog_count--;
@@ -90,10 +98,11 @@ static int fill_backlog(struct serve_state *state) {
             drop_waiting_calls(state);
         if (status || !message)
             return status;
-        if (!iso_message_gap(message)) {
-            backlog_append(state, message);
-            message = NULL;
-        }
+        if (iso_message_gap(message))
+            continue;
+        job_announce(state->cli, message);
+        accept_message(state, message);
+        message = NULL;
     }
     return 0;
 }
@@ -135,7 +144,7 @@ static void return_backlog(struct serve_state *state) {
     /* Receive what has arrived, only to count it. */
     for (iso_message *message;
          state->backlog_count < BACKLOG_MESSAGES && !iso_receive(cli->client, 0, &message);)
-        backlog_append(state, message);
+        accept_message(state, message);
     size_t posts = 0;
     while (state->backlog_count) {
         iso_message *message = backlog_remove(state, state->backlog_count - 1);
@@ -170,6 +179,11 @@ static void on_stop_signal(int number) {
     errno = saved;
 }
 
+static void end_grace(struct serve_state *state) {
+    state->is_out_of_time = true;
+    signal_jobs(state, SIGKILL);
+}
+
 static void stop_on_failure(struct serve_state *state, int status) {
     state->status = state->status ? state->status : status;
     if (status && !state->is_stopping)
@@ -186,7 +200,7 @@ static struct serve_job *find_job(struct serve_state *state, pid_t child) {
 }
 
 /* Reaps the children that have exited. Not every child is a job: PID 1 adopts orphans, and a shell that ends
- * in `exec` passes on its own children. WNOWAIT leaves a job's process for job_finish_if_ended to reap. */
+ * in `exec` passes on its own children. WNOWAIT leaves a job's process for subprocess_reap. */
 static void reap_children(struct serve_state *state) {
     for (;;) {
         siginfo_t child = {0};
@@ -194,9 +208,17 @@ static void reap_children(struct serve_state *state) {
             return;
         struct serve_job *job = find_job(state, child.si_pid);
         if (job)
-            stop_on_failure(state, job_finish_if_ended(state->cli, job));
+            subprocess_reap(&job->process, &job->wait_status);
         else
             waitpid(child.si_pid, NULL, 0);
+    }
+}
+
+static void advance_jobs(struct serve_state *state) {
+    for (struct serve_job *job = state->jobs; job < state->jobs + state->job_count; job++) {
+        stop_on_failure(state, job_advance(state->cli, job));
+        if (state->is_out_of_time && job_abandon_stream(job))
+            stop_on_failure(state, job_advance(state->cli, job));
     }
 }
 
@@ -204,23 +226,38 @@ static void handle_stop_request(struct serve_state *state) {
     if (eventfd_read(state->stop_signals, &(eventfd_t){0}))
         return;
     if (state->is_stopping)
-        signal_jobs(state, SIGKILL);
+        end_grace(state);
     else
         begin_stop(state);
+    advance_jobs(state); /* either may have ended a stream's wait */
+}
+
+/* Returns true if there were any. This comes just before the sleep, since any use of the client may read
+ * more of them. */
+static bool take_notices(iso_client *client) {
+    bool has_taken = false;
+    for (iso_message *notice; !iso_receive_notice(client, &notice); has_taken = true)
+        job_take_notice(notice);
+    return has_taken;
 }
 
 static int wait_for_work(struct serve_state *state, int daemon) {
     iso_client *client = state->cli->client;
     bool receives = wants_messages(state);
+    bool has_streams = state->cli->options[OPTION_STREAM].text && has_running_jobs(state);
+    if (has_streams && !receives && take_notices(client))
+        return 0;
     struct pollfd watched[WATCH_JOBS + 2 * MAX_JOBS];
     watched[WATCH_CHILDREN] = (struct pollfd){.fd = state->child_signals, .events = POLLIN};
     watched[WATCH_STOPS] = (struct pollfd){.fd = state->stop_signals, .events = POLLIN};
     watched[WATCH_GRACE] = (struct pollfd){.fd = state->grace_timer, .events = POLLIN};
-    watched[WATCH_DAEMON] = (struct pollfd){.fd = receives ? daemon : -1, .events = iso_poll_events(client)};
+    watched[WATCH_DAEMON] =
+        (struct pollfd){.fd = receives || has_streams ? daemon : -1, .events = iso_poll_events(client)};
     struct pollfd *pipes = watched + WATCH_JOBS;
     for (size_t index = 0; index < state->job_count; index++) {
         const struct subprocess *process = &state->jobs[index].process;
-        pipes[2 * index] = (struct pollfd){.fd = process->pid ? process->stdout_pipe : -1, .events = POLLIN};
+        bool reads_output = process->pid && !state->jobs[index].stream.is_waiting;
+        pipes[2 * index] = (struct pollfd){.fd = reads_output ? process->stdout_pipe : -1, .events = POLLIN};
         pipes[2 * index + 1] =
             (struct pollfd){.fd = process->pid ? process->stderr_pipe : -1, .events = POLLIN};
     }
@@ -228,12 +265,15 @@ static int wait_for_work(struct serve_state *state, int daemon) {
     if (poll(watched, WATCH_JOBS + 2 * state->job_count, receives ? timeout_ms : -1) < 0)
         return errno == EINTR ? 0 : errno;
 
-    for (size_t index = 0; index < state->job_count; index++)
-        if (pipes[2 * index].revents || pipes[2 * index + 1].revents)
-            subprocess_read(&state->jobs[index].process);
+    for (size_t index = 0; index < state->job_count; index++) {
+        if (pipes[2 * index].revents)
+            subprocess_read_output(&state->jobs[index].process);
+        if (pipes[2 * index + 1].revents)
+            subprocess_read_errors(&state->jobs[index].process);
+    }
     uint64_t expiries;
     if (watched[WATCH_GRACE].revents && read(state->grace_timer, &expiries, sizeof expiries) > 0)
-        signal_jobs(state, SIGKILL);
+        end_grace(state);
     struct signalfd_siginfo arrived;
     if (watched[WATCH_CHILDREN].revents && read(state->child_signals, &arrived, sizeof arrived) > 0)
         reap_children(state);
@@ -253,9 +293,10 @@ static int run_loop(struct serve_state *state) {
             return cli_fail(cli, ISO_E_LIMIT, "cannot watch %zu jobs: %s; give fewer --jobs",
                             state->job_count, strerror(error));
         }
-        /* The signal may have come as poll returned, and no job may start after it. */
-        handle_stop_request(state);
         stop_on_failure(state, fill_backlog(state));
+        advance_jobs(state);
+        /* The signal may have come since poll returned, and no job may start after it. */
+        handle_stop_request(state);
         stop_on_failure(state, start_jobs(state));
     }
     return state->status;
@@ -313,6 +354,8 @@ const struct subcommand serve_command = {
         "ISOPORT_JOB_ATTEMPT, its output is the job's result, and a non-zero exit fails the attempt.",
     .options = {{OPTION_JOBS, "How many commands may run at once (default: 1)"},
                 {OPTION_POOL, "Share the name, and its work, with others, or work for a queue"},
-                {OPTION_TOPIC, "Subscribe to the name, which may be a pattern"}},
+                {OPTION_TOPIC, "Subscribe to the name, which may be a pattern"},
+                {OPTION_TEXT, "Give the command a string as plain text, and take its output as a string"},
+                {OPTION_STREAM, "Send each line of output as a part of a stream, or as a job's progress"}},
     .run = run_serve,
 };

@@ -123,14 +123,27 @@ static void read_pipe(int *pipe, struct buffer *into) {
         close_descriptor(pipe);
 }
 
-void subprocess_read(struct subprocess *process) {
+void subprocess_close_output(struct subprocess *process) {
+    close_descriptor(&process->stdout_pipe);
+    buffer_deinit(&process->output);
+}
+
+static bool exceeds_limit(const struct subprocess *process) {
+    const struct buffer *output = &process->output;
+    return output->size > process->output_limit &&
+           !(process->limit_is_per_line && memchr(output->data, '\n', process->output_limit + 1));
+}
+
+void subprocess_read_output(struct subprocess *process) {
     read_pipe(&process->stdout_pipe, &process->output);
-    if (process->output.size > process->output_limit) {
+    if (exceeds_limit(process)) {
         process->exceeded_output_limit = true;
         subprocess_signal(process, SIGKILL);
-        close_descriptor(&process->stdout_pipe);
-        buffer_deinit(&process->output);
+        subprocess_close_output(process);
     }
+}
+
+void subprocess_read_errors(struct subprocess *process) {
     read_pipe(&process->stderr_pipe, &process->errors);
     if (process->errors.size > SUBPROCESS_STDERR_KEPT) {
         process->errors_truncated = true;
@@ -150,7 +163,8 @@ bool subprocess_reap(struct subprocess *process, int *status) {
     if (waitid(P_PID, (id_t)process->pid, &child, WEXITED | WNOHANG | WNOWAIT) || !child.si_pid)
         return false;
     subprocess_signal(process, SIGKILL);
-    subprocess_read(process);
+    subprocess_read_output(process);
+    subprocess_read_errors(process);
     waitpid(process->pid, status, 0);
     process->pid = 0;
     return true;

@@ -14,6 +14,7 @@ struct subprocess {
     pid_t pid;                    /* also the id of its group; 0 if it is not running */
     int stdout_pipe, stderr_pipe; /* -1 once closed */
     size_t output_limit;
+    bool limit_is_per_line; /* the caller takes each whole line out of `output` before it reads again */
     struct buffer output;
     struct buffer errors;       /* the last SUBPROCESS_STDERR_KEPT bytes */
     bool exceeded_output_limit; /* and so the process was killed */
@@ -30,8 +31,13 @@ int subprocess_start(struct subprocess *process, char **argv, const struct buffe
 /* Explains an errno that subprocess_start returned for `program`. */
 const char *subprocess_strerror(const char *program, int error);
 
-/* Reads what is in the pipes, without blocking. Kills the process if its output exceeds the limit. */
-void subprocess_read(struct subprocess *process);
+/* These read what is in a pipe, without blocking. The first kills a process whose output exceeds the limit.
+ */
+void subprocess_read_output(struct subprocess *process);
+void subprocess_read_errors(struct subprocess *process);
+
+/* Drops `output` and closes its pipe, so that the process gets SIGPIPE when it next writes there. */
+void subprocess_close_output(struct subprocess *process);
 
 void subprocess_signal(const struct subprocess *process, int number);
 

@@ -154,8 +154,9 @@ const struct subcommand job_command = {
     .min_args = 1,
     .max_args = 1,
     .summary = "Describe, cancel, retry or delete a job",
-    .details = "The description is one JSON object, with id, state, attempts, and result or error.\n"
-               "state is waiting, running, done, failed or cancelled. The exit status is 0 for any of them.",
+    .details =
+        "The description is one JSON object, with id, state, attempts, and progress, result or error.\n"
+        "state is waiting, running, done, failed or cancelled. The exit status is 0 for any of them.",
     .options = {{OPTION_AWAIT, "First wait until the job is done, has failed or is cancelled"},
                 {OPTION_CANCEL, "Cancel a job that has not ended"},
                 {OPTION_RETRY, "Run a failed job again"},

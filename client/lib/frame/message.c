@@ -173,6 +173,7 @@ bool message_parse(iso_message *message) {
     case FRAME_READ:
         return read_uint(&reader, &message->id) && read_uint(&reader, &message->bytes_read);
     case FRAME_CANCEL:
+    case FRAME_BEGIN:
         return read_uint(&reader, &message->id);
     default:
         return true;
@@ -248,7 +249,11 @@ const char *iso_message_method(const iso_message *message) {
 }
 
 bool iso_message_takes_parts(const iso_message *message) {
-    return message->is_stream || message->job;
+    return message->kind == ISO_CALL && (message->is_stream || message->job);
+}
+
+bool iso_message_ends_stream(const iso_message *message) {
+    return message->kind == ISO_RESULT && message->is_stream;
 }
 
 iso_message *iso_message_call(const iso_message *message) {

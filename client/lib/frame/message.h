@@ -33,10 +33,11 @@ struct iso_message {
     iso_kind kind; /* 0 for a frame that is only for the library */
     int16_t status;
     uint8_t frame_kind; /* set only if `kind` is 0; 0 if it is unknown */
-    bool undelivered, fatal, is_retained, is_stream;
-    bool has_failed_answer;            /* the program tried to answer this call, and could not */
-    bool is_timed;                     /* of a job: its queue has a timeout */
-    bool is_urgent;                    /* of a delivery: a pool may be waiting for its report */
+    bool undelivered, fatal, is_retained;
+    bool is_stream;         /* of a call: its caller takes parts. Of a result: the call was a stream */
+    bool has_failed_answer; /* the program tried to answer this call, and could not */
+    bool is_timed;          /* of a job: its queue has a timeout */
+    bool is_urgent;         /* of a delivery: a pool may be waiting for its report */
     _Alignas(iso_gap) uint8_t frame[]; /* for ISO_RECONNECTED, an iso_gap and its arrays */
 };
 

@@ -12,6 +12,7 @@ struct ticket_slot {
     bool live, is_call, is_stream;
 
     /* The rest is for a call that takes parts: see session/streams.h. */
+    bool has_begun;            /* a part or a Begin frame has come */
     bool has_ended;            /* its result is in the inbox */
     bool is_listed_as_drained; /* in the client's `drained_streams` */
     bool has_default_timeout;  /* so the daemon lifts the timeout if the call turns out to be a stream */

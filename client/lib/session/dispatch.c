@@ -108,6 +108,8 @@ int dispatch_next_frame(iso_client *client) {
         streams_on_part(client, message);
     else if (message->kind)
         dispatch_delivery(client, message);
+    else if (message->frame_kind == FRAME_BEGIN)
+        streams_on_begin(client, message);
     else if (message->frame_kind == FRAME_READ)
         served_calls_on_read(client, message);
     else if (message->frame_kind == FRAME_CANCEL)

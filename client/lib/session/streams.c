@@ -13,12 +13,21 @@ void streams_on_part(iso_client *client, iso_message *part) {
         iso_message_free(part);
         return;
     }
+    stream->has_begun = true;
     if (stream->has_default_timeout)
         stream->deadline = DEADLINE_NEVER;
     queue_message(client, stream, part);
 }
 
+void streams_on_begin(iso_client *client, iso_message *frame) {
+    struct ticket_slot *stream = tickets_find(&client->tickets, frame->id);
+    if (stream)
+        stream->has_begun = true;
+    iso_message_free(frame);
+}
+
 void streams_on_result(iso_client *client, struct ticket_slot *stream, iso_message *result) {
+    result->is_stream = stream->has_begun;
     stream->has_ended = true;
     stream->deadline = DEADLINE_NEVER;
     queue_message(client, stream, result);

@@ -10,6 +10,9 @@
 /* Queues a part, or frees it if its call has ended. */
 void streams_on_part(iso_client *client, iso_message *part);
 
+/* Records that a call is a stream, and frees `frame`. */
+void streams_on_begin(iso_client *client, iso_message *frame);
+
 /* Queues the result of a stream that has not ended. */
 void streams_on_result(iso_client *client, struct ticket_slot *stream, iso_message *result);
 

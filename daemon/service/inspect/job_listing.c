@@ -2,16 +2,19 @@
 
 #include "daemon/base/redact.h"
 #include "daemon/queue/failure.h"
+#include "daemon/queue/job.h"
 #include "daemon/queue/job_record.h"
 #include "daemon/queue/lifecycle.h"
 #include "daemon/service/access/access.h"
 #include "daemon/service/inspect/listing.h"
+#include "proto/json.h"
 #include "proto/utf8.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
-enum { ID, STATE, ATTEMPTS, AGE_MS, DUE_MS, BYTES, UID, NODE, KEY, ERROR, NAME };
+enum { ID, STATE, ATTEMPTS, AGE_MS, DUE_MS, BYTES, UID, NODE, KEY, ERROR, NAME, PROGRESS };
 
 static const struct key job_keys[] = {
     [ID] = {"id", KEY_NUMBER, false},
@@ -25,10 +28,11 @@ static const struct key job_keys[] = {
     [KEY] = {"key", KEY_TEXT, false},
     [ERROR] = {"error", KEY_TEXT, false},
     [NAME] = {"name", KEY_TEXT, false},
+    [PROGRESS] = {"progress", KEY_TEXT, false},
     {0},
 };
 
-enum { TEXTS_PER_ROW = 4, ERROR_LIMIT = 1000 };
+enum { TEXTS_PER_ROW = 5, ERROR_LIMIT = 1000, PROGRESS_LIMIT = 200 };
 
 /* The query of one page. It is on the stack of the thread that writes the page. */
 struct job_reader {
@@ -79,6 +83,23 @@ static const char *read_error(struct job_reader *reader, const struct job_record
     return error;
 }
 
+/* A cell holds only text, so this gives the progress as JSON, or its size if it is too long for a row. */
+static const char *read_progress(struct job_reader *reader, const struct stored_job *job) {
+    scoped_buffer pair = {0};
+    scoped_buffer json = {0};
+    job_put_progress(job->queue, job->id, &pair);
+    struct reader value = reader_of(pair.data, pair.size);
+    if (!pair.size || pair.failed || !reader_skip(&value)) /* skips the key */
+        return NULL;
+    struct fault fault;
+    if (reader_left(&value) <= PROGRESS_LIMIT &&
+        !json_from_message(&json, value.at, reader_left(&value), &fault))
+        return copy_text(reader, (struct column_bytes){json.data, json.size}, json.size);
+    char size[32];
+    snprintf(size, sizeof size, "(%zu bytes)", reader_left(&value));
+    return copy_text(reader, (struct column_bytes){size, strlen(size)}, sizeof size);
+}
+
 static bool next_job(const struct job_page *page, uint64_t after, struct job_record *job) {
     struct job_reader *reader = page->reader;
     if (!reader->database || after >= LAST_JOB_ID)
@@ -94,8 +115,8 @@ static bool next_job(const struct job_page *page, uint64_t after, struct job_rec
     return true;
 }
 
-/* A key is its sender's own data, and an error may quote a port id. Filters and sort orders read only these
- * cells, so they reveal no more than the row. */
+/* A key and a progress are their sender's own data, and an error may quote a port id. Filters and sort orders
+ * read only these cells, so they reveal no more than the row. */
 static enum listing_result step_jobs(struct listing_iterator *iterator, struct listing_row *row) {
     const struct job_page *page = iterator->context;
     const struct cell nil = {0};
@@ -120,6 +141,7 @@ static enum listing_result step_jobs(struct listing_iterator *iterator, struct l
     row->cells[ERROR] = cell_text(read_error(page->reader, &job, shows_secrets));
     row->cells[NAME] = cell_text(copy_text(page->reader, job.name, NAME_LIMIT));
     row->cells[KEY] = cell_text(shows_secrets ? read_key(page->reader, &job.stored) : NULL);
+    row->cells[PROGRESS] = cell_text(shows_secrets ? read_progress(page->reader, &job.stored) : NULL);
     return LISTING_ROW;
 }
 

@@ -5,7 +5,7 @@ import re
 from cli_case import CommandTest
 from harness import ISOPORT
 
-COMMANDS = "post call listen serve lookup watch publish subscribe retained " \
+COMMANDS = "post call describe listen serve lookup watch publish subscribe retained " \
            "queue queues enqueue jobs job store stores backup " \
            "run spawn pause resume ping stop kill start reload " \
            "ports names isolates programs clients status inspect " \
@@ -34,7 +34,7 @@ class WithoutDaemon(CommandTest):
         for arguments, words in [
             ([], "no command"),
             (["send", "a", "1"], "unknown command send"),
-            (["post", "a"], "usage: isoport post TO JSON"),
+            (["post", "a"], "usage: isoport post TO [METHOD] [JSON|-]"),
             (["post", "a", '{"a":', "1}"], "too many: 1}"),
             (["ports", "--jsn"], "unknown option --jsn"),
             (["ports", "--count", "1"], "ports has no option --count"),

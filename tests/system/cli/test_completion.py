@@ -41,7 +41,7 @@ class Completion(ProtocolTest):
 
     def test_a_command_is_offered_its_own_options(self):
         self.assertCountEqual(self.offers(ISOPORT, "call", "-"),
-                              ["--timeout", "--socket", "--help", "--version"])
+                              ["--timeout", "--json", "--socket", "--help", "--version"])
         self.assertCountEqual(self.offers(ISOPORT, "listen", "x", "--"), options_of(ISOPORT, "listen"))
 
     def test_the_daemon_is_offered_its_options_and_limits(self):
@@ -88,6 +88,18 @@ class Completion(ProtocolTest):
             self.assertEqual(self.offers(ISOPORT, *words, ""), ["news", r"site.\*"])
         self.assertEqual(self.offers(ISOPORT, "publish", ""), ["news"])
         self.assertEqual(self.offers(ISOPORT, "post", ""), ["news", "plain"])
+
+    def test_methods_are_offered_after_a_service(self):
+        client = self.connect()
+        interface = {"description": "  not_one()", "methods": {"get": {"description": "x()"}, "get.all": {}, "set": {}}}
+        for name in ("lights", "$(>made)"):
+            client.request("register", name=name, port=client.open(), interface=interface)
+        self.assertEqual(self.offers(ISOPORT, "call", "lights", ""), ["get", "get.all", "set"])
+        for name in ("$(>made)", r"\$\(\>made\)", "'$(>made)'"):
+            self.assertEqual(self.offers(ISOPORT, "post", "--timeout", "1s", name, "s"), ["set"])
+        self.assertFalse(os.path.exists(self.folder / "made"))
+        self.assertEqual(self.offers(ISOPORT, "call", "lights", "set", ""), [])
+        self.assertEqual(self.offers(ISOPORT, "describe", "l"), ["lights"])
 
     def test_a_name_stays_text(self):
         self.holder("$(>made);`>made`")

@@ -81,7 +81,7 @@ class Jobs(QueueCase):
         self.assertEqual([row["due_ms"] and HOUR // 2 < row["due_ms"] <= HOUR + 1 for row in rows],
                          [True] + [None] * 5)
         self.assertEqual(list(rows[0]),
-                         "id state attempts age_ms due_ms bytes uid node key error name".split())
+                         "id state attempts age_ms due_ms bytes uid node key error name progress".split())
         listed = json.loads(self.cli_output("jobs", "work", "--json", "--filter", "state=waiting", "--sort",
                                             "-id"))
         self.assertEqual([row["id"] for row in listed], [7, 1])
