@@ -34,7 +34,8 @@ struct actor_title {
     char text[160];
 };
 
-/* What an actor may do with a topic: subscribe to it and read its retained value, or clear that value. */
+/* What an actor may do with a topic: subscribe to it and read its retained value, or clear that value. The
+ * second is the right to send anything to the name. */
 enum topic_right { TOPIC_READ, TOPIC_WRITE };
 
 /* What differs between the kinds of actor. The lower layers know an actor only through this table. */

@@ -42,6 +42,7 @@ int broker_init(struct broker *broker, const struct limits *limits, unsigned max
     name_table_init(&broker->names);
     daemon_account_init(&broker->accounts, &broker->limits, &broker->timers, evict);
     dead_letter_log_init(&broker->dead_letter_log, &broker->timers);
+    method_counts_init(&broker->method_counts);
     counters_clear();
     return 0;
 }
@@ -71,6 +72,7 @@ bool broker_deinit(struct broker *broker, uint64_t deadline) {
         timer_queue_run_due(&broker->timers);
     }
     dead_letter_log_deinit(&broker->dead_letter_log);
+    method_counts_deinit(&broker->method_counts);
     stop_log_end(broker);
     check_post_counts(broker);
     uint64_t leaked = relaxed_load(&broker->account.total);

@@ -4,6 +4,7 @@
 #include "daemon/account/counters.h"
 #include "daemon/account/holder.h"
 #include "daemon/actor/dead_letter_log.h"
+#include "daemon/actor/method_counts.h"
 #include "daemon/actor/name.h"
 #include "daemon/actor/observer.h"
 #include "daemon/actor/port.h"
@@ -71,6 +72,7 @@ struct broker {
     struct log_limiter refusal_log, error_log, print_log, uncaught_log, bug_log, crowding_log, eviction_log;
     struct dead_letter_log dead_letter_log;
     struct stop_state stop;
+    struct method_counts_table method_counts;
 };
 
 int broker_init(struct broker *broker, const struct limits *limits, unsigned max_workers,

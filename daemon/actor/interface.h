@@ -36,6 +36,7 @@ struct interface_method {
     uint32_t param_count;
     uint64_t required; /* a bit for each param that is not optional */
     bool streams;
+    _Atomic(struct method_counts *) last_counts; /* a cache (method_counts.h), and all that ever changes */
 };
 
 struct interface {

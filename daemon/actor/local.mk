@@ -10,6 +10,7 @@ isoportd_SOURCES += \
 	daemon/actor/mailbox.c daemon/actor/mailbox.h \
 	daemon/actor/membership.h \
 	daemon/actor/message.c daemon/actor/message.h \
+	daemon/actor/method_counts.c daemon/actor/method_counts.h \
 	daemon/actor/name.c daemon/actor/name.h \
 	daemon/actor/observer.h \
 	daemon/actor/port.c daemon/actor/port.h \

@@ -15,6 +15,7 @@ struct refused {
     struct value value;
     struct trace_mark mark;
     bool is_call;
+    struct identifier method; /* any bytes */
 };
 
 enum job_step {
@@ -48,11 +49,16 @@ struct observer {
     void (*on_abandon)(struct actor *receiver, const struct message *message);
     void (*on_reply)(struct actor *callee, const struct request *call, const char *text, size_t text_size,
                      const struct value *value);
+    void (*on_emit)(const struct request *call, struct value part);
 
     /* With the lock of the actor whose mail it is. */
     void (*on_accept)(struct actor *sender, const struct message *message); /* `sender` may be NULL */
     void (*on_forward)(struct message *message);
     void (*on_take)(struct actor *receiver, const struct message *message);
+
+    /* With the lock of the call's owner. `callee` is NULL unless it has the call. `text` is NULL if the
+     * caller has dropped the call or has gone. */
+    void (*on_cancel)(const struct request *call, struct actor *callee, int code, const char *text);
 
     /* With the registry held. */
     void (*on_port_open)(struct port *port);

@@ -23,8 +23,15 @@ void port_set_interface(struct port *port, struct interface *interface) {
     interface_release(former);
 }
 
+#define NOT_OPEN " is closed, or never existed"
+
 int port_not_open(uint64_t id, struct fault *fault) {
-    return fault_set(fault, ISO_E_CLOSED, "port %" PRIu64 " is closed, or never existed", id);
+    return fault_set(fault, ISO_E_CLOSED, "port %" PRIu64 NOT_OPEN, id);
+}
+
+void port_replace_id_in_error(struct fault *fault, const char *name, size_t size) {
+    if (fault->code == ISO_E_CLOSED && strstr(fault->text, NOT_OPEN))
+        fault_format(fault, ISO_E_CLOSED, "the port that had the name \"%.*s\" is closed", (int)size, name);
 }
 
 void port_set_mode(struct port *port, enum port_mode mode) {

@@ -67,6 +67,10 @@ static inline bool port_is_ordinary(const struct port *port) {
 /* Sets the error for an id that no open port has, and returns ISO_E_CLOSED. */
 int port_not_open(uint64_t id, struct fault *fault);
 
+/* For a send by name, whose sender may have no right to know the id: if the error is from port_not_open, this
+ * puts the name in its place. */
+__attribute__((cold)) void port_replace_id_in_error(struct fault *fault, const char *name, size_t size);
+
 /* For the owner's runner. Messages that were on hold are taken next, in order. */
 void port_set_mode(struct port *port, enum port_mode mode);
 

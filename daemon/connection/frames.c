@@ -114,7 +114,7 @@ static inline __attribute__((always_inline)) void handle_send(struct connection 
     if (error)
         record_refusal(sender, &(struct refused){0}, &fault);
     else
-        error = access_check_send(&connection->client, &send.to, &fault);
+        error = access_check_send(&connection->client, &send, &fault);
     if (!error)
         error = is_call ? send_call(sender, &send, &call, &blocked, &fault)
                         : post_or_publish(sender, &send, mode, &blocked, &fault);

@@ -257,6 +257,8 @@ void blocked_send_explain(const struct blocked_send *blocked, struct fault *faul
                      : blocked->saw_no_progress ? NO_PROGRESS
                                                 : ", and no room came within call_timeout",
                      fault);
+    if (blocked->name_size)
+        port_replace_id_in_error(fault, blocked->name, blocked->name_size);
     fault->code = (int)blocked->error;
 }
 
@@ -269,7 +271,8 @@ static void drop_refused_message(struct blocked_send *blocked) {
     else
         record_refusal(blocked->sender,
                        &(struct refused){message->to, blocked->name, blocked->name_size, blocked->receiver,
-                                         message_value(message), message->mail.mark, blocked->is_call},
+                                         message_value(message), message->mail.mark, blocked->is_call,
+                                         message_method(message)},
                        &fault);
     value_notify_attachments(message_value(message), ATTACHMENT_REFUSED);
     if (message->call) {

@@ -21,13 +21,30 @@ struct loss loss_for_failed_handler(struct loss_cause *cause, const char *error,
     return (struct loss){.code = ISO_E_FAILED, .cause = cause->text, .was_delivered = true};
 }
 
+/* A sender that may only call some methods of a name must not learn the id of its port. */
+static bool hides_port(struct broker *broker, const struct message *message) {
+    struct port *port =
+        message->trailer_size && message->name_size ? port_map_find(&broker->ports, message->bounce) : NULL;
+    if (!port)
+        return false;
+    lock_scope(&port->owner->lock);
+    return !actor_has_right(port->owner, TOPIC_WRITE, message_name(message), message->name_size);
+}
+
 /* Tells the sender. A bounce that holds the value must fit in the mailbox, and one without it
  * may overflow. */
 static int bounce(struct broker *broker, const struct message *message, struct loss loss, bool with_value) {
     scoped_buffer note = {0};
-    write_map(&note, 2U + !loss.was_delivered + with_value);
+    write_map(&note, 2U + (message->trailer_size != 0) + !loss.was_delivered + with_value);
     write_text(&note, "to");
-    write_port(&note, message->to);
+    if (hides_port(broker, message))
+        write_str(&note, message_name(message), message->name_size);
+    else
+        write_port(&note, message->to);
+    if (message->trailer_size) {
+        write_text(&note, "method");
+        write_str(&note, message_method(message).text, message_method(message).size);
+    }
     write_text(&note, "reason");
     write_text(&note, error_name(loss.code));
     if (!loss.was_delivered) {

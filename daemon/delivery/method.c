@@ -19,7 +19,7 @@ static struct identifier service_of(const struct message *message) {
 }
 
 static int check(const struct interface *interface, struct message *message, enum send_kind kind,
-                 bool *streams, struct fault *fault) {
+                 struct passed_check *passed, struct fault *fault) {
     struct identifier name = message_method(message);
     if (!interface && !name.size)
         return 0;
@@ -35,19 +35,27 @@ static int check(const struct interface *interface, struct message *message, enu
         return fault_set(fault, ISO_E_INVALID, "the method \"%.*s\" streams its reply, so %s",
                          IDENTIFIER_TEXT(name),
                          kind == SEND_POST ? "it takes no posts; call it" : "call it as a stream");
-    *streams = method->streams;
+    passed->streams = method->streams;
+    if (!message_passed_interface(message)) {
+        struct identifier address = {message_name(message), message->name_size};
+        passed->counts =
+            method_counts_for(message->port->owner->broker, address, (struct interface_method *)method);
+        if (kind == SEND_POST)
+            relaxed_add(&passed->counts->posts, 1);
+    }
     message_set_passed_interface(message, interface->fingerprint);
     return 0;
 }
 
-int method_check_sent(struct message *message, enum send_kind kind, bool *streams, struct fault *fault) {
+int method_check_sent(struct message *message, enum send_kind kind, struct passed_check *passed,
+                      struct fault *fault) {
     struct interface *interface;
     if (!port_find_interface(message->port, &interface) ||
         identifiers_equal(message_method(message), describe_method)) {
         interface_release(interface);
         return 0;
     }
-    int error = check(interface, message, kind, streams, fault);
+    int error = check(interface, message, kind, passed, fault);
     interface_release(interface);
     return error;
 }
@@ -59,13 +67,15 @@ int method_check_taken(struct actor *receiver, struct message *message, struct f
     if (has_passed || !message->sender.id || identity_is_remote(receiver->identity))
         return 0;
     struct request *call = message->call;
-    bool streams = false;
+    struct passed_check passed = {0};
     int error = check(interface, message,
                       !call          ? SEND_POST
                       : call->stream ? SEND_CALL_FOR_PARTS
                                      : SEND_CALL,
-                      &streams, fault);
-    if (streams)
+                      &passed, fault);
+    if (call && passed.counts)
+        atomic_store_explicit(&call->counts, passed.counts, memory_order_release);
+    if (passed.streams)
         request_begin_stream(call);
     return error;
 }

@@ -19,9 +19,15 @@ static inline bool message_needs_check(const struct message *message) {
 /* How a message is sent. */
 enum send_kind { SEND_POST, SEND_CALL, SEND_CALL_FOR_PARTS };
 
-/* For the sender's runner, before the message is offered. Sets `*streams` if its method is known to stream.
- */
-int method_check_sent(struct message *message, enum send_kind kind, bool *streams, struct fault *fault);
+/* What a call needs to know of its check. This is zeroed if the interface is not known. */
+struct passed_check {
+    bool streams;
+    struct method_counts *counts; /* NULL if the message has been counted before */
+};
+
+/* For the sender's runner, before the message is offered. `*passed` starts zeroed. */
+int method_check_sent(struct message *message, enum send_kind kind, struct passed_check *passed,
+                      struct fault *fault);
 
 /* For the receiver's runner, which has taken the message. Returns ISO_E_INVALID if its code must not see it.
  */

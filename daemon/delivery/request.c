@@ -232,8 +232,12 @@ static void mark_ended(struct request *request) {
 static void queue_result(struct request *request, int error) {
     mark_ended(request);
     request->error = error;
-    if (request->kind == REQUEST_CALL)
+    if (request->kind == REQUEST_CALL) {
         counters_record_call(request->began, error);
+        struct method_counts *counts = atomic_load_explicit(&request->counts, memory_order_acquire);
+        if (counts)
+            method_counts_record_call(counts, request->began, error);
+    }
     list_append(&request->owner->mailbox.normal, &request->mail.link);
     request->owner->mailbox.result_bytes += request_result_size(request);
 }
@@ -298,6 +302,8 @@ void request_abort(struct request *request, int error, const char *text) {
     struct actor *callee = mark_cancelled(request);
     if (callee)
         request_retain(request);
+    if (request->kind == REQUEST_CALL)
+        TRACE(owner->broker, on_cancel, request, callee, error, text);
     request->text = strdup(text);
     queue_result(request, error);
     actor_schedule_and_unlock(owner, ALL_MAIL);
@@ -330,9 +336,12 @@ void request_expire_due(struct actor *owner, uint64_t now) {
 
 static __attribute__((noinline)) void cancel(struct request *request) {
     lock_acquire(&request->owner->lock);
-    if (request_has_ended(request))
+    bool had_ended = request_has_ended(request);
+    if (had_ended)
         request->owner->mailbox.result_bytes -= request_result_size(request);
     struct actor *callee = mark_cancelled(request);
+    if (!had_ended && request->kind == REQUEST_CALL && !request->was_refused)
+        TRACE(request->owner->broker, on_cancel, request, callee, ISO_E_CLOSED, NULL);
     mark_ended(request);
     lock_release(&request->owner->lock);
     if (callee)

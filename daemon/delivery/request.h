@@ -58,6 +58,7 @@ struct request {
     uint64_t port;         /* the port that was called or found */
 
     bool is_taken;
+    bool was_refused;  /* a call whose send has failed at once, and which a trace shows as nothing more */
     bool was_searched; /* for the owner's runner, like `by_tag`, which serves to find a request by its tag */
     bool has_news;     /* it is in its callee's `changed_calls`; under that actor's lock */
     size_t charge;     /* the bytes that the result takes in the owner's mailbox */
@@ -77,8 +78,9 @@ struct request {
         struct request *awaited_call; /* retained, of work that waits for room in that call's stream */
         uint64_t awaited_job; /* of work that waits for the job with this id; for the owner's runner */
     };
-    uint64_t callee_tag;   /* of a call, for its callee's runner to use */
-    struct stream *stream; /* NULL unless it is a call whose caller takes parts */
+    uint64_t callee_tag;                    /* of a call, for its callee's runner to use */
+    struct stream *stream;                  /* NULL unless it is a call whose caller takes parts */
+    _Atomic(struct method_counts *) counts; /* of a call, once it has passed an interface */
     struct request *next_changed;
     struct table_entry by_tag;
     uint64_t job_id;  /* of a call that is an attempt at a queue's job; otherwise 0 */
@@ -86,6 +88,7 @@ struct request {
     bool is_posted;   /* that job came from a post, so its sender expects no result */
     bool is_timed;    /* that attempt fails if it runs past its queue's timeout */
     bool is_captured; /* that job came from a publish, so only administrators see it */
+    bool is_by_name;  /* a call to a proxy's id has a name too, but not this */
     uint8_t name_size, method_size;
     char name[]; /* the name that was called or looked up, if any, then a NUL, then a call's method */
 };

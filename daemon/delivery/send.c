@@ -161,6 +161,8 @@ static inline __attribute__((always_inline)) int deliver(const struct send_attem
     } while (error == ISO_E_CLOSED && follow_name(attempt));
     if (!error)
         single_writer_increment(&attempt->sender->sent);
+    else if (attempt->is_by_name)
+        port_replace_id_in_error(fault, message_name(attempt->message), attempt->message->name_size);
     return error;
 }
 
@@ -231,8 +233,8 @@ int send_prepare_for(struct actor *sender, const struct send *send, struct port 
 
 int send_fail(struct actor *sender, const struct send *send, struct message *message, bool is_call,
               const struct fault *fault) {
-    struct refused refused = {send->to.port, send->to.name, send->to.name_size, .value = send->value,
-                              .is_call = is_call};
+    struct refused refused = {send->to.port,        send->to.name,      send->to.name_size,
+                              .value = send->value, .is_call = is_call, .method = send->method};
     if (message) {
         refused.mark = message->mail.mark;
         refused.receiver = message->port ? message->port->owner : NULL;
@@ -251,7 +253,7 @@ int send_post(struct actor *sender, const struct send *send, struct blocked_send
     *blocked = NULL;
     if (prepare(sender, send, NULL, &attempt, fault) ||
         (message_needs_check(attempt.message) &&
-         method_check_sent(attempt.message, SEND_POST, &(bool){false}, fault)) ||
+         method_check_sent(attempt.message, SEND_POST, &(struct passed_check){0}, fault)) ||
         deliver(&attempt, blocked, fault))
         return send_fail(sender, send, attempt.message, false, fault);
     return 0;
@@ -260,30 +262,35 @@ int send_post(struct actor *sender, const struct send *send, struct blocked_send
 static int deliver_call(struct send_attempt *attempt, bool takes_parts, struct request **out,
                         struct blocked_send **blocked, struct fault *fault) {
     struct message *message = attempt->message;
-    bool streams = false;
+    struct passed_check passed = {0};
     int error =
         message_needs_check(message)
-            ? method_check_sent(message, takes_parts ? SEND_CALL_FOR_PARTS : SEND_CALL, &streams, fault)
+            ? method_check_sent(message, takes_parts ? SEND_CALL_FOR_PARTS : SEND_CALL, &passed, fault)
             : 0;
     if (error || (error = request_new_call(attempt->sender, message, out, fault)))
         return error;
     struct request *call = *out;
     if (takes_parts && (error = request_add_stream(call, attempt->has_own_timeout, fault))) {
+        call->was_refused = true;
         request_finish(call);
         return error;
     }
-    int64_t call_timeout = streams ? TIMEOUT_FOREVER : (int64_t)attempt->sender->broker->limits.call_timeout;
+    int64_t call_timeout =
+        passed.streams ? TIMEOUT_FOREVER : (int64_t)attempt->sender->broker->limits.call_timeout;
     call->port = message->to;
+    call->is_by_name = attempt->is_by_name;
     call->timeout_ms = attempt->has_own_timeout ? attempt->timeout_ms : call_timeout;
     call->mail.mark = message->mail.mark;
     call->began = clock_coarse();
+    relaxed_store(&call->counts, passed.counts);
     request_begin(call, deadline_after(clock_now(), call->timeout_ms));
-    if (streams)
+    if (passed.streams)
         request_begin_stream(call);
     message->call = request_retain(call);
     message->is_call = true;
     if ((error = deliver(attempt, blocked, fault))) {
         relaxed_add(&call->references, -1U); /* the message's reference; the owner's goes next */
+        call->was_refused = true;
         request_finish(call);
     }
     return error;

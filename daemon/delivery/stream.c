@@ -52,7 +52,7 @@ static int queue_part(struct request *call, struct message *part, struct fault *
     return 0;
 }
 
-int stream_emit(struct request *call, struct value part, struct fault *fault) {
+static int emit(struct request *call, struct value part, struct fault *fault) {
     if (!call_takes_parts(call))
         return refuse_kind(call, fault);
     if (request_has_ended(call))
@@ -72,6 +72,13 @@ int stream_emit(struct request *call, struct value part, struct fault *fault) {
         value_notify_attachments(part, ATTACHMENT_REFUSED);
         message_free(copy);
     }
+    return error;
+}
+
+int stream_emit(struct request *call, struct value part, struct fault *fault) {
+    int error = emit(call, part, fault);
+    if (!error)
+        TRACE(call->owner->broker, on_emit, call, part);
     return error;
 }
 

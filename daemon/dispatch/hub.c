@@ -45,6 +45,7 @@ void hub_free(struct actor *actor) {
     if (hub->successor)
         actor_release(&hub->successor->actor);
     hub_set_refusal(hub, 0, NULL);
+    text_list_deinit(&hub->found_as);
     free(hub);
 }
 

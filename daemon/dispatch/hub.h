@@ -9,6 +9,7 @@
 
 #include "daemon/actor/broker.h"
 #include "daemon/actor/membership.h"
+#include "daemon/base/text_list.h"
 
 enum name_kind { NAME_SINGLE, NAME_POOL, NAME_TOPIC, NAME_QUEUE, NAME_KIND_COUNT };
 
@@ -35,6 +36,8 @@ struct hub {
     struct hub *successor;   /* retained; under the registry; NULL unless hub_hand_over has closed this hub */
     struct timer idle_timer; /* of a pool: looks for members that stay at their concurrency */
     bool idle_timer_is_armed; /* under the lock */
+    /* Of a route to a remote port, under the registry: the NAME@NODE for which lookups have given its id. */
+    struct text_list found_as;
 };
 
 struct member {

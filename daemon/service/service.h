@@ -41,6 +41,7 @@ enum method_need {
     NEED_NOTHING,         /* it only releases things, which even a client without rules may do */
     NEED_ANY_RULE,        /* some access rule matches the client */
     NEED_SEND,            /* the right `send` for the param `name` */
+    NEED_TO_CALL,         /* `send` or `call` for the param `name`, or without that param, any rule */
     NEED_TO_JOIN,         /* `subscribe` for that name if the param `kind` is "topic", and otherwise `own` */
     NEED_TO_LEAVE,        /* either of those two rights */
 };

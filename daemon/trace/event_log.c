@@ -66,6 +66,9 @@ static uint64_t repeat_hash(const struct event_log *event_log, enum event_catego
                         event->is_call,
                         event->is_private,
                         event->name_size ? siphash(event_log->key, event->name, event->name_size) : 0,
+                        event->method.size ? siphash(event_log->key, event->method.text, event->method.size)
+                                           : 0,
+                        hash_text(event_log, event->failure),
                         hash_text(event_log, event->from.name),
                         hash_text(event_log, event->to.name),
                         hash_text(event_log, event->cause ? event->cause : event->reason)};

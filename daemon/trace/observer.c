@@ -19,6 +19,7 @@ static struct trace_event event_for_message(enum trace_event_kind kind, const st
                                 .to = actor_info_of(receiver),
                                 .name = message_name(message),
                                 .name_size = message->name_size,
+                                .method = message_method(message),
                                 .port = message->to,
                                 .mark = mark_at(receiver, message->mail.mark, message->name_size),
                                 .is_call = message->is_call,
@@ -135,6 +136,7 @@ static struct trace_event event_for_call(enum trace_event_kind kind, const struc
     return (struct trace_event){.kind = kind,
                                 .name = call->name,
                                 .name_size = call->name_size,
+                                .method = call_method(call),
                                 .port = call->port,
                                 .mark = call->mail.mark,
                                 .is_private = call->is_captured,
@@ -151,6 +153,7 @@ static void on_reply(struct actor *callee, const struct request *call, const cha
     replied.from = actor_info_of(callee);
     replied.to = actor_info_of(call->owner);
     replied.code = text ? ISO_E_FAILED : 0;
+    replied.failure = text ? call->error_name : NULL;
     replied.cause = cause;
     replied.reason = (relaxed_load(&call->state) & (REQUEST_ENDED | REQUEST_ANSWERED)) == REQUEST_ENDED
                          ? "too late"
@@ -159,6 +162,30 @@ static void on_reply(struct actor *callee, const struct request *call, const cha
         replied.value = *value;
     trace_record(callee->broker, &replied);
     free(cause);
+}
+
+static void on_emit(const struct request *call, struct value part) {
+    struct trace_event emitted = event_for_call(TRACE_EVENT_EMITTED, call);
+    emitted.mark = mark_at(call->callee, emitted.mark, call->name_size);
+    emitted.from = actor_info_of(call->callee);
+    emitted.to = actor_info_of(call->owner);
+    emitted.value = part;
+    trace_record(call->owner->broker, &emitted);
+}
+
+static void on_cancel(const struct request *call, struct actor *callee, int code, const char *text) {
+    struct trace_event cancelled = event_for_call(TRACE_EVENT_CANCELLED, call);
+    cancelled.from = actor_info_of(call->owner);
+    if (callee) {
+        cancelled.to = actor_info_of(callee);
+        cancelled.mark = mark_at(callee, cancelled.mark, call->name_size);
+    }
+    cancelled.is_call = true;
+    cancelled.code = code == ISO_E_CLOSED ? 0 : code;
+    cancelled.cause = text                           ? text
+                      : actor_is_closed(call->owner) ? "its caller has gone"
+                                                     : "its caller no longer waits for it";
+    trace_record(call->owner->broker, &cancelled);
 }
 
 static void record_port_event(enum trace_event_kind kind, struct port *port, const char *reason) {
@@ -227,6 +254,7 @@ static void on_failure(struct actor *receiver, const struct request *call, int c
         failed.from = actor_info_of(call->owner);
         failed.is_call = true;
         failed.duration = 0;
+        failed.failure = code == ISO_E_FAILED ? call->error_name : NULL;
     }
     failed.to = actor_info_of(receiver);
     failed.code = code == ISO_E_FAILED ? 0 : code;
@@ -301,6 +329,7 @@ static void on_refusal(struct broker *broker, struct actor *sender, const struct
         .from = sender ? actor_info_of(sender) : (struct actor_info){"daemon", NULL, broker->identity},
         .name = refused->name,
         .name_size = refused->name && refused->name_size <= NAME_LIMIT ? refused->name_size : 0,
+        .method = refused->method.size <= IDENTIFIER_LIMIT ? refused->method : (struct identifier){0},
         .port = refused->port,
         .mark = refused->mark,
         .is_call = refused->is_call,
@@ -366,6 +395,8 @@ const struct observer trace_observer = {
     .on_finish = on_finish,
     .on_abandon = on_abandon,
     .on_reply = on_reply,
+    .on_emit = on_emit,
+    .on_cancel = on_cancel,
     .on_accept = on_accept,
     .on_forward = on_forward,
     .on_take = on_take,

@@ -151,13 +151,14 @@ static void tracer_free(struct tracer *tracer) {
     free(tracer);
 }
 
-int trace_start(struct actor *owner, enum trace_form form, struct value filter, struct fault *fault) {
+int trace_start(struct actor *owner, enum trace_form form, struct value filter, struct identifier method,
+                struct fault *fault) {
     struct tracer *tracer = malloc(sizeof *tracer);
     if (!tracer)
         return fault_no_memory(fault);
     *tracer = (struct tracer){
         .owner = owner, .form = form, .clock_offset = clock_read(CLOCK_REALTIME) - clock_now()};
-    int error = trace_filter_read(&tracer->filter, filter, fault);
+    int error = trace_filter_read(&tracer->filter, filter, method, fault);
     if (error || (error = add_tracer(tracer, fault)))
         tracer_free(tracer);
     return error;
@@ -288,7 +289,8 @@ uint16_t trace_followers(struct port *port) {
 /* A tracer never sees its owner's own traffic. The comparison of serials allows for wrap-around. */
 static bool wants(const struct tracer *tracer, const struct trace_event *event) {
     uint64_t own_id = tracer->owner->identity.id;
-    if (event->from.identity.id == own_id || event->to.identity.id == own_id)
+    if (event->from.identity.id == own_id || event->to.identity.id == own_id ||
+        !trace_filter_has_method(&tracer->filter, event->method))
         return false;
     struct trace_mark mark = event->mark;
     bool is_current = !mark.serial || mark.serial - tracer->serial_before - 1 < UINT32_MAX / 2;

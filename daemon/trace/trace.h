@@ -34,7 +34,8 @@ extern const struct observer trace_observer;
 void tracing_init(struct tracing *tracing);
 
 /* The owner's runner calls the next three, with no lock held. An actor has one trace at most. */
-int trace_start(struct actor *owner, enum trace_form form, struct value filter, struct fault *fault);
+int trace_start(struct actor *owner, enum trace_form form, struct value filter, struct identifier method,
+                struct fault *fault);
 
 /* Appends {"missed": count, "events": [...]}, and empties the buffer. The missed events came last. */
 int trace_read(struct actor *owner, struct buffer *out, struct fault *fault);

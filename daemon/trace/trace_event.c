@@ -2,6 +2,7 @@
 
 #include "daemon/actor/name.h"
 #include "daemon/base/redact.h"
+#include "daemon/delivery/method.h"
 #include "proto/utf8.h"
 #include "proto/writer.h"
 
@@ -17,6 +18,7 @@ static const struct {
     [TRACE_EVENT_ENDED] = {"ended", NULL, "isolate"},
     [TRACE_EVENT_POSTED] = {"posted", "sender", "receiver"},
     [TRACE_EVENT_HANDLED] = {"handled", "sender", "receiver"},
+    [TRACE_EVENT_EMITTED] = {"emitted", "sender", "receiver"},
     [TRACE_EVENT_REPLIED] = {"replied", "sender", "receiver"},
     [TRACE_EVENT_FAILED] = {"failed", "sender", "receiver"},
     [TRACE_EVENT_TIMED_OUT] = {"timed_out", "sender", "receiver"},
@@ -139,9 +141,17 @@ static void add_cause(struct map_builder *map, const struct trace_event *event, 
     write_str(add_key(map, "cause"), cause, utf8_valid_prefix(cause, strnlen(cause, CAUSE_LIMIT)));
 }
 
+/* An invalid method is left out, as an invalid name is. */
+static void add_method(struct map_builder *map, struct identifier method) {
+    if (method.size && (identifiers_equal(method, describe_method) ||
+                        !identifier_check(method, "method", &(struct fault){0})))
+        write_str(add_key(map, "method"), method.text, method.size);
+}
+
 void trace_event_write(struct map_builder *map, const struct trace_event *event, enum trace_detail detail) {
     add_text(map, "event", kind_names[event->kind].name);
     trace_event_write_ends(map, event);
+    add_method(map, event->method);
     if (event->port && detail != DETAIL_PUBLIC)
         map_builder_add_number(map, "port", event->port);
     if (event->mark.serial)
@@ -157,6 +167,7 @@ void trace_event_write(struct map_builder *map, const struct trace_event *event,
     add_text(map, "label", event->label);
     add_text(map, "reason", event->reason);
     add_text(map, "code", event->code ? error_name(event->code) : NULL);
+    add_text(map, "failure", event->failure);
     if (event->cause)
         add_cause(map, event, detail);
     if (!event->value.size)

@@ -13,6 +13,7 @@ enum trace_event_kind {
     TRACE_EVENT_ENDED,
     TRACE_EVENT_POSTED,
     TRACE_EVENT_HANDLED,
+    TRACE_EVENT_EMITTED,
     TRACE_EVENT_REPLIED,
     TRACE_EVENT_FAILED,
     TRACE_EVENT_TIMED_OUT,
@@ -40,13 +41,15 @@ struct trace_event {
     struct actor_info from, to; /* a port's owner and an isolate are `to`; a parent is `from` */
     const char *name;           /* the name that was addressed, or that the port held */
     size_t name_size;
+    struct identifier method; /* of a refusal, it may be any bytes */
     uint64_t port;
     struct trace_mark mark;
     bool is_call;
     bool is_private; /* it is about a captured job, which only administrators may see */
     uint64_t job_id;
     uint32_t attempt;
-    int code; /* an error */
+    int code;            /* an error */
+    const char *failure; /* the name that a callee gave to its error */
     const char *label, *reason, *cause;
     const char *code_path; /* of the isolate whose error is the cause; DETAIL_PUBLIC hides its folder */
     uint64_t duration;

@@ -5,7 +5,14 @@
 
 #include <stdlib.h>
 
-int trace_filter_read(struct trace_filter *filter, struct value list, struct fault *fault) {
+int trace_filter_read(struct trace_filter *filter, struct value list, struct identifier method,
+                      struct fault *fault) {
+    if (method.text &&
+        (!method.size || method.size > IDENTIFIER_LIMIT || memchr(method.text, 0, method.size)))
+        return fault_set(fault, ISO_E_INVALID, "a trace's method is a pattern of 1 to %d bytes of text",
+                         IDENTIFIER_LIMIT);
+    if (method.text && !(filter->method = strndup(method.text, method.size)))
+        return fault_no_memory(fault);
     struct reader reader = reader_of(list.data, list.size);
     struct token array, item;
     if (reader_take_nil(&reader))
@@ -29,6 +36,12 @@ int trace_filter_read(struct trace_filter *filter, struct value list, struct fau
 void trace_filter_deinit(struct trace_filter *filter) {
     for (size_t index = 0; index < filter->pattern_count; index++)
         free(filter->patterns[index]);
+    free(filter->method);
+}
+
+bool trace_filter_has_method(const struct trace_filter *filter, struct identifier method) {
+    return !filter->method ||
+           (method.size && glob_match(filter->method, method.text, method.size, GLOB_STAR_MATCHES_ALL));
 }
 
 bool trace_filter_has_name(const struct trace_filter *filter, const char *name) {

@@ -55,6 +55,7 @@ static const struct option_spec {
     [OPTION_LIMIT] = {"--limit", "N", units_parse_count},
     [OPTION_MAX_SIZE] = {"--max-size", "SIZE", units_parse_size},
     [OPTION_MEMORY] = {"--memory", "SIZE", units_parse_size},
+    [OPTION_METHOD] = {"--method", "METHOD", NULL},
     [OPTION_NAME] = {"--name", "NAME", NULL},
     [OPTION_ORDERED] = {"--ordered", NULL, NULL},
     [OPTION_PAUSED] = {"--paused", NULL, NULL},

@@ -91,6 +91,7 @@ static int run_listing(struct cli *cli) {
 static const struct listing_spec ports_spec = {
     .columns = {"id", "owner", "owner_name", "label", "names", "queued", "received"},
     .sort = "owner",
+    .optional_columns = {"methods"},
 };
 
 const struct subcommand ports_command = {
@@ -105,6 +106,7 @@ const struct subcommand ports_command = {
 static const struct listing_spec names_spec = {
     .columns = {"name", "kind", "queued", "ports"},
     .sort = "name",
+    .optional_columns = {"methods"},
 };
 
 const struct subcommand names_command = {
@@ -114,6 +116,7 @@ const struct subcommand names_command = {
     .summary = "List the registered names",
     .details = "kind is single, pool, topic, pattern, queue or remote. queued counts the messages that wait\n"
                "at the name itself, and ports has the ids of the ports that hold it or subscribe to it.\n"
+               "methods, if any name has an interface, counts its methods: see isoport describe.\n"
                "A name that only has a retained value is not listed: see isoport retained.",
     .context = &names_spec,
 };

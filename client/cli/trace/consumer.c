@@ -49,7 +49,10 @@ static int write_filter(struct cli *cli, struct buffer *params) {
 
 int consumer_start(struct cli *cli, const struct trace_consumer *consumer) {
     scoped_buffer params = {0};
-    write_map(&params, 2);
+    const char *method = cli->options[OPTION_METHOD].text;
+    write_map(&params, 2U + (method != NULL));
+    if (method)
+        put_text(&params, "method", method);
     put_text(&params, "kind", consumer->kind);
     write_text(&params, "filter");
     int status = write_filter(cli, &params);

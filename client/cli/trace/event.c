@@ -15,6 +15,7 @@ static struct token *field_for_key(struct trace_event_view *event, const struct 
         return &event->kind;
     MATCH(time_ns);
     MATCH(name);
+    MATCH(method);
     MATCH(port);
     MATCH(serial);
     MATCH(call);
@@ -22,6 +23,7 @@ static struct token *field_for_key(struct trace_event_view *event, const struct 
     MATCH(label);
     MATCH(reason);
     MATCH(code);
+    MATCH(failure);
     MATCH(cause);
     MATCH(size);
     MATCH(count);
@@ -126,6 +128,7 @@ static void describe_subject(struct buffer *out, const struct trace_event_view *
 
 void trace_event_describe(struct buffer *out, const struct trace_event_view *event) {
     describe_subject(out, event);
+    append_token(out, ", method ", &event->method);
     if (event->job.type) {
         append_format(out, ", job %" PRIu64, event->job.uint);
         if (event->attempt.type)
@@ -143,6 +146,7 @@ void trace_event_describe(struct buffer *out, const struct trace_event_view *eve
         append_format(out, ", %" PRIu64 " times", event->count.uint);
     append_token(out, ": ", &event->reason);
     append_token(out, ": ", &event->code);
+    append_token(out, ": ", &event->failure);
     append_token(out, ": ", &event->cause);
     if (event->message.type || event->excerpt.type) {
         buffer_append_text(out, ": ");

@@ -9,7 +9,7 @@ struct trace_event_view {
     struct reader map;
     struct reader from, to; /* the sender or parent; the receiver, owner or isolate */
     struct token kind, time_ns, name, port, serial, call, duration_ns, label, reason, code, cause, size,
-        count, job, attempt;
+        count, job, attempt, method, failure;
     struct token message, excerpt;
 };
 

@@ -139,6 +139,7 @@ static void finish_entry(struct timeline *timeline, const struct trace_event_vie
     append_token(&text, "", &event->kind);
     if (event->name.size)
         append_token(&text, " ", &event->name);
+    append_token(&text, " ", &event->method);
     buffer_append_text(out, ",\"cat\":\"isoport\",\"name\":");
     append_json_string(out, &text);
     buffer_append_text(out, ",\"args\":{\"what\":");
@@ -167,7 +168,7 @@ int timeline_add(struct cli *cli, struct timeline *timeline, const struct trace_
     bool is_handled = token_equals(&event->kind, "handled"),
          is_posted = token_equals(&event->kind, "posted") || token_equals(&event->kind, "dispatched"),
          is_on_sender_track = is_posted || !event->to.at || token_equals(&event->kind, "replied") ||
-                              token_equals(&event->kind, "refused");
+                              token_equals(&event->kind, "refused") || token_equals(&event->kind, "emitted");
     uint64_t end = timeline->latest = event->time_ns.uint, serial = event->serial.uint;
     uint64_t duration = is_handled ? event->duration_ns.uint : 0, start = end - duration;
     if (!timeline->origin)

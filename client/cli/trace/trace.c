@@ -61,12 +61,13 @@ const struct subcommand trace_command = {
     .max_args = INT_MAX,
     .summary = "Print what happens, as it happens",
     .details =
-        "One line an event: opened, closed, started, ended, posted, handled, replied, failed, timed_out,\n"
-        "refused or dead_letter.\n"
+        "One line an event: opened, closed, started, ended, posted, handled, emitted, replied, failed,\n"
+        "timed_out, cancelled, refused or dead_letter.\n"
         "A PATTERN is a name, held or not, or the name of an isolate or a client, in which *\n"
         "stands for anything; or the id of an isolate, a client or a port. Without one, all is traced.\n"
         "Standard error says when the trace has begun. It is for administrators.",
     .options = {{OPTION_JSON, "Print an object a line, with whole messages"},
+                {OPTION_METHOD, "Only events of the methods that match this, such as 'get*'"},
                 {OPTION_TIMELINE, "Also write a timeline that Perfetto opens"},
                 {OPTION_COUNT, "Exit after this many events"},
                 {OPTION_FOR, "Exit after this long, such as 10s"}},

@@ -426,6 +426,8 @@ static void fail_question(struct peer_node *peer, struct pending *pending, const
 
 static void answer_question(struct peer_node *peer, struct pending *pending,
                             const struct wire_record *record) {
+    if (pending->lookup)
+        route_on_found(peer, record->port, pending->lookup->name);
     if (pending->call)
         call_reply(&peer->actor, pending->call, record->value.data ? record->value : VALUE_NIL);
     else if (pending->lookup)

@@ -10,9 +10,11 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/param.h>
 
 enum { ROUTE_WINDOW = 2 << 20 }; /* the most bytes of one route that the node has not confirmed */
+enum { MOST_NAMES_KEPT = 16 };   /* in the `found_as` of a route to a port */
 
 /* A sender that can block waits for the window, and not for the mailbox. If the sender left messages queued
  * here, its replies and its later sends by other routes would overtake them. Deferred posts never
@@ -273,6 +275,23 @@ static struct route *find_port_route(struct peer_node *peer, uint64_t id) {
     struct port *port = port_map_find(&peer->actor.broker->ports, id);
     struct route *route = port ? route_of(port->owner) : NULL;
     return route && route->peer == peer && !route->name_size ? route : NULL;
+}
+
+void route_on_found(struct peer_node *peer, uint64_t id, const char *name) {
+    registry_scope(peer->actor.broker);
+    struct route *route = find_port_route(peer, id);
+    if (!route || route->hub.found_as.count == MOST_NAMES_KEPT)
+        return;
+    struct text_list *names = &route->hub.found_as;
+    for (size_t index = 0; index < names->count; index++)
+        if (strcmp(names->items[index], name) == 0)
+            return;
+    char **items = realloc(names->items, (names->count + 1) * sizeof *items);
+    if (!items)
+        return;
+    names->items = items;
+    if ((items[names->count] = strdup(name)))
+        names->count++;
 }
 
 void route_on_port_closed(struct peer_node *peer, uint64_t id, const char *reason) {

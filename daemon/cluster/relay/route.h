@@ -35,6 +35,9 @@ int route_for_name(struct bridge *bridge, const struct remote_name *wanted, stru
 /* Opens a route to the port `id` on `node`, unless some port here has that id already. */
 int route_add_port(struct bridge *bridge, const char *node, uint64_t id, bool is_queue, struct fault *fault);
 
+/* A lookup of `name`, which is NAME@NODE, has given this port. Access rules need to know that. */
+void route_on_found(struct peer_node *peer, uint64_t id, const char *name);
+
 /* Handles the node's report that one of its ports has closed. */
 void route_on_port_closed(struct peer_node *peer, uint64_t id, const char *reason);
 

@@ -3,9 +3,11 @@
 #include "daemon/delivery/refusal.h"
 #include "daemon/dispatch/registration.h"
 #include "daemon/queue/job_commands.h"
+#include "daemon/service/access/calls.h"
 #include "daemon/service/access/user_namespace.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 struct access {
@@ -21,6 +23,7 @@ struct access {
 struct authorization {
     struct access *access;
     struct rights *rights; /* only the client's runner uses this */
+    bool limits_methods;   /* rights_limit_methods of those */
     uint64_t generation;   /* of the rules that `rights` came from */
 
     /* The same for other threads, which a reload cannot leave to the client's runner. Under the client's
@@ -100,6 +103,15 @@ static void revoke_names(struct actor *client, const struct rights *rights, stru
     }
 }
 
+static void revoke_and_log_calls(struct actor *client, const struct rights *rights,
+                                 struct log_limiter *limiter) {
+    size_t count = revoke_calls(client, rights);
+    if (count)
+        log_rate_limited(
+            limiter, "ended %zu call%s of %s of uid %" PRIu32 ", which has lost the right for %s", count,
+            count == 1 ? "" : "s", title_of(client).text, client->identity.uid, count == 1 ? "it" : "them");
+}
+
 /* A lookup would give a port's id, and an enqueue may give a job's result. Each has the name that it is for,
  * except a local enqueue that does not wait. */
 static bool needs_send(const struct request *request) {
@@ -175,14 +187,16 @@ void access_apply(struct access *access, struct config *config) {
     lock_release(&access->lock);
     config_release(previous);
 
-    /* Each runner revokes names too, which covers a name that it is registering just now. That is not enough,
-     * since a subscriber must not get what is posted between the end of the reload and its next turn. */
+    /* Each runner revokes names and calls too, which covers those that it is making just now. That is not
+     * enough, since a subscriber must not get what is posted between the end of the reload and its next turn.
+     */
     scoped_buffer clients = {0};
     collect_restricted_clients(access->broker, &clients);
     for (size_t index = 0; index < clients.size / sizeof(struct actor *); index++) {
         struct actor *actor = ((struct actor **)(void *)clients.data)[index];
         struct rights *rights = find_rights(client_of(actor), config);
         revoke_names(actor, rights, &access->log);
+        revoke_and_log_calls(actor, rights, &access->log);
         share_rights(client_of(actor), rights, generation);
         actor_release(actor);
     }
@@ -197,6 +211,7 @@ static void update_rights(struct client *client) {
     struct rights *shared = find_rights(client, access->config);
     auth->generation = relaxed_load(&access->generation);
     lock_release(&access->lock);
+    auth->limits_methods = rights_limit_methods(auth->rights);
     share_rights(client, shared, auth->generation);
 }
 
@@ -264,41 +279,54 @@ void access_refresh_rights(struct client *client) {
     update_rights(client);
     update_exemption(&client->actor);
     revoke_names(&client->actor, auth->rights, &auth->access->log);
+    revoke_and_log_calls(&client->actor, auth->rights, &auth->access->log);
     revoke_waits(&client->actor, auth->rights);
 }
 
-/* Records and logs a denial. `target` is the name if the right is for a name, and otherwise the method. The
- * error depends on the rules alone, so it does not reveal whether a name exists. */
-static int deny(struct client *client, enum access_right right, const char *target, size_t size,
-                struct fault *fault) {
-    struct actor *actor = &client->actor;
-    uint32_t uid = actor->identity.uid;
-    bool is_for_name = right == RIGHT_SEND || right == RIGHT_OWN || right == RIGHT_SUBSCRIBE;
-    if (right == RIGHT_ANY)
-        fault_format(fault, ISO_E_DENIED,
-                     "uid %" PRIu32 " may not %.*s: no access rule is for it or one of its groups any more",
-                     uid, (int)size, target);
-    else if (client->program.spec)
+/* Records and logs a denial, whose text is in `fault`. */
+static int record_denial(struct client *client, const struct refused *refused, const struct fault *fault) {
+    record_refusal(&client->actor, refused, fault);
+    log_rate_limited(&client->auth->access->log, "denied %s: %s", actor_title(&client->actor).text,
+                     fault->text);
+    return ISO_E_DENIED;
+}
+
+/* The error reads "lacks the right RIGHT for " and then `prefix` and the quoted target. It depends on the
+ * rules alone, so it does not reveal whether a name exists. */
+static void explain_lack(const struct client *client, enum access_right right, const char *prefix,
+                         const char *target, size_t size, struct fault *fault) {
+    if (client->program.spec)
         fault_format(
             fault, ISO_E_DENIED,
             "the program %s lacks the right %s for %s\"%.*s\"; the key access of its entry can grant it",
-            client->program.spec->name, right_name(right), is_for_name ? "" : "the method ", (int)size,
-            target);
+            client->program.spec->name, right_name(right), prefix, (int)size, target);
     else
         fault_format(fault, ISO_E_DENIED,
-                     "uid %" PRIu32 " lacks the right %s for %s\"%.*s\"; an access rule can grant it", uid,
-                     right_name(right), is_for_name ? "" : "the method ", (int)size, target);
-    record_refusal(actor, &(struct refused){.name = is_for_name ? target : NULL, .name_size = size}, fault);
-    log_rate_limited(&client->auth->access->log, "denied %s: %s", actor_title(actor).text, fault->text);
-    return ISO_E_DENIED;
+                     "uid %" PRIu32 " lacks the right %s for %s\"%.*s\"; an access rule can grant it",
+                     client->actor.identity.uid, right_name(right), prefix, (int)size, target);
+}
+
+/* `target` is the name if the right is for a name, and otherwise the daemon's method. */
+static int deny(struct client *client, enum access_right right, const char *target, size_t size,
+                struct fault *fault) {
+    bool is_for_name = right_is_for_names(right);
+    if (right == RIGHT_ANY)
+        fault_format(fault, ISO_E_DENIED,
+                     "uid %" PRIu32 " may not %.*s: no access rule is for it or one of its groups any more",
+                     client->actor.identity.uid, (int)size, target);
+    else
+        explain_lack(client, right, is_for_name ? "" : "the method ", target, size, fault);
+    return record_denial(client, &(struct refused){.name = is_for_name ? target : NULL, .name_size = size},
+                         fault);
 }
 
 static int require_right(struct client *client, enum access_right right, const char *target, size_t size,
                          struct fault *fault) {
     if (rights_allow(client->auth->rights, right, target, size))
         return 0;
-    bool is_for_name = right == RIGHT_SEND || right == RIGHT_OWN || right == RIGHT_SUBSCRIBE;
-    if (is_for_name && (right == RIGHT_SEND ? name_check_address : name_check)(target, size, fault)) {
+    bool is_for_name = right_is_for_names(right);
+    if (is_for_name &&
+        (right == RIGHT_SEND || right == RIGHT_CALL ? name_check_address : name_check)(target, size, fault)) {
         record_refusal(&client->actor, &(struct refused){0}, fault);
         return fault->code;
     }
@@ -318,10 +346,38 @@ static int require_right_for_pattern(struct client *client, enum access_right ri
                                                                    : deny(client, right, text, size, fault);
 }
 
-int access_check_address(struct client *client, const struct address *to, struct fault *fault) {
+/* Records and logs the denial of a send to `name`, or to the id of a port that has this name. */
+static int deny_send(struct client *client, const char *name, size_t size, struct identifier method,
+                     struct fault *fault) {
+    if (name_check_address(name, size, fault) || (method.text && identifier_check(method, "method", fault))) {
+        record_refusal(&client->actor, &(struct refused){0}, fault);
+        return fault->code;
+    }
+    if (!method.text)
+        return deny(client, RIGHT_SEND, name, size, fault);
+    char prefix[IDENTIFIER_LIMIT + sizeof "the method \"\" of "];
+    snprintf(prefix, sizeof prefix, "the method \"%.*s\" of ", IDENTIFIER_TEXT(method));
+    explain_lack(client, RIGHT_CALL, prefix, name, size, fault);
+    return record_denial(client, &(struct refused){.name = name, .name_size = size, .method = method}, fault);
+}
+
+static __attribute__((noinline)) int check_methods_of_port(struct client *client, const struct send *send,
+                                                           struct fault *fault) {
+    char name[NAME_LIMIT + 1];
+    return port_allows_method(&client->actor, client->auth->rights, send->to.port, send->method, name)
+               ? 0
+               : deny_send(client, name, strlen(name), send->method, fault);
+}
+
+int access_check_restricted_send(struct client *client, const struct send *send, struct fault *fault) {
+    const struct address *to = &send->to;
     access_refresh_rights(client);
-    return to->name ? require_right(client, RIGHT_SEND, to->name, to->name_size, fault)
-                    : require_right(client, RIGHT_ANY, "send", strlen("send"), fault);
+    if (to->name)
+        return rights_allow_method(client->auth->rights, to->name, to->name_size, send->method)
+                   ? 0
+                   : deny_send(client, to->name, to->name_size, send->method, fault);
+    return client->auth->limits_methods ? check_methods_of_port(client, send, fault)
+                                        : require_right(client, RIGHT_ANY, "send", strlen("send"), fault);
 }
 
 static bool has_grant(struct actor *isolate, enum method_need need) {
@@ -365,6 +421,9 @@ int access_check_method(struct actor *caller, const struct method *method, const
         return require_right(client, RIGHT_ANY, verb, strlen(verb), fault);
     case NEED_SEND:
         return require_right(client, RIGHT_SEND, name, size, fault);
+    case NEED_TO_CALL:
+        return param_is_given(&params->name) ? require_right(client, RIGHT_CALL, name, size, fault)
+                                             : require_right(client, RIGHT_ANY, verb, strlen(verb), fault);
     case NEED_TO_JOIN:
         return token_equals(&params->kind, "topic")
                    ? require_right_for_pattern(client, RIGHT_SUBSCRIBE, name, size, fault)

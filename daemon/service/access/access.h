@@ -34,7 +34,7 @@ bool access_has_topic_right(struct actor *client, enum topic_right right, const 
 /* The rest is for the client's runner. The first two serve only the inline functions below. */
 
 void access_refresh_rights(struct client *client);
-int access_check_address(struct client *client, const struct address *to, struct fault *fault);
+int access_check_restricted_send(struct client *client, const struct send *send, struct fault *fault);
 
 /* With no lock held: applies the latest rules to the client. A reload wakes each client for this. */
 static inline void access_refresh(struct client *client) {
@@ -43,8 +43,8 @@ static inline void access_refresh(struct client *client) {
 }
 
 /* Every post and call passes the first check, and every request the second. Both count and log refusals. */
-static inline int access_check_send(struct client *client, const struct address *to, struct fault *fault) {
-    return client->auth ? access_check_address(client, to, fault) : 0;
+static inline int access_check_send(struct client *client, const struct send *send, struct fault *fault) {
+    return client->auth ? access_check_restricted_send(client, send, fault) : 0;
 }
 
 int access_check_method(struct actor *caller, const struct method *method, const union params *params,

@@ -55,7 +55,22 @@ void rights_free(struct rights *rights) {
 }
 
 static const struct text_list *patterns_for(const struct config_rule *rule, enum access_right right) {
-    return right == RIGHT_SEND ? &rule->send : right == RIGHT_OWN ? &rule->own : &rule->subscribe;
+    return right == RIGHT_OWN ? &rule->own : right == RIGHT_SUBSCRIBE ? &rule->subscribe : &rule->send;
+}
+
+/* Whether a rule's `call` covers the name, and also the method unless that is NULL. */
+static bool has_call(const struct rights *rights, const char *name, size_t size,
+                     const struct identifier *method) {
+    for (size_t index = 0; index < rights->count; index++) {
+        const struct config_rule *rule = rights->rules[index];
+        for (size_t item = 0; item < rule->call_count; item++) {
+            struct config_call *call = &rule->calls[item];
+            if (config_patterns_match(&(struct text_list){&call->name, 1}, name, size) &&
+                (!method || config_patterns_match(&call->methods, method->text, method->size)))
+                return true;
+        }
+    }
+    return false;
 }
 
 bool rights_allow(const struct rights *rights, enum access_right right, const char *name, size_t size) {
@@ -67,6 +82,19 @@ bool rights_allow(const struct rights *rights, enum access_right right, const ch
         return right == RIGHT_INSPECT && rights->inspect;
     for (size_t index = 0; index < rights->count; index++)
         if (config_patterns_match(patterns_for(rights->rules[index], right), name, size))
+            return true;
+    return right == RIGHT_CALL && has_call(rights, name, size, NULL);
+}
+
+bool rights_allow_method(const struct rights *rights, const char *name, size_t size,
+                         struct identifier method) {
+    return rights_allow(rights, RIGHT_SEND, name, size) ||
+           (rights && method.size && has_call(rights, name, size, &method));
+}
+
+bool rights_limit_methods(const struct rights *rights) {
+    for (size_t index = 0; rights && !rights->admin && index < rights->count; index++)
+        if (rights->rules[index]->call_count)
             return true;
     return false;
 }
@@ -84,6 +112,6 @@ bool rights_allow_some(const struct rights *rights, enum access_right right, con
 }
 
 const char *right_name(enum access_right right) {
-    static const char *const names[] = {"any", "send", "own", "subscribe", "inspect", "admin"};
+    static const char *const names[] = {"any", "send", "call", "own", "subscribe", "inspect", "admin"};
     return names[right];
 }

@@ -54,10 +54,18 @@ static bool grants_equal(const struct grants *a, const struct grants *b) {
            a->admin == b->admin;
 }
 
+static bool calls_equal(const struct config_rule *a, const struct config_rule *b) {
+    bool is_equal = a->call_count == b->call_count;
+    for (size_t index = 0; is_equal && index < a->call_count; index++)
+        is_equal = strcmp(a->calls[index].name, b->calls[index].name) == 0 &&
+                   text_list_equals(&a->calls[index].methods, &b->calls[index].methods);
+    return is_equal;
+}
+
 static bool rule_equals(const struct config_rule *a, const struct config_rule *b) {
     return a->is_for_group == b->is_for_group && a->id == b->id && text_list_equals(&a->send, &b->send) &&
            text_list_equals(&a->own, &b->own) && text_list_equals(&a->subscribe, &b->subscribe) &&
-           a->inspect == b->inspect && a->admin == b->admin;
+           calls_equal(a, b) && a->inspect == b->inspect && a->admin == b->admin;
 }
 
 static bool texts_equal(const char *a, const char *b) {

@@ -9,11 +9,19 @@
 
 enum restart_policy { RESTART_NEVER, RESTART_ON_FAILURE, RESTART_ALWAYS };
 
+/* One member of a rule's `call`. The name and the methods may be patterns. */
+struct config_call {
+    char *name;
+    struct text_list methods;
+};
+
 /* One access rule. Its lists hold names, and patterns with a `*`. */
 struct config_rule {
     bool is_for_group;
     uint32_t id; /* a uid, or a gid */
     struct text_list send, own, subscribe;
+    struct config_call *calls;
+    size_t call_count;
     bool inspect, admin;
 };
 

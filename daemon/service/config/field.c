@@ -1,5 +1,6 @@
 #include "daemon/service/config/field.h"
 
+#include "daemon/actor/identifier.h"
 #include "daemon/actor/name.h"
 #include "daemon/base/spelling.h"
 #include "proto/units.h"
@@ -307,22 +308,62 @@ char *field_copy_path(const struct config_field *field) {
     return config_copy(field->loader, path);
 }
 
-static char *copy_pattern(const struct config_field *field, bool may_have_node) {
-    char *pattern = field_copy_text(field);
-    if (!pattern)
-        return NULL;
-    /* A pattern is valid if it would be a name with a letter in place of each star. */
-    char sample[NAME_LIMIT + 1];
-    size_t size = strnlen(pattern, sizeof sample);
+/* A pattern is valid if it would be a name with a letter in place of each star. */
+static size_t make_sample(char sample[static NAME_LIMIT + 1], const char *pattern) {
+    size_t size = strnlen(pattern, NAME_LIMIT + 1);
     for (size_t at = 0; at < size; at++)
         sample[at] = pattern[at] == '*' ? 'x' : pattern[at];
+    return size;
+}
+
+static void check_pattern(const struct config_field *field, struct json_position position,
+                          const char *pattern, bool may_have_node) {
+    char sample[NAME_LIMIT + 1];
+    size_t size = make_sample(sample, pattern);
     if ((may_have_node ? name_check_address : name_check)(sample, size, &(struct fault){0}))
-        field_fail(
-            field,
+        field_fail_at(
+            field, position,
             "\"%.80s\" is not a name or a pattern, which is up to %d bytes, not all digits, and has no "
             "white space, control characters or @%s",
             pattern, NAME_LIMIT, may_have_node ? " but before a node's name" : "");
+}
+
+static char *copy_pattern(const struct config_field *field, bool may_have_node) {
+    char *pattern = field_copy_text(field);
+    if (pattern)
+        check_pattern(field, field->span->position, pattern, may_have_node);
     return pattern;
+}
+
+static char *copy_method_pattern(const struct config_field *field) {
+    char *pattern = field_copy_text(field), sample[NAME_LIMIT + 1];
+    if (pattern && identifier_check((struct identifier){sample, make_sample(sample, pattern)}, "method",
+                                    &(struct fault){0}))
+        field_fail(field,
+                   "\"%.80s\" is not a method or a pattern, which is up to %d ASCII letters, digits, "
+                   "underscores, hyphens, dots and stars, and begins with no digit, hyphen or dot",
+                   pattern, IDENTIFIER_LIMIT);
+    return pattern;
+}
+
+static void read_call(const struct config_field *field, struct config_call *call) {
+    check_pattern(field, field->span->key_position, field->json->string, true);
+    call->name = config_copy(field->loader, field->json->string);
+    field_read_list(field, copy_method_pattern, &call->methods);
+    if (!call->methods.count)
+        field_fail(field, "this list allows no method; name some, or write [\"*\"] for all");
+}
+
+void field_read_calls(const struct config_field *field, struct config_rule *rule) {
+    if (field_is_given(field) && !cJSON_IsObject(field->json))
+        field_fail_type(field, "the methods for each name, as in {\"lights\": [\"get*\"]}");
+    struct config_field member = field_first(field, cJSON_Object);
+    if (!field_is_given(&member))
+        return;
+    rule->calls =
+        config_allocate(field->loader, (size_t)cJSON_GetArraySize(field->json) * sizeof *rule->calls);
+    for (; field_is_given(&member); field_advance(&member))
+        read_call(&member, &rule->calls[rule->call_count++]);
 }
 
 char *field_copy_pattern(const struct config_field *field) {

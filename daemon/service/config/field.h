@@ -82,6 +82,9 @@ char *field_copy_path(const struct config_field *field);
 char *field_copy_pattern(const struct config_field *field);
 char *field_copy_address_pattern(const struct config_field *field);
 
+/* Reads a rule's key `call`. */
+void field_read_calls(const struct config_field *field, struct config_rule *rule);
+
 /* Appends the result of `copy` for each element to `list`. */
 void field_read_list(const struct config_field *field, char *(*copy)(const struct config_field *),
                      struct text_list *list);

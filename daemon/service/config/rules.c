@@ -63,11 +63,13 @@ bool config_read_external_user(const struct config_field *field, struct config_r
 }
 
 /* A program's rights have the keys from SEND on. */
-enum { USER, GROUP, SEND, OWN, SUBSCRIBE, INSPECT, ADMIN, KEY_COUNT };
-static const char *const keys[] = {"user", "group", "send", "own", "subscribe", "inspect", "admin", NULL};
+enum { USER, GROUP, SEND, CALL, OWN, SUBSCRIBE, INSPECT, ADMIN, KEY_COUNT };
+static const char *const keys[] = {"user",      "group",   "send",  "call", "own",
+                                   "subscribe", "inspect", "admin", NULL};
 
 static void read_rights(const struct config_field members[KEY_COUNT], struct config_rule *rule) {
     field_read_list(&members[SEND], field_copy_address_pattern, &rule->send);
+    field_read_calls(&members[CALL], rule);
     field_read_list(&members[OWN], field_copy_pattern, &rule->own);
     field_read_list(&members[SUBSCRIBE], field_copy_pattern, &rule->subscribe);
     field_read_flag(&members[INSPECT], &rule->inspect);

@@ -24,11 +24,15 @@ static struct cell port_id_cell(struct listing_iterator *iterator, struct port *
     return is_shown ? cell_number(port->id) : (struct cell){0};
 }
 
+static struct cell method_count_cell(const struct port *port) {
+    const struct interface *interface = relaxed_load(&port->interface);
+    return interface ? cell_number(interface->method_count) : (struct cell){0};
+}
+
 static const struct key port_keys[] = {
-    {"id", KEY_NUMBER, false},       {"owner", KEY_NUMBER, false},
-    {"owner_name", KEY_TEXT, false}, {"label", KEY_TEXT, false},
-    {"names", KEY_TEXT, true},       {"queued", KEY_NUMBER, false},
-    {"received", KEY_NUMBER, false}, {0},
+    {"id", KEY_NUMBER, false},       {"owner", KEY_NUMBER, false},   {"owner_name", KEY_TEXT, false},
+    {"label", KEY_TEXT, false},      {"names", KEY_TEXT, true},      {"queued", KEY_NUMBER, false},
+    {"received", KEY_NUMBER, false}, {"methods", KEY_NUMBER, false}, {0},
 };
 
 static enum listing_result step_ports(struct listing_iterator *iterator, struct listing_row *row) {
@@ -44,7 +48,8 @@ static enum listing_result step_ports(struct listing_iterator *iterator, struct 
                   cell_text(port->label[0] ? port->label : NULL),
                   {0},
                   cell_number(port->queued),
-                  cell_number(port->received)},
+                  cell_number(port->received),
+                  method_count_cell(port)},
         .port = port,
     };
     return LISTING_ROW;
@@ -70,11 +75,8 @@ static bool next_name(struct listing_iterator *iterator, const struct listing_ro
 const struct listing_ops port_listing = {port_keys, step_ports, next_name, NULL};
 
 static const struct key name_keys[] = {
-    {"name", KEY_TEXT, false},
-    {"kind", KEY_TEXT, false},
-    {"ports", KEY_NUMBER, true},
-    {"queued", KEY_NUMBER, false},
-    {0},
+    {"name", KEY_TEXT, false},     {"kind", KEY_TEXT, false},      {"ports", KEY_NUMBER, true},
+    {"queued", KEY_NUMBER, false}, {"methods", KEY_NUMBER, false}, {0},
 };
 
 static enum listing_result step_names(struct listing_iterator *iterator, struct listing_row *row) {
@@ -93,7 +95,8 @@ static enum listing_result step_names(struct listing_iterator *iterator, struct 
         .cells = {cell_text(name->text),
                   cell_text(is_remote ? "remote" : hub_kind_name(hub)),
                   {0},
-                  queue ? queue_waiting_cell(queue) : cell_number(port_backlog(port))},
+                  queue ? queue_waiting_cell(queue) : cell_number(port_backlog(port)),
+                  method_count_cell(port)},
         .port = port,
         .name = name,
     };

@@ -44,29 +44,35 @@ static struct number_text format_seconds(uint64_t nanoseconds) {
 }
 
 /* The format has no escape for most control characters, so they are first spelled out as in the log. */
-static void append_label(struct buffer *out, const char *label, const char *value) {
+static void append_label(struct buffer *out, const char *before, const char *label, const char *value) {
     scoped_buffer escaped = {0};
     utf8_escape(&escaped, value, strlen(value), "");
     out->failed |= escaped.failed;
-    APPEND(out, "{", label, "=\"");
+    APPEND(out, before, label, "=\"");
     for (size_t at = 0; at < escaped.size; at++) {
         if (escaped.data[at] == '"' || escaped.data[at] == '\\')
             buffer_append_text(out, "\\");
         buffer_append(out, escaped.data + at, 1);
     }
-    buffer_append_text(out, "\"}");
+    buffer_append_text(out, "\"");
 }
 
-/* `label` may be NULL. For a metric in seconds, `number` is in nanoseconds. */
-static void write_sample(struct buffer *out, const char *name, const char *label, const char *value,
-                         uint64_t number) {
+/* `labels` has each label and its value in turn, up to a NULL label. For a metric in seconds, `number` is in
+ * nanoseconds. */
+static void write_series(struct buffer *out, const char *name, const char *const *labels, uint64_t number) {
     struct number_text formatted = format_seconds(number);
     if (!strstr(name, "_seconds") || strstr(name, "_bucket") || strstr(name, "_count"))
         snprintf(formatted.text, sizeof formatted.text, "%" PRIu64, number);
     APPEND(out, "isoport_", name);
-    if (label)
-        append_label(out, label, value);
-    APPEND(out, " ", formatted.text, "\n");
+    for (const char *const *label = labels; *label; label += 2)
+        append_label(out, label == labels ? "{" : ",", label[0], label[1]);
+    APPEND(out, *labels ? "} " : " ", formatted.text, "\n");
+}
+
+/* `label` may be NULL. */
+static void write_sample(struct buffer *out, const char *name, const char *label, const char *value,
+                         uint64_t number) {
+    write_series(out, name, (const char *const[]){label, value, NULL}, number);
 }
 
 static void write_metric(struct buffer *out, const char *name, const char *help, uint64_t number) {
@@ -118,6 +124,36 @@ static void write_traffic(struct buffer *out, struct broker *broker) {
         write_sample(out, "refusals_total", "code", error_name(-error),
                      relaxed_load(&broker->refusals[error]));
     write_calls(out, counters);
+}
+
+/* `code` may be NULL. */
+static void write_method_sample(struct buffer *out, const char *name, const struct method_counts *counts,
+                                const char *code, uint64_t number) {
+    const char *const labels[] = {
+        "name", counts->name.text, "method", counts->method.text, code ? "code" : NULL, code, NULL};
+    write_series(out, name, labels, number);
+}
+
+/* An error has a series only once it has happened, and so has `others`, which is the last pair. */
+static void write_methods(struct buffer *out, struct broker *broker) {
+    const struct method_counts *newest = method_counts_newest(&broker->method_counts), *pair;
+    if (!newest->next)
+        return;
+    declare(out, (struct metric_info){"method_calls_total", "Calls of a method that have ended, by how."});
+    for (pair = newest; pair; pair = pair->next)
+        for (int error = 0; error < OUTCOME_COUNT; error++)
+            if (relaxed_load(&pair->calls[error]) || (!error && pair->next))
+                write_method_sample(out, "method_calls_total", pair, error_name(-error),
+                                    relaxed_load(&pair->calls[error]));
+    declare(out, (struct metric_info){"method_call_seconds_total", "The time that those calls have taken."});
+    for (pair = newest; pair; pair = pair->next)
+        if (pair->next || relaxed_load(&pair->call_time))
+            write_method_sample(out, "method_call_seconds_total", pair, NULL, relaxed_load(&pair->call_time));
+    declare(out,
+            (struct metric_info){"method_posts_total", "Posts to a method that have passed its interface."});
+    for (pair = newest; pair; pair = pair->next)
+        if (pair->next || relaxed_load(&pair->posts))
+            write_method_sample(out, "method_posts_total", pair, NULL, relaxed_load(&pair->posts));
 }
 
 static void write_workers(struct buffer *out, struct scheduler *scheduler) {
@@ -289,6 +325,7 @@ static int metrics(struct invocation *invocation) {
     scoped_buffer text = {0};
     scoped_buffer rows = {0};
     write_traffic(&text, broker);
+    write_methods(&text, broker);
     write_retained(&text, broker->exchange);
     write_workers(&text, &broker->scheduler);
     write_metric(&text, "memory_bytes", "All that the daemon accounts for.",

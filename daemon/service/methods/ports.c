@@ -120,7 +120,7 @@ const struct method port_methods[] = {
      NEED_TO_JOIN},
     {{"unregister", PARAM(name), PARAM(port)}, unregister_name, NEED_TO_LEAVE},
     {{"lookup", PARAM(name), PARAM(wait_ms)}, lookup, NEED_SEND},
-    {{"describe", 0, PARAM(name) | PARAM(port) | PARAM(timeout_ms)}, describe, NEED_SEND},
+    {{"describe", 0, PARAM(name) | PARAM(port) | PARAM(timeout_ms)}, describe, NEED_TO_CALL},
     {{"retained", PARAM(name), PARAM(after) | PARAM(clear)}, retained, NEED_TO_USE_RETAINED},
     {{"watch", PARAM(port) | PARAM(listener), 0}, watch, NEED_ANY_RULE},
     {{"unwatch", PARAM(port) | PARAM(listener), 0}, unwatch, NEED_NOTHING},

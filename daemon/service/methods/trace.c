@@ -7,10 +7,11 @@
 static int start_trace(struct invocation *invocation) {
     static const char *const kinds[] = {
         [TRACE_EXCERPTS] = "excerpts", [TRACE_MESSAGES] = "messages", [TRACE_TRAFFIC] = "traffic"};
-    const struct token *kind = &invocation->params.kind;
+    const struct token *kind = &invocation->params.kind, *method = &invocation->params.method;
     for (enum trace_form form = TRACE_EXCERPTS; form <= TRACE_TRAFFIC; form++)
         if (!param_is_given(kind) || token_equals(kind, kinds[form]))
             return trace_start(invocation->caller, form, param_message(&invocation->params.filter),
+                               (struct identifier){(const char *)method->bytes, method->size},
                                invocation->fault);
     return fault_set(invocation->fault, ISO_E_INVALID,
                      "trace: the kind must be excerpts, messages or traffic, not \"%.*s\"",
@@ -37,7 +38,7 @@ static int events(struct invocation *invocation) {
 }
 
 const struct method trace_methods[] = {
-    {{"trace", 0, PARAM(filter) | PARAM(kind)}, start_trace, NEED_ADMIN},
+    {{"trace", 0, PARAM(filter) | PARAM(kind) | PARAM(method)}, start_trace, NEED_ADMIN},
     {{"trace_read", 0, 0}, read_trace, NEED_ADMIN},
     {{"trace_wait", 0, 0}, await_trace, NEED_ADMIN},
     {{"untrace", 0, 0}, stop_trace, NEED_ADMIN},

@@ -24,7 +24,8 @@ class Rows(ProtocolTest):
         [row] = self.rows("ports", id=port)
         row["names"].sort()
         self.assertEqual(row, {"id": port, "owner": client.hello["id"], "owner_name": "owner",
-                               "label": "inbox", "names": ["a", "b"], "queued": 0, "received": 3})
+                               "label": "inbox", "names": ["a", "b"], "queued": 0, "received": 3,
+                               "methods": None})
         client.post(port, None)
         client.post(client.open(), None)
         self.assertEqual(self.rows("ports", id=port)[0]["queued"], 1)
@@ -32,7 +33,7 @@ class Rows(ProtocolTest):
     def test_a_name_row_shows_its_kind_and_port(self):
         _, port = self.holder("listed")
         self.assertEqual(self.rows("names"),
-                         [{"name": "listed", "kind": "single", "ports": [port], "queued": 0}])
+                         [{"name": "listed", "kind": "single", "ports": [port], "queued": 0, "methods": None}])
 
     def test_a_client_row_shows_who_it_is_and_its_backlog(self):
         client, port = self.throttled("slow")

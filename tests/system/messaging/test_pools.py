@@ -53,7 +53,8 @@ class Pools(HubTest):
         first = self.drain(member)
         self.assertEqual([delivery.message for delivery in first], [0, 1])
         self.assertEqual(self.rows("names", name="jobs"),
-                         [{"name": "jobs", "kind": "pool", "ports": [member.port], "queued": 4}])
+                         [{"name": "jobs", "kind": "pool", "ports": [member.port], "queued": 4,
+                           "methods": None}])
         late = self.join("jobs", "pool", concurrency=1)
         self.assertEqual([delivery.message for delivery in self.drain(late)], [2])
         member.reply(first[1], "done")

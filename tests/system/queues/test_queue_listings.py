@@ -50,7 +50,8 @@ class Queues(QueueCase):
         self.enqueue("later", delay_ms=HOUR)
         worker.receive()
         self.assertEqual(self.rows("names"),
-                         [{"name": "work", "kind": "queue", "ports": [worker.port], "queued": 2500}])
+                         [{"name": "work", "kind": "queue", "ports": [worker.port], "queued": 2500,
+                           "methods": None}])
 
     def test_looking_creates_no_state(self):
         self.launch_daemon(ISOPORTD, "--config", self.write_file("isoport.json", '{"queues": {"work": {}}}'))

@@ -32,6 +32,14 @@ class Rights(ProgramTest):
         self.assertEqual(self.observer.call("svc", "client.post('shut', 1)")["message"],
                          'the program svc lacks the right send for "shut"; the key access of its entry can grant it')
 
+    def test_a_program_may_be_held_to_some_methods(self):
+        self.start_programs({"svc": evaluator(access={"call": {"lights": ["get*"]}})})
+        self.observer.request("register", name="lights", port=self.observer.open(),
+                              interface={"methods": {"get": {}, "set": {}}})
+        self.assertIsNone(self.code_of("client.post('lights', None, method='get')"))
+        self.assertIn('the program svc lacks the right call for the method "set" of "lights"',
+                      self.observer.call("svc", "client.post('lights', None, method='set')")["message"])
+
     def test_inspect_shows_no_arguments_and_admin_can_be_granted(self):
         self.start_programs({"svc": evaluator(access={"inspect": True}),
                              "boss": evaluator("boss", access={"admin": True})})

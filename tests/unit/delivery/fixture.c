@@ -106,6 +106,14 @@ static void ignore_after_close(UNUSED struct actor *actor) {
 static void ignore_stuck(UNUSED struct scheduler *scheduler, UNUSED uint64_t id, UNUSED uint64_t duration) {
 }
 
+static void ignore_emit(const struct request *call, struct value part) {
+    (void)call, (void)part;
+}
+
+static void ignore_cancel(const struct request *call, struct actor *callee, int code, const char *text) {
+    (void)call, (void)callee, (void)code, (void)text;
+}
+
 /* Setup and teardown */
 
 void fixture_setup(void) {
@@ -116,6 +124,8 @@ void fixture_setup(void) {
                                  .on_finish = on_finish,
                                  .on_abandon = on_abandon,
                                  .on_reply = ignore_reply,
+                                 .on_emit = ignore_emit,
+                                 .on_cancel = ignore_cancel,
                                  .on_timeout = ignore_timeout,
                                  .on_failure = ignore_failure,
                                  .on_port_open = ignore_port_open,
