@@ -63,7 +63,8 @@ enum {
     /* Once the daemon refuses a post, it refuses all later ones with ISO_E_CLOSED, so those that it accepts
      * are the first that were sent. While a post waits for room, so does all else that this client sends, and
      * the timeouts of later posts have not started. Flush before disconnecting, which would refuse them. */
-    ISO_STOP_AT_REFUSAL = 2
+    ISO_STOP_AT_REFUSAL = 2,
+    ISO_READ_AHEAD = 4 /* the program receives calls before it starts them: see iso_report_start */
 };
 
 /* Start from ISO_OPTIONS_INIT. Its `size` lets later versions add fields. */
@@ -71,7 +72,7 @@ typedef struct {
     size_t size;
     const char *socket_path; /* NULL: $ISOPORT_SOCKET, or else the user's daemon and then the system's */
     const char *name;        /* for listings and the log; NULL: the program's name */
-    uint64_t flags;          /* 0, ISO_RECONNECT or ISO_STOP_AT_REFUSAL */
+    uint64_t flags;          /* 0, ISO_RECONNECT or ISO_STOP_AT_REFUSAL; with any, ISO_READ_AHEAD */
     int64_t wait_ms;         /* how long to wait for a daemon that is not there yet, or ISO_FOREVER */
 } iso_options;
 #define ISO_OPTIONS_INIT \
@@ -324,6 +325,12 @@ ISO_EXPORT int iso_receive(iso_client *client, int timeout_ms, iso_message **out
  * the message again, so iso_receive gives it next, and iso_close and iso_disconnect return it. Several go
  * back from the newest to the oldest. After a failure, the message is still the program's. */
 ISO_EXPORT int iso_unreceive(iso_client *client, iso_message *message);
+
+/* When a configured program dies, the calls that it has not started go to its next process. A call counts as
+ * started when iso_receive gives it. With ISO_READ_AHEAD it counts only from this function, which the program
+ * must then call before it starts any call. After an error, free the call without starting it. It does
+ * nothing for other messages, or in a process that is not a configured program. */
+ISO_EXPORT int iso_report_start(iso_client *client, const iso_message *message);
 
 /* Answers a call, once. The message must still be freed. If the value is refused with ISO_E_INVALID or
  * ISO_E_TOO_LARGE, the call can still be answered. A post with a method may be answered too, so that one

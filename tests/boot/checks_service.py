@@ -1,9 +1,12 @@
-"""The service under systemd: access, restarts, limits, the journal, and a user's own daemon."""
+"""The service under systemd: access, restarts, programs, limits, the journal, and a user's own daemon."""
 
+import json
+import subprocess
 import time
 from pathlib import Path
+from typing import Any
 
-from machine import (ECHO, ETC, add_isolate, attempt, blocks, check, configure, edit_unit, expect,
+from machine import (ECHO, ETC, STATE, add_isolate, attempt, blocks, check, configure, edit_unit, expect,
                      journal_priority, refused, run, show, status, wait_until, write)
 
 MIB = 1 << 20
@@ -39,6 +42,39 @@ def callers_wait_through_crashes_and_quick_restarts() -> str:
     started = time.monotonic()
     expect(run(f"kill -KILL {daemon} && isoport call echo 1"), "1")
     return f"answered {time.monotonic() - started:.1f} s after a kill"
+
+
+@check("program")
+def a_program_starts_on_demand_and_a_kill_fails_only_its_running_call() -> None:
+    def program() -> Any:
+        return json.loads(run("isoport programs --json"))[0]
+
+    def received() -> int:
+        return int(json.loads(run(f"isoport clients --json --filter pid={pid}"))[0]["received"])
+
+    script = 'read -r number; [ "$number" != 0 ] || { touch "$0"; exec sleep 1000; }; echo "$number"'
+    command = ["isoport", "serve", "worker", "--", "sh", "-c", script, str(STATE / "hanging")]
+    configure({"programs": {"worker": {"command": command, "start": "on_demand"}}})
+    run(f"isoportd --config {ETC}/isoport.json --check && systemctl reload isoport")
+    expect(program()["state"], "stopped")
+    expect(run("isoport call worker 7 --timeout 1m"), "7")
+    pid = program()["pid"]
+    expect(Path(f"/proc/{pid}").owner(), "isoport")
+    expect(Path(f"/proc/{pid}/cgroup").read_text(), Path(f"/proc/{show('MainPID')}/cgroup").read_text())
+
+    def call(number: int) -> "subprocess.Popen[str]":
+        return subprocess.Popen(["isoport", "call", "worker", str(number), "--timeout", "2m"], text=True,
+                                stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+
+    running = call(0)
+    wait_until((STATE / "hanging").exists, "the first call to start")
+    waiting = [call(number) for number in (1, 2, 3)]
+    wait_until(lambda: received() == 5, "the other calls to reach the program")
+    run(f"kill -KILL {pid}")
+    assert "closed" in running.communicate()[0] and running.returncode
+    expect([each.communicate()[0] for each in waiting], ["1\n", "2\n", "3\n"])
+    expect((program()["state"], program()["restarts"]), ("running", 1))
+    expect(journal_priority("the program worker has failed: it was killed by signal 9"), 4)
 
 
 @check("crash-loop")

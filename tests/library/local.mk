@@ -33,3 +33,9 @@ tests_library_remote_client_SOURCES = tests/library/remote_client.c
 tests_library_remote_client_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/client/lib
 tests_library_remote_client_LDFLAGS = -static
 tests_library_remote_client_LDADD = client/lib/libisoport.la
+
+check_PROGRAMS += tests/library/echo_program
+tests_library_echo_program_SOURCES = tests/library/echo_program.c
+tests_library_echo_program_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/client/lib
+tests_library_echo_program_LDFLAGS = -static
+tests_library_echo_program_LDADD = client/lib/libisoport.la

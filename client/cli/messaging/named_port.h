@@ -14,11 +14,11 @@ struct named_port {
 };
 
 /* Connects, opens the port, and gives it the command's first argument as its name: alone, or shared as --pool
- * or --topic says. `cli->connect_flags` must be ISO_RECONNECT. */
+ * or --topic says. `cli->connect_flags` must have ISO_RECONNECT. */
 int named_port_open(struct cli *cli, struct named_port *port, const char *label, unsigned concurrency);
 
 /* Connects, opens the port, and subscribes it to the command's first `count` arguments, which must differ.
- * `cli->connect_flags` must be ISO_RECONNECT. */
+ * `cli->connect_flags` must have ISO_RECONNECT. */
 int named_port_subscribe(struct cli *cli, struct named_port *port, const char *label, size_t count);
 
 /* Whether this is a topic's report of missed posts, which has no message of its own. */

@@ -114,7 +114,7 @@ static int start_jobs(struct serve_state *state) {
     for (struct serve_job *job = state->jobs; job < state->jobs + state->job_count; job++) {
         while (!status && !job->message && state->backlog_count) {
             iso_message *message = backlog_remove(state, 0);
-            if (is_miss_report(message))
+            if (is_miss_report(message) || iso_report_start(state->cli->client, message))
                 iso_message_free(message);
             else
                 status = job_start(state->cli, job, message);
@@ -326,7 +326,7 @@ static int run_serve(struct cli *cli) {
         return cli_fail(cli, error == EACCES ? ISO_E_DENIED : ISO_E_NOT_FOUND,
                         "cannot start %s: %s; give a program and its arguments as separate words", program,
                         strerror(error));
-    cli->connect_flags = ISO_RECONNECT;
+    cli->connect_flags = ISO_RECONNECT | ISO_READ_AHEAD;
     struct serve_state *state = &serve_state;
     state->cli = cli;
     state->job_count = jobs->text ? jobs->number : 1;

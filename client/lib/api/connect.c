@@ -146,6 +146,7 @@ static int try_to_connect(iso_client **out, const iso_options *chosen, enum upgr
     *client = (iso_client){.input = {.bytes = (uint8_t *)(client + 1), .max_frame_size = INPUT_SIZE}};
     client->initial_upgrade_state = upgrade;
     client->flow.stops_at_refusal = chosen->flags & ISO_STOP_AT_REFUSAL;
+    client->reads_ahead = chosen->flags & ISO_READ_AHEAD;
     session_state_init(&client->reconnect.state);
     client->name = copy_name(chosen->name);
 
@@ -185,9 +186,11 @@ int iso_connect(iso_client **out, const iso_options *options) {
     if (options_copy(&chosen, sizeof chosen, SIZE_THROUGH(iso_options, name), options, "ISO_OPTIONS_INIT",
                      fault))
         return fault->code;
-    if (chosen.flags && chosen.flags != ISO_RECONNECT && chosen.flags != ISO_STOP_AT_REFUSAL)
+    uint64_t mode = chosen.flags & ~(uint64_t)ISO_READ_AHEAD;
+    if (mode && mode != ISO_RECONNECT && mode != ISO_STOP_AT_REFUSAL)
         return fault_set(fault, ISO_E_INVALID,
-                         "the options' flags must be 0, or one of ISO_RECONNECT and ISO_STOP_AT_REFUSAL");
+                         "the options' flags must be 0, or one of ISO_RECONNECT and ISO_STOP_AT_REFUSAL, "
+                         "with or without ISO_READ_AHEAD");
     if (chosen.wait_ms < ISO_DEFAULT)
         return fault_set(fault, ISO_E_INVALID,
                          "%" PRId64 " is not a wait_ms; give milliseconds or ISO_FOREVER", chosen.wait_ms);

@@ -47,6 +47,37 @@ static bool has_next_job(iso_client *client, const iso_message *job) {
     return next && next->job && next->port == job->port;
 }
 
+/* The daemon may give a call without a Start frame to another process once the connection is lost. */
+static bool is_from_lost_connection(const iso_client *client, const iso_message *call) {
+    return call->connection != client->connection || client->connection_error.code;
+}
+
+/* Returns once the frame is written, since the program may die at any moment after that. */
+static int write_start(iso_client *client, uint64_t number) {
+    if (!deliveries_queue_start(&client->output, number))
+        return client_no_memory(client);
+    int status = io_drain(client, io_default_limit(client));
+    if (!status)
+        client->deliveries.last_started = number;
+    return status;
+}
+
+static bool needs_start_frame(const iso_client *client, const iso_message *call) {
+    return client->reports_starts && !client->reads_ahead &&
+           (is_from_lost_connection(client, call) || call->id != client->deliveries.last_started);
+}
+
+/* Reports the start of the call at the front of the inbox, or drops that call. The inbox may change. */
+static __attribute__((noinline)) int start_first(iso_client *client) {
+    iso_message *call = client->inbox.first;
+    if (is_from_lost_connection(client, call)) {
+        inbox_discard(inbox_take(&client->inbox, call));
+        return 0;
+    }
+    int status = write_start(client, call->id);
+    return status == ISO_E_DISCONNECTED ? 0 : status;
+}
+
 /* Waits until the inbox starts with a message other than a call that is known to be cancelled. */
 static inline int wait_for_first(iso_client *client, int timeout_ms) {
     if (!has_message(client))
@@ -57,8 +88,14 @@ static inline int wait_for_first(iso_client *client, int timeout_ms) {
             return status;
         if (message_is_notice(client->inbox.first) && !served_calls_is_current(client->inbox.first))
             iso_message_free(served_calls_take_notice(client, client->inbox.first));
-        else if (client->inbox.first->kind != ISO_CALL || !dispatch_cancellations(client))
+        else if (client->inbox.first->kind != ISO_CALL)
             return 0;
+        else if (dispatch_cancellations(client))
+            continue;
+        else if (!needs_start_frame(client, client->inbox.first))
+            return 0;
+        else if ((status = start_first(client)))
+            return status;
     }
 }
 
@@ -139,6 +176,17 @@ int iso_unreceive(iso_client *client, iso_message *message) {
     else
         inbox_push_front(&client->inbox, message);
     return 0;
+}
+
+int iso_report_start(iso_client *client, const iso_message *message) {
+    if (connection_is_inherited(client->connection))
+        return client_fail_unusable(client);
+    if (!client->reports_starts || message->kind != ISO_CALL || !message->connection)
+        return 0;
+    if (is_from_lost_connection(client, message))
+        return client_fail(client, ISO_E_DISCONNECTED,
+                           "this call came on a connection that has been lost since, so it must not start");
+    return write_start(client, message->id);
 }
 
 int iso_poll_descriptor(iso_client *client) {

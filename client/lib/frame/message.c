@@ -348,6 +348,12 @@ static struct reader find_in_map(struct reader reader, const char *key) {
     return (struct reader){0};
 }
 
+bool result_get_flag(const iso_message *result, const char *key) {
+    struct reader value = find_in_map(reader_of(result->data, result->size), key);
+    struct token flag;
+    return value.at && reader_expect(&value, &flag, TOKEN_BOOL) && flag.boolean;
+}
+
 uint64_t map_get_number(const void *msgpack, size_t size, const char *key) {
     return read_number(find_in_map(reader_of(msgpack, size), key));
 }

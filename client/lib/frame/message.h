@@ -63,6 +63,7 @@ static inline int message_refuse_answer(const iso_message *call, int status) {
 /* These return the integer, port or capability under `key` in a msgpack map, or 0 if there is none. */
 uint64_t map_get_number(const void *msgpack, size_t size, const char *key);
 uint64_t result_get_number(const iso_message *result, const char *key);
+bool result_get_flag(const iso_message *result, const char *key);
 
 /* Returns the value under `key` in a result that is a map, or an empty reader. */
 struct reader result_find(const iso_message *result, const char *key);

@@ -121,6 +121,9 @@ void client_apply_hello(iso_client *client, iso_message *hello) {
         .send_timeout_ms = timeout_from(hello, "send_timeout_ms"),
         .call_timeout_ms = timeout_from(hello, "call_timeout_ms"),
     };
+    /* Without memory for the promise, the daemon takes every call for started, which is safe. */
+    client->reports_starts =
+        result_get_flag(hello, "report_starts") && deliveries_queue_start(&client->output, 0);
     iso_message_free(hello);
     client->flow.window = client->info.window;
     /* The limit is not message_size, which a reload of the daemon may raise. No daemon sends 2 GiB, and the

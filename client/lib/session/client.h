@@ -62,7 +62,9 @@ struct iso_client {
     struct flow_window flow;
     struct tickets tickets;
     struct shm_upgrade upgrade;
-    bool throttled; /* the daemon was asked to hold deliveries back */
+    bool throttled;      /* the daemon was asked to hold deliveries back */
+    bool reports_starts; /* the daemon has asked for a Start frame before each call */
+    bool reads_ahead;    /* ISO_READ_AHEAD */
 
     uint64_t serial;     /* the number of the last ID_AWAITED id */
     uint64_t awaited_id; /* the id of the result that an API call is blocked on, or 0 */

@@ -38,3 +38,7 @@ void deliveries_end_return(struct deliveries *deliveries) {
     if (ports->size) /* a new connection starts with none */
         ports->size -= sizeof(iso_port);
 }
+
+bool deliveries_queue_start(struct frame_writer *output, uint64_t number) {
+    return output_end_frame(output, frame_begin(&output->bytes, FRAME_START, number), NULL, 0);
+}

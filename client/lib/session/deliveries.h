@@ -10,6 +10,7 @@
 /* A zeroed struct is right for a new connection. */
 struct deliveries {
     uint64_t count, last_received;
+    uint64_t last_started; /* the call whose Start frame was written last */
     /* A bit for each port that has joined a pool with a concurrency. Ports can share a bit, and a bit is
      * never cleared: a wrong guess only costs a write for each post. */
     uint64_t bounded_ports;
@@ -33,6 +34,9 @@ static inline bool deliveries_are_bounded(const struct deliveries *deliveries, i
  * nothing, if out of memory. The frame of the second must be the connection's last. */
 bool deliveries_return_port(struct deliveries *deliveries, struct frame_writer *output, iso_port port);
 bool deliveries_return_all(const struct deliveries *deliveries, struct frame_writer *output);
+
+/* Queues a Start frame. Returns false if out of memory. */
+bool deliveries_queue_start(struct frame_writer *output, uint64_t number);
 
 /* Returns true if a delivery to this port has gone back to the daemon, so that it must be dropped. */
 bool deliveries_were_returned(const struct deliveries *deliveries, iso_port port);
