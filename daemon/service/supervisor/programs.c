@@ -144,6 +144,8 @@ static void spawn(struct instance *instance) {
         free_run(run);
         instance_fail_to_spawn(instance, fault.text);
     }
+    registry_unlock(broker); /* so that starting many threads is not one long hold */
+    registry_lock(broker);
 }
 
 static void stop(struct instance *instance) {
