@@ -15,8 +15,17 @@ iso.register("python.source", iso.port(function(order)
         iso.send(order.to, order.message)
     end
 end))
+iso.serve("python.service", { methods = {
+    echo = { params = { data = "bytes" }, handler = function(p) return p.data end },
+    copies = { params = { data = "bytes", count = "integer" }, streams = true, handler = function(p)
+        for _ = 1, p.count do
+            iso.emit(p.data)
+        end
+    end },
+} })
 """
 NAME, MESSAGE = "python.speed", b"x" * 64
+SERVICE = "python.service"
 ROUND_TRIPS, STREAMED, TASKS = 10_000, 100_000, 100
 
 
@@ -33,11 +42,14 @@ def measure_blocking(client: isoport.Client) -> None:
         report(f"blocking {what}", count, started)
 
     measure("calls", ROUND_TRIPS, lambda: client.call(NAME, MESSAGE))
+    measure("method calls", ROUND_TRIPS, lambda: client.call_method(SERVICE, "echo", {"data": MESSAGE}))
     measure("confirmed posts", ROUND_TRIPS, lambda: client.post(NAME, MESSAGE))
     measure("streamed posts", STREAMED, lambda: client.post(NAME, MESSAGE, confirm=False))
 
     order(client, client.open_port(), STREAMED)
     measure("received posts", STREAMED, client.receive)
+    parts = client.stream(SERVICE, "copies", {"data": MESSAGE, "count": STREAMED})
+    measure("parts read", STREAMED, parts.__next__)
 
 
 def order(client: isoport.Client, to: isoport.Address, count: int) -> None:
@@ -78,10 +90,14 @@ async def measure_asyncio(owner: isoport.Client) -> None:
     async with isoport.connect_async() as client:
         await measure("calls", ROUND_TRIPS, lambda: client.call(NAME, MESSAGE))
         await measure(f"calls, {TASKS} at once", ROUND_TRIPS, lambda: client.call(NAME, MESSAGE), TASKS)
+        await measure("method calls", ROUND_TRIPS,
+                      lambda: client.call_method(SERVICE, "echo", {"data": MESSAGE}))
         await measure("confirmed posts", ROUND_TRIPS, lambda: client.post(NAME, MESSAGE))
         await measure("streamed posts", STREAMED, lambda: client.post(NAME, MESSAGE, confirm=False))
         order(owner, await client.open_port(), STREAMED)
         await measure("received posts", STREAMED, client.receive)
+        parts = client.stream(SERVICE, "copies", {"data": MESSAGE, "count": STREAMED})
+        await measure("parts read", STREAMED, parts.__anext__)
 
 
 if __name__ == "__main__":

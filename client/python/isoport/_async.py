@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
-import math
 import os
 import sys
-from contextlib import suppress
 from functools import partial
 from types import FrameType
 from typing import Any, AsyncIterator, Callable, Coroutine, Generator, Optional
 
-from ._errors import Error, describe
+from ._async_server import AsyncServer
+from ._callee import Callee, Caller
+from ._errors import Error
+from ._interface import prepare_handler
 from ._jobs import Jobs
 from ._loop_runner import LoopRunner
-from ._messages import STARTED, ConnectionInfo, Delivery, Gap, Inbox
+from ._messages import ConnectionInfo, Delivery, Gap
 from ._operations import AnyPort, Kind, Operations, PostFlag
+from ._proxies import AsyncProxy
 from ._retained import Retained, clear_retained, read_retained
-from ._serving import Iteration, awaits_answer, send_outcome, message_in_handler, log, report_gap
+from ._serving import Iteration, log, message_in_handler, report_gap
 from ._session import Session
-from ._stream import socket_paths
+from ._streams import AsyncStream, Reader
+from ._transport import socket_paths
 from ._values import Address, Port
-from ._waiting import until
 from ._work import Consumer
 
 _BATCH_SIZE = 64 * 1024
@@ -36,9 +37,21 @@ class AsyncMessage(Delivery):
         """Answers a call. For a post it sends nothing, and only finishes one that is kept."""
         await self._client._run(self._client._operations.reply(self, value))
 
-    async def fail(self, message: str, data: Any = None) -> None:
-        """The caller gets `Failed`, with this message and data. A post becomes a dead letter."""
-        await self._client._run(self._client._operations.fail(self, message, data))
+    async def fail(self, message: str, data: Any = None, *, name: Optional[str] = None) -> None:
+        """The caller gets `Failed`, with this message, data and name. A post becomes a dead letter."""
+        await self._client._run(self._client._operations.fail(self, message, data, name))
+
+    async def emit(self, part: Any) -> None:
+        await self._client._run(self._client._callee.emit(self, part))
+        await self._client._runner.give_way()
+
+    async def caller(self) -> Caller:
+        caller: Caller = await self._client._run(self._client._callee.caller(self))
+        return caller
+
+    async def wait_cancelled(self) -> None:
+        """Returns once `is_cancelled` is true."""
+        await self._client._run(self._client._callee.wait_cancelled(self))
 
 
 class _Iterator(Iteration):
@@ -89,10 +102,10 @@ class _Connecting(Coroutine[Any, Any, "AsyncClient"]):
 
 
 def connect_async(path: Optional[str | os.PathLike[str]] = None, *, name: Optional[str] = None,
-                  reconnect: bool = False, wait: float = 0) -> _Connecting:
+                  reconnect: bool = False, wait: float = 0, descriptors: bool = False) -> _Connecting:
     """As `connect`, for `await` or `async with`."""
     async def connect() -> AsyncClient:
-        client = AsyncClient(socket_paths(path), name, reconnect)
+        client = AsyncClient(socket_paths(path), name, reconnect, descriptors)
         try:
             await client._run(client._session.connect(wait))
         except BaseException:
@@ -106,9 +119,10 @@ def connect_async(path: Optional[str | os.PathLike[str]] = None, *, name: Option
 class AsyncClient:
     """From `connect_async`. For any number of tasks on the loop that made it, which may be cancelled."""
 
-    def __init__(self, paths: list[str], name: Optional[str], reconnect: bool) -> None:
-        self._session = Session(paths, name, reconnect, partial(AsyncMessage, _client=self))
+    def __init__(self, paths: list[str], name: Optional[str], reconnect: bool, descriptors: bool) -> None:
+        self._session = Session(paths, name, reconnect, descriptors, partial(AsyncMessage, _client=self))
         self._operations = Operations(self._session, max_buffered=_BATCH_SIZE)
+        self._callee = Callee(self._session, self._operations)
         self._jobs = Jobs(self._session)
         self._runner = LoopRunner(self._session)
         self._run = self._runner.run
@@ -146,6 +160,29 @@ class AsyncClient:
     async def call(self, to: Address, value: Any = None, *, timeout: Optional[float] = None) -> Any:
         return await self._run(self._operations.call(to, value, timeout))
 
+    async def call_method(self, to: Address, method: str, params: Optional[dict[str, Any]] = None, *,
+                          timeout: Optional[float] = None) -> Any:
+        return await self._run(self._operations.call(to, params, timeout, method))
+
+    async def post_method(self, to: Address, method: str, params: Optional[dict[str, Any]] = None, *,
+                          confirm: bool = True, timeout: Optional[float] = None,
+                          bounce: Optional[AnyPort] = None) -> None:
+        await self._run(self._operations.post(to, params, confirm, timeout, bounce, None, method))
+
+    def stream(self, to: Address, method: Optional[str] = None, params: Any = None, *,
+               timeout: Optional[float] = None) -> AsyncStream:
+        return AsyncStream(self._runner, Reader(self._session, to, method, params, timeout))
+
+    def proxy(self, to: Address, *, timeout: Optional[float] = None) -> AsyncProxy:
+        return AsyncProxy(self, to, timeout)
+
+    async def describe(self, to: Address, *, timeout: Optional[float] = None) -> Optional[dict[str, Any]]:
+        return await self._run(self._operations.describe(to, timeout))
+
+    def _is_cancelled(self, message: Delivery) -> bool:
+        self._runner.poll()
+        return self._callee.cancellation(message) is not None
+
     async def enqueue(self, name: str, message: Any = None, *, key: Optional[str] = None, delay: float = 0,
                       timeout: Optional[float] = None) -> int:
         return await self._run(self._jobs.enqueue(name, message, key, delay, timeout))
@@ -169,89 +206,40 @@ class AsyncClient:
     async def __anext__(self) -> AsyncMessage:
         return await _Iterator(self).__anext__()
 
-    async def serve(self, name: str, handler: Callable[[Any], Any], *, kind: Kind = "single",
+    async def serve(self, name: str, handler: object, *, kind: Kind = "single",
                     concurrency: Optional[int] = None,
                     on_gap: Optional[Callable[[Gap], object]] = None) -> None:
         """Each message gets a task, `concurrency` at a time. Closing the client waits for those tasks. If the
         serving ends in any other way, they are cancelled."""
         if concurrency is not None and concurrency < 1:
             raise ValueError(f"concurrency is 1 or more, not {concurrency}")
+        function, interface = prepare_handler(handler, True, self._session.accepts_descriptors)
         loop = object()
         try:
             self._session.work.loops[loop] = Consumer()
-            await self._serve(name, handler, kind, concurrency, on_gap)
+            await self._serve(name, function, interface, kind, concurrency, on_gap)
         finally:
             self._session.end_loop(loop)
         if closer := self._closer:
             self._closer = None
             await closer
 
-    async def _serve(self, name: str, handler: Callable[[Any], Any], kind: Kind, concurrency: Optional[int],
+    async def _serve(self, name: str, handler: Callable[[Any], Any], interface: Optional[dict[str, Any]],
+                     kind: Kind, concurrency: Optional[int],
                      on_gap: Optional[Callable[[Gap], object]]) -> None:
-        session, inbox, limit = self._session, Inbox(), concurrency or _DEFAULT_CONCURRENCY
-        tasks: set[asyncio.Task[None]] = set()
-        owned = await self._run(self._operations.open(None, inbox))
-
-        def has_room() -> bool:
-            return len(tasks) < limit
-
-        def finished(task: asyncio.Task[None]) -> None:
-            if not has_room() or session.closing:
-                inbox.changed.fire()
-            tasks.discard(task)
-            # An exit has left the loop by itself, and asyncio would log it as never retrieved.
-            error = None if task.cancelled() else task.exception()
-            if error and not isinstance(error, (SystemExit, KeyboardInterrupt)):
-                log.error("the handler for %r failed", name, exc_info=error)
-
+        limit, is_pool = concurrency or _DEFAULT_CONCURRENCY, kind == "pool"
+        server = AsyncServer(self._session, self._runner, self._operations, self._callee, name, handler,
+                             limit, self._handling)
+        owned = await self._run(self._operations.open(None, server.inbox))
         try:
-            is_pool = kind == "pool"
             await self._run(self._operations.register(name, owned.port, kind, limit if is_pool else None,
-                                                      is_default=is_pool and not concurrency))
-            while message := await self._run(session.receive(inbox, None, can_take=has_room)):
-                if message.gap:
-                    report_gap(name, name in owned.names, message.gap, on_gap)
-                else:
-                    inbox.unstarted.append(message)
-                    task = asyncio.create_task(self._handle_next(handler, inbox))
-                    tasks.add(task)
-                    task.add_done_callback(finished)
-            await self._run(until(lambda: not tasks or session.closed, inbox.changed, math.inf))
+                                                      interface, is_default=is_pool and not concurrency))
+            await server.serve(lambda gap: report_gap(name, name in owned.names, gap, on_gap))
         finally:
-            for task in tasks:
+            for task in server.tasks:
                 task.cancel()
             await self._run(self._operations.stop_serving(owned))
-            await asyncio.gather(*tasks, return_exceptions=True)
-
-    async def _handle_next(self, handler: Callable[[Any], Any], inbox: Inbox) -> None:
-        """Takes its message only now, so that a task that is cancelled before it runs leaves it unseen."""
-        if not inbox.unstarted:  # The port has closed, and the message was returned.
-            return
-        message = inbox.unstarted.popleft()
-        if message.job and message._connection.ended:  # The daemon hands it out again.
-            return
-        message_in_handler.set(message)
-        self._handling.add(message)
-        try:
-            result, raised = handler(message.value), None
-            if inspect.isawaitable(result):
-                result = await result
-        except Exception as error:
-            result, raised = None, error
-        except BaseException as error:
-            is_cancelled = isinstance(error, asyncio.CancelledError)
-            text = "the handler was cancelled" if is_cancelled else describe(error)
-            if awaits_answer(message) or message._state == STARTED:
-                with suppress(Error):
-                    await self._run(self._operations.fail(message, text, None))
-            raise
-        finally:
-            self._handling.discard(message)
-        if raised is not None or awaits_answer(message):
-            await self._run(send_outcome(self._operations, message, result, raised))
-        elif message._state == STARTED:
-            self._session.work.finish(message)
-            self._runner.schedule_write()
+            await asyncio.gather(*server.tasks, return_exceptions=True)
 
     async def open_port(self, label: Optional[str] = None) -> Port:
         return (await self._run(self._operations.open(label))).port
@@ -260,8 +248,8 @@ class AsyncClient:
         await self._run(self._operations.close_port(port))
 
     async def register(self, name: str, port: Optional[AnyPort] = None, *, kind: Kind = "single",
-                       concurrency: Optional[int] = None) -> Port:
-        return await self._run(self._operations.register(name, port, kind, concurrency))
+                       concurrency: Optional[int] = None, interface: Optional[dict[str, Any]] = None) -> Port:
+        return await self._run(self._operations.register(name, port, kind, concurrency, interface))
 
     async def join_pool(self, name: str, port: Optional[AnyPort] = None, *,
                         concurrency: Optional[int] = None) -> Port:

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import sys
 from functools import partial
 from types import FrameType
 from typing import Any, Callable, Iterator, Optional
 
+from ._blocking_server import BlockingServer
+from ._callee import Callee, Caller
 from ._errors import Error
+from ._interface import prepare_handler
 from ._jobs import Jobs
-from ._messages import ConnectionInfo, Delivery, Gap, Inbox
+from ._messages import ConnectionInfo, Delivery, Gap
 from ._operations import AnyPort, Kind, Operations, PostFlag
+from ._proxies import Proxy
 from ._retained import Retained, clear_retained, read_retained
-from ._serving import Iteration, awaits_answer, send_outcome, message_in_handler, log, report_gap
+from ._serving import Iteration, log, report_gap
 from ._session import Session
-from ._stream import socket_paths
+from ._streams import Reader, Stream
 from ._thread_runner import ThreadRunner
+from ._transport import socket_paths
 from ._values import Address, Port
-from ._work import Consumer
 
 
 class Message(Delivery):
@@ -29,9 +32,21 @@ class Message(Delivery):
         """Answers a call. For a post it sends nothing, and only finishes one that is kept."""
         self._client._run(self._client._operations.reply(self, value))
 
-    def fail(self, message: str, data: Any = None) -> None:
-        """The caller gets `Failed`, with this message and data. A post becomes a dead letter."""
-        self._client._run(self._client._operations.fail(self, message, data))
+    def fail(self, message: str, data: Any = None, *, name: Optional[str] = None) -> None:
+        """The caller gets `Failed`, with this message, data and name. A post becomes a dead letter."""
+        self._client._run(self._client._operations.fail(self, message, data, name))
+
+    def emit(self, part: Any) -> None:
+        """Sends a part of a streaming call, or sets a job's progress.
+
+        It waits while the caller has 1 MiB unread, and raises `Closed` if the call is cancelled.
+        """
+        self._client._run(self._client._callee.emit(self, part))
+
+    def caller(self) -> Caller:
+        """The uid, gid and groups of whoever made this call, which must not be answered yet."""
+        caller: Caller = self._client._run(self._client._callee.caller(self))
+        return caller
 
 
 class _Iterator(Iteration):
@@ -58,23 +73,26 @@ class _Iterator(Iteration):
 
 
 def connect(path: Optional[str | os.PathLike[str]] = None, *, name: Optional[str] = None,
-            reconnect: bool = False, wait: float = 0) -> Client:
+            reconnect: bool = False, wait: float = 0, descriptors: bool = False) -> Client:
     """Connects to the daemon at `path`, or else at $ISOPORT_SOCKET, or else in the usual places.
 
     `name` is for listings and the daemon's log. With `reconnect`, the client outlives the daemon: it gets its
     ports, names and watches back, and then receives a message whose `gap` is set. `wait` is how many
-    seconds to wait for a daemon that is not there yet.
+    seconds to wait for a daemon that is not there yet. With `descriptors`, the client accepts messages that
+    hold file descriptors.
     """
-    return Client(path, name=name, reconnect=reconnect, wait=wait)
+    return Client(path, name=name, reconnect=reconnect, wait=wait, descriptors=descriptors)
 
 
 class Client:
     """A connection to the daemon, for any number of threads. Iterating receives until it is closed."""
 
     def __init__(self, path: Optional[str | os.PathLike[str]] = None, *, name: Optional[str] = None,
-                 reconnect: bool = False, wait: float = 0) -> None:
-        self._session = Session(socket_paths(path), name, reconnect, partial(Message, _client=self))
+                 reconnect: bool = False, wait: float = 0, descriptors: bool = False) -> None:
+        self._session = Session(socket_paths(path), name, reconnect, descriptors,
+                                partial(Message, _client=self))
         self._operations = Operations(self._session, max_buffered=0)
+        self._callee = Callee(self._session, self._operations)
         self._jobs = Jobs(self._session)
         self._runner = ThreadRunner(self._session)
         self._run = self._runner.run
@@ -133,6 +151,36 @@ class Client:
         """Gives the reply. The default timeout is the daemon's call_timeout."""
         return self._run(self._operations.call(to, value, timeout))
 
+    def call_method(self, to: Address, method: str, params: Optional[dict[str, Any]] = None, *,
+                    timeout: Optional[float] = None) -> Any:
+        """Calls a method of a service, and gives the reply."""
+        return self._run(self._operations.call(to, params, timeout, method))
+
+    def post_method(self, to: Address, method: str, params: Optional[dict[str, Any]] = None, *,
+                    confirm: bool = True, timeout: Optional[float] = None,
+                    bounce: Optional[AnyPort] = None) -> None:
+        """Runs a method of a service without waiting for it. The options are those of `post`."""
+        self._run(self._operations.post(to, params, confirm, timeout, bounce, None, method))
+
+    def stream(self, to: Address, method: Optional[str] = None, params: Any = None, *,
+               timeout: Optional[float] = None) -> Stream:
+        """Starts a streaming call, and gives an iterator over its parts. By default it has no timeout.
+
+        For a port without an interface, `method` is None and `params` is the message.
+        """
+        return Stream(self._runner, Reader(self._session, to, method, params, timeout))
+
+    def proxy(self, to: Address, *, timeout: Optional[float] = None) -> Proxy:
+        """An object whose attributes are the service's methods. `timeout` applies to each call."""
+        return Proxy(self, to, timeout)
+
+    def describe(self, to: Address, *, timeout: Optional[float] = None) -> Optional[dict[str, Any]]:
+        """The interface of a name or a port, or None if it has none."""
+        return self._run(self._operations.describe(to, timeout))
+
+    def _is_cancelled(self, message: Delivery) -> bool:
+        return self._run(self._callee.is_cancelled(message))
+
     def enqueue(self, name: str, message: Any = None, *, key: Optional[str] = None, delay: float = 0,
                 timeout: Optional[float] = None) -> int:
         """Adds a job to a durable queue, and gives its id once it is on the disk.
@@ -150,7 +198,7 @@ class Client:
         return self._run(self._jobs.wait(id, timeout))
 
     def cancel_job(self, id: int) -> None:
-        """Cancels a job that waits or runs. Its worker is not interrupted, and its result is ignored."""
+        """Cancels a job that waits or runs. Its worker can find out, and its result is ignored."""
         self._run(self._jobs.cancel(id))
 
     def job(self, id: int) -> dict[str, Any]:
@@ -172,7 +220,7 @@ class Client:
     def __next__(self) -> Message:
         return next(_Iterator(self))
 
-    def serve(self, name: str, handler: Callable[[Any], Any], *, kind: Kind = "single",
+    def serve(self, name: str, handler: object, *, kind: Kind = "single",
               concurrency: Optional[int] = None, on_gap: Optional[Callable[[Gap], object]] = None) -> None:
         """Holds `name`, and gives each message's value to `handler`, until the client is closed.
 
@@ -180,45 +228,32 @@ class Client:
         finished when the handler returns, and becomes a dead letter if it raises. In a pool, `concurrency`
         is 1 by default. With `kind="pool"` it also works on the jobs of a durable queue. With `kind="topic"`,
         `name` may be a pattern.
+
+        If `handler` is not callable, its public methods become the interface of a service. A handler or a
+        method that is a generator streams what it yields.
         """
-        if inspect.iscoroutinefunction(handler):
-            raise TypeError("a coroutine handler needs the client of isoport.connect_async()")
+        function, interface = prepare_handler(handler, False, self._session.accepts_descriptors)
         if kind == "pool" and concurrency is None:
             concurrency = 1
         session, thread = self._session, self._runner.local.thread
         was_serving, loop = thread.is_serving, object()
         try:
             thread.is_serving, session.work.loops[loop] = True, thread.consumer
-            self._serve(name, handler, kind, concurrency, on_gap)
+            self._serve(name, function, interface, kind, concurrency, on_gap)
         finally:
             thread.is_serving = was_serving
             session.end_loop(loop)
             self._runner.close_if_requested()
 
-    def _serve(self, name: str, handler: Callable[[Any], Any], kind: Kind, concurrency: Optional[int],
-               on_gap: Optional[Callable[[Gap], object]]) -> None:
-        owned = self._run(self._operations.open(None, Inbox()))
-        consumer = Consumer()  # Not the thread's, so that a handler may call `receive`.
+    def _serve(self, name: str, handler: Callable[[Any], Any], interface: Optional[dict[str, Any]],
+               kind: Kind, concurrency: Optional[int], on_gap: Optional[Callable[[Gap], object]]) -> None:
+        server = BlockingServer(self._session, self._runner, self._operations, self._callee, handler)
+        owned = self._run(self._operations.open(None, server.inbox))
         try:
-            self.register(name, owned.port, kind=kind, concurrency=concurrency)
-            while message := self._run(self._session.receive(owned.inbox, consumer)):
-                if message.gap:
-                    report_gap(name, name in owned.names, message.gap, on_gap)
-                else:
-                    self._handle(handler, message)
+            self.register(name, owned.port, kind=kind, concurrency=concurrency, interface=interface)
+            server.serve(lambda gap: report_gap(name, name in owned.names, gap, on_gap))
         finally:
-            self._run(self._operations.stop_serving(owned, consumer, sys.exc_info()[1]))
-
-    def _handle(self, handler: Callable[[Any], Any], message: Message) -> None:
-        token = message_in_handler.set(message)
-        try:
-            result, raised = handler(message.value), None
-        except Exception as error:
-            result, raised = None, error
-        finally:
-            message_in_handler.reset(token)
-        if raised is not None or awaits_answer(message):  # Otherwise the next receive finishes the post.
-            self._run(send_outcome(self._operations, message, result, raised))
+            self._run(self._operations.stop_serving(owned, server.consumer, sys.exc_info()[1]))
 
     def open_port(self, label: Optional[str] = None) -> Port:
         """A new port of the client's. `label` is for listings."""
@@ -229,9 +264,12 @@ class Client:
         self._run(self._operations.close_port(port))
 
     def register(self, name: str, port: Optional[AnyPort] = None, *, kind: Kind = "single",
-                 concurrency: Optional[int] = None) -> Port:
-        """Gives `name` to `port`, or else to the client's default port. Returns that port."""
-        return self._run(self._operations.register(name, port, kind, concurrency))
+                 concurrency: Optional[int] = None, interface: Optional[dict[str, Any]] = None) -> Port:
+        """Gives `name` to `port`, or else to the client's default port. Returns that port.
+
+        `interface` has the form that `describe` gives, and stays with the port until that closes.
+        """
+        return self._run(self._operations.register(name, port, kind, concurrency, interface))
 
     def join_pool(self, name: str, port: Optional[AnyPort] = None, *,
                   concurrency: Optional[int] = None) -> Port:

@@ -5,18 +5,25 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
+from collections import deque
 from time import monotonic
 from typing import Any, Callable, Optional
 
-from ._errors import (MAX_ERROR_TEXT, Disconnected, Error, Full, Timeout, TooLarge, error_from_wire,
-                      error_to_wire)
+from ._descriptors import Descriptor
+from ._errors import (MAX_ERROR_TEXT, Closed, Disconnected, Error, Full, Limit, Timeout, TooLarge,
+                      error_from_wire, error_to_wire)
+from ._incoming import PART_OVERHEAD, IncomingCall
 from ._messages import ConnectionInfo, Delivery
-from ._stream import Stream
+from ._pending import Pending, PendingStream, PostFailures
+from ._transport import Transport
 from ._values import Address, Encoder, Port, decode_frame
 from ._waiting import Extension, Operation, Event, milliseconds, seconds, until
 
 REQUEST, RESULT, POST, CALL, DELIVERY = 1, 2, 3, 4, 5
 FINISHED, RETURN, WAITING = 7, 8, 9
+PART, READ, CANCEL, BEGIN, START = 10, 11, 12, 13, 15
+
+Encoded = tuple[bytes, list[Descriptor]]  # A message, and duplicates of the descriptors in it.
 
 HELLO_TIMEOUT = 5.0
 # Seconds to wait past a timeout for the daemon's own error, which says whether the message was delivered.
@@ -25,63 +32,21 @@ GRACE = 0.5
 _REPORT_PERIOD, _UNBATCHED_PER_PERIOD = 0.01, 8
 _FRAME_SLACK = 4096
 _PROBE_PERIOD = 1.0  # How often a client that waits for the disk checks that the daemon is not frozen.
-_ARRAY_OF_4, _ARRAY_OF_5 = b"\x94", b"\x95"
-
-
-class Pending(Event):
-    """An expected result. It outlives a waiter that gives up, and ids never repeat, so replies never mix."""
-    __slots__ = ("done", "error", "value", "position", "on_success", "is_post")
-
-    def __init__(self, position: int, on_success: Optional[Callable[[], None]]) -> None:
-        super().__init__()
-        self.done = False
-        self.error: Optional[Error] = None
-        self.value: Any = None
-        self.position = position
-        self.on_success = on_success
-        self.is_post = False
-
-    def finish(self, error: Optional[Error], value: Any) -> None:
-        self.error, self.value, self.done = error, value, True
-        if self.on_success and not error:
-            self.on_success()
-        self.fire()
-
-    def wait(self, deadline: float, what: object, extend: Extension = None) -> Operation[Any]:
-        if not (yield from until(lambda: self.done, self, deadline, extend)):
-            raise Timeout(f"the daemon did not answer in time: {what}")
-        if self.error:
-            raise self.error
-        return self.value
-
-
-class PostFailures:
-    """The failures of streamed posts that the next flush must raise."""
-
-    def __init__(self) -> None:
-        self.first: Optional[Error] = None
-
-    def add(self, error: Error, count: int) -> None:
-        self.first = self.first or error
-        self.first.failed_posts += count
-
-    def report(self) -> None:
-        error, self.first = self.first, None
-        if error:
-            if error.failed_posts > 1:
-                error.message += f" ({error.failed_posts} streamed posts failed in all)"
-                error.args = (error.message,)
-            raise error
+_ARRAY_OF_3, _ARRAY_OF_4, _ARRAY_OF_5 = b"\x93", b"\x94", b"\x95"
+_UINT_SIZES = {0xcc: 2, 0xcd: 3, 0xce: 5, 0xcf: 9}  # By the first byte of the msgpack. Smaller ones take 1.
+_BUFFERED_DESCRIPTORS = 128  # This many fill the client's queue of messages, as `mailbox_size` bytes do.
+_LOST_DESCRIPTORS = "the descriptors were lost, probably at the receiver's limit on open files (ulimit -n)"
 
 
 class Connection:
-    def __init__(self, path: str, failures: PostFailures,
+    def __init__(self, path: str, failures: PostFailures, accepts_descriptors: bool,
                  deliver: Callable[[Connection, list[Any], int, int], None]) -> None:
-        self.stream = Stream(path)
+        self.transport = Transport(path, accepts_descriptors)
         self.info = ConnectionInfo(path, 0, 0, 0, 0, 0, 0)
         self.ended: Optional[str] = None  # Why the connection ended.
         self.progress = Event()  # Output was written, the window has moved, or the connection has ended.
         self.throttled = False
+        self.reports_starts = False  # The daemon asks this of a configured program.
         self._output_ended = False
         self._encode = Encoder().encode
         self._deliver = deliver
@@ -96,7 +61,8 @@ class Connection:
         self._period_end, self._unbatched_left = 0.0, 0
         self.returned_ports: set[int] = set()  # Deliveries to these are the daemon's again.
         self.unanswered: dict[int, weakref.ref[Delivery]] = {}  # Calls, kept posts and jobs, by number.
-        self._dropped: list[tuple[int, str]] = []
+        self.incoming: dict[int, IncomingCall] = {}  # The delivered calls that have no answer yet.
+        self._dropped: deque[tuple[int, str]] = deque()
         # Running totals: now, when the last sync was sent, and as acknowledged by a sync's result.
         self._bytes_sent = self._bytes_synced = self._bytes_acked = 0
         self._posts_streamed = self._posts_acked = 0
@@ -112,10 +78,12 @@ class Connection:
     @property
     def is_lost(self) -> bool:
         """Unlike `ended`, this asks the socket, so it knows of a hang-up that has not been read yet."""
-        return bool(self.ended) or self.stream.has_hung_up()
+        return bool(self.ended) or self.transport.has_hung_up()
 
     def hello(self, name: Optional[str]) -> Operation[None]:
         path, params = self.info.path, {"version": 1, "name": name, "reports": True}
+        if self.transport.accepts_descriptors:
+            params["descriptors"] = True
         try:
             hello = yield from self.request("hello", params, HELLO_TIMEOUT)
         except Disconnected as error:
@@ -125,27 +93,42 @@ class Connection:
         self.info = ConnectionInfo(path, hello["id"], hello["message_size"], hello["mailbox_size"],
                                    hello["window"], hello["send_timeout_ms"] / 1000,
                                    hello["call_timeout_ms"] / 1000)
+        if hello.get("report_starts"):
+            self.reports_starts = True
+            self.queue_control(START, 0)
 
     # Input
 
     def read(self) -> None:
-        if not self.stream.read(self._handle):
+        if not self.transport.read(self._handle):
             cause = f": {self._fatal.message}" if self._fatal else ""
             self.end(f"the daemon at {self.info.path} closed the connection{cause}")
 
-    def _handle(self, data: bytearray) -> None:
-        """Must be idempotent, since an interrupted read repeats its last frame."""
-        frame = decode_frame(data)
+    def _handle(self, data: bytearray, batch: Optional[list[Descriptor]]) -> None:
+        """Must be idempotent, since an interrupted read repeats its last frame.
+
+        `batch` is None for a frame without descriptors, and empty if they were lost.
+        """
+        frame = decode_frame(data, batch)
         if frame[0] == DELIVERY:
             position, number = self._last_delivery
-            if position != self.stream.position:
+            if position != self.transport.position:
                 number += 1
-                self._last_delivery = (self.stream.position, number)
-            if frame[1] not in self.returned_ports:
+                self._last_delivery = (self.transport.position, number)
+            if frame[1] in self.returned_ports:
+                pass
+            elif batch is None:
                 self._deliver(self, frame, len(data), number)
+            elif batch:
+                weight = len(batch) * self.info.mailbox_size // _BUFFERED_DESCRIPTORS
+                self._deliver(self, frame, len(data) + weight, number)
+            else:
+                self.fail_delivery(number, _LOST_DESCRIPTORS)
         elif frame[0] == RESULT:
             _, number, fields, value = frame
             error = None if fields is None else error_from_wire(fields)
+            if batch == []:
+                error, value = Limit(_LOST_DESCRIPTORS), None
             if pending := self._pending.get(number):
                 if error and pending.is_post:  # Unlike a call, it is undelivered by default.
                     error.delivered = fields.get("delivered", False)
@@ -160,6 +143,25 @@ class Connection:
                     self._failures.add(error, 1)
         elif frame[0] == WAITING:
             self._waiting_time = monotonic()
+        elif frame[0] == PART:
+            self._handle_part(frame, data, is_lost=batch == [])
+        elif frame[0] == READ and (call := self.incoming.get(frame[1])):
+            call.add_read(self.transport.position, frame[2])
+        elif frame[0] == CANCEL and (call := self.incoming.get(frame[1])):
+            call.is_cancelled = True
+            call.notify()
+
+    def _handle_part(self, frame: list[Any], data: bytearray, is_lost: bool) -> None:
+        stream = self._pending.get(frame[1])
+        if not isinstance(stream, PendingStream) or stream.done:
+            return
+        if is_lost:
+            stream.finish(Limit(_LOST_DESCRIPTORS), None)
+            self.cancel(stream.number)
+        else:
+            size = len(data) - 2 - _UINT_SIZES.get(data[2], 1)
+            stream.parts.append((self.transport.position, size + PART_OVERHEAD, frame[2]))
+            stream.fire()
 
     def extended_deadline(self) -> float:
         """How long a post that names no timeout may wait, given the daemon's latest word that it waits."""
@@ -171,13 +173,27 @@ class Connection:
             return
         for pending in self._pending.values():
             if not pending.done:
-                pending.finish(Disconnected(reason, delivered=self.stream.written > pending.position), None)
+                was_written = self.transport.written > pending.position
+                pending.finish(Disconnected(reason, delivered=was_written), None)
         self._pending.clear()
         if self.unconfirmed_posts:
             self._failures.add(Disconnected(f"streamed posts may not have arrived: {reason}"),
                                self.unconfirmed_posts)
         self.ended = reason
         self.progress.fire()
+        self._notify_incoming()
+
+    def _notify_incoming(self) -> None:
+        for call in self.incoming.values():
+            call.notify()
+
+    def end_streams(self) -> None:
+        """For a closing client: cancels the streams that it reads, and wakes those that it emits."""
+        for pending in list(self._pending.values()):
+            if isinstance(pending, PendingStream) and not pending.done:
+                pending.finish(Closed("the stream was cancelled, since the client is closing"), None)
+                self.cancel(pending.number)
+        self._notify_incoming()
 
     # Output
 
@@ -185,16 +201,16 @@ class Connection:
         """Returns True if any bytes were written."""
         if self._dropped:
             self._fail_dropped()
-        before = len(self.stream.output)
+        before = len(self.transport.output)
         if not before or self.ended:
             return False
-        self.stream.write()
+        self.transport.write()
         self.progress.fire()
-        return len(self.stream.output) < before
+        return len(self.transport.output) < before
 
     def drain(self, max_unsent: int, deadline: float, extend: Extension) -> Operation[None]:
         """Waits until at most `max_unsent` bytes are unwritten."""
-        output = self.stream.output
+        output = self.transport.output
         if len(output) > max_unsent:
             yield from until(lambda: self.ended or len(output) <= max_unsent, self.progress, deadline, extend)
             if len(output) > max_unsent:
@@ -212,22 +228,31 @@ class Connection:
             raise TooLarge(f"{size} bytes are too many to send (limit message_size, "
                            f"{self.info.message_size} bytes)", delivered=False)
 
-    def _queue(self, frame: bytes) -> None:
+    def _queue(self, frame: bytes, batch: Optional[list[Descriptor]] = None) -> None:
         self._check_open()
         self._check_size(len(frame), _FRAME_SLACK)  # The daemon would hang up.
-        self.stream.queue(frame)
+        if batch:
+            self.transport.queue_with_batch(frame, batch)
+        else:
+            self.transport.queue(frame)
+
+    def queue_control(self, *frame: int) -> None:
+        """Queues a frame that has no result, and that does not matter once the connection has ended."""
+        if self.can_send:
+            self.transport.queue(self._encode(frame))
 
     def _queue_for_result(self, number: int, frame: bytes,
                           on_success: Optional[Callable[[], None]] = None) -> Pending:
-        pending = Pending(self.stream.queued, on_success)
+        pending = Pending(self.transport.queued, on_success)
         self._queue(frame)
         self._pending[number] = pending
         return pending
 
-    def _encode_message(self, value: Any) -> bytes:
-        message = self._encode(value)
+    def encode_message(self, value: Any) -> Encoded:
+        batch: list[Descriptor] = []
+        message = self._encode(value, batch)
         self._check_size(len(message))
-        return message
+        return message, batch
 
     def start_request(self, method: str, params: Optional[dict[str, Any]] = None,
                       on_success: Optional[Callable[[], None]] = None) -> Pending:
@@ -237,7 +262,8 @@ class Connection:
 
     def start_request_with_message(self, method: str, params: dict[str, Any], value: Any) -> Pending:
         """Adds the param `message`, which is encoded and checked like the message of a post."""
-        message, number = self._encode_message(value), next(self._ids)
+        message, number = self._encode(value), next(self._ids)
+        self._check_size(len(message))
         head = self._encode((REQUEST, number, method, {**params, "message": None}))[:-1]
         return self._queue_for_result(number, head + message)
 
@@ -271,11 +297,32 @@ class Connection:
 
     # What became of deliveries
 
-    def answer(self, number: int, error: Optional[dict[str, Any]], value: Any) -> None:
-        self._queue(_ARRAY_OF_4 + self._encode((RESULT, number, error))[1:] + self._encode_message(value))
-        self.unanswered.pop(number, None)
+    def report_start(self, message: Delivery) -> bool:
+        """Returns True once the Start frame is written, and the call may run. If the program dies, the daemon
+        hands the calls that have no such frame to its successor."""
+        call = message._incoming
+        assert call
+        if not call.start_position:
+            self.queue_control(START, message._call)
+            call.start_position = self.transport.queued
+            self.write()
+        return bool(self.ended) or self.transport.written >= call.start_position
 
-    def fail_post(self, number: int, text: str) -> None:
+    def answer(self, number: int, error: Optional[dict[str, Any]], value: Any) -> None:
+        call = self.incoming.get(number)
+        if not (call and call.is_abandoned):
+            message, batch = self.encode_message(value)
+            self._queue(_ARRAY_OF_4 + self._encode((RESULT, number, error), batch)[1:] + message, batch)
+        self.unanswered.pop(number, None)
+        if call:
+            call.is_answered = True
+            del self.incoming[number]
+            call.notify()
+
+    def queue_part(self, number: int, part: Encoded) -> None:
+        self._queue(_ARRAY_OF_3 + self._encode((PART, number))[1:] + part[0], part[1])
+
+    def fail_delivery(self, number: int, text: str) -> None:
         if self.can_send:
             self.answer(number, error_to_wire(str(text)[:MAX_ERROR_TEXT]), None)
 
@@ -297,7 +344,7 @@ class Connection:
 
     def _fail_dropped(self) -> None:
         while self._dropped and self.can_send:
-            number, text = self._dropped.pop()
+            number, text = self._dropped.popleft()
             self.answer(number, error_to_wire(text), None)
 
     def queue_reports(self) -> None:
@@ -309,10 +356,10 @@ class Connection:
             first = end = numbers[0]
             for number in numbers:
                 if number > end:
-                    self.stream.queue(self._encode((FINISHED, first, end - first)))
+                    self.transport.queue(self._encode((FINISHED, first, end - first)))
                     first = number
                 end = number + 1
-            self.stream.queue(self._encode((FINISHED, first, end - first)))
+            self.transport.queue(self._encode((FINISHED, first, end - first)))
         numbers.clear()
 
     def write_reports(self) -> None:
@@ -336,7 +383,7 @@ class Connection:
         if self.can_send:
             self.returned_ports.add(port)
             last_seen = first_unseen - 1 if first_unseen else self._last_delivery[1]
-            self.stream.queue(self._encode((RETURN, last_seen, port)))
+            self.transport.queue(self._encode((RETURN, last_seen, port)))
             self._output_ended = not port
 
     # Posts and calls
@@ -375,11 +422,19 @@ class Connection:
             return None
         return max(latest - monotonic(), 0.001)
 
+    def cancel(self, number: int) -> None:
+        """Cancels a call of this client's, whose parts and result are then ignored."""
+        self.queue_control(CANCEL, number)
+        self._pending.pop(number, None)
+
     def send(self, kind: int, to: Address, value: Any, timeout: Optional[float], options: dict[str, Any],
-             streamed: bool = False) -> Operation[Any]:
-        """Sends a post or a call. It keeps within the window, so the daemon never stops reading replies."""
+             streamed: bool = False, stream: Optional[PendingStream] = None) -> Operation[Any]:
+        """Sends a post or a call. It keeps within the window, so the daemon never stops reading replies.
+
+        It waits for the result, except for a `streamed` post, and for a call whose result goes to `stream`.
+        """
         self._check_open()
-        message = self._encode_message(value)
+        message, batch = self.encode_message(value)
         takes_window = kind == CALL or timeout != 0
         if takes_window and not self._may_send():
             timeout = yield from self._wait_for_window(kind, to, timeout)
@@ -391,20 +446,37 @@ class Connection:
         if takes_window:
             self._bytes_sent += len(frame) + 4
         if streamed:
-            self._queue(frame)
+            self._queue(frame, batch)
             self._posts_streamed += 1
             return None
-        pending = self._queue_for_result(number, frame)
-        pending.is_post = kind == POST
-        extend = None
-        if timeout is None and kind == CALL:
-            timeout = self.info.call_timeout
-        elif timeout is None:
-            timeout, extend = self.info.send_timeout, self.extended_deadline
-        deadline = monotonic() + timeout + GRACE
-        # A post's own timeout is for room. If a live daemon lets it pass, the post waits for the disk.
-        if (kind == POST and not extend and
-                not (yield from until(lambda: pending.done, pending, deadline - GRACE / 2)) and
+        pending = stream or Pending(0, None)
+        pending.position, pending.is_post = self.transport.queued, kind == POST
+        try:
+            self._queue(frame, batch)
+            del batch  # The duplicates close as soon as they are written.
+            self._pending[number] = pending
+            if stream:
+                stream.connection, stream.number = self, number
+                stream.deadline = monotonic() + seconds(timeout, math.inf) + GRACE
+                return None
+            if kind == POST:
+                return (yield from self._wait_for_acceptance(pending, to, timeout))
+            deadline = monotonic() + (self.info.call_timeout if timeout is None else timeout) + GRACE
+            return (yield from pending.wait(deadline, to))
+        except BaseException:
+            if kind == CALL and not pending.done:
+                self.cancel(number)
+            pending.error = None  # Its traceback would form a reference cycle, which holds `value`.
+            raise
+
+    def _wait_for_acceptance(self, pending: Pending, to: Address, timeout: Optional[float]) -> Operation[Any]:
+        if timeout is None:
+            return pending.wait(monotonic() + self.info.send_timeout + GRACE, to, self.extended_deadline)
+        return self._wait_for_timed_post(pending, to, monotonic() + timeout + GRACE)
+
+    def _wait_for_timed_post(self, pending: Pending, to: Address, deadline: float) -> Operation[Any]:
+        """A post's own timeout is for room. If a live daemon lets it pass, the post waits for the disk."""
+        if (not (yield from until(lambda: pending.done, pending, deadline - GRACE / 2)) and
                 (yield from self._probe(pending, deadline))):
             return (yield from self.wait_for_disk(pending, to))
-        return (yield from pending.wait(deadline, to, extend))
+        return (yield from pending.wait(deadline, to))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Optional
 
 MAX_ERROR_TEXT = 1000  # In characters. This much fits in a frame, whatever message_size is.
 
@@ -11,11 +11,15 @@ class Error(Exception):
     """`delivered` is False only if the receiver never saw the message, so that a retry is safe."""
 
     code = "failed"
+    name: Optional[str] = None  # The name that a callee gave its failure.
 
-    def __init__(self, message: str, data: Any = None, *, delivered: bool = True, to: Any = None) -> None:
+    def __init__(self, message: str, data: Any = None, *, name: Optional[str] = None, delivered: bool = True,
+                 to: Any = None) -> None:
         super().__init__(message)
         self.message = message
         self.data = data
+        if name is not None:
+            self.name = name
         self.delivered = delivered
         self.to = to
         # From a flush: how many streamed posts were refused, or lost with a connection.
@@ -28,7 +32,7 @@ class NotFound(Error):
 
 
 class Closed(Error):
-    """The port is closed, or closed before it answered."""
+    """The port is closed or closed before it answered, or the call was cancelled."""
     code = "closed"
 
 
@@ -68,7 +72,8 @@ class Limit(Error):
 
 
 class Failed(Error):
-    """The callee's own error. A handler raises it to choose the `message` and `data` that its caller sees."""
+    """The callee's own error. A handler raises it to choose the `message`, `name` and `data` that its
+    caller sees."""
 
 
 class Disconnected(Error, ConnectionError):
@@ -84,7 +89,7 @@ class Unreachable(Error):
 _BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
 
 
-def describe(raised: BaseException) -> str:
+def exception_text(raised: BaseException) -> str:
     return f"{type(raised).__name__}: {raised}".removesuffix(": ")[:MAX_ERROR_TEXT]
 
 
@@ -96,5 +101,5 @@ def error_from_wire(fields: Any) -> Error:
     if not isinstance(fields, dict):
         return Failed("the callee's error cannot be decoded", fields)
     kind = _BY_CODE.get(fields["code"], Failed)
-    return kind(fields["message"], fields.get("data"), delivered=fields.get("delivered", True),
-                to=fields.get("to"))
+    return kind(fields["message"], fields.get("data"), name=fields.get("name"),
+                delivered=fields.get("delivered", True), to=fields.get("to"))

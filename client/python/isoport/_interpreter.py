@@ -92,7 +92,7 @@ def leave_at_exit(session: Session) -> None:
     """The connection stays open, for later exit handlers, and so that no daemon thread wakes to an error."""
     session.leave()
     deadline = monotonic() + GRACE
-    while (active := session.active) and active.stream.output and monotonic() < deadline:
+    while (active := session.active) and active.transport.output and monotonic() < deadline:
         if not session.write():
             sleep(0.001)
 

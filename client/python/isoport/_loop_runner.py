@@ -7,6 +7,7 @@ import math
 import threading
 from contextlib import suppress
 from functools import partial
+from time import monotonic
 from typing import Any, Optional, TypeVar
 
 from ._connection import GRACE, Connection
@@ -17,6 +18,8 @@ from ._waiting import Operation, Event, time_left
 from ._work import Consumer
 
 T = TypeVar("T")
+
+_TIME_SLICE = 0.001  # Seconds for which tasks may emit parts before the loop gets a turn.
 
 
 class LoopRunner:
@@ -32,6 +35,7 @@ class LoopRunner:
         self._write_scheduled = False
         self._timer: Optional[asyncio.TimerHandle] = None
         self._timer_time = math.inf
+        self._slice_end = 0.0
         self._consumers: dict[asyncio.Task[Any], Consumer] = {}
         exit_listeners.add(self)
 
@@ -70,13 +74,27 @@ class LoopRunner:
             self._end_consumer(task)
         self._session.work.end_orphans(raised)
 
+    def _is_in_loop(self) -> bool:
+        try:
+            return asyncio.get_running_loop() is self._loop
+        except RuntimeError:
+            return False
+
+    def poll(self) -> None:
+        """Reads what has arrived, for code that does not await. In another thread it does nothing."""
+        if self._is_in_loop() and not self._session.inherited:
+            self._session.poll()
+            self.schedule_write()
+
+    async def give_way(self) -> None:
+        """Lets the loop write and run other tasks, unless it has just done so."""
+        if monotonic() >= self._slice_end:
+            await asyncio.sleep(0)
+            self._slice_end = monotonic() + _TIME_SLICE
+
     def finish(self, post: Delivery) -> None:
         """Any thread may call this. The report goes out with the loop's next write."""
-        try:
-            is_in_loop = asyncio.get_running_loop() is self._loop
-        except RuntimeError:
-            is_in_loop = False
-        if is_in_loop:
+        if self._is_in_loop():
             self._session.work.finish(post)
             self.schedule_write()
         else:
@@ -112,8 +130,11 @@ class LoopRunner:
                 finally:
                     self.schedule_write()
                 await self._wait(event, deadline)
-        finally:
+        except BaseException:
             operation.close()
+            if not self._loop.is_closed():
+                self.schedule_write()  # The operation may have cancelled its call.
+            raise
 
     async def _wait(self, event: Event, deadline: float) -> None:
         woken = self._loop.create_future()
@@ -135,7 +156,7 @@ class LoopRunner:
         if self._write_scheduled:
             return
         active = self._session.active
-        if not active or active is not self._reading or active.stream.output or active.finished:
+        if not active or active is not self._reading or active.transport.output or active.finished:
             self._write_scheduled = True
             self._loop.call_soon(self._write)
 
@@ -161,11 +182,11 @@ class LoopRunner:
     def _update(self) -> None:
         """Brings the loop's reader, writer and timer in line with the session."""
         if active := self._session.active:
-            descriptor = active.stream.descriptor
+            descriptor = active.transport.descriptor
             if active is not self._reading:
                 self._reading = active
                 self._loop.add_reader(descriptor, self._handle_io)
-            if self._writing != bool(active.stream.output):
+            if self._writing != bool(active.transport.output):
                 self._writing = not self._writing
                 if self._writing:
                     self._loop.add_writer(descriptor, self._write)
@@ -179,6 +200,6 @@ class LoopRunner:
 
     def _remove_from_loop(self, connection: Connection) -> None:
         if connection is self._reading:
-            self._loop.remove_reader(connection.stream.descriptor)
-            self._loop.remove_writer(connection.stream.descriptor)
+            self._loop.remove_reader(connection.transport.descriptor)
+            self._loop.remove_writer(connection.transport.descriptor)
             self._reading, self._writing = None, False

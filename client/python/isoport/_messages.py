@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Callable, NamedTuple, Optional
 
 from ._errors import Error
+from ._incoming import IncomingCall
 from ._values import Port
 from ._waiting import Event
 
@@ -52,6 +53,9 @@ class Delivery:
     does whatever finishes a post. If `queue` has captured the job, `name` is the name that was published.
 
     A retained value has `published`, the time of its publish in seconds, as from `time.time`.
+
+    A message for a service has `method`, and its `value` is the params. If a call `takes_parts`, its caller
+    reads what `emit` sends.
     """
     value: Any
     port: Port
@@ -71,10 +75,18 @@ class Delivery:
     _is_posted: bool = field(default=False, repr=False)  # A job from a post, whose sender expects no result.
     # What interrupted the work on a job, if the program has caught that exception and the client knows of it.
     _interruption: Optional[str] = field(default=None, repr=False)
+    method: Optional[str] = None
+    takes_parts: bool = field(default=False, repr=False)
+    _incoming: Optional[IncomingCall] = field(default=None, repr=False)  # Set for every call and job.
 
     @property
     def is_call(self) -> bool:
         return self._call != 0
+
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether nobody waits for the answer to this call or job any more. It is False for a post."""
+        return self._incoming is not None and bool(self._client._is_cancelled(self))
 
     @property
     def retained(self) -> bool:
@@ -136,13 +148,8 @@ class Inbox:
     def take(self) -> Delivery:
         return self._entries.popleft()[0]
 
-    def drop_lost_job(self) -> bool:
-        """Drops the next message if it is a job from a lost connection, which the daemon hands out again."""
-        message = self._entries[0][0]
-        if message.job and message._connection.is_lost:
-            self._entries.popleft()
-            return True
-        return False
+    def peek(self) -> Delivery:
+        return self._entries[0][0]
 
     def take_with_size(self) -> tuple[Delivery, int]:
         message, start, end = self._entries.popleft()

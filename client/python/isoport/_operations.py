@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from contextlib import suppress
 from time import monotonic
 from typing import Any, Literal, Optional, Union
 
-from ._connection import CALL, GRACE, POST, Connection, Pending
+from ._connection import CALL, GRACE, POST, Connection
 from ._errors import Disconnected, Error, error_to_wire
 from ._session_state import OwnedPort
 from ._messages import KEPT, Delivery, Inbox
+from ._pending import Pending
 from ._session import Session
 from ._values import Address, Port
 from ._waiting import Operation, milliseconds, seconds
@@ -29,29 +31,43 @@ class Operations:
         self._max_buffered = max_buffered
         self._default: Optional[OwnedPort] = None
 
-    def _write_out(self, connection: Connection, timeout: Optional[float] = None) -> Operation[None]:
-        if not self._max_buffered:
+    def write_out(self, connection: Connection, timeout: Optional[float] = None) -> Operation[None]:
+        # Descriptors are not buffered, since each counts against the limit on open files until it is written.
+        max_buffered = 0 if connection.transport.unsent_batches else self._max_buffered
+        if not max_buffered:
             connection.write()
-        if len(connection.stream.output) > self._max_buffered:
+        if len(connection.transport.output) > max_buffered:
             limit = max(timeout or 0, connection.info.send_timeout)
-            yield from connection.drain(self._max_buffered, monotonic() + limit + GRACE,
+            yield from connection.drain(max_buffered, monotonic() + limit + GRACE,
                                         connection.extended_deadline if timeout is None else None)
 
     # Messages
 
     def post(self, to: Address, value: Any, confirm: bool, timeout: Optional[float],
-             bounce: Optional[AnyPort], flag: Optional[PostFlag]) -> Operation[None]:
+             bounce: Optional[AnyPort], flag: Optional[PostFlag],
+             method: Optional[str] = None) -> Operation[None]:
         connection = yield from self._session.require_connection()
         options: dict[str, Any] = {flag: True} if flag else {}
+        if method is not None:
+            options["method"] = method
         if bounce is not None:
             options["bounce"] = self._state.current(bounce)
         yield from connection.send(POST, to, value, timeout, options, streamed=not confirm)
         if not confirm:
-            yield from self._write_out(connection, timeout)
+            yield from self.write_out(connection, timeout)
 
-    def call(self, to: Address, value: Any, timeout: Optional[float]) -> Operation[Any]:
+    def call(self, to: Address, value: Any, timeout: Optional[float],
+             method: Optional[str] = None) -> Operation[Any]:
         connection = yield from self._session.require_connection()
-        return (yield from connection.send(CALL, to, value, timeout, {}))
+        options = {} if method is None else {"method": method}
+        return (yield from connection.send(CALL, to, value, timeout, options))
+
+    def describe(self, to: Address, timeout: Optional[float]) -> Operation[Optional[dict[str, Any]]]:
+        connection = yield from self._session.require_connection()
+        limit = seconds(timeout, connection.info.call_timeout)
+        params = {"name" if isinstance(to, str) else "port": to, "timeout_ms": milliseconds(limit)}
+        interface: Optional[dict[str, Any]] = yield from connection.request("describe", params, limit + GRACE)
+        return interface
 
     def receive(self, consumer: Consumer, timeout: Optional[float]) -> Operation[Any]:
         message = yield from self._session.receive(self._session.inbox, consumer, timeout)
@@ -63,20 +79,20 @@ class Operations:
         if message.job:
             self._session.work.answer_job(message, error, value)
             with suppress(Disconnected):
-                yield from self._write_out(message._connection)
+                yield from self.write_out(message._connection)
         elif message.is_call:
             # Reply on the call's own connection, since a later connection may reuse its number.
             message._connection.answer(message._call, error, value)
-            yield from self._write_out(message._connection)
+            yield from self.write_out(message._connection)
         elif message._state == KEPT:
             self._session.work.finish(message, at_once=not self._max_buffered)
 
-    def fail(self, message: Delivery, text: str, data: Any) -> Operation[None]:
+    def fail(self, message: Delivery, text: str, data: Any, name: Optional[str]) -> Operation[None]:
         if message.is_call:
-            error = error_to_wire(text)
-            yield from self.reply(message, None, error if data is None else {**error, "data": data})
+            extras = {key: value for key, value in (("data", data), ("name", name)) if value is not None}
+            yield from self.reply(message, None, {**error_to_wire(text), **extras})
         else:
-            self._session.work.fail(message, text)
+            self._session.work.fail(message, text if name is None else f"{name}: {text}")
 
     # Ports and names
 
@@ -124,8 +140,8 @@ class Operations:
         if concurrency and isinstance(name, str):
             self._session.work.bounded_pools.add(name)
 
-    def register(self, name: str, port: Optional[AnyPort], kind: Kind,
-                 concurrency: Optional[int], is_default: bool = False) -> Operation[Port]:
+    def register(self, name: str, port: Optional[AnyPort], kind: Kind, concurrency: Optional[int],
+                 interface: Optional[dict[str, Any]], is_default: bool = False) -> Operation[Port]:
         """A default concurrency is for a plain pool. On a queue the daemon uses 1 instead."""
         port = yield from self._port_or_default(port)
         connection = yield from self._session.require_connection()
@@ -134,11 +150,16 @@ class Operations:
         options = {"kind": kind, "default_concurrency" if is_default else "concurrency": concurrency}
         self._notice_concurrency(name, concurrency)
 
+        params: dict[str, Any] = {"name": name, "port": port, **options}
+        if interface is not None:
+            params["interface"] = interface = copy.deepcopy(interface)
+
         def record() -> None:
             if owned:
                 owned.names[name] = options
+                owned.interface = owned.interface if interface is None else interface
 
-        yield from connection.request("register", {"name": name, "port": port, **options}, on_success=record)
+        yield from connection.request("register", params, on_success=record)
         return Port(int(port))
 
     def unregister(self, name: str, port: Optional[AnyPort]) -> Operation[None]:

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any, Callable, Optional
 
-from ._errors import Disconnected, Error, Failed, Invalid, TooLarge, describe
+from ._errors import Closed, Disconnected, Error, Failed, Invalid, Limit, TooLarge, exception_text
 from ._interpreter import code_of_starting_loop, is_unwinding
 from ._messages import STARTED, Delivery, Gap
 from ._operations import Operations
@@ -70,6 +70,20 @@ def _reply(operations: Operations, message: Delivery, result: Any) -> Operation[
         yield from operations.reply(message, None)
 
 
+def _is_cancellation(message: Delivery, raised: BaseException) -> bool:
+    """Whether the handler has only let through what `emit` raises once its call has ended."""
+    call = message._incoming
+    return bool(call and isinstance(raised, (Closed, Disconnected)) and
+                (call.is_cancelled or call.is_abandoned or call.is_answered or
+                 (call.is_stream and message._connection.ended)))
+
+
+def _log_and_fail(operations: Operations, message: Delivery, raised: BaseException) -> Operation[None]:
+    log.error("the handler for %r failed%s", message.name, f" in {message.method}" if message.method else "",
+              exc_info=raised)
+    yield from operations.fail(message, exception_text(raised), None, None)
+
+
 def send_outcome(operations: Operations, message: Delivery, result: Any,
                  raised: Optional[BaseException]) -> Operation[None]:
     """Answers a call, or fails a post. Logs an unexpected exception, and any failure that has no caller."""
@@ -78,11 +92,13 @@ def send_outcome(operations: Operations, message: Delivery, result: Any,
             if raised is None:
                 return (yield from _reply(operations, message, result))
             if isinstance(raised, Failed) and message.is_call:
-                return (yield from operations.fail(message, raised.message, raised.data))
-        except (Invalid, TooLarge) as unsendable:
-            raised = unsendable
-        log.error("the handler for %r failed", message.name, exc_info=raised)
-        yield from operations.fail(message, describe(raised), None)
+                return (yield from operations.fail(message, raised.message, raised.data, raised.name))
+        except (Invalid, TooLarge, Limit) as unsendable:
+            return (yield from _log_and_fail(operations, message, unsendable))
+        if _is_cancellation(message, raised):
+            yield from operations.fail(message, str(raised), None, None)
+        else:
+            yield from _log_and_fail(operations, message, raised)
     except Disconnected:
         pass  # The call has failed already, and the next receive reports the loss.
     except Error as error:

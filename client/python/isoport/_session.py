@@ -13,8 +13,10 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, Callable, Optional
 
-from ._connection import GRACE, HELLO_TIMEOUT, Connection, PostFailures
+from ._connection import GRACE, HELLO_TIMEOUT, Connection
 from ._errors import Disconnected, Error, Timeout
+from ._incoming import IncomingCall
+from ._pending import PostFailures
 from ._session_state import SessionState
 from ._messages import FINISHED, STARTED, Delivery, Inbox, Sender
 from ._pid_socket import explain_deleted_file
@@ -24,16 +26,23 @@ from ._work import Consumer, Work
 
 _MIN_BACKOFF, _MAX_BACKOFF = 0.01, 1.0
 _MAX_STARTUP_BACKOFF = 0.25
+# Seconds after a read for which the client does not look for a Cancel frame again. Busy callees then spend
+# about 2% of their time on looking.
+_FRESH_PERIOD = 0.0001
+_MAX_READS_PER_POLL = 64
 _CLOSED = "the client is closed"
 
 
 class Session:
     connection: Connection  # The latest connection that was fully set up. Set by `connect`.
 
-    def __init__(self, paths: list[str], name: Optional[str], reconnect: bool,
+    def __init__(self, paths: list[str], name: Optional[str], reconnect: bool, accepts_descriptors: bool,
                  make_message: Callable[..., Delivery]) -> None:
         self._paths, self._name, self._reconnect = paths, name, reconnect
+        self.accepts_descriptors = accepts_descriptors
         self._make_message = make_message
+        # False while a thread of the runner sleeps on the socket, and would miss what another one reads.
+        self.may_read: Callable[[], bool] = lambda: True
         self.on_hang_up: Optional[Callable[[Connection], None]] = None  # Runs before a socket is closed.
         self.wake: Callable[[], None] = lambda: None  # Asks the runner to call `write`. Thread-safe.
         self._process = os.getpid()
@@ -49,6 +58,7 @@ class Session:
         self.closing = False  # Nothing more is received.
         self.close_begun = False
         self._has_left = False
+        self._streams_ended = False
 
         self._attempt: Optional[Operation[None]] = None
         self._attempt_time = math.inf
@@ -78,7 +88,7 @@ class Session:
 
     @property
     def wake_time(self) -> float:
-        return 0 if self.active and self.active.stream.interrupted else self._attempt_time
+        return 0 if self.active and self.active.transport.interrupted else self._attempt_time
 
     def call_soon(self, callback: Callable[[], object]) -> None:
         """Has the next `write` run the callback. Any thread, signal handler or finalizer may call this."""
@@ -102,13 +112,31 @@ class Session:
             connection.queue_reports()
         return connection.write()
 
+    def _read(self, connection: Connection) -> None:
+        connection.read()
+        if connection.ended:
+            self._on_end(connection)
+        else:
+            self._update_throttle(connection)
+
+    def poll(self) -> None:
+        """Reads what has arrived, without waiting, so that a busy program hears of cancellations."""
+        connection = self.connection
+        if connection is self.active and self.may_read():
+            for _ in range(_MAX_READS_PER_POLL):
+                self._read(connection)
+                if connection.ended or not connection.transport.may_have_more:
+                    break
+
+    def poll_if_stale(self) -> bool:
+        """Polls, unless the socket has just been read. Returns True if it has polled."""
+        if is_stale := monotonic() - self.connection.transport.read_time > _FRESH_PERIOD:
+            self.poll()
+        return is_stale
+
     def handle_io(self) -> None:
         if connection := self.active:
-            connection.read()
-            if connection.ended:
-                self._on_end(connection)
-            else:
-                self._update_throttle(connection)
+            self._read(connection)
         if self._attempt or (self._attempt_time < math.inf and monotonic() >= self._attempt_time):
             self._advance_attempt()
         self.write()
@@ -122,7 +150,7 @@ class Session:
         for path in self._paths:
             while True:
                 try:
-                    self.active = Connection(path, self.failures, self._deliver)
+                    self.active = Connection(path, self.failures, self.accepts_descriptors, self._deliver)
                     return self.active
                 except OSError as cause:
                     if isinstance(cause, (FileNotFoundError, ConnectionRefusedError)):
@@ -164,7 +192,7 @@ class Session:
             if self.on_hang_up:
                 self.on_hang_up(connection)
             self.active = None
-            connection.stream.close()
+            connection.transport.close()
 
     def _on_end(self, connection: Connection) -> None:
         if connection is self.connection and self._reconnect:
@@ -248,6 +276,10 @@ class Session:
         name, missed = (info.get("name"), info.get("missed", 0)) if info else (None, 0)
         message = self._make_message(value, Port(port), Sender(*sender[:3]), name, missed, None, call,
                                      connection, number, FINISHED if call else STARTED)
+        if call:
+            message._incoming = connection.incoming.setdefault(call, IncomingCall())
+        if info:
+            message.method, message.takes_parts = info.get("method"), "stream" in info
         if call and info and "job" in info:
             message.job, message.attempt, message._state = info["job"], info["attempt"], STARTED
             message.queue, message._is_posted = info.get("queue", name), "posted" in info
@@ -290,17 +322,38 @@ class Session:
                     raise self.disconnected()
             if self.closing:
                 return None
-            if not inbox.drop_lost_job():
+            if not (message := inbox.peek())._call:
                 break
+            if not self._drop_if_unwanted(message, inbox):
+                if not consumer or not message._connection.reports_starts:
+                    break
+                if message._connection.report_start(message):
+                    break
+                if not (yield from self.wait_for_start(message, deadline)):
+                    raise Timeout(f"the daemon is not reading, so no call could start within {timeout:g} s")
+            del message  # Its descriptors must not stay open during the next wait.
         if consumer and len(inbox) == 1 and self.connection.finished:
             self.connection.write_reports()  # With nothing more at hand, the program may not be back soon.
-        message = inbox.take()
+        inbox.take()
         if message._call and not message.job:
             message._connection.fail_if_dropped(message, self.wake)
         elif consumer:
             consumer.post = message
         self._relax_throttle()
         return message
+
+    def wait_for_start(self, call: Delivery, deadline: float) -> Operation[bool]:
+        return until(lambda: call._connection.report_start(call), call._connection.progress, deadline)
+
+    def _drop_if_unwanted(self, message: Delivery, inbox: Inbox) -> bool:
+        """Drops the inbox's next message if it is cancelled, or a job that the daemon will hand out again."""
+        self.poll_if_stale()
+        if message._incoming and message._incoming.is_cancelled:
+            self.work.drop_cancelled(message)
+        elif not (message.job and message._connection.is_lost):
+            return False
+        inbox.take()
+        return True
 
     def _can_receive(self, inbox: Inbox, can_take: Optional[Callable[[], bool]]) -> bool:
         if self.work.orphans and inbox is self.inbox:
@@ -335,6 +388,8 @@ class Session:
         first_unseen = {message.port.id: message._number for message in reversed(returned)}
         for inbox in inboxes if returned else ():
             inbox.remove(is_returned)
+        for message in returned:
+            connection.incoming.pop(message._call, None)
         for port in {*first_unseen, *(owned.port.id for owned in self.state)} if ports is None else ports:
             connection.queue_return(port, first_unseen.get(port))
         self._relax_throttle()
@@ -376,6 +431,9 @@ class Session:
         self._attempt, self._attempt_time = None, math.inf
         self._attempt_ended.fire()
         self._wake_receivers()
+        if self.active and not self._streams_ended:
+            self._streams_ended = True
+            self.active.end_streams()
 
     def close(self, timeout: Optional[float], handler_timeout: Optional[float] = None,
               consumer: Optional[Consumer] = None, raised: Optional[BaseException] = None) -> Operation[None]:
@@ -421,9 +479,9 @@ class Session:
         deadline = monotonic() + seconds(timeout, connection.info.send_timeout + GRACE)
         progress = connection.progress
         self._queue_last_frames()
-        yield from until(lambda: connection.ended or not connection.stream.output, progress, deadline)
+        yield from until(lambda: connection.ended or not connection.transport.output, progress, deadline)
         if not connection.ended:
-            connection.stream.end_output()
+            connection.transport.end_output()
             yield from until(lambda: connection.ended, progress, min(deadline, monotonic() + GRACE))
 
     def abort(self) -> None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from time import monotonic
 from typing import Any, Iterator, Optional, Union
 
-from ._connection import GRACE, Connection, Pending
+from ._connection import GRACE, Connection
 from ._errors import Disconnected, Error, Timeout
 from ._messages import Gap, Inbox
+from ._pending import Pending
 from ._values import Port
 from ._waiting import Operation
 
@@ -19,6 +20,7 @@ class OwnedPort:
         self.inbox = inbox
         self.ids = [port.id]  # The port's id on each connection so far.
         self.names: dict[str, dict[str, Any]] = {}  # Each name's other params for `register`.
+        self.interface: Optional[dict[str, Any]] = None  # It outlasts the name that it came with.
         self.watched: set[int] = set()
 
 
@@ -66,6 +68,8 @@ class SessionState:
                 continue
             for name, options in owned.names.items():
                 params = {"name": name, "port": pending.value, **options}
+                if owned.interface is not None:
+                    params["interface"] = owned.interface
                 registered.append((owned, name, connection.start_request("register", params)))
             for watched in owned.watched:
                 connection.start_request("watch", {"port": watched, "listener": pending.value})

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Callable, Optional, TypeVar
 
-from ._errors import Error, describe
+from ._errors import Error, exception_text
 from ._interpreter import (exit_exception, exit_listeners, has_returned, in_signal_handler, leave_at_exit,
                            thread_run_frame)
 from ._messages import Delivery
@@ -65,6 +65,7 @@ class ThreadRunner:
         self._wake_reader.setblocking(False)
         self._wake_writer.setblocking(False)
         session.wake = self._wake_leader
+        session.may_read = lambda: self._leader is None
         exit_listeners.add(self)
 
     def run(self, operation: Operation[T]) -> T:
@@ -89,7 +90,7 @@ class ThreadRunner:
         except BaseException as error:
             if (post := consumer.post) and post._number != earlier:
                 consumer.post = None
-                text = f"{describe(error)} interrupted the receive that was returning it"
+                text = f"{exception_text(error)} interrupted the receive that was returning it"
                 self._session.call_soon(partial(self._session.work.fail, post, text))
             raise
 
@@ -120,12 +121,28 @@ class ThreadRunner:
                 operation.close()
                 if self._leader == me:
                     self._step_down()
+                self._write_now()  # The operation may have cancelled its call.
             raise
+
+    def _write_now(self) -> None:
+        self._session.write(with_reports=False)
+        if self._leader is not None and self._poll_inputs() != self._leader_inputs:
+            self._wake_leader()
+
+    def call_from_finalizer(self, callback: Callable[[], object]) -> None:
+        """Runs the callback and writes, at once if the session is free. It never waits."""
+        if self._session.inherited:
+            return
+        self._session.call_soon(callback)
+        in_client = self.local.thread.in_client
+        if not in_client.locked() and not self._lock.locked():
+            with in_client, self._lock:
+                self._write_now()
 
     def _poll_inputs(self) -> object:
         """What the leader's poll depends on. A thread that changes any of it wakes the leader."""
         session, active = self._session, self._session.active
-        return active, active and bool(active.stream.output), session.wake_time, session.closing
+        return active, active and bool(active.transport.output), session.wake_time, session.closing
 
     def _follow(self) -> Callable[[float], object]:
         follower = threading.Lock()
@@ -137,8 +154,8 @@ class ThreadRunner:
         session = self._session
         self._leader, self._leader_inputs = me, self._poll_inputs()
         wake_fd, wake_time, active = self._wake_reader.fileno(), session.wake_time, session.active
-        readers = ([wake_fd] if wake_fd >= 0 else []) + ([active.stream.descriptor] if active else [])
-        writer = active.stream.descriptor if active and active.stream.output else None
+        readers = ([wake_fd] if wake_fd >= 0 else []) + ([active.transport.descriptor] if active else [])
+        writer = active.transport.descriptor if active and active.transport.output else None
 
         def wait(deadline: float) -> None:
             ready = wait_until_ready(readers, writer, time_left(min(deadline, wake_time)))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Union
+from functools import partial
+from typing import Any, Callable, Optional, Union
 
 import msgpack  # type: ignore
 
-from ._errors import Invalid
+from ._descriptors import MAX_DESCRIPTORS, Descriptor
+from ._errors import Invalid, Limit, TooLarge
 
-_PORT_EXT, _CAPABILITY_EXT, _ID_SIZE = 1, 2, 8
+_PORT_EXT, _CAPABILITY_EXT, _DESCRIPTOR_EXT, _ID_SIZE = 1, 2, 98, 8
 
 
 @dataclass(frozen=True, order=True)
@@ -65,7 +67,11 @@ class _PairsAsDict(dict[Any, Any]):
         return self._pairs
 
 
-def _to_msgpack(value: Any) -> Any:
+def _to_msgpack(found: list[Descriptor], value: Any) -> Any:
+    """Appends a descriptor to `found`, and encodes its index there."""
+    if isinstance(value, Descriptor):
+        found.append(value)
+        return msgpack.ExtType(_DESCRIPTOR_EXT, (len(found) - 1).to_bytes(_ID_SIZE, "big"))
     if isinstance(value, (Port, Capability)):
         code = _PORT_EXT if isinstance(value, Port) else _CAPABILITY_EXT
         return msgpack.ExtType(code, value.id.to_bytes(_ID_SIZE, "big"))
@@ -86,6 +92,10 @@ def _from_ext(code: int, data: bytes) -> Any:
     return Ext(code, data)
 
 
+def _from_ext_in_batch(batch: list[Descriptor], code: int, data: bytes) -> Any:
+    return batch[int.from_bytes(data, "big")] if code == _DESCRIPTOR_EXT else _from_ext(code, data)
+
+
 def _as_key(value: Any) -> Any:
     return tuple(map(_as_key, value)) if isinstance(value, list) else value
 
@@ -102,46 +112,73 @@ def _from_pairs(pairs: Any) -> Any:
     return mapping if len(mapping) == len(pairs) else Map(pairs)
 
 
+def _duplicate(descriptors: list[Descriptor]) -> list[Descriptor]:
+    """The program may close its own descriptors before the message is written."""
+    if len(descriptors) > MAX_DESCRIPTORS:
+        raise TooLarge(f"a message may hold {MAX_DESCRIPTORS} descriptors, not {len(descriptors)}",
+                       delivered=False)
+    if any(descriptor.closed for descriptor in descriptors):
+        raise Invalid("cannot send a descriptor that is closed", delivered=False)
+    try:
+        return list(map(Descriptor, descriptors))
+    except OSError as cause:
+        raise Limit(f"cannot duplicate a descriptor to send it: {cause.strerror}", delivered=False) from None
+
+
 class Encoder:
     """For one thread at a time."""
 
     def __init__(self) -> None:
-        self._packer: Any = None
+        self._idle: Optional[tuple[Any, list[Descriptor]]] = None  # A packer, and its hook's `found`.
 
-    def encode(self, value: Any) -> bytes:
+    def encode(self, value: Any, batch: Optional[list[Descriptor]] = None) -> bytes:
+        """Puts duplicates of the value's descriptors in the empty `batch`, or refuses them without one."""
         if isinstance(value, Packed):
             return value.data
         # A packer that was interrupted may hold half a value, so only one that finished is kept.
-        packer, self._packer = self._packer, None
-        if packer is None:
-            packer = msgpack.Packer(default=_to_msgpack)
+        idle, self._idle = self._idle, None
+        if idle is None:
+            found: list[Descriptor] = []
+            idle = (msgpack.Packer(default=partial(_to_msgpack, found)), found)
+        packer, found = idle
         try:
             encoded: bytes = packer.pack(value)
         except (TypeError, ValueError, OverflowError, RecursionError) as cause:
             raise Invalid(f"cannot encode the message: {cause}", delivered=False) from cause
-        self._packer = packer
+        if found:
+            if batch is None:
+                raise Invalid("a request or a job cannot hold a descriptor", delivered=False)
+            batch += _duplicate(found)
+            found.clear()
+        self._idle = idle
         return encoded
 
 
-def _decode(data: Union[bytes, bytearray]) -> Any:
-    return msgpack.unpackb(data, strict_map_key=False, ext_hook=_from_ext, object_pairs_hook=_from_pairs)
+ExtHook = Callable[[int, bytes], Any]
 
 
-def decode_message(data: Union[bytes, bytearray]) -> Any:
+def _decode(data: Union[bytes, bytearray], ext_hook: ExtHook) -> Any:
+    return msgpack.unpackb(data, strict_map_key=False, ext_hook=ext_hook, object_pairs_hook=_from_pairs)
+
+
+def decode_message(data: Union[bytes, bytearray], ext_hook: ExtHook = _from_ext) -> Any:
     """The message's value, or `Packed` if it cannot be decoded."""
     try:
-        return _decode(data)
+        return _decode(data, ext_hook)
     except ValueError:
         return Packed(bytes(data))
 
 
-def decode_frame(data: bytearray) -> Any:
+def decode_frame(data: bytearray, batch: Optional[list[Descriptor]]) -> Any:
     """The frame's elements. An element that cannot be decoded becomes `Packed`, and the rest is kept."""
+    ext_hook: ExtHook = _from_ext
+    if batch:
+        ext_hook = partial(_from_ext_in_batch, batch)
     try:
-        return _decode(data)
+        return _decode(data, ext_hook)
     except ValueError:
         pass
-    return _decode_elements(data, is_map=False)
+    return _decode_elements(data, is_map=False, ext_hook=ext_hook)
 
 
 def decode_map(packed: Packed) -> dict[str, Any]:
@@ -150,12 +187,12 @@ def decode_map(packed: Packed) -> dict[str, Any]:
     return dict(zip(elements[::2], elements[1::2]))
 
 
-def _decode_elements(data: bytearray, is_map: bool) -> list[Any]:
+def _decode_elements(data: bytearray, is_map: bool, ext_hook: ExtHook = _from_ext) -> list[Any]:
     unpacker = msgpack.Unpacker(max_buffer_size=len(data))
     unpacker.feed(data)
     elements = []
     for _ in range(2 * unpacker.read_map_header() if is_map else unpacker.read_array_header()):
         start = unpacker.tell()
         unpacker.skip()
-        elements.append(decode_message(data[start:unpacker.tell()]))
+        elements.append(decode_message(data[start:unpacker.tell()], ext_hook))
     return elements

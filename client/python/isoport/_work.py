@@ -8,7 +8,7 @@ from __future__ import annotations
 import weakref
 from typing import Any, Optional
 
-from ._errors import describe
+from ._errors import exception_text
 from ._messages import FINISHED, KEPT, STARTED, Delivery
 
 
@@ -63,9 +63,14 @@ class Work:
     def fail(self, post: Delivery, text: str) -> None:
         """Makes the post a dead letter, or fails the job's attempt, unless it is finished."""
         if post._state != FINISHED:
-            post._connection.fail_post(post._number, text)
+            post._connection.fail_delivery(post._number, text)
             post._state = FINISHED
             self._forget_kept(post)
+
+    def drop_cancelled(self, call: Delivery) -> None:
+        """Finishes a cancelled call or job that the program has not seen. The daemon ignores the text."""
+        call._connection.fail_delivery(call._number, "the call was cancelled before it started")
+        call._state = FINISHED
 
     def _forget_kept(self, post: Delivery) -> None:
         self.kept.discard(post)
@@ -76,7 +81,7 @@ class Work:
             return
         # A generator sees `break` as GeneratorExit, but also its caller's exception, so a job must run again.
         if raised is not None and (post.job or not isinstance(raised, GeneratorExit)):
-            self.fail(post, describe(raised))
+            self.fail(post, exception_text(raised))
         elif post._interruption:
             self.fail(post, post._interruption)
         else:

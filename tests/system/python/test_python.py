@@ -92,10 +92,13 @@ class Rules:
     def test_a_late_reply_answers_no_other_call(self):
         server, client = self.client(), self.client()
         server.register("slow")
-        with self.raises(TimeoutError, code="timeout"):
-            client.call("slow", "first", timeout=0.2)
+        receiving = self.in_thread(server.receive, DEADLINE)
+        while not receiving.done():  # A call that times out before it is received never starts.
+            with self.raises(TimeoutError, code="timeout"):
+                client.call("slow", "first", timeout=0.2)
         answer = self.in_thread(client.call, "slow", "second")
-        for message in (server.receive(DEADLINE), server.receive(DEADLINE)):
+        server.request("status")
+        for message in (receiving.result(), server.receive(DEADLINE)):
             message.reply(message.value)
         self.assertEqual(answer.result(DEADLINE), "second")
 
@@ -277,7 +280,7 @@ class Blocking(Rules, PythonTest):
                     if inspect.isfunction(member) and not name.startswith("_")}
 
         self.assertEqual(repr(methods(isoport.Client)),
-                         repr(methods(isoport.AsyncClient)).replace("AsyncMessage", "Message"))
+                         repr(methods(isoport.AsyncClient)).replace("'Async", "'"))
 
 
 class Asyncio(Rules, AsyncioTest):

@@ -218,7 +218,7 @@ class Manual(PythonTest):
     """An example that ends by itself prints what its comments say. Each of the others has a test."""
 
     EXAMPLES = re.findall(r"```python\n(.*?)```", (SOURCE / "docs/python.md").read_text(), re.DOTALL)
-    ENDLESS = ('serve("bank"', "alerts", 'serve("jobs"', 'serve("squares"')
+    ENDLESS = ('serve("bank"', "alerts", 'serve("jobs"', 'serve("squares"', 'serve("lights"')
 
     def start_example(self, words):
         [source] = [example for example in self.EXAMPLES if words in example]
@@ -229,6 +229,8 @@ class Manual(PythonTest):
         client = self.client()
         client.request("queue_create", name="squares")
         worker = self.start_example(self.ENDLESS[3])
+        self.start_example(self.ENDLESS[4])
+        self.wait_for_name("lights")
         examples = [source for source in self.EXAMPLES if not any(words in source for words in self.ENDLESS)]
         self.assertTrue(examples)
         for source in examples:

@@ -177,7 +177,8 @@ class Rules(Queues):
         first = kept.get(timeout=DEADLINE)
         self.assertEqual(self.progress(*jobs), [("running", 1), ("waiting", 0), ("waiting", 0)])
         self.restart_daemon()
-        self.assertEqual(kept.get(timeout=DEADLINE).job, first.job)
+        again = kept.get(timeout=DEADLINE)
+        self.assertEqual(again.job, first.job)
         self.assertEqual(self.progress(*jobs), [("running", 1), ("waiting", 0), ("waiting", 0)])
 
     def test_a_kept_job_takes_a_later_reply(self):

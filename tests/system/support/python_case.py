@@ -23,21 +23,32 @@ PACKAGE = SOURCE / "client/python"
 
 
 class Awaited:
-    """Wraps an asyncio client or message so that its methods block. The loop runs in another thread."""
+    """Wraps an asyncio client, message or stream so that its methods block. The loop runs in another thread."""
 
     def __init__(self, target: Any, loop: asyncio.AbstractEventLoop) -> None:
         self._target, self._loop = target, loop
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._target, name)
+        if name == "stream":
+            return lambda *arguments, **options: self._wait(member(*arguments, **options).__aenter__())
         if not inspect.iscoroutinefunction(member):
             return member
+        return lambda *arguments, **options: self._wait(member(*arguments, **options))
 
-        def run(*arguments: Any, **options: Any) -> Any:
-            result = asyncio.run_coroutine_threadsafe(member(*arguments, **options), self._loop).result()
-            return Awaited(result, self._loop) if isinstance(result, isoport.AsyncMessage) else result
+    def _wait(self, coroutine: Any) -> Any:
+        result = asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+        is_async = isinstance(result, (isoport.AsyncMessage, isoport.AsyncStream))
+        return Awaited(result, self._loop) if is_async else result
 
-        return run
+    def __iter__(self) -> "Awaited":
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            return self._wait(self._target.__anext__())
+        except StopAsyncIteration:
+            raise StopIteration from None
 
 
 class Gate:

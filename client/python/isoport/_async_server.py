@@ -1,0 +1,146 @@
+"""The loop of an asyncio `serve`, which gives each message a task."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import math
+from contextlib import suppress
+from types import AsyncGeneratorType, GeneratorType
+from typing import Any, AsyncGenerator, Callable, Generator
+
+from ._callee import Callee
+from ._errors import Error, exception_text
+from ._loop_runner import LoopRunner
+from ._messages import STARTED, Delivery, Gap, Inbox
+from ._operations import Operations
+from ._serving import awaits_answer, log, message_in_handler, send_outcome
+from ._session import Session
+from ._waiting import until
+
+
+class AsyncServer:
+    def __init__(self, session: Session, runner: LoopRunner, operations: Operations, callee: Callee,
+                 name: str, handler: Callable[[Any], Any], limit: int, handling: set[Delivery]) -> None:
+        """`handling` is where the client keeps the messages whose handlers are running."""
+        self._session, self._runner, self._operations, self._callee = session, runner, operations, callee
+        self._run = runner.run
+        self._name, self._handler, self._limit, self._handling = name, handler, limit, handling
+        self.inbox = Inbox()
+        self.tasks: set[asyncio.Task[None]] = set()
+        # The tasks that wait for an async generator's next part.
+        self._generating: dict[Delivery, asyncio.Task[Any]] = {}
+
+    async def serve(self, on_gap: Callable[[Gap], None]) -> None:
+        """Returns once the client is closing and the handlers have ended."""
+        session, inbox, tasks = self._session, self.inbox, self.tasks
+        while message := await self._run(session.receive(inbox, None, can_take=self._has_room)):
+            if message.gap:
+                on_gap(message.gap)
+            else:
+                inbox.unstarted.append(message)
+                tasks.add(task := asyncio.create_task(self._handle_next()))
+                task.add_done_callback(self._on_task_done)
+                del task
+            del message  # Or its descriptors would stay open until the next message.
+        # A generator may wait for ever for its next part, and must not hold up the closing.
+        for message, task in self._generating.items():
+            if not message.job and self._callee.cancellation(message):
+                task.cancel()
+        await self._run(until(lambda: not tasks or session.closed, inbox.changed, math.inf))
+
+    def _has_room(self) -> bool:
+        return len(self.tasks) < self._limit
+
+    def _on_task_done(self, task: asyncio.Task[None]) -> None:
+        if not self._has_room() or self._session.closing:
+            self.inbox.changed.fire()
+        self.tasks.discard(task)
+        # An exit has left the loop by itself, and asyncio would log it as never retrieved.
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, (SystemExit, KeyboardInterrupt)):
+            log.error("the handler for %r failed", self._name, exc_info=error)
+
+    def _is_still_wanted(self, message: Delivery) -> bool:
+        if not (call := message._incoming):
+            return True
+        if self._session.poll_if_stale():  # An earlier handler may have blocked the loop.
+            self._runner.schedule_write()
+        if call.is_cancelled:
+            self._session.work.drop_cancelled(message)
+            self._runner.schedule_write()
+            return False
+        return not (message.job and message._connection.ended)  # The daemon hands such a job out again.
+
+    async def _handle_next(self) -> None:
+        """Takes its message only now, so that a task that is cancelled before it runs leaves it unseen."""
+        if not self.inbox.unstarted:  # The port has closed, and the message was returned.
+            return
+        message = self.inbox.unstarted.popleft()
+        if not self._is_still_wanted(message):
+            return
+        message_in_handler.set(message)
+        self._handling.add(message)
+        try:
+            if message._call and message._connection.reports_starts:
+                await self._run(self._session.wait_for_start(message, math.inf))
+            result = self._handler(message.value)
+            if inspect.isawaitable(result):
+                result = await result
+            if type(result) is GeneratorType:
+                result = await self._emit_from(message, result)
+            elif type(result) is AsyncGeneratorType:
+                result = await self._emit_from_async(message, result)
+        except Exception as error:
+            self._handling.discard(message)
+            return await self._run(send_outcome(self._operations, message, None, error))
+        except BaseException as error:
+            is_cancelled = isinstance(error, asyncio.CancelledError)
+            text = "the handler was cancelled" if is_cancelled else exception_text(error)
+            if awaits_answer(message) or message._state == STARTED:
+                with suppress(Error):
+                    await self._run(self._operations.fail(message, text, None, None))
+            raise
+        finally:
+            self._handling.discard(message)
+        if awaits_answer(message):
+            await self._run(send_outcome(self._operations, message, result, None))
+        elif message._state == STARTED:
+            self._session.work.finish(message)
+            self._runner.schedule_write()
+
+    async def _emit(self, message: Delivery, value: Any) -> None:
+        await self._run(self._callee.emit(message, value))
+        await self._runner.give_way()
+        self._callee.check_can_emit(message)
+
+    async def _emit_from(self, message: Delivery, generator: Generator[Any, None, Any]) -> Any:
+        try:
+            await self._run(self._callee.begin(message))
+            while True:
+                try:
+                    value = next(generator)
+                except StopIteration as end:
+                    return end.value
+                await self._emit(message, value)
+                del value
+        finally:
+            generator.close()
+
+    async def _emit_from_async(self, message: Delivery, generator: AsyncGenerator[Any, None]) -> Any:
+        task = asyncio.current_task()
+        assert task
+        try:
+            await self._run(self._callee.begin(message))
+            while True:
+                self._generating[message] = task
+                try:
+                    value = await generator.__anext__()
+                except StopAsyncIteration:
+                    return None
+                finally:
+                    del self._generating[message]
+                await self._emit(message, value)
+                del value
+        finally:
+            await generator.aclose()

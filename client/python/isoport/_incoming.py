@@ -1,0 +1,49 @@
+"""The state of a call that was delivered to this client, from its arrival until its answer."""
+
+from __future__ import annotations
+
+from typing import Callable, Optional
+
+from ._waiting import Event
+
+PART_OVERHEAD = 128  # A part costs this much beside the size of its msgpack.
+_STREAM_WINDOW = 1024 * 1024
+
+
+class IncomingCall:
+    """The defaults are class attributes, since most calls change few of them."""
+
+    is_cancelled = False
+    is_answered = False
+    is_stream = False  # It has emitted a part, or its handler is a streaming one.
+    # The client has cut the stream short, and sends no answer. Closing the port then ends the call `closed`.
+    is_abandoned = False
+    start_position = 0  # Where its Start frame ends in the output, once that is queued.
+    emitted = 0  # The cost of all parts so far.
+    on_change: Optional[Callable[[], None]] = None
+    _read = (-1, 0)  # The position of the latest Read frame, and the sum of all of them.
+    _changed: Optional[Event] = None
+
+    @property
+    def changed(self) -> Event:
+        """Fires when the caller has read parts, or the call has ended."""
+        if not self._changed:
+            self._changed = Event()
+        return self._changed
+
+    def notify(self) -> None:
+        if self._changed:
+            self._changed.fire()
+        if self.on_change:
+            self.on_change()
+
+    def add_read(self, position: int, cost: int) -> None:
+        """Ignores a repeat of the frame at `position`."""
+        last_position, total = self._read
+        if position != last_position:
+            self._read = (position, total + cost)
+        self.notify()
+
+    def has_room(self, cost: int) -> bool:
+        unread = self.emitted - self._read[1]
+        return unread <= 0 or unread + cost <= _STREAM_WINDOW
