@@ -24,15 +24,24 @@ enum frame_kind {
     FRAME_READ,
     FRAME_CANCEL,
     FRAME_BEGIN,
-    FRAME_START = 15, /* only for a client that sends reports */
+    FRAME_DESCRIPTORS,
+    FRAME_START, /* only for a client that sends reports */
 };
 
-/* The flow control of a stream, in bytes. A part costs its size and the overhead. */
-enum { PART_OVERHEAD = 128, STREAM_WINDOW = 1 << 20, STREAM_READ_STEP = STREAM_WINDOW / 4 };
+/* The flow control of a stream, in bytes. A part costs its size, the overhead, and more for each descriptor,
+ * so that a full window stays far within a user's quota of those. */
+enum {
+    PART_OVERHEAD = 128,
+    PART_DESCRIPTOR_COST = 8 << 10,
+    STREAM_WINDOW = 1 << 20,
+    STREAM_READ_STEP = STREAM_WINDOW / 4
+};
 
 /* The frame [6, 0], with its prefix. A side sends it last on the socket, and later frames in the ring. */
 #define SWITCH_FRAME "\0\0\0\3\x92\6\0"
 enum { SWITCH_FRAME_SIZE = sizeof SWITCH_FRAME - 1 };
+
+enum { DESCRIPTORS_FRAME_SIZE = FRAME_PREFIX_SIZE + 3 }; /* of [14, count], whose last byte is the count */
 
 static inline uint32_t frame_element_count(enum frame_kind kind) {
     switch (kind) {

@@ -15,8 +15,8 @@
  * ISO_E_INVALID the fault names the cause, the line and the column, and `out` is unchanged. */
 int json_to_message(struct buffer *out, const char *text, size_t size, struct fault *fault);
 
-/* Appends one line of JSON, without a line end or a NUL, for one msgpack value. Fails as validate_message
- * does, and leaves `out` as it was. */
+/* Appends one line of JSON, without a line end or a NUL, for one msgpack value. Fails as
+ * validate_message_with_descriptors does, and leaves `out` as it was. */
 int json_from_message(struct buffer *out, const void *data, size_t size, struct fault *fault);
 
 /* Lines and columns count from 1. Columns are in characters, not bytes. */

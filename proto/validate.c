@@ -1,5 +1,6 @@
 #include "proto/validate.h"
 
+#include "proto/descriptor.h"
 #include "proto/reader_inline.h"
 #include "proto/utf8.h"
 
@@ -19,6 +20,11 @@ static __attribute__((cold, noinline)) int explain(enum defect defect, const voi
                          "the string at byte %zu of the message is not UTF-8; send bytes as bin", offset);
     case DEFECT_RESERVED:
         reader_next(&rest, &token);
+        if (token_is_descriptor(&token) && left - reader_left(&rest) == DESCRIPTOR_VALUE_SIZE)
+            return fault_set(fault, ISO_E_INVALID,
+                             "the descriptor at byte %zu of the message came without its file, or is where "
+                             "none may be: only a post, a call, an answer or a part takes descriptors",
+                             offset);
         return fault_set(fault, ISO_E_INVALID,
                          "ext type %d, at byte %zu of the message, is reserved; use one below %d",
                          token.ext_type, offset, EXT_FIRST_RESERVED);
@@ -31,7 +37,8 @@ static __attribute__((cold, noinline)) int explain(enum defect defect, const voi
     }
 }
 
-int validate_message(const void *data, size_t size, struct fault *fault) {
+static inline __attribute__((always_inline)) int validate(const void *data, size_t size,
+                                                          bool takes_descriptors, struct fault *fault) {
     struct reader reader = reader_of(data, size);
     uint64_t outer_pending[MESSAGE_MAX_DEPTH];
     uint64_t pending = 1;
@@ -51,10 +58,20 @@ int validate_message(const void *data, size_t size, struct fault *fault) {
             outer_pending[depth++] = pending;
             pending = token_children(&token);
         } else if (token.type == TOKEN_EXT && token.ext_type >= EXT_FIRST_RESERVED) {
-            return explain(DEFECT_RESERVED, data, rest, fault);
+            if (!takes_descriptors || !token_is_descriptor(&token) ||
+                reader.at - rest.at != DESCRIPTOR_VALUE_SIZE)
+                return explain(DEFECT_RESERVED, data, rest, fault);
         }
         while (!pending && depth)
             pending = outer_pending[--depth];
     }
     return reader_left(&reader) ? explain(DEFECT_TRAILING, data, reader, fault) : 0;
+}
+
+int validate_message(const void *data, size_t size, struct fault *fault) {
+    return validate(data, size, false, fault);
+}
+
+int validate_message_with_descriptors(const void *data, size_t size, struct fault *fault) {
+    return validate(data, size, true, fault);
 }

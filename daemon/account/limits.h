@@ -20,6 +20,7 @@
     X(stop_timeout, duration, 5000, 100, INT32_MAX)        \
     X(isolates, count, 200000, 0, INT32_MAX)               \
     X(clients, count, 16384, 1, INT32_MAX)                 \
+    X(user_descriptors, count, 1024, 0, INT32_MAX)         \
     X(user_memory, size, 256 << 20, 64 << 10, UINT64_MAX)  \
     X(memory, size, 0, 64 << 10, UINT64_MAX)
 

@@ -86,6 +86,9 @@ struct actor_ops {
      * since. */
     void (*on_call_change)(struct actor *callee, struct request *call);
 
+    /* Whether its mail may hold descriptors. By default it may not. Only a proxy takes a lock in this. */
+    bool (*accepts_descriptors)(struct actor *actor);
+
     /* Any thread may call this. The default gives the noun, the id and the name. */
     struct actor_title (*describe)(const struct actor *actor);
     /* Optional, for its runner or with the registry held. The file that has its code, or NULL. */
@@ -194,6 +197,10 @@ static inline bool actor_has_right(struct actor *actor, enum topic_right right, 
                                    size_t size) {
     assert(lock_is_held(&actor->lock));
     return !actor->ops->has_right || actor->ops->has_right(actor, right, name, size);
+}
+
+static inline bool actor_accepts_descriptors(struct actor *actor) {
+    return actor->ops->accepts_descriptors && actor->ops->accepts_descriptors(actor);
 }
 
 static inline bool actor_is_closed(const struct actor *actor) {

@@ -4,6 +4,7 @@ isoportd_SOURCES += \
 	daemon/actor/credentials.c daemon/actor/credentials.h \
 	daemon/actor/dead_letter_log.c daemon/actor/dead_letter_log.h \
 	daemon/actor/deferred.c daemon/actor/deferred.h \
+	daemon/actor/descriptor.c daemon/actor/descriptor.h \
 	daemon/actor/identifier.c daemon/actor/identifier.h \
 	daemon/actor/interface.c daemon/actor/interface.h \
 	daemon/actor/interface_check.c daemon/actor/interface_check.h \

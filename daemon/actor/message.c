@@ -77,20 +77,35 @@ void message_refund_sender(struct message *message) {
     message->payer = NULL;
 }
 
-struct message *message_drop_value(struct message *message) {
-    assert(!message->payer);
-    struct message *envelope = message_new_with_method(VALUE_NIL, message_name(message), message->name_size,
-                                                       message_method(message));
+/* `value` is plain msgpack. Returns NULL if out of memory, and otherwise frees the message. */
+static struct message *replace_value(struct message *message, struct value value) {
+    assert(!message->payer && !message->has_lent_descriptors);
+    struct message *envelope =
+        message_new_with_method(value, message_name(message), message->name_size, message_method(message));
     if (!envelope)
-        return message;
+        return NULL;
     memcpy(envelope, message, offsetof(struct message, data));
-    envelope->size = VALUE_NIL.size;
+    envelope->size = value.size;
     envelope->referenced_size = 0;
     envelope->has_shared_payload = false;
-    envelope->has_no_value = true;
     message->membership = NULL;
     message_free(message);
     return envelope;
+}
+
+struct message *message_drop_value(struct message *message) {
+    struct message *envelope = replace_value(message, VALUE_NIL);
+    if (!envelope)
+        return message;
+    envelope->has_no_value = true;
+    return envelope;
+}
+
+struct message *message_drop_descriptors(struct message *message) {
+    scoped_buffer plain = {0};
+    value_flatten(&plain, message_value(message));
+    struct message *copy = plain.failed ? NULL : replace_value(message, value_of_buffer(&plain));
+    return copy ? copy : message;
 }
 
 /* This is out of line, so that the common case of message_free is small enough to be inlined. */
@@ -102,6 +117,8 @@ static __attribute__((noinline)) void free_with_references(struct message *messa
         message_refund_sender(message);
     if (message->has_shared_payload)
         blob_release(message_shared_payload(message));
+    else if (message->has_lent_descriptors)
+        value_release_but_descriptors(message_value(message));
     else if (message->referenced_size)
         value_release(message_value(message));
     size_t body_size = message->has_shared_payload ? sizeof(struct blob *) : message->size;

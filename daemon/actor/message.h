@@ -77,7 +77,8 @@ struct message {
     bool updates_retained : 1;   /* it is a new post that was published with `retain` */
     bool is_call : 1;            /* stays true after call_detach */
     bool was_skipped : 1;        /* it reached the front of the queue while its port could not take it */
-    uint8_t data[];              /* the name that it was addressed to, if any, the payload, and the trailer */
+    bool has_lent_descriptors : 1; /* its call has their references (daemon/delivery/descriptors.h) */
+    uint8_t data[]; /* the name that it was addressed to, if any, the payload, and the trailer */
 };
 
 /* Copies the value, and retains the blobs and attachments in it. Returns NULL if out of memory. */
@@ -118,6 +119,10 @@ static inline void message_release_shared(struct message *shared, size_t count) 
 /* Replaces the message with one that has the same envelope and no value, and returns that. If out of memory,
  * it returns the message unchanged. The message must be in no list. */
 struct message *message_drop_value(struct message *message);
+
+/* Replaces the message with one that has nil in place of each descriptor. Otherwise it is like
+ * message_drop_value. */
+struct message *message_drop_descriptors(struct message *message);
 
 /* Counts the message against its sender's quota, even if the sender goes first. The charge ends when the
  * message is freed, or with message_refund_sender. */

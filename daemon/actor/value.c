@@ -1,8 +1,9 @@
 #include "daemon/actor/value.h"
 
+#include "daemon/actor/descriptor.h"
 #include "daemon/base/atomic.h"
 #include "daemon/base/held_blocks.h"
-#include "proto/writer.h"
+#include "proto/descriptor.h"
 
 #include <stdlib.h>
 
@@ -86,12 +87,27 @@ struct attachment *attachment_of_token(const struct token *token) {
     return attachment;
 }
 
-/* Iterates over the pointers in a value. For each, either `blob` or `attachment` is set. */
+/* A descriptor's number serves as the pointer, since `referenced_size` needs it to be shorter than its value
+ * on the wire. */
+size_t write_descriptor(struct buffer *out, int descriptor) {
+    write_ext(out, EXT_DESCRIPTOR, &descriptor, sizeof descriptor);
+    return sizeof(uint64_t) - sizeof descriptor;
+}
+
+int descriptor_of_token(const struct token *token) {
+    int descriptor = -1;
+    if (token->type == TOKEN_EXT && token->ext_type == EXT_DESCRIPTOR && token->size == sizeof descriptor)
+        memcpy(&descriptor, token->bytes, sizeof descriptor);
+    return descriptor;
+}
+
+/* Iterates over the pointers in a value. For each, one of the last three fields is set. */
 struct pointer_iterator {
     struct reader reader;
     const uint8_t *start; /* of the ext that holds the pointer */
     struct blob *blob;
     struct attachment *attachment;
+    int descriptor; /* or -1 */
 };
 
 static struct pointer_iterator pointers_in(struct value value) {
@@ -102,7 +118,8 @@ static bool next_pointer(struct pointer_iterator *found) {
     for (struct token token; found->start = found->reader.at, reader_next(&found->reader, &token);) {
         found->blob = blob_of_token(&token);
         found->attachment = attachment_of_token(&token);
-        if (found->blob || found->attachment)
+        found->descriptor = descriptor_of_token(&token);
+        if (found->blob || found->attachment || found->descriptor >= 0)
             return true;
     }
     return false;
@@ -112,24 +129,36 @@ __attribute__((noinline)) void value_retain(struct value value) {
     for (struct pointer_iterator found = pointers_in(value); next_pointer(&found);) {
         if (found.blob) {
             blob_retain(found.blob);
-            continue;
+        } else if (found.attachment) {
+            attachment_retain(found.attachment);
+            if (relaxed_add(&found.attachment->copies, 1) == 0)
+                found.attachment->on_event(found.attachment, ATTACHMENT_SENT);
+        } else {
+            descriptor_retain(found.descriptor);
         }
-        attachment_retain(found.attachment);
-        if (relaxed_add(&found.attachment->copies, 1) == 0)
-            found.attachment->on_event(found.attachment, ATTACHMENT_SENT);
+    }
+}
+
+static void release_pointers(struct value value, bool with_descriptors) {
+    for (struct pointer_iterator found = pointers_in(value); next_pointer(&found);) {
+        if (found.blob) {
+            blob_release(found.blob);
+        } else if (found.attachment) {
+            if (reference_drop(&found.attachment->copies))
+                found.attachment->on_event(found.attachment, ATTACHMENT_DROPPED);
+            attachment_release(found.attachment);
+        } else if (with_descriptors) {
+            descriptor_release(found.descriptor);
+        }
     }
 }
 
 void value_release(struct value value) {
-    for (struct pointer_iterator found = pointers_in(value); next_pointer(&found);) {
-        if (found.blob) {
-            blob_release(found.blob);
-            continue;
-        }
-        if (reference_drop(&found.attachment->copies))
-            found.attachment->on_event(found.attachment, ATTACHMENT_DROPPED);
-        attachment_release(found.attachment);
-    }
+    release_pointers(value, true);
+}
+
+void value_release_but_descriptors(struct value value) {
+    release_pointers(value, false);
 }
 
 void value_notify_attachments(struct value value, enum attachment_event event) {
@@ -138,14 +167,42 @@ void value_notify_attachments(struct value value, enum attachment_event event) {
             found.attachment->on_event(found.attachment, event);
 }
 
-void value_flatten(struct buffer *out, struct value value) {
+size_t value_list_descriptors(struct value value, int *out) {
+    size_t count = 0;
+    for (struct pointer_iterator found = pointers_in(value); next_pointer(&found);) {
+        if (found.descriptor >= 0 && out && count < MESSAGE_MAX_DESCRIPTORS)
+            out[count] = found.descriptor;
+        count += found.descriptor >= 0;
+    }
+    return count;
+}
+
+uint32_t value_import(struct buffer *out, struct value plain, const int *descriptors) {
+    struct reader reader = reader_of(plain.data, plain.size);
+    const uint8_t *copied = reader.at;
+    size_t referenced_size = 0;
+    for (; reader_find_descriptor(&reader); copied = reader.at) {
+        buffer_append(out, copied, (size_t)(reader.at - copied) - DESCRIPTOR_VALUE_SIZE);
+        referenced_size += write_descriptor(out, *descriptors++);
+    }
+    buffer_append(out, copied, (size_t)(reader.end - copied));
+    return (uint32_t)referenced_size;
+}
+
+void value_export(struct buffer *out, struct value value, enum descriptor_form form) {
+    uint64_t index = 0;
     const uint8_t *copied = value.data, *end = copied + value.size;
     for (struct pointer_iterator found = pointers_in(value); next_pointer(&found); copied = found.reader.at) {
         buffer_append(out, copied, (size_t)(found.start - copied));
         if (found.blob)
             write_bin(out, found.blob->bytes, found.blob->size);
-        else
+        else if (found.attachment)
             write_text(out, attachment_placeholder);
+        else if (form == DESCRIPTOR_AS_NIL)
+            write_nil(out);
+        else
+            write_descriptor_value(out,
+                                   form == DESCRIPTOR_AS_INDEX ? index++ : local_number_of(found.descriptor));
     }
     buffer_append(out, copied, (size_t)(end - copied));
 }
@@ -158,7 +215,7 @@ struct blob *blob_of_value(struct account *account, struct value value, bool fla
     if (flatten) {
         struct buffer flat = {blob->bytes, 0, size, false}; /* the size is exact, so the buffer never grows */
         value_flatten(&flat, value);
-        assert(flat.data == blob->bytes && flat.size == size);
+        assert(flat.data == blob->bytes && flat.size == size); /* so it may hold no descriptor */
         return blob;
     }
     memcpy(blob->bytes, value.data, size);
@@ -173,6 +230,7 @@ int check_durable_value(struct value value, struct fault *fault) {
         const char *found = token.type == TOKEN_PORT                                 ? "a port"
                             : token.type == TOKEN_CAPABILITY                         ? "a capability"
                             : token.type == TOKEN_EXT && attachment_of_token(&token) ? "a socket"
+                            : descriptor_of_token(&token) >= 0                       ? "a descriptor"
                                                                                      : NULL;
         if (found)
             return fault_set(fault, ISO_E_INVALID,

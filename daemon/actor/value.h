@@ -1,6 +1,7 @@
 /* A msgpack value inside the daemon. It may hold pointers, each encoded as a msgpack ext of a reserved type:
  * - to a *blob*, a reference-counted and immutable array of bytes, so that a large bin need not be copied;
- * - to an *attachment*, something that a message moves and cannot copy, which is a socket.
+ * - to an *attachment*, something that a message moves and cannot copy, which is a socket;
+ * - to a file descriptor that the daemon has adopted (descriptor.h).
  * The validator refuses reserved types, so no pointer can come from outside the daemon. A runtime must never
  * let a script forge such an ext. */
 #pragma once
@@ -66,6 +67,13 @@ size_t write_attachment(struct buffer *out, const struct attachment *attachment)
 /* The attachment that a token points to, or NULL for any other token. */
 struct attachment *attachment_of_token(const struct token *token);
 
+/* Appends a pointer to an adopted descriptor, without retaining it. Returns the amount to add to
+ * `referenced_size`, which makes up the size of a descriptor value on the wire. */
+size_t write_descriptor(struct buffer *out, int descriptor);
+
+/* The descriptor that a token points to, or -1 for any other token. */
+int descriptor_of_token(const struct token *token);
+
 /* A view of exactly one valid msgpack value. It owns neither the bytes nor what they point to. */
 struct value {
     const void *data;
@@ -85,14 +93,38 @@ static inline struct value value_of_buffer(const struct buffer *buffer) {
     return value_of(buffer->data, buffer->size);
 }
 
-/* These retain and release the blobs and attachments in the value, for code that copies its bytes. */
+/* These retain and release all that the value points to, for code that copies its bytes. */
 void value_retain(struct value value);
 void value_release(struct value value);
+void value_release_but_descriptors(struct value value);
 
 void value_notify_attachments(struct value value, enum attachment_event event);
 
+/* Returns how many descriptors the value holds. `out` is NULL, or gets the first MESSAGE_MAX_DESCRIPTORS. */
+size_t value_list_descriptors(struct value value, int *out);
+
+static inline bool value_has_descriptors(struct value value) {
+    return __builtin_expect(value.referenced_size != 0, false) && value_list_descriptors(value, NULL);
+}
+
+/* Appends a copy of valid msgpack, with a pointer in place of each descriptor value. The pointers are to
+ * `descriptors`, in order, and are not retained. Returns the copy's `referenced_size`. */
+uint32_t value_import(struct buffer *out, struct value plain, const int *descriptors);
+
+/* What a descriptor becomes in plain msgpack. */
+enum descriptor_form {
+    DESCRIPTOR_AS_NIL,
+    DESCRIPTOR_AS_INDEX,        /* a descriptor value with its index in value_list_descriptors */
+    DESCRIPTOR_AS_LOCAL_NUMBER, /* a descriptor value for a module (proto/descriptor.h) */
+};
+
 /* Appends the value as plain msgpack: each blob as a bin, and each attachment as a placeholder string. */
-void value_flatten(struct buffer *out, struct value value);
+void value_export(struct buffer *out, struct value value, enum descriptor_form form);
+
+/* Does the work of value_export, for where no descriptor can go. */
+static inline void value_flatten(struct buffer *out, struct value value) {
+    value_export(out, value, DESCRIPTOR_AS_NIL);
+}
 
 /* Makes a blob that holds a copy of the value, flattened if asked. Returns NULL if out of memory. */
 struct blob *blob_of_value(struct account *account, struct value value, bool flatten);

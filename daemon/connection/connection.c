@@ -9,7 +9,8 @@ enum { PENDING_REPLY_COST = 512 };
 
 void connection_update_charge(struct connection *connection) {
     size_t size = MAX(connection->input.size - connection->input_start, connection->prepaid) +
-                  connection->output.bytes.size + unfinished_cost(&connection->unfinished) +
+                  connection->channel.received.batches.size + connection->output.bytes.size +
+                  unfinished_cost(&connection->unfinished) +
                   connection->pending_replies.table.count * PENDING_REPLY_COST;
     account_update(connection->client.actor.account, connection->charged, size);
     connection->charged = size;

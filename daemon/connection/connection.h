@@ -3,6 +3,7 @@
  * actor_wake. */
 #pragma once
 
+#include "daemon/connection/descriptors/frame_batch.h"
 #include "daemon/connection/feed.h"
 #include "daemon/connection/flow.h"
 #include "daemon/connection/output.h"
@@ -29,9 +30,10 @@ struct connection {
     struct list reserve_link; /* in the event loop's `on_reserve`; under the registry */
     bool has_used_reserve;    /* it was accepted on a reserved descriptor (reserve.h) */
     bool awaits_hello;
-    bool sends_reports;  /* the client says which deliveries it has finished (reports.h) */
-    bool reports_starts; /* it also says when it starts each call */
-    bool has_read_all;   /* the client has hung up, and every frame that it wrote has been handled */
+    bool sends_reports;       /* the client says which deliveries it has finished (reports.h) */
+    bool reports_starts;      /* it also says when it starts each call */
+    bool has_read_all;        /* the client has hung up, and every frame that it wrote has been handled */
+    bool accepts_descriptors; /* set at hello, before the client has a port or a call */
 
     struct buffer input;
     uint64_t bytes_read;  /* into `input`, since the connection began */
@@ -39,7 +41,8 @@ struct connection {
     size_t prepaid;       /* that frame's size, if it was charged in full before it had all arrived; or 0 */
     size_t bytes_to_skip; /* what is left of a frame that was refused before it had all arrived */
     uint64_t announced_message_size; /* at hello; a new configuration may have lowered the limit since */
-    uint64_t post_count; /* post frames so far; an error names a post without an id by its ordinal */
+    uint64_t post_count;       /* post frames so far; an error names a post without an id by its ordinal */
+    struct frame_batch *batch; /* NULL unless the next frame has descriptors */
     struct flow flow;
 
     struct feed feed;

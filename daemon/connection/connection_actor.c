@@ -58,6 +58,7 @@ static void close_and_destroy(struct connection *connection) {
     channel_deinit(&connection->channel);
     pending_replies_deinit(&connection->pending_replies);
     buffer_deinit(&connection->input);
+    frame_batch_free(connection->batch);
     account_update(actor->account, connection->charged, 0);
     account_refund(&actor->broker->account, sizeof *connection);
     quota_refund(actor->account, connection->base_charge + connection->charged_shared);
@@ -68,7 +69,8 @@ static void close_and_destroy(struct connection *connection) {
 /* This spares each round the call of check_fatal_errors, which has a large stack frame. */
 static bool may_have_fatal_error(const struct connection *connection) {
     return connection->awaits_hello || relaxed_load(&connection->client.eviction) ||
-           relaxed_load(&connection->has_lost_reserve) || connection->channel.is_corrupt;
+           relaxed_load(&connection->has_lost_reserve) || connection->channel.is_corrupt ||
+           connection->channel.is_out_of_step;
 }
 
 static __attribute__((noinline)) void check_fatal_errors(struct connection *connection) {
@@ -82,6 +84,8 @@ static __attribute__((noinline)) void check_fatal_errors(struct connection *conn
         reserve_explain_loss(&fault);
     else if (connection->channel.is_corrupt)
         fault_format(&fault, ISO_E_INVALID, "a position in the shared memory is impossible");
+    else if (connection->channel.is_out_of_step)
+        fault_format(&fault, ISO_E_LIMIT, "too many batches of descriptors wait for their frames of kind 14");
     else
         return;
     connection_fail(connection, &fault);
@@ -155,11 +159,16 @@ static bool add_shared(struct port *port, struct message *shared) {
     return feed_add(&connection_of(port->owner)->feed, port, shared);
 }
 
+static bool accepts_descriptors(struct actor *actor) {
+    return connection_of(actor)->accepts_descriptors;
+}
+
 static const struct actor_ops connection_ops = {.noun = "client",
                                                 .run = run_turn,
                                                 .free = free_connection,
                                                 .has_right = access_has_topic_right,
                                                 .add_shared = add_shared,
+                                                .accepts_descriptors = accepts_descriptors,
                                                 .on_call_change = streams_on_call_change,
                                                 .runs_inline = true,
                                                 .is_process = true};

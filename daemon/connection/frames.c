@@ -36,9 +36,17 @@ static int check_header(const struct frame *frame, struct fault *fault) {
     return 0;
 }
 
-static int read_rest_as_message(struct frame *frame, struct value *value, struct fault *fault) {
+/* Validates a value in the present frame, and gives it the descriptors that it names. */
+static int accept_value(struct connection *connection, struct value *value, struct fault *fault) {
+    return connection->batch
+               ? frame_batch_import(connection->batch, &connection->channel.received, value, fault)
+               : validate_message(value->data, value->size, fault);
+}
+
+static int read_rest_as_message(struct connection *connection, struct frame *frame, struct value *value,
+                                struct fault *fault) {
     *value = value_of(frame->rest.at, reader_left(&frame->rest));
-    return validate_message(value->data, value->size, fault);
+    return accept_value(connection, value, fault);
 }
 
 static int read_address(struct reader *reader, struct address *to, struct fault *fault) {
@@ -106,7 +114,7 @@ static inline __attribute__((always_inline)) void handle_send(struct connection 
     if (!error)
         error = read_options(sender, frame, &send, &mode, &fault);
     if (!error)
-        error = read_rest_as_message(frame, &send.value, &fault);
+        error = read_rest_as_message(connection, frame, &send.value, &fault);
     if (!error && connection->stopping.step)
         error = stopping_check_send(connection, frame->size, &fault);
     if (!error && !is_call)
@@ -141,7 +149,8 @@ struct reply_error {
     struct value data;
 };
 
-static int read_reply_error(struct reader *reader, struct reply_error *error, struct fault *fault) {
+static int read_reply_error(struct connection *connection, struct reader *reader, struct reply_error *error,
+                            struct fault *fault) {
     struct token map;
     if (!reader_next(reader, &map) || (map.type != TOKEN_NIL && map.type != TOKEN_MAP))
         return fault_set(fault, ISO_E_INVALID, "its error must be a map or nil");
@@ -159,7 +168,7 @@ static int read_reply_error(struct reader *reader, struct reply_error *error, st
         else if (token_equals(&key, "data"))
             error->data = value_of(value.at, (size_t)(reader->at - value.at));
     }
-    return error->data.data ? validate_message(error->data.data, error->data.size, fault) : 0;
+    return error->data.data ? accept_value(connection, &error->data, fault) : 0;
 }
 
 /* Ends the delivery that an answer names, with an error. */
@@ -202,8 +211,8 @@ static void handle_reply(struct connection *connection, struct frame *frame) {
     struct reply_error error = {0};
     struct value reply;
     struct fault fault;
-    if (check_header(frame, &fault) || read_reply_error(&frame->rest, &error, &fault) ||
-        read_rest_as_message(frame, &reply, &fault) ||
+    if (check_header(frame, &fault) || read_reply_error(connection, &frame->rest, &error, &fault) ||
+        read_rest_as_message(connection, frame, &reply, &fault) ||
         name_failure(connection, frame->id, &error.name, &fault)) {
         refuse_answer(connection, frame->id, "is invalid", &fault);
         return;
@@ -286,7 +295,7 @@ static void handle_stream_frame(struct connection *connection, struct frame *fra
         streams_on_cancel(connection, frame->id);
     else if (frame->kind == FRAME_BEGIN)
         streams_on_begin(connection, frame->id);
-    else if (read_rest_as_message(frame, &part, &fault) ||
+    else if (read_rest_as_message(connection, frame, &part, &fault) ||
              streams_on_part(connection, frame->id, part, &fault))
         refuse_part(connection, frame->id, &fault);
 }
@@ -296,6 +305,20 @@ static void handle_start(struct connection *connection, struct frame *frame) {
         refuse_connection(connection, "a frame of kind 15 is an array of two unsigned integers");
     else
         reports_on_start(connection, frame->id);
+}
+
+/* The batch itself is taken before the next frame is handled, in inbound.c. */
+static void handle_descriptors(struct connection *connection, const struct frame *frame) {
+    struct fault fault;
+    if (frame->element_count != frame_element_count(FRAME_DESCRIPTORS) || reader_left(&frame->rest) ||
+        frame->id > KERNEL_MAX_DESCRIPTORS) {
+        refuse_connection(connection, "a frame of kind 14 is [14, count], with a count of descriptors");
+    } else if (connection->batch) {
+        refuse_connection(connection, "a frame of kind 14 must not follow another");
+    } else if (!(connection->batch = frame_batch_new((size_t)frame->id))) {
+        (void)fault_no_memory(&fault);
+        connection_fail(connection, &fault);
+    }
 }
 
 size_t frame_handle(struct connection *connection, struct reader body) {
@@ -315,6 +338,8 @@ size_t frame_handle(struct connection *connection, struct reader body) {
         handle_start(connection, &frame);
     } else if (frame.kind >= FRAME_PART && frame.kind <= FRAME_BEGIN) {
         handle_stream_frame(connection, &frame);
+    } else if (frame.kind == FRAME_DESCRIPTORS) {
+        handle_descriptors(connection, &frame);
     } else if (frame.kind == FRAME_SWITCH && connection->channel.rings.memory &&
                !connection->channel.reads_ring) {
         switch_input(connection);

@@ -111,11 +111,35 @@ static int check_room_for_rest(struct connection *connection, size_t size, struc
     return account_is_quota(actor->account) ? account_check(actor->account, rest, fault) : 0;
 }
 
+static void drop_batch(struct connection *connection) {
+    frame_batch_free(connection->batch);
+    connection->batch = NULL;
+}
+
+/* Gets the batch that a frame has announced. Returns false if it has to wait, or has failed the connection.
+ */
+static __attribute__((noinline)) bool receive_batch(struct connection *connection) {
+    struct frame_batch *frame = connection->batch;
+    struct fault fault;
+    if (frame->has_arrived)
+        return true;
+    frame->has_arrived = channel_take_batch(&connection->channel, &frame->batch);
+    if (!frame->has_arrived && connection->channel.reads_ring && connection->channel.is_held_back)
+        return false;
+    if (frame->has_arrived && (frame->batch.state != BATCH_WHOLE || frame->batch.count == frame->announced))
+        return true;
+    fault_format(&fault, ISO_E_INVALID, "a frame of kind 14 announces %zu descriptors, and %d came with it",
+                 frame->announced, frame->batch.count);
+    connection_fail(connection, &fault);
+    return false;
+}
+
 /* Given the start of a large frame, charges the account for all of the frame, or refuses it unread. */
 static void prepay_or_refuse(struct connection *connection, size_t size) {
     struct fault fault;
     if (check_room_for_rest(connection, size, &fault)) {
         frame_refuse(connection, body_of_next(connection, unhandled(connection)), &fault);
+        drop_batch(connection);
         connection->bytes_to_skip = size;
         return;
     }
@@ -144,12 +168,18 @@ static size_t handle_next(struct connection *connection, size_t size) {
         connection->prepaid = 0;
         connection_update_charge(connection);
     }
-    return size + frame_handle(connection, body);
+    bool has_batch = connection->batch;
+    size_t work = size + frame_handle(connection, body);
+    if (has_batch)
+        drop_batch(connection);
+    return work;
 }
 
 static enum inbound_status read_batch(struct connection *connection, size_t batch) {
     bool has_quota = account_is_quota(connection->client.actor.account);
     for (size_t work = 0; work < batch && !turn_is_spent();) {
+        if (connection->batch && !receive_batch(connection))
+            return INBOUND_STOPPED;
         size_t size = connection->bytes_to_skip ? 1 : next_frame_size(connection);
         if (!size)
             return INBOUND_STOPPED;

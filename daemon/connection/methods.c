@@ -28,6 +28,7 @@ static int hello(struct invocation *invocation) {
     timer_cancel(&invocation->caller->broker->timers, &connection->hello_timer);
     connection->awaits_hello = false;
     connection->sends_reports = param_flag(&params->reports, false);
+    connection->accepts_descriptors = param_flag(&params->descriptors, false);
     invocation->caller->stops_at_refusal = param_flag(&params->stop_at_refusal, false);
 
     const struct limits *limits = &invocation->caller->broker->limits;
@@ -93,7 +94,9 @@ static int caller(struct invocation *invocation) {
 }
 
 static const struct method connection_methods[] = {
-    {{"hello", PARAM(version), PARAM(name) | PARAM(reports) | PARAM(stop_at_refusal)}, hello, NEED_ANY_RULE},
+    {{"hello", PARAM(version), PARAM(name) | PARAM(reports) | PARAM(stop_at_refusal) | PARAM(descriptors)},
+     hello,
+     NEED_ANY_RULE},
     {{"sync", 0, 0}, sync_sends, NEED_NOTHING},
     {{"throttle", PARAM(on), 0}, throttle, NEED_NOTHING},
     {{"caller", PARAM(call), 0}, caller, NEED_NOTHING},

@@ -4,6 +4,7 @@
 #include "daemon/connection/result.h"
 #include "daemon/connection/streams.h"
 #include "daemon/delivery/call.h"
+#include "daemon/delivery/descriptors.h"
 #include "daemon/delivery/receive.h"
 #include "daemon/delivery/stream.h"
 #include "daemon/topic/receipt.h"
@@ -121,10 +122,22 @@ static bool reserve_header(struct buffer *out) {
     return buffer_grow(out, out->size > MAX_HEADER_SIZE ? BURST_CAPACITY : 3 * MAX_HEADER_SIZE);
 }
 
+/* The sender could not check a message that came through a pool which this client joined later. */
+static __attribute__((noinline)) bool reject_descriptors(struct actor *actor, struct message *message) {
+    struct fault fault;
+    if (!check_descriptors(actor, message_value(message), "message", &fault))
+        return false;
+    actor_reject_message(actor, message, &fault);
+    return true;
+}
+
 static inline __attribute__((always_inline)) void write_delivery(struct connection *connection,
                                                                  struct message *message) {
     struct actor *actor = &connection->client.actor;
     struct buffer *out = &connection->output.bytes;
+    bool has_descriptors = value_has_descriptors(message_value(message));
+    if (has_descriptors && reject_descriptors(actor, message))
+        return;
     uint64_t call = message->call ? connection->delivery_count + 1 : 0;
     const struct request *request = message->call;
     if (call && !pending_replies_add(&connection->pending_replies, actor, message, call)) {
@@ -132,6 +145,8 @@ static inline __attribute__((always_inline)) void write_delivery(struct connecti
         return;
     }
     connection->delivery_count++;
+    if (has_descriptors)
+        output_announce_descriptors(&connection->output, message_value(message));
     size_t start = out->size;
     if (reserve_header(out)) {
         uint8_t *at = out->data + start;
@@ -167,6 +182,8 @@ static __attribute__((noinline)) void write_result(struct connection *connection
     struct buffer *out = &connection->output.bytes;
     if (request->kind == REQUEST_CALL && !request->error && call_is_stream(request))
         frame_end(out, frame_begin(out, FRAME_BEGIN, request->tag), 0); /* since it may have had no part */
+    if (request->value && value_has_descriptors(request_value(request)))
+        output_announce_descriptors(&connection->output, request_value(request));
     if (request->kind == REQUEST_INTERNAL) {
         flow_on_heartbeat(&connection->flow, &connection->client.actor, out);
     } else if (request->error) {

@@ -2,9 +2,62 @@
 
 #include "proto/frame.h"
 
+#include <stdlib.h>
 #include <sys/param.h>
 
 enum { MIN_ZERO_COPY_SIZE = 16 << 10 };
+
+void output_announce_descriptors(struct output *output, struct value value) {
+    assert(!output->batch && !output->zero_copy.size);
+    struct outgoing_batch *next = output->batch = malloc(sizeof *next);
+    size_t count = 0; /* which tells the client that they are lost */
+    if (next) {
+        count = value_list_descriptors(value, next->batch.descriptors);
+        assert(count && count <= MESSAGE_MAX_DESCRIPTORS);
+        next->batch.count = (uint8_t)count;
+        next->position = output_end(output);
+        for (size_t index = 0; index < count; index++)
+            descriptor_retain(next->batch.descriptors[index]);
+    }
+    frame_end(&output->bytes, frame_begin(&output->bytes, FRAME_DESCRIPTORS, count), 0);
+}
+
+static void drop_batch(struct output *output) {
+    if (output->batch)
+        batch_clear(&output->batch->batch);
+    free(output->batch);
+    output->batch = NULL;
+}
+
+/* Writes what is ahead of the batch, and then passes the batch. Returns false if that has to wait. */
+static __attribute__((noinline)) bool flush_batch(struct output *output, struct channel *channel) {
+    struct buffer *bytes = &output->bytes;
+    while (output->batch) {
+        size_t ahead = (size_t)(output->batch->position - output->written);
+        struct iovec part = {bytes->data, ahead ? ahead : bytes->size};
+        ssize_t sent;
+        if (ahead) {
+            if ((sent = channel_write(channel, &part, 1)) < 0)
+                output_discard(output);
+            if (sent <= 0)
+                return false;
+        } else if (channel_write_batch(channel, &part, &output->batch->batch, &sent)) {
+            drop_batch(output);
+        } else {
+            return false;
+        }
+        if (sent < 0) {
+            bytes->data[DESCRIPTORS_FRAME_SIZE - 1] = 0; /* the count */
+            log_rate_limited(&channel->owner->broker->refusal_log,
+                             "the kernel would not pass descriptors to %s, so their message has failed",
+                             actor_title(channel->owner).text);
+            return true;
+        }
+        output->written += (size_t)sent;
+        buffer_consume(bytes, (size_t)sent);
+    }
+    return true;
+}
 
 bool output_end_frame(struct output *output, size_t start, struct value value) {
     bool is_zero_copy = value.size >= MIN_ZERO_COPY_SIZE && !value.referenced_size;
@@ -13,7 +66,7 @@ bool output_end_frame(struct output *output, size_t start, struct value value) {
         output->zero_copy.size = value.size;
         output->zero_copy.offset = output->bytes.size;
     } else if (value.referenced_size) {
-        value_flatten(&output->bytes, value);
+        value_export(&output->bytes, value, DESCRIPTOR_AS_INDEX);
     } else {
         buffer_append(&output->bytes, value.data, value.size);
     }
@@ -29,6 +82,8 @@ void output_flush(struct output *output, struct channel *channel) {
         output_discard(output);
         return;
     }
+    if (output->batch && !flush_batch(output, channel))
+        return;
     size_t done = 0; /* how much of `bytes` has been written */
     while (done < output->bytes.size || output->zero_copy.size) {
         size_t offset = output->zero_copy.size ? output->zero_copy.offset : output->bytes.size;
@@ -67,6 +122,7 @@ void output_copy_value(struct output *output) {
 
 void output_discard(struct output *output) {
     buffer_deinit(&output->bytes);
+    drop_batch(output);
     output->zero_copy.size = 0;
     output->is_discarded = true;
 }

@@ -2,9 +2,15 @@
  * time is written straight from its message or result, without a copy. A zeroed output is empty. */
 #pragma once
 
-#include "daemon/connection/channel.h"
+#include "daemon/actor/value.h"
+#include "daemon/connection/transport/channel.h"
 
 enum { OUTPUT_BATCH = 64 << 10 };
+
+struct outgoing_batch {
+    struct batch batch;
+    uint64_t position; /* of its Descriptors frame, as `written` counts */
+};
 
 struct output {
     struct buffer bytes;
@@ -12,9 +18,14 @@ struct output {
         const uint8_t *data;
         size_t size, offset; /* the value goes before bytes.data[offset] */
     } zero_copy;
-    uint64_t written;  /* the total since the connection began */
-    bool is_discarded; /* nothing more will be written */
+    struct outgoing_batch *batch; /* NULL unless a Descriptors frame in `bytes` has not been written */
+    uint64_t written;             /* the total since the connection began */
+    bool is_discarded;            /* nothing more will be written */
 };
+
+/* Call this before a frame begins, for a value that has descriptors. It appends the Descriptors frame, and
+ * retains them until that is written. `batch` and `zero_copy` must be empty. */
+void output_announce_descriptors(struct output *output, struct value value);
 
 /* Appends the value, and ends the frame that began at `start`. `zero_copy` must be empty. Returns true if the
  * value was not copied, and it must then stay valid until `written` reaches the present output_end. */
@@ -38,5 +49,6 @@ static inline bool output_is_empty(const struct output *output) {
 }
 
 static inline bool output_has_room(const struct output *output) {
-    return output->bytes.size < OUTPUT_BATCH && !output->zero_copy.size && !output->is_discarded;
+    return output->bytes.size < OUTPUT_BATCH && !output->zero_copy.size && !output->batch &&
+           !output->is_discarded;
 }

@@ -14,11 +14,17 @@ enum {
 
 /* Keeping */
 
-/* Only a bounce and a return to a pool have a use for the value. */
-static bool needs_value(struct connection *connection, const struct message *message, uint64_t number) {
+static bool may_return_to_pool(struct connection *connection, const struct message *message,
+                               uint64_t number) {
     const struct request *call =
         message->is_call ? pending_replies_find(&connection->pending_replies, number) : NULL;
-    return call ? call->membership != NULL : message->membership || message_bounce_port(message);
+    return call ? call->membership != NULL : message->membership != NULL;
+}
+
+/* Only a bounce and a return to a pool have a use for the value. */
+static bool needs_value(struct connection *connection, const struct message *message, uint64_t number) {
+    return may_return_to_pool(connection, message, number) ||
+           (!message->is_call && message_bounce_port(message));
 }
 
 /* A program may keep any number of posts, so past a bound the oldest lose their values here. They are the
@@ -50,6 +56,10 @@ static void keep(struct connection *connection, struct message *message, uint64_
     if (message->size + message->referenced_size > SMALL_VALUE_SIZE &&
         !needs_value(connection, message, number))
         message = message_drop_value(message);
+    /* The client has its own copies now, and the daemon's would keep a pipe from ending. */
+    if (value_has_descriptors(message_value(message)) && !may_return_to_pool(connection, message, number))
+        message = needs_value(connection, message, number) ? message_drop_descriptors(message)
+                                                           : message_drop_value(message);
     if (!unfinished_append(&connection->unfinished, number, message, 0))
         actor_abandon_detached(actor, message,
                                (struct loss){ISO_E_LIMIT, "the daemon had no memory to follow it", true});
@@ -69,6 +79,17 @@ void reports_on_written(struct connection *connection, uint64_t written) {
     }
     if (connection->written_count != before)
         limit_kept_values(connection);
+}
+
+void reports_drop_descriptors(struct connection *connection, uint64_t number) {
+    struct unfinished *unfinished = &connection->unfinished;
+    struct delivery *delivery = unfinished_seek(unfinished, number);
+    if (delivery == unfinished->end || delivery->number != number || !delivery->message ||
+        !value_has_descriptors(message_value(delivery->message)))
+        return;
+    unfinished_refund(unfinished, delivery->message);
+    delivery->message = message_drop_value(delivery->message);
+    unfinished_charge(unfinished, delivery->message);
 }
 
 /* Finishing */

@@ -28,3 +28,6 @@ void reports_on_start(struct connection *connection, uint64_t number);
  * The posts that the client got and did not finish become dead letters. If it reports starts, the calls that
  * it has not started go back. */
 void reports_on_disconnect(struct connection *connection);
+
+/* Closes the daemon's copies of the descriptors in a delivered call, which will never go back to its pool. */
+void reports_drop_descriptors(struct connection *connection, uint64_t number);

@@ -40,7 +40,7 @@ void result_error(struct buffer *out, uint64_t id, const struct error_map *map, 
     }
     if (map->data) {
         write_text(out, "data");
-        value_flatten(out, *map->data);
+        value_export(out, *map->data, DESCRIPTOR_AS_INDEX);
     }
     if (knows_delivery) {
         write_text(out, "delivered");

@@ -14,9 +14,15 @@ static void write_read_frame(struct connection *connection, uint64_t number, siz
 
 int streams_on_part(struct connection *connection, uint64_t number, struct value part, struct fault *fault) {
     struct request *call = pending_replies_find(&connection->pending_replies, number);
+    if (call && call->stream && !call->stream->has_emitted)
+        reports_drop_descriptors(connection, number);
     int error = call ? stream_emit(call, part, fault) : ISO_E_CLOSED;
     if (!error && call->job_id)
         write_read_frame(connection, number, part_cost(part));
+    if (error == ISO_E_INVALID && !call->job_id && call_takes_parts(call)) {
+        request_abort(call, error, fault->text); /* the caller does not accept the part's descriptors */
+        return 0;
+    }
     if (error == ISO_E_FULL)
         return fault_set(fault, error, "a stream may have only %d bytes unread", STREAM_WINDOW);
     return error == ISO_E_CLOSED ? 0 : error;
@@ -34,6 +40,7 @@ void streams_on_call_change(struct actor *actor, struct request *call) {
     size_t cost;
     if (relaxed_load(&call->state) & REQUEST_CANCELLED) {
         frame_end(out, frame_begin(out, FRAME_CANCEL, call->callee_tag), 0);
+        reports_drop_descriptors(connection, call->callee_tag);
         /* The daemon's stop waits for unfinished deliveries, and must not wait for a stream. */
         if (call_is_stream(call) && broker_is_stopping(actor->broker))
             reports_on_answer(connection, call->callee_tag, NULL, 0);
@@ -96,9 +103,13 @@ void streams_on_cancel(struct connection *connection, uint64_t id) {
 /* The window bounds what this adds to the output. */
 void streams_write_parts(struct connection *connection, struct request *call) {
     struct output *output = &connection->output;
-    for (struct message *part; (part = stream_take_part(call));) {
+    for (struct message *part; !output->batch && (part = stream_take_part(call));) {
+        if (value_has_descriptors(message_value(part)))
+            output_announce_descriptors(output, message_value(part));
         if (output_end_frame(output, frame_begin(&output->bytes, FRAME_PART, call->tag), message_value(part)))
             output_copy_value(output);
         message_free(part);
     }
+    if (output->batch)
+        stream_put_back(call);
 }

@@ -1,11 +1,14 @@
 #include "daemon/delivery/call.h"
 
 #include "daemon/actor/membership.h"
+#include "daemon/delivery/descriptors.h"
 #include "daemon/delivery/send.h"
 #include "daemon/delivery/stream.h"
 #include "proto/utf8.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 enum { ERROR_TEXT_LIMIT = 3000 }; /* with its envelope, it fits beside a message in one frame */
 
@@ -27,6 +30,8 @@ bool call_deliver(struct actor *callee, struct message *message) {
             return false;
         call->callee = callee;
     } while (!atomic_compare_exchange_weak(&call->state, &state, state | REQUEST_DELIVERED));
+    if (message->has_lent_descriptors)
+        call_return_descriptors(call, message);
     call->membership = message->membership;
     message->membership = NULL;
     list_append(callee->ops->calls_outlive_ports ? &callee->calls : &message->port->calls, &call->link);
@@ -35,6 +40,8 @@ bool call_deliver(struct actor *callee, struct message *message) {
 
 void call_undeliver(struct actor *callee, struct message *message, struct request *call) {
     lock_acquire(&call->owner->lock);
+    if (value_has_descriptors(message_value(message)) && !request_has_ended(call))
+        call_hold_descriptors(call, message);
     atomic_fetch_and(&call->state, ~(unsigned)REQUEST_DELIVERED);
     lock_release(&call->owner->lock);
     lock_scope(&callee->lock);
@@ -50,6 +57,13 @@ void request_end_with_result(struct request *request, const char *text, size_t t
     int error = value ? check_reply_size(request->owner, *value, "reply", &fault) : 0;
     if (error && !text) {
         request_end(request, error, NULL, strdup(fault.text));
+        return;
+    }
+    if (error == ISO_E_INVALID) { /* the data has descriptors */
+        char both[sizeof fault.text + ERROR_TEXT_LIMIT];
+        snprintf(both, sizeof both, "%s; that reply was the error: %.*s", fault.text,
+                 (int)MIN(text_size, ERROR_TEXT_LIMIT), text);
+        request_end(request, error, NULL, utf8_copy(both, strlen(both), ERROR_TEXT_LIMIT));
         return;
     }
     /* If the data of an error is too large, the caller still gets the text. */

@@ -5,6 +5,7 @@ isoportd_SOURCES += \
 	daemon/delivery/call.c daemon/delivery/call.h \
 	daemon/delivery/dead_letter.c daemon/delivery/dead_letter.h \
 	daemon/delivery/describe.c daemon/delivery/describe.h \
+	daemon/delivery/descriptors.c daemon/delivery/descriptors.h \
 	daemon/delivery/lifecycle.c daemon/delivery/lifecycle.h \
 	daemon/delivery/lookup.c daemon/delivery/lookup.h \
 	daemon/delivery/method.c daemon/delivery/method.h \

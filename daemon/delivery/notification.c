@@ -1,5 +1,6 @@
 #include "daemon/delivery/notification.h"
 
+#include "daemon/delivery/descriptors.h"
 #include "daemon/delivery/send.h"
 
 enum { SLOT_ROOM = 256 };
@@ -20,7 +21,8 @@ int notification_new(struct port *listener, struct value value, struct message *
     struct actor *owner = listener->owner;
     assert(registry_is_held(owner->broker));
     int error = check_message_size(owner->broker, value, "response", fault);
-    if (error || (error = check_size(owner, value.size + value.referenced_size, fault)) ||
+    if (error || (error = check_descriptors(owner, value, "response", fault)) ||
+        (error = check_size(owner, value.size + value.referenced_size, fault)) ||
         (error = slot_reserve(owner, fault)))
         return error;
     struct message *notification = *out = message_new(value, NULL, 0);

@@ -3,6 +3,7 @@
 #include "daemon/actor/deferred.h"
 #include "daemon/base/block_cache.h"
 #include "daemon/delivery/admission.h"
+#include "daemon/delivery/descriptors.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -227,6 +228,8 @@ static void mark_ended(struct request *request) {
     pqueue_remove(&request->owner->timeouts, &request->deadline);
     list_remove(&request->mail.link);
     atomic_fetch_or_explicit(&request->state, REQUEST_ENDED, memory_order_relaxed);
+    if (relaxed_load(&request->held_descriptors))
+        call_drop_descriptors(request);
 }
 
 static void queue_result(struct request *request, int error) {

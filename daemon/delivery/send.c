@@ -1,5 +1,6 @@
 #include "daemon/delivery/send.h"
 
+#include "daemon/delivery/descriptors.h"
 #include "daemon/delivery/method.h"
 #include "daemon/delivery/refusal.h"
 
@@ -41,7 +42,8 @@ static inline int check_memory(struct broker *broker, const struct port *to, str
 int check_reply_size(struct actor *caller, struct value value, const char *noun, struct fault *fault) {
     size_t size = (size_t)value.size + value.referenced_size;
     int error = check_size_limit(caller->broker, value, noun, fault);
-    if (error || daemon_has_room(&caller->broker->account, size))
+    if (error || (error = check_descriptors(caller, value, noun, fault)) ||
+        daemon_has_room(&caller->broker->account, size))
         return error;
     return check_memory_past_limit(caller, size, fault);
 }
@@ -144,7 +146,8 @@ static __attribute__((cold)) bool follow_name(const struct send_attempt *attempt
     struct destination now;
     address_resolve(attempt->sender, &to, &now, &(struct fault){0});
     message->port = now.port;
-    if (!now.port || now.port->id == message->to)
+    if (!now.port || now.port->id == message->to ||
+        check_descriptors(now.port->owner, message_value(message), "message", &(struct fault){0}))
         return false;
     message->to = now.port->id;
     return true;
@@ -196,6 +199,7 @@ static inline __attribute__((always_inline)) int prepare(struct actor *sender, c
     if (!error && has_quota)
         error = account_check(sender->account, sizeof(struct message) + send->value.size, fault);
     if (error || (!port && (error = address_resolve(sender, &send->to, &to, fault))) ||
+        (error = check_descriptors(to.port->owner, send->value, "message", fault)) ||
         (error = check_memory(sender->broker, to.port, send->value, fault)))
         return error;
     const struct name *name = addressed_name(to);
@@ -283,6 +287,8 @@ static int deliver_call(struct send_attempt *attempt, bool takes_parts, struct r
     call->mail.mark = message->mail.mark;
     call->began = clock_coarse();
     relaxed_store(&call->counts, passed.counts);
+    if (value_has_descriptors(message_value(message)))
+        call_hold_descriptors(call, message);
     request_begin(call, deadline_after(clock_now(), call->timeout_ms));
     if (passed.streams)
         request_begin_stream(call);
@@ -318,7 +324,9 @@ int send_from_daemon(struct broker *broker, struct identity sender, uint64_t por
                                    .class = class,
                                    .has_own_timeout = true};
     struct fault fault;
-    int answer = attempt.message ? offer(&attempt, NULL, &fault) : ISO_E_LIMIT;
+    int answer = attempt.message ? check_descriptors(port->owner, value, "message", &fault) : ISO_E_LIMIT;
+    if (!answer)
+        answer = offer(&attempt, NULL, &fault);
     if (answer)
         message_free(attempt.message);
     port_release(port);

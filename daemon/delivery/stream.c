@@ -130,6 +130,19 @@ struct message *stream_take_part(struct request *call) {
     return part;
 }
 
+void stream_put_back(struct request *call) {
+    struct stream *stream = call->stream;
+    struct list *mailbox = &call->owner->mailbox.normal;
+    lock_scope(&call->owner->lock);
+    if (list_is_empty(&stream->parts))
+        return;
+    list_remove(&stream->mail.link);
+    if (request_has_ended(call))
+        list_prepend(mailbox, &stream->mail.link);
+    else
+        list_append(mailbox, &stream->mail.link);
+}
+
 /* The callee hears of reading in large steps, so that it emits in bursts. It also hears once all is read,
  * since its next part may need the whole window. */
 void stream_report_read(struct request *call, uint64_t cost) {

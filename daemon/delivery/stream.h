@@ -12,7 +12,8 @@
 #include "proto/frame.h"
 
 static inline size_t part_cost(struct value part) {
-    return (size_t)part.size + part.referenced_size + PART_OVERHEAD;
+    size_t descriptors = part.referenced_size ? value_list_descriptors(part, NULL) : 0;
+    return (size_t)part.size + part.referenced_size + PART_OVERHEAD + descriptors * PART_DESCRIPTOR_COST;
 }
 
 /* For the callee's runner, which has taken the call and not answered it. */
@@ -51,6 +52,10 @@ static inline struct request *call_of_parts(const struct mail *mail) {
 
 /* Takes the oldest part, or returns NULL. The caller frees it. It still counts as unread. */
 struct message *stream_take_part(struct request *call);
+
+/* For a reader that must stop taking parts for now: any that are left come as mail again, before the call's
+ * result. */
+void stream_put_back(struct request *call);
 
 /* The program has read parts that were taken, and whose part_cost adds up to this. */
 void stream_report_read(struct request *call, uint64_t cost);

@@ -102,9 +102,20 @@ bool pool_dispatch_one(struct hub *hub) {
     return false;
 }
 
+/* Any member may get the message. One that joins later and does not accept descriptors refuses it then. */
+static bool accepts_descriptors(struct actor *actor) {
+    lock_scope(&actor->lock);
+    list_for_each (member, &hub_of(actor)->members, struct member, hub_link)
+        if (member->port && member->port->owner->ops->is_process &&
+            !actor_accepts_descriptors(member->port->owner))
+            return false;
+    return true;
+}
+
 /* Users know a pool or a topic only as a name, so that is its noun. */
-const struct hub_ops pool_ops = {
-    .actor = {HUB_ACTOR_OPS, .noun = "name", .explain_refusal = hub_explain_refusal},
-    .size = sizeof(struct hub),
-    .dispatch_one = pool_dispatch_one,
-    .members_hold_name = true};
+const struct hub_ops pool_ops = {.actor = {HUB_ACTOR_OPS, .noun = "name",
+                                           .explain_refusal = hub_explain_refusal,
+                                           .accepts_descriptors = accepts_descriptors},
+                                 .size = sizeof(struct hub),
+                                 .dispatch_one = pool_dispatch_one,
+                                 .members_hold_name = true};

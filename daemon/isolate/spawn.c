@@ -36,7 +36,13 @@ static const char *code_path(struct actor *actor) {
     return isolate_code_path(isolate_of(actor));
 }
 
+static bool accepts_descriptors(struct actor *actor) {
+    (void)actor;
+    return true;
+}
+
 const struct actor_ops isolate_ops = {.noun = "isolate",
+                                      .accepts_descriptors = accepts_descriptors,
                                       .code_path = code_path,
                                       .run = isolate_run,
                                       .free = free_isolate,

@@ -22,6 +22,7 @@ isoportd_SOURCES += \
 	daemon/lua/codec/codec.h \
 	daemon/lua/codec/collisions.c daemon/lua/codec/collisions.h \
 	daemon/lua/codec/decode.c \
+	daemon/lua/codec/descriptor_value.c daemon/lua/codec/descriptor_value.h \
 	daemon/lua/codec/encode.c \
 	daemon/lua/codec/scalars.c daemon/lua/codec/scalars.h \
 	daemon/lua/codec/socket_value.c daemon/lua/codec/socket_value.h \

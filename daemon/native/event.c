@@ -150,7 +150,7 @@ static void begin_event(struct message *message, isom_ticket call, bool serves_m
 static __attribute__((noinline)) int invoke_flattened(isom_self *self, struct callback callback,
                                                       isom_event *event, struct value value) {
     scoped_buffer plain = {0};
-    value_flatten(&plain, value);
+    value_export(&plain, value, DESCRIPTOR_AS_LOCAL_NUMBER);
     if (plain.failed)
         return fault_no_memory(&this_event.fault);
     event->data = plain.data;
@@ -161,8 +161,11 @@ static __attribute__((noinline)) int invoke_flattened(isom_self *self, struct ca
 static void invoke(isom_self *self, struct callback callback, isom_event *event, struct value value) {
     event->data = value.data;
     event->size = value.size;
+    this_event.broker = self_actor(self)->broker;
     int error = value.referenced_size ? invoke_flattened(self, callback, event, value)
                                       : callback.function(self, event, callback.context);
+    if (this_event.imported.data)
+        descriptors_forget_import();
     if (error)
         handle_error(self, error, event->call);
 }

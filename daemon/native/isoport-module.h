@@ -207,8 +207,24 @@ ISOM_API int isom_param_boolean(const isom_event *event, const char *name, bool 
 ISOM_API int isom_param_integer(const isom_event *event, const char *name, int64_t *out);
 ISOM_API int isom_param_number(const isom_event *event, const char *name, double *out);
 ISOM_API int isom_param_port(const isom_event *event, const char *name, iso_port *out);
+ISOM_API int isom_param_descriptor(const isom_event *event, const char *name, int *out);
 /* For a string or bytes. It points into the event, and no NUL follows. */
 ISOM_API int isom_param_string(const isom_event *event, const char *name, const char **out, size_t *size);
+
+/* ---- Descriptors ----
+ * A post, a call, an answer or a part may hold file descriptors. Sending duplicates them, so the module still
+ * closes its own. One that it receives is the daemon's, and is open until the handler returns: dup(2) it to
+ * keep it, and never close it. The unpacker gives -1 for a value of another type. */
+ISOM_API void isom_pack_descriptor(int descriptor, uint8_t packed[ISOM_PACKED_SIZE]);
+ISOM_API int isom_unpack_descriptor(const void *data, size_t size);
+/* Does the same for an ext that a decoder such as msgpack-c has taken apart. */
+ISOM_API int isom_descriptor_from_ext(int type, const void *bytes, size_t size);
+
+/* Returns a sealed memfd with a copy of the bytes, which the module closes, or an error code. */
+ISOM_API int isom_sealed_make(isom_self *self, const void *data, size_t size);
+/* Maps a sealed memfd for reading, until isom_sealed_unmap. Any other descriptor is ISO_E_INVALID. */
+ISOM_API int isom_sealed_map(isom_self *self, int descriptor, const void **data, size_t *size);
+ISOM_API void isom_sealed_unmap(const void *data, size_t size);
 
 /* ---- Sending ----
  * A post, call or print that finds a full mailbox is set aside, in order, and 0 is returned. Once the event

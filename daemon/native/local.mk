@@ -4,6 +4,7 @@ include_HEADERS += daemon/native/isoport-module.h
 isoportd_SOURCES += \
 	daemon/native/control.c \
 	daemon/native/crash.c daemon/native/crash.h \
+	daemon/native/descriptors.c daemon/native/descriptors.h \
 	daemon/native/event.c daemon/native/event.h \
 	daemon/native/jobs.c daemon/native/jobs.h \
 	daemon/native/launcher.h \

@@ -139,6 +139,17 @@ int isom_param_port(const isom_event *event, const char *name, iso_port *out) {
     return error;
 }
 
+int isom_param_descriptor(const isom_event *event, const char *name, int *out) {
+    struct token token;
+    int error = find(event, name, 1 << TOKEN_EXT, "a descriptor", &token);
+    int descriptor = error ? -1 : isom_descriptor_from_ext(token.ext_type, token.bytes, token.size);
+    if (!error && descriptor < 0)
+        return refuse_argument("the param \"%s\" is not a descriptor", name);
+    if (!error && out)
+        *out = descriptor;
+    return error;
+}
+
 int isom_param_string(const isom_event *event, const char *name, const char **out, size_t *size) {
     struct token token;
     int error = find(event, name, 1 << TOKEN_STR | 1 << TOKEN_BIN, "a string or bytes", &token);

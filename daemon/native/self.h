@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/isolate/isolate.h"
+#include "daemon/native/descriptors.h"
 #include "daemon/native/isoport-module.h"
 #include "proto/validate.h"
 
@@ -39,6 +40,8 @@ struct event_state {
     struct buffer *snapshot;               /* NULL unless the event is the reload hook */
     struct fault fault;                    /* the last error */
     char error_name[IDENTIFIER_LIMIT + 1]; /* its name or "", if its code is ISO_E_FAILED */
+    struct broker *broker;
+    struct value imported; /* the latest value with descriptors that the module gave; it owns them */
 };
 
 extern _Thread_local struct event_state this_event;
@@ -51,6 +54,13 @@ static inline struct actor *self_actor(const isom_self *self) {
 static inline int check_value(const void *data, size_t size, struct value *out) {
     *out = data ? value_of(data, size) : VALUE_NIL;
     return data ? validate_message(data, size, &this_event.fault) : 0;
+}
+
+/* Does the same for a post, a call, an answer or a part, which may hold descriptors. */
+static inline int check_message(const void *data, size_t size, struct value *out) {
+    struct fault fault;
+    *out = data ? value_of(data, size) : VALUE_NIL;
+    return data && validate_message(data, size, &fault) ? descriptors_import(out) : 0;
 }
 
 #define refuse_argument(...) fault_set(&this_event.fault, ISO_E_INVALID, __VA_ARGS__)

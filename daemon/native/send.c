@@ -44,7 +44,7 @@ static int prepare(isom_self *self, isom_address to, const char *method, const v
                           .timeout_ms = timeout_ms,
                           .if_full = may_block(self) ? IF_FULL_WAIT : IF_FULL_FAIL};
     int error = check_timeout(timeout_ms);
-    return error ? error : check_value(data, size, &send->value);
+    return error ? error : check_message(data, size, &send->value);
 }
 
 int isom_post_method_with(isom_self *self, isom_address to, const char *method, const void *data, size_t size,

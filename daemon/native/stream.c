@@ -6,7 +6,8 @@
 
 #include <inttypes.h>
 
-/* Emitting. A call's `callee_tag` is the size of its last part if that found no room, and otherwise 0. */
+/* Emitting. A call's `callee_tag` is what its last part costs beside the overhead, if that found no room,
+ * and otherwise 0. */
 
 int isom_emit(isom_self *self, isom_ticket call, const void *data, size_t size) {
     if (!call)
@@ -14,10 +15,10 @@ int isom_emit(isom_self *self, isom_ticket call, const void *data, size_t size) 
     struct request *request;
     struct value part;
     int error = reply_require_call(self, call, &request);
-    if (error || (error = check_value(data, size, &part)))
+    if (error || (error = check_message(data, size, &part)))
         return error;
     error = stream_emit(request, part, &this_event.fault);
-    request->callee_tag = error == ISO_E_FULL ? part.size : 0;
+    request->callee_tag = error == ISO_E_FULL ? part_cost(part) - PART_OVERHEAD : 0;
     if (error != ISO_E_FULL)
         return error;
     return fault_set(&this_event.fault, error,

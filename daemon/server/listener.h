@@ -1,7 +1,7 @@
 /* Accepts clients' connections, on the event loop. libevent's own listener spins when descriptors run out. */
 #pragma once
 
-#include "daemon/connection/event_loop.h"
+#include "daemon/connection/transport/event_loop.h"
 #include "daemon/server/socket_file.h"
 
 struct listener {

@@ -7,7 +7,7 @@
  * Each step ends when it is done, or at its deadline. daemon/actor/stop_log.h then logs what was lost. */
 #pragma once
 
-#include "daemon/connection/event_loop.h"
+#include "daemon/connection/transport/event_loop.h"
 
 /* What is left of `stop_timeout` for the parts of the daemon that outlive the event loop. */
 struct exit_deadlines {

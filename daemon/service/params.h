@@ -25,6 +25,7 @@
     X(cursor, PARAM_NUMBER)              \
     X(default_concurrency, PARAM_NUMBER) \
     X(delay_ms, PARAM_NUMBER)            \
+    X(descriptors, PARAM_FLAG)           \
     X(descendants, PARAM_FLAG)           \
     X(errors_are_fatal, PARAM_FLAG)      \
     X(fatal, PARAM_FLAG)                 \

@@ -3,6 +3,7 @@
 #include "daemon/actor/name.h"
 #include "daemon/base/redact.h"
 #include "daemon/delivery/method.h"
+#include "proto/descriptor.h"
 #include "proto/utf8.h"
 #include "proto/writer.h"
 
@@ -89,7 +90,7 @@ void trace_event_write_ends(struct map_builder *map, const struct trace_event *e
 }
 
 /* Copies one value, but leaves out the rest once `out` has reached `end`. The copy is still valid msgpack. */
-static void write_excerpt(struct buffer *out, struct reader *reader, size_t end) {
+static void write_excerpt(struct buffer *out, struct reader *reader, size_t end, uint64_t *descriptor_count) {
     const uint8_t *start = reader->at;
     struct token token;
     if (out->size >= end || out->failed || !reader_next(reader, &token)) {
@@ -101,9 +102,9 @@ static void write_excerpt(struct buffer *out, struct reader *reader, size_t end)
     if (token.type == TOKEN_ARRAY || token.type == TOKEN_MAP) {
         size_t head = reserve_header(out, token.type == TOKEN_MAP ? MAP_16 : ARRAY_16, 2), count = 0;
         for (; count < token.size && out->size < end && !out->failed; count++) {
-            write_excerpt(out, reader, end);
+            write_excerpt(out, reader, end, descriptor_count);
             if (token.type == TOKEN_MAP)
-                write_excerpt(out, reader, end);
+                write_excerpt(out, reader, end, descriptor_count);
         }
         patch_header(out, head, 2, count);
     } else if (token.type == TOKEN_STR) {
@@ -112,6 +113,8 @@ static void write_excerpt(struct buffer *out, struct reader *reader, size_t end)
         write_bin(out, blob ? blob->bytes : token.bytes, kept);
     } else if (attachment_of_token(&token)) {
         value_flatten(out, (struct value){start, (uint32_t)(reader->at - start), 1});
+    } else if (descriptor_of_token(&token) >= 0) {
+        write_descriptor_value(out, (*descriptor_count)++);
     } else if (token.type == TOKEN_EXT) {
         write_ext(out, token.ext_type, token.bytes, kept);
     } else {
@@ -125,9 +128,9 @@ static void add_message(struct map_builder *map, struct value value, bool is_who
     size_t start = reserve_header(out, BIN_32, 4);
     struct reader reader = reader_of(value.data, value.size);
     if (is_whole)
-        value_flatten(out, value);
+        value_export(out, value, DESCRIPTOR_AS_INDEX);
     else
-        write_excerpt(out, &reader, start + EXCERPT_SIZE);
+        write_excerpt(out, &reader, start + EXCERPT_SIZE, &(uint64_t){0});
     patch_header(out, start, 4, out->size - start);
 }
 

@@ -1,6 +1,6 @@
 #include "tests/fuzz/clients.h"
 
-#include "daemon/connection/channel.h"
+#include "daemon/connection/transport/channel.h"
 #include "proto/frame.h"
 #include "proto/validate.h"
 

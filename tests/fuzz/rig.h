@@ -6,7 +6,7 @@
  * whose only grant can be one fixed store. */
 #pragma once
 
-#include "daemon/connection/event_loop.h"
+#include "daemon/connection/transport/event_loop.h"
 #include "daemon/service/settings/settings.h"
 #include "tests/fuzz/fuzz.h"
 

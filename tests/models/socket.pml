@@ -1,6 +1,6 @@
 /* From a byte in a client's socket, which is part of a frame or a wake-up, to the round of the connection that reads
  * it. The socket is edge-triggered, so a byte that is left unread causes no second event. This mirrors
- * daemon/connection/channel.c, and run_round in connection_actor.c. read_socket clears its flag with an atomic exchange,
+ * daemon/connection/transport/channel.c, and run_round in connection_actor.c. read_socket clears its flag with an atomic exchange,
  * so no store buffer is modelled. */
 #include "flaws.inc"
 

@@ -15,7 +15,8 @@ struct value codec_encode(lua_State *L, int index, const char *what);
 /* Like codec_encode, but encodes `count` values from `first` on as one array. */
 struct value codec_encode_list(lua_State *L, int first, int count, const char *what);
 
-/* Like codec_encode, but gives plain msgpack: blobs are copied in, and sockets are refused. */
+/* Like codec_encode, but gives plain msgpack: blobs are copied in, and sockets and descriptors are refused.
+ */
 struct value codec_encode_flat(lua_State *L, int index, const char *what);
 
 /* Pushes the value, and retains the blobs in it. A null at the top level becomes nil. */

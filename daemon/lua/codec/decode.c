@@ -2,6 +2,7 @@
 #include "daemon/lua/codec/bytes.h"
 #include "daemon/lua/codec/codec.h"
 #include "daemon/lua/codec/collisions.h"
+#include "daemon/lua/codec/descriptor_value.h"
 #include "daemon/lua/codec/scalars.h"
 #include "daemon/lua/codec/socket_value.h"
 #include "daemon/lua/vm/table_kind.h"
@@ -61,6 +62,8 @@ static inline __attribute__((always_inline)) void push_token(struct decoder *dec
             bytes_push_blob(L, blob);
         else if (attachment_of_token(token))
             socket_value_receive(L, attachment_of_token(token));
+        else if (descriptor_of_token(token) >= 0)
+            descriptor_value_push(L, descriptor_of_token(token));
         else
             scalars_push_ext(L, token->ext_type, token->bytes, token->size);
         break;

@@ -1,6 +1,7 @@
 /* Encodes Lua values as msgpack. It reads tables raw, so no script code can reuse the scratch buffer. */
 #include "daemon/lua/codec/bytes.h"
 #include "daemon/lua/codec/codec.h"
+#include "daemon/lua/codec/descriptor_value.h"
 #include "daemon/lua/codec/scalars.h"
 #include "daemon/lua/codec/socket_value.h"
 #include "daemon/lua/codec/value_path.h"
@@ -53,6 +54,10 @@ bool codec_write_object(struct buffer *out, const struct object *object, size_t 
         write_port(out, ((const struct interned *)object)->id);
     } else if (object->class->write) {
         object->class->write(out, object);
+    } else if (object->class == &descriptor_class) {
+        if (!referenced_size || descriptor_value_number(object) < 0)
+            return false;
+        *referenced_size += write_descriptor(out, descriptor_value_number(object));
     } else if (!bytes_of(object, &bytes)) {
         return referenced_size && write_socket(out, socket_value_of(object), referenced_size);
     } else if (bytes.blob && referenced_size) {
@@ -71,8 +76,10 @@ static __attribute__((noinline)) void encode_object(struct encoder *encoder, int
     size_t start = encoder->out->size;
     if (!codec_write_object(encoder->out, object, encoder->is_flat ? NULL : &encoder->referenced_size))
         raise_unsendable(encoder, path, object->class->noun,
-                         socket_value_of(object) && !encoder->is_flat ? " once it is closed or handed over"
-                                                                      : "");
+                         encoder->is_flat                     ? ""
+                         : socket_value_of(object)            ? " once it is closed or handed over"
+                         : object->class == &descriptor_class ? " once it is closed"
+                                                              : "");
     check_size(encoder, 0);
     /* An object that is sent as a map or an array counts as a level of nesting. */
     struct reader written = reader_of(encoder->out->data + start, encoder->out->size - start);

@@ -1,4 +1,5 @@
 #include "daemon/lua/event/event.h"
+#include "daemon/lua/codec/descriptor_value.h"
 
 #include "daemon/delivery/receive.h"
 #include "daemon/isolate/answer.h"
@@ -354,6 +355,8 @@ enum step event_run(struct script_state *script, struct script_event *event, str
         script->must_collect = false;
         lua_gc(script->main, LUA_GCCOLLECT);
     }
+    if (script->unswept_descriptors)
+        descriptor_values_sweep(script);
     if (script->stop_is_done)
         isolate_end(isolate, END_STOPPED);
     saturation_update(script);

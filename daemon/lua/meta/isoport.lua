@@ -444,6 +444,16 @@ function Handle:remove_error_listener(port) end
 ---@param flag boolean
 function Handle:set_errors_fatal(flag) end
 
+-- Descriptors
+
+---A file descriptor that came in a message. A script can send it on, or close it.
+---@class iso.Descriptor
+---@field is_open boolean
+local Descriptor = {}
+
+---Closes this value. A message that holds the descriptor keeps it open.
+function Descriptor:close() end
+
 -- Timers
 
 ---@class iso.Timer

@@ -76,6 +76,10 @@ struct script_state {
     lua_Integer first_microtask, microtask_count;
     bool must_collect; /* collect garbage as soon as no event can run */
 
+    /* See daemon/lua/codec/descriptor_value.c. The unswept descriptors may be garbage. */
+    uint32_t open_descriptors, unswept_descriptors;
+    uint64_t sweep_after;
+
     struct list own_ports;
 
     _Alignas(void *) char initial_strings[1608]; /* fits a new Lua 5.4 state's strings; more go to malloc */

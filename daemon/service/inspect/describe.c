@@ -113,7 +113,7 @@ static void write_excerpt(struct buffer *out, const struct message *message) {
     scoped_buffer json = {0};
     struct fault fault;
     if (message->size + message->referenced_size <= MAX_SIZE_FOR_EXCERPT)
-        value_flatten(&plain, message_value(message));
+        value_export(&plain, message_value(message), DESCRIPTOR_AS_INDEX);
     if (!plain.size || plain.failed || json_from_message(&json, plain.data, plain.size, &fault)) {
         write_nil(out);
         return;

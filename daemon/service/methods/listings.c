@@ -1,5 +1,6 @@
 /* The methods that list ports, names, isolates, programs, clients, queues and jobs, and the method `status`.
  */
+#include "daemon/actor/descriptor.h"
 #include "daemon/service/inspect/job_listing.h"
 #include "daemon/service/inspect/listing.h"
 #include "daemon/service/inspect/program_rows.h"
@@ -65,7 +66,7 @@ static int status(struct invocation *invocation) {
     struct buffer *out = invocation->out;
     registry_scope(broker);
     struct post_counts posts = broker_post_counts(broker);
-    write_map(out, 18);
+    write_map(out, 19);
     put_text(out, "socket", invocation->service->socket_path);
     const char *state_folder = invocation->service->settings->state_folder;
     put_text(out, "state", *state_folder ? state_folder : NULL);
@@ -83,6 +84,7 @@ static int status(struct invocation *invocation) {
     put_number(out, "dead_letters", posts.dead_letters);
     put_number(out, "refused", relaxed_load(&broker->refused));
     put_number(out, "memory", relaxed_load(&broker->account.total));
+    put_number(out, "descriptors", descriptors_count());
     put_limits(out, &broker->limits);
     return 0;
 }

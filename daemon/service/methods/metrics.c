@@ -1,5 +1,6 @@
 /* The method `metrics`, which gives the daemon's counts in the text format of Prometheus. Its cost grows with
  * the number of queues and of configured isolates, and not with that of all isolates. */
+#include "daemon/actor/descriptor.h"
 #include "daemon/queue/queue.h"
 #include "daemon/service/methods/methods.h"
 #include "daemon/service/supervisor/entry.h"
@@ -331,6 +332,8 @@ static int metrics(struct invocation *invocation) {
     write_metric(&text, "memory_bytes", "All that the daemon accounts for.",
                  relaxed_load(&broker->account.total));
     write_metric(&text, "memory_limit_bytes", "The limit memory.", broker->limits.memory);
+    write_metric(&text, "descriptors", "File descriptors that the daemon holds for messages, or is closing.",
+                 descriptors_count());
     write_metric(&text, "uptime_seconds", "The time since the daemon started.",
                  clock_now() - broker->started);
     read_registry(invocation->service, &text, &rows);

@@ -20,7 +20,7 @@ class Settings(ProtocolTest):
         expected = {"message_size": 8 << 20, "mailbox_size": 16 << 20, "isolate_memory": 64 << 20,
                     "ports": 100_000, "requests": 100_000, "events": 10_000, "send_timeout": 5000,
                     "call_timeout": 5000, "isolates": 200_000, "clients": 16_384,
-                    "user_memory": 256 << 20, "stop_timeout": 5000}
+                    "user_descriptors": 1024, "user_memory": 256 << 20, "stop_timeout": 5000}
         self.assertEqual({key: limits[key] for key in expected}, expected)
         # These tests may run in a container. test_cgroup.py has the exact values, with and without one.
         self.assertLessEqual(limits["memory"], DEFAULT_MEMORY)

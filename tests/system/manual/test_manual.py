@@ -86,8 +86,8 @@ class Architecture(harness.SystemTest):
                  "client/cli/base/a.c": '"client/cli/top/a.h"', "daemon/actor/b.c": "<lua.h>",
                  "daemon/delivery/a.c": '"daemon/dispatch/hub.h"', "daemon/native/a.c": '"../lua/state.h"',
                  "daemon/isolate/a.c": '"daemon/service/service.h"',
-                 "daemon/service/a.c": '"daemon/connection/channel.h"',
-                 "daemon/lua/a.c": '"daemon/connection/channel.h"'}
+                 "daemon/service/a.c": '"daemon/connection/transport/channel.h"',
+                 "daemon/lua/a.c": '"daemon/connection/transport/channel.h"'}
         check = self.check_includes({path: f'#include "proto/fault.h"\n#include {header}\n'
                                      for path, header in wrong.items()})
         self.assertEqual(check.returncode, 1)

@@ -191,9 +191,12 @@ class Client:
         """The next frame, undecoded and without its length."""
         return self._read(struct.unpack(">I", self._read(4))[0])
 
+    def decode_frame(self, body: bytes) -> list:
+        return decode(body)
+
     def read_frame(self) -> None:
         """Reads one frame into the attribute for its kind."""
-        kind, *rest = decode(self.read_body())
+        kind, *rest = self.decode_frame(self.read_body())
         if kind == RESULT:
             self.results.setdefault(rest[0], []).append(Result(*rest))
         elif kind == DELIVERY:

@@ -1,5 +1,5 @@
 /* The JSON lexer: characters, strings, numbers and keywords, and the wording of errors. Private to
- * proto/json_*.c. A function that returns false has set `error` and `fault`. */
+ * this folder. A function that returns false has set `error` and `fault`. */
 #pragma once
 
 #include "proto/json.h"

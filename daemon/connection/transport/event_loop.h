@@ -1,7 +1,7 @@
 /* The event loop of the main thread, and whatever else the listener and all connections share. */
 #pragma once
 
-#include "daemon/connection/ring_poller.h"
+#include "daemon/connection/transport/ring_poller.h"
 #include "daemon/service/service.h"
 
 #include <event2/event.h>

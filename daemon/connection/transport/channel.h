@@ -1,9 +1,11 @@
 /* A connection's byte stream. The bytes go through the Unix socket until each direction switches to a
- * shared-memory ring (docs/protocol.md). The socket then carries only wake-up bytes and the hang-up. A
- * channel never blocks: it wakes its owner when it can move more. Only the owner's runner uses it. */
+ * shared-memory ring (docs/protocol.md). The socket then carries only wake-up bytes, descriptors and the
+ * hang-up. A channel never blocks: it wakes its owner when it can move more. Only the owner's runner uses it.
+ */
 #pragma once
 
-#include "daemon/connection/event_loop.h"
+#include "daemon/connection/descriptors/batch_queue.h"
+#include "daemon/connection/transport/event_loop.h"
 
 enum { CHANNEL_RING_SIZE = 512 << 10 };
 
@@ -14,6 +16,13 @@ struct channel {
     struct event *readable, *writable;
     /* The runner clears these when the socket would block. The event loop sets them before actor_wake. */
     atomic_bool socket_has_input, socket_has_room;
+
+    struct batch_queue received;
+    bool is_out_of_step; /* the queue had no room for a batch */
+    bool is_held_back;   /* a batch is next in the socket, and must wait until the user's closers catch up */
+    struct timer retry;  /* looks at the socket again, after `is_held_back` */
+    size_t unread_descriptors; /* those that were sent since the socket was last found empty */
+    struct event *drained;     /* NULL unless a batch waits for the peer to read from the socket */
 
     struct ring_poller *poller;
     struct ring_pair rings;
@@ -51,6 +60,15 @@ void channel_drain_wakeups(struct channel *channel);
  * peer has sent can still be read after a write has failed. */
 ssize_t channel_read(struct channel *channel, void *bytes, size_t size);
 ssize_t channel_write(struct channel *channel, struct iovec *parts, size_t count);
+
+/* Passes a batch with the first of the bytes, which begin with its Descriptors frame. Returns false if that
+ * has to wait. Otherwise `*written` is how many of the bytes went with the batch, which may be 0, or -1 if
+ * the kernel will not pass the descriptors. */
+bool channel_write_batch(struct channel *channel, struct iovec *bytes, const struct batch *batch,
+                         ssize_t *written);
+
+/* Takes the oldest batch that the peer has passed. Returns false if there is none, or `is_held_back`. */
+bool channel_take_batch(struct channel *channel, struct batch *out);
 
 /* False if channel_read would surely return 0, so that the caller need not allocate a buffer. */
 bool channel_has_input(struct channel *channel);

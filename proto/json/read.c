@@ -2,8 +2,8 @@
  *
  * An object is known to be a tag only when it closes with one key. So every object is first written as a
  * plain map, and a tag is converted when it closes. */
-#include "proto/json_object.h"
-#include "proto/json_scan.h"
+#include "proto/json/object.h"
+#include "proto/json/scan.h"
 #include "proto/validate.h"
 #include "proto/writer.h"
 

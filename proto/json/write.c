@@ -1,5 +1,6 @@
 /* Prints a message as JSON. The message is validated first, so nothing here checks a read. */
-#include "proto/json_object.h"
+#include "proto/descriptor.h"
+#include "proto/json/object.h"
 #include "proto/utf8.h"
 #include "proto/validate.h"
 
@@ -122,6 +123,21 @@ static void print_array(struct printer *printer, uint32_t count) {
     buffer_append_text(printer->out, "]");
 }
 
+static void print_ext(struct buffer *out, const struct token *ext) {
+    if (token_is_descriptor(ext)) {
+        buffer_append_text(out, "{\"$descriptor\":");
+        /* The high half of a local number is the process's secret. */
+        print_integer(out, false, (uint32_t)descriptor_value_get(ext->bytes));
+        buffer_append_text(out, "}");
+        return;
+    }
+    buffer_append_text(out, "{\"$ext\":[");
+    print_integer(out, ext->ext_type < 0, (uint64_t)abs(ext->ext_type));
+    buffer_append_text(out, ",\"");
+    json_append_base64(out, ext->bytes, ext->size);
+    buffer_append_text(out, "\"]}");
+}
+
 static void print_value(struct printer *printer) {
     struct buffer *out = printer->out;
     struct token token;
@@ -151,11 +167,7 @@ static void print_value(struct printer *printer) {
         buffer_append_text(out, "\"}");
         break;
     case TOKEN_EXT:
-        buffer_append_text(out, "{\"$ext\":[");
-        print_integer(out, token.ext_type < 0, (uint64_t)abs(token.ext_type));
-        buffer_append_text(out, ",\"");
-        json_append_base64(out, token.bytes, token.size);
-        buffer_append_text(out, "\"]}");
+        print_ext(out, &token);
         break;
     case TOKEN_PORT:
     case TOKEN_CAPABILITY:
@@ -173,7 +185,7 @@ static void print_value(struct printer *printer) {
 }
 
 int json_from_message(struct buffer *out, const void *data, size_t size, struct fault *fault) {
-    int result = validate_message(data, size, fault);
+    int result = validate_message_with_descriptors(data, size, fault);
     if (result < 0)
         return result;
     if (out->failed)

@@ -1,4 +1,4 @@
-#include "proto/json_object.h"
+#include "proto/json/object.h"
 
 #include "proto/writer.h"
 
@@ -132,12 +132,19 @@ static bool convert_map(struct buffer *out, struct reader *value) {
     return true;
 }
 
+static bool convert_descriptor(struct buffer *out, struct reader *value) {
+    (void)out;
+    (void)value;
+    return false;
+}
+
 const struct json_tag *json_find_tag(const struct token *key) {
     static const struct json_tag tags[] = {
         {"$port", "a port id, which is a whole number", convert_port},
         {"$capability", "a whole number", convert_capability},
         {"$bin", "a string of padded base64", convert_bin},
         {"$ext", "[type, \"padded base64\"], with a type from -128 to 95", convert_ext},
+        {"$descriptor", "an open file, which JSON can show and cannot send", convert_descriptor},
         {"$float", "\"nan\", \"inf\" or \"-inf\"", convert_float},
         {"$map", "an array of [key, value] pairs", convert_map},
     };

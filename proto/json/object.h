@@ -1,5 +1,5 @@
 /* The rules for JSON objects, shared by the parser and the printer: a key may not repeat, and an object whose
- * only key is a tag, such as `$bin`, encodes a value that JSON lacks. Private to proto/json_*.c. */
+ * only key is a tag, such as `$bin`, encodes a value that JSON lacks. Private to this folder. */
 #pragma once
 
 #include "proto/json.h"

@@ -1,4 +1,4 @@
-#include "daemon/connection/ring_poller.h"
+#include "daemon/connection/transport/ring_poller.h"
 
 #include <sched.h>
 

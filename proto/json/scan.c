@@ -1,4 +1,4 @@
-#include "proto/json_scan.h"
+#include "proto/json/scan.h"
 
 #include "proto/utf8.h"
 #include "proto/writer.h"
