@@ -98,6 +98,7 @@ static int emit_waiting_part(lua_State *L, CONTINUATION_ARGS) {
         if (!(error = stream_await_room(script_actor(L), call, needed, &wait, &fault)))
             return event_await(L, wait, emit_waiting_part);
         request_abort(call, error, fault.text); /* later tickets could never have their turn */
+        error = stream_refuse_cancelled(&fault);
     }
     tickets.current++;
     set_tickets(call, tickets);

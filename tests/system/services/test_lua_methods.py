@@ -39,7 +39,8 @@ class Methods(LuaTest):
         return client
 
     def test_the_manuals_example(self):
-        self.check(re.search(r"## Services.*?```lua\n(.*?)```", (SOURCE / "docs/lua.md").read_text(), re.S)[1])
+        manual = (SOURCE / "docs/lua.md").read_text()
+        self.check(re.search(r"## Services.*?```lua\n(.*?)```", manual, re.DOTALL)[1])
 
     def test_a_client_finds_and_calls_the_methods(self):
         client = self.start_lights()
@@ -75,8 +76,8 @@ class Methods(LuaTest):
     print(iso.post_method("nobody", "set"))                                 --> false not_found
     print(iso.call_method(lights.id, "get_all").hall)                       --> 100
     local _, e = pcall(iso.call_method, "lights", "set", {room = "attic"})
-    print(e.code, e.name, e.message, e.data[1], e.delivered) --> failed NoSuchRoom there is no attic attic true
-    print(e)                                                 --> failed: NoSuchRoom: there is no attic
+    print(e.code, e.name, e.data[1], e.delivered)   --> failed NoSuchRoom attic true
+    print(e)                                        --> failed: NoSuchRoom: there is no attic
     print(select(2, pcall(iso.run, iso.fail, "Far", "away")).name)          --> Far
     try(iso.post_method, "lights", "sett")
     --> invalid: iso.post_method: "lights" has no method "sett"; did you mean "set"?
@@ -111,7 +112,8 @@ class Methods(LuaTest):
         self.check("""
             local function serve(method, options) try(iso.serve, "s", {methods = {m = method}}, options) end
             serve({})     --> invalid: iso.serve: the handler of "m" must be a function, not nil
-            serve(print)  --> invalid: iso.serve: the method "m" must be a table with a handler, not a function
+            serve(print)
+            --> invalid: iso.serve: the method "m" must be a table with a handler, not a function
             serve({handler = print, param = {}})
             --> invalid: iso.serve: the method "m" has the unknown key "param"; the nearest is "params"
             serve({handler = print}, {kind = "topic"})
@@ -142,7 +144,8 @@ class Methods(LuaTest):
             other:close()
         """, name="svc")
         self.assertEqual(client.call("s", None, method="m"), 1)
-        self.assertIn("no handler for a notification", str(client.request("inspect", name="svc")["last_error"]))
+        error = client.request("inspect", name="svc")["last_error"]
+        self.assertIn("no handler for a notification", str(error))
 
     def test_a_pool_member_takes_no_more_than_its_concurrency_and_runs_in_its_zone(self):
         self.check("""

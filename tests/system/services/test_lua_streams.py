@@ -183,6 +183,18 @@ class Reading(LuaTest):
     print(iso.call_method("s", "ping"), streams[6]:result(), streams[1]:result())  --> pong done done
         """)
 
+    def test_a_stream_that_cannot_wait_for_room_fails_and_the_service_goes_on(self):
+        self.start_daemon(requests=4)
+        self.spawn(self.connect(), SERVE + """
+    serve({fill = function() while true do iso.emit(("x"):rep(600000)) end end}, true)
+        """)
+        for _ in range(5):
+            reader = self.connect()
+            id = reader.start_call("s", None, method="fill", stream=True)
+            reader.next_part(id)
+            self.assertEqual(reader.call("s", None, method="ping"), "pong")
+        self.assertEqual(reader.result(id).code, "limit")
+
 
 EMITTERS = 'local iso = require "isoport"' + SERVE + """
     serve({
