@@ -366,8 +366,7 @@ static int call_handler(lua_State *L) {
     if (push_message(L, event->message)) {
         const struct own_port *own = event->message->trailer_size ? lua_touserdata(L, OWN_PORT_INDEX) : NULL;
         if (own)
-            params_normalize(L, own->port ? relaxed_load(&own->port->interface) : NULL,
-                             message_method(event->message));
+            params_normalize(L, own->port ? relaxed_load(&own->port->interface) : NULL, event->message);
         lua_callk(L, 1, 1, 0, finish_handler);
         return finish_handler(L, LUA_OK, 0);
     }

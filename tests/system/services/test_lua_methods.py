@@ -105,6 +105,8 @@ class Methods(LuaTest):
         """)
         for sent, seen in ((None, {}), ([], {}), ({"n": None, "any": None, "list": None}, {}),
                            ({"list": {}, "map": [], "any": []}, {"list": [], "map": {}, "any": []}),
+                           (wire.Raw(b"\x81\xa4list\xde\0\0"), {"list": []}),
+                           ({"any": "x" * 200, "n": None}, {"any": "x" * 200}),
                            ({"list": [None], "any": {}}, {"list": [None], "any": {}})):
             self.assertEqual(client.call("echo", sent, method="echo"), ["echo", seen])
 
