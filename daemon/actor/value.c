@@ -161,6 +161,28 @@ void value_release_but_descriptors(struct value value) {
     release_pointers(value, false);
 }
 
+void value_pin(struct value value) {
+    for (struct pointer_iterator found = pointers_in(value); next_pointer(&found);) {
+        if (found.blob)
+            blob_retain(found.blob);
+        else if (found.attachment)
+            attachment_retain(found.attachment);
+        else
+            descriptor_retain(found.descriptor);
+    }
+}
+
+void value_unpin(struct value value) {
+    for (struct pointer_iterator found = pointers_in(value); next_pointer(&found);) {
+        if (found.blob)
+            blob_release(found.blob);
+        else if (found.attachment)
+            attachment_release(found.attachment);
+        else
+            descriptor_release(found.descriptor);
+    }
+}
+
 void value_notify_attachments(struct value value, enum attachment_event event) {
     for (struct pointer_iterator found = pointers_in(value); next_pointer(&found);)
         if (found.attachment)

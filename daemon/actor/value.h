@@ -98,6 +98,10 @@ void value_retain(struct value value);
 void value_release(struct value value);
 void value_release_but_descriptors(struct value value);
 
+/* These do the same for a copy that is not sent yet, so an attachment in it keeps its owner. */
+void value_pin(struct value value);
+void value_unpin(struct value value);
+
 void value_notify_attachments(struct value value, enum attachment_event event);
 
 /* Returns how many descriptors the value holds. `out` is NULL, or gets the first MESSAGE_MAX_DESCRIPTORS. */

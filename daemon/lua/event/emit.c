@@ -31,27 +31,10 @@ struct waiting_part {
     uint8_t bytes[];
 };
 
-/* Unlike value_retain, this does not count as sending the value, so a socket in it keeps its owner. */
-static void hold_references(struct value value, bool holds) {
-    struct reader reader = reader_of(value.data, value.size);
-    for (struct token token; value.referenced_size && reader_next(&reader, &token);) {
-        struct blob *blob = blob_of_token(&token);
-        struct attachment *attachment = attachment_of_token(&token);
-        if (blob && holds)
-            blob_retain(blob);
-        else if (blob)
-            blob_release(blob);
-        else if (attachment && holds)
-            attachment_retain(attachment);
-        else if (attachment)
-            attachment_release(attachment);
-    }
-}
-
 static void end_wait(struct waiting_part *part) {
     if (!part->call)
         return;
-    hold_references(part->value, false);
+    value_unpin(part->value);
     request_release(part->call);
     part->call = NULL;
 }
@@ -121,7 +104,7 @@ static int wait_for_room(lua_State *L, struct request *call, size_t size, bool i
         return wait_for_room(L, call, value.size, is_received);
     part->value =
         (struct value){memcpy(part->bytes, value.data, value.size), value.size, value.referenced_size};
-    hold_references(part->value, true);
+    value_pin(part->value);
     part->call = request_retain(call);
     struct tickets tickets = tickets_of(call);
     part->ticket = tickets.next++;

@@ -6,6 +6,7 @@ import pytest
 
 import wire
 from lua_case import LuaTest
+from net_case import NetTest
 from store_case import StoreTest
 from supervision_case import SupervisionTest
 
@@ -287,6 +288,26 @@ class Ending(SupervisionTest):
         self.assertIsNone(inspect().get("last_error"))
         # The method `backlog` closes a port that has messages.
         self.assertEqual([line for line in self.daemon.log.splitlines() if "dead letters" not in line], [])
+
+
+class Sockets(NetTest):
+    @pytest.mark.asan
+    def test_a_socket_in_a_part_that_waits_for_room_moves_to_the_reader(self):
+        self.check("""
+            local near, far = pair()
+            iso.serve("s", {methods = {give = {streams = true, handler = function()
+              iso.emit(("x"):rep(2000000))
+              iso.emit(far)
+            end}}}, {keep_alive = false})
+            near:write("hello\\n")
+            print(iso.run(function()
+              local stream = iso.stream("s", "give")
+              stream:next()
+              local socket <close> = stream:next()
+              return socket:read_line()
+            end), far.closed)  --> hello true
+            near:close()
+        """)
 
 
 class Stores(StoreTest):
