@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Optional
 
 from ._connection import BEGIN, Encoded
 from ._errors import Closed, Disconnected, Error, Invalid
-from ._incoming import PART_OVERHEAD
+from ._incoming import part_cost
 from ._messages import Delivery
 from ._operations import Operations
 from ._session import Session
@@ -19,6 +19,10 @@ class Caller(NamedTuple):
     uid: int
     gid: Optional[int]  # None if it is unmapped in the daemon's user namespace.
     groups: list[int]
+
+
+def _cost(part: Encoded) -> int:
+    return part_cost(len(part[0]), len(part[1]))
 
 
 class Callee:
@@ -95,15 +99,14 @@ class Callee:
         """Whether the caller must read more before `send_part` can succeed or fail."""
         call = message._incoming
         assert call
-        return not (call.has_room(len(part[0]) + PART_OVERHEAD) or call.is_answered or
-                    self.cancellation(message))
+        return not (call.has_room(_cost(part)) or call.is_answered or self.cancellation(message))
 
     def send_part(self, message: Delivery, part: Encoded) -> Operation[None]:
         self.check_can_emit(message)
         assert message._incoming
         message._connection.queue_part(message._call, part)
         if not message.job:  # A job's parts count as read at once.
-            message._incoming.emitted += len(part[0]) + PART_OVERHEAD
+            message._incoming.emitted += _cost(part)
         yield from self._operations.write_out(message._connection)
 
     def emit(self, message: Delivery, value: Any) -> Operation[None]:

@@ -12,11 +12,11 @@ from typing import Any, Callable, Optional
 from ._descriptors import Descriptor
 from ._errors import (MAX_ERROR_TEXT, Closed, Disconnected, Error, Full, Limit, Timeout, TooLarge,
                       error_from_wire, error_to_wire)
-from ._incoming import PART_OVERHEAD, IncomingCall
+from ._incoming import IncomingCall, part_cost
 from ._messages import ConnectionInfo, Delivery
 from ._pending import Pending, PendingStream, PostFailures
 from ._transport import Transport
-from ._values import Address, Encoder, Port, decode_frame
+from ._values import Address, Encoder, Packed, Port, decode_frame
 from ._waiting import Extension, Operation, Event, milliseconds, seconds, until
 
 REQUEST, RESULT, POST, CALL, DELIVERY = 1, 2, 3, 4, 5
@@ -32,7 +32,7 @@ GRACE = 0.5
 _REPORT_PERIOD, _UNBATCHED_PER_PERIOD = 0.01, 8
 _FRAME_SLACK = 4096
 _PROBE_PERIOD = 1.0  # How often a client that waits for the disk checks that the daemon is not frozen.
-_ARRAY_OF_3, _ARRAY_OF_4, _ARRAY_OF_5 = b"\x93", b"\x94", b"\x95"
+_ARRAY_OF_3, _ARRAY_OF_5 = b"\x93", b"\x95"
 _UINT_SIZES = {0xcc: 2, 0xcd: 3, 0xce: 5, 0xcf: 9}  # By the first byte of the msgpack. Smaller ones take 1.
 _BUFFERED_DESCRIPTORS = 128  # This many fill the client's queue of messages, as `mailbox_size` bytes do.
 _LOST_DESCRIPTORS = "the descriptors were lost, probably at the receiver's limit on open files (ulimit -n)"
@@ -144,23 +144,23 @@ class Connection:
         elif frame[0] == WAITING:
             self._waiting_time = monotonic()
         elif frame[0] == PART:
-            self._handle_part(frame, data, is_lost=batch == [])
+            self._handle_part(frame, data, batch)
         elif frame[0] == READ and (call := self.incoming.get(frame[1])):
             call.add_read(self.transport.position, frame[2])
         elif frame[0] == CANCEL and (call := self.incoming.get(frame[1])):
             call.is_cancelled = True
             call.notify()
 
-    def _handle_part(self, frame: list[Any], data: bytearray, is_lost: bool) -> None:
+    def _handle_part(self, frame: list[Any], data: bytearray, batch: Optional[list[Descriptor]]) -> None:
         stream = self._pending.get(frame[1])
         if not isinstance(stream, PendingStream) or stream.done:
             return
-        if is_lost:
+        if batch == []:
             stream.finish(Limit(_LOST_DESCRIPTORS), None)
             self.cancel(stream.number)
         else:
             size = len(data) - 2 - _UINT_SIZES.get(data[2], 1)
-            stream.parts.append((self.transport.position, size + PART_OVERHEAD, frame[2]))
+            stream.parts.append((self.transport.position, part_cost(size, len(batch or ())), frame[2]))
             stream.fire()
 
     def extended_deadline(self) -> float:
@@ -229,8 +229,9 @@ class Connection:
                            f"{self.info.message_size} bytes)", delivered=False)
 
     def _queue(self, frame: bytes, batch: Optional[list[Descriptor]] = None) -> None:
-        self._check_open()
-        self._check_size(len(frame), _FRAME_SLACK)  # The daemon would hang up.
+        if self.ended or self._output_ended or len(frame) > self.info.message_size:
+            self._check_open()
+            self._check_size(len(frame), _FRAME_SLACK)  # The daemon would hang up.
         if batch:
             self.transport.queue_with_batch(frame, batch)
         else:
@@ -251,7 +252,8 @@ class Connection:
     def encode_message(self, value: Any) -> Encoded:
         batch: list[Descriptor] = []
         message = self._encode(value, batch)
-        self._check_size(len(message))
+        if len(message) > self.info.message_size:
+            self._check_size(len(message))
         return message, batch
 
     def start_request(self, method: str, params: Optional[dict[str, Any]] = None,
@@ -311,8 +313,13 @@ class Connection:
     def answer(self, number: int, error: Optional[dict[str, Any]], value: Any) -> None:
         call = self.incoming.get(number)
         if not (call and call.is_abandoned):
-            message, batch = self.encode_message(value)
-            self._queue(_ARRAY_OF_4 + self._encode((RESULT, number, error), batch)[1:] + message, batch)
+            batch: list[Descriptor] = []
+            frame = self._encode((RESULT, number, error, None if isinstance(value, Packed) else value), batch)
+            if isinstance(value, Packed):
+                frame = frame[:-1] + value.data
+            if len(frame) > self.info.message_size:  # Only then can the value be too large.
+                self.encode_message(value)
+            self._queue(frame, batch)
         self.unanswered.pop(number, None)
         if call:
             call.is_answered = True

@@ -6,8 +6,12 @@ from typing import Callable, Optional
 
 from ._waiting import Event
 
-PART_OVERHEAD = 128  # A part costs this much beside the size of its msgpack.
 _STREAM_WINDOW = 1024 * 1024
+
+
+def part_cost(size: int, descriptors: int) -> int:
+    """What a part of `size` bytes of msgpack takes of its stream's window. The protocol fixes this."""
+    return size + 128 + descriptors * 8192
 
 
 class IncomingCall:

@@ -72,12 +72,15 @@ class Delivery:
     attempt: Optional[int] = None
     queue: Optional[str] = None
     published: Optional[float] = None
-    _is_posted: bool = field(default=False, repr=False)  # A job from a post, whose sender expects no result.
+    # The rest are left out of `__init__`, so that a message pays only for those that it has.
+    method: Optional[str] = field(default=None, init=False)
+    takes_parts: bool = field(default=False, init=False, repr=False)
+    # Set for every call and job.
+    _incoming: Optional[IncomingCall] = field(default=None, init=False, repr=False)
+    # True for a job from a post, whose sender expects no result.
+    _is_posted: bool = field(default=False, init=False, repr=False)
     # What interrupted the work on a job, if the program has caught that exception and the client knows of it.
-    _interruption: Optional[str] = field(default=None, repr=False)
-    method: Optional[str] = None
-    takes_parts: bool = field(default=False, repr=False)
-    _incoming: Optional[IncomingCall] = field(default=None, repr=False)  # Set for every call and job.
+    _interruption: Optional[str] = field(default=None, init=False, repr=False)
 
     @property
     def is_call(self) -> bool:

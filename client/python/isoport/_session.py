@@ -26,9 +26,8 @@ from ._work import Consumer, Work
 
 _MIN_BACKOFF, _MAX_BACKOFF = 0.01, 1.0
 _MAX_STARTUP_BACKOFF = 0.25
-# Seconds after a read for which the client does not look for a Cancel frame again. Busy callees then spend
-# about 2% of their time on looking.
-_FRESH_PERIOD = 0.0001
+# Seconds after a read during which the client does not look for a Cancel frame before a call or a part.
+_FRESH_PERIOD = 0.001
 _MAX_READS_PER_POLL = 64
 _CLOSED = "the client is closed"
 
@@ -59,6 +58,7 @@ class Session:
         self.close_begun = False
         self._has_left = False
         self._streams_ended = False
+        self._last_port = Port(0)
 
         self._attempt: Optional[Operation[None]] = None
         self._attempt_time = math.inf
@@ -274,17 +274,19 @@ class Session:
     def _deliver(self, connection: Connection, frame: list[Any], size: int, number: int) -> None:
         _, port, call, sender, info, value = frame
         name, missed = (info.get("name"), info.get("missed", 0)) if info else (None, 0)
-        message = self._make_message(value, Port(port), Sender(*sender[:3]), name, missed, None, call,
+        if port != self._last_port.id:  # A frozen dataclass is slow to make.
+            self._last_port = Port(port)
+        message = self._make_message(value, self._last_port, Sender(*sender[:3]), name, missed, None, call,
                                      connection, number, FINISHED if call else STARTED)
         if call:
             message._incoming = connection.incoming.setdefault(call, IncomingCall())
-        if info:
+        if info and (name is None or len(info) > 1):
             message.method, message.takes_parts = info.get("method"), "stream" in info
-        if call and info and "job" in info:
-            message.job, message.attempt, message._state = info["job"], info["attempt"], STARTED
-            message.queue, message._is_posted = info.get("queue", name), "posted" in info
-        elif info and "retained" in info:
-            message.published = info["published_ms"] / 1000
+            if call and "job" in info:
+                message.job, message.attempt, message._state = info["job"], info["attempt"], STARTED
+                message.queue, message._is_posted = info.get("queue", name), "posted" in info
+            elif "retained" in info:
+                message.published = info["published_ms"] / 1000
         key = (connection, number)
         if connection is self.connection:
             self._route(message, size, key)
@@ -313,7 +315,7 @@ class Session:
         if consumer and consumer.post:
             self.work.move_on(consumer)
         while True:
-            if can_take or self.work.orphans or not inbox:
+            if not inbox or self.work.orphans or (can_take and not can_take()):
                 self._relax_throttle()
                 if not (yield from until(lambda: self._can_receive(inbox, can_take), inbox.changed,
                                          deadline)):
@@ -322,12 +324,13 @@ class Session:
                     raise self.disconnected()
             if self.closing:
                 return None
-            if not (message := inbox.peek())._call:
+            # Without a consumer this is an asyncio `serve`, which checks a call when its task starts.
+            if not (message := inbox.peek())._call or not (consumer or message.job):
                 break
+            self.poll_if_stale()
             if not self._drop_if_unwanted(message, inbox):
-                if not consumer or not message._connection.reports_starts:
-                    break
-                if message._connection.report_start(message):
+                connection = message._connection
+                if not consumer or not connection.reports_starts or connection.report_start(message):
                     break
                 if not (yield from self.wait_for_start(message, deadline)):
                     raise Timeout(f"the daemon is not reading, so no call could start within {timeout:g} s")
@@ -347,7 +350,6 @@ class Session:
 
     def _drop_if_unwanted(self, message: Delivery, inbox: Inbox) -> bool:
         """Drops the inbox's next message if it is cancelled, or a job that the daemon will hand out again."""
-        self.poll_if_stale()
         if message._incoming and message._incoming.is_cancelled:
             self.work.drop_cancelled(message)
         elif not (message.job and message._connection.is_lost):
