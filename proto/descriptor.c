@@ -1,6 +1,5 @@
 #include "proto/descriptor.h"
 
-#include <stdatomic.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <time.h>
@@ -12,7 +11,7 @@ const uint8_t *reader_find_descriptor(struct reader *reader) {
     return NULL;
 }
 
-static _Atomic uint32_t secret; /* 0 until it is first needed */
+_Atomic uint32_t local_number_secret;
 
 static uint32_t choose_secret(void) {
     uint32_t chosen, before = 0;
@@ -22,16 +21,16 @@ static uint32_t choose_secret(void) {
         chosen = (uint32_t)now.tv_nsec ^ (uint32_t)((uintptr_t)&now >> 4);
     }
     chosen += !chosen;
-    return atomic_compare_exchange_strong(&secret, &before, chosen) ? chosen : before;
+    return atomic_compare_exchange_strong(&local_number_secret, &before, chosen) ? chosen : before;
 }
 
 uint64_t local_number_of(int descriptor) {
-    uint32_t known = atomic_load(&secret);
+    uint32_t known = atomic_load(&local_number_secret);
     return (uint64_t)(known ? known : choose_secret()) << 32 | (uint32_t)descriptor;
 }
 
 int descriptor_of_local_number(uint64_t number) {
-    uint32_t known = atomic_load(&secret);
+    uint32_t known = atomic_load(&local_number_secret);
     return known && number >> 32 == known && (uint32_t)number <= INT32_MAX ? (int)(uint32_t)number : -1;
 }
 
@@ -48,10 +47,6 @@ int descriptor_of_msgpack(const void *msgpack, size_t size) {
     struct token ext;
     return reader_expect(&reader, &ext, TOKEN_EXT) ? descriptor_of_ext(ext.ext_type, ext.bytes, ext.size)
                                                    : -1;
-}
-
-bool local_numbers_exist(void) {
-    return atomic_load_explicit(&secret, memory_order_relaxed);
 }
 
 union control {

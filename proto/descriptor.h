@@ -3,6 +3,7 @@
 
 #include "proto/writer.h"
 
+#include <stdatomic.h>
 #include <sys/types.h>
 #include <sys/uio.h>
 
@@ -46,8 +47,12 @@ int descriptor_of_local_number(uint64_t number);
 int descriptor_of_ext(int type, const void *bytes, size_t size);
 int descriptor_of_msgpack(const void *msgpack, size_t size);
 
+extern _Atomic uint32_t local_number_secret; /* 0 until it is first needed */
+
 /* False until local_number_of is first called. Until then, no message need be searched for descriptors. */
-bool local_numbers_exist(void);
+static inline bool local_numbers_exist(void) {
+    return atomic_load_explicit(&local_number_secret, memory_order_relaxed);
+}
 
 /* sendmsg with a batch, which may be empty. It never blocks or raises SIGPIPE. */
 ssize_t send_with_descriptors(int socket, const struct iovec *parts, size_t part_count,

@@ -64,7 +64,8 @@ enum {
      * are the first that were sent. While a post waits for room, so does all else that this client sends, and
      * the timeouts of later posts have not started. Flush before disconnecting, which would refuse them. */
     ISO_STOP_AT_REFUSAL = 2,
-    ISO_READ_AHEAD = 4 /* the program receives calls before it starts them: see iso_report_start */
+    ISO_READ_AHEAD = 4,        /* the program receives calls before it starts them: see iso_report_start */
+    ISO_ACCEPT_DESCRIPTORS = 8 /* see "Descriptors" below */
 };
 
 /* Start from ISO_OPTIONS_INIT. Its `size` lets later versions add fields. */
@@ -72,7 +73,7 @@ typedef struct {
     size_t size;
     const char *socket_path; /* NULL: $ISOPORT_SOCKET, or else the user's daemon and then the system's */
     const char *name;        /* for listings and the log; NULL: the program's name */
-    uint64_t flags;          /* 0, ISO_RECONNECT or ISO_STOP_AT_REFUSAL; with any, ISO_READ_AHEAD */
+    uint64_t flags;          /* any of the flags above, but not both ISO_RECONNECT and ISO_STOP_AT_REFUSAL */
     int64_t wait_ms;         /* how long to wait for a daemon that is not there yet, or ISO_FOREVER */
 } iso_options;
 #define ISO_OPTIONS_INIT \
@@ -439,6 +440,7 @@ ISO_EXPORT const void *iso_param_data(const iso_message *message, const char *na
 ISO_EXPORT int iso_param_boolean(const iso_message *message, const char *name, bool *out);
 ISO_EXPORT int iso_param_integer(const iso_message *message, const char *name, int64_t *out);
 ISO_EXPORT int iso_param_number(const iso_message *message, const char *name, double *out);
+ISO_EXPORT int iso_param_descriptor(const iso_message *message, const char *name, int *out);
 /* Gives a copy, to be freed. A string that holds a NUL is ISO_E_INVALID. */
 ISO_EXPORT int iso_param_string(const iso_message *message, const char *name, char **out);
 
@@ -577,6 +579,30 @@ ISO_EXPORT void iso_pack_port(iso_port port, uint8_t out[ISO_PACKED_SIZE]);
 ISO_EXPORT void iso_pack_capability(iso_capability capability, uint8_t out[ISO_PACKED_SIZE]);
 ISO_EXPORT int iso_unpack_port(const void *msgpack, size_t size, iso_port *out);
 ISO_EXPORT int iso_unpack_capability(const void *msgpack, size_t size, iso_capability *out);
+
+/* ---- Descriptors ----
+ * A post, a call, an answer or a part may hold up to 64 file descriptors. Any client may send them, and one
+ * that connects with ISO_ACCEPT_DESCRIPTORS may receive them. A send duplicates them, so the program still
+ * closes its own. Those that it receives belong to their message, and iso_message_free closes them. */
+
+/* Encodes a descriptor as a msgpack value, which means something only in this process. */
+ISO_EXPORT void iso_pack_descriptor(int descriptor, uint8_t out[ISO_PACKED_SIZE]);
+/* These give the descriptor in the value at the start of `msgpack`, or in an ext that a decoder such as
+ * msgpack-c has taken apart. They return ISO_E_INVALID for any other value. */
+ISO_EXPORT int iso_unpack_descriptor(const void *msgpack, size_t size, int *out);
+ISO_EXPORT int iso_descriptor_from_ext(int type, const void *bytes, size_t size, int *out);
+/* Makes one of the message's descriptors the program's, which must then close it. */
+ISO_EXPORT int iso_message_take_descriptor(iso_message *message, int descriptor);
+
+/* These make a sealed memfd, which the program closes. The first copies the bytes. The second has `fill`
+ * write them in place; they start as zeros. */
+ISO_EXPORT int iso_sealed_make(const void *bytes, size_t size, int *out);
+ISO_EXPORT int iso_sealed_make_with(size_t size, void (*fill)(void *bytes, size_t size, void *context),
+                                    void *context, int *out);
+/* Maps all of a sealed memfd for reading, until iso_sealed_unmap, even if it is closed first. ISO_E_INVALID
+ * for a descriptor that is not a memfd, or that its sender could still change or shrink. */
+ISO_EXPORT int iso_sealed_map(int descriptor, const void **bytes, size_t *size);
+ISO_EXPORT void iso_sealed_unmap(const void *bytes, size_t size);
 
 /* ---- Event loops ----
  * Before each sleep, ask for the timeout. When the descriptor is ready or the time is up, call iso_receive

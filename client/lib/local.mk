@@ -3,6 +3,7 @@ include_HEADERS += client/lib/isoport.h
 # Each folder includes only those before it: transport (bytes), frame (the protocol), session, api.
 noinst_LTLIBRARIES += client/lib/libparts.la
 client_lib_libparts_la_SOURCES = \
+	client/lib/transport/batch.c client/lib/transport/batch.h \
 	client/lib/transport/connection.c client/lib/transport/connection.h \
 	client/lib/transport/deadline.h \
 	client/lib/transport/fork_guard.c client/lib/transport/fork_guard.h \
@@ -20,6 +21,7 @@ client_lib_libparts_la_SOURCES = \
 	client/lib/frame/tickets.c client/lib/frame/tickets.h \
 	client/lib/session/client.c client/lib/session/client.h \
 	client/lib/session/deliveries.c client/lib/session/deliveries.h \
+	client/lib/session/descriptors.c client/lib/session/descriptors.h \
 	client/lib/session/dispatch.c client/lib/session/dispatch.h \
 	client/lib/session/io.c client/lib/session/io.h \
 	client/lib/session/reconnect.c client/lib/session/reconnect.h \
@@ -29,6 +31,7 @@ client_lib_libparts_la_SOURCES = \
 	client/lib/session/streams.c client/lib/session/streams.h \
 	client/lib/api/answer.c client/lib/api/answer.h \
 	client/lib/api/connect.c \
+	client/lib/api/descriptor_values.c \
 	client/lib/api/isolate.c \
 	client/lib/api/message_params.c \
 	client/lib/api/options.h \

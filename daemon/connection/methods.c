@@ -11,6 +11,7 @@
 struct request_frame {
     struct invocation invocation;
     uint64_t id;
+    size_t start;     /* of its result, in the output */
     bool is_deferred; /* a sync that is answered later */
 };
 
@@ -62,10 +63,37 @@ static int throttle(struct invocation *invocation) {
     return 0;
 }
 
+/* Passes the memfd as the batch of the result, so that the client can tell it from other descriptors. */
+static void announce_rings(struct connection *connection, struct request_frame *frame) {
+    struct channel *channel = &connection->channel;
+    struct output *output = &connection->output;
+    int memory = channel->descriptor_to_send;
+    channel->descriptor_to_send = -1;
+    if (descriptors_adopt(channel->received.quota, channel->received.limits, &memory, 1, &(struct fault){0}))
+        return; /* the client stays on the socket */
+    uint8_t bytes[DESCRIPTOR_VALUE_SIZE];
+    struct buffer value = {.data = bytes, .capacity = sizeof bytes};
+    size_t referenced_size = write_descriptor(&value, memory);
+    buffer_truncate(&output->bytes, frame->start);
+    output_copy_value(output);
+    output_announce_descriptors(output,
+                                (struct value){bytes, (uint32_t)value.size, (uint32_t)referenced_size});
+    descriptor_release(memory);
+    frame->start = result_begin(&output->bytes, frame->id);
+}
+
 static int share_memory(struct invocation *invocation) {
+    struct connection *connection = connection_of(invocation->caller);
+    if (connection->output.batch)
+        return fault_set(invocation->fault, ISO_E_LIMIT, "no rings while descriptors wait for this client");
+    int error = channel_offer_rings(&connection->channel, invocation->fault);
+    if (error)
+        return error;
+    if (connection->accepts_descriptors)
+        announce_rings(connection, container_of(invocation, struct request_frame, invocation));
     write_map(invocation->out, 1);
     put_number(invocation->out, "ring_size", CHANNEL_RING_SIZE);
-    return channel_offer_rings(&connection_of(invocation->caller)->channel, invocation->fault);
+    return 0;
 }
 
 static int caller(struct invocation *invocation) {
@@ -126,7 +154,8 @@ int method_invoke(struct connection *connection, uint64_t id, struct reader *req
         return fault_no_memory(fault);
     struct request_frame frame = {
         .invocation = {connection->loop->service, &connection->client.actor, .out = out, .fault = fault},
-        .id = id};
+        .id = id,
+        .start = start};
     int error = service_invoke(&frame.invocation, connection_methods, request);
     if (frame.invocation.pending)
         frame.invocation.pending->tag = id;
@@ -136,6 +165,6 @@ int method_invoke(struct connection *connection, uint64_t id, struct reader *req
     }
     if (out->size == value_start)
         write_nil(out);
-    frame_end(out, start, 0);
+    frame_end(out, frame.start, 0);
     return 0;
 }

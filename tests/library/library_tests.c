@@ -18,12 +18,12 @@ int main(void) {
     }
     rig_root = root;
 
-    TCase *cases[] = {ring_tests(),    value_tests(),      connecting_tests(),   frame_tests(),
-                      port_tests(),    post_tests(),       call_tests(),         request_tests(),
-                      polling_tests(), process_tests(),    isolate_tests(),      flow_tests(),
-                      group_tests(),   topic_tests(),      reconnecting_tests(), report_tests(),
-                      queue_tests(),   flow_scale_tests(), queue_scale_tests(),  topic_scale_tests(),
-                      fan_out_tests(), service_tests(),    stream_tests(),       NULL};
+    TCase *cases[] = {
+        ring_tests(),    value_tests(),      connecting_tests(), frame_tests(),       port_tests(),
+        post_tests(),    call_tests(),       request_tests(),    polling_tests(),     process_tests(),
+        isolate_tests(), flow_tests(),       group_tests(),      topic_tests(),       reconnecting_tests(),
+        report_tests(),  queue_tests(),      flow_scale_tests(), queue_scale_tests(), topic_scale_tests(),
+        fan_out_tests(), descriptor_tests(), service_tests(),    stream_tests(),      NULL};
     for (size_t index = 0; cases[index]; index++)
         tcase_add_checked_fixture(cases[index], rig_set_up, rig_tear_down);
     int status = run_suite("library", cases);

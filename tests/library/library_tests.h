@@ -5,6 +5,7 @@
 
 TCase *call_tests(void);
 TCase *connecting_tests(void);
+TCase *descriptor_tests(void);
 TCase *fan_out_tests(void);
 TCase *flow_scale_tests(void);
 TCase *flow_tests(void);

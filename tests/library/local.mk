@@ -5,6 +5,7 @@ tests_library_library_tests_SOURCES = \
 	tests/library/rig.c tests/library/rig.h \
 	tests/library/test_calls.c \
 	tests/library/test_connecting.c \
+	tests/library/test_descriptors.c \
 	tests/library/test_fan_out.c \
 	tests/library/test_flow.c \
 	tests/library/test_frames.c \

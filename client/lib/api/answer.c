@@ -1,6 +1,7 @@
 /* What a callee does with a call: it emits parts, asks whether the call is cancelled, and answers. */
 #include "client/lib/api/answer.h"
 
+#include "client/lib/session/descriptors.h"
 #include "client/lib/session/io.h"
 #include "client/lib/session/served_calls.h"
 #include "proto/utf8.h"
@@ -31,9 +32,10 @@ static int prepare_frame(iso_client *client, const iso_message *call) {
 /* ---- Answering. The casts are safe: they change only fields that no accessor reads. ---- */
 
 static int send_reply(iso_client *client, const iso_message *call, size_t start, const void *value,
-                      size_t size) {
-    if (!output_end_frame(&client->output, start, value, size))
-        return message_refuse_answer(call, client_no_memory(client));
+                      size_t size, size_t descriptor_count) {
+    int status = descriptors_end_frame(client, start, value, size, descriptor_count);
+    if (status)
+        return message_refuse_answer(call, status);
     message_detach((iso_message *)call);
     return io_drain(client, io_default_limit(client));
 }
@@ -54,14 +56,15 @@ int iso_reply(iso_client *client, const iso_message *call, const void *msgpack, 
     }
     int status = prepare_frame(client, call);
     if (!status)
-        status = client_validate_message(client, msgpack, size);
+        status = client_validate_answer(client, msgpack, size);
     if (status)
         return message_refuse_answer(call, status);
-    if (batch_reply(client, call, msgpack, size))
+    size_t descriptor_count = descriptors_count(msgpack, size);
+    if (!descriptor_count && batch_reply(client, call, msgpack, size))
         return 0;
     size_t start = frame_begin(&client->output.bytes, FRAME_RESULT, call->id);
     write_nil(&client->output.bytes);
-    return send_reply(client, call, start, msgpack, size);
+    return send_reply(client, call, start, msgpack, size, descriptor_count);
 }
 
 /* The text may quote a file name, or be in the locale's encoding. */
@@ -87,7 +90,7 @@ int iso_fail(iso_client *client, const iso_message *call, const char *name, cons
     if (!status && name && strlen(name) > MAX_METHOD_SIZE)
         status = client_fail(client, ISO_E_INVALID, "the failure's name is too long: it is 1 to 128 bytes");
     if (!status && data)
-        status = client_validate_message(client, data, size);
+        status = client_validate_answer(client, data, size);
     if (!status && total > client->info.message_size)
         status = client_fail_too_large(client, total);
     if (status)
@@ -104,7 +107,7 @@ int iso_fail(iso_client *client, const iso_message *call, const char *name, cons
         buffer_append(out, data, size);
     }
     write_nil(out);
-    return send_reply(client, call, start, NULL, 0);
+    return send_reply(client, call, start, NULL, 0, descriptors_count(data, size));
 }
 
 int iso_reply_error(iso_client *client, const iso_message *call, const char *text, const void *data,
@@ -151,17 +154,21 @@ int iso_emit(iso_client *client, const iso_message *call, const void *msgpack, s
     unsigned unknown_flags = flags & ~(unsigned)(ISO_MORE | ISO_NOWAIT);
     if (unknown_flags)
         return client_fail(client, ISO_E_INVALID, "the flags 0x%x do not apply here", unknown_flags);
-    uint64_t cost = call->job ? 0 : (uint64_t)size + PART_OVERHEAD; /* a job's part is read at once */
+    size_t descriptor_count = descriptors_count(msgpack, size);
+    uint64_t cost = (uint64_t)size + PART_OVERHEAD + descriptor_count * PART_DESCRIPTOR_COST;
+    if (call->job) /* its part is read at once */
+        cost = 0;
     int status = prepare_frame(client, call);
     if (status || (status = check_takes_parts(client, call)) ||
         (status = client_check_message(client, msgpack, size)) ||
         (status = wait_for_room(client, call->open_call, cost, !(flags & ISO_NOWAIT))))
         return status;
     size_t start = frame_begin(&client->output.bytes, FRAME_PART, call->id);
-    if (!output_end_frame(&client->output, start, msgpack, size))
-        return client_no_memory(client);
+    if ((status = descriptors_end_frame(client, start, msgpack, size, descriptor_count)))
+        return status;
     call->open_call->unread += cost;
-    return flags & ISO_MORE && !client->output.borrowed_size ? 0 : io_drain(client, io_default_limit(client));
+    return flags & ISO_MORE && output_can_wait(&client->output) ? 0
+                                                                : io_drain(client, io_default_limit(client));
 }
 
 int iso_begin_stream(iso_client *client, const iso_message *call) {

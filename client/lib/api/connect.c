@@ -147,6 +147,7 @@ static int try_to_connect(iso_client **out, const iso_options *chosen, enum upgr
     client->initial_upgrade_state = upgrade;
     client->flow.stops_at_refusal = chosen->flags & ISO_STOP_AT_REFUSAL;
     client->reads_ahead = chosen->flags & ISO_READ_AHEAD;
+    client->accepts_descriptors = chosen->flags & ISO_ACCEPT_DESCRIPTORS;
     session_state_init(&client->reconnect.state);
     client->name = copy_name(chosen->name);
 
@@ -154,7 +155,8 @@ static int try_to_connect(iso_client **out, const iso_options *chosen, enum upgr
                               : fault_no_memory(fault);
     if (!status) {
         iso_message *hello = NULL;
-        struct param_map params = params_for_hello(client->name, client->flow.stops_at_refusal);
+        struct param_map params =
+            params_for_hello(client->name, client->flow.stops_at_refusal, client->accepts_descriptors);
         status = request_run(client, "hello", params, CONNECT_TIMEOUT_MS, &hello);
         if (hello)
             client_apply_hello(client, hello);
@@ -186,11 +188,11 @@ int iso_connect(iso_client **out, const iso_options *options) {
     if (options_copy(&chosen, sizeof chosen, SIZE_THROUGH(iso_options, name), options, "ISO_OPTIONS_INIT",
                      fault))
         return fault->code;
-    uint64_t mode = chosen.flags & ~(uint64_t)ISO_READ_AHEAD;
+    uint64_t mode = chosen.flags & ~(uint64_t)(ISO_READ_AHEAD | ISO_ACCEPT_DESCRIPTORS);
     if (mode && mode != ISO_RECONNECT && mode != ISO_STOP_AT_REFUSAL)
         return fault_set(fault, ISO_E_INVALID,
                          "the options' flags must be 0, or one of ISO_RECONNECT and ISO_STOP_AT_REFUSAL, "
-                         "with or without ISO_READ_AHEAD");
+                         "with or without ISO_READ_AHEAD and ISO_ACCEPT_DESCRIPTORS");
     if (chosen.wait_ms < ISO_DEFAULT)
         return fault_set(fault, ISO_E_INVALID,
                          "%" PRId64 " is not a wait_ms; give milliseconds or ISO_FOREVER", chosen.wait_ms);

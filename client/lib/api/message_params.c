@@ -40,6 +40,19 @@ int iso_param_integer(const iso_message *message, const char *name, int64_t *out
     return 0;
 }
 
+int iso_param_descriptor(const iso_message *message, const char *name, int *out) {
+    struct token token;
+    int status = read_param(message, name, &token);
+    if (status)
+        return status;
+    int descriptor =
+        token.type == TOKEN_EXT ? descriptor_of_ext(token.ext_type, token.bytes, token.size) : -1;
+    if (descriptor < 0)
+        return fail_type(name, "a descriptor");
+    *out = descriptor;
+    return 0;
+}
+
 int iso_param_number(const iso_message *message, const char *name, double *out) {
     struct token token;
     int status = read_param(message, name, &token);

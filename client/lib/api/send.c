@@ -1,6 +1,7 @@
 /* Posts and calls. A send first waits until its frame may be queued, and only that wait can make the library
  * fail it with ISO_E_FULL. So a message that the library refused is never sent later. */
 #include "client/lib/api/request.h"
+#include "client/lib/session/descriptors.h"
 
 #include <inttypes.h>
 
@@ -90,8 +91,10 @@ static inline __attribute__((always_inline)) int queue_frame(iso_client *client,
         write_options(out, send);
 
     size_t frame_size = out->size - start + send->size;
-    if (!output_end_frame(&client->output, start, send->msgpack, send->size))
-        return client_no_memory(client);
+    int status = descriptors_end_frame(client, start, send->msgpack, send->size,
+                                       descriptors_count(send->msgpack, send->size));
+    if (status)
+        return status;
     client->flow.posts.sent += kind == FRAME_POST;
     if (needs_window(kind, send))
         flow_count_frame(&client->flow, &client->output, frame_size);
@@ -104,7 +107,7 @@ static bool has_room(const iso_client *client) {
 }
 
 static bool may_batch(const iso_client *client, unsigned flags) {
-    return (flags & ISO_MORE) && !client->output.borrowed_size;
+    return (flags & ISO_MORE) && output_can_wait(&client->output);
 }
 
 /* Waits until the daemon has accepted or refused all that was sent. */

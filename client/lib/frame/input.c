@@ -161,6 +161,9 @@ int input_next_frame(struct frame_reader *input, iso_message **out) {
 }
 
 void input_clear(struct frame_reader *input) {
+    batch_free(input->batch);
+    input->batch = NULL;
+    input->has_announcement = false;
     free(input->large);
     input->large = NULL;
     input->start = input->end = input->scanned = 0;

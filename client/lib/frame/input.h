@@ -23,8 +23,10 @@ struct frame_reader {
     iso_message *large; /* a partly read large frame, during which `bytes` is empty */
     size_t large_filled;
     uint32_t max_frame_size;
-    size_t scanned;      /* the frames in `bytes` before this offset are known not to be Cancel frames */
-    uint64_t emptied_at; /* the coarse time of the latest read, or 0 if that may have left bytes behind */
+    size_t scanned;        /* the frames in `bytes` before this offset are known not to be Cancel frames */
+    uint64_t emptied_at;   /* the coarse time of the latest read, or 0 if that may have left bytes behind */
+    bool has_announcement; /* the last frame was a Descriptors frame */
+    struct batch *batch;   /* the one that it announced, or NULL if that was lost */
     struct envelope_cache envelope;
 };
 

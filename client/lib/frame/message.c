@@ -19,6 +19,7 @@ iso_message *message_new(uint32_t frame_size) {
     message->data = NULL;
     message->text = message->queue = message->method = NULL;
     message->open_call = NULL;
+    message->descriptors = NULL;
     message->context = NULL;
     message->size = 0;
     message->frame_size = frame_size;
@@ -172,6 +173,7 @@ bool message_parse(iso_message *message) {
         return read_uint(&reader, &message->id) && read_payload(message, &reader);
     case FRAME_READ:
         return read_uint(&reader, &message->id) && read_uint(&reader, &message->bytes_read);
+    case FRAME_DESCRIPTORS:
     case FRAME_CANCEL:
     case FRAME_BEGIN:
         return read_uint(&reader, &message->id);
@@ -215,6 +217,8 @@ void iso_message_free(iso_message *message) {
                                      "the callee dropped the call without answering it");
         message_detach(message);
     }
+    if (message && message->descriptors)
+        batch_free(message->descriptors);
     free(message);
 }
 

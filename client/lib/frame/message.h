@@ -19,7 +19,8 @@ struct iso_message {
         iso_message *next_of_stream; /* of a stream's part or result, while it is in the inbox */
         iso_message *subject;        /* of a notice that the program has: the call that it is about */
     };
-    void *context; /* the program's */
+    struct batch *descriptors; /* or NULL */
+    void *context;             /* the program's */
     uint64_t missed;
     uint64_t published_ms; /* of a retained value */
     uint64_t job, attempt; /* 0 unless this is a call that delivers a job */
@@ -84,5 +85,5 @@ static inline bool message_is_notice(const iso_message *message) {
 
 /* The bytes that the message adds to an inbox's size. */
 static inline size_t message_cost(const iso_message *message) {
-    return sizeof *message + message->frame_size;
+    return sizeof *message + message->frame_size + (message->descriptors ? message->descriptors->cost : 0);
 }

@@ -14,7 +14,8 @@ struct frame_writer {
     struct buffer bytes;
     const uint8_t *borrowed;
     size_t borrowed_size;
-    size_t borrowed_at; /* the offset in `bytes` at which the borrowed body belongs */
+    size_t borrowed_at;    /* the offset in `bytes` at which the borrowed body belongs */
+    struct batch *batches; /* those that have not been passed, oldest first */
 };
 
 /* Ends the frame at `start` with `body`. If out of memory, removes the frame and returns false. A caller that
@@ -49,6 +50,15 @@ bool output_queue_request(struct frame_writer *output, uint64_t id, const char *
 
 static inline bool output_is_empty(const struct frame_writer *output) {
     return !output->bytes.size && !output->borrowed_size;
+}
+
+/* Gives the batch to the last frame, which is at `start`. `bytes` must have room for the Descriptors frame,
+ * and nothing may be borrowed. */
+void output_insert_batch(struct frame_writer *output, size_t start, struct batch *batch);
+
+/* Returns true if the output holds only its own bytes, so that it may wait for more frames. */
+static inline bool output_can_wait(const struct frame_writer *output) {
+    return !output->borrowed_size && !output->batches;
 }
 
 /* Writes as much as the transport takes. Returns 0 or a negative errno. */

@@ -24,12 +24,13 @@ void params_add_flag(struct param_map *params, const char *key, bool value) {
         write_bool(params_add(params, key), true);
 }
 
-struct param_map params_for_hello(const char *name, bool stops_at_refusal) {
+struct param_map params_for_hello(const char *name, bool stops_at_refusal, bool accepts_descriptors) {
     struct param_map params = {0};
     params_add_uint(&params, "version", PROTOCOL_VERSION);
     params_add_text(&params, "name", *name ? name : NULL);
     params_add_flag(&params, "reports", true);
     params_add_flag(&params, "stop_at_refusal", stops_at_refusal);
+    params_add_flag(&params, "descriptors", accepts_descriptors);
     return params;
 }
 

@@ -26,7 +26,7 @@ struct name_options {
 };
 
 /* The params of the requests that are sent again after a reconnect. */
-struct param_map params_for_hello(const char *name, bool stops_at_refusal);
+struct param_map params_for_hello(const char *name, bool stops_at_refusal, bool accepts_descriptors);
 struct param_map params_for_open(const char *label);
 struct param_map params_for_name(const char *name, iso_port port, struct name_options options);
 struct param_map params_for_service(const char *name, iso_port port, struct name_options options,

@@ -61,6 +61,16 @@ int client_validate_message(iso_client *client, const void *msgpack, size_t size
     return status;
 }
 
+int client_validate_answer(iso_client *client, const void *msgpack, size_t size) {
+    if (!local_numbers_exist())
+        return client_validate_message(client, msgpack, size);
+    struct fault fault;
+    int status = client_check_message(client, msgpack, size);
+    if (!status && validate_message_with_descriptors(msgpack, size, &fault))
+        return client_fail_with(client, &fault);
+    return status;
+}
+
 const char *iso_strerror(int code) {
     return error_name(code);
 }

@@ -62,6 +62,7 @@ struct iso_client {
     struct flow_window flow;
     struct tickets tickets;
     struct shm_upgrade upgrade;
+    bool accepts_descriptors;
     bool throttled;      /* the daemon was asked to hold deliveries back */
     bool reports_starts; /* the daemon has asked for a Start frame before each call */
     bool reads_ahead;    /* ISO_READ_AHEAD */
@@ -119,6 +120,9 @@ static inline int client_check_message(iso_client *client, const void *msgpack, 
 
 /* Checks a message's size and its encoding, for a value whose errors the daemon could not report clearly. */
 int client_validate_message(iso_client *client, const void *msgpack, size_t size);
+
+/* Does the same for an answer, which may hold descriptors. */
+int client_validate_answer(iso_client *client, const void *msgpack, size_t size);
 
 /* These shut the connection down and record why, unless the connection is lost already. */
 void client_drop_connection(iso_client *client, const char *why);

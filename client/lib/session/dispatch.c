@@ -1,5 +1,6 @@
 #include "client/lib/session/dispatch.h"
 
+#include "client/lib/session/descriptors.h"
 #include "client/lib/session/restore.h"
 #include "client/lib/session/served_calls.h"
 #include "client/lib/session/streams.h"
@@ -7,7 +8,9 @@
 #include <errno.h>
 
 static void on_share_memory_result(iso_client *client, iso_message *result) {
-    transport_map_rings(&client->connection->transport,
+    if (!client->accepts_descriptors) /* no frame has announced the memfd */
+        result->descriptors = transport_take_batch(&client->connection->transport);
+    transport_map_rings(&client->connection->transport, result->descriptors,
                         result->status ? 0 : result_get_number(result, "ring_size"));
     iso_message_free(result);
     if (!client->connection->transport.shm.pair.memory)
@@ -91,6 +94,29 @@ static void on_waiting_frame(iso_client *client, iso_message *frame) {
     client->flow.held_until = deadline_after(client->info.send_timeout_ms, DAEMON_TIMEOUT_MS);
 }
 
+/* The program must not see a message without its descriptors. It gets an error in place of a result or a
+ * part, and the sender of a delivery gets one. */
+static void dispatch_lost(iso_client *client, iso_message *message) {
+    if (message->kind == ISO_POST || message->kind == ISO_CALL) {
+        connection_report_failed(client->connection, ++client->deliveries.count, descriptors_lost_text);
+    } else if (message->kind == ISO_PART && !client->connection_error.code) {
+        size_t start = frame_begin(&client->output.bytes, FRAME_CANCEL, message->id);
+        if (!output_end_frame(&client->output, start, NULL, 0))
+            client_drop_connection(client, "out of memory");
+    }
+    if (message->kind != ISO_PART && message->kind != ISO_RESULT) {
+        iso_message_free(message);
+        return;
+    }
+    message->kind = ISO_RESULT;
+    message->status = ISO_E_LIMIT;
+    message->text = descriptors_lost_text;
+    message->method = NULL;
+    message->data = NULL;
+    message->size = 0;
+    dispatch_result(client, message);
+}
+
 int dispatch_next_frame(iso_client *client) {
     iso_message *message;
     int error = input_next_frame(&client->input, &message);
@@ -102,7 +128,9 @@ int dispatch_next_frame(iso_client *client) {
     }
     if (!message)
         return 0;
-    if (message->kind == ISO_RESULT)
+    if (client->input.has_announcement && !descriptors_give_to(client, message))
+        dispatch_lost(client, message);
+    else if (message->kind == ISO_RESULT)
         dispatch_result(client, message);
     else if (message->kind == ISO_PART)
         streams_on_part(client, message);
@@ -114,6 +142,8 @@ int dispatch_next_frame(iso_client *client) {
         served_calls_on_read(client, message);
     else if (message->frame_kind == FRAME_CANCEL)
         served_calls_on_cancel(client, message);
+    else if (message->frame_kind == FRAME_DESCRIPTORS)
+        descriptors_on_announcement(client, message);
     else if (message->frame_kind == FRAME_SWITCH)
         on_switch_frame(client, message);
     else if (message->frame_kind == FRAME_WAITING)

@@ -63,6 +63,8 @@ iso_message *streams_take(iso_client *client, struct ticket_slot *stream) {
         return message;
     }
     stream->taken += message->size + PART_OVERHEAD;
+    if (message->descriptors)
+        stream->taken += message->descriptors->count * PART_DESCRIPTOR_COST;
     if (stream->taken >= STREAM_READ_STEP)
         queue_read(client, stream);
     else if (!stream->first && !stream->is_listed_as_drained)

@@ -112,6 +112,19 @@ ssize_t connection_write(struct daemon_connection *connection, const struct iove
     return written;
 }
 
+ssize_t connection_write_descriptors(struct daemon_connection *connection, struct iovec part,
+                                     const struct batch *batch, enum batch_outcome *outcome) {
+    *outcome = BATCH_WAITS;
+    ssize_t written = connection_write(connection, NULL, 0);
+    pthread_mutex_lock(&connection->lock);
+    if (written == 0 && !connection->reports.frames.size) /* a report may be partly written */
+        written = transport_write_batch(&connection->transport, &part, 1, batch, outcome);
+    if (written > 0)
+        connection->client_mid_frame = (size_t)written < part.iov_len;
+    pthread_mutex_unlock(&connection->lock);
+    return written;
+}
+
 /* With the lock held: writes the reports, and leaves to the client what cannot be written now. */
 static void write_reports(struct daemon_connection *connection) {
     struct buffer *frames = &connection->reports.frames;

@@ -68,6 +68,10 @@ enum { CONNECTION_MAX_PARTS = 3 };
  * how many bytes of `parts` were written, or a negative errno. Only the client calls this. */
 ssize_t connection_write(struct daemon_connection *connection, const struct iovec *parts, size_t count);
 
+/* Does the same for one part, which begins with a Descriptors frame, and passes that frame's batch. */
+ssize_t connection_write_descriptors(struct daemon_connection *connection, struct iovec part,
+                                     const struct batch *batch, enum batch_outcome *outcome);
+
 /* These report the end of a delivery. Any thread may call them. An urgent report is never batched. */
 void connection_report_finished(struct daemon_connection *connection, uint64_t number, bool is_urgent);
 void connection_report_failed(struct daemon_connection *connection, uint64_t number, const char *text);

@@ -31,16 +31,17 @@ ssize_t shm_write(struct shm_transport *shm, int socket, const struct iovec *par
     return poll(&(struct pollfd){.fd = socket, .events = POLLRDHUP}, 1, 0) > 0 ? -EPIPE : written;
 }
 
-bool shm_drain_wakeups(struct shm_transport *shm, int socket) {
+bool shm_drain_wakeups(struct shm_transport *shm, int socket, struct batch_queue *batches) {
     char wakeups[512];
-    ssize_t got = recv(socket, wakeups, sizeof wakeups, MSG_DONTWAIT);
+    ssize_t got = batch_queue_receive(batches, socket, wakeups, sizeof wakeups);
     if (got < 0 && errno == EAGAIN)
         return false;
     shm->has_ended |= got <= 0;
     return true;
 }
 
-ssize_t shm_read(struct shm_transport *shm, int socket, void *bytes, size_t size, bool stays_armed) {
+ssize_t shm_read(struct shm_transport *shm, int socket, struct batch_queue *batches, void *bytes, size_t size,
+                 bool stays_armed) {
     do {
         if (stays_armed)
             ring_request_wakeup(&shm->pair.in);
@@ -52,7 +53,7 @@ ssize_t shm_read(struct shm_transport *shm, int socket, void *bytes, size_t size
             return got < 0 ? -EPROTO : got;
         if (shm->has_ended)
             return -EPIPE;
-    } while (shm_drain_wakeups(shm, socket));
+    } while (shm_drain_wakeups(shm, socket, batches));
     return 0;
 }
 

@@ -20,7 +20,7 @@ static int connect_retrying_eintr(int socket, const struct sockaddr_un *address)
 }
 
 int transport_open(struct transport *transport, const struct sockaddr_un *address, int timeout_ms) {
-    *transport = (struct transport){.wake = -1, .epoll = -1, .shm_descriptor = -1};
+    *transport = (struct transport){.wake = -1, .epoll = -1};
     transport->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     /* The send timeout bounds the connect, which blocks while the daemon's backlog is full. */
     struct timeval timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000L};
@@ -45,7 +45,8 @@ static void close_descriptor(int *descriptor) {
 }
 
 static void close_connection(struct transport *transport) {
-    close_descriptor(&transport->shm_descriptor);
+    batch_queue_clear(&transport->received);
+    transport->is_socket_full = false;
     ring_pair_unmap(&transport->shm.pair);
     transport->shm = (struct shm_transport){0};
     close_descriptor(&transport->wake);
@@ -81,30 +82,40 @@ ssize_t transport_write(struct transport *transport, struct iovec *parts, size_t
     return size < 0 ? zero_or_errno() : size;
 }
 
-ssize_t transport_read(struct transport *transport, void *bytes, size_t size) {
-    if (transport->shm.reading)
-        return shm_read(&transport->shm, transport->socket, bytes, size, transport->epoll >= 0);
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    struct msghdr header = {.msg_iov = &(struct iovec){bytes, size},
-                            .msg_iovlen = 1,
-                            .msg_control = control,
-                            .msg_controllen = CMSG_LEN(sizeof(int))};
-    ssize_t got = recvmsg(transport->socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    if (got <= 0)
-        return got == 0 ? -EPIPE : zero_or_errno();
-    struct cmsghdr *rights = CMSG_FIRSTHDR(&header);
-    if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof(int))) {
-        close_descriptor(&transport->shm_descriptor);
-        memcpy(&transport->shm_descriptor, CMSG_DATA(rights), sizeof(int));
-    }
-    return got;
+ssize_t transport_write_batch(struct transport *transport, struct iovec *parts, size_t count,
+                              const struct batch *batch, enum batch_outcome *outcome) {
+    bool uses_ring = transport->shm.writing;
+    struct iovec wakeup = {"", 1};
+    ssize_t sent = send_with_descriptors(transport->socket, uses_ring ? &wakeup : parts,
+                                         uses_ring ? 1 : count, batch->descriptors, batch->count);
+    /* If the socket has failed, the write that follows a refusal finds that out. */
+    *outcome = sent >= 0 ? BATCH_PASSED : zero_or_errno() ? BATCH_REFUSED : BATCH_WAITS;
+    transport->is_socket_full = uses_ring && *outcome == BATCH_WAITS;
+    if (sent < 0)
+        return 0;
+    return uses_ring ? transport_write(transport, parts, count) : sent;
 }
 
-void transport_map_rings(struct transport *transport, uint64_t ring_size) {
+ssize_t transport_read(struct transport *transport, void *bytes, size_t size) {
+    if (transport->shm.reading)
+        return shm_read(&transport->shm, transport->socket, &transport->received, bytes, size,
+                        transport->epoll >= 0);
+    ssize_t got = batch_queue_receive(&transport->received, transport->socket, bytes, size);
+    return got > 0 ? got : got == 0 ? -EPIPE : zero_or_errno();
+}
+
+struct batch *transport_take_batch(struct transport *transport) {
+    struct shm_transport *shm = &transport->shm;
+    while (batch_queue_is_empty(&transport->received) && shm->reading && !shm->has_ended &&
+           shm_drain_wakeups(shm, transport->socket, &transport->received)) {
+    }
+    return batch_queue_take(&transport->received);
+}
+
+void transport_map_rings(struct transport *transport, const struct batch *memory, uint64_t ring_size) {
     bool is_valid = ring_size && ring_size <= INT32_MAX && !(ring_size & (ring_size - 1));
-    if (is_valid && transport->shm_descriptor >= 0)
-        ring_pair_map(&transport->shm.pair, transport->shm_descriptor, (uint32_t)ring_size, false);
-    close_descriptor(&transport->shm_descriptor);
+    if (is_valid && memory)
+        ring_pair_map(&transport->shm.pair, memory->descriptors[0], (uint32_t)ring_size, false);
 }
 
 void transport_switch_output(struct transport *transport) {
@@ -134,11 +145,13 @@ void transport_wait(struct transport *transport, bool wants_writable, int timeou
         sleep_on_socket(transport, wants_writable, timeout_ms);
         return;
     }
+    bool wants_socket = wants_writable && transport->is_socket_full;
+    wants_writable &= !wants_socket;
     uint64_t began = nanoseconds_now();
     if (shm_spin(shm, wants_writable, began))
         return;
-    if (!shm_arm(shm, wants_writable) && sleep_on_socket(transport, false, timeout_ms) && shm->reading)
-        shm_drain_wakeups(shm, transport->socket);
+    if (!shm_arm(shm, wants_writable) && sleep_on_socket(transport, wants_socket, timeout_ms) && shm->reading)
+        shm_drain_wakeups(shm, transport->socket, &transport->received);
     shm->last_wait_was_short = nanoseconds_now() - began < SPIN_MAX_INTERVAL_NS;
 }
 
@@ -189,9 +202,10 @@ int transport_poll_descriptor(struct transport *transport) {
 void transport_arm(struct transport *transport, bool wants_writable) {
     if (transport->epoll >= 0 && transport->shm.writing) {
         if (transport->shm.reading)
-            shm_drain_wakeups(&transport->shm, transport->socket);
-        /* With rings the socket is always writable, so waiting for EPOLLOUT makes `epoll` ready at once. */
-        wants_writable = shm_arm(&transport->shm, wants_writable);
+            shm_drain_wakeups(&transport->shm, transport->socket, &transport->received);
+        /* With rings the socket is usually writable, so waiting for EPOLLOUT makes `epoll` ready at once. */
+        bool wants_socket = wants_writable && transport->is_socket_full;
+        wants_writable = shm_arm(&transport->shm, wants_writable && !wants_socket) || wants_socket;
     }
     bool changes = wants_writable != transport->wants_writable;
     transport->wants_writable = wants_writable;

@@ -11,7 +11,8 @@ struct transport {
     int wake;  /* an eventfd, with which another thread ends a wait */
     int epoll; /* over `socket` and `wake`, for the program's event loop; -1 until it is asked for */
     bool wants_writable;
-    int shm_descriptor; /* received from the daemon and not mapped yet, or -1 */
+    bool is_socket_full; /* a batch waits for space in the socket, although bytes go through the ring */
+    struct batch_queue received;
     struct shm_transport shm;
 };
 
@@ -32,8 +33,18 @@ ssize_t transport_write(struct transport *transport, struct iovec *parts, size_t
 /* Returns the number of bytes read, 0 if there are none yet, or -EPIPE if the daemon has hung up. */
 ssize_t transport_read(struct transport *transport, void *bytes, size_t size);
 
-/* Maps the rings from `shm_descriptor`. If that fails, the transport stays on the socket. */
-void transport_map_rings(struct transport *transport, uint64_t ring_size);
+enum batch_outcome { BATCH_WAITS, BATCH_PASSED, BATCH_REFUSED };
+
+/* Does the work of transport_write, and passes the batch no later than the first byte. If the kernel refuses
+ * the batch, or it has to wait, nothing is written. */
+ssize_t transport_write_batch(struct transport *transport, struct iovec *parts, size_t count,
+                              const struct batch *batch, enum batch_outcome *outcome);
+
+/* Takes the oldest batch from the daemon. Returns NULL if that was lost, or if there is none. */
+struct batch *transport_take_batch(struct transport *transport);
+
+/* Maps the rings from the batch, which may be NULL. If that fails, the transport stays on the socket. */
+void transport_map_rings(struct transport *transport, const struct batch *memory, uint64_t ring_size);
 
 /* Switches writes to the ring, if it is mapped and the socket has space. Call it only between frames. */
 void transport_switch_output(struct transport *transport);

@@ -90,7 +90,7 @@ class DescriptorClient(wire.Client):
         frame = replace(wire.decode(body), resolve)
         if frame == [DESCRIPTORS, 0]:
             self.lost_batches += 1
-        elif frame[0] == DESCRIPTORS:
+        elif frame[0] == DESCRIPTORS and isinstance(self.socket, BatchSocket):  # or else for the rings
             while self.rings and not self.socket.batches:
                 self.socket.recv(4096)
             self._batch = self.socket.batches.popleft()
