@@ -1,13 +1,17 @@
 #include "daemon/actor/method_counts.h"
 
-#include "daemon/actor/broker.h"
 #include "daemon/base/clock.h"
+#include "daemon/base/random.h"
+#include "daemon/base/siphash.h"
+#include "proto/list.h"
 
 #include <stdlib.h>
 
 void method_counts_init(struct method_counts_table *table) {
     *table = (struct method_counts_table){
-        .newest = &table->others, .others = {.name = identifier_of(""), .method = identifier_of("(others)")}};
+        .key = {random_bits(), random_bits()},
+        .newest = &table->others,
+        .others = {.name = identifier_of(""), .method = identifier_of("(others)")}};
     lock_init(&table->lock, LOCK_LEAF);
 }
 
@@ -39,18 +43,17 @@ static struct method_counts *add_pair(struct method_counts_table *table, uint64_
     return table->newest = counts;
 }
 
-struct method_counts *method_counts_find(struct broker *broker, struct identifier name,
-                                         struct interface_method *method) {
-    struct method_counts_table *table = &broker->method_counts;
-    char key[NAME_LIMIT + IDENTIFIER_LIMIT + 2] = "";
+struct method_counts *method_counts_find(struct method_counts_table *table, struct identifier name,
+                                         struct identifier method, _Atomic(struct method_counts *) *last) {
+    char key[UINT8_MAX + IDENTIFIER_LIMIT + 2] = "";
     memcpy(key, name.text, name.size);
-    memcpy(key + name.size + 1, method->name.text, method->name.size);
-    uint64_t hash = name_hash(&broker->names, key, name.size + 1 + method->name.size);
+    memcpy(key + name.size + 1, method.text, method.size);
+    uint64_t hash = siphash(table->key, key, name.size + 1 + method.size);
     lock_scope(&table->lock);
     struct method_counts *counts = table_get(&table->pairs, hash, struct method_counts, entry);
-    if (!counts && !(counts = add_pair(table, hash, key, name.size, method->name.size)))
+    if (!counts && !(counts = add_pair(table, hash, key, name.size, method.size)))
         return &table->others;
-    atomic_store_explicit(&method->last_counts, counts, memory_order_release);
+    atomic_store_explicit(last, counts, memory_order_release);
     return counts;
 }
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "daemon/account/counters.h"
-#include "daemon/actor/interface.h"
+#include "daemon/actor/identifier.h"
 #include "daemon/base/table.h"
 
 enum { METHOD_COUNTS_LIMIT = 2000 };
@@ -18,12 +18,11 @@ struct method_counts {
 
 struct method_counts_table {
     struct lock lock;
+    uint64_t key[2]; /* for siphash */
     struct table pairs;
     struct method_counts *newest;
     struct method_counts others; /* for all the pairs that did not fit */
 };
-
-struct broker;
 
 void method_counts_init(struct method_counts_table *table);
 void method_counts_deinit(struct method_counts_table *table);
@@ -32,15 +31,17 @@ void method_counts_deinit(struct method_counts_table *table);
 const struct method_counts *method_counts_newest(struct method_counts_table *table);
 
 /* The slow path of method_counts_for. */
-struct method_counts *method_counts_find(struct broker *broker, struct identifier name,
-                                         struct interface_method *method);
+struct method_counts *method_counts_find(struct method_counts_table *table, struct identifier name,
+                                         struct identifier method, _Atomic(struct method_counts *) *last);
 
-/* A method is nearly always sent to one name, so it remembers its last pair. acquire: another thread may have
- * made that pair. */
-static inline struct method_counts *method_counts_for(struct broker *broker, struct identifier name,
-                                                      struct interface_method *method) {
-    struct method_counts *last = atomic_load_explicit(&method->last_counts, memory_order_acquire);
-    return last && identifiers_equal(last->name, name) ? last : method_counts_find(broker, name, method);
+/* A method is nearly always sent to one name, so it remembers its last pair in `*last`. acquire: another
+ * thread may have made that pair. The name is at most UINT8_MAX bytes. */
+static inline struct method_counts *method_counts_for(struct method_counts_table *table,
+                                                      struct identifier name, struct identifier method,
+                                                      _Atomic(struct method_counts *) *last) {
+    struct method_counts *counts = atomic_load_explicit(last, memory_order_acquire);
+    return counts && identifiers_equal(counts->name, name) ? counts
+                                                           : method_counts_find(table, name, method, last);
 }
 
 /* Counts a call that has ended with `error` or 0. `began` is from clock_coarse. */

@@ -38,8 +38,8 @@ static int check(const struct interface *interface, struct message *message, enu
     passed->streams = method->streams;
     if (!message_passed_interface(message)) {
         struct identifier address = {message_name(message), message->name_size};
-        passed->counts =
-            method_counts_for(message->port->owner->broker, address, (struct interface_method *)method);
+        passed->counts = method_counts_for(&message->port->owner->broker->method_counts, address, name,
+                                           &((struct interface_method *)method)->last_counts);
         if (kind == SEND_POST)
             relaxed_add(&passed->counts->posts, 1);
     }

@@ -8,6 +8,7 @@ isoportd_SOURCES += \
 	daemon/service/service.h \
 	daemon/service/access/access.c daemon/service/access/access.h \
 	daemon/service/access/calls.c daemon/service/access/calls.h \
+	daemon/service/access/revocation.c daemon/service/access/revocation.h \
 	daemon/service/access/rights.c daemon/service/access/rights.h \
 	daemon/service/access/user_namespace.c daemon/service/access/user_namespace.h \
 	daemon/service/config/after.c daemon/service/config/after.h \

@@ -123,7 +123,7 @@ static void collect_calls(struct actor *client, struct buffer *calls) {
             buffer_append(calls, &(struct request *){request_retain(call)}, sizeof(struct request *));
 }
 
-size_t revoke_calls(struct actor *client, const struct rights *rights) {
+size_t end_denied_calls(struct actor *client, const struct rights *rights) {
     scoped_buffer calls = {0};
     collect_calls(client, &calls);
     size_t count = 0;

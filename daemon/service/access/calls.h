@@ -14,4 +14,4 @@ bool port_allows_method(struct actor *client, const struct rights *rights, uint6
 
 /* On any thread: ends with ISO_E_DENIED the calls that the client could not make with these rights, if they
  * still wait for their callees or take parts. Returns how many. */
-size_t revoke_calls(struct actor *client, const struct rights *rights);
+size_t end_denied_calls(struct actor *client, const struct rights *rights);

@@ -33,7 +33,8 @@ class Rows(ProtocolTest):
     def test_a_name_row_shows_its_kind_and_port(self):
         _, port = self.holder("listed")
         self.assertEqual(self.rows("names"),
-                         [{"name": "listed", "kind": "single", "ports": [port], "queued": 0, "methods": None}])
+                         [{"name": "listed", "kind": "single", "ports": [port], "queued": 0,
+                           "methods": None}])
 
     def test_a_client_row_shows_who_it_is_and_its_backlog(self):
         client, port = self.throttled("slow")

@@ -103,7 +103,8 @@ class CallRight(AccessTest):
     def test_many_other_names_do_not_hide_the_one_that_limits_a_port(self):
         self.start_with(rule(ALICE, call=GETS))
         lights = self.service("first")
-        for name in (*(f"a{index}" for index in range(300)), "lights", *(f"z{index}" for index in range(300))):
+        others = [f"other{index}" for index in range(600)]
+        for name in (*others[:300], "lights", *others[300:]):
             lights.request("register", name=name, port=lights.port)
         self.assert_cannot_set(self.connect_as(ALICE), lights.port)
 
@@ -161,7 +162,8 @@ class CallRight(AccessTest):
         lights.request("throttle", on=False)
         for id in (stream, by_id, lost):
             error = guest.result(id).error
-            self.assertEqual((error["code"], error.get("delivered")), ("denied", False if id == lost else None))
+            self.assertEqual((error["code"], error.get("delivered")),
+                             ("denied", False if id == lost else None))
             self.assertIn("has lost the right to call the method", error["message"])
         lights.wait_for_cancel(emitting), lights.wait_for_cancel(emitting_by_id)
         call = lights.receive()
@@ -227,7 +229,8 @@ class TwoNodes(ClusterTest):
     def test_a_reload_ends_a_stream_from_the_other_node_and_keeps_one_that_is_still_allowed(self):
         a, b, guest = self.start_with(call={"lights@*": ["count"]})
         here, there = (node.serving("lights", interface=LIGHTS) for node in (a, b))
-        kept, lost = (guest.start_call(f"lights@{node}", {"to": 1}, method="count", stream=True) for node in "ab")
+        kept, lost = (guest.start_call(f"lights@{node}", {"to": 1}, method="count", stream=True)
+                      for node in "ab")
         local, remote = here.receive(), there.receive()
         a.config["access"] = [rule(ALICE, call={"lights@a": ["count"]})]
         a.reload()

@@ -48,7 +48,8 @@ class MethodTracing(TraceTest):
         lights, caller = self.service(), self.connect()
         for method, name in (("get", "A"), ("set", "A"), ("set", "B"), ("set", "B")):
             self.answer(caller, lights, method, {"name": name, "message": "no"})
-        self.assertEqual([(each["method"], each["failure"], each["count"]) for each in caller.request("events")],
+        events = caller.request("events")
+        self.assertEqual([(each["method"], each["failure"], each["count"]) for each in events],
                          [("get", "A", 1), ("set", "A", 1), ("set", "B", 2)])
 
     def test_a_trace_filters_by_method_within_its_patterns(self):
