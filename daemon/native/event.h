@@ -1,4 +1,4 @@
-/* Runs a module's handlers: builds the isom_event for each, and deals with the error that it returns. */
+/* Runs a module's handlers: builds the isom_event for each piece of mail, and finishes that mail. */
 #pragma once
 
 #include "daemon/native/self.h"

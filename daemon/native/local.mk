@@ -5,6 +5,7 @@ isoportd_SOURCES += \
 	daemon/native/control.c \
 	daemon/native/crash.c daemon/native/crash.h \
 	daemon/native/descriptors.c daemon/native/descriptors.h \
+	daemon/native/error.c daemon/native/error.h \
 	daemon/native/event.c daemon/native/event.h \
 	daemon/native/jobs.c daemon/native/jobs.h \
 	daemon/native/launcher.h \
