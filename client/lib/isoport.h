@@ -427,7 +427,8 @@ ISO_EXPORT int iso_serve_pool(iso_client *client, const char *name, iso_port por
                               unsigned concurrency);
 
 /* Runs the handler of the message's method, and then frees the message unless the handler keeps it. A message
- * without a method is only freed. Returns the handler's ISO_E_* code, or 0. */
+ * without a method is only freed. Returns the handler's ISO_E_* code, or 0. The handler sees an empty array
+ * or map as the kind that its param declares. */
 ISO_EXPORT int iso_dispatch(iso_client *client, const iso_service *service, iso_message *message,
                             void *context);
 

@@ -89,6 +89,22 @@ static const iso_method *find_method(const iso_service *service, const char *nam
     return NULL;
 }
 
+/* An empty array and an empty map pass for each other, so this makes each the declared kind. In all three of
+ * their sizes, the two differ only in one bit of the first byte. */
+static void give_declared_containers(const iso_method *method, iso_message *message) {
+    for (const iso_param *param = method->params; param && param->name; param++) {
+        const char *type = param->type ? param->type : "";
+        bool is_array = strncmp(type, "array", strlen("array")) == 0;
+        if (!is_array && strncmp(type, "map", strlen("map")) != 0)
+            continue;
+        struct reader value = result_find(message, param->name);
+        uint8_t *first = (uint8_t *)value.at; /* it is in the message's own frame */
+        struct token token;
+        if (first && reader_expect(&value, &token, is_array ? TOKEN_MAP : TOKEN_ARRAY) && !token.size)
+            *first ^= *first < 0xa0 ? 0x10 : 0x02;
+    }
+}
+
 /* Fails a message whose handler returned `code`. The text is that of the function that gave the handler this
  * code, if there was one. It is copied, since failing may replace the client's last error. */
 static void fail_with_code(iso_client *client, iso_message *message, int code) {
@@ -110,6 +126,7 @@ int iso_dispatch(iso_client *client, const iso_service *service, iso_message *me
         iso_message_free(message);
         return 0;
     }
+    give_declared_containers(method, message);
     client_reset_error(client)->code = thread_fault()->code = 0;
     int status = method->handler(client, message, context);
     if (status == ISO_KEEP)
