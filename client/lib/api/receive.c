@@ -84,7 +84,7 @@ static inline int wait_for_first(iso_client *client, int timeout_ms) {
         dispatch_next_frame(client); /* an error would recur below */
     for (int64_t deadline = NO_DEADLINE_YET;;) {
         int status = has_message(client) ? 0 : wait_for_message(client, timeout_ms, &deadline);
-        if (status)
+        if (status || client->inbox.first->kind == ISO_POST)
             return status;
         if (message_is_notice(client->inbox.first) && !served_calls_is_current(client->inbox.first))
             iso_message_free(served_calls_take_notice(client, client->inbox.first));

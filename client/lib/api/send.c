@@ -33,7 +33,8 @@ iso_address iso_named(const char *name) {
     return (iso_address){.name = name};
 }
 
-static inline int check_send(iso_client *client, const struct send_args *send, unsigned unknown_flags) {
+static inline __attribute__((always_inline)) int check_send(iso_client *client, const struct send_args *send,
+                                                            unsigned unknown_flags) {
     int status = io_check_ready(client, send->timeout_ms);
     if (status)
         return status;

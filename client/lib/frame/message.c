@@ -124,7 +124,7 @@ static bool read_payload(iso_message *message, const struct reader *reader) {
     return message->size > 0;
 }
 
-static bool parse_delivery(iso_message *message, struct reader *reader) {
+READER_INLINE bool parse_delivery(iso_message *message, struct reader *reader) {
     struct token sender, info;
     if (!read_uint(reader, &message->port) || !read_uint(reader, &message->id) ||
         !reader_expect(reader, &sender, TOKEN_ARRAY) || sender.size < 3 ||
@@ -140,7 +140,7 @@ static bool parse_delivery(iso_message *message, struct reader *reader) {
            read_payload(message, reader);
 }
 
-static bool parse_result(iso_message *message, struct reader *reader) {
+READER_INLINE bool parse_result(iso_message *message, struct reader *reader) {
     struct token error;
     message->kind = ISO_RESULT;
     if (!read_uint(reader, &message->id) || !reader_next(reader, &error))
@@ -182,13 +182,17 @@ bool message_parse(iso_message *message) {
     }
 }
 
-void message_detach(iso_message *message) {
+static inline __attribute__((always_inline)) void detach(iso_message *message) {
     if (!message->connection)
         return;
     if (message->kind == ISO_CALL)
         open_call_end(message->open_call);
     connection_unref(message->connection);
     message->connection = NULL;
+}
+
+void message_detach(iso_message *message) {
+    detach(message);
 }
 
 void iso_message_finish(iso_message *message) {
@@ -215,7 +219,7 @@ void iso_message_free(iso_message *message) {
         else
             connection_report_failed(message->connection, message->id,
                                      "the callee dropped the call without answering it");
-        message_detach(message);
+        detach(message);
     }
     if (message && message->descriptors)
         batch_free(message->descriptors);

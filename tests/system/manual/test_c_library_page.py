@@ -18,7 +18,8 @@ class Service(harness.SystemTest):
         self.start_program(program, env={"LD_LIBRARY_PATH": libraries})
         self.wait_for_name("lights")
 
-        self.assertEqual(self.run_cli("call", "lights", "set", '{"room": "hall", "level": 0}').lines, ['"off"'])
+        self.assertEqual(self.run_cli("call", "lights", "set", '{"room": "hall", "level": 0}').lines,
+                         ['"off"'])
         self.assertEqual(self.run_cli("call", "lights", "count", '{"to": 2}').lines, ["1", "2"])
         self.assertIn("NoSuchRoom", self.run_cli("call", "lights", "set", '{"room": "attic"}').stderr)
         self.assertIn(textwrap.indent(self.run_cli("describe", "lights").stdout, "    "),

@@ -35,7 +35,8 @@ class Describe(CliServiceTest):
                          ["Methods:", "  a()", r"      one\x1b[2J", "", "      two"])
 
         self.holder("plain")
-        self.assertEqual(self.run_cli("describe", "plain").lines, ["plain has no methods: it takes any value"])
+        self.assertEqual(self.run_cli("describe", "plain").lines,
+                         ["plain has no methods: it takes any value"])
         self.assertEqual(self.run_cli("describe", "plain", "--json").lines, ["null"])
         self.assert_error(self.run_cli("describe", "nobody"), 1, "not_found", "isoport names")
 
@@ -75,7 +76,8 @@ class Methods(CliServiceTest):
 
         def fail(data, *options):
             caller = self.start_cli("call", "lights", "get_all", *options)
-            service.reply(service.receive(), None, {"message": "no\nroom", "name": "NoSuchRoom", "data": data})
+            error = {"message": "no\nroom", "name": "NoSuchRoom", "data": data}
+            service.reply(service.receive(), None, error)
             self.assertEqual((caller.wait(), caller.stdout, caller.stderr.count("\n")), (1, "", 1))
             return caller.stderr
 
@@ -83,10 +85,11 @@ class Methods(CliServiceTest):
         self.assertEqual(json.loads(fail(deep, "--json")),
                          {"code": "failed", "name": "NoSuchRoom", "message": "no\nroom", "data": deep})
 
+        absent = self.folder / "absent"
         for words, status, fields in ((["nobody", "1"], 1, {"code": "not_found", "delivered": False}),
                                       (["lights", "{"], 2, {"code": "invalid"}),
                                       (["lights"], 2, {"code": "invalid"}),
-                                      (["x", "1", "--socket", self.folder / "no"], 3, {"code": "disconnected"})):
+                                      (["x", "1", "--socket", absent], 3, {"code": "disconnected"})):
             result = self.run_cli("call", "--json", *words)
             error = json.loads(result.stderr)
             self.assertTrue(error.pop("message"))

@@ -51,7 +51,8 @@ class Streams(ServeStreamTest):
         script = r"""cat; printf '\357\273\2771.10\n\nplain\r\n\377\n[1]'"""
         self.serve(script, "--stream")
         self.serve(script, "--stream", "--text", name="text")
-        self.assertEqual(self.read_to_the_end(self.stream("7")), (["7", 1.1, "", "plain", b"\xff", [1]], None))
+        self.assertEqual(self.read_to_the_end(self.stream("7")),
+                         (["7", 1.1, "", "plain", b"\xff", [1]], None))
         self.assertEqual(self.read_to_the_end(self.stream("7", "text")),
                          (["7", "1.10", "", "plain", b"\xff", "[1]"], None))
         with self.refused("failed", "stream"):
@@ -59,7 +60,8 @@ class Streams(ServeStreamTest):
 
     def test_a_failure_comes_after_the_parts(self):
         self.start_daemon(message_size="64KiB")
-        self.serve('read size; echo 1; head -c "$size" /dev/zero | tr "\\0" a; echo why >&2; exit 3', "--stream")
+        self.serve('read size; echo 1; head -c "$size" /dev/zero | tr "\\0" a; echo why >&2; exit 3',
+                   "--stream")
         for size, words in ((0, "status 3: why"), (100_000, "cannot be a part"), (500_000, "a line of more")):
             parts, error = self.read_to_the_end(self.stream(size))
             self.assertEqual(parts, [1])
