@@ -86,15 +86,16 @@ static inline int wait_for_first(iso_client *client, int timeout_ms) {
         int status = has_message(client) ? 0 : wait_for_message(client, timeout_ms, &deadline);
         if (status || client->inbox.first->kind == ISO_POST)
             return status;
-        if (message_is_notice(client->inbox.first) && !served_calls_is_current(client->inbox.first))
-            iso_message_free(served_calls_take_notice(client, client->inbox.first));
-        else if (client->inbox.first->kind != ISO_CALL)
-            return 0;
-        else if (dispatch_cancellations(client))
+        iso_message *first = client->inbox.first;
+        if (message_is_notice(first) && !served_calls_is_current(first)) {
+            iso_message_free(served_calls_take_notice(client, first));
             continue;
-        else if (!needs_start_frame(client, client->inbox.first))
+        }
+        if (first->kind != ISO_CALL)
             return 0;
-        else if ((status = start_first(client)))
+        if (dispatch_cancellations(client))
+            continue;
+        if (!needs_start_frame(client, first) || (status = start_first(client)))
             return status;
     }
 }
