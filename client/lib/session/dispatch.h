@@ -10,12 +10,12 @@ int dispatch_next_frame(iso_client *client);
 void dispatch_fail_ticket(iso_client *client, iso_ticket ticket);
 
 /* Dispatches the buffered frames if a Cancel frame is among them, so that a cancelled call is not started.
- * Returns true if it has dispatched any. */
+ * Returns true if the inbox may have changed. */
 static inline bool dispatch_cancellations(iso_client *client) {
     if (client->connection_error.code || !input_has_cancel(&client->input, &client->connection->transport))
         return false;
     bool has_dispatched = false;
     while (dispatch_next_frame(client) > 0)
         has_dispatched = true;
-    return has_dispatched;
+    return has_dispatched || client->connection_error.code;
 }
