@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 import wire
 from access_case import ALICE, BOB, AccessTest, Guest, needs_root, rule
 from cluster_case import ClusterTest
@@ -148,6 +150,7 @@ class CallRight(AccessTest):
         lights.request("close", port=lights.port)
         self.assertEqual(bob.receive().message["to"], wire.port_value(lights.port))
 
+    @pytest.mark.asan
     def test_a_reload_ends_the_streams_and_the_waiting_calls_that_it_no_longer_allows(self):
         self.start_with(rule(ALICE, send=["lights"]))
         lights, guest = self.service(), self.connect_as(ALICE)
