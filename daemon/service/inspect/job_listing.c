@@ -88,9 +88,10 @@ static const char *read_progress(struct job_reader *reader, const struct stored_
     scoped_buffer pair = {0};
     scoped_buffer json = {0};
     job_put_progress(job->queue, job->id, &pair);
-    struct reader value = reader_of(pair.data, pair.size);
-    if (!pair.size || pair.failed || !reader_skip(&value)) /* skips the key */
+    if (!pair.size || pair.failed)
         return NULL;
+    struct reader value = reader_of(pair.data, pair.size);
+    reader_skip(&value); /* the key */
     struct fault fault;
     if (reader_left(&value) <= PROGRESS_LIMIT &&
         !json_from_message(&json, value.at, reader_left(&value), &fault))
