@@ -115,6 +115,8 @@ static void check_frame(struct rig_client *client, struct reader frame) {
     } else if (kind.uint == FRAME_PART) {
         require_awaited(client, id.uint); /* no part follows the result */
         require_message(&frame);
+    } else if (kind.uint == FRAME_BEGIN) {
+        require_awaited(client, id.uint);
     } else if (kind.uint == FRAME_READ) {
         struct token cost;
         require(reader_expect(&frame, &cost, TOKEN_UINT) && cost.uint);
