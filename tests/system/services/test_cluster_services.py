@@ -9,6 +9,7 @@ import pytest
 import nats_server
 import wire
 from cluster_case import ClusterTest, frozen
+from descriptor_case import DescriptorClient, Pipe
 from impostor import Impostor
 from service_case import LIGHTS
 
@@ -178,6 +179,30 @@ class Streams(TwoNodes):
         self.assertEqual(list(self.caller.parts[id]), [1])
 
 
+class Descriptors(ClusterTest):
+    def test_none_crosses_in_a_message_a_reply_an_error_or_a_part(self):
+        a, b = self.start_two()
+        caller, callee = (DescriptorClient(node.path, descriptors=True) for node in (a, b))
+        pipe = Pipe()
+        for each in caller, callee, pipe:
+            self.addCleanup(each.close)
+        callee.open("files")
+        for send in caller.post, caller.call:
+            with self.refused("invalid", "descriptor", "another node"):
+                send("files@b", pipe.end)
+        for answer in [
+            lambda call: callee.reply(call, [pipe.end]),
+            lambda call: callee.reply(call, None, {"message": "no", "data": pipe.end}),
+            lambda call: callee.send(wire.PART, call.call, pipe.end),
+        ]:
+            id = caller.start_call("files@b", None, stream=True)
+            answer(callee.receive())
+            with self.refused("invalid", "descriptor", "another node"):
+                caller.value(id)
+            self.assertFalse(caller.parts[id])
+        self.assertEqual(pipe.read_to_end(), b"")
+
+
 class Ends(TwoNodes):
     @pytest.mark.asan
     def test_the_callee_hears_when_the_caller_cancels_or_goes_and_both_nodes_forget_the_call(self):
@@ -283,7 +308,7 @@ class FaultyNode(ClusterTest):
         return record
 
     def test_its_methods_are_checked_as_a_clients_are(self):
-        service, hidden = self.a.serving("lights", interface=LIGHTS), self.a.serving("hidden", interface=LIGHTS)
+        service, hidden = (self.a.serving(name, interface=LIGHTS) for name in ("lights", "hidden"))
         for serial, (kind, port, name, method, words) in enumerate([
             (CALL, 0, "lights", "get all", "cannot be the name of a method"),
             (CALL, 0, "lights", "é" * 200, "cannot be the name of a method"),
