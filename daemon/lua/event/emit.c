@@ -124,15 +124,16 @@ int emit_part(lua_State *L) {
     if (call_was_answered(call) && refuse_answered(&fault))
         raise_fault(L, "iso.emit", &fault);
     /* A job's emit never suspends, since that would commit the worker's writes ahead of the job. */
-    bool may_suspend = !call->job_id;
-    if (may_suspend)
-        event_check_can_suspend(L, "iso.emit");
+    if (call->job_id) {
+        if (stream_emit(call, value, &fault))
+            raise_refusal(L, &fault, is_received);
+        return 0;
+    }
+    event_check_can_suspend(L, "iso.emit");
     struct tickets tickets = tickets_of(call);
     int error = tickets.next == tickets.current ? stream_emit(call, value, &fault) : ISO_E_FULL;
-    if (error && (error != ISO_E_FULL || !may_suspend))
+    if (error && error != ISO_E_FULL)
         raise_refusal(L, &fault, is_received);
-    if (!may_suspend)
-        return 0;
     if (event->delays_stop || event->delays_reload)
         event_note_received(script_of(L), event, NULL);
     if (error)
