@@ -94,6 +94,8 @@ int descriptors_import(struct value *value) {
 }
 
 void descriptors_forget_import(void) {
+    if (!this_event.imported.data)
+        return;
     value_release(this_event.imported);
     free((void *)this_event.imported.data);
     this_event.imported = (struct value){0};

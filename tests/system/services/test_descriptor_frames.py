@@ -365,7 +365,9 @@ class Limits(DescriptorTest):
         server, sender, pipe = self.server("files"), self.client(), self.pipe()
         for _ in range(10):
             sender.post("files", [pipe.end] * 16)
-        self.wait_for_count(160 - 64)
+        # The memfd of the rings may count as one of the 64, which then leaves room for only three batches.
+        expected = [160 - 64, 160 - 48] if server.rings else [160 - 64]
+        self.wait_until(lambda: self.status()["descriptors"] in expected, "the rest to wait in the daemon")
         for _ in range(10):
             for end in server.receive().message:
                 write_and_close(end)

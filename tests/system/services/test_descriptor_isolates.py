@@ -55,6 +55,25 @@ class InLua(DescriptorTest):
             client.call("lua", [pipe.end] * 4)
         self.assert_closed(pipe)
 
+    @pytest.mark.asan
+    def test_a_stream_of_them_waits_for_its_reader(self):
+        client, pipe = self.client(), self.pipe()
+        self.spawn(client, """
+            local iso = require "isoport"
+            iso.serve("lua", {methods = {repeat_it = {params = {file = "descriptor"}, streams = true,
+                handler = function(p) while true do iso.emit(p.file) end end}}})
+        """)
+        id = client.start_call("lua", {"file": pipe.end}, method="repeat_it", stream=True)
+        cost = wire.part_cost(index_value(0)) + 8192
+        for _ in range(2):
+            for _ in range(wire.STREAM_WINDOW // cost):
+                write_and_close(client.next_part(id))
+            self.settle(client)
+            self.assertFalse(client.parts[id])
+            client.send(wire.READ, id, wire.STREAM_WINDOW)
+        client.close()
+        self.assert_closed(pipe)
+
     def test_they_close_when_the_isolate_ends(self):
         client, handle = self.serve("function(file) kept = file end")
         kept, queued = self.pipe(), self.pipe()
