@@ -52,10 +52,11 @@ EXTRA_DIST += conf docs scripts
 
 install-data-local: install-service
 	$(MKDIR_P) '$(DESTDIR)$(docdir)/docs' '$(DESTDIR)$(examplesdir)/gateway' \
-		'$(DESTDIR)$(examplesdir)/reports'
+		'$(DESTDIR)$(examplesdir)/lights' '$(DESTDIR)$(examplesdir)/reports'
 	$(INSTALL_DATA) $(srcdir)/docs/* '$(DESTDIR)$(docdir)/docs'
 	$(INSTALL_DATA) $(srcdir)/conf/examples/*.c $(srcdir)/conf/examples/*.lua '$(DESTDIR)$(examplesdir)'
 	$(INSTALL_DATA) $(srcdir)/conf/examples/gateway/*.* '$(DESTDIR)$(examplesdir)/gateway'
+	$(INSTALL_DATA) $(srcdir)/conf/examples/lights/*.* '$(DESTDIR)$(examplesdir)/lights'
 	$(INSTALL_DATA) $(srcdir)/conf/examples/reports/*.* '$(DESTDIR)$(examplesdir)/reports'
 
 uninstall-local: uninstall-service

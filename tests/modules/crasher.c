@@ -23,7 +23,7 @@ static int recurse(int depth) {
 
 static void crash_now(void) {
     if (strcmp(manner, "bus") == 0)
-        zero = *(volatile char *)mmap(NULL, 1, PROT_READ, MAP_SHARED, memfd_create("empty", 0), 0);
+        zero = *(volatile int *)mmap(NULL, 1, PROT_READ, MAP_SHARED, memfd_create("empty", 0), 0);
     else if (strcmp(manner, "arithmetic") == 0)
         raise(SIGFPE); /* not every processor traps a division by zero */
     else if (strcmp(manner, "instruction") == 0)
