@@ -40,6 +40,15 @@ class Rights(ProgramTest):
         self.assertIn('the program svc lacks the right call for the method "set" of "lights"',
                       self.observer.call("svc", "client.post('lights', None, method='set')")["message"])
 
+    def test_its_access_may_allow_some_methods_only(self):
+        self.write_lua("""
+            local method = {handler = function() return 1 end}
+            require("isoport").serve("lights", {methods = {get = method, set = method}})""", "etc/lights.lua")
+        self.start_programs({"svc": evaluator(access={"call": {"lights": ["get*"]}})},
+                            isolates={"lights": {"script": "lights.lua"}})
+        self.assertEqual(self.observer.call("svc", "client.call('lights', None, method='get')"), 1)
+        self.assertEqual(self.code_of("client.call('lights', None, method='set')"), "denied")
+
     def test_inspect_shows_no_arguments_and_admin_can_be_granted(self):
         self.start_programs({"svc": evaluator(access={"inspect": True}),
                              "boss": evaluator("boss", access={"admin": True})})
