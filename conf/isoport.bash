@@ -90,7 +90,8 @@ _isoport() {
         [[ $kind != NAME || $command != store ]] || kind=STORE
         [[ $kind != NAME || $command != publish ]] || kind=TOPIC
         [[ $command != subscribe ]] || kind=PATTERN
-        [[ $argument != 0 || ! $command =~ ^(start|stop|inspect)$ ]] || _isoport_complete PROGRAM "${socket[@]}"
+        [[ $argument != 0 || ! $command =~ ^(start|stop|inspect)$ ]] ||
+            _isoport_complete PROGRAM "${socket[@]}"
         _isoport_complete "$kind" "${socket[@]}"
     else
         _isoport_offer < <(sed -nE 's/^  ([a-z]+) .*/\1/p' <<<"$help")

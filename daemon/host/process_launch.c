@@ -70,11 +70,12 @@ int command_find_file(const char *word, char path[static PATH_MAX], struct fault
 
 /* What systemd says in these is meant for the daemon alone. */
 static bool is_inherited(const char *assignment) {
-    static const char *const prefixes[] = {
-        "NOTIFY_SOCKET=", "LISTEN_FDS=",    "LISTEN_FDNAMES=", "LISTEN_PID=",       "LISTEN_PIDFDID=",
-        "WATCHDOG_PID=",  "WATCHDOG_USEC=", "JOURNAL_STREAM=", "SYSTEMD_EXEC_PID=", SOCKET_VARIABLE "="};
-    for (size_t index = 0; index < sizeof prefixes / sizeof *prefixes; index++)
-        if (strncmp(assignment, prefixes[index], strlen(prefixes[index])) == 0)
+    static const char *const names[] = {
+        "NOTIFY_SOCKET", "LISTEN_FDS",    "LISTEN_FDNAMES", "LISTEN_PID",       "LISTEN_PIDFDID",
+        "WATCHDOG_PID",  "WATCHDOG_USEC", "JOURNAL_STREAM", "SYSTEMD_EXEC_PID", SOCKET_VARIABLE};
+    size_t size = strcspn(assignment, "=");
+    for (size_t index = 0; index < sizeof names / sizeof *names; index++)
+        if (strlen(names[index]) == size && memcmp(assignment, names[index], size) == 0)
             return false;
     return true;
 }

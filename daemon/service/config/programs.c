@@ -32,7 +32,7 @@ static void read_command(const struct config_field *field, struct config_entry *
         field_fail(field, "this list cannot be empty; it begins with the file to run");
     entry->command = join_lists(field->loader, &words, &(struct text_list){0});
     entry->folder = config_copy(field->loader, entry->origin);
-    if (field->loader->error)
+    if (!entry->command.items || !entry->folder)
         return;
     entry->path = entry->command.items[0];
     char *slash = strrchr(entry->folder, '/');

@@ -30,7 +30,8 @@ class Rights(ProgramTest):
             self.observer.call("svc", "client.request('unregister', name='extra.one')")
             self.reload()
         self.assertEqual(self.observer.call("svc", "client.post('shut', 1)")["message"],
-                         'the program svc lacks the right send for "shut"; the key access of its entry can grant it')
+                         'the program svc lacks the right send for "shut"; '
+                         "the key access of its entry can grant it")
 
     def test_a_program_may_be_held_to_some_methods(self):
         self.start_programs({"svc": evaluator(access={"call": {"lights": ["get*"]}})})
@@ -66,7 +67,8 @@ class Rights(ProgramTest):
                 self.assertIn(f"the program {name} lacks the right inspect", line)
 
     def test_only_the_program_can_register_its_names(self):
-        self.start_programs({"svc": evaluator(access={"own": ["*"]}), "idle": evaluator("idle", start="on_demand")})
+        self.start_programs({"svc": evaluator(access={"own": ["*"]}),
+                             "idle": evaluator("idle", start="on_demand")})
         with self.refused("exists", 'the name "idle" is reserved for the configured program idle'):
             self.observer.open("idle")
         self.assertEqual(self.code_of("client.open('idle')"), "exists")

@@ -51,7 +51,7 @@ class Kill(ProgramTest):
     def test_no_call_fails_if_none_had_started(self):
         pid = self.start_on_demand(ISOPORT, "serve", "svc", "--", "cat")
         signal_descendant(pid, signal.SIGSTOP)
-        self.wait_until(lambda: ") T " in Path(f"/proc/{pid}/stat").read_text(), "the program to be suspended")
+        self.wait_until(lambda: ") T " in Path(f"/proc/{pid}/stat").read_text(), "the program to stop")
         self.kill_under_calls(pid, 1)
 
 
@@ -61,5 +61,6 @@ class Manual(ProgramTest):
         config = json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
         self.start_configured(config, env={"PATH": f"{os.path.dirname(ISOPORT)}:{os.environ['PATH']}"})
         self.assertEqual(self.cli_output("call", "shout", '"hello"'), '"HELLO"\n')
-        listing = self.cli_output("programs").replace(str(self.wait_for_program("running", "shout")["pid"]), "4711")
-        self.assertEqual(listing.split(), re.search(r"\$ isoport programs\n(.*?)```", page, re.DOTALL)[1].split())
+        pid = self.wait_for_program("running", "shout")["pid"]
+        shown = re.search(r"\$ isoport programs\n(.*?)```", page, re.DOTALL)[1]
+        self.assertEqual(self.cli_output("programs").split(), shown.replace("4711", str(pid)).split())

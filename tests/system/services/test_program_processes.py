@@ -22,15 +22,18 @@ class Inheritance(ProgramTest):
 
         variables = {"NOTIFY_SOCKET": self.folder / "notify", "LISTEN_FDS": 1, "LISTEN_PID": 1,
                      "LISTEN_FDNAMES": "x", "WATCHDOG_USEC": 10**9, "JOURNAL_STREAM": "1:1"}
-        programs = {"svc": {"command": ["sleep", "1000"], "provides": []}, "ends": shell("exit 3", restart="never")}
+        programs = {"svc": {"command": ["sleep", "1000"], "provides": []},
+                    "ends": shell("exit 3", restart="never")}
         with open(os.devnull) as stray:
-            self.start_configured({"programs": programs}, "--socket", "isoport.sock", preexec_fn=prepare_daemon,
-                                  pass_fds=[stray.fileno()], env={**variables, "KEPT": "1", "ISOPORT_SOCKET": "x"})
+            self.start_configured({"programs": programs}, "--socket", "isoport.sock",
+                                  preexec_fn=prepare_daemon, pass_fds=[stray.fileno()],
+                                  env={**variables, "KEPT": "1", "ISOPORT_SOCKET": "x"})
         pid = self.wait_for_program("running")["pid"]
         proc = Path(f"/proc/{pid}")
         self.wait_until(lambda: "(sleep) S" in (proc / "stat").read_text())
         self.assertEqual(sorted(os.listdir(proc / "fd")), ["0", "1", "2"])
-        self.assertEqual((os.readlink(proc / "fd/0"), (proc / "cwd").resolve()), (os.devnull, self.folder / "etc"))
+        self.assertEqual((os.readlink(proc / "fd/0"), (proc / "cwd").resolve()),
+                         (os.devnull, self.folder / "etc"))
         status = dict(line.split(":\t", 1) for line in (proc / "status").read_text().splitlines())
         self.assertEqual((int(status["SigBlk"], 16), int(status["SigIgn"], 16)), (0, 0))
         self.assertEqual((os.getpgid(pid), resource.prlimit(pid, resource.RLIMIT_NOFILE)[0]), (pid, 200))

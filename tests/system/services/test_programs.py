@@ -65,7 +65,8 @@ class Restarts(ProgramTest):
             self.write_file(f"etc/{name}", text).chmod(0o755)
         commands = {"crlf": ["./crlf"], "bare": ["./bare"], "missing": ["./missing"], "false": ["false"],
                     "true": ["true"]}
-        self.start_programs({name: {"command": words, "start": "on_demand"} for name, words in commands.items()})
+        self.start_programs({name: {"command": words, "start": "on_demand"}
+                             for name, words in commands.items()})
         causes = {"crlf": "CRLF", "bare": "must begin with a #! line", "missing": "No such file",
                   "false": "exited with status 1", "true": "exited before it took a message"}
         for name, cause in causes.items():
@@ -83,7 +84,8 @@ class Restarts(ProgramTest):
 
     def test_after_waits_until_a_program_has_registered_its_names(self):
         self.write_lua("print('started')", "etc/late.lua")
-        self.start_programs({"svc": evaluator("svc", WAIT_FOR_GO), "last": shell("sleep 1000", after=["late"])},
+        self.start_programs({"svc": evaluator("svc", WAIT_FOR_GO),
+                             "last": shell("sleep 1000", after=["late"])},
                             isolates={"late": {"script": "late.lua", "provides": [], "after": ["svc"]}})
         self.wait_until(lambda: self.wait_for_program("starting")["pid"])
         self.assertEqual((self.rows("isolates")[0]["id"], self.rows("programs", name="last")[0]["pid"]),
@@ -94,7 +96,8 @@ class Restarts(ProgramTest):
 
     def test_a_job_starts_the_program_that_provides_its_queue(self):
         self.start_programs({"svc": evaluator(start="on_demand")}, queues={"svc": {}})
-        self.assertEqual(self.observer.request("enqueue", name="svc", message="6 * 7", wait=True)["result"], 42)
+        job = self.observer.request("enqueue", name="svc", message="6 * 7", wait=True)
+        self.assertEqual(job["result"], 42)
 
 
 class Stopping(ProgramTest):
@@ -125,7 +128,8 @@ class Stopping(ProgramTest):
         self.assertFalse(is_alive(pid))
 
     def test_the_child_of_a_shell_may_finish_after_the_shell_has_died(self):
-        child = "trap 'until [ -e go ]; do sleep 0.01; done; echo saved; exit' TERM; echo ready; sleep 1000 & wait"
+        child = ("trap 'until [ -e go ]; do sleep 0.01; done; echo saved; exit' TERM; "
+                 "echo ready; sleep 1000 & wait")
         self.start_programs({"svc": shell(f'sh -c "{child}"; true')}, limits={"stop_timeout": "1m"})
         self.wait_for_lines(1)
         pid = self.wait_for_program("running")["pid"]
@@ -190,8 +194,9 @@ class Reloading(ProgramTest):
         self.assertEqual(self.reload(), {})
 
     def test_a_program_and_an_isolate_can_replace_each_other(self):
-        self.write_lua('local iso = require "isoport"; iso.register("svc", iso.port(function() return 1 end))',
-                       "etc/svc.lua")
+        self.write_lua("""
+            local iso = require "isoport"
+            iso.register("svc", iso.port(function() return 1 end))""", "etc/svc.lua")
         self.start_programs({"svc": evaluator()})
         id = self.wait_for_name("svc")
         self.assertEqual(self.reload({"isolates": {"svc": {"script": "svc.lua"}}}), {"restarted": ["svc"]})
@@ -213,7 +218,8 @@ class Checking(ProgramTest):
                                         "c": {"external_user": "no-such-user"}}})
         result = self.check()
         self.assertIn("0 isolates, 0 access rules, 3 programs\n", result.stdout)
-        self.assertIn('programs.c.external_user: there is no user "no-such-user", so this entry', result.stderr)
+        self.assertIn('programs.c.external_user: there is no user "no-such-user", so this entry',
+                      result.stderr)
         self.assertFalse((self.folder / "etc/ran").exists())
 
     def test_each_mistake_has_its_error(self):
@@ -240,7 +246,7 @@ class Checking(ProgramTest):
         ]:
             with self.subTest(entry):
                 self.assert_refused({"programs": {"p": entry}}, *words)
-        self.assert_refused({"isolates": {"p": {"script": "p.lua", "provides": []}}, "programs": {"p": true}},
+        self.assert_refused({"isolates": {"p": {"script": "p.lua"}}, "programs": {"p": true}},
                             'programs.p: the entry "p" is repeated')
         self.assert_refused({"programs": {"p": true, "q": {**true, "provides": ["p"]}}},
                             'the provided name "p" is repeated')
