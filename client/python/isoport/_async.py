@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import os
 import sys
-from functools import partial
 from types import FrameType
 from typing import Any, AsyncIterator, Callable, Coroutine, Generator, Optional
 
@@ -120,7 +119,7 @@ class AsyncClient:
     """From `connect_async`. For any number of tasks on the loop that made it, which may be cancelled."""
 
     def __init__(self, paths: list[str], name: Optional[str], reconnect: bool, descriptors: bool) -> None:
-        self._session = Session(paths, name, reconnect, descriptors, partial(AsyncMessage, _client=self))
+        self._session = Session(paths, name, reconnect, descriptors, AsyncMessage, self)
         self._operations = Operations(self._session, max_buffered=_BATCH_SIZE)
         self._callee = Callee(self._session, self._operations)
         self._jobs = Jobs(self._session)

@@ -6,7 +6,7 @@ import asyncio
 import inspect
 import math
 from contextlib import suppress
-from types import AsyncGeneratorType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, AsyncGenerator, Callable, Generator
 
 from ._callee import Callee
@@ -34,12 +34,13 @@ class AsyncServer:
     async def serve(self, on_gap: Callable[[Gap], None]) -> None:
         """Returns once the client is closing and the handlers have ended."""
         session, inbox, tasks = self._session, self.inbox, self.tasks
-        while message := await self._run(session.receive(inbox, None, can_take=self._has_room)):
+        loop = asyncio.get_running_loop()
+        while message := await self._run(session.receive(inbox, None, None, self._has_room)):
             if message.gap:
                 on_gap(message.gap)
             else:
                 inbox.unstarted.append(message)
-                tasks.add(task := asyncio.create_task(self._handle_next()))
+                tasks.add(task := loop.create_task(self._handle_next()))
                 task.add_done_callback(self._on_task_done)
                 del task
             del message  # Or its descriptors would stay open until the next message.
@@ -53,7 +54,7 @@ class AsyncServer:
         return len(self.tasks) < self._limit
 
     def _on_task_done(self, task: asyncio.Task[None]) -> None:
-        if not self._has_room() or self._session.closing:
+        if len(self.tasks) >= self._limit or self._session.closing:
             self.inbox.changed.fire()
         self.tasks.discard(task)
         # An exit has left the loop by itself, and asyncio would log it as never retrieved.
@@ -85,7 +86,7 @@ class AsyncServer:
             if message._call and message._connection.reports_starts:
                 await self._run(self._session.wait_for_start(message, math.inf))
             result = self._handler(message.value)
-            if inspect.isawaitable(result):
+            if type(result) is CoroutineType or (result is not None and inspect.isawaitable(result)):
                 result = await result
             if type(result) is GeneratorType:
                 result = await self._emit_from(message, result)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from functools import partial
 from types import FrameType
 from typing import Any, Callable, Iterator, Optional
 
@@ -89,8 +88,7 @@ class Client:
 
     def __init__(self, path: Optional[str | os.PathLike[str]] = None, *, name: Optional[str] = None,
                  reconnect: bool = False, wait: float = 0, descriptors: bool = False) -> None:
-        self._session = Session(socket_paths(path), name, reconnect, descriptors,
-                                partial(Message, _client=self))
+        self._session = Session(socket_paths(path), name, reconnect, descriptors, Message, self)
         self._operations = Operations(self._session, max_buffered=0)
         self._callee = Callee(self._session, self._operations)
         self._jobs = Jobs(self._session)

@@ -205,7 +205,8 @@ class Connection:
         if not before or self.ended:
             return False
         self.transport.write()
-        self.progress.fire()
+        if self.progress.listeners:
+            self.progress.fire()
         return len(self.transport.output) < before
 
     def drain(self, max_unsent: int, deadline: float, extend: Extension) -> Operation[None]:

@@ -6,7 +6,7 @@ import copy
 import math
 from contextlib import suppress
 from time import monotonic
-from typing import Any, Literal, Optional, Union
+from typing import Any, Iterable, Literal, Optional, Union
 
 from ._connection import CALL, GRACE, POST, Connection
 from ._errors import Disconnected, Error, error_to_wire
@@ -15,7 +15,7 @@ from ._messages import KEPT, Delivery, Inbox
 from ._pending import Pending
 from ._session import Session
 from ._values import Address, Port
-from ._waiting import Operation, milliseconds, seconds
+from ._waiting import Operation, Wait, milliseconds, seconds
 from ._work import Consumer
 
 Kind = Literal["single", "pool", "topic"]
@@ -31,15 +31,17 @@ class Operations:
         self._max_buffered = max_buffered
         self._default: Optional[OwnedPort] = None
 
-    def write_out(self, connection: Connection, timeout: Optional[float] = None) -> Operation[None]:
+    def write_out(self, connection: Connection, timeout: Optional[float] = None) -> Iterable[Wait]:
+        """For `yield from`. It is no generator, since it rarely has to wait."""
         # Descriptors are not buffered, since each counts against the limit on open files until it is written.
         max_buffered = 0 if connection.transport.unsent_batches else self._max_buffered
         if not max_buffered:
             connection.write()
-        if len(connection.transport.output) > max_buffered:
-            limit = max(timeout or 0, connection.info.send_timeout)
-            yield from connection.drain(max_buffered, monotonic() + limit + GRACE,
-                                        connection.extended_deadline if timeout is None else None)
+        if len(connection.transport.output) <= max_buffered:
+            return ()
+        limit = max(timeout or 0, connection.info.send_timeout)
+        return connection.drain(max_buffered, monotonic() + limit + GRACE,
+                                connection.extended_deadline if timeout is None else None)
 
     # Messages
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from time import monotonic
 from typing import Any, Callable, Optional
 
 from ._errors import Error, Timeout
@@ -15,7 +16,7 @@ class Pending(Event):
     __slots__ = ("done", "error", "value", "position", "on_success", "is_post")
 
     def __init__(self, position: int, on_success: Optional[Callable[[], None]]) -> None:
-        super().__init__()
+        self.listeners = set()
         self.done = False
         self.error: Optional[Error] = None
         self.value: Any = None
@@ -27,10 +28,13 @@ class Pending(Event):
         self.error, self.value, self.done = error, value, True
         if self.on_success and not error:
             self.on_success()
-        self.fire()
+        if self.listeners:
+            self.fire()
 
     def wait(self, deadline: float, what: object, extend: Extension = None) -> Operation[Any]:
-        if not (yield from until(lambda: self.done, self, deadline, extend)):
+        if not self.done and monotonic() < deadline:
+            yield self, deadline  # Most results come with the first wake-up, which so needs no `until`.
+        if not self.done and not (yield from until(lambda: self.done, self, deadline, extend)):
             raise Timeout(f"the daemon did not answer in time: {what}")
         if self.error:
             raise self.error

@@ -15,7 +15,7 @@ def wait_until_ready(readers: list[int], writer: Optional[int], timeout: float) 
     poll = select.poll()
     for descriptor in readers:
         poll.register(descriptor, select.POLLIN | select.POLLOUT if descriptor == writer else select.POLLIN)
-    return [descriptor for descriptor, _ in poll.poll(timeout * 1000)]
+    return list(dict(poll.poll(timeout * 1000)))
 
 
 def _wait_with_selector(readers: list[int], writer: Optional[int], timeout: float) -> list[int]:

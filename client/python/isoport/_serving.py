@@ -60,12 +60,10 @@ def awaits_answer(message: Delivery) -> bool:
     return message._state == STARTED if message.job else message._call != 0
 
 
-def _reply(operations: Operations, message: Delivery, result: Any) -> Operation[None]:
+def _reply_to_posted_job(operations: Operations, message: Delivery, result: Any) -> Operation[None]:
     try:
         yield from operations.reply(message, result)
     except (Invalid, TooLarge):
-        if not message._is_posted:
-            raise
         # A handler may return anything for a post, and its work must not be repeated.
         yield from operations.reply(message, None)
 
@@ -89,8 +87,10 @@ def send_outcome(operations: Operations, message: Delivery, result: Any,
     """Answers a call, or fails a post. Logs an unexpected exception, and any failure that has no caller."""
     try:
         try:
+            if raised is None and message._is_posted:
+                return (yield from _reply_to_posted_job(operations, message, result))
             if raised is None:
-                return (yield from _reply(operations, message, result))
+                return (yield from operations.reply(message, result))
             if isinstance(raised, Failed) and message.is_call:
                 return (yield from operations.fail(message, raised.message, raised.data, raised.name))
         except (Invalid, TooLarge, Limit) as unsendable:

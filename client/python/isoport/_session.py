@@ -36,10 +36,10 @@ class Session:
     connection: Connection  # The latest connection that was fully set up. Set by `connect`.
 
     def __init__(self, paths: list[str], name: Optional[str], reconnect: bool, accepts_descriptors: bool,
-                 make_message: Callable[..., Delivery]) -> None:
+                 message_class: type[Delivery], client: object) -> None:
         self._paths, self._name, self._reconnect = paths, name, reconnect
         self.accepts_descriptors = accepts_descriptors
-        self._make_message = make_message
+        self._message_class, self._client = message_class, client
         # False while a thread of the runner sleeps on the socket, and would miss what another one reads.
         self.may_read: Callable[[], bool] = lambda: True
         self.on_hang_up: Optional[Callable[[Connection], None]] = None  # Runs before a socket is closed.
@@ -230,7 +230,8 @@ class Session:
         yield from connection.hello(self._name)
         gap = yield from self.state.restore(connection, self.connection.unconfirmed_posts)
         for inbox in self.inboxes:
-            inbox.put(self._make_message(None, Port(0), Sender(0, 0, 0), gap=gap), 0, object())
+            notice = self._message_class(None, Port(0), Sender(0, 0, 0), gap=gap, _client=self._client)
+            inbox.put(notice, 0, object())
         while self._deferred:
             self._route(*self._deferred.take_with_size(), object())
         self.connection = connection
@@ -276,8 +277,8 @@ class Session:
         name, missed = (info.get("name"), info.get("missed", 0)) if info else (None, 0)
         if port != self._last_port.id:  # A frozen dataclass is slow to make.
             self._last_port = Port(port)
-        message = self._make_message(value, self._last_port, Sender(*sender[:3]), name, missed, None, call,
-                                     connection, number, FINISHED if call else STARTED)
+        message = self._message_class(value, self._last_port, Sender._make(sender[:3]), name, missed, None,
+                                      call, connection, number, FINISHED if call else STARTED, self._client)
         if call:
             message._incoming = connection.incoming.setdefault(call, IncomingCall())
         if info and (name is None or len(info) > 1):
@@ -301,8 +302,11 @@ class Session:
 
     def _update_throttle(self, connection: Connection) -> None:
         if limit := connection.info.mailbox_size:
-            buffered = self._deferred.size + sum(inbox.size for inbox in self.inboxes)
-            connection.throttle(buffered > (limit // 2 if connection.throttled else limit))
+            buffered = self._deferred.size
+            for inbox in self.inboxes:
+                buffered += inbox.size
+            if connection.throttled or buffered > limit:
+                connection.throttle(buffered > (limit // 2 if connection.throttled else limit))
 
     def _relax_throttle(self) -> None:
         if self.active and self.active.throttled:

@@ -26,7 +26,8 @@ class Event:
             self.listeners.pop()()
 
 
-Operation = Generator[tuple[Event, float], None, T]
+Wait = tuple[Event, float]
+Operation = Generator[Wait, None, T]
 Extension = Optional[Callable[[], float]]  # Is asked for a later deadline when the deadline has passed.
 
 

@@ -293,6 +293,20 @@ class Blocking(Rules, PythonTest):
                 print("whole")
         """), ["whole"])
 
+    def test_a_program_may_exit_with_open_streams(self):
+        source = self.source()
+        self.assertEqual(self.python_lines("""
+            import asyncio, isoport, warnings
+            warnings.simplefilter("ignore", ResourceWarning)  # For the sockets of the clients.
+            async def main():
+                stream = (await isoport.connect_async()).stream("source", "endless")
+                await stream.__anext__()
+                return stream
+            first, second = asyncio.run(main()), isoport.connect().stream("source", "endless")
+            print(len(next(second)))
+        """), [str(len(BLOCK))])
+        self.assertEqual([source.ended.get(timeout=DEADLINE) for _ in range(2)], [True] * 2)
+
     def test_a_signal_handler_closes_a_server_with_an_open_stream(self):
         program = self.start_python("""
             import isoport, signal
