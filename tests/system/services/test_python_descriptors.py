@@ -1,13 +1,16 @@
 """Descriptors and sealed memfds in the Python client."""
 
 import copy
+import errno
 import fcntl
 import gc
 import logging
 import os
 import select
+import socket
 import unittest
 from typing import Iterator
+from unittest import mock
 
 import isoport
 from harness import DEADLINE
@@ -136,6 +139,13 @@ class Blocking(Rules, PythonTest):
         with self.raises(isoport.Failed, "open files"):
             client.call("count", [frame] * 10)
         self.assertEqual((client.call("count", [frame] * 2), program.lines), (2, ["True False", "True True"]))
+
+    def test_a_batch_that_the_kernel_refuses_fails_only_its_message(self):
+        client, frame = self.files(descriptors=True), isoport.make_sealed(b"frame")
+        refusal = OSError(errno.ETOOMANYREFS, "Too many references")  # The kernel never gives it to root.
+        with mock.patch.object(socket.socket, "sendmsg", side_effect=refusal), self.raises(isoport.Limit):
+            client.call_method("files", "echo", {"files": [frame]})
+        self.assertEqual(text_of(client.call_method("files", "echo", {"files": [frame]})[0]), b"frame")
 
     def test_interruptions_mix_up_no_descriptors(self):
         self.files()
