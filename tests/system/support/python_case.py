@@ -23,7 +23,7 @@ PACKAGE = SOURCE / "client/python"
 
 
 class Awaited:
-    """Wraps an asyncio client, message or stream so that its methods block. The loop runs in another thread."""
+    """Makes the methods of an asyncio client, message or stream block. The loop runs in another thread."""
 
     def __init__(self, target: Any, loop: asyncio.AbstractEventLoop) -> None:
         self._target, self._loop = target, loop
