@@ -65,20 +65,11 @@ static int throttle(struct invocation *invocation) {
 
 /* Passes the memfd as the batch of the result, so that the client can tell it from other descriptors. */
 static void announce_rings(struct connection *connection, struct request_frame *frame) {
-    struct channel *channel = &connection->channel;
     struct output *output = &connection->output;
-    int memory = channel->descriptor_to_send;
-    channel->descriptor_to_send = -1;
-    if (descriptors_adopt(channel->received.quota, channel->received.limits, &memory, 1, &(struct fault){0}))
-        return; /* the client stays on the socket */
-    uint8_t bytes[DESCRIPTOR_VALUE_SIZE];
-    struct buffer value = {.data = bytes, .capacity = sizeof bytes};
-    size_t referenced_size = write_descriptor(&value, memory);
     buffer_truncate(&output->bytes, frame->start);
     output_copy_value(output);
-    output_announce_descriptors(output,
-                                (struct value){bytes, (uint32_t)value.size, (uint32_t)referenced_size});
-    descriptor_release(memory);
+    output_announce_rings(output, connection->channel.descriptor_to_send);
+    connection->channel.descriptor_to_send = -1;
     frame->start = result_begin(&output->bytes, frame->id);
 }
 

@@ -4,26 +4,40 @@
 
 #include <stdlib.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 enum { MIN_ZERO_COPY_SIZE = 16 << 10 };
 
-void output_announce_descriptors(struct output *output, struct value value) {
+/* Returns false if out of memory. The frame then tells the client that the batch is lost. */
+static bool announce(struct output *output, struct outgoing_batch batch) {
     assert(!output->batch && !output->zero_copy.size);
-    struct outgoing_batch *next = output->batch = malloc(sizeof *next);
-    size_t count = 0; /* which tells the client that they are lost */
-    if (next) {
-        count = value_list_descriptors(value, next->batch.descriptors);
-        assert(count && count <= MESSAGE_MAX_DESCRIPTORS);
-        next->batch.count = (uint8_t)count;
-        next->position = output_end(output);
-        for (size_t index = 0; index < count; index++)
-            descriptor_retain(next->batch.descriptors[index]);
-    }
+    batch.position = output_end(output);
+    if ((output->batch = malloc(sizeof batch)))
+        *output->batch = batch;
+    size_t count = output->batch ? batch.batch.count : 0;
     frame_end(&output->bytes, frame_begin(&output->bytes, FRAME_DESCRIPTORS, count), 0);
+    return output->batch;
+}
+
+void output_announce_descriptors(struct output *output, struct value value) {
+    struct outgoing_batch next = {0};
+    size_t count = value_list_descriptors(value, next.batch.descriptors);
+    assert(count && count <= MESSAGE_MAX_DESCRIPTORS);
+    next.batch.count = (uint8_t)count;
+    if (announce(output, next))
+        for (size_t index = 0; index < count; index++)
+            descriptor_retain(next.batch.descriptors[index]);
+}
+
+void output_announce_rings(struct output *output, int memfd) {
+    if (!announce(output, (struct outgoing_batch){{.count = 1, .descriptors = {memfd}}, .is_rings = true}))
+        close(memfd);
 }
 
 static void drop_batch(struct output *output) {
-    if (output->batch)
+    if (output->batch && output->batch->is_rings)
+        close(output->batch->batch.descriptors[0]);
+    else if (output->batch)
         batch_clear(&output->batch->batch);
     free(output->batch);
     output->batch = NULL;

@@ -10,6 +10,7 @@ enum { OUTPUT_BATCH = 64 << 10 };
 struct outgoing_batch {
     struct batch batch;
     uint64_t position; /* of its Descriptors frame, as `written` counts */
+    bool is_rings;     /* its one descriptor is the memfd of the rings, which is in no quota */
 };
 
 struct output {
@@ -26,6 +27,9 @@ struct output {
 /* Call this before a frame begins, for a value that has descriptors. It appends the Descriptors frame, and
  * retains them until that is written. `batch` and `zero_copy` must be empty. */
 void output_announce_descriptors(struct output *output, struct value value);
+
+/* Does the same for the memfd of the rings, and takes ownership of that. */
+void output_announce_rings(struct output *output, int memfd);
 
 /* Appends the value, and ends the frame that began at `start`. `zero_copy` must be empty. Returns true if the
  * value was not copied, and it must then stay valid until `written` reaches the present output_end. */
