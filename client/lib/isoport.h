@@ -347,7 +347,7 @@ ISO_EXPORT int iso_fail(iso_client *client, const iso_message *call, const char 
 
 /* The library allocates this struct, and later versions may add fields. One `free` frees all of it. */
 typedef struct {
-    int64_t uid, gid;
+    int64_t uid, gid; /* `gid` is -1 if the daemon's user namespace does not map it */
     const int64_t *groups;
     size_t group_count;
 } iso_credentials;

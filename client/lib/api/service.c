@@ -159,7 +159,7 @@ int iso_describe(iso_client *client, iso_address to, int timeout_ms, iso_message
 }
 
 static iso_credentials *new_credentials(const iso_message *result) {
-    struct reader groups = result_find(result, "groups");
+    struct reader groups = result_find(result, "groups"), gid = result_find(result, "gid");
     struct token array, group;
     size_t count = reader_expect(&groups, &array, TOKEN_ARRAY) ? array.size : 0;
     iso_credentials *credentials =
@@ -167,9 +167,10 @@ static iso_credentials *new_credentials(const iso_message *result) {
     if (!credentials)
         return NULL;
     int64_t *ids = (int64_t *)(credentials + 1);
-    *credentials = (iso_credentials){.uid = (int64_t)result_get_number(result, "uid"),
-                                     .gid = (int64_t)result_get_number(result, "gid"),
-                                     .groups = ids};
+    *credentials =
+        (iso_credentials){.uid = (int64_t)result_get_number(result, "uid"),
+                          .gid = reader_expect(&gid, &group, TOKEN_UINT) ? (int64_t)group.uint : -1,
+                          .groups = ids};
     while (credentials->group_count < count && reader_expect(&groups, &group, TOKEN_UINT))
         ids[credentials->group_count++] = (int64_t)group.uint;
     return credentials;

@@ -8,8 +8,10 @@ import socket
 from pathlib import Path
 
 from access_case import AccessTest, User, needs_root
+from build_tree import BUILD, COMPILER, SOURCE, output_of
 from container_case import children_of
 from harness import ISOPORT, ISOPORTD
+from native_case import build_module
 
 NOBODY = 65534
 MAPPED, UNMAPPED = 61001, 61002
@@ -100,6 +102,24 @@ class UserNamespace(AccessTest):
         self.connect_as(User(MAPPED, UNMAPPED, (UNMAPPED, MAPPED + 10))).start_call("desk", 1)
         self.assertEqual(desk.request("caller", call=desk.receive().call),
                          {"uid": MAPPED, "gid": None, "groups": [MAPPED + 10]})
+
+    def test_in_c_an_unmapped_group_is_minus_one_and_not_roots(self):
+        self.start_in(self.make_namespace(MAPPED), {"user": MAPPED, "send": ["lights"]})
+        root, caller = self.connect_as(User(0, 0)), self.connect_as(User(MAPPED, UNMAPPED))
+        examples, library = SOURCE / "conf/examples/lights", next(BUILD.rglob(".libs/libisoport.so"))
+        flags = output_of("sh", "-c", "pkg-config --cflags msgpack-c || pkg-config --cflags msgpack").split()
+        expected = {"uid": MAPPED, "gid": -1, "groups": []}
+
+        module = build_module(self.folder / "lights.so", examples / "lights_module.c", *flags)
+        root.request("spawn", path=str(module))
+        self.assertEqual(caller.call("lights", None, method="whoami"), expected)
+        root.request("unregister", name="lights")
+
+        output_of(*COMPILER, f"-I{SOURCE}/client/lib", f"-I{SOURCE}/proto", *flags,
+                  "-o", self.folder / "lights", examples / "lights_program.c", library)
+        self.start_program("./lights", env={"LD_LIBRARY_PATH": library.parent})
+        root.request("lookup", name="lights", wait_ms=-1)
+        self.assertEqual(caller.call("lights", None, method="whoami"), expected)
 
     def test_a_daemon_with_no_map_takes_no_stranger_for_its_own_user(self):
         self.start_in(["unshare", "--user"])
