@@ -80,7 +80,8 @@ static enum value_type type_of(const struct token *token) {
     switch (token->type) {
     case TOKEN_BOOL:
         return TYPE_BOOLEAN;
-    case TOKEN_UINT:
+    case TOKEN_UINT: /* Lua and C could not take a larger one as they do the others */
+        return token->uint <= INT64_MAX ? TYPE_INTEGER : TYPE_ANY;
     case TOKEN_NEGATIVE:
         return TYPE_INTEGER;
     case TOKEN_FLOAT:
@@ -120,6 +121,8 @@ static const char *const type_phrases[TYPE_COUNT] = {"a boolean",    "an integer
                                                      "a descriptor", "an ext value"};
 
 static const char *describe_value(const struct token *token) {
+    if (token->type == TOKEN_UINT && token->uint > INT64_MAX)
+        return "an unsigned integer from 2^63 up";
     return token->type == TOKEN_FLOAT        ? "a float"
            : token->type == TOKEN_CAPABILITY ? "a capability"
                                              : type_phrases[type_of(token)];

@@ -21,10 +21,7 @@ methods.set = {
   handler = function(p)
     check_room(p.room)
     local level = p.level or 100
-    -- An integer from 2^63 up is no Lua number.
-    if type(level) ~= "number" or level < 0 or level > 100 then
-      iso.fail("BadLevel", "a level is from 0 to 100")
-    end
+    if level < 0 or level > 100 then iso.fail("BadLevel", "a level is from 0 to 100") end
     levels[p.room] = level
     return level
   end,

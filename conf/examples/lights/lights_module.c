@@ -49,7 +49,8 @@ static int set(isom_self *self, const isom_event *event, void *context) {
     if (room < 0)
         return room;
     int64_t level = 100;
-    if (isom_param_integer(event, "level", &level) == ISO_E_INVALID || level < 0 || level > 100)
+    isom_param_integer(event, "level", &level);
+    if (level < 0 || level > 100)
         return isom_fail_named(self, "BadLevel", "a level is from 0 to 100");
     house->levels[room] = level;
     return reply_integer(self, event, level);

@@ -56,7 +56,8 @@ static int set(iso_client *client, iso_message *call, void *context) {
     if (room < 0)
         return room;
     int64_t level = 100;
-    if (iso_param_integer(call, "level", &level) == ISO_E_INVALID || level < 0 || level > 100)
+    iso_param_integer(call, "level", &level);
+    if (level < 0 || level > 100)
         return iso_fail(client, call, "BadLevel", "a level is from 0 to 100", NULL, 0);
     house->levels[room] = level;
     return reply_integer(client, call, level);

@@ -5,7 +5,7 @@ import msgpack
 import wire
 from service_case import LIGHTS, ServiceTest
 
-GOOD_VALUES = {"boolean": [False], "integer": [-1, 2**64 - 1], "number": [1, 1.5], "string": [""],
+GOOD_VALUES = {"boolean": [False], "integer": [-1, 2**63 - 1], "number": [1, 1.5], "string": [""],
                "bytes": [b"", bytes(100_000)], "array": [[1, [2]], [], {}], "map": [{"a": {"b": 1}}, {}, []],
                "port": [wire.port_value(7)]}
 
@@ -39,6 +39,7 @@ class Methods(ServiceTest):
             ("set", {"room": None}, ['needs the param "room"']),
             ("set", None, ['needs the param "room"']),
             ("set", {"room": "hall", "level": 1.0}, ['"level"', "must be an integer, not a float"]),
+            ("set", {"room": "hall", "level": 2**63}, ["not an unsigned integer from 2^63 up"]),
             ("set", ["hall"], ["takes a map of params by name, not an array"]),
             ("set", {1: 2}, ["strings as their keys"]),
             ("set", twice, ["given twice"]),

@@ -117,7 +117,7 @@ class Rules:
     def test_a_failure_has_its_name(self):
         with self.raises(isoport.Failed, name="NoSuchRoom", message="there is no room attic", data=None):
             self.lights.get(room="attic")
-        for level in -1, 101, 2**64 - 1:
+        for level in -1, 101, 2**63 - 1:
             with self.subTest(level), self.raises(isoport.Failed, name="BadLevel"):
                 self.lights.set(room="hall", level=level)
         result = self.run_cli("call", "--json", "lights", "set", '{"room": "attic"}')
