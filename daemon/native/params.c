@@ -91,6 +91,7 @@ const void *isom_param_data(const isom_event *event, const char *name, size_t *s
 /* `types` has a bit for each type of token that will do. */
 static int find(const isom_event *event, const char *name, unsigned types, const char *noun,
                 struct token *out) {
+    *out = (struct token){0};
     size_t size;
     const void *data = isom_param_data(event, name, &size);
     if (!data)

@@ -34,6 +34,7 @@ int reply_require_call(isom_self *self, isom_ticket call, struct request **out) 
 /* Validates the value first, so that an invalid value leaves the call open. */
 static int take_call(isom_self *self, isom_ticket call, const void *data, size_t size, struct value *value,
                      struct request **out) {
+    *out = NULL;
     int error = check_message(data, size, value);
     if (error)
         return error;
