@@ -68,15 +68,19 @@ provide_program() {
     )
 }
 
-# provide_mosquitto: puts Mosquitto's server on the PATH, and installs its client library and the libraries that
-# the server needs.
-provide_mosquitto() {
+# provide_server PACKAGE PATH: as provide_program, and installs the libraries that the program needs.
+provide_server() {
     command -v dpkg-query >/dev/null || return 0
     local dependencies
-    install_packages libmosquitto-dev
-    mapfile -t dependencies < <(apt-cache depends mosquitto | awk '$1 == "Depends:" && $2 ~ /^lib/ { print $2 }')
+    mapfile -t dependencies < <(apt-cache depends "$1" | awk '$1 == "Depends:" && $2 ~ /^lib/ { print $2 }')
     install_packages "${dependencies[@]}"
-    provide_program mosquitto /usr/sbin/mosquitto
+    provide_program "$@"
+}
+
+# provide_mosquitto: puts Mosquitto's server on the PATH, and installs its client library.
+provide_mosquitto() {
+    install_packages libmosquitto-dev
+    provide_server mosquitto /usr/sbin/mosquitto
 }
 
 # download_cloud_kernel: puts the package of Debian's kernel for virtual machines in the working directory.

@@ -5,7 +5,7 @@ from html import escape
 from report import figure, machine
 from table import Result
 
-MARGIN, ROW, PANEL, LABEL, BAR = 16, 20, 440, 110, 240
+MARGIN, ROW, PANEL, LABEL, BAR = 16, 20, 480, 150, 240
 COLUMNS = 2
 NAMES = {"nats": "NATS", "redis": "Redis", "dbus": "D-Bus", "zeromq": "ZeroMQ", "dart": "Dart",
          "erlang": "Erlang", "mosquitto": "Mosquitto", "isoport lua": "isoport Lua"}

@@ -28,7 +28,7 @@ def lua(rig: Rig, workload: str, count: int) -> Hosted:
 
 def native_workload(rig: Rig, workload: str, count: int) -> list[Word]:
     argument = json.dumps({"workload": workload, "count": count})
-    return [rig.product / "isoport", "run", rig.program("actors.so"), argument]
+    return [rig.product / "isoport", "run", rig.product / "tests/bench/actors.so", argument]
 
 
 def native(rig: Rig, workload: str, count: int) -> Hosted:

@@ -65,6 +65,11 @@ def run_lockstep(mode: str, receivers: int, batch: int, size: int, rig: Rig, len
     return length * batch * (receivers if mode == "topic" else 1)
 
 
+def run_service(mode: str, where: str, rig: Rig, length: int, prefix: list[Word]) -> int:
+    rig.run(*prefix, rig.program("services-isoport"), rig.environment["ISOPORT_SOCKET"], where, mode, length, 0)
+    return length // 10 + 1 + length
+
+
 def actors(workload: str, native: bool) -> Load:
     return partial(run_actors, workload, native)
 
@@ -93,6 +98,14 @@ WORKLOADS = [
     Workload("topic_post_4k", "The same with 4 KiB", processes("topic", 4, batch=10, size=4096), 50),
     Workload("library_post", "libisoport's part of socket_post", POSTS, 40, rounds=2, counts_library=True),
     Workload("library_call", "libisoport's part of socket_call", CALLS, 400, rounds=2, counts_library=True),
+    # These come last, since --against may name a build without methods.
+    Workload("plain_call", "A call between processes with three params and no method",
+             partial(run_service, "plain", "process"), 400),
+    Workload("method_call", "The same with a method", partial(run_service, "method", "process"), 400),
+    Workload("plain_call_lua", "plain_call to a Lua isolate", partial(run_service, "plain", "running"), 400,
+             script="service.lua"),
+    Workload("method_call_lua", "The same with a method", partial(run_service, "method", "running"), 400,
+             script="service.lua"),
 ]
 
 
@@ -242,7 +255,9 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     options = parse_arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that no daemon is left running
-    make(options.build, ["actors.so", "fake-clock.so", "lockstep"])
+    make(options.build, ["fake-clock.so", "lockstep", "services-isoport"])
+    for build in options.builds:
+        make(build, ["actors.so"])  # a daemon refuses a module that is built for a later one
     if options.profile:
         options.profile.mkdir(parents=True, exist_ok=True)
 

@@ -72,6 +72,12 @@ def dbus(rig: Rig) -> Link:
     return Link("dbus", address, pid)
 
 
+def dbus_broker(rig: Rig) -> Link:
+    path = rig.folder / "dbus"
+    rig.start_resident(rig.program("dbus-controller"), path)
+    return Link("dbus", f"unix:path={path}")
+
+
 def zeromq(rig: Rig) -> Link:
     return Link("zeromq", f"ipc://{rig.folder}/zeromq")
 

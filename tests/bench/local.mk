@@ -3,6 +3,7 @@ EXTRA_PROGRAMS += \
 	tests/bench/dbus tests/bench/idle-clients tests/bench/isoport tests/bench/lockstep tests/bench/nats \
 	tests/bench/overload tests/bench/redis tests/bench/socket tests/bench/zeromq \
 	tests/bench/jobs-isoport tests/bench/jobs-jetstream tests/bench/jobs-redis \
+	tests/bench/dbus-controller tests/bench/services-dbus tests/bench/services-isoport \
 	tests/bench/topics-isoport tests/bench/topics-mosquitto tests/bench/topics-nats
 CLEANFILES += $(EXTRA_PROGRAMS) tests/bench/actors.aot tests/bench/actors.so tests/bench/fake-clock.so \
 	tests/bench/slow-disk.so
@@ -10,10 +11,11 @@ EXTRA_DIST += \
 	tests/bench/actors tests/bench/processes/fake_clock.c \
 	tests/bench/bench.py tests/bench/chart.py tests/bench/growth.py tests/bench/growth_cases.py \
 	tests/bench/hosts.py tests/bench/instructions.py tests/bench/links.py tests/bench/measure.py \
-	tests/bench/durable.py tests/bench/overload.py tests/bench/topic_speed.py \
+	tests/bench/durable.py tests/bench/overload.py tests/bench/service_speed.py tests/bench/topic_speed.py \
 	tests/bench/report.py tests/bench/rig.py tests/bench/table.py tests/bench/workloads.py
 
-exchange_sources = tests/bench/processes/exchange.c tests/bench/processes/peer.h
+harness_sources = tests/bench/processes/harness.c tests/bench/processes/harness.h tests/bench/processes/peer.h
+exchange_sources = $(harness_sources) tests/bench/processes/exchange.c
 tests_bench_dbus_SOURCES = $(exchange_sources) tests/bench/processes/peer_dbus.c
 tests_bench_dbus_LDADD = -lsystemd
 tests_bench_nats_SOURCES = $(exchange_sources) tests/bench/processes/peer_nats.c
@@ -61,6 +63,19 @@ tests_bench_topics_isoport_SOURCES = $(topics_sources) tests/bench/topics/client
 tests_bench_topics_isoport_CPPFLAGS = $(tests_bench_isoport_CPPFLAGS)
 tests_bench_topics_isoport_LDFLAGS = -no-install
 tests_bench_topics_isoport_LDADD = client/lib/libisoport.la
+
+# The receiver on D-Bus maps a frame with libisoport's helper too, so that both do the same work.
+services_sources = $(harness_sources) tests/bench/services/services.c tests/bench/services/service_client.h
+tests_bench_services_isoport_SOURCES = $(services_sources) tests/bench/services/client_isoport.c
+tests_bench_services_isoport_CPPFLAGS = $(tests_bench_isoport_CPPFLAGS)
+tests_bench_services_isoport_LDFLAGS = -no-install
+tests_bench_services_isoport_LDADD = client/lib/libisoport.la
+tests_bench_services_dbus_SOURCES = $(services_sources) tests/bench/services/client_dbus.c
+tests_bench_services_dbus_CPPFLAGS = $(tests_bench_isoport_CPPFLAGS)
+tests_bench_services_dbus_LDFLAGS = -no-install
+tests_bench_services_dbus_LDADD = client/lib/libisoport.la -lsystemd
+tests_bench_dbus_controller_SOURCES = $(harness_sources) tests/bench/services/dbus_controller.c
+tests_bench_dbus_controller_LDADD = -lsystemd
 
 tests/bench/slow-disk.so: tests/modules/slow_disk.c
 	$(AM_V_CCLD)$(MKDIR_P) tests/bench && $(CC) -O2 -shared -fPIC -o $@ $(srcdir)/tests/modules/slow_disk.c

@@ -24,7 +24,7 @@ def machine() -> str:
 
 def as_text(result: Result) -> str:
     direction = "more" if result.unit.more_is_better else "less"
-    row = "  {:<22}{:>10}{:>24}{:>10}".format
+    row = "  {:<24}{:>10}{:>24}{:>10}".format
     lines = [f"{result.workload}: {result.title} ({result.unit.name}; {direction} is better)",
              row("", "median", "spread", "99th")]
     for name, summary in result.summaries.items():

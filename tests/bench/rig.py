@@ -45,7 +45,8 @@ PEERS = {
     "redis": Peer(("redis-server",), "hiredis", ("redis",)),
     "jetstream": Peer(("nats-server",), "libnats", ("jobs-jetstream",)),
     "redis-streams": Peer(("redis-server",), "hiredis", ("jobs-redis",)),
-    "dbus": Peer(("dbus-daemon",), "libsystemd", ("dbus",)),
+    "dbus": Peer(("dbus-daemon",), "libsystemd", ("dbus", "services-dbus")),
+    "dbus-broker": Peer(("dbus-broker",), "libsystemd", ("dbus-controller", "services-dbus")),
     "zeromq": Peer((), "libzmq", ("zeromq",)),
     "dart": Peer(("dart",), None, ("actors.aot",)),
     "erlang": Peer(("escript",)),
@@ -60,7 +61,8 @@ def make(build: Path, programs: list[str]) -> None:
 
 def make_programs(build: Path, peers: list[str]) -> None:
     make(build, ["isoport", "idle-clients", "overload", "socket", "actors.so", "jobs-isoport", "slow-disk.so",
-                 "topics-isoport", *(target for peer in peers for target in PEERS[peer].make_targets)])
+                 "services-isoport", "topics-isoport",
+                 *(target for peer in peers for target in PEERS[peer].make_targets)])
 
 
 class Rig(ExitStack):

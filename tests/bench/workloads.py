@@ -8,6 +8,7 @@ import hosts
 import links
 import measure
 import overload
+import service_speed
 import topic_speed
 from rig import Rig
 from table import Ceiling, Ratio, Sample, Unit, Workload
@@ -28,6 +29,7 @@ LINKS: dict[str, measure.Connect] = {
     "mosquitto": links.mosquitto,
     "redis": links.redis,
     "dbus": links.dbus,
+    "dbus-broker": links.dbus_broker,
     "zeromq": links.zeromq,
     "bare socket": links.bare_socket,
 }
@@ -41,6 +43,7 @@ HOSTS: dict[str, measure.Host] = {
 }
 
 FAN_OUT = partial(topic_speed.fan_out, subscribers=100)
+CALLS, STREAMS = ("plain", "method"), ("posts", "parts")
 
 Contenders = dict[str, Callable[[Rig], Sample]]
 
@@ -67,6 +70,17 @@ def beside_patterns(count: int, *names: str) -> Contenders:
     return {f"{name} {patterns:,}":
             partial(topic_speed.beside_patterns, connect=LINKS[name], count=count, patterns=patterns)
             for name in names for patterns in (10, 10_000)}
+
+
+def modes(measurement: Callable[..., Sample], link: str, names: tuple[str, ...],
+          **parameters: object) -> Contenders:
+    return {f"{link} {mode}": partial(measurement, connect=LINKS[link], mode=mode, **parameters)
+            for mode in names}
+
+
+def frames(count: int, *links_used: str) -> Contenders:
+    return {f"{link} {label}": partial(service_speed.frame, connect=LINKS[link], count=count, size=size)
+            for link in links_used for label, size in (("64 KiB", 64 << 10), ("64 MiB", 64 << 20))}
 
 
 def queues(measurement: Callable[..., Sample], **parameters: int) -> Contenders:
@@ -143,6 +157,25 @@ WORKLOADS = [
     Workload("crowd_stream", "Stream beside 100,000 idle isolates and 1,000 clients", MILLIONS,
              processes(measure.stream, 3_000_000, "isoport", "isoport crowded"),
              [Ratio("isoport crowded", ("isoport",), 1 / 1.2)]),
+    Workload("method_call", "Process to process, a call with a method and checked params", MICROSECONDS,
+             modes(service_speed.call, "isoport", CALLS, count=100_000)
+             | modes(service_speed.call, "isoport socket", CALLS, count=10_000)
+             | modes(service_speed.call, "dbus-broker", ("method",), count=10_000)
+             | modes(service_speed.call, "dbus", ("method",), count=10_000),
+             [Ratio(f"{link} method", (f"{link} plain",), 1 / 1.15)
+              for link in ("isoport", "isoport socket")]),
+    Workload("method_call_lua", "Process to Lua, a call with a method and checked params", MICROSECONDS,
+             modes(service_speed.call, "isoport", CALLS, count=200_000, in_lua=True),
+             [Ratio("isoport method", ("isoport plain",), 1 / 1.15)]),
+    Workload("parts", "Process to process, a stream's parts", MILLIONS,
+             modes(service_speed.stream, "isoport", STREAMS, count=3_000_000),
+             [Ratio("isoport parts", ("isoport posts",), 1 / 2)]),
+    Workload("parts_lua", "Lua to process, a stream's parts", MILLIONS,
+             modes(service_speed.stream, "isoport", STREAMS, count=1_000_000, in_lua=True),
+             [Ratio("isoport parts", ("isoport posts",), 1 / 2)]),
+    Workload("sealed_frame", "Process to process, passing and mapping a sealed memfd", MICROSECONDS,
+             frames(10_000, "isoport", "dbus-broker", "dbus"),
+             [Ratio("isoport 64 MiB", ("isoport 64 KiB",), 1 / 1.2)]),
     Workload("fan_out", "One publisher to 100 processes, deliveries", MILLIONS,
              processes(FAN_OUT, 50_000, "isoport", "nats") | processes(FAN_OUT, 3000, "mosquitto"),
              [Ratio("isoport", ("nats", "mosquitto"), 3)]),

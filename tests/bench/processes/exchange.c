@@ -1,21 +1,19 @@
 /* Times round trips or a stream between two processes, the same way for every peer, and prints the result as
  * JSON. Each message is numbered, and whoever receives one checks its number, its size and every byte. */
+#include "tests/bench/processes/harness.h"
 #include "tests/bench/processes/peer.h"
 
 #include <endian.h>
-#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
 static const char usage[] = "usage: PROGRAM ADDRESS round_trip|stream|call COUNT BYTES INTERVAL_US\n"
                             "call is round_trip against whatever holds the name bench.server already";
 
-enum { BILLION = 1000000000, SMALLEST = 16 };
+enum { SMALLEST = 16 };
 
 struct run {
     bool stream;
@@ -24,12 +22,6 @@ struct run {
     uint8_t *payload;
     size_t size;
 };
-
-static int64_t now_ns(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (int64_t)time.tv_sec * BILLION + time.tv_nsec;
-}
 
 static void await_turn(struct run *run) {
     if (!run->interval_ns)
@@ -113,11 +105,6 @@ static void time_stream(struct run *run) {
            run->warm_up + run->count);
 }
 
-static int by_value(const void *left, const void *right) {
-    int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
-    return (a > b) - (a < b);
-}
-
 static void time_round_trips(struct run *run) {
     int64_t *samples = calloc(run->warm_up + run->count, sizeof *samples);
     REQUIRE(samples);
@@ -128,48 +115,19 @@ static void time_round_trips(struct run *run) {
         samples[i] = now_ns() - start;
         verified(run, i + 1, reply);
     }
-    int64_t *timed = samples + run->warm_up;
-    qsort(timed, run->count, sizeof *timed, by_value);
-    long middle = run->count / 2, high = run->count * 99 / 100;
-    printf("{\"median_us\": %.3f, \"p99_us\": %.3f}\n", timed[middle] / 1e3, timed[high] / 1e3);
+    print_latencies(samples + run->warm_up, run->count);
     free(samples);
 }
 
-/* The server ends only if it fails, and has then said why. */
-static void on_server_exit(int signal_number) {
-    (void)signal_number;
-    _exit(1);
-}
-
 static pid_t start_server(struct run *run, const struct link *client) {
-    int ready[2];
-    REQUIRE(pipe(ready) == 0);
-    REQUIRE(signal(SIGCHLD, on_server_exit) != SIG_ERR);
-    pid_t server = fork();
-    REQUIRE(server >= 0);
+    pid_t server = fork_server();
     if (server == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
         struct link link = {client->address, client->theirs, client->mine, true, client->batched};
         peer.open(&link);
-        REQUIRE(write(ready[1], "", 1) == 1);
+        server_is_ready();
         serve(run);
     }
-    REQUIRE(read(ready[0], &(char){0}, 1) == 1);
     return server;
-}
-
-static void stop_server(pid_t server) {
-    REQUIRE(signal(SIGCHLD, SIG_DFL) != SIG_ERR);
-    kill(server, SIGKILL);
-    waitpid(server, NULL, 0);
-}
-
-static long at_least(long minimum, const char *text) {
-    char *end;
-    long value = strtol(text, &end, 10);
-    if (end == text || *end || value < minimum)
-        errx(2, "expected a number from %ld up, not '%s'\n%s", minimum, text, usage);
-    return value;
 }
 
 int main(int argc, char **argv) {
@@ -178,9 +136,9 @@ int main(int argc, char **argv) {
     bool alone = strcmp(argv[2], "call") == 0;
     struct run run = {
         .stream = strcmp(argv[2], "stream") == 0,
-        .count = at_least(1, argv[3]),
-        .size = at_least(SMALLEST, argv[4]),
-        .interval_ns = at_least(0, argv[5]) * 1000,
+        .count = at_least(1, argv[3], usage),
+        .size = at_least(SMALLEST, argv[4], usage),
+        .interval_ns = at_least(0, argv[5], usage) * 1000,
     };
     if (!alone && !run.stream && strcmp(argv[2], "round_trip") != 0)
         errx(2, "%s", usage);
