@@ -232,15 +232,18 @@ static void mark_ended(struct request *request) {
         call_drop_descriptors(request);
 }
 
+static inline void count_ended_call(const struct request *call, int error) {
+    counters_record_call(call->began, error);
+    struct method_counts *counts = atomic_load_explicit(&call->counts, memory_order_acquire);
+    if (counts)
+        method_counts_record_call(counts, call->began, error);
+}
+
 static void queue_result(struct request *request, int error) {
     mark_ended(request);
     request->error = error;
-    if (request->kind == REQUEST_CALL) {
-        counters_record_call(request->began, error);
-        struct method_counts *counts = atomic_load_explicit(&request->counts, memory_order_acquire);
-        if (counts)
-            method_counts_record_call(counts, request->began, error);
-    }
+    if (request->kind == REQUEST_CALL)
+        count_ended_call(request, error);
     list_append(&request->owner->mailbox.normal, &request->mail.link);
     request->owner->mailbox.result_bytes += request_result_size(request);
 }
@@ -343,8 +346,10 @@ static __attribute__((noinline)) void cancel(struct request *request) {
     if (had_ended)
         request->owner->mailbox.result_bytes -= request_result_size(request);
     struct actor *callee = mark_cancelled(request);
-    if (!had_ended && request->kind == REQUEST_CALL && !request->was_refused)
+    if (!had_ended && request->kind == REQUEST_CALL && !request->was_refused) {
         TRACE(request->owner->broker, on_cancel, request, callee, ISO_E_CLOSED, NULL);
+        count_ended_call(request, ISO_E_CLOSED);
+    }
     mark_ended(request);
     lock_release(&request->owner->lock);
     if (callee)

@@ -108,6 +108,15 @@ class MethodTracing(TraceTest):
             result = self.run_program("promtool", "check", "metrics", input=self.cli_output("metrics"))
             self.assertEqual((result.returncode, result.stdout + result.stderr), (0, ""))
 
+    def test_metrics_count_a_call_whose_caller_has_gone(self):
+        caller = self.connect()
+        self.service()
+        caller.start_call("lights", HALL, method="set")
+        caller.request("sync")
+        self.disconnect(caller)
+        closed = 'calls_total{name="lights",method="set",code="closed"}'
+        self.wait_until(lambda: self.method_metrics().get(closed) == 1, "the count")
+
     def test_metrics_keep_a_bounded_number_of_pairs(self):
         methods, caller = [f"m{index}" for index in range(1001)], self.connect()
         for name in ("one", "two"):
