@@ -36,8 +36,9 @@ _isoport_methods() {
         read name <<<"$1"
         ;;
     esac
-    _isoport_offer < <(timeout 2 "${words[0]}" "${@:2}" describe -- "$name" 2>/dev/null |
-        sed -nE '/^Methods:$/,$ s/^  ([^ (]+)\(.*/\1/p')
+    # It reads backwards to the last heading, since the service's description may have one too.
+    _isoport_offer < <(timeout 2 "${words[0]}" "${@:2}" describe -- "$name" 2>/dev/null | tac |
+        sed -nE '/^Methods:$/q; s/^  ([^ (]+)\(.*/\1/p' | tac)
 }
 
 # _isoport_complete KIND [OPTION...]: a word of the kind that the help names. The options find the daemon.

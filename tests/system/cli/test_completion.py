@@ -91,7 +91,7 @@ class Completion(ProtocolTest):
 
     def test_methods_are_offered_after_a_service(self):
         client = self.connect()
-        interface = {"description": "  not_one()",
+        interface = {"description": "Methods:\n  not_one()",
                      "methods": {"get": {"description": "x()"}, "get.all": {}, "set": {}}}
         for name in ("lights", "$(>made)"):
             client.request("register", name=name, port=client.open(), interface=interface)
