@@ -1,11 +1,27 @@
 #include "client/cli/messaging/job_stream.h"
 
+#include "client/cli/base/clock.h"
 #include "client/cli/messaging/command_io.h"
 
+enum { SIGTERM_DELAY_US = 1000 * 1000 };
+
 void job_stream_close(struct job_stream *stream, struct subprocess *process) {
+    if (!stream->is_closed)
+        stream->sigterm_at_us = clock_microseconds() + SIGTERM_DELAY_US;
     stream->is_closed = true;
     stream->is_waiting = false;
     subprocess_close_output(process);
+}
+
+int job_stream_terminate_if_due(struct job_stream *stream, const struct subprocess *process) {
+    if (!stream->sigterm_at_us || !process->pid)
+        return -1;
+    uint64_t now = clock_microseconds();
+    if (now < stream->sigterm_at_us)
+        return (int)((stream->sigterm_at_us - now + 999) / 1000);
+    stream->sigterm_at_us = 0;
+    subprocess_signal(process, SIGTERM);
+    return -1;
 }
 
 /* Returns the library's result, and records in `stream` an error that is to fail the call. */

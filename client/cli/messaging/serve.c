@@ -241,6 +241,16 @@ static bool take_notices(iso_client *client) {
     return has_taken;
 }
 
+/* Returns the timeout for poll, which is `timeout_ms` unless the next command is due sooner. */
+static int terminate_cancelled_streams(struct serve_state *state, int timeout_ms) {
+    for (struct serve_job *job = state->jobs; job < state->jobs + state->job_count; job++) {
+        int due_ms = job_stream_terminate_if_due(&job->stream, &job->process);
+        if (due_ms >= 0 && (timeout_ms < 0 || due_ms < timeout_ms))
+            timeout_ms = due_ms;
+    }
+    return timeout_ms;
+}
+
 static int wait_for_work(struct serve_state *state, int daemon) {
     iso_client *client = state->cli->client;
     bool receives = wants_messages(state);
@@ -262,7 +272,8 @@ static int wait_for_work(struct serve_state *state, int daemon) {
             (struct pollfd){.fd = process->pid ? process->stderr_pipe : -1, .events = POLLIN};
     }
     int timeout_ms = iso_poll_timeout(client); /* it also sends the reports of finished posts */
-    if (poll(watched, WATCH_JOBS + 2 * state->job_count, receives ? timeout_ms : -1) < 0)
+    timeout_ms = terminate_cancelled_streams(state, receives ? timeout_ms : -1);
+    if (poll(watched, WATCH_JOBS + 2 * state->job_count, timeout_ms) < 0)
         return errno == EINTR ? 0 : errno;
 
     for (size_t index = 0; index < state->job_count; index++) {

@@ -124,6 +124,14 @@ class Cancelling(ServeStreamTest):
         self.assertEqual(self.read_to_the_end(self.stream(2)), ([2], None))
         self.assertEqual(server.stderr, "")
 
+    def test_a_cancelled_command_that_prints_nothing_more_does_not_keep_its_job(self):
+        server = self.serve("read n; echo $n; [ $n = 2 ] || sleep 1000", "--stream")
+        id = self.stream(1)
+        self.observer.next_part(id)
+        self.cancel(id)
+        self.assertEqual(self.read_to_the_end(self.stream(2)), ([2], None))
+        self.assertEqual(server.stderr, "")
+
     def test_a_running_command_finishes_and_a_waiting_one_never_starts(self):
         self.serve(f"read n; touch started; {WAIT_FOR_GO}; echo $n >>ran; cat ran")
         running = self.stream(1)
