@@ -137,8 +137,14 @@ void call_close_all(struct actor *callee, struct list *calls) {
         struct request *call = request_retain(container_of(link, struct request, link));
         list_append(&callee->ended_calls, link);
         finish_and_unlock(callee, call);
+        bool must_tell = callee->ops->on_call_change && !actor_is_closed(callee) && !request_has_ended(call);
         request_end(call, ISO_E_CLOSED, NULL, NULL);
-        request_release(call);
+        if (must_tell) { /* or its code could wait for ever for room in the call's stream */
+            atomic_fetch_or(&call->state, REQUEST_CANCELLED);
+            request_tell_callee(call, actor_retain(callee));
+        } else {
+            request_release(call);
+        }
         lock_acquire(&callee->lock);
     }
 }

@@ -51,5 +51,5 @@ void call_undeliver(struct actor *callee, struct message *message, struct reques
 bool call_has_waiting_caller(struct actor *callee);
 
 /* With no actor's lock held: ends with ISO_E_CLOSED every call on `calls`, a list of the callee or of its
- * port. */
+ * port. A callee that lives on and relays its calls hears of each as of a cancellation. */
 void call_close_all(struct actor *callee, struct list *calls);
