@@ -127,8 +127,10 @@ static inline __attribute__((always_inline)) void handle_send(struct connection 
         error = is_call ? send_call(sender, &send, &call, &blocked, &fault)
                         : post_or_publish(sender, &send, mode, &blocked, &fault);
 
-    if (call)
+    if (call) {
         call->tag = frame->id;
+        call->blocked = blocked;
+    }
     if (error) {
         refuse_send(connection, frame, has_address ? &send.to : NULL, &fault);
     } else if (blocked) {

@@ -216,7 +216,9 @@ static void write_post_outcome(struct buffer *out, const struct blocked_send *po
 static __attribute__((noinline)) void finish_blocked_send(struct connection *connection,
                                                           struct blocked_send *blocked) {
     uint64_t start = output_end(&connection->output);
-    if (!blocked->is_call)
+    if (blocked->is_call)
+        streams_on_unblocked(connection, blocked);
+    else
         write_post_outcome(&connection->output.bytes, blocked);
     connection->flow.has_refused_post |= blocked->error && !blocked->is_call;
     flow_remove_blocked(&connection->flow, blocked);

@@ -94,10 +94,23 @@ void streams_on_read(struct connection *connection, uint64_t id, uint64_t cost) 
         stream_report_read(call, cost);
 }
 
+/* A message that waits for room would go on holding the connection's window, so it is withdrawn. */
 void streams_on_cancel(struct connection *connection, uint64_t id) {
     struct request *call = find_call(connection, id);
-    if (call)
-        request_abort(call, ISO_E_CLOSED, "the call was cancelled");
+    if (!call)
+        return;
+    struct fault fault;
+    fault_format(&fault, ISO_E_CLOSED, "the call was cancelled");
+    request_abort(call, fault.code, fault.text);
+    if (call->blocked)
+        blocked_send_cancel(call->blocked, &fault);
+}
+
+/* A call that is not found now is never found, so it does not matter that its pointer goes stale. */
+void streams_on_unblocked(struct connection *connection, const struct blocked_send *blocked) {
+    struct request *call = find_call(connection, blocked->tag);
+    if (call && call->blocked == blocked)
+        call->blocked = NULL;
 }
 
 /* The window bounds what this adds to the output. */

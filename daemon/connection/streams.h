@@ -18,3 +18,6 @@ void streams_write_parts(struct connection *connection, struct request *call);
 
 /* A connection's operation on_call_change. */
 void streams_on_call_change(struct actor *actor, struct request *call);
+
+/* The blocked send of one of the client's calls has ended, and is about to be freed. */
+void streams_on_unblocked(struct connection *connection, const struct blocked_send *blocked);

@@ -314,13 +314,32 @@ void blocked_sends_report(struct list *ended) {
     }
 }
 
+/* Returns false if the send is not in a wait queue. */
+static bool refuse_if_waiting(struct blocked_send *blocked, const struct fault *fault, struct list *ended) {
+    if (blocked->is_deferred || blocked->error || !blocked->message)
+        return false;
+    blocked_send_end(blocked, fault->code, NULL, ended);
+    blocked->error_text = strdup(fault->text);
+    return true;
+}
+
 void blocked_send_withdraw(struct blocked_send *blocked, const struct fault *fault) {
     DEFINE_LIST(ended);
     lock_acquire(&blocked->receiver->lock);
-    if (!blocked->is_deferred && !blocked->error && blocked->message) {
-        blocked_send_end(blocked, fault->code, NULL, &ended);
-        blocked->error_text = strdup(fault->text);
-    }
+    refuse_if_waiting(blocked, fault, &ended);
     lock_release(&blocked->receiver->lock);
+    blocked_sends_report(&ended);
+}
+
+void blocked_send_cancel(struct blocked_send *blocked, const struct fault *fault) {
+    struct actor *receiver = blocked->receiver;
+    DEFINE_LIST(ended);
+    lock_acquire(&receiver->lock);
+    if (!refuse_if_waiting(blocked, fault, &ended)) {
+        lock_release(&receiver->lock);
+        return;
+    }
+    blocked_sends_retry(receiver, &ended);
+    notify_and_unlock(receiver);
     blocked_sends_report(&ended);
 }

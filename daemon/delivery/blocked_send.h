@@ -93,5 +93,8 @@ uint64_t blocked_sends_expire(struct actor *receiver, uint64_t now, struct list 
  * ended. */
 void blocked_send_withdraw(struct blocked_send *blocked, const struct fault *fault);
 
+/* Withdraws the send of a cancelled call, and accepts the sends behind it that fit. */
+void blocked_send_cancel(struct blocked_send *blocked, const struct fault *fault);
+
 /* With no actor's lock held: gives each send on the list to its sender, and empties the list. */
 void blocked_sends_report(struct list *ended);

@@ -84,12 +84,13 @@ struct request {
     struct held_descriptors *_Atomic held_descriptors; /* of a call that is not taken (descriptors.h) */
     struct request *next_changed;
     struct table_entry by_tag;
-    uint64_t job_id;  /* of a call that is an attempt at a queue's job; otherwise 0 */
-    uint32_t attempt; /* of that job, from 1 */
-    bool is_posted;   /* that job came from a post, so its sender expects no result */
-    bool is_timed;    /* that attempt fails if it runs past its queue's timeout */
-    bool is_captured; /* that job came from a publish, so only administrators see it */
-    bool is_by_name;  /* a call to a proxy's id has a name too, but not this */
+    struct blocked_send *blocked; /* of a client's call that waits for room; for the owner's runner */
+    uint64_t job_id;              /* of a call that is an attempt at a queue's job; otherwise 0 */
+    uint32_t attempt;             /* of that job, from 1 */
+    bool is_posted;               /* that job came from a post, so its sender expects no result */
+    bool is_timed;                /* that attempt fails if it runs past its queue's timeout */
+    bool is_captured;             /* that job came from a publish, so only administrators see it */
+    bool is_by_name;              /* a call to a proxy's id has a name too, but not this */
     uint8_t name_size, method_size;
     char name[]; /* the name that was called or looked up, if any, then a NUL, then a call's method */
 };

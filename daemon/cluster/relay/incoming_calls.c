@@ -95,7 +95,7 @@ void incoming_call_on_read(struct peer_node *peer, uint64_t serial, uint64_t cos
 static void cancel(struct incoming_call *call, const struct fault *fault) {
     request_abort(call->request, fault->code, fault->text);
     if (call->blocked)
-        blocked_send_withdraw(call->blocked, fault);
+        blocked_send_cancel(call->blocked, fault);
     request_finish(call->request);
 }
 
