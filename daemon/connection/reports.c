@@ -18,7 +18,7 @@ static bool may_return_to_pool(struct connection *connection, const struct messa
                                uint64_t number) {
     const struct request *call =
         message->is_call ? pending_replies_find(&connection->pending_replies, number) : NULL;
-    return call ? call->membership != NULL : message->membership != NULL;
+    return call ? call->membership && !call_is_cancelled(call) : message->membership != NULL;
 }
 
 /* Only a bounce and a return to a pool have a use for the value. */
