@@ -38,6 +38,8 @@ void streams_on_call_change(struct actor *actor, struct request *call) {
     struct connection *connection = connection_of(actor);
     struct buffer *out = &connection->output.bytes;
     size_t cost;
+    if (!call->callee_tag) /* the client has returned the call, or the daemon has refused it unwritten */
+        return;
     if (relaxed_load(&call->state) & REQUEST_CANCELLED) {
         frame_end(out, frame_begin(out, FRAME_CANCEL, call->callee_tag), 0);
         reports_drop_descriptors(connection, call->callee_tag);

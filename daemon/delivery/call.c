@@ -46,6 +46,7 @@ void call_undeliver(struct actor *callee, struct message *message, struct reques
     lock_release(&call->owner->lock);
     lock_scope(&callee->lock);
     list_remove(&call->link);
+    call->callee_tag = 0;
     message->call = call;
     message->membership = call->membership;
     call->membership = NULL;

@@ -78,7 +78,7 @@ struct request {
         struct request *awaited_call; /* retained, of work that waits for room in that call's stream */
         uint64_t awaited_job; /* of work that waits for the job with this id; for the owner's runner */
     };
-    uint64_t callee_tag;                               /* of a call, for its callee's runner to use */
+    uint64_t callee_tag;                               /* of a call, for its callee's runner; at first 0 */
     struct stream *stream;                             /* NULL unless it is a call whose caller takes parts */
     _Atomic(struct method_counts *) counts;            /* of a call, once it has passed an interface */
     struct held_descriptors *_Atomic held_descriptors; /* of a call that is not taken (descriptors.h) */

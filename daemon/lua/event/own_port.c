@@ -177,8 +177,6 @@ static bool push_message(lua_State *L, const struct message *message) {
     event->is_retained = message->is_retained;
     event->published_ms = message->published_ms;
     event->job_id = message->call ? message->call->job_id : 0;
-    if (message->call)
-        message->call->callee_tag = 0; /* for emit.c; another callee may have given the call back */
     if (event->job_id)
         event_note_job(L, message->call, message->is_captured);
     return true;
