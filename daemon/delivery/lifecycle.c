@@ -214,6 +214,17 @@ static void end_watches(struct port *port, const char *reason) {
     watch_notify_all(port, reason);
 }
 
+/* Senders' address caches may keep a closed port for long, and nobody pays for its interface any more. Only
+ * the owner's runner may drop the interface, since it reads that without a lock. */
+static void release_closed_port(struct port *port) {
+    if (relaxed_load(&port->interface)) {
+        lock_scope(&port->owner->lock);
+        port_set_interface(port, NULL);
+        port->has_unknown_interface = true; /* so that a late sender gets `closed`, and not `invalid` */
+    }
+    port_release(port);
+}
+
 void port_close(struct port *port) {
     struct actor *owner = port->owner;
     registry_scope(owner->broker);
@@ -228,7 +239,7 @@ void port_close(struct port *port) {
     owner->port_count--;
     owner->keep_alive_ports -= port->keep_alive;
     list_remove(&port->owner_link);
-    port_release(port);
+    release_closed_port(port);
 }
 
 void actor_close(struct actor *actor, const char *reason, int code, const char *cause) {
@@ -281,7 +292,7 @@ void actor_destroy(struct actor *actor) {
     registry_lock(broker);
     assert(list_is_empty(&actor->linked_children));
     list_for_each (port, &actor->ports, struct port, owner_link)
-        port_release(port);
+        release_closed_port(port);
     list_init(&actor->ports);
     registry_unlock(broker);
 
