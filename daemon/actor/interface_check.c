@@ -1,6 +1,7 @@
 #include "daemon/actor/interface_check.h"
 
 #include "daemon/base/spelling.h"
+#include "daemon/sched/turn.h"
 
 #include <stdio.h>
 #include <sys/param.h>
@@ -14,7 +15,11 @@ struct suggestion {
     char text[320];
 };
 
+/* A message of a few bytes can be compared with a thousand long names, so this counts as the turn's work. */
 static void consider(struct suggestion *suggestion, struct identifier known) {
+    enum { LETTER_PAIRS_PER_WORK_UNIT = 32 };
+    turn_add_work(1 +
+                  MIN(suggestion->given.size, IDENTIFIER_LIMIT) * known.size / LETTER_PAIRS_PER_WORK_UNIT);
     size_t distance = edit_distance(suggestion->given.text, suggestion->given.size, known.text, known.size);
     if (distance <= MAX(known.size / 3, 2) && distance < MIN(known.size, suggestion->given.size) &&
         (!suggestion->nearest.size || distance < suggestion->distance)) {
