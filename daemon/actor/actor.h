@@ -133,9 +133,8 @@ struct actor {
     struct pqueue timeouts; /* the deadlines of those requests */
     uint64_t timer_due;     /* when `timer` expires, or NEVER */
     struct list calls;      /* calls that it has taken and not answered */
-    struct list ended_calls; /* such calls that a close has ended; the runner may still point to them */
-    struct request
-        *changed_calls; /* such calls that have news for it, each retained; see request_tell_callee */
+    struct list ended_calls;       /* such calls that a close has ended; the runner may still point to them */
+    struct request *changed_calls; /* such calls that have news for it (request_tell_callee); retained */
     struct list stalled_memberships; /* those whose proxies wait for room in this mailbox */
 
     /* Only the runner writes these. */

@@ -15,4 +15,5 @@ isoportd_SOURCES += \
 	daemon/delivery/request.c daemon/delivery/request.h \
 	daemon/delivery/send.c daemon/delivery/send.h \
 	daemon/delivery/stream.c daemon/delivery/stream.h \
+	daemon/delivery/stream_state.c daemon/delivery/stream_state.h \
 	daemon/delivery/watch.c daemon/delivery/watch.h

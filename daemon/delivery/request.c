@@ -96,6 +96,19 @@ struct request *request_new_for_proxy(struct actor *proxy, const struct name *na
     return call;
 }
 
+void request_release(struct request *request) {
+    if (!reference_drop(&request->references))
+        return;
+    actor_release(request->owner);
+    if (request->stream || request->error_name) {
+        free(request->stream);
+        free(request->error_name);
+    }
+    block_cache_free(request, sizeof *request + request->name_size + 1 + request->method_size);
+}
+
+/* Cancelling */
+
 /* With the owner's lock held: marks a request as ended by somebody other than a callee. Returns the callee
  * that has taken it, retained, or NULL. A callee ends or gives back its calls under this lock before it goes,
  * so it still exists. One atomic step decides between this and the delivery, as in call_deliver. */
@@ -135,73 +148,6 @@ bool request_end_for_proxy(struct request *call) {
     return callee || request_was_delivered(call);
 }
 
-void request_release(struct request *request) {
-    if (!reference_drop(&request->references))
-        return;
-    actor_release(request->owner);
-    if (request->stream || request->error_name) {
-        free(request->stream);
-        free(request->error_name);
-    }
-    block_cache_free(request, sizeof *request + request->name_size + 1 + request->method_size);
-}
-
-/* The reader's side of a stream, as far as it begins and ends with its call */
-
-int request_add_stream(struct request *call, bool has_own_timeout, struct fault *fault) {
-    struct stream *stream = call->stream = malloc(sizeof *stream);
-    if (!stream)
-        return fault_no_memory(fault);
-    *stream = (struct stream){.mail.kind = MAIL_PARTS, .call = call, .has_own_timeout = has_own_timeout};
-    list_init(&stream->mail.link);
-    list_init(&stream->parts);
-    list_init(&stream->emitters);
-    account_charge(call->owner->account, sizeof *stream);
-    return 0;
-}
-
-void stream_set_queued_cost(struct stream *stream, size_t cost) {
-    struct actor *reader = stream->call->owner;
-    assert(lock_is_held(&reader->lock));
-    size_t before = reader->mailbox.part_bytes;
-    reader->mailbox.part_bytes = before - stream->queued_cost + cost;
-    stream->queued_cost = cost;
-    account_update(reader->account, before, reader->mailbox.part_bytes);
-}
-
-void stream_announce_and_unlock(struct stream *stream) {
-    struct actor *reader = stream->call->owner;
-    if (list_is_empty(&stream->mail.link))
-        list_append(&reader->mailbox.normal, &stream->mail.link);
-    actor_schedule_and_unlock(reader, ALL_MAIL);
-}
-
-void request_begin_stream(struct request *call) {
-    struct actor *owner = call->owner;
-    lock_acquire(&owner->lock);
-    if ((atomic_fetch_or(&call->state, REQUEST_STREAMING) & (REQUEST_STREAMING | REQUEST_ENDED))) {
-        lock_release(&owner->lock);
-        return;
-    }
-    if (!call->stream->has_own_timeout)
-        pqueue_remove(&owner->timeouts, &call->deadline);
-    stream_announce_and_unlock(call->stream);
-}
-
-/* The call has ended, so no part can follow. */
-static __attribute__((noinline)) void drop_parts(struct stream *stream) {
-    struct actor *reader = stream->call->owner;
-    DEFINE_LIST(parts);
-    lock_acquire(&reader->lock);
-    list_remove(&stream->mail.link);
-    list_move_all(&parts, &stream->parts);
-    stream_set_queued_cost(stream, 0);
-    lock_release(&reader->lock);
-    list_for_each (part, &parts, struct message, mail.link)
-        message_free(part);
-    account_refund(reader->account, sizeof *stream);
-}
-
 /* Beginning and ending */
 
 void request_begin(struct request *request, uint64_t time) {
@@ -219,6 +165,18 @@ int request_begin_work(struct actor *owner, uint64_t time, struct request **out,
     if (!error)
         request_begin(*out, time);
     return error;
+}
+
+void request_begin_stream(struct request *call) {
+    struct actor *owner = call->owner;
+    lock_acquire(&owner->lock);
+    if ((atomic_fetch_or(&call->state, REQUEST_STREAMING) & (REQUEST_STREAMING | REQUEST_ENDED))) {
+        lock_release(&owner->lock);
+        return;
+    }
+    if (!call->stream->has_own_timeout)
+        pqueue_remove(&owner->timeouts, &call->deadline);
+    stream_announce_and_unlock(call->stream);
 }
 
 /* Takes the request out of whichever list it is in. The state is atomic only because a callee marks it too,
@@ -365,7 +323,7 @@ void request_finish(struct request *request) {
     else
         cancel(request);
     if (request->stream)
-        drop_parts(request->stream);
+        stream_drop_parts(request->stream);
     owner->bytes_to_refund += request->charge;
     if (request->value && message_has_blobs(request->value))
         owner->shared_to_refund += message_shared_cost(request->value);

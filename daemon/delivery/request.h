@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/actor/broker.h"
+#include "daemon/delivery/stream_state.h"
 
 enum request_kind {
     REQUEST_CALL,
@@ -23,26 +24,6 @@ enum request_state {
     REQUEST_ANSWERED = 8,  /* the callee has ended the call ahead of its reply, which is therefore not late */
     REQUEST_CANCELLED = 16, /* the call has ended while its callee had it, and not by that callee's doing */
     REQUEST_STREAMING = 32, /* the call is known to be a stream */
-};
-
-/* What a call has if its caller takes parts (stream.h). Costs are sums of part_cost. */
-struct stream {
-    struct mail mail; /* in the reader's mailbox, or in no list */
-    struct request *call;
-    bool has_own_timeout;
-    bool is_read_by_handler; /* a runtime sets this if a handler reads it, which a stop would have to wait for
-                              */
-
-    /* Under the reader's lock. */
-    bool callee_waits; /* for room */
-    struct list parts;
-    size_t queued_cost; /* of `parts` */
-    size_t unread_cost; /* of those, and of the parts that the reader has taken and not reported as read */
-    size_t read_cost;   /* of the parts that have been read since the callee was last told */
-
-    /* For the callee's runner. */
-    bool has_emitted;
-    struct list emitters; /* its requests that wait for room */
 };
 
 struct request {
@@ -108,9 +89,6 @@ int request_new(struct actor *owner, enum request_kind kind, const char *name, s
 /* Makes a call for the message, which has not begun. */
 int request_new_call(struct actor *owner, const struct message *message, struct request **out,
                      struct fault *fault);
-
-/* Lets a call that has not begun take parts. */
-int request_add_stream(struct request *call, bool has_own_timeout, struct fault *fault);
 
 /* From now on the request can end. It times out at `time`, which may be NEVER. */
 void request_begin(struct request *request, uint64_t time);
@@ -186,10 +164,6 @@ static inline bool call_is_stream(const struct request *call) {
 static inline struct identifier call_method(const struct request *call) {
     return (struct identifier){call->name + call->name_size + 1, call->method_size};
 }
-
-/* These two are for stream.c, with the reader's lock held. The second queues the stream as mail. */
-void stream_set_queued_cost(struct stream *stream, size_t cost);
-void stream_announce_and_unlock(struct stream *stream);
 
 /* Whether the callee of a call that has ended ever saw it. */
 static inline bool request_was_delivered(const struct request *call) {

@@ -274,10 +274,10 @@ static int deliver_call(struct send_attempt *attempt, bool takes_parts, struct r
     if (error || (error = request_new_call(attempt->sender, message, out, fault)))
         return error;
     struct request *call = *out;
-    if (takes_parts && (error = request_add_stream(call, attempt->has_own_timeout, fault))) {
+    if (takes_parts && !(call->stream = stream_new(call->owner, call, attempt->has_own_timeout))) {
         call->was_refused = true;
         request_finish(call);
-        return error;
+        return fault_no_memory(fault);
     }
     int64_t call_timeout =
         passed.streams ? TIMEOUT_FOREVER : (int64_t)attempt->sender->broker->limits.call_timeout;
