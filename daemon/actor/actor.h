@@ -140,6 +140,7 @@ struct actor {
     /* Only the runner writes these. */
     struct list in_progress; /* messages that it has taken and not finished, oldest first */
     struct list results;     /* results that it has taken and not finished */
+    struct list streams;     /* those of its calls that take parts, until it has finished them */
     size_t bytes_to_refund;  /* the cost of finished mail; the mailbox gets it back at the next take */
     size_t shared_to_refund; /* the part of that cost that was in blobs */
     uint32_t awaited;        /* its requests and timers whose results it has not finished */

@@ -53,6 +53,7 @@ void actor_init(struct actor *actor, struct broker *broker, const struct actor_o
     list_init(&actor->stalled_memberships);
     list_init(&actor->in_progress);
     list_init(&actor->results);
+    list_init(&actor->streams);
     list_init(&actor->ports);
     list_init(&actor->linked_children);
 }

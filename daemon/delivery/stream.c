@@ -205,10 +205,8 @@ void streams_close_emitted(struct actor *callee, const char *why) {
 
 void streams_close_for_handlers(struct actor *reader, const char *why) {
     scoped_buffer streams = {0};
-    lock_acquire(&reader->lock);
-    list_for_each (call, &reader->requests, struct request, mail.link)
-        if (call->stream && call->stream->is_read_by_handler)
-            collect(&streams, call);
-    lock_release(&reader->lock);
+    list_for_each (stream, &reader->streams, struct stream, reader_link)
+        if (stream->is_read_by_handler)
+            collect(&streams, stream->call);
     close_collected(&streams, why);
 }

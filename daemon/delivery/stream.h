@@ -69,5 +69,5 @@ void streams_close_all(struct actor *actor, const char *why);
 /* Ends those that an isolate emits to. */
 void streams_close_emitted(struct actor *callee, const char *why);
 
-/* Ends those that the actor reads and that are marked `is_read_by_handler`. */
+/* Ends those that the actor reads and that are marked `is_read_by_handler`. Only its runner may call this. */
 void streams_close_for_handlers(struct actor *reader, const char *why);

@@ -13,12 +13,14 @@ struct stream *stream_new(struct actor *reader, struct request *call, bool has_o
     list_init(&stream->mail.link);
     list_init(&stream->parts);
     list_init(&stream->emitters);
+    list_append(&reader->streams, &stream->reader_link);
     account_charge(reader->account, sizeof *stream);
     return stream;
 }
 
 __attribute__((noinline)) void stream_drop_parts(struct stream *stream) {
     struct actor *reader = stream->reader;
+    list_remove(&stream->reader_link);
     DEFINE_LIST(parts);
     lock_acquire(&reader->lock);
     list_remove(&stream->mail.link);

@@ -15,6 +15,7 @@ struct stream {
 
     /* For the reader's runner. */
     bool is_read_by_handler; /* a runtime sets this if a stop would have to wait for the code that reads */
+    struct list reader_link; /* in the reader's `streams` */
 
     /* Under the reader's lock. */
     bool callee_waits; /* for room */
