@@ -118,13 +118,13 @@ int native_spawn(struct actor *parent, struct native_module *module, isom_handle
     return error;
 }
 
-static int launch(struct actor *parent, const struct program *program, struct spawn *spawn,
+static int launch(struct actor *parent, const struct isolate_code *code, struct spawn *spawn,
                   struct spawned *out, struct fault *fault) {
-    if (program->source)
+    if (code->source)
         return fault_set(fault, ISO_E_INVALID,
                          "spawn: a module is loaded from its path, and takes no source");
     struct account *account = spawn->path ? &parent->broker->account : parent->account;
-    struct native_module *module = module_new(account, program->path);
+    struct native_module *module = module_new(account, code->path);
     return module ? native_spawn(parent, module, NULL, spawn, out, fault) : fault_no_memory(fault);
 }
 

@@ -4,7 +4,7 @@
 #include "daemon/isolate/spawn.h"
 
 /* A script or a module to run. */
-struct program {
+struct isolate_code {
     const char *path;   /* absolute */
     const void *source; /* its text, or NULL to read `path` */
     size_t source_size;
@@ -15,7 +15,7 @@ struct launcher {
     const char *runtime_name;
     /* Fills in spawn->runtime and spawn->context, and calls isolate_spawn. It may run on the event loop, so
      * it leaves reading and compiling to the runtime's `load`. */
-    int (*launch)(struct actor *parent, const struct program *program, struct spawn *spawn,
+    int (*launch)(struct actor *parent, const struct isolate_code *code, struct spawn *spawn,
                   struct spawned *out, struct fault *fault);
     /* Optional. Checks that the file would load, as far as it can without running any of the file's code. It
      * returns ISO_E_TIMEOUT once clock_of_thread has reached `deadline`. */
@@ -29,10 +29,10 @@ static inline const struct launcher *launcher_for(const struct launcher *const *
     return *launchers;
 }
 
-/* Starts the root of a new tree, with the launcher that takes the program's path. */
-static inline int launch_program(const struct launcher *const *launchers, struct actor *parent,
-                                 const struct program *program, struct spawn *spawn, struct spawned *out,
+/* Starts the root of a new tree, with the launcher that takes the code's path. */
+static inline int launch_isolate(const struct launcher *const *launchers, struct actor *parent,
+                                 const struct isolate_code *code, struct spawn *spawn, struct spawned *out,
                                  struct fault *fault) {
-    spawn->path = program->path;
-    return launcher_for(launchers, program->path)->launch(parent, program, spawn, out, fault);
+    spawn->path = code->path;
+    return launcher_for(launchers, code->path)->launch(parent, code, spawn, out, fault);
 }

@@ -94,14 +94,14 @@ ssize_t __wrap_write(int descriptor, const void *bytes, size_t size) {
 }
 
 /* An empty source stands for one that does not compile. */
-static int launch_fixed(struct actor *parent, const struct program *program, struct spawn *spawn,
+static int launch_fixed(struct actor *parent, const struct isolate_code *code, struct spawn *spawn,
                         struct spawned *out, struct fault *fault) {
     static struct grants only_a_store = {.references = 1, .store = (char *)"kept"};
-    const char *source = program->source && !program->source_size ? "?" : script;
+    const char *source = code->source && !code->source_size ? "?" : script;
     spawn->path = "/fixed.lua"; /* never opened, since the source is given and requires no file */
     spawn->grants = spawn->grants && spawn->grants->store ? &only_a_store : NULL;
-    return script_launcher.launch(parent, &(struct program){spawn->path, source, strlen(source)}, spawn, out,
-                                  fault);
+    return script_launcher.launch(parent, &(struct isolate_code){spawn->path, source, strlen(source)}, spawn,
+                                  out, fault);
 }
 
 static uint64_t open_descriptors(void) {

@@ -118,7 +118,7 @@ int spawn_file(lua_State *L) {
         error_raise(L, ISO_E_DENIED, "%s: %.300s is a module, and loading one needs the grant admin",
                     function, path);
     struct spawned spawned;
-    if (launcher->launch(script_actor(L), &(struct program){.path = path}, &spawn, &spawned, &fault))
+    if (launcher->launch(script_actor(L), &(struct isolate_code){.path = path}, &spawn, &spawned, &fault))
         raise_fault(L, function, &fault);
     handle_push(L, &spawned.handle); /* can fail only for memory, which ends isolate and request */
     return event_await(L, spawned.request, finish_file);

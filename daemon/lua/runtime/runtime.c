@@ -220,11 +220,10 @@ int runtime_spawn(struct actor *parent, struct script_group *group, struct closu
     return error;
 }
 
-static int launch(struct actor *parent, const struct program *program, struct spawn *spawn,
+static int launch(struct actor *parent, const struct isolate_code *code, struct spawn *spawn,
                   struct spawned *out, struct fault *fault) {
     struct script_group *group;
-    int error =
-        group_new(parent->broker, program->path, program->source, program->source_size, &group, fault);
+    int error = group_new(parent->broker, code->path, code->source, code->source_size, &group, fault);
     return error ? error : runtime_spawn(parent, group, NULL, spawn, out, fault);
 }
 

@@ -58,7 +58,7 @@ static int spawn(struct invocation *invocation) {
         error = read_grants(invocation, &grants);
     if (error)
         return error;
-    struct program program = {path, params->source.bytes, params->source.size};
+    struct isolate_code code = {path, params->source.bytes, params->source.size};
     struct spawn options = {.name = name[0] ? name : strrchr(path, '/') + 1,
                             .message = param_message(&params->message),
                             .paused = param_flag(&params->paused, false),
@@ -71,7 +71,7 @@ static int spawn(struct invocation *invocation) {
                             .grants = grants,
                             .report = param_flag(&params->wait, true) ? REPORT_STARTED : REPORT_LOADED};
     struct spawned spawned;
-    error = launch_program(invocation->service->launchers, invocation->caller, &program, &options, &spawned,
+    error = launch_isolate(invocation->service->launchers, invocation->caller, &code, &options, &spawned,
                            invocation->fault);
     grants_release(grants);
     if (!error)

@@ -62,8 +62,8 @@ static void spawn(struct instance *instance) {
                             .supervision = &instance->supervision};
     struct spawned spawned = {0};
     struct fault fault;
-    int error = launch_program(supervisor->service->launchers, &supervisor->actor,
-                               &(struct program){.path = spec->path}, &options, &spawned, &fault);
+    int error = launch_isolate(supervisor->service->launchers, &supervisor->actor,
+                               &(struct isolate_code){.path = spec->path}, &options, &spawned, &fault);
     config_release(config);
 
     registry_lock(broker);

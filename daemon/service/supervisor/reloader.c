@@ -46,10 +46,10 @@ static void spawn_successor(struct reloader *reloader) {
     actor_retain(&old->actor);
     registry_unlock(broker);
 
-    struct program program = {path, reloader->source.data, reloader->source.size};
+    struct isolate_code code = {path, reloader->source.data, reloader->source.size};
     struct spawned spawned = {0};
     struct fault fault;
-    int error = message ? launch_program(reloader->service->launchers, &reloader->actor, &program, &options,
+    int error = message ? launch_isolate(reloader->service->launchers, &reloader->actor, &code, &options,
                                          &spawned, &fault)
                         : fault_no_memory(&fault);
     reloader->successor_id = spawned.handle.id;
