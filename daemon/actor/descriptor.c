@@ -243,9 +243,17 @@ bool descriptor_quota_is_backed_up(struct descriptor_quota *quota) {
 
 /* Messages get a quarter of the limit on open files, so that connections can have the rest. One user gets
  * half of that quarter. */
-static int check_room(const struct descriptor_quota *quota, uint64_t user_limit, uint64_t open_files,
-                      size_t count, struct fault *fault) {
-    uint64_t for_all = open_files / 4, for_user = MIN(user_limit, for_all / 2);
+enum { SHARE_OF_ALL = 4, SHARE_OF_USER = 2 * SHARE_OF_ALL };
+
+static uint64_t open_files_limit(void) {
+    struct rlimit files = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &files);
+    return files.rlim_cur;
+}
+
+static int check_user_room(const struct descriptor_quota *quota, uint64_t user_limit, uint64_t open_files,
+                           size_t count, struct fault *fault) {
+    uint64_t for_user = MIN(user_limit, open_files / SHARE_OF_USER);
     if (quota->count + count > for_user)
         return fault_set(fault, ISO_E_LIMIT,
                          "the daemon holds %zu descriptors of uid %" PRIu32
@@ -254,7 +262,11 @@ static int check_room(const struct descriptor_quota *quota, uint64_t user_limit,
                          for_user == user_limit ? "the limit user_descriptors"
                                                 : "one user's part of its limit on open files",
                          for_user);
-    if (table.count + count > for_all)
+    return 0;
+}
+
+static int check_daemon_room(uint64_t open_files, size_t count, struct fault *fault) {
+    if (table.count + count > open_files / SHARE_OF_ALL)
         return fault_set(fault, ISO_E_LIMIT,
                          "the daemon holds %" PRIu64 " descriptors for messages, and %zu more would pass a "
                          "quarter of its limit on open files (%" PRIu64 ")",
@@ -264,11 +276,12 @@ static int check_room(const struct descriptor_quota *quota, uint64_t user_limit,
 
 int descriptors_adopt(struct descriptor_quota *quota, const struct limits *limits, const int *descriptors,
                       size_t count, struct fault *fault) {
-    struct rlimit files = {RLIM_INFINITY, RLIM_INFINITY};
-    getrlimit(RLIMIT_NOFILE, &files);
+    uint64_t open_files = open_files_limit();
     size_t adopted = 0;
     lock_acquire(&table.lock);
-    int error = check_room(quota, limits->user_descriptors, files.rlim_cur, count, fault);
+    int error = check_user_room(quota, limits->user_descriptors, open_files, count, fault);
+    if (!error)
+        error = check_daemon_room(open_files, count, fault);
     while (!error && adopted < count) {
         if (charge(quota, descriptors[adopted]))
             relaxed_store(&entry_of(descriptors[adopted++])->references, 1);
@@ -281,6 +294,26 @@ int descriptors_adopt(struct descriptor_quota *quota, const struct limits *limit
     for (size_t index = 0; index < adopted; index++)
         descriptor_release(descriptors[index]);
     descriptors_discard(quota, descriptors + adopted, count - adopted);
+    return error;
+}
+
+int descriptors_move(struct descriptor_quota *quota, const struct limits *limits, const int *descriptors,
+                     size_t count, struct fault *fault) {
+    uint64_t open_files = open_files_limit();
+    size_t moving = 0;
+    lock_scope(&table.lock);
+    for (size_t index = 0; index < count; index++)
+        moving += entry_of(descriptors[index])->quota != quota;
+    int error = moving ? check_user_room(quota, limits->user_descriptors, open_files, moving, fault) : 0;
+    for (size_t index = 0; !error && index < count; index++) {
+        struct entry *entry = entry_of(descriptors[index]);
+        struct descriptor_quota *former = entry->quota;
+        entry->quota = quota;
+        quota->references++;
+        quota->count++;
+        former->count--;
+        release_locked(former);
+    }
     return error;
 }
 

@@ -1,5 +1,5 @@
 /* The file descriptors that the daemon holds for messages. Each has a reference count, which is found by the
- * descriptor's number, and counts against the quota of the user who sent it.
+ * descriptor's number, and counts against one user's quota, which at first is its sender's.
  *
  * A close can block for as long as the sender likes, through SO_LINGER or FUSE. So each user has *closer*
  * threads, which do nothing else, and a descriptor stays charged until its close has returned. The closers
@@ -22,6 +22,11 @@ void descriptor_quota_release(struct descriptor_quota *quota);
  * daemon's, it closes them all and returns ISO_E_LIMIT. */
 int descriptors_adopt(struct descriptor_quota *quota, const struct limits *limits, const int *descriptors,
                       size_t count, struct fault *fault);
+
+/* Charges adopted descriptors to this user instead. If they are past the user's limit, it changes nothing and
+ * returns ISO_E_LIMIT. */
+int descriptors_move(struct descriptor_quota *quota, const struct limits *limits, const int *descriptors,
+                     size_t count, struct fault *fault);
 
 /* Has the user's closers close descriptors that were not adopted. */
 void descriptors_discard(struct descriptor_quota *quota, const int *descriptors, size_t count);

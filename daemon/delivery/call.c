@@ -56,6 +56,8 @@ void request_end_with_result(struct request *request, const char *text, size_t t
                              const struct value *value) {
     struct fault fault;
     int error = value ? check_reply_size(request->owner, *value, "reply", &fault) : 0;
+    if (!error && value && value->referenced_size)
+        error = charge_descriptors_to_caller(request->owner, *value, &fault);
     if (error && !text) {
         request_end(request, error, NULL, strdup(fault.text));
         return;

@@ -22,6 +22,22 @@ int check_descriptors_slow(struct actor *receiver, struct value value, const cha
                      actor_title(receiver).text);
 }
 
+int charge_descriptors_to_caller(struct actor *caller, struct value value, struct fault *fault) {
+    if (!caller->ops->is_process || !account_is_quota(caller->account))
+        return 0;
+    int descriptors[MESSAGE_MAX_DESCRIPTORS];
+    size_t count = value_list_descriptors(value, descriptors);
+    assert(count <= MESSAGE_MAX_DESCRIPTORS);
+    if (!count)
+        return 0;
+    struct descriptor_quota *quota = descriptor_quota_open(caller->identity.uid);
+    if (!quota)
+        return fault_no_memory(fault);
+    int error = descriptors_move(quota, &caller->broker->limits, descriptors, count, fault);
+    descriptor_quota_release(quota);
+    return error;
+}
+
 struct held_descriptors {
     size_t count;
     int descriptors[];

@@ -1,4 +1,4 @@
-/* Where a value with descriptors may go, and when those of a call are closed early. */
+/* Where a value with descriptors may go, who pays for them, and when those of a call are closed early. */
 #pragma once
 
 #include "daemon/delivery/request.h"
@@ -13,6 +13,11 @@ static inline int check_descriptors(struct actor *receiver, struct value value, 
                ? 0
                : check_descriptors_slow(receiver, value, noun, fault);
 }
+
+/* Charges the descriptors of a reply or a part to its caller, if that is a client with a quota. Otherwise a
+ * user could make calls, read nothing, and so use up the service's quota. The value has passed
+ * check_descriptors. */
+int charge_descriptors_to_caller(struct actor *caller, struct value value, struct fault *fault);
 
 /* A call that ends before a callee has taken it leaves its message in some mailbox, perhaps for long. Its
  * descriptors must not stay open for that long, so until the call is taken they belong to the request. */

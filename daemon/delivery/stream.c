@@ -1,5 +1,6 @@
 #include "daemon/delivery/stream.h"
 
+#include "daemon/delivery/descriptors.h"
 #include "daemon/delivery/send.h"
 
 #include <sys/param.h>
@@ -58,6 +59,8 @@ static int emit(struct request *call, struct value part, struct fault *fault) {
     if (request_has_ended(call))
         return stream_refuse_cancelled(fault);
     int error = check_reply_size(call->owner, part, "part", fault);
+    if (!error && part.referenced_size)
+        error = charge_descriptors_to_caller(call->owner, part, fault);
     if (error)
         return error;
     if (call->job_id)
