@@ -1,5 +1,8 @@
 """Descriptors between users, and between nodes."""
 
+import pytest
+
+import wire
 from access_case import ALICE, BOB, STRANGER, AccessTest, Guest, needs_root, rule
 from cluster_case import ClusterTest
 from descriptor_case import DescriptorClient, DescriptorTest, write_and_close
@@ -12,7 +15,7 @@ class DescriptorGuest(Guest, DescriptorClient):
 @needs_root
 class Users(AccessTest, DescriptorTest):
     def guest(self, user):
-        client = DescriptorGuest(user, self.socket_path)
+        client = DescriptorGuest(user, self.socket_path, descriptors=True)
         self.addCleanup(client.close)
         return client
 
@@ -42,6 +45,33 @@ class Users(AccessTest, DescriptorTest):
             for end in message:
                 write_and_close(end, b"x")
         self.assert_closed(pipe, written=b"x" * 40)
+
+    @pytest.mark.asan
+    def test_a_caller_that_does_not_read_uses_up_its_own_quota_and_not_the_services(self):
+        self.start_with(rule(ALICE, send=["files"]), rule(BOB, send=["files"]), user_descriptors=128)
+        server, pipe, alice, bob = self.server("files"), self.pipe(), self.guest(ALICE), self.guest(BOB)
+        ids = [alice.start_call("files", None, stream=True, timeout_ms=-1) for _ in range(5)]
+        calls = [server.receive() for _ in ids]
+        batch = [pipe.end] * 64
+        server.reply(calls[0], batch)  # this one goes into her socket
+        self.settle(server)
+        self.wait_for_count(0)
+        server.reply(calls[1], batch)
+        server.send(wire.PART, calls[2].call, batch)
+        server.reply(calls[3], pipe.end)
+        server.send(wire.PART, calls[4].call, pipe.end)
+        self.settle(server)
+        self.wait_for_count(128)
+
+        id = bob.start_call("files", None)
+        server.reply(server.receive(), pipe.end)
+        write_and_close(bob.value(id))
+        for id, code in (ids[3], "limit"), (ids[4], "failed"):
+            with self.refused(code, f"uid {ALICE.uid}", "user_descriptors"):
+                alice.value(id)
+        for end in alice.value(ids[0]) + alice.value(ids[1]) + alice.next_part(ids[2]):
+            write_and_close(end)
+        self.assert_closed(pipe)
 
 
 class Nodes(ClusterTest):

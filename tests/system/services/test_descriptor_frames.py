@@ -322,6 +322,17 @@ class Closing(DescriptorTest):
         sender.send(wire.CANCEL, id)
         self.assert_closed(posted, called, written=b"x")
 
+    def test_a_pools_call_that_is_cancelled_while_it_is_written_closes_them(self):
+        member, sender, pipe = self.member("pool", reports=True), self.client(), self.pipe()
+        id = sender.start_call("pool", [pipe.end, bytes(4 << 20)], timeout_ms=-1)
+        member.wait_for_input()
+        sender.send(wire.CANCEL, id)
+        self.assertEqual(sender.result(id).code, "closed")
+        call = member.receive()
+        write_and_close(call.message[0])
+        member.wait_for_cancel(call)
+        self.assert_closed(pipe)
+
 
 class Limits(DescriptorTest):
     def start_with_open_files(self, count, *wrapper):

@@ -1,8 +1,11 @@
 """Interfaces, and the check of each message against them."""
 
+import unittest
+
 import msgpack
 
 import wire
+from harness import SANITIZED
 from service_case import LIGHTS, ServiceTest
 
 GOOD_VALUES = {"boolean": [False], "integer": [-1, 2**63 - 1], "number": [1, 1.5], "string": [""],
@@ -188,3 +191,17 @@ class Registering(ServiceTest):
             service.request("register", name=name, port=port, kind=kind)
             with self.refused("invalid", f'"{name}", whose messages have no methods'):
                 service.request("register", name="x", port=port, interface=LIGHTS)
+
+    @unittest.skipIf(SANITIZED, "a sanitizer holds freed memory back")
+    def test_senders_do_not_keep_the_interfaces_of_closed_ports_in_memory(self):
+        params = {first + second: "any" for first in "abcdefgh" for second in "abcdefgh"}
+        large = {"methods": {f"m{number}": {"params": params} for number in range(500)}}  # about 1 MiB
+        service = self.connect()
+        resident = self.daemon.resident_bytes()
+        for _ in range(20):
+            port = service.open()
+            service.request("register", name="large", port=port, interface=large)
+            with self.refused("invalid", "must name a method"):
+                self.connect().post(port, None)
+            service.request("close", port=port)
+        self.assertLess(self.daemon.resident_bytes(), resident + (10 << 20))

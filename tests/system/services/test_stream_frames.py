@@ -149,6 +149,30 @@ class Cancellation(ServiceTest):
         self.assertEqual([caller.result(ids[n]).error["delivered"] for n in (0, 3, 4)], [False] * 3)
         self.assertEqual(self.drain(callee), [1, 2])
 
+    @pytest.mark.asan
+    def test_a_call_that_is_cancelled_while_it_waits_for_room_holds_up_nothing(self):
+        self.start_daemon(mailbox_size="64KiB")
+        (callee, _), caller = self.throttled("slow"), self.connect()
+        caller.post("slow", bytes(40_000))
+        call = caller.start_call("slow", bytes(40_000), timeout_ms=wire.FOREVER)
+        post = caller.start_post("slow", "small", timeout_ms=wire.FOREVER)
+        self.assert_pending(caller, call, post)
+        caller.send(wire.CANCEL, call)
+        with self.refused("closed", "cancelled") as error:
+            caller.value(call)
+        self.assertIs(error["delivered"], False)
+        caller.value(post)
+        caller.request("sync")
+        self.assertEqual(self.drain(callee), [bytes(40_000), "small"])
+
+    @pytest.mark.asan
+    def test_the_callee_hears_when_the_closing_of_its_port_ends_a_call(self):
+        service, caller = self.service(), self.connect()
+        id, call = self.open_stream(caller, service)
+        service.request("close", port=service.port)
+        self.assertEqual(caller.result(id).code, "closed")
+        service.wait_for_cancel(call)
+
     def test_a_cancelled_call_counts_against_concurrency_until_it_is_finished(self):
         service, caller = self.service(kind="pool", concurrency=1), self.connect()
         id, call = self.open_stream(caller, service)
