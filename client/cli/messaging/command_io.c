@@ -23,17 +23,18 @@ size_t size_without_trailing_space(const uint8_t *text, size_t size) {
     return size;
 }
 
-static size_t size_without_line_end(const uint8_t *text, size_t size) {
+/* With --text, a CR belongs to the text, since the line end that command_input adds has none. */
+static size_t size_without_line_end(const struct cli *cli, const uint8_t *text, size_t size) {
     if (!size || text[size - 1] != '\n')
         return size;
-    return size > 1 && text[size - 2] == '\r' ? size - 2 : size - 1;
+    return !cli->options[OPTION_TEXT].text && size > 1 && text[size - 2] == '\r' ? size - 2 : size - 1;
 }
 
 static void encode_text(const struct cli *cli, const struct buffer *text, struct buffer *value) {
     struct fault fault;
     if (cli->options[OPTION_TEXT].text || !text->size ||
         json_to_message(value, (const char *)text->data, text->size, &fault) == ISO_E_INVALID)
-        write_str(value, text->data, size_without_line_end(text->data, text->size));
+        write_str(value, text->data, size_without_line_end(cli, text->data, text->size));
 }
 
 void command_output_to_reply(const struct cli *cli, struct buffer *output, struct buffer *reply) {
@@ -41,7 +42,8 @@ void command_output_to_reply(const struct cli *cli, struct buffer *output, struc
         write_bin(reply, output->data, output->size);
         return;
     }
-    input_drop_byte_order_marks(output);
+    if (!cli->options[OPTION_TEXT].text)
+        input_drop_byte_order_marks(output);
     if (!cli->options[OPTION_TEXT].text && !size_without_trailing_space(output->data, output->size))
         write_nil(reply);
     else
@@ -55,7 +57,8 @@ void command_line_to_part(const struct cli *cli, const uint8_t *line, size_t siz
     }
     scoped_buffer text = {0}; /* a copy, since the line is converted again if the reader has no room */
     buffer_append(&text, line, size);
-    input_drop_byte_order_marks(&text);
+    if (!cli->options[OPTION_TEXT].text)
+        input_drop_byte_order_marks(&text);
     encode_text(cli, &text, part);
     part->failed |= text.failed;
 }

@@ -40,9 +40,9 @@ class ServeStreamTest(CommandTest):
 class Text(ServeStreamTest):
     def test_a_string_goes_in_and_comes_out_as_plain_text(self):
         self.serve("tee input", "--text")
-        for text in ("1.10", "", " ", "null", 'a "b"\nc\n', "é"):
+        for text in ("1.10", "", " ", "null", 'a "b"\nc\n', "é", "a\r", "\ufeffa\r\n\ufeffb"):
             self.assertEqual(self.observer.call("service", text), text)
-            self.assertEqual((self.folder / "input").read_text(), text + "\n")
+            self.assertEqual((self.folder / "input").read_bytes().decode(), text + "\n")
         self.assertEqual(self.observer.call("service", {"a": 1}), '{"a":1}')
 
 
@@ -54,7 +54,7 @@ class Streams(ServeStreamTest):
         self.assertEqual(self.read_to_the_end(self.stream("7")),
                          (["7", 1.1, "", "plain", b"\xff", [1]], None))
         self.assertEqual(self.read_to_the_end(self.stream("7", "text")),
-                         (["7", "1.10", "", "plain", b"\xff", "[1]"], None))
+                         (["7", "\ufeff1.10", "", "plain\r", b"\xff", "[1]"], None))
         with self.refused("failed", "stream"):
             self.observer.call("service", None)
 
