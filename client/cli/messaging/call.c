@@ -4,8 +4,27 @@
 #include "client/cli/messaging/send_target.h"
 #include "proto/json.h"
 
-/* Returns the callee's data, or an empty reader. When a script raises a string, the data only repeats the
- * text of the error, and so is left out of the line for people. */
+/* Whether the data is a Lua error value that prints as `text`, and has nothing more than `delivered`. */
+static bool is_same_error_value(struct reader data, const char *text) {
+    struct token map, key, value, code = {0}, message = {0};
+    if (!reader_expect(&data, &map, TOKEN_MAP))
+        return false;
+    for (size_t index = 0; index < map.size; index++) {
+        if (!reader_expect(&data, &key, TOKEN_STR) || !reader_next(&data, &value))
+            return false;
+        if (token_equals(&key, "code") && value.type == TOKEN_STR)
+            code = value;
+        else if (token_equals(&key, "message") && value.type == TOKEN_STR)
+            message = value;
+        else if (!token_equals(&key, "delivered") || value.type != TOKEN_BOOL)
+            return false;
+    }
+    return code.size && strlen(text) >= code.size + 2 && memcmp(text, code.bytes, code.size) == 0 &&
+           memcmp(text + code.size, ": ", 2) == 0 && token_equals(&message, text + code.size + 2);
+}
+
+/* Returns the callee's data, or an empty reader. When a script raises a string or lets an error of `iso`
+ * through, the data only repeats the text of the error, and so is left out of the line for people. */
 static struct reader data_worth_showing(const iso_message *result) {
     size_t size;
     const void *data = iso_message_data(result, &size);
@@ -13,7 +32,8 @@ static struct reader data_worth_showing(const iso_message *result) {
         return (struct reader){0};
     struct reader value = reader_of(data, size);
     struct token text;
-    bool is_repeat = reader_next(&value, &text) && token_equals(&text, iso_message_error(result));
+    bool is_repeat = is_same_error_value(value, iso_message_error(result)) ||
+                     (reader_next(&value, &text) && token_equals(&text, iso_message_error(result)));
     return is_repeat ? (struct reader){0} : reader_of(data, size);
 }
 

@@ -82,6 +82,7 @@ class Methods(CliServiceTest):
             return caller.stderr
 
         self.assertEqual(fail(7), "isoport: failed: NoSuchRoom: no\\nroom (data: 7)\n")
+        self.assertIn("(data: ", fail({"code": "timeout", "message": "room"}))
         self.assertEqual(json.loads(fail(deep, "--json")),
                          {"code": "failed", "name": "NoSuchRoom", "message": "no\nroom", "data": deep})
 

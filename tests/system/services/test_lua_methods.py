@@ -42,6 +42,17 @@ class Methods(LuaTest):
         manual = (SOURCE / "docs/lua.md").read_text()
         self.check(re.search(r"## Services.*?```lua\n(.*?)```", manual, re.DOTALL)[1])
 
+    def test_the_command_line_prints_an_uncaught_error_of_the_api_once(self):
+        self.spawn(self.connect(), """
+    iso.serve("s", {methods = {
+      call = {handler = function() iso.call("nobody", 1) end},
+      sleep = {handler = function() iso.sleep("long") end},
+      more = {handler = function() local _, e = pcall(iso.sleep, "long"); e.hint = 1; error(e) end},
+    }})
+        """)
+        for method, word, count in ("call", "nobody", 1), ("sleep", "iso.sleep", 1), ("more", "iso.sleep", 2):
+            self.assertEqual(self.run_cli("call", "s", method).stderr.count(word), count)
+
     def test_a_client_finds_and_calls_the_methods(self):
         client = self.start_lights()
         self.assertEqual(client.request("describe", name="lights"), LIGHTS)
