@@ -18,6 +18,8 @@ class Service(harness.SystemTest):
         self.start_program(program, env={"LD_LIBRARY_PATH": libraries})
         self.wait_for_name("lights")
 
+        reader = self.connect()  # It never reports what it has read, which must hold up nobody else.
+        reader.next_part(reader.start_call("lights", {"to": 10 ** 12}, method="count", stream=True))
         self.assertEqual(self.run_cli("call", "lights", "set", '{"room": "hall", "level": 0}').lines,
                          ['"off"'])
         self.assertEqual(self.run_cli("call", "lights", "count", '{"to": 2}').lines, ["1", "2"])
