@@ -6,6 +6,7 @@ import asyncio
 import inspect
 import math
 from contextlib import suppress
+from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, AsyncGenerator, Callable, Generator
 
@@ -17,6 +18,9 @@ from ._operations import Operations
 from ._serving import awaits_answer, log, message_in_handler, send_outcome
 from ._session import Session
 from ._waiting import until
+
+# The log says when so many handlers of cancelled streams are still running after so many seconds.
+_MANY_LINGERING, _LINGER_SECONDS = 100, 1.0
 
 
 class AsyncServer:
@@ -30,6 +34,10 @@ class AsyncServer:
         self.tasks: set[asyncio.Task[None]] = set()
         # The tasks that wait for an async generator's next part.
         self._generating: dict[Delivery, asyncio.Task[Any]] = {}
+        # The running handlers of the calls that may be streams, or that a cancellation interrupts.
+        self._watched: dict[Delivery, asyncio.Task[Any]] = {}
+        self._lingering: set[asyncio.Task[Any]] = set()  # The tasks of cancelled streams.
+        self._checks_lingering = True
 
     async def serve(self, on_gap: Callable[[Gap], None]) -> None:
         """Returns once the client is closing and the handlers have ended."""
@@ -45,22 +53,66 @@ class AsyncServer:
                 del task
             del message  # Or its descriptors would stay open until the next message.
         # A generator may wait for ever for its next part, and must not hold up the closing.
-        for message, task in self._generating.items():
-            if not message.job and self._callee.cancellation(message):
-                task.cancel()
+        for message, task in {**self._watched, **self._generating}.items():
+            call = message._incoming
+            if call and (call.is_interruptible or message in self._generating):
+                if not message.job and self._callee.cancellation(message):
+                    call.is_interruptible = False
+                    task.cancel()
         await self._run(until(lambda: not tasks or session.closed, inbox.changed, math.inf))
 
     def _has_room(self) -> bool:
-        return len(self.tasks) < self._limit
+        return len(self.tasks) - len(self._lingering) < self._limit
 
     def _on_task_done(self, task: asyncio.Task[None]) -> None:
         if len(self.tasks) >= self._limit or self._session.closing:
             self.inbox.changed.fire()
         self.tasks.discard(task)
+        self._lingering.discard(task)
         # An exit has left the loop by itself, and asyncio would log it as never retrieved.
         error = None if task.cancelled() else task.exception()
         if error and not isinstance(error, (SystemExit, KeyboardInterrupt)):
             log.error("the handler for %r failed", self._name, exc_info=error)
+
+    def _watch(self, message: Delivery) -> None:
+        call, task = message._incoming, asyncio.current_task()
+        assert call and task
+        self._watched[message] = task
+        call.on_change = partial(self._on_call_change, message, task.get_loop())
+        call.on_change()
+
+    def _stop_handling(self, message: Delivery) -> None:
+        self._handling.discard(message)
+        if self._watched and self._watched.pop(message, None) and message._incoming:
+            message._incoming.on_change = None
+
+    def _on_call_change(self, message: Delivery, loop: asyncio.AbstractEventLoop) -> None:
+        """The handler itself may be reading the socket, so its task is dealt with later."""
+        call = message._incoming
+        if call and (call.is_cancelled or message._connection.ended) and not loop.is_closed():
+            loop.call_soon_threadsafe(self._on_cancel, message)
+
+    def _on_cancel(self, message: Delivery) -> None:
+        call, task = message._incoming, self._watched.get(message)
+        if not call or not task:
+            return
+        if call.is_interruptible:
+            call.is_interruptible = False
+            task.cancel()
+        if not call.is_stream:
+            return
+        self._lingering.add(task)
+        self.inbox.changed.fire()
+        if self._checks_lingering and len(self._lingering) >= _MANY_LINGERING:
+            self._checks_lingering = False
+            task.get_loop().call_later(_LINGER_SECONDS, self._log_if_lingering, set(self._lingering))
+
+    def _log_if_lingering(self, earlier: set[asyncio.Task[Any]]) -> None:
+        self._checks_lingering = not earlier <= self._lingering
+        if not self._checks_lingering:
+            log.warning("%d handlers for %r are still running, though their streams are cancelled; declare "
+                        "the method with @isoport.method(interrupt_on_cancel=True)",
+                        len(self._lingering), self._name)
 
     def _is_still_wanted(self, message: Delivery) -> bool:
         if not (call := message._incoming):
@@ -86,6 +138,8 @@ class AsyncServer:
             if message._call and message._connection.reports_starts:
                 await self._run(self._session.wait_for_start(message, math.inf))
             result = self._handler(message.value)
+            if (call := message._incoming) and (message.takes_parts or call.is_interruptible):
+                self._watch(message)
             if type(result) is CoroutineType or (result is not None and inspect.isawaitable(result)):
                 result = await result
             if type(result) is GeneratorType:
@@ -93,9 +147,10 @@ class AsyncServer:
             elif type(result) is AsyncGeneratorType:
                 result = await self._emit_from_async(message, result)
         except Exception as error:
-            self._handling.discard(message)
+            self._stop_handling(message)
             return await self._run(send_outcome(self._operations, message, None, error))
         except BaseException as error:
+            self._stop_handling(message)
             is_cancelled = isinstance(error, asyncio.CancelledError)
             text = "the handler was cancelled" if is_cancelled else exception_text(error)
             if awaits_answer(message) or message._state == STARTED:
@@ -103,7 +158,7 @@ class AsyncServer:
                     await self._run(self._operations.fail(message, text, None, None))
             raise
         finally:
-            self._handling.discard(message)
+            self._stop_handling(message)
         if awaits_answer(message):
             await self._run(send_outcome(self._operations, message, result, None))
         elif message._state == STARTED:

@@ -74,6 +74,7 @@ class Callee:
                 raise Invalid(f"cannot emit a part, since {cause}")
             call.is_stream = True
         if error := self.cancellation(message):
+            call.is_interruptible = False
             try:
                 raise error
             finally:

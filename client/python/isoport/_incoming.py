@@ -22,6 +22,8 @@ class IncomingCall:
     is_stream = False  # It has emitted a part, or its handler is a streaming one.
     # The client has cut the stream short, and sends no answer. Closing the port then ends the call `closed`.
     is_abandoned = False
+    # A cancellation is to cancel its handler's task. That ends once the handler has had an exception for it.
+    is_interruptible = False
     start_position = 0  # Where its Start frame ends in the output, once that is queued.
     emitted = 0  # The cost of all parts so far.
     on_change: Optional[Callable[[], None]] = None

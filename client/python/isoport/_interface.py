@@ -32,19 +32,37 @@ _NONE = type(None)
 class _Declaration(NamedTuple):
     errors: tuple[str, ...] = ()
     streams: bool = False
+    interrupt_on_cancel: bool = False
 
 
-def method(*, errors: Iterable[str] = (), streams: bool = False) -> Callable[[F], F]:
-    """Declares what a method's signature cannot: the names of its failures, and that it calls `emit`."""
+def method(*, errors: Iterable[str] = (), streams: bool = False,
+           interrupt_on_cancel: bool = False) -> Callable[[F], F]:
+    """Declares what a method's signature cannot: the names of its failures, that it calls `emit`, and that
+    the cancellation of a call is to cancel its asyncio task. The last also suits a plain handler."""
     names = tuple(errors)
     if isinstance(errors, str) or not all(isinstance(name, str) for name in names):
         raise TypeError(f"errors is a list of names, not {errors!r}")
 
     def declare(function: F) -> F:
-        setattr(getattr(function, "__func__", function), "_isoport_method", _Declaration(names, streams))
+        setattr(getattr(function, "__func__", function), "_isoport_method",
+                _Declaration(names, streams, interrupt_on_cancel))
         return function
 
     return declare
+
+
+def _declaration_of(function: object) -> _Declaration:
+    declared = getattr(function, "_isoport_method", None)
+    return declared if isinstance(declared, _Declaration) else _Declaration()
+
+
+def _is_generator(function: Callable[..., Any]) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
+def _allow_interruption() -> None:
+    if call := current_message()._incoming:
+        call.is_interruptible = True
 
 
 def _split_optional(hint: Any) -> tuple[Any, bool]:
@@ -64,12 +82,8 @@ def _class_of(hint: Any) -> Any:
     return typing.get_origin(hint) or hint
 
 
-def _type_name(hint: Any, what: str) -> str:
-    for kind, name in _TYPES.items():
-        if _class_of(hint) is kind:
-            return name
-    raise TypeError(f"{what} has the hint {inspect.formatannotation(hint)}, which is no type of an "
-                    "interface: use bool, int, float, str, bytes, list, dict, Port, Descriptor or Any")
+def _type_name(hint: Any) -> Optional[str]:
+    return next((name for kind, name in _TYPES.items() if _class_of(hint) is kind), None)
 
 
 class _Param(NamedTuple):
@@ -87,11 +101,13 @@ class _Method:
             hints = typing.get_type_hints(function)
         except Exception as error:
             raise TypeError(f"cannot evaluate the type hints of {title}: {error}") from error
-        declared = getattr(function, "_isoport_method", _Declaration())
+        declared = _declaration_of(function)
         returned = hints.get("return", _NONE)
-        self.is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
-        self._gives_iterator = (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
-                                or _class_of(returned) in _ITERATORS)
+        inner = inspect.unwrap(function, stop=_is_generator)  # A decorator hides that it is a generator.
+        self._is_interruptible = declared.interrupt_on_cancel
+        self.is_async = (inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(inner)
+                         or self._is_interruptible)
+        self._gives_iterator = _is_generator(inner) or _class_of(returned) in _ITERATORS
         self._streams = declared.streams or self._gives_iterator
         if self._gives_iterator:  # Only a generator's own return value is the call's result.
             arguments = typing.get_args(returned)
@@ -108,7 +124,11 @@ class _Method:
         if param.kind not in (param.POSITIONAL_OR_KEYWORD, param.KEYWORD_ONLY):
             raise TypeError(f"{what} cannot be in an interface, where every param is one named value")
         hint, allows_none = _split_optional(hint)
-        name, has_default = _type_name(hint, what), param.default is not param.empty
+        name, has_default = _type_name(hint), param.default is not param.empty
+        if not name:
+            raise TypeError(f"{what} has the hint {inspect.formatannotation(hint)}, which is no type of an "
+                            "interface: use bool, int, float, str, bytes, list, dict, Port, Descriptor "
+                            "or Any")
         container = tuple if _class_of(hint) is tuple else {"array": list, "map": dict}.get(name)
         self._params.append(_Param(param.name, has_default, container))
         return f"{name}?" if allows_none or has_default else name
@@ -117,7 +137,8 @@ class _Method:
         if hint in (None, _NONE, typing.NoReturn):
             return None
         hint, allows_none = _split_optional(hint)
-        return _type_name(hint, f"the result of {self.title}") + ("?" if allows_none else "")
+        name = _type_name(hint) or "any"  # Nothing checks a result, so no hint is refused.
+        return f"{name}?" if allows_none else name
 
     def call(self, given: dict[str, Any]) -> Any:
         arguments = {}
@@ -130,6 +151,8 @@ class _Method:
                 arguments[name] = None
         if self._streams and (call := current_message()._incoming):
             call.is_stream = True
+        if self._is_interruptible:
+            _allow_interruption()
         result = self._function(**arguments)
         return _as_generator(result) if self._gives_iterator else result
 
@@ -208,6 +231,14 @@ def _takes_one_argument(kind: type) -> bool:
     return True
 
 
+def _interruptible(handler: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def handle(value: Any) -> Any:
+        _allow_interruption()
+        return handler(value)
+
+    return handle
+
+
 def prepare_handler(handler: object, is_async: bool,
                     accepts_descriptors: bool) -> tuple[Callable[[Any], Any], Optional[dict[str, Any]]]:
     """The function that `serve` gives each message's value, and the interface to register, if any."""
@@ -217,7 +248,11 @@ def prepare_handler(handler: object, is_async: bool,
     if callable(handler):
         if not is_async and (inspect.iscoroutinefunction(handler) or inspect.isasyncgenfunction(handler)):
             raise TypeError(f"a coroutine handler {needs_asyncio}")
-        return handler, None
+        if not _declaration_of(handler).interrupt_on_cancel:
+            return handler, None
+        if not is_async:
+            raise TypeError(f"interrupt_on_cancel {needs_asyncio}")
+        return _interruptible(handler), None
     service = Service(handler)
     for one in service.methods.values():
         if one.is_async and not is_async:

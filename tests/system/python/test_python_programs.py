@@ -218,7 +218,8 @@ class Manual(PythonTest):
     """An example that ends by itself prints what its comments say. Each of the others has a test."""
 
     EXAMPLES = re.findall(r"```python\n(.*?)```", (SOURCE / "docs/python.md").read_text(), re.DOTALL)
-    ENDLESS = ('serve("bank"', "alerts", 'serve("jobs"', 'serve("squares"', 'serve("lights"')
+    ENDLESS = ('serve("bank"', "alerts", 'serve("jobs"', 'serve("squares"', 'serve("lights"',
+               'serve("door"')
 
     def start_example(self, words):
         [source] = [example for example in self.EXAMPLES if words in example]
@@ -245,6 +246,16 @@ class Manual(PythonTest):
         with self.raises(isoport.Failed, data={"most": 100}):
             client.call("bank", 500)
         self.assertEqual(program.stop(signal.SIGINT), -signal.SIGINT)
+
+    def test_the_watcher_follows_changes(self):
+        program, client = self.start_example(self.ENDLESS[5]), self.client()
+        client.lookup("door", wait=DEADLINE)
+        for before, after in (False, True), (True, False):
+            with client.stream("door", "watch") as states:
+                self.assertEqual(next(states), before)
+                client.call_method("door", "set", {"is_open": after})
+                self.assertEqual(next(states), after)
+        self.assertEqual((client.request("events"), program.stderr), ([], ""))
 
     def test_the_worker_ends_at_sigterm(self):
         program = self.start_example(self.ENDLESS[2])

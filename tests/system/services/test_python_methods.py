@@ -5,7 +5,7 @@ import functools
 import os
 import queue
 import typing
-from typing import Any, Generator, Iterator, Literal, Optional, Sequence, Union
+from typing import Any, Generator, Iterable, Iterator, Literal, Optional, Sequence, Union
 
 import isoport
 from harness import DEADLINE
@@ -107,7 +107,6 @@ class Rules:
         def a_set(self, rooms: set[str]): ...
         def a_union(self, room: Union[int, str]): ...
         def a_literal(self, mode: Literal["on"]): ...
-        def a_result(self) -> complex: ...
         def unknown(self, room: "Missing"): ...  # noqa: F821
         def starred(self, *rooms: str): ...
         def a_descriptor(self, file: isoport.Descriptor): ...
@@ -115,7 +114,7 @@ class Rules:
         client = self.client()
         for handler, *words in (
                 (service(a_set), "'rooms' of Bad.run", "set[str]"), (service(a_union), "'room'", "Any"),
-                (service(a_literal), "'mode'"), (service(a_result), "result of Bad.run", "complex"),
+                (service(a_literal), "'mode'"),
                 (service(unknown), "Bad.run", "Missing"), (service(starred), "'rooms'"),
                 (service(a_descriptor), "descriptors=True"), (service(None), "no public method"),
                 (Lights, "Lights()"), ({"set": print}, "not dict")):
@@ -124,6 +123,25 @@ class Rules:
         with self.raises(TypeError, "list of names"):
             isoport.method(errors="NoSuchRoom")
         self.assertEqual(self.rows("ports"), [])
+
+    def test_a_decorated_generator_streams_and_any_return_hint_is_taken(self):
+        def logged(function):
+            return functools.wraps(function)(lambda *arguments, **named: function(*arguments, **named))
+
+        class Numbers:
+            @logged
+            def count(self, to: int):
+                yield from range(to)
+
+            def all(self) -> Iterable[int]:
+                return [0, 1]
+
+        client = self.client()
+        self.serving(self.client(), "numbers", Numbers())
+        self.assertEqual(client.describe("numbers")["methods"],
+                         {"count": {"params": {"to": "integer"}, "streams": True}, "all": {"returns": "any"}})
+        self.assertEqual(list(client.stream("numbers", "count", {"to": 2})), [0, 1])
+        self.assertEqual(client.call_method("numbers", "all"), [0, 1])
 
     def test_methods_get_defaults_and_the_declared_containers(self):
         client = self.lights()

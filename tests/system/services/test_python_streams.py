@@ -364,3 +364,71 @@ class Asyncio(Rules, AsyncioTest):
         self.assertEqual(list(events.queue), ["finally"])
         with self.raises(isoport.Closed):
             next(idle)
+
+    def test_handlers_of_cancelled_streams_leave_room_for_others_and_are_logged_once(self):
+        class Watcher:
+            async def watch(self):
+                yield 0
+                await asyncio.Event().wait()
+
+            def get(self):
+                return 1
+
+        server = self.client()
+        self.serving(server, "watcher", Watcher(), concurrency=2)
+        with self.assertLogs("isoport") as logs:
+            reader = self.connect()
+            for _ in range(250):
+                id = reader.start_call("watcher", None, method="watch", stream=True)
+                reader.next_part(id)
+                reader.send(wire.CANCEL, id)
+            self.assertEqual(self.client().call_method("watcher", "get"), 1)
+            self.wait_until(lambda: logs.output)
+            server.close(math.inf)
+        [line] = logs.output
+        self.assertIn("interrupt_on_cancel", line)
+
+    def test_a_cancellation_interrupts_a_handler_that_asks_but_not_its_cleanup(self):
+        events = queue.Queue()
+
+        async def guarded(work):
+            try:
+                events.put("started")
+                await work()
+            finally:
+                await asyncio.sleep(0.01)
+                events.put("cleaned up")
+
+        async def spin():
+            while True:
+                await isoport.current_message().emit(BLOCK)
+
+        class Watcher:
+            @isoport.method(interrupt_on_cancel=True)
+            async def watch(self):
+                yield 0
+                await guarded(asyncio.Event().wait)
+
+            @isoport.method(interrupt_on_cancel=True, streams=True)
+            async def spin(self):
+                await guarded(spin)
+
+        @isoport.method(interrupt_on_cancel=True)
+        async def plain(_):
+            await guarded(asyncio.Event().wait)
+
+        server, caller = self.client(), self.connect()
+        self.serving(server, "watcher", Watcher(), kind="pool", concurrency=1)
+        self.serving(server, "plain", plain)
+        for name, options in (("watcher", {"method": "watch", "stream": True}),
+                              ("watcher", {"method": "spin", "stream": True}), ("plain", {})):
+            id = caller.start_call(name, None, **options)
+            self.assertEqual(events.get(timeout=DEADLINE), "started")
+            caller.send(wire.CANCEL, id)
+            self.assertEqual(events.get(timeout=DEADLINE), "cleaned up")
+        caller.start_call("watcher", None, method="watch", stream=True)
+        self.assertEqual(events.get(timeout=DEADLINE), "started")
+        server.close(math.inf)
+        self.assertEqual((list(events.queue), caller.request("events")), (["cleaned up"], []))
+        with isoport.connect(self.socket_path) as blocking, self.raises(TypeError, "connect_async"):
+            blocking.serve("bad", isoport.method(interrupt_on_cancel=True)(lambda _: None))
