@@ -86,6 +86,9 @@ struct actor_ops {
      * since. */
     void (*on_call_change)(struct actor *callee, struct request *call);
 
+    /* For a proxy, on any thread that holds no actor's lock: a call that may be in its mailbox has ended. */
+    void (*on_queued_call_end)(struct actor *proxy);
+
     /* Whether its mail may hold descriptors. By default it may not. Only a proxy takes a lock in this. */
     bool (*accepts_descriptors)(struct actor *actor);
 

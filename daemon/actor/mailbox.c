@@ -69,6 +69,19 @@ struct message *mailbox_pop_for_port(struct mailbox *mailbox, struct port *port)
     return message;
 }
 
+struct message *mailbox_remove_after(struct mailbox *mailbox, struct message *previous) {
+    struct message *message = previous->next_for_port;
+    struct port *port = message->port;
+    previous->next_for_port = message->next_for_port;
+    if (port->last == message)
+        port->last = previous;
+    port->queued--;
+    mailbox->queued--;
+    counter_add(COUNTER_DEQUEUED, 1);
+    list_remove(&message->mail.link);
+    return message;
+}
+
 void mailbox_requeue_skipped(struct mailbox *mailbox, struct port *port) {
     struct message *oldest = port->first;
     if (!oldest || !oldest->was_skipped || port->mode == PORT_ON_HOLD)

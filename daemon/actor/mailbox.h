@@ -85,6 +85,9 @@ struct mail *mailbox_pop(struct mailbox *mailbox, enum mail_filter filter, bool 
 /* Takes the port's oldest message, wherever it waits, or returns NULL. It stays charged. */
 struct message *mailbox_pop_for_port(struct mailbox *mailbox, struct port *port);
 
+/* Takes out the message that follows `previous` for its port. There must be one. It refunds nothing. */
+struct message *mailbox_remove_after(struct mailbox *mailbox, struct message *previous);
+
 /* Moves the messages in the queues to `taken`, and keeps the order of each port's messages. They stay
  * charged. */
 void mailbox_take_in_order(struct mailbox *mailbox, struct list *taken);

@@ -96,7 +96,9 @@ void call_reply(struct actor *callee, struct request *call, struct value value) 
 
 void call_fail(struct actor *callee, struct request *call, const char *text, size_t text_size,
                const struct value *data) {
-    callee->broker->observer->on_failure(callee, call, ISO_E_FAILED, text, text_size);
+    /* To fail is the usual way to finish a call that its caller no longer wants, so that is no event. */
+    if ((atomic_load(&call->state) & (REQUEST_CANCELLED | REQUEST_TIMED_OUT)) != REQUEST_CANCELLED)
+        callee->broker->observer->on_failure(callee, call, ISO_E_FAILED, text, text_size);
     answer(callee, call, text, text_size, data);
 }
 

@@ -140,6 +140,23 @@ void request_tell_callee(struct request *call, struct actor *callee) {
     actor_release(callee);
 }
 
+/* With the owner's lock held, after mark_cancelled: the port at which the call may still be queued, or 0. */
+static uint64_t port_of_queued(const struct request *request) {
+    bool is_queued =
+        request->kind == REQUEST_CALL && !request->was_refused && !request_was_delivered(request);
+    return is_queued ? request->port : 0;
+}
+
+/* An ordinary receiver drops an ended call when it gets to it, but a proxy may have nobody to forward to. */
+static void tell_proxy(struct broker *broker, uint64_t port_id) {
+    struct port *port = port_id ? port_map_acquire(&broker->ports, port_id) : NULL;
+    if (!port)
+        return;
+    if (port->owner->ops->on_queued_call_end)
+        port->owner->ops->on_queued_call_end(port->owner);
+    port_release(port);
+}
+
 bool request_end_for_proxy(struct request *call) {
     assert(!request_has_ended(call));
     struct actor *callee = mark_cancelled(call);
@@ -268,11 +285,14 @@ void request_abort(struct request *request, int error, const char *text) {
         request_retain(request);
     if (request->kind == REQUEST_CALL)
         TRACE(owner->broker, on_cancel, request, callee, error, text);
+    struct broker *broker = owner->broker;
+    uint64_t queued_at = port_of_queued(request);
     request->text = strdup(text);
     queue_result(request, error);
     actor_schedule_and_unlock(owner, ALL_MAIL);
     if (callee)
         request_tell_callee(request, callee);
+    tell_proxy(broker, queued_at);
 }
 
 void request_expire_due(struct actor *owner, uint64_t now) {
@@ -283,8 +303,9 @@ void request_expire_due(struct actor *owner, uint64_t now) {
     }
     while (pqueue_min_key(&owner->timeouts) <= now) {
         struct request *request = container_of(owner->timeouts.first, struct request, deadline);
-        bool found_no_room = relaxed_load(&request->state) & REQUEST_BLOCKED;
+        bool found_no_room = atomic_fetch_or(&request->state, REQUEST_TIMED_OUT) & REQUEST_BLOCKED;
         struct actor *callee = mark_cancelled(request);
+        uint64_t queued_at = port_of_queued(request);
         queue_result(request, !takes_slot(request->kind) ? 0 : found_no_room ? ISO_E_FULL : ISO_E_TIMEOUT);
         if (request->kind == REQUEST_CALL)
             owner->broker->observer->on_timeout(request);
@@ -292,6 +313,10 @@ void request_expire_due(struct actor *owner, uint64_t now) {
             request_retain(request);
             lock_release(&owner->lock);
             request_tell_callee(request, callee);
+            lock_acquire(&owner->lock);
+        } else if (queued_at) {
+            lock_release(&owner->lock);
+            tell_proxy(owner->broker, queued_at);
             lock_acquire(&owner->lock);
         }
     }
@@ -308,10 +333,12 @@ static __attribute__((noinline)) void cancel(struct request *request) {
         TRACE(request->owner->broker, on_cancel, request, callee, ISO_E_CLOSED, NULL);
         count_ended_call(request, ISO_E_CLOSED);
     }
+    uint64_t queued_at = had_ended ? 0 : port_of_queued(request);
     mark_ended(request);
     lock_release(&request->owner->lock);
     if (callee)
         request_tell_callee(request_retain(request), callee);
+    tell_proxy(request->owner->broker, queued_at);
 }
 
 void request_finish(struct request *request) {

@@ -24,6 +24,7 @@ enum request_state {
     REQUEST_ANSWERED = 8,  /* the callee has ended the call ahead of its reply, which is therefore not late */
     REQUEST_CANCELLED = 16, /* the call has ended while its callee had it, and not by that callee's doing */
     REQUEST_STREAMING = 32, /* the call is known to be a stream */
+    REQUEST_TIMED_OUT = 64, /* its deadline has ended it */
 };
 
 struct request {

@@ -36,6 +36,7 @@ struct hub {
     struct hub *successor;   /* retained; under the registry; NULL unless hub_hand_over has closed this hub */
     struct timer idle_timer; /* of a pool: looks for members that stay at their concurrency */
     bool idle_timer_is_armed; /* under the lock */
+    bool has_ended_calls; /* under the lock: that timer is also to drop calls that have ended in the queue */
     /* Of a route to a remote port, under the registry: the NAME@NODE for which lookups have given its id. */
     struct text_list found_as;
 };

@@ -7,7 +7,32 @@
 
 #include <inttypes.h>
 
-enum { IDLE_SECONDS = 5 };
+enum { IDLE_SECONDS = 5, SHORT_QUEUE = 256 };
+
+/* Calls that have ended in the queue. Dispatch drops one when it is the oldest message. */
+
+static bool is_ended_call(const struct message *message) {
+    return message->call && call_is_cancelled(message->call);
+}
+
+static void free_ended_call(struct message *message) {
+    request_release(message->call);
+    message_free(message);
+}
+
+/* With the hub's lock held: drops those that are behind the oldest message. */
+static void drop_ended_calls(struct hub *hub) {
+    hub->has_ended_calls = false;
+    for (struct message *kept = hub->port->first; kept && kept->next_for_port;) {
+        if (!is_ended_call(kept->next_for_port)) {
+            kept = kept->next_for_port;
+            continue;
+        }
+        struct message *message = mailbox_remove_after(&hub->actor.mailbox, kept);
+        mailbox_refund_message(&hub->actor.mailbox, hub->actor.account, message);
+        free_ended_call(message);
+    }
+}
 
 /* Members that stay at their concurrency. A member that keeps its posts, to batch them for example, gets no
  * more, and nothing else would say why. The log names each member once. */
@@ -31,13 +56,20 @@ static bool log_if_idle(struct member *member, uint64_t now) {
 
 static void on_idle_timer(struct timer *timer, uint64_t now) {
     struct hub *hub = container_of(timer, struct hub, idle_timer);
-    lock_scope(&hub->actor.lock);
+    lock_acquire(&hub->actor.lock);
     hub->idle_timer_is_armed = false;
+    bool drops = hub->has_ended_calls && !actor_is_closed(&hub->actor);
+    if (drops)
+        drop_ended_calls(hub);
     if (hub->port->first)
         list_for_each (member, &hub->members, struct member, hub_link)
             hub->idle_timer_is_armed |= log_if_idle(member, now);
     if (hub->idle_timer_is_armed)
         timer_arm(&hub->actor.broker->timers, timer, now + SECOND);
+    if (drops)
+        hub_dispatch_and_unlock(&hub->actor);
+    else
+        lock_release(&hub->actor.lock);
 }
 
 static void arm_idle_timer(struct hub *hub) {
@@ -47,6 +79,22 @@ static void arm_idle_timer(struct hub *hub) {
     if (!hub->idle_timer.on_expiry)
         hub->idle_timer.on_expiry = on_idle_timer;
     timer_arm(&hub->actor.broker->timers, &hub->idle_timer, clock_now() + SECOND);
+}
+
+/* A long queue is searched only once a second, or many cancellations would take quadratic time. */
+static void on_queued_call_end(struct actor *actor) {
+    struct hub *hub = hub_of(actor);
+    lock_acquire(&actor->lock);
+    if (actor_is_closed(actor)) {
+        lock_release(&actor->lock);
+        return;
+    }
+    hub->has_ended_calls = true;
+    if (hub->port->queued <= SHORT_QUEUE)
+        drop_ended_calls(hub);
+    else
+        arm_idle_timer(hub);
+    hub_dispatch_and_unlock(actor);
 }
 
 /* Dispatch */
@@ -90,9 +138,8 @@ static bool forward_to_least_loaded(struct hub *hub, const struct message *messa
 
 bool pool_dispatch_one(struct hub *hub) {
     struct message *message = hub->port->first;
-    if (message->call && call_is_cancelled(message->call)) {
-        request_release(message->call);
-        message_free(hub_pop(hub));
+    if (is_ended_call(message)) {
+        free_ended_call(hub_pop(hub));
         return true;
     }
     if (forward_to_least_loaded(hub, message))
@@ -113,9 +160,9 @@ static bool accepts_descriptors(struct actor *actor) {
 }
 
 /* Users know a pool or a topic only as a name, so that is its noun. */
-const struct hub_ops pool_ops = {.actor = {HUB_ACTOR_OPS, .noun = "name",
-                                           .explain_refusal = hub_explain_refusal,
-                                           .accepts_descriptors = accepts_descriptors},
-                                 .size = sizeof(struct hub),
-                                 .dispatch_one = pool_dispatch_one,
-                                 .members_hold_name = true};
+const struct hub_ops pool_ops = {
+    .actor = {HUB_ACTOR_OPS, .noun = "name", .explain_refusal = hub_explain_refusal,
+              .on_queued_call_end = on_queued_call_end, .accepts_descriptors = accepts_descriptors},
+    .size = sizeof(struct hub),
+    .dispatch_one = pool_dispatch_one,
+    .members_hold_name = true};

@@ -252,6 +252,7 @@ void attempts_expire(struct queue *queue, uint64_t now) {
         struct fault fault;
         fault_format(&fault, ISO_E_TIMEOUT, "it ran past the queue's timeout (%" PRIu64 " ms)",
                      queue->settings.timeout_ms);
+        atomic_fetch_or(&job->call->state, REQUEST_TIMED_OUT);
         if (!job_end_call(job)) {
             give_back(job);
             continue;

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+import wire
 from process_group import signal_descendant
 from program_case import HANG, ProgramTest, evaluator, is_alive, shell
 
@@ -34,6 +35,30 @@ class Restarts(ProgramTest):
         self.assertEqual([client.value(id) for id in waiting],
                          [[number, row["pid"], number + 1] for number in range(5)])
         self.assertEqual(row["cause"], "it was killed by signal 9 (Killed)")
+
+    @pytest.mark.asan
+    @pytest.mark.tsan
+    def test_calls_that_end_while_the_name_has_no_holder_leave_its_queue(self):
+        self.start_programs({"svc": evaluator("svc", WAIT_FOR_GO, start="on_demand")},
+                            limits={"mailbox_size": "1MiB", "message_size": "512KiB"})
+        client, leaver = self.connect(), self.connect()
+        self.assertEqual(client.result(client.start_call("svc", "0", timeout_ms=1)).code, "timeout")
+        self.wait_until(lambda: self.rows("programs", queued=0))
+        first = client.start_call("svc", "1", timeout_ms=wire.FOREVER)
+        large = [client.start_call("svc", " " * 450_000, timeout_ms=wire.FOREVER) for _ in range(3)]
+        self.wait_for_program("starting", queued=3)
+        client.send(wire.CANCEL, large[0])
+        client.send(wire.CANCEL, large[1])
+        self.wait_for_program("starting", queued=2)  # The third has found room.
+        client.send(wire.CANCEL, large[2])
+        for _ in range(300):
+            leaver.start_call("svc", "2", timeout_ms=wire.FOREVER)
+        self.wait_for_program("starting", queued=301)
+        leaver.close()
+        self.wait_for_program("starting", queued=1)
+        last = client.start_call("svc", "3")
+        self.write_file("etc/go", "")
+        self.assertEqual((client.value(first), client.value(last)), (1, 3))
 
     def test_a_crash_in_the_first_call_is_not_a_failed_start(self):
         self.start_programs({"svc": evaluator("svc", WAIT_FOR_GO, start="on_demand")})

@@ -137,6 +137,18 @@ class Cancellation(ServiceTest):
         service.wait_for_cancel(call)
         self.assertEqual(service.cancelled, [1, 2, 3])
 
+    def test_a_failure_is_an_event_after_a_timeout_but_not_after_a_cancellation(self):
+        service, caller = self.service(), self.connect()
+        id, cancelled = self.open_stream(caller, service)
+        caller.send(wire.CANCEL, id)
+        service.wait_for_cancel(cancelled)
+        service.reply(cancelled, None, {"message": "cancelled"})
+        _, late = self.open_stream(caller, service, timeout_ms=300)
+        service.wait_for_cancel(late)
+        service.reply(late, None, {"message": "late"})
+        self.assertEqual([each["cause"] for each in service.request("events") if each["event"] == "failed"],
+                         ["late"])
+
     def test_a_call_that_is_cancelled_in_a_mailbox_is_never_delivered(self):
         callee, _ = self.throttled("slow")
         caller, leaver = self.connect(), self.connect()
