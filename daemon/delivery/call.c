@@ -1,6 +1,7 @@
 #include "daemon/delivery/call.h"
 
 #include "daemon/actor/membership.h"
+#include "daemon/delivery/cancel_wait.h"
 #include "daemon/delivery/descriptors.h"
 #include "daemon/delivery/send.h"
 #include "daemon/delivery/stream.h"
@@ -85,6 +86,8 @@ static void answer(struct actor *callee, struct request *call, const char *text,
     finish_and_unlock(callee, call);
     if (!request_has_ended(call))
         request_end_with_result(call, text, text_size, value);
+    if (call->cancel_waits)
+        cancel_waits_end(call);
     if (call->stream)
         stream_wake_emitters(call);
     request_release(call);
@@ -122,6 +125,7 @@ void call_refuse(struct actor *callee, struct request *call, const struct fault 
     if (!was_delivered)
         atomic_fetch_and(&call->state, ~(unsigned)REQUEST_DELIVERED);
     request_end_with_fault(call, fault);
+    cancel_waits_end(call);
     stream_wake_emitters(call);
     request_release(call);
 }

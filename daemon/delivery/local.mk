@@ -3,6 +3,7 @@ isoportd_SOURCES += \
 	daemon/delivery/admission.c daemon/delivery/admission.h \
 	daemon/delivery/blocked_send.c daemon/delivery/blocked_send.h \
 	daemon/delivery/call.c daemon/delivery/call.h \
+	daemon/delivery/cancel_wait.c daemon/delivery/cancel_wait.h \
 	daemon/delivery/dead_letter.c daemon/delivery/dead_letter.h \
 	daemon/delivery/describe.c daemon/delivery/describe.h \
 	daemon/delivery/descriptors.c daemon/delivery/descriptors.h \

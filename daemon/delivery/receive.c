@@ -3,6 +3,7 @@
 #include "daemon/actor/membership.h"
 #include "daemon/delivery/blocked_send.h"
 #include "daemon/delivery/call.h"
+#include "daemon/delivery/cancel_wait.h"
 #include "daemon/delivery/method.h"
 #include "daemon/delivery/stream.h"
 
@@ -97,6 +98,8 @@ static __attribute__((noinline)) void look_at_changed_calls(struct actor *actor)
         next = call->next_changed;
         call->has_news = false;
         lock_release(&actor->lock);
+        if (call_is_cancelled(call))
+            cancel_waits_end(call);
         stream_wake_emitters(call);
         if (actor->ops->on_call_change)
             actor->ops->on_call_change(actor, call);

@@ -33,7 +33,11 @@ void slot_release(struct actor *actor) {
 }
 
 static bool takes_slot(enum request_kind kind) {
-    return kind != REQUEST_TIMER && kind != REQUEST_INTERNAL;
+    return kind != REQUEST_TIMER && kind != REQUEST_CANCEL_WAIT && kind != REQUEST_INTERNAL;
+}
+
+static bool counts_as_awaited(enum request_kind kind) {
+    return kind != REQUEST_CANCEL_WAIT && kind != REQUEST_INTERNAL;
 }
 
 static inline void init(struct request *request, struct actor *owner, enum request_kind kind,
@@ -69,7 +73,7 @@ static inline __attribute__((always_inline)) int create(struct actor *owner, enu
         request->method_size = (uint8_t)method.size;
         memcpy(request->name + name_size + 1, method.text, method.size);
     }
-    owner->awaited += kind != REQUEST_INTERNAL;
+    owner->awaited += counts_as_awaited(kind);
     *out = request;
     return 0;
 }
@@ -354,7 +358,7 @@ void request_finish(struct request *request) {
     owner->bytes_to_refund += request->charge;
     if (request->value && message_has_blobs(request->value))
         owner->shared_to_refund += message_shared_cost(request->value);
-    owner->awaited -= request->kind != REQUEST_INTERNAL;
+    owner->awaited -= counts_as_awaited(request->kind);
     if (takes_slot(request->kind))
         slot_release(owner);
     message_free(request->value);

@@ -14,7 +14,8 @@ enum request_kind {
     REQUEST_RUN,   /* ends with an isolate's outcome */
     REQUEST_WORK,  /* work that is done elsewhere, such as reading a file; a failure brings its own text */
     REQUEST_TIMER,
-    REQUEST_INTERNAL, /* a timer that the runtime never sees, and that does not count as awaited */
+    REQUEST_CANCEL_WAIT, /* see cancel_wait.h */
+    REQUEST_INTERNAL,    /* a timer that the runtime never sees, and that does not count as awaited */
 };
 
 enum request_state {
@@ -43,6 +44,7 @@ struct request {
     bool was_refused;  /* a call whose send has failed at once, and which a trace shows as nothing more */
     bool was_searched; /* for the owner's runner, like `by_tag`, which serves to find a request by its tag */
     bool has_news;     /* it is in its callee's `changed_calls`; under that actor's lock */
+    uint32_t attempt;  /* of the job `job_id`, from 1 */
     size_t charge;     /* the bytes that the result takes in the owner's mailbox */
     struct actor *owner; /* retained */
     atomic_uint references;
@@ -57,22 +59,23 @@ struct request {
     union {
         struct name *awaited_name; /* of a lookup; under the registry */
         struct actor *callee;      /* of a call that is delivered and has not ended; under the owner's lock */
-        struct request *awaited_call; /* retained, of work that waits for room in that call's stream */
+        struct request *awaited_call; /* retained, of a wait for room or for a cancellation */
         uint64_t awaited_job; /* of work that waits for the job with this id; for the owner's runner */
     };
     uint64_t callee_tag;                               /* of a call, for its callee's runner; at first 0 */
     struct stream *stream;                             /* NULL unless it is a call whose caller takes parts */
     _Atomic(struct method_counts *) counts;            /* of a call, once it has passed an interface */
     struct held_descriptors *_Atomic held_descriptors; /* of a call that is not taken (descriptors.h) */
+    struct list *cancel_waits; /* of a call, for its callee's runner: a headless list (cancel_wait.h) */
     struct request *next_changed;
     struct table_entry by_tag;
     struct blocked_send *blocked; /* of a client's call that waits for room; for the owner's runner */
     uint64_t job_id;              /* of a call that is an attempt at a queue's job; otherwise 0 */
-    uint32_t attempt;             /* of that job, from 1 */
     bool is_posted;               /* that job came from a post, so its sender expects no result */
     bool is_timed;                /* that attempt fails if it runs past its queue's timeout */
     bool is_captured;             /* that job came from a publish, so only administrators see it */
     bool is_by_name;              /* a call to a proxy's id has a name too, but not this */
+    bool is_watched;              /* the call has had one of `cancel_waits`; for its callee's runner */
     uint8_t name_size, method_size;
     char name[]; /* the name that was called or looked up, if any, then a NUL, then a call's method */
 };

@@ -34,6 +34,7 @@ isoportd_SOURCES += \
 	daemon/lua/event/event.c daemon/lua/event/event.h \
 	daemon/lua/event/event_call.c daemon/lua/event/event_call.h \
 	daemon/lua/event/failure.c daemon/lua/event/failure.h \
+	daemon/lua/event/on_cancel.c daemon/lua/event/on_cancel.h \
 	daemon/lua/event/own_port.c daemon/lua/event/own_port.h \
 	daemon/lua/event/params.c daemon/lua/event/params.h \
 	daemon/lua/event/print.c daemon/lua/event/print.h \

@@ -151,11 +151,14 @@ static void run_retained_page(isom_self *self, struct ticket *ticket, struct req
 }
 
 /* The handler takes over the call, as if it were the handler of the call's message. */
-static void run_room(isom_self *self, struct ticket *ticket, struct request *wait) {
+static void resume_call(isom_self *self, struct ticket *ticket, struct request *wait) {
     struct callback callback = ticket->callback;
     isom_event event = {.ticket = ticket->number, .call = ticket->call};
+    bool is_needless = ticket->kind == TICKET_ON_CANCEL && !reply_find_call(self, event.call);
     ticket_free(self, ticket);
     request_finish(wait);
+    if (is_needless)
+        return;
     begin_event(NULL, 0, true);
     this_event.resumed_call = event.call;
     struct fault fault;
@@ -225,8 +228,8 @@ static void run_result(isom_self *self, struct request *request) {
         run_retained_page(self, ticket, request);
     else if (ticket->kind == TICKET_STREAM)
         run_stream(self, ticket);
-    else if (ticket->kind == TICKET_ROOM)
-        run_room(self, ticket, request);
+    else if (ticket->kind == TICKET_ROOM || ticket->kind == TICKET_ON_CANCEL)
+        resume_call(self, ticket, request);
     else
         run_outcome(self, ticket, request);
 }

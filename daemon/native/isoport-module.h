@@ -47,7 +47,7 @@ typedef struct {
     const char *name; /* the name that was used for that port, without a NUL; or NULL */
     size_t name_size;
 
-    isom_ticket call; /* of a message or isom_await_room: the call to answer, or 0 for a post */
+    isom_ticket call; /* of a message, isom_await_room or isom_on_cancel: the call; 0 for a post */
     uint64_t sender;  /* of a message: the sender's handler id, or 0 for a notification from the daemon */
     int64_t uid, pid; /* the sender's; both -1 if it is on another machine */
 
@@ -327,6 +327,10 @@ ISOM_API int isom_emit(isom_self *self, isom_ticket call, const void *data, size
  * again. */
 ISOM_API int isom_await_room(isom_self *self, isom_ticket call, isom_handler *handler, void *context,
                              isom_ticket *out);
+/* Defers the call. If it is cancelled, `handler` runs once, with the call as event->call and the status
+ * ISO_E_CLOSED. It never runs once the call is answered. Its return ends the call, unless it defers it. */
+ISOM_API int isom_on_cancel(isom_self *self, isom_ticket call, isom_handler *handler, void *context,
+                            isom_ticket *out);
 /* Whether nobody waits for the answer any more. It is false for a post. Answer a deferred call even so. */
 ISOM_API bool isom_is_cancelled(isom_self *self, isom_ticket call);
 

@@ -32,7 +32,7 @@ struct isom_self {
 struct event_state {
     struct message *message;  /* NULL unless the event is a message */
     isom_ticket call;         /* the number of that message's call, or 0 */
-    isom_ticket resumed_call; /* from isom_await_room: the call that ends with this event, or 0 */
+    isom_ticket resumed_call; /* a deferred call that ends with this event, or 0 */
     bool errors_are_fatal;    /* if it is a message: the option of its port, which the handler may close */
     /* The event is a message, or the result of a call that such an event made. A stop or a reload waits for
      * the calls that it makes. */

@@ -1,6 +1,7 @@
 #include "daemon/native/stream.h"
 
 #include "daemon/delivery/call.h"
+#include "daemon/delivery/cancel_wait.h"
 #include "daemon/delivery/stream.h"
 #include "daemon/native/reply.h"
 
@@ -26,23 +27,25 @@ int isom_emit(isom_self *self, isom_ticket call, const void *data, size_t size) 
 }
 
 /* A call without a stream, such as a job, always has room. */
-static int begin_wait(isom_self *self, struct request *call, struct request **out) {
+static int begin_wait(isom_self *self, enum ticket_kind kind, struct request *call, struct request **out) {
+    if (kind == TICKET_ON_CANCEL)
+        return cancel_wait_begin(self_actor(self), call, out, &this_event.fault);
     if (!call->stream)
         return request_timer(self_actor(self), 0, out, &this_event.fault);
     struct value part = {.size = (uint32_t)call->callee_tag};
     return stream_await_room(self_actor(self), call, part, out, &this_event.fault);
 }
 
-int isom_await_room(isom_self *self, isom_ticket call, isom_handler *handler, void *context,
-                    isom_ticket *out) {
+static int defer_and_wait(isom_self *self, enum ticket_kind kind, isom_ticket call, struct callback callback,
+                          isom_ticket *out) {
     struct request *request, *wait;
-    int error = check_handler(handler);
+    int error = check_handler(callback.function);
     if (error || (error = reply_require_call(self, call, &request)))
         return error;
-    struct ticket *ticket = ticket_new(self, (struct callback){handler, context});
+    struct ticket *ticket = ticket_new(self, callback);
     if (!ticket)
         return ISO_E_LIMIT;
-    if ((error = begin_wait(self, request, &wait))) {
+    if ((error = begin_wait(self, kind, request, &wait))) {
         isom_free(self, ticket);
         return error;
     }
@@ -51,10 +54,22 @@ int isom_await_room(isom_self *self, isom_ticket call, isom_handler *handler, vo
         isom_free(self, ticket);
         return error;
     }
-    ticket->kind = TICKET_ROOM;
+    ticket->kind = kind;
     ticket->call = call;
     ticket_issue(self, ticket, wait, out);
     return 0;
+}
+
+int isom_await_room(isom_self *self, isom_ticket call, isom_handler *handler, void *context,
+                    isom_ticket *out) {
+    return defer_and_wait(self, TICKET_ROOM, call, (struct callback){handler, context}, out);
+}
+
+int isom_on_cancel(isom_self *self, isom_ticket call, isom_handler *handler, void *context,
+                   isom_ticket *out) {
+    if (!call)
+        return refuse_argument("a post cannot be cancelled");
+    return defer_and_wait(self, TICKET_ON_CANCEL, call, (struct callback){handler, context}, out);
 }
 
 bool isom_is_cancelled(isom_self *self, isom_ticket call) {

@@ -13,6 +13,7 @@ enum ticket_kind {
     TICKET_CLEAR_RETAINED,
     TICKET_STREAM, /* from isom_stream */
     TICKET_ROOM,   /* from isom_await_room */
+    TICKET_ON_CANCEL,
 };
 
 struct ticket {
@@ -23,7 +24,7 @@ struct ticket {
     uint64_t period;          /* of a periodic timer, in nanoseconds; otherwise 0 */
     union {
         uint64_t job;     /* the job that is waited for or cancelled; otherwise 0 */
-        isom_ticket call; /* of TICKET_ROOM: the deferred call */
+        isom_ticket call; /* of TICKET_ROOM and TICKET_ON_CANCEL: the deferred call */
     };
     enum ticket_kind kind;
     bool serves_message; /* for a call: as in the struct event_state of the event that made it */

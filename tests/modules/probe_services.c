@@ -127,6 +127,10 @@ static int do_await_room(struct command *command) {
     return isom_await_room(command->self, call, on_room, saved, NULL);
 }
 
+static int do_on_cancel(struct command *command) {
+    return isom_on_cancel(command->self, call_ticket(command), probe_report, "cancelled", NULL);
+}
+
 /* ---- Calling ---- */
 
 typedef int method_caller(isom_self *self, isom_address to, const char *method, const void *data, size_t size,
@@ -193,6 +197,7 @@ const struct operation service_operations[] = {OPERATION(serve_methods),
                                                OPERATION(emit),
                                                OPERATION(is_cancelled),
                                                OPERATION(await_room),
+                                               OPERATION(on_cancel),
                                                OPERATION(call_method),
                                                OPERATION(stream),
                                                OPERATION(stream_one_by_one),

@@ -38,6 +38,7 @@ static const luaL_Reg functions[] = {
     {"caller", serve_caller},
     {"emit", emit_part},
     {"is_cancelled", emit_is_cancelled},
+    {"on_cancel", async_on_cancel},
     {"call_method", method_calls_call},
     {"post_method", method_calls_post},
     {"stream", method_calls_stream},

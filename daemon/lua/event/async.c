@@ -5,6 +5,7 @@
 #include "daemon/lua/event/bug.h"
 #include "daemon/lua/event/event_call.h"
 #include "daemon/lua/event/failure.h"
+#include "daemon/lua/event/on_cancel.h"
 #include "daemon/lua/event/print.h"
 #include "daemon/lua/event/timer.h"
 #include "daemon/lua/stdlib/library.h"
@@ -212,6 +213,7 @@ static void push_primitives(lua_State *L) {
         {"microtask", primitive_microtask},
         {"new_array", primitive_new_array},
         {"notify", primitive_notify},
+        {"on_cancel", on_cancel_add},
         {"park", event_park},
         {"periodic", timer_start_periodic},
         {"print", print_line},
@@ -268,6 +270,11 @@ void async_bind(lua_State *L, int index) {
 int async_microtask(lua_State *L) {
     expect_function(L, 1, "iso.microtask", "argument 1 (fn)");
     return event_of(L)->is_in_zone ? async_forward(L, EMBEDDED_ZONES, "microtask") : primitive_microtask(L);
+}
+
+int async_on_cancel(lua_State *L) {
+    expect_function(L, 1, "iso.on_cancel", "argument 1 (fn)");
+    return event_of(L)->is_in_zone ? async_forward(L, EMBEDDED_ZONES, "on_cancel") : on_cancel_add(L);
 }
 
 int async_future(lua_State *L) {

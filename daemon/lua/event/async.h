@@ -21,6 +21,7 @@ int async_resolve_result(lua_State *L, lua_KFunction then);
 
 /* The functions of the `isoport` module that have these names. */
 int async_microtask(lua_State *L);
+int async_on_cancel(lua_State *L);
 int async_future(lua_State *L);
 int async_delayed(lua_State *L);
 int async_completer(lua_State *L);

@@ -192,11 +192,14 @@ static int save_traceback(lua_State *L) {
     return 1;
 }
 
-/* A handler whose call is cancelled has done nothing wrong if it lets the error of iso.emit end it. */
+/* A handler whose call is cancelled has done nothing wrong if it lets the error of iso.emit end it, or the
+ * error of a wait for something that its iso.on_cancel has closed. */
 static bool end_quietly_if_cancelled(lua_State *L, int error) {
     struct message *message = event_of(L)->message;
-    if (!message || !message->call || !call_is_cancelled(message->call) ||
-        failure_kind_of(L, error) != FAILURE_CANCELLED)
+    if (!message || !message->call || !call_is_cancelled(message->call))
+        return false;
+    if (failure_kind_of(L, error) != FAILURE_CANCELLED &&
+        !(message->call->is_watched && error_has_code(L, error, ISO_E_CLOSED)))
         return false;
     if (message->call->job_id) /* finishing its message would try to complete it */
         failure_reply(L, error, &message->call);

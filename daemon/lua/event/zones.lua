@@ -243,6 +243,10 @@ function zones.microtask(fn)
   zones.schedule(zone, bind(zone, fn))
 end
 
+function zones.on_cancel(fn)
+  runtime.on_cancel(bind(current(), fn))
+end
+
 function zones.bind_handler(fn)
   local zone = current()
   fn = register(zone, fn)

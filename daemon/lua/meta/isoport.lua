@@ -188,6 +188,11 @@ function iso.emit(part) end
 ---@return boolean
 function iso.is_cancelled() end
 
+---Runs `fn` as an event of its own if the event's call is cancelled before it is answered. Use it to end a
+---wait, for example by closing a port. The `closed` of that wait then ends the handler quietly.
+---@param fn fun()
+function iso.on_cancel(fn) end
+
 ---The method of the handler's message.
 ---@return string?
 function iso.method() end

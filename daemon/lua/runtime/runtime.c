@@ -8,6 +8,7 @@
 #include "daemon/lua/codec/codec.h"
 #include "daemon/lua/event/async.h"
 #include "daemon/lua/event/event.h"
+#include "daemon/lua/event/on_cancel.h"
 #include "daemon/lua/event/own_port.h"
 #include "daemon/lua/event/received_job.h"
 #include "daemon/lua/event/saturation.h"
@@ -115,6 +116,8 @@ static enum step handle(struct isolate *isolate, struct mail *mail) {
         mail->kind == MAIL_PARTS ? call_of_parts(mail) : container_of(mail, struct request, mail);
     if (request->stream)
         return stream_reader_deliver(script, request);
+    if (request->kind == REQUEST_CANCEL_WAIT)
+        return on_cancel_deliver(script, request);
     struct object *waiter = pointer_of(request->tag);
     if (waiter->class != &event_class)
         return timer_fire(script, request);

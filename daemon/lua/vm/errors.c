@@ -67,6 +67,15 @@ bool error_test(lua_State *L, int index) {
     return is_error;
 }
 
+bool error_has_code(lua_State *L, int index, int code) {
+    if (!error_test(L, index))
+        return false;
+    bool has_code =
+        lua_getfield(L, index, "code") == LUA_TSTRING && strcmp(lua_tostring(L, -1), error_name(code)) == 0;
+    lua_pop(L, 1);
+    return has_code;
+}
+
 void error_raise(lua_State *L, int code, const char *format, ...) {
     struct fault fault;
     char text[sizeof fault.text];

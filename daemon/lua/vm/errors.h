@@ -15,6 +15,7 @@ void error_wrap(lua_State *L, int code);
 void error_adopt(lua_State *L);
 
 bool error_test(lua_State *L, int index);
+bool error_has_code(lua_State *L, int index, int code); /* false unless it is an error value */
 
 _Noreturn void error_raise(lua_State *L, int code, const char *format, ...)
     __attribute__((format(printf, 3, 4), cold));

@@ -1,10 +1,12 @@
 """Streams in Lua: emitting, reading, cancelling, and what they do to stops, reloads, stores and jobs."""
 
+import re
 import signal
 
 import pytest
 
 import wire
+from build_tree import SOURCE
 from lua_case import LuaTest
 from net_case import NetTest
 from store_case import StoreTest
@@ -221,6 +223,64 @@ EMITTERS = 'local iso = require "isoport"' + SERVE + """
       end
     end)
 """
+
+
+class OnCancel(LuaTest):
+    @pytest.mark.asan
+    def test_the_function_runs_once_for_a_cancelled_call_and_never_for_an_answered_one(self):
+        self.check(SERVE + """
+    local function tell(word) iso.on_cancel(function() inbox:send(word) end) end
+    serve{
+      answered = function() tell "wrong" end,
+      twice = function() tell "one"; tell "two"; iso.emit(0); iso.completer().future:await() end,
+      late = function() iso.emit(0); repeat iso.sleep(1) until iso.is_cancelled(); tell "late" end,
+      zoned = function()
+        iso.run_zoned(function() iso.on_cancel(function() error("zone", 0) end) end,
+                      {on_error = function(e) inbox:send(e) end})
+        while true do iso.emit(0) end
+      end,
+      port = function()
+        local port = iso.port()
+        local _ <close> = setmetatable({}, {__close = function() inbox:send("ended") end})
+        iso.on_cancel(function() port:close() end)
+        iso.emit(0)
+        port:receive()
+      end,
+    }
+    tell "no call"
+    iso.stream("s", "answered"):result()
+    for _, method in ipairs{"late", "zoned", "port", "twice"} do
+      for _ in iso.stream("s", method) do break end
+      print((inbox:receive()))   --> late
+    end                          --> zone
+                                 --> ended
+                                 --> one
+    print((inbox:receive()))     --> two
+    local plain = iso.port(function()
+      local done = iso.completer()
+      iso.on_cancel(function() done:complete() end)
+      done.future:await()
+      inbox:send("plain")
+    end, {keep_alive = false})
+    print(select(2, pcall(iso.call, plain, 1, 300)).code, (inbox:receive()))  --> timeout plain
+    try(iso.on_cancel, 1)  --> invalid: iso.on_cancel: argument 1 (fn) must be a function, not 1
+        """)
+        self.assertEqual(self.daemon.log, "")
+
+    def test_the_manuals_watchers_end_when_their_readers_go(self):
+        manual = (SOURCE / "docs/lua.md").read_text()
+        source = re.search(r"### Watching for changes.*?```lua\n(.*?)```", manual, re.DOTALL)[1]
+        self.cli_output("spawn", self.write_file("door.lua", source))
+        client, leaver = self.connect(), self.connect()
+        id = client.start_call("door", None, method="watch", stream=True)
+        self.assertEqual(client.next_part(id), "watching")
+        ports = len(self.rows("ports"))
+        for other in [leaver.start_call("door", None, method="watch", stream=True) for _ in range(200)]:
+            leaver.next_part(other)
+        leaver.close()
+        self.wait_until(lambda: len(self.rows("ports")) == ports, "the watchers' ports to close")
+        client.call("door", {"is_open": True}, method="set")
+        self.assertEqual((client.next_part(id), client.request("events")), (True, []))
 
 
 class Ending(SupervisionTest):

@@ -159,6 +159,26 @@ class Emitting(NativeServiceTest):
         with self.refused("failed", "closed: "):
             self.do("emit", call, None)
 
+    @pytest.mark.asan
+    def test_on_cancel_runs_for_a_cancelled_call_and_ends_it_but_not_for_an_answered_one(self):
+        def watched(**options):
+            id = self.boss.start_call("probe", ["defer"], **options)
+            call = self.expect("deferred")["call"]
+            self.do("on_cancel", call)
+            return id, call
+
+        for options in {}, {"stream": True}:
+            id, call = watched(**options)
+            self.boss.send(wire.CANCEL, id)
+            self.expect("cancelled", call=call, status="closed")
+            with self.refused("failed", "is not open"):
+                self.do("on_cancel", call)
+        self.do("reply", watched()[1], None)
+        self.expect_nothing()
+        id, _ = watched(timeout_ms=wire.FOREVER)
+        self.stop_probe()
+        self.assertEqual(self.boss.result(id).code, "closed")
+
     def test_what_cannot_be_emitted_is_refused(self):
         with self.refused("failed", "not declared to stream"):
             self.obey("emit", 0, None)
