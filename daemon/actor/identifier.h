@@ -22,8 +22,22 @@ static inline struct identifier identifier_of(const char *text) {
     return (struct identifier){text, text ? strlen(text) : 0};
 }
 
+/* Returns true if the first and the last `width` bytes of the two texts are equal. */
+static inline bool text_ends_equal(const char *one, const char *other, size_t size, size_t width) {
+    return memcmp(one, other, width) == 0 && memcmp(one + size - width, other + size - width, width) == 0;
+}
+
+/* Most identifiers are short, and a memcmp of a constant size is one load, without a call. */
 static inline bool identifiers_equal(struct identifier one, struct identifier other) {
-    return one.size == other.size && (!one.size || memcmp(one.text, other.text, one.size) == 0);
+    size_t size = one.size;
+    if (size != other.size)
+        return false;
+    if (size < 4)
+        return size < 2 ? !size || *one.text == *other.text : text_ends_equal(one.text, other.text, size, 2);
+    if (size <= 8)
+        return text_ends_equal(one.text, other.text, size, 4);
+    return size <= 16 ? text_ends_equal(one.text, other.text, size, 8)
+                      : memcmp(one.text, other.text, size) == 0;
 }
 
 /* Returns ISO_E_INVALID, with the rule, unless the text can be an identifier. `noun` is what it would name.

@@ -15,8 +15,10 @@ const char *const value_type_names[TYPE_COUNT] = {"boolean", "integer", "number"
                                                   "array",   "map",     "port",   "descriptor", "any"};
 
 int identifier_compare(struct identifier one, struct identifier other) {
-    int order = memcmp(one.text, other.text, MIN(one.size, other.size));
-    return order ? order : (one.size > other.size) - (one.size < other.size);
+    for (size_t at = 0; at < MIN(one.size, other.size); at++) /* most differ too early to repay a memcmp */
+        if (one.text[at] != other.text[at])
+            return (uint8_t)one.text[at] - (uint8_t)other.text[at];
+    return (one.size > other.size) - (one.size < other.size);
 }
 
 static struct identifier text_of(const struct token *token) {

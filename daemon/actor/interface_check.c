@@ -2,6 +2,7 @@
 
 #include "daemon/base/spelling.h"
 #include "daemon/sched/turn.h"
+#include "proto/reader_inline.h"
 
 #include <stdio.h>
 #include <sys/param.h>
@@ -125,12 +126,12 @@ static const char *const type_phrases[TYPE_COUNT] = {"a boolean",    "an integer
                                                      "bytes",        "an array",    "a map",    "a port",
                                                      "a descriptor", "an ext value"};
 
-static const char *describe_value(const struct token *token) {
-    if (token->type == TOKEN_UINT && token->uint > INT64_MAX)
+static const char *describe_value(struct token token) {
+    if (token.type == TOKEN_UINT && token.uint > INT64_MAX)
         return "an unsigned integer from 2^63 up";
-    return token->type == TOKEN_FLOAT        ? "a float"
-           : token->type == TOKEN_CAPABILITY ? "a capability"
-                                             : type_phrases[type_of(token)];
+    return token.type == TOKEN_FLOAT        ? "a float"
+           : token.type == TOKEN_CAPABILITY ? "a capability"
+                                            : type_phrases[type_of(&token)];
 }
 
 static __attribute__((cold, noinline)) int refuse_param(const struct interface_method *method,
@@ -146,6 +147,7 @@ static __attribute__((cold, noinline)) int refuse_param(const struct interface_m
 /* The params that a message has named so far, and those of them that are not nil, each as a set of bits. */
 struct seen_params {
     uint64_t named, given;
+    bool has_empty_container;
 };
 
 static int check_param(const struct interface_method *method, struct reader *reader, struct seen_params *seen,
@@ -165,7 +167,7 @@ static int check_param(const struct interface_method *method, struct reader *rea
         return fault_set(fault, ISO_E_INVALID, "the param \"%.*s\" of the method \"%.*s\" is given twice",
                          IDENTIFIER_TEXT(name), IDENTIFIER_TEXT(method->name));
     seen->named |= bit;
-    reader_next(reader, &value);
+    reader_next_inline(reader, &value);
     if (value.type == TOKEN_NIL)
         return 0;
     seen->given |= bit;
@@ -173,23 +175,30 @@ static int check_param(const struct interface_method *method, struct reader *rea
     if (!has_type(&value, wanted))
         return fault_set(fault, ISO_E_INVALID, "the param \"%.*s\" of the method \"%.*s\" must be %s, not %s",
                          IDENTIFIER_TEXT(name), IDENTIFIER_TEXT(method->name), type_phrases[wanted],
-                         describe_value(&value));
+                         describe_value(value));
+    if (value.type != TOKEN_ARRAY && value.type != TOKEN_MAP)
+        return 0;
+    seen->has_empty_container |= !value.size;
+    struct reader contents = *reader; /* a copy, so that the caller's reader can stay in registers */
     for (uint64_t left = token_children(&value); left; left--)
-        reader_skip(reader);
+        reader_skip(&contents);
+    *reader = contents;
     return 0;
 }
 
-int interface_check_params(const struct interface_method *method, struct value params, struct fault *fault) {
+int interface_check_params(const struct interface_method *method, struct value params, bool *are_normal,
+                           struct fault *fault) {
     struct reader reader = reader_of(params.data, params.size);
     struct token map;
     reader_next(&reader, &map);
     if (map.type != TOKEN_MAP && map.type != TOKEN_NIL && !is_empty_container(&map))
         return fault_set(fault, ISO_E_INVALID, "the method \"%.*s\" takes a map of params by name, not %s",
-                         IDENTIFIER_TEXT(method->name), describe_value(&map));
+                         IDENTIFIER_TEXT(method->name), describe_value(map));
     struct seen_params seen = {0};
     for (uint32_t pair = 0; pair < map.size; pair++)
         if (check_param(method, &reader, &seen, fault))
             return ISO_E_INVALID;
+    *are_normal = map.size && seen.given == seen.named && !seen.has_empty_container;
     uint64_t missing = method->required & ~seen.given;
     if (!missing)
         return 0;

@@ -10,5 +10,8 @@ int interface_find_method(const struct interface *interface, struct identifier n
                           struct identifier service, const struct interface_method **out,
                           struct fault *fault);
 
-/* Returns ISO_E_INVALID if a param is unknown, missing, repeated or of a wrong type. */
-int interface_check_params(const struct interface_method *method, struct value params, struct fault *fault);
+/* Returns ISO_E_INVALID if a param is unknown, missing, repeated or of a wrong type. Otherwise `*are_normal`
+ * says whether a handler can take the params as they are: there are some, and none is nil or an empty
+ * container. */
+int interface_check_params(const struct interface_method *method, struct value params, bool *are_normal,
+                           struct fault *fault);

@@ -87,7 +87,7 @@ static struct message *replace_value(struct message *message, struct value value
     memcpy(envelope, message, offsetof(struct message, data));
     envelope->size = value.size;
     envelope->referenced_size = 0;
-    envelope->has_shared_payload = false;
+    envelope->has_shared_payload = envelope->has_normal_params = false;
     message->membership = NULL;
     message_free(message);
     return envelope;

@@ -78,6 +78,7 @@ struct message {
     bool is_call : 1;            /* stays true after call_detach */
     bool was_skipped : 1;        /* it reached the front of the queue while its port could not take it */
     bool has_lent_descriptors : 1; /* its call has their references (daemon/delivery/descriptors.h) */
+    bool has_normal_params : 1;    /* its sender's check found that no runtime need normalize them */
     uint8_t data[]; /* the name that it was addressed to, if any, the payload, and the trailer */
 };
 
@@ -191,6 +192,11 @@ static inline size_t message_cost(const struct message *message) {
 
 static inline bool message_has_blobs(const struct message *message) {
     return __builtin_expect(message->referenced_size || message->has_shared_payload, false);
+}
+
+static inline bool message_has_descriptors(const struct message *message) {
+    return __builtin_expect(message->referenced_size != 0, false) &&
+           value_has_descriptors(message_value(message));
 }
 
 /* The part of message_cost that is in blobs, which have charged the daemon's account themselves. */

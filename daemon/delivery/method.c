@@ -29,7 +29,7 @@ static int check(const struct interface *interface, struct message *message, enu
                          IDENTIFIER_TEXT(service_of(message)), IDENTIFIER_TEXT(name));
     const struct interface_method *method;
     if (interface_find_method(interface, name, service_of(message), &method, fault) ||
-        interface_check_params(method, message_value(message), fault))
+        interface_check_params(method, message_value(message), &passed->has_normal_params, fault))
         return ISO_E_INVALID;
     if (method->streams && kind != SEND_CALL_FOR_PARTS)
         return fault_set(fault, ISO_E_INVALID, "the method \"%.*s\" streams its reply, so %s",
@@ -56,6 +56,7 @@ int method_check_sent(struct message *message, enum send_kind kind, struct passe
         return 0;
     }
     int error = check(interface, message, kind, passed, fault);
+    message->has_normal_params = passed->has_normal_params;
     interface_release(interface);
     return error;
 }

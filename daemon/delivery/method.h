@@ -22,6 +22,7 @@ enum send_kind { SEND_POST, SEND_CALL, SEND_CALL_FOR_PARTS };
 /* What a call needs to know of its check. This is zeroed if the interface is not known. */
 struct passed_check {
     bool streams;
+    bool has_normal_params;
     struct method_counts *counts; /* NULL if the message has been counted before */
 };
 

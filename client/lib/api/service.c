@@ -94,8 +94,8 @@ static const iso_method *find_method(const iso_service *service, const char *nam
 static void give_declared_containers(const iso_method *method, iso_message *message) {
     for (const iso_param *param = method->params; param && param->name; param++) {
         const char *type = param->type ? param->type : "";
-        bool is_array = strncmp(type, "array", strlen("array")) == 0;
-        if (!is_array && strncmp(type, "map", strlen("map")) != 0)
+        bool is_array = type[0] == 'a' && type[1] == 'r'; /* no other type begins as "array" or "map" does */
+        if (!is_array && type[0] != 'm')
             continue;
         struct reader value = result_find(message, param->name);
         uint8_t *first = (uint8_t *)value.at; /* it is in the message's own frame */

@@ -362,7 +362,8 @@ static int call_handler(lua_State *L) {
     struct script_event *event = event_of(L);
     saturation_on_handler_start(script_of(L));
     if (push_message(L, event->message)) {
-        const struct own_port *own = event->message->trailer_size ? lua_touserdata(L, OWN_PORT_INDEX) : NULL;
+        bool must_normalize = event->message->trailer_size && !event->message->has_normal_params;
+        const struct own_port *own = must_normalize ? lua_touserdata(L, OWN_PORT_INDEX) : NULL;
         if (own)
             params_normalize(L, own->port ? relaxed_load(&own->port->interface) : NULL, event->message);
         lua_callk(L, 1, 1, 0, finish_handler);

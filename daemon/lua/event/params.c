@@ -27,22 +27,7 @@ static void set_declared_kind(lua_State *L, const struct interface *interface,
     }
 }
 
-/* A test that is much quicker than a walk through the table. It returns false only for a short value in which
- * no byte could begin a nil or an empty container. */
-static bool may_need_changes(struct value value) {
-    enum { LONGEST_SCAN = 128 };
-    static const bool is_suspect[256] = {[0x80] = true, [0x90] = true, [0xc0] = true, [0xdc] = true,
-                                         [0xdd] = true, [0xde] = true, [0xdf] = true};
-    const uint8_t *bytes = value.data;
-    bool is_found = value.size > LONGEST_SCAN;
-    for (size_t at = 0; at < value.size && !is_found; at++)
-        is_found = is_suspect[bytes[at]];
-    return is_found;
-}
-
 void params_normalize(lua_State *L, const struct interface *interface, const struct message *message) {
-    if (!may_need_changes(message_value(message)))
-        return;
     int params = lua_gettop(L);
     if (!lua_istable(L, params) || lua_getmetatable(L, params)) { /* it is nil, or an empty array */
         lua_settop(L, params - 1);
