@@ -77,8 +77,11 @@ ssize_t receive_with_descriptors(int socket, void *bytes, size_t size, struct re
                             .msg_controllen = CMSG_LEN(sizeof batch->descriptors)};
     ssize_t got = recvmsg(socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     batch->count = 0;
-    batch->is_truncated = got > 0 && (header.msg_flags & MSG_CTRUNC);
-    const struct cmsghdr *rights = got > 0 ? CMSG_FIRSTHDR(&header) : NULL;
+    batch->is_truncated = false;
+    if (got <= 0)
+        return got;
+    batch->is_truncated = header.msg_flags & MSG_CTRUNC;
+    const struct cmsghdr *rights = CMSG_FIRSTHDR(&header);
     if (rights && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
         batch->count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
         memcpy(batch->descriptors, CMSG_DATA(rights), batch->count * sizeof(int));

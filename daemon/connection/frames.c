@@ -10,6 +10,7 @@
 #include "daemon/service/access/access.h"
 #include "daemon/topic/publish.h"
 #include "proto/frame.h"
+#include "proto/utf8.h"
 #include "proto/validate.h"
 
 #include <inttypes.h>
@@ -63,11 +64,26 @@ static int read_address(struct reader *reader, struct address *to, struct fault 
 
 #define SEND_OPTIONS (PARAM(timeout_ms) | PARAM(method) | PARAM(bounce) | PARAM(optional))
 
+/* Reads the options of most messages to a service, which are a method and nothing else. For any others
+ * it reads nothing, and returns false. */
+static bool take_only_method(struct reader *reader, struct identifier *method) {
+    static const char start[] = "\x81\xa6method"; /* a map of one pair, and its key */
+    if (reader_left(reader) < strlen(start) || memcmp(reader->at, start, strlen(start)) != 0)
+        return false;
+    struct reader rest = {reader->at + strlen(start), reader->end};
+    struct token name;
+    if (!reader_expect(&rest, &name, TOKEN_STR) || !utf8_is_valid(name.bytes, name.size))
+        return false;
+    *method = (struct identifier){(const char *)name.bytes, name.size};
+    *reader = rest;
+    return true;
+}
+
 static int read_options(struct actor *sender, struct frame *frame, struct send *send, enum post_mode *mode,
                         struct fault *fault) {
     static const struct signature post = {"a post", 0, SEND_OPTIONS | PARAM(publish) | PARAM(retain)},
                                   call = {"a call", 0, SEND_OPTIONS | PARAM(stream)};
-    if (reader_take_nil(&frame->rest))
+    if (reader_take_nil(&frame->rest) || take_only_method(&frame->rest, &send->method))
         return 0;
     union params options;
     int error =
@@ -154,9 +170,11 @@ struct reply_error {
 static int read_reply_error(struct connection *connection, struct reader *reader, struct reply_error *error,
                             struct fault *fault) {
     struct token map;
-    if (!reader_next(reader, &map) || (map.type != TOKEN_NIL && map.type != TOKEN_MAP))
+    if (reader_take_nil(reader))
+        return 0;
+    if (!reader_expect(reader, &map, TOKEN_MAP))
         return fault_set(fault, ISO_E_INVALID, "its error must be a map or nil");
-    error->is_present = map.type == TOKEN_MAP;
+    error->is_present = true;
     for (uint32_t pair = 0; pair < map.size; pair++) {
         struct token key;
         bool has_key = reader_expect(reader, &key, TOKEN_STR);
@@ -253,6 +271,15 @@ static void switch_input(struct connection *connection) {
 }
 
 static inline __attribute__((always_inline)) bool read_header(struct frame *frame) {
+    /* Most posts begin with an array of up to 15 elements and two integers, each of which is one byte. */
+    const uint8_t *at = frame->rest.at;
+    if (reader_left(&frame->rest) >= 3 && at[0] >= 0x92 && at[0] <= 0x9f && (at[1] | at[2]) <= INT8_MAX) {
+        frame->element_count = at[0] & 0x0f;
+        frame->kind = at[1];
+        frame->id = at[2];
+        frame->rest.at += 3;
+        return true;
+    }
     struct token array, kind, id;
     if (!reader_expect(&frame->rest, &array, TOKEN_ARRAY) || array.size < 2 ||
         !reader_expect(&frame->rest, &kind, TOKEN_UINT) || !reader_expect(&frame->rest, &id, TOKEN_UINT))

@@ -135,7 +135,7 @@ static inline __attribute__((always_inline)) void write_delivery(struct connecti
                                                                  struct message *message) {
     struct actor *actor = &connection->client.actor;
     struct buffer *out = &connection->output.bytes;
-    bool has_descriptors = value_has_descriptors(message_value(message));
+    bool has_descriptors = message_has_descriptors(message);
     if (has_descriptors && reject_descriptors(actor, message))
         return;
     uint64_t call = message->call ? connection->delivery_count + 1 : 0;

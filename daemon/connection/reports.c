@@ -57,7 +57,7 @@ static void keep(struct connection *connection, struct message *message, uint64_
         !needs_value(connection, message, number))
         message = message_drop_value(message);
     /* The client has its own copies now, and the daemon's would keep a pipe from ending. */
-    if (value_has_descriptors(message_value(message)) && !may_return_to_pool(connection, message, number))
+    if (message_has_descriptors(message) && !may_return_to_pool(connection, message, number))
         message = needs_value(connection, message, number) ? message_drop_descriptors(message)
                                                            : message_drop_value(message);
     if (!unfinished_append(&connection->unfinished, number, message, 0))
@@ -85,7 +85,7 @@ void reports_drop_descriptors(struct connection *connection, uint64_t number) {
     struct unfinished *unfinished = &connection->unfinished;
     struct delivery *delivery = unfinished_seek(unfinished, number);
     if (delivery == unfinished->end || delivery->number != number || !delivery->message ||
-        !value_has_descriptors(message_value(delivery->message)))
+        !message_has_descriptors(delivery->message))
         return;
     unfinished_refund(unfinished, delivery->message);
     delivery->message = message_drop_value(delivery->message);

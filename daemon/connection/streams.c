@@ -119,7 +119,7 @@ void streams_on_unblocked(struct connection *connection, const struct blocked_se
 void streams_write_parts(struct connection *connection, struct request *call) {
     struct output *output = &connection->output;
     for (struct message *part; !output->batch && (part = stream_take_part(call));) {
-        if (value_has_descriptors(message_value(part)))
+        if (message_has_descriptors(part))
             output_announce_descriptors(output, message_value(part));
         if (output_end_frame(output, frame_begin(&output->bytes, FRAME_PART, call->tag), message_value(part)))
             output_copy_value(output);

@@ -41,7 +41,7 @@ bool call_deliver(struct actor *callee, struct message *message) {
 
 void call_undeliver(struct actor *callee, struct message *message, struct request *call) {
     lock_acquire(&call->owner->lock);
-    if (value_has_descriptors(message_value(message)) && !request_has_ended(call))
+    if (message_has_descriptors(message) && !request_has_ended(call))
         call_hold_descriptors(call, message);
     atomic_fetch_and(&call->state, ~(unsigned)REQUEST_DELIVERED);
     lock_release(&call->owner->lock);

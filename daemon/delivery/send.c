@@ -287,7 +287,7 @@ static int deliver_call(struct send_attempt *attempt, bool takes_parts, struct r
     call->mail.mark = message->mail.mark;
     call->began = clock_coarse();
     relaxed_store(&call->counts, passed.counts);
-    if (value_has_descriptors(message_value(message)))
+    if (message_has_descriptors(message))
         call_hold_descriptors(call, message);
     request_begin(call, deadline_after(clock_now(), call->timeout_ms));
     if (passed.streams)

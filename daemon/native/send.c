@@ -47,8 +47,9 @@ static int prepare(isom_self *self, isom_address to, const char *method, const v
     return error ? error : check_message(data, size, &send->value);
 }
 
-int isom_post_method_with(isom_self *self, isom_address to, const char *method, const void *data, size_t size,
-                          unsigned flags, int timeout_ms, iso_port bounce) {
+static inline __attribute__((always_inline)) int post(isom_self *self, isom_address to, const char *method,
+                                                      const void *data, size_t size, unsigned flags,
+                                                      int timeout_ms, iso_port bounce) {
     struct send send;
     int error = prepare(self, to, method, data, size, timeout_ms, &send);
     if (!error)
@@ -69,6 +70,11 @@ int isom_post_method_with(isom_self *self, isom_address to, const char *method, 
     return finish_send(self, error, blocked, send.value.size);
 }
 
+int isom_post_method_with(isom_self *self, isom_address to, const char *method, const void *data, size_t size,
+                          unsigned flags, int timeout_ms, iso_port bounce) {
+    return post(self, to, method, data, size, flags, timeout_ms, bounce);
+}
+
 int isom_post_method(isom_self *self, isom_address to, const char *method, const void *data, size_t size) {
     return isom_post_method_with(self, to, method, data, size, 0, ISOM_DEFAULT, 0);
 }
@@ -79,7 +85,7 @@ int isom_post_with(isom_self *self, isom_address to, const void *data, size_t si
 }
 
 int isom_post(isom_self *self, isom_address to, const void *data, size_t size) {
-    return isom_post_with(self, to, data, size, 0, ISOM_DEFAULT, 0);
+    return post(self, to, NULL, data, size, 0, ISOM_DEFAULT, 0);
 }
 
 void isom_on_refused(isom_self *self, isom_handler *handler, void *context) {

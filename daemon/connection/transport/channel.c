@@ -108,7 +108,8 @@ void channel_abort(struct channel *channel) {
 
 /* While the user's closers are behind, only bytes without descriptors may be read. Returns false if the read
  * must wait, and otherwise lowers `*size` to what is safe. */
-static __attribute__((cold)) bool limit_to_plain_bytes(struct channel *channel, void *bytes, size_t *size) {
+static __attribute__((cold, noinline)) bool limit_to_plain_bytes(struct channel *channel, void *bytes,
+                                                                 size_t *size) {
     ssize_t got = peek(channel->socket, bytes, *size, &channel->is_held_back);
     if (got < 0 && errno == EAGAIN)
         return false;
@@ -121,7 +122,7 @@ static __attribute__((cold)) bool limit_to_plain_bytes(struct channel *channel, 
     return false;
 }
 
-static ssize_t read_socket(struct channel *channel, void *bytes, size_t size) {
+static __attribute__((flatten)) ssize_t read_socket(struct channel *channel, void *bytes, size_t size) {
     /* Clear the flag before recv. Clearing it afterwards could lose an event that came in between. */
     if (!atomic_exchange(&channel->socket_has_input, false))
         return 0;
