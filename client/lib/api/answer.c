@@ -6,7 +6,7 @@
 #include "client/lib/session/served_calls.h"
 #include "proto/utf8.h"
 
-int answer_check_call(iso_client *client, const iso_message *call) {
+static inline __attribute__((always_inline)) int check_call(iso_client *client, const iso_message *call) {
     int status = io_check_ready(client, ISO_DEFAULT);
     if (status)
         return status;
@@ -22,8 +22,12 @@ int answer_check_call(iso_client *client, const iso_message *call) {
     return 0;
 }
 
-static int prepare_frame(iso_client *client, const iso_message *call) {
-    int status = answer_check_call(client, call);
+int answer_check_call(iso_client *client, const iso_message *call) {
+    return check_call(client, call);
+}
+
+static inline __attribute__((always_inline)) int prepare_frame(iso_client *client, const iso_message *call) {
+    int status = check_call(client, call);
     return status || client->output.bytes.size < OUTPUT_BATCH_SIZE
                ? status
                : io_drain(client, io_default_limit(client));
@@ -31,8 +35,9 @@ static int prepare_frame(iso_client *client, const iso_message *call) {
 
 /* ---- Answering. The casts are safe: they change only fields that no accessor reads. ---- */
 
-static int send_reply(iso_client *client, const iso_message *call, size_t start, const void *value,
-                      size_t size, size_t descriptor_count) {
+static inline __attribute__((always_inline)) int send_reply(iso_client *client, const iso_message *call,
+                                                            size_t start, const void *value, size_t size,
+                                                            size_t descriptor_count) {
     int status = descriptors_end_frame(client, start, value, size, descriptor_count);
     if (status)
         return message_refuse_answer(call, status);

@@ -154,6 +154,7 @@ static int try_to_connect(iso_client **out, const iso_options *chosen, enum upgr
     int status = client->name ? find_daemon(client, chosen->socket_path, is_last_attempt, fault)
                               : fault_no_memory(fault);
     if (!status) {
+        client->connection->transport.expects_descriptors = client->accepts_descriptors;
         iso_message *hello = NULL;
         struct param_map params =
             params_for_hello(client->name, client->flow.stops_at_refusal, client->accepts_descriptors);

@@ -81,7 +81,7 @@ static __attribute__((noinline)) int start_first(iso_client *client) {
 /* Waits until the inbox starts with a message other than a call that is known to be cancelled. */
 static inline int wait_for_first(iso_client *client, int timeout_ms) {
     if (!has_message(client))
-        dispatch_next_frame(client); /* an error would recur below */
+        dispatch_buffered_frame(client); /* an error would recur below */
     for (int64_t deadline = NO_DEADLINE_YET;;) {
         int status = has_message(client) ? 0 : wait_for_message(client, timeout_ms, &deadline);
         if (status || client->inbox.first->kind == ISO_POST)
@@ -102,12 +102,13 @@ static inline int wait_for_first(iso_client *client, int timeout_ms) {
 
 static iso_message *take_first(iso_client *client) {
     iso_message *message = client->inbox.first;
-    if (message->kind == ISO_PART || message->kind == ISO_RESULT) {
-        struct ticket_slot *stream = tickets_find(&client->tickets, message->id);
+    if (message->kind > ISO_CALL) {
+        if (message_is_notice(message))
+            return served_calls_take_notice(client, message);
+        struct ticket_slot *stream =
+            message->kind == ISO_RECONNECTED ? NULL : tickets_find(&client->tickets, message->id);
         if (stream)
             return io_take_from_stream(client, stream);
-    } else if (message_is_notice(message)) {
-        return served_calls_take_notice(client, message);
     }
     inbox_take(&client->inbox, message);
     if (message->connection == client->connection) {

@@ -57,8 +57,10 @@ static const char *option_for(unsigned flags) {
 static void write_options(struct buffer *out, const struct send_args *send) {
     write_map(out, (send->timeout_ms != ISO_DEFAULT) + (send->bounce != 0) + (send->option_flags != 0) +
                        (send->method != NULL));
-    if (send->method)
-        put_text(out, "method", send->method);
+    if (send->method) {
+        buffer_append(out, "\xa6method", strlen("\xa6method")); /* the key, encoded */
+        write_text(out, send->method);
+    }
     if (send->timeout_ms != ISO_DEFAULT) {
         write_text(out, "timeout_ms");
         write_int(out, send->timeout_ms);
@@ -300,7 +302,8 @@ static int prepare_call(iso_client *client, struct send_args *send, unsigned unk
     return status;
 }
 
-static int call(iso_client *client, struct send_args *send, iso_message **reply) {
+static inline __attribute__((always_inline)) int call(iso_client *client, struct send_args *send,
+                                                      iso_message **reply) {
     if (reply)
         *reply = NULL;
     uint64_t id = client_next_id(client);

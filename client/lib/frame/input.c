@@ -9,7 +9,7 @@ enum { LARGE_FRAME_SIZE = INPUT_SIZE / 2 };
 
 static ssize_t read_into(struct frame_reader *input, struct transport *transport, void *bytes, size_t room) {
     ssize_t got = transport_read(transport, bytes, room);
-    input->emptied_at = got >= 0 && (size_t)got < room ? nanoseconds_now_coarse() : 0;
+    input->emptied_at = input->times_reads && got >= 0 && (size_t)got < room ? nanoseconds_now_coarse() : 0;
     return got;
 }
 
@@ -29,7 +29,7 @@ ssize_t input_read(struct frame_reader *input, struct transport *transport) {
     return got;
 }
 
-bool input_has_cancel(struct frame_reader *input, struct transport *transport) {
+bool input_has_cancel_slow(struct frame_reader *input, struct transport *transport) {
     enum { KIND_OFFSET = FRAME_PREFIX_SIZE + 1 }; /* after the array's header */
     if (input->large)
         return false;

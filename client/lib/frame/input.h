@@ -25,6 +25,7 @@ struct frame_reader {
     uint32_t max_frame_size;
     size_t scanned;        /* the frames in `bytes` before this offset are known not to be Cancel frames */
     uint64_t emptied_at;   /* the coarse time of the latest read, or 0 if that may have left bytes behind */
+    bool times_reads;      /* false until input_is_stale is first used, which a mere caller never does */
     bool has_announcement; /* the last frame was a Descriptors frame */
     struct batch *batch;   /* the one that it announced, or NULL if that was lost */
     struct envelope_cache envelope;
@@ -41,13 +42,18 @@ static inline bool input_has_bytes(const struct frame_reader *input) {
 }
 
 /* Returns false if a read has emptied the transport within this tick of the coarse clock. */
-static inline bool input_is_stale(const struct frame_reader *input) {
+static inline bool input_is_stale(struct frame_reader *input) {
+    input->times_reads = true;
     return input->emptied_at != nanoseconds_now_coarse();
 }
 
+bool input_has_cancel_slow(struct frame_reader *input, struct transport *transport);
+
 /* Returns true if a Cancel frame is buffered. If the input is stale, this first fills the buffer, and leaves
  * an error for the next read to find. It allocates nothing, and looks at each frame only once. */
-bool input_has_cancel(struct frame_reader *input, struct transport *transport);
+static inline bool input_has_cancel(struct frame_reader *input, struct transport *transport) {
+    return (input_has_bytes(input) || input_is_stale(input)) && input_has_cancel_slow(input, transport);
+}
 
 /* Discards all buffered input. */
 void input_clear(struct frame_reader *input);

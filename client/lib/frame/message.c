@@ -57,7 +57,7 @@ READER_INLINE bool read_credential(struct reader *reader, int64_t *out) {
 }
 
 /* Turns a msgpack str in the frame into a C string, by moving it one byte back, over its header. */
-static const char *terminate_in_place(const struct token *token) {
+static inline const char *terminate_in_place(const struct token *token) {
     char *text = (char *)token->bytes - 1;
     memmove(text, token->bytes, token->size);
     text[token->size] = '\0';
@@ -183,8 +183,6 @@ bool message_parse(iso_message *message) {
 }
 
 static inline __attribute__((always_inline)) void detach(iso_message *message) {
-    if (!message->connection)
-        return;
     if (message->kind == ISO_CALL)
         open_call_end(message->open_call);
     connection_unref(message->connection);
@@ -192,7 +190,8 @@ static inline __attribute__((always_inline)) void detach(iso_message *message) {
 }
 
 void message_detach(iso_message *message) {
-    detach(message);
+    if (message->connection)
+        detach(message);
 }
 
 void iso_message_finish(iso_message *message) {
@@ -210,7 +209,9 @@ void iso_message_fail(iso_message *message, const char *text) {
 }
 
 void iso_message_free(iso_message *message) {
-    if (message && message->connection) {
+    if (!message)
+        return;
+    if (message->connection) {
         if (message->kind == ISO_POST || (message->job && !message->has_failed_answer))
             connection_report_finished(message->connection, message->id, message->is_urgent);
         else if (message->job)
@@ -221,7 +222,7 @@ void iso_message_free(iso_message *message) {
                                      "the callee dropped the call without answering it");
         detach(message);
     }
-    if (message && message->descriptors)
+    if (message->descriptors)
         batch_free(message->descriptors);
     free(message);
 }

@@ -75,13 +75,13 @@ static void dispatch_delivery(iso_client *client, iso_message *delivery) {
     }
     if (delivery->kind == ISO_POST) { /* a call's frame has its number */
         delivery->id = deliveries->count;
-    } else if (!(delivery->open_call = open_calls_add(&client->connection->calls, delivery->id, delivery))) {
+    } else if ((delivery->open_call = open_calls_add(&client->connection->calls, delivery->id, delivery))) {
+        delivery->open_call->is_cancelled = client->connection_error.code;
+    } else {
         connection_report_failed(client->connection, delivery->id, "the callee is out of memory");
         iso_message_free(delivery);
         return;
     }
-    if (delivery->open_call && client->connection_error.code)
-        delivery->open_call->is_cancelled = true;
     delivery->is_urgent = deliveries_are_bounded(deliveries, delivery->port);
     delivery->connection = connection_ref(client->connection);
     if (client->reconnect.enabled)
@@ -96,7 +96,7 @@ static void on_waiting_frame(iso_client *client, iso_message *frame) {
 
 /* The program must not see a message without its descriptors. It gets an error in place of a result or a
  * part, and the sender of a delivery gets one. */
-static void dispatch_lost(iso_client *client, iso_message *message) {
+static __attribute__((cold, noinline)) void dispatch_lost(iso_client *client, iso_message *message) {
     if (message->kind == ISO_POST || message->kind == ISO_CALL) {
         connection_report_failed(client->connection, ++client->deliveries.count, descriptors_lost_text);
     } else if (message->kind == ISO_PART && !client->connection_error.code) {
@@ -117,7 +117,25 @@ static void dispatch_lost(iso_client *client, iso_message *message) {
     dispatch_result(client, message);
 }
 
-int dispatch_next_frame(iso_client *client) {
+/* Dispatches a frame that is only for the library. */
+static __attribute__((noinline)) void dispatch_control_frame(iso_client *client, iso_message *frame) {
+    if (frame->frame_kind == FRAME_BEGIN)
+        streams_on_begin(client, frame);
+    else if (frame->frame_kind == FRAME_READ)
+        served_calls_on_read(client, frame);
+    else if (frame->frame_kind == FRAME_CANCEL)
+        served_calls_on_cancel(client, frame);
+    else if (frame->frame_kind == FRAME_DESCRIPTORS)
+        descriptors_on_announcement(client, frame);
+    else if (frame->frame_kind == FRAME_SWITCH)
+        on_switch_frame(client, frame);
+    else if (frame->frame_kind == FRAME_WAITING)
+        on_waiting_frame(client, frame);
+    else
+        iso_message_free(frame);
+}
+
+int dispatch_buffered_frame(iso_client *client) {
     iso_message *message;
     int error = input_next_frame(&client->input, &message);
     if (error == -ENOMEM)
@@ -130,26 +148,14 @@ int dispatch_next_frame(iso_client *client) {
         return 0;
     if (client->input.has_announcement && !descriptors_give_to(client, message))
         dispatch_lost(client, message);
+    else if (message->kind == ISO_POST || message->kind == ISO_CALL)
+        dispatch_delivery(client, message);
     else if (message->kind == ISO_RESULT)
         dispatch_result(client, message);
     else if (message->kind == ISO_PART)
         streams_on_part(client, message);
-    else if (message->kind)
-        dispatch_delivery(client, message);
-    else if (message->frame_kind == FRAME_BEGIN)
-        streams_on_begin(client, message);
-    else if (message->frame_kind == FRAME_READ)
-        served_calls_on_read(client, message);
-    else if (message->frame_kind == FRAME_CANCEL)
-        served_calls_on_cancel(client, message);
-    else if (message->frame_kind == FRAME_DESCRIPTORS)
-        descriptors_on_announcement(client, message);
-    else if (message->frame_kind == FRAME_SWITCH)
-        on_switch_frame(client, message);
-    else if (message->frame_kind == FRAME_WAITING)
-        on_waiting_frame(client, message);
     else
-        iso_message_free(message);
+        dispatch_control_frame(client, message);
     return 1;
 }
 

@@ -3,8 +3,13 @@
 
 #include "client/lib/session/client.h"
 
+/* Does the same as dispatch_next_frame, for a caller that expects a frame to be there. */
+int dispatch_buffered_frame(iso_client *client);
+
 /* Dispatches one buffered frame, without reading. Returns 1, 0 if no whole frame is buffered, or an error. */
-int dispatch_next_frame(iso_client *client);
+static inline int dispatch_next_frame(iso_client *client) {
+    return input_has_bytes(&client->input) || client->input.large ? dispatch_buffered_frame(client) : 0;
+}
 
 /* Ends a call or request in flight: with ISO_E_DISCONNECTED if the connection is lost, or ISO_E_TIMEOUT. */
 void dispatch_fail_ticket(iso_client *client, iso_ticket ticket);

@@ -29,6 +29,7 @@ static void count_traffic(struct shm_upgrade *upgrade, size_t size) {
 
 static void request_shared_memory(iso_client *client) {
     client->upgrade = (struct shm_upgrade){.state = UPGRADE_REQUESTED, .request_id = client_next_id(client)};
+    client->connection->transport.expects_descriptors = true; /* the memfd of the rings */
     if (!output_queue_request(&client->output, client->upgrade.request_id, "share_memory", NULL, 0))
         client->upgrade.state = UPGRADE_NONE;
 }

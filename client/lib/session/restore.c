@@ -95,6 +95,7 @@ static void queue_request(iso_client *client, const char *method, struct param_m
 
 void restore_begin(iso_client *client) {
     begin_round(client, GAP_HELLO);
+    client->connection->transport.expects_descriptors = client->accepts_descriptors;
     queue_request(client, "hello", params_for_hello(client->name, false, client->accepts_descriptors), NULL);
 }
 

@@ -100,7 +100,9 @@ ssize_t transport_read(struct transport *transport, void *bytes, size_t size) {
     if (transport->shm.reading)
         return shm_read(&transport->shm, transport->socket, &transport->received, bytes, size,
                         transport->epoll >= 0);
-    ssize_t got = batch_queue_receive(&transport->received, transport->socket, bytes, size);
+    ssize_t got = transport->expects_descriptors
+                      ? batch_queue_receive(&transport->received, transport->socket, bytes, size)
+                      : recv(transport->socket, bytes, size, MSG_DONTWAIT);
     return got > 0 ? got : got == 0 ? -EPIPE : zero_or_errno();
 }
 

@@ -11,7 +11,8 @@ struct transport {
     int wake;  /* an eventfd, with which another thread ends a wait */
     int epoll; /* over `socket` and `wake`, for the program's event loop; -1 until it is asked for */
     bool wants_writable;
-    bool is_socket_full; /* a batch waits for space in the socket, although bytes go through the ring */
+    bool expects_descriptors; /* the daemon passes none until it is asked to, and a plain recv is cheaper */
+    bool is_socket_full;      /* a batch waits for space in the socket, although bytes go through the ring */
     struct batch_queue received;
     struct shm_transport shm;
 };
