@@ -66,6 +66,25 @@ static bool is_ready(const struct shm_transport *shm, bool wants_writable) {
            atomic_load(&out->own->position) - atomic_load(&out->peer->position) != out->size;
 }
 
+/* Polls briefly after a yield, and returns the time. If a caller and its callee share a processor, each gets
+ * it just as the daemon is about to deliver, and to yield again would cost two more context switches. If this
+ * process shares its processor with the daemon, lingering only delays that, so it is then seldom tried. */
+static uint64_t linger(struct shm_transport *shm, bool wants_writable) {
+    enum { LINGER_NS = 1000, SKIPS_AFTER_MISS = 64 };
+    uint64_t began = nanoseconds_now(), now = began;
+    if (shm->lingers_to_skip) {
+        shm->lingers_to_skip--;
+        return now;
+    }
+    while (!is_ready(shm, wants_writable)) {
+        if ((now = nanoseconds_now()) - began >= LINGER_NS) {
+            shm->lingers_to_skip = SKIPS_AFTER_MISS;
+            break;
+        }
+    }
+    return now;
+}
+
 bool shm_spin(struct shm_transport *shm, bool wants_writable, uint64_t began) {
     if (!shm->reading || !shm->last_wait_was_short || !spin_budget_allows(&shm->spin_budget, began))
         return false;
@@ -74,7 +93,7 @@ bool shm_spin(struct shm_transport *shm, bool wants_writable, uint64_t began) {
     bool is_found;
     while (!(is_found = is_ready(shm, wants_writable)) && now - began < SPIN_MAX_NS) {
         sched_yield(); /* the daemon may be waiting for this processor */
-        now = nanoseconds_now();
+        now = linger(shm, wants_writable);
     }
     spin_budget_record(&shm->spin_budget, began, now, is_found);
     return is_found;

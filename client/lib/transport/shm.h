@@ -10,6 +10,7 @@ struct shm_transport {
     struct ring_pair pair;
     bool reading, writing;
     bool has_ended; /* the daemon has hung up, so the ring gets no more input */
+    uint8_t lingers_to_skip;
     bool last_wait_was_short;
     uint64_t last_hangup_check; /* in nanoseconds; used by the writer */
     struct spin_budget spin_budget;
