@@ -127,8 +127,11 @@ START_TEST(a_handlers_outcome_is_the_result_of_its_call) {
     ck_assert_ptr_null(iso_last_error_name(caller));
 
     ticket = start("set", "{\"room\": \"hall\", \"level\": 18446744073709551615}");
+    assert_fails(caller, iso_wait(caller, ticket, NULL), ISO_E_INVALID, "must be an integer");
+
+    ticket = start("set", "{\"room\": \"ha\\u0000ll\"}");
     ck_assert_int_eq(dispatch_one(), ISO_E_INVALID);
-    assert_fails(caller, iso_wait(caller, ticket, NULL), ISO_E_FAILED, "the param level is not an integer");
+    assert_fails(caller, iso_wait(caller, ticket, NULL), ISO_E_FAILED, "room is not a string without a NUL");
 
     ticket = start("keep", NULL);
     assert_ok(callee, dispatch_one());
