@@ -66,7 +66,8 @@ def run_lockstep(mode: str, receivers: int, batch: int, size: int, rig: Rig, len
 
 
 def run_service(mode: str, where: str, rig: Rig, length: int, prefix: list[Word]) -> int:
-    rig.run(*prefix, rig.program("services-isoport"), rig.environment["ISOPORT_SOCKET"], where, mode, length, 0)
+    address = rig.environment["ISOPORT_SOCKET"]
+    rig.run(*prefix, rig.program("services-isoport"), address, where, mode, length, 0)
     return length // 10 + 1 + length
 
 

@@ -38,10 +38,11 @@ static inline void pack(struct value *value, const char *prefix, uint32_t number
 
 // clang-format off
 /* Each is the msgpack that comes before a number: {op, body, id}, [body, number], {count} and {frame}. */
-static const char params_prefix[] = "\x83" "\xa2" "op" "\xa3" OPERATION "\xa4" "body" "\xd9\x28" BODY "\xa2" "id",
-                  item_prefix[] = "\x92" "\xd9\x38" BODY "0123456789012345",
-                  count_prefix[] = "\x81" "\xa5" "count",
-                  frame_prefix[] = "\x81" "\xa5" "frame";
+static const char
+    params_prefix[] = "\x83" "\xa2" "op" "\xa3" OPERATION "\xa4" "body" "\xd9\x28" BODY "\xa2" "id",
+    item_prefix[] = "\x92" "\xd9\x38" BODY "0123456789012345",
+    count_prefix[] = "\x81" "\xa5" "count",
+    frame_prefix[] = "\x81" "\xa5" "frame";
 // clang-format on
 
 static inline void verify_and_free(iso_message *message, const char *prefix, uint32_t number) {
