@@ -210,7 +210,8 @@ static void refuse_answer(struct connection *connection, uint64_t number, const 
 
 /* The callee has not ended the call, so it hears of that as of a cancellation. */
 static void refuse_part(struct connection *connection, uint64_t number, const struct fault *fault) {
-    if (!pending_replies_find(&connection->pending_replies, number))
+    const struct request *call = pending_replies_find(&connection->pending_replies, number);
+    if (!call || call_is_cancelled(call))
         return;
     char text[sizeof fault->text + 64];
     snprintf(text, sizeof text, "the callee's part was refused: %s", fault->text);

@@ -196,6 +196,17 @@ class Cancellation(ServiceTest):
         service.send(wire.FINISHED, call.call, 1)
         self.assertEqual(service.receive().info["method"], "get_all")
 
+    def test_a_bad_part_of_a_cancelled_call_is_ignored(self):
+        service, caller = self.service(kind="pool", concurrency=1), self.connect()
+        id, call = self.open_stream(caller, service)
+        caller.start_call("lights", None, method="get_all")
+        caller.send(wire.CANCEL, id)
+        service.wait_for_cancel(call)
+        service.send(wire.PART, call.call, wire.Raw(b"\xc1"))
+        for _ in range(2):  # a delivery may follow the first result
+            self.settle(service)
+        self.assertEqual((service.cancelled, list(service.deliveries)), ([call.call], []))
+
     def test_a_jobs_last_part_is_its_progress_and_its_worker_hears_of_a_cancellation(self):
         client, worker = self.connect(), self.connect()
         client.request("queue_create", name="work")
