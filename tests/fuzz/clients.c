@@ -2,11 +2,13 @@
 
 #include "daemon/connection/transport/channel.h"
 #include "proto/frame.h"
-#include "proto/validate.h"
+#include "tests/fuzz/frame_checks.h"
 
 #include <errno.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* An input, even with all its padding, is too short to fill a socket or a ring, so no send here has to wait.
@@ -14,19 +16,13 @@
 
 #define HELLO "\x94\1\1\xa5hello\x81\xa7version\1"
 #define HELLO_WITH_REPORTS "\x94\1\1\xa5hello\x82\xa7version\1\xa7reports\xc3"
+#define HELLO_OF_RECEIVER                                   \
+    "\x94\1\1\xa5hello\x83\xa7version\1\xa7reports\xc3\xab" \
+    "descriptors\xc3"
 #define STATUS "\x94\1\2\xa6status\xc0"
 
 enum { GUEST_INDEX = 2, MOST_WAITS = 2, MOST_PADS = 6, PAD_SIZE = 7000, HEADER_WORDS = 8 };
-
-struct awaited {
-    uint64_t id;
-    char method[32];
-};
-
-static bool read_head(struct reader *frame, struct token *array, struct token *kind, struct token *id) {
-    return reader_expect(frame, array, TOKEN_ARRAY) && reader_expect(frame, kind, TOKEN_UINT) &&
-           reader_expect(frame, id, TOKEN_UINT);
-}
+enum { LARGEST_BATCH = 64, MOST_FILES = 96, FILE_SIZE = 1 };
 
 /* Gives each whole frame at the start of `stream` to `take`, and removes it. */
 static void take_frames(struct rig_client *client, struct buffer *stream,
@@ -41,93 +37,6 @@ static void take_frames(struct rig_client *client, struct buffer *stream,
     }
 }
 
-/* What the daemon says */
-
-static void require_message(struct reader *frame) {
-    struct reader value;
-    require(next_step(frame, &value));
-    require(validate_message(value.at, reader_left(&value), &(struct fault){0}) == 0);
-}
-
-static void check_error(struct rig_client *client, struct reader *frame) {
-    struct token map, key, value;
-    unsigned needed = 2;
-    require(reader_expect(frame, &map, TOKEN_MAP));
-    for (uint32_t pair = 0; pair < map.size; pair++) {
-        require(reader_expect(frame, &key, TOKEN_STR));
-        reader_next(&(struct reader){frame->at, frame->end}, &value);
-        require_message(frame);
-        if (token_equals(&key, "code"))
-            require(value.type == TOKEN_STR &&
-                    token_equals(&value, error_name(error_from_name((const char *)value.bytes, value.size))));
-        needed -= value.type == TOKEN_STR && (token_equals(&key, "code") || token_equals(&key, "message"));
-        client->was_told_why |= token_equals(&key, "fatal");
-    }
-    require(!needed);
-}
-
-static struct awaited *require_awaited(struct rig_client *client, uint64_t id) {
-    struct awaited *all = (struct awaited *)(void *)client->awaited.data;
-    size_t count = client->awaited.size / sizeof *all, index = 0;
-    while (index < count && all[index].id != id)
-        index++;
-    require(index < count);
-    return &all[index];
-}
-
-/* Whatever has an id ends at most once. */
-static void check_result(struct rig_client *client, uint64_t id, struct reader *frame) {
-    bool has_failed = !reader_take_nil(frame);
-    if (has_failed)
-        check_error(client, frame);
-    struct reader value = *frame;
-    require_message(frame);
-    if (!id)
-        return;
-    struct awaited *awaited = require_awaited(client, id);
-    if (!has_failed && *awaited->method)
-        tell(awaited->method, value.at, reader_left(&value));
-    client->awaited.size -= sizeof *awaited;
-    memmove(awaited, client->awaited.data + client->awaited.size, sizeof *awaited);
-}
-
-static void check_delivery(struct reader *frame) {
-    struct token token;
-    require(reader_expect(frame, &token, TOKEN_UINT));
-    require(reader_expect(frame, &token, TOKEN_ARRAY) && token.size == 3);
-    for (int index = 0; index < 3; index++)
-        require(reader_next(frame, &token) && (token.type == TOKEN_UINT || token.type == TOKEN_NIL));
-    require(reader_next(&(struct reader){frame->at, frame->end}, &token));
-    require(token.type == TOKEN_NIL || token.type == TOKEN_MAP);
-    require_message(frame);
-    require_message(frame);
-}
-
-static void check_frame(struct rig_client *client, struct reader frame) {
-    struct token array, kind, id;
-    tell("received", frame.at, reader_left(&frame));
-    require(!client->was_told_why && read_head(&frame, &array, &kind, &id));
-    if (kind.uint == FRAME_SWITCH) {
-        require(client->rings.memory && !client->uses_rings);
-        client->uses_rings = true;
-    } else if (kind.uint == FRAME_RESULT) {
-        check_result(client, id.uint, &frame);
-    } else if (kind.uint == FRAME_PART) {
-        require_awaited(client, id.uint); /* no part follows the result */
-        require_message(&frame);
-    } else if (kind.uint == FRAME_BEGIN) {
-        require_awaited(client, id.uint);
-    } else if (kind.uint == FRAME_READ) {
-        struct token cost;
-        require(reader_expect(&frame, &cost, TOKEN_UINT) && cost.uint);
-    } else if (kind.uint != FRAME_WAITING && kind.uint != FRAME_CANCEL) {
-        require(kind.uint == FRAME_DELIVERY);
-        check_delivery(&frame);
-    }
-    require(!reader_left(&frame) &&
-            (kind.uint == FRAME_SWITCH || array.size == frame_element_count(kind.uint)));
-}
-
 /* The transport */
 
 static void hang_up(struct rig_client *client) {
@@ -137,24 +46,61 @@ static void hang_up(struct rig_client *client) {
     buffer_deinit(&client->sent);
     buffer_deinit(&client->received);
     buffer_deinit(&client->awaited);
+    buffer_deinit(&client->delivered);
+    buffer_deinit(&client->batches);
     *client = (struct rig_client){0};
 }
 
+/* Each descriptor is either the rings' memfd or a file that a client has sent. */
+static void take_batch(struct rig_client *client, const struct cmsghdr *enclosure) {
+    uint8_t files = 0;
+    for (size_t at = 0; CMSG_LEN(at) < enclosure->cmsg_len; at += sizeof(int)) {
+        int descriptor;
+        struct stat about;
+        memcpy(&descriptor, CMSG_DATA(enclosure) + at, sizeof descriptor);
+        require(fstat(descriptor, &about) == 0 && S_ISREG(about.st_mode));
+        if (about.st_size == FILE_SIZE)
+            files++;
+        else
+            require(!client->rings.memory &&
+                    ring_pair_map(&client->rings, descriptor, CHANNEL_RING_SIZE, false));
+        close(descriptor);
+    }
+    require(!files || client->may_get_descriptors);
+    buffer_append(&client->batches, &files, 1);
+}
+
 static ssize_t read_socket(struct rig_client *client, void *bytes, size_t size) {
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(LARGEST_BATCH * sizeof(int))];
     struct msghdr message = {.msg_iov = &(struct iovec){bytes, size},
                              .msg_iovlen = 1,
                              .msg_control = control,
                              .msg_controllen = sizeof control};
     ssize_t got = recvmsg(client->socket, &message, MSG_CMSG_CLOEXEC);
-    const struct cmsghdr *enclosure = got > 0 ? CMSG_FIRSTHDR(&message) : NULL;
-    if (enclosure) {
-        int memory;
-        memcpy(&memory, CMSG_DATA(enclosure), sizeof memory);
-        require(!client->rings.memory && ring_pair_map(&client->rings, memory, CHANNEL_RING_SIZE, false));
-        close(memory);
-    }
+    require(got <= 0 || !(message.msg_flags & MSG_CTRUNC));
+    if (got > 0 && CMSG_FIRSTHDR(&message))
+        take_batch(client, CMSG_FIRSTHDR(&message));
     return got;
+}
+
+/* That many descriptors of a new file go with the first byte. */
+static void write_socket(struct rig_client *client, struct iovec *parts, size_t count, unsigned files) {
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(MOST_FILES * sizeof(int))] = {0};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = count};
+    int file = files ? memfd_create("fuzz", MFD_CLOEXEC) : -1;
+    if (files) {
+        require(ftruncate(file, FILE_SIZE) == 0);
+        message.msg_control = control;
+        message.msg_controllen = CMSG_SPACE(files * sizeof file);
+        struct cmsghdr *enclosure = CMSG_FIRSTHDR(&message);
+        *enclosure = (struct cmsghdr){
+            .cmsg_len = CMSG_LEN(files * sizeof file), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        for (unsigned index = 0; index < files; index++)
+            memcpy(CMSG_DATA(enclosure) + index * sizeof file, &file, sizeof file);
+    }
+    sendmsg(client->socket, &message, MSG_NOSIGNAL);
+    if (files)
+        close(file);
 }
 
 static void receive(struct rig_client *client, const void *bytes, size_t size) {
@@ -194,22 +140,7 @@ void clients_listen(struct clients *clients) {
             listen_to(&clients->all[index]);
 }
 
-static void note_sent(struct rig_client *client, struct reader frame) {
-    struct token array, kind, id, method;
-    tell("sent", frame.at, reader_left(&frame));
-    if (!read_head(&frame, &array, &kind, &id) || kind.uint == FRAME_RESULT ||
-        (kind.uint >= FRAME_PART && kind.uint <= FRAME_BEGIN))
-        return;
-    struct token port;
-    if (kind.uint == FRAME_RETURN && reader_expect(&frame, &port, TOKEN_UINT) && !port.uint)
-        client->has_said_goodbye = true;
-    struct awaited awaited = {.id = id.uint};
-    if (kind.uint == FRAME_REQUEST && reader_expect(&frame, &method, TOKEN_STR))
-        memcpy(awaited.method, method.bytes, MIN(method.size, sizeof awaited.method - 1));
-    buffer_append(&client->awaited, &awaited, sizeof awaited);
-}
-
-static void send_frame(struct rig_client *client, struct reader body) {
+static void send_frame(struct rig_client *client, struct reader body, unsigned files) {
     uint32_t length = htobe32((uint32_t)reader_left(&body));
     struct iovec parts[] = {{&length, client->is_raw ? 0 : sizeof length},
                             {(void *)body.at, reader_left(&body)}};
@@ -217,10 +148,12 @@ static void send_frame(struct rig_client *client, struct reader body) {
     buffer_append(&client->sent, parts[1].iov_base, parts[1].iov_len);
     take_frames(client, &client->sent, note_sent);
     bool wakes = false;
+    if (client->uses_rings && files)
+        write_socket(client, &(struct iovec){"", 1}, 1, files);
     if (client->uses_rings)
         ring_write(&client->rings.out, parts, 2, &wakes);
     else
-        sendmsg(client->socket, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL);
+        write_socket(client, parts, 2, files);
     if (wakes)
         ring_bell(client);
 }
@@ -234,18 +167,20 @@ static void reconnect(struct clients *clients, const char *hello) {
     client->socket = rig_connect(clients->rig, clients->chosen == GUEST_INDEX);
     client->is_connected = true;
     if (hello)
-        send_frame(client, reader_of(hello, strlen(hello)));
+        send_frame(client, reader_of(hello, strlen(hello)), 0);
 }
 
-static void send_padded(struct rig_client *client, struct reader body, size_t padding) {
+static void send_step(struct rig_client *client, struct reader step, size_t padding, unsigned files) {
     static const uint8_t zeros[MOST_PADS * PAD_SIZE];
-    scoped_buffer padded = {0};
-    if (padding && reader_left(&body)) {
-        buffer_append(&padded, body.at, reader_left(&body) - 1);
-        write_bin(&padded, zeros, padding);
-        body = reader_of(padded.data, padded.size);
+    scoped_buffer body = {0};
+    append_with_descriptors(&body, step);
+    if (padding && body.size) {
+        body.size--;
+        write_bin(&body, zeros, padding);
     }
-    send_frame(client, body);
+    if (files && !client->is_silent)
+        send_frame(client, reader_of((uint8_t[]){0x92, FRAME_DESCRIPTORS, (uint8_t)files}, 3), files);
+    send_frame(client, body.size ? reader_of(body.data, body.size) : step, client->is_silent ? files : 0);
 }
 
 static void scribble(struct rig_client *client, const struct token *ext) {
@@ -275,6 +210,14 @@ void clients_step(struct clients *clients, struct reader step) {
         reconnect(clients, NULL);
     } else if (token_equals(&token, "reporter")) {
         reconnect(clients, HELLO_WITH_REPORTS);
+    } else if (token_equals(&token, "receiver")) {
+        reconnect(clients, HELLO_OF_RECEIVER);
+    } else if (token_equals(&token, "file") || token_equals(&token, "files")) {
+        unsigned more = MIN(token_equals(&token, "file") ? 1 : 16, MOST_FILES - clients->files_in_all);
+        clients->files += more;
+        clients->files_in_all += more;
+    } else if (token_equals(&token, "silent")) {
+        client->is_silent = !client->is_silent;
     } else if (token_equals(&token, "raw")) {
         client->is_raw = !client->is_raw;
     } else if (token_equals(&token, "pad")) {
@@ -287,8 +230,8 @@ void clients_step(struct clients *clients, struct reader step) {
     } else {
         if (!client->is_connected)
             reconnect(clients, HELLO);
-        send_padded(client, step_bytes(step), clients->padding);
-        clients->padding = 0;
+        send_step(client, step_bytes(step), clients->padding, clients->files);
+        clients->padding = clients->files = 0;
     }
     clients_listen(clients);
 }
@@ -296,7 +239,7 @@ void clients_step(struct clients *clients, struct reader step) {
 void clients_end(struct clients *clients) {
     struct rig_client *newcomer = &clients->all[clients->chosen = 0];
     reconnect(clients, HELLO);
-    send_frame(newcomer, reader_of(STATUS, strlen(STATUS)));
+    send_frame(newcomer, reader_of(STATUS, strlen(STATUS)), 0);
     clients_listen(clients);
     require(newcomer->is_connected && !newcomer->awaited.size);
     for (size_t index = 0; index < CLIENT_COUNT; index++)

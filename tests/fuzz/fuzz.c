@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 const struct target *const targets[] = {
-    &validator_target, &from_json_target, &to_json_target, &config_target, &ring_target,
+    &validator_target, &from_json_target, &to_json_target, &config_target, &ring_target, &interface_target,
 #ifdef HAVE_NATS
     &codec_target,
 #endif
@@ -86,6 +86,14 @@ bool next_step(struct reader *input, struct reader *step) {
         input->at = input->end;
     step->end = input->at;
     return reader_left(step);
+}
+
+void append_with_descriptors(struct buffer *out, struct reader bytes) {
+    enum { STAND_IN = 14, TYPE_AND_BODY_SIZE = 9 };
+    buffer_append(out, bytes.at, reader_left(&bytes));
+    for (struct token token; reader_next(&bytes, &token);)
+        if (token.type == TOKEN_EXT && token.ext_type == STAND_IN && token.size == 8)
+            out->data[out->size - reader_left(&bytes) - TYPE_AND_BODY_SIZE] = EXT_DESCRIPTOR;
 }
 
 struct reader step_bytes(struct reader step) {

@@ -18,7 +18,7 @@ struct target {
 };
 
 extern const struct target validator_target, from_json_target, to_json_target, config_target, ring_target,
-    frames_target, codec_target, bridge_target;
+    interface_target, frames_target, codec_target, bridge_target;
 
 extern const struct target *const targets[];
 extern const size_t target_count;
@@ -44,6 +44,10 @@ void scratch_remove(const char *name); /* a file, or a folder with all that is i
 
 /* Splits off the next msgpack value, or all that is left if that is malformed. False at the end. */
 bool next_step(struct reader *input, struct reader *step);
+
+/* Appends the bytes, with each 8-byte ext of type 14 turned into a descriptor value. Seeds are JSON, which
+ * cannot spell one. */
+void append_with_descriptors(struct buffer *out, struct reader bytes);
 
 /* What is in a bin, or else the step itself. So a step can stand for any bytes. */
 struct reader step_bytes(struct reader step);

@@ -1,6 +1,7 @@
 /* Runs each target over its seeds and some mutations of them, and checks that the seeds still reach what they
  * are meant to. The mutations are the same every time. */
 #include "daemon/service/methods/methods.h"
+#include "proto/frame.h"
 #include "tests/fuzz/seeds.h"
 #include "tests/unit/random_value.h"
 #include "tests/unit/runner.h"
@@ -76,10 +77,23 @@ START_TEST(every_method_succeeds_in_some_seed) {
     ck_assert_msg(strstr(text, "received: [6,0]"), "seeds/frames.txt needs a switch to rings");
     ck_assert_msg(strstr(text, "\"retained\":true"), "seeds/frames.txt needs a snapshot");
     ck_assert_msg(strstr(text, ",{\"missed\":"), "seeds/frames.txt needs a publish that is missed");
+    for (int kind = FRAME_PART; kind <= FRAME_DESCRIPTORS; kind++) {
+        snprintf(line, sizeof line, "received: [%d,", kind);
+        ck_assert_msg(strstr(text, line), "seeds/frames.txt brings no frame of kind %d", kind);
+    }
+    ck_assert_msg(strstr(text, "full window"), "seeds/frames.txt needs a stream that fills its window");
     free(text);
 }
 END_TEST
 #endif
+
+START_TEST(the_seeds_of_interfaces_have_params_taken_and_refused) {
+    char *text = transcript_of(&interface_target);
+    ck_assert(strstr(text, "taken: \"all\"") && strstr(text, "refused: \"all\""));
+    ck_assert(strstr(text, "taken: \"wide\"") && strstr(text, "refused: \"wide\""));
+    free(text);
+}
+END_TEST
 
 START_TEST(the_first_seed_of_the_configuration_loads) {
     char *text = transcript_of(&config_target);
@@ -143,6 +157,7 @@ int main(void) {
 #ifndef WITHOUT_RIG
     tcase_add_test(tests, every_method_succeeds_in_some_seed);
 #endif
+    tcase_add_test(tests, the_seeds_of_interfaces_have_params_taken_and_refused);
     tcase_add_test(tests, the_first_seed_of_the_configuration_loads);
 #if defined(HAVE_NATS) && !defined(WITHOUT_RIG)
     tcase_add_test(tests, the_seeds_have_the_bridge_send_every_kind_of_record);

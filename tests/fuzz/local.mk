@@ -4,6 +4,7 @@ fuzz_sources = \
 	tests/fuzz/fuzz.c tests/fuzz/fuzz.h \
 	tests/fuzz/seeds.c tests/fuzz/seeds.h \
 	tests/fuzz/target_config.c \
+	tests/fuzz/target_interface.c \
 	tests/fuzz/target_ring.c \
 	tests/fuzz/target_values.c \
 	tests/unit/random_value.c tests/unit/second_opinion.c
@@ -26,6 +27,7 @@ fuzz_objects = $(fuzz_objects_but_random:daemon/cluster/nats/isoportd-link.o=)
 fuzz_ldflags += -Wl,--wrap=getsockopt,--wrap=write
 fuzz_sources += \
 	tests/fuzz/clients.c tests/fuzz/clients.h \
+	tests/fuzz/frame_checks.c tests/fuzz/frame_checks.h \
 	tests/fuzz/rig.c tests/fuzz/rig.h \
 	tests/fuzz/target_frames.c \
 	tests/power/no_sync.c

@@ -1,5 +1,6 @@
 #include "tests/fuzz/rig.h"
 
+#include "daemon/actor/descriptor.h"
 #include "daemon/base/random.h"
 #include "daemon/cluster/cluster.h"
 #include "daemon/connection/connection_actor.h"
@@ -25,7 +26,7 @@
 #define PATIENCE (30 * SECOND)
 #define LOG_PREFIX "isoportd: "
 
-enum { GUEST = 47110, FIRST_ID_OF_START = 1000000, WATCHED_DESCRIPTORS = 64 };
+enum { GUEST = 47110, FIRST_ID_OF_START = 1000000 };
 
 static const char config_format[] =
     "{\"limits\": {\"message_size\": 20000, \"mailbox_size\": 1500, \"ports\": 12, \"requests\": 12,"
@@ -34,17 +35,25 @@ static const char config_format[] =
     " \"access\": [{\"user\": %d, \"send\": [\"echo\", \"open.*\", \"open.*@*\"], \"own\": [\"open.*\"],"
     "               \"subscribe\": [\"open.*\"], \"inspect\": true}]%s}";
 
-static const char script[] = "local iso = require 'isoport'\n"
-                             "local name = ...\n"
-                             "if name == 'raise' then error(name) end\n"
-                             "if name == 'store' then return require 'isoport.store'.set('key', name) end\n"
-                             "local port = iso.port(function(message)\n"
-                             "    if message == 'raise' then error(message) end\n"
-                             "    if message == 'print' then print(message) end\n"
-                             "    return message\n"
-                             "end)\n"
-                             "if type(name) == 'string' then iso.try_register(name, port) end\n"
-                             "iso.on_reload(function() return name end)\n";
+static const char script[] =
+    "local iso = require 'isoport'\n"
+    "local name = ...\n"
+    "if name == 'raise' then error(name) end\n"
+    "if name == 'store' then return require 'isoport.store'.set('key', name) end\n"
+    "local function flood(params)\n"
+    "    for _ = 1, math.min(params.parts, 200) do iso.emit(params.part) end\n"
+    "    return params.part\n"
+    "end\n"
+    "local methods = {flood = {params = {parts = 'integer', part = 'any'}, streams = true, handler = "
+    "flood}}\n"
+    "if name == 'service' then return iso.serve('open.service', {methods = methods}) end\n"
+    "local port = iso.port(function(message)\n"
+    "    if message == 'raise' then error(message) end\n"
+    "    if message == 'print' then print(message) end\n"
+    "    return message\n"
+    "end)\n"
+    "if type(name) == 'string' then iso.try_register(name, port) end\n"
+    "iso.on_reload(function() return name end)\n";
 
 /* In place of daemon/base/random.c. */
 
@@ -104,16 +113,23 @@ static int launch_fixed(struct actor *parent, const struct isolate_code *code, s
                                   out, fault);
 }
 
-static uint64_t open_descriptors(void) {
+static void find_open_descriptors(bool is_open[WATCHED_DESCRIPTORS]) {
     struct pollfd all[WATCHED_DESCRIPTORS];
     for (int index = 0; index < WATCHED_DESCRIPTORS; index++)
         all[index] = (struct pollfd){.fd = index};
     while (poll(all, WATCHED_DESCRIPTORS, 0) < 0) { /* libFuzzer's timer interrupts */
     }
-    uint64_t bits = 0;
     for (int index = 0; index < WATCHED_DESCRIPTORS; index++)
-        bits |= (uint64_t) !(all[index].revents & POLLNVAL) << index;
-    return bits;
+        is_open[index] = !(all[index].revents & POLLNVAL);
+}
+
+static void require_descriptors_closed(const struct rig *rig, uint64_t deadline) {
+    for (; descriptors_count(); usleep(20)) /* other threads close them */
+        require(clock_now() < deadline);
+    bool is_open[WATCHED_DESCRIPTORS];
+    find_open_descriptors(is_open);
+    for (int index = 0; index < WATCHED_DESCRIPTORS; index++)
+        require(rig->was_open[index] || !is_open[index]);
 }
 
 static void configure(struct rig *rig, const char *more_config) {
@@ -135,7 +151,8 @@ void rig_start(struct rig *rig, const char *more_config) {
     signal(SIGPIPE, SIG_IGN);
     require(evthread_use_pthreads() == 0);
     next_id = FIRST_ID_OF_START;
-    *rig = (struct rig){.descriptors = open_descriptors()};
+    *rig = (struct rig){0};
+    find_open_descriptors(rig->was_open);
     configure(rig, more_config);
     *service = (struct service){
         .socket_path = rig->settings.socket_path, .launchers = launchers, .settings = &rig->settings};
@@ -222,5 +239,5 @@ void rig_stop(struct rig *rig) {
     scratch_remove("state");
     cluster_free(service);
     settings_deinit(&rig->settings);
-    require(!(open_descriptors() & ~rig->descriptors));
+    require_descriptors_closed(rig, deadline);
 }

@@ -10,12 +10,14 @@
 #include "daemon/service/settings/settings.h"
 #include "tests/fuzz/fuzz.h"
 
+enum { WATCHED_DESCRIPTORS = 256 };
+
 struct rig {
     struct flags flags;
     struct settings settings;
     struct service service;
     struct event_loop loop;
-    uint64_t descriptors; /* those that were open before, as bits */
+    bool was_open[WATCHED_DESCRIPTORS]; /* before the start */
 };
 
 /* `more_config` is empty, or members of the configuration, each after a comma. */
