@@ -393,10 +393,18 @@ bool frame_may_follow_blocked(struct connection *connection, struct reader head)
            !read_address(&frame.rest, &to, &(struct fault){0}) && flow_may_follow(&connection->flow, &to);
 }
 
+/* No result can refuse such a frame, and a large one is malformed. */
+static bool holds_only_numbers(const struct connection *connection, const struct frame *frame) {
+    bool is_report =
+        frame->kind == FRAME_FINISHED || frame->kind == FRAME_RETURN || frame->kind == FRAME_START;
+    return is_report ? connection->sends_reports
+                     : frame->kind >= FRAME_READ && frame->kind <= FRAME_DESCRIPTORS;
+}
+
 void frame_refuse(struct connection *connection, struct reader head, struct fault *fault) {
     struct actor *client = &connection->client.actor;
     struct frame frame = {.rest = head};
-    if (!read_header(&frame) || connection->awaits_hello) {
+    if (!read_header(&frame) || connection->awaits_hello || holds_only_numbers(connection, &frame)) {
         connection_fail(connection, fault);
     } else if (frame.kind == FRAME_POST || frame.kind == FRAME_CALL) {
         struct address to;

@@ -5,6 +5,7 @@ import signal
 import pytest
 
 import wire
+from descriptor_case import DESCRIPTORS
 from protocol_case import NEVER
 from service_case import ServiceTest
 
@@ -113,6 +114,14 @@ class Streams(ServiceTest):
             client = self.connect()
             client.send(*frame)
             self.assert_fatal(client, "invalid", "kind 10 to 13")
+
+    def test_a_frame_that_gets_no_result_gets_none_either_if_it_is_refused_unread(self):
+        self.start_daemon(memory="4MiB")
+        for kind in (wire.READ, wire.CANCEL, wire.BEGIN, DESCRIPTORS, wire.START, wire.FINISHED, wire.RETURN):
+            client = self.connect(reports=True, transport="socket")
+            client.write(wire.frame(kind, 77, bytes(6 << 20))[:8192])
+            self.assert_fatal(client, "limit", "memory")
+            self.assertNotIn(77, client.results)
 
 
 @pytest.mark.transport
