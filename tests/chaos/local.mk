@@ -4,6 +4,7 @@ check_DATA = tests/chaos/module.so
 CLEANFILES += tests/chaos/module.so
 EXTRA_DIST += $(srcdir)/tests/chaos/*.py tests/chaos/actor.lua tests/chaos/module.c
 EXTRA_DIST += $(srcdir)/tests/chaos/durable/*.py $(srcdir)/tests/chaos/durable/*.lua tests/chaos/durable/isoport.json
+EXTRA_DIST += $(srcdir)/tests/chaos/services/*.py tests/chaos/services/service.lua tests/chaos/services/isoport.json
 
 tests_chaos_client_SOURCES = tests/chaos/actor.c tests/chaos/actor.h tests/chaos/client.c
 tests_chaos_client_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/client/lib

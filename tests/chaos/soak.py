@@ -1,7 +1,7 @@
 """usage: soak.py SECONDS
 For half of the time, plays rounds of chaos on one daemon, which each leave it empty, and watches what it
 holds in between. A tenth goes to rounds that end in SIGTERM, first on that daemon and then on new ones. The
-rest goes to rounds for queues and stores."""
+rest is shared by rounds for queues and stores, and rounds for services."""
 
 import contextlib
 import itertools
@@ -16,6 +16,7 @@ import harness
 import wire
 from chaos_case import ChaosTest
 from durable.case import DurableTest, describe
+from services import case as services
 
 RESIDENT_SLACK = 1 << 20
 TRIM_SECONDS = 1.2  # by when the daemon has given freed memory back to the system
@@ -90,14 +91,23 @@ class Soak(ChaosTest):
 
 class DurableSoak(DurableTest):
     def runTest(self) -> None:
-        end = time.monotonic() + Soak.seconds * 0.4
+        end = time.monotonic() + Soak.seconds * 0.2
         for self.seed in itertools.count(self.seed):
             print(f"CHAOS_SEED={self.seed}: {describe(self.play(lives=16, steps=40))}", flush=True)
             if time.monotonic() >= end:
                 return
 
 
+class ServicesSoak(services.ServicesTest):
+    def runTest(self) -> None:
+        end = time.monotonic() + Soak.seconds * 0.2
+        for self.seed in itertools.count(self.seed):
+            print(f"CHAOS_SEED={self.seed}: {services.describe(self.play(steps=300))}", flush=True)
+            if time.monotonic() >= end:
+                return
+
+
 if __name__ == "__main__":
     Soak.seconds = float(sys.argv[1])
-    suite = unittest.TestSuite([Soak(), DurableSoak()])
+    suite = unittest.TestSuite([Soak(), DurableSoak(), ServicesSoak()])
     sys.exit(not unittest.TextTestRunner(failfast=True).run(suite).wasSuccessful())

@@ -1,0 +1,1 @@
+"""Chaos for methods, streams, cancellation and descriptors."""
