@@ -151,13 +151,18 @@ static void interrupt_closers(struct line *line) {
             pthread_kill(closer->thread, INTERRUPT_SIGNAL);
 }
 
-/* Returns false if nothing came for a second. */
+/* One closer stays for the descriptors that messages still hold. */
+static bool must_stay(const struct line *line) {
+    return line == &line->quota->passed && line->closer_count == 1 && line->quota->count;
+}
+
+/* Returns false if nothing came for a second, and the closer may end. */
 static bool wait_for_work(struct line *line) {
     while (!line->length || line->closer_count - line->idle_count >= CLOSES_AT_ONCE) {
         bool is_held_up = line->length;
         uint64_t deadline = clock_now() + (is_held_up ? INTERRUPT_AFTER_MS * MILLISECOND : SECOND);
         bool is_signalled = condition_wait(&line->has_work, &table.lock, deadline);
-        if (!is_signalled && !line->length)
+        if (!is_signalled && !line->length && !must_stay(line))
             return false;
         if (is_held_up && (!is_signalled || line->length > LONG_LINE))
             interrupt_closers(line);
@@ -191,20 +196,33 @@ static void *run_closer(void *argument) {
     return NULL;
 }
 
-/* Wakes or starts a closer for a line that is not empty. */
-static void find_closer(struct line *line) {
+static bool start_closer(struct line *line) {
     assert(lock_is_held(&table.lock));
     pthread_t thread;
-    if (line->idle_count) {
+    if (!thread_start(&thread, run_closer, line))
+        return false;
+    pthread_detach(thread);
+    line->closer_count++;
+    line->idle_count++;
+    line->quota->references++;
+    return true;
+}
+
+/* A descriptor is charged only once its line has a closer, since no thread might start when it is needed. */
+static bool ensure_closer(struct line *line) {
+    if (line->closer_count || start_closer(line))
+        return true;
+    log_rate_limited(&table.failure_log, "cannot start a thread to close descriptors");
+    return false;
+}
+
+/* Wakes a closer for a line that is not empty, or tries to start another. */
+static void find_closer(struct line *line) {
+    assert(lock_is_held(&table.lock) && line->closer_count);
+    if (line->idle_count)
         condition_signal(&line->has_work);
-    } else if (thread_start(&thread, run_closer, line)) {
-        pthread_detach(thread);
-        line->closer_count++;
-        line->idle_count++;
-        line->quota->references++;
-    } else if (!line->closer_count) {
-        log_rate_limited(&table.failure_log, "cannot start a thread to close descriptors, so they stay open");
-    }
+    else
+        start_closer(line);
 }
 
 static void join_line(struct line *line, int descriptor) {
@@ -218,7 +236,7 @@ static void join_line(struct line *line, int descriptor) {
 
 static void discard(struct line *line, int descriptor) {
     lock_acquire(&table.lock);
-    bool is_charged = charge(line->quota, descriptor);
+    bool is_charged = ensure_closer(line) && charge(line->quota, descriptor);
     if (is_charged)
         join_line(line, descriptor);
     lock_release(&table.lock);
@@ -274,6 +292,12 @@ static int check_daemon_room(uint64_t open_files, size_t count, struct fault *fa
     return 0;
 }
 
+static int check_closer(struct descriptor_quota *quota, struct fault *fault) {
+    if (ensure_closer(&quota->passed))
+        return 0;
+    return fault_set(fault, ISO_E_LIMIT, "the daemon has no memory or thread left for descriptors");
+}
+
 int descriptors_adopt(struct descriptor_quota *quota, const struct limits *limits, const int *descriptors,
                       size_t count, struct fault *fault) {
     uint64_t open_files = open_files_limit();
@@ -282,6 +306,8 @@ int descriptors_adopt(struct descriptor_quota *quota, const struct limits *limit
     int error = check_user_room(quota, limits->user_descriptors, open_files, count, fault);
     if (!error)
         error = check_daemon_room(open_files, count, fault);
+    if (!error)
+        error = check_closer(quota, fault);
     while (!error && adopted < count) {
         if (charge(quota, descriptors[adopted]))
             relaxed_store(&entry_of(descriptors[adopted++])->references, 1);
@@ -305,6 +331,8 @@ int descriptors_move(struct descriptor_quota *quota, const struct limits *limits
     for (size_t index = 0; index < count; index++)
         moving += entry_of(descriptors[index])->quota != quota;
     int error = moving ? check_user_room(quota, limits->user_descriptors, open_files, moving, fault) : 0;
+    if (moving && !error)
+        error = check_closer(quota, fault);
     for (size_t index = 0; !error && index < count; index++) {
         struct entry *entry = entry_of(descriptors[index]);
         struct descriptor_quota *former = entry->quota;

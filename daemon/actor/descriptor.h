@@ -3,8 +3,8 @@
  *
  * A close can block for as long as the sender likes, through SO_LINGER or FUSE. So each user has *closer*
  * threads, which do nothing else, and a descriptor stays charged until its close has returned. The closers
- * start on demand, and end when they are idle. Descriptors are the process's, so there is one table. Any
- * thread may call these functions, under any lock but a LOCK_LEAF. */
+ * start on demand, and end when they are idle. One stays while the user has descriptors. Descriptors are the
+ * process's, so there is one table. Any thread may call these functions, under any lock but a LOCK_LEAF. */
 #pragma once
 
 #include "daemon/account/limits.h"

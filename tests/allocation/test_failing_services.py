@@ -88,6 +88,15 @@ class Services(Serving):
                 self.assert_ends(client, client.start_call(name, {}, method="cont"), "invalid", '"count"')
         self.check(path)
 
+    def test_a_descriptor_is_closed_although_no_thread_can_start(self) -> None:
+        holder, sender = self.client(), self.client()
+        holder.request("throttle", on=True)
+        port, before = holder.open(), self.holdings()
+        sender.post(port, self.file)
+        with self.plan.failing(0, 1 << 30):
+            holder.start_request("close", port=port)
+            self.wait_until(lambda: len(os.listdir(f"/proc/{self.daemon.pid}/fd")) <= before["descriptors"])
+
     def test_a_stream_with_descriptors_through_a_pool_and_one_that_is_cancelled(self) -> None:
         def prepare(client: wire.Client) -> None:
             client.request("register", name="pool", port=client.open(), kind="pool", concurrency=1,
