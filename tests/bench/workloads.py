@@ -24,6 +24,7 @@ LINKS: dict[str, measure.Connect] = {
     "isoport": links.isoport,
     "isoport socket": links.isoport_socket,
     "isoport crowded": measure.crowded_isoport,
+    "isoport pinned": service_speed.isoport_on_own_core,
     "isoport cluster": links.isoport_cluster,
     "nats": links.nats,
     "mosquitto": links.mosquitto,
@@ -158,12 +159,12 @@ WORKLOADS = [
              processes(measure.stream, 3_000_000, "isoport", "isoport crowded"),
              [Ratio("isoport crowded", ("isoport",), 1 / 1.2)]),
     Workload("method_call", "Process to process, a call with a method and checked params", MICROSECONDS,
-             modes(service_speed.call, "isoport", CALLS, count=100_000)
+             modes(service_speed.call, "isoport pinned", CALLS, count=100_000)
              | modes(service_speed.call, "isoport socket", CALLS, count=10_000)
              | modes(service_speed.call, "dbus-broker", ("method",), count=10_000)
              | modes(service_speed.call, "dbus", ("method",), count=10_000),
              [Ratio(f"{link} method", (f"{link} plain",), 1 / 1.15)
-              for link in ("isoport", "isoport socket")]),
+              for link in ("isoport pinned", "isoport socket")]),
     Workload("method_call_lua", "Process to Lua, a call with a method and checked params", MICROSECONDS,
              modes(service_speed.call, "isoport", CALLS, count=200_000, in_lua=True),
              [Ratio("isoport method", ("isoport plain",), 1 / 1.15)]),
