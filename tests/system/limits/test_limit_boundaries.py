@@ -13,6 +13,7 @@ import pytest
 import wire
 from access_case import ALICE, needs_root, rule
 from build_tree import SOURCE
+from descriptor_case import DescriptorClient, Fd
 from memory_cap_case import CAP, MIB, CappedTest
 from protocol_case import KIB, NEVER, now_ms, sized
 from wire import FOREVER, POST, Raw
@@ -233,6 +234,16 @@ def named(test, length):
     return errors
 
 
+def queued_descriptors(test, count):
+    receiver, client = (DescriptorClient(test.socket_path, descriptors=True) for _ in range(2))
+    with contextlib.closing(receiver), contextlib.closing(client), open("/dev/null") as file:
+        port = receiver.open()
+        receiver.request("throttle", on=True)
+        errors = errors_of(client, lambda _: client.start_post(port, Fd(file.fileno())), range(count))
+    test.assertEqual(count - len(errors), test.row.value)
+    return errors
+
+
 class Row(NamedTuple):
     limit: str
     route: str
@@ -273,6 +284,7 @@ ROWS = [
     Row("stop_timeout", "posts", f"{STOP_MS}ms", unfinished_at_the_stop, None, 1, 2000, None),
     Row("isolates", "spawns", 20, counted(spawning), 20, 21, 5000, "limit"),
     Row("clients", "connections", 10, connections, 10, 11, 500, "limit"),
+    Row("user_descriptors", "posts", 100, queued_descriptors, 100, 101, 2000, "limit"),
     Row("user_memory", "one_client", 8 * MIB,
         queued_bytes(lambda test: test.connect_as(ALICE, transport="socket")),
         4 * MIB - 256 * KIB, 4 * MIB, PAST_THE_CAP, "limit"),
