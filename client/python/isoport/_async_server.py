@@ -83,7 +83,8 @@ class AsyncServer:
 
     def _stop_handling(self, message: Delivery) -> None:
         self._handling.discard(message)
-        if self._watched and self._watched.pop(message, None) and message._incoming:
+        if message in self._watched and message._incoming:
+            del self._watched[message]
             message._incoming.on_change = None
 
     def _on_call_change(self, message: Delivery, loop: asyncio.AbstractEventLoop) -> None:
