@@ -102,7 +102,16 @@ void call_fail(struct actor *callee, struct request *call, const char *text, siz
     /* To fail is the usual way to finish a call that its caller no longer wants, so that is no event. */
     if ((atomic_load(&call->state) & (REQUEST_CANCELLED | REQUEST_TIMED_OUT)) != REQUEST_CANCELLED)
         callee->broker->observer->on_failure(callee, call, ISO_E_FAILED, text, text_size);
-    answer(callee, call, text, text_size, data);
+    scoped_buffer named = {0};
+    if (call->job_id && call->error_name) { /* a queue keeps only the text of a failure */
+        buffer_append_text(&named, call->error_name);
+        buffer_append_text(&named, ": ");
+        buffer_append(&named, text, text_size);
+    }
+    if (named.size && !named.failed)
+        answer(callee, call, (const char *)named.data, named.size, data);
+    else
+        answer(callee, call, text, text_size, data);
 }
 
 int call_name_failure(struct request *call, struct identifier name, struct fault *fault) {

@@ -87,10 +87,9 @@ void failure_report(lua_State *L, int error, int traceback) {
     script_unwind_if_ended(L);
 }
 
-/* If the error is a named failure, this gives the call that name, and pushes the message and the data. A
- * queue keeps only the text of a job's failure, so there the name stays in the text. */
+/* If the error is a named failure, this gives the call that name, and pushes the message and the data. */
 static bool push_named_failure(lua_State *L, int error, struct request *call) {
-    if (!call || call->job_id || !error_test(L, error) || lua_getfield(L, error, "name") != LUA_TSTRING)
+    if (!call || !error_test(L, error) || lua_getfield(L, error, "name") != LUA_TSTRING)
         return false;
     struct identifier name;
     name.text = lua_tolstring(L, -1, &name.size);
