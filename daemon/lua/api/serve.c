@@ -52,7 +52,9 @@ static void split_service(lua_State *L) {
         lua_newtable(L);
         for (lua_pushnil(L); lua_next(L, methods); lua_settop(L, methods + 2)) {
             split_method(L);
-            lua_setfield(L, methods + 1, lua_tostring(L, methods + 2));
+            lua_pushvalue(L, methods + 2);
+            lua_insert(L, -2);
+            lua_rawset(L, methods + 1);
         }
         lua_setfield(L, INTERFACE, "methods");
     }

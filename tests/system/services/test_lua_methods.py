@@ -133,6 +133,8 @@ class Methods(LuaTest):
             --> invalid: iso.serve: option 'kind' must be "single" or "pool", not "topic"
             serve({handler = print}, {concurrency = 2})
             --> invalid: iso.serve: option 'concurrency' is for a pool, and must be a whole number above 0
+            print(select(2, pcall(iso.serve, "s", {methods = {["m\\0"] = {handler = print}}})).code)
+            --> invalid
             try(iso.serve, "s", {})
             --> invalid: iso.serve: the interface needs at least one method, in "methods"
             try(iso.serve, "s", {methods = {{handler = print}}})
