@@ -1,17 +1,26 @@
 #include "daemon/lua/event/event.h"
-#include "daemon/lua/codec/descriptor_value.h"
 
 #include "daemon/delivery/receive.h"
 #include "daemon/isolate/answer.h"
 #include "daemon/isolate/handler_error.h"
 #include "daemon/lua/codec/codec.h"
+#include "daemon/lua/codec/descriptor_value.h"
 #include "daemon/lua/event/bug.h"
 #include "daemon/lua/event/failure.h"
+#include "daemon/lua/event/handler_scope.h"
 #include "daemon/lua/event/received_job.h"
 #include "daemon/lua/event/saturation.h"
 #include "daemon/lua/vm/traceback.h"
 
-enum { THREAD_VALUE = 1, ZONE_VALUE, TRACEBACK_VALUE, NAME_VALUE, QUEUE_VALUE, VALUE_COUNT = QUEUE_VALUE };
+enum {
+    THREAD_VALUE = 1,
+    ZONE_VALUE,
+    TRACEBACK_VALUE,
+    NAME_VALUE,
+    QUEUE_VALUE,
+    SCOPE_VALUE,
+    VALUE_COUNT = SCOPE_VALUE
+};
 enum { MAX_FREE_EVENTS = 32 };
 
 const struct object_class event_class = {.noun = "a suspended event"};
@@ -52,6 +61,15 @@ void event_push_zone(lua_State *L) {
 void event_set_zone(lua_State *L) {
     event_of(L)->is_in_zone = lua_toboolean(L, -1);
     set_value(L, event_of(L), ZONE_VALUE);
+}
+
+void event_push_scope(lua_State *L) {
+    push_value(L, event_of(L), SCOPE_VALUE);
+}
+
+void event_set_scope(lua_State *L) {
+    event_of(L)->scope = lua_touserdata(L, -1);
+    set_value(L, event_of(L), SCOPE_VALUE);
 }
 
 void event_copy_name(lua_State *L, const struct message *message) {
@@ -164,6 +182,8 @@ static void end_event(struct script_state *script, struct script_event *event) {
         isolate_finish_message(script->isolate, event->message);
     if (event->counts_as_suspended)
         saturation_on_handler_end(script, event);
+    if (event->owns_scope)
+        handler_scope_close(event);
     event_note_received(script, event, NULL);
 
     if (script->free_event_count < MAX_FREE_EVENTS) {

@@ -22,6 +22,7 @@ struct script_event {
     struct own_port *serial_port;    /* the serial port whose handler it runs */
     struct request *timeout;         /* the timer of its `receive` */
     struct reply *reply;             /* of the last message that it received, if that is a call */
+    struct handler_scope *scope;     /* its own or an inherited one, or NULL; see handler_scope.h */
     struct identity sender;
     uint64_t grace_deadline; /* 0, or when a stop or a reload gives up waiting for its socket operations */
     uint64_t job_id;         /* 0 unless its message, or the last that it received, is a job */
@@ -47,6 +48,7 @@ struct script_event {
     bool counts_as_stream;    /* it is also counted in `suspended_streams` */
     bool has_received;        /* it has taken a message with `receive` */
     bool inherits_call;       /* see event_call.h */
+    bool owns_scope;          /* it has made its `scope`, and closes it */
     bool delays_stop;         /* its last `receive` took a message after a stop was ordered */
     bool delays_reload;       /* its last `receive` took a message that was sent to a name */
 };
@@ -147,3 +149,7 @@ void event_queue(lua_State *L, enum queue_end end);
 /* Pushes the event's zone, or pops a zone and makes it the event's. nil is the root zone. */
 void event_push_zone(lua_State *L);
 void event_set_zone(lua_State *L);
+
+/* Pushes the event's `scope`, which must not be NULL, or pops a scope or nil and makes it the event's. */
+void event_push_scope(lua_State *L);
+void event_set_scope(lua_State *L);

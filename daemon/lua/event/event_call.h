@@ -1,7 +1,7 @@
 /* Finds the *event's call*, which iso.emit and iso.is_cancelled are about. A handler's is the call that it
  * handles. Any other event may have taken one with `receive`, or have *inherited* one: a timer, a microtask
- * or a future's callback inherits the call of the event that registered it. A plain call, which has no method
- * and takes no parts, is not inherited, so that it costs nothing. */
+ * or a future's callback inherits the call of the event that registered it. A handler's plain call, which has
+ * no method and takes no parts, is not inherited, since retaining it would slow every such handler. */
 #pragma once
 
 #include "daemon/lua/event/event.h"
@@ -15,7 +15,8 @@ struct request *event_call_of_message(lua_State *L);
 /* Whether the event works on a stream, so that no stop or reload should wait for it. */
 bool event_serves_stream(lua_State *L);
 
-/* Replaces the function at the absolute `index` with one that inherits the event's call, if it needs to. */
+/* Replaces the function at the absolute `index` with one that inherits the event's call and its handler
+ * scope, if the event has either. */
 void event_call_bind(lua_State *L, int index);
 
 /* Replaces the function on top of the stack with the one that event_call_bind has wrapped in it, if any. */

@@ -8,6 +8,7 @@
 #include "daemon/lua/event/async.h"
 #include "daemon/lua/event/event_call.h"
 #include "daemon/lua/event/failure.h"
+#include "daemon/lua/event/handler_scope.h"
 #include "daemon/lua/event/params.h"
 #include "daemon/lua/event/received_job.h"
 #include "daemon/lua/event/reply.h"
@@ -270,6 +271,8 @@ int own_port_receive(lua_State *L) {
     received_job_release(L, own->port->id);
 
     struct script_event *event = event_of(L);
+    if (event->owns_scope && !event->message)
+        handler_scope_close(event);
     event->receiving_from = own;
     event->reply = NULL;
     own->is_received_from = !event_serves_stream(L);

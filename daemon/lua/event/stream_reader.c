@@ -4,17 +4,22 @@
 #include "daemon/lua/codec/codec.h"
 #include "daemon/lua/event/event_call.h"
 #include "daemon/lua/event/failure.h"
+#include "daemon/lua/event/handler_scope.h"
 #include "daemon/lua/vm/table_kind.h"
 
 enum outcome { OUTCOME_PENDING, OUTCOME_REPLY, OUTCOME_ERROR, OUTCOME_CANCELLED };
 
-/* Its user value is the reply or the error. The call counts as `awaited` only while an event waits for its
+/* The reader's user values: the reply or the error, and the scope that its `entry` is in. */
+enum { OUTCOME_VALUE = 1, SCOPE_VALUE, VALUE_COUNT = SCOPE_VALUE };
+
+/* The call counts as `awaited` only while an event waits for its
  * mail, since a stream that nobody reads can resume nothing, and must not keep the isolate alive. */
 struct stream_reader {
     struct object object;
     struct request *call;        /* NULL unless the outcome is pending */
     struct script_event *waiter; /* the event that waits for the call's mail */
     struct message *part;        /* the one that is being decoded, which may raise */
+    struct scoped_stream entry;
     size_t unreported_cost;
     enum outcome outcome;
     bool is_busy; /* an event is suspended in one of its methods */
@@ -23,11 +28,13 @@ struct stream_reader {
 static const struct object_class reader_class;
 
 struct stream_reader *stream_reader_push(lua_State *L) {
-    return object_new(L, &reader_class, sizeof(struct stream_reader), 1);
+    return object_new(L, &reader_class, sizeof(struct stream_reader), VALUE_COUNT);
 }
 
 void stream_reader_start(lua_State *L, struct stream_reader *reader, struct request *call) {
     reader->call = call;
+    reader->entry.stream = call->stream;
+    list_init(&reader->entry.link);
     call->tag = (uintptr_t)reader;
     script_actor(L)->awaited--;
 }
@@ -35,6 +42,7 @@ void stream_reader_start(lua_State *L, struct stream_reader *reader, struct requ
 /* This cancels the call, unless its result has come. */
 static void finish_call(lua_State *L, struct stream_reader *reader, enum outcome outcome) {
     script_actor(L)->awaited += !reader->waiter;
+    list_remove(&reader->entry.link);
     request_finish(reader->call);
     message_free(reader->part);
     reader->call = NULL;
@@ -65,13 +73,18 @@ static int wait_for_mail(lua_State *L, struct stream_reader *reader, lua_KFuncti
     return event_suspend(L, then);
 }
 
-/* Whether a stop or a reload would wait for the running event. */
-static bool is_handler(lua_State *L) {
-    const struct script_event *event = event_of(L);
+/* In the functions below, the reader is at index 1. This one records whether a stop or a reload would wait
+ * for the running event, and so must end the stream. */
+static void note_who_reads(lua_State *L, struct stream_reader *reader) {
+    struct handler_scope *scope = handler_scope_push(L);
+    if (scope)
+        handler_scope_add(scope, &reader->entry);
+    else
+        list_remove(&reader->entry.link);
+    lua_setiuservalue(L, 1, SCOPE_VALUE);
     const struct request *call = event_call(L);
-    if (call && !call_was_answered(call))
-        return !call_is_stream(call);
-    return event->message || event->delays_stop || event->delays_reload;
+    bool serves_call = call && !call_was_answered(call);
+    reader->call->stream->is_read_by_handler = serves_call ? !call_is_stream(call) : scope != NULL;
 }
 
 /* A stop or a reload that has ended the stream should not wait while a handler works through its parts. */
@@ -84,7 +97,7 @@ static bool is_cut_short(lua_State *L, const struct request *call) {
 
 /* Returns false if no part is there now. */
 static bool take_part(lua_State *L, struct stream_reader *reader) {
-    reader->call->stream->is_read_by_handler = is_handler(L);
+    note_who_reads(L, reader);
     message_free(reader->part);
     reader->part = is_cut_short(L, reader->call) ? NULL : stream_take_part(reader->call);
     if (!reader->part)
@@ -95,9 +108,9 @@ static bool take_part(lua_State *L, struct stream_reader *reader) {
     return true;
 }
 
-/* In the functions below, the reader is at index 1. This one pops the reply or the error. */
+/* Pops the reply or the error. */
 static void set_outcome(lua_State *L, struct stream_reader *reader, enum outcome outcome) {
-    lua_setiuservalue(L, 1, 1);
+    lua_setiuservalue(L, 1, OUTCOME_VALUE);
     finish_call(L, reader, outcome);
 }
 
@@ -108,7 +121,7 @@ static void take_result(lua_State *L, struct stream_reader *reader, const char *
 static int return_outcome(lua_State *L, const struct stream_reader *reader) {
     if (reader->outcome == OUTCOME_CANCELLED)
         error_raise(L, ISO_E_CLOSED, "stream:result: the stream was cancelled before it ended");
-    lua_getiuservalue(L, 1, 1);
+    lua_getiuservalue(L, 1, OUTCOME_VALUE);
     return reader->outcome == OUTCOME_REPLY ? 1 : lua_error(L);
 }
 

@@ -25,6 +25,28 @@ SERVE = """
 
 class Reading(LuaTest):
     @pytest.mark.asan
+    def test_a_stream_outlives_the_collected_event_that_started_its_future(self):
+        self.check(SERVE + """
+    serve{count = function() for i = 1, 3 do iso.emit(i) end end}
+    local port, stream = iso.port(nil, {keep_alive = false}), nil
+    iso.register("desk", port)
+    iso.microtask(function()
+      port:receive()
+      iso.future(function()
+        local started = iso.stream("s", "count")
+        print(started:next())  --> 1
+        stream = started
+      end)
+      iso.completer().future:await()
+    end)
+    iso.send("desk", 1)
+    repeat iso.sleep(1) until stream
+    -- New events take the places of those that have ended, and so drop what those still refer to.
+    for _ = 1, 3 do iso.all{iso.delayed(0), iso.future(iso.method)}:await(); collectgarbage() end
+    print(stream:next(), stream:result())  --> 2 nil
+        """)
+
+    @pytest.mark.asan
     def test_parts_results_and_errors(self):
         self.check(SERVE + """
     serve{
@@ -348,6 +370,100 @@ class Ending(SupervisionTest):
         self.assertIsNone(inspect().get("last_error"))
         # The method `backlog` closes a port that has messages.
         self.assertEqual([line for line in self.daemon.log.splitlines() if "dead letters" not in line], [])
+
+
+FUTURES = """
+    local iso = require "isoport"
+    local function read(label)
+      local _, err = pcall(function()
+        for _ in iso.stream("source", "count", {}) do iso.send("inbox", label) end
+      end)
+      return err and err.code
+    end
+    local function read_in_future(label)
+      return iso.delayed(0):next(function() return iso.future(function() return read(label) end) end)
+    end
+    iso.register("returns", iso.port(read_in_future))
+    iso.register("awaits", iso.port(function(label) read_in_future(label):await() end))
+    local port = iso.port()
+    iso.register("loop", port)
+    iso.future(function()
+      while true do read_in_future((port:receive())):await() end
+    end)
+
+    local desk = iso.port()
+    iso.register("defers", desk)
+    iso.future(function()
+      while true do
+        local label, reply = desk:receive()
+        read_in_future(label):next(reply)
+      end
+    end)
+
+    -- These two handlers end while their streams are being read.
+    local released = iso.completer()
+    local function leave_reader(message)
+      if message and message.label then read_in_future(message.label) else released:complete() end
+      released.future:await()
+    end
+    iso.register("leaves", iso.port(leave_reader))
+    iso.serve("s", {methods = {leave = {params = {label = "string?"}, handler = leave_reader}}})
+"""
+
+
+class Futures(SupervisionTest):
+    """A future that reads a stream belongs to the handler that started it, for as long as that runs."""
+
+    def setUp(self):
+        super().setUp()
+        self.write_lua(FUTURES, "svc.lua")
+        self.client = self.start_service(limits={"stop_timeout": "10m"}, restart="never",
+                                         provides=["returns", "awaits", "loop", "defers", "leaves", "s"])
+        self.client.open("inbox")
+        self.source = self.connect()
+        self.source.request("register", name="source", port=self.source.open(),
+                            interface={"methods": {"count": {"streams": True}}})
+
+    def feed(self, call):
+        self.source.send(wire.PART, call.call, 1)
+        self.client.receive()
+        return call
+
+    def read_in_futures(self, *names):
+        ids = []
+        for name in "returns", "defers":
+            ids.append(self.client.start_call(name, "call", timeout_ms=wire.FOREVER))
+            self.feed(self.source.receive())
+        for name in names:
+            self.client.post(name, "post")
+            self.feed(self.source.receive())
+        return ids
+
+    def test_a_stop(self):
+        ids = self.read_in_futures("awaits")
+        self.control("stop")
+        self.assertEqual([self.client.value(id) for id in ids], ["closed"] * 2)
+        self.wait_until(lambda: not self.rows("isolates", name="svc", state="stopping"))
+
+    @pytest.mark.asan
+    def test_a_live_reload(self):
+        ids = self.read_in_futures("awaits", "loop")
+        self.observer.request("reload_isolate", name="svc", timeout_ms=wire.FOREVER)
+        self.assertEqual([self.client.value(id) for id in ids], ["closed"] * 2)
+
+    def test_a_reload_that_fails_leaves_the_streams_of_handlers_that_have_ended(self):
+        ids, streams = [], []
+        for to, options in ("leaves", {}), ("s", {"method": "leave"}):
+            ids.append(self.client.start_call(to, {"label": to}, **options))
+            streams.append(self.feed(self.source.receive()))
+        self.client.call("leaves", None)
+        for id in ids:
+            self.client.value(id)
+        self.write_lua("error('broken')", "svc.lua")
+        with self.refused("failed", "broken"):
+            self.observer.request("reload_isolate", name="svc")
+        for call in streams:
+            self.feed(call)
 
 
 class Sockets(NetTest):
