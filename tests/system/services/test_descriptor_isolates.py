@@ -74,6 +74,47 @@ class InLua(DescriptorTest):
         client.close()
         self.assert_closed(pipe)
 
+    @pytest.mark.asan
+    def test_a_part_that_waits_for_room_keeps_its_descriptor_until_the_wait_ends(self):
+        client = self.client()
+        handle = self.spawn(client, """
+            local iso = require "isoport"
+            iso.serve("lua", {methods = {
+              give = {params = {file = "descriptor"}, streams = true, handler = function(p)
+                iso.emit(("x"):rep(1 << 20))
+                local emitting = iso.future(function() iso.emit{p.file, p.file} end)
+                iso.sleep(0)
+                p.file:close()
+                iso.send("waits", true)
+                emitting:await()
+              end},
+            }})
+        """)
+        client.open("waits")
+
+        def start():
+            pipe, reader = self.pipe(), self.client()
+            id = reader.start_call("lua", {"file": pipe.end}, method="give", stream=True)
+            reader.next_part(id)
+            client.receive()
+            self.assertEqual(self.status()["descriptors"], 1)
+            return pipe, reader, id
+
+        pipe, reader, id = start()
+        reader.send(wire.READ, id, 2 * wire.STREAM_WINDOW)
+        for end in reader.next_part(id):
+            write_and_close(end, b"x")
+        self.assertIsNone(reader.value(id))
+        self.assert_closed(pipe, written=b"xx")
+
+        pipe, reader, id = start()
+        reader.send(wire.CANCEL, id)
+        self.assert_closed(pipe)
+
+        pipe, reader, id = start()
+        self.control(client, "kill", handle, priority="immediate")
+        self.assert_closed(pipe)
+
     def test_they_close_when_the_isolate_ends(self):
         client, handle = self.serve("function(file) kept = file end")
         kept, queued = self.pipe(), self.pipe()
