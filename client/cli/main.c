@@ -78,6 +78,13 @@ static const char *shift_argument(struct cli *cli) {
     return *cli->arguments++;
 }
 
+static const struct subcommand *find_command(const char *name) {
+    const struct subcommand *const *found = commands;
+    while (*found && (!name || strcmp((*found)->name, name) != 0))
+        found++;
+    return *found;
+}
+
 static int dispatch(struct cli *cli) {
     const char *name = shift_argument(cli);
     bool help = cli->options[OPTION_HELP].text;
@@ -85,21 +92,19 @@ static int dispatch(struct cli *cli) {
         help = true;
         name = shift_argument(cli);
     }
-    const struct subcommand *const *found = commands;
-    while (*found && (!name || strcmp((*found)->name, name) != 0))
-        found++;
-    if (name && !*found)
+    const struct subcommand *command = find_command(name);
+    if (name && !command)
         return cli_fail_usage(cli, "unknown command %s; isoport --help lists them", name);
     if (help)
-        return arguments_print_help(cli, *found, commands);
+        return arguments_print_help(cli, command, commands);
     if (cli->options[OPTION_VERSION].text)
         return cli_print(cli, "isoport %s", iso_version());
-    if (!*found)
+    if (!command)
         return cli_fail_usage(cli, "no command given; isoport --help lists them");
-    cli->command = *found;
-    int status = arguments_check(cli, *found);
-    if (!status && (status = (*found)->run(cli)) && (*found)->listing)
-        cli_suggest_listing(cli, (*found)->listing);
+    cli->command = command;
+    int status = arguments_check(cli, command);
+    if (!status && (status = command->run(cli)) && command->listing)
+        cli_suggest_listing(cli, command->listing);
     return status;
 }
 
@@ -107,7 +112,9 @@ int main(int argc, char **argv) {
     struct cli cli = {0};
     signals_init();
     int status = reserve_standard_descriptors(&cli);
-    if (!status && !(status = arguments_parse(&cli, argv + (argc > 0))))
+    if (!status && (status = arguments_parse(&cli, argv + (argc > 0))))
+        cli.command = find_command(shift_argument(&cli)); /* the form of an error depends on it */
+    else if (!status)
         status = dispatch(&cli);
     int flushed = cli_flush(&cli);
     cli_print_error(&cli);

@@ -99,9 +99,9 @@ static int parse_option(struct cli *cli, char ***cursor) {
     struct option_value *value = &cli->options[option];
     if (!spec->value && word[size])
         return cli_fail_usage(cli, "%s takes no value", spec->name);
-    value->text = !spec->value ? "" : word[size] ? word + size + 1 : *++*cursor;
-    if (!value->text)
+    if (spec->value && !word[size] && !(*cursor)[1])
         return cli_fail_usage(cli, "%s needs a value: %s %s", word, word, spec->value);
+    value->text = !spec->value ? "" : word[size] ? word + size + 1 : *++*cursor;
     struct fault fault;
     if (spec->parse && spec->parse(value->text, &value->number, &fault) < 0)
         return cli_fail_usage(cli, "%s: %s", spec->name, fault.text);
@@ -113,7 +113,9 @@ static int parse_option(struct cli *cli, char ***cursor) {
     return 0;
 }
 
+/* It goes on after a bad option, since a later --json decides how that error is printed. */
 int arguments_parse(struct cli *cli, char **words) {
+    int first_failure = 0;
     bool options_ended = false;
     cli->arguments = words;
     for (char **cursor = words; *cursor; cursor++) {
@@ -123,11 +125,11 @@ int arguments_parse(struct cli *cli, char **words) {
             words[cli->argument_count++] = *cursor;
         else if (strcmp(word, "--") == 0)
             options_ended = true;
-        else if ((status = parse_option(cli, &cursor)))
-            return status;
+        else if ((status = parse_option(cli, &cursor)) && !first_failure)
+            first_failure = status;
     }
     words[cli->argument_count] = NULL;
-    return 0;
+    return first_failure;
 }
 
 static bool has_option(const struct option_help *options, enum option option) {

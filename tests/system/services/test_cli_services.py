@@ -96,6 +96,16 @@ class Methods(CliServiceTest):
             self.assertTrue(error.pop("message"))
             self.assertEqual((result.returncode, error), (status, fields))
 
+    def test_with_json_a_bad_option_is_one_object_too(self):
+        for words, cause in ((["call", "--json", "--bogus", "x", "1"], "--bogus"),
+                             (["call", "--timeout", "soon", "--other", "x", "1", "--json"], "soon"),
+                             (["--json", "call", "x", "1", "--timeout"], "needs a value")):
+            result = self.run_cli(*words)
+            error = json.loads(result.stderr)
+            self.assertEqual((result.returncode, error["code"]), (2, "invalid"))
+            self.assertIn(cause, error["message"])
+        self.assert_error(self.run_cli("call", "--bogus", "--", "--json"), 2, "invalid", "--bogus")
+
 
 @pytest.mark.transport
 class Streams(CliServiceTest):
