@@ -17,7 +17,8 @@
 #include <unistd.h>
 
 enum {
-    MAX_JOBS = 500, /* each takes two of the usual 1,024 descriptors */
+    MAX_JOBS = 500,       /* each takes two of the usual 1,024 descriptors */
+    DEFAULT_STREAMS = 64, /* how many run at once with --stream and without --jobs */
     BACKLOG_MESSAGES = 256,
     BACKLOG_BYTES = 1024 * 1024,
     GRACE_SECONDS = 2, /* between SIGTERM and SIGKILL */
@@ -36,6 +37,7 @@ struct serve_state {
 
     struct serve_job jobs[MAX_JOBS];
     size_t job_count;
+    bool only_streams_overlap; /* other messages run one at a time, and a pool sets no limit */
 
     iso_message *backlog[MAX_JOBS + 1]; /* which is more than BACKLOG_MESSAGES */
     size_t backlog_count, backlog_bytes;
@@ -57,7 +59,8 @@ static size_t message_size(const iso_message *message) {
 static bool wants_messages(const struct serve_state *state) {
     if (state->is_stopping)
         return false;
-    if (state->cli->options[OPTION_POOL].text && state->backlog_count <= state->job_count)
+    if (state->cli->options[OPTION_POOL].text && state->backlog_count <= state->job_count &&
+        !state->only_streams_overlap)
         return true;
     return state->backlog_count < BACKLOG_MESSAGES && state->backlog_bytes < BACKLOG_BYTES;
 }
@@ -107,12 +110,26 @@ static int fill_backlog(struct serve_state *state) {
     return 0;
 }
 
+static bool must_run_in_turn(const iso_message *message) {
+    return message && (!iso_message_is_call(message) || iso_message_job(message));
+}
+
+static bool can_start_next(const struct serve_state *state) {
+    if (!state->backlog_count)
+        return false;
+    if (state->only_streams_overlap && must_run_in_turn(state->backlog[0]))
+        for (size_t index = 0; index < state->job_count; index++)
+            if (must_run_in_turn(state->jobs[index].message))
+                return false;
+    return true;
+}
+
 /* A report of missed posts runs nothing. It waits its turn all the same, since the messages before it could
  * not be returned once it was finished. */
 static int start_jobs(struct serve_state *state) {
     int status = 0;
     for (struct serve_job *job = state->jobs; job < state->jobs + state->job_count; job++) {
-        while (!status && !job->message && state->backlog_count) {
+        while (!status && !job->message && can_start_next(state)) {
             iso_message *message = backlog_remove(state, 0);
             if (is_miss_report(message) || iso_report_start(state->cli->client, message))
                 iso_message_free(message);
@@ -340,9 +357,12 @@ static int run_serve(struct cli *cli) {
     cli->connect_flags = ISO_RECONNECT | ISO_READ_AHEAD;
     struct serve_state *state = &serve_state;
     state->cli = cli;
-    state->job_count = jobs->text ? jobs->number : 1;
+    state->only_streams_overlap = !jobs->text && cli->options[OPTION_STREAM].text;
+    state->job_count = jobs->text ? jobs->number : state->only_streams_overlap ? DEFAULT_STREAMS : 1;
+    /* To the daemon, 0 means no limit in a pool, and one job at a time on a queue. */
+    unsigned concurrency = state->only_streams_overlap ? 0 : (unsigned)state->job_count;
     int status = catch_signals(state);
-    if (status || (status = named_port_open(cli, &state->port, "serve", (unsigned)state->job_count)))
+    if (status || (status = named_port_open(cli, &state->port, "serve", concurrency)))
         return status;
     /* A job that runs isoport must find the same daemon. */
     setenv("ISOPORT_SOCKET", iso_connection(cli->client)->socket_path, true);
@@ -363,7 +383,7 @@ const struct subcommand serve_command = {
         "With --topic, a retained value also sets ISOPORT_RETAINED and ISOPORT_PUBLISHED_MS.\n"
         "With --pool and the name of a queue, it is a worker: the command also gets ISOPORT_JOB_ID and\n"
         "ISOPORT_JOB_ATTEMPT, its output is the job's result, and a non-zero exit fails the attempt.",
-    .options = {{OPTION_JOBS, "How many commands may run at once (default: 1)"},
+    .options = {{OPTION_JOBS, "How many commands may run at once (default: 1, or 64 streams)"},
                 {OPTION_POOL, "Share the name, and its work, with others, or work for a queue"},
                 {OPTION_TOPIC, "Subscribe to the name, which may be a pattern"},
                 {OPTION_TEXT, "Give the command a string as plain text, and take its output as a string"},

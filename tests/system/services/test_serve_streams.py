@@ -76,7 +76,7 @@ class Streams(ServeStreamTest):
         self.assertEqual(server.stderr, "")
 
     def test_a_slow_reader_holds_only_its_own_command_back(self):
-        server = self.serve("read count; seq $count; touch ended.$count", "--stream", "--jobs", 2)
+        server = self.serve("read count; seq $count; touch ended.$count", "--stream")
         slow = self.stream(100_000)
         self.assertEqual(self.observer.next_part(slow), 1)
         self.assertEqual(self.read_to_the_end(self.stream(2)), ([1, 2], None))
@@ -85,8 +85,21 @@ class Streams(ServeStreamTest):
         self.cancel(slow)
         self.wait_for_file("ended.100000")
 
+    def test_a_member_of_a_pool_answers_beside_an_open_stream(self):
+        self.serve(f"read n; echo $n; [ $n = 2 ] || {WAIT_FOR_GO}", "--stream", "--pool")
+        self.wait_for_name("service")
+        self.assertEqual(self.observer.next_part(self.stream(1)), 1)
+        self.assertEqual(self.read_to_the_end(self.stream(2)), ([2], None))
+
+    def test_posts_still_run_one_at_a_time_and_in_order(self):
+        self.serve("read n; echo $n >>ran; sleep 0.02; echo $n >>ran; touch ended.$n", "--stream")
+        for number in 1, 2, 3:
+            self.observer.post("service", number)
+        self.wait_for_file("ended.3")
+        self.assertEqual((self.folder / "ran").read_text().split(), list("112233"))
+
     def test_a_stream_goes_on_behind_a_full_backlog(self):
-        self.serve(f"read count; touch started; {WAIT_FOR_GO}; seq $count", "--stream")
+        self.serve(f"read count; touch started; {WAIT_FOR_GO}; seq $count", "--stream", "--jobs", 1)
         reader = self.start_cli("call", "service", 30_000)
         self.wait_for_file("started")
         waiting = self.connect()
@@ -98,7 +111,7 @@ class Streams(ServeStreamTest):
 
     def test_a_stream_that_is_slow_to_begin_has_no_timeout(self):
         self.start_daemon(call_timeout="1s")
-        self.serve(f"{WAIT_FOR_GO}; cat", "--stream")
+        self.serve(f"{WAIT_FOR_GO}; cat", "--stream", "--jobs", 1)
         running, waiting = self.stream(1), self.stream(2)
         self.observer.open("silent")
         with self.refused("timeout"):
@@ -117,7 +130,8 @@ class Streams(ServeStreamTest):
 
 class Cancelling(ServeStreamTest):
     def test_a_cancelled_call_closes_its_commands_output(self):
-        server = self.serve("read n; while echo $n; do [ $n = 2 ] && exit; sleep 0.01; done", "--stream")
+        server = self.serve("read n; while echo $n; do [ $n = 2 ] && exit; sleep 0.01; done", "--stream",
+                            "--jobs", 1)
         id = self.stream(1)
         self.observer.next_part(id)
         self.cancel(id)
