@@ -138,6 +138,8 @@ class AsyncServer:
         try:
             if message._call and message._connection.reports_starts:
                 await self._run(self._session.wait_for_start(message, math.inf))
+                if message._connection.ended:  # The daemon may give the call to another process.
+                    return
             result = self._handler(message.value)
             if (call := message._incoming) and (message.takes_parts or call.is_interruptible):
                 self._watch(message)

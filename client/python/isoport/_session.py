@@ -353,10 +353,11 @@ class Session:
         return until(lambda: call._connection.report_start(call), call._connection.progress, deadline)
 
     def _drop_if_unwanted(self, message: Delivery, inbox: Inbox) -> bool:
-        """Drops the inbox's next message if it is cancelled, or a job that the daemon will hand out again."""
+        """Drops the inbox's next message if it is cancelled, or if the daemon will hand it out again."""
+        connection = message._connection
         if message._incoming and message._incoming.is_cancelled:
             self.work.drop_cancelled(message)
-        elif not (message.job and message._connection.is_lost):
+        elif not (connection.is_lost if message.job else connection.ended and connection.reports_starts):
             return False
         inbox.take()
         return True
