@@ -34,8 +34,8 @@ isoportd_SOURCES += \
 	daemon/lua/event/event.c daemon/lua/event/event.h \
 	daemon/lua/event/event_call.c daemon/lua/event/event_call.h \
 	daemon/lua/event/failure.c daemon/lua/event/failure.h \
-	daemon/lua/event/on_cancel.c daemon/lua/event/on_cancel.h \
 	daemon/lua/event/handler_scope.c daemon/lua/event/handler_scope.h \
+	daemon/lua/event/on_cancel.c daemon/lua/event/on_cancel.h \
 	daemon/lua/event/own_port.c daemon/lua/event/own_port.h \
 	daemon/lua/event/params.c daemon/lua/event/params.h \
 	daemon/lua/event/print.c daemon/lua/event/print.h \

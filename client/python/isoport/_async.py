@@ -18,7 +18,7 @@ from ._messages import ConnectionInfo, Delivery, Gap
 from ._operations import AnyPort, Kind, Operations, PostFlag
 from ._proxies import AsyncProxy
 from ._retained import Retained, clear_retained, read_retained
-from ._serving import Iteration, log, message_in_handler, report_gap
+from ._serving import DEFAULT_CONCURRENCY, Iteration, log, message_in_handler, report_gap
 from ._session import Session
 from ._streams import AsyncStream, Reader
 from ._transport import socket_paths
@@ -26,7 +26,6 @@ from ._values import Address, Port
 from ._work import Consumer
 
 _BATCH_SIZE = 64 * 1024
-_DEFAULT_CONCURRENCY = 1000
 
 
 class AsyncMessage(Delivery):
@@ -226,7 +225,7 @@ class AsyncClient:
     async def _serve(self, name: str, handler: Callable[[Any], Any], interface: Optional[dict[str, Any]],
                      kind: Kind, concurrency: Optional[int],
                      on_gap: Optional[Callable[[Gap], object]]) -> None:
-        limit, is_pool = concurrency or _DEFAULT_CONCURRENCY, kind == "pool"
+        limit, is_pool = concurrency or DEFAULT_CONCURRENCY, kind == "pool"
         server = AsyncServer(self._session, self._runner, self._operations, self._callee, name, handler,
                              limit, self._handling)
         owned = await self._run(self._operations.open(None, server.inbox))

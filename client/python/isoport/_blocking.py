@@ -10,13 +10,13 @@ from typing import Any, Callable, Iterator, Optional
 from ._blocking_server import BlockingServer
 from ._callee import Callee, Caller
 from ._errors import Error
-from ._interface import prepare_handler
+from ._interface import has_generators, prepare_handler
 from ._jobs import Jobs
 from ._messages import ConnectionInfo, Delivery, Gap
 from ._operations import AnyPort, Kind, Operations, PostFlag
 from ._proxies import Proxy
 from ._retained import Retained, clear_retained, read_retained
-from ._serving import Iteration, log, report_gap
+from ._serving import DEFAULT_CONCURRENCY, Iteration, log, report_gap
 from ._session import Session
 from ._streams import Reader, Stream
 from ._thread_runner import ThreadRunner
@@ -224,15 +224,13 @@ class Client:
 
         What the handler returns is the reply, and what it raises reaches the caller as `Failed`. A post is
         finished when the handler returns, and becomes a dead letter if it raises. In a pool, `concurrency`
-        is 1 by default. With `kind="pool"` it also works on the jobs of a durable queue. With `kind="topic"`,
-        `name` may be a pattern.
+        is 1 by default, or 1,000 if there are generators to take turns with. With `kind="pool"` it also works
+        on the jobs of a durable queue. With `kind="topic"`, `name` may be a pattern.
 
         If `handler` is not callable, its public methods become the interface of a service. A handler or a
         method that is a generator streams what it yields.
         """
         function, interface = prepare_handler(handler, False, self._session.accepts_descriptors)
-        if kind == "pool" and concurrency is None:
-            concurrency = 1
         session, thread = self._session, self._runner.local.thread
         was_serving, loop = thread.is_serving, object()
         try:
@@ -246,9 +244,12 @@ class Client:
     def _serve(self, name: str, handler: Callable[[Any], Any], interface: Optional[dict[str, Any]],
                kind: Kind, concurrency: Optional[int], on_gap: Optional[Callable[[Gap], object]]) -> None:
         server = BlockingServer(self._session, self._runner, self._operations, self._callee, handler)
+        is_default = kind == "pool" and concurrency is None
+        if is_default:  # An open stream counts as unfinished, and must not keep other calls out.
+            concurrency = DEFAULT_CONCURRENCY if has_generators(handler) else 1
         owned = self._run(self._operations.open(None, server.inbox))
         try:
-            self.register(name, owned.port, kind=kind, concurrency=concurrency, interface=interface)
+            self._run(self._operations.register(name, owned.port, kind, concurrency, interface, is_default))
             server.serve(lambda gap: report_gap(name, name in owned.names, gap, on_gap))
         finally:
             self._run(self._operations.stop_serving(owned, server.consumer, sys.exc_info()[1]))

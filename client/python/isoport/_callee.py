@@ -80,7 +80,7 @@ class Callee:
             finally:
                 del error  # Or the traceback would form a reference cycle, which holds the message.
         if call.is_answered:
-            raise Closed("cannot emit a part, since the call is answered already")
+            raise Invalid("cannot emit a part, since the call is answered already")
 
     def begin(self, message: Delivery) -> Operation[None]:
         """Tells the daemon that a call is a stream, unless the interface has. That lifts its timeout."""

@@ -107,9 +107,9 @@ class _Method:
         self._is_interruptible = declared.interrupt_on_cancel
         self.is_async = (inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(inner)
                          or self._is_interruptible)
-        self._gives_iterator = _is_generator(inner) or _class_of(returned) in _ITERATORS
-        self._streams = declared.streams or self._gives_iterator
-        if self._gives_iterator:  # Only a generator's own return value is the call's result.
+        self.gives_iterator = _is_generator(inner) or _class_of(returned) in _ITERATORS
+        self._streams = declared.streams or self.gives_iterator
+        if self.gives_iterator:  # Only a generator's own return value is the call's result.
             arguments = typing.get_args(returned)
             returned = arguments[2] if len(arguments) == 3 else _NONE
         self.param_types = {param.name: self._add_param(param, hints.get(param.name, Any))
@@ -154,7 +154,7 @@ class _Method:
         if self._is_interruptible:
             _allow_interruption()
         result = self._function(**arguments)
-        return _as_generator(result) if self._gives_iterator else result
+        return _as_generator(result) if self.gives_iterator else result
 
 
 def _as_generator(result: Any) -> Any:
@@ -260,3 +260,10 @@ def prepare_handler(handler: object, is_async: bool,
         if not accepts_descriptors and {"descriptor", "descriptor?"} & set(one.param_types.values()):
             raise TypeError(f"{one.title} takes a descriptor, so connect with descriptors=True")
     return service, service.interface
+
+
+def has_generators(handler: Callable[[Any], Any]) -> bool:
+    """Whether a handler from `prepare_handler` is known to stream by yielding."""
+    if isinstance(handler, Service):
+        return any(one.gives_iterator for one in handler.methods.values())
+    return _is_generator(inspect.unwrap(handler, stop=_is_generator)) or _is_generator(type(handler).__call__)

@@ -15,6 +15,8 @@ from ._operations import Operations
 from ._session import Session
 from ._waiting import Operation
 
+DEFAULT_CONCURRENCY = 1000  # For a `serve` that handles messages side by side.
+
 log = logging.getLogger("isoport")
 message_in_handler: ContextVar[Delivery] = ContextVar("isoport.handling")
 
@@ -72,8 +74,7 @@ def _is_cancellation(message: Delivery, raised: BaseException) -> bool:
     """Whether the handler has only let through what `emit` raises once its call has ended."""
     call = message._incoming
     return bool(call and isinstance(raised, (Closed, Disconnected)) and
-                (call.is_cancelled or call.is_abandoned or call.is_answered or
-                 (call.is_stream and message._connection.ended)))
+                (call.is_cancelled or call.is_abandoned or (call.is_stream and message._connection.ended)))
 
 
 def _log_and_fail(operations: Operations, message: Delivery, raised: BaseException) -> Operation[None]:

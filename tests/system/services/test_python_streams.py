@@ -88,6 +88,32 @@ class Rules:
         reader.close()
         self.assertIs(source.ended.get(timeout=DEADLINE), True)
 
+    def test_a_member_of_a_pool_answers_beside_an_open_stream(self):
+        source, client = Source(), self.client()
+        self.serving(self.client(), "source", source, kind="pool")
+        self.stall(source)
+        self.assertEqual(client.call_method("source", "ping", timeout=DEADLINE), FITTING + 1)
+
+        def blocks(count):
+            yield from itertools.repeat(BLOCK, count)
+
+        self.serving(self.client(), "blocks", blocks, kind="pool")
+        reader = self.connect()
+        reader.next_part(reader.start_call("blocks", 100, stream=True))
+        self.assertEqual(list(client.stream("blocks", None, 1, timeout=DEADLINE)), [BLOCK])
+
+    def test_closing_its_port_ends_an_emit_that_waits(self):
+        server, reader = self.client(), self.connect()
+        port = server.register("desk")
+        id = reader.start_call("desk", None, stream=True)
+        message = server.receive(DEADLINE)
+        for _ in range(FITTING):
+            message.emit(BLOCK)
+        waiting = self.in_thread(message.emit, BLOCK)
+        server.close_port(port)
+        self.assertEqual(reader.result(id).code, "closed")
+        self.assertIsInstance(waiting.exception(DEADLINE), isoport.Closed)
+
     def test_a_generator_that_is_never_suspended_lets_others_be_answered(self):
         source, client = self.source(), self.client()
         stream = self.client().stream("source", "endless")
@@ -150,7 +176,7 @@ class Rules:
         id = reader.start_call("desk", None, stream=True)
         message = server.receive(DEADLINE)
         message.reply(1)
-        with self.raises(isoport.Closed, "answered"):
+        with self.raises(isoport.Invalid, "answered"):
             message.emit(2)
 
     def test_a_buffered_call_that_is_cancelled_does_not_start_and_a_running_one_can_ask(self):
