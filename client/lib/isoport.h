@@ -437,10 +437,11 @@ ISO_EXPORT int iso_dispatch(iso_client *client, const iso_service *service, iso_
 ISO_EXPORT const void *iso_param_data(const iso_message *message, const char *name, size_t *size);
 
 /* These return ISO_E_NOT_FOUND for a param that is absent or nil, and ISO_E_INVALID for another type: see
- * iso_last_error(NULL). The first three then leave `*out` as it was, so it can hold a default. */
+ * iso_last_error(NULL). All but the last then leave `*out` as it was, so it can hold a default. */
 ISO_EXPORT int iso_param_boolean(const iso_message *message, const char *name, bool *out);
 ISO_EXPORT int iso_param_integer(const iso_message *message, const char *name, int64_t *out);
 ISO_EXPORT int iso_param_number(const iso_message *message, const char *name, double *out);
+ISO_EXPORT int iso_param_port(const iso_message *message, const char *name, iso_port *out);
 ISO_EXPORT int iso_param_descriptor(const iso_message *message, const char *name, int *out);
 /* Gives a copy, to be freed. A string that holds a NUL is ISO_E_INVALID. */
 ISO_EXPORT int iso_param_string(const iso_message *message, const char *name, char **out);

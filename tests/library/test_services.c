@@ -198,7 +198,7 @@ START_TEST(params_are_found_by_name_and_type) {
     iso_client *client = new_client();
     const char *json =
         "{\"$map\": [[[\"on\"], 1], [\"on\", true], [\"low\", -3], [\"half\", 0.5], [\"none\", null],"
-        "[\"list\", [1, 2]], [\"nul\", \"a\\u0000b\"]]}";
+        "[\"to\", {\"$port\": 7}], [\"list\", [1, 2]], [\"nul\", \"a\\u0000b\"]]}";
     assert_ok(client, iso_post_json(client, iso_to(new_port(client, NULL)), json, 0));
     const iso_message *message = next_message(client);
     bool on = false;
@@ -213,6 +213,9 @@ START_TEST(params_are_found_by_name_and_type) {
     ck_assert(iso_param_integer(message, "low", &integer) == 0 && integer == -3);
     ck_assert(iso_param_number(message, "low", &number) == 0 && number == -3);
     ck_assert(iso_param_number(message, "half", &number) == 0 && number == 0.5);
+    iso_port port;
+    ck_assert(iso_param_port(message, "to", &port) == 0 && port == 7);
+    assert_fails(NULL, iso_param_port(message, "low", &port), ISO_E_INVALID, "not a port");
     assert_fails(NULL, iso_param_string(message, "nul", &text), ISO_E_INVALID, "NUL");
     ck_assert(memcmp(iso_param_data(message, "list", &size), "\x92\1\2", 3) == 0 && size == 3);
     ck_assert(!iso_param_data(message, "none", NULL) && !iso_param_data(message, "absent", &size) && !size);

@@ -40,6 +40,15 @@ int iso_param_integer(const iso_message *message, const char *name, int64_t *out
     return 0;
 }
 
+int iso_param_port(const iso_message *message, const char *name, iso_port *out) {
+    struct token token;
+    int status = read_param(message, name, &token);
+    if (status || token.type != TOKEN_PORT)
+        return status ? status : fail_type(name, "a port");
+    *out = token.uint;
+    return 0;
+}
+
 int iso_param_descriptor(const iso_message *message, const char *name, int *out) {
     struct token token;
     int status = read_param(message, name, &token);
