@@ -54,8 +54,8 @@ static void rewrite(const struct interface_method *method, struct reader reader,
     }
 }
 
-bool params_normalise(const struct interface_method *method, const void *data, size_t size,
-                      struct buffer *out) {
+bool params_rewrite(const struct interface_method *method, const void *data, size_t size,
+                    struct buffer *out) {
     struct reader pairs = reader_of(data, size);
     struct token map;
     bool must_rewrite = !reader_expect(&pairs, &map, TOKEN_MAP); /* nil or an empty array */

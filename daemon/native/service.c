@@ -72,14 +72,14 @@ static int dispatch(isom_self *self, const isom_event *event, void *context) {
         return isom_fail(self, "a service's port has no handler for a notification; listen on another port");
     size_t index = index_of(served->interface, (struct identifier){event->method, event->method_size});
     scoped_buffer params = {0};
-    if (!params_normalise(&served->interface->methods[index], event->data, event->size, &params))
+    if (!params_rewrite(&served->interface->methods[index], event->data, event->size, &params))
         return served->handlers[index](self, event, served->context);
     if (params.failed)
         return fault_no_memory(&this_event.fault);
-    isom_event normalised = *event;
-    normalised.data = params.data;
-    normalised.size = params.size;
-    return served->handlers[index](self, &normalised, served->context);
+    isom_event normalized = *event;
+    normalized.data = params.data;
+    normalized.size = params.size;
+    return served->handlers[index](self, &normalized, served->context);
 }
 
 static int serve(isom_self *self, const char *name, const isom_service *service, void *context,
