@@ -223,7 +223,7 @@ static void try_message(const struct interface *interface, object given, struct 
     if (error)
         return;
     require(method->streams == !is_blank(member(declared, "streams")));
-    error = interface_check_params(method, params_value, &fault);
+    error = interface_check_params(method, params_value, &(bool){false}, &fault);
     require_verdict(error, &fault, takes(declared, &params));
     tell(error ? "refused" : "taken", name_value.data, name_value.size);
 }
