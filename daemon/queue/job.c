@@ -81,12 +81,15 @@ void job_set_result(struct job *job, struct message *result) {
 
 int job_take_progress(struct request *call, struct value part, struct fault *fault) {
     struct queue *queue = queue_of(call->owner);
+    struct account *worker = call->callee->account;
     int error = check_durable_value(part, fault);
-    if (error)
+    if (error || (account_is_quota(worker) && (error = account_check(worker, part.size, fault))))
         return error;
     struct message *progress = message_new(part, NULL, 0);
     if (!progress)
         return fault_no_memory(fault);
+    if (account_is_quota(worker))
+        message_charge_to(progress, worker);
     lock_scope(queue_lock(queue));
     if (request_has_ended(call)) {
         message_free(progress);
