@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -127,9 +128,13 @@ static bool replace_descriptors(int output) {
     return true;
 }
 
+/* sigaction refuses the C library's own signals, and posix_spawn leaves those ignored in its children, which
+ * the daemon may be. The kernel's struct is smaller than the library's, and all zeros mean SIG_DFL in both.
+ */
 static void reset_signals(void) {
+    static const struct sigaction default_action;
     for (int number = 1; number < NSIG; number++)
-        sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+        syscall(SYS_rt_sigaction, number, &default_action, NULL, (size_t)NSIG / CHAR_BIT);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);

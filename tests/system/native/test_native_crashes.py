@@ -159,6 +159,8 @@ class UnderASanitizer(CrashTest):
             super()._assert_no_sanitizer_report(process)
 
     def test_its_report_follows_the_line(self):
+        for name in "ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS":
+            self.environment[name] += ":log_path=stderr"
         daemon = self.start_doomed_daemon()
         isolate = self.crash("handler")
         self.assertNotEqual(daemon.wait(), 0)

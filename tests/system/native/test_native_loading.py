@@ -159,7 +159,7 @@ class Installed(InstalledTest):
         for params, level in ({"level": 40}, 40), (None, 100):
             self.assertEqual(self.observer.call("dimmer", params, method="set"), level)
         with self.refused("failed", "from 0 to 100") as error:
-            self.observer.call("dimmer", {"level": 2**63}, method="set")
+            self.observer.call("dimmer", {"level": 2**63 - 1}, method="set")
         self.assertEqual(error["name"], "BadLevel")
 
     def test_a_cpp_module_can_include_both_headers_and_hide_its_symbols(self):
