@@ -51,8 +51,8 @@ void streams_on_call_change(struct actor *actor, struct request *call) {
     }
 }
 
-/* The client as a caller. Few calls are ever looked up by their ids, so a call enters the table only when one
- * is not found there. */
+/* The client as a caller. Few calls are ever looked up by their ids, so calls enter the table only at the
+ * next search. */
 
 /* The client chooses its ids, so the hash needs a secret key. */
 static uint64_t hash_of_id(const struct connection *connection, uint64_t id) {
