@@ -108,11 +108,8 @@ static void read_tls(const struct config_field *field, struct config_cluster *cl
 }
 
 static char *copy_topic(const struct config_field *field) {
-    char *name = field_copy_text(field);
-    struct fault fault;
-    if (name && name_check(name, strlen(name), &fault))
-        field_fail(field, "%s", fault.text);
-    else if (name && !config_cluster_exports(&field->loader->config->cluster, name, strlen(name)))
+    char *name = field_copy_name(field);
+    if (name && !config_cluster_exports(&field->loader->config->cluster, name, strlen(name)))
         field_fail(field, "\"%s\" must be matched by \"export\" too", name);
     return name;
 }

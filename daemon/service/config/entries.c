@@ -6,12 +6,9 @@
 enum { MAX_INSTANCES = 10000 };
 
 static char *copy_provided_name(const struct config_field *field) {
-    char *name = field_copy_text(field);
+    char *name = field_copy_name(field);
     if (!name)
         return NULL;
-    struct fault cause;
-    if (name_check(name, strlen(name), &cause))
-        field_fail(field, "%s", cause.text);
     field_check_unique(field, "provided name", name);
     return name;
 }
@@ -40,11 +37,7 @@ void config_read_entry(const struct config_field *field, const char *const *keys
     static const char *const starts[] = {[false] = "boot", [true] = "on_demand", NULL};
     static const struct quantity instance_count = {units_parse_count, 1, MAX_INSTANCES};
 
-    const char *name = field->json->string;
-    struct fault cause;
-    if (name_check(name, strlen(name), &cause))
-        field_fail_key(field, "%s", cause.text);
-    field_check_unique(field, "entry", name);
+    const char *name = field_key_as_name(field, "entry");
     field_read_members(field, keys, members);
     *entry = (struct config_entry){.name = config_copy(field->loader, name), .origin = field->loader->path};
     entry->restart = field_choice(&members[ENTRY_RESTART], policies, RESTART_ON_FAILURE);

@@ -366,6 +366,23 @@ void field_read_calls(const struct config_field *field, struct config_rule *rule
         read_call(&member, &rule->calls[rule->call_count++]);
 }
 
+char *field_copy_name(const struct config_field *field) {
+    char *name = field_copy_text(field);
+    struct fault cause;
+    if (name && name_check(name, strlen(name), &cause))
+        field_fail(field, "%s", cause.text);
+    return name;
+}
+
+const char *field_key_as_name(const struct config_field *field, const char *kind) {
+    const char *name = field->json->string;
+    struct fault cause;
+    if (name_check(name, strlen(name), &cause))
+        field_fail_key(field, "%s", cause.text);
+    field_check_unique(field, kind, name);
+    return name;
+}
+
 char *field_copy_pattern(const struct config_field *field) {
     return copy_pattern(field, false);
 }

@@ -78,6 +78,12 @@ void field_read_quantity(const struct config_field *field, const struct quantity
 char *field_copy_text(const struct config_field *field);
 char *field_copy_path(const struct config_field *field);
 
+/* Does what field_copy_text does, and fails unless the text can be a port's name. */
+char *field_copy_name(const struct config_field *field);
+
+/* Returns a member's key. Fails unless that can be a port's name, and is new among things of this `kind`. */
+const char *field_key_as_name(const struct config_field *field, const char *kind);
+
 /* These copy a name in which `*` stands for any run of characters. The second allows a suffix @NODE. */
 char *field_copy_pattern(const struct config_field *field);
 char *field_copy_address_pattern(const struct config_field *field);

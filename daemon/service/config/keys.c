@@ -68,13 +68,10 @@ static char *copy_address(const struct config_field *field) {
 
 static char *copy_store_name(const struct config_field *field, const struct config_entry *entry,
                              bool is_module) {
-    char *name = field_copy_text(field);
+    char *name = field_copy_name(field);
     if (!name)
         return NULL;
-    struct fault cause;
-    if (name_check(name, strlen(name), &cause))
-        field_fail(field, "%s", cause.text);
-    else if (is_module)
+    if (is_module)
         field_fail(field, "the grant store is for Lua scripts; a module cannot use it");
     else if (entry->instances > 1)
         field_fail(field,

@@ -58,11 +58,7 @@ static void read_queue(const struct config_field *field, struct queue_spec *spec
     static const struct quantity duration = {units_parse_duration, 0, LONGEST_QUEUE_TIME_MS};
     static const struct quantity size = {units_parse_size, 1, INT64_MAX};
 
-    const char *name = field->json->string;
-    struct fault cause;
-    if (name_check(name, strlen(name), &cause))
-        field_fail_key(field, "%s", cause.text);
-    field_check_unique(field, "queue", name);
+    const char *name = field_key_as_name(field, "queue");
     struct config_field members[KEY_COUNT];
     field_read_members(field, keys, members);
     *spec = (struct queue_spec){.name = config_copy(field->loader, name), .settings = DEFAULT_QUEUE_SETTINGS};
